@@ -1,0 +1,61 @@
+"""How a compiled kernel is called: `int32 kernel(int64 *frame)`.
+
+The frame is a row of 8-byte slots. The kernel trusts it: sizes, bounds and overlap are the caller's to
+check. The result is 0, or else the number of a `Fault`, counting from 1.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from polyopt.errors import Location
+from polyopt.model.expr import Expr
+from polyopt.model.program import Program, Role
+
+THREADS_SLOT = 0  # how many threads the call may use, at least 1
+FAULT_INDEX_SLOT = 1  # on a subscript fault the kernel leaves the subscript here,
+FAULT_EXTENT_SLOT = 2  # and the extent here
+
+
+@dataclass(frozen=True)
+class Frame:
+    """Slot numbers. A size's slot holds its value, derived sizes included.
+
+    A SCALAR's slot holds the value in its own type, in the low bytes. An ARGUMENT's or OUTPUT's holds the
+    address of its element [0, ..., 0], and is followed by the stride of each axis, in elements.
+    """
+
+    sizes: Mapping[str, int]
+    arrays: Mapping[str, int]
+    slots: int
+
+    @staticmethod
+    def of(program: Program) -> Frame:
+        sizes = {name: FAULT_EXTENT_SLOT + 1 + n for n, name in enumerate(program.sizes)}
+        slot = FAULT_EXTENT_SLOT + 1 + len(sizes)
+        arrays = {}
+        for array in program.arrays.values():
+            if array.role is not Role.TEMPORARY:
+                arrays[array.name] = slot
+                slot += 1 + array.rank
+        return Frame(sizes, arrays, slot)
+
+
+@dataclass(frozen=True)
+class Fault:
+    """A reason for a kernel to stop."""
+
+    kind: str  # "subscript", "division", "power" (of an integer, to a negative one) or "memory"
+    array: str = ""
+    location: Location | None = None
+
+
+@dataclass(frozen=True)
+class KernelModule:
+    """The LLVM text that defines `symbol`, and what its caller needs to know."""
+
+    text: str
+    symbol: str
+    faults: tuple[Fault, ...]
+    workspace_bytes: Expr  # of the sizes and `THREADS`

@@ -1,0 +1,262 @@
+"""The loop IR: structured loops over the model's expressions, with all storage decided.
+
+It comes in two levels. Plain IR is scalar: its loops only carry marks, and running it in order gives the
+program's result. Machine IR, which the passes make from it, has no VECTOR or UNROLLED loops left; it has
+vector expressions and registers instead.
+
+An expression is a vector if it contains `Lanes` or a vector `Register`; scalar operands are broadcast. A
+`Load` with vector subscripts touches one element per lane. An `If` or a `Select` on a vector condition masks
+what is inside it: a lane that is off writes nothing, not even to a register, and never faults.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from polyopt.errors import Location
+from polyopt.model.dtypes import INDEX, DType
+from polyopt.model.expr import TRUE, Expr, Load, Var
+from polyopt.model.program import Array, Program
+from polyopt.model.statement import Reduction
+from polyopt.model.tree import LoopKind
+
+THREADS = Var("$threads")  # how many threads this call may use
+
+
+@dataclass(frozen=True, eq=False)
+class Lanes(Expr):
+    """The vector 0, 1, ..., count - 1."""
+
+    count: int
+    dtype = INDEX
+
+    def _key(self) -> tuple[object, ...]:
+        return (self.count,)
+
+    @cached_property
+    def lanes(self) -> int:
+        return self.count
+
+
+@dataclass(frozen=True, eq=False)
+class Register(Expr):
+    """A scalar or vector variable of machine IR. It needs no declaration.
+
+    Each thread has its own: the body of a parallel loop may read one that was set outside, but what it
+    writes is not seen after the loop.
+    """
+
+    name: str
+    dtype: DType
+    count: int = 1
+
+    def _key(self) -> tuple[object, ...]:
+        return self.name, self.dtype, self.count
+
+    @cached_property
+    def lanes(self) -> int:
+        return self.count
+
+
+@dataclass(frozen=True, eq=False)
+class Shuffle(Expr):
+    """The chosen lanes of one vector, or of two of equal width laid end to end. One lane is a scalar."""
+
+    vectors: tuple[Expr, ...]
+    chosen: tuple[int, ...]
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "dtype", self.vectors[0].dtype)
+
+    @property
+    def children(self) -> tuple[Expr, ...]:
+        return self.vectors
+
+    def with_children(self, children: tuple[Expr, ...]) -> Expr:
+        return Shuffle(children, self.chosen)
+
+    def _key(self) -> tuple[object, ...]:
+        return self.vectors, self.chosen
+
+    @cached_property
+    def lanes(self) -> int:
+        return len(self.chosen)
+
+
+@dataclass(frozen=True)
+class Assign:
+    """Evaluates all values and subscripts, then writes each target, a `Load` or a `Register`."""
+
+    targets: tuple[Expr, ...]
+    values: tuple[Expr, ...]
+    statement: str = ""  # the statement that it comes from, if any
+    reduction: Reduction | None = None
+    location: Location | None = None
+
+
+@dataclass(frozen=True)
+class If:
+    condition: Expr
+    then: Block
+    otherwise: Block = ()
+
+
+@dataclass(frozen=True)
+class Partial:
+    """Statements that accumulate across the iterations of a parallel or vector loop.
+
+    For a parallel loop, target n of each stays within `extents[n]` elements from `origins[n]`.
+    """
+
+    statements: tuple[str, ...]
+    reduction: Reduction
+    origins: tuple[Load, ...] = ()
+    extents: tuple[tuple[Expr, ...], ...] = ()
+
+
+@dataclass(frozen=True)
+class For:
+    """`for variable in range(start, stop, step)`. The bounds are scalar and depend on no data."""
+
+    variable: str
+    start: Expr
+    stop: Expr
+    step: int
+    body: Block
+    kind: LoopKind = LoopKind.SERIAL
+    width: int = 0  # lanes of a vector loop, or the most iterations of an unrolled one
+    window: tuple[int, int] | None = None  # constants that the variable stays between, inclusive
+    partials: tuple[Partial, ...] = ()
+    independent: bool = False  # a vector loop whose iterations may run in any order, but for `partials`
+    worth_threads: Expr = TRUE  # when it is false, a parallel loop runs on the calling thread
+    prefetches: tuple[tuple[str, int], ...] = ()
+    intrinsic: object = None
+
+
+@dataclass(frozen=True)
+class Allocate:
+    """A temporary that lives, uninitialised, for as long as `body` runs.
+
+    It is dense and row-major. Its extents depend only on sizes and `THREADS`, and are never negative.
+    Inside a parallel loop each thread has its own.
+    """
+
+    array: Array
+    body: Block
+
+
+@dataclass(frozen=True)
+class Prefetch:
+    """A hint that an element will be needed. It may lie outside its array."""
+
+    element: Load
+
+
+@dataclass(frozen=True)
+class Call:
+    """A call of a user's `void symbol(...)`, defined by `llvm` or `c` or else found in the process.
+
+    Each operand is its first element, then that element's neighbour along each axis. The function gets a
+    pointer to the first, and the distance in elements to each neighbour as an int64.
+    """
+
+    symbol: str
+    operands: tuple[tuple[Load, ...], ...]
+    llvm: str | None = None
+    c: str | None = None
+
+
+Stmt = Assign | If | For | Allocate | Prefetch | Call
+Block = tuple[Stmt, ...]
+
+
+@dataclass(frozen=True)
+class Function:
+    """A program's signature with a body. Temporaries are those that the body allocates."""
+
+    program: Program
+    body: Block
+    strict_fp: bool = False
+    may_overlap: bool = False  # whether different arguments may share memory
+
+    @cached_property
+    def arrays(self) -> Mapping[str, Array]:
+        allocated = {node.array.name: node.array for node in nodes(self.body) if isinstance(node, Allocate)}
+        return {**self.program.arrays, **allocated}
+
+
+def inner_blocks(node: Stmt) -> tuple[Block, ...]:
+    if isinstance(node, If):
+        return node.then, node.otherwise
+    return (node.body,) if isinstance(node, For | Allocate) else ()
+
+
+def own_expressions(node: Stmt) -> tuple[Expr, ...]:
+    """The expressions of a node, without those of the nodes inside it."""
+    match node:
+        case Assign():
+            return *node.values, *node.targets
+        case If():
+            return (node.condition,)
+        case For():
+            return node.start, node.stop, node.worth_threads
+        case Allocate():
+            return node.array.shape
+        case Prefetch():
+            return (node.element,)
+        case Call():
+            return tuple(element for operand in node.operands for element in operand)
+
+
+def nodes(block: Iterable[Stmt]) -> Iterator[Stmt]:
+    """Every node, parents first."""
+    for node in block:
+        yield node
+        for inner in inner_blocks(node):
+            yield from nodes(inner)
+
+
+def expressions(block: Iterable[Stmt]) -> list[Expr]:
+    return [expr for node in nodes(block) for expr in own_expressions(node)]
+
+
+def map_blocks(node: Stmt, change: Callable[[Block], Block]) -> Stmt:
+    """The node with `change` applied to each block directly inside it."""
+    if isinstance(node, If):
+        return If(node.condition, change(node.then), change(node.otherwise))
+    return replace(node, body=change(node.body)) if isinstance(node, For | Allocate) else node
+
+
+def rewrite_nodes(block: Block, rule: Callable[[Stmt], Iterable[Stmt]]) -> Block:
+    """Replace each node by what `rule` makes of it, children first."""
+    return tuple(new for node in block for new in rule(map_blocks(node, lambda b: rewrite_nodes(b, rule))))
+
+
+def map_own_expressions(node: Stmt, change: Callable[[Expr], Expr]) -> Stmt:
+    def element(load: Load) -> Load:
+        changed = change(load)
+        assert isinstance(changed, Load)
+        return changed
+
+    match node:
+        case Assign():
+            return replace(
+                node, targets=tuple(map(change, node.targets)), values=tuple(map(change, node.values))
+            )
+        case If():
+            return replace(node, condition=change(node.condition))
+        case For():
+            start, stop, worth = map(change, own_expressions(node))
+            return replace(node, start=start, stop=stop, worth_threads=worth)
+        case Allocate():
+            return node
+        case Prefetch():
+            return Prefetch(element(node.element))
+        case Call():
+            return replace(node, operands=tuple(tuple(map(element, operand)) for operand in node.operands))
+
+
+def map_expressions(block: Block, change: Callable[[Expr], Expr]) -> Block:
+    return rewrite_nodes(block, lambda node: (map_own_expressions(node, change),))

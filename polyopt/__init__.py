@@ -1,0 +1,1 @@
+"""polyopt: a polyhedral loop-nest optimiser."""

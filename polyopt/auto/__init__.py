@@ -1,0 +1,1 @@
+"""The optimiser: chooses a schedule, using only the public primitives."""

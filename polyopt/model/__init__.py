@@ -1,0 +1,1 @@
+"""What a program means: expressions, statements, their order, and the analyses of them."""

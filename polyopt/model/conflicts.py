@@ -1,0 +1,79 @@
+"""Pairs of statement instances that touch one element, at least one of them writing it.
+
+Any order that keeps every such pair as the program has it gives the program's result. Pairs are found on
+demand for two statements at a time, so a step costs nothing for the statements that it leaves alone.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import lru_cache
+
+import islpy as isl
+
+from polyopt.model.statement import Statement
+from polyopt.model.tree import Loop
+
+
+@dataclass(frozen=True, eq=False)
+class Conflict:
+    """`relation` maps instances of `first` to instances of `second` that touch the same element."""
+
+    first: Statement
+    second: Statement
+    array: str
+    kind: str  # "flow", "anti" or "output", if `first` runs first
+    relation: isl.Map
+    reducing: bool  # both sides only accumulate, in one and the same way
+
+
+def may_conflict(first: Statement, second: Statement) -> bool:
+    """A test by array names alone."""
+    return bool(
+        first.arrays_written & (second.arrays_read | second.arrays_written)
+        or first.arrays_read & second.arrays_written
+    )
+
+
+@lru_cache(maxsize=1 << 12)
+def conflicts(first: Statement, second: Statement) -> tuple[Conflict, ...]:
+    """The conflicts between two statements, whichever instance runs first."""
+    if not may_conflict(first, second):
+        return ()
+    alike = first is second or (first.reduction == second.reduction and len(first.targets) == 1)
+    found: dict[tuple[str, str, bool], isl.Map] = {}
+    for one in first.accesses:
+        for other in second.accesses:
+            if one.array != other.array or not (one.is_write or other.is_write):
+                continue
+            kind = "anti" if not one.is_write else "output" if other.is_write else "flow"
+            reducing = alike and first.accumulates(one) and second.accumulates(other)
+            if reducing and kind != "flow":
+                continue  # an accumulator is read and written, so these are the same pairs again
+            key = (one.array, kind, reducing)
+            pairs = one.relation.apply_range(other.relation.reverse())
+            found[key] = found[key].union(pairs) if key in found else pairs
+    return tuple(
+        Conflict(first, second, array, kind, pairs.coalesce(), reducing)
+        for (array, kind, reducing), pairs in found.items()
+        if not pairs.is_empty()
+    )
+
+
+def same_iteration(pairs: isl.Map, loops: Iterable[Loop], first: str, second: str) -> isl.Map:
+    """Those pairs of instances of `first` and `second` that run in one iteration of all the loops."""
+    for loop in loops:
+        pairs = pairs.intersect(loop.positions[first].eq_map(loop.positions[second]))
+    return pairs
+
+
+def in_order(pairs: isl.Map, loops: Iterable[Loop], first: str, second: str, ties: bool) -> isl.Map:
+    """Those pairs whose `first` runs in an earlier iteration of the loops, or with `ties` in the same."""
+    ordered = isl.Map.empty(pairs.get_space())
+    for loop in loops:
+        ordered = ordered.union(pairs.intersect(loop.time(first).lt_map(loop.time(second))))
+        pairs = same_iteration(pairs, (loop,), first, second)
+        if pairs.is_empty():
+            return ordered
+    return ordered.union(pairs) if ties else ordered

@@ -1,0 +1,385 @@
+"""The expression tree: one immutable, fully typed tree for values, subscripts and loop bounds.
+
+Front ends resolve their language's promotion rules into explicit `Cast`s and pick the operator with their
+language's meaning, so nothing after them knows which language a program came from.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from polyopt.errors import Location
+from polyopt.model.dtypes import BOOL, INDEX, DType
+
+# All operands of an `Op` have one type, which is also the result's unless the operator is a predicate.
+# Integers wrap round. Integer division by zero stops the kernel with an error.
+ARITHMETIC = frozenset({"add", "sub", "mul", "neg", "abs", "div", "pow"})  # div is for floats only
+DIVISIONS = frozenset({"floordiv", "mod", "truncdiv", "truncmod"})  # Python's // and %, C's / and % or fmod
+# max(a, b) is Python's: b if b > a else a. maximum is NumPy's: NaN wins. fmax is C's: NaN loses.
+EXTREMA = frozenset({"min", "max", "minimum", "maximum", "fmin", "fmax"})
+# Logical on bool, and never short-circuiting. A shift by the width or more shifts every bit out.
+BITWISE = frozenset({"and", "or", "xor", "invert", "shl", "shr"})
+COMPARISONS = frozenset({"lt", "le", "gt", "ge", "eq", "ne"})
+PREDICATES = COMPARISONS | {"isnan", "isinf", "isfinite", "signbit"}
+# Floats only, named and defined as in C's math.h: rint rounds halves to even, round away from zero.
+MATH = frozenset(
+    {"sqrt", "cbrt", "exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "erf", "erfc", "tgamma"}
+    | {"lgamma", "sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh"}
+    | {"atanh", "floor", "ceil", "trunc", "rint", "round", "atan2", "hypot", "copysign", "fma"}
+)
+OPERATORS = ARITHMETIC | DIVISIONS | EXTREMA | BITWISE | PREDICATES | MATH
+
+
+class Expr:
+    """A node of the tree. Nodes compare and hash by structure.
+
+    `+`, `-`, `*`, `//` and `%` build nodes from operands of one type, folding the trivial integer cases.
+    """
+
+    dtype: DType
+
+    @property
+    def children(self) -> tuple[Expr, ...]:
+        return ()
+
+    def with_children(self, children: tuple[Expr, ...]) -> Expr:
+        return self
+
+    def _key(self) -> tuple[object, ...]:
+        """What identifies the node, children included."""
+        raise NotImplementedError
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash((type(self).__name__, self._key()))
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        if self is other:
+            return True
+        return type(other) is type(self) and hash(self) == hash(other) and self._key() == other._key()
+
+    def __getstate__(self) -> dict[str, Any]:
+        # String hashes differ between processes.
+        return {name: value for name, value in vars(self).items() if name != "_hash"}
+
+    @cached_property
+    def variables(self) -> frozenset[str]:
+        """The loop variables and sizes that the value depends on."""
+        return frozenset().union(*(child.variables for child in self.children))
+
+    @cached_property
+    def lanes(self) -> int:
+        """1, except in vector code, where scalar operands are broadcast implicitly."""
+        return max((child.lanes for child in self.children), default=1)
+
+    @cached_property
+    def depth(self) -> int:
+        return 1 + max((child.depth for child in self.children), default=0)
+
+    @cached_property
+    def size(self) -> int:
+        """The number of nodes, counting a shared one each time it is used."""
+        return 1 + sum(child.size for child in self.children)
+
+    def __add__(self, other: Expr | int) -> Expr:
+        return _arithmetic("add", self, other)
+
+    def __sub__(self, other: Expr | int) -> Expr:
+        return _arithmetic("sub", self, other)
+
+    def __mul__(self, other: Expr | int) -> Expr:
+        return _arithmetic("mul", self, other)
+
+    def __floordiv__(self, other: Expr | int) -> Expr:
+        return _arithmetic("floordiv", self, other)
+
+    def __mod__(self, other: Expr | int) -> Expr:
+        return _arithmetic("mod", self, other)
+
+    def __neg__(self) -> Expr:
+        if isinstance(self, Const) and self.dtype.is_integer:
+            return const(-self.value, self.dtype)
+        return op("neg", self)
+
+
+@dataclass(frozen=True, eq=False)
+class Const(Expr):
+    """A literal. Make one with `const`, which rounds or wraps the value to its type."""
+
+    value: Any
+    dtype: DType
+
+    def _key(self) -> tuple[object, ...]:
+        return repr(self.value), self.dtype  # repr tells 0.0 from -0.0 and makes NaN equal to itself
+
+
+@dataclass(frozen=True, eq=False)
+class Var(Expr):
+    """A loop variable or a size: the integers that isl reasons about."""
+
+    name: str
+    dtype = INDEX
+
+    def _key(self) -> tuple[object, ...]:
+        return (self.name,)
+
+    @cached_property
+    def variables(self) -> frozenset[str]:
+        return frozenset({self.name})
+
+
+@dataclass(frozen=True, eq=False)
+class Load(Expr):
+    """An array element, also as the target of an assignment. A scalar is an array with no subscripts."""
+
+    array: str
+    indices: tuple[Expr, ...]
+    dtype: DType
+
+    @property
+    def children(self) -> tuple[Expr, ...]:
+        return self.indices
+
+    def with_children(self, children: tuple[Expr, ...]) -> Load:
+        return Load(self.array, children, self.dtype)
+
+    def _key(self) -> tuple[object, ...]:
+        return self.array, self.indices, self.dtype
+
+
+@dataclass(frozen=True, eq=False)
+class Op(Expr):
+    """One of `OPERATORS`, applied. Make one with `op`."""
+
+    name: str
+    args: tuple[Expr, ...]
+    dtype: DType
+
+    @property
+    def children(self) -> tuple[Expr, ...]:
+        return self.args
+
+    def with_children(self, children: tuple[Expr, ...]) -> Expr:
+        return Op(self.name, children, self.dtype)
+
+    def _key(self) -> tuple[object, ...]:
+        return self.name, self.args
+
+
+@dataclass(frozen=True, eq=False)
+class Cast(Expr):
+    """A conversion. Integers wrap; floats truncate towards zero and saturate, and NaN gives 0."""
+
+    value: Expr
+    dtype: DType
+
+    @property
+    def children(self) -> tuple[Expr, ...]:
+        return (self.value,)
+
+    def with_children(self, children: tuple[Expr, ...]) -> Expr:
+        return Cast(children[0], self.dtype)
+
+    def _key(self) -> tuple[object, ...]:
+        return self.value, self.dtype
+
+
+@dataclass(frozen=True, eq=False)
+class Select(Expr):
+    """`then if condition else otherwise`. The side that is not chosen never faults."""
+
+    condition: Expr
+    then: Expr
+    otherwise: Expr
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "dtype", self.then.dtype)
+
+    @property
+    def children(self) -> tuple[Expr, ...]:
+        return self.condition, self.then, self.otherwise
+
+    def with_children(self, children: tuple[Expr, ...]) -> Expr:
+        return Select(*children)
+
+    def _key(self) -> tuple[object, ...]:
+        return self.children
+
+
+@dataclass(frozen=True, eq=False)
+class Checked(Expr):
+    """A subscript of `array` that is tested as it is used: outside [0, extent) it stops the kernel.
+
+    With `wraps`, a negative index first has the extent added, as in Python.
+    """
+
+    index: Expr
+    extent: Expr
+    wraps: bool
+    array: str
+    location: Location | None = field(default=None, repr=False)
+    dtype = INDEX
+
+    @property
+    def children(self) -> tuple[Expr, ...]:
+        return self.index, self.extent
+
+    def with_children(self, children: tuple[Expr, ...]) -> Expr:
+        return Checked(children[0], children[1], self.wraps, self.array, self.location)
+
+    def _key(self) -> tuple[object, ...]:
+        return self.index, self.extent, self.wraps, self.array
+
+
+@dataclass(frozen=True, eq=False)
+class Slot(Expr):
+    """The hole number `position` in an expression that serves as a function. See `fill`."""
+
+    position: int
+    dtype: DType
+
+    def _key(self) -> tuple[object, ...]:
+        return self.position, self.dtype
+
+
+def const(value: Any, dtype: DType = INDEX) -> Const:
+    if dtype.is_integer:
+        bits = 8 * dtype.itemsize
+        lowest = -(1 << (bits - 1)) if dtype.is_signed else 0
+        return Const((int(value) - lowest) % (1 << bits) + lowest, dtype)
+    with np.errstate(over="ignore"):
+        return Const(dtype.numpy.type(value).item(), dtype)
+
+
+ZERO, ONE = const(0), const(1)
+TRUE, FALSE = const(True, BOOL), const(False, BOOL)
+
+
+def op(name: str, *args: Expr) -> Expr:
+    assert name in OPERATORS, name
+    assert all(arg.dtype is args[0].dtype for arg in args), (name, args)
+    return Op(name, args, BOOL if name in PREDICATES else args[0].dtype)
+
+
+def cast(value: Expr, dtype: DType) -> Expr:
+    if value.dtype is dtype:
+        return value
+    if isinstance(value, Const) and not (value.dtype.is_float and dtype.is_integer):
+        return const(value.value, dtype)
+    return Cast(value, dtype)
+
+
+def select(condition: Expr, then: Expr, otherwise: Expr) -> Expr:
+    assert condition.dtype is BOOL and then.dtype is otherwise.dtype, (condition, then, otherwise)
+    if isinstance(condition, Const):
+        return then if condition.value else otherwise
+    return Select(condition, then, otherwise)
+
+
+def all_of(*conditions: Expr) -> Expr:
+    return _connect("and", conditions, neutral=TRUE, decisive=FALSE)
+
+
+def any_of(*conditions: Expr) -> Expr:
+    return _connect("or", conditions, neutral=FALSE, decisive=TRUE)
+
+
+def _connect(name: str, conditions: tuple[Expr, ...], neutral: Expr, decisive: Expr) -> Expr:
+    if decisive in conditions:
+        return decisive
+    result = neutral
+    for condition in dict.fromkeys(conditions):
+        if condition != neutral:
+            result = condition if result is neutral else op(name, result, condition)
+    return result
+
+
+def negation(condition: Expr) -> Expr:
+    if isinstance(condition, Const):
+        return const(not condition.value, BOOL)
+    if isinstance(condition, Op) and condition.name == "invert":
+        return condition.args[0]
+    return op("invert", condition)
+
+
+def operands(expr: Expr, name: str) -> list[Expr]:
+    """The leaves of a chain of one operator: the terms of an `and`, say, or the candidates of a `min`."""
+    if isinstance(expr, Op) and expr.name == name:
+        return [leaf for arg in expr.args for leaf in operands(arg, name)]
+    return [expr]
+
+
+def _arithmetic(name: str, left: Expr, right: Expr | int) -> Expr:
+    if not isinstance(right, Expr):
+        right = const(right, left.dtype)
+    if left.dtype.is_integer:
+        if isinstance(left, Const) and isinstance(right, Const) and (right.value or name not in DIVISIONS):
+            return const(getattr(left.value, f"__{name}__")(right.value), left.dtype)
+        neutral = {"add": 0, "sub": 0, "mul": 1, "floordiv": 1}.get(name)
+        if isinstance(right, Const) and right.value == neutral:
+            return left
+        if isinstance(left, Const) and left.value == neutral and name in ("add", "mul"):
+            return right
+    return op(name, left, right)
+
+
+def walk(*roots: Expr) -> Iterator[Expr]:
+    """Each distinct node once, parents first and left to right."""
+    seen: set[Expr] = set()
+    stack = list(reversed(roots))
+    while stack:
+        node = stack.pop()
+        if node not in seen:
+            seen.add(node)
+            yield node
+            stack.extend(reversed(node.children))
+
+
+def loads(*roots: Expr) -> list[Load]:
+    return [node for node in walk(*roots) if isinstance(node, Load)]
+
+
+def rewrite(expr: Expr, rule: Callable[[Expr], Expr]) -> Expr:
+    """Apply `rule` to every node, children first."""
+    done: dict[Expr, Expr] = {}
+
+    def visit(node: Expr) -> Expr:
+        if node not in done:
+            children = tuple(map(visit, node.children))
+            done[node] = rule(node if children == node.children else node.with_children(children))
+        return done[node]
+
+    return visit(expr)
+
+
+def replace_nodes(expr: Expr, replacements: Mapping[Any, Expr]) -> Expr:
+    """Replace whole subtrees, all at once. Replacements are not searched again."""
+    done: dict[Expr, Expr] = dict(replacements)
+
+    def visit(node: Expr) -> Expr:
+        if node not in done:
+            children = tuple(map(visit, node.children))
+            done[node] = node if children == node.children else node.with_children(children)
+        return done[node]
+
+    return visit(expr)
+
+
+def substitute(expr: Expr, values: Mapping[str, Expr]) -> Expr:
+    """Replace variables by name."""
+    if expr.variables.isdisjoint(values):
+        return expr
+    return replace_nodes(expr, {Var(name): value for name, value in values.items()})
+
+
+def fill(template: Expr, values: tuple[Expr, ...]) -> Expr:
+    """Put `values[n]` in place of each `Slot(n)`."""
+    return replace_nodes(template, {Slot(n, value.dtype): value for n, value in enumerate(values)})

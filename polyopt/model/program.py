@@ -1,0 +1,152 @@
+"""The Program: arrays, statements and their order, whichever front end they came from."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Container, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import islpy as isl
+
+from polyopt.errors import Location
+from polyopt.model.affine import size_set
+from polyopt.model.dtypes import DType
+from polyopt.model.expr import ZERO, Expr, Load, op
+from polyopt.model.statement import Statement
+from polyopt.model.tree import Loop, Node, paths
+
+
+class Role(enum.Enum):
+    ARGUMENT = "argument"  # the caller's array, read and written in place
+    SCALAR = "scalar"  # a number passed by value, and never written
+    OUTPUT = "output"  # made by the call and returned; the program writes every element
+    TEMPORARY = "temporary"  # not observable, so its storage is the compiler's to choose
+
+
+@dataclass(frozen=True)
+class Array:
+    """An array or, with no dimensions, a scalar. Each extent is an expression of sizes."""
+
+    name: str
+    dtype: DType
+    shape: tuple[Expr, ...]
+    role: Role
+    # The axis along which elements are adjacent; the other strides are known only at the call.
+    # Negative counts from the end, and None promises nothing.
+    unit_axis: int | None = -1
+    # How many subscripts a temporary has in front of those that `shape` covers. They have no stated range.
+    expanded: int = 0
+    # An argument that is passed with one dimension and used as a row-major array of `shape`. Its first
+    # extent is a size of its own: the number of whole rows that fit.
+    flat: bool = False
+
+    @property
+    def rank(self) -> int:
+        return self.expanded + len(self.shape)
+
+    @property
+    def contiguous_axis(self) -> int | None:
+        return None if self.unit_axis is None or not self.rank else self.unit_axis % self.rank
+
+    def at(self, *indices: Expr) -> Load:
+        return Load(self.name, indices, self.dtype)
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """One parameter of the call. It names an array or scalar if there is one of that name, else a size."""
+
+    name: str
+    keyword_only: bool = False
+    default: Any = None  # None: it must be given
+
+
+@dataclass(frozen=True)
+class Requirement:
+    """A condition on sizes without which a call is an error. `message` may have `{size}` fields."""
+
+    condition: Expr
+    message: str
+    location: Location | None = None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Program:
+    """An affine program. It is immutable.
+
+    A call fixes the sizes: from integer parameters, from the shapes of the arguments, and then those that
+    are `derived`. Sizes, arrays and loop variables share one name space.
+
+    Optimised code runs only if the `conditions` hold, no access leaves its array and the arguments do not
+    overlap. Any other call runs `fallback()`, or this program if there is none, in source order and with
+    every subscript checked.
+    """
+
+    name: str
+    parameters: tuple[Parameter, ...]
+    arrays: Mapping[str, Array]
+    sizes: tuple[str, ...]
+    statements: tuple[Statement, ...]
+    order: Node
+    # What a call returns: arrays by name. An OUTPUT with no dimensions comes back as a scalar.
+    results: tuple[str, ...] = ()
+    returns_tuple: bool = False
+    # Sizes that are computed from earlier ones by expressions that need not be affine.
+    derived: Mapping[str, Expr] = field(default_factory=dict)
+    requirements: tuple[Requirement, ...] = ()
+    conditions: tuple[Expr, ...] = ()
+    fallback: Callable[[], Program] | None = None
+    wraps_negative: bool = False  # whether a negative subscript counts from the end
+    language: str = "python"  # "python", "compute", "c" or "isl"
+    reference: Callable[..., Any] | None = None  # the source itself, where Python can run it
+    location: Location | None = None
+
+    @cached_property
+    def by_name(self) -> Mapping[str, Statement]:
+        return {statement.name: statement for statement in self.statements}
+
+    @cached_property
+    def domains(self) -> Mapping[str, isl.Set]:
+        return {statement.name: statement.domain for statement in self.statements}
+
+    @cached_property
+    def paths(self) -> Mapping[str, tuple[Loop, ...]]:
+        return paths(self.order)
+
+    @cached_property
+    def arrays_written(self) -> frozenset[str]:
+        return frozenset().union(*(statement.arrays_written for statement in self.statements))
+
+    @cached_property
+    def context(self) -> isl.Set:
+        """What is known of the sizes whenever optimised code runs, as far as that is one convex set."""
+        facts = [requirement.condition for requirement in self.requirements] + list(self.conditions)
+        for array in self.arrays.values():
+            if array.role is Role.ARGUMENT:
+                facts += [op("ge", extent, ZERO) for extent in array.shape]
+        known = isl.Set("{ : }")
+        for fact in map(size_set, dict.fromkeys(facts)):
+            if fact is not None and fact.n_basic_set() == 1:
+                known = known.intersect(fact)
+        return known
+
+    @cached_property
+    def names(self) -> frozenset[str]:
+        """Every name in use, for `fresh_name` to avoid."""
+        iterators = (name for statement in self.statements for name in statement.iterators)
+        return frozenset({*self.arrays, *self.sizes, *self.by_name, *iterators})
+
+    def __repr__(self) -> str:
+        signature = ", ".join(parameter.name for parameter in self.parameters)
+        return f"<Program {self.name}({signature}): {', '.join(self.by_name)}>"
+
+
+def fresh_name(wanted: str, taken: Container[str]) -> str:
+    """`wanted`, or the first of `wanted_2`, `wanted_3`, ... that is free."""
+    name, count = wanted, 1
+    while name in taken:
+        count += 1
+        name = f"{wanted}_{count}"
+    return name

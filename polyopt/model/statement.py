@@ -1,0 +1,188 @@
+"""Statements, and the array elements that each of their instances touches."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+
+import islpy as isl
+
+from polyopt.errors import Location
+from polyopt.model.affine import OUT, Scope, isl_name
+from polyopt.model.expr import TRUE, Checked, Expr, Load, Select, loads, walk
+
+
+@dataclass(frozen=True)
+class Reduction:
+    """Says that a statement folds items into its targets, the state, in a way that may be regrouped.
+
+    A partial result starts from `identity` and is updated by the statement itself. With n targets, `merge`
+    joins the state in `Slot`s 0 to n-1 with a partial result of later items in `Slot`s n to 2n-1.
+    """
+
+    name: str  # for messages: "sum", "maximum", ...
+    identity: tuple[Expr, ...]
+    merge: tuple[Expr, ...]
+    # Whether the statement's instances may run in any order.
+    commutative: bool
+    # Joins two partial results whose items interleave, as in the lanes of a vector; None if nothing can.
+    # Unless the reduction is commutative, this holds only for items that differ in `interleaves_along`.
+    merge_interleaved: tuple[Expr, ...] | None
+    # Whether regrouping leaves every bit of the result as it was, so that strict_fp allows it.
+    exact: bool
+    interleaves_along: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Access:
+    """The elements that one reference in a statement may touch: a map from instances to elements."""
+
+    array: str
+    relation: isl.Map
+    is_write: bool
+    reference: Load | None = None  # None in a statement that has no body
+    exact: bool = True  # False if a subscript is over-approximated
+    certain: bool = True  # False if it depends on data whether the access happens
+
+
+@dataclass(frozen=True, eq=False)
+class Statement:
+    """`if guard: targets = values`, for each point of `domain`.
+
+    All values and subscripts are evaluated before any target is written; targets are written left to right.
+    Conditions that are affine belong in the domain, so the guard is only what depends on data. Every
+    subscript is quasi-affine or `Checked`.
+    """
+
+    name: str
+    iterators: tuple[str, ...]
+    domain: isl.Set
+    targets: tuple[Load, ...] = ()
+    values: tuple[Expr, ...] = ()
+    guard: Expr = TRUE
+    reduction: Reduction | None = None
+    location: Location | None = None
+    aliases: tuple[str, ...] = ()  # other names that it answers to
+    pinned: bool = False  # its instances were asked for, so they run even if nothing reads them
+    declared_accesses: tuple[Access, ...] | None = None  # in place of a body, for isl text
+
+    @cached_property
+    def scope(self) -> Scope:
+        return Scope(self.name, self.iterators)
+
+    @property
+    def expressions(self) -> tuple[Expr, ...]:
+        return self.guard, *self.values, *self.targets
+
+    @cached_property
+    def accesses(self) -> tuple[Access, ...]:
+        """Reads, then writes. A write that may leave an element as it was also counts as a read of it."""
+        if self.declared_accesses is not None:
+            return self.declared_accesses
+        certain = self.guard == TRUE
+        reads = _ReadCollector(self.scope)
+        reads.visit(self.guard, self.domain, True)
+        for expr in (*self.values, *(index for target in self.targets for index in target.indices)):
+            reads.visit(expr, self.domain, certain)
+        writes = [_access(self.scope, target, self.domain, True, certain) for target in self.targets]
+        for target, write in zip(self.targets, writes, strict=True):
+            if not (write.exact and certain):
+                reads.record(target, self.domain, False)
+        return (*reads.accesses(), *writes)
+
+    @cached_property
+    def reads(self) -> isl.UnionMap:
+        return union_map(access.relation for access in self.accesses if not access.is_write)
+
+    @cached_property
+    def writes(self) -> isl.UnionMap:
+        return union_map(access.relation for access in self.accesses if access.is_write)
+
+    @cached_property
+    def arrays_read(self) -> frozenset[str]:
+        return frozenset(access.array for access in self.accesses if not access.is_write)
+
+    @cached_property
+    def arrays_written(self) -> frozenset[str]:
+        return frozenset(access.array for access in self.accesses if access.is_write)
+
+    def accumulates(self, access: Access) -> bool:
+        """Whether the access is to the state of this statement's reduction."""
+        return self.reduction is not None and access.reference in self.targets
+
+    def rewritten(self, change: Callable[[Expr], Expr]) -> Statement:
+        """The statement with `change` applied to its guard, its values and its targets."""
+        targets = tuple(target for target in map(change, self.targets) if isinstance(target, Load))
+        assert len(targets) == len(self.targets)
+        values = tuple(map(change, self.values))
+        return replace(self, targets=targets, values=values, guard=change(self.guard))
+
+    def __repr__(self) -> str:
+        return f"<Statement {self.name}[{', '.join(self.iterators)}]>"
+
+
+def union_map(maps: Iterable[isl.Map]) -> isl.UnionMap:
+    return reduce(isl.UnionMap.add_map, maps, isl.UnionMap("{ }"))
+
+
+class _ReadCollector:
+    """Finds the instances in which each reference is read, following affine `Select`s exactly."""
+
+    def __init__(self, scope: Scope) -> None:
+        self._scope = scope
+        self._instances: dict[tuple[Load, bool], isl.Set] = {}
+
+    def visit(self, expr: Expr, instances: isl.Set, certain: bool) -> None:
+        if not any(isinstance(node, Select) for node in walk(expr)):
+            for load in loads(expr):
+                self.record(load, instances, certain)
+        elif isinstance(expr, Select):
+            self.visit(expr.condition, instances, certain)
+            chosen = self._scope.where(expr.condition)
+            if chosen is None:
+                self.visit(expr.then, instances, False)
+                self.visit(expr.otherwise, instances, False)
+            else:
+                self.visit(expr.then, instances.intersect(chosen), certain)
+                self.visit(expr.otherwise, instances.subtract(chosen), certain)
+        else:
+            if isinstance(expr, Load):
+                self.record(expr, instances, certain)
+            for child in expr.children:
+                self.visit(child, instances, certain)
+
+    def record(self, load: Load, instances: isl.Set, certain: bool) -> None:
+        known = self._instances.get((load, certain), instances)
+        self._instances[load, certain] = known if known is instances else known.union(instances).coalesce()
+
+    def accesses(self) -> list[Access]:
+        def is_covered(load: Load, instances: isl.Set) -> bool:
+            return (load, True) in self._instances and instances.is_subset(self._instances[load, True])
+
+        return [
+            _access(self._scope, load, instances, False, certain)
+            for (load, certain), instances in self._instances.items()
+            if certain or not is_covered(load, instances)
+        ]
+
+
+def _access(scope: Scope, reference: Load, instances: isl.Set, is_write: bool, certain: bool) -> Access:
+    relation = isl.Map.from_domain(instances)
+    for index in reference.indices:
+        relation = relation.flat_range_product(_subscript_map(scope, index))
+    relation = relation.set_tuple_name(OUT, isl_name(reference.array))
+    exact = not any(isinstance(index, Checked) for index in reference.indices)
+    return Access(reference.array, relation, is_write, reference, exact, certain)
+
+
+def _subscript_map(scope: Scope, index: Expr) -> isl.Map:
+    if not isinstance(index, Checked):
+        value = scope.value(index)
+        assert value is not None, f"a subscript must be affine or checked: {index}"
+        return isl.Map.from_pw_aff(value)
+    anywhere = isl.Map.from_domain_and_range(scope.universe(), isl.Set("{ [x] : x >= 0 }"))
+    extent = scope.value(index.extent)
+    if extent is None:
+        return anywhere
+    return anywhere.intersect(isl.Map.from_pw_aff(extent).apply_range(isl.Map("{ [n] -> [x] : x < n }")))

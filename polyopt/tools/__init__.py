@@ -1,0 +1,1 @@
+"""What users do with a kernel: check, time, tune, draw and export it."""
