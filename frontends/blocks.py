@@ -1,0 +1,247 @@
+"""Structured code (assignments, loops, branches), and how it flattens into guarded statements."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import reduce
+
+import islpy as isl
+
+from polyopt.errors import Location
+from polyopt.model.affine import Scope, isl_name
+from polyopt.model.dtypes import BOOL
+from polyopt.model.expr import (
+    DIVISIONS,
+    FALSE,
+    TRUE,
+    Const,
+    Expr,
+    Load,
+    Op,
+    Select,
+    Var,
+    all_of,
+    any_of,
+    loads,
+    negation,
+    select,
+    walk,
+)
+from polyopt.model.statement import Statement
+from polyopt.model.tree import Leaf, Loop, Node, sequence
+
+
+@dataclass(frozen=True)
+class Region:
+    """The values that the enclosing loops' variables take at some place in the code."""
+
+    iterators: tuple[str, ...]
+    points: isl.Set
+
+    @property
+    def scope(self) -> Scope:
+        return Scope("", self.iterators)
+
+    def where(self, condition: Expr) -> Region:
+        """The part in which an affine condition holds."""
+        points = self.points
+        for conjunct in conjuncts(condition):
+            points = points.intersect(self.scope.where(conjunct))
+        return Region(self.iterators, points.coalesce())
+
+
+@dataclass(frozen=True)
+class Assign:
+    name: str
+    region: Region
+    targets: tuple[Load, ...]
+    values: tuple[Expr, ...]
+    location: Location | None
+    aliases: tuple[str, ...] = ()
+
+    @property
+    def arrays_read(self) -> set[str]:
+        subscripts = (index for target in self.targets for index in target.indices)
+        return {load.array for load in loads(*self.values, *subscripts)}
+
+
+@dataclass(frozen=True)
+class For:
+    name: str
+    descending: bool
+    body: list[Block] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class If:
+    """The condition is `affine and data`. The regions of the statements inside already reflect `affine`."""
+
+    region: Region
+    affine: Expr
+    data: Expr
+    location: Location | None
+    then: list[Block] = field(default_factory=list)
+    otherwise: list[Block] = field(default_factory=list)
+
+
+Block = Assign | For | If
+
+
+def both(first: Expr, second: Expr) -> Expr:
+    """`first and second`, which evaluates `second` only if need be."""
+    return select(first, second, FALSE) if _needs_protection(second, first) else all_of(first, second)
+
+
+def either(first: Expr, second: Expr) -> Expr:
+    """`first or second`, which evaluates `second` only if need be."""
+    return select(first, TRUE, second) if _needs_protection(second, first) else any_of(first, second)
+
+
+def _needs_protection(later: Expr, earlier: Expr) -> bool:
+    """Whether `later` may fault although `earlier` did not."""
+    evaluated = set(_always_evaluated(earlier))
+    return any(_may_fault(node) and node not in evaluated for node in walk(later))
+
+
+def _always_evaluated(expr: Expr) -> Iterator[Expr]:
+    yield expr
+    for child in (expr.condition,) if isinstance(expr, Select) else expr.children:
+        yield from _always_evaluated(child)
+
+
+def _may_fault(node: Expr) -> bool:
+    if isinstance(node, Op) and node.dtype.is_integer and node.name in (*DIVISIONS, "pow"):
+        return not (isinstance(node.args[1], Const) and node.args[1].value > 0)
+    return isinstance(node, Load) and bool(node.indices)
+
+
+def conjuncts(condition: Expr) -> list[Expr]:
+    """The terms of a conjunction, short-circuiting or not, from left to right."""
+    match condition:
+        case Op("and", (first, second)) | Select(first, second, Const(False)) if condition.dtype is BOOL:
+            return conjuncts(first) + conjuncts(second)
+    return [condition]
+
+
+def assignments(blocks: list[Block]) -> Iterator[Assign]:
+    for block in blocks:
+        if isinstance(block, Assign):
+            yield block
+        else:
+            yield from assignments(block.body if isinstance(block, For) else block.then + block.otherwise)
+
+
+def merged(blocks: list[Block]) -> list[Block]:
+    """The same code, with each branch on data that amounts to one assignment made into one."""
+    return [_merged(block) for block in blocks]
+
+
+def _merged(block: Block) -> Block:
+    if isinstance(block, Assign):
+        return block
+    if isinstance(block, For):
+        return replace(block, body=merged(block.body))
+    block = replace(block, then=merged(block.then), otherwise=merged(block.otherwise))
+    if block.data == TRUE:
+        return block
+    return _as_selection([block]) or _with_joint_update(block)
+
+
+def _as_selection(blocks: list[Block]) -> Assign | None:
+    """`if c: x = a` `else: x = b` as `x = a if c else b`."""
+    match blocks:
+        case [Assign() as only]:
+            return only
+        case [If() as branch]:
+            first, second = _as_selection(branch.then), _as_selection(branch.otherwise)
+            if first and second and first.targets == second.targets:
+                condition = both(branch.affine, branch.data)
+                values = tuple(
+                    select(condition, *pair) for pair in zip(first.values, second.values, strict=True)
+                )
+                aliases = (*first.aliases, second.name, *second.aliases)
+                return replace(first, region=branch.region, values=values, aliases=aliases)
+    return None
+
+
+def _with_joint_update(branch: If) -> If:
+    """`if x > best: best = x; at = k` as one statement, which is how a reduction has to look."""
+    steps = [block for block in branch.then if isinstance(block, Assign)]
+    if branch.otherwise or len(steps) < 2 or len(steps) < len(branch.then):
+        return branch
+    written: set[str] = set()
+    for step in steps:
+        if step.arrays_read & written:
+            return branch
+        written |= {target.array for target in step.targets}
+    if written.isdisjoint(load.array for load in loads(branch.data)):
+        return branch
+    return replace(branch, then=[reduce(_joined, steps)])
+
+
+def _joined(first: Assign, second: Assign) -> Assign:
+    targets, values = first.targets + second.targets, first.values + second.values
+    aliases = (*first.aliases, second.name, *second.aliases)
+    return replace(first, targets=targets, values=values, aliases=aliases)
+
+
+class Flattener:
+    """Turns blocks into `statements` and their order. `new_flag` gives the scalar that saves a condition."""
+
+    def __init__(self, new_flag: Callable[[], Load]) -> None:
+        self._new_flag = new_flag
+        self.statements: dict[str, Statement] = {}
+
+    def order(self, blocks: list[Block], guard: Expr = TRUE) -> Node:
+        nodes = []
+        for block in blocks:
+            if isinstance(block, Assign):
+                nodes += self._statement(block, guard)
+            elif isinstance(block, For):
+                nodes += self._loop(block, guard)
+            else:
+                nodes += self._branch(block, guard)
+        return sequence(nodes)
+
+    def _statement(self, step: Assign, guard: Expr) -> list[Node]:
+        if step.region.points.is_empty():
+            return []
+        iterators = step.region.iterators
+        points = step.region.points.set_tuple_name(isl_name(step.name))
+        domain = Scope(step.name, iterators).universe().intersect(points)
+        self.statements[step.name] = Statement(
+            step.name, iterators, domain, step.targets, step.values, guard, None, step.location, step.aliases
+        )
+        return [Leaf(step.name)]
+
+    def _loop(self, loop: For, guard: Expr) -> list[Node]:
+        body = self.order(loop.body, guard)
+        positions = {name: self.statements[name].scope.value(Var(loop.name)) for name in body.statements}
+        return [Loop(loop.name, positions, body, loop.descending)] if positions else []
+
+    def _branch(self, branch: If, guard: Expr) -> list[Node]:
+        if branch.data == TRUE:
+            return [self.order(branch.then + branch.otherwise, guard)]
+        nodes: list[Node] = []
+        data, taken = branch.data, both(guard, branch.data)
+        if _must_be_saved(branch):
+            data = flag = self._new_flag()
+            name = f"{next(assignments([branch])).name}_if"
+            while name in self.statements:
+                name += "_if"
+            save = Assign(name, branch.region.where(branch.affine), (flag,), (taken,), branch.location)
+            nodes += self._statement(save, TRUE)
+            taken = flag
+        not_taken = both(guard, negation(select(branch.affine, data, FALSE)))
+        return [*nodes, self.order(branch.then, taken), self.order(branch.otherwise, not_taken)]
+
+
+def _must_be_saved(branch: If) -> bool:
+    """Whether the condition would be evaluated by several statements, or again after it has changed."""
+    steps = list(assignments([branch]))
+    if len(steps) != 1:
+        return bool(steps)
+    repeats = len(steps[0].region.iterators) > len(branch.region.iterators)
+    read = {load.array for load in loads(branch.data)}
+    return repeats and any(target.array in read for target in steps[0].targets)

@@ -1,0 +1,328 @@
+"""Builds a Program from imperative code, whatever its language.
+
+    b = Builder()
+    n = b.size("n")
+    A = b.declare(Array("A", FLOAT64, (n,), Role.ARGUMENT))
+    with b.loop("i", ZERO, n) as i:
+        with b.condition(op("lt", b.element(A, [i]), zero)) as branch:
+            b.assign([b.element(A, [i])], [zero])
+        with b.otherwise(branch):
+            ...
+    program = b.build("clamp", (Parameter("A"),))
+
+Short-circuiting conditions are made with `both` and `either` from `blocks`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from functools import reduce
+from typing import Any
+
+import islpy as isl
+
+from polyopt import limits
+from polyopt.errors import Location, SourceError
+from polyopt.frontends.blocks import Assign, Block, Flattener, For, If, Region, both, conjuncts, merged
+from polyopt.model.affine import SET, Scope, isl_name, set_expr
+from polyopt.model.dtypes import BOOL, INDEX, DType
+from polyopt.model.expr import (
+    DIVISIONS,
+    FALSE,
+    TRUE,
+    ZERO,
+    Checked,
+    Const,
+    Expr,
+    Load,
+    Op,
+    Select,
+    Var,
+    all_of,
+    any_of,
+    cast,
+    negation,
+    op,
+    operands,
+    rewrite,
+    select,
+    walk,
+)
+from polyopt.model.linear import simplify
+from polyopt.model.program import Array, Parameter, Program, Requirement, Role, fresh_name
+
+
+class Builder:
+    """Collects declarations and code. Names that it makes up avoid the `reserved` ones."""
+
+    def __init__(self, wraps_negative: bool = False, reserved: Iterable[str] = ()) -> None:
+        self.wraps_negative = wraps_negative
+        self.arrays: dict[str, Array] = {}
+        self.sizes: list[str] = []
+        self.derived: dict[str, Expr] = {}
+        self.requirements: list[Requirement] = []
+        self.conditions: list[Expr] = []
+        self.region = Region((), Scope().universe())
+        self.depends_on_data = False  # whether data decides if the current place is reached
+        self._reserved = frozenset(reserved)
+        self._names: set[str] = set()
+        self._statement_names: set[str] = set()
+        self._numbered = 0
+        self._blocks: list[Block] = []
+
+    def fresh(self, wanted: str, is_users: bool = False) -> str:
+        """A name that is free. The user's own name for a thing may be a reserved one."""
+        if is_users and wanted not in self._names:
+            return wanted
+        return fresh_name(wanted, self._names | self._reserved)
+
+    def size(self, name: str) -> Var:
+        """Declare a size, unless it is one already."""
+        if name not in self.sizes:
+            self.sizes.append(name)
+            self._names.add(name)
+        return Var(name)
+
+    def declare(self, array: Array) -> Array:
+        """Add an array, or replace the one of that name."""
+        self.arrays[array.name] = array
+        self._names.add(array.name)
+        return array
+
+    def temporary(
+        self, wanted: str, dtype: DType, shape: Sequence[Expr] = (), is_users: bool = True
+    ) -> Array:
+        return self.declare(Array(self.fresh(wanted, is_users), dtype, tuple(shape), Role.TEMPORARY))
+
+    def require(self, condition: Expr, message: str, location: Location | None = None) -> None:
+        """Make it an error to reach the current place unless an affine condition, or one of sizes, holds."""
+        requirement = Requirement(self._whenever_reached(condition), message, location)
+        if requirement.condition != TRUE and all(
+            known.condition != requirement.condition for known in self.requirements
+        ):
+            self.requirements.append(requirement)
+
+    def assume(self, condition: Expr) -> None:
+        """As `require`, but a call that breaks the condition runs the program's fallback."""
+        on_sizes = self._whenever_reached(condition)
+        if on_sizes != TRUE and on_sizes not in self.conditions:
+            self.conditions.append(on_sizes)
+
+    def _whenever_reached(self, condition: Expr) -> Expr:
+        if self.region.scope.where(condition) is None:
+            return any_of(negation(set_expr(self.region.points.params())), condition)
+        if self.holds(condition):
+            return TRUE
+        if not self.region.iterators and self.region.points.plain_is_universe():
+            return condition
+        return set_expr(self.region.where(negation(condition)).points.params().complement())
+
+    def holds(self, condition: Expr) -> bool:
+        """Whether a condition is affine and true whenever the current place is reached."""
+        if simplify(condition) == TRUE:
+            return True
+        points = self.region.scope.where(condition)
+        if points is None:
+            return False
+        known = self.region.points
+        for name in points.get_var_names(isl.dim_type.param):
+            if name in self._extents():
+                known = known.intersect_params(isl.Set(f"[{name}] -> {{ : {name} >= 0 }}"))
+        return bool(known.is_subset(points))
+
+    def _extents(self) -> set[str]:
+        arguments = (array for array in self.arrays.values() if array.role is Role.ARGUMENT)
+        return {isl_name(size.name) for array in arguments for size in array.shape if isinstance(size, Var)}
+
+    def is_affine(self, expr: Expr) -> bool:
+        scope = self.region.scope
+        return (scope.where(expr) if expr.dtype is BOOL else scope.value(expr)) is not None
+
+    def is_of_sizes(self, expr: Expr) -> bool:
+        """Whether a call can compute an integer or a truth value from the sizes alone."""
+        return expr.variables.isdisjoint(self.region.iterators) and not any(
+            isinstance(node, Load | Checked) or node.dtype.is_float for node in walk(expr)
+        )
+
+    def affine(self, expr: Expr, location: Location | None = None, name: str = "size") -> Expr | None:
+        """An int64 expression made affine, by giving a derived size to each part such as `m * n`; or None."""
+        if self.is_affine(expr):
+            return simplify(expr)
+        if not self.is_affine(self._with_derived(expr, lambda part: Var(name))):
+            return None
+        return simplify(self._with_derived(expr, lambda part: self._derive(part, location, name)))
+
+    def _with_derived(self, expr: Expr, derive: Callable[[Expr], Expr]) -> Expr:
+        if isinstance(expr, Load | Checked) or self.is_affine(expr):
+            return expr
+        is_sum = isinstance(expr, Op) and expr.name in ("add", "sub")
+        if expr.dtype is INDEX and not is_sum and self.is_of_sizes(expr):
+            return derive(expr)
+        return expr.with_children(tuple(self._with_derived(child, derive) for child in expr.children))
+
+    def _derive(self, expr: Expr, location: Location | None, wanted: str) -> Expr:
+        """A derived size is computed at every call, so it must not fault where the source would not."""
+        if not self.depends_on_data and not any(isinstance(node, Select) for node in walk(expr)):
+            for node in walk(expr):
+                if (defined := _is_defined(node)) != TRUE:
+                    self.require(rewrite(defined, _made_total), _undefined_reason(node), location)
+        total = rewrite(expr, _made_total)
+        for name, known in self.derived.items():
+            if known == total:
+                return Var(name)
+        size = self.size(self.fresh(wanted, is_users=wanted != "size"))
+        self.derived[size.name] = total
+        return size
+
+    def subscript(self, array: Array, axis: int, index: Expr, location: Location | None = None) -> Expr:
+        """An integer of any type as a subscript: affine if it can be, else checked as it is used."""
+        index = cast(index, INDEX)
+        affine = self.affine(index, location)
+        return affine or Checked(index, array.shape[axis], self.wraps_negative, array.name, location)
+
+    def element(self, array: Array, indices: Sequence[Expr], location: Location | None = None) -> Load:
+        return array.at(*(self.subscript(array, axis, index, location) for axis, index in enumerate(indices)))
+
+    @contextmanager
+    def loop(
+        self, name: str, start: Expr, stop: Expr, step: int = 1, location: Location | None = None
+    ) -> Iterator[Var]:
+        """A loop over Python's `range(start, stop, step)`. Its variable is renamed if `name` is taken."""
+        if len(self.region.iterators) >= limits.MAX_LOOP_DEPTH:
+            raise SourceError(f"loops are nested more than {limits.MAX_LOOP_DEPTH} deep", location)
+        if step == 0:
+            raise SourceError(f"the step of loop {name} is zero", location)
+        first, end = (self._bound(name, bound, location) for bound in (start, stop))
+        variable = Var(fresh_name(name, {*self.arrays, *self.sizes, *self.region.iterators}))
+        self._names.add(variable.name)
+        points = self.region.points.add_dims(SET, 1)
+        region = Region((*self.region.iterators, variable.name), points)
+        block = For(variable.name, descending=step < 0)
+        self._blocks.append(block)
+        with self._inside(block.body, region.where(_in_range(variable, first, end, step))):
+            yield variable
+
+    def _bound(self, loop: str, bound: Expr, location: Location | None) -> Expr:
+        affine = self.affine(cast(bound, INDEX), location)
+        if affine is None:
+            is_data = any(isinstance(node, Load) for node in walk(bound))
+            fault = "depends on data" if is_data else "is not affine"
+            raise SourceError(
+                f"a bound of loop {loop} {fault}: a bound may use sizes, and constant multiples of "
+                "the enclosing loops' variables. Loop over a fixed range and test with `if` instead",
+                location,
+            )
+        return affine
+
+    @contextmanager
+    def condition(self, condition: Expr, location: Location | None = None) -> Iterator[If]:
+        """Code that runs if a truth value holds. The result is what `otherwise` takes."""
+        terms = conjuncts(within_limits(condition, location))
+        affine = all_of(*(term for term in terms if self.is_affine(term)))
+        data = reduce(both, (term for term in terms if not self.is_affine(term)), TRUE)
+        branch = If(self.region, affine, data, location)
+        self._blocks.append(branch)
+        with self._inside(branch.then, self.region.where(affine), data != TRUE):
+            yield branch
+
+    def otherwise(self, branch: If) -> AbstractContextManager[None]:
+        """The `else` of a condition that has just been left."""
+        if branch.data == TRUE:
+            return self._inside(branch.otherwise, branch.region.where(negation(branch.affine)))
+        return self._inside(branch.otherwise, branch.region, True)
+
+    @contextmanager
+    def _inside(self, blocks: list[Block], region: Region, depends_on_data: bool = False) -> Iterator[None]:
+        outer = self._blocks, self.region, self.depends_on_data
+        self._blocks, self.region = blocks, region
+        self.depends_on_data |= depends_on_data
+        try:
+            yield
+        finally:
+            self._blocks, self.region, self.depends_on_data = outer
+
+    def next_name(self) -> str:
+        """Use up the next of S0, S1, ..."""
+        self._numbered += 1
+        return f"S{self._numbered - 1}"
+
+    def assign(
+        self,
+        targets: Sequence[Load],
+        values: Sequence[Expr],
+        location: Location | None = None,
+        name: str | None = None,
+        aliases: Sequence[str] = (),
+    ) -> str:
+        """`targets = values`, each cast to its target's type. A `name` uses up no number. Gives the name."""
+        if len(self._statement_names) >= limits.MAX_STATEMENTS:
+            raise SourceError(f"there are more than {limits.MAX_STATEMENTS} statements", location)
+        name = fresh_name(name or self.next_name(), self._statement_names)
+        self._statement_names.add(name)
+        for expr in (*targets, *values):
+            within_limits(expr, location)
+        stored = tuple(cast(value, target.dtype) for target, value in zip(targets, values, strict=True))
+        self._blocks.append(Assign(name, self.region, tuple(targets), stored, location, tuple(aliases)))
+        return name
+
+    def build(self, name: str, parameters: Sequence[Parameter], **fields: Any) -> Program:
+        """The finished program. `fields` are any others of `Program`."""
+        flattener = Flattener(lambda: self.temporary("taken", BOOL, is_users=False).at())
+        order = flattener.order(merged(self._blocks))
+        statements = tuple(flattener.statements.values())
+        used = {
+            node.array
+            for statement in statements
+            for node in walk(*statement.expressions)
+            if isinstance(node, Load)
+        }
+        arrays = {a.name: a for a in self.arrays.values() if a.role is not Role.TEMPORARY or a.name in used}
+        collected: dict[str, Any] = {
+            "derived": dict(self.derived),
+            "requirements": tuple(self.requirements),
+            "conditions": tuple(self.conditions),
+            "wraps_negative": self.wraps_negative,
+        }
+        return Program(
+            name, tuple(parameters), arrays, tuple(self.sizes), statements, order, **(collected | fields)
+        )
+
+
+def within_limits(expr: Expr, location: Location | None) -> Expr:
+    """The expression, unless it is too large. Call it on the parts of a long chain as the chain grows."""
+    if expr.depth > limits.MAX_EXPRESSION_DEPTH:
+        raise SourceError(f"an expression is nested more than {limits.MAX_EXPRESSION_DEPTH} deep", location)
+    if expr.size > limits.MAX_EXPRESSION_NODES:
+        raise SourceError(f"an expression has more than {limits.MAX_EXPRESSION_NODES} parts", location)
+    return expr
+
+
+def _in_range(variable: Var, start: Expr, stop: Expr, step: int) -> Expr:
+    """Each candidate of a `max` or `min` is a bound of its own, which keeps the set convex."""
+    reached, before, latest, earliest = ("ge", "lt", "max", "min") if step > 0 else ("le", "gt", "min", "max")
+    return all_of(
+        *(op(reached, variable, bound) for bound in operands(start, latest)),
+        *(op(before, variable, bound) for bound in operands(stop, earliest)),
+        op("eq", (variable - start) % abs(step), ZERO) if abs(step) > 1 else TRUE,
+    )
+
+
+def _is_defined(node: Expr) -> Expr:
+    """The condition under which an integer operator has a result."""
+    if not isinstance(node, Op) or node.name not in (*DIVISIONS, "pow", "shl", "shr"):
+        return TRUE
+    operand = node.args[1]
+    if isinstance(operand, Const):
+        return TRUE if (operand.value != 0 if node.name in DIVISIONS else operand.value >= 0) else FALSE
+    return op("ne" if node.name in DIVISIONS else "ge", operand, cast(ZERO, operand.dtype))
+
+
+def _made_total(node: Expr) -> Expr:
+    defined = _is_defined(node)
+    return node if defined == TRUE else select(defined, node, cast(ZERO, node.dtype))
+
+
+def _undefined_reason(node: Expr) -> str:
+    is_division = isinstance(node, Op) and node.name in DIVISIONS
+    return "integer division by zero" if is_division else "a negative exponent or shift count"
