@@ -1,0 +1,212 @@
+"""A function of plain IR as the text of a Python module."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from polyopt.codegen import ir
+from polyopt.codegen.python.expressions import INFIX, Printer, holds_numpy_scalar, is_variable, may_be_counter
+from polyopt.codegen.python.names import Names
+from polyopt.codegen.python.prologue import prologue, signature, tuple_text
+from polyopt.model.dtypes import BOOL, INDEX
+from polyopt.model.expr import ZERO, Cast, Expr, Load, Op, Var, const, loads
+from polyopt.model.program import Array, Role
+from polyopt.model.tree import LoopKind
+
+_MAX_NESTED_LOOPS = 20  # CPython compiles no more in one function
+
+
+def emit_python(function: ir.Function) -> str:
+    """A module with one function, which has the program's name, arguments and results."""
+    program = function.program
+    variables = (node.variable for node in ir.nodes(function.body) if isinstance(node, ir.For))
+    parameters = (parameter.name for parameter in program.parameters)
+    names = Names([program.name, *parameters, *function.arrays, *program.sizes, *program.by_name, *variables])
+    printer = Printer(names, function.arrays)
+    body = _BodyWriter(function, names, printer).lines()
+    lines = _indented([*prologue(program, names, printer), *body])
+    definition = "\n".join([signature(program, names, printer), *lines])
+    return "\n\n\n".join([*names.preamble(), definition]) + "\n"
+
+
+def _indented(lines: Iterable[str]) -> list[str]:
+    return [f"    {line}" for line in lines] or ["    pass"]
+
+
+def _commented(line: str, comment: str) -> str:
+    return f"{line}  # {' '.join(comment.split())}" if comment else line
+
+
+class _BodyWriter:
+    def __init__(self, function: ir.Function, names: Names, printer: Printer) -> None:
+        self._function = function
+        self._names = names
+        self._printer = printer
+        self._is_deep = _depth(function.body) > _MAX_NESTED_LOOPS
+        self._loops = 0  # round the current line, in the innermost `def`
+
+    def lines(self) -> list[str]:
+        program, body = self._function.program, self._function.body
+        outputs = [array for array in program.arrays.values() if array.role is Role.OUTPUT]
+        results = [self._names.user(name) for name in program.results]
+        lines = [line for array in outputs for line in self._declaration(array, body)]
+        lines += self._block(body)
+        if program.returns_tuple or len(results) > 1:
+            lines.append(f"return {', '.join(results) if len(results) > 1 else tuple_text(results)}")
+        elif results:
+            lines.append(f"return {results[0]}")
+        return lines
+
+    def _block(self, block: ir.Block) -> Iterator[str]:
+        for node in block:
+            match node:
+                case ir.Assign():
+                    yield from self._assignment(node)
+                case ir.If():
+                    yield from self._branches(node, "if")
+                case ir.For():
+                    yield from self._loop(node) if self._loops < _MAX_NESTED_LOOPS else self._outlined(node)
+                case ir.Allocate():
+                    yield from self._declaration(node.array, node.body)
+                    yield from self._block(node.body)
+                case _:
+                    raise AssertionError(f"not plain IR: {node}")
+
+    def _declaration(self, array: Array, scope: ir.Block) -> Iterator[str]:
+        name = self._names.user(array.name)
+        if not is_variable(array):
+            extents = [self._printer(extent) for extent in array.shape]
+            shape = extents[0] if len(extents) == 1 else tuple_text(extents)
+            yield f"{name} = {self._names.ours('np')}.empty({shape}, {self._printer.type_name(array.dtype)})"
+        elif self._is_deep or not _is_set_before_use(array, scope):
+            yield f"{name} = {self._stored(array.at(), const(0, array.dtype))}"
+
+    def _branches(self, node: ir.If, keyword: str) -> Iterator[str]:
+        yield f"{keyword} {self._printer(node.condition)}:"
+        yield from _indented(self._block(node.then))
+        if len(node.otherwise) == 1 and isinstance(node.otherwise[0], ir.If):
+            yield from self._branches(node.otherwise[0], "elif")
+        elif node.otherwise:
+            yield "else:"
+            yield from _indented(self._block(node.otherwise))
+
+    def _loop(self, loop: ir.For) -> Iterator[str]:
+        bounds = [self._printer(loop.start), self._printer(loop.stop), str(loop.step)]
+        if loop.step == 1:
+            bounds = bounds[loop.start == ZERO : 2]
+        header = f"for {self._names.user(loop.variable)} in {self._names.ours('range')}({', '.join(bounds)}):"
+        yield _commented(header, "; ".join(self._remarks(loop)))
+        self._loops += 1
+        yield from _indented(self._block(loop.body))
+        self._loops -= 1
+
+    def _outlined(self, loop: ir.For) -> Iterator[str]:
+        inside = list(ir.nodes([loop]))
+        local = {node.array.name for node in inside if isinstance(node, ir.Allocate)}
+        targets = [target for node in inside if isinstance(node, ir.Assign) for target in node.targets]
+        written = {load.array for load in loads(*targets)} - local
+        shared = sorted(
+            self._names.user(name) for name in written if is_variable(self._function.arrays[name])
+        )
+        name = self._names.fresh("inner_loops")
+        yield f"def {name}():  # Python nests at most {_MAX_NESTED_LOOPS} loops"
+        outer, self._loops = self._loops, 0
+        yield from _indented([f"nonlocal {', '.join(shared)}"] * bool(shared) + list(self._loop(loop)))
+        self._loops = outer
+        yield f"{name}()"
+
+    def _remarks(self, loop: ir.For) -> Iterator[str]:
+        if loop.kind is LoopKind.PARALLEL:
+            yield "parallel"
+        elif loop.kind is LoopKind.VECTOR:
+            yield f"vector, {loop.width} lanes"
+        elif loop.kind is LoopKind.UNROLLED:
+            yield "unrolled"
+        for partial in loop.partials:
+            assignments = (node for node in ir.nodes(loop.body) if isinstance(node, ir.Assign))
+            targets = (
+                t for node in assignments if node.statement in partial.statements for t in node.targets
+            )
+            arrays = dict.fromkeys(self._names.user(t.array) for t in targets if isinstance(t, Load))
+            owner = "thread" if loop.kind is LoopKind.PARALLEL else "lane"
+            yield f"partial {partial.reduction.name} of {', '.join(arrays)} per {owner}"
+        for array, distance in loop.prefetches:
+            yield f"prefetch {array}, {distance} ahead"
+        if loop.intrinsic is not None:
+            yield f"tensorized: {getattr(loop.intrinsic, 'name', 'intrinsic')}"
+
+    def _assignment(self, node: ir.Assign) -> Iterator[str]:
+        if not node.targets:
+            yield f"{self._names.user(node.statement)}({', '.join(map(self._printer, node.values))})"
+            return
+        targets: list[Load] = []
+        for target in node.targets:
+            assert isinstance(target, Load)
+            # Python reads a target's subscripts only after it has written the targets before it.
+            indices = list(target.indices)
+            for axis, index in enumerate(indices):
+                if {load.array for load in loads(index)} & {earlier.array for earlier in targets}:
+                    saved = Var(self._names.fresh("index"))
+                    yield f"{saved.name} = {self._printer(index)}"
+                    indices[axis] = saved
+            targets.append(replace(target, indices=tuple(indices)))
+        line = self._update(targets[0], node.values[0]) if len(targets) == 1 else None
+        if line is None:
+            values = map(self._stored, targets, node.values)
+            line = f"{', '.join(map(self._printer, targets))} = {', '.join(values)}"
+        yield _commented(line, node.statement)
+
+    def _update(self, target: Load, value: Expr) -> str | None:
+        """The assignment in the form `target += ...`, if it has one."""
+        value = self._without_implied_cast(target, value)
+        if not isinstance(value, Op) or value.name not in INFIX or value.dtype is BOOL:
+            return None
+        left, right = self._printer.operands(value)
+        if left.source != self._printer(target):
+            return None
+        return f"{left.source} {INFIX[value.name][0]}= {right.source}"
+
+    def _stored(self, target: Load, value: Expr) -> str:
+        array = self._function.arrays[target.array]
+        text = self._printer.text(self._without_implied_cast(target, value))
+        if is_variable(array):
+            needs_type = holds_numpy_scalar(array) or (array.dtype is INDEX and not may_be_counter(text))
+        else:
+            needs_type = text.dtype is not array.dtype and text.dtype.is_float and text.dtype.itemsize < 8
+        return (self._printer.typed(text) if needs_type else text).source
+
+    def _without_implied_cast(self, target: Load, value: Expr) -> Expr:
+        """A store to an array converts as `Cast` does between floats, and wherever nothing is lost."""
+        if not isinstance(value, Cast) or is_variable(self._function.arrays[target.array]):
+            return value
+        source = value.value.dtype
+        is_implied = np.can_cast(source.numpy, target.dtype.numpy) or (
+            source.is_float and target.dtype.is_float
+        )
+        return value.value if is_implied else value
+
+
+def _depth(block: ir.Block) -> int:
+    inner = (isinstance(node, ir.For) + _depth(body) for node in block for body in ir.inner_blocks(node))
+    return max(inner, default=0)
+
+
+def _is_set_before_use(variable: Array, scope: ir.Block) -> bool:
+    """Whether the variable is surely assigned before anything reads it. An output is read at the end."""
+    element = variable.at()
+    users = [node for node in scope if element in loads(*ir.expressions([node]))]
+    if not users:
+        return variable.role is not Role.OUTPUT
+    first = users[0]
+    if isinstance(first, ir.Assign):
+        subscripts = (index for target in first.targets for index in target.children)
+        return element not in loads(*first.values, *subscripts)
+    if isinstance(first, ir.Allocate):
+        return _is_set_before_use(variable, (*first.body, *users[1:]))
+    if variable.role is Role.OUTPUT or element in loads(*ir.own_expressions(first)):
+        return False
+    blocks = [*ir.inner_blocks(first), tuple(users[1:])]
+    return all(_is_set_before_use(variable, block) for block in blocks)

@@ -1,0 +1,110 @@
+"""The names of a printed module: the user's own, and the imports and helpers that it turns out to need."""
+
+from __future__ import annotations
+
+import keyword
+import re
+import unicodedata
+from collections.abc import Iterable
+
+from polyopt.model.program import fresh_name
+
+_MODULES = {"math": "math", "fractions": "fractions", "np": "numpy"}
+_BUILTINS = ("abs", "int", "len", "max", "min", "range", "type")
+
+# What the model has and Python lacks. A `$name` stands for another of our names.
+_HELPERS = {
+    "checked": """(index, extent, wraps=False):
+    if not (-extent if wraps else 0) <= index < extent:
+        raise IndexError(f"index {index} is out of bounds for an axis of size {extent}")
+    return index % extent""",
+    "saturate": '''(x, dtype):
+    """Truncate towards zero, to the nearest value that the type has. NaN gives 0."""
+    limits = $np.iinfo(dtype)
+    return dtype($int($min($max($np.float64(x).item(), limits.min), limits.max)) if x == x else 0)''',
+    "c_divide": '''(a, b):
+    """Integer division as in C: towards zero."""
+    return (a - $np.fmod(a, b)) // b''',
+    "c_round": '''(x):
+    """Round as in C: halves go away from zero."""
+    whole = $np.trunc(x)
+    return whole + $np.sign(x) if $np.isfinite(x) and $abs(x - whole) >= 0.5 else whole''',
+    "fma": '''(a, b, c):
+    """a * b + c, rounded once."""
+    rough = a * b + c
+    if not $np.isfinite(rough):
+        return rough
+    a, b, c = ($fractions.Fraction($np.float64(x)) for x in (a, b, c))
+    return $type(rough)(a * b + c)''',
+    "erf": """(x):
+    return $type(x)($math.erf(x))""",
+    "erfc": """(x):
+    return $type(x)($math.erfc(x))""",
+    "tgamma": """(x):
+    try:
+        return $type(x)($math.gamma(x))
+    except (OverflowError, ValueError):
+        return $type(x)($np.nan if x <= -1 else $np.copysign($np.inf, x))""",
+    "lgamma": """(x):
+    try:
+        return $type(x)($math.lgamma(x))
+    except (OverflowError, ValueError):
+        return $type(x)($np.inf)""",
+}
+
+
+def _is_usable(name: str) -> bool:
+    """Python reads identifiers in normal form, so two spellings of one could meet."""
+    is_normal = unicodedata.normalize("NFKC", name) == name
+    return name.isidentifier() and is_normal and not keyword.iskeyword(name) and name != "__debug__"
+
+
+def _usable_spelling(name: str) -> str:
+    letters = (c if f"_{c}".isidentifier() else "_" for c in unicodedata.normalize("NFKC", name))
+    spelling = "".join(letters)
+    return next(s for s in (spelling, f"{spelling}_", f"_{spelling}") if _is_usable(s))
+
+
+class Names:
+    """A user's name changes only if Python forbids it. Where it meets one of ours, ours gives way."""
+
+    def __init__(self, user_names: Iterable[str] = ()) -> None:
+        self._taken = set(filter(_is_usable, user_names))
+        self._users: dict[str, str] = {}
+        self._ours: dict[str, str] = {}
+        self._definitions: list[str] = []
+
+    def user(self, name: str) -> str:
+        if name not in self._users:
+            self._users[name] = name if _is_usable(name) else self.fresh(_usable_spelling(name))
+        return self._users[name]
+
+    def is_used(self, name: str) -> bool:
+        return name in self._users
+
+    def fresh(self, wanted: str) -> str:
+        name = fresh_name(wanted, self._taken)
+        self._taken.add(name)
+        return name
+
+    def ours(self, name: str) -> str:
+        """The spelling of a module, a builtin or a helper, which `preamble` will then provide."""
+        if name not in self._ours:
+            self._ours[name] = self.fresh(name)
+            if name in _HELPERS:
+                text = re.sub(r"\$(\w+)", lambda found: self.ours(found[1]), _HELPERS[name])
+                self._definitions.append(f"def {self._ours[name]}{text}")
+        return self._ours[name]
+
+    def preamble(self) -> list[str]:
+        """The imports, then each helper."""
+        imports = [
+            f"from builtins import {name} as {self._ours[name]}"
+            for name in _BUILTINS
+            if self._ours.get(name, name) != name
+        ]
+        for name, module in _MODULES.items():
+            if name in self._ours:
+                alias = "" if self._ours[name] == module else f" as {self._ours[name]}"
+                imports.append(f"import {module}{alias}")
+        return ["\n".join(imports)] * bool(imports) + self._definitions
