@@ -14,10 +14,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import cast
 
 from polyopt.errors import Location
 from polyopt.model.dtypes import INDEX, DType
-from polyopt.model.expr import TRUE, Expr, Load, Var
+from polyopt.model.expr import TRUE, Expr, Load, Var, loads
 from polyopt.model.program import Array, Program
 from polyopt.model.statement import Reduction
 from polyopt.model.tree import LoopKind
@@ -85,8 +86,16 @@ class Shuffle(Expr):
         return len(self.chosen)
 
 
+class _Node:
+    @cached_property
+    def arrays(self) -> frozenset[str]:
+        node = cast("Stmt", self)
+        own = frozenset(load.array for load in loads(*own_expressions(node)))
+        return own.union(*map(arrays_in, inner_blocks(node)))
+
+
 @dataclass(frozen=True)
-class Assign:
+class Assign(_Node):
     """Evaluates all values and subscripts, then writes each target, a `Load` or a `Register`."""
 
     targets: tuple[Expr, ...]
@@ -97,7 +106,7 @@ class Assign:
 
 
 @dataclass(frozen=True)
-class If:
+class If(_Node):
     condition: Expr
     then: Block
     otherwise: Block = ()
@@ -105,19 +114,14 @@ class If:
 
 @dataclass(frozen=True)
 class Partial:
-    """Statements that accumulate across the iterations of a parallel or vector loop.
-
-    For a parallel loop, target n of each stays within `extents[n]` elements from `origins[n]`.
-    """
+    """Statements that accumulate into the same arrays across the iterations of a parallel or vector loop."""
 
     statements: tuple[str, ...]
     reduction: Reduction
-    origins: tuple[Load, ...] = ()
-    extents: tuple[tuple[Expr, ...], ...] = ()
 
 
 @dataclass(frozen=True)
-class For:
+class For(_Node):
     """`for variable in range(start, stop, step)`. The bounds are scalar and depend on no data."""
 
     variable: str
@@ -133,10 +137,11 @@ class For:
     worth_threads: Expr = TRUE  # when it is false, a parallel loop runs on the calling thread
     prefetches: tuple[tuple[str, int], ...] = ()
     intrinsic: object = None
+    level: int = 0  # its depth in the schedule tree, from 1
 
 
 @dataclass(frozen=True)
-class Allocate:
+class Allocate(_Node):
     """A temporary that lives, uninitialised, for as long as `body` runs.
 
     It is dense and row-major. Its extents depend only on sizes and `THREADS`, and are never negative.
@@ -148,14 +153,14 @@ class Allocate:
 
 
 @dataclass(frozen=True)
-class Prefetch:
+class Prefetch(_Node):
     """A hint that an element will be needed. It may lie outside its array."""
 
     element: Load
 
 
 @dataclass(frozen=True)
-class Call:
+class Call(_Node):
     """A call of a user's `void symbol(...)`, defined by `llvm` or `c` or else found in the process.
 
     Each operand is its first element, then that element's neighbour along each axis. The function gets a
@@ -220,6 +225,15 @@ def nodes(block: Iterable[Stmt]) -> Iterator[Stmt]:
 
 def expressions(block: Iterable[Stmt]) -> list[Expr]:
     return [expr for node in nodes(block) for expr in own_expressions(node)]
+
+
+def statements_in(block: Iterable[Stmt]) -> set[str]:
+    return {node.statement for node in nodes(block) if isinstance(node, Assign)}
+
+
+def arrays_in(block: Iterable[Stmt]) -> frozenset[str]:
+    """The arrays that are read or written."""
+    return frozenset().union(*(node.arrays for node in block))
 
 
 def map_blocks(node: Stmt, change: Callable[[Block], Block]) -> Stmt:

@@ -1,0 +1,35 @@
+"""What passes between the iterations of a parallel or vector loop."""
+
+from __future__ import annotations
+
+from itertools import combinations_with_replacement
+
+from polyopt.codegen.ir import Partial
+from polyopt.model.conflicts import conflicts, same_iteration
+from polyopt.model.program import Program
+from polyopt.model.tree import Loop, LoopKind
+
+
+def carried_by(program: Program, path: tuple[Loop, ...]) -> tuple[tuple[Partial, ...], bool]:
+    """The reductions that the last loop of `path` carries, and whether it carries nothing else."""
+    *outer, loop = path
+    inside = [program.by_name[name] for name in loop.statements]
+    is_parallel = loop.kind is LoopKind.PARALLEL  # then it was proved to carry nothing else
+    accumulating: dict[str, dict[str, None]] = {}
+    independent = True
+    for first, second in combinations_with_replacement(inside, 2):
+        if is_parallel and not (first.reduction and second.reduction):
+            continue
+        for conflict in conflicts(first, second):
+            if not conflict.reducing and (is_parallel or not independent):
+                continue
+            pairs = same_iteration(conflict.relation, outer, first.name, second.name)
+            if pairs.is_subset(loop.positions[first.name].eq_map(loop.positions[second.name])):
+                continue
+            if conflict.reducing:
+                group = accumulating.setdefault(first.targets[0].array, {})
+                group |= dict.fromkeys((first.name, second.name))
+            else:
+                independent = False
+    groups = [(tuple(names), program.by_name[next(iter(names))].reduction) for names in accumulating.values()]
+    return tuple(Partial(names, reduction) for names, reduction in groups if reduction), independent

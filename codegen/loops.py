@@ -1,0 +1,220 @@
+"""From a schedule tree to plain loop IR, through isl's AST builder."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cache, reduce
+
+import islpy as isl
+
+from polyopt.codegen.carried import carried_by
+from polyopt.codegen.ir import Assign, Block, For, If, inner_blocks, statements_in
+from polyopt.codegen.storage import Storage
+from polyopt.model import tree
+from polyopt.model.affine import as_condition, from_ast, user_name
+from polyopt.model.expr import TRUE, Expr, Load, Op, Var, op, rewrite, substitute
+from polyopt.model.linear import Interval, Ranges, interval, simplify
+from polyopt.model.program import Program, fresh_name
+from polyopt.model.tree import Loop, LoopKind, Node
+
+# isl may split a loop into 2**n pieces for n statements with unrelated ranges.
+MOST_STATEMENTS_SEPARATED = 4
+
+
+def build_loops(program: Program, order: Node) -> Block:
+    order = tree.restrict(order, {s.name for s in program.statements if not s.domain.is_empty()})
+    storage = Storage(program, order)
+    builder = _LoopBuilder(program, order, storage)
+    # One AST for each top-level nest keeps the time linear in the length of the program.
+    body = tuple(node for nest in tree.items(order) for node in builder.nest(nest))
+    return storage.allocate(body)
+
+
+@dataclass(frozen=True)
+class _Surroundings:
+    """What the enclosing loops have bound: isl's iterators, our names, and their constant ranges."""
+
+    values: Mapping[str, Expr]
+    names: frozenset[str]
+    ranges: Ranges
+
+    def expr(self, node: isl.AstExpr) -> Expr:
+        value = from_ast(node, lambda name: self.values.get(name) or Var(user_name(name)))
+        return simplify(value, self.ranges)
+
+
+class _LoopBuilder:
+    def __init__(self, program: Program, order: Node, storage: Storage) -> None:
+        self._program = program
+        self._paths = tree.paths(order)
+        self._storage = storage
+        self._range_of = cache(self._constant_range)
+        self._carried_by = cache(lambda *loops: carried_by(program, loops))
+
+    def nest(self, nest: Node) -> Block:
+        context = isl.DEFAULT_CONTEXT
+        iterators = isl.IdList.alloc(context, 0)
+        for depth in range(max(len(self._paths[name]) for name in nest.statements)):
+            iterators = iterators.add(isl.Id(f"@{depth}"))
+        # isl's iterators must be our loops' own values. These two stop it from scaling or shifting them.
+        context.set_ast_build_scale_strides(0)
+        schedule = tree.to_isl(nest, self._program.domains, self._set_options)
+        schedule = schedule.map_schedule_node_bottom_up(_anchored)
+        build = isl.AstBuild.from_context(self._program.context).set_iterators(iterators)
+        taken = frozenset({*self._program.arrays, *self._program.sizes})
+        return self._block(build.node_from_schedule(schedule), _Surroundings({}, taken, {}))
+
+    def _set_options(self, band: isl.ScheduleNode, loop: Loop) -> isl.ScheduleNode:
+        if loop.kind in (LoopKind.VECTOR, LoopKind.UNROLLED):
+            low, high = self._range_of(loop)
+            if high - low < loop.width:
+                return band.band_member_set_ast_loop_type(0, isl.ast_loop_type.atomic)
+            if 1 < len(loop.statements) <= MOST_STATEMENTS_SEPARATED:
+                return band.band_member_set_ast_loop_type(0, isl.ast_loop_type.separate)
+        return band
+
+    def _constant_range(self, loop: Loop) -> Interval:
+        low, high = math.inf, -math.inf
+        for name in loop.statements:
+            instances = self._program.domains[name].intersect_params(self._program.context)
+            values = instances.apply(isl.Map.from_pw_aff(loop.positions[name]))
+            least, most = values.dim_min_val(0), values.dim_max_val(0)
+            low = min(low, least.to_python() if least.is_int() else -math.inf)
+            high = max(high, most.to_python() if most.is_int() else math.inf)
+        return low, high
+
+    def _block(self, node: isl.AstNode, around: _Surroundings) -> Block:
+        kind = node.get_type()
+        if kind == isl.ast_node_type.block:
+            return tuple(new for child in _children(node) for new in self._block(child, around))
+        if kind == isl.ast_node_type.for_:
+            return self._loop(node, around)
+        if kind == isl.ast_node_type.user:
+            return self._statement(node.user_get_expr(), around)
+        condition = as_condition(around.expr(node.if_get_cond()))
+        then = self._block(node.if_get_then_node(), around)
+        otherwise = self._block(node.if_get_else_node(), around) if node.if_has_else_node() else ()
+        return then if condition == TRUE else (If(condition, then, otherwise),)
+
+    def _loop(self, node: isl.AstNode, around: _Surroundings) -> Block:
+        iterator = node.for_get_iterator().get_id().get_name()
+        start = around.expr(node.for_get_init())
+        if node.for_is_degenerate():
+            return self._block(
+                node.for_get_body(), replace(around, values={**around.values, iterator: start})
+            )
+
+        depth = int(iterator.removeprefix("@"))
+        path = self._paths[_first_statement(node)][: depth + 1]
+        loop = path[-1]
+        test = node.for_get_cond()
+        is_inclusive = test.get_op_type() == isl.ast_expr_op_type.le
+        sign = -1 if loop.descending else 1
+        start = simplify(_scaled_bound(start, sign, 0), around.ranges)
+        stop = simplify(_scaled_bound(around.expr(test.get_op_arg(1)), sign, is_inclusive), around.ranges)
+        step = sign * node.for_get_inc().get_val().to_python()
+
+        variable = Var(fresh_name(loop.name, around.names))
+        low, high = self._range_of(loop)
+        first, last = interval(start, around.ranges), interval(stop - sign, around.ranges)
+        low, high = max(low, min(first[0], last[0])), min(high, max(first[1], last[1]))
+        inside = _Surroundings(
+            {**around.values, iterator: variable * sign},
+            around.names | {variable.name},
+            {**around.ranges, variable: (low, high)} if low <= high else around.ranges,
+        )
+        result = For(
+            variable.name,
+            start,
+            stop,
+            step,
+            self._block(node.for_get_body(), inside),
+            kind=loop.kind,
+            width=loop.width,
+            window=(int(low), int(high)) if math.isfinite(high - low) else None,
+            prefetches=loop.prefetches,
+            intrinsic=loop.intrinsic,
+            level=depth + 1,
+        )
+        return (self._with_dependences(result, path),)
+
+    def _with_dependences(self, loop: For, path: tuple[Loop, ...]) -> For:
+        if loop.kind not in (LoopKind.PARALLEL, LoopKind.VECTOR):
+            return loop
+        partials, independent = self._carried_by(*path)
+        if not independent and not (abs(loop.step) == 1 and self._in_lockstep(loop.body, loop, loop.level)):
+            return replace(loop, kind=LoopKind.SERIAL)
+        return replace(loop, partials=partials, independent=independent)
+
+    def _in_lockstep(self, block: Block, vector: For, level: int) -> bool:
+        """Whether all lanes meet the inner loops' values at the same time, as the legality check assumed."""
+        for node in block:
+            if isinstance(node, Assign):
+                if len(self._paths[node.statement]) != level:
+                    return False
+            elif isinstance(node, For):
+                varies = vector.variable in node.start.variables | node.stop.variables
+                if varies or not self._in_lockstep(node.body, vector, level + 1):
+                    return False
+            elif isinstance(node, If):
+                has_loops = any(len(self._paths[name]) > level for name in statements_in((node,)))
+                if vector.variable in node.condition.variables and (has_loops or node.otherwise):
+                    return False
+                if not all(self._in_lockstep(inner, vector, level) for inner in inner_blocks(node)):
+                    return False
+        return True
+
+    def _statement(self, call: isl.AstExpr, around: _Surroundings) -> Block:
+        statement = self._program.by_name[_statement_name(call)]
+        values = {name: around.expr(call.get_op_arg(n + 1)) for n, name in enumerate(statement.iterators)}
+        if statement.declared_accesses is not None:
+            return (Assign((), tuple(values.values()), statement.name),)
+
+        def tidy(node: Expr) -> Expr:
+            if isinstance(node, Load):
+                return node.with_children(tuple(simplify(index, around.ranges) for index in node.indices))
+            return node
+
+        def place(expr: Expr) -> Expr:
+            return rewrite(substitute(self._storage.relocate(expr, statement), values), tidy)
+
+        targets, results = tuple(map(place, statement.targets)), tuple(map(place, statement.values))
+        assign = Assign(targets, results, statement.name, statement.reduction, statement.location)
+        return (assign if statement.guard == TRUE else If(place(statement.guard), (assign,)),)
+
+
+def _anchored(node: isl.ScheduleNode) -> isl.ScheduleNode:
+    if node.get_type() != isl.schedule_node_type.leaf or not node.get_schedule_depth():
+        return node
+    anywhere = isl.Set.universe(isl.Space.set_alloc(isl.DEFAULT_CONTEXT, 0, node.get_schedule_depth()))
+    return node.insert_guard(anywhere)
+
+
+def _scaled_bound(bound: Expr, sign: int, offset: int) -> Expr:
+    """sign * (bound + offset), with the arithmetic taken inside any min or max."""
+    if isinstance(bound, Op) and bound.name in ("min", "max"):
+        name = bound.name if sign > 0 else {"min": "max", "max": "min"}[bound.name]
+        return reduce(lambda a, b: op(name, a, b), (_scaled_bound(arg, sign, offset) for arg in bound.args))
+    return (bound + int(offset)) * sign
+
+
+def _children(block: isl.AstNode) -> list[isl.AstNode]:
+    children = block.block_get_children()
+    return [children.get_at(n) for n in range(children.n_ast_node())]
+
+
+def _statement_name(call: isl.AstExpr) -> str:
+    return user_name(call.get_op_arg(0).get_id().get_name())
+
+
+def _first_statement(node: isl.AstNode) -> str:
+    kind = node.get_type()
+    if kind == isl.ast_node_type.user:
+        return _statement_name(node.user_get_expr())
+    if kind == isl.ast_node_type.block:
+        return _first_statement(_children(node)[0])
+    return _first_statement(
+        node.for_get_body() if kind == isl.ast_node_type.for_ else node.if_get_then_node()
+    )

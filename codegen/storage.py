@@ -1,0 +1,166 @@
+"""Storage for temporaries, decided once the order is fixed.
+
+Each temporary is allocated inside the innermost loop whose iterations share none of its elements, as the
+bounding box of what one such iteration touches. An axis along which only a few elements are live at a time
+is then folded. What is left is a scalar, a row, a tile or a rolling buffer, private to its thread.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import reduce
+from itertools import groupby
+
+import islpy as isl
+
+from polyopt.codegen.folding import Uses, foldings, touched_by_iteration
+from polyopt.codegen.ir import Allocate, Block, For, If, Stmt, arrays_in, inner_blocks, map_blocks
+from polyopt.model import tree
+from polyopt.model.affine import OUT, value_expr
+from polyopt.model.expr import ZERO, Const, Expr, Load, Slot, Var, const, fill, op, rewrite
+from polyopt.model.linear import simplify
+from polyopt.model.program import Array, Program, Role
+from polyopt.model.statement import Statement
+from polyopt.model.tree import Loop, Node
+
+
+@dataclass(frozen=True)
+class _Axis:
+    """Subscript `source`, less `offset`, in which `Slot(n)` is the value of enclosing loop n."""
+
+    source: int
+    extent: Expr
+    offset: Expr = ZERO
+    is_folded: bool = False
+
+
+@dataclass(frozen=True)
+class _Buffer:
+    array: Array
+    loops: tuple[Loop, ...]  # each iteration of these has a buffer of its own
+    axes: tuple[_Axis, ...]
+
+
+class Storage:
+    """Where each temporary of a scheduled program lives."""
+
+    def __init__(self, program: Program, order: Node) -> None:
+        paths = tree.paths(order)
+        uses: dict[str, Uses] = {}
+        for name, path in paths.items():
+            for access in program.by_name[name].accesses:
+                if program.arrays[access.array].role is Role.TEMPORARY:
+                    uses.setdefault(access.array, Uses()).add(name, path, access, program.context)
+        self._buffers = {name: _buffer(program.arrays[name], use) for name, use in uses.items()}
+
+    def relocate(self, expr: Expr, statement: Statement) -> Expr:
+        """An expression of the statement, with its references to temporaries as they are stored."""
+        iterators = [Var(name) for name in statement.iterators]
+
+        def stored(node: Expr) -> Expr:
+            if not isinstance(node, Load) or node.array not in self._buffers:
+                return node
+            buffer = self._buffers[node.array]
+            here: tuple[Expr, ...] = ()
+            if any(not isinstance(axis.offset, Const) for axis in buffer.axes):
+                # A reference that no instance evaluates may stand outside the buffer's loops.
+                positions = [loop.positions.get(statement.name) for loop in buffer.loops]
+                here = tuple(ZERO if p is None else value_expr(p, iterators) for p in positions)
+            return node.with_children(tuple(_subscript(axis, node, here) for axis in buffer.axes))
+
+        return rewrite(expr, stored)
+
+    def allocate(self, body: Block) -> Block:
+        for buffer in reversed(self._buffers.values()):
+            body = _allocated(body, buffer)
+        return body
+
+
+def _subscript(axis: _Axis, reference: Load, loop_values: tuple[Expr, ...]) -> Expr:
+    index = reference.indices[axis.source]
+    return index % axis.extent if axis.is_folded else index - fill(axis.offset, loop_values)
+
+
+def _buffer(array: Array, uses: Uses) -> _Buffer:
+    loops = _private_loops(uses) if array.rank else ()
+    axes: list[_Axis] = []
+    if array.rank:
+        touched = touched_by_iteration(uses, loops)
+        axes = [_axis(array, n, touched, n in uses.checked_axes) for n in range(array.rank)]
+        candidates = {a.source: a.extent for a in axes if a.source not in uses.checked_axes}
+        for source, modulus in foldings(uses, loops, candidates).items():
+            axes[source] = _Axis(source, const(modulus), is_folded=True)
+        axes = [axis for axis in axes if axis.extent != const(1) or axis.source in uses.checked_axes]
+    stored = replace(array, shape=tuple(axis.extent for axis in axes), expanded=0, unit_axis=-1)
+    return _Buffer(stored, loops, tuple(axes))
+
+
+def _private_loops(uses: Uses) -> tuple[Loop, ...]:
+    """The outer loops in which each element belongs to a single iteration."""
+    shared = tree.shared_loops(*uses.paths.values())
+    for depth, loop in enumerate(shared):
+        if not touched_by_iteration(uses, (loop,)).is_injective():
+            return shared[:depth]
+    return shared
+
+
+def _axis(array: Array, source: int, touched: isl.Map, is_checked: bool) -> _Axis:
+    declared = array.shape[source - array.expanded] if source >= array.expanded else None
+    if is_checked and declared is not None:
+        return _Axis(source, _not_negative(declared))
+    along = touched.project_out(OUT, source + 1, array.rank - source - 1).project_out(OUT, 0, source)
+    if along.is_single_valued():
+        return _Axis(source, const(1))
+    box = along.get_range_simple_fixed_box_hull()
+    if box.is_valid():
+        size = box.get_size().get_val(0).to_python()
+        if not (isinstance(declared, Const) and declared.value <= size):
+            loop_values = [Slot(n, ZERO.dtype) for n in range(along.dim(isl.dim_type.in_))]
+            offset = value_expr(isl.PwAff.from_aff(box.get_offset().get_aff(0)), loop_values)
+            return _Axis(source, const(size), offset)
+    if declared is not None:
+        return _Axis(source, _not_negative(declared))
+    values = along.range()
+    least = values.dim_min_val(0)
+    offset = const(least.to_python()) if least.is_int() else _extreme("min", values.dim_min(0))
+    return _Axis(source, _not_negative(_extreme("max", values.dim_max(0)) + 1 - offset), offset)
+
+
+def _extreme(name: str, bound: isl.PwAff) -> Expr:
+    """The least or greatest of the pieces of a bound, which is a bound for all sizes."""
+    pieces = [value_expr(isl.PwAff.from_aff(aff)) for _, aff in bound.coalesce().get_pieces()]
+    return reduce(lambda left, right: op(name, left, right), pieces)
+
+
+def _not_negative(extent: Expr) -> Expr:
+    return simplify(op("max", simplify(extent), ZERO))
+
+
+def _allocated(block: Block, buffer: _Buffer) -> Block:
+    """Put an Allocate round each run of nodes that uses the buffer in one iteration of its loops.
+
+    isl may have cut a loop in pieces, and dropped the loop from a piece that has one iteration.
+    """
+    name = buffer.array.name
+
+    def iterates_over_buffers(node: Stmt) -> bool:
+        if isinstance(node, For):
+            return node.level <= len(buffer.loops)
+        users = [inner for block in inner_blocks(node) for inner in block if name in arrays_in((inner,))]
+        is_tested = isinstance(node, If) and name in arrays_in((If(node.condition, ()),))
+        return bool(users) and not is_tested and all(map(iterates_over_buffers, users))
+
+    def runs() -> Iterator[Stmt]:
+        for descend, group in groupby(block, lambda n: name in arrays_in((n,)) and iterates_over_buffers(n)):
+            run = tuple(group)
+            users = [n for n, node in enumerate(run) if name in arrays_in((node,))]
+            if descend or (len(users) == 1 and isinstance(run[users[0]], Allocate)):
+                yield from (map_blocks(node, lambda inner: _allocated(inner, buffer)) for node in run)
+            elif users:
+                first, last = users[0], users[-1] + 1
+                yield from (*run[:first], Allocate(buffer.array, run[first:last]), *run[last:])
+            else:
+                yield from run
+
+    return tuple(runs()) if name in arrays_in(block) else block
