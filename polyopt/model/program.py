@@ -12,6 +12,7 @@ import islpy as isl
 
 from polyopt.errors import Location
 from polyopt.model.affine import size_set
+from polyopt.model.dependences import Dependence, array_dependences
 from polyopt.model.dtypes import DType
 from polyopt.model.expr import ZERO, Expr, Load, op
 from polyopt.model.statement import Statement
@@ -137,6 +138,15 @@ class Program:
         """Every name in use, for `fresh_name` to avoid."""
         iterators = (name for statement in self.statements for name in statement.iterators)
         return frozenset({*self.arrays, *self.sizes, *self.by_name, *iterators})
+
+    def dependences(self) -> list[Dependence]:
+        """The exact flow, anti and output dependences, array by array."""
+        return list(self._dependences)
+
+    @cached_property
+    def _dependences(self) -> tuple[Dependence, ...]:
+        written = (name for name in self.arrays if name in self.arrays_written)
+        return tuple(dependence for name in written for dependence in array_dependences(self, name))
 
     def __repr__(self) -> str:
         signature = ", ".join(parameter.name for parameter in self.parameters)

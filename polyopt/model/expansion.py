@@ -1,0 +1,208 @@
+"""Expansion: temporaries get as much storage as it takes for only true data flow to limit the order.
+
+The references to a temporary fall into webs, joined by the values that flow between them. Each web becomes
+an array of its own, with a leading subscript for every loop whose iterations each have their own values.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import reduce
+
+import islpy as isl
+
+from polyopt.model.affine import set_expr, tuple_map, value_expr
+from polyopt.model.conflicts import same_iteration
+from polyopt.model.dataflow import ArrayFlow, Flow, accesses_to
+from polyopt.model.expr import Expr, Load, Var, const, select
+from polyopt.model.program import Array, Program, Role, fresh_name
+from polyopt.model.statement import Statement
+from polyopt.model.tree import Loop, shared_loops
+
+Site = tuple[str, Load]  # a reference in a statement; reading and writing it are one site
+
+
+@dataclass(frozen=True, eq=False)
+class _Edge:
+    """Values flow from `source` to `sink`, between the instances that `pairs` relates."""
+
+    source: Site
+    sink: Site
+    pairs: isl.Map
+    flow: Flow
+
+
+@dataclass(eq=False)
+class _Web:
+    sites: list[Site]
+    edges: list[_Edge] = field(default_factory=list)
+    loops: list[Loop] | None = None  # those that it is expanded along, once they are known
+    name: str = ""
+
+
+def expand(program: Program) -> Program:
+    """The same statements in the same order, with every temporary split into webs and expanded."""
+    taken = set(program.names)
+    arrays: dict[str, Array] = {}
+    changes: dict[str, dict[Load, Expr]] = defaultdict(dict)
+    for array in program.arrays.values():
+        arrays[array.name] = array
+        if array.role is Role.TEMPORARY and array.name in program.arrays_written:
+            webs = _Webs(program, array)
+            arrays |= webs.named(taken)
+            for (statement, reference), new in webs.references().items():
+                if new != reference:
+                    changes[statement][reference] = new
+    if not changes:
+        return program
+    statements = tuple(redirected(statement, changes[statement.name]) for statement in program.statements)
+    return replace(program, arrays=arrays, statements=statements)
+
+
+def redirected(statement: Statement, changes: Mapping[Load, Expr]) -> Statement:
+    """The statement with other references, also where one stands in the subscript of another."""
+    done: dict[Expr, Expr] = {}
+
+    def visit(node: Expr, is_new: bool = False) -> Expr:
+        if isinstance(node, Load) and node in changes and not is_new:
+            return visit(changes[node], is_new=True)
+        if is_new:  # only the subscripts of a replacement can hold references that are still to change
+            return node.with_children(tuple(visit(c, not isinstance(node, Load)) for c in node.children))
+        if node not in done:
+            children = tuple(map(visit, node.children))
+            done[node] = node if children == node.children else node.with_children(children)
+        return done[node]
+
+    return statement.rewritten(visit) if changes else statement
+
+
+def loop_values(statement: Statement, loops: Iterable[Loop]) -> tuple[Expr, ...]:
+    """The value of each loop, in terms of the statement's iterators."""
+    iterators = [Var(name) for name in statement.iterators]
+    return tuple(value_expr(loop.positions[statement.name], iterators) for loop in loops)
+
+
+class _Webs:
+    """The webs of one temporary.
+
+    A value that is read after the loop that wrote it would tie all that loop's iterations to one element.
+    Such an edge is left out of the webs, and its reader names the iteration that it wants.
+    """
+
+    def __init__(self, program: Program, array: Array) -> None:
+        self._program, self._array = program, array
+        self._web_of: dict[Site, _Web] = {}
+        self._escapes: list[_Edge] = []
+        flows = ArrayFlow(program, array.name)
+        for name in program.paths:
+            for access in program.by_name[name].accesses:
+                if access.array == array.name and access.reference is not None:
+                    self._web_of.setdefault((name, access.reference), _Web([(name, access.reference)]))
+        if not self._web_of:  # statements without bodies
+            return
+        for writer in flows.writers:
+            first, *others = self._targets(writer.name)
+            for other in others:
+                self._join(first, other)
+        for flow in flows.of_reads:
+            assert flow.access.reference is not None
+            for source, pairs in flow.sources.items():
+                self._add(
+                    _Edge(self._targets(source)[0], (flow.statement.name, flow.access.reference), pairs, flow)
+                )
+        self._join_needless_escapes()
+
+    def _targets(self, name: str) -> list[Site]:
+        targets = self._program.by_name[name].targets
+        return [(name, target) for target in targets if target.array == self._array.name]
+
+    def _join(self, one: Site, other: Site) -> _Web:
+        small, large = sorted((self._web_of[one], self._web_of[other]), key=lambda web: len(web.sites))
+        if small is not large:
+            large.sites += small.sites
+            large.edges += small.edges
+            self._web_of |= dict.fromkeys(small.sites, large)
+        large.loops = None
+        return large
+
+    def _add(self, edge: _Edge) -> None:
+        can_redirect = edge.flow.access.exact and edge.sink[1] not in edge.flow.statement.targets
+        if can_redirect and self._leaves(edge, self._program.paths[edge.source[0]]):
+            self._escapes.append(edge)
+        else:
+            self._join(edge.source, edge.sink).edges.append(edge)
+
+    def _leaves(self, edge: _Edge, loops: Iterable[Loop]) -> bool:
+        return any(edge.sink[0] not in loop.positions for loop in loops)
+
+    def _join_needless_escapes(self) -> None:
+        while needless := [
+            e for e in self._escapes if not self._leaves(e, self._loops(self._web_of[e.source]))
+        ]:
+            self._escapes = [edge for edge in self._escapes if edge not in needless]
+            for edge in needless:
+                self._join(edge.source, edge.sink).edges.append(edge)
+
+    def _loops(self, web: _Web) -> list[Loop]:
+        if web.loops is None:
+            web.loops = []
+            for loop in shared_loops(*(self._program.paths[name] for name, _ in web.sites)):
+                if self._reuses_elements(web, web.loops, loop) and all(_stays_in(e, loop) for e in web.edges):
+                    web.loops.append(loop)
+        return web.loops
+
+    def _reuses_elements(self, web: _Web, expanded: list[Loop], loop: Loop) -> bool:
+        """Whether two iterations of `loop` write one element, even with a subscript for each of `expanded`."""
+        iterations = []
+        for name, reference in web.sites:
+            statement = self._program.by_name[name]
+            for write in accesses_to(statement, self._array.name, True):
+                if write.reference == reference:
+                    outer = tuple_map(statement.domain, (outer.positions[name] for outer in expanded))
+                    element = outer.flat_range_product(write.relation)
+                    iterations.append(isl.Map.from_pw_aff(loop.positions[name]).apply_domain(element))
+        return bool(iterations) and not reduce(isl.Map.union, iterations).is_single_valued()
+
+    def named(self, taken: set[str]) -> dict[str, Array]:
+        """Name each web that is written, and give its array."""
+        arrays: dict[str, Array] = {}
+        for (name, reference), web in self._web_of.items():
+            if not web.name and reference in self._program.by_name[name].targets:
+                web.name = fresh_name(self._array.name, taken) if arrays else self._array.name
+                taken.add(web.name)
+                expanded = self._array.expanded + len(self._loops(web))
+                arrays[web.name] = replace(self._array, name=web.name, expanded=expanded, unit_axis=-1)
+        return arrays
+
+    def references(self) -> dict[Site, Expr]:
+        """What each site becomes. One that no write reaches has no defined value, and reads as zero."""
+        new: dict[Site, Expr] = {}
+        for (name, reference), web in self._web_of.items():
+            leading = loop_values(self._program.by_name[name], self._loops(web))
+            element = Load(web.name, (*leading, *reference.indices), reference.dtype)
+            new[name, reference] = element if web.name else const(0, reference.dtype)
+        escapes: dict[tuple[Site, _Web], list[_Edge]] = defaultdict(list)
+        for edge in self._escapes:
+            escapes[edge.sink, self._web_of[edge.source]].append(edge)
+        for (site, web), edges in escapes.items():
+            new[site] = self._last_value(web, edges, otherwise=new[site])
+        return new
+
+    def _last_value(self, web: _Web, edges: list[_Edge], otherwise: Expr) -> Expr:
+        reader, reference = edges[0].flow.statement, edges[0].sink[1]
+        iterators = [Var(name) for name in reader.iterators]
+        pieces = []
+        for edge in edges:
+            positions = (loop.positions[edge.source[0]] for loop in self._loops(web))
+            pieces.append(edge.pairs.reverse().apply_range(tuple_map(edge.pairs.domain(), positions)))
+        iteration = reduce(isl.Map.union, pieces).coalesce().as_pw_multi_aff()
+        leading = (value_expr(iteration.get_pw_aff(n), iterators) for n in range(len(self._loops(web))))
+        element = Load(web.name, (*leading, *reference.indices), reference.dtype)
+        return select(set_expr(iteration.domain().gist(reader.domain), iterators), element, otherwise)
+
+
+def _stays_in(edge: _Edge, loop: Loop) -> bool:
+    """Whether each value is read in the iteration that wrote it."""
+    return bool(edge.pairs.is_subset(same_iteration(edge.pairs, (loop,), edge.source[0], edge.sink[0])))
