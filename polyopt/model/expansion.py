@@ -154,7 +154,7 @@ class _Webs:
         return web.loops
 
     def _reuses_elements(self, web: _Web, expanded: list[Loop], loop: Loop) -> bool:
-        """Whether two iterations of `loop` write one element, even with a subscript for each of `expanded`."""
+        """Whether two iterations of `loop` write one element, despite a subscript for each of `expanded`."""
         iterations = []
         for name, reference in web.sites:
             statement = self._program.by_name[name]

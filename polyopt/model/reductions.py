@@ -11,6 +11,7 @@ import numpy as np
 
 from polyopt.model.dataflow import ArrayFlow
 from polyopt.model.dtypes import BOOL, INDEX, DType
+from polyopt.model.expansion import loop_values
 from polyopt.model.expr import (
     COMPARISONS,
     DIVISIONS,
@@ -38,7 +39,6 @@ from polyopt.model.expr import (
     select,
     walk,
 )
-from polyopt.model.expansion import loop_values
 from polyopt.model.linear import step_along
 from polyopt.model.program import Program
 from polyopt.model.statement import Reduction, Statement
