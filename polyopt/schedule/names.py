@@ -1,0 +1,118 @@
+"""Finds loops and statements by the names that users give them."""
+
+from __future__ import annotations
+
+import difflib
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+
+from polyopt.errors import ScheduleError
+from polyopt.model import tree
+from polyopt.model.program import fresh_name
+from polyopt.model.statement import Statement
+from polyopt.model.tree import Loop
+from polyopt.schedule.nest import Nest
+
+
+def loop_names(nest: Nest) -> dict[Loop, str]:
+    """For each loop, in the order printed, the shortest name that means it alone."""
+    every = [loop for loop, _ in tree.loops(nest.order)]
+    uses = Counter(name for loop in every for name in {loop.name, *loop.aliases})
+    return {loop: loop.name if uses[loop.name] == 1 else qualified_name(loop) for loop in every}
+
+
+def qualified_name(loop: Loop) -> str:
+    return f"{loop.statements[0]}.{loop.name}"
+
+
+def find_loop(nest: Nest, name: str) -> Loop:
+    """The one loop that "i" or "S1.i" means."""
+    return _only(nest, name, matching_loops(nest, name))
+
+
+def find_nested_loops(nest: Nest, names: Sequence[str]) -> list[Loop]:
+    """Loops that lie one inside another, in the order named. One name may settle which another means."""
+    matches = [matching_loops(nest, name) for name in names]
+    chains = {
+        tuple(next(loop for loop in path if loop in found) for found in matches)
+        for path in (nest.paths[name] for loop in matches[0] for name in loop.statements)
+        if all(any(loop in found for loop in path) for found in matches)
+    }
+    if len(chains) > 1:
+        for n, name in enumerate(names):
+            _only(nest, name, [loop for loop in matches[n] if any(chain[n] is loop for chain in chains)])
+    if not chains:
+        raise ScheduleError(
+            f"the loops {listed(names)} do not lie one inside another", loop_names(nest).values()
+        )
+    return distinct(names, chains.pop())
+
+
+def distinct(names: Sequence[str], loops: Sequence[Loop]) -> list[Loop]:
+    for n, loop in enumerate(loops):
+        if loop in loops[:n]:
+            raise ScheduleError(f"the loop {names[n]!r} is named twice")
+    return list(loops)
+
+
+def matching_loops(nest: Nest, name: str) -> list[Loop]:
+    """Every loop that answers to a name. There is at least one."""
+    if not isinstance(name, str):
+        raise _unknown(f"a loop is named by a string, not {name!r}", "loops", loop_names(nest).values())
+    owner, _, variable = name.rpartition(".")
+    if owner:
+        for statements in _statement_matches(nest, owner):
+            around = (_loop_on_path(nest.paths[statement], variable) for statement in statements)
+            if found := [loop for loop in dict.fromkeys(around) if loop is not None]:
+                return found
+    elif found := [loop for loop, _ in tree.loops(nest.order) if name in (loop.name, *loop.aliases)]:
+        return found
+    raise _unknown(f"there is no loop {name!r}", "loops", loop_names(nest).values(), name)
+
+
+def _loop_on_path(path: tuple[Loop, ...], variable: str) -> Loop | None:
+    named = [loop for loop in path if loop.name == variable]
+    return next(iter(named or [loop for loop in path if variable in loop.aliases]), None)
+
+
+def _only(nest: Nest, name: str, found: Sequence[Loop]) -> Loop:
+    if len(found) > 1:
+        choices = [qualified_name(loop) for loop in found]
+        raise ScheduleError(f"the loop name {name!r} is ambiguous: say {listed(choices, 'or')}", choices)
+    return found[0]
+
+
+def _statement_matches(nest: Nest, name: str) -> Iterator[list[str]]:
+    """What a name may mean, best first: a statement, those that answer to it, those that write it."""
+    statements = nest.program.by_name
+    yield [name] if name in nest.paths else []
+    yield [other for other in nest.paths if name in statements[other].aliases]
+    yield [other for other in nest.paths if name in statements[other].arrays_written]
+
+
+def find_statements(nest: Nest, name: str) -> list[Statement]:
+    """The statements that answer to a name, in the order printed. There is at least one."""
+    if isinstance(name, str):
+        for found in _statement_matches(nest, name):
+            if found:
+                return [nest.program.by_name[statement] for statement in found]
+    raise _unknown(f"there is no statement {name!r}", "statements", nest.paths, str(name))
+
+
+def free_loop_name(nest: Nest, wanted: str, loop: Loop) -> str:
+    """A name for a loop in the place of `loop` that hides no array, size, or loop round or inside it."""
+    nearby = {other.name for name in loop.statements for other in nest.paths[name] if other is not loop}
+    return fresh_name(wanted, {*nearby, *nest.program.arrays, *nest.program.sizes})
+
+
+def listed(names: Iterable[str], conjunction: str = "and") -> str:
+    *others, last = (repr(name) for name in names)
+    return f"{', '.join(others)} {conjunction} {last}" if others else last
+
+
+def _unknown(problem: str, kind: str, valid: Iterable[str], name: str = "") -> ScheduleError:
+    names = list(valid)
+    close = difflib.get_close_matches(name, names, n=1, cutoff=0.7)
+    hint = f" (did you mean {close[0]!r}?)" if close else ""
+    choices = f"the {kind} are {', '.join(names)}" if names else f"the program has no {kind}"
+    return ScheduleError(f"{problem}{hint}; {choices}", names)

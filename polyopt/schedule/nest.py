@@ -1,0 +1,47 @@
+"""The value that primitives transform."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from polyopt.model import tree
+from polyopt.model.program import Program
+from polyopt.model.tree import Loop, Node
+from polyopt.schedule.positions import Memory
+from polyopt.target import Target
+
+
+@dataclass(frozen=True, eq=False)
+class Nest:
+    """A working program and the tree that it now runs in. Make the next one with `dataclasses.replace`.
+
+    `program.order`, run serially, is the reference: `order` is legal if it gives the same result.
+    """
+
+    program: Program
+    order: Node
+    strict_fp: bool = False
+    target: Target = field(default_factory=Target)
+    # The source statement that each part of a partitioned statement comes from.
+    origins: Mapping[str, str] = field(default_factory=dict)
+    memory: Memory = field(default_factory=Memory, repr=False)
+
+    @cached_property
+    def paths(self) -> Mapping[str, tuple[Loop, ...]]:
+        """The loops round each statement, with the statements in the order printed."""
+        return tree.paths(self.order)
+
+    def outer_loops(self, loop: Loop) -> tuple[Loop, ...]:
+        """The loops round a loop, outermost first."""
+        path = self.paths[loop.statements[0]]
+        return path[: path.index(loop)]
+
+    def with_node(self, old: Node, new: Node) -> Nest:
+        """The nest with a part of its tree replaced by another order of the same statements."""
+        return replace(self, order=tree.replace_node(self.order, old, new))
+
+    def with_program(self, program: Program) -> Nest:
+        """The nest of a rewritten program, whose own order becomes both the reference and the tree."""
+        return replace(self, program=program, order=program.order)
