@@ -14,6 +14,8 @@ from polyopt.model.expr import ONE, TRUE, Expr, Var, const, op
 from polyopt.model.linear import linear
 from polyopt.model.program import Array, Program, Role
 
+_Definition = tuple[str, Array | None, int]  # a size, and the array and axis that fix it unless it is derived
+
 
 def tuple_text(items: Sequence[str]) -> str:
     return f"({', '.join(items)}{',' * (len(items) == 1)})"
@@ -43,11 +45,11 @@ def prologue(program: Program, names: Names, printer: Printer) -> list[str]:
 
 def _scalars(program: Program, names: Names, printer: Printer) -> Iterator[str]:
     for array in program.arrays.values():
-        if array.role is Role.SCALAR and names.is_used(array.name):
-            # Only a Python kernel's types are those of the values that it was given.
-            if holds_numpy_scalar(array) or program.language != "python":
-                name = names.user(array.name)
-                yield f"{name} = {printer.type_name(array.dtype)}({name})"
+        # Only a Python kernel's types are those of the values that it was given.
+        converts = holds_numpy_scalar(array) or program.language != "python"
+        if array.role is Role.SCALAR and names.is_used(array.name) and converts:
+            name = names.user(array.name)
+            yield f"{name} = {printer.type_name(array.dtype)}({name})"
 
 
 def _reshaped(array: Array, names: Names, printer: Printer) -> str:
@@ -89,29 +91,27 @@ def _solved(size: str, array: Array, axis: int, names: Names, printer: Printer) 
     return printer(value).replace(actual.name, f"{names.user(array.name)}.shape[{axis}]")
 
 
-def _definitions(program: Program) -> list[tuple[str, Array | None, int]]:
-    """Each size with the array and axis that fix it, or None if it is derived, in an order that works."""
+def _definitions(program: Program) -> list[_Definition]:
+    """One definition for each size that is not a parameter, in an order that works."""
     known = {parameter.name for parameter in program.parameters}
-    pending: list[tuple[frozenset[str], Array | None, int, str | None]] = []
+    candidates = list(_candidates(program))
+    found = []
+    while ready := next((c for c, uses in candidates if uses - known == {c[0]}), None):
+        found.append(ready)
+        known.add(ready[0])
+    return found
+
+
+def _candidates(program: Program) -> Iterator[tuple[_Definition, frozenset[str]]]:
+    """Each way to find a size, with all the sizes that it involves."""
     for array in program.arrays.values():
         if array.role is Role.ARGUMENT and array.flat:
             (rows,) = array.shape[0].variables
-            pending.append((frozenset().union(*(e.variables for e in array.shape)), array, 0, rows))
+            yield (rows, array, 0), reduce(Expr.__mul__, array.shape).variables
         elif array.role is Role.ARGUMENT:
-            pending += [(extent.variables, array, axis, None) for axis, extent in enumerate(array.shape)]
-    pending += [(value.variables | {size}, None, 0, size) for size, value in program.derived.items()]
-    found: list[tuple[str, Array | None, int]] = []
-    while True:
-        count = len(found)
-        for variables, source, axis, defined in pending:
-            size, *others = sorted(variables - known) or [""]
-            if size and not others and (size == defined or (defined is None and _fixes(source, axis, size))):
-                if source is None or size not in program.derived:
-                    found.append((size, source, axis))
-                    known.add(size)
-        if len(found) == count:
-            return found
-
-
-def _fixes(array: Array | None, axis: int, size: str) -> bool:
-    return array is not None and bool(linear(array.shape[axis]).coefficient(Var(size)))
+            for axis, extent in enumerate(array.shape):
+                for size in sorted(extent.variables - program.derived.keys()):
+                    if linear(extent).coefficient(Var(size)):
+                        yield (size, array, axis), extent.variables
+    for size, value in program.derived.items():
+        yield (size, None, 0), value.variables | {size}
