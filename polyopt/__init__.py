@@ -1,1 +1,62 @@
 """polyopt: a polyhedral loop-nest optimiser."""
+
+from polyopt.frontends.compute import ops
+from polyopt.frontends.compute.assembly import program
+from polyopt.frontends.compute.functions import (
+    abs,
+    ceil,
+    clip,
+    cos,
+    erf,
+    exp,
+    floor,
+    isnan,
+    log,
+    maximum,
+    minimum,
+    round,
+    sign,
+    sin,
+    sqrt,
+    tanh,
+    trunc,
+    where,
+)
+from polyopt.frontends.compute.reductions import argmax, argmin, fold, max, min, prod, reducer, sum
+from polyopt.frontends.compute.tensors import compute, placeholder, reduce_axis, scalar, sizes
+
+__all__ = [
+    "abs",
+    "argmax",
+    "argmin",
+    "ceil",
+    "clip",
+    "compute",
+    "cos",
+    "erf",
+    "exp",
+    "floor",
+    "fold",
+    "isnan",
+    "log",
+    "max",
+    "maximum",
+    "min",
+    "minimum",
+    "ops",
+    "placeholder",
+    "prod",
+    "program",
+    "reduce_axis",
+    "reducer",
+    "round",
+    "scalar",
+    "sign",
+    "sin",
+    "sizes",
+    "sqrt",
+    "sum",
+    "tanh",
+    "trunc",
+    "where",
+]

@@ -1,0 +1,1 @@
+"""Compute definitions: tensors defined element by element, made into a Program."""
