@@ -47,7 +47,7 @@ def foldings(uses: Uses, private: tuple[Loop, ...], extents: Mapping[int, Expr])
     """A modulus for each of the axes in `extents` that a smaller one can hold.
 
     Two elements need different cells if they belong to one iteration of the `private` loops and each is
-    touched no later than the other is. A modulus above their greatest distance along an axis keeps them apart.
+    touched no later than the other is. A modulus above their greatest distance on an axis keeps them apart.
     """
     extents = {axis: e for axis, e in extents.items() if not isinstance(e, Const) or e.value > SMALL_EXTENT}
     if not extents:

@@ -2,13 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 
-from polyopt.codegen.ir import Function
+from polyopt.codegen.ir import Block, Function
 from polyopt.codegen.loops import build_loops
+from polyopt.codegen.passes.accumulators import promote_accumulators
+from polyopt.codegen.passes.full_tiles import separate_full_tiles
+from polyopt.codegen.passes.prefetch import insert_prefetches
+from polyopt.codegen.passes.threads import prepare_threads
+from polyopt.codegen.passes.unroll import unroll
+from polyopt.codegen.passes.vectorize import vectorize
 from polyopt.model.program import Program
 from polyopt.model.tree import Node
 from polyopt.target import Target
+
+Pass = Callable[[Function], Block]
 
 
 def plain_ir(program: Program, order: Node, strict_fp: bool = False) -> Function:
@@ -18,9 +27,27 @@ def plain_ir(program: Program, order: Node, strict_fp: bool = False) -> Function
 
 def portable_ir(function: Function) -> Function:
     """Plain IR made ready for a C compiler: parallel loops have no `partials`, and full tiles stand apart."""
-    return replace(function)
+    return _run(
+        function,
+        prepare_threads,
+        lambda f: separate_full_tiles(f.body),
+    )
 
 
 def machine_ir(function: Function, target: Target) -> Function:
     """Plain IR made ready for LLVM."""
-    return replace(function)
+    return _run(
+        function,
+        prepare_threads,
+        lambda f: insert_prefetches(f.body),
+        lambda f: separate_full_tiles(f.body),
+        lambda f: unroll(f.body),
+        lambda f: vectorize(f.body, target),
+        lambda f: f.body if f.may_overlap else promote_accumulators(f.body),
+    )
+
+
+def _run(function: Function, *passes: Pass) -> Function:
+    for transform in passes:
+        function = replace(function, body=transform(function))
+    return function

@@ -25,7 +25,7 @@ class LoopKind(enum.Enum):
 
 @dataclass(frozen=True, eq=False)
 class Leaf:
-    """Where a statement runs. Each statement has one leaf, and the loops above it tell its instances apart."""
+    """Where a statement runs. Each has one leaf, and the loops above it tell its instances apart."""
 
     statement: str
 

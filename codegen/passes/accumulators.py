@@ -1,0 +1,150 @@
+"""Keeps the elements that a loop updates over and over in registers, for the length of the loop."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import combinations, count
+
+from polyopt.codegen.ir import (
+    Allocate,
+    Assign,
+    Block,
+    Call,
+    For,
+    If,
+    Lanes,
+    Register,
+    Stmt,
+    inner_blocks,
+    map_expressions,
+    nodes,
+    own_expressions,
+    rewrite_nodes,
+)
+from polyopt.codegen.passes.ranges import (
+    assignments,
+    depends_on_data,
+    guarded,
+    is_fixed,
+    slack,
+    varying_in,
+)
+from polyopt.model.expr import (
+    Expr,
+    Load,
+    Var,
+    all_of,
+    any_of,
+    loads,
+    negation,
+    op,
+    operands,
+    replace_nodes,
+    substitute,
+    walk,
+)
+from polyopt.model.linear import interval, simplify
+from polyopt.model.tree import LoopKind
+
+MOST_REGISTERS = 64
+
+Conditions = tuple[Expr, ...]
+
+
+def promote_accumulators(block: Block) -> Block:
+    numbers = count()
+
+    def promoted(node: Stmt) -> Block:
+        if not isinstance(node, For) or any(map(_is_opaque, nodes((node,)))):
+            return (node,)
+        guards = _accumulators(node)
+        if not guards:
+            return (node,)
+        registers = {e: Register(f"{e.array}$acc{next(numbers)}", e.dtype, e.lanes) for e in guards}
+        load = (n for e, r in registers.items() for n in guarded(guards[e], (Assign((r,), (e,)),)))
+        store = (n for e, r in registers.items() for n in guarded(guards[e], (Assign((e,), (r,)),)))
+        loop = map_expressions((node,), lambda expr: replace_nodes(expr, registers))
+        has_iterations = simplify(op("lt" if node.step > 0 else "gt", node.start, node.stop))
+        return guarded(has_iterations, (*load, *loop, *store))
+
+    return rewrite_nodes(block, promoted)
+
+
+def _is_opaque(node: Stmt) -> bool:
+    return isinstance(node, Call) or (isinstance(node, For) and node.kind is LoopKind.PARALLEL)
+
+
+def _accumulators(loop: For) -> dict[Load, Expr]:
+    """The elements to promote, each with the condition under which the loop writes it."""
+    varying = varying_in(loop)
+    local = {node.array.name for node in nodes(loop.body) if isinstance(node, Allocate)}
+    writes = [t for assign in assignments(loop.body) for t in assign.targets if isinstance(t, Load)]
+    arrays = (
+        {t.array for t in writes if t.indices} - local - {t.array for t in writes if not is_fixed(t, varying)}
+    )
+    if not arrays:
+        return {}
+    found: dict[str, dict[Load, list[tuple[bool, Conditions]]]] = {}
+    for element, is_write, conditions in _references(loop.body, ()):
+        if element.array in arrays:
+            found.setdefault(element.array, {}).setdefault(element, []).append((is_write, conditions))
+    promoted: dict[Load, Expr] = {}
+    for elements in found.values():
+        if len(promoted) + len(elements) > MOST_REGISTERS or not all(is_fixed(e, varying) for e in elements):
+            continue
+        guards = {element: _guard(uses, loop) for element, uses in elements.items()}
+        fits = all(guard and guard.lanes in (1, element.lanes) for element, guard in guards.items())
+        if fits and all(_are_apart(one, other) for one, other in combinations(elements, 2)):
+            promoted |= {element: guard for element, guard in guards.items() if guard}
+    return promoted
+
+
+def _references(block: Block, conditions: Conditions) -> Iterator[tuple[Load, bool, Conditions]]:
+    """Each reference, whether it is a write, and the conditions that it stands under."""
+    for node in block:
+        for element in loads(*own_expressions(node)):
+            yield element, isinstance(node, Assign) and element in node.targets, conditions
+        if isinstance(node, If):
+            yield from _references(node.then, (*conditions, *operands(node.condition, "and")))
+            yield from _references(node.otherwise, (*conditions, negation(node.condition)))
+        else:
+            runs = (
+                (op("lt" if node.step > 0 else "gt", node.start, node.stop),) if isinstance(node, For) else ()
+            )
+            for inner in inner_blocks(node):
+                yield from _references(inner, (*conditions, *runs))
+
+
+def _guard(uses: list[tuple[bool, Conditions]], loop: For) -> Expr | None:
+    """When the loop writes the element, provided that it reads it at no other time."""
+    writes = list(dict.fromkeys(conditions for is_write, conditions in uses if is_write))
+    if not all(any(set(write) <= set(conditions) for write in writes) for _, conditions in uses):
+        return None
+    guards = [_in_some_iteration(conditions, loop) for conditions in writes]
+    return any_of(*(guard for guard in guards if guard)) if all(guards) else None
+
+
+def _in_some_iteration(conditions: Conditions, loop: For) -> Expr | None:
+    """Inequalities that all ease towards one end of the loop hold somewhere if they hold at that end."""
+    inner = varying_in(loop) - {loop.variable}
+    if any(depends_on_data(term) or not term.variables.isdisjoint(inner) for term in conditions):
+        return None
+    forms = [slack(term) for term in conditions if loop.variable in term.variables]
+    factors = [form.coefficient(Var(loop.variable)) if form else None for form in forms]
+    rising = {factor * loop.step > 0 for factor in factors if factor}
+    if not all(factors) or len(rising) > 1 or (True in rising and abs(loop.step) != 1):
+        return None
+    end = loop.stop - loop.step if True in rising else loop.start
+    return simplify(substitute(all_of(*conditions), {loop.variable: end}))
+
+
+def _are_apart(one: Load, other: Load) -> bool:
+    def differ(left: Expr, right: Expr) -> bool:
+        # Either may be in any lane, so the right side's lanes are a variable of their own.
+        vectors = [node for node in walk(left, right) if isinstance(node, Lanes)]
+        twins = {lanes: Var(f"$lane{lanes.count}") for lanes in vectors}
+        ranges = {node: (0, lanes.count - 1) for lanes, twin in twins.items() for node in (lanes, twin)}
+        low, high = interval(left - replace_nodes(right, twins), ranges)
+        return low > 0 or high < 0
+
+    return any(map(differ, one.indices, other.indices))

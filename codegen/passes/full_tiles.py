@@ -1,0 +1,107 @@
+"""Separates the tiles in which every unrolled and vector iteration runs from those at an edge.
+
+Doing this here and not with isl's `isolate` makes one copy of the code for each nest, whatever the tiling.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from polyopt.codegen.ir import Block, For, If, Stmt, map_blocks, nodes
+from polyopt.codegen.passes.ranges import assignments, depends_on_data, guarded, is_block, slack, squared
+from polyopt.model.expr import FALSE, TRUE, Expr, Var, all_of, op, operands, select
+from polyopt.model.linear import Linear, compare_with_zero, simplify
+from polyopt.model.tree import LoopKind
+
+
+def separate_full_tiles(block: Block) -> Block:
+    return tuple(new for node in block for new in _separated(node))
+
+
+def _separated(node: Stmt) -> Block:
+    if is_block(node):
+        conditions: list[Expr] = []
+        full = _assuming_full((node,), {}, set(), conditions)
+        return guarded(all_of(*conditions), full, (node,))
+    node = map_blocks(node, separate_full_tiles)
+    if isinstance(node, For) and node.kind is not LoopKind.PARALLEL:
+        match node.body:
+            case (If(condition, full, edge),) if edge and not depends_on_data(condition):
+                if any(map(is_block, nodes(full))):
+                    return _test_moved_out(node, operands(condition, "and"), full, edge)
+    return (node,)
+
+
+def _assuming_full(
+    block: Block, windows: Mapping[str, tuple[int, int]], serial: set[str], conditions: list[Expr]
+) -> Block:
+    """The block without the tests that pass all over a full tile. Adds what that takes to `conditions`."""
+    result: list[Stmt] = []
+    for node in block:
+        if isinstance(node, If) and not node.otherwise:
+            kept = []
+            for term in operands(node.condition, "and"):
+                everywhere = _holds_everywhere(term, windows) if term.variables.isdisjoint(serial) else None
+                conditions.append(everywhere or TRUE)
+                kept.append(TRUE if everywhere else term)
+            result += guarded(all_of(*kept), _assuming_full(node.then, windows, serial, conditions))
+            continue
+        inner_windows, inner_serial = windows, serial
+        if isinstance(node, For) and is_block(node):
+            node = squared(node)
+            assert node.window
+            inner_windows = {**windows, node.variable: node.window}
+        elif isinstance(node, For):
+            inner_serial = serial | {node.variable}
+        result.append(_with_full_blocks(node, inner_windows, inner_serial, conditions))
+    return tuple(result)
+
+
+def _with_full_blocks(
+    node: Stmt, windows: Mapping[str, tuple[int, int]], serial: set[str], conditions: list[Expr]
+) -> Stmt:
+    return map_blocks(node, lambda inner: _assuming_full(inner, windows, serial, conditions))
+
+
+def _holds_everywhere(condition: Expr, windows: Mapping[str, tuple[int, int]]) -> Expr | None:
+    """The condition at the worst corner of the windows, if it is a linear one that can hold there."""
+    form = slack(condition)
+    if form is None or condition.variables.isdisjoint(windows):
+        return None
+    for name, (low, high) in windows.items():
+        factor = form.coefficient(Var(name))
+        if factor is None:
+            return None
+        form = form.without(Var(name)) + Linear({}, min(factor * low, factor * high))
+    worst = simplify(compare_with_zero("ge", form.expr()))
+    return None if worst == FALSE else worst
+
+
+def _test_moved_out(loop: For, conditions: list[Expr], full: Block, edge: Block) -> Block:
+    """Test outside the loop, so that each version can keep its accumulators in registers across it."""
+    fixed = all_of(*(term for term in conditions if loop.variable not in term.variables))
+    moving = [slack(term) for term in conditions if loop.variable in term.variables]
+    if not moving:
+        return guarded(fixed, (replace(loop, body=full),), (replace(loop, body=edge),))
+    targets = [target for assign in assignments(full) for target in assign.targets]
+    accumulates = all(loop.variable not in target.variables for target in targets)
+    if not accumulates or loop.kind is not LoopKind.SERIAL or loop.step != 1:
+        return (loop,)
+
+    start, stop = loop.start, loop.stop
+    for form in moving:
+        factor = form.coefficient(Var(loop.variable)) if form else None
+        if form is None or not factor:
+            return (loop,)
+        limit = form.without(Var(loop.variable)).expr() // abs(factor)
+        start, stop = (op("max", start, -limit), stop) if factor > 0 else (start, op("min", stop, limit + 1))
+    # The full tiles are the iterations from start to stop, with an edge before them, after them or both.
+    has_head, has_tail = start is not loop.start, stop is not loop.stop
+    if has_head:
+        start = simplify(select(fixed, op("min", start, loop.stop), loop.stop))
+    if has_tail:
+        stop = simplify(select(fixed, op("max", stop, start), start))
+    head = (replace(loop, stop=start, body=edge),) if has_head else ()
+    tail = (replace(loop, start=stop, body=edge),) if has_tail else ()
+    return *head, replace(loop, start=start, stop=stop, body=full), *tail

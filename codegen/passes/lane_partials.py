@@ -1,0 +1,116 @@
+"""Reductions across a vector loop: each lane keeps a partial result, and they are merged after the loop."""
+
+from __future__ import annotations
+
+from polyopt.codegen.ir import (
+    Assign,
+    Block,
+    For,
+    Register,
+    Shuffle,
+    Stmt,
+    expressions,
+    map_expressions,
+    rewrite_nodes,
+)
+from polyopt.codegen.passes.ranges import assignments, guarded, is_fixed, varying_in
+from polyopt.model.dtypes import BOOL
+from polyopt.model.expr import FALSE, TRUE, Expr, Slot, fill, loads, op, replace_nodes
+from polyopt.model.statement import Reduction
+from polyopt.model.tree import LoopKind
+
+State = tuple[Expr, ...]
+
+
+class NotVectorizable(Exception):
+    """The loop has a form that only scalar code can run."""
+
+
+def can_span(outer: For, vector: For) -> bool:
+    """Whether the vector loop's partial results may be kept across the serial loop directly round it."""
+    if outer.kind is not LoopKind.SERIAL or not vector.partials:
+        return False
+    accumulating = {
+        name for part in vector.partials if part.reduction.commutative for name in part.statements
+    }
+    assigns = assignments(vector.body)
+    targets = {target for assign in assigns for target in assign.targets}
+    written = {load.array for load in loads(*targets)}
+    others = [load for load in loads(*expressions(vector.body)) if load not in targets]
+    return (
+        all(assign.statement in accumulating for assign in assigns)
+        and len({assign.statement for assign in assigns}) == len(vector.partials)
+        and all(is_fixed(target, varying_in(outer)) for target in targets)
+        and not any(load.array in written for load in others)
+    )
+
+
+def with_lane_partials(loop: For, width: int, span: For) -> tuple[Block, Block, Block]:
+    """What comes before `span`, the loop's body with registers as its accumulators, and what comes after."""
+    states = {
+        assign.targets: partial.reduction
+        for partial in loop.partials
+        for assign in assignments(loop.body)
+        if assign.statement in partial.statements
+    }
+    before: list[Stmt] = []
+    after: list[Stmt] = []
+    body = loop.body
+    for number, (state, reduction) in enumerate(states.items()):
+        if not all(is_fixed(element, varying_in(span)) for element in state):
+            raise NotVectorizable
+        name = f"{loop.variable}$partial{number}"
+        lanes = tuple(Register(f"{name}.{n}", element.dtype, width) for n, element in enumerate(state))
+        before.append(Assign(lanes, reduction.identity))
+        steps, total = _across_lanes(lanes, _interleaving(reduction), f"{name}.merged")
+        merge: Block = (*steps, Assign(state, tuple(fill(part, state + total) for part in reduction.merge)))
+        always_runs = span is loop and any(isinstance(n, Assign) and n.targets == state for n in body)
+        if any(element.children for element in state) and not always_runs:
+            # If no iteration reaches the element, it may not exist, or may be another thread's.
+            reached = Register(f"{name}.reached", BOOL, width)
+            before.append(Assign((reached,), (FALSE,)))
+            body = _noting(body, state, Assign((reached,), (TRUE,)))
+            steps, (anywhere,) = _across_lanes(
+                (reached,), (op("or", Slot(0, BOOL), Slot(1, BOOL)),), f"{name}.any"
+            )
+            merge = (*steps, *guarded(anywhere, merge))
+        body = _replaced(body, dict(zip(state, lanes, strict=True)))
+        after += merge
+    return tuple(before), body, tuple(after)
+
+
+def _interleaving(reduction: Reduction) -> State:
+    if reduction.merge_interleaved is None and not reduction.commutative:
+        raise NotVectorizable
+    return reduction.merge_interleaved or reduction.merge
+
+
+def _noting(body: Block, state: State, note: Assign) -> Block:
+    return rewrite_nodes(body, lambda n: (n, note) if isinstance(n, Assign) and n.targets == state else (n,))
+
+
+def _replaced(body: Block, registers: dict[Expr, Register]) -> Block:
+    return map_expressions(body, lambda expr: replace_nodes(expr, registers))
+
+
+def _across_lanes(state: State, merge: State, name: str) -> tuple[Block, State]:
+    """Steps that merge the halves of a vector state until one lane is left, and that lane."""
+    steps: list[Stmt] = []
+
+    def part(of: State, lanes: range) -> State:
+        return tuple(Shuffle((vector,), tuple(lanes)) for vector in of)
+
+    def merged(left: State, right: State) -> State:
+        result = tuple(Register(f"{name}{len(steps)}.{n}", v.dtype, v.lanes) for n, v in enumerate(left))
+        steps.append(Assign(result, tuple(fill(template, left + right) for template in merge)))
+        return result
+
+    odd_lanes: list[State] = []
+    while (width := state[0].lanes) > 1:
+        half = width // 2
+        if width % 2:
+            odd_lanes.append(part(state, range(width - 1, width)))
+        state = merged(part(state, range(half)), part(state, range(half, 2 * half)))
+    for lane in odd_lanes:
+        state = merged(state, lane)
+    return tuple(steps), state

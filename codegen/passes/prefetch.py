@@ -1,0 +1,70 @@
+"""Asks for the elements that a later iteration of a loop will touch."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from polyopt.codegen.ir import (
+    Allocate,
+    Assign,
+    Block,
+    For,
+    Prefetch,
+    Stmt,
+    inner_blocks,
+    nodes,
+    own_expressions,
+    rewrite_nodes,
+)
+from polyopt.codegen.passes.ranges import depends_on_data, with_values
+from polyopt.model.expr import Load, Var, loads
+from polyopt.model.linear import step_along
+from polyopt.model.tree import LoopKind
+
+CACHE_LINE_BYTES = 64
+
+
+def insert_prefetches(block: Block) -> Block:
+    return rewrite_nodes(block, _with_prefetches)
+
+
+def _with_prefetches(node: Stmt) -> Block:
+    if not isinstance(node, For) or not node.prefetches:
+        return (node,)
+    local = {inner.array.name for inner in nodes(node.body) if isinstance(inner, Allocate)}
+    requests: list[Stmt] = []
+    for array, distance in node.prefetches:
+        if array not in local:
+            later = Var(node.variable) + distance * node.step
+            requests += with_values(_touching(node.body, array), {node.variable: later})
+    return (replace(node, body=(*requests, *node.body)),)
+
+
+def _touching(block: Block, array: str) -> Block:
+    """The loops of the block, doing nothing but prefetch each cache line of `array` that they touch."""
+    requests: list[Stmt] = []
+    for node in block:
+        if isinstance(node, For) and (inner := _touching(node.body, array)):
+            requests += _line_by_line(node, inner)
+        elif isinstance(node, Assign):
+            elements = [element for element in loads(*own_expressions(node)) if element.array == array]
+            requests += [Prefetch(e) for e in elements if not any(map(depends_on_data, e.indices))]
+        elif not isinstance(node, For):
+            requests += [request for inner in inner_blocks(node) for request in _touching(inner, array)]
+    return tuple(dict.fromkeys(requests))
+
+
+def _line_by_line(loop: For, requests: Block) -> Block:
+    elements: list[Load] = [node.element for node in nodes(requests) if isinstance(node, Prefetch)]
+    if not any(loop.variable in element.variables for element in elements):
+        return with_values(requests, {loop.variable: loop.start})
+    along_rows = all(
+        step_along(element.indices[-1], loop.variable) in (1, -1)
+        and not any(loop.variable in index.variables for index in element.indices[:-1])
+        for element in elements
+        if element.indices
+    )
+    step = loop.step * (CACHE_LINE_BYTES // elements[0].dtype.itemsize if along_rows else 1)
+    if loop.kind is LoopKind.UNROLLED and not along_rows:
+        return (replace(loop, body=requests, prefetches=()),)
+    return (For(loop.variable, loop.start, loop.stop, step, requests),)

@@ -1,0 +1,134 @@
+"""What the passes share about the iterations of a loop."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from polyopt.codegen.ir import (
+    Assign,
+    Block,
+    For,
+    If,
+    Register,
+    Stmt,
+    map_own_expressions,
+    nodes,
+    rewrite_nodes,
+)
+from polyopt.model.dtypes import INDEX
+from polyopt.model.expr import (
+    FALSE,
+    TRUE,
+    ZERO,
+    Expr,
+    Load,
+    Op,
+    Var,
+    all_of,
+    const,
+    op,
+    operands,
+    rewrite,
+    substitute,
+    walk,
+)
+from polyopt.model.linear import Linear, linear, simplify
+from polyopt.model.tree import LoopKind
+
+
+def trip_count(loop: For) -> Expr:
+    span = (loop.stop - loop.start) * (1 if loop.step > 0 else -1)
+    return simplify(op("max", (span + (abs(loop.step) - 1)) // abs(loop.step), ZERO))
+
+
+def within(loop: For, value: Expr) -> Expr:
+    """Whether `value` lies between the loop's bounds, as one comparison for each term of a min or max."""
+    if loop.step > 0:
+        after = [op("ge", value, bound) for bound in operands(loop.start, "max")]
+        return all_of(*after, *(op("lt", value, bound) for bound in operands(loop.stop, "min")))
+    after = [op("le", value, bound) for bound in operands(loop.start, "min")]
+    return all_of(*after, *(op("gt", value, bound) for bound in operands(loop.stop, "max")))
+
+
+def slack(condition: Expr) -> Linear | None:
+    """A form that is at least zero exactly when an inequality between indices holds."""
+    if not isinstance(condition, Op) or condition.name not in ("lt", "le", "gt", "ge"):
+        return None
+    left, right = condition.args
+    if left.dtype is not INDEX or depends_on_data(condition):
+        return None
+    difference = linear(left - right if condition.name[0] == "g" else right - left)
+    return difference - Linear({}, int(condition.name[1] == "t"))
+
+
+def depends_on_data(expr: Expr) -> bool:
+    return any(isinstance(node, Load | Register) for node in walk(expr))
+
+
+def is_block(node: Stmt) -> bool:
+    """Whether it is a loop that disappears: unrolled in full, or a single vector."""
+    if not isinstance(node, For):
+        return False
+    return node.kind is LoopKind.UNROLLED or (node.kind is LoopKind.VECTOR and _fits_window(node))
+
+
+def _fits_window(loop: For) -> bool:
+    return abs(loop.step) == 1 and loop.window is not None and loop.window[1] - loop.window[0] < loop.width
+
+
+def squared(loop: For) -> For:
+    """A block loop with constant bounds, whose body skips the iterations that the loop did not have."""
+    variable = Var(loop.variable)
+    if loop.window and _fits_window(loop):
+        low, high = loop.window
+        first, last = (low, high) if loop.step > 0 else (high, low)
+        body = guarded(simplify(within(loop, variable), {variable: loop.window}), loop.body)
+        return replace(loop, start=const(first), stop=const(last + loop.step), body=body)
+    value = loop.start + variable * loop.step
+    window = (0, loop.width - 1)
+    inside = simplify(within(loop, value), {variable: window})
+    body = guarded(inside, with_values(loop.body, {loop.variable: value}))
+    return replace(loop, start=ZERO, stop=const(loop.width), step=1, window=window, body=body)
+
+
+def guarded(condition: Expr, then: Block, otherwise: Block = ()) -> Block:
+    if condition in (TRUE, FALSE):
+        return then if condition == TRUE else otherwise
+    return (If(condition, then, otherwise),) if then or otherwise else ()
+
+
+def with_values(block: Block, values: Mapping[str, Expr]) -> Block:
+    """The block with variables replaced, and its subscripts, bounds and affine conditions simplified."""
+
+    def tidy(node: Expr) -> Expr:
+        return node.with_children(tuple(map(simplify, node.indices))) if isinstance(node, Load) else node
+
+    def rule(node: Stmt) -> Block:
+        def change(expr: Expr) -> Expr:
+            if expr.variables.isdisjoint(values):
+                return expr
+            expr = substitute(expr, values)
+            is_index = isinstance(node, For | If) and not depends_on_data(expr)
+            return simplify(expr) if is_index else rewrite(expr, tidy)
+
+        changed = map_own_expressions(node, change)
+        if isinstance(changed, If):
+            return guarded(changed.condition, changed.then, changed.otherwise)
+        return (changed,)
+
+    return rewrite_nodes(block, rule)
+
+
+def varying_in(loop: For) -> set[str]:
+    """The variables of the loop and of those inside it."""
+    return {node.variable for node in nodes((loop,)) if isinstance(node, For)}
+
+
+def is_fixed(element: Expr, varying: set[str]) -> bool:
+    """Whether a reference is to one element for as long as only the `varying` variables change."""
+    return element.variables.isdisjoint(varying) and not any(map(depends_on_data, element.children))
+
+
+def assignments(block: Block) -> list[Assign]:
+    return [node for node in nodes(block) if isinstance(node, Assign)]

@@ -1,0 +1,123 @@
+"""Reductions across a parallel loop: each thread folds one run of iterations, and they are merged in order."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import reduce
+
+from polyopt.codegen.ir import (
+    THREADS,
+    Allocate,
+    Assign,
+    Block,
+    For,
+    Function,
+    Partial,
+    map_expressions,
+)
+from polyopt.codegen.passes.ranges import assignments, guarded, is_fixed, trip_count, varying_in
+from polyopt.model.expr import ONE, ZERO, Expr, Load, Var, all_of, fill, op, replace_nodes, select
+from polyopt.model.linear import simplify
+from polyopt.model.program import Array, Role
+from polyopt.model.tree import LoopKind
+
+
+@dataclass(frozen=True)
+class _Copy:
+    """The part of an array that a reduction may touch, once for each run of iterations."""
+
+    original: Array
+    fixed: tuple[Expr | None, ...]  # the subscript of each axis along which it never moves
+    array: Array
+
+    def private(self, run: Expr, element: Load) -> Load:
+        moving = (index for index, fixed in zip(element.indices, self.fixed, strict=True) if fixed is None)
+        return self.array.at(run, *moving)
+
+    def shared(self, moving: tuple[Expr, ...]) -> Load:
+        remaining = iter(moving)
+        return self.original.at(*(fixed or next(remaining) for fixed in self.fixed))
+
+    def exists(self) -> Expr:
+        """A statement that never runs may name an element that is not there."""
+        axes = zip(self.fixed, self.original.shape, strict=True)
+        return all_of(*(all_of(op("ge", i, ZERO), op("lt", i, extent)) for i, extent in axes if i))
+
+
+def with_thread_partials(loop: For, function: Function) -> Block:
+    copies = [_copies(loop, partial, function) for partial in loop.partials]
+    if not all(copies):
+        return (replace(loop, kind=LoopKind.SERIAL, partials=()),)
+    run, runs = Var(f"{loop.variable}$run"), select(loop.worth_threads, THREADS, ONE)
+    start, stop = (loop.start + trip_count(loop) * n // runs * loop.step for n in (run, run + 1))
+    work: Block = (For(loop.variable, start, stop, loop.step, loop.body),)
+    merges: Block = ()
+    for partial, state in zip(loop.partials, copies, strict=True):
+        work = (*_cleared(state, run, partial), *_redirected(work, state, run, partial))
+        merges += _merged(state, run, partial)
+    result: Block = (
+        For(run.name, ZERO, runs, 1, work, LoopKind.PARALLEL, worth_threads=loop.worth_threads),
+        For(run.name, ZERO, runs, 1, merges),
+    )
+    for copy in (copy for state in copies for copy in state):
+        result = (Allocate(copy.array, result),)
+    return result
+
+
+def _states(block: Block, partial: Partial) -> list[list[Load]]:
+    assigns = (assign for assign in assignments(block) if assign.statement in partial.statements)
+    return [[target for target in assign.targets if isinstance(target, Load)] for assign in assigns]
+
+
+def _copies(loop: For, partial: Partial, function: Function) -> list[_Copy]:
+    """One for each part of the state, or none if the parts are not laid out alike."""
+    varying = varying_in(loop)
+    states = _states(loop.body, partial)
+    copies = []
+    for number, elements in enumerate(zip(*states, strict=True)):
+        original = function.arrays[elements[0].array]
+        axes = zip(*(element.indices for element in elements), strict=True)
+        fixed = tuple(
+            a[0] if len(set(a)) == 1 and is_fixed(original.at(a[0]), varying) else None for a in axes
+        )
+        shape = (THREADS, *(extent for extent, index in zip(original.shape, fixed, strict=True) if not index))
+        name = f"{original.name}${loop.variable}$partial{number or ''}"
+        copies.append(_Copy(original, fixed, Array(name, original.dtype, shape, Role.TEMPORARY)))
+    for state in states:
+        if len({c.private(ZERO, element).indices for c, element in zip(copies, state, strict=True)}) > 1:
+            return []
+    return copies
+
+
+def _over_elements(state: list[_Copy], body: Callable[[tuple[Expr, ...]], Assign]) -> Block:
+    all_extents = zip(*(copy.array.shape[1:] for copy in state), strict=True)
+    extents = [simplify(reduce(lambda a, b: op("min", a, b), axis)) for axis in all_extents]
+    indices = tuple(Var(f"{state[0].original.name}$index{n}") for n in range(len(extents)))
+    block: Block = (body(indices),)
+    for index, extent in reversed(list(zip(indices, extents, strict=True))):
+        block = (For(index.name, ZERO, extent, 1, block),)
+    return block
+
+
+def _cleared(state: list[_Copy], run: Expr, partial: Partial) -> Block:
+    identity = partial.reduction.identity
+    return _over_elements(state, lambda at: Assign(tuple(c.array.at(run, *at) for c in state), identity))
+
+
+def _redirected(block: Block, state: list[_Copy], run: Expr, partial: Partial) -> Block:
+    private = {
+        element: copy.private(run, element)
+        for elements in _states(block, partial)
+        for copy, element in zip(state, elements, strict=True)
+    }
+    return map_expressions(block, lambda expr: replace_nodes(expr, private))
+
+
+def _merged(state: list[_Copy], run: Expr, partial: Partial) -> Block:
+    def merge(at: tuple[Expr, ...]) -> Assign:
+        shared = tuple(copy.shared(at) for copy in state)
+        both = (*shared, *(copy.array.at(run, *at) for copy in state))
+        return Assign(shared, tuple(fill(template, both) for template in partial.reduction.merge))
+
+    return guarded(simplify(all_of(*(copy.exists() for copy in state))), _over_elements(state, merge))

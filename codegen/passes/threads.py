@@ -1,0 +1,89 @@
+"""Leaves one parallel loop on each path, with no partial results, and says when threads are worth it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from polyopt.codegen.ir import Assign, Block, For, Function, Stmt, inner_blocks, map_blocks, rewrite_nodes
+from polyopt.codegen.passes.ranges import trip_count, with_values
+from polyopt.codegen.passes.thread_partials import with_thread_partials
+from polyopt.model.expr import MATH, ZERO, Expr, Load, Op, Var, const, op, substitute, walk
+from polyopt.model.linear import simplify
+from polyopt.model.tree import LoopKind
+
+# In operations, of which a core does a few each cycle: several times what a fork and a join cost.
+LEAST_WORK_FOR_THREADS = 30_000
+SLOW_OPERATION_COST = 12
+LARGEST_ESTIMATE = 60  # nodes; past this, a tile is taken to be full
+
+
+def prepare_threads(function: Function) -> Block:
+    def prepared(block: Block) -> Block:
+        return tuple(new for node in block for new in visit(node))
+
+    def visit(node: Stmt) -> Block:
+        if not isinstance(node, For) or node.kind is LoopKind.SERIAL:
+            return (map_blocks(node, prepared),)
+        if node.kind is not LoopKind.PARALLEL:
+            return (map_blocks(node, _on_one_thread if node.kind is LoopKind.VECTOR else prepared),)
+        worth = simplify(op("ge", _work((node,), {}), const(LEAST_WORK_FOR_THREADS)))
+        loop = _collapsed(node)
+        loop = replace(loop, body=_on_one_thread(loop.body), worth_threads=worth)
+        return with_thread_partials(loop, function) if loop.partials else (loop,)
+
+    return prepared(function.body)
+
+
+def _on_one_thread(block: Block) -> Block:
+    def serial(node: Stmt) -> Block:
+        if isinstance(node, For) and node.kind is LoopKind.PARALLEL:
+            return (replace(node, kind=LoopKind.SERIAL, partials=()),)
+        return (node,)
+
+    return rewrite_nodes(block, serial)
+
+
+def _collapsed(outer: For) -> For:
+    """One loop over a rectangle of parallel loops. In other shapes the threads share out the outer loop."""
+    match outer.body:
+        case (For(kind=LoopKind.PARALLEL) as inner,) if not outer.partials and not inner.partials:
+            inner = _collapsed(inner)
+            if outer.variable not in inner.start.variables | inner.stop.variables:
+                both = Var(f"{outer.variable}${inner.variable}")
+                columns = trip_count(inner)
+                values = {
+                    outer.variable: outer.start + both // columns * outer.step,
+                    inner.variable: inner.start + both % columns * inner.step,
+                }
+                body = with_values(inner.body, values)
+                return For(both.name, ZERO, trip_count(outer) * columns, 1, body, LoopKind.PARALLEL)
+    return outer
+
+
+def _work(block: Block, samples: Mapping[str, Expr]) -> Expr:
+    """Roughly how many operations the block takes, judged from one iteration of each loop.
+
+    That is the one a third of the way along: neither the short rows of a triangle nor a last, partial tile.
+    """
+    total: Expr = ZERO
+    for node in block:
+        if isinstance(node, Assign):
+            total += sum(map(_cost, walk(*node.values))) + 1
+        elif isinstance(node, For):
+            trips = substitute(trip_count(node), samples)
+            sample = substitute(node.start, samples) + trips // 3 * node.step
+            if node.window and (trips.size > LARGEST_ESTIMATE or sample.size > LARGEST_ESTIMATE):
+                trips, sample = const(node.window[1] - node.window[0] + 1), const(sum(node.window) // 2)
+            work = trips * _work(node.body, {**samples, node.variable: sample})
+            total += work // min(node.width, 4) if node.kind is LoopKind.VECTOR else work
+        else:
+            for inner in inner_blocks(node)[:1]:
+                total += _work(inner, samples)
+    return total
+
+
+def _cost(node: Expr) -> int:
+    if isinstance(node, Op) and node.dtype.is_float:
+        return SLOW_OPERATION_COST if node.name in MATH or node.name in ("div", "pow") else 1
+    return int(isinstance(node, Load))

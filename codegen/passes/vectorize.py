@@ -1,0 +1,170 @@
+"""Turns vector loops into vector expressions, with a masked or scalar remainder."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import reduce
+
+from polyopt.codegen.ir import (
+    Allocate,
+    Block,
+    For,
+    Lanes,
+    Prefetch,
+    Register,
+    Stmt,
+    expressions,
+    map_blocks,
+    map_expressions,
+    nodes,
+    rewrite_nodes,
+)
+from polyopt.codegen.passes.lane_partials import NotVectorizable, can_span, with_lane_partials
+from polyopt.codegen.passes.ranges import (
+    assignments,
+    guarded,
+    is_block,
+    squared,
+    trip_count,
+    with_values,
+    within,
+)
+from polyopt.model.expr import Const, Expr, Load, Op, Var, const, loads, op, rewrite, substitute
+from polyopt.model.linear import evaluate, linear, simplify, step_along
+from polyopt.model.tree import LoopKind
+from polyopt.target import Target
+
+
+def vectorize(block: Block, target: Target) -> Block:
+    return tuple(new for node in block for new in _vectorized(node, target))
+
+
+def _is_vector(node: Stmt) -> bool:
+    return isinstance(node, For) and node.kind is LoopKind.VECTOR
+
+
+def _vectorized(node: Stmt, target: Target) -> Block:
+    if not isinstance(node, For):
+        return (map_blocks(node, lambda inner: vectorize(inner, target)),)
+    try:
+        match node.body:
+            case (For() as inner,) if (
+                _is_innermost_vector(inner) and is_block(inner) and can_span(node, inner)
+            ):
+                return _single_vector(inner, lambda body: (replace(node, body=body),), node)
+        if _is_innermost_vector(node):
+            return _single_vector(node, lambda body: body, node) if is_block(node) else _strips(node, target)
+    except NotVectorizable:
+        pass  # every vector loop is legal as a serial one
+    kind = LoopKind.SERIAL if _is_vector(node) else node.kind
+    return (replace(node, kind=kind, body=vectorize(node.body, target)),)
+
+
+def _is_innermost_vector(loop: For) -> bool:
+    return _is_vector(loop) and loop.width > 1 and not any(map(_is_vector, nodes(loop.body)))
+
+
+def _single_vector(loop: For, around: Callable[[Block], Block], span: For) -> Block:
+    loop = squared(loop)
+    width = evaluate(trip_count(loop), {})
+    if width == 1:
+        return around(with_values(loop.body, {loop.variable: loop.start}))
+    before, body, after = with_lane_partials(loop, width, span)
+    return *before, *around(_in_lanes(replace(loop, body=body), loop.start, width)), *after
+
+
+def _strips(loop: For, target: Target) -> Block:
+    """Whole vectors, then single registers if the vectors are several, then what is left."""
+    widest = max((load.dtype.itemsize for load in loads(*expressions(loop.body))), default=8)
+    native = min(target.lanes(widest), loop.width)
+    has_inner_loops = any(isinstance(node, For) for node in nodes(loop.body))
+    widths = [loop.width, native] if loop.width > 2 * native and not has_inner_loops else [loop.width]
+    result: list[Stmt] = []
+    start = loop.start
+    for width in widths:
+        stop = simplify(loop.start + trip_count(loop) // width * (width * loop.step))
+        result += _strip(replace(loop, start=start, stop=stop), width, masked=False)
+        start = stop
+    rest = replace(loop, start=start, kind=LoopKind.SERIAL)
+    if rest.start == rest.stop:
+        return tuple(result)
+    # A masked pass costs more than a few scalar iterations, unless each of those is a loop of its own.
+    return *result, *(_strip(rest, native, masked=True) if has_inner_loops and native > 1 else (rest,))
+
+
+def _strip(loop: For, width: int, masked: bool) -> Block:
+    variable = Var(loop.variable)
+    before_stop = op("lt" if loop.step > 0 else "gt", variable, loop.stop)
+    has_iterations = simplify(substitute(before_stop, {loop.variable: loop.start}))
+    if masked:
+        loop = replace(loop, body=guarded(before_stop, loop.body))
+    before, body, after = with_lane_partials(loop, width, loop)
+    body = _in_lanes(replace(loop, body=body), variable, width)
+    strip = For(loop.variable, loop.start, loop.stop, loop.step * width, body)
+    return guarded(has_iterations, (*before, strip, *after)) if before else (strip,)
+
+
+def _in_lanes(loop: For, first: Expr, width: int) -> Block:
+    """The loop's body for `width` iterations at once, from `first`."""
+    # What stays scalar speaks of the first lane by another name, so that it does not become a vector.
+    lane = f"{loop.variable}$first"
+    ends = [{loop.variable: Var(lane) + n * loop.step} for n in (0, width - 1)]
+
+    def widened(node: Stmt) -> Block:
+        if isinstance(node, Allocate):
+            return _private_to_lanes(node, width)
+        if isinstance(node, Prefetch):
+            return with_values((node,), ends[0])
+        if isinstance(node, For) and loop.variable in node.start.variables | node.stop.variables:
+            return (_common_range(node, loop.variable, ends),)
+        return (node,)
+
+    body = rewrite_nodes(loop.body, widened)
+    body = with_values(body, {loop.variable: first + Lanes(width) * loop.step, lane: first})
+    if any(target.lanes == 1 for assign in assignments(body) for target in assign.targets):
+        raise NotVectorizable
+    return body
+
+
+def _private_to_lanes(allocation: Allocate, width: int) -> Block:
+    array = allocation.array
+    wide = replace(array, name=f"{array.name}${width}", shape=(*array.shape, const(width)))
+
+    def per_lane(node: Expr) -> Expr:
+        if not isinstance(node, Load) or node.array != array.name:
+            return node
+        return (
+            wide.at(*node.indices, Lanes(width)) if array.shape else Register(wide.name, array.dtype, width)
+        )
+
+    body = map_expressions(allocation.body, lambda expr: rewrite(expr, per_lane))
+    return (Allocate(wide, body),) if array.shape else body
+
+
+def _common_range(inner: For, variable: str, ends: list[dict[str, Expr]]) -> For:
+    """An inner loop whose bounds differ between lanes runs over all their values, under a mask."""
+    if abs(inner.step) != 1:
+        raise NotVectorizable
+
+    def extreme(name: str, bound: Expr) -> Expr:
+        if isinstance(bound, Op) and bound.name in ("min", "max"):
+            return op(bound.name, *(extreme(name, arg) for arg in bound.args))
+        if not _is_monotonic(bound, variable):
+            raise NotVectorizable
+        return reduce(lambda a, b: op(name, a, b), (substitute(bound, end) for end in ends))
+
+    earliest, latest = ("min", "max") if inner.step > 0 else ("max", "min")
+    start, stop = simplify(extreme(earliest, inner.start)), simplify(extreme(latest, inner.stop))
+    return replace(
+        inner, start=start, stop=stop, body=guarded(within(inner, Var(inner.variable)), inner.body)
+    )
+
+
+def _is_monotonic(bound: Expr, variable: str) -> bool:
+    if step_along(bound, variable) is not None:
+        return True
+    match [atom for atom in linear(bound).terms if variable in atom.variables]:
+        case [Op("floordiv", (value, Const()))]:
+            return _is_monotonic(value, variable)
+    return False
