@@ -112,12 +112,12 @@ def _axis(array: Array, source: int, touched: isl.Map, is_checked: bool) -> _Axi
     along = touched.project_out(OUT, source + 1, array.rank - source - 1).project_out(OUT, 0, source)
     if along.is_single_valued():
         return _Axis(source, const(1))
-    box = along.get_range_simple_fixed_box_hull()
-    if box.is_valid():
-        size = box.get_size().get_val(0).to_python()
+    spread = along.reverse().apply_range(along).deltas().dim_max_val(0)
+    if spread.is_int():
+        size = spread.to_python() + 1
         if not (isinstance(declared, Const) and declared.value <= size):
             loop_values = [Slot(n, ZERO.dtype) for n in range(along.dim(isl.dim_type.in_))]
-            offset = value_expr(isl.PwAff.from_aff(box.get_offset().get_aff(0)), loop_values)
+            offset = value_expr(along.lexmin_pw_multi_aff().get_pw_aff(0), loop_values)
             return _Axis(source, const(size), offset)
     if declared is not None:
         return _Axis(source, _not_negative(declared))
