@@ -1,0 +1,321 @@
+"""Evaluates expressions, under the mask of the vector conditions around them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import NamedTuple
+
+from polyopt.codegen.frame import Fault
+from polyopt.codegen.ir import Lanes, Register, Shuffle
+from polyopt.codegen.llvm.builder import SIGNED, Value, constant, constants, forgetting
+from polyopt.codegen.llvm.casts import convert
+from polyopt.codegen.llvm.floats import COSTLY, float_operator
+from polyopt.codegen.llvm.integers import integer_operator
+from polyopt.codegen.llvm.memory import Access
+from polyopt.codegen.llvm.routine import Routine, raw_type, strides
+from polyopt.errors import Location
+from polyopt.model.dtypes import INDEX, DType
+from polyopt.model.expr import COMPARISONS, DIVISIONS, ZERO, Cast, Checked, Const, Expr, Load, Op, Select, Var
+from polyopt.model.linear import Linear, constant_value, linear
+
+_SMALL = 2**20  # a step between lanes below this cannot overflow 32 bits
+
+
+class Mask(NamedTuple):
+    on: Value
+    has_a_lane: bool  # whether some lane is known to be on
+
+
+class Evaluator:
+    def __init__(self, routine: Routine) -> None:
+        self.routine = routine
+        self.code = routine.code
+        self.mask: Mask | None = None
+        self.location: Location | None = None
+        self._values: dict[Expr, Value] = {}
+        # The elements that are accessed whatever happens, and under which mask.
+        self._certain: dict[Load, Mask | None] = {}
+
+    def forget_values(self) -> None:
+        """To be called when memory, a register or the flow of control changes."""
+        self._values.clear()
+
+    @contextmanager
+    def masked(self, on: Value, has_a_lane: bool) -> Iterator[None]:
+        outer, self.mask = self.mask, Mask(on, has_a_lane)
+        yield
+        self.mask = outer
+
+    def within_mask(self, condition: Value) -> Value:
+        return self.code.binary("and", self.mask.on, condition) if self.mask else condition
+
+    @contextmanager
+    def certainly_evaluating(self, roots: Iterable[Expr]) -> Iterator[None]:
+        """The elements that `roots` always access exist, so other accesses of them need no guard."""
+        with forgetting(self._certain):
+            for node in _reached(roots, into_sides=False):
+                if isinstance(node, Load) and all(map(_is_index_arithmetic, node.indices)):
+                    self._certain.setdefault(node, self.mask)
+            yield
+
+    def value(self, expr: Expr) -> Value:
+        value = self._values.get(expr)
+        if value is None:
+            value = self._values[expr] = self._evaluate(expr)
+        return value
+
+    def _evaluate(self, expr: Expr) -> Value:
+        match expr:
+            case Op():
+                return self._operator(expr)
+            case Load():
+                return self._load(expr)
+            case Register():
+                return self.routine.read(expr)
+            case Const(number):
+                return constant(number, expr.dtype)
+            case Var(name):
+                return self.routine.variable(name)
+            case Lanes(count):
+                return constants(range(count), INDEX)
+            case Cast():
+                return self._cast(expr)
+            case Select():
+                return self._select(expr)
+            case Checked():
+                return self._checked(expr)
+            case Shuffle(vectors, chosen):
+                return self.code.shuffle([self.value(vector) for vector in vectors], chosen)
+        raise AssertionError(f"{expr} is not machine IR")
+
+    def _operator(self, expr: Op) -> Value:
+        last = expr.args[-1]
+        if expr.lanes > 1 and expr.name in COMPARISONS and last.dtype is INDEX:
+            narrow = self._compare_ramps(expr)
+            if narrow:
+                return narrow
+        args = list(map(self.value, expr.args))
+        known = last.value if isinstance(last, Const) else None
+        if last.dtype.is_float:
+            return float_operator(self.code, expr.name, args, self.routine.module.function.strict_fp, known)
+        if _may_stop(expr):
+            kind, test = ("power", "slt") if expr.name == "pow" else ("division", "eq")
+            self._stop_where(self.code.compare(test, args[-1], 0), Fault(kind, location=self.location))
+        return integer_operator(self.code, expr.name, args, known)
+
+    def _compare_ramps(self, expr: Op) -> Value | None:
+        """a + s*Lanes < b + t*Lanes is (s - t)*Lanes < b - a, which fits narrow lanes once it is clamped."""
+        left, right = map(_ramp, expr.args)
+        if left is None or right is None:
+            return None
+        code, step = self.code, left.step - right.step
+        reach = abs(step) * expr.lanes + 1
+        gap = code.intrinsic("ssub.sat", self.value(right.first), self.value(left.first))
+        gap = code.intrinsic("smin", code.intrinsic("smax", gap, -reach), reach)
+        room = self.routine.module.target.vector_bytes // expr.lanes
+        dtype = SIGNED[next((size for size in (1, 2) if room <= size and reach < 1 << (8 * size - 1)), 4)]
+        ramp = constants([step * lane for lane in range(expr.lanes)], dtype)
+        return integer_operator(code, expr.name, [ramp, convert(code, gap, dtype)])
+
+    def _cast(self, expr: Cast) -> Value:
+        """A ramp becomes floats by way of 32-bit lanes if it fits them: few machines convert 64-bit ones."""
+        code, source = self.code, expr.value
+        value = self.value(source)
+        ramp = _ramp(source) if expr.lanes > 1 and source.dtype is INDEX and expr.dtype.is_float else None
+        if ramp is None:
+            return convert(code, value, expr.dtype)
+        first = self.value(ramp.first)
+        steps = constants([ramp.step * lane for lane in range(expr.lanes)], DType.INT32)
+        result = code.either(
+            code.intrinsic("expect", code.compare("ult", code.binary("add", first, 2**30), 2**31), 1),
+            lambda: convert(code, code.binary("add", convert(code, first, DType.INT32), steps), expr.dtype),
+            lambda: convert(code, value, expr.dtype),
+        )
+        assert result
+        return result
+
+    def _select(self, expr: Select) -> Value:
+        code = self.code
+        condition = self.value(expr.condition)
+        if not self._is_lazy(expr):
+            return code.select(condition, self.value(expr.then), self.value(expr.otherwise))
+
+        def side(chosen: Expr) -> Value:
+            with forgetting(self._values):
+                return code.splat(self.value(chosen), expr.lanes)
+
+        if condition.lanes == 1:
+            result = code.either(condition, lambda: side(expr.then), lambda: side(expr.otherwise))
+            assert result
+            return result
+        with self.masked(self.within_mask(condition), has_a_lane=False):
+            then = side(expr.then)
+        with self.masked(self.within_mask(code.negation(condition)), has_a_lane=False):
+            return code.select(condition, then, side(expr.otherwise))
+
+    def _is_lazy(self, expr: Select) -> bool:
+        """Whether a side might fault, or is worth a branch."""
+        for node in _reached((expr.then, expr.otherwise), into_sides=True, skipping=self._values):
+            if _may_stop(node) or (isinstance(node, Load) and node.indices and node not in self._certain):
+                return True
+            if expr.condition.lanes == 1 and isinstance(node, Op) and node.dtype.is_float:
+                if node.name in COSTLY:
+                    return True
+        return False
+
+    def _checked(self, expr: Checked) -> Value:
+        code = self.code
+        given, extent = self.value(expr.index), self.value(expr.extent)
+        index = given
+        if expr.wraps:
+            index = code.select(code.compare("slt", given, 0), code.binary("add", given, extent), given)
+        is_outside = code.compare("uge", index, code.intrinsic("smax", extent, 0))
+        self._stop_where(
+            is_outside, Fault("subscript", expr.array, expr.location or self.location), given, extent
+        )
+        return index
+
+    def _stop_where(self, is_wrong: Value, fault: Fault, *details: Value) -> None:
+        code = self.code
+        mask = self._lanes_on(self.mask, is_wrong.lanes)
+        wrong = code.binary("and", is_wrong, mask) if mask else is_wrong
+
+        def report() -> tuple[Value, Value, Value]:
+            index, extent = [code.first_where(wrong, part) for part in details] or [constant(0, INDEX)] * 2
+            return self.routine.module.status(fault), index, extent
+
+        self.routine.stop_if(code.any(wrong), report)
+
+    def _lanes_on(self, mask: Mask | None, lanes: int) -> Value | None:
+        """The mask for an operation of this width. A scalar one happens if any lane is on."""
+        if mask is None or (lanes == 1 and mask.has_a_lane):
+            return None
+        assert lanes in (1, mask.on.lanes), f"{lanes} lanes under a mask of {mask.on.lanes}"
+        return self.code.any(mask.on) if lanes == 1 else mask.on
+
+    # Memory
+
+    def access(self, element: Load, lanes: int = 0) -> Access:
+        """Evaluates the subscripts. The constant part of the address comes last, to fold into instructions."""
+        code, array = self.code, self.routine.arrays[element.array]
+        pointer, kind = self.routine.address(array.name), raw_type(array)
+        displacement, step = 0, ZERO + 0
+        scattered: list[Value] = []
+        for index, stride in zip(element.indices, strides(array), strict=True):
+            form = linear(index)
+            uniform = Linear({atom: c for atom, c in form.terms.items() if atom.lanes == 1}, form.constant)
+            if isinstance(stride, Const):
+                displacement += form.constant * stride.value
+                uniform = Linear(uniform.terms)
+            if uniform.terms or uniform.constant:
+                pointer = code.offset(
+                    pointer, code.binary("mul nsw", self._sum(uniform), self.value(stride)), kind
+                )
+            for atom, coefficient in form.terms.items():
+                if atom.lanes > 1 and isinstance(atom, Lanes):
+                    step += stride * coefficient
+                elif atom.lanes > 1:
+                    scattered.append(self.value(atom * (stride * coefficient)))
+        pointer = code.offset(pointer, displacement, kind)
+        lanes = lanes or element.lanes
+        if scattered:
+            offsets = self.value(Lanes(lanes) * step)
+            for part in scattered:
+                offsets = code.binary("add", offsets, part)
+            return Access(self.routine, array, pointer, offsets, lanes)
+        known = 1 if lanes == 1 else constant_value(step)
+        return Access(self.routine, array, pointer, self.value(step) if known is None else known, lanes)
+
+    def _sum(self, form: Linear) -> Value:
+        """Part of a subscript, which cannot overflow."""
+        total = None
+        for atom, coefficient in form.terms.items():
+            term = self.value(atom)
+            term = term if coefficient == 1 else self.code.binary("mul nsw", term, coefficient)
+            total = term if total is None else self.code.binary("add nsw", total, term)
+        if total is None:
+            return constant(form.constant, INDEX)
+        return self.code.binary("add nsw", total, form.constant) if form.constant else total
+
+    def _load(self, element: Load) -> Value:
+        access = self.access(element)
+        mask = (
+            self._lanes_on(self._certain.get(element, self.mask), access.lanes) if element.indices else None
+        )
+        return access.load(mask, self._margins(element, access) if access.is_shuffled else (0, 0))
+
+    def _margins(self, element: Load, access: Access) -> tuple[int, int]:
+        """How far below and above a strided load its neighbours read. They can then all share wide loads."""
+        assert isinstance(access.step, int)
+        if access.array.contiguous_axis != access.array.rank - 1:
+            return 0, 0
+        own, distances = linear(element.indices[-1]), [0]
+        for other, mask in self._certain.items():
+            if other.array == element.array and other.indices[:-1] == element.indices[:-1] and not mask:
+                apart = linear(other.indices[-1]) - own
+                if not apart.terms and abs(apart.constant) < abs(access.step):
+                    distances.append(apart.constant)
+        return -min(distances), max(distances)
+
+    def store(self, element: Load, access: Access, value: Value) -> None:
+        mask = self._lanes_on(self.mask, access.lanes)
+        is_whole = self._certain.get(element, self.mask) is None and access.step in (1, -1)
+        if mask and is_whole and not self.routine.module.target.has("avx512f"):
+            # Masked stores are slow. This iteration accesses every lane anyway, so no other thread writes one.
+            access.store(self.code.select(mask, value, access.load()))
+        else:
+            access.store(value, mask)
+
+    def write(self, register: Register, value: Value) -> None:
+        mask = self._lanes_on(self.mask, register.count)
+        value = self.code.splat(value, register.count)
+        if mask:
+            value = self.code.select(mask, value, self.routine.read(register))
+        self.code.do(f"store {value}, ptr {self.routine.register(register)}")
+
+
+class _Ramp(NamedTuple):
+    first: Expr
+    step: int
+
+
+def _ramp(expr: Expr) -> _Ramp | None:
+    """`expr` as `first + step * Lanes`, if it is a scalar or a modest sum of loop variables and sizes."""
+    if expr.lanes == 1:
+        return _Ramp(expr, 0)
+    form, lanes = linear(expr), Lanes(expr.lanes)
+    rest = form.without(lanes)
+    is_modest = all(abs(c) < _SMALL for c in form.terms.values()) and abs(form.constant) < _SMALL**2
+    if is_modest and all(atom.lanes == 1 and _is_index_arithmetic(atom) for atom in rest.terms):
+        return _Ramp(rest.expr(), form.terms.get(lanes, 0))
+    return None
+
+
+def _may_stop(node: Expr) -> bool:
+    """Whether the node itself has a test that stops the kernel."""
+    if not isinstance(node, Op) or node.dtype.is_float:
+        return isinstance(node, Checked)
+    last = node.args[-1]
+    if node.name in DIVISIONS:
+        return not (isinstance(last, Const) and last.value)
+    return node.name == "pow" and node.dtype.is_signed and not (isinstance(last, Const) and last.value >= 0)
+
+
+@lru_cache(maxsize=1 << 12)
+def _is_index_arithmetic(expr: Expr) -> bool:
+    """Whether it depends on no data, and cannot fault."""
+    if isinstance(expr, Load | Register) or _may_stop(expr):
+        return False
+    return all(map(_is_index_arithmetic, expr.children))
+
+
+def _reached(roots: Iterable[Expr], into_sides: bool, skipping: Iterable[Expr] = ()) -> Iterator[Expr]:
+    seen, stack = set(skipping), list(roots)
+    while stack:
+        node = stack.pop()
+        if node not in seen:
+            seen.add(node)
+            yield node
+            stack += node.children[:1] if isinstance(node, Select) and not into_sides else node.children

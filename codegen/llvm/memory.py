@@ -1,0 +1,135 @@
+"""Loads and stores of one element for each lane. None touches memory beyond the lanes that are on."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from polyopt.codegen.llvm.builder import Value, constant, constants, type_of
+from polyopt.codegen.llvm.casts import convert
+from polyopt.codegen.llvm.routine import Routine, raw_type, stored_dtype
+from polyopt.model.dtypes import BOOL, INDEX
+from polyopt.model.program import Array
+
+# Up to this distance between lanes, loading everything and shuffling beats loading each lane.
+MAX_SHUFFLED_STEP_BYTES = 16
+
+
+@dataclass(frozen=True)
+class Access:
+    """Lane n is `step * n` elements after `pointer` or, if `step` is a vector, `step[n]` elements after."""
+
+    routine: Routine
+    array: Array
+    pointer: str
+    step: int | Value
+    lanes: int
+
+    def load(self, mask: Value | None = None, margins: tuple[int, int] = (0, 0)) -> Value:
+        """Lanes that are off are 0. `margins` counts the elements below and above that may be read too."""
+        return convert(self.routine.code, self._load(mask, margins), self.array.dtype)
+
+    def store(self, value: Value, mask: Value | None = None) -> None:
+        code = self.routine.code
+        value = code.splat(convert(code, value, stored_dtype(value.dtype)), self.lanes)
+        if self.lanes > 1 and self.step == -1:
+            self._backwards().store(code.reversed(value), mask and code.reversed(mask))
+        elif self.lanes > 1 and self.step == 1 and mask:
+            call = f"@llvm.masked.store.{value.suffix}.p0({value}, ptr align 1 {self.pointer}, {mask})"
+            code.do(f"call void {call}, {self._tag}")
+        elif self.step == 1 and not mask:
+            code.do(f"store {value}, ptr {self.pointer}, align 1, {self._tag}")
+        else:
+            for lane, pointer in enumerate(self._lane_pointers(mask)):
+                code.do(f"store {code.lane(value, lane)}, ptr {pointer}, align 1, {self._tag}")
+
+    @property
+    def is_shuffled(self) -> bool:
+        if isinstance(self.step, Value) or self.lanes == 1:
+            return False
+        return abs(self.step) > 1 and abs(self.step) * self.array.dtype.itemsize <= MAX_SHUFFLED_STEP_BYTES
+
+    @property
+    def _tag(self) -> str:
+        return self.routine.module.alias_tag(self.array)
+
+    def _load(self, mask: Value | None, margins: tuple[int, int]) -> Value:
+        code = self.routine.code
+        is_shuffled = self.is_shuffled and not mask
+        if (
+            self.lanes > 1
+            and isinstance(self.step, int)
+            and self.step < 0
+            and (self.step == -1 or is_shuffled)
+        ):
+            return code.reversed(self._backwards()._load(mask and code.reversed(mask), margins))
+        if self.step == 1 and not mask:
+            return self._adjacent(self.pointer, self.lanes)
+        if is_shuffled:
+            return self._every_nth(*margins)
+        zeros = constant(0, stored_dtype(self.array.dtype), self.lanes)
+        if self.lanes > 1 and self.step == 1:
+            call = f"@llvm.masked.load.{zeros.suffix}.p0(ptr align 1 {self.pointer}, {mask}, {zeros})"
+        elif self._gather_wins(mask):
+            every = mask or constant(1, BOOL, self.lanes)
+            pointers = f"<{self.lanes} x ptr> align 1 {self._pointer_vector()}"
+            call = f"@llvm.masked.gather.{zeros.suffix}.v{self.lanes}p0({pointers}, {every}, {zeros})"
+        else:
+            return code.vector([self._adjacent(pointer, 1) for pointer in self._lane_pointers(mask)])
+        return zeros._replace(text=code.let(f"call {zeros.type} {call}, {self._tag}"))
+
+    def _gather_wins(self, mask: Value | None) -> bool:
+        """Before AVX-512 a gather is no faster than its loads. With it, it saves unpacking a vector."""
+        needs_unpacking = bool(mask) or (isinstance(self.step, Value) and self.step.lanes > 1)
+        has_gather = self.routine.module.target.has("avx512f") and self.array.dtype.itemsize >= 4
+        return has_gather and needs_unpacking and self.lanes >= 4
+
+    def _at(self, elements: int) -> str:
+        return self.routine.code.offset(self.pointer, elements, raw_type(self.array))
+
+    def _backwards(self) -> Access:
+        assert isinstance(self.step, int)
+        return Access(
+            self.routine, self.array, self._at(self.step * (self.lanes - 1)), -self.step, self.lanes
+        )
+
+    def _adjacent(self, pointer: str, count: int) -> Value:
+        dtype = stored_dtype(self.array.dtype)
+        text = self.routine.code.let(f"load {type_of(dtype, count)}, ptr {pointer}, align 1, {self._tag}")
+        return Value(text, dtype, count)
+
+    def _every_nth(self, below: int, above: int) -> Value:
+        """Two wide loads, one from each end of what may be read, and a shuffle."""
+        assert isinstance(self.step, int)
+        width = (self.lanes + 1) // 2 * self.step
+        first = -below
+        second = self.step * (self.lanes - 1) + min(above, self.step - 1 - below) + 1 - width
+        halves = [self._adjacent(self._at(start), width) for start in (first, second)]
+        wanted = range(0, self.step * self.lanes, self.step)
+        chosen = [at - first if at - first < width else at - second + width for at in wanted]
+        return self.routine.code.shuffle(halves, chosen)
+
+    def _offsets(self) -> Value:
+        if isinstance(self.step, Value) and self.step.lanes > 1:
+            return self.step
+        return self.routine.code.binary("mul", constants(range(self.lanes), INDEX), self.step)
+
+    def _pointer_vector(self) -> str:
+        instruction = f"getelementptr {raw_type(self.array)}, ptr {self.pointer}, {self._offsets()}"
+        return self.routine.code.pure(instruction)
+
+    def _lane_pointers(self, mask: Value | None) -> list[str]:
+        """Lanes that are off point at a spare word, which takes no branch."""
+        code, step, element = self.routine.code, self.step, raw_type(self.array)
+        pointers = []
+        for lane in range(self.lanes):
+            if isinstance(step, int):
+                pointer = self._at(step * lane)
+            else:
+                offset = code.lane(step, lane) if step.lanes > 1 else code.binary("mul", step, lane)
+                pointer = code.offset(self.pointer, offset, element)
+            if mask:
+                pointer = code.pure(
+                    f"select {code.lane(mask, lane)}, ptr {pointer}, ptr {self.routine.spare}"
+                )
+            pointers.append(pointer)
+        return pointers

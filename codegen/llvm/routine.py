@@ -1,0 +1,177 @@
+"""One LLVM function of a kernel: where its names are found, and how it stops on a fault."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cached_property
+
+from polyopt.codegen.frame import THREADS_SLOT, Fault, Frame
+from polyopt.codegen.ir import THREADS, Function, Register
+from polyopt.codegen.llvm.builder import Builder, Value, constant, type_of
+from polyopt.codegen.llvm.workspace import Workspace
+from polyopt.model.dtypes import INDEX, DType
+from polyopt.model.expr import ONE, Expr, Var
+from polyopt.model.program import Array, Role
+from polyopt.target import Target
+
+STATUS = DType.INT32
+SLOT_BYTES = 8
+
+
+def strides(array: Array) -> list[Expr]:
+    """In elements."""
+    if array.role is not Role.TEMPORARY:
+        return [ONE if axis == array.contiguous_axis else _stride(array, axis) for axis in range(array.rank)]
+    found: list[Expr] = [ONE] * len(array.shape)
+    for axis in reversed(range(len(found) - 1)):
+        found[axis] = found[axis + 1] * array.shape[axis + 1]
+    return found
+
+
+def _stride(array: Array, axis: int) -> Var:
+    return Var(f"${array.name}.stride{axis}")
+
+
+class Module:
+    """What the functions of one kernel share."""
+
+    def __init__(self, function: Function, target: Target, symbol: str) -> None:
+        self.function = function
+        self.target = target
+        self.symbol = symbol
+        self.workspace = Workspace(function.body)
+        self.definitions: dict[str, str] = {}
+        self._faults: dict[Fault, int] = {}
+        self._alias_classes: dict[str, int] = {}
+
+    @property
+    def faults(self) -> tuple[Fault, ...]:
+        return tuple(self._faults)
+
+    def status(self, fault: Fault) -> Value:
+        return constant(self._faults.setdefault(fault, len(self._faults) + 1), STATUS)
+
+    def alias_tag(self, array: Array) -> str:
+        """What tells LLVM that an access touches no other array: to its alias analysis, each is a type."""
+        is_shared = self.function.may_overlap and array.role is not Role.TEMPORARY
+        number = self._alias_classes.setdefault("" if is_shared else array.name, len(self._alias_classes))
+        return f"!tbaa !{2 * number + 2}"
+
+    def text(self) -> str:
+        metadata = ['!0 = !{!"arrays"}']
+        for number in self._alias_classes.values():
+            kind = 2 * number + 1
+            metadata += [
+                f'!{kind} = !{{!"array{number}", !0}}',
+                f"!{kind + 1} = !{{!{kind}, !{kind}, i64 0}}",
+            ]
+        return "\n\n".join([*self.definitions.values(), "\n".join(metadata)]) + "\n"
+
+
+class Routine:
+    """A function that is being written. Subclasses say where the names that it does not bind come from."""
+
+    def __init__(self, module: Module) -> None:
+        self.module = module
+        self.code = Builder(module.definitions)
+        self.variables: dict[str, Value] = {}
+        self.arrays: dict[str, Array] = dict(module.function.program.arrays)
+        self.addresses: dict[str, str] = {}  # of the arrays' first elements
+        self.registers: dict[Register, str] = {}
+        self.heap = "%heap"  # where the unused part of the workspace starts
+        self._fault_edges: list[tuple[str, tuple[Value, ...]]] = []
+
+    def variable(self, name: str) -> Value:
+        if name not in self.variables:
+            self.variables[name] = self._outer_variable(name)
+        return self.variables[name]
+
+    def address(self, name: str) -> str:
+        if name not in self.addresses:
+            self.addresses[name] = self._outer_address(self.arrays[name])
+        return self.addresses[name]
+
+    def register(self, register: Register) -> str:
+        if register not in self.registers:
+            self.registers[register] = self.code.variable(self._initial_value(register))
+        return self.registers[register]
+
+    def read(self, register: Register) -> Value:
+        text = self.code.let(f"load {type_of(register.dtype, register.count)}, ptr {self.register(register)}")
+        return Value(text, register.dtype, register.count)
+
+    @cached_property
+    def spare(self) -> str:
+        """An address for the accesses of lanes that are off."""
+        return self.code.variable(constant(0, INDEX))
+
+    def stop_if(self, condition: Value, report: Callable[[], tuple[Value, Value, Value]]) -> None:
+        """Leaves the function if `condition` holds. `report` gives the status, the subscript and the extent."""
+        code = self.code
+        stop, carry_on = code.fresh("stop"), code.fresh("ok")
+        code.branch(code.intrinsic("expect", condition, 0), stop, carry_on)
+        with code.side(stop):
+            details = report()
+            self._fault_edges.append((code.block, details))
+            code.jump("fault")
+        code.begin(carry_on)
+
+    def begin_fault_handler(self) -> list[Value]:
+        """Begins the block that all faults lead to, and gives their report. It is empty if there are none."""
+        if not self._fault_edges:
+            return []
+        self.code.begin("fault")
+        report = []
+        for part, dtype in enumerate((STATUS, INDEX, INDEX)):
+            edges = ", ".join(f"[{details[part].text}, %{block}]" for block, details in self._fault_edges)
+            report.append(Value(self.code.let(f"phi {type_of(dtype)} {edges}"), dtype))
+        return report
+
+    def _outer_variable(self, name: str) -> Value:
+        raise NotImplementedError
+
+    def _outer_address(self, array: Array) -> str:
+        raise NotImplementedError
+
+    def _initial_value(self, register: Register) -> Value:
+        return constant(0, register.dtype, register.count)
+
+
+class FrameRoutine(Routine):
+    """A function that is given the kernel's `%frame`."""
+
+    def __init__(self, module: Module) -> None:
+        super().__init__(module)
+        self._frame = Frame.of(module.function.program)
+        self._slots = {THREADS.name: THREADS_SLOT, **self._frame.sizes}
+        for name, slot in self._frame.arrays.items():
+            array = self.arrays[name]
+            self._slots |= {_stride(array, axis).name: slot + 1 + axis for axis in range(array.rank)}
+
+    def slot(self, number: int) -> str:
+        return self.code.offset("%frame", SLOT_BYTES * number, at_entry=True)
+
+    def _outer_variable(self, name: str) -> Value:
+        return Value(self.code.let(f"load i64, ptr {self.slot(self._slots[name])}", at_entry=True), INDEX)
+
+    def _outer_address(self, array: Array) -> str:
+        slot = self.slot(self._frame.arrays[array.name])
+        if array.role is not Role.SCALAR:
+            return self.code.let(f"load ptr, ptr {slot}", at_entry=True)
+        return local_copy(
+            self.code, array, self.code.let(f"load {raw_type(array)}, ptr {slot}", at_entry=True)
+        )
+
+
+def stored_dtype(dtype: DType) -> DType:
+    """In memory a bool is a byte."""
+    return DType.UINT8 if dtype is DType.BOOL else dtype
+
+
+def raw_type(array: Array) -> str:
+    return type_of(stored_dtype(array.dtype))
+
+
+def local_copy(code: Builder, scalar: Array, value: str) -> str:
+    """The address of a copy of a scalar that is only read. LLVM keeps it in a register."""
+    return code.variable(Value(value, stored_dtype(scalar.dtype)))

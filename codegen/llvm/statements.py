@@ -1,0 +1,153 @@
+"""Writes the statements of machine IR."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from polyopt.codegen.ir import Allocate, Assign, Block, Call, For, If, Prefetch, Register, own_expressions
+from polyopt.codegen.llvm.builder import Value
+from polyopt.codegen.llvm.expressions import Evaluator
+from polyopt.codegen.llvm.routine import Routine, stored_dtype
+from polyopt.codegen.llvm.tasks import BEGIN, END, THREAD, Task
+from polyopt.codegen.llvm.workspace import ALIGNMENT, allocated_together, is_parallel
+from polyopt.model.dtypes import INDEX
+from polyopt.model.expr import ZERO, Load
+from polyopt.model.program import Array
+
+
+class StatementWriter:
+    def __init__(self, routine: Routine) -> None:
+        self._routine = routine
+        self._code = routine.code
+        self._workspace = routine.module.workspace
+        self._evaluator = Evaluator(routine)
+        self._value = self._evaluator.value
+        self._stack_arrays: dict[Array, str] = {}
+
+    def block(self, block: Block) -> None:
+        always = (expr for node in block if isinstance(node, Assign | If) for expr in own_expressions(node))
+        with self._evaluator.certainly_evaluating(always):
+            for node in block:
+                self._evaluator.forget_values()
+                match node:
+                    case Assign():
+                        self._assign(node)
+                    case If():
+                        self._if(node)
+                    case For():
+                        self._for(node)
+                    case Allocate():
+                        self._allocate(node)
+                    case Prefetch():
+                        self._prefetch(node)
+                    case Call():
+                        self._call(node)
+
+    def _assign(self, node: Assign) -> None:
+        evaluator = self._evaluator
+        evaluator.location = node.location
+        values = list(map(self._value, node.values))
+        writes = []
+        for target, value in zip(node.targets, values, strict=True):
+            if isinstance(target, Load):
+                access = evaluator.access(target, max(target.lanes, value.lanes))
+                writes.append(partial(evaluator.store, target, access, value))
+            else:
+                assert isinstance(target, Register)
+                writes.append(partial(evaluator.write, target, value))
+        for write in writes:
+            write()
+
+    def _if(self, node: If) -> None:
+        code, evaluator = self._code, self._evaluator
+        evaluator.location = None
+        condition = self._value(node.condition)
+        if condition.lanes == 1:
+            code.either(condition, lambda: self.block(node.then), lambda: self.block(node.otherwise))
+            return
+        for side, block in (condition, node.then), (code.negation(condition), node.otherwise):
+            if block:
+                on = evaluator.within_mask(side)
+                with code.when(code.any(on)), evaluator.masked(on, has_a_lane=True):
+                    self.block(block)
+
+    def _for(self, node: For) -> None:
+        self._evaluator.location = None
+        start, stop = self._value(node.start), self._value(node.stop)
+        if is_parallel(node) and not isinstance(self._routine, Task) and not self._evaluator.mask:
+            self._parallel(node, start, stop)
+            return
+        with self._code.loop(start, stop, node.step) as index:
+            self._iteration(node, index)
+
+    def _iteration(self, loop: For, index: Value) -> None:
+        variables = self._routine.variables
+        shadowed = variables.get(loop.variable)
+        variables[loop.variable] = index
+        self.block(loop.body)
+        del variables[loop.variable]
+        if shadowed:
+            variables[loop.variable] = shadowed
+
+    def _parallel(self, loop: For, start: Value, stop: Value) -> None:
+        code = self._code
+        low, high = (start, stop) if loop.step > 0 else (stop, start)
+        is_worthwhile = self._value(loop.worth_threads)
+        with code.when(code.compare("slt", low, high)):
+            span = code.binary("sub", code.binary("sub", high, low), 1)
+            count = code.binary("add", code.binary("udiv", span, abs(loop.step)), 1)
+            task = Task(self._routine, loop)
+            thread_bytes = self._workspace.thread_bytes(loop)
+            if thread_bytes != ZERO:
+                own = task.code.binary("mul", task.capture(self._value(thread_bytes)), THREAD)
+                task.heap = task.code.offset(task.capture_pointer(self._routine.heap), own)
+            first = task.capture(start) if start.text.startswith("%") else start
+            with task.code.loop(BEGIN, END, 1) as number:
+                index = task.code.binary("add nsw", task.code.binary("mul nsw", number, loop.step), first)
+                StatementWriter(task)._iteration(loop, index)
+            task.run(count, is_worthwhile)
+
+    def _allocate(self, node: Allocate) -> None:
+        routine = self._routine
+        arrays, body = allocated_together(node)
+        heap = routine.heap
+        for array in arrays:
+            routine.arrays[array.name] = array
+            if array in self._workspace.stack_bytes:
+                routine.addresses[array.name] = self._on_stack(array)
+            else:
+                routine.addresses[array.name] = routine.heap
+                routine.heap = self._code.offset(routine.heap, self._value(self._workspace.heap_bytes(array)))
+        if routine.heap != heap:
+            # LLVM believes that different arrays never meet, but another may just have used this space.
+            self._code.do('fence syncscope("singlethread") seq_cst')
+        self.block(body)
+        routine.heap = heap
+
+    def _on_stack(self, array: Array) -> str:
+        if array not in self._stack_arrays:
+            if array.shape:
+                alloca = f"alloca [{self._workspace.stack_bytes[array]} x i8], align {ALIGNMENT}"
+                self._stack_arrays[array] = self._code.let(alloca, at_entry=True)
+            else:
+                self._stack_arrays[array] = self._code.variable(
+                    Value("zeroinitializer", stored_dtype(array.dtype))
+                )
+        return self._stack_arrays[array]
+
+    def _prefetch(self, node: Prefetch) -> None:
+        pointer = self._evaluator.access(node.element).pointer
+        self._code.do(f"call void @llvm.prefetch.p0(ptr {pointer}, i32 0, i32 3, i32 1)")
+
+    def _call(self, node: Call) -> None:
+        code = self._code
+        arguments = []
+        for operand in node.operands:
+            pointers = [self._evaluator.access(element).pointer for element in operand]
+            first, *neighbours = (Value(code.pure(f"ptrtoint ptr {at} to i64"), INDEX) for at in pointers)
+            distances = (code.binary("sub", neighbour, first) for neighbour in neighbours)
+            itemsize = operand[0].dtype.itemsize
+            arguments += [f"ptr {pointers[0]}", *(str(code.binary("sdiv", d, itemsize)) for d in distances)]
+        kinds = ", ".join(argument.split()[0] for argument in arguments)
+        code.definitions[node.symbol] = f'declare void @"{node.symbol}"({kinds})'
+        code.do(f'call void @"{node.symbol}"({", ".join(arguments)})')

@@ -1,0 +1,118 @@
+"""The body of a parallel loop as a function of its own, and the call that hands it to the thread pool.
+
+    void polyopt_parallel(task, ptr context, i64 count, i64 threads)
+    void task(ptr context, i64 begin, i64 end, i64 thread)
+
+The pool runs each iteration in [0, count) once. Tasks that run at the same time have different `thread`s,
+all below `threads`.
+"""
+
+from __future__ import annotations
+
+from polyopt.codegen.ir import THREADS, Assign, Call, For, Register, nodes
+from polyopt.codegen.llvm.builder import Value
+from polyopt.codegen.llvm.routine import SLOT_BYTES, Routine, local_copy, raw_type
+from polyopt.model.dtypes import BOOL, INDEX
+from polyopt.model.expr import Expr, Load
+from polyopt.model.program import Array
+
+POOL_SYMBOL = "polyopt_parallel"
+BEGIN, END, THREAD = (Value(name, INDEX) for name in ("%begin", "%end", "%thread"))
+
+# The context starts with the earliest fault: a lock, the `begin` of the task that met it, and its report.
+_LOCK, _WHEN, *_REPORT = range(0, 5 * SLOT_BYTES, SLOT_BYTES)
+
+
+class Task(Routine):
+    """It is written while its parent waits just before the loop, and copies what it needs from there."""
+
+    def __init__(self, parent: Routine, loop: For) -> None:
+        super().__init__(parent.module)
+        self.arrays = dict(parent.arrays)
+        self._parent = parent
+        self._written = {target.array for target in _targets(loop) if isinstance(target, Load)}
+        self._captured: dict[int, str] = {}
+        self._context_bytes = _REPORT[-1] + SLOT_BYTES
+
+    def capture(self, value: Value) -> Value:
+        return value._replace(text=self._pass(value.type, value.text, value.dtype.itemsize * value.lanes))
+
+    def capture_pointer(self, pointer: str) -> str:
+        return self._pass("ptr", pointer, SLOT_BYTES)
+
+    def _pass(self, kind: str, text: str, size: int) -> str:
+        offset = self._context_bytes
+        self._context_bytes += -(-size // SLOT_BYTES) * SLOT_BYTES
+        self._captured[offset] = f"{kind} {text}"
+        address = self.code.offset("%context", offset, at_entry=True)
+        return self.code.let(f"load {kind}, ptr {address}, align {SLOT_BYTES}", at_entry=True)
+
+    def _outer_variable(self, name: str) -> Value:
+        return self.capture(self._parent.variable(name))
+
+    def _outer_address(self, array: Array) -> str:
+        address = self._parent.address(array.name)
+        if array.rank or array.name in self._written or self.module.function.may_overlap:
+            return self.capture_pointer(address)
+        value = self._parent.code.let(f"load {raw_type(array)}, ptr {address}, align 1")
+        return local_copy(self.code, array, self._pass(raw_type(array), value, SLOT_BYTES))
+
+    def _initial_value(self, register: Register) -> Value:
+        if register in self._parent.registers:
+            return self.capture(self._parent.read(register))
+        return super()._initial_value(register)
+
+    def run(self, count: Value, is_worthwhile: Value) -> None:
+        """Ends the task, and makes the parent run it."""
+        self.code.do("ret void")
+        report = self.begin_fault_handler()
+        if report:
+            self._keep_if_earliest(report)
+        name = f"@{self.module.symbol}.{self._parent.code.fresh('task')}"
+        header = f"internal void {name}(ptr %context, {BEGIN}, {END}, {THREAD}) noinline"
+        self.module.definitions[name] = self.code.text(header)
+        self.module.definitions[POOL_SYMBOL] = f"declare void @{POOL_SYMBOL}(ptr, ptr, i64, i64) nounwind"
+
+        code = self._parent.code
+        context = code.let(f"alloca [{self._context_bytes} x i8], align 64", at_entry=True)
+        cleared = {_LOCK: "i64 0", _WHEN: "i64 -1", _REPORT[0]: "i32 0"} if report else {}
+        for offset, value in (cleared | self._captured).items():
+            code.do(f"store {value}, ptr {code.offset(context, offset)}, align {SLOT_BYTES}")
+        threads = self._parent.variable(THREADS.name)
+        is_divisible = code.compare("sgt", code.intrinsic("smin", threads, count), 1)
+        code.either(
+            code.binary("and", is_worthwhile, is_divisible),
+            lambda: code.do(f"call void @{POOL_SYMBOL}(ptr {name}, ptr {context}, {count}, {threads})"),
+            lambda: code.do(f"call void {name}(ptr {context}, i64 0, {count}, i64 0)"),
+        )
+        if report:
+            status, index, extent = (
+                part._replace(text=code.let(f"load {part.type}, ptr {code.offset(context, offset)}"))
+                for part, offset in zip(report, _REPORT, strict=True)
+            )
+            self._parent.stop_if(code.compare("ne", status, 0), lambda: (status, index, extent))
+
+    def _keep_if_earliest(self, report: list[Value]) -> None:
+        code = self.code
+        lock, when = code.offset("%context", _LOCK), code.offset("%context", _WHEN)
+        code.jump("lock")
+        code.begin("lock")
+        was_held = code.let(f"atomicrmw xchg ptr {lock}, i64 1 acquire")
+        code.branch(Value(code.let(f"trunc i64 {was_held} to i1"), BOOL), "lock", "locked")
+        code.begin("locked")
+        with code.when(code.compare("ult", BEGIN, Value(code.let(f"load i64, ptr {when}"), INDEX))):
+            for value, offset in zip([BEGIN, *report], [_WHEN, *_REPORT], strict=True):
+                code.do(f"store {value}, ptr {code.offset('%context', offset)}")
+        code.do(f"store atomic i64 0, ptr {lock} release, align {SLOT_BYTES}")
+        code.do("ret void")
+
+
+def _targets(loop: For) -> list[Expr]:
+    """What the body may write."""
+    found: list[Expr] = []
+    for node in nodes(loop.body):
+        if isinstance(node, Assign):
+            found += node.targets
+        elif isinstance(node, Call):
+            found += [operand[0] for operand in node.operands]
+    return found

@@ -1,0 +1,138 @@
+"""Turns LLVM text into object code, and loads object code into this process."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import itertools
+import os
+import re
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import llvmlite.binding as llvm
+from llvmlite.binding.newpassmanagers import NewPassManager
+
+from polyopt.codegen.llvm.tasks import POOL_SYMBOL
+from polyopt.errors import Error, ScheduleError
+from polyopt.runtime.machines import can_run, target_machine
+from polyopt.runtime.pool import RESET_SYMBOL, pool_text
+from polyopt.target import Target
+
+__all__ = ["Library", "ObjectStore", "assembly", "can_run", "compile_object", "load_object"]
+
+# store(text, build) gives the host's object code for `text`: from a cache, or else from `build()`.
+ObjectStore = Callable[[str, Callable[[], bytes]], bytes]
+
+# llvmlite locks each call, but a target machine is shared between calls. A fork waits for its holder.
+_lock = threading.RLock()
+os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+_library_numbers = itertools.count()
+_pool_address = 0
+
+
+class Library:
+    """Loaded code. It is unmapped when this object dies."""
+
+    def __init__(self, tracker: Any) -> None:
+        self._tracker = tracker
+
+    def address(self, symbol: str) -> int:
+        return int(self._tracker[symbol])
+
+
+def compile_object(text: str | Sequence[str], target: Target, optimise: bool = True) -> bytes:
+    """Position-independent object code for one module, or for several linked together."""
+    with _prepared(text, target, optimise) as (module, machine):
+        return bytes(machine.emit_object(module))
+
+
+def assembly(text: str | Sequence[str], target: Target) -> str:
+    with _prepared(text, target, optimise=True) as (module, machine):
+        return str(machine.emit_assembly(module))
+
+
+def load_object(code: bytes, symbols: Iterable[str], store: ObjectStore | None = None) -> Library:
+    """Loads code for the host. It may call the thread pool, which `store` can save compiling."""
+    with _lock:
+        builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+        if POOL_SYMBOL.encode() in code:
+            builder.import_symbol(POOL_SYMBOL, _pool(store))
+        for symbol in symbols:
+            builder.export_symbol(symbol)
+        try:
+            return Library(builder.link(_engine(), f"polyopt{next(_library_numbers)}"))
+        except RuntimeError as error:
+            missing = re.search(r"Symbols not found: \[ (.*?) \]", str(error))
+            if missing:
+                raise ScheduleError(
+                    f"the kernel calls {missing[1]}, which is not in this process; load its library first, "
+                    "with ctypes.CDLL(path, ctypes.RTLD_GLOBAL)"
+                ) from None
+            raise Error(f"the kernel's object code cannot be loaded: {error}") from None
+
+
+@contextmanager
+def _prepared(text: str | Sequence[str], target: Target, optimise: bool) -> Iterator[tuple[Any, Any]]:
+    """The verified module and its machine. A context of its own takes the module's constants with it."""
+    first, *others = [text] if isinstance(text, str) else text
+    with _lock, llvm.create_context() as context:
+        machine = target_machine(target, optimise)
+        layout = str(machine.target_data)
+
+        def parsed(source: str) -> Any:
+            module = llvm.parse_assembly(source, context)
+            module.triple, module.data_layout = target.triple, layout
+            return module
+
+        with parsed(first) as module:
+            for other in others:
+                module.link_in(parsed(other))
+            module.verify()
+            if optimise:
+                _optimise(module, machine)
+            yield module, machine
+
+
+def _optimise(module: Any, machine: Any) -> None:
+    """Scalar clean-up only: the loops arrive vectorised and unrolled."""
+    with llvm.create_pipeline_tuning_options(speed_level=2) as options:
+        options.loop_vectorization = options.slp_vectorization = options.loop_interleaving = False
+        options.loop_unrolling = False
+        with llvm.create_pass_builder(machine, options) as builder:
+            inliner = llvm.create_new_module_pass_manager()
+            inliner.add_always_inliner_pass()
+            _run_once(inliner, module, builder)
+            for function in module.functions:
+                if not function.is_declaration:
+                    _run_once(builder.getFunctionPassManager(), function, builder)
+
+
+def _run_once(passes: Any, code: Any, builder: Any) -> None:
+    passes.run(code, builder)
+    NewPassManager._dispose(passes)  # `close` finds a base class's empty `_dispose` first, and leaks
+    passes.detach()
+
+
+@functools.cache
+def _engine() -> Any:
+    target_machine(Target.host(), optimise=True)
+    return llvm.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
+
+
+def _pool(store: ObjectStore | None) -> int:
+    """The address of the pool's entry. Its code is never unloaded: workers run it until the process ends."""
+    global _pool_address
+    if not _pool_address:
+        host = Target.host()
+        text = pool_text(host.triple)
+        build = functools.partial(compile_object, text, host, optimise=False)
+        builder = llvm.JITLibraryBuilder().add_object_img(store(text, build) if store else build())
+        builder.add_current_process().export_symbol(POOL_SYMBOL).export_symbol(RESET_SYMBOL)
+        tracker = builder.link(_engine(), f"polyopt{next(_library_numbers)}")
+        tracker.detach()
+        os.register_at_fork(after_in_child=ctypes.CFUNCTYPE(None)(tracker[RESET_SYMBOL]))
+        _pool_address = tracker[POOL_SYMBOL]
+    return _pool_address
