@@ -1,5 +1,14 @@
 """polyopt: a polyhedral loop-nest optimiser."""
 
+from polyopt.errors import (
+    ArgumentError,
+    CheckFailed,
+    Error,
+    FallbackWarning,
+    IllegalTransform,
+    ScheduleError,
+    SourceError,
+)
 from polyopt.frontends.compute import ops
 from polyopt.frontends.compute.assembly import program
 from polyopt.frontends.compute.functions import (
@@ -24,8 +33,19 @@ from polyopt.frontends.compute.functions import (
 )
 from polyopt.frontends.compute.reductions import argmax, argmin, fold, max, min, prod, reducer, sum
 from polyopt.frontends.compute.tensors import compute, placeholder, reduce_axis, scalar, sizes
+from polyopt.model.program import Program
+from polyopt.target import Target
 
 __all__ = [
+    "ArgumentError",
+    "CheckFailed",
+    "Error",
+    "FallbackWarning",
+    "IllegalTransform",
+    "Program",
+    "ScheduleError",
+    "SourceError",
+    "Target",
     "abs",
     "argmax",
     "argmin",

@@ -1,0 +1,207 @@
+"""`compile`: from a Schedule or a Program to a function that can be called."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from polyopt.auto import auto
+from polyopt.errors import Error, FallbackWarning
+from polyopt.model.program import Program
+from polyopt.model.signature import ArgumentType, ArrayType
+from polyopt.runtime import cache
+from polyopt.runtime.binder import Call, Layouts, bind_names
+from polyopt.runtime.contract import Contract
+from polyopt.runtime.digest import digest
+from polyopt.runtime.executable import Code, Executable, check_runnable, generate
+from polyopt.runtime.fallback import Fallback
+from polyopt.runtime.keywords import Positions
+from polyopt.runtime.lock import COMPILING
+from polyopt.runtime.pool import MAX_THREADS
+from polyopt.schedule.schedule import Schedule
+from polyopt.target import Target, usable_cores
+
+
+def compile(s: Schedule | Program, threads: int | None = None, strict_fp: bool = False) -> Compiled:
+    """Make a function that runs a Schedule, or a Program under the automatic schedule.
+
+    `threads` defaults to `POLYOPT_NUM_THREADS`, or else the cores that the process may use. With `strict_fp`
+    the result has the same bits as the program as written, and a schedule that reassociates is refused.
+    """
+    if not isinstance(s, Schedule | Program):
+        hint = ": call its .program(...) with example arguments" if hasattr(s, "py_func") else ""
+        raise Error(f"compile takes a Schedule or a Program, not {type(s).__name__}{hint}")
+    check_threads(threads)
+    program = s.program if isinstance(s, Schedule) else s
+    if program.language == "isl":
+        raise Error(f"{program.name} cannot be compiled: statements that come from isl text have no bodies")
+    with COMPILING:
+        if isinstance(s, Schedule):
+            check_runnable(s.target)
+            s = s._with_strict_fp() if strict_fp else s
+            strict_fp = s.strict_fp
+            key = digest(program, s._nest.program, s._nest.order, s.target, strict_fp)
+        else:
+            key = digest(program, Target(), bool(strict_fp))
+        subject = s
+        return Compiled(lambda: subject, key, threads, bool(strict_fp))
+
+
+def check_threads(threads: object, what: str = "threads") -> None:
+    is_count = hasattr(threads, "__index__") and not isinstance(threads, bool)
+    if threads is not None and not (is_count and threads in range(1, MAX_THREADS + 1)):
+        raise Error(f"{what} must be a whole number from 1 to {MAX_THREADS}, not {threads!r}")
+
+
+def default_threads() -> int:
+    text = os.environ.get("POLYOPT_NUM_THREADS", "").strip()
+    if not text:
+        return min(usable_cores(), MAX_THREADS)
+    check_threads(int(text) if text.isdecimal() else text, "POLYOPT_NUM_THREADS")
+    return int(text)
+
+
+class Compiled:
+    """A program as machine code. Call it as the source is called."""
+
+    def __init__(
+        self,
+        make_subject: Callable[[], Schedule | Program],
+        key: str | None,
+        threads: int | None,
+        strict_fp: bool,
+        types: Mapping[str, ArgumentType] | None = None,
+    ) -> None:
+        """The subject is made only if the code that `key` stands for is not cached, or is not enough."""
+        self._make_subject = make_subject
+        self._key = key
+        self._asked_threads = threads
+        self._strict_fp = strict_fp
+        self._types = types or {}
+        self.threads = default_threads() if threads is None else int(threads)
+        self._subject: Schedule | Program | None = None
+        self._schedule: Schedule | None = None
+        self._fallback: Fallback | None = None
+        self._variants: dict[Layouts, Executable] = {}
+        self._entries: tuple[Callable[..., Any], ...] = ()
+        self._contract = self._variant(()).contract
+        parameters = self._contract.parameters
+        self.__name__ = self._contract.name
+        self._positions = Positions(
+            [parameter.name for parameter in parameters],
+            sum(not parameter.keyword_only for parameter in parameters),
+            {parameter.name: parameter.default for parameter in parameters if parameter.default is not None},
+        )
+        self._takes_out = "out" not in self._positions.names
+
+    def __call__(self, /, *args: Any, **keywords: Any) -> Any:
+        is_plain = not keywords and len(args) == self._positions.plain_count
+        arranged = args if is_plain else self._arranged(args, keywords)
+        if arranged is not None:
+            for entry in self._entries:
+                result = entry(*arranged)
+                if result is not NotImplemented:
+                    return result
+        return self._run(bind_names(self._contract, args, keywords))
+
+    def workspace_bytes(self, /, *args: Any, **keywords: Any) -> int:
+        """The scratch memory that such a call needs, registers not counted. Nothing is run."""
+        executable, call = self._prepare(bind_names(self._contract, args, keywords))
+        return executable.workspace_bytes(call)
+
+    @property
+    def schedule(self) -> Schedule:
+        """The schedule that the code follows."""
+        with COMPILING:
+            if self._schedule is None:
+                subject = self._source()
+                self._schedule = subject if isinstance(subject, Schedule) else auto(subject, self._strict_fp)
+            return self._schedule
+
+    def __repr__(self) -> str:
+        return f"<compiled {self.__name__}({', '.join(self._positions.names)})>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        subject = self._source()
+        if isinstance(subject, Schedule) and subject.target == Target():
+            steps = subject.program, subject.script, subject._intrinsics
+            return _compile_here, (*steps, self._asked_threads, self._strict_fp)
+        return compile, (subject, self._asked_threads, self._strict_fp)
+
+    def _arranged(self, args: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, ...] | None:
+        """The call as the native entry takes it."""
+        if "out" not in keywords or not self._takes_out:
+            return self._positions.arrange(args, keywords)
+        others = keywords.copy()
+        out = others.pop("out")
+        arranged = self._positions.arrange(args, others)
+        outputs = out if type(out) is tuple else (out,)
+        return arranged + outputs if arranged is not None and outputs else None
+
+    def _run(self, values: Mapping[str, Any]) -> Any:
+        executable, call = self._prepare(values)
+        return executable.run(call)
+
+    def _prepare(self, values: Mapping[str, Any]) -> tuple[Executable, Call]:
+        call = Call(self._contract, values)
+        if call.meets_assumptions():
+            return self._variant(call.other_layouts()), call
+        if self._fallback is None:
+            with COMPILING:
+                subject = self._source()
+                program = subject.program if isinstance(subject, Schedule) else subject
+                self._fallback = self._fallback or Fallback(program, self._strict_fp, self.threads)
+        return self._fallback.prepare(call.values)
+
+    def _source(self) -> Schedule | Program:
+        with COMPILING:
+            if self._subject is None:
+                self._subject = self._make_subject()
+            return self._subject
+
+    def _variant(self, layouts: Layouts) -> Executable:
+        """The code for arguments with these layouts, and otherwise the program's own."""
+        if layouts not in self._variants:
+            with COMPILING:
+                if layouts not in self._variants:
+                    executable = self._variants[layouts] = Executable(self._code(layouts), self.threads)
+                    self._entries += (executable.entry,) if executable.entry else ()
+        return self._variants[layouts]
+
+    def _code(self, layouts: Layouts) -> Code:
+        key = self._key and f"{self._key} {layouts}"
+        cached = cache.load(key)
+        if isinstance(cached, Code):
+            return cached
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", FallbackWarning)
+            code = self._generate(layouts)
+        for warning in caught:
+            warnings.warn_explicit(warning.message, warning.category, warning.filename, warning.lineno)
+        # Code that was settled for, perhaps only because the machine was busy, is not kept for ever.
+        if not any(issubclass(warning.category, FallbackWarning) for warning in caught):
+            cache.store(key, code)
+        return code
+
+    def _generate(self, layouts: Layouts) -> Code:
+        from polyopt.codegen.lower import plain_ir
+
+        schedule = self.schedule
+        program, types = schedule._nest.program, dict(self._types)
+        if layouts:
+            changed = {name: replace(program.arrays[name], unit_axis=axis) for name, axis in layouts}
+            program = replace(program, arrays={**program.arrays, **changed})
+            types |= {name: ArrayType(a.dtype, a.rank, a.unit_axis) for name, a in changed.items()}
+        function = plain_ir(program, schedule._nest.order, schedule.strict_fp)
+        return generate(function, schedule.target, Contract.of(program, schedule.program), types)
+
+
+def _compile_here(
+    program: Program, script: str, intrinsics: Mapping[str, object], threads: int | None, strict_fp: bool
+) -> Compiled:
+    """A schedule that was made for the machine it came from is taken again for this one."""
+    with COMPILING:
+        return compile(Schedule(program, strict_fp).apply(script, intrinsics), threads)

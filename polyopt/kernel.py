@@ -1,0 +1,203 @@
+"""`@kernel`: a Python function that is optimised and compiled for the types that it is called with."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import linecache
+import sys
+import types
+from collections.abc import Callable, Mapping
+from typing import Any, NoReturn, overload
+
+from polyopt.compiled import Compiled, check_threads
+from polyopt.errors import ArgumentError, Error, Location, SourceError
+from polyopt.model.program import Program
+from polyopt.model.signature import ArgumentType
+from polyopt.runtime.arguments import argument_type
+from polyopt.runtime.captures import Captures, Watch
+from polyopt.runtime.digest import digest
+from polyopt.runtime.keywords import Positions
+from polyopt.runtime.lock import COMPILING
+from polyopt.schedule.schedule import Schedule
+from polyopt.target import Target
+
+
+@overload
+def kernel(function: Callable[..., Any], /) -> Kernel: ...
+@overload
+def kernel(
+    function: Callable[..., Any],
+    /,
+    *,
+    schedule: str | None = ...,
+    threads: int | None = ...,
+    strict_fp: bool = ...,
+) -> Kernel: ...
+@overload
+def kernel(
+    *, schedule: str | None = ..., threads: int | None = ..., strict_fp: bool = ...
+) -> Callable[[Callable[..., Any]], Kernel]: ...
+def kernel(
+    function: Callable[..., Any] | None = None,
+    /,
+    *,
+    schedule: str | None = None,
+    threads: int | None = None,
+    strict_fp: bool = False,
+) -> Kernel | Callable[[Callable[..., Any]], Kernel]:
+    """Optimise and compile a function of plain loops, at its first call with each set of types and layouts.
+
+    `schedule` is a script to follow in place of the automatic schedule; "" is the order as written.
+    `threads` and `strict_fp` are as for `compile`.
+    """
+    check_threads(threads)
+    if not isinstance(schedule, str | None):
+        hint = ": pass its .script" if isinstance(schedule, Schedule) else ""
+        raise Error(f"schedule must be the text of a script, not {type(schedule).__name__}{hint}")
+    decorate = functools.partial(Kernel, script=schedule, threads=threads, strict_fp=bool(strict_fp))
+    return decorate if function is None else decorate(function)
+
+
+class Kernel:
+    """A decorated function. `py_func` is the function itself, which defines the right answer."""
+
+    def __init__(self, function: Any, script: str | None, threads: int | None, strict_fp: bool) -> None:
+        function = function.py_func if isinstance(function, Kernel) else function
+        if not isinstance(function, types.FunctionType):
+            raise Error(f"kernel takes a plain Python function, not {type(function).__name__}")
+        functools.update_wrapper(self, function, updated=())
+        self.py_func = function
+        self._script, self._threads, self._strict_fp = script, threads, strict_fp
+        self._signature = inspect.signature(function, follow_wrapped=False)
+        self._positions = _positions(function, self._signature)
+        self._fingerprint = ""
+        self._watches: tuple[Watch, ...] = ()
+        self._compiled: dict[tuple[ArgumentType, ...], Compiled] = {}
+        self._entries: tuple[Callable[..., Any], ...] = ()
+
+    def __call__(self, /, *args: Any, **keywords: Any) -> Any:
+        for read, value in self._watches:
+            if read() is not value:
+                self._refresh()
+                break
+        if keywords or len(args) != self._positions.plain_count:
+            args = self._positions.arrange(args, keywords) or self._bind(args, keywords)
+        for entry in self._entries:
+            result = entry(*args)
+            if result is not NotImplemented:
+                return result
+        return self._specialised(args)._run(dict(zip(self._positions.names, args, strict=True)))
+
+    def program(self, /, *args: Any, **keywords: Any) -> Program:
+        """The Program for arguments of these types and layouts. Its sizes stay symbolic."""
+        return self._parse(self._types(self._bind(args, keywords)))
+
+    def workspace_bytes(self, /, *args: Any, **keywords: Any) -> int:
+        """The scratch memory that such a call needs, registers not counted. Nothing is run."""
+        values = self._bind(args, keywords)
+        self._refresh()
+        return self._specialised(values).workspace_bytes(
+            **dict(zip(self._positions.names, values, strict=True))
+        )
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        return self if instance is None else self._refuse_method
+
+    def _refuse_method(self, /, *args: Any, **keywords: Any) -> NoReturn:
+        raise SourceError(
+            f"{self.py_func.__name__} is a method, but a kernel takes only arrays and numbers; "
+            "put @staticmethod above @kernel and pass it what it needs",
+            _location(self.py_func),
+        )
+
+    def __repr__(self) -> str:
+        return f"<kernel {self.py_func.__name__}({', '.join(self._positions.names)})>"
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """By name if another process can import it; otherwise the function travels, with its source."""
+        import cloudpickle
+
+        function = self.py_func
+        found: object = sys.modules.get(function.__module__)
+        by_value = ("__main__", *cloudpickle.list_registry_pickle_by_value())
+        is_importable = not any(f"{function.__module__}.".startswith(f"{name}.") for name in by_value)
+        for name in function.__qualname__.split("."):
+            found = getattr(found, name, None)
+        if found is self and is_importable:
+            return function.__qualname__
+        files = {each.__code__.co_filename: each.__globals__ for each in Captures(function).functions}
+        sources = {file: linecache.getlines(file, names) for file, names in files.items()}
+        return _arrive, (cloudpickle.dumps(function), sources, self._script, self._threads, self._strict_fp)
+
+    def _bind(self, args: tuple[Any, ...], keywords: Mapping[str, Any]) -> tuple[Any, ...]:
+        try:
+            bound = self._signature.bind(*args, **keywords)
+        except TypeError as error:
+            raise ArgumentError(
+                f"{self.py_func.__name__}({', '.join(self._positions.names)}): {error}"
+            ) from None
+        bound.apply_defaults()
+        return tuple(bound.arguments.values())
+
+    def _types(self, args: tuple[Any, ...]) -> dict[str, ArgumentType]:
+        return {name: argument_type(name, arg) for name, arg in zip(self._positions.names, args, strict=True)}
+
+    def _parse(self, argument_types: Mapping[str, ArgumentType]) -> Program:
+        from polyopt.frontends.python import parse
+
+        with COMPILING:
+            return parse(self.py_func, argument_types)
+
+    def _refresh(self) -> None:
+        """Look again at what the function captures, and drop any code that was compiled for other values."""
+        from polyopt.frontends.python import fingerprint
+
+        with COMPILING:
+            captures, current = Captures(self.py_func), fingerprint(self.py_func)
+            if current != self._fingerprint:
+                self._fingerprint, self._compiled, self._entries = current, {}, ()
+            self._watches = captures.watches
+
+    def _specialised(self, args: tuple[Any, ...]) -> Compiled:
+        argument_types = self._types(args)
+        signature = tuple(argument_types.values())
+        compiled = self._compiled.get(signature)
+        if compiled is None:
+            with COMPILING:
+                self._refresh()
+                compiled = self._compiled.get(signature) or self._compile(argument_types)
+                self._compiled[signature] = compiled
+                self._entries = tuple(entry for each in self._compiled.values() for entry in each._entries)
+        return compiled
+
+    def _compile(self, argument_types: Mapping[str, ArgumentType]) -> Compiled:
+        def subject() -> Schedule | Program:
+            program = self._parse(argument_types)
+            return program if self._script is None else Schedule(program, self._strict_fp).apply(self._script)
+
+        options = self._script, self._strict_fp, Target()
+        key = digest(self._fingerprint, _location(self.py_func), argument_types, *options)
+        return Compiled(subject, key, self._threads, self._strict_fp, argument_types)
+
+
+def _location(function: types.FunctionType) -> Location:
+    return Location(function.__code__.co_filename, function.__code__.co_firstlineno)
+
+
+def _positions(function: types.FunctionType, signature: inspect.Signature) -> Positions:
+    parameters = signature.parameters.values()
+    for parameter in parameters:
+        if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+            raise SourceError(f"a kernel cannot take {parameter}; name each parameter", _location(function))
+    defaults = {each.name: each.default for each in parameters if each.default is not each.empty}
+    return Positions(list(signature.parameters), function.__code__.co_argcount, defaults)
+
+
+def _arrive(pickled: bytes, sources: Mapping[str, list[str]], *options: Any) -> Kernel:
+    import cloudpickle
+
+    for file, lines in sources.items():
+        if lines and linecache.getlines(file) != lines:
+            linecache.cache[file] = (sum(map(len, lines)), None, lines, file)
+    return Kernel(cloudpickle.loads(pickled), *options)

@@ -1,0 +1,108 @@
+"""What native code needs to know of CPython and NumPy: offsets in their objects, and addresses."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import struct
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from polyopt.model.dtypes import DType
+
+HEADER = object.__basicsize__
+TYPE = HEADER - 8
+FIRST_ITEM = tuple.__basicsize__
+FIRST_BYTE = bytes.__basicsize__ - 1
+SCALAR_VALUE = HEADER  # of a NumPy scalar
+# These fields of arrays and dtypes are part of NumPy's binary interface.
+DATA, NDIM, SHAPE, STRIDES, DESCR, FLAGS = (HEADER + 8 * field for field in (0, 1, 2, 3, 5, 6))
+BYTE_ORDER, TYPE_NUMBER = HEADER + 10, HEADER + 12
+WRITEABLE = 0x400
+
+SCALAR_TYPES: dict[str, type] = {
+    **{kind.__name__: kind for kind in (bool, int, float)},
+    **{f"np.{dtype}": dtype.numpy.type for dtype in DType},
+}
+_OBJECTS = {
+    "ndarray": np.ndarray,
+    "None": None,
+    "True": True,
+    "NotImplemented": NotImplemented,
+    **SCALAR_TYPES,
+    **{f"dtype.{dtype}": dtype.numpy for dtype in DType},
+}
+_PYTHON_FUNCTIONS = (
+    *("Py_IncRef", "Py_DecRef", "PyErr_Clear", "PyEval_SaveThread", "PyEval_RestoreThread"),
+    *("PyFloat_AsDouble", "PyLong_AsLongLongAndOverflow", "PyTuple_Pack", "PyObject_CallFunction"),
+)
+_NUMPY_FUNCTIONS = {"PyArray_Scalar": 60, "PyArray_New": 93}  # places in NumPy's table of functions
+# The 8-byte words that an entry finds in the first item of its `self`.
+TABLE = ("kernel", "threads", "on_fault", *_OBJECTS, *_PYTHON_FUNCTIONS, *_NUMPY_FUNCTIONS)
+
+_METH_FASTCALL = 0x80
+_NAME = b"entry"
+
+
+def type_numbers(dtype: DType) -> set[int]:
+    """NumPy's numbers for a type. `long` and `long long` have two, even where they are the same."""
+    return {np.dtype(code).num for code in "?bBhHiIlLqQfd" if np.dtype(code) == dtype.numpy}
+
+
+@functools.cache
+def is_supported() -> bool:
+    """Whether objects are laid out as the offsets say. If not, every call takes the general way."""
+    if sys.implementation.name != "cpython" or sys.byteorder != "little" or struct.calcsize("P") != 8:
+        return False
+
+    def read(kind: Any, holder: object, offset: int) -> Any:
+        return kind.from_address(id(holder) + offset).value
+
+    array, word = np.zeros((3, 5), ">i4"), ctypes.c_int64
+    return bool(
+        read(word, array, TYPE) == id(np.ndarray)
+        and read(word, array, DATA) == array.ctypes.data
+        and read(ctypes.c_int, array, NDIM) == 2
+        and read(word, array, DESCR) == id(array.dtype)
+        and read(ctypes.c_int, array, FLAGS) == array.flags.num
+        and read(ctypes.c_char, array.dtype, BYTE_ORDER) == b">"
+        and read(ctypes.c_int, array.dtype, TYPE_NUMBER) == array.dtype.num
+        and read(word, np.int64(41), SCALAR_VALUE) == 41
+        and read(word, (array,), FIRST_ITEM) == id(array)
+        and read(ctypes.c_char, _NAME, FIRST_BYTE) == _NAME[:1]
+    )
+
+
+def _api(name: str, result: Any, *parameters: Any) -> Any:
+    """A private handle on a function of CPython's, since those of `ctypes.pythonapi` are shared."""
+    return ctypes.PYFUNCTYPE(result, *parameters)((name, ctypes.pythonapi))
+
+
+@functools.cache
+def _addresses() -> tuple[int, ...]:
+    from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
+
+    open_capsule = _api("PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    numpy_table = open_capsule(_multiarray_umath._ARRAY_API, None)
+    return (
+        *map(id, _OBJECTS.values()),
+        *(ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0 for name in _PYTHON_FUNCTIONS),
+        *(ctypes.c_uint64.from_address(numpy_table + 8 * place).value for place in _NUMPY_FUNCTIONS.values()),
+    )
+
+
+def builtin_function(
+    address: int, kernel: int, threads: int, on_fault: Callable[[int, int, int], None], keep_alive: object
+) -> Callable[..., Any]:
+    """The entry at `address` as a Python function."""
+    table = struct.pack(f"{len(TABLE)}Q", kernel, threads, id(on_fault), *_addresses())
+    # Bytes, unlike ctypes objects, are never cleared by the cycle collector while the function needs them.
+    definition = struct.pack("4Q", id(_NAME) + FIRST_BYTE, address, _METH_FASTCALL, 0)
+    new = _api("PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
+    function: Callable[..., Any] = new(
+        id(definition) + FIRST_BYTE, (table, definition, on_fault, keep_alive), None
+    )
+    return function

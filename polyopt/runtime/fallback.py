@@ -1,0 +1,73 @@
+"""The calls that optimised code cannot take: they are refused, or run in source order with every check."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
+
+from polyopt.model.bounds import Overrun, careful, overruns
+from polyopt.model.linear import evaluate
+from polyopt.model.program import Program
+from polyopt.runtime import cache
+from polyopt.runtime.binder import Call, describe
+from polyopt.runtime.contract import Contract
+from polyopt.runtime.digest import digest
+from polyopt.runtime.executable import Code, Executable, generate
+from polyopt.runtime.faults import OutOfBounds, located
+from polyopt.runtime.lock import COMPILING
+from polyopt.target import Target
+
+# Past this, even the loop bounds of the source order might overflow, so the size is compiled in.
+_LARGEST_VARIABLE_SIZE = 2**52
+
+
+class Fallback:
+    """The source-order form of a program. It is compiled when a call first needs it."""
+
+    def __init__(self, program: Program, strict_fp: bool, threads: int) -> None:
+        self._program = program.fallback() if program.fallback else program
+        self._strict_fp = strict_fp
+        self._threads = threads
+        self._contract = Contract.of(self._program)
+        self._overruns = overruns(self._program)
+        self._executable = lru_cache(maxsize=8)(self._load)
+
+    def prepare(self, values: Mapping[str, Any]) -> tuple[Executable, Call]:
+        """The code for a call. Raises if the call is sure to leave an array."""
+        call = Call(self._contract, values)
+        for overrun in self._overruns:
+            if evaluate(overrun.happens, call.sizes):
+                with COMPILING:
+                    raise self._refusal(overrun, call.sizes)
+        steering = ((name, call.sizes[name]) for name in self._contract.steering)
+        return self._executable(
+            tuple(size for size in steering if abs(size[1]) > _LARGEST_VARIABLE_SIZE)
+        ), call
+
+    def _refusal(self, overrun: Overrun, sizes: Mapping[str, int]) -> OutOfBounds:
+        from polyopt.codegen.python import expression_text
+
+        array, reference = self._program.arrays[overrun.access.array], overrun.access.reference
+        assert reference is not None
+        extent = evaluate(array.shape[overrun.axis], sizes)
+        message = (
+            f"{expression_text(reference)} is out of bounds: it reaches index "
+            f"{overrun.subscript_at(sizes, extent)} on axis {overrun.axis} of {array.name}, which has size "
+            f"{extent}{describe(sizes, overrun.happens.variables)}"
+        )
+        return OutOfBounds(located(message, overrun.statement.location))
+
+    def _load(self, fixed: tuple[tuple[str, int], ...]) -> Executable:
+        from polyopt.codegen.lower import plain_ir
+
+        with COMPILING:
+            key = digest("fallback", self._program, fixed, self._strict_fp, Target())
+            code = cache.load(key)
+            if not isinstance(code, Code):
+                program = careful(self._program, dict(fixed))
+                function = replace(plain_ir(program, program.order, self._strict_fp), may_overlap=True)
+                code = generate(function, Target(), self._contract, types=None)
+                cache.store(key, code)
+            return Executable(code, self._threads)
