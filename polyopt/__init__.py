@@ -34,6 +34,7 @@ from polyopt.frontends.compute.functions import (
 from polyopt.frontends.compute.reductions import argmax, argmin, fold, max, min, prod, reducer, sum
 from polyopt.frontends.compute.tensors import compute, placeholder, reduce_axis, scalar, sizes
 from polyopt.model.program import Program
+from polyopt.schedule.schedule import Schedule
 from polyopt.target import Target
 
 __all__ = [
@@ -43,6 +44,7 @@ __all__ = [
     "FallbackWarning",
     "IllegalTransform",
     "Program",
+    "Schedule",
     "ScheduleError",
     "SourceError",
     "Target",

@@ -50,7 +50,7 @@ def index_expression(node: ast.expr) -> Expr:
 
 
 def affine_value(nest: Nest, text: str | int, statement: str) -> isl.PwAff:
-    """An expression of a statement's loops, its original iterators and sizes, as a function of its instances."""
+    """An expression of loops, original iterators and sizes, as a function of a statement's instances."""
     text = str(text) if isinstance(text, int) else text
     expr = index_expression(parse_expression(text))
     source = nest.program.by_name[statement]
@@ -59,7 +59,7 @@ def affine_value(nest: Nest, text: str | int, statement: str) -> isl.PwAff:
     known = list(dict.fromkeys([*loops, *source.iterators, *nest.program.sizes]))
     for name in sorted(expr.variables.difference(known)):
         raise ScheduleError(
-            f"{name!r} in {text!r} is no loop round {statement} and no size; the names are {', '.join(known)}",
+            f"{name!r} in {text!r} is no size, and no loop round {statement}; use {', '.join(known)}",
             known,
         )
     iterators = [Var(name) for name in source.iterators]

@@ -8,6 +8,7 @@ from functools import cached_property
 
 from polyopt.model import tree
 from polyopt.model.program import Program
+from polyopt.model.statement import Statement
 from polyopt.model.tree import Loop, Node
 from polyopt.schedule.positions import Memory
 from polyopt.target import Target
@@ -32,6 +33,19 @@ class Nest:
     def paths(self) -> Mapping[str, tuple[Loop, ...]]:
         """The loops round each statement, with the statements in the order printed."""
         return tree.paths(self.order)
+
+    @cached_property
+    def rank(self) -> Mapping[str, int]:
+        """Each statement's place in the order printed."""
+        return {name: n for n, name in enumerate(self.order.statements)}
+
+    @cached_property
+    def reference_rank(self) -> Mapping[str, int]:
+        return {name: n for n, name in enumerate(self.program.order.statements)}
+
+    def may_regroup(self, statement: Statement) -> bool:
+        """Whether the statement is a reduction whose items may be combined in another grouping."""
+        return statement.reduction is not None and (statement.reduction.exact or not self.strict_fp)
 
     def outer_loops(self, loop: Loop) -> tuple[Loop, ...]:
         """The loops round a loop, outermost first."""

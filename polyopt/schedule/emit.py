@@ -1,0 +1,34 @@
+"""A nest as text, in each of the forms that the back ends write."""
+
+from __future__ import annotations
+
+from polyopt.errors import ScheduleError
+from polyopt.model.affine import user_text
+from polyopt.model.tree import to_isl
+from polyopt.schedule.nest import Nest
+
+FORMS = ("loops", "c", "llvm", "asm", "isl")
+
+
+def emit(nest: Nest, form: str) -> str:
+    """Each back end is imported when it is first asked for, which keeps `import polyopt` quick."""
+    if form not in FORMS:
+        raise ScheduleError(f"cannot emit {form!r}; the forms are {', '.join(FORMS)}", FORMS)
+    if form == "isl":
+        return user_text(to_isl(nest.order, nest.program.domains).get_root())
+    from polyopt.codegen.lower import machine_ir, plain_ir
+
+    function = plain_ir(nest.program, nest.order, nest.strict_fp)
+    if form == "loops":
+        from polyopt.codegen.python import emit_python
+
+        return emit_python(function)
+    if form == "c":
+        from polyopt.codegen.c import emit_c
+
+        return emit_c(function)
+    from polyopt.codegen.llvm import emit_llvm
+    from polyopt.runtime.jit import assembly
+
+    text = emit_llvm(machine_ir(function, nest.target), nest.target).text
+    return text if form == "llvm" else assembly(text, nest.target)

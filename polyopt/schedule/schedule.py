@@ -1,0 +1,263 @@
+"""The Schedule: a program, and a chain of primitives that has been proved to keep its result."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import inspect
+import numbers
+from collections.abc import Callable, Mapping
+from typing import Any, Concatenate, ParamSpec
+
+import islpy as isl
+
+from polyopt.errors import Error, IllegalTransform, ScheduleError
+from polyopt.model.affine import user_text
+from polyopt.model.expansion import expand
+from polyopt.model.program import Program
+from polyopt.model.reductions import with_reductions
+from polyopt.model.tree import to_isl
+from polyopt.schedule import affine_order, machine, order, partitioning, siblings
+from polyopt.schedule.emit import emit
+from polyopt.schedule.legality import find_violation
+from polyopt.schedule.marks import settle_marks
+from polyopt.schedule.names import loop_names
+from polyopt.schedule.nest import Nest
+from polyopt.schedule.refusal import refusal
+from polyopt.schedule.repairs import find_repair
+from polyopt.schedule.script import Step, format_script, parse_script
+from polyopt.target import Target
+
+P = ParamSpec("P")
+
+_PRIMITIVES: dict[str, tuple[Callable[..., Nest], inspect.Signature]] = {}
+
+
+def primitive(
+    transform: Callable[Concatenate[Nest, P], Nest],
+) -> Callable[Concatenate[Schedule, P], Schedule]:
+    """Make a method of a function from nest to nest. It records the step and has the result checked."""
+    signature = inspect.signature(transform)
+    _PRIMITIVES[transform.__name__] = transform, signature
+
+    @functools.wraps(transform)
+    def method(self: Schedule, /, *args: P.args, **keywords: P.kwargs) -> Schedule:
+        return self._take(_step(transform.__name__, args, keywords))
+
+    first, *others = signature.parameters.values()
+    receiver = inspect.Parameter("self", first.kind)
+    vars(method)["__signature__"] = inspect.Signature([receiver, *others], return_annotation="Schedule")
+    return method
+
+
+class Schedule:
+    """An order in which to run a program. It is immutable: each primitive returns a new one, or raises.
+
+    `Schedule(program)` is the program as written. With `strict_fp`, a step that would change any bit of a
+    floating-point result is refused. `target` is the machine, by default this one.
+    """
+
+    def __init__(self, program: Program, strict_fp: bool = False, target: Target | None = None) -> None:
+        if not isinstance(program, Program):
+            hint = ": call its .program(...) with example arguments" if hasattr(program, "py_func") else ""
+            raise Error(f"Schedule takes a Program, not {type(program).__name__}{hint}")
+        if not isinstance(target, Target | None):
+            raise Error(f'target must be a Target, such as Target.named("avx2"), not {target!r}')
+        working = expand(with_reductions(program))
+        self._program = program
+        self._nest = Nest(working, working.order, bool(strict_fp), target or Target())
+        self._steps: tuple[Step, ...] = ()
+
+    split = primitive(order.split)
+    tile = primitive(order.tile)
+    reorder = primitive(order.reorder)
+    skew = primitive(order.skew)
+    shift = primitive(order.shift)
+    reverse = primitive(order.reverse)
+    wavefront = primitive(order.wavefront)
+    fuse = primitive(siblings.fuse)
+    distribute = primitive(siblings.distribute)
+    reorder_statements = primitive(siblings.reorder_statements)
+    partition = primitive(partitioning.partition)
+    affine = primitive(affine_order.affine)
+
+    parallel = primitive(machine.parallel)
+    vectorize = primitive(machine.vectorize)
+    unroll = primitive(machine.unroll)
+    unroll_and_jam = primitive(machine.unroll_and_jam)
+    prefetch = primitive(machine.prefetch)
+
+    @property
+    def program(self) -> Program:
+        """The source program."""
+        return self._program
+
+    @property
+    def strict_fp(self) -> bool:
+        return self._nest.strict_fp
+
+    @property
+    def target(self) -> Target:
+        return self._nest.target
+
+    @property
+    def loops(self) -> tuple[str, ...]:
+        """A name for each loop, in the order printed."""
+        return tuple(loop_names(self._nest).values())
+
+    @property
+    def script(self) -> str:
+        """The steps so far, as text that `apply` takes."""
+        return format_script(self._steps)
+
+    @property
+    def tree(self) -> isl.Schedule:
+        """The order as an isl schedule tree, with a mark that names each loop."""
+        return to_isl(self._nest.order, self._nest.program.domains)
+
+    def apply(self, script: str, intrinsics: Mapping[str, object] | None = None) -> Schedule:
+        """Take the steps of a script. `intrinsics` holds those that its `tensorize` steps name."""
+        return functools.reduce(Schedule._take, _read(script, intrinsics), self)
+
+    def is_legal(self, script: str, intrinsics: Mapping[str, object] | None = None) -> bool:
+        """Whether `apply` would accept every step. It raises only if the script cannot be read."""
+        return self._attempt_steps(_read(script, intrinsics)) is not None
+
+    def emit(self, form: str = "loops") -> str:
+        """The scheduled program as "loops" (Python), "c", "llvm", "asm" or "isl"."""
+        return emit(self._nest, form)
+
+    def __str__(self) -> str:
+        return self.emit("loops")
+
+    def __repr__(self) -> str:
+        return f"<Schedule of {self.program.name}: {self.script or 'as written'}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _replay, (self.program, self.script, self.strict_fp, self.target, self._intrinsics)
+
+    def __copy__(self) -> Schedule:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
+    @property
+    def _intrinsics(self) -> dict[str, object]:
+        arguments = (value for step in self._steps for value in (*step.args, *step.keywords.values()))
+        return {value.name: value for value in arguments if hasattr(value, "name")}
+
+    def _with_strict_fp(self) -> Schedule:
+        """The same steps under strict_fp. Raises IllegalTransform at the first that reassociates."""
+        if self.strict_fp:
+            return self
+        return functools.reduce(Schedule._take, self._steps, Schedule(self.program, True, self.target))
+
+    def _attempt(self, name: str, /, *args: Any, **keywords: Any) -> Schedule | None:
+        """The schedule after one more step, or None if it is refused. No time goes into saying why."""
+        return self._attempt_steps([_step(name, args, keywords)])
+
+    def _attempt_steps(self, steps: list[Step]) -> Schedule | None:
+        schedule = self
+        for step in steps:
+            try:
+                nest = schedule._candidate(step)
+            except ScheduleError:
+                return None
+            if find_violation(nest, schedule._nest) is not None:
+                return None
+            schedule = schedule._after(step, nest)
+        return schedule
+
+    def _take(self, step: Step) -> Schedule:
+        try:
+            nest = self._candidate(step)
+        except ScheduleError as error:
+            if not isinstance(error, IllegalTransform) and not str(error).startswith(step.name):
+                error.args = (f"{step.name}: {error}",)
+            raise
+        violation = find_violation(nest, self._nest)
+        if violation is None:
+            return self._after(step, nest)
+        repair = find_repair(self._nest, _positional(step), violation, self._nest_after)
+        raise refusal(nest, step, violation, repair, self.program)
+
+    def _nest_after(self, steps: list[Step]) -> Nest | None:
+        schedule = self._attempt_steps(steps)
+        return None if schedule is None else schedule._nest
+
+    def _candidate(self, step: Step) -> Nest:
+        transform, _ = _PRIMITIVES[step.name]
+        return settle_marks(transform(self._nest, *step.args, **step.keywords), self._nest)
+
+    def _after(self, step: Step, nest: Nest) -> Schedule:
+        schedule = copy.copy(self)
+        schedule._nest, schedule._steps = nest, (*self._steps, step)
+        return schedule
+
+
+def _replay(
+    program: Program, script: str, strict_fp: bool, target: Target, intrinsics: Mapping[str, object]
+) -> Schedule:
+    return Schedule(program, strict_fp, target).apply(script, intrinsics)
+
+
+def _read(script: str, intrinsics: Mapping[str, object] | None) -> list[Step]:
+    return [_step(step.name, step.args, step.keywords, intrinsics) for step in parse_script(script)]
+
+
+def _step(
+    name: str,
+    args: tuple[Any, ...],
+    keywords: Mapping[str, Any],
+    intrinsics: Mapping[str, object] | None = None,
+) -> Step:
+    """A call as it is recorded: with literal arguments, but for an intrinsic."""
+    if name not in _PRIMITIVES:
+        raise ScheduleError(
+            f"there is no primitive {name!r}; the primitives are {', '.join(_PRIMITIVES)}", _PRIMITIVES
+        )
+    _, signature = _PRIMITIVES[name]
+    parameters = list(signature.parameters.values())[1:]
+    try:
+        signature.bind(None, *args, **keywords)
+    except TypeError as error:
+        usage = ", ".join(str(parameter.replace(annotation=parameter.empty)) for parameter in parameters)
+        raise ScheduleError(f"{name}: {error}; it is called as {name}({usage})") from None
+
+    def recorded(parameter: str, value: Any) -> Any:
+        return _find_intrinsic(value, intrinsics or {}) if parameter == "intrinsic" else _as_literal(value)
+
+    names = [parameter.name for parameter in parameters] + [""] * len(args)
+    positional = tuple(map(recorded, names, args))
+    return Step(name, positional, {key: recorded(key, value) for key, value in keywords.items()})
+
+
+def _positional(step: Step) -> Step:
+    bound = _PRIMITIVES[step.name][1].bind(None, *step.args, **step.keywords)
+    return Step(step.name, bound.args[1:], bound.kwargs)
+
+
+def _find_intrinsic(value: object, intrinsics: Mapping[str, object]) -> object:
+    if isinstance(value, str) and value not in intrinsics:
+        raise ScheduleError(
+            f'the intrinsic {value!r} is not known: pass it as apply(script, intrinsics={{"{value}": ...}})',
+            intrinsics,
+        )
+    return intrinsics[value] if isinstance(value, str) else value
+
+
+def _as_literal(value: Any) -> Any:
+    """A private copy that a script can hold. Tensors and axes go by their names, isl objects as text."""
+    if isinstance(value, str | bool | None):
+        return value
+    if isinstance(value, numbers.Integral):
+        return int(value)
+    if isinstance(value, Mapping):
+        return {_as_literal(key): _as_literal(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return tuple(map(_as_literal, value))
+    if isinstance(value, isl.Schedule):
+        return user_text(value.get_map().intersect_domain(value.get_domain()))
+    if isinstance(value, isl.UnionMap | isl.Map | isl.BasicMap):
+        return user_text(value)
+    return getattr(value, "name", value)

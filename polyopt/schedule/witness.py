@@ -1,0 +1,105 @@
+"""The smallest example of a violation."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import islpy as isl
+
+from polyopt.errors import Witness
+from polyopt.model.affine import PARAM, SET, size_names
+from polyopt.model.conflicts import Conflict, conflicts
+from polyopt.model.program import Program, Role
+from polyopt.schedule.nest import Nest
+from polyopt.schedule.violation import Violation
+
+_KINDS = {"flow": (True, False), "anti": (False, True), "output": (True, True)}  # which side writes
+
+
+@dataclass(frozen=True)
+class Example:
+    """A point of a set, and the sizes at which it exists."""
+
+    sizes: dict[str, int]
+    point: tuple[int, ...]
+
+
+def smallest_example(points: isl.Set, context: isl.Set) -> Example:
+    """The first point of a set that is not empty, at the sizes with the least sum."""
+    names = size_names(points)
+    points = points.flatten()
+    likely = points.intersect_params(context)
+    likely = likely.project_out(PARAM, len(names), likely.dim(PARAM) - len(names))
+    if size_names(likely) == names and not likely.is_empty():
+        points = likely
+    points = points.move_dims(SET, 0, PARAM, 0, len(names))
+    variables = [f"x{n}" for n in range(points.dim(SET))]
+    sizes = variables[: len(names)]
+    ranked = isl.Map(
+        f"{{ [{', '.join(variables)}] -> [{', '.join([' + '.join(['0', *sizes]), *variables])}] }}"
+    )
+    points = points.reset_tuple_id().apply(ranked)
+    natural = points
+    for n in range(len(sizes)):
+        natural = natural.lower_bound_val(SET, n + 1, isl.Val("0"))
+    try:
+        least = natural.lexmin()
+    except isl.Error:  # a domain that was given as text may be unbounded below
+        least = natural
+    point = (points if least.is_empty() else least).sample_point()
+    values = [int(point.get_coordinate_val(SET, n + 1).to_python()) for n in range(len(variables))]
+    return Example(dict(zip(names, values, strict=False)), tuple(values[len(names) :]))
+
+
+def find_witness(nest: Nest, violation: Violation, source: Program) -> Witness:
+    """Two instances at fault and the element that they share, in the source program's terms."""
+    first, second = violation.first, violation.second
+    conflict, triples = next(_shared_elements(violation))
+    example = smallest_example(triples, nest.program.context)
+    cuts = len(first.iterators), len(first.iterators) + len(second.iterators)
+    array = _source_array(conflict.array, nest.program, source)
+    added = nest.program.arrays[conflict.array].expanded if array in source.arrays else 0
+    added -= source.arrays[array].expanded if array in source.arrays else 0
+    return Witness(
+        (nest.origins.get(first.name, first.name), example.point[: cuts[0]]),
+        (nest.origins.get(second.name, second.name), example.point[cuts[0] : cuts[1]]),
+        array,
+        example.point[cuts[1] + max(added, 0) :],
+        conflict.kind,
+        example.sizes,
+    )
+
+
+def _shared_elements(violation: Violation) -> Iterator[tuple[Conflict, isl.Set]]:
+    """For each conflict at fault, flow first, the set of (first instance, second instance, element)."""
+    candidates = [c for c in conflicts(violation.first, violation.second) if c.reducing == violation.reducing]
+    candidates.sort(key=lambda conflict: list(_KINDS).index(conflict.kind))
+    for conflict in [violation.conflict] if violation.conflict else candidates:
+        pairs = violation.pairs.intersect(conflict.relation)
+        ones, others = (
+            [a.relation for a in statement.accesses if (a.array, a.is_write) == (conflict.array, is_write)]
+            for statement, is_write in zip(
+                (conflict.first, conflict.second), _KINDS[conflict.kind], strict=True
+            )
+        )
+        parts = [
+            pairs.domain_map().apply_range(one).intersect(pairs.range_map().apply_range(other)).wrap()
+            for one in ones
+            for other in others
+        ]
+        triples = parts[0]
+        for part in parts[1:]:
+            triples = triples.union(part)
+        if not triples.is_empty():
+            yield conflict, triples
+
+
+def _source_array(name: str, working: Program, source: Program) -> str:
+    """Expansion calls the further copies of a temporary `t_2`, `t_3` and so on."""
+    stem = re.sub(r"_\d+$", "", name)
+    is_copy = (
+        name not in source.arrays and stem in source.arrays and working.arrays[stem].role is Role.TEMPORARY
+    )
+    return stem if is_copy else name
