@@ -1,5 +1,7 @@
 """polyopt: a polyhedral loop-nest optimiser."""
 
+from polyopt.auto import auto
+from polyopt.compiled import compile
 from polyopt.errors import (
     ArgumentError,
     CheckFailed,
@@ -33,6 +35,7 @@ from polyopt.frontends.compute.functions import (
 )
 from polyopt.frontends.compute.reductions import argmax, argmin, fold, max, min, prod, reducer, sum
 from polyopt.frontends.compute.tensors import compute, placeholder, reduce_axis, scalar, sizes
+from polyopt.kernel import kernel
 from polyopt.model.program import Program
 from polyopt.schedule.schedule import Schedule
 from polyopt.target import Target
@@ -51,8 +54,10 @@ __all__ = [
     "abs",
     "argmax",
     "argmin",
+    "auto",
     "ceil",
     "clip",
+    "compile",
     "compute",
     "cos",
     "erf",
@@ -60,6 +65,7 @@ __all__ = [
     "floor",
     "fold",
     "isnan",
+    "kernel",
     "log",
     "max",
     "maximum",
