@@ -191,7 +191,7 @@ def _mentions(expr: Expr, *states: Load) -> bool:
     return any(node in states for node in walk(expr))
 
 
-def _may_fault(*exprs: Expr) -> bool:
+def may_fault(*exprs: Expr) -> bool:
     """Whether it could stop the kernel to evaluate these where the source, with its own state, would not."""
     return any(
         isinstance(node, Checked)
@@ -225,7 +225,7 @@ def _operators(value: Expr, state: Load) -> set[str] | None:
         case Op(_, args):
             holders = [n for n, arg in enumerate(args) if _mentions(arg, state)]
             operator = _folding_operator(value, holders[0]) if len(holders) == 1 else None
-            if operator is None or (value.dtype is BOOL and holders == [0] and _may_fault(*args[1:])):
+            if operator is None or (value.dtype is BOOL and holders == [0] and may_fault(*args[1:])):
                 return None  # the source may have skipped the operand
             operators = _operators(args[holders[0]], state)
             return None if operators is None else operators | {operator}
@@ -263,7 +263,7 @@ def _contest_in(guard: Expr, item: Expr, best: Load, states: tuple[Load, ...]) -
     """The contest between `item` and `best` that `guard` holds, beside tests that ignore the state."""
     terms = operands(guard, "and")
     tests = [term for term in terms if _mentions(term, *states)]
-    if len(tests) != 1 or _mentions(item, *states) or _may_fault(*terms[terms.index(tests[0]) + 1 :]):
+    if len(tests) != 1 or _mentions(item, *states) or may_fault(*terms[terms.index(tests[0]) + 1 :]):
         return None
 
     def facing(node: Expr) -> Expr:
@@ -297,7 +297,7 @@ def _selection_in(
     for best, item in enumerate(values):
         contest = _contest_in(guard, item, states[best], states)
         others = [*values[:best], *values[best + 1 :], *states]
-        if contest and not _may_fault(*others) and _is_one_state(program, statement):
+        if contest and not may_fault(*others) and _is_one_state(program, statement):
             keys = _keys(statement, program.paths[statement.name], values, best)
             if keys or contest.is_strict:
                 return selection(contest, [state.dtype for state in states], best, keys)

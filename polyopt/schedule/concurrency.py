@@ -68,12 +68,12 @@ def _exposed(nest: Nest, statement: Statement, loop: Loop) -> Violation | None:
         loop = outer.pop()  # collapsed loops share their partial results
     for name in loop.statements:
         other = nest.program.by_name[name]
-        if may_conflict(statement, other) and (violation := _used_by(nest, statement, other, outer)):
+        if may_conflict(statement, other) and (violation := used_by(nest, statement, other, outer)):
             return replace(violation, loop=loop)
     return None
 
 
-def _used_by(nest: Nest, statement: Statement, other: Statement, outer: Sequence[Loop]) -> Violation | None:
+def used_by(nest: Nest, statement: Statement, other: Statement, outer: Sequence[Loop]) -> Violation | None:
     def compute() -> Violation | None:
         may_share = statement is other or (statement.reduction and statement.reduction.commutative)
         for conflict in conflicts(statement, other):

@@ -66,7 +66,7 @@ def matching_loops(nest: Nest, name: str) -> list[Loop]:
             if found := [loop for loop in dict.fromkeys(around) if loop is not None]:
                 return found
     elif found := [loop for loop, _ in tree.loops(nest.order) if name in (loop.name, *loop.aliases)]:
-        return found
+        return [loop for loop in found if not nest.copies.issuperset(loop.statements)] or found
     raise _unknown(f"there is no loop {name!r}", "loops", loop_names(nest).values(), name)
 
 

@@ -27,6 +27,8 @@ class Nest:
     target: Target = field(default_factory=Target)
     # The source statement that each part of a partitioned statement comes from.
     origins: Mapping[str, str] = field(default_factory=dict)
+    # The statements that only fill or empty a buffer. Their loops borrow the names of the loops they serve.
+    copies: frozenset[str] = frozenset()
     memory: Memory = field(default_factory=Memory, repr=False)
 
     @cached_property

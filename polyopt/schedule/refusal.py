@@ -68,6 +68,8 @@ def _story(violation: Violation, witness: Witness) -> list[str]:
 
 def _consequence(violation: Violation, witness: Witness) -> str:
     loop, element = violation.loop, _element(witness)
+    if violation.consequence:
+        return violation.consequence
     if loop is None:
         return f"The new order of statements would run {witness.sink[0]} first."
     name = repr(loop.name)

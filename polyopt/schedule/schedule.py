@@ -17,12 +17,24 @@ from polyopt.model.expansion import expand
 from polyopt.model.program import Program
 from polyopt.model.reductions import with_reductions
 from polyopt.model.tree import to_isl
-from polyopt.schedule import affine_order, machine, order, partitioning, siblings
+from polyopt.schedule import (
+    affine_order,
+    copies,
+    factoring,
+    layouts,
+    machine,
+    order,
+    partitioning,
+    producers,
+    siblings,
+    specialization,
+)
 from polyopt.schedule.emit import emit
 from polyopt.schedule.legality import find_violation
 from polyopt.schedule.marks import settle_marks
 from polyopt.schedule.names import loop_names
 from polyopt.schedule.nest import Nest
+from polyopt.schedule.preservation import Unpreserved
 from polyopt.schedule.refusal import refusal
 from polyopt.schedule.repairs import find_repair
 from polyopt.schedule.script import Step, format_script, parse_script
@@ -86,6 +98,14 @@ class Schedule:
     unroll = primitive(machine.unroll)
     unroll_and_jam = primitive(machine.unroll_and_jam)
     prefetch = primitive(machine.prefetch)
+
+    cache = primitive(copies.cache)
+    precompute = primitive(copies.precompute)
+    compute_at = primitive(producers.compute_at)
+    inline = primitive(producers.inline)
+    layout = primitive(layouts.layout)
+    rfactor = primitive(factoring.rfactor)
+    specialize = primitive(specialization.specialize)
 
     @property
     def program(self) -> Program:
@@ -171,6 +191,8 @@ class Schedule:
     def _take(self, step: Step) -> Schedule:
         try:
             nest = self._candidate(step)
+        except Unpreserved as error:
+            raise refusal(error.nest, step, error.violation, None, self.program) from None
         except ScheduleError as error:
             if not isinstance(error, IllegalTransform) and not str(error).startswith(step.name):
                 error.args = (f"{step.name}: {error}",)

@@ -33,3 +33,4 @@ class Violation:
     loop: Loop | None  # the loop of the new tree that is to blame, unless it is the order of siblings
     reducing: bool = False
     conflict: Conflict | None = None  # given if not just any conflict between the pairs is at fault
+    consequence: str = ""  # what would go wrong, where a data primitive is to blame

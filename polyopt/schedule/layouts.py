@@ -1,0 +1,113 @@
+"""Changes where the elements of a temporary are stored."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import islpy as isl
+
+from polyopt.errors import ScheduleError
+from polyopt.model.affine import IN, OUT, isl_name, size_names, value_expr
+from polyopt.model.dataflow import ArrayFlow, accesses_to
+from polyopt.model.dtypes import INDEX
+from polyopt.model.expansion import redirected
+from polyopt.model.expr import Checked, Expr, Load, Slot, fill, loads, walk
+from polyopt.model.linear import simplify
+from polyopt.model.program import Array, Program, Role
+from polyopt.model.statement import Statement
+from polyopt.schedule.nest import Nest
+from polyopt.schedule.preservation import Unpreserved, out_of_order
+from polyopt.schedule.staging import find_array, new_buffer, rebuilt, require_rewritable, united, users_of
+
+
+def layout(nest: Nest, temporary: str, isl_map_text: str) -> Nest:
+    """Store each element of a temporary at the subscripts that an isl map gives it.
+
+        for i in range(m):                          for i in range(m):
+            for j in range(n):                          for j in range(n):
+                T[i, j] = A[i, j]           ->              T[j // 8, i, j % 8] = A[i, j]
+
+        layout("T", "{ [i, j] -> [floor(j / 8), i, j mod 8] }")
+
+    Elements may share a place, as under `i mod 2`, if no value is overwritten before it is read.
+    """
+    array = find_array(nest, temporary)
+    if array.role is not Role.TEMPORARY:
+        raise ScheduleError(
+            f"{temporary} is not a temporary, so its layout is the caller's; cache makes a packed copy"
+        )
+    users = users_of(nest.program.statements, temporary)
+    require_rewritable(nest, users)
+    mapping = _mapping(nest.program, array, isl_map_text)
+    touched = united(a.relation.range() for user in users for a in user.accesses if a.array == temporary)
+    touched = touched.reset_tuple_id().intersect_params(nest.program.context)
+    if not touched.is_subset(mapping.domain()):
+        raise ScheduleError(f"the layout gives no place to some elements of {temporary} that are used")
+    slots = [Slot(n, INDEX) for n in range(array.rank)]
+    function = mapping.as_pw_multi_aff()
+    subscripts = [value_expr(function.get_pw_aff(n), slots) for n in range(mapping.dim(OUT))]
+    changed = [_laid_out(user, temporary, subscripts) for user in users]
+    program = rebuilt(nest, nest.order, changed, [new_buffer(temporary, array.dtype, len(subscripts))])
+    if not mapping.intersect_domain(touched).is_injective():
+        _require_no_overwrite(nest, program, temporary, mapping)
+    return nest.with_program(program)
+
+
+def _mapping(program: Program, array: Array, text: str) -> isl.Map:
+    """The user's map, from all the array's subscripts. It may leave out those that expansion added."""
+    try:
+        mapping = isl.Map(text).reset_tuple_id(IN).reset_tuple_id(OUT).flatten()
+    except (isl.Error, TypeError):
+        raise ScheduleError(f'{text!r} is not an isl map such as "{{ [i, j] -> [j, i] }}"') from None
+    if mapping.dim(IN) not in (array.rank, len(array.shape)):
+        rank = len(array.shape) or array.rank
+        raise ScheduleError(f"the layout takes {mapping.dim(IN)} subscripts, but {array.name} has {rank}")
+    for name in size_names(mapping):
+        if name not in program.sizes:
+            raise ScheduleError(
+                f"{name!r} is not a size; the sizes are {', '.join(program.sizes)}", program.sizes
+            )
+    if not mapping.is_single_valued():
+        raise ScheduleError("the layout must give each element one place")
+    added = ", ".join(f"e{n}" for n in range(array.rank - mapping.dim(IN)))
+    return isl.Map(f"{{ [{added}] -> [{added}] }}").flat_product(mapping)
+
+
+def _laid_out(statement: Statement, array: str, subscripts: list[Expr]) -> Statement:
+    def relocated(load: Load) -> Load:
+        indices = tuple(fill(subscript, load.indices) for subscript in subscripts)
+        checked = {node for node in walk(*load.indices) if isinstance(node, Checked)}
+        buried = (index for index in indices if index not in checked and not checked.isdisjoint(walk(index)))
+        if any(buried) or not checked.intersection(load.indices).issubset(indices):
+            raise ScheduleError(
+                f"{statement.name} has a subscript of {array} that is not affine; a layout can move such an "
+                "axis, but not change it"
+            )
+        return load.with_children(tuple(i if isinstance(i, Checked) else simplify(i) for i in indices))
+
+    references = (load for load in loads(*statement.expressions) if load.array == array)
+    return redirected(statement, {load: relocated(load) for load in references})
+
+
+def _require_no_overwrite(nest: Nest, program: Program, array: str, mapping: isl.Map) -> None:
+    """The last write to the place of each element that is read must be a write of that element."""
+    name = isl_name(array)
+    place = mapping.set_tuple_name(IN, name).set_tuple_name(OUT, name)
+    sharing = place.apply_range(place.reverse())
+    strangers = sharing.subtract(isl.Map.identity(sharing.get_space()))
+    flows, old = ArrayFlow(program, array), nest.program.by_name
+    for reader in flows.readers:
+        for read in accesses_to(old[reader.name], array, False):
+            flow = flows.last_writes(reader, replace(read, relation=read.relation.apply_range(place)))
+            for source, pairs in flow.sources.items():
+                for write in accesses_to(old[source], array, True):
+                    wrong = read.relation.apply_range(strangers).apply_range(write.relation.reverse())
+                    wrong = wrong.intersect(pairs.reverse()).intersect_params(program.context)
+                    if not wrong.is_empty():
+                        violation = out_of_order(
+                            program.by_name[source], reader, array, "flow", wrong.reverse()
+                        )
+                        consequence = (
+                            "These are different elements of the source, and one would replace the other."
+                        )
+                        raise Unpreserved(nest.with_program(program), violation, consequence)
