@@ -17,7 +17,7 @@ import islpy as isl
 from polyopt.codegen.folding import Uses, foldings, touched_by_iteration
 from polyopt.codegen.ir import Allocate, Block, For, If, Stmt, arrays_in, inner_blocks, map_blocks
 from polyopt.model import tree
-from polyopt.model.affine import OUT, value_expr
+from polyopt.model.affine import IN, OUT, value_expr
 from polyopt.model.expr import ZERO, Const, Expr, Load, Slot, Var, const, fill, op, rewrite
 from polyopt.model.linear import simplify
 from polyopt.model.program import Array, Program, Role
@@ -112,19 +112,43 @@ def _axis(array: Array, source: int, touched: isl.Map, is_checked: bool) -> _Axi
     along = touched.project_out(OUT, source + 1, array.rank - source - 1).project_out(OUT, 0, source)
     if along.is_single_valued():
         return _Axis(source, const(1))
-    spread = along.reverse().apply_range(along).deltas().dim_max_val(0)
-    if spread.is_int():
-        size = spread.to_python() + 1
-        if not (isinstance(declared, Const) and declared.value <= size):
-            loop_values = [Slot(n, ZERO.dtype) for n in range(along.dim(isl.dim_type.in_))]
-            offset = value_expr(along.lexmin_pw_multi_aff().get_pw_aff(0), loop_values)
-            return _Axis(source, const(size), offset)
+    window = _window(along)
+    if window and not (isinstance(declared, Const) and declared.value <= window[1]):
+        return _Axis(source, const(window[1]), window[0])
     if declared is not None:
         return _Axis(source, _not_negative(declared))
     values = along.range()
     least = values.dim_min_val(0)
     offset = const(least.to_python()) if least.is_int() else _extreme("min", values.dim_min(0))
     return _Axis(source, _not_negative(_extreme("max", values.dim_max(0)) + 1 - offset), offset)
+
+
+def _window(along: isl.Map) -> tuple[Expr, int] | None:
+    """The offset and the length of a window of constant length that holds what each iteration touches.
+
+    The least element touched is piecewise at the edges. One of its pieces, or a constant, usually serves
+    throughout, and keeps subscripts linear.
+    """
+    spread = along.reverse().apply_range(along).deltas().dim_max_val(0)
+    if not spread.is_int():
+        return None
+    length = spread.to_python() + 1
+    loop_values = [Slot(n, ZERO.dtype) for n in range(along.dim(IN))]
+
+    def from_origin(origin: isl.PwAff) -> tuple[Expr, int] | None:
+        offsets = along.apply_domain(isl.Map.from_pw_aff(origin)).deltas()
+        least, most = offsets.dim_min_val(0), offsets.dim_max_val(0)
+        if not (least.is_int() and most.is_int()) or most.to_python() - least.to_python() >= 2 * length:
+            return None
+        return value_expr(origin, loop_values) + least.to_python(), most.to_python() - least.to_python() + 1
+
+    along = along.reset_tuple_id(OUT)
+    constant = from_origin(isl.PwAff.zero_on_domain(isl.LocalSpace.from_space(along.get_space().domain())))
+    if constant and (constant[1] == length or not loop_values):
+        return constant
+    least = along.lexmin_pw_multi_aff().get_pw_aff(0)
+    windows = [constant, *(from_origin(isl.PwAff.from_aff(aff)) for _, aff in least.get_pieces())]
+    return min(filter(None, windows), key=lambda w: w[1], default=(value_expr(least, loop_values), length))
 
 
 def _extreme(name: str, bound: isl.PwAff) -> Expr:

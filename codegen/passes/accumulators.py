@@ -43,7 +43,7 @@ from polyopt.model.expr import (
     substitute,
     walk,
 )
-from polyopt.model.linear import interval, simplify
+from polyopt.model.linear import Ranges, interval, simplify
 from polyopt.model.tree import LoopKind
 
 MOST_REGISTERS = 64
@@ -143,7 +143,7 @@ def _are_apart(one: Load, other: Load) -> bool:
         # Either may be in any lane, so the right side's lanes are a variable of their own.
         vectors = [node for node in walk(left, right) if isinstance(node, Lanes)]
         twins = {lanes: Var(f"$lane{lanes.count}") for lanes in vectors}
-        ranges = {node: (0, lanes.count - 1) for lanes, twin in twins.items() for node in (lanes, twin)}
+        ranges: Ranges = {node: (0, lanes.count - 1) for lanes, twin in twins.items() for node in (lanes, twin)}
         low, high = interval(left - replace_nodes(right, twins), ranges)
         return low > 0 or high < 0
 

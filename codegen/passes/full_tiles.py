@@ -86,7 +86,8 @@ def _test_moved_out(loop: For, conditions: list[Expr], full: Block, edge: Block)
         return guarded(fixed, (replace(loop, body=full),), (replace(loop, body=edge),))
     targets = [target for assign in assignments(full) for target in assign.targets]
     accumulates = all(loop.variable not in target.variables for target in targets)
-    if not accumulates or loop.kind is not LoopKind.SERIAL or loop.step != 1:
+    is_innermost = all(is_block(node) for node in nodes(full) if isinstance(node, For))
+    if not (accumulates or is_innermost) or loop.kind is not LoopKind.SERIAL or loop.step != 1:
         return (loop,)
 
     start, stop = loop.start, loop.stop
