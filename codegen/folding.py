@@ -50,7 +50,8 @@ def foldings(uses: Uses, private: tuple[Loop, ...], extents: Mapping[int, Expr])
     touched no later than the other is. A modulus above their greatest distance on an axis keeps them apart.
     """
     extents = {axis: e for axis, e in extents.items() if not isinstance(e, Const) or e.value > SMALL_EXTENT}
-    if not extents:
+    # An intrinsic takes its operands by constant strides.
+    if not extents or any(loop.intrinsic for path in uses.paths.values() for loop in path):
         return {}
     try:
         with budget(OPERATIONS):

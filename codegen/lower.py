@@ -9,6 +9,7 @@ from polyopt.codegen.ir import Block, Function
 from polyopt.codegen.loops import build_loops
 from polyopt.codegen.passes.accumulators import promote_accumulators
 from polyopt.codegen.passes.full_tiles import separate_full_tiles
+from polyopt.codegen.passes.intrinsics import call_intrinsics
 from polyopt.codegen.passes.prefetch import insert_prefetches
 from polyopt.codegen.passes.threads import prepare_threads
 from polyopt.codegen.passes.unroll import unroll
@@ -30,6 +31,7 @@ def portable_ir(function: Function) -> Function:
     return _run(
         function,
         prepare_threads,
+        lambda f: call_intrinsics(f.body, in_c=True),
         lambda f: separate_full_tiles(f.body),
     )
 
@@ -39,6 +41,7 @@ def machine_ir(function: Function, target: Target) -> Function:
     return _run(
         function,
         prepare_threads,
+        lambda f: call_intrinsics(f.body, in_c=False),
         lambda f: insert_prefetches(f.body),
         lambda f: separate_full_tiles(f.body),
         lambda f: unroll(f.body),

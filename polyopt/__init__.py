@@ -38,6 +38,7 @@ from polyopt.frontends.compute.tensors import compute, placeholder, reduce_axis,
 from polyopt.kernel import kernel
 from polyopt.model.program import Program
 from polyopt.schedule.schedule import Schedule
+from polyopt.schedule.tensorizing import intrinsic
 from polyopt.target import Target
 
 __all__ = [
@@ -64,6 +65,7 @@ __all__ = [
     "exp",
     "floor",
     "fold",
+    "intrinsic",
     "isnan",
     "kernel",
     "log",

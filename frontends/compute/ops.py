@@ -74,8 +74,17 @@ def pad(X: Tensor, widths: Any, value: Any = 0, name: str | None = None) -> Tens
         if not _crops(after):
             inside.append(op("lt", axes[-1], simplify(before + extent)))
     element = typed(X[tuple(indices)]).expr
-    padded = select(all_of(*inside), element, convert(typed(value), element.dtype))
+    padded = select(all_of(*inside), element, _filling(value, X))
     return define((checked_name(name or f"{X.name}_pad"),), tuple(axes), (padded,), pinned=True)[0]
+
+
+def _filling(value: Any, X: Tensor) -> Expr:
+    operand, dtype = typed(value), DType.of(X.dtype)
+    if isinstance(operand.expr, Const) and operand.expr.dtype.is_float and dtype.is_integer:
+        if not operand.expr.value.is_integer():
+            raise mistake(f"{X.name} holds {dtype}, so it cannot be padded with {value}")
+        operand = typed(int(operand.expr.value))
+    return convert(operand, dtype)
 
 
 def _crops(width: Expr) -> bool:

@@ -9,7 +9,15 @@ from typing import Any
 from polyopt.frontends.compute.nodes import Axis, Read, Result, Stage, State, axes_in, serials
 from polyopt.frontends.compute.places import here, mistake
 from polyopt.frontends.compute.promotion import Typed, combine, common_type, convert
-from polyopt.frontends.compute.values import Value, checked_name, describe, element_type, parts, typed
+from polyopt.frontends.compute.values import (
+    Value,
+    checked_name,
+    counted,
+    describe,
+    element_type,
+    parts,
+    typed,
+)
 from polyopt.model.dtypes import INDEX, DType
 from polyopt.model.expr import (
     EXTREMA,
@@ -178,7 +186,7 @@ class Reducer:
         count = len(self._identity)
         if len(items) != count:
             raise mistake(
-                f"the reducer's identity has {count} parts, but its item has {len(items)}; "
+                f"the reducer's identity has {counted(count, 'part')}, but its item has {len(items)}; "
                 "where the state and the items differ, use po.fold"
             )
         guess = [Typed(cast(item.expr, _state_type(item, self._identity[n]))) for n, item in enumerate(items)]
@@ -280,7 +288,7 @@ def _settle(
     while True:
         results = tuple(map(typed, parts(trace(state))))
         if len(results) != len(state):
-            raise mistake(f"the state has {len(state)} parts, but {what} gives {len(results)}")
+            raise mistake(f"the state has {counted(len(state), 'part')}, but {what} gives {len(results)}")
         wider = [
             Typed(Slot(n, common_type(old, new)), old.weak and new.weak)
             for n, (old, new) in enumerate(zip(state, results, strict=True))
@@ -299,7 +307,7 @@ def _given_types(dtype: Any, count: int) -> list[DType] | None:
         return None
     dtypes = list(map(element_type, dtype if isinstance(dtype, tuple | list) else [dtype] * count))
     if len(dtypes) != count:
-        raise mistake(f"the state has {count} parts, but dtype has {len(dtypes)}")
+        raise mistake(f"the state has {counted(count, 'part')}, but dtype has {len(dtypes)}")
     return dtypes
 
 

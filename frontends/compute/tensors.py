@@ -28,6 +28,7 @@ from polyopt.frontends.compute.values import (
     Operand,
     Value,
     checked_name,
+    counted,
     describe,
     element_type,
     parts,
@@ -66,7 +67,7 @@ class Tensor(Operand):
     def __getitem__(self, subscripts: Any) -> Value:
         given = subscripts if isinstance(subscripts, tuple) else (subscripts,)
         if len(given) != self.ndim:
-            raise mistake(f"{self._rank()}, but is given {_count(len(given), 'subscript')}")
+            raise mistake(f"{self._rank()}, but is given {counted(len(given), 'subscript')}")
         return Value(Typed(Read(self._source, tuple(map(self._subscript, given)), here())))
 
     def _subscript(self, subscript: Any) -> Expr:
@@ -78,7 +79,7 @@ class Tensor(Operand):
         return cast(index, INDEX)
 
     def _rank(self) -> str:
-        return f"{self.name} has {_count(self.ndim, 'dimension')}"
+        return f"{self.name} has {counted(self.ndim, 'dimension')}"
 
     def _typed(self) -> Typed:
         if self.ndim:
@@ -103,10 +104,6 @@ class Tensor(Operand):
 
     def __repr__(self) -> str:
         return f"<Tensor {self.name}: {self.dtype}[{', '.join(map(repr, self.shape))}]>"
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
 def sizes(names: str) -> Any:
@@ -172,7 +169,7 @@ def compute(shape: Any, function: Callable[..., Any], name: str | Sequence[str] 
     if isinstance(name, str) and len(values) > 1:
         names = tuple(f"{name}{position}" for position in range(len(values)))
     if len(names) != len(values):
-        raise mistake(f"there are {_count(len(names), 'name')} for {_count(len(values), 'value')}")
+        raise mistake(f"compute is given {counted(len(names), 'name')} for {counted(len(values), 'value')}")
     tensors = define(names, axes, values)
     return tensors if isinstance(body, tuple | list) else tensors[0]
 
@@ -228,7 +225,7 @@ def _axis_names(function: Callable[..., Any], rank: int) -> list[str]:
     except TypeError:
         taken = ", ".join(signature.parameters)
         raise mistake(
-            f"the shape has {_count(rank, 'dimension')}, but the function takes ({taken})"
+            f"the shape has {counted(rank, 'dimension')}, but the function takes ({taken})"
         ) from None
     named = [name for name, position in bound.items() if isinstance(position, int)]
     return named + ([f"i{position}" for position in range(len(named), rank)])

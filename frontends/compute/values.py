@@ -120,6 +120,10 @@ def describe(value: Any) -> str:
     return repr(value) if value is None or isinstance(value, Operand) else f"a {type(value).__name__}"
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
 def element_type(dtype: Any) -> DType:
     try:
         if dtype is not None:

@@ -78,8 +78,14 @@ def cache(
     if not users:
         raise ScheduleError(f"{array} is not used inside the loop {at!r}")
     require_rewritable(nest, users)
-    name = buffer_name(nest, name, f"{array}_cache", (LOAD, STORE))
-    cells = _ArrayCells(place, source, users, name, layout)
+    return cached(place, source, users, buffer_name(nest, name, f"{array}_cache", (LOAD, STORE)), layout)
+
+
+def cached(
+    place: Place, array: Array, users: list[Statement], name: str, layout: Sequence[str] | None = None
+) -> Nest:
+    """The nest in which `users` work on a copy. No other user of the array may run between them."""
+    cells = _ArrayCells(place, array, users, name, layout)
     load, store = cells.transfers()
     rewritten = [cells.redirected(user) for user in users]
     return _with_buffer(place, cells.buffer, rewritten, load, store)

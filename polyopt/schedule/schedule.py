@@ -24,10 +24,12 @@ from polyopt.schedule import (
     layouts,
     machine,
     order,
+    padding,
     partitioning,
     producers,
     siblings,
     specialization,
+    tensorizing,
 )
 from polyopt.schedule.emit import emit
 from polyopt.schedule.legality import find_violation
@@ -98,11 +100,13 @@ class Schedule:
     unroll = primitive(machine.unroll)
     unroll_and_jam = primitive(machine.unroll_and_jam)
     prefetch = primitive(machine.prefetch)
+    tensorize = primitive(tensorizing.tensorize)
 
     cache = primitive(copies.cache)
     precompute = primitive(copies.precompute)
     compute_at = primitive(producers.compute_at)
     inline = primitive(producers.inline)
+    pad = primitive(padding.pad)
     layout = primitive(layouts.layout)
     rfactor = primitive(factoring.rfactor)
     specialize = primitive(specialization.specialize)

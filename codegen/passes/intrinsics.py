@@ -1,0 +1,144 @@
+"""Replaces each tensorized nest by a call of its intrinsic."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import reduce
+
+from polyopt.codegen.ir import (
+    Allocate,
+    Assign,
+    Block,
+    Call,
+    For,
+    If,
+    Stmt,
+    inner_blocks,
+    nodes,
+    rewrite_nodes,
+)
+from polyopt.codegen.passes.ranges import guarded
+from polyopt.model.expr import ONE, ZERO, Expr, Load, all_of, op, substitute
+from polyopt.model.linear import simplify
+from polyopt.model.program import Array, Role
+from polyopt.model.tree import LoopKind
+
+
+@dataclass(frozen=True)
+class Operand:
+    """Where one argument of an intrinsic is in the nest that it replaces.
+
+    `path` leads from the statement's values and targets, through children, to a reference or a scalar. In the
+    first iteration that is the operand's element `corner`. For each axis, `probes` has a loop, counted from
+    the tensorized one, and how many elements along the axis one of its iterations moves; or None.
+    """
+
+    statement: str
+    path: tuple[int, ...]
+    corner: tuple[int, ...]
+    probes: tuple[tuple[int, int] | None, ...]
+    is_written: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Tensorized:
+    """The mark on a tensorized loop. With no `symbol`, the loops inside are the implementation."""
+
+    name: str
+    symbol: str | None = None
+    llvm: str | None = None
+    c: str | None = None
+    operands: tuple[Operand, ...] = ()
+
+
+def call_intrinsics(block: Block, in_c: bool) -> Block:
+    """An intrinsic that has a body only in the other language keeps its loops, which mean the same."""
+
+    def rule(node: Stmt) -> Block:
+        if not isinstance(node, For):
+            return (node,)
+        mark = node.intrinsic
+        if isinstance(mark, Tensorized) and mark.symbol:
+            own, other = (mark.c, mark.llvm) if in_c else (mark.llvm, mark.c)
+            if own or not other:
+                return _called(node, mark, mark.symbol)
+        if node.kind is LoopKind.VECTOR and any(isinstance(inner, Call) for inner in nodes(node.body)):
+            return (replace(node, kind=LoopKind.SERIAL, partials=()),)
+        return (node,)
+
+    return rewrite_nodes(block, rule)
+
+
+def _called(nest: For, mark: Tensorized, symbol: str) -> Block:
+    places = {assign.statement: (assign, around) for assign, around in _assignments((nest,), ())}
+    local = {node.array.name for node in nodes(nest.body) if isinstance(node, Allocate)}
+    operands: list[tuple[Load, ...]] = []
+    cells: list[Array] = []
+    before: list[Stmt] = []
+    after: list[Stmt] = []
+    for number, operand in enumerate(mark.operands):
+        assign, around = places[operand.statement]
+        loops = {node.level - nest.level: node for node in around if isinstance(node, For)}
+        roots = (*assign.values, *assign.targets)
+        found = reduce(lambda node, n: node.children[n], operand.path[1:], roots[operand.path[0]])
+        if isinstance(found, Load) and found.array in local:
+            return (nest,)  # nothing reads that result, so it has no storage outside the loops
+        if isinstance(found, Load) and found.indices:
+            operands.append(_elements(found, operand, loops))
+            continue
+        # A scalar has no address, so it is passed in a cell.
+        cells.append(Array(f"{nest.variable}${symbol}${number}", found.dtype, (ONE,), Role.TEMPORARY))
+        cell = cells[-1].at(ZERO)
+        before.append(Assign((cell,), (substitute(found, _iteration(loops)),)))
+        after += [Assign((found,), (cell,))] if operand.is_written else []
+        operands.append((cell,) * (1 + len(operand.probes)))
+    block: Block = (*before, Call(symbol, tuple(operands), mark.llvm, mark.c), *after)
+    for array in cells:
+        block = (Allocate(array, block),)
+    return guarded(_is_reached(next(iter(places.values()))[1]), block)
+
+
+def _assignments(block: Block, around: tuple[Stmt, ...]) -> Iterator[tuple[Assign, tuple[Stmt, ...]]]:
+    for node in block:
+        if isinstance(node, Assign):
+            yield node, around
+        for inner in inner_blocks(node):
+            yield from _assignments(inner, (*around, node))
+
+
+def _is_reached(around: tuple[Stmt, ...]) -> Expr:
+    """A tile is full or absent. isl may leave the test for which inside the tensorized loop."""
+    loops = {depth: node for depth, node in enumerate(around) if isinstance(node, For)}
+    tests = [node.condition for node in around if isinstance(node, If)]
+    tests += [op("lt" if loop.step > 0 else "gt", loop.start, loop.stop) for loop in loops.values()]
+    return simplify(substitute(all_of(*tests), _iteration(loops)))
+
+
+def _iteration(loops: Mapping[int, For], stepped: int | None = None) -> dict[str, Expr]:
+    """The lowest value of each loop, and the next of the one that is `stepped`."""
+    values: dict[str, Expr] = {}
+    for depth, loop in loops.items():
+        lowest = loop.start if loop.step > 0 else loop.stop + 1
+        values[loop.variable] = substitute(lowest, values) + int(depth == stepped)
+    return values
+
+
+def _elements(reference: Load, operand: Operand, loops: Mapping[int, For]) -> tuple[Load, ...]:
+    """The operand's first element, and its neighbour along each axis. Subscripts are linear in the loops."""
+
+    def subscripts(stepped: int | None) -> list[Expr]:
+        return [substitute(index, _iteration(loops, stepped)) for index in reference.indices]
+
+    def moved(indices: list[Expr], by: list[Expr], times: int) -> list[Expr]:
+        return [simplify(index + step * times) for index, step in zip(indices, by, strict=True)]
+
+    first = subscripts(None)
+    steps = []
+    for depth, distance in (probe or (None, 1) for probe in operand.probes):
+        differences = moved(subscripts(depth), first, -1)
+        steps.append([simplify(d // distance if distance > 0 else -d // -distance) for d in differences])
+    for step, offset in zip(steps, operand.corner, strict=True):
+        first = moved(first, step, -offset)
+    every = (first, *(moved(first, step, 1) for step in steps))
+    return tuple(reference.with_children(tuple(map(simplify, indices))) for indices in every)
