@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import enum
+import pickle
 from collections.abc import Callable, Container, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any
 
@@ -151,6 +152,15 @@ class Program:
     def __repr__(self) -> str:
         signature = ", ".join(parameter.name for parameter in self.parameters)
         return f"<Program {self.name}({signature}): {', '.join(self.by_name)}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        import cloudpickle  # `reference` and `fallback` are functions that plain pickle cannot name
+
+        return _unpickle, (cloudpickle.dumps({f.name: getattr(self, f.name) for f in fields(self)}),)
+
+
+def _unpickle(values: bytes) -> Program:
+    return Program(**pickle.loads(values))
 
 
 def fresh_name(wanted: str, taken: Container[str]) -> str:
