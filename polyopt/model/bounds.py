@@ -119,6 +119,23 @@ def steering_sizes(program: Program) -> frozenset[str]:
     return frozenset(names)
 
 
+def with_affine_subscripts(program: Program, sizes: Mapping[str, int]) -> Program:
+    """Just those statements whose checked subscripts are affine at these sizes, as `i * n + j` is."""
+    known = {name: const(value) for name, value in sizes.items()}
+
+    def unchecked(statement: Statement) -> Statement:
+        def rule(node: Expr) -> Expr:
+            index = substitute(node.index, known) if isinstance(node, Checked) else None
+            return node if index is None or statement.scope.value(index) is None else index
+
+        return statement.rewritten(lambda expr: rewrite(expr, rule))
+
+    changed = ((old, unchecked(old)) for old in program.statements)
+    return replace(
+        program, statements=tuple(new for old, new in changed if new.expressions != old.expressions)
+    )
+
+
 def careful(program: Program, fixed: Mapping[str, int] | None = None) -> Program:
     """The program with every subscript checked as it is used, and nothing assumed of its arguments' strides.
 

@@ -91,7 +91,7 @@ def as_scalar(name: str, value: Any, dtype: DType) -> Any:
 
 
 def is_addressable(array: NDArray[Any]) -> bool:
-    """Whether a kernel can use the array where it is: in native byte order, and on a grid of whole elements."""
+    """Whether a kernel can use the array in place: native byte order, and a grid of whole elements."""
     strides = (stride for stride, extent in zip(array.strides, array.shape, strict=True) if extent > 1)
     return array.dtype.isnative and array.flags.aligned and not any(s % array.itemsize for s in strides)
 

@@ -37,7 +37,8 @@ def bind_names(contract: Contract, args: Sequence[Any], keywords: Mapping[str, A
     """The arguments by name, as Python would bind them. Any size may be a keyword, and so may `out`."""
     positional = [parameter.name for parameter in contract.parameters if not parameter.keyword_only]
     if len(args) > len(positional):
-        raise ArgumentError(f"{_signature(contract)} takes {len(positional)} arguments, not {len(args)}")
+        count = f"{len(positional)} argument{'s' * (len(positional) != 1)}"
+        raise ArgumentError(f"{_signature(contract)} takes {count}, not {len(args)}")
     values = dict(zip(positional, args, strict=False))
     for name, value in keywords.items():
         if name in values:
@@ -207,8 +208,8 @@ class Call:
         awkward = [name for name, array in self.arrays.items() if not is_addressable(array)]
         for name in self._shared().intersection(awkward) if awkward else ():
             raise ArgumentError(
-                f"{name} is unaligned or byte-swapped, so it must be copied, but it also overlaps an argument "
-                "and a copy would change the result"
+                f"{name} is unaligned or byte-swapped, so it must be copied, but it also overlaps "
+                "an argument and a copy would change the result"
             )
         storage = dict(self.arrays)
         copies = [(name, self.arrays[name]) for name in awkward if name in self.contract.written]

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
-from polyopt.model.bounds import Overrun, careful, overruns
+from polyopt.model.bounds import Overrun, careful, overruns, with_affine_subscripts
 from polyopt.model.linear import evaluate
 from polyopt.model.program import Program
 from polyopt.runtime import cache
@@ -32,12 +32,13 @@ class Fallback:
         self._threads = threads
         self._contract = Contract.of(self._program)
         self._overruns = overruns(self._program)
+        self._overruns_at = lru_cache(maxsize=64)(self._find_overruns_at)
         self._executable = lru_cache(maxsize=8)(self._load)
 
     def prepare(self, values: Mapping[str, Any]) -> tuple[Executable, Call]:
         """The code for a call. Raises if the call is sure to leave an array."""
         call = Call(self._contract, values)
-        for overrun in self._overruns:
+        for overrun in *self._overruns, *self._overruns_at(tuple(call.sizes.items())):
             if evaluate(overrun.happens, call.sizes):
                 with COMPILING:
                     raise self._refusal(overrun, call.sizes)
@@ -45,6 +46,10 @@ class Fallback:
         return self._executable(
             tuple(size for size in steering if abs(size[1]) > _LARGEST_VARIABLE_SIZE)
         ), call
+
+    def _find_overruns_at(self, sizes: tuple[tuple[str, int], ...]) -> tuple[Overrun, ...]:
+        with COMPILING:
+            return overruns(with_affine_subscripts(self._program, dict(sizes)))
 
     def _refusal(self, overrun: Overrun, sizes: Mapping[str, int]) -> OutOfBounds:
         from polyopt.codegen.python import expression_text
