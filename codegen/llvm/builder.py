@@ -48,10 +48,7 @@ Operand = Value | int | float  # a number takes the type of the operand beside i
 
 
 def constant(number: int | float, dtype: DType, lanes: int = 1) -> Value:
-    if dtype.is_float:
-        text = "0x" + struct.pack(">d", dtype.numpy.type(number)).hex()
-    else:
-        text = str(int(number))
+    text = "0x" + struct.pack(">d", dtype.numpy.type(number)).hex() if dtype.is_float else str(int(number))
     return Value(text if lanes == 1 else f"splat ({type_of(dtype)} {text})", dtype, lanes)
 
 

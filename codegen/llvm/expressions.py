@@ -160,9 +160,9 @@ class Evaluator:
         for node in _reached((expr.then, expr.otherwise), into_sides=True, skipping=self._values):
             if _may_stop(node) or (isinstance(node, Load) and node.indices and node not in self._certain):
                 return True
-            if expr.condition.lanes == 1 and isinstance(node, Op) and node.dtype.is_float:
-                if node.name in COSTLY:
-                    return True
+            is_costly = isinstance(node, Op) and node.dtype.is_float and node.name in COSTLY
+            if is_costly and expr.condition.lanes == 1:
+                return True
         return False
 
     def _checked(self, expr: Checked) -> Value:
@@ -198,10 +198,11 @@ class Evaluator:
     # Memory
 
     def access(self, element: Load, lanes: int = 0) -> Access:
-        """Evaluates the subscripts. The constant part of the address comes last, to fold into instructions."""
+        """Evaluates the subscripts. The address's constant part comes last, to fold into instructions."""
         code, array = self.code, self.routine.arrays[element.array]
         pointer, kind = self.routine.address(array.name), raw_type(array)
-        displacement, step = 0, ZERO + 0
+        displacement = 0
+        step: Expr = ZERO
         scattered: list[Value] = []
         for index, stride in zip(element.indices, strides(array), strict=True):
             form = linear(index)
@@ -263,7 +264,7 @@ class Evaluator:
         mask = self._lanes_on(self.mask, access.lanes)
         is_whole = self._certain.get(element, self.mask) is None and access.step in (1, -1)
         if mask and is_whole and not self.routine.module.target.has("avx512f"):
-            # Masked stores are slow. This iteration accesses every lane anyway, so no other thread writes one.
+            # Masked stores are slow. This iteration accesses every lane, so no other thread writes one.
             access.store(self.code.select(mask, value, access.load()))
         else:
             access.store(value, mask)

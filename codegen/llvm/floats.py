@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from polyopt.codegen.llvm.builder import Builder, Value, type_of
+from polyopt.codegen.llvm.elementary import INLINE
 from polyopt.codegen.llvm.integers import constant_power
 from polyopt.model.dtypes import DType
 from polyopt.model.expr import COMPARISONS, DIVISIONS, EXTREMA, MATH
@@ -27,6 +28,8 @@ def float_operator(
         return _extremum(code, name, x, y)
     if name in _INTRINSICS:
         return code.intrinsic(name, *args)
+    if name in INLINE and not strict:
+        return INLINE[name](code, x)
     match name:
         case "div":
             return code.binary("fdiv", x, y)

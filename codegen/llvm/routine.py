@@ -106,7 +106,7 @@ class Routine:
         return self.code.variable(constant(0, INDEX))
 
     def stop_if(self, condition: Value, report: Callable[[], tuple[Value, Value, Value]]) -> None:
-        """Leaves the function if `condition` holds. `report` gives the status, the subscript and the extent."""
+        """Leaves the function if `condition` holds. `report` gives the status, subscript and extent."""
         code = self.code
         stop, carry_on = code.fresh("stop"), code.fresh("ok")
         code.branch(code.intrinsic("expect", condition, 0), stop, carry_on)
