@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
 
 import islpy as isl
 
 from polyopt.errors import Location
-from polyopt.model.affine import Scope, isl_name
+from polyopt.model.affine import SET, Scope, isl_name
 from polyopt.model.dtypes import BOOL
 from polyopt.model.expr import (
     DIVISIONS,
@@ -43,6 +43,13 @@ class Region:
     def scope(self) -> Scope:
         return Scope("", self.iterators)
 
+    def extended(self, names: Sequence[str]) -> Region:
+        """With further variables, which take any value."""
+        points = self.points.add_dims(SET, len(names))
+        for position, name in enumerate(names, len(self.iterators)):
+            points = points.set_dim_name(SET, position, isl_name(name))
+        return Region((*self.iterators, *names), points)
+
     def where(self, condition: Expr) -> Region:
         """The part in which an affine condition holds."""
         points = self.points
@@ -61,9 +68,8 @@ class Assign:
     aliases: tuple[str, ...] = ()
 
     @property
-    def arrays_read(self) -> set[str]:
-        subscripts = (index for target in self.targets for index in target.indices)
-        return {load.array for load in loads(*self.values, *subscripts)}
+    def reads(self) -> list[Load]:
+        return loads(*self.values, *(index for target in self.targets for index in target.indices))
 
 
 @dataclass(frozen=True)
@@ -132,20 +138,20 @@ def assignments(blocks: list[Block]) -> Iterator[Assign]:
             yield from assignments(block.body if isinstance(block, For) else block.then + block.otherwise)
 
 
-def merged(blocks: list[Block]) -> list[Block]:
+def merged(blocks: list[Block], arguments: Collection[str]) -> list[Block]:
     """The same code, with each branch on data that amounts to one assignment made into one."""
-    return [_merged(block) for block in blocks]
+    return [_merged(block, arguments) for block in blocks if any(assignments([block]))]
 
 
-def _merged(block: Block) -> Block:
+def _merged(block: Block, arguments: Collection[str]) -> Block:
     if isinstance(block, Assign):
         return block
     if isinstance(block, For):
-        return replace(block, body=merged(block.body))
-    block = replace(block, then=merged(block.then), otherwise=merged(block.otherwise))
+        return replace(block, body=merged(block.body, arguments))
+    block = replace(block, then=merged(block.then, arguments), otherwise=merged(block.otherwise, arguments))
     if block.data == TRUE:
         return block
-    return _as_selection([block]) or _with_joint_update(block)
+    return _as_selection([block]) or _with_joint_update(block, arguments)
 
 
 def _as_selection(blocks: list[Block]) -> Assign | None:
@@ -165,19 +171,29 @@ def _as_selection(blocks: list[Block]) -> Assign | None:
     return None
 
 
-def _with_joint_update(branch: If) -> If:
+def _with_joint_update(branch: If, arguments: Collection[str]) -> If:
     """`if x > best: best = x; at = k` as one statement, which is how a reduction has to look."""
     steps = [block for block in branch.then if isinstance(block, Assign)]
     if branch.otherwise or len(steps) < 2 or len(steps) < len(branch.then):
         return branch
-    written: set[str] = set()
+    written: list[Load] = []
     for step in steps:
-        if step.arrays_read & written:
+        if _may_overlap(step.reads, written, arguments):
             return branch
-        written |= {target.array for target in step.targets}
-    if written.isdisjoint(load.array for load in loads(branch.data)):
+        written += step.targets
+    if not _may_overlap(loads(branch.data), written, ()):
         return branch
     return replace(branch, then=[reduce(_joined, steps)])
+
+
+def _may_overlap(reads: Sequence[Load], writes: Sequence[Load], arguments: Collection[str]) -> bool:
+    """A caller may pass views of one array for any two `arguments` of one type."""
+    return any(
+        read.array == write.array
+        or (read.array in arguments and write.array in arguments and read.dtype is write.dtype)
+        for read in reads
+        for write in writes
+    )
 
 
 def _joined(first: Assign, second: Assign) -> Assign:
@@ -189,7 +205,8 @@ def _joined(first: Assign, second: Assign) -> Assign:
 class Flattener:
     """Turns blocks into `statements` and their order. `new_flag` gives the scalar that saves a condition."""
 
-    def __init__(self, new_flag: Callable[[], Load]) -> None:
+    def __init__(self, new_flag: Callable[[], Load], arguments: Collection[str]) -> None:
+        self._arguments = arguments
         self._new_flag = new_flag
         self.statements: dict[str, Statement] = {}
 
@@ -225,7 +242,7 @@ class Flattener:
             return [self.order(branch.then + branch.otherwise, guard)]
         nodes: list[Node] = []
         data, taken = branch.data, both(guard, branch.data)
-        if _must_be_saved(branch):
+        if _must_be_saved(branch, self._arguments):
             data = flag = self._new_flag()
             name = f"{next(assignments([branch])).name}_if"
             while name in self.statements:
@@ -237,11 +254,10 @@ class Flattener:
         return [*nodes, self.order(branch.then, taken), self.order(branch.otherwise, not_taken)]
 
 
-def _must_be_saved(branch: If) -> bool:
+def _must_be_saved(branch: If, arguments: Collection[str]) -> bool:
     """Whether the condition would be evaluated by several statements, or again after it has changed."""
     steps = list(assignments([branch]))
     if len(steps) != 1:
         return bool(steps)
     repeats = len(steps[0].region.iterators) > len(branch.region.iterators)
-    read = {load.array for load in loads(branch.data)}
-    return repeats and any(target.array in read for target in steps[0].targets)
+    return repeats and _may_overlap(loads(branch.data), steps[0].targets, arguments)

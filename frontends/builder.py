@@ -25,7 +25,7 @@ import islpy as isl
 from polyopt import limits
 from polyopt.errors import Location, SourceError
 from polyopt.frontends.blocks import Assign, Block, Flattener, For, If, Region, both, conjuncts, merged
-from polyopt.model.affine import SET, Scope, isl_name, set_expr
+from polyopt.model.affine import Scope, isl_name, set_expr
 from polyopt.model.dtypes import BOOL, INDEX, DType
 from polyopt.model.expr import (
     DIVISIONS,
@@ -76,6 +76,10 @@ class Builder:
         if is_users and wanted not in self._names:
             return wanted
         return fresh_name(wanted, self._names | self._reserved)
+
+    def reserve(self, name: str) -> None:
+        """Keep a name for something that is declared later."""
+        self._names.add(name)
 
     def size(self, name: str) -> Var:
         """Declare a size, unless it is one already."""
@@ -153,6 +157,13 @@ class Builder:
             return None
         return simplify(self._with_derived(expr, lambda part: self._derive(part, location, name)))
 
+    def opaque(self, expr: Expr) -> Expr:
+        """A piecewise expression of sizes as one derived size, which spares isl its cases."""
+        is_piecewise = any(
+            isinstance(n, Select) or getattr(n, "name", "") in ("min", "max") for n in walk(expr)
+        )
+        return self._derive(expr, None, "size") if is_piecewise and self.is_of_sizes(expr) else expr
+
     def _with_derived(self, expr: Expr, derive: Callable[[Expr], Expr]) -> Expr:
         if isinstance(expr, Load | Checked) or self.is_affine(expr):
             return expr
@@ -196,8 +207,7 @@ class Builder:
         first, end = (self._bound(name, bound, location) for bound in (start, stop))
         variable = Var(fresh_name(name, {*self.arrays, *self.sizes, *self.region.iterators}))
         self._names.add(variable.name)
-        points = self.region.points.add_dims(SET, 1)
-        region = Region((*self.region.iterators, variable.name), points)
+        region = self.region.extended([variable.name])
         block = For(variable.name, descending=step < 0)
         self._blocks.append(block)
         with self._inside(block.body, region.where(_in_range(variable, first, end, step))):
@@ -268,8 +278,9 @@ class Builder:
 
     def build(self, name: str, parameters: Sequence[Parameter], **fields: Any) -> Program:
         """The finished program. `fields` are any others of `Program`."""
-        flattener = Flattener(lambda: self.temporary("taken", BOOL, is_users=False).at())
-        order = flattener.order(merged(self._blocks))
+        arguments = {array.name for array in self.arrays.values() if array.role is Role.ARGUMENT}
+        flattener = Flattener(lambda: self.temporary("taken", BOOL, is_users=False).at(), arguments)
+        order = flattener.order(merged(self._blocks, arguments))
         statements = tuple(flattener.statements.values())
         used = {
             node.array

@@ -1,0 +1,243 @@
+"""NumPy's functions that make arrays, and those that rearrange them."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from functools import partial, reduce
+
+import numpy as np
+
+from polyopt.errors import SourceError
+from polyopt.frontends.python.arithmetic import as_index
+from polyopt.frontends.python.elementwise import as_type
+from polyopt.frontends.python.emitter import Emitter
+from polyopt.frontends.python.indexing import subscripted
+from polyopt.frontends.python.iteration import range_of
+from polyopt.frontends.python.shapes import (
+    axis_number,
+    axis_numbers,
+    broadcast_to,
+    permuted,
+    shape_from,
+    with_unit_axes,
+)
+from polyopt.frontends.python.stores import Pending, store
+from polyopt.frontends.python.values import (
+    Tensor,
+    Value,
+    axes,
+    axis,
+    element_type,
+    is_array,
+    known_integer,
+    python_number,
+    tensor,
+    typed,
+)
+from polyopt.model.dtypes import INDEX, DType
+from polyopt.model.expr import ONE, ZERO, Expr, cast, const, op, select
+from polyopt.model.linear import simplify
+
+
+def _type_or(spec: Value, default: DType) -> DType:
+    return default if spec is None else element_type(spec)
+
+
+def _made(out: Emitter, shape: tuple[Expr, ...], fill_value: Value, dtype: DType) -> Value:
+    if not shape:
+        raise SourceError("an array with no dimensions cannot be made: use a scalar")
+    if fill_value is None:
+        return Pending("scratch", dtype, shape, frozenset(), lambda target, adds: None)
+    return broadcast_to(out, as_type(dtype, fill_value), shape)
+
+
+def _filled(fill_value: Value, out: Emitter, /, shape: Value, dtype: Value = None) -> Value:
+    return _made(out, shape_from(out, shape), fill_value, _type_or(dtype, DType.FLOAT64))
+
+
+def _filled_like(
+    fill_value: Value, out: Emitter, /, a: Value, dtype: Value = None, *, shape: Value = None
+) -> Value:
+    model = tensor(a)
+    extents = model.shape if shape is None else shape_from(out, shape)
+    return _made(out, extents, fill_value, _type_or(dtype, model.dtype))
+
+
+def _full(out: Emitter, /, shape: Value, fill_value: Value, dtype: Value = None) -> Value:
+    return _filled(fill_value, out, shape, _type_or(dtype, tensor(fill_value).dtype))
+
+
+def _full_like(out: Emitter, /, a: Value, fill_value: Value, dtype: Value = None) -> Value:
+    return _filled_like(tensor(fill_value), out, a, dtype)
+
+
+def _arange(out: Emitter, first: Value, stop: Value = None, step: Value = 1, /, dtype: Value = None) -> Value:
+    items = range_of(out, first, stop, step)
+    if not out.builder.is_affine(items.count):
+        raise SourceError("the bounds of np.arange must be affine, and not depend on data")
+    count = (
+        items.count if out.takes_for_granted(op("ge", items.count, ZERO)) else op("max", items.count, ZERO)
+    )
+    return typed(cast(items.start + axis(0) * items.step, _type_or(dtype, INDEX)), [count])
+
+
+def _eye(out: Emitter, /, N: Value, M: Value = None, k: Value = 0, dtype: Value = None) -> Value:
+    element = _type_or(dtype, DType.FLOAT64)
+    on_diagonal = op("eq", axis(0) + as_index(k, "k"), axis(1))
+    shape = shape_from(out, (N, N if M is None else M))
+    return typed(select(on_diagonal, const(1, element), const(0, element)), shape)
+
+
+def _triangle(comparison: str, out: Emitter, /, m: Value, k: Value = 0) -> Value:
+    value = tensor(m)
+    if value.rank < 2:
+        raise SourceError("a triangle needs an array of two or more dimensions")
+    inside = op(comparison, axis(value.rank - 1), axis(value.rank - 2) + as_index(k, "k"))
+    return typed(select(inside, value.expr, const(0, value.dtype)), value.shape)
+
+
+def _copy(out: Emitter, /, a: Value, dtype: Value = None) -> Value:
+    return as_type(_type_or(dtype, tensor(a).dtype), a)
+
+
+def _as_array(out: Emitter, /, a: Value, dtype: Value = None) -> Value:
+    return a if is_array(a) and _type_or(dtype, a.dtype) is a.dtype else _copy(out, a, dtype)
+
+
+def _astype(out: Emitter, a: Value, /, dtype: Value, *, copy: Value = True) -> Value:
+    return (_copy if known_integer(copy, "copy") else _as_array)(out, a, dtype)
+
+
+def _transpose(out: Emitter, /, a: Value, axes: Value = None) -> Value:
+    value = tensor(a)
+    return permuted(value, axis_numbers(axes, value.rank)[:: -1 if axes is None else 1])
+
+
+def _swapaxes(out: Emitter, /, a: Value, axis1: Value, axis2: Value) -> Value:
+    value = tensor(a)
+    first, second = axis_number(axis1, value.rank), axis_number(axis2, value.rank)
+    return permuted(value, [{first: second, second: first}.get(n, n) for n in range(value.rank)])
+
+
+def _expand_dims(out: Emitter, /, a: Value, axis: Value) -> Value:
+    value = tensor(a)
+    return with_unit_axes(
+        value, axis_numbers(axis, value.rank + (len(axis) if isinstance(axis, tuple) else 1))
+    )
+
+
+def _flip(out: Emitter, /, m: Value, axis: Value = None) -> Value:
+    value = tensor(m)
+    flipped = axis_numbers(axis, value.rank)
+    return subscripted(
+        out, value, tuple(slice(None, None, -1 if n in flipped else 1) for n in range(value.rank))
+    )
+
+
+def _roll(out: Emitter, /, a: Value, shift: Value, axis: Value = None) -> Value:
+    value, offset = tensor(a), out.builder.affine(as_index(shift, "the shift"), out.location)
+    if offset is None or (axis is None and value.rank != 1):
+        raise SourceError("np.roll needs one axis, and a shift that does not depend on data")
+    along = axis_number(0 if axis is None else axis, value.rank)
+    indices, extent = list(axes(value.rank)), value.shape[along]
+    source = indices[along] - offset
+    if out.takes_for_granted(op("le", op("abs", offset), extent)):
+        below, above = op("lt", source, ZERO), op("ge", source, extent)
+        wrapped = (
+            source if out.builder.holds(op("ge", offset, ZERO)) else select(above, source - extent, source)
+        )
+        indices[along] = (
+            wrapped if out.builder.holds(op("le", offset, ZERO)) else select(below, source + extent, wrapped)
+        )
+    else:
+        indices[along] = source % extent
+    return value.viewed(indices, value.shape).read()
+
+
+def _reshape(out: Emitter, a: Value, /, shape: Value) -> Value:
+    """Only by splitting axes and by adding or dropping axes of extent 1, which always gives a view."""
+    value, wanted = tensor(a), list(shape if isinstance(shape, tuple) else (shape,))
+    old = [n for n, extent in enumerate(value.shape) if extent != ONE]
+    groups = _split_groups(wanted, len(old))
+    extents: list[Expr] = [ONE] * len(wanted)
+    indices: list[Expr] = [ZERO] * value.rank
+    for number, group in zip(old, groups, strict=True):
+        factors = [known_integer(wanted[n], "an inner factor") for n in group[1:]]
+        block, extent = reduce(operator.mul, factors, 1), value.shape[number]
+        is_inferred = isinstance(wanted[group[0]], int) and wanted[group[0]] == -1
+        (outer,) = (simplify(extent // block),) if is_inferred else shape_from(out, wanted[group[0]])
+        out.demand(
+            op("eq", outer * block, extent), "reshape can only split an axis into factors of its extent"
+        )
+        for n, factor in zip(group, [outer, *map(const, factors)], strict=True):
+            extents[n], indices[number] = (
+                factor,
+                indices[number] * (ONE if n == group[0] else factor) + axis(n),
+            )
+    return value.viewed(indices, extents)
+
+
+def _split_groups(wanted: list[Value], count: int) -> list[list[int]]:
+    """The new axes that each old one becomes: one of any extent, then any constant factors."""
+    proper = [n for n, extent in enumerate(wanted) if not (isinstance(extent, int) and extent == 1)]
+    groups: list[list[int]] = []
+    for n in proper:
+        if groups and len(proper) > count and isinstance(wanted[n], int) and wanted[n] > 1:
+            groups[-1].append(n)
+        else:
+            groups.append([n])
+    if len(groups) != count:
+        raise SourceError("reshape can add axes of extent 1 and split axes by constants, as in (n // 2, 2)")
+    return groups
+
+
+def _copyto(out: Emitter, /, dst: Value, src: Value) -> None:
+    if not is_array(dst):
+        raise SourceError("only an array can be filled")
+    store(out, out.writable(dst), src)
+
+
+def size(value: Tensor) -> Value:
+    return python_number(reduce(operator.mul, value.shape, ONE))
+
+
+def shape(value: Tensor) -> Value:
+    return tuple(map(python_number, value.shape))
+
+
+FUNCTIONS: dict[object, Callable[..., Value]] = {
+    np.empty: partial(_filled, None),
+    np.zeros: partial(_filled, 0),
+    np.ones: partial(_filled, 1),
+    np.full: _full,
+    np.empty_like: partial(_filled_like, None),
+    np.zeros_like: partial(_filled_like, 0),
+    np.ones_like: partial(_filled_like, 1),
+    np.full_like: _full_like,
+    np.arange: _arange,
+    np.eye: _eye,
+    np.identity: lambda out, /, n, dtype=None: _eye(out, n, dtype=dtype),
+    np.tril: partial(_triangle, "le"),
+    np.triu: partial(_triangle, "ge"),
+    np.copy: lambda out, /, a: _copy(out, a),
+    np.array: _copy,
+    np.asarray: _as_array,
+    np.transpose: _transpose,
+    np.swapaxes: _swapaxes,
+    np.expand_dims: _expand_dims,
+    np.flip: _flip,
+    np.roll: _roll,
+    np.reshape: _reshape,
+    np.copyto: _copyto,
+    np.shape: lambda out, a, /: shape(tensor(a)),
+    np.size: lambda out, a, /: size(tensor(a)),
+    np.ndim: lambda out, a, /: tensor(a).rank,
+}
+# Methods whose parameters are not those of the function of the same name.
+METHODS: dict[str, Callable[..., Value]] = {
+    "astype": _astype,
+    "fill": _copyto,
+    "reshape": lambda out, a, first, /, *rest: _reshape(out, a, (first, *rest) if rest else first),
+    "transpose": lambda out, a, first=None, /, *rest: _transpose(out, a, (first, *rest) if rest else first),
+}

@@ -1,0 +1,169 @@
+"""Assignment statements: to names, elements and slices, unpacking and in place."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from polyopt.errors import SourceError
+from polyopt.frontends.python.expressions import Evaluator, has_call
+from polyopt.frontends.python.indexing import element, subscripted
+from polyopt.frontends.python.iteration import Iteration
+from polyopt.frontends.python.shapes import same_extent
+from polyopt.frontends.python.stores import Pending, computed, store, writes_directly
+from polyopt.frontends.python.values import (
+    Tensor,
+    Value,
+    converted,
+    describe,
+    is_array,
+    is_scalar,
+    memory,
+    tensor,
+)
+from polyopt.frontends.python.variables import Stores
+from polyopt.model.expr import Var, const, loads
+
+Pair = tuple[ast.expr, Value]
+
+
+class Assigner(Evaluator):
+    def _run_assign(self, node: ast.Assign) -> None:
+        is_simple = len(node.targets) == 1 and isinstance(node.targets[0], ast.Name | ast.Subscript)
+        is_direct = is_simple and not has_call(node.targets)
+        value = self.evaluate(node.value, may_be_pending=is_direct)
+        value = value if is_direct else self.held_items((node,), value)
+        self.assign([(target, value) for target in node.targets])
+
+    def _run_annassign(self, node: ast.AnnAssign) -> None:
+        if node.value is not None:
+            self.assign([(node.target, self.held_items((node,), self.evaluate(node.value)))])
+
+    def held_items(self, place: tuple[object, ...], value: Value) -> Value:
+        """A value, or each in a tuple, made safe from the assignments that come before its own."""
+        if isinstance(value, tuple):
+            return tuple(self.held_items((*place, n), item) for n, item in enumerate(value))
+        site = (*self.frame.path, *place, "value")
+        if is_array(value):
+            return self.variables.named_array(site, value)
+        is_loaded = isinstance(value, Tensor) and value.reads
+        return self.out.hold(value.read(), site, "value", is_users=False) if is_loaded else value
+
+    def assign(self, pairs: Sequence[Pair]) -> None:
+        """Assign from left to right. Scalars that do not depend on each other make one statement."""
+        stores: Stores = []
+        for target, value in self._flattened(pairs):
+            with self.at(target):
+                if isinstance(target, ast.Name):
+                    self._assign_name(target, value, stores)
+                    continue
+                view = self._view(target)
+                written = [load.array for place, _ in stores for load in memory(place)]
+                is_element = not view.shape and is_scalar(value)
+                if not is_element or self.out.may_overlap(written, _addressing(view)):
+                    self.flush(stores)
+                self.out.check_unchanged(value)
+                if is_element:
+                    stores.append((view.expr, converted(tensor(value), view.dtype)))
+                else:
+                    store(self.out, view, value)
+        self.flush(stores)
+
+    def flush(self, stores: Stores, part: str = "") -> None:
+        if stores:
+            self.out.emit([target for target, _ in stores], [value for _, value in stores], part)
+            stores.clear()
+
+    def _flattened(self, pairs: Sequence[Pair]) -> Iterator[Pair]:
+        for target, value in pairs:
+            if isinstance(target, ast.Tuple | ast.List):
+                with self.at(target):
+                    unpacked = self._unpacked_into(target, value)
+                yield from self._flattened(unpacked)
+            else:
+                yield target, value
+
+    def _unpacked_into(self, target: ast.Tuple | ast.List, value: Value) -> list[Pair]:
+        targets = target.elts
+        if isinstance(value, Tensor) and value.shape:
+            same_extent(self.out, value.shape[0], const(len(targets)), "wrong number of values to unpack")
+            value = self.held_items(
+                (target,), tuple(element(self.out, value, n) for n in range(len(targets)))
+            )
+        if not isinstance(value, tuple):
+            raise SourceError(f"cannot unpack {describe(value)}")
+        for n, each in enumerate(targets):
+            if isinstance(each, ast.Starred) and (end := len(value) - (len(targets) - n - 1)) >= n:
+                targets = [*targets[:n], each.value, *targets[n + 1 :]]
+                value = (*value[:n], value[n:end], *value[end:])
+        if len(value) != len(targets):
+            raise SourceError(
+                f"cannot unpack {len(value)} value{'s' * (len(value) != 1)} into {len(targets)}"
+            )
+        return list(zip(targets, value, strict=True))
+
+    def _assign_name(self, target: ast.Name, value: Value, stores: Stores) -> None:
+        if isinstance(value, Iteration) and value.is_iterator:
+            raise SourceError("an iterator cannot be kept in a variable: write it in the `for` itself")
+        if is_array(value):
+            self.flush(stores)
+        self.out.check_unchanged(value)
+        in_helper = bool(self.frame.path)
+        if not in_helper and isinstance(value, Tensor) and isinstance(value.expr, Var) and not value.shape:
+            self.variables.name_size(value.expr.name, target.id)
+        site = self.site(target, target.id)
+        self.frame.bindings[target.id] = self.variables.bind(site, value, stores, is_lazy=in_helper)
+
+    def _view(self, target: ast.expr) -> Tensor:
+        if not isinstance(target, ast.Subscript):
+            raise SourceError("only names, elements and slices can be assigned to")
+        base, key = self.operands([target.value, target.slice])
+        if not is_array(base):
+            hint = ": use an array, such as np.zeros(n)" if isinstance(base, tuple) else ""
+            raise SourceError(f"cannot assign to an item of {describe(base)}{hint}")
+        view = subscripted(self.out, self.out.writable(base), key)
+        if not view.is_view:
+            raise SourceError("assigning through an array of subscripts is not supported: write the loop")
+        return view
+
+    def _run_augassign(self, node: ast.AugAssign) -> None:
+        if isinstance(node.target, ast.Name):
+            view, current = None, self._on_name(node.target)
+            if is_array(current):
+                view = self.out.writable(current)
+        else:
+            with self.at(node.target):
+                view = self._view(node.target)
+            current = view if view.shape else view.read()
+        if view is not None and is_array(current):
+            self._update_array(node, view)
+            return
+        if has_call([node.value]):
+            current = self.held(node, current)
+        start = self.out.time
+        value = self.evaluate(node.value)
+        self.out.check_unchanged(current)
+        if view is not None and self.out.written_since(start, _addressing(view)):
+            raise SourceError("the call on the right changes the subscript on the left: compute it first")
+        result = self.binary(node.op, current, value)
+        if view is None:
+            self.assign([(node.target, result)])
+        else:
+            store(self.out, view, result)
+
+    def _update_array(self, node: ast.AugAssign, view: Tensor) -> None:
+        value = self.evaluate(node.value, may_be_pending=True)
+        if isinstance(node.op, ast.Add) and writes_directly(self.out, view, value, adds=True):
+            return
+        result = self.binary(node.op, view, computed(self.out, value))
+        assert isinstance(result, Tensor | Pending)
+        if not np.can_cast(result.dtype.numpy, view.dtype.numpy, "same_kind"):
+            raise SourceError(f"NumPy does not cast the {result.dtype} result to {view.dtype} in place")
+        store(self.out, view, result)
+
+
+def _addressing(view: Tensor) -> list[str]:
+    """The arrays that the subscripts of a view read."""
+    return [read.array for load in memory(view.expr) for read in loads(*load.indices)]

@@ -1,0 +1,206 @@
+"""Operators and functions that work element by element, on scalars and arrays alike."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+
+from polyopt.errors import SourceError
+from polyopt.frontends.python.arithmetic import apply, common_type, one_of, primitive, truth
+from polyopt.frontends.python.emitter import Emitter
+from polyopt.frontends.python.shapes import broadcast
+from polyopt.frontends.python.stores import store
+from polyopt.frontends.python.values import (
+    Tensor,
+    Value,
+    converted,
+    describe,
+    is_array,
+    is_number,
+    known_integer,
+    python_number,
+    tensor,
+    typed,
+)
+from polyopt.model.dtypes import BOOL, INDEX, DType
+from polyopt.model.expr import MATH, Expr, cast, const, op, select
+
+_FLOAT = DType.FLOAT64
+_MAX_FOLDED_EXPONENT = 4096
+
+
+def folded(function: Callable[..., Any], operands: Sequence[Value]) -> Value:
+    """Python's own result for constant operands."""
+    is_growing = function in (operator.pow, operator.lshift, pow) and all(
+        isinstance(x, int) for x in operands
+    )
+    if is_growing and max(operands[0].bit_length(), operands[1]) > _MAX_FOLDED_EXPONENT:
+        raise SourceError("this constant is too large")
+    try:
+        with np.errstate(all="ignore"):
+            return function(*operands)
+    except (ArithmeticError, ValueError, TypeError) as error:
+        raise SourceError(f"this constant cannot be computed: {error}") from None
+
+
+def operate(out: Emitter, function: Callable[..., Any], ufunc: np.ufunc, operands: Sequence[Value]) -> Value:
+    """One of Python's operators."""
+    if all(map(is_number, operands)):
+        return folded(function, operands)
+    if any(isinstance(operand, tuple) for operand in operands) and not any(map(is_array, operands)):
+        raise SourceError("arithmetic on tuples and lists is not supported: use an array")
+    return apply(ufunc, broadcast(out, operands), is_operator=True)
+
+
+def call_ufunc(ufunc: np.ufunc, emitter: Emitter, /, *operands: Value, out: Value = None) -> Value:
+    if len(operands) == ufunc.nin + 1 and out is None:
+        *inputs, out = operands
+        operands = tuple(inputs)
+    if len(operands) != ufunc.nin:
+        raise SourceError(f"{ufunc.__name__} takes {ufunc.nin} operands, not {len(operands)}")
+    is_constant = all(map(is_number, operands))
+    result = folded(ufunc, operands) if is_constant else apply(ufunc, broadcast(emitter, operands))
+    return delivered(emitter, result, out)
+
+
+def delivered(emitter: Emitter, result: Value, out: Value) -> Value:
+    """The result, stored in the array that was given as `out=` if there is one."""
+    if out is None:
+        return result
+    if not is_array(out):
+        raise SourceError(f"out= must be an array, not {describe(out)}")
+    if not np.can_cast(getattr(result.dtype, "numpy", result.dtype), out.dtype.numpy, "same_kind"):
+        raise SourceError(f"NumPy does not cast the {result.dtype} result to the {out.dtype} of out=")
+    target = emitter.writable(out)
+    store(emitter, target, result)
+    return target
+
+
+def _scalar(value: Value) -> Tensor:
+    if (scalar := tensor(value)).shape:
+        raise SourceError("this function takes scalars: for an array, use NumPy's function")
+    return scalar
+
+
+def _double(value: Value) -> Expr:
+    return converted(_scalar(value), _FLOAT)
+
+
+def _math(name: str, count: int, out: Emitter, /, *operands: Value) -> Value:
+    """The `math` module works on Python floats, whatever it is given."""
+    if len(operands) != count:
+        raise SourceError(f"this function takes {count} argument{'s' * (count != 1)}, not {len(operands)}")
+    return python_number(primitive(name, *map(_double, operands)))
+
+
+def _log(out: Emitter, x: Value, base: Value = None, /) -> Value:
+    value = op("log", _double(x))
+    return python_number(value if base is None else op("div", value, op("log", _double(base))))
+
+
+def _to_integer(rounding: str, out: Emitter, x: Value, /) -> Value:
+    value = _scalar(x)
+    if value.dtype is DType.UINT64:
+        raise SourceError("a uint64 may not fit the 64 signed bits of an integer here: use np.int64()")
+    rounded = op(rounding, value.expr) if value.dtype.is_float and rounding != "trunc" else value.expr
+    return python_number(cast(rounded, INDEX))
+
+
+def _round(out: Emitter, number: Value, /) -> Value:
+    return _to_integer("rint", out, number)
+
+
+def extremum(name: str, out: Emitter, operands: Sequence[Value]) -> Value:
+    """Python's min or max."""
+    if not operands:
+        raise SourceError(f"{name} of nothing")
+    return reduce(partial(one_of, partial(primitive, name)), map(_scalar, operands))
+
+
+def _divmod(out: Emitter, x: Value, y: Value, /) -> Value:
+    return operate(out, operator.floordiv, np.floor_divide, [x, y]), operate(
+        out, operator.mod, np.mod, [x, y]
+    )
+
+
+def as_type(dtype: DType, value: Value) -> Tensor:
+    source = tensor(value)
+    return typed(converted(source, dtype), source.shape)
+
+
+def _where(out: Emitter, condition: Value, x: Value, y: Value, /) -> Value:
+    chosen, *sides = broadcast(out, [condition, x, y])
+    dtype = common_type(sides)
+    return typed(select(converted(chosen, BOOL), *(cast(side.expr, dtype) for side in sides)), chosen.shape)
+
+
+def _clip(
+    emitter: Emitter,
+    /,
+    a: Value,
+    a_min: Value = None,
+    a_max: Value = None,
+    out: Value = None,
+    *,
+    min: Value = None,
+    max: Value = None,
+) -> Value:
+    value = as_type(tensor(a).dtype, a)
+    low, high = a_min if min is None else min, a_max if max is None else max
+    # NumPy drops a Python integer that is beyond the type's range.
+    if low is not None and not (type(low) is int and low <= value.dtype.lowest):
+        value = apply(np.maximum, broadcast(emitter, [value, low]))
+    if high is not None and not (type(high) is int and high >= tensor(a).dtype.highest):
+        value = apply(np.minimum, broadcast(emitter, [value, high]))
+    return delivered(emitter, value, out)
+
+
+def _round_array(out: Emitter, /, a: Value, decimals: Value = 0) -> Value:
+    value, places = tensor(a), known_integer(decimals, "decimals")
+    if value.dtype is BOOL or (value.dtype.is_integer and places < 0):
+        raise SourceError(f"rounding {value.dtype} in this way is not supported: convert it to a float type")
+    if value.dtype.is_integer:
+        return typed(value.expr, value.shape)
+    if places == 0:
+        return typed(op("rint", value.expr), value.shape)
+    scale = const(10.0 ** min(abs(places), 308), value.dtype)
+    there, back = ("mul", "div") if places > 0 else ("div", "mul")
+    return typed(op(back, op("rint", op(there, value.expr, scale)), scale), value.shape)
+
+
+_MATH_NAMES = {
+    **{name: name for name in (*MATH, "pow", "isnan", "isinf", "isfinite")},
+    **{"gamma": "tgamma", "fabs": "abs", "fmod": "truncmod"},
+}
+_MATH_OPERANDS = {**dict.fromkeys(("atan2", "hypot", "copysign", "pow", "fmod"), 2), "fma": 3}
+
+# Given constants alone, these run in Python.
+SCALAR_FUNCTIONS: dict[object, Callable[..., Value]] = {
+    **{
+        getattr(math, name): partial(_math, operation, _MATH_OPERANDS.get(name, 1))
+        for name, operation in _MATH_NAMES.items()
+        if hasattr(math, name)
+    },
+    **{getattr(math, name): partial(_to_integer, name) for name in ("floor", "ceil", "trunc")},
+    math.log: _log,
+    math.radians: lambda out, x, /: python_number(_double(x) * const(math.pi / 180, _FLOAT)),
+    math.degrees: lambda out, x, /: python_number(_double(x) * const(180 / math.pi, _FLOAT)),
+    int: partial(_to_integer, "trunc"),
+    float: lambda out, x, /: python_number(_double(x)),
+    bool: lambda out, x, /: python_number(truth(x)),
+    round: _round,
+    divmod: _divmod,
+    abs: lambda out, x, /: operate(out, abs, np.absolute, [x]),
+    pow: lambda out, x, y, /: operate(out, pow, np.power, [x, y]),
+}
+FUNCTIONS: dict[object, Callable[..., Value]] = {
+    np.where: _where,
+    np.clip: _clip,
+    np.round: _round_array,
+    np.around: _round_array,
+}

@@ -1,0 +1,264 @@
+"""Writes statements into the builder, and keeps track of what they overwrite and assume."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
+from itertools import chain, count
+
+import islpy as isl
+
+from polyopt.errors import Location, SourceError
+from polyopt.frontends.builder import Builder
+from polyopt.frontends.python.plan import Plan
+from polyopt.frontends.python.values import Origin, Site, Tensor, is_cheap, whole
+from polyopt.model.affine import PARAM, value_expr
+from polyopt.model.dtypes import DType
+from polyopt.model.expr import (
+    FALSE,
+    ZERO,
+    Checked,
+    Const,
+    Expr,
+    Load,
+    Select,
+    Var,
+    const,
+    loads,
+    negation,
+    op,
+    rewrite,
+    select,
+)
+from polyopt.model.linear import simplify
+from polyopt.model.program import Role
+
+_LARGE_SIZE = 1000
+
+
+@dataclass
+class OpenLoop:
+    start_time: int
+    used: list[Origin] = field(default_factory=list)  # named before the loop and used in it
+
+
+@dataclass(frozen=True)
+class Touch:
+    time: int
+    array: str
+    is_write: bool
+
+
+class Emitter:
+    """One pass's output.
+
+    An optimistic pass assumes that slices are not clamped, that no extent of 1 is broadcast and that
+    arguments do not overlap. A `general` one, which makes the fallback, assumes none of it.
+    """
+
+    def __init__(self, builder: Builder, plan: Plan, general: bool) -> None:
+        self.builder = builder
+        self.plan = plan
+        self.general = general
+        self.location: Location | None = None
+        self.time = 0
+        self.loops: list[OpenLoop] = []
+        self.touches: list[Touch] = []
+        self.assumed_no_overlap = False
+        self._last_write: dict[str, int] = {}
+        self._number: str | None = None
+
+    def next_statement(self) -> None:
+        """What is emitted from here on belongs to another statement of the source."""
+        self._number = None
+
+    def emit(self, targets: Sequence[Expr], values: Sequence[Expr], part: str = "") -> None:
+        """Assign to elements of views. A `part` of a source statement is named like S3_init."""
+        targets = [self.resolved(target) for target in targets]
+        choice = next((target for target in targets if isinstance(target, Select)), None)
+        if choice is not None:
+            with self.builder.condition(choice.condition) as branch:
+                self._emit_if_reached(targets, values, part)
+            with self.builder.otherwise(branch):
+                self._emit_if_reached(targets, values, part)
+            return
+        elements = [target for target in targets if isinstance(target, Load)]
+        values = [self.resolved(value) for value in values]
+        self._number = self._number or self.builder.next_name()
+        name, aliases = (f"{self._number}_{part}", [self._number]) if part else (self._number, [])
+        self.builder.assign(elements, values, self.location, name, aliases)
+        self.touches += [Touch(self.time, load.array, False) for load in loads(*values)]
+        for element in elements:
+            self.note_write(element.array)
+            self.touches.append(Touch(self.time, element.array, True))
+
+    def _emit_if_reached(self, targets: Sequence[Expr], values: Sequence[Expr], part: str) -> None:
+        if not self.builder.region.points.is_empty():
+            self.emit(targets, values, part)
+
+    def resolved(self, expr: Expr) -> Expr:
+        """The expression with every subscript affine or checked, and without choices that are settled here."""
+        return rewrite(expr, self._resolve)
+
+    def _resolve(self, node: Expr) -> Expr:
+        if isinstance(node, Load):
+            array = self.builder.arrays[node.array]
+            return node.with_children(
+                tuple(
+                    index
+                    if isinstance(index, Checked)
+                    else self.builder.subscript(array, n, index, self.location)
+                    for n, index in enumerate(node.indices)
+                )
+            )
+        if not isinstance(node, Select) or not self.builder.is_affine(node.condition):
+            return node
+        if isinstance(settled := simplify(node.condition), Const):
+            return select(settled, node.then, node.otherwise)
+        if loads(node) and self.builder.holds(node.condition):
+            return node.then
+        return node.otherwise if loads(node) and self.builder.holds(negation(node.condition)) else node
+
+    @contextmanager
+    def nest(self, shape: Sequence[Expr], starts: Sequence[Expr] = ()) -> Iterator[tuple[Expr, ...]]:
+        """Loops over the positions in a shape. Each loop's variable begins at its entry in `starts`."""
+        with ExitStack() as stack:
+            positions = []
+            for extent, start in zip(shape, starts or [ZERO] * len(shape), strict=True):
+                if extent == const(1):
+                    positions.append(ZERO)
+                    continue
+                loop = self.builder.loop(self.loop_name(), start, start + extent, 1, self.location)
+                positions.append(stack.enter_context(loop) - start)
+            yield tuple(positions)
+
+    def loop_name(self) -> str:
+        taken = {*self.builder.region.iterators, *self.builder.arrays, *self.builder.sizes}
+        return next(name for name in chain("ijklpq", (f"i{n}" for n in count(6))) if name not in taken)
+
+    def allocate(self, name: str, dtype: DType, shape: Sequence[Expr], is_users: bool = False) -> Tensor:
+        """A new temporary. Where its shape varies with a loop, it has room for the largest."""
+        array = self.builder.temporary(name, dtype, [self._largest(extent) for extent in shape], is_users)
+        return replace(whole(array), shape=tuple(shape))
+
+    def _largest(self, extent: Expr) -> Expr:
+        region = self.builder.region
+        if extent.variables.isdisjoint(region.iterators):
+            return extent
+        taken = isl.Map.from_pw_aff(region.scope.value(extent)).intersect_domain(region.points).range()
+        return op("max", value_expr(taken.dim_max(0)), ZERO)
+
+    def staged(self, value: Tensor, name: str, is_users: bool = False) -> Tensor:
+        """The value computed now, into a new temporary."""
+        copy = self.allocate(name, value.dtype, value.shape, is_users)
+        with self.nest(value.shape) as position:
+            self.emit([copy.at(position)], [value.at(position)], "" if is_users else "stage")
+        return copy if value.shape else Tensor(copy.expr, value.kinds)
+
+    def note_write(self, array: str) -> None:
+        self.time += 1
+        self._last_write[array] = self.time
+
+    def may_share(self, one: str, other: str) -> bool:
+        """Whether two arrays may be in the same memory."""
+        arrays = (self.builder.arrays.get(name) for name in (one, other))
+        if one == other or not all(array and array.role is Role.ARGUMENT for array in arrays):
+            return one == other
+        self.assumed_no_overlap = True
+        return self.general
+
+    def may_overlap(self, ones: Iterable[str], others: Iterable[str]) -> bool:
+        return any(self.may_share(one, other) for other in others for one in ones)
+
+    def written_since(self, time: int, arrays: Iterable[str]) -> bool:
+        return time < self.time and self.may_overlap(
+            arrays, (array for array, when in self._last_write.items() if when > time)
+        )
+
+    def hold(self, value: Tensor, site: Site, name: str, is_users: bool = True) -> Tensor:
+        """A value for later use: computed now if the plan says so, else wherever it is used."""
+        if site in self.plan.kept:
+            return self.staged(value, name, is_users)
+        origin = Origin(site, self.time, value.reads, len(self.loops), is_cheap(value.expr))
+        return replace(value, origin=origin)
+
+    def use(self, value: object) -> None:
+        """Check that a held value may be computed here, and that doing so does not repeat costly work."""
+        if not isinstance(value, Tensor) or value.origin is None:
+            return
+        origin = value.origin
+        origin.uses += 1
+        repeats = len(self.loops) > origin.loop_depth
+        if repeats:
+            self.loops[origin.loop_depth].used.append(origin)
+        if not origin.is_cheap and (repeats or origin.uses > 1):
+            self.keep(origin)
+        self.check_unchanged(value)
+
+    def check_unchanged(self, value: object) -> None:
+        origin = value.origin if isinstance(value, Tensor) else None
+        if origin is not None and self.written_since(origin.time, origin.reads):
+            self.keep(origin)
+
+    def keep(self, origin: Origin) -> None:
+        self.plan.learn(self.plan.kept, origin.site, True)
+
+    @contextmanager
+    def source_loop(self, name: str, start: Expr, stop: Expr, step: int) -> Iterator[Var]:
+        """A loop of the user's. A write anywhere in it comes before a use in its next iteration."""
+        self.loops.append(OpenLoop(self.time))
+        with self.builder.loop(name, start, stop, step, self.location) as variable:
+            yield variable
+        for origin in self.loops.pop().used:
+            if self.written_since(origin.time, origin.reads):
+                self.keep(origin)
+
+    def writable(self, value: Tensor) -> Tensor:
+        """A view to assign to. A held array that is assigned to gets memory in the next pass."""
+        if value.is_view:
+            return value
+        if value.origin is not None:
+            self.keep(value.origin)
+        elif not self.plan.changed:
+            raise SourceError(
+                "this array cannot be assigned to: pass it as an argument, or make a local copy"
+            )
+        return self.allocate("discarded", value.dtype, value.shape)
+
+    def demand(self, condition: Expr, message: str) -> None:
+        """The source raises an exception unless the condition holds."""
+        if simplify(condition) == FALSE and self._is_always_reached():
+            raise SourceError(message.replace("{", "").replace("}", ""))
+        if self.builder.conditions:
+            self.builder.assume(
+                condition
+            )  # it was worked out under assumptions: the fallback has the verdict
+        else:
+            self.builder.require(condition, message, self.location)
+
+    def _is_always_reached(self) -> bool:
+        return not self.builder.depends_on_data and self.builder.region.points.plain_is_universe()
+
+    def takes_for_granted(self, condition: Expr) -> bool:
+        """Whether an affine condition is certain, or is likely and from now on assumed."""
+        if self.builder.holds(condition):
+            return True
+        if self.general or not self.is_likely(condition):
+            return False
+        self.builder.assume(condition)
+        return True
+
+    def is_likely(self, condition: Expr) -> bool:
+        """Whether some large sizes, not special in their remainders, make an affine condition always hold."""
+        region = self.builder.region
+        violated = region.where(negation(condition)).points.params()
+        sizes = region.points.params().subtract(violated)
+        for n in range(sizes.dim(PARAM)):
+            sizes = sizes.lower_bound_val(PARAM, n, isl.Val(_LARGE_SIZE))
+        return not sizes.is_empty() and not _is_periodic(violated, sizes)
+
+
+def _is_periodic(violated: isl.Set, satisfied: isl.Set) -> bool:
+    """Whether sizes that break a condition lie between sizes that meet it, as with the last of some blocks."""
+    return not satisfied.remove_divs().intersect(violated).is_empty()

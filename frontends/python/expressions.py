@@ -1,0 +1,381 @@
+"""Evaluates Python expressions to values."""
+
+from __future__ import annotations
+
+import ast
+import operator
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from polyopt.errors import SourceError
+from polyopt.frontends.blocks import both, either
+from polyopt.frontends.builder import within_limits
+from polyopt.frontends.python import library
+from polyopt.frontends.python.arithmetic import one_of, truth
+from polyopt.frontends.python.elementwise import operate
+from polyopt.frontends.python.indexing import element
+from polyopt.frontends.python.iteration import Iteration
+from polyopt.frontends.python.products import matmul
+from polyopt.frontends.python.source import MISSING, Source, captured
+from polyopt.frontends.python.stores import Pending, computed
+from polyopt.frontends.python.values import (
+    Site,
+    Tensor,
+    Value,
+    describe,
+    element_type,
+    is_number,
+    is_scalar,
+    python_number,
+    tensor,
+)
+from polyopt.frontends.python.variables import Binding, Variables, either_view
+from polyopt.model.dtypes import BOOL
+from polyopt.model.expr import FALSE, TRUE, Const, Expr, loads, negation, select
+
+MAX_CONSTANT_ELEMENTS = 256
+
+OPERATORS: dict[type, tuple[Callable[..., Any], np.ufunc]] = {
+    ast.Add: (operator.add, np.add),
+    ast.Sub: (operator.sub, np.subtract),
+    ast.Mult: (operator.mul, np.multiply),
+    ast.Div: (operator.truediv, np.divide),
+    ast.FloorDiv: (operator.floordiv, np.floor_divide),
+    ast.Mod: (operator.mod, np.remainder),
+    ast.Pow: (operator.pow, np.power),
+    ast.BitAnd: (operator.and_, np.bitwise_and),
+    ast.BitOr: (operator.or_, np.bitwise_or),
+    ast.BitXor: (operator.xor, np.bitwise_xor),
+    ast.LShift: (operator.lshift, np.left_shift),
+    ast.RShift: (operator.rshift, np.right_shift),
+    ast.USub: (operator.neg, np.negative),
+    ast.UAdd: (operator.pos, np.positive),
+    ast.Invert: (operator.invert, np.invert),
+    ast.Lt: (operator.lt, np.less),
+    ast.LtE: (operator.le, np.less_equal),
+    ast.Gt: (operator.gt, np.greater),
+    ast.GtE: (operator.ge, np.greater_equal),
+    ast.Eq: (operator.eq, np.equal),
+    ast.NotEq: (operator.ne, np.not_equal),
+}
+_UNSUPPORTED = {
+    ast.ListComp: "a list comprehension is not supported: fill an array in a loop",
+    ast.GeneratorExp: "a generator expression is supported only inside sum, any, all and math.prod",
+    ast.NamedExpr: "`:=` is not supported: assign in a statement of its own",
+    ast.JoinedStr: "strings are not supported",
+    ast.Dict: "dictionaries are not supported",
+    ast.Set: "sets are not supported",
+    ast.Yield: "a kernel cannot be a generator",
+}
+
+
+@dataclass
+class Frame:
+    """One call of a function. `path` tells it from other calls, and `outer` is where it was defined."""
+
+    source: Source
+    path: Site
+    local_names: frozenset[str]
+    outer: Frame | None = None
+    bindings: dict[str, Binding] = field(default_factory=dict)
+    open_loops: int = 0
+
+
+class Evaluator(ABC):
+    def __init__(self, variables: Variables, frame: Frame) -> None:
+        self.variables = variables
+        self.out = variables.out
+        self.frame = frame
+
+    @abstractmethod
+    def call_source(self, node: ast.Call, function: Value) -> Value:
+        """Inline a call that takes statements, or give MISSING if it is not one."""
+
+    @abstractmethod
+    def closure(self, node: ast.Lambda | ast.FunctionDef) -> Value:
+        """A function that is defined inside the kernel."""
+
+    def site(self, node: ast.AST, name: str) -> Site:
+        return (*self.frame.path, node, name)
+
+    @contextmanager
+    def at(self, node: ast.expr | ast.stmt) -> Iterator[None]:
+        """Errors inside that have no place yet are placed at the node."""
+        try:
+            yield
+        except SourceError as error:
+            if error.location is not None:
+                raise
+            raise SourceError(error.reason, self.frame.source.location(node)) from None
+
+    def evaluate(self, node: ast.expr, may_be_pending: bool = False) -> Value:
+        with self.at(node):
+            method = getattr(self, f"_on_{type(node).__name__.lower()}", None)
+            if method is None:
+                raise SourceError(_UNSUPPORTED.get(type(node), "this kind of expression is not supported"))
+            value = method(node)
+            if isinstance(value, Tensor):
+                within_limits(value.expr, None)
+            return value if may_be_pending else computed(self.out, value)
+
+    def operands(self, nodes: Sequence[ast.expr]) -> list[Value]:
+        """Values from left to right. A call on the right must not change one on its left."""
+        values: list[Value] = []
+        held = []
+        for n, node in enumerate(nodes):
+            if isinstance(node, ast.Starred):
+                values += self._unpacked(node)
+                continue
+            values.append(self.evaluate(node))
+            if has_call(nodes[n + 1 :]):
+                values[-1] = self.held(node, values[-1])
+                held.append(values[-1])
+        for value in held:
+            self.out.check_unchanged(value)
+        return values
+
+    def _unpacked(self, node: ast.Starred) -> tuple[Value, ...]:
+        items = self.evaluate(node.value)
+        if not isinstance(items, tuple):
+            raise SourceError(f"only a tuple can be unpacked with `*`, not {describe(items)}")
+        return items
+
+    def held(self, node: ast.AST, value: Value) -> Value:
+        """A value that has to outlast other code."""
+        if not isinstance(value, Tensor) or value.is_view or value.origin or not value.reads:
+            return value
+        return self.out.hold(value, self.site(node, "operand"), "operand", is_users=False)
+
+    def condition(self, node: ast.expr) -> Expr:
+        """Whether an expression is true."""
+        if isinstance(node, ast.BoolOp):
+            is_and = isinstance(node.op, ast.And)
+            result = self.condition(node.values[0])
+            for operand in node.values[1:]:
+                result = self._connected(is_and, result, partial(self.condition, operand))
+            return result
+        if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
+            return negation(self.condition(node.operand))
+        with self.at(node):
+            holds = truth(self.evaluate(node))
+            return self.out.builder.affine(holds, self.out.location) or holds
+
+    def _connected(self, is_and: bool, first: Expr, second: Callable[[], Expr]) -> Expr:
+        if first == (FALSE if is_and else TRUE):
+            return first
+        rest = self._only_if(first if is_and else negation(first), second)
+        return within_limits((both if is_and else either)(first, rest), None)
+
+    def _only_if(self, condition: Expr, evaluate: Callable[[], Value]) -> Value:
+        start = self.out.time
+        with self.out.builder.condition(condition, self.out.location):
+            value = evaluate()
+        if self.out.written_since(start, (load.array for load in loads(condition))):
+            raise SourceError("a call here changes what its own condition reads: use an `if` statement")
+        return value
+
+    def _on_constant(self, node: ast.Constant) -> Value:
+        if isinstance(node.value, complex):
+            raise SourceError("complex numbers are not supported")
+        return node.value
+
+    def _on_name(self, node: ast.Name) -> Value:
+        frame = self._frame_of(node.id)
+        if frame is None:
+            return constant(self._captured(node), node.id)
+        return self.variables.value(frame.bindings.get(node.id), node.id)
+
+    def _frame_of(self, name: str) -> Frame | None:
+        frame: Frame | None = self.frame
+        while frame is not None and name not in frame.local_names:
+            frame = frame.outer
+        return frame
+
+    def _captured(self, node: ast.expr) -> Any:
+        """The object that a dotted name from outside the function means; MISSING for anything else."""
+        if isinstance(node, ast.Name) and self._frame_of(node.id) is None:
+            if (value := captured(self.frame.source.function, node.id)) is MISSING:
+                raise SourceError(f"the name {node.id} is not defined")
+            return value
+        if not isinstance(node, ast.Attribute):
+            return MISSING
+        owner = self._captured(node.value)
+        return MISSING if owner is MISSING or isinstance(owner, np.ndarray) else _attribute(owner, node.attr)
+
+    def _on_attribute(self, node: ast.Attribute) -> Value:
+        if (value := self._captured(node)) is not MISSING:
+            return constant(value, node.attr)
+        owner = self.evaluate(node.value)
+        if isinstance(owner, Tensor | np.generic):
+            return library.attribute(self.out, tensor(owner), node.attr)
+        is_library = isinstance(owner, ModuleType) and library.is_library_name(owner.__name__)
+        if is_library or isinstance(owner, np.dtype | np.finfo | np.iinfo):
+            return _attribute(owner, node.attr)
+        raise SourceError(f"the attribute {node.attr} of {describe(owner)} is not supported")
+
+    def _on_tuple(self, node: ast.Tuple | ast.List) -> Value:
+        return tuple(self.operands(node.elts))
+
+    _on_list = _on_tuple
+
+    def _on_slice(self, node: ast.Slice) -> Value:
+        return slice(*(part and self.evaluate(part) for part in (node.lower, node.upper, node.step)))
+
+    def _on_subscript(self, node: ast.Subscript) -> Value:
+        base, key = self.operands([node.value, node.slice])
+        if isinstance(base, dict):
+            if isinstance(key, Tensor) or key not in base:
+                raise SourceError("the key of a dictionary must be a constant that is in it")
+            return constant(base[key], str(key))
+        return element(self.out, base, key)
+
+    def _on_lambda(self, node: ast.Lambda) -> Value:
+        return self.closure(node)
+
+    def _on_unaryop(self, node: ast.UnaryOp) -> Value:
+        if isinstance(node.op, ast.Not):
+            return python_number(self.condition(node))
+        return operate(self.out, *OPERATORS[type(node.op)], [self.evaluate(node.operand)])
+
+    def _on_binop(self, node: ast.BinOp) -> Value:
+        return self.binary(node.op, *self.operands([node.left, node.right]))
+
+    def binary(self, symbol: ast.operator, left: Value, right: Value) -> Value:
+        if isinstance(symbol, ast.MatMult):
+            return matmul(self.out, left, right)
+        if isinstance(left, tuple) and isinstance(right, tuple) and isinstance(symbol, ast.Add):
+            return left + right
+        return operate(self.out, *OPERATORS[type(symbol)], [left, right])
+
+    def _on_compare(self, node: ast.Compare) -> Value:
+        left, right = self.operands([node.left, node.comparators[0]])
+        result = self._compare(node.ops[0], left, right)
+        for symbol, operand in zip(node.ops[1:], node.comparators[1:], strict=True):
+            if truth(result) == FALSE:
+                break
+            left, right = right, self._only_if(truth(result), partial(self.evaluate, operand))
+            result = _and_or(True, result, self._compare(symbol, left, right))
+        return result
+
+    def _compare(self, symbol: ast.cmpop, left: Value, right: Value) -> Value:
+        is_negated = isinstance(symbol, ast.IsNot | ast.NotIn | ast.NotEq)
+        if isinstance(symbol, ast.Is | ast.IsNot):
+            if left is not None and right is not None and any(map(_is_data, (left, right))):
+                raise SourceError("`is` can only test for None: compare values with ==")
+            return (left is right) != is_negated
+        if isinstance(symbol, ast.In | ast.NotIn):
+            if not isinstance(right, tuple):
+                raise SourceError("`in` needs a tuple on its right")
+            found = self._fold(either, FALSE, [(left, item) for item in right])
+        elif isinstance(left, tuple) and isinstance(right, tuple) and isinstance(symbol, ast.Eq | ast.NotEq):
+            pairs = list(zip(left, right, strict=False))
+            found = self._fold(both, TRUE if len(left) == len(right) else FALSE, pairs)
+        elif isinstance(symbol, ast.Eq | ast.NotEq) and not (_is_data(left) and _is_data(right)):
+            return bool(left == right) != is_negated
+        else:
+            return operate(self.out, *OPERATORS[type(symbol)], [left, right])
+        return python_number(negation(found) if is_negated else found)
+
+    def _fold(
+        self, connect: Callable[[Expr, Expr], Expr], result: Expr, pairs: list[tuple[Value, Value]]
+    ) -> Expr:
+        for pair in pairs:
+            result = connect(result, truth(self._compare(ast.Eq(), *pair)))
+        return result
+
+    def _on_boolop(self, node: ast.BoolOp) -> Value:
+        is_and = isinstance(node.op, ast.And)
+        result = self.evaluate(node.values[0])
+        for operand in node.values[1:]:
+            goes_on = truth(result) if is_and else negation(truth(result))
+            if goes_on == FALSE:
+                break
+            result = _and_or(is_and, result, self._only_if(goes_on, partial(self.evaluate, operand)))
+        return result
+
+    def _on_ifexp(self, node: ast.IfExp) -> Value:
+        condition = self.condition(node.test)
+        if isinstance(condition, Const):
+            return self.evaluate(node.body if condition.value else node.orelse)
+        then = self._only_if(condition, partial(self.evaluate, node.body))
+        otherwise = self._only_if(negation(condition), partial(self.evaluate, node.orelse))
+        return self._choose(condition, then, otherwise)
+
+    def _choose(self, condition: Expr, then: Value, otherwise: Value) -> Value:
+        if isinstance(then, tuple) and isinstance(otherwise, tuple) and len(then) == len(otherwise):
+            return tuple(self._choose(condition, *pair) for pair in zip(then, otherwise, strict=True))
+        if is_scalar(then) and is_scalar(otherwise):
+            return one_of(partial(select, condition), tensor(then), tensor(otherwise))
+        if self.out.builder.is_affine(condition) and (view := either_view(condition, then, otherwise)):
+            return view
+        raise SourceError(
+            f"a conditional expression cannot choose between {describe(then)} and {describe(otherwise)}: "
+            "use an `if` statement, or np.where"
+        )
+
+    def _on_call(self, node: ast.Call) -> Value:
+        function = self.evaluate(node.func)
+        if (result := self.call_source(node, function)) is not MISSING:
+            return result
+        if not library.knows(function):
+            raise SourceError(f"calling {ast.unparse(node.func)} is not supported in a kernel")
+        return library.call(self.out, function, ast.unparse(node.func), *self.arguments(node))
+
+    def arguments(self, node: ast.Call) -> tuple[list[Value], dict[str, Value]]:
+        names = [keyword.arg for keyword in node.keywords if keyword.arg]
+        if len(names) < len(node.keywords):
+            raise SourceError("`**` in a call is not supported")
+        values = self.operands([*node.args, *(keyword.value for keyword in node.keywords)])
+        positional = len(values) - len(names)
+        return values[:positional], dict(zip(names, values[positional:], strict=True))
+
+
+def has_call(nodes: Sequence[ast.AST]) -> bool:
+    return any(isinstance(part, ast.Call) for node in nodes for part in ast.walk(node))
+
+
+def _is_data(value: Value) -> bool:
+    return isinstance(value, Tensor | Pending | tuple) or is_number(value)
+
+
+def _and_or(is_and: bool, first: Value, second: Value) -> Value:
+    """Python's `and` and `or` give one of their operands."""
+    if not isinstance(first, Tensor):
+        return second
+    if not is_scalar(second):
+        raise SourceError(f"`and` and `or` need scalars, not {describe(second)}: for arrays use & and |")
+    if first.dtype is BOOL and tensor(second).dtype is BOOL:
+        return one_of(both if is_and else either, first, tensor(second))
+    sides = (tensor(second), first) if is_and else (first, tensor(second))
+    return one_of(partial(select, truth(first)), *sides)
+
+
+def _attribute(owner: Any, name: str) -> Any:
+    if (value := getattr(owner, name, MISSING)) is MISSING:
+        raise SourceError(f"{getattr(owner, '__name__', describe(owner))} has no attribute {name}")
+    return value
+
+
+def constant(value: Any, name: str) -> Value:
+    """An object from outside the function, as it is now."""
+    if isinstance(value, range):
+        return Iteration(tensor(value.start).expr, tensor(value.stop).expr, value.step, counts=True)
+    if not isinstance(value, tuple | list | np.ndarray | dict):
+        return value
+    if (value.size if isinstance(value, np.ndarray) else len(value)) > MAX_CONSTANT_ELEMENTS:
+        raise SourceError(
+            f"the constant {name} has more than {MAX_CONSTANT_ELEMENTS} elements: pass it as an argument"
+        )
+    if isinstance(value, dict):
+        return value
+    if not isinstance(value, np.ndarray):
+        return tuple(constant(item, name) for item in value)
+    element_type(value.dtype)
+    return tensor(tuple(constant(item, name) for item in value)) if value.ndim else value[()]

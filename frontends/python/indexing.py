@@ -1,0 +1,199 @@
+"""Subscripts: integers, slices, `None`, `...` and arrays of integers."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from polyopt.errors import SourceError
+from polyopt.frontends.python.arithmetic import as_index, widened
+from polyopt.frontends.python.emitter import Emitter
+from polyopt.frontends.python.shapes import broadcast
+from polyopt.frontends.python.values import (
+    Tensor,
+    Value,
+    axis,
+    is_scalar,
+    joined_kinds,
+    known_integer,
+    lookup_table,
+    storage_type,
+    tensor,
+)
+from polyopt.model.dtypes import BOOL
+from polyopt.model.expr import ONE, ZERO, Checked, Expr, Load, all_of, cast, const, loads, op, select
+from polyopt.model.linear import simplify
+
+
+def subscripted(out: Emitter, base: Tensor, key: Value) -> Tensor:
+    """`base[key]`. It is a view if `base` is one, even for a single element, unless the key has an array."""
+    if not base.is_array:
+        raise SourceError("a scalar cannot be subscripted")
+    items = _spelled_out(key, base.rank)
+    arrays = [n for n, item in enumerate(items) if _is_index_array(item)]
+    gathered = dict(zip(arrays, broadcast(out, [items[n] for n in arrays]), strict=True)) if arrays else {}
+    gather_at = _gather_position(key, items) if arrays else 0
+    gather_shape = gathered[arrays[0]].shape if arrays else ()
+    indices: list[Expr] = []
+    shape: list[Expr] = []
+    for n, item in enumerate(items):
+        if item is None:
+            shape.append(ONE)
+        elif isinstance(item, slice):
+            start, step, length = _slice(out, item, base.shape[len(indices)])
+            position = axis(len(shape) + (len(gather_shape) if len(shape) >= gather_at else 0))
+            indices.append(start + position * step)
+            shape.append(length)
+        elif n in gathered:
+            index = gathered[n].at([axis(gather_at + m) for m in range(len(gather_shape))])
+            indices.append(_checked(out, base, len(indices), widened(index)))
+        else:
+            indices.append(_position(out, base, len(indices), as_index(item, "a subscript")))
+    shape[gather_at:gather_at] = gather_shape
+    result = base.viewed(indices, shape)
+    return result.read() if arrays else result
+
+
+def _is_index_array(item: Value) -> bool:
+    if not isinstance(item, tuple) and not (isinstance(item, Tensor) and item.shape):
+        return False
+    if tensor(item).dtype is BOOL:
+        raise SourceError("the shape of a selection by a mask depends on data: use np.where")
+    if not tensor(item).dtype.is_integer:
+        raise SourceError("an array that is used as a subscript must hold integers")
+    return True
+
+
+def _gather_position(key: Value, items: list[Value]) -> int:
+    """NumPy puts the axes of index arrays where they stand if they are adjacent, and otherwise first."""
+
+    def integers(among: Value) -> list[int]:
+        return [
+            n for n, item in enumerate(among) if not (item is None or item is ... or isinstance(item, slice))
+        ]
+
+    written = integers(key if isinstance(key, tuple) else (key,))
+    return integers(items)[0] if written[-1] - written[0] < len(written) else 0
+
+
+def _spelled_out(key: Value, rank: int) -> list[Value]:
+    """The key with one item for each axis, besides any `None`."""
+    items = list(key) if isinstance(key, tuple) else [key]
+    items = [item.read() if isinstance(item, Tensor) else item for item in items]
+    given = sum(item is not None and item is not ... for item in items)
+    if given > rank:
+        raise SourceError(f"too many subscripts: {given} for an array of {rank} dimension{'s' * (rank != 1)}")
+    ellipses = [n for n, item in enumerate(items) if item is ...]
+    if len(ellipses) > 1:
+        raise SourceError("a subscript can have only one `...`")
+    at = ellipses[0] if ellipses else len(items)
+    return items[:at] + [slice(None)] * (rank - given) + items[at + 1 :]
+
+
+def _checked(out: Emitter, base: Tensor, number: int, index: Expr) -> Expr:
+    name = next((load.array for load in loads(base.expr)), "a constant")
+    return Checked(index, base.shape[number], True, name, out.location)
+
+
+def _is_whole_axis(out: Emitter, base: Tensor, number: int) -> bool:
+    """Whether the axis is one of an array's own, so that the array's bounds are its bounds."""
+    if not (base.is_view and isinstance(base.expr, Load)):
+        return False
+    extents = out.builder.arrays[base.expr.array].shape
+    return (axis(number), base.shape[number]) in zip(base.expr.indices, extents, strict=True)
+
+
+def _position(out: Emitter, base: Tensor, number: int, written: Expr) -> Expr:
+    """Where an integer subscript points, counting a negative one from the end."""
+    builder, extent = out.builder, base.shape[number]
+    index = builder.affine(written, out.location)
+    if index is None:
+        return _checked(out, base, number, written)
+    is_forward = op("ge", index, ZERO)
+    stays_plain = builder.holds(is_forward) or out.is_likely(is_forward)
+    is_whole = _is_whole_axis(out, base, number)
+    if stays_plain and is_whole:
+        return index
+    in_range = all_of(op("ge", index + extent, ZERO), op("lt", index, extent))
+    if not builder.depends_on_data:
+        if not is_whole or not builder.holds(op("ge", index + extent, ZERO)):
+            out.demand(in_range, "a subscript is out of bounds")
+    elif not out.takes_for_granted(in_range):
+        return _checked(out, base, number, index)
+    return index if out.takes_for_granted(is_forward) else _from_the_end(out, index, extent)
+
+
+def _from_the_end(out: Emitter, index: Expr, extent: Expr) -> Expr:
+    is_backward = op("lt", index, ZERO)
+    wrapped = simplify(extent + index)
+    return wrapped if out.builder.holds(is_backward) else select(is_backward, wrapped, index)
+
+
+def _slice(out: Emitter, item: slice, extent: Expr) -> tuple[Expr, int, Expr]:
+    """The first position, the step and the length, as `slice.indices` gives them."""
+    step = 1 if item.step is None else known_integer(item.step, "the step of a slice")
+    if step == 0:
+        raise SourceError("the step of a slice cannot be zero")
+    first, last = (ZERO, extent) if step > 0 else (extent - 1, const(-1))
+    clamped = partial(_slice_bound, out, extent, *((first, last) if step > 0 else (last, first)))
+    start = first if item.start is None else clamped(item.start)
+    stop = last if item.stop is None else clamped(item.stop)
+    span = simplify(stop - start if step > 0 else start - stop)
+    is_whole = item.start is None and item.stop is None
+    if not is_whole and not out.takes_for_granted(op("ge", span, ZERO)):
+        span = op("max", span, ZERO)
+    length = simplify((span + (abs(step) - 1)) // abs(step))
+    return (
+        (out.builder.opaque(start), step, out.builder.opaque(length))
+        if out.general
+        else (start, step, length)
+    )
+
+
+def _slice_bound(out: Emitter, extent: Expr, low: Expr, high: Expr, written: Value) -> Expr:
+    bound = out.builder.affine(as_index(written, "a bound of a slice"), out.location)
+    if bound is None:
+        raise SourceError(
+            "the bounds of a slice must be affine in the loops' variables, and not depend on data"
+        )
+    if not out.takes_for_granted(op("ge", bound, ZERO)):
+        bound = _from_the_end(out, bound, extent)
+        if not out.takes_for_granted(op("ge", bound, low)):
+            bound = op("max", bound, low)
+    return simplify(bound if out.takes_for_granted(op("le", bound, high)) else op("min", bound, high))
+
+
+def element(out: Emitter, base: Value, key: Value) -> Value:
+    """`base[key]` as a value, for an array or a tuple."""
+    if isinstance(base, tuple):
+        return _tuple_item(out, base, key)
+    result = subscripted(out, tensor(base), key)
+    has_ellipsis = key is ... or (isinstance(key, tuple) and any(item is ... for item in key))
+    return result if result.shape or has_ellipsis else result.read()
+
+
+def _tuple_item(out: Emitter, items: tuple[Value, ...], key: Value) -> Value:
+    if isinstance(key, slice):
+        parts = (key.start, key.stop, key.step)
+        return items[slice(*(p if p is None else known_integer(p, "a slice of a tuple") for p in parts))]
+    index = simplify(as_index(key, "the subscript of a tuple"))
+    if not index.variables and not loads(index):
+        number = known_integer(key, "the subscript of a tuple")
+        if not -len(items) <= number < len(items):
+            raise SourceError(f"index {number} is out of range for a tuple of {len(items)}")
+        return items[number]
+    position = _position(
+        out, Tensor(ZERO, frozenset(), (const(len(items)),)), 0, as_index(key, "a subscript")
+    )
+    return _chosen(position, items)
+
+
+def _chosen(position: Expr, items: tuple[Value, ...]) -> Value:
+    """The item at a position that is known only at the call. Python numbers stay Python numbers."""
+    if items and all(isinstance(item, tuple) and len(item) == len(items[0]) for item in items):
+        return tuple(_chosen(position, column) for column in zip(*items, strict=True))
+    if not items or not all(map(is_scalar, items)):
+        raise SourceError("only a tuple of numbers can have a subscript that is not constant")
+    scalars = [tensor(item) for item in items]
+    kinds = joined_kinds(*(scalar.kinds for scalar in scalars))
+    table = lookup_table(position, [cast(scalar.expr, storage_type(kinds)) for scalar in scalars])
+    return Tensor(table, kinds)

@@ -1,0 +1,128 @@
+"""The functions of Python, `math` and NumPy that a kernel can call, and the attributes of arrays."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from functools import partial
+from types import FunctionType
+
+import numpy as np
+
+from polyopt.errors import SourceError
+from polyopt.frontends.python import arrays, elementwise, iteration, products, reductions
+from polyopt.frontends.python.emitter import Emitter
+from polyopt.frontends.python.values import Tensor, Value, element_type, is_number
+
+Handler = Callable[..., Value]  # takes the emitter, then the function's own arguments
+
+_FUNCTIONS: dict[object, Handler] = {
+    **elementwise.SCALAR_FUNCTIONS,
+    **elementwise.FUNCTIONS,
+    **iteration.FUNCTIONS,
+    **reductions.FUNCTIONS,
+    **products.FUNCTIONS,
+    **arrays.FUNCTIONS,
+    slice: lambda out, first, /, *rest: slice(first, *rest[:2]),
+}
+_METHOD_NAMES = ("sum", "prod", "mean", "var", "std", "max", "min", "argmax", "argmin", "any", "all")
+_METHOD_NAMES += ("cumsum", "cumprod", "dot", "clip", "round", "copy", "swapaxes")  # type: ignore[assignment]
+_METHODS: dict[str, Handler] = {
+    name: _FUNCTIONS[getattr(np, name)] for name in _METHOD_NAMES
+} | arrays.METHODS
+_TYPE_QUERIES = (np.dtype, np.finfo, np.iinfo, np.result_type, np.issubdtype)
+
+
+@dataclass(frozen=True)
+class Method:
+    handler: Handler
+    owner: Tensor
+
+
+def is_library_name(module: str) -> bool:
+    return module.partition(".")[0] in {"numpy", "scipy", "polyopt", "math"}
+
+
+def is_from_library(function: FunctionType | None) -> bool:
+    """Whether a Python function is someone else's, and so not a helper to inline."""
+    if function is None:
+        return False
+    module = function.__module__ or ""
+    return (
+        is_library_name(module)
+        or (function.__code__.co_filename.startswith(
+            (inspect.__file__.removesuffix("inspect.py") + module.partition(".")[0], "<frozen ")
+        )
+        and module.partition(".")[0] in sys.stdlib_module_names)
+    )
+
+
+def attribute(out: Emitter, owner: Tensor, name: str) -> Value:
+    if name in _METHODS:
+        return Method(_METHODS[name], owner)
+    match name:
+        case "shape":
+            return arrays.shape(owner)
+        case "size":
+            return arrays.size(owner)
+        case "ndim":
+            return owner.rank
+        case "dtype":
+            return owner.dtype.numpy
+        case "T":
+            return _FUNCTIONS[np.transpose](out, owner)
+        case "mT":
+            return _FUNCTIONS[np.swapaxes](out, owner, -1, -2)
+    raise SourceError(f"the attribute {name} of an array is not supported")
+
+
+def _is_scalar_type(function: Value) -> bool:
+    return isinstance(function, type) and issubclass(function, np.generic)
+
+
+def _handler(function: Value) -> Handler | None:
+    if isinstance(function, Hashable) and not isinstance(function, Tensor | tuple) and function in _FUNCTIONS:
+        return _FUNCTIONS[function]
+    if isinstance(function, np.ufunc):
+        return partial(elementwise.call_ufunc, function)
+    if _is_scalar_type(function):
+        return lambda out, x=0, /: elementwise.as_type(element_type(function), x)
+    return None
+
+
+def knows(function: Value) -> bool:
+    return isinstance(function, Method) or function in _TYPE_QUERIES or _handler(function) is not None
+
+
+def call(
+    out: Emitter, function: Value, name: str, positional: list[Value], keywords: dict[str, Value]
+) -> Value:
+    if isinstance(function, Method):
+        handler, positional = function.handler, [function.owner, *positional]
+    elif function in _TYPE_QUERIES:
+        specs = [value.dtype.numpy if isinstance(value, Tensor) else value for value in positional]
+        return elementwise.folded(function, specs)
+    elif _is_constant(function, positional) and not keywords:
+        return elementwise.folded(function, positional)
+    else:
+        handler = _handler(function) or function
+    bind_arguments(inspect.signature(handler), name, [out, *positional], keywords)
+    return handler(out, *positional, **keywords)
+
+
+def _is_constant(function: Value, arguments: list[Value]) -> bool:
+    is_scalar = (
+        function in elementwise.SCALAR_FUNCTIONS or function in (min, max) or _is_scalar_type(function)
+    )
+    return is_scalar and all(is_number(value) or isinstance(value, str) for value in arguments)
+
+
+def bind_arguments(
+    signature: inspect.Signature, name: str, positional: list[Value], keywords: dict[str, Value]
+) -> inspect.BoundArguments:
+    try:
+        return signature.bind(*positional, **keywords)
+    except TypeError as error:
+        raise SourceError(f"this call of {name} is not supported: {error}") from None

@@ -1,0 +1,169 @@
+"""From a function and the types of its arguments to a Program."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from polyopt.errors import SourceError
+from polyopt.frontends.builder import Builder
+from polyopt.frontends.python.emitter import Emitter
+from polyopt.frontends.python.expressions import constant
+from polyopt.frontends.python.plan import Plan
+from polyopt.frontends.python.source import Source, source_of
+from polyopt.frontends.python.statements import Interpreter, frame_for
+from polyopt.frontends.python.stores import store
+from polyopt.frontends.python.values import Tensor, Value, describe, is_number, memory, tensor, whole
+from polyopt.frontends.python.variables import Variables
+from polyopt.model.affine import size_names
+from polyopt.model.dtypes import INDEX, DType
+from polyopt.model.expr import Cast, Checked, Expr, Load, Select, Var, cast, loads, replace_nodes, walk
+from polyopt.model.program import Array, Parameter, Program, Role
+from polyopt.model.signature import ArgumentType, ArrayType, ScalarType
+
+_MAX_PASSES = 64
+
+
+def parse(function: Any, types: Mapping[str, ArgumentType]) -> Program:
+    """The Program that a function is for these types. A parameter that has no type keeps its default."""
+    return _lower(function, dict(types), general=False)
+
+
+def _lower(function: Any, types: Mapping[str, ArgumentType], general: bool) -> Program:
+    source, plan = source_of(function), Plan()
+    location = source.location(source.definition)
+    for _ in range(_MAX_PASSES):
+        plan.changed = False
+        attempt = _Pass(source, types, plan, general)
+        try:
+            result = attempt.run()
+            if not plan.changed:
+                program = attempt.finish(result)
+                needs_fallback = not general and (program.conditions or attempt.out.assumed_no_overlap)
+                return replace(
+                    program, fallback=partial(_lower, function, types, True) if needs_fallback else None
+                )
+        except SourceError as error:
+            if not plan.changed:  # otherwise it may come of what this pass did not know
+                raise (error if error.location else SourceError(error.reason, attempt.out.location)) from None
+        except RecursionError:
+            raise SourceError("the code is nested too deeply", attempt.out.location) from None
+    raise SourceError("the types of the variables do not settle: give each a NumPy type", location)
+
+
+class _Pass:
+    def __init__(self, source: Source, types: Mapping[str, ArgumentType], plan: Plan, general: bool) -> None:
+        self.source, self.types = source, types
+        self.signature = inspect.signature(source.function, follow_wrapped=False)
+        self.frame = frame_for(source, source.definition, (), None)
+        self.builder = Builder(wraps_negative=True, reserved=self.frame.local_names)
+        self.out = Emitter(self.builder, plan, general)
+        self.out.location = source.location(source.definition)
+        self.variables = Variables(self.out)
+
+    def run(self) -> Value:
+        interpreter = Interpreter(self.variables, self.frame)
+        for name in self.types:
+            self.builder.reserve(name)
+        arguments = {name: self._argument(p) for name, p in self.signature.parameters.items()}
+        self.variables.clear_unset()
+        try:
+            return interpreter.run(self.source.definition, arguments)
+        finally:
+            self.out.plan.settle_kinds(self.variables.assigned)
+
+    def _argument(self, parameter: inspect.Parameter) -> Value:
+        name, kind = parameter.name, self.types.get(parameter.name)
+        if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+            raise SourceError(f"a kernel cannot have the parameter {parameter}: name each one")
+        if kind is None:
+            if parameter.default is parameter.empty:
+                raise SourceError(f"the type of the parameter {name} is not known")
+            return constant(parameter.default, name)
+        if isinstance(kind, ArrayType):
+            shape = tuple(self.variables.extent(name, axis) for axis in range(kind.ndim))
+            return whole(self.builder.declare(Array(name, kind.dtype, shape, Role.ARGUMENT, kind.unit_axis)))
+        if kind.dtype.is_integer:
+            return Tensor(cast(self.builder.size(name), kind.dtype), frozenset({kind}))
+        return Tensor(self.builder.declare(Array(name, kind.dtype, (), Role.SCALAR)).at(), frozenset({kind}))
+
+    def finish(self, result: Value) -> Program:
+        self.variables.check_copies()
+        self.out.next_statement()
+        values = result if isinstance(result, tuple) else () if result is None else (result,)
+        results = tuple(map(self._result, values))
+        parameters = [
+            Parameter(p.name, p.kind is p.KEYWORD_ONLY, None if p.default is p.empty else p.default)
+            for p in self.signature.parameters.values()
+            if p.name in self.types
+        ]
+        definition = self.source.definition
+        program = self.builder.build(
+            definition.name if isinstance(definition, ast.FunctionDef) else "kernel",
+            parameters,
+            results=results,
+            returns_tuple=isinstance(result, tuple),
+            reference=self.source.function,
+            location=self.source.location(definition),
+        )
+        integers = {
+            n: t.dtype for n, t in self.types.items() if isinstance(t, ScalarType) and n in program.sizes
+        }
+        needed = set(_needed_sizes(program))
+        return _with_scalars(program, {name: dtype for name, dtype in integers.items() if name not in needed})
+
+    def _result(self, value: Value) -> str:
+        """The array that a returned value is: itself if it is a whole one, else a new output."""
+        if not (isinstance(value, Tensor) or is_number(value)):
+            raise SourceError(f"a kernel returns numbers, arrays or one tuple of them, not {describe(value)}")
+        result = tensor(value)
+        if (
+            result.is_view
+            and (array := self.builder.arrays[memory(result.expr)[0].array])
+            and result == whole(array)
+        ):
+            is_local = array.role is Role.TEMPORARY
+            return self.builder.declare(replace(array, role=Role.OUTPUT) if is_local else array).name
+        output = self.builder.declare(
+            Array(self.builder.fresh("result"), result.dtype, result.shape, Role.OUTPUT)
+        )
+        store(self.out, whole(output), result)
+        self.out.next_statement()
+        return output.name
+
+
+def _needed_sizes(program: Program) -> Iterator[str]:
+    """Those that bounds, subscripts, shapes or affine conditions use."""
+    exprs = [*program.derived.values(), *program.conditions, *(r.condition for r in program.requirements)]
+    exprs += [extent for array in program.arrays.values() for extent in array.shape]
+    for statement in program.statements:
+        yield from size_names(statement.domain)
+        for node in walk(*statement.expressions):
+            if isinstance(node, Load | Checked):
+                exprs += node.children
+            elif (
+                isinstance(node, Select)
+                and not loads(node.condition)
+                and statement.scope.where(node.condition)
+            ):
+                exprs.append(node.condition)
+    yield from (name for expr in exprs for name in expr.variables)
+
+
+def _with_scalars(program: Program, scalars: Mapping[str, DType]) -> Program:
+    """Integer parameters that only feed values are data, not sizes."""
+    if not scalars:
+        return program
+    arrays = {name: Array(name, dtype, (), Role.SCALAR) for name, dtype in scalars.items()}
+    reads: dict[Expr, Expr] = {Var(name): cast(array.at(), INDEX) for name, array in arrays.items()}
+    reads |= {Cast(Var(name), array.dtype): array.at() for name, array in arrays.items()}
+    return replace(
+        program,
+        arrays={**arrays, **program.arrays},
+        sizes=tuple(name for name in program.sizes if name not in scalars),
+        statements=tuple(s.rewritten(partial(replace_nodes, replacements=reads)) for s in program.statements),
+    )

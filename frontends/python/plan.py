@@ -1,0 +1,59 @@
+"""What one pass over a kernel has found out for the next.
+
+Whether a value needs memory, and of which type, depends on code further down. So the kernel is lowered
+again and again, each time with what the last pass learnt, until a pass learns nothing.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from polyopt.frontends.python.values import Kinds, Site, joined_kinds
+
+Key = TypeVar("Key")
+Fact = TypeVar("Fact")
+
+
+@dataclass
+class Plan:
+    changed: bool = False
+    # Values that are computed where they are named, and not where they are used.
+    kept: dict[Site, bool] = field(default_factory=dict)
+    # Assignments that can reach one use form a web, and share a variable. Each maps to its web's first.
+    webs: dict[Site, Site] = field(default_factory=dict)
+    kinds: dict[Site, Kinds] = field(default_factory=dict)  # of each web
+    # Assignments to variables that some path reads before any assignment.
+    unset: dict[Site, bool] = field(default_factory=dict)
+    # For a loop that swaps arrays, the name that each name trades with.
+    swaps: dict[Site, dict[str, str]] = field(default_factory=dict)
+    # The user's name for the extent of an argument's axis.
+    size_names: dict[str, str] = field(default_factory=dict)
+    _syntax: dict[object, Any] = field(default_factory=dict)
+
+    def syntax(self, key: object, node: Fact) -> Fact:
+        """Sites are made of syntax nodes, so a node that is made up must be the same one in each pass."""
+        first: Fact = self._syntax.setdefault(key, node)
+        return first
+
+    def learn(self, facts: dict[Key, Fact], key: Key, fact: Fact) -> None:
+        if key not in facts:
+            facts[key] = fact
+            self.changed = True
+
+    def unite(self, sites: list[Site]) -> None:
+        for site in sites:
+            self.learn(self.webs, site, site)
+        first, *others = dict.fromkeys(self.webs[site] for site in sites)
+        if others:
+            self.webs = {site: first if web in others else web for site, web in self.webs.items()}
+            self.changed = True
+
+    def settle_kinds(self, assigned: dict[Site, Kinds]) -> None:
+        """Give each web the types that this pass assigned to it."""
+        kinds: dict[Site, Kinds] = {}
+        for site, web in self.webs.items():
+            if site in assigned:
+                kinds[web] = joined_kinds(kinds.get(web, ()), assigned[site])
+        self.changed |= kinds != self.kinds
+        self.kinds = kinds

@@ -1,0 +1,298 @@
+"""NumPy's reductions. Each is a statement that starts the result and one that updates it."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+
+import numpy as np
+
+from polyopt.errors import SourceError
+from polyopt.frontends.python.arithmetic import apply, primitive, truth
+from polyopt.frontends.python.elementwise import as_type, delivered, extremum, operate
+from polyopt.frontends.python.emitter import Emitter
+from polyopt.frontends.python.indexing import element
+from polyopt.frontends.python.shapes import axis_numbers, broadcast
+from polyopt.frontends.python.stores import Pending, computed
+from polyopt.frontends.python.values import (
+    Tensor,
+    Value,
+    element_type,
+    is_array,
+    known_integer,
+    python_number,
+    tensor,
+    typed,
+)
+from polyopt.model.dtypes import BOOL, INDEX, DType
+from polyopt.model.expr import ONE, ZERO, Expr, all_of, any_of, cast, const, op
+
+_NAMES = {"add": "total", "mul": "product", "maximum": "largest", "minimum": "smallest"}
+
+
+def folding(
+    out: Emitter,
+    operation: str,
+    items: Tensor,
+    reduced: Sequence[int],
+    keepdims: bool = False,
+    name: str = "",
+) -> Pending:
+    """The items combined along some axes, in their own type."""
+    dtype = items.dtype
+    start = {"add": 0, "mul": 1, "maximum": dtype.lowest, "minimum": dtype.highest}[operation]
+    kept = [n for n in range(items.rank) if n not in reduced]
+
+    def write(target: Tensor, adds: bool) -> None:
+        with out.nest([items.shape[n] for n in kept]) as outer:
+            state = target.at(_interleaved(outer, [ZERO] * len(reduced), reduced) if keepdims else outer)
+            if not adds:
+                out.emit([state], [const(start, dtype)], "init")
+            with out.nest([items.shape[n] for n in sorted(reduced)]) as inner:
+                item = items.at(_interleaved(outer, inner, reduced))
+                out.emit([state], [primitive(operation, state, item)], "update")
+
+    shape = _result_shape(items, reduced, keepdims)
+    return Pending(name or _NAMES[operation], dtype, shape, items.reads, write, is_sum=operation == "add")
+
+
+def _interleaved(outer: Sequence[Expr], inner: Sequence[Expr], reduced: Sequence[int]) -> list[Expr]:
+    kept_positions, reduced_positions = iter(outer), iter(inner)
+    return [
+        next(reduced_positions if n in reduced else kept_positions) for n in range(len(outer) + len(inner))
+    ]
+
+
+def _result_shape(items: Tensor, reduced: Sequence[int], keepdims: bool) -> tuple[Expr, ...]:
+    return tuple(
+        ONE if n in reduced else e for n, e in enumerate(items.shape) if keepdims or n not in reduced
+    )
+
+
+def _flag(value: Value) -> bool:
+    return bool(known_integer(value, "keepdims"))
+
+
+def _accumulate(
+    operation: str,
+    emitter: Emitter,
+    /,
+    a: Value,
+    axis: Value = None,
+    dtype: Value = None,
+    out: Value = None,
+    keepdims: Value = False,
+) -> Value:
+    items = tensor(a)
+    items = as_type(element_type(_total_type(items) if dtype is None else dtype), items)
+    result = folding(emitter, operation, items, axis_numbers(axis, items.rank), _flag(keepdims))
+    return delivered(emitter, result, out)
+
+
+def _total_type(items: Tensor) -> DType:
+    return DType.of(np.zeros(0, items.dtype.numpy).sum().dtype)
+
+
+def _demand_items(out: Emitter, items: Tensor, reduced: Sequence[int], what: str) -> None:
+    for n in reduced:
+        out.demand(op("gt", items.shape[n], ZERO), f"the {what} of an empty array is not defined")
+
+
+def _extreme(
+    operation: str,
+    emitter: Emitter,
+    /,
+    a: Value,
+    axis: Value = None,
+    out: Value = None,
+    keepdims: Value = False,
+) -> Value:
+    items = tensor(a)
+    reduced = axis_numbers(axis, items.rank)
+    _demand_items(emitter, items, reduced, operation)
+    return delivered(emitter, folding(emitter, operation, items, reduced, _flag(keepdims)), out)
+
+
+def _quantify(
+    operation: str, out: Emitter, /, a: Value, axis: Value = None, *, keepdims: Value = False
+) -> Value:
+    items = as_type(BOOL, a)
+    return folding(out, operation, items, axis_numbers(axis, items.rank), _flag(keepdims), "found")
+
+
+def _count(items: Tensor, reduced: Sequence[int]) -> Expr:
+    return reduce(operator.mul, (items.shape[n] for n in reduced), ONE)
+
+
+def _as_float(a: Value, dtype: Value = None) -> Tensor:
+    own = tensor(a).dtype
+    wanted = element_type(dtype) if dtype is not None else own if own.is_float else DType.FLOAT64
+    if not wanted.is_float:
+        raise SourceError(f"a mean in {wanted} is not supported: use a float type")
+    return as_type(wanted, a)
+
+
+def _average(out: Emitter, items: Tensor, reduced: Sequence[int], keepdims: bool, count: Expr) -> Tensor:
+    total = computed(out, folding(out, "add", items, reduced, keepdims))
+    return typed(op("div", total.expr, cast(count, items.dtype)), total.shape)
+
+
+def _mean(
+    out: Emitter, /, a: Value, axis: Value = None, dtype: Value = None, *, keepdims: Value = False
+) -> Value:
+    items = _as_float(a, dtype)
+    reduced = axis_numbers(axis, items.rank)
+    return _average(out, items, reduced, _flag(keepdims), _count(items, reduced))
+
+
+def _variance(
+    out: Emitter, /, a: Value, axis: Value = None, *, ddof: Value = 0, keepdims: Value = False
+) -> Tensor:
+    items = _as_float(a)
+    reduced = axis_numbers(axis, items.rank)
+    count = _count(items, reduced)
+    mean = _average(out, items, reduced, True, count)
+    deviation = apply(np.subtract, broadcast(out, [items, mean]))
+    freedom = op("max", count - lost, ZERO) if (lost := known_integer(ddof, "ddof")) else count
+    return _average(out, apply(np.square, [deviation]), reduced, _flag(keepdims), freedom)
+
+
+def _deviation(
+    out: Emitter, /, a: Value, axis: Value = None, *, ddof: Value = 0, keepdims: Value = False
+) -> Value:
+    return apply(np.sqrt, [_variance(out, a, axis, ddof=ddof, keepdims=keepdims)])
+
+
+def _norm(out: Emitter, /, x: Value, *, axis: Value = None, keepdims: Value = False) -> Value:
+    squares = apply(np.square, [_as_float(x)])
+    total = folding(out, "add", squares, axis_numbers(axis, squares.rank), _flag(keepdims))
+    return apply(np.sqrt, [computed(out, total)])
+
+
+def _count_nonzero(out: Emitter, /, a: Value, axis: Value = None, *, keepdims: Value = False) -> Value:
+    return _accumulate("add", out, as_type(BOOL, a), axis, keepdims=keepdims)
+
+
+def _locate(name: str, out: Emitter, /, a: Value, axis: Value = None, *, keepdims: Value = False) -> Value:
+    """The first of equal items wins, and so does the first NaN."""
+    items = tensor(a)
+    items = as_type(DType.UINT8, items) if items.dtype is BOOL else items
+    if isinstance(axis, tuple):
+        raise SourceError(f"{name} takes one axis, or None")
+    reduced = axis_numbers(axis, items.rank)
+    _demand_items(out, items, reduced, name)
+    is_max, shape = name == "argmax", _result_shape(items, reduced, False)
+    extents = [items.shape[n] for n in reduced]
+
+    def write(target: Tensor, adds: bool) -> None:
+        values = out.allocate("best", items.dtype, shape)
+        with out.nest(shape) as outer:
+            best = values.at(outer)
+            at = target.at(_interleaved(outer, [ZERO] * len(reduced), reduced) if _flag(keepdims) else outer)
+            worst = items.dtype.lowest if is_max else items.dtype.highest
+            out.emit([best, at], [const(worst, items.dtype), ZERO], "init")
+            with out.nest(extents) as inner:
+                item = items.at(_interleaved(outer, inner, reduced))
+                wins = op("gt" if is_max else "lt", item, best)
+                if items.dtype.is_float:
+                    wins = any_of(wins, all_of(op("ne", item, item), op("eq", best, best)))
+                with out.builder.condition(out.resolved(wins), out.location):
+                    out.emit([best, at], [item, _flat_index(inner, extents)], "update")
+
+    return Pending(name, INDEX, _result_shape(items, reduced, _flag(keepdims)), items.reads, write)
+
+
+def _flat_index(position: Sequence[Expr], shape: Sequence[Expr]) -> Expr:
+    index: Expr = ZERO
+    for step, extent in zip(position, shape, strict=True):
+        index = step if index == ZERO else index * extent + step
+    return index
+
+
+def _running(operation: str, out: Emitter, /, a: Value, axis: Value = None, dtype: Value = None) -> Value:
+    items = tensor(a)
+    items = as_type(element_type(_total_type(items) if dtype is None else dtype), items)
+    if axis is None and items.rank != 1:
+        raise SourceError("give the axis: flattening an array is not supported")
+    (along,) = axis_numbers(0 if axis is None else known_integer(axis, "an axis"), items.rank)
+
+    def write(target: Tensor, adds: bool) -> None:
+        with out.nest(items.shape) as position:
+            previous = target.at([p - 1 if n == along else p for n, p in enumerate(position)])
+            with out.builder.condition(op("eq", position[along], ZERO)) as branch:
+                out.emit([target.at(position)], [items.at(position)], "init")
+            with out.builder.otherwise(branch):
+                out.emit(
+                    [target.at(position)], [primitive(operation, previous, items.at(position))], "update"
+                )
+
+    return Pending("running", items.dtype, items.shape, items.reads, write)
+
+
+def _python_extremum(name: str, out: Emitter, first: Value, /, *others: Value) -> Value:
+    if others or isinstance(first, tuple):
+        return extremum(name, out, (first, *others) if others else first)
+    items = _vector(first, name)
+    _demand_items(out, items, [0], name)
+    state = out.staged(tensor(element(out, items, 0)), "largest" if name == "max" else "smallest")
+    with out.nest(items.shape) as position:
+        out.emit([state.expr], [primitive(name, state.expr, items.at(position))], "update")
+    return state
+
+
+def _vector(value: Value, function: str) -> Tensor:
+    if not (is_array(value) and value.rank == 1):
+        raise SourceError(f"Python's {function} takes a tuple or a one-dimensional array: use np.{function}")
+    return tensor(value)
+
+
+def _python_sum(out: Emitter, iterable: Value, /, start: Value = 0) -> Value:
+    add = partial(operate, out, operator.add, np.add)
+    if isinstance(iterable, tuple):
+        return reduce(lambda total, item: add([total, item]), iterable, start)
+    items = tensor(iterable)
+    if not items.shape:
+        raise SourceError("a scalar cannot be summed")
+    total = folding(out, "add", as_type(INDEX, items) if items.dtype is BOOL else items, [0])
+    return total if type(start) is int and start == 0 else add([start, computed(out, total)])
+
+
+def _python_quantifier(name: str, out: Emitter, iterable: Value, /) -> Value:
+    if isinstance(iterable, tuple):
+        return python_number((any_of if name == "any" else all_of)(*map(truth, iterable)))
+    found = _quantify("maximum" if name == "any" else "minimum", out, _vector(iterable, name))
+    return python_number(computed(out, found).expr)
+
+
+def _python_product(out: Emitter, iterable: Value, /) -> Value:
+    if isinstance(iterable, tuple):
+        return reduce(lambda total, item: operate(out, operator.mul, np.multiply, [total, item]), iterable, 1)
+    items = _vector(iterable, "prod")
+    return folding(out, "mul", as_type(INDEX, items) if items.dtype is BOOL else items, [0])
+
+
+FUNCTIONS: dict[object, Callable[..., Value]] = {
+    np.sum: partial(_accumulate, "add"),
+    np.prod: partial(_accumulate, "mul"),
+    **dict.fromkeys((np.max, np.amax), partial(_extreme, "maximum")),
+    **dict.fromkeys((np.min, np.amin), partial(_extreme, "minimum")),
+    np.any: partial(_quantify, "maximum"),
+    np.all: partial(_quantify, "minimum"),
+    np.mean: _mean,
+    np.var: _variance,
+    np.std: _deviation,
+    np.linalg.norm: _norm,
+    np.count_nonzero: _count_nonzero,
+    np.argmax: partial(_locate, "argmax"),
+    np.argmin: partial(_locate, "argmin"),
+    np.cumsum: partial(_running, "add"),
+    np.cumprod: partial(_running, "mul"),
+    max: partial(_python_extremum, "max"),
+    min: partial(_python_extremum, "min"),
+    sum: _python_sum,
+    any: partial(_python_quantifier, "any"),
+    all: partial(_python_quantifier, "all"),
+    math.prod: _python_product,
+}

@@ -1,0 +1,135 @@
+"""Broadcasting, and the operations that rearrange axes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import reduce
+
+from polyopt.errors import SourceError
+from polyopt.frontends.python.arithmetic import as_index
+from polyopt.frontends.python.emitter import Emitter
+from polyopt.frontends.python.values import Tensor, Value, axis, is_slow, known_integer, tensor
+from polyopt.model.expr import ONE, ZERO, Const, Expr, Var, any_of, op, select
+from polyopt.model.linear import constant_value, simplify
+
+_MISMATCH = "operands could not be broadcast together"
+
+
+def _mismatch(reason: str, one: Expr, other: Expr) -> str:
+    """The message, with the extents if they can be named."""
+    names = [
+        f"{{{e.name}}}" if isinstance(e, Var) else e.value for e in (one, other) if isinstance(e, Var | Const)
+    ]
+    return f"{reason}: extents {names[0]} and {names[1]}" if len(names) == 2 else reason
+
+
+def _are_equal(out: Emitter, one: Expr, other: Expr) -> bool:
+    return one == other or out.builder.holds(op("eq", one, other))
+
+
+def same_extent(out: Emitter, one: Expr, other: Expr, reason: str) -> Expr:
+    out.demand(op("eq", one, other), _mismatch(reason, one, other))
+    return other if isinstance(other, Const) else one
+
+
+def _assumes_equal(out: Emitter, one: Expr, other: Expr) -> bool:
+    """Unless they never are, an optimistic pass takes two extents for equal, and neither for 1."""
+    if _are_equal(out, one, other):
+        return True
+    if out.general or constant_value(one - other) is not None:
+        return False
+    out.builder.assume(op("eq", one, other))
+    return True
+
+
+def _common_extent(out: Emitter, one: Expr, other: Expr) -> Expr:
+    if ONE in (one, other):
+        return other if one == ONE else one
+    if _assumes_equal(out, one, other):
+        return other if isinstance(other, Const) else one
+    fit = any_of(op("eq", one, other), op("eq", one, ONE), op("eq", other, ONE))
+    out.demand(fit, _mismatch(_MISMATCH, one, other))
+    return out.builder.opaque(simplify(select(op("eq", one, ONE), other, one)))
+
+
+def broadcast(out: Emitter, values: Sequence[Value]) -> list[Tensor]:
+    """The operands of an element-wise operation, all with one shape."""
+    operands = [tensor(value) for value in values]
+    rank = max(operand.rank for operand in operands)
+    shape = [
+        reduce(lambda a, b: _common_extent(out, a, b), (x.shape[n] for x in operands if x.rank >= -n))
+        for n in range(-rank, 0)
+    ]
+    return [_stretched(out, operand, shape, False) for operand in operands]
+
+
+def broadcast_to(out: Emitter, value: Tensor, shape: Sequence[Expr]) -> Tensor:
+    while value.rank > len(shape):
+        same_extent(out, value.shape[0], ONE, "the value has more axes than its target")
+        value = value.viewed((ZERO, *map(axis, range(value.rank - 1))), value.shape[1:])
+    return _stretched(out, value, shape, True)
+
+
+def _stretched(out: Emitter, value: Tensor, shape: Sequence[Expr], checks: bool) -> Tensor:
+    skipped = len(shape) - value.rank
+    padded = (ONE,) * skipped + value.shape
+    if any(own == ONE != wanted for own, wanted in zip(padded, shape, strict=True)):
+        value = reused(out, value)
+    indices: list[Expr] = []
+    for n, (own, wanted) in enumerate(zip(value.shape, shape[skipped:], strict=True), skipped):
+        if own == ONE or _assumes_equal(out, own, wanted):
+            indices.append(ZERO if own == ONE else axis(n))
+            continue
+        if checks:
+            out.demand(any_of(op("eq", own, wanted), op("eq", own, ONE)), _mismatch(_MISMATCH, own, wanted))
+        indices.append(op("min", axis(n), own - 1))
+    return value.viewed(indices, shape).read()
+
+
+def reused(out: Emitter, value: Tensor) -> Tensor:
+    """An array of which each element is about to be read many times."""
+    return out.staged(value, "shared") if value.shape and is_slow(value.expr) else value
+
+
+def shape_from(out: Emitter, spec: Value) -> tuple[Expr, ...]:
+    shape = []
+    for value in spec if isinstance(spec, tuple) else (spec,):
+        extent = out.builder.affine(as_index(value, "an extent"), out.location)
+        if extent is None:
+            raise SourceError(
+                "the shape of an array must not depend on data, and must be affine in the loops"
+            )
+        out.demand(op("ge", extent, ZERO), "negative dimensions are not allowed")
+        shape.append(extent)
+    return tuple(shape)
+
+
+def axis_number(value: Value, rank: int) -> int:
+    number = known_integer(value, "an axis")
+    if not -rank <= number < rank:
+        raise SourceError(f"axis {number} is out of bounds for an array of {rank} dimensions")
+    return number % rank
+
+
+def axis_numbers(spec: Value, rank: int) -> list[int]:
+    """What `axis=` selects: None is every axis."""
+    if spec is None:
+        return list(range(rank))
+    numbers = [axis_number(value, rank) for value in (spec if isinstance(spec, tuple) else (spec,))]
+    if len(set(numbers)) < len(numbers):
+        raise SourceError("an axis is given twice")
+    return numbers
+
+
+def permuted(value: Tensor, order: Sequence[int]) -> Tensor:
+    """Axis n of the result is axis `order[n]` of the value."""
+    if len(order) != value.rank:
+        raise SourceError(f"expected {value.rank} axes, not {len(order)}")
+    return value.viewed([axis(order.index(n)) for n in range(value.rank)], [value.shape[n] for n in order])
+
+
+def with_unit_axes(value: Tensor, added: Sequence[int]) -> Tensor:
+    """The value with an axis of extent 1 at each of these positions in the result."""
+    old = [n for n in range(value.rank + len(added)) if n not in added]
+    shape = [value.shape[old.index(n)] if n in old else ONE for n in range(value.rank + len(added))]
+    return value.viewed([axis(n) for n in old], shape)

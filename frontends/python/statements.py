@@ -1,0 +1,365 @@
+"""Executes Python statements, symbolically: what depends on the call becomes statements of the Program."""
+
+from __future__ import annotations
+
+import ast
+import copy
+import importlib
+import inspect
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+from polyopt import limits
+from polyopt.errors import SourceError
+from polyopt.frontends.python import library
+from polyopt.frontends.python.assignments import Assigner
+from polyopt.frontends.python.expressions import Frame, constant
+from polyopt.frontends.python.iteration import Iteration, iteration
+from polyopt.frontends.python.shapes import same_extent
+from polyopt.frontends.python.source import (
+    MISSING,
+    Definition,
+    Source,
+    assigned_names,
+    body_of,
+    plain_function,
+    source_of,
+)
+from polyopt.frontends.python.values import Tensor, Value
+from polyopt.frontends.python.variables import Binding, Bound, Entering, Stores, Variables, either_view
+from polyopt.model.expr import FALSE, TRUE, ZERO, Const, Expr, op
+
+_RETURN = "return"  # the variable that holds a function's result; no name of the user's can be a keyword
+_MAX_CALL_DEPTH = 16
+_MAX_STEPS = 20 * limits.MAX_STATEMENTS
+_UNSUPPORTED = {
+    ast.While: "`while` loops are not supported, since their length depends on data: use `for` over a range",
+    ast.Break: "`break` is not supported, since it makes a loop's length depend on data: "
+    "put the rest of the loop under an `if` on a flag",
+    ast.Global: "a kernel cannot assign to a global variable",
+    ast.Nonlocal: "a kernel cannot assign to a variable of an enclosing function",
+    ast.Try: "`try` is not supported",
+    ast.With: "`with` is not supported",
+    ast.Delete: "`del` is not supported",
+    ast.Match: "`match` is not supported: use `if`",
+}
+# A call with a generator expression is a loop that updates `total`.
+_GENERATOR_FOLDS: dict[object, tuple[object, str]] = {
+    sum: (0, "total + item"),
+    math.prod: (1, "total * item"),
+    any: (False, "total or bool(item)"),
+    all: (True, "total and bool(item)"),
+}
+
+
+@dataclass(frozen=True)
+class Closure:
+    """A function to inline. `outer` is the call in which it was defined, if that is inside the kernel."""
+
+    source: Source
+    definition: Definition
+    signature: inspect.Signature
+    outer: Frame | None = None
+
+
+def frame_for(source: Source, definition: Definition, path: tuple[object, ...], outer: Frame | None) -> Frame:
+    parameters = [node.arg for node in ast.iter_child_nodes(definition.args) if isinstance(node, ast.arg)]
+    return Frame(source, path, frozenset({*parameters, *assigned_names(body_of(definition))}), outer)
+
+
+class Interpreter(Assigner):
+    def __init__(self, variables: Variables, frame: Frame) -> None:
+        super().__init__(variables, frame)
+        self._steps = 0
+
+    def run(self, definition: Definition, arguments: dict[str, Value]) -> Value:
+        """Run the current frame's function, and give what it returns."""
+        stores: Stores = []
+        for name, value in arguments.items():
+            self.frame.bindings[name] = self.variables.bind(self.site(definition, name), value, stores, True)
+        self.flush(stores, "entry")
+        body = body_of(definition)
+        self.block(
+            [
+                *body,
+                self.out.plan.syntax((definition, _RETURN), ast.copy_location(ast.Return(None), body[-1])),
+            ]
+        )
+        result = self.frame.bindings.get(_RETURN)
+        with self.at(body[-1]):
+            return None if result is None else self.variables.value(result, "the result")
+
+    def block(self, statements: Sequence[ast.stmt]) -> bool:
+        """Run statements up to the first jump. Gives whether they always end in an exception."""
+        for n, node in enumerate(statements):
+            self._begin(node)
+            with self.at(node):
+                if isinstance(node, ast.If):
+                    rest = statements[n + 1 :] if _jumps(node) else None
+                    raises = self._branch(node, rest or ())
+                    if raises or rest is not None:
+                        return raises
+                    continue
+                method = getattr(self, f"_run_{type(node).__name__.lower()}", None)
+                if method is None:
+                    raise SourceError(_UNSUPPORTED.get(type(node), "this kind of statement is not supported"))
+                method(node)
+            if isinstance(node, ast.Return | ast.Continue | ast.Raise):
+                return isinstance(node, ast.Raise)
+        return False
+
+    def _begin(self, node: ast.stmt) -> None:
+        self.out.location = self.frame.source.location(node)
+        self.out.next_statement()
+        self._steps += 1
+        if self._steps > _MAX_STEPS:
+            raise SourceError(f"the kernel unfolds to more than {_MAX_STEPS} statements", self.out.location)
+
+    def _branch(self, node: ast.If, rest: Sequence[ast.stmt]) -> bool:
+        """After a branch that may jump, the `rest` of the block runs as part of each side."""
+        condition = self.condition(node.test)
+        if isinstance(condition, Const):
+            return self.block([*(node.body if condition.value else node.orelse), *rest])
+        out, frame, start = self.out, self.frame, self.out.time
+        before = dict(frame.bindings)
+        with out.builder.condition(condition, frame.source.location(node)) as branch:
+            then_raises = self.block([*node.body, *rest])
+        then, frame.bindings = frame.bindings, before
+        with out.builder.otherwise(branch):
+            otherwise_raises = self.block([*node.orelse, *rest])
+        if then_raises or otherwise_raises:
+            frame.bindings = frame.bindings if then_raises else then
+            return then_raises and otherwise_raises
+        is_quiet = out.time == start
+        known = condition if is_quiet or out.builder.is_affine(condition) else None
+        frame.bindings = {
+            name: self.variables.joined(
+                known, then.get(name), frame.bindings.get(name), is_quiet and name == _RETURN
+            )
+            for name in then | frame.bindings
+        }
+        return False
+
+    def _run_for(self, node: ast.For) -> None:
+        items = self.evaluate(node.iter)
+        self.frame.open_loops += 1
+        if isinstance(items, tuple):
+            for item in [self.held_items((node, n), item) for n, item in enumerate(items)]:
+                self._begin(node)
+                self.assign([(node.target, item)])
+                self.block(node.body)
+        else:
+            with self.at(node.iter):
+                self._loop(node, iteration(self.out, items))
+        self.frame.open_loops -= 1
+        if _jumps(ast.If(node.iter, node.orelse, [])):
+            raise SourceError("the `else` of a loop cannot jump: put its statements after the loop")
+        self.block(node.orelse)
+
+    def _loop(self, node: ast.For, items: Iteration) -> None:
+        out, frame, site = self.out, self.frame, self.site(node, "for")
+        swaps = out.plan.swaps.get(site, {})
+        before = dict(frame.bindings)
+        names = [name for name in assigned_names([node]) if name not in swaps]
+        heads = {name: self.variables.entering(before.get(name)) for name in names}
+        runs = op("gt", items.count, ZERO)
+        with out.source_loop(self._loop_name(node, items), items.start, items.stop, items.step) as variable:
+            parity = items.ordinal(variable) % 2
+            swapped = self._swapped(before, swaps, op("eq", parity, ZERO))
+            frame.bindings |= heads | swapped
+            self.assign([(node.target, items.item(variable))])
+            self.block(node.body)
+        out.location = frame.source.location(node)
+        ends = frame.bindings
+        if any(_view(ends[name]) != _view(swapped[other]) for name, other in swaps.items()):
+            raise SourceError(f"{' and '.join(swaps)} must be swapped exactly once in each iteration")
+        if not swaps and (found := _find_swaps(heads, ends)):
+            out.plan.learn(out.plan.swaps, site, found)
+            ends |= {name: heads[name] for name in found}
+        is_known = (
+            runs.variables.isdisjoint(out.builder.region.iterators) and not out.builder.region.iterators
+        )
+        is_set = runs if is_known and not out.builder.depends_on_data else TRUE
+        ends |= {name: self.variables.leaving(head, ends[name], is_set, name) for name, head in heads.items()}
+        if swaps:
+            count = out.builder.affine(op("max", items.count, ZERO), out.location) or ZERO
+            ends |= self._swapped(before, swaps, op("eq", count % 2, ZERO))
+
+    def _loop_name(self, node: ast.For, items: Iteration) -> str:
+        """The user's name for the loop's variable, if one of the targets counts along with it."""
+        target = node.target
+        while isinstance(target, ast.Tuple | ast.List) and target.elts:
+            target = target.elts[0]
+        return target.id if isinstance(target, ast.Name) and items.counts else self.out.loop_name()
+
+    def _swapped(
+        self, before: dict[str, Binding], swaps: dict[str, str], is_even: Expr
+    ) -> dict[str, Binding]:
+        """Arrays that trade names in each iteration are not copied: each name alternates between them."""
+        bindings: dict[str, Binding] = {}
+        for name, other in swaps.items():
+            own, others = (self.variables.value(before.get(each), each) for each in (name, other))
+            view = either_view(is_even, own, others)
+            if view is None:
+                raise SourceError(
+                    f"{name} and {other} can be swapped only if they are arrays of one type and rank"
+                )
+            reason = f"{name} and {other} are swapped, so they must have one shape"
+            first, second = (own, others) if name < other else (others, own)
+            shape = [
+                same_extent(self.out, *pair, reason) for pair in zip(first.shape, second.shape, strict=True)
+            ]
+            bindings[name] = Bound(replace(view, shape=tuple(shape)), ())
+        return bindings
+
+    def _run_return(self, node: ast.Return) -> None:
+        if self.frame.open_loops:
+            raise SourceError("`return` inside a loop is not supported: keep the result in a variable")
+        value = node.value and self.evaluate(node.value, may_be_pending=True)
+        stores: Stores = []
+        self.frame.bindings[_RETURN] = self.variables.bind(self.site(node, "result"), value, stores, True)
+        self.flush(stores)
+
+    def _run_assert(self, node: ast.Assert) -> None:
+        self._check(
+            self.condition(node.test), _text(node.msg) or f"assertion failed: {ast.unparse(node.test)}"
+        )
+
+    def _run_raise(self, node: ast.Raise) -> None:
+        arguments = node.exc.args if isinstance(node.exc, ast.Call) else []
+        self._check(FALSE, _text(arguments[0] if arguments else None) or ast.unparse(node))
+
+    def _check(self, condition: Expr, message: str) -> None:
+        if condition == TRUE:
+            return
+        if self.out.builder.depends_on_data or not self.out.builder.is_affine(condition):
+            raise SourceError(
+                "`assert` and `raise` can depend on sizes, but not on data: test it before the call"
+            )
+        self.out.demand(condition, message.replace("{", "{{").replace("}", "}}"))
+
+    def _run_expr(self, node: ast.Expr) -> None:
+        self.evaluate(node.value)
+
+    def _run_pass(self, node: ast.stmt) -> None:
+        """Nothing. For `continue`, the block ends here."""
+
+    _run_continue = _run_pass
+
+    def _run_functiondef(self, node: ast.FunctionDef) -> None:
+        if node.decorator_list:
+            raise SourceError("a function inside a kernel cannot have a decorator")
+        self.frame.bindings[node.name] = Bound(self.closure(node), ())
+
+    def _run_import(self, node: ast.Import) -> None:
+        for alias in node.names:
+            if alias.name not in ("math", "numpy"):
+                raise SourceError(f"import {alias.name} outside the kernel")
+            self.frame.bindings[alias.asname or alias.name] = Bound(importlib.import_module(alias.name), ())
+
+    def closure(self, node: Definition) -> Closure:
+        spec = node.args
+        if spec.defaults or any(spec.kw_defaults) or spec.vararg or spec.kwarg or spec.kwonlyargs:
+            raise SourceError("a function inside a kernel can only have plain parameters, without defaults")
+        kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+        signature = inspect.Signature(
+            [inspect.Parameter(each.arg, kind) for each in spec.posonlyargs + spec.args]
+        )
+        return Closure(self.frame.source, node, signature, self.frame)
+
+    def call_source(self, node: ast.Call, function: Value) -> Value:
+        if node.args and isinstance(node.args[0], ast.GeneratorExp):
+            return self._fold_generator(node, node.args[0], function)
+        helper = plain_function(function)
+        if helper is not None and not library.is_from_library(helper):
+            source = source_of(helper)
+            function = Closure(source, source.definition, inspect.signature(helper, follow_wrapped=False))
+        if not isinstance(function, Closure):
+            return MISSING
+        name = ast.unparse(node.func)
+        if len(self.frame.path) >= _MAX_CALL_DEPTH:
+            raise SourceError(f"calls of {name} are nested more than {_MAX_CALL_DEPTH} deep: use a loop")
+        positional, keywords = self.arguments(node)
+        bound = library.bind_arguments(function.signature, name, positional, keywords)
+        bound.apply_defaults()
+        frame = frame_for(function.source, function.definition, (*self.frame.path, node), function.outer)
+        with self._entered(frame):
+            return self.run(
+                function.definition, {key: constant(v, key) for key, v in bound.arguments.items()}
+            )
+
+    @contextmanager
+    def _entered(self, frame: Frame) -> Iterator[None]:
+        caller, location = self.frame, self.out.location
+        self.frame = frame
+        yield
+        self.frame, self.out.location = caller, location
+        self.out.next_statement()
+
+    def _fold_generator(self, node: ast.Call, generator: ast.GeneratorExp, function: Value) -> Value:
+        fold = next((fold for known, fold in _GENERATOR_FOLDS.items() if known is function), None)
+        if fold is None:
+            return MISSING
+        if len(node.args) > 1 or node.keywords:
+            raise SourceError("a start value is not supported with a generator: apply it to the result")
+        definition = self.out.plan.syntax((generator, fold), _as_function(generator, *fold))
+        with self._entered(frame_for(self.frame.source, definition, (*self.frame.path, node), self.frame)):
+            return self.run(definition, {})
+
+
+def _as_function(generator: ast.GeneratorExp, start: object, update: str) -> ast.FunctionDef:
+    """The loops that a generator expression stands for."""
+    used = {part.id for part in ast.walk(generator) if isinstance(part, ast.Name)}
+    total = next(name for name in ("total" + "_" * n for n in range(len(used) + 1)) if name not in used)
+    text = f"def fold():\n total = {start}\n total = {update}\n return total".replace("total", total)
+    (definition,) = ast.parse(text).body
+    assert isinstance(definition, ast.FunctionDef)
+    for part in ast.walk(definition):
+        ast.copy_location(part, generator)
+    step = _Replacing(generator.elt).visit(definition.body[1])
+    for clause in reversed(generator.generators):
+        for test in reversed(clause.ifs):
+            step = ast.copy_location(ast.If(test, [step], []), test)
+        step = ast.copy_location(ast.For(copy.deepcopy(clause.target), clause.iter, [step], []), clause.iter)
+    definition.body[1] = step
+    return definition
+
+
+class _Replacing(ast.NodeTransformer):
+    def __init__(self, item: ast.expr) -> None:
+        self._item = item
+
+    def visit_Name(self, node: ast.Name) -> ast.expr:
+        return self._item if node.id == "item" else node
+
+
+def _jumps(node: ast.stmt) -> bool:
+    """Whether a statement may leave the block that it is in."""
+    if isinstance(node, ast.If):
+        return any(map(_jumps, node.body + node.orelse))
+    return isinstance(node, ast.Return | ast.Continue)
+
+
+def _text(node: ast.expr | None) -> str:
+    return node.value if isinstance(node, ast.Constant) and isinstance(node.value, str) else ""
+
+
+def _view(binding: Binding) -> Expr | None:
+    while isinstance(binding, Entering):
+        binding = binding.before
+    is_view = isinstance(binding, Bound) and isinstance(binding.value, Tensor) and binding.value.is_view
+    return binding.value.expr if isinstance(binding, Bound) and is_view else None
+
+
+def _find_swaps(heads: dict[str, Binding], ends: dict[str, Binding]) -> dict[str, str]:
+    """The pairs of names that end an iteration with each other's arrays."""
+    arrays = [name for name, head in heads.items() if _view(head) is not None and ends[name] is not head]
+    return {
+        name: other
+        for name in arrays
+        for other in arrays
+        if name != other
+        and (_view(ends[name]), _view(ends[other])) == (_view(heads[other]), _view(heads[name]))
+    }

@@ -1,0 +1,152 @@
+"""Assignments to arrays. As in NumPy, the whole right-hand side is read before anything is written."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import islpy as isl
+
+from polyopt.frontends.blocks import Region
+from polyopt.frontends.python.emitter import Emitter
+from polyopt.frontends.python.shapes import broadcast_to
+from polyopt.frontends.python.values import Tensor, Value, axis, converted, memory, tensor, typed
+from polyopt.model.affine import IN, OUT
+from polyopt.model.dtypes import DType
+from polyopt.model.expr import (
+    FALSE,
+    ZERO,
+    Expr,
+    Load,
+    Select,
+    Slot,
+    Var,
+    all_of,
+    fill,
+    loads,
+    op,
+    replace_nodes,
+    walk,
+)
+from polyopt.model.linear import linear, simplify
+
+
+@dataclass(frozen=True)
+class Pending:
+    """An array that takes statements of its own, such as a matrix product, and has no memory yet.
+
+    `write(target, False)` computes it into a view. If it `is_sum`, `write(target, True)` adds it to one.
+    """
+
+    name: str
+    dtype: DType
+    shape: tuple[Expr, ...]
+    reads: frozenset[str]
+    write: Callable[[Tensor, bool], None]
+    is_sum: bool = False
+
+
+def computed(out: Emitter, value: Value, users_name: str = "") -> Value:
+    """The value, computed into a temporary if it is pending."""
+    if not isinstance(value, Pending):
+        return value
+    result = out.allocate(users_name or value.name, value.dtype, value.shape, bool(users_name))
+    value.write(result, False)
+    return result if result.shape else result.read()
+
+
+def writes_directly(out: Emitter, target: Tensor, value: Value, adds: bool = False) -> bool:
+    """Compute a pending value straight into its target, if that gives the same result."""
+    if not isinstance(value, Pending) or (adds and not value.is_sum):
+        return False
+    if (value.dtype, len(value.shape)) != (target.dtype, target.rank):
+        return False
+    if out.may_overlap(value.reads, target.reads):
+        return False
+    equal = [op("eq", *extents) for extents in zip(target.shape, value.shape, strict=True)]
+    if not all(map(out.builder.holds, equal)):
+        if out.general or FALSE in map(simplify, equal):
+            return False
+        for condition in equal:
+            out.builder.assume(condition)
+    value.write(target, adds)
+    return True
+
+
+def store(out: Emitter, target: Tensor, value: Value) -> None:
+    """`target[...] = value`."""
+    if writes_directly(out, target, value):
+        return
+    source = broadcast_to(out, tensor(computed(out, value)), target.shape)
+    source = _safe_to_read(out, typed(converted(source, target.dtype), target.shape), target)
+    with out.nest(target.shape, _starts(target)) as position:
+        out.emit([target.at(position)], [source.at(position)])
+
+
+def _starts(target: Tensor) -> list[Expr]:
+    """Loops count as the target's own subscripts do, as they would if written by hand."""
+    starts: list[Expr] = [ZERO] * target.rank
+    for form in map(linear, memory(target.expr)[0].indices):
+        for n in range(target.rank):
+            if form.coefficient(axis(n)) == 1 and not _slots(rest := form.without(axis(n)).expr()):
+                starts[n] = ZERO if loads(rest) else rest
+    return starts
+
+
+def _slots(expr: Expr) -> list[int]:
+    return sorted(node.position for node in walk(expr) if isinstance(node, Slot))
+
+
+def _safe_to_read(out: Emitter, source: Tensor, target: Tensor) -> Tensor:
+    """The source, with whatever the loops would overwrite too early copied beforehand."""
+    if not target.shape:
+        return source
+    clobbered = [
+        read
+        for read in loads(source.expr)
+        if any(_is_clobbered(out, read, write, target.shape) for write in memory(target.expr))
+    ]
+    if not clobbered:
+        return source
+    is_conditional = any(
+        isinstance(node, Select) and not _slots(node.condition) for node in walk(source.expr)
+    )
+    if is_conditional or any(len(_slots(read)) == target.rank for read in clobbered):
+        return out.staged(source, "staged")
+    copies = {read: _copy_of(out, read, target.shape) for read in clobbered}
+    return replace(source, expr=replace_nodes(source.expr, copies))
+
+
+def _copy_of(out: Emitter, read: Load, shape: Sequence[Expr]) -> Expr:
+    """A row, a column or an element that is broadcast needs only that much room."""
+    used = _slots(read)
+    packed = fill(read, tuple(axis(used.index(n)) if n in used else ZERO for n in range(len(shape))))
+    copy = out.staged(typed(packed, [shape[n] for n in used]), f"{read.array}_old")
+    return copy.at([axis(n) for n in used])
+
+
+def _is_clobbered(out: Emitter, read: Load, write: Load, shape: Sequence[Expr]) -> bool:
+    """Whether the loops over `shape` may write an element, and read it at a later position."""
+    if read == write or not out.may_share(read.array, write.array):
+        return False
+    if read.array != write.array:
+        return True
+    outer = out.builder.region
+    position = tuple(Var(f"axis {n}") for n in range(len(shape)))
+    region = outer.extended([variable.name for variable in position])
+    region = region.where(
+        all_of(*(all_of(op("ge", p, ZERO), op("lt", p, e)) for p, e in zip(position, shape, strict=True)))
+    )
+    pairs = isl.Map.lex_lt(region.points.get_space())
+    for n in range(len(outer.iterators)):
+        pairs = pairs.equate(IN, n, OUT, n)
+    pairs = pairs.intersect_domain(region.points).intersect_range(region.points)
+    for written, wanted in zip(write.indices, read.indices, strict=True):
+        if (equal := _equal_subscripts(region, fill(written, position), fill(wanted, position))) is not None:
+            pairs = pairs.intersect(equal)
+    return not pairs.is_empty()
+
+
+def _equal_subscripts(region: Region, written: Expr, wanted: Expr) -> isl.Map | None:
+    first, second = region.scope.value(written), region.scope.value(wanted)
+    return None if first is None or second is None else first.eq_map(second)

@@ -1,0 +1,260 @@
+"""What a Python expression evaluates to while a kernel is compiled.
+
+Whatever is known already (a number, a module, a tuple) is the Python object itself. Whatever is known only
+at the call, be it a scalar or an array, is a `Tensor`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from polyopt.errors import SourceError
+from polyopt.model.dtypes import BOOL, INDEX, DType
+from polyopt.model.expr import (
+    MATH,
+    Const,
+    Expr,
+    Load,
+    Op,
+    Select,
+    Slot,
+    cast,
+    const,
+    fill,
+    loads,
+    op,
+    select,
+    walk,
+)
+from polyopt.model.linear import constant_value
+from polyopt.model.program import Array
+from polyopt.model.signature import ScalarType
+
+Value = Any
+Site = tuple[object, ...]  # a place in the source, with the helper calls that lead there
+
+# A type that a value may have. An int stands for that very Python integer.
+Kind = ScalarType | int
+Kinds = frozenset[Kind]
+PYTHON_BOOL, PYTHON_INT, PYTHON_FLOAT = (ScalarType(dtype, True) for dtype in (BOOL, INDEX, DType.FLOAT64))
+
+_MAX_LITERALS = 8
+_MAX_CHEAP_OPERATIONS = 8
+
+
+@dataclass(eq=False)
+class Origin:
+    """Where a value that is not yet computed was given a name, and what it needs to stay unchanged."""
+
+    site: Site
+    time: int
+    reads: frozenset[str]
+    loop_depth: int
+    is_cheap: bool
+    uses: int = 0
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """`expr` gives each element, with `Slot(n)` for its position along axis n.
+
+    A scalar has several `kinds` if its type depends on the path taken; `expr` has one that holds them all.
+    """
+
+    expr: Expr
+    kinds: Kinds
+    shape: tuple[Expr, ...] = ()
+    is_view: bool = False  # it is memory: `expr` is a Load, or an affine choice between Loads
+    origin: Origin | None = field(default=None, compare=False)
+
+    @property
+    def dtype(self) -> DType:
+        return self.expr.dtype
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def is_array(self) -> bool:
+        return self.is_view or bool(self.shape)
+
+    @property
+    def reads(self) -> frozenset[str]:
+        return frozenset(load.array for load in loads(self.expr))
+
+    def at(self, indices: Sequence[Expr]) -> Expr:
+        return fill(self.expr, tuple(indices))
+
+    def viewed(self, indices: Sequence[Expr], shape: Sequence[Expr]) -> Tensor:
+        """The same elements under other axes: `indices` are the old positions in terms of the new."""
+        return replace(self, expr=self.at(indices), shape=tuple(shape))
+
+    def read(self) -> Tensor:
+        """The values alone, no longer tied to memory or to a name."""
+        return Tensor(self.expr, self.kinds, self.shape)
+
+
+def axis(number: int) -> Slot:
+    return Slot(number, INDEX)
+
+
+def axes(count: int) -> tuple[Expr, ...]:
+    return tuple(map(axis, range(count)))
+
+
+def typed(expr: Expr, shape: Sequence[Expr] = ()) -> Tensor:
+    """A NumPy scalar or array."""
+    return Tensor(expr, frozenset({ScalarType(expr.dtype, False)}), tuple(shape))
+
+
+def python_number(expr: Expr) -> Value:
+    """A Python bool, int or float."""
+    return expr.value if isinstance(expr, Const) else Tensor(expr, frozenset({ScalarType(expr.dtype, True)}))
+
+
+def whole(array: Array) -> Tensor:
+    return replace(typed(array.at(*axes(array.rank)), array.shape), is_view=True)
+
+
+def memory(view: Expr) -> list[Load]:
+    """The references that a view chooses from."""
+    if isinstance(view, Select):
+        return memory(view.then) + memory(view.otherwise)
+    assert isinstance(view, Load)
+    return [view]
+
+
+def is_number(value: Value) -> bool:
+    return isinstance(value, int | float | np.bool_ | np.number)
+
+
+def is_scalar(value: Value) -> bool:
+    return is_number(value) or (isinstance(value, Tensor) and not value.is_array)
+
+
+def is_array(value: Value) -> bool:
+    return isinstance(value, Tensor) and value.is_array
+
+
+def describe(value: Value) -> str:
+    if isinstance(value, Tensor):
+        return f"{'an array of' if value.is_array else 'a value of type'} {value.dtype}"
+    return "None" if value is None else f"a value of type {type(value).__name__}"
+
+
+def element_type(spec: Value) -> DType:
+    try:
+        return DType.of(spec)
+    except (TypeError, ValueError):
+        name = getattr(spec, "__name__", spec) if not isinstance(spec, Tensor) else describe(spec)
+        raise SourceError(f"{name} is not a supported type: use bool, integers, float32 or float64") from None
+
+
+def tensor(value: Value) -> Tensor:
+    """Any number, array or nested tuple of them as a Tensor."""
+    if isinstance(value, Tensor):
+        return value
+    if isinstance(value, np.bool_ | np.number):
+        return typed(const(value.item(), element_type(value.dtype)))
+    if isinstance(value, bool | float):
+        kind = PYTHON_BOOL if isinstance(value, bool) else PYTHON_FLOAT
+        return Tensor(const(value, kind.dtype), frozenset({kind}))
+    if isinstance(value, int) and value.bit_length() < 1000:
+        kinds = frozenset({int(value)})
+        return Tensor(const(value, storage_type(kinds)), kinds)
+    if isinstance(value, tuple) and value:
+        return stacked([tensor(item) for item in value])
+    raise SourceError(f"expected a number or an array, not {describe(value)}")
+
+
+def stacked(items: Sequence[Tensor]) -> Tensor:
+    """The items along a new first axis, as a tree of choices."""
+    if any(item.shape != items[0].shape for item in items):
+        raise SourceError("the items of this sequence differ in shape")
+    dtype = element_type(np.result_type(*(item.dtype.numpy for item in items)))
+    inner = axes(items[0].rank + 1)[1:]
+    table = lookup_table(axis(0), [cast(item.at(inner), dtype) for item in items])
+    return typed(table, (const(len(items)), *items[0].shape))
+
+
+def lookup_table(index: Expr, entries: Sequence[Expr], first: int = 0) -> Expr:
+    """`entries[index - first]`, by bisection."""
+    if len(set(entries)) == 1:
+        return entries[0]
+    half = len(entries) // 2
+    lower, upper = (
+        lookup_table(index, entries[:half], first),
+        lookup_table(index, entries[half:], first + half),
+    )
+    return select(op("lt", index, const(first + half)), lower, upper)
+
+
+def fits(literal: int, dtype: DType) -> bool:
+    return dtype.is_float or (dtype.is_integer and dtype.lowest <= literal <= dtype.highest)
+
+
+def storage_type(kinds: Kinds) -> DType:
+    """The narrowest type that holds a value of any of the kinds. Python floats adapt to float32."""
+    literals = [kind for kind in kinds if isinstance(kind, int)]
+    strong = [kind.dtype.numpy for kind in kinds if isinstance(kind, ScalarType) and not kind.weak]
+    dtype = DType.of(np.result_type(*strong)) if strong else BOOL
+    if dtype.is_float:
+        return dtype
+    if PYTHON_FLOAT in kinds:
+        return DType.FLOAT64
+    candidates = [dtype] if PYTHON_INT not in kinds or dtype is DType.UINT64 else []
+    candidates += [INDEX, DType.UINT64] if dtype is not DType.UINT64 else []
+    holding = (each for each in candidates if all(fits(literal, each) for literal in literals))
+    return next(holding, DType.FLOAT64)
+
+
+def joined_kinds(*groups: Iterable[Kind]) -> Kinds:
+    """The union, kept small so that inferring the types round a loop comes to an end."""
+    kinds = frozenset().union(*groups)
+    literals = {kind for kind in kinds if isinstance(kind, int) and fits(kind, INDEX)}
+    if PYTHON_INT in kinds or len(literals) > _MAX_LITERALS:
+        return (kinds - literals) | {PYTHON_INT}
+    return kinds
+
+
+def converted(value: Tensor, dtype: DType) -> Expr:
+    """The value in another type. As in NumPy, a Python integer that is written out must fit."""
+    (kind, *others) = value.kinds
+    if isinstance(kind, int) and not others and isinstance(value.expr, Const):
+        if dtype is not BOOL and not fits(kind, dtype):
+            raise SourceError(f"the Python integer {kind} is out of bounds for {dtype}")
+        return const(kind, dtype)
+    if dtype is BOOL and value.dtype is not BOOL and not isinstance(value.expr, Const):
+        return op("ne", value.expr, const(0, value.dtype))
+    return cast(value.expr, dtype)
+
+
+def known_integer(value: Value, what: str) -> int:
+    if isinstance(value, int | np.integer):
+        return int(value)
+    if isinstance(value, Tensor) and value.dtype.is_integer and not value.is_array:
+        number = constant_value(cast(value.expr, INDEX))
+        if number is not None:
+            return number
+    raise SourceError(f"{what} must be a constant integer")
+
+
+def _operations(expr: Expr) -> list[Op]:
+    """Those that compute a value, as opposed to a subscript."""
+    addressing = set(walk(*(index for load in loads(expr) for index in load.indices)))
+    return [node for node in walk(expr) if isinstance(node, Op) and node not in addressing]
+
+
+def is_slow(expr: Expr) -> bool:
+    """Whether it has an operation that takes far longer than a load."""
+    return any(node.name in (*MATH, "div", "pow") for node in _operations(expr))
+
+
+def is_cheap(expr: Expr) -> bool:
+    """Whether computing it again costs less than keeping it."""
+    return not loads(expr) or (not is_slow(expr) and len(_operations(expr)) <= _MAX_CHEAP_OPERATIONS)

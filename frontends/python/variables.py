@@ -1,0 +1,386 @@
+"""Local variables: which assignments reach a use, and which variables need memory.
+
+A variable that one assignment reaches is simply that value, if the value is a constant, integer arithmetic
+on sizes and loop variables, or an array. Where several reach one use, they all write one temporary.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+
+from polyopt.errors import SourceError
+from polyopt.frontends.python.arithmetic import one_of
+from polyopt.frontends.python.emitter import Emitter
+from polyopt.frontends.python.shapes import same_extent
+from polyopt.frontends.python.stores import Pending, computed, store
+from polyopt.frontends.python.values import (
+    Kinds,
+    Origin,
+    Site,
+    Tensor,
+    Value,
+    describe,
+    is_array,
+    is_number,
+    is_scalar,
+    joined_kinds,
+    memory,
+    storage_type,
+    tensor,
+)
+from polyopt.model.dtypes import INDEX
+from polyopt.model.expr import TRUE, Checked, Expr, Slot, cast, const, loads, replace_nodes, select, walk
+from polyopt.model.linear import simplify
+from polyopt.model.program import Role
+
+_MAX_SUBSTITUTED_NODES = 64
+
+Stores = list[tuple[Expr, Expr]]  # scalar targets and their values, which become one statement
+
+
+@dataclass(frozen=True, eq=False)
+class Bound:
+    """The value that some assignments, usually one, gave."""
+
+    value: Value
+    sites: tuple[Site, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Joined:
+    """One of several bindings, by the path taken. Unless `is_set` holds, the name is known to be unset."""
+
+    options: tuple[Binding, ...]
+    is_set: Expr = TRUE
+
+
+@dataclass(eq=False)
+class Entering:
+    """At the top of a loop that assigns to the name: the binding `before`, or the last iteration's."""
+
+    before: Binding
+    is_used: bool = False
+    after: Binding = None
+
+
+Binding = Bound | Joined | Entering | tuple["Binding", ...] | None
+
+
+@dataclass(frozen=True)
+class _Copy:
+    """An array was copied where Python would only have given it a second name."""
+
+    arrays: tuple[str, str]
+    since: int
+    error: SourceError
+
+
+class Variables:
+    """The memory of one pass's variables."""
+
+    def __init__(self, out: Emitter) -> None:
+        self.out = out
+        self.assigned: dict[Site, Kinds] = {}
+        self._cells: dict[Site, Tensor] = {}
+        self._unnamed_sizes: dict[str, str] = {}
+        self._copies: list[_Copy] = []
+        self._created: dict[str, int] = {}  # when each array last began its life
+        self._rebinding: set[int] = set()  # the times of writes that stand for a new array
+
+    def extent(self, argument: str, axis: int) -> Expr:
+        """Declare the size of an argument's axis."""
+        default = f"{argument}_dim{axis}"
+        users = self.out.plan.size_names.get(default)
+        name = self.out.builder.fresh(users or default, is_users=users is not None)
+        if users is None:
+            self._unnamed_sizes[name] = default
+        return self.out.builder.size(name)
+
+    def name_size(self, size: str, name: str) -> None:
+        """`n = len(A)` names that size in the next pass."""
+        plan = self.out.plan
+        is_free = name not in (*plan.size_names.values(), *self.out.builder.arrays, *self.out.builder.sizes)
+        if size in self._unnamed_sizes and is_free and name.strip("_"):
+            plan.learn(plan.size_names, self._unnamed_sizes[size], name)
+
+    def clear_unset(self) -> None:
+        """Give a value to each scalar that some path reads before assigning it."""
+        plan = self.out.plan
+        for web in dict.fromkeys(plan.webs[site] for site in plan.unset):
+            if web in plan.kinds:
+                cell = self._scalar_cell(web, plan.kinds[web])
+                self.out.builder.assign(
+                    memory(cell.expr), [const(0, cell.dtype)], self.out.location, f"{web[-1]}_unset"
+                )
+
+    def bind(self, site: Site, value: Value, stores: Stores, is_lazy: bool) -> Binding:
+        """The binding that an assignment makes. The last item of `site` is the variable's name."""
+        if isinstance(value, tuple):
+            *place, name = site
+            return tuple(self.bind((*place, n, name), item, stores, is_lazy) for n, item in enumerate(value))
+        if isinstance(value, Pending) and not (value.shape and site in self.out.plan.webs):
+            value = computed(self.out, value, "" if site in self.out.plan.webs else _name(site))
+            is_lazy = True
+        if is_scalar(value):
+            value = self._bind_scalar(site, value, stores, is_lazy)
+        elif isinstance(value, Tensor | Pending):
+            value = (
+                self._store_array(site, value)
+                if site in self.out.plan.webs
+                else self.named_array(site, value)
+            )
+        return Bound(value, (site,))
+
+    def _bind_scalar(self, site: Site, value: Value, stores: Stores, is_lazy: bool) -> Value:
+        scalar, web = tensor(value).read(), self.out.plan.webs.get(site)
+        self.assigned[site] = joined_kinds(self.assigned.get(site, ()), scalar.kinds)
+        if not is_number(value) and scalar.dtype is INDEX and self.out.builder.is_affine(scalar.expr):
+            value = scalar = replace(scalar, expr=simplify(scalar.expr))
+        if web is not None:
+            cell = self._scalar_cell(web, scalar.kinds)
+        elif is_substituted(value):
+            return value
+        elif is_lazy:
+            return self.out.hold(scalar, site, _name(site))
+        else:
+            cell = self.out.allocate(_name(site), scalar.dtype, (), is_users=True)
+        stores.append((cell.expr, cast(scalar.expr, cell.dtype)))
+        return value if is_substituted(value) else Tensor(cast(cell.expr, scalar.dtype), scalar.kinds)
+
+    def _scalar_cell(self, web: Site, kinds_so_far: Kinds) -> Tensor:
+        if web not in self._cells or self._cells[web].shape:
+            kinds = self.out.plan.kinds.get(web, kinds_so_far)
+            cell = self.out.allocate(_name(web), storage_type(kinds), (), is_users=True)
+            self._cells[web] = Tensor(cell.expr, kinds)
+        return self._cells[web]
+
+    def named_array(self, site: Site, value: Tensor) -> Tensor:
+        out = self.out
+        if not value.is_view:
+            value = value if value.origin else out.hold(value, site, _name(site))
+            if value.is_view:
+                self._note_created(value)
+            return value
+        if site in out.plan.kept:
+            copy = out.staged(value, _name(site), is_users=True)
+            self._note_copy(site, value, copy)
+            return copy
+        value = self._with_fixed_subscripts(value)
+        variables = {load.array for cell in self._cells.values() for load in memory(cell.expr)} & value.reads
+        if not variables:
+            return value
+        return replace(
+            value, origin=Origin(site, out.time, frozenset(map(_identity, variables)), len(out.loops), True)
+        )
+
+    def _with_fixed_subscripts(self, view: Tensor) -> Tensor:
+        """`row = A[k]` stays that row, whatever becomes of `k`."""
+        saved = {
+            node: replace(node, index=self.out.staged(Tensor(node, frozenset()), "position").expr)
+            for node in walk(view.expr)
+            if isinstance(node, Checked) and not any(isinstance(part, Slot) for part in walk(node))
+        }
+        return replace(view, expr=replace_nodes(view.expr, saved))
+
+    def _store_array(self, site: Site, value: Tensor | Pending) -> Tensor:
+        out, name, web = self.out, _name(site), self.out.plan.webs[site]
+        if any(not extent.variables.isdisjoint(out.builder.region.iterators) for extent in value.shape):
+            raise SourceError(f"the shape of {name} changes from one iteration to the next")
+        if web not in self._cells:
+            self._cells[web] = out.allocate(name, value.dtype, value.shape, is_users=True)
+        cell = self._cells[web]
+        if (cell.dtype, cell.rank) != (value.dtype, len(value.shape)):
+            raise SourceError(
+                f"{name} must keep one type and rank on all paths, but is {cell.dtype} with {cell.rank} "
+                f"dimensions on one and {value.dtype} with {len(value.shape)} here"
+            )
+        if value == cell:
+            return cell
+        for extents in zip(cell.shape, value.shape, strict=True):
+            same_extent(out, *extents, f"{name} must keep one shape on all paths")
+        start = out.time
+        store(out, cell, replace(value, shape=cell.shape))
+        out.note_write(_identity(*cell.reads))
+        self._rebinding.update(range(start + 1, out.time + 1))
+        self._note_created(cell)
+        if isinstance(value, Tensor) and value.is_view:
+            self._note_copy(site, value, cell)
+        elif isinstance(value, Tensor) and value.origin:
+            out.keep(value.origin)
+        return cell
+
+    def _note_created(self, array: Tensor) -> None:
+        self._created[memory(array.expr)[0].array] = self.out.time
+
+    def _note_copy(self, site: Site, source: Tensor, copy: Tensor) -> None:
+        out, name = self.out, _name(site)
+        error = SourceError(
+            f"{name} names different arrays on different paths, and one of them is changed in place while it "
+            f"has two names: assign `{name}[:] = ...`, or use .copy()",
+            out.location,
+        )
+        for original in (load.array for load in memory(source.expr)):
+            first_touch = next((touch.time for touch in out.touches if touch.array == original), out.time)
+            is_local = out.builder.arrays[original].role is Role.TEMPORARY
+            born = self._created.get(original, first_touch) if is_local else -1
+            since = next((loop.start_time for loop in out.loops if loop.start_time >= born), out.time)
+            self._copies.append(_Copy((original, memory(copy.expr)[0].array), since, error))
+
+    def check_copies(self) -> None:
+        """A copy passes for a second name unless one of the two is changed while the other is in use."""
+        for copy in self._copies:
+            later = [
+                touch for touch in self.out.touches if touch.time >= copy.since and touch.array in copy.arrays
+            ]
+            changed = {
+                t.array for t in later if t.is_write and t.time > copy.since and t.time not in self._rebinding
+            }
+            in_use = {touch.array for touch in later if not touch.is_write}
+            in_use |= {
+                name for name in copy.arrays if self.out.builder.arrays[name].role is not Role.TEMPORARY
+            }
+            if any(one in changed and other in in_use for one, other in (copy.arrays, copy.arrays[::-1])):
+                raise copy.error
+
+    def value(self, binding: Binding, name: str) -> Value:
+        """What a use of the name gives."""
+        if isinstance(binding, tuple):
+            return tuple(self.value(item, name) for item in binding)
+        if isinstance(binding, Bound):
+            self.out.use(binding.value)
+            return binding.value
+        if isinstance(binding, Joined) and binding.is_set != TRUE and not self.out.builder.depends_on_data:
+            self.out.demand(binding.is_set, f"{name} is read, but the loop that assigns it does not run")
+        if isinstance(binding, Entering) and binding.before is not None and not self._holds_scalar(binding):
+            binding.is_used = True  # `A += B` assigns to A, yet most often leaves it the same array
+            return self.value(binding.before, name)
+        return self._shared_value(binding, name)
+
+    def _holds_scalar(self, binding: Binding) -> bool:
+        return any(
+            isinstance(source, Bound) and is_scalar(source.value) for source in _sources(binding, set())
+        )
+
+    def _shared_value(self, binding: Binding, name: str) -> Value:
+        """Have all the assignments that reach here write one temporary, and read that."""
+        sources = list(_sources(binding, set(), marks_used=True))
+        found = [source for source in sources if isinstance(source, Bound)]
+        if any(isinstance(source, tuple) for source in sources):
+            raise SourceError(f"{name} is a tuple of one length on some paths, and something else on others")
+        if not found:
+            return self._from_last_iteration(binding, name)
+        values = [source.value for source in found]
+        if not all(map(is_scalar, values)) and not all(map(is_array, values)):
+            if all(value is values[0] for value in values):
+                return values[0]
+            kinds = " or ".join(dict.fromkeys(map(describe, values)))
+            raise SourceError(f"{name} differs with the path taken ({kinds}): only numbers and arrays can")
+        plan, sites = self.out.plan, [site for source in found for site in source.sites]
+        plan.unite(sites)
+        if is_array(values[0]):
+            return self._cells.get(plan.webs[sites[0]], values[0])
+        if None in sources:
+            plan.learn(plan.unset, sites[0], True)
+        return self._scalar_cell(
+            plan.webs[sites[0]], joined_kinds(*(tensor(value).kinds for value in values))
+        )
+
+    def _from_last_iteration(self, binding: Binding, name: str) -> Value:
+        """The assignment is further down, so an earlier pass may know it."""
+        plan = self.out.plan
+        webs = [plan.webs[site] for site in plan.unset if site[-1] == name and plan.webs[site] in plan.kinds]
+        if binding is None or len(set(webs)) > 1:
+            raise SourceError(f"{name} is read before it is assigned")
+        return self._scalar_cell(webs[0] if webs else (name,), frozenset({0}))
+
+    def entering(self, before: Binding) -> Binding:
+        return tuple(map(self.entering, before)) if isinstance(before, tuple) else Entering(before)
+
+    def leaving(self, head: Binding, end: Binding, runs: Expr, name: str) -> Binding:
+        """The binding after a loop, given those at the top and the bottom of its body."""
+        if isinstance(head, tuple):
+            if isinstance(end, tuple) and len(end) == len(head):
+                return tuple(self.leaving(*pair, runs, name) for pair in zip(head, end, strict=True))
+            raise SourceError(f"{name} is a tuple before this loop, and must stay one of that length")
+        assert isinstance(head, Entering)
+        if end is head:
+            if head.is_used and head.before is None:
+                raise SourceError(f"{name} is read before it is assigned")
+            return head.before
+        head.after = end
+        if head.is_used:
+            self._shared_value(head, name)
+        return Joined((head.before, end), runs if head.before is None else TRUE)
+
+    def joined(self, condition: Expr | None, then: Binding, otherwise: Binding, is_return: bool) -> Binding:
+        """The binding after an `if`. Its condition is given if it can still be evaluated."""
+        if then is otherwise:
+            return then
+        if isinstance(then, tuple) and isinstance(otherwise, tuple) and len(then) == len(otherwise):
+            pairs = zip(then, otherwise, strict=True)
+            return tuple(self.joined(condition, *pair, is_return) for pair in pairs)
+        only = otherwise if then is None else then if otherwise is None else None
+        if isinstance(only, tuple) or (isinstance(only, Bound) and not _is_stored_scalar(only.value)):
+            return only
+        if condition is not None and isinstance(then, Bound) and isinstance(otherwise, Bound):
+            chosen = self._chosen(condition, then.value, otherwise.value, is_return)
+            if chosen is not None:
+                return Bound(chosen, then.sites + otherwise.sites)
+        return Joined((then, otherwise))
+
+    def _chosen(self, condition: Expr, then: Value, otherwise: Value, is_return: bool) -> Tensor | None:
+        is_affine = self.out.builder.is_affine(condition)
+        if is_scalar(then) and is_scalar(otherwise):
+            chosen = one_of(partial(select, condition), tensor(then), tensor(otherwise))
+            return chosen if is_return or (is_affine and is_substituted(chosen)) else None
+        return either_view(condition, then, otherwise) if is_affine else None
+
+
+def either_view(condition: Expr, then: Value, otherwise: Value) -> Tensor | None:
+    """One of two views, by an affine condition; None if they are not views of one type and rank."""
+    if not all(
+        isinstance(value, Tensor) and value.is_view and not value.origin for value in (then, otherwise)
+    ):
+        return None
+    if (then.dtype, then.rank) != (otherwise.dtype, otherwise.rank):
+        return None
+    shape = tuple(
+        a if a == b else select(condition, a, b) for a, b in zip(then.shape, otherwise.shape, strict=True)
+    )
+    return Tensor(select(condition, then.expr, otherwise.expr), then.kinds, shape, is_view=True)
+
+
+def is_substituted(value: Value) -> bool:
+    if not isinstance(value, Tensor):
+        return is_number(value)
+    return not value.dtype.is_float and value.expr.size <= _MAX_SUBSTITUTED_NODES and not loads(value.expr)
+
+
+def _is_stored_scalar(value: Value) -> bool:
+    return is_scalar(value) and not is_substituted(value)
+
+
+def _name(site: Site) -> str:
+    return str(site[-1])
+
+
+def _identity(array: str) -> str:
+    """Stands for which array a variable names, as opposed to what that array holds."""
+    return f"which {array}"
+
+
+def _sources(binding: Binding, seen: set[object], marks_used: bool = False) -> Iterator[Binding]:
+    """The assignments that may have made a binding, with None if a path has none."""
+    if not isinstance(binding, Joined | Entering):
+        yield binding
+    elif binding not in seen:
+        seen.add(binding)
+        if isinstance(binding, Entering):
+            binding.is_used |= marks_used
+        options = (
+            binding.options if isinstance(binding, Joined) else (binding.before, binding.after or binding)
+        )
+        for option in options:
+            yield from _sources(option, seen, marks_used)
