@@ -1,0 +1,112 @@
+"""Check each benchmark's result, then time polyopt beside its peers."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import platform
+import re
+import sys
+from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
+
+from benchmarks import BENCHMARKS, GROUPS, chart, peers, select
+from benchmarks.measure import call_overhead, measure
+from benchmarks.report import report, speedup
+from polyopt.target import Target, usable_cores
+from polyopt.tools.timing import format_seconds
+
+FORMAT = 1
+
+
+def main(argv: list[str] | None = None) -> int:
+    options = _options(argv)
+    folder = Path(options.output)
+    folder.mkdir(parents=True, exist_ok=True)
+    path = folder / ("small.json" if options.small else "results.json")
+    results = _earlier_results(path, options)
+    if not options.report:
+        _run(options, results, path)
+    path.with_suffix(".md").write_text(report(results, BENCHMARKS), encoding="utf-8")
+    has_chart = chart.draw(results, path.with_suffix(".svg"))
+    names = [benchmark.name for benchmark in options.benchmarks]
+    print(report(results, names))
+    print(f"Wrote {path}, and beside it the tables{' and the chart' * has_chart}.", file=sys.stderr)
+    records = (results["benchmarks"][name] for name in names if name in results["benchmarks"])
+    return int(any(record["times"]["polyopt"]["error"] for record in records))
+
+
+def _options(argv: list[str] | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    add = parser.add_argument
+    add("names", nargs="*", help=f"benchmarks, or groups: core (the 30), {', '.join(GROUPS)}; default all")
+    add("--peers", default=",".join(peers.PEERS), help="some of %(default)s, or none")
+    add("--threads", type=int, default=min(usable_cores(), 2), help="default %(default)s")
+    add("--small", action="store_true", help="tiny sizes, to try the suite out")
+    add("--output", default="benchmarks/results", metavar="FOLDER", help="default %(default)s")
+    add("--fresh", action="store_true", help="forget earlier results; by default new ones are merged in")
+    add("--report", action="store_true", help="measure nothing: only report the stored results")
+    options = parser.parse_args(argv)
+    try:
+        options.benchmarks = select(*options.names)
+    except KeyError as error:
+        parser.error(f"there is no {error}; the benchmarks are {', '.join(BENCHMARKS)}")
+    asked = set(options.peers.split(",")) - {"none"}
+    if not asked <= set(peers.PEERS):
+        parser.error(f"the peers are {', '.join(peers.PEERS)}")
+    if options.threads < 1:
+        parser.error("--threads must be at least 1")
+    options.peers = [peer for peer in peers.PEERS if peer in asked]
+    return options
+
+
+def _earlier_results(path: Path, options: argparse.Namespace) -> dict[str, Any]:
+    """What is stored, if it was measured in the same way."""
+    machine = {"cpu": _cpu_name(), "cores": usable_cores(), "system": platform.system()}
+    method = {"format": FORMAT, "machine": machine, "threads": options.threads, "small": options.small}
+    stored = json.loads(path.read_text()) if path.exists() and not options.fresh else {}
+    if stored and (options.report or method.items() <= stored.items()):
+        return stored
+    return {**method, "versions": {}, "benchmarks": {}}
+
+
+def _cpu_name() -> str:
+    info = Path("/proc/cpuinfo")
+    found = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
+    return found[1].strip() if found else Target().cpu
+
+
+def _run(options: argparse.Namespace, results: dict[str, Any], path: Path) -> None:
+    present = []
+    for peer in options.peers:
+        if reason := peers.why_absent(peer):
+            print(f"Skipping {peer}: {reason}.", file=sys.stderr)
+        else:
+            present.append(peer)
+            results["versions"][peer] = peers.version(peer)
+    progress = tqdm(options.benchmarks, leave=False, disable=None)
+    for benchmark in progress:
+        progress.set_description(benchmark.name)
+        record = measure(benchmark, present, options.threads, options.small, progress.set_postfix_str)
+        earlier = results["benchmarks"].get(benchmark.name)
+        if earlier and earlier["sizes"] == record["sizes"]:
+            record["times"] = earlier["times"] | record["times"]
+        results["benchmarks"][benchmark.name] = record
+        path.write_text(json.dumps(results, indent=1))
+        progress.write(f"{benchmark.name}: {_summary(record)}", file=sys.stderr)
+    results["call_seconds"] = call_overhead()
+    path.write_text(json.dumps(results, indent=1))
+
+
+def _summary(record: dict[str, Any]) -> str:
+    ours = record["times"]["polyopt"]
+    if ours["error"]:
+        return f"FAILED: {ours['error']}"
+    ratios = {peer: speedup(record, peer) for peer in record["times"] if peer != "polyopt"}
+    return ", ".join([format_seconds(ours["seconds"]), *(f"{r:.2f} x {p}" for p, r in ratios.items() if r)])
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,70 @@
+"""Timing a call that may change its arguments."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+_SHORTEST_SAMPLE = 20e-6  # seconds; below this the clock itself shows, so calls are timed in batches
+
+
+class Trial:
+    """A private copy of some arguments, which starts each run as it was given."""
+
+    def __init__(self, args: Sequence[Any]) -> None:
+        self._originals = args
+        self.args = [np.copy(arg) if isinstance(arg, np.ndarray) else arg for arg in args]
+        self.result: Any = None  # what the last run returned
+        self._changed: list[int] | None = None
+
+    def run(self, function: Callable[..., Any], calls: int = 1) -> float:
+        """The seconds that a call takes."""
+        args = self.args
+        for n in self._changed or ():
+            np.copyto(args[n], self._originals[n])
+        self.result = None
+        start = time.perf_counter()
+        for _ in range(calls):
+            result = function(*args)
+        seconds = (time.perf_counter() - start) / calls
+        self.result = result
+        if self._changed is None:
+            arrays = (n for n, arg in enumerate(args) if isinstance(arg, np.ndarray))
+            self._changed = [n for n in arrays if not np.array_equal(args[n], self._originals[n])]
+        return seconds
+
+    def best(self, function: Callable[..., Any], seconds: float) -> float:
+        """The shortest of the runs that fit in about `seconds`, and of one at least.
+
+        Afterwards `args` and `result` are those of a single call.
+        """
+        wait_until_idle()
+        deadline = time.perf_counter() + seconds
+        best, calls = self.run(function), 1
+        while time.perf_counter() + best < deadline:
+            calls = min(math.ceil(_SHORTEST_SAMPLE / max(best, 1e-8)), 100)
+            best = min(best, self.run(function, calls))
+        if calls > 1:
+            self.run(function)
+        return best
+
+
+def wait_until_idle(patience: float = 1.0) -> None:
+    """The workers of BLAS and OpenMP spin for a while after a call, and would slow whatever is timed next."""
+    deadline = time.perf_counter() + patience
+    while time.perf_counter() < deadline:
+        used = time.process_time()
+        time.sleep(0.01)
+        if time.process_time() - used < 0.001:
+            return
+
+
+def format_seconds(seconds: float) -> str:
+    for unit, scale in ("s", 1.0), ("ms", 1e-3), ("µs", 1e-6):
+        if seconds >= 0.9995 * scale:
+            return f"{seconds / scale:.3g} {unit}" if seconds < 999.5 else f"{seconds:.0f} s"
+    return f"{seconds * 1e9:.0f} ns"
