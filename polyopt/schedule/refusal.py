@@ -31,7 +31,7 @@ def refusal(
 
 def _simultaneous(nest: Nest, violation: Violation) -> str:
     statement = violation.first
-    example = smallest_example(violation.pairs.wrap(), nest.program.context)
+    example = smallest_example(violation.pairs.wrap(), nest.program)
     count = len(statement.iterators)
     one, other = (
         _instance(statement, (statement.name, values))

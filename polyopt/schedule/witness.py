@@ -11,7 +11,8 @@ import islpy as isl
 from polyopt.errors import Witness
 from polyopt.model.affine import PARAM, SET, size_names
 from polyopt.model.conflicts import Conflict, conflicts
-from polyopt.model.program import Program, Role
+from polyopt.model.program import Program
+from polyopt.model.statement import Statement
 from polyopt.schedule.nest import Nest
 from polyopt.schedule.violation import Violation
 
@@ -26,11 +27,11 @@ class Example:
     point: tuple[int, ...]
 
 
-def smallest_example(points: isl.Set, context: isl.Set) -> Example:
+def smallest_example(points: isl.Set, program: Program) -> Example:
     """The first point of a set that is not empty, at the sizes with the least sum."""
     names = size_names(points)
     points = points.flatten()
-    likely = points.intersect_params(context)
+    likely = points.intersect_params(program.context)
     likely = likely.project_out(PARAM, len(names), likely.dim(PARAM) - len(names))
     if size_names(likely) == names and not likely.is_empty():
         points = likely
@@ -50,16 +51,18 @@ def smallest_example(points: isl.Set, context: isl.Set) -> Example:
         least = natural
     point = (points if least.is_empty() else least).sample_point()
     values = [int(point.get_coordinate_val(SET, n + 1).to_python()) for n in range(len(variables))]
-    return Example(dict(zip(names, values, strict=False)), tuple(values[len(names) :]))
+    found = dict(zip(names, values, strict=False))
+    in_order = {name: found[name] for name in program.sizes if name in found}
+    return Example(in_order | found, tuple(values[len(names) :]))
 
 
 def find_witness(nest: Nest, violation: Violation, source: Program) -> Witness:
     """Two instances at fault and the element that they share, in the source program's terms."""
     first, second = violation.first, violation.second
     conflict, triples = next(_shared_elements(violation))
-    example = smallest_example(triples, nest.program.context)
+    example = smallest_example(triples, nest.program)
     cuts = len(first.iterators), len(first.iterators) + len(second.iterators)
-    array = _source_array(conflict.array, nest.program, source)
+    array = _source_array(conflict.array, first, source)
     added = nest.program.arrays[conflict.array].expanded if array in source.arrays else 0
     added -= source.arrays[array].expanded if array in source.arrays else 0
     return Witness(
@@ -96,10 +99,9 @@ def _shared_elements(violation: Violation) -> Iterator[tuple[Conflict, isl.Set]]
             yield conflict, triples
 
 
-def _source_array(name: str, working: Program, source: Program) -> str:
-    """Expansion calls the further copies of a temporary `t_2`, `t_3` and so on."""
+def _source_array(name: str, statement: Statement, source: Program) -> str:
+    """The further copies of a variable `t` are called `t_2`, `t_3` and so on, but not in the user's text."""
     stem = re.sub(r"_\d+$", "", name)
-    is_copy = (
-        name not in source.arrays and stem in source.arrays and working.arrays[stem].role is Role.TEMPORARY
-    )
-    return stem if is_copy else name
+    words = re.findall(r"\w+", statement.location.text) if statement.location else []
+    is_copy = name not in source.arrays or (stem in words and name not in words)
+    return stem if is_copy and stem in source.arrays else name

@@ -1,0 +1,118 @@
+"""One trial: a random program, a random schedule, and every way of running it compared with plain Python."""
+
+import shutil
+from collections import Counter
+from contextlib import contextmanager
+from unittest import mock
+
+import numpy as np
+
+import polyopt as po
+from polyopt.schedule.legality import find_violation
+from polyopt.schedule.violation import Fault
+from tests.c_runner import compile_c
+from tests.fuzz import brute_force
+from tests.fuzz.programs import LARGEST_SIZE, random_case
+from tests.fuzz.steps import WEIGHTS, random_step
+
+RUN_SIZES = [(0, 0), (1, 2), (7, 5), (9, LARGEST_SIZE)]
+BRUTE_FORCE_SIZES = [(4, 3), (2, 5)]
+PARTIAL_RESULT_FAULTS = (Fault.EXPOSED, Fault.SCATTERED, Fault.INTERLEAVED)
+
+tally = Counter()  # what the trials have covered
+
+
+@contextmanager
+def reproducible(case, scripts):
+    """Whatever goes wrong, say with which program and script."""
+    try:
+        yield
+    except Exception as error:
+        raise AssertionError(f"{error!r:.2000}\n{case.arithmetic}\n{case.source}{scripts[-1]}") from error
+
+
+def trial_of_steps(random, weights=WEIGHTS, checks_verdicts=True):
+    case = random_case(random)
+    scripts = [""]
+    with reproducible(case, scripts):
+        schedule = po.Schedule(case.program(), case.arithmetic.strict_fp)
+        for _ in range(random.randint(2, 12)):
+            if step := random_step(random, schedule, weights):
+                scripts.append(f"{schedule.script}.{step}")
+                schedule = _after(schedule, step, checks_verdicts)
+        scripts.append(schedule.script)
+        compare_back_ends(case, schedule)
+
+
+def trial_of_auto(random):
+    case = random_case(random)
+    scripts = ["auto"]
+    with reproducible(case, scripts):
+        program, strict_fp = case.program(), case.arithmetic.strict_fp
+        schedule = po.auto(program, strict_fp)
+        scripts.append(f"auto: {schedule.script}")
+        assert str(po.Schedule(program, strict_fp).apply(schedule.script)) == str(schedule)
+        compare_back_ends(case, schedule)
+
+
+def _after(schedule, step, checks_verdicts):
+    try:
+        result = schedule.apply(str(step))
+    except po.ScheduleError as error:
+        tally[step.name, type(error).__name__] += 1
+        if isinstance(error, po.IllegalTransform) and checks_verdicts:
+            _confirm_refusal(schedule, step, error)
+        return schedule.apply(error.repair) if getattr(error, "repair", None) else schedule
+    tally[step.name, "accepted"] += 1
+    for m, n in BRUTE_FORCE_SIZES if checks_verdicts else ():
+        assert brute_force.is_legal(result._nest, _sizes(result._nest, m=m, n=n)), (
+            "an illegal step was accepted"
+        )
+    return result
+
+
+def _confirm_refusal(schedule, step, error):
+    assert not schedule.is_legal(str(step))
+    try:
+        nest = schedule._candidate(step)
+    except po.ScheduleError:
+        return  # a data primitive's own refusal
+    violation = find_violation(nest)
+    if violation.fault not in PARTIAL_RESULT_FAULTS:
+        sizes = error.witness.params if error.witness else {"m": 7, "n": 7}
+        assert not brute_force.is_legal(nest, _sizes(nest, **sizes)), f"a legal step was refused: {error}"
+
+
+def _sizes(nest, **given):
+    """Sizes that are not given, such as the extents of arrays, are just large enough to matter."""
+    return dict.fromkeys(nest.program.sizes, 8) | given
+
+
+def back_ends(schedule):
+    printed = {}
+    exec(str(schedule), printed)
+    yield "printed Python", printed[schedule.program.name]
+    # Loops this small would never be given to threads.
+    with mock.patch("polyopt.codegen.passes.threads.LEAST_WORK_FOR_THREADS", 0):
+        yield "JIT", po.compile(schedule, threads=3)
+        if shutil.which("gcc"):
+            yield "C", compile_c(schedule, flags=("-O0", "-fwrapv"))
+
+
+def compare_back_ends(case, schedule):
+    expected = {sizes: _outcome(case.function(), case.arguments(*sizes)) for sizes in RUN_SIZES}
+    for name, function in back_ends(schedule):
+        for sizes, wanted in expected.items():
+            for got, want in zip(_outcome(function, case.arguments(*sizes)), wanted, strict=True):
+                message = f"{name} is wrong at (m, n) = {sizes}"
+                if case.arithmetic.is_exact:
+                    assert np.array_equal(got, want, equal_nan=True), message
+                else:
+                    assert np.allclose(got, want, rtol=1e-9, atol=0), message
+    tally["schedules run"] += 1
+
+
+def _outcome(function, arguments):
+    with np.errstate(all="ignore"):
+        result = function(*arguments)
+    return [*arguments, *(() if result is None else result if isinstance(result, tuple) else (result,))]
