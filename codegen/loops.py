@@ -60,6 +60,8 @@ class _LoopBuilder:
             iterators = iterators.add(isl.Id(f"@{depth}"))
         # isl's iterators must be our loops' own values. These two stop it from scaling or shifting them.
         context.set_ast_build_scale_strides(0)
+        # One iteration must stay in one piece of its loop, which is where its temporaries live.
+        context.set_ast_build_group_coscheduled(1)
         schedule = tree.to_isl(nest, self._program.domains, self._set_options)
         schedule = schedule.map_schedule_node_bottom_up(_anchored)
         build = isl.AstBuild.from_context(self._program.context).set_iterators(iterators)
