@@ -73,6 +73,7 @@ def cache(
     An array that each iteration writes before reading it is only scratch. Then nothing is fetched and only
     the final values are stored, so it no longer ties the iterations together.
     """
+    _check_layout(layout)
     place, source = Place.inside(nest, at), find_array(nest, array)
     users = users_of(place.statements, array)
     if not users:
@@ -111,6 +112,7 @@ def precompute(
     from a longer product, unless that regroups it under strict_fp. A single reference, such as "A[k, j]", is
     packed on its own, whatever else the loop does with its array.
     """
+    _check_layout(layout)
     place = Place.inside(nest, at)
     users, expr = _occurrences(place, expr_text, layout or ())
     if expr.dtype is INDEX and users[0].scope.value(expr) is not None:
@@ -157,10 +159,15 @@ def _with_buffer(
     return replace(nest, copies=nest.copies | {statement.name for statement in new})
 
 
+def _check_layout(layout: object) -> None:
+    if not isinstance(layout, list | tuple | None):
+        raise ScheduleError(
+            f"the layout is a list of loops, such as [{layout if isinstance(layout, str) else 'i'!r}]"
+        )
+
+
 def _layout_loops(place: Place, statement: Statement, layout: Sequence[str]) -> list[Loop] | None:
     """The loops that `layout` names round one statement, if it is inside them all."""
-    if isinstance(layout, str):
-        raise ScheduleError(f"the layout is a list of loops, such as [{layout!r}]")
     found: list[Loop] = []
     for name in layout:
         matches = matching_loops(place.nest, name)
@@ -214,7 +221,7 @@ class _ArrayCells:
         contents = united(a.relation.apply_domain(self._cells(user, a)) for user, a in self._accesses)
         if not contents.is_single_valued():
             raise ScheduleError(
-                f"with the layout {listed(self._layout)}, different elements of {name} would share one place: "
+                f"with the layout {listed(self._layout)}, several elements of {name} would share one place: "
                 "list every loop that its subscripts vary with, or pack one reference with precompute"
             )
         is_written = any(access.is_write for _, access in self._accesses)

@@ -323,7 +323,7 @@ def _require_same_values(
     stand_in = Statement("$moved", iterators, Scope("$moved", iterators).universe())
     both = Timeline(place.surrounding({c.name for c in consumers}, Leaf(stand_in.name), None, [stand_in]))
     for producer in producers:
-        moves = needed[producer.name].reverse().set_tuple_name(OUT, Scope, isl_name(stand_in.name))
+        moves = needed[producer.name].reverse().set_tuple_name(OUT, isl_name(stand_in.name))
         for read in producer.accesses:
             if read.array in arrays:
                 continue

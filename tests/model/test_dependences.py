@@ -1,0 +1,102 @@
+import itertools
+import sys
+
+import islpy as isl
+import numpy as np
+import pytest
+
+import polyopt as po
+from polyopt.model.affine import IN, SET, fix_sizes
+
+
+def product(A):
+    for i in range(3):
+        for k in range(3):
+            A[i, 0] += A[k, 1] * A[i, k]
+
+
+def stencil(A):
+    for t in range(2):
+        for i in range(1, 4):
+            A[1, i] = A[0, i - 1] + A[0, i + 1]
+        for j in range(3, 0, -1):
+            A[0, j] = A[1, j]
+
+
+def scratch(A):
+    A[0, 0] = 1
+    for i in range(1, 4):
+        A[1, 0] = A[0, 0]
+        A[0, 0] = A[i, i]
+        for j in range(1, i):
+            A[0, 0] = A[0, 0] + A[j, 2]
+            A[2, j] = A[0, 0]
+        A[3, i] = A[0, 0]
+        A[0, 0] = 2
+    A[4, 4] = A[0, 0]
+
+
+def points(space):
+    found = []
+    space.foreach_point(
+        lambda p: found.append(tuple(p.get_coordinate_val(SET, n).to_python() for n in range(space.dim(SET))))
+    )
+    return found
+
+
+def traced(function, program):
+    """The dependences, from the accesses that running the function makes."""
+    lines = {statement.location.line: statement for statement in program.statements}
+    events = []
+
+    class Tracer:
+        def record(self, index, is_write):
+            frame = sys._getframe(2)
+            statement = lines[frame.f_lineno]
+            events.append(
+                ((statement.name, tuple(frame.f_locals[i] for i in statement.iterators)), index, is_write)
+            )
+
+        def __getitem__(self, index):
+            self.record(index, False)
+            return 1
+
+        def __setitem__(self, index, value):
+            self.record(index, True)
+
+    function(Tracer())
+    found = set()
+    for (n, (one, element, wrote)), (m, (other, touched, writes)) in itertools.combinations(
+        enumerate(events), 2
+    ):
+        between = (who for who, e, is_write in events[n + 1 : m] if is_write and e == element)
+        if element == touched and one != other and (wrote or writes) and all(who == one for who in between):
+            found.add(("anti" if not wrote else "output" if writes else "flow", one, other))
+    return found
+
+
+@pytest.mark.parametrize("function", [product, stencil, scratch])
+def test_against_a_trace(function):
+    program = po.kernel(function).program(np.zeros((5, 5)))
+    found = set()
+    for dependence in program.dependences():
+        split = dependence.relation.dim(IN)
+        for pair in points(fix_sizes(dependence.relation, dict.fromkeys(program.sizes, 5)).wrap()):
+            found.add((dependence.kind, (dependence.source, pair[:split]), (dependence.sink, pair[split:])))
+    assert found == traced(function, program)
+
+
+def test_symbolic_sizes():
+    def shift(A, n):
+        for i in range(1, n):
+            A[i] = A[i - 1]
+
+    (dependence,) = po.kernel(shift).program(np.zeros(3), 3).dependences()
+    assert (dependence.kind, dependence.array, dependence.source, dependence.sink) == (
+        "flow",
+        "A",
+        "S0",
+        "S0",
+    )
+    assert dependence.relation.is_equal(isl.Map("[n] -> { S0[i] -> S0[i + 1] : 1 <= i < n - 1 }"))
+    assert repr(dependence).startswith("<flow dependence on A: [n] -> { S0[")
