@@ -18,7 +18,7 @@ from typing import cast
 
 from polyopt.errors import Location
 from polyopt.model.dtypes import INDEX, DType
-from polyopt.model.expr import TRUE, Expr, Load, Var, loads
+from polyopt.model.expr import TRUE, Expr, Load, Select, Var, loads
 from polyopt.model.program import Array, Program
 from polyopt.model.statement import Reduction
 from polyopt.model.tree import LoopKind
@@ -234,6 +234,18 @@ def statements_in(block: Iterable[Stmt]) -> set[str]:
 def arrays_in(block: Iterable[Stmt]) -> frozenset[str]:
     """The arrays that are read or written."""
     return frozenset().union(*(node.arrays for node in block))
+
+
+def always_evaluated(roots: Iterable[Expr]) -> Iterator[Expr]:
+    """Each distinct node once, but for those that are only in the sides of a `Select`."""
+    seen: set[Expr] = set()
+    stack = list(roots)
+    while stack:
+        node = stack.pop()
+        if node not in seen:
+            seen.add(node)
+            yield node
+            stack += (node.condition,) if isinstance(node, Select) else node.children
 
 
 def map_blocks(node: Stmt, change: Callable[[Block], Block]) -> Stmt:

@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from polyopt.codegen.frame import Fault
-from polyopt.codegen.ir import Lanes, Register, Shuffle
+from polyopt.codegen.ir import Lanes, Register, Shuffle, always_evaluated
 from polyopt.codegen.llvm.builder import SIGNED, Value, constant, constants, forgetting
 from polyopt.codegen.llvm.casts import convert
 from polyopt.codegen.llvm.floats import COSTLY, float_operator
@@ -17,7 +17,21 @@ from polyopt.codegen.llvm.memory import Access
 from polyopt.codegen.llvm.routine import Routine, raw_type, strides
 from polyopt.errors import Location
 from polyopt.model.dtypes import INDEX, DType
-from polyopt.model.expr import COMPARISONS, DIVISIONS, ZERO, Cast, Checked, Const, Expr, Load, Op, Select, Var
+from polyopt.model.expr import (
+    COMPARISONS,
+    DIVISIONS,
+    ZERO,
+    Cast,
+    Checked,
+    Const,
+    Expr,
+    Load,
+    Op,
+    Select,
+    Var,
+    operands,
+    walk,
+)
 from polyopt.model.linear import Linear, constant_value, linear
 
 _SMALL = 2**20  # a step between lanes below this cannot overflow 32 bits
@@ -55,10 +69,17 @@ class Evaluator:
     def certainly_evaluating(self, roots: Iterable[Expr]) -> Iterator[None]:
         """The elements that `roots` always access exist, so other accesses of them need no guard."""
         with forgetting(self._certain):
-            for node in _reached(roots, into_sides=False):
+            for node in always_evaluated(roots):
                 if isinstance(node, Load) and all(map(_is_index_arithmetic, node.indices)):
                     self._certain.setdefault(node, self.mask)
             yield
+
+    def hoist_divisions(self, roots: Iterable[Expr], unbound: set[str]) -> None:
+        """Divides indices now, once for all the code that follows. LLVM leaves divisions in their loops."""
+        for node in walk(*roots):
+            is_division = isinstance(node, Op) and node.name in DIVISIONS and node.lanes == 1
+            if is_division and node.variables.isdisjoint(unbound) and _is_index_arithmetic(node):
+                self.value(node)
 
     def value(self, expr: Expr) -> Value:
         value = self._values.get(expr)
@@ -157,7 +178,14 @@ class Evaluator:
 
     def _is_lazy(self, expr: Select) -> bool:
         """Whether a side might fault, or is worth a branch."""
-        for node in _reached((expr.then, expr.otherwise), into_sides=True, skipping=self._values):
+        seen: set[Expr] = set()
+        stack = [expr.then, expr.otherwise]
+        while stack:
+            node = stack.pop()
+            if node in seen or node in self._values:
+                continue
+            seen.add(node)
+            stack += node.children
             if _may_stop(node) or (isinstance(node, Load) and node.indices and node not in self._certain):
                 return True
             is_costly = isinstance(node, Op) and node.dtype.is_float and node.name in COSTLY
@@ -294,13 +322,17 @@ def _ramp(expr: Expr) -> _Ramp | None:
     return None
 
 
+def _is_positive(expr: Expr) -> bool:
+    return any(isinstance(term, Const) and term.value > 0 for term in operands(expr, "max"))
+
+
 def _may_stop(node: Expr) -> bool:
     """Whether the node itself has a test that stops the kernel."""
     if not isinstance(node, Op) or node.dtype.is_float:
         return isinstance(node, Checked)
     last = node.args[-1]
     if node.name in DIVISIONS:
-        return not (isinstance(last, Const) and last.value)
+        return not (_is_positive(last) or (isinstance(last, Const) and last.value))
     return node.name == "pow" and node.dtype.is_signed and not (isinstance(last, Const) and last.value >= 0)
 
 
@@ -310,13 +342,3 @@ def _is_index_arithmetic(expr: Expr) -> bool:
     if isinstance(expr, Load | Register) or _may_stop(expr):
         return False
     return all(map(_is_index_arithmetic, expr.children))
-
-
-def _reached(roots: Iterable[Expr], into_sides: bool, skipping: Iterable[Expr] = ()) -> Iterator[Expr]:
-    seen, stack = set(skipping), list(roots)
-    while stack:
-        node = stack.pop()
-        if node not in seen:
-            seen.add(node)
-            yield node
-            stack += node.children[:1] if isinstance(node, Select) and not into_sides else node.children

@@ -4,7 +4,19 @@ from __future__ import annotations
 
 from functools import partial
 
-from polyopt.codegen.ir import Allocate, Assign, Block, Call, For, If, Prefetch, Register, own_expressions
+from polyopt.codegen.ir import (
+    Allocate,
+    Assign,
+    Block,
+    Call,
+    For,
+    If,
+    Prefetch,
+    Register,
+    expressions,
+    nodes,
+    own_expressions,
+)
 from polyopt.codegen.llvm.builder import Value
 from polyopt.codegen.llvm.expressions import Evaluator
 from polyopt.codegen.llvm.routine import Routine, stored_dtype
@@ -84,6 +96,10 @@ class StatementWriter:
         variables = self._routine.variables
         shadowed = variables.get(loop.variable)
         variables[loop.variable] = index
+        if is_parallel(loop):  # several collapsed loops find their indices by division
+            self._evaluator.forget_values()
+            inner = {node.variable for node in nodes(loop.body) if isinstance(node, For)}
+            self._evaluator.hoist_divisions(expressions(loop.body), inner)
         self.block(loop.body)
         del variables[loop.variable]
         if shadowed:

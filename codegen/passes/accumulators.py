@@ -12,7 +12,6 @@ from polyopt.codegen.ir import (
     Call,
     For,
     If,
-    Lanes,
     Register,
     Stmt,
     inner_blocks,
@@ -22,6 +21,7 @@ from polyopt.codegen.ir import (
     rewrite_nodes,
 )
 from polyopt.codegen.passes.ranges import (
+    are_apart,
     assignments,
     depends_on_data,
     guarded,
@@ -41,9 +41,8 @@ from polyopt.model.expr import (
     operands,
     replace_nodes,
     substitute,
-    walk,
 )
-from polyopt.model.linear import Ranges, interval, simplify
+from polyopt.model.linear import simplify
 from polyopt.model.tree import LoopKind
 
 MOST_REGISTERS = 64
@@ -94,7 +93,7 @@ def _accumulators(loop: For) -> dict[Load, Expr]:
             continue
         guards = {element: _guard(uses, loop) for element, uses in elements.items()}
         fits = all(guard and guard.lanes in (1, element.lanes) for element, guard in guards.items())
-        if fits and all(_are_apart(one, other) for one, other in combinations(elements, 2)):
+        if fits and all(are_apart(one, other) for one, other in combinations(elements, 2)):
             promoted |= {element: guard for element, guard in guards.items() if guard}
     return promoted
 
@@ -136,15 +135,3 @@ def _in_some_iteration(conditions: Conditions, loop: For) -> Expr | None:
         return None
     end = loop.stop - loop.step if True in rising else loop.start
     return simplify(substitute(all_of(*conditions), {loop.variable: end}))
-
-
-def _are_apart(one: Load, other: Load) -> bool:
-    def differ(left: Expr, right: Expr) -> bool:
-        # Either may be in any lane, so the right side's lanes are a variable of their own.
-        vectors = [node for node in walk(left, right) if isinstance(node, Lanes)]
-        twins = {lanes: Var(f"$lane{lanes.count}") for lanes in vectors}
-        ranges: Ranges = {node: (0, lanes.count - 1) for lanes, twin in twins.items() for node in (lanes, twin)}
-        low, high = interval(left - replace_nodes(right, twins), ranges)
-        return low > 0 or high < 0
-
-    return any(map(differ, one.indices, other.indices))

@@ -10,6 +10,7 @@ from polyopt.codegen.ir import (
     Block,
     For,
     If,
+    Lanes,
     Register,
     Stmt,
     map_own_expressions,
@@ -29,11 +30,12 @@ from polyopt.model.expr import (
     const,
     op,
     operands,
+    replace_nodes,
     rewrite,
     substitute,
     walk,
 )
-from polyopt.model.linear import Linear, linear, simplify
+from polyopt.model.linear import Linear, Ranges, interval, linear, simplify
 from polyopt.model.tree import LoopKind
 
 
@@ -132,3 +134,19 @@ def is_fixed(element: Expr, varying: set[str]) -> bool:
 
 def assignments(block: Block) -> list[Assign]:
     return [node for node in nodes(block) if isinstance(node, Assign)]
+
+
+def are_apart(one: Load, other: Load) -> bool:
+    """Whether two references to one array are sure to have no element in common."""
+
+    def differ(left: Expr, right: Expr) -> bool:
+        # Either may be in any lane, so the right side's lanes are a variable of their own.
+        vectors = [node for node in walk(left, right) if isinstance(node, Lanes)]
+        twins = {lanes: Var(f"$lane{lanes.count}") for lanes in vectors}
+        ranges: Ranges = {
+            node: (0, lanes.count - 1) for lanes, twin in twins.items() for node in (lanes, twin)
+        }
+        low, high = interval(left - replace_nodes(right, twins), ranges)
+        return low > 0 or high < 0
+
+    return any(map(differ, one.indices, other.indices))

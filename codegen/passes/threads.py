@@ -51,13 +51,13 @@ def _collapsed(outer: For) -> For:
             inner = _collapsed(inner)
             if outer.variable not in inner.start.variables | inner.stop.variables:
                 both = Var(f"{outer.variable}${inner.variable}")
-                columns = trip_count(inner)
+                columns = simplify(op("max", trip_count(inner), const(1)))  # plainly not a division by zero
                 values = {
                     outer.variable: outer.start + both // columns * outer.step,
                     inner.variable: inner.start + both % columns * inner.step,
                 }
                 body = with_values(inner.body, values)
-                return For(both.name, ZERO, trip_count(outer) * columns, 1, body, LoopKind.PARALLEL)
+                return For(both.name, ZERO, trip_count(outer) * trip_count(inner), 1, body, LoopKind.PARALLEL)
     return outer
 
 

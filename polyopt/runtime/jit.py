@@ -17,7 +17,7 @@ from llvmlite.binding.newpassmanagers import NewPassManager
 
 from polyopt.codegen.llvm.tasks import POOL_SYMBOL
 from polyopt.errors import Error, ScheduleError
-from polyopt.runtime.machines import can_run, target_machine
+from polyopt.runtime.machines import can_run, target_machine, trial_complaint
 from polyopt.runtime.pool import RESET_SYMBOL, pool_text
 from polyopt.target import Target
 
@@ -31,6 +31,8 @@ _lock = threading.RLock()
 os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 _library_numbers = itertools.count()
 _pool_address = 0
+# LLVM ends the process on an instruction that the machine lacks. Ours are only the pool's pauses.
+_MACHINE_SPECIFIC = re.compile(r"@llvm\.(?!x86\.sse2\.pause|aarch64\.isb)(x86|aarch64|arm|nvvm)\.| asm ")
 
 
 class Library:
@@ -43,9 +45,16 @@ class Library:
         return int(self._tracker[symbol])
 
 
-def compile_object(text: str | Sequence[str], target: Target, optimise: bool = True) -> bytes:
-    """Position-independent object code for one module, or for several linked together."""
+def compile_object(
+    text: str | Sequence[str], target: Target, optimise: bool = True, standalone: bool = False
+) -> bytes:
+    """Position-independent object code for one module, or for several linked together.
+
+    Unless the code is `standalone`, what it calls must be in this process.
+    """
     with _prepared(text, target, optimise) as (module, machine):
+        if not standalone and can_run(target):
+            _check_callees(module)
         return bytes(machine.emit_object(module))
 
 
@@ -65,12 +74,6 @@ def load_object(code: bytes, symbols: Iterable[str], store: ObjectStore | None =
         try:
             return Library(builder.link(_engine(), f"polyopt{next(_library_numbers)}"))
         except RuntimeError as error:
-            missing = re.search(r"Symbols not found: \[ (.*?) \]", str(error))
-            if missing:
-                raise ScheduleError(
-                    f"the kernel calls {missing[1]}, which is not in this process; load its library first, "
-                    "with ctypes.CDLL(path, ctypes.RTLD_GLOBAL)"
-                ) from None
             raise Error(f"the kernel's object code cannot be loaded: {error}") from None
 
 
@@ -91,9 +94,27 @@ def _prepared(text: str | Sequence[str], target: Target, optimise: bool) -> Iter
             for other in others:
                 module.link_in(parsed(other))
             module.verify()
+            if any(map(_MACHINE_SPECIFIC.search, (first, *others))):
+                _check_instructions(module, target)
             if optimise:
                 _optimise(module, machine)
             yield module, machine
+
+
+def _check_callees(module: Any) -> None:
+    process = ctypes.CDLL(None)
+    for name in (function.name for function in module.functions if function.is_declaration):
+        if not (name.startswith("llvm.") or name == POOL_SYMBOL or hasattr(process, name)):
+            raise ScheduleError(
+                f"the kernel calls {name}, which is not in this process; load its library first, with "
+                "ctypes.CDLL(path, ctypes.RTLD_GLOBAL)"
+            )
+
+
+def _check_instructions(module: Any, target: Target) -> None:
+    complaint = trial_complaint(str(module), target.triple, target.cpu, target.features)
+    if complaint:
+        raise ScheduleError(f"an intrinsic's LLVM body cannot be compiled for {target.cpu}: {complaint}")
 
 
 def _optimise(module: Any, machine: Any) -> None:

@@ -11,6 +11,7 @@ from __future__ import annotations
 from polyopt.codegen.llvm.tasks import POOL_SYMBOL
 
 RESET_SYMBOL = "polyopt_pool_reset"  # for the child of a fork, which has none of the workers
+THREAD_COUNT_SYMBOL = "polyopt_thread_count"  # the default number, in a standalone pool
 MAX_THREADS = 512
 _UNITS_PER_THREAD = 128
 _POLLS_PER_YIELD = 64  # `pause` alone would starve the other threads of an oversubscribed core
@@ -295,10 +296,15 @@ pause:
 }}
 """
 
-# Outside Python nobody else tells the pool of a fork.
-_FORK_HANDLER = f"""
+# What Python otherwise does for the pool: it reports a fork, and counts the threads.
+_STANDALONE = """
 @polyopt.watching = internal global i1 false
+@polyopt.threads = internal global i64 0
+@polyopt.variable = private constant [20 x i8] c"POLYOPT_NUM_THREADS\\00"
+
 declare i32 @pthread_atfork(ptr, ptr, ptr)
+declare ptr @getenv(ptr)
+declare i32 @atoi(ptr)
 
 define internal void @polyopt.watch_forks() nounwind {{
 entry:
@@ -306,10 +312,58 @@ entry:
   br i1 %is_watching, label %done, label %register
 register:
   store i1 true, ptr @polyopt.watching
-  call i32 @pthread_atfork(ptr null, ptr null, ptr @{RESET_SYMBOL})
+  call i32 @pthread_atfork(ptr null, ptr null, ptr @{reset})
   br label %done
 done:
   ret void
+}}
+
+define weak_odr i64 @{thread_count}() nounwind {{
+entry:
+  %known = load atomic i64, ptr @polyopt.threads monotonic, align 8
+  %is_known = icmp ne i64 %known, 0
+  br i1 %is_known, label %done, label %look
+look:
+  %text = call ptr @getenv(ptr @polyopt.variable)
+  %is_set = icmp ne ptr %text, null
+  br i1 %is_set, label %parse, label %count
+parse:
+  %asked = call i32 @atoi(ptr %text)
+  %is_valid = icmp sgt i32 %asked, 0
+  br i1 %is_valid, label %keep, label %count
+count:
+  %cores = call i32 @polyopt.cores()
+  br label %keep
+keep:
+  %found = phi i32 [%asked, %parse], [%cores, %count]
+  %some = call i32 @llvm.smax.i32(i32 %found, i32 1)
+  %few = call i32 @llvm.smin.i32(i32 %some, i32 {max_threads})
+  %threads = zext i32 %few to i64
+  store atomic i64 %threads, ptr @polyopt.threads monotonic, align 8
+  ret i64 %threads
+done:
+  ret i64 %known
+}}
+"""
+_LINUX_CORES = """
+declare i32 @sched_getaffinity(i32, i64, ptr)
+declare i32 @__sched_cpucount(i64, ptr)
+
+define internal i32 @polyopt.cores() nounwind {{
+  %set = alloca [128 x i64]
+  store [128 x i64] zeroinitializer, ptr %set
+  call i32 @sched_getaffinity(i32 0, i64 1024, ptr %set)
+  %cores = call i32 @__sched_cpucount(i64 1024, ptr %set)
+  ret i32 %cores
+}}
+"""
+_DARWIN_CORES = """
+declare i64 @sysconf(i32)
+
+define internal i32 @polyopt.cores() nounwind {{
+  %online = call i64 @sysconf(i32 58) ; _SC_NPROCESSORS_ONLN
+  %cores = trunc i64 %online to i32
+  ret i32 %cores
 }}
 """
 _PAUSES = {
@@ -321,7 +375,9 @@ _PAUSES = {
 
 def pool_text(triple: str, standalone: bool = False) -> str:
     """The pool's module. Of several `standalone` copies in a program, the linker keeps one."""
-    text = _TEMPLATE.format(
+    extra = _STANDALONE + (_LINUX_CORES if "linux" in triple else _DARWIN_CORES) if standalone else ""
+    return (_TEMPLATE + extra).format(
+        thread_count=THREAD_COUNT_SYMBOL,
         parallel=POOL_SYMBOL,
         reset=RESET_SYMBOL,
         linkage="weak_odr" if standalone else "external",
@@ -332,4 +388,3 @@ def pool_text(triple: str, standalone: bool = False) -> str:
         polls_per_yield=_POLLS_PER_YIELD,
         polls_before_sleep=_POLLS_BEFORE_SLEEP,
     )
-    return text + _FORK_HANDLER if standalone else text
