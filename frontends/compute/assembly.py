@@ -13,7 +13,7 @@ from polyopt.frontends.compute.nests import Marks, NestWriter
 from polyopt.frontends.compute.nodes import Axis, Definition, Read, Source, walk_deep
 from polyopt.frontends.compute.places import here, mistake
 from polyopt.frontends.compute.reference import Reference, fixing_extents
-from polyopt.frontends.compute.tensors import Tensor
+from polyopt.frontends.compute.tensors import DefaultName, Tensor
 from polyopt.frontends.compute.values import Value, checked_name, describe, parts, typed
 from polyopt.model.expr import ZERO, Expr, Var, op
 from polyopt.model.program import Array, Parameter, Program, Role
@@ -33,7 +33,10 @@ def program(inputs: Any, outputs: Any, name: str = "compute") -> Program:
     fixed = {size for size, *_ in fixing_extents(arguments)} | {*arguments}
     keywords = [Parameter(size, keyword_only=True) for size in builder.sizes if size not in fixed]
     arrays: dict[Source, Array] = {}
-    for source in dict.fromkeys([*given, *results, *computed]):
+    # Where names collide, one that the user chose is kept before one that we did.
+    for source in sorted(
+        dict.fromkeys([*given, *results, *computed]), key=lambda s: type(s.name) is DefaultName
+    ):
         arrays[source] = _declare(builder, source, is_result=source in results)
     marks = _write(builder, arrays, computed)
     parameters = [Parameter(each if isinstance(each, str) else arrays[each].name) for each in arguments]
@@ -120,7 +123,7 @@ def _declare(builder: Builder, source: Source, is_result: bool) -> Array:
         role = Role.SCALAR if source.by_value else Role.ARGUMENT
     else:
         role = Role.OUTPUT if is_result else Role.TEMPORARY
-    array = builder.declare(Array(builder.fresh(source.name), source.dtype, shape, role))
+    array = builder.declare(Array(builder.fresh(str(source.name)), source.dtype, shape, role))
     if source.definition is not None:
         for axis, extent in enumerate(shape):
             if not builder.holds(valid := op("ge", extent, ZERO)):

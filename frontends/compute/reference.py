@@ -37,7 +37,7 @@ def fixing_extents(arguments: Sequence[Source | str]) -> Iterator[tuple[str, Sou
 
 @dataclass(frozen=True)
 class Reference:
-    """Called as the compiled program is. `computed` is in order of definition, which keeps pickles shallow."""
+    """Called as the compiled program is. `computed` is in order of definition, so pickles stay shallow."""
 
     computed: Sequence[Source]
     parameters: Mapping[str, Source | str]

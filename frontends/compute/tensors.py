@@ -41,6 +41,13 @@ from polyopt.model.linear import simplify
 from polyopt.model.program import Requirement
 
 
+class DefaultName(str):
+    """A name that the user did not choose."""
+
+
+_ARRAY, _SCALAR, _COMPUTED = map(DefaultName, "XxT")
+
+
 class Tensor(Operand):
     """An input or a computed array. `T[i, j]` is an element; with no dimensions, `T` itself is one."""
 
@@ -114,12 +121,12 @@ def sizes(names: str) -> Any:
     return found if len(found) > 1 else LoneSize(found[0]._typed())
 
 
-def placeholder(shape: Any, dtype: Any = "float32", name: str = "X") -> Tensor:
+def placeholder(shape: Any, dtype: Any = "float32", name: str = _ARRAY) -> Tensor:
     """An input array. Its shape may mix ints, sizes and expressions of sizes."""
     return Tensor(Source(checked_name(name), element_type(dtype), extents(shape), here()))
 
 
-def scalar(dtype: Any = "float32", name: str = "x") -> Tensor:
+def scalar(dtype: Any = "float32", name: str = _SCALAR) -> Tensor:
     """An input that is a single number."""
     return Tensor(Source(checked_name(name), element_type(dtype), (), here(), by_value=True))
 
@@ -155,7 +162,7 @@ def extents(shape: Any) -> tuple[Expr, ...]:
     return found
 
 
-def compute(shape: Any, function: Callable[..., Any], name: str | Sequence[str] = "T") -> Any:
+def compute(shape: Any, function: Callable[..., Any], name: str | Sequence[str] = _COMPUTED) -> Any:
     """The tensor whose element `[i, j, ...]` is `function(i, j, ...)`; the loops take those names.
 
     A function that gives a tuple defines as many tensors, in one nest, and `name` may then be a tuple too.

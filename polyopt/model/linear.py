@@ -165,7 +165,19 @@ def _simplify_node(node: Expr, ranges: Ranges) -> Expr:
             return quotient if name == "floordiv" else remainder
         case Op("min" | "max" as name, _):
             return _extremum(name, operands(node, name), ranges)
-    return linear(node).expr()
+    return _without_needless_remainders(linear(node)).expr()
+
+
+def _without_needless_remainders(form: Linear) -> Linear:
+    """x - x % d is d * (x // d)."""
+    for atom, coefficient in form.terms.items():
+        match atom:
+            case Op("mod", (value, Const(divisor))) if divisor > 0:
+                remainder = linear(value) - Linear({value // divisor: divisor})
+                shorter = form.without(atom) + remainder * coefficient
+                if len(shorter.terms) < len(form.terms):
+                    return _without_needless_remainders(shorter)
+    return form
 
 
 def _decide(comparison: str, difference: Interval) -> bool | None:

@@ -21,7 +21,7 @@ _COMMUTATIVE = frozenset({"add", "mul", "and", "or", "xor", "eq", "ne", "minimum
 
 @dataclass(frozen=True)
 class Pairing:
-    """A statement of the intrinsic, and its counterpart. The pattern's loop n is the box's loop `loops[n]`."""
+    """A statement of the intrinsic and its counterpart, whose loop `loops[n]` is the pattern's loop n."""
 
     pattern: Box
     box: Box
@@ -35,7 +35,7 @@ class Pairing:
 
 @dataclass(frozen=True)
 class Use:
-    """A reference of the intrinsic, and what stands in its place. `path` leads there in the box's statement."""
+    """A reference of the intrinsic, and what stands in its place. `path` leads there from `roots`."""
 
     pairing: Pairing
     wanted: Load

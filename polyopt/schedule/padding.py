@@ -29,7 +29,6 @@ from polyopt.schedule.staging import (
     Place,
     buffer_name,
     domain_of,
-    is_determined,
     iteration_map,
     rebuilt,
     require_rewritable,
@@ -94,7 +93,8 @@ def _padded_domains(nest: Nest, loop: Loop, multiple: int) -> dict[str, isl.Set]
         domain = _grown(statement, nest.paths[statement.name], repeats, times)
         if domain is None:
             raise ScheduleError(
-                f"the loop {loop.name!r} cannot be extended for {statement.name}; pad before the step that made it"
+                f"the loop {loop.name!r} cannot be extended for {statement.name}; "
+                "pad before the step that made it"
             )
         if not domain.is_subset(statement.domain):
             domains[statement.name] = domain
@@ -168,7 +168,8 @@ class _Padding:
             why = "that is not a reduction" if added.reduction is None else "its subscript is not affine"
             raise IllegalTransform(
                 f"pad: the iterations added to {self._loop.name!r} cannot be made neutral: in them "
-                f"{added.name} would write {text_of(clashes[0].reference)}, which real iterations use, and {why}"
+                f"{added.name} would write {text_of(clashes[0].reference)}, which real iterations use, "
+                f"and {why}"
             )
         stale = {a.reference for a in added.accesses if a.array in self._written or not self._is_new(a)}
         fillable = [load for load in loads(*added.values) if load not in stale]
@@ -236,5 +237,4 @@ class _Padding:
         fill = Statement(
             name, iterators, domain, (array.at(*map(Var, iterators)),), (value,), location=location
         )
-        loops = {n: iterator for n, iterator in enumerate(iterators) if not is_determined(domain, n)}
-        return fill, place.nest_for(fill, loops)
+        return fill, place.nest_for(fill, iterators, keep_all=False)

@@ -34,7 +34,7 @@ IN_A_BODY = [
     (lambda i: np.ones(3)[i], "a placeholder for a table"),
     (lambda i: np.sum(A[i, k]), "use po.sum"),
     (lambda i: np.gcd(i, 2), "numpy.gcd is not supported"),
-    (lambda i: None, "expected an expression or a number, not None"),
+    (lambda i: i + "1", "expected an expression or a number, not a str"),
     (lambda i: B[0] + 300, "300 does not fit in uint8"),
     (lambda i: A[i, 0] & 1, "bitwise_and is not defined for float32 and int64"),
     (lambda i: i // 0, "integer division by zero"),
@@ -52,6 +52,7 @@ IN_A_BODY = [
     (lambda i: po.placeholder((m,), name="Z")[i], "C reads Z, which is not among the program's inputs"),
 ]
 IN_A_CALL = [
+    (lambda: po.compute((m,), lambda i: None), "expected an expression or a number, not None"),
     (lambda: po.compute((m, n), lambda i: 0), "the shape has 2 dimensions, but the function takes (i)"),
     (lambda: po.compute((m,), lambda i: (i, i), name=("C",)), "compute is given 1 name for 2 values"),
     (lambda: po.compute((m / 2,), lambda i: 0), "a shape must be computed in integers; divide with //"),
