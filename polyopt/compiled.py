@@ -135,9 +135,10 @@ class Compiled:
         """The call as the native entry takes it."""
         if "out" not in keywords or not self._takes_out:
             return self._positions.arrange(args, keywords)
-        others = keywords.copy()
-        out = others.pop("out")
-        arranged = self._positions.arrange(args, others)
+        out = keywords["out"]
+        arranged: tuple[Any, ...] | None = args
+        if len(keywords) > 1 or len(args) != self._positions.plain_count:
+            arranged = self._positions.arrange(args, {k: v for k, v in keywords.items() if k != "out"})
         outputs = out if type(out) is tuple else (out,)
         return arranged + outputs if arranged is not None and outputs else None
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-import linecache
+import pickle
 import sys
 import types
 from collections.abc import Callable, Mapping
@@ -12,10 +12,11 @@ from typing import Any, NoReturn, overload
 
 from polyopt.compiled import Compiled, check_threads
 from polyopt.errors import ArgumentError, Error, Location, SourceError
+from polyopt.frontends.python import fingerprint, parse
+from polyopt.frontends.python.watches import Watch, watches
 from polyopt.model.program import Program
 from polyopt.model.signature import ArgumentType
 from polyopt.runtime.arguments import argument_type
-from polyopt.runtime.captures import Captures, Watch
 from polyopt.runtime.digest import digest
 from polyopt.runtime.keywords import Positions
 from polyopt.runtime.lock import COMPILING
@@ -118,6 +119,8 @@ class Kernel:
         """By name if another process can import it; otherwise the function travels, with its source."""
         import cloudpickle
 
+        from polyopt.model.pickling import dumps
+
         function = self.py_func
         found: object = sys.modules.get(function.__module__)
         by_value = ("__main__", *cloudpickle.list_registry_pickle_by_value())
@@ -126,9 +129,7 @@ class Kernel:
             found = getattr(found, name, None)
         if found is self and is_importable:
             return function.__qualname__
-        files = {each.__code__.co_filename: each.__globals__ for each in Captures(function).functions}
-        sources = {file: linecache.getlines(file, names) for file, names in files.items()}
-        return _arrive, (cloudpickle.dumps(function), sources, self._script, self._threads, self._strict_fp)
+        return _arrive, (dumps(function), self._script, self._threads, self._strict_fp)
 
     def _bind(self, args: tuple[Any, ...], keywords: Mapping[str, Any]) -> tuple[Any, ...]:
         try:
@@ -144,20 +145,16 @@ class Kernel:
         return {name: argument_type(name, arg) for name, arg in zip(self._positions.names, args, strict=True)}
 
     def _parse(self, argument_types: Mapping[str, ArgumentType]) -> Program:
-        from polyopt.frontends.python import parse
-
         with COMPILING:
             return parse(self.py_func, argument_types)
 
     def _refresh(self) -> None:
         """Look again at what the function captures, and drop any code that was compiled for other values."""
-        from polyopt.frontends.python import fingerprint
-
         with COMPILING:
-            captures, current = Captures(self.py_func), fingerprint(self.py_func)
+            watched, current = watches(self.py_func), fingerprint(self.py_func)
             if current != self._fingerprint:
                 self._fingerprint, self._compiled, self._entries = current, {}, ()
-            self._watches = captures.watches
+            self._watches = watched
 
     def _specialised(self, args: tuple[Any, ...]) -> Compiled:
         argument_types = self._types(args)
@@ -194,10 +191,5 @@ def _positions(function: types.FunctionType, signature: inspect.Signature) -> Po
     return Positions(list(signature.parameters), function.__code__.co_argcount, defaults)
 
 
-def _arrive(pickled: bytes, sources: Mapping[str, list[str]], *options: Any) -> Kernel:
-    import cloudpickle
-
-    for file, lines in sources.items():
-        if lines and linecache.getlines(file) != lines:
-            linecache.cache[file] = (sum(map(len, lines)), None, lines, file)
-    return Kernel(cloudpickle.loads(pickled), *options)
+def _arrive(function: bytes, *options: Any) -> Kernel:
+    return Kernel(pickle.loads(function), *options)

@@ -44,7 +44,7 @@ def _summary(value: Any, seen: dict[int, int]) -> object:
 
 def _function_summary(function: FunctionType, seen: dict[int, int]) -> object:
     code = function.__code__
-    text, paths = _code_summary(code, code.co_filename)
+    text, paths = code_summary(code, code.co_filename)
     values = [function.__defaults__, function.__kwdefaults__]
     for name, *attributes in paths:
         value = captured(function, name)
@@ -57,7 +57,7 @@ def _function_summary(function: FunctionType, seen: dict[int, int]) -> object:
 
 
 @lru_cache(maxsize=256)
-def _code_summary(code: CodeType, file: str) -> tuple[str, tuple[tuple[str, ...], ...]]:
+def code_summary(code: CodeType, file: str) -> tuple[str, tuple[tuple[str, ...], ...]]:
     """A digest of the code, and the dotted names that it takes from outside, such as `config.radius`."""
     parts: list[object] = [file]
     paths: list[list[str]] = []

@@ -90,8 +90,11 @@ def _spelled_out(key: Value, rank: int) -> list[Value]:
 
 
 def _checked(out: Emitter, base: Tensor, number: int, index: Expr) -> Expr:
-    name = next((load.array for load in loads(base.expr)), "a constant")
-    return Checked(index, base.shape[number], True, name, out.location)
+    return Checked(index, base.shape[number], True, _array_name(base), out.location)
+
+
+def _array_name(base: Tensor) -> str:
+    return next((load.array for load in loads(base.expr)), "a constant")
 
 
 def _is_whole_axis(out: Emitter, base: Tensor, number: int) -> bool:
@@ -116,7 +119,7 @@ def _position(out: Emitter, base: Tensor, number: int, written: Expr) -> Expr:
     in_range = all_of(op("ge", index + extent, ZERO), op("lt", index, extent))
     if not builder.depends_on_data:
         if not is_whole or not builder.holds(op("ge", index + extent, ZERO)):
-            out.demand(in_range, "a subscript is out of bounds")
+            out.demand(in_range, f"a subscript of {_array_name(base)} is out of bounds")
     elif not out.takes_for_granted(in_range):
         return _checked(out, base, number, index)
     return index if out.takes_for_granted(is_forward) else _from_the_end(out, index, extent)

@@ -8,7 +8,17 @@ from dataclasses import dataclass, replace
 
 import islpy as isl
 
-from polyopt.model.affine import OUT, SET, OverBudget, Scope, budget, fix_sizes, set_expr, size_names
+from polyopt.model.affine import (
+    OUT,
+    SET,
+    OverBudget,
+    Scope,
+    budget,
+    fix_sizes,
+    set_expr,
+    size_names,
+    size_set,
+)
 from polyopt.model.expr import (
     TRUE,
     ZERO,
@@ -16,6 +26,7 @@ from polyopt.model.expr import (
     Expr,
     Load,
     Var,
+    all_of,
     any_of,
     const,
     negation,
@@ -26,6 +37,8 @@ from polyopt.model.expr import (
 from polyopt.model.program import Program, Role
 from polyopt.model.statement import Access, Statement
 
+# Past this, even the loop bounds of the source order might overflow.
+LARGEST_VARIABLE_SIZE = 2**52
 _OPERATIONS = 300_000  # for one projection onto the sizes
 _SUBSCRIPT, _EXTENT = Var("$subscript"), Var("$extent")
 
@@ -136,12 +149,12 @@ def with_affine_subscripts(program: Program, sizes: Mapping[str, int]) -> Progra
     )
 
 
-def careful(program: Program, fixed: Mapping[str, int] | None = None) -> Program:
+def careful(program: Program, huge: Mapping[str, int] | None = None) -> Program:
     """The program with every subscript checked as it is used, and nothing assumed of its arguments' strides.
 
-    The `fixed` sizes are folded into the loop bounds, in exact arithmetic.
+    `huge` has the sizes that are past `LARGEST_VARIABLE_SIZE`. They are folded into the loop bounds, in
+    exact arithmetic.
     """
-    known = {name: const(value) for name, value in (fixed or {}).items()}
 
     def check_subscripts(statement: Statement) -> Statement:
         def rule(node: Expr) -> Expr:
@@ -156,8 +169,9 @@ def careful(program: Program, fixed: Mapping[str, int] | None = None) -> Program
             )
             return node.with_children(tuple(indices))
 
-        checked = statement.rewritten(lambda expr: substitute(rewrite(expr, rule), known))
-        return replace(checked, domain=fix_sizes(statement.domain, fixed or {}), reduction=None)
+        checked = statement.rewritten(lambda expr: rewrite(expr, rule))
+        domain = _without_sizes(statement.domain, huge) if huge else statement.domain
+        return replace(checked, domain=domain, reduction=None)
 
     arrays = {
         name: replace(array, unit_axis=None) if array.role is Role.ARGUMENT else array
@@ -165,3 +179,10 @@ def careful(program: Program, fixed: Mapping[str, int] | None = None) -> Program
     }
     statements = tuple(map(check_subscripts, program.statements))
     return replace(program, arrays=arrays, statements=statements, conditions=(), fallback=None)
+
+
+def _without_sizes(domain: isl.Set, huge: Mapping[str, int]) -> isl.Set:
+    """The domain at these sizes, less the bounds that are too far out for any other size to reach."""
+    domain = fix_sizes(domain, huge)
+    limits = (op("le", op("abs", Var(name)), const(LARGEST_VARIABLE_SIZE)) for name in size_names(domain))
+    return domain.gist_params(size_set(all_of(*limits)))

@@ -154,9 +154,9 @@ class Program:
         return f"<Program {self.name}({signature}): {', '.join(self.by_name)}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        import cloudpickle  # `reference` and `fallback` are functions that plain pickle cannot name
+        from polyopt.model.pickling import dumps  # plain pickle cannot name `reference` or `fallback`
 
-        return _unpickle, (cloudpickle.dumps({f.name: getattr(self, f.name) for f in fields(self)}),)
+        return _unpickle, (dumps({f.name: getattr(self, f.name) for f in fields(self)}),)
 
 
 def _unpickle(values: bytes) -> Program:

@@ -16,7 +16,7 @@ from polyopt.errors import ArgumentError
 from polyopt.model.dtypes import INDEX
 from polyopt.model.expr import Expr
 from polyopt.model.linear import evaluate
-from polyopt.model.program import Array, Role
+from polyopt.model.program import Array, Requirement, Role
 from polyopt.runtime.arguments import (
     as_array,
     as_scalar,
@@ -28,7 +28,9 @@ from polyopt.runtime.arguments import (
     unit_axis,
 )
 from polyopt.runtime.contract import Contract, dimension, row_length
-from polyopt.runtime.faults import DivisionByZero, OutOfMemory, located
+from polyopt.runtime.faults import DivisionByZero, OutOfBounds, OutOfMemory, located
+
+_ERRORS_BY_WORDING = {"out of bounds": OutOfBounds, "by zero": DivisionByZero}
 
 Layouts = tuple[tuple[str, int | None], ...]  # arguments by name, each with a `unit_axis`
 
@@ -145,8 +147,7 @@ class Call:
             except ZeroDivisionError:
                 raise DivisionByZero(located("integer division by zero", requirement.location)) from None
             if not holds:
-                message = re.sub(r"\{(\w+)\}", lambda m: str(known.get(m[1], m[0])), requirement.message)
-                raise ArgumentError(located(message, requirement.location))
+                raise _unmet(requirement, known)
 
     def _shape(self, output: Array) -> tuple[int, ...]:
         shape = tuple(evaluate(extent, self.sizes) for extent in output.shape)
@@ -206,9 +207,9 @@ class Call:
     def run(self, execute: Callable[[NDArray[np.int64]], None], threads: int) -> Any:
         """Call `execute` with the filled frame, and return what the program returns."""
         awkward = [name for name, array in self.arrays.items() if not is_addressable(array)]
-        for name in self._shared().intersection(awkward) if awkward else ():
+        if awkward and (shared := self._shared().intersection(awkward)):
             raise ArgumentError(
-                f"{name} is unaligned or byte-swapped, so it must be copied, but it also overlaps "
+                f"{min(shared)} is unaligned or byte-swapped, so it must be copied, but it also overlaps "
                 "an argument and a copy would change the result"
             )
         storage = dict(self.arrays)
@@ -266,6 +267,17 @@ class Call:
         if declared.role is Role.ARGUMENT:
             return self._values[name]
         return self._out.get(name, storage[name] if declared.rank else storage[name][()])
+
+
+def _unmet(requirement: Requirement, known: Mapping[str, int]) -> ArgumentError:
+    message = re.sub(
+        r"(?<!\{)\{(\w+)\}", lambda field: str(known.get(field[1], field[0])), requirement.message
+    )
+    if message == requirement.message:
+        message += describe(known, requirement.condition.variables)
+    message = message.replace("{{", "{").replace("}}", "}")
+    error = next((error for words, error in _ERRORS_BY_WORDING.items() if words in message), ArgumentError)
+    return error(located(message, requirement.location))
 
 
 def _allocate(declared: Array, shape: tuple[int, ...]) -> NDArray[Any]:

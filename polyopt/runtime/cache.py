@@ -15,6 +15,7 @@ from pathlib import Path
 import islpy
 import llvmlite
 import numpy
+import platformdirs
 
 from polyopt.errors import Error
 
@@ -45,8 +46,6 @@ _VERSIONS = repr((_STAMPS, sys.version, islpy.__version__, llvmlite.__version__,
 def directory() -> Path:
     if chosen := os.environ.get("POLYOPT_CACHE_DIR"):
         return Path(os.path.expanduser(chosen))
-    import platformdirs
-
     return platformdirs.user_cache_path("polyopt")
 
 

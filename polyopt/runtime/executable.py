@@ -22,6 +22,8 @@ from polyopt.runtime.binder import Call
 from polyopt.runtime.contract import Contract
 from polyopt.runtime.digest import digest
 from polyopt.runtime.faults import fault_error
+from polyopt.runtime.jit import compile_object, load_object
+from polyopt.runtime.machines import can_run
 from polyopt.target import Target
 
 _KERNEL = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p)  # calling it releases the GIL
@@ -45,7 +47,6 @@ def generate(
     """Compile plain IR. Without `types`, which are as for `entry_text`, it gets no native entry."""
     from polyopt.codegen.llvm import emit_llvm
     from polyopt.codegen.lower import machine_ir
-    from polyopt.runtime.jit import compile_object
 
     module = emit_llvm(machine_ir(function, target), target)
     has_entry = types is not None and cpython.is_supported()
@@ -56,15 +57,11 @@ def generate(
 
 @lru_cache(maxsize=16)  # the schedules of one program share their entry
 def _compile_entry(text: str) -> bytes:
-    from polyopt.runtime.jit import compile_object
-
     return compile_object(text, Target(), optimise=False)
 
 
 def check_runnable(target: Target) -> None:
     """Refuse a target whose instructions would stop this process."""
-    from polyopt.runtime.machines import can_run
-
     if not can_run(target):
         raise Error(
             f"this machine ({Target().triple}, {Target().cpu}) cannot run code for {target.triple}, "
@@ -76,8 +73,6 @@ class Executable:
     """Loaded code. `entry` is the native way in, and `run` the way for a call that the binder has checked."""
 
     def __init__(self, code: Code, threads: int) -> None:
-        from polyopt.runtime.jit import load_object
-
         self.contract = code.contract
         self._threads = threads
         self._workspace_bytes = code.workspace_bytes

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
-from polyopt.model.bounds import Overrun, careful, overruns, with_affine_subscripts
+from polyopt.model.bounds import LARGEST_VARIABLE_SIZE, Overrun, careful, overruns, with_affine_subscripts
 from polyopt.model.linear import evaluate
 from polyopt.model.program import Program
 from polyopt.runtime import cache
@@ -18,9 +18,6 @@ from polyopt.runtime.executable import Code, Executable, generate
 from polyopt.runtime.faults import OutOfBounds, located
 from polyopt.runtime.lock import COMPILING
 from polyopt.target import Target
-
-# Past this, even the loop bounds of the source order might overflow, so the size is compiled in.
-_LARGEST_VARIABLE_SIZE = 2**52
 
 
 class Fallback:
@@ -43,9 +40,8 @@ class Fallback:
                 with COMPILING:
                     raise self._refusal(overrun, call.sizes)
         steering = ((name, call.sizes[name]) for name in self._contract.steering)
-        return self._executable(
-            tuple(size for size in steering if abs(size[1]) > _LARGEST_VARIABLE_SIZE)
-        ), call
+        huge = tuple((name, value) for name, value in steering if abs(value) > LARGEST_VARIABLE_SIZE)
+        return self._executable(huge), call
 
     def _find_overruns_at(self, sizes: tuple[tuple[str, int], ...]) -> tuple[Overrun, ...]:
         with COMPILING:
@@ -64,14 +60,14 @@ class Fallback:
         )
         return OutOfBounds(located(message, overrun.statement.location))
 
-    def _load(self, fixed: tuple[tuple[str, int], ...]) -> Executable:
+    def _load(self, huge: tuple[tuple[str, int], ...]) -> Executable:
         from polyopt.codegen.lower import plain_ir
 
         with COMPILING:
-            key = digest("fallback", self._program, fixed, self._strict_fp, Target())
+            key = digest("fallback", self._program, huge, self._strict_fp, Target())
             code = cache.load(key)
             if not isinstance(code, Code):
-                program = careful(self._program, dict(fixed))
+                program = careful(self._program, dict(huge))
                 function = replace(plain_ir(program, program.order, self._strict_fp), may_overlap=True)
                 code = generate(function, Target(), self._contract, types=None)
                 cache.store(key, code)
