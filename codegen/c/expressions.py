@@ -1,0 +1,263 @@
+"""Expressions as C text, with the meaning that the model gives them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Mapping
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from polyopt.codegen.c.helpers import Helpers, integer_literal, math_suffix
+from polyopt.codegen.c.names import Names
+from polyopt.codegen.ir import Register
+from polyopt.model.dtypes import BOOL, INDEX, DType
+from polyopt.model.expr import (
+    COMPARISONS,
+    DIVISIONS,
+    MATH,
+    PREDICATES,
+    Cast,
+    Checked,
+    Const,
+    Expr,
+    Load,
+    Op,
+    Select,
+    Var,
+    cast,
+    const,
+    op,
+    operands,
+)
+from polyopt.model.linear import interval
+from polyopt.model.program import Array
+
+CHOICE, OR, AND, BITS, COMPARISON, SUM, PRODUCT, UNARY, ATOM = range(9)
+
+_INFIX = {
+    **{"add": ("+", SUM), "sub": ("-", SUM), "mul": ("*", PRODUCT), "div": ("/", PRODUCT)},
+    **{"floordiv": ("/", PRODUCT), "truncdiv": ("/", PRODUCT), "mod": ("%", PRODUCT)},
+    **{"truncmod": ("%", PRODUCT), "and": ("&", BITS), "or": ("|", BITS), "xor": ("^", BITS)},
+    **{"lt": ("<", COMPARISON), "le": ("<=", COMPARISON), "gt": (">", COMPARISON)},
+    **{"ge": (">=", COMPARISON), "eq": ("==", COMPARISON), "ne": ("!=", COMPARISON)},
+}
+_LIBM = {"abs": "fabs", "truncmod": "fmod", **{name: name for name in (*MATH, "pow", "fmin", "fmax")}}
+_OPPOSITE = {"lt": "ge", "le": "gt", "gt": "le", "ge": "lt", "eq": "ne", "ne": "eq"}
+_LARGEST_INDEX = 2**48  # no loop runs further
+
+
+class Text(NamedTuple):
+    text: str
+    precedence: int = ATOM
+
+    def at_least(self, precedence: int) -> str:
+        return self.text if self.precedence >= precedence else f"({self.text})"
+
+
+class ExpressionPrinter:
+    """Prints expressions that do not fault: the tests for faults are statements of their own.
+
+    Arrays are flat and row-major, but for those in `nested`, which take one subscript per axis. A scalar is
+    a variable, but for those in `pointers`.
+    """
+
+    def __init__(self, arrays: Mapping[str, Array], names: Names, helpers: Helpers) -> None:
+        self.arrays = arrays
+        self.names = names
+        self.helpers = helpers
+        self.nested: set[str] = set()
+        self.pointers: Collection[str] = ()
+
+    def value(self, expr: Expr) -> str:
+        """An expression whose integers wrap round."""
+        return self._print(expr, False).text
+
+    def index(self, expr: Expr) -> str:
+        """A subscript, a bound or a condition on them, whose integers do not overflow."""
+        return self._print(expr, True).text
+
+    def operand(self, expr: Expr, precedence: int) -> str:
+        """An index that binds at least this tightly."""
+        return self._print(expr, True).at_least(precedence)
+
+    def _print(self, expr: Expr, is_index: bool) -> Text:
+        match expr:
+            case Const():
+                return self._constant(expr)
+            case Var(name) | Register(name):
+                return Text(self.names[name])
+            case Load():
+                return self._element(expr)
+            case Checked(index, extent, wraps):
+                if wraps:
+                    return self._call(self.helpers.operator("wrap", INDEX), (index, extent), False)
+                return self._print(index, False)
+            case Cast(value, dtype):
+                return self._cast(value, dtype)
+            case Select():
+                test, then, otherwise = (self._print(child, is_index) for child in expr.children)
+                text = f"{test.at_least(OR)} ? {then.at_least(OR)} : {otherwise.text}"
+                return Text(text, CHOICE)
+        assert isinstance(expr, Op), f"not plain IR: {expr}"
+        if expr.name in COMPARISONS:
+            return self._comparison(expr, is_index)
+        if expr.args[0].dtype is BOOL:
+            return self._logical(expr, is_index)
+        if expr.args[0].dtype.is_float:
+            return self._float(expr)
+        return self._integer(expr, is_index)
+
+    def _constant(self, constant: Const) -> Text:
+        value, dtype = constant.value, constant.dtype
+        if not dtype.is_float:
+            text = integer_literal(int(value), dtype)
+        elif math.isfinite(value):
+            text = (str(np.float32(value)) + "f") if dtype is DType.FLOAT32 else repr(value)
+        else:
+            sign, suffix = "-" if value < 0 else "", math_suffix(dtype)
+            if self.helpers.embedded:
+                return Text(f"({sign}{int(math.isinf(value))}.0{suffix} / 0.0{suffix})")
+            text = ("" if suffix else "(double)") + sign + ("INFINITY" if math.isinf(value) else "NAN")
+            return Text(text, UNARY)
+        return Text(text, UNARY if text.startswith("-") else ATOM)
+
+    def _element(self, load: Load) -> Text:
+        name = self.names[load.array]
+        if not load.indices:
+            return Text(f"*{name}", UNARY) if load.array in self.pointers else Text(name)
+        if load.array in self.nested:
+            return Text(name + "".join(f"[{self.index(index)}]" for index in load.indices))
+        offset = load.indices[0]
+        for index, extent in zip(load.indices[1:], self.arrays[load.array].shape[1:], strict=True):
+            offset = index if offset == const(0) else offset * extent + index
+        return Text(f"{name}[{self.index(offset)}]")
+
+    def _cast(self, value: Expr, dtype: DType) -> Text:
+        if dtype is BOOL:
+            return self._print(op("ne", value, const(0, value.dtype)), False)
+        if value.dtype.is_float and dtype.is_integer:
+            return self._call(self.helpers.saturate(value.dtype, dtype), (value,), False)
+        return self._converted(self._print(value, False), dtype)
+
+    def _converted(self, value: Text, dtype: DType) -> Text:
+        return Text(f"({self.helpers.type_name(dtype)}){value.at_least(UNARY)}", UNARY)
+
+    def _comparison(self, expr: Op, is_index: bool) -> Text:
+        left, right = expr.args
+        if left == right and not left.dtype.is_float:
+            return Text("1" if expr.name in ("le", "ge", "eq") else "0")
+        if _is_truth_value(left) or _is_truth_value(right):
+            # gcc warns of a truth value that is compared with a constant, unless it is hidden in a call.
+            hidden = (op("max", side, side) if _is_truth_value(side) else side for side in expr.args)
+            return self._infix(expr.name, tuple(hidden), is_index)
+        return self._infix(expr.name, expr.args, is_index)
+
+    def _logical(self, expr: Op, is_index: bool) -> Text:
+        match expr:
+            case Op("invert", (Op(name, (left, right)),)) if name in _OPPOSITE and not left.dtype.is_float:
+                return self._print(op(_OPPOSITE[name], left, right), is_index)
+            case Op("invert", (value,)):
+                return Text(f"!{self._print(value, is_index).at_least(UNARY)}", UNARY)
+            case Op("and" | "or" as name):
+                terms = (self._print(term, is_index).at_least(BITS) for term in operands(expr, name))
+                return Text(" && ".join(terms), AND) if name == "and" else Text(" || ".join(terms), OR)
+            case Op("xor", args):
+                return self._infix("xor", args, is_index)
+        widened = op(expr.name, *(Cast(arg, DType.UINT8) for arg in expr.args))
+        return self._print(cast(widened, BOOL), is_index)
+
+    def _float(self, expr: Op) -> Text:
+        dtype = expr.args[0].dtype
+        if expr.name in PREDICATES:
+            return Text(f"{self._call(expr.name, expr.args, False).text} != 0", COMPARISON)
+        if expr.name in _LIBM:
+            return self._call(_LIBM[expr.name] + math_suffix(dtype), expr.args, False)
+        if expr.name == "neg":
+            return self._negated(expr.args[0], False)
+        if expr.name in ("add", "sub", "mul", "div"):
+            return self._infix(expr.name, expr.args, False)
+        return self._call(self.helpers.operator(expr.name, dtype), expr.args, False)
+
+    def _integer(self, expr: Op, is_index: bool) -> Text:
+        name, args, dtype = expr.name, expr.args, expr.dtype
+        if name in DIVISIONS:
+            return self._division(expr, is_index)
+        if name.removeprefix("f")[:3] in ("min", "max"):
+            return self._extremum(name.removeprefix("f")[:3], operands(expr, name), is_index)
+        if name == "invert":
+            return self._print(op("xor", args[0], const(-1, dtype)), is_index)
+        if name == "abs" and not dtype.is_signed:
+            return self._print(args[0], is_index)
+        if name in ("and", "or", "xor"):
+            return self._infix(name, args, is_index)
+        if name in ("add", "sub", "mul", "neg") and _needs_no_helper(expr, is_index):
+            return self._negated(args[0], is_index) if name == "neg" else self._infix(name, args, is_index)
+        return self._call(self.helpers.operator(name, dtype), args, is_index)
+
+    def _division(self, expr: Op, is_index: bool) -> Text:
+        name, divisor = expr.name, expr.args[1]
+        if isinstance(divisor, Const) and divisor.value == 0:
+            return Text("0")  # never reached
+        is_positive = isinstance(divisor, Const) and divisor.value > 0
+        if not expr.dtype.is_signed or (is_positive and name.startswith("trunc")):
+            return self._infix(name, expr.args, is_index)
+        if is_positive:
+            name = "floor_div" if name == "floordiv" else "floor_mod"
+        return self._call(self.helpers.operator(name, expr.dtype), expr.args, is_index)
+
+    def _extremum(self, name: str, candidates: list[Expr], is_index: bool) -> Text:
+        """As a balanced tree, because a macro repeats its operands."""
+        if len(candidates) == 1:
+            return self._print(candidates[0], is_index)
+        middle = (len(candidates) + 1) // 2
+        halves = (self._extremum(name, half, is_index) for half in (candidates[:middle], candidates[middle:]))
+        helper = self.helpers.operator(name, candidates[0].dtype)
+        return Text(f"{helper}({', '.join(half.text for half in halves)})")
+
+    def _negated(self, value: Expr, is_index: bool) -> Text:
+        text = self._print(value, is_index).at_least(UNARY)
+        return Text(f"-({text})" if text.startswith("-") else f"-{text}", UNARY)
+
+    def _infix(self, name: str, args: tuple[Expr, ...], is_index: bool) -> Text:
+        symbol, precedence = _INFIX[name]
+        left, right = (self._print(arg, is_index) for arg in args)
+        # Past C's own rules, these are the parentheses that -Wparentheses asks for.
+        least = {BITS: UNARY, COMPARISON: SUM}.get(precedence)
+        text = f"{left.at_least(least or precedence)} {symbol} {right.at_least(least or precedence + 1)}"
+        return Text(text, precedence)
+
+    def _call(self, function: str, args: tuple[Expr, ...], is_index: bool) -> Text:
+        return Text(f"{function}({', '.join(self._print(arg, is_index).text for arg in args)})")
+
+
+def element_count(array: Array) -> Expr:
+    return reduce(Expr.__mul__, array.shape, const(1))
+
+
+def _is_truth_value(expr: Expr) -> bool:
+    if isinstance(expr, Cast) and not expr.dtype.is_float:
+        return _is_truth_value(expr.value)
+    return expr.dtype is BOOL and not isinstance(expr, Const)
+
+
+def _needs_no_helper(expr: Op, is_index: bool) -> bool:
+    """Whether C's own operator gives the wrapped result."""
+    if expr.dtype in (DType.UINT32, DType.UINT64):
+        return True
+    if expr.dtype is not INDEX or not any(map(_is_long, expr.args)):
+        return False
+    if is_index:
+        return True
+    low, high = interval(expr, {Var(name): (-_LARGEST_INDEX, _LARGEST_INDEX) for name in expr.variables})
+    return INDEX.lowest <= low and high <= INDEX.highest
+
+
+def _is_long(expr: Expr) -> bool:
+    """False if C may take an int64 expression for an int, as it does a small literal."""
+    if isinstance(expr, Select):
+        return _is_long(expr.then) or _is_long(expr.otherwise)
+    if isinstance(expr, Op):
+        return any(map(_is_long, expr.args))
+    return not isinstance(expr, Const)

@@ -1,0 +1,76 @@
+"""The conditions under which an expression stops the kernel."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Iterable
+
+from polyopt.model.expr import (
+    DIVISIONS,
+    FALSE,
+    TRUE,
+    Checked,
+    Const,
+    Expr,
+    Op,
+    Select,
+    all_of,
+    any_of,
+    const,
+    negation,
+    op,
+)
+
+
+class Status(enum.IntEnum):
+    """What an emitted function returns when it does not return 0."""
+
+    BAD_SIZES = 1
+    BAD_SUBSCRIPT = 2
+    DIVISION_BY_ZERO = 3
+    NEGATIVE_POWER = 4
+    OUT_OF_MEMORY = 5
+
+    @property
+    def identifier(self) -> str:
+        return f"POLYOPT_{self.name}"
+
+
+def fault_tests(expressions: Iterable[Expr]) -> dict[Expr, Status]:
+    """Operands come first, so each test is safe to evaluate once those before it were false."""
+    tests: dict[Expr, Status] = {}
+    seen: set[tuple[Expr, Expr]] = set()
+
+    def visit(expr: Expr, reached: Expr) -> None:
+        if (expr, reached) in seen:
+            return
+        seen.add((expr, reached))
+        if isinstance(expr, Select):
+            visit(expr.condition, reached)
+            visit(expr.then, all_of(reached, expr.condition))
+            visit(expr.otherwise, all_of(reached, negation(expr.condition)))
+            return
+        for child in expr.children:
+            visit(child, reached)
+        if fault := _own_fault(expr):
+            tests[all_of(reached, fault[0])] = fault[1]
+
+    for expr in expressions:
+        visit(expr, TRUE)
+    return {test: status for test, status in tests.items() if test != FALSE}
+
+
+def _own_fault(expr: Expr) -> tuple[Expr, Status] | None:
+    match expr:
+        case Checked(index, extent, wraps):
+            lowest = -extent if wraps else const(0)
+            return any_of(op("lt", index, lowest), op("ge", index, extent)), Status.BAD_SUBSCRIPT
+        case Op(name, (_, divisor)) if name in DIVISIONS and expr.dtype.is_integer:
+            if isinstance(divisor, Const):
+                return FALSE if divisor.value else TRUE, Status.DIVISION_BY_ZERO
+            return op("eq", divisor, const(0, expr.dtype)), Status.DIVISION_BY_ZERO
+        case Op("pow", (_, exponent)) if expr.dtype.is_signed:
+            if isinstance(exponent, Const):
+                return TRUE if exponent.value < 0 else FALSE, Status.NEGATIVE_POWER
+            return op("lt", exponent, const(0, expr.dtype)), Status.NEGATIVE_POWER
+    return None

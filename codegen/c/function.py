@@ -1,0 +1,187 @@
+"""A whole translation unit: headers, helpers, and one function."""
+
+from __future__ import annotations
+
+import re
+import textwrap
+from collections.abc import Iterable
+
+from polyopt.codegen import ir
+from polyopt.codegen.c.expressions import ExpressionPrinter
+from polyopt.codegen.c.faults import Status
+from polyopt.codegen.c.helpers import Helpers
+from polyopt.codegen.c.names import Names, function_name
+from polyopt.codegen.c.statements import INDENT, BodyWriter
+from polyopt.codegen.lower import portable_ir
+from polyopt.model.bounds import in_bounds
+from polyopt.model.expr import FALSE, Expr, negation
+from polyopt.model.program import Array, Program, Role
+
+WIDTH = 100
+
+_WITHOUT_OPENMP = """#if defined(__GNUC__) && !defined(_OPENMP)
+#pragma GCC diagnostic ignored "-Wunknown-pragmas"
+#endif"""
+_THREAD_QUERIES = """#ifdef _OPENMP
+#include <omp.h>
+#define po_threads() omp_get_max_threads()
+#define po_thread() omp_get_thread_num()
+#else
+#define po_threads() 1
+#define po_thread() 0
+#endif"""
+_NO_CONTRACTION = """/* No fused multiply-add: every operation rounds as it does in the source. */
+#if defined(__GNUC__) && !defined(__clang__)
+#pragma GCC optimize("fp-contract=off")
+#else
+#pragma STDC FP_CONTRACT OFF
+#endif"""
+
+
+def emit_c(function: ir.Function) -> str:
+    """Plain IR as a C file that defines one function, whose parameters are `signature(program)`."""
+    function = portable_ir(function)
+    program = function.program
+    calls = {node.symbol: node for node in ir.nodes(function.body) if isinstance(node, ir.Call)}
+    names = Names((*signature(program), *local_names(function)), avoided=calls)
+    printer = ExpressionPrinter(function.arrays, names, Helpers(embedded=False))
+    printer.pointers = {name for name, array in program.arrays.items() if _is_pointer(array)}
+    body = _body(function, printer)
+    parameters = [_parameter(name, function, printer) for name in signature(program)]
+    definition = "\n".join([_head(function_name(program.name), parameters), "{", *indented(body), "}"])
+    statuses = [
+        f"{status.identifier} = {status.value}" for status in Status if status.identifier in definition
+    ]
+    helpers = printer.helpers.definitions()
+    parts = [
+        _includes("\n".join([*helpers, definition])),
+        _THREAD_QUERIES if "po_thread" in definition else "",
+        _WITHOUT_OPENMP if "#pragma omp" in definition else "",
+        _NO_CONTRACTION if function.strict_fp else "",
+        f"enum {{ {', '.join(statuses)} }};" if statuses else "",
+        "\n".join(helpers),
+        *(call.c or _prototype(call, printer) for call in calls.values()),
+        f"{_contract(function, printer)}\n{definition}",
+    ]
+    return "\n\n".join(part.strip() for part in parts if part) + "\n"
+
+
+def signature(program: Program) -> list[str]:
+    """The source's parameters, then its outputs, then the sizes that are neither parameters nor derived."""
+    outputs = [name for name, array in program.arrays.items() if array.role is Role.OUTPUT]
+    sizes = [name for name in program.sizes if name not in program.derived]
+    positional = [parameter.name for parameter in program.parameters if not parameter.keyword_only]
+    keywords = [parameter.name for parameter in program.parameters if parameter.name not in sizes]
+    return list(dict.fromkeys([*positional, *keywords, *outputs, *sizes]))
+
+
+def local_names(function: ir.Function) -> list[str]:
+    loops = (node.variable for node in ir.nodes(function.body) if isinstance(node, ir.For))
+    return [*function.program.sizes, *function.arrays, *loops]
+
+
+def preconditions(program: Program) -> list[Expr]:
+    """What optimised code takes for granted of the sizes."""
+    required = (requirement.condition for requirement in program.requirements)
+    return list(dict.fromkeys((*required, *program.conditions, *in_bounds(program))))
+
+
+def size_definitions(program: Program, printer: ExpressionPrinter, code: Iterable[str]) -> list[str]:
+    """Declarations of those derived sizes that the code uses, and of the number of threads."""
+    values = {name: printer.value(value) for name, value in program.derived.items()}
+    return used_constants({ir.THREADS.name: "po_threads()", **values}, printer, code)
+
+
+def used_constants(values: dict[str, str], printer: ExpressionPrinter, code: Iterable[str]) -> list[str]:
+    """Declares the integers that the code mentions. A value may mention earlier ones."""
+    used = set(re.findall(r"\w+", "\n".join(code)))
+    spelled = printer.helpers.type_name(ir.THREADS.dtype)
+    lines: list[str] = []
+    for name, value in reversed(values.items()):
+        if printer.names[name] in used:
+            lines.insert(0, f"const {spelled} {printer.names[name]} = {value};")
+            used.update(re.findall(r"\w+", value))
+    return lines
+
+
+def indented(lines: Iterable[str]) -> list[str]:
+    return [INDENT + line if line else "" for line in lines]
+
+
+def _body(function: ir.Function, printer: ExpressionPrinter) -> list[str]:
+    writer = BodyWriter(function.body, printer)
+    status, done = printer.names["$status"], printer.names["$done"]
+    failures = [negation(condition) for condition in preconditions(function.program)]
+    lines = [
+        f"if ({printer.index(failure)}) return {Status.BAD_SIZES.identifier};"
+        for failure in failures
+        if failure != FALSE
+    ]
+    has_status = bool(writer.buffers or writer.faults)
+    if has_status:
+        lines.append(f"int {status} = 0;")
+    lines += [buffer.declaration(printer, "malloc") for buffer in writer.buffers]
+    if writer.buffers:
+        missing = " || ".join(f"!{buffer.identifier}" for buffer in writer.buffers)
+        failed = [f"{status} = {Status.OUT_OF_MEMORY.identifier};", f"goto {done};"]
+        lines += [f"if ({missing}) {{", *indented(failed), "}"]
+    lines += ["", *writer.lines] if lines else writer.lines
+    if has_status:
+        lines += ["", f"{done}:", *(f"free({buffer.identifier});" for buffer in writer.buffers)]
+    lines.append(f"return {status if has_status else 0};")
+    return [*size_definitions(function.program, printer, lines), *lines]
+
+
+def _is_pointer(array: Array) -> bool:
+    return array.role in (Role.ARGUMENT, Role.OUTPUT)
+
+
+def _parameter(name: str, function: ir.Function, printer: ExpressionPrinter) -> str:
+    array = function.program.arrays.get(name)
+    spelled = printer.helpers.type_name(array.dtype if array else ir.THREADS.dtype)
+    if array is None or not _is_pointer(array):
+        return f"{spelled} {printer.names[name]}"
+    constant = "" if name in function.program.arrays_written else "const "
+    return f"{constant}{spelled} *{'' if function.may_overlap else 'restrict '}{printer.names[name]}"
+
+
+def _head(name: str, parameters: list[str]) -> str:
+    lines = [f"int {name}("]
+    margin = " " * len(lines[0])
+    for parameter in parameters or ["void"]:
+        if len(lines[-1]) + len(parameter) > WIDTH and lines[-1].endswith(", "):
+            lines[-1:] = [lines[-1].rstrip(), margin]
+        lines[-1] += f"{parameter}, "
+    return "\n".join(lines).removesuffix(", ") + ")"
+
+
+def _contract(function: ir.Function, printer: ExpressionPrinter) -> str:
+    shapes = [
+        printer.names[name]
+        + "".join(f"[{printer.index(extent)}]".replace(" ", "\0") for extent in array.shape)
+        for name, array in function.program.arrays.items()
+        if _is_pointer(array) and array.shape
+    ]
+    overlap = "" if function.may_overlap else ", and one that is written overlaps no other"
+    arrays = f" Arrays are dense and row-major{overlap}: {', '.join(shapes)}." if shapes else ""
+    text = textwrap.fill(f"/* Returns 0 on success.{arrays} */", WIDTH, subsequent_indent="   ")
+    return text.replace("\0", " ")
+
+
+def _includes(code: str) -> str:
+    needed = {
+        "math": True,
+        "stdbool": re.search(r"\bbool\b", code),
+        "stdint": True,
+        "stdlib": "malloc(" in code,
+    }
+    return "\n".join(f"#include <{header}.h>" for header, is_needed in needed.items() if is_needed)
+
+
+def _prototype(call: ir.Call, printer: ExpressionPrinter) -> str:
+    parameters = [
+        spelled
+        for first, *neighbours in call.operands
+        for spelled in (f"{printer.helpers.type_name(first.dtype)} *", *["int64_t"] * len(neighbours))
+    ]
+    return f"void {call.symbol}({', '.join(parameters)});"

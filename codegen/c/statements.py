@@ -1,0 +1,282 @@
+"""The body of a function as C statements with OpenMP pragmas."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+from polyopt.codegen import ir
+from polyopt.codegen.c.expressions import PRODUCT, SUM, UNARY, ExpressionPrinter, element_count
+from polyopt.codegen.c.faults import Status, fault_tests
+from polyopt.codegen.c.simd import with_accumulators
+from polyopt.codegen.c.storage import HeapBuffer, is_small
+from polyopt.model.dtypes import INDEX
+from polyopt.model.expr import TRUE, Expr, Load, Op, loads, op, walk
+from polyopt.model.linear import constant_value, linear, simplify
+from polyopt.model.tree import LoopKind
+
+INDENT = "    "
+_COMPOUND = {"add": "+=", "sub": "-=", "mul": "*=", "div": "/="}
+
+
+class BodyWriter:
+    """Writes `lines`, and notes what must be declared before them.
+
+    Embedded code has no tests for faults: the C that it replaces has no meaning where one would occur.
+    """
+
+    def __init__(self, body: ir.Block, printer: ExpressionPrinter) -> None:
+        self.lines: list[str] = []
+        self.buffers: list[HeapBuffer] = []
+        self.faults: set[Status] = set()
+        self.jumps_to_end = False
+        self._printer = printer
+        self._names = printer.names
+        self._type_name = printer.helpers.type_name
+        self._depth = 0
+        self._in_parallel = False
+        self._iteration_end: str | None = None
+        self._register_uses = _register_uses(body)
+        self._read = _names_read(body)
+        self._scope(body, self._register_uses)
+
+    def _line(self, text: str) -> None:
+        self.lines.append(INDENT * self._depth + text)
+
+    @contextmanager
+    def _braces(self, head: str = "") -> Iterator[None]:
+        self._line(f"{head} {{".lstrip())
+        self._depth += 1
+        yield
+        self._depth -= 1
+        self._line("}")
+
+    def _scope(self, block: ir.Block, registers: Iterable[ir.Register]) -> None:
+        """A block that declares those of the registers that no parallel loop inside has to itself."""
+        private = {register for loop in self._parallel_loops(block) for register in self._private_to(loop)}
+        for register in registers:
+            if register not in private:
+                self._declare(register.name, f"{self._type_name(register.dtype)} {{}} = 0;")
+        self._block(block)
+
+    def _parallel_loops(self, block: ir.Block) -> Iterator[ir.For]:
+        for node in () if self._in_parallel else block:
+            if isinstance(node, ir.For) and node.kind is LoopKind.PARALLEL:
+                yield node
+            else:
+                for inner in ir.inner_blocks(node):
+                    yield from self._parallel_loops(inner)
+
+    def _private_to(self, loop: ir.For) -> list[ir.Register]:
+        uses = _register_uses(loop.body)
+        return [register for register, count in uses.items() if count == self._register_uses[register]]
+
+    def _declare(self, name: str, template: str) -> None:
+        self._line(template.replace("{}", self._names[name], 1))
+        if name not in self._read:
+            self._line(f"(void){self._names[name]};")
+
+    def _block(self, block: ir.Block) -> None:
+        for node in block:
+            self._test_faults(ir.own_expressions(node))
+            match node:
+                case ir.Assign():
+                    self._assign(node)
+                case ir.If():
+                    self._if(node)
+                case ir.For():
+                    self._for(node)
+                case ir.Allocate() if len(block) == 1:
+                    self._allocate(node)
+                case ir.Allocate():
+                    with self._braces():
+                        self._allocate(node)
+                case ir.Prefetch():
+                    pass  # portable C has no such hint
+                case ir.Call():
+                    self._call(node)
+
+    def _test_faults(self, expressions: Iterable[Expr]) -> None:
+        if self._printer.helpers.embedded:
+            return
+        for test, status in fault_tests(expressions).items():
+            self.faults.add(status)
+            with self._braces(f"if ({self._printer.value(test)})"):
+                if self._in_parallel:  # no jump may leave a parallel loop
+                    self._iteration_end = self._iteration_end or self._names.fresh("next")
+                    self._line("#pragma omp atomic write")
+                self._line(f"{self._names['$status']} = {status.identifier};")
+                self._line(f"goto {self._iteration_end or self._end()};")
+
+    def _end(self) -> str:
+        self.jumps_to_end = True
+        return self._names["$done"]
+
+    def _assign(self, node: ir.Assign) -> None:
+        show = self._printer.value
+        if len(node.targets) == 1:
+            target, value = node.targets[0], node.values[0]
+            match value:
+                case Op(name, (left, right)) if name in _COMPOUND and left == target and left.dtype.is_float:
+                    self._line(f"{show(target)} {_COMPOUND[name]} {show(right)};")
+                case _:
+                    self._line(f"{show(target)} = {show(value)};")
+            return
+        with self._braces():
+            values = [self._saved(value, f"$new{n}") for n, value in enumerate(node.values)]
+            targets = [self._with_saved_subscripts(target, n) for n, target in enumerate(node.targets)]
+            for target, value in zip(targets, values, strict=True):
+                self._line(f"{show(target)} = {show(value)};")
+
+    def _with_saved_subscripts(self, target: Expr, number: int) -> Expr:
+        indices = [
+            self._saved(index, f"$at{number}_{axis}") if loads(index) or _registers([index]) else index
+            for axis, index in enumerate(target.children)
+        ]
+        return target.with_children(tuple(indices))
+
+    def _saved(self, value: Expr, name: str) -> Expr:
+        spelled = self._type_name(value.dtype)
+        self._line(f"const {spelled} {self._names[name]} = {self._printer.value(value)};")
+        return ir.Register(name, value.dtype)
+
+    def _if(self, node: ir.If) -> None:
+        with self._braces(f"if ({self._printer.value(node.condition)})"):
+            self._block(node.then)
+        if node.otherwise:
+            self.lines.pop()
+            with self._braces("} else"):
+                self._block(node.otherwise)
+
+    def _for(self, loop: ir.For) -> None:
+        if loop.kind is LoopKind.PARALLEL and not self._in_parallel:
+            self._parallel_for(loop)
+        elif loop.kind is LoopKind.VECTOR:
+            self._vector_for(loop)
+        else:
+            if loop.kind is LoopKind.UNROLLED and constant_value(loop.stop - loop.start) is not None:
+                self._line(f"#pragma GCC unroll {loop.width}")
+            self._serial_for(loop)
+
+    def _serial_for(self, loop: ir.For) -> None:
+        with self._braces(self._header(loop)):
+            self._block(loop.body)
+
+    def _header(self, loop: ir.For) -> str:
+        name, size = self._names[loop.variable], abs(loop.step)
+        sign, comparison = ("+", "<") if loop.step > 0 else ("-", ">")
+        stop = loop.stop
+        if linear(stop).constant * loop.step == size and (loop.step < 0 or stop.variables):
+            stop, comparison = simplify(stop - loop.step // size), comparison + "="
+        start, step = self._printer.index(loop.start), sign * 2 if size == 1 else f" {sign}= {size}"
+        test = f"{name} {comparison} {self._printer.operand(stop, SUM)}"
+        return f"for ({self._type_name(INDEX)} {name} = {start}; {test}; {name}{step})"
+
+    def _parallel_for(self, loop: ir.For) -> None:
+        assert not loop.partials, "partial results are lowered before C is written"
+        private = self._private_to(loop)
+        assigned = (node.targets for node in ir.nodes(loop.body) if isinstance(node, ir.Assign))
+        written = {target for targets in assigned for target in targets if isinstance(target, ir.Register)}
+        pragma = "#pragma omp parallel for"
+        if copied := sorted(self._names[register.name] for register in written.difference(private)):
+            pragma += f" firstprivate({', '.join(copied)})"
+        if _is_uneven(loop):
+            pragma += " schedule(dynamic)"
+        if loop.worth_threads != TRUE:
+            pragma += f" if ({self._printer.index(loop.worth_threads)})"
+        self._line(pragma)
+        self._in_parallel = True
+        with self._braces(self._header(loop)):
+            self._scope(loop.body, private)
+            if self._iteration_end:
+                self._line(f"{self._iteration_end}:;")
+        may_fault, self._in_parallel, self._iteration_end = self._iteration_end, False, None
+        if may_fault:
+            self._line(f"if ({self._names['$status']}) goto {self._end()};")
+
+    def _vector_for(self, loop: ir.For) -> None:
+        may_fault = not self._printer.helpers.embedded and fault_tests(ir.expressions(loop.body))
+        has_buffers = any(isinstance(n, ir.Allocate) and n.array.shape for n in ir.nodes(loop.body))
+        has_threads = any(self._parallel_loops(loop.body))
+        rewritten = None if may_fault or has_buffers or has_threads else with_accumulators(loop)
+        if rewritten is None:
+            self._serial_for(loop)
+            return
+        loop, accumulators = rewritten
+        if not accumulators:
+            self._line("#pragma omp simd")
+            self._serial_for(loop)
+            return
+        # An empty loop must not touch its accumulators' elements.
+        runs = op("lt" if loop.step > 0 else "gt", loop.start, loop.stop)
+        with self._braces(f"if ({self._printer.index(runs)})"):
+            clauses = ""
+            for each in accumulators:
+                name, spelled = self._names[each.register.name], self._type_name(each.register.dtype)
+                self._line(f"{spelled} {name} = {self._printer.value(each.identity)};")
+                clauses += f" reduction({each.operator}: {name})"
+            self._line(f"#pragma omp simd{clauses}")
+            self._serial_for(loop)
+            self._block(tuple(each.merge for each in accumulators))
+
+    def _allocate(self, node: ir.Allocate) -> None:
+        array, spelled = node.array, self._type_name(node.array.dtype)
+        self._printer.arrays = {**self._printer.arrays, array.name: array}
+        self._printer.nested.discard(array.name)
+        if not array.shape:
+            self._declare(array.name, f"{spelled} {{}} = 0;")
+        elif is_small(array):
+            self._printer.nested.add(array.name)
+            extents = "".join(f"[{constant_value(extent)}]" for extent in array.shape)
+            zero = "{" * array.rank + "0" + "}" * array.rank
+            self._declare(array.name, f"{spelled} {{}}{extents} = {zero};")
+        else:
+            buffer = HeapBuffer(self._names.fresh(f"{array.name}_memory"), array, self._in_parallel)
+            self.buffers.append(buffer)
+            start = buffer.identifier
+            if buffer.per_thread:
+                start += f" + po_thread() * {self._printer.operand(element_count(array), UNARY)}"
+            self._declare(array.name, f"{spelled} *restrict {{}} = {start};")
+        self._block(node.body)
+
+    def _call(self, node: ir.Call) -> None:
+        arguments = []
+        for first, *neighbours in node.operands:
+            arguments.append(f"(void *)&{self._printer.value(first)}")
+            arguments += [
+                self._printer.operand(self._distance(first, other), PRODUCT) for other in neighbours
+            ]
+        self._line(f"{node.symbol}({', '.join(arguments)});")
+
+    def _distance(self, first: Load, second: Load) -> Expr:
+        shape = self._printer.arrays[first.array].shape
+        distance = second.indices[0] - first.indices[0]
+        for one, other, extent in zip(first.indices[1:], second.indices[1:], shape[1:], strict=True):
+            distance = simplify(distance) * extent + (other - one)
+        return simplify(distance)
+
+
+def _registers(expressions: Iterable[Expr]) -> list[ir.Register]:
+    return [node for node in walk(*expressions) if isinstance(node, ir.Register)]
+
+
+def _register_uses(block: ir.Block) -> Counter[ir.Register]:
+    return Counter(register for node in ir.nodes(block) for register in _registers(ir.own_expressions(node)))
+
+
+def _names_read(block: ir.Block) -> set[str]:
+    roots: list[Expr] = []
+    for node in ir.nodes(block):
+        if isinstance(node, ir.Assign):
+            roots += [*node.values, *(index for target in node.targets for index in target.children)]
+        elif not isinstance(node, ir.Prefetch):
+            roots += ir.own_expressions(node)
+    return {load.array for load in loads(*roots)} | {register.name for register in _registers(roots)}
+
+
+def _is_uneven(loop: ir.For) -> bool:
+    """Whether iterations differ in length, and are long enough to be handed out one at a time."""
+    inner = [node for node in ir.nodes(loop.body) if isinstance(node, ir.For)]
+    is_deep = any(isinstance(node, ir.For) for each in inner for node in ir.nodes(each.body))
+    return is_deep and any(loop.variable in simplify(each.stop - each.start).variables for each in inner)
