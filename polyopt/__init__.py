@@ -11,6 +11,7 @@ from polyopt.errors import (
     ScheduleError,
     SourceError,
 )
+from polyopt.frontends.c import from_c
 from polyopt.frontends.compute import ops
 from polyopt.frontends.compute.assembly import program
 from polyopt.frontends.compute.functions import (
@@ -35,11 +36,14 @@ from polyopt.frontends.compute.functions import (
 )
 from polyopt.frontends.compute.reductions import argmax, argmin, fold, max, min, prod, reducer, sum
 from polyopt.frontends.compute.tensors import compute, placeholder, reduce_axis, scalar, sizes
+from polyopt.frontends.isl_text import from_isl
 from polyopt.kernel import kernel
 from polyopt.model.program import Program
 from polyopt.schedule.schedule import Schedule
 from polyopt.schedule.tensorizing import intrinsic
 from polyopt.target import Target
+from polyopt.tools.check import check
+from polyopt.tools.counting import counts
 
 __all__ = [
     "ArgumentError",
@@ -57,14 +61,18 @@ __all__ = [
     "argmin",
     "auto",
     "ceil",
+    "check",
     "clip",
     "compile",
     "compute",
     "cos",
+    "counts",
     "erf",
     "exp",
     "floor",
     "fold",
+    "from_c",
+    "from_isl",
     "intrinsic",
     "isnan",
     "kernel",

@@ -1,0 +1,68 @@
+"""The C front end. pcpp and pycparser are imported only when a C file is read."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from polyopt.errors import Location, SourceError
+from polyopt.model.program import Program
+
+if TYPE_CHECKING:
+    from polyopt.frontends.c.unit import Unit
+
+Path = str | os.PathLike[str]
+
+
+def from_c(
+    path: Path,
+    function: str | None = None,
+    defines: Mapping[str, object] | None = None,
+    include_dirs: Iterable[Path] = (),
+) -> Program:
+    """The `#pragma scop` region of a C file, or else a function's body, as a Program.
+
+    `function` chooses among several; `f.2` is the second region of `f`. `defines` and `include_dirs` are a
+    compiler's -D and -I. The program takes the function's parameters, then the other variables that the
+    region uses from outside.
+    """
+    from polyopt.frontends.c.lowering import lower_region
+    from polyopt.frontends.c.regions import find_region
+
+    with bounded_nesting(path):
+        unit = read_unit(path, defines, include_dirs)
+        return lower_region(unit, find_region(unit, function)).program
+
+
+def c_names(
+    path: Path, defines: Mapping[str, object] | None = None, include_dirs: Iterable[Path] = ()
+) -> list[str]:
+    """What `from_c` can be asked for: the file's regions or, if it has none, its functions with loops."""
+    from polyopt.frontends.c.regions import region_names
+
+    with bounded_nesting(path):
+        return region_names(read_unit(path, defines, include_dirs))
+
+
+def read_unit(path: Path, defines: Mapping[str, object] | None, include_dirs: Iterable[Path]) -> Unit:
+    from polyopt.frontends.c.preprocess import preprocess
+    from polyopt.frontends.c.unit import Unit
+
+    if not isinstance(path, str | os.PathLike):
+        raise SourceError(f"expected the path of a C file, not {type(path).__name__}")
+    if not isinstance(defines or {}, Mapping):
+        raise SourceError('defines must map names to values, as in {"N": 100}')
+    folders = [include_dirs] if isinstance(include_dirs, str | os.PathLike) else include_dirs
+    return Unit(preprocess(os.fspath(path), defines or {}, map(os.fspath, folders)))
+
+
+@contextmanager
+def bounded_nesting(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except RecursionError:
+        raise SourceError(
+            "statements or expressions are nested too deeply", Location(os.fspath(path), 1)
+        ) from None

@@ -1,0 +1,123 @@
+"""Literals, and what the standard headers provide."""
+
+from __future__ import annotations
+
+import codecs
+import math
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from polyopt.frontends.c.symbols import STANDARD_TYPES, PLAIN_CHAR
+from polyopt.frontends.c.values import INT, Value, constant, converted, of_truth
+from polyopt.model.dtypes import DType
+from polyopt.model.expr import MATH, op
+
+FLOAT, DOUBLE = DType.FLOAT32, DType.FLOAT64
+
+_OPERATORS = {"fabs": "abs", "fmod": "truncmod", "nearbyint": "rint"}
+_OPERATORS |= {name: name for name in (*MATH, "pow", "fmin", "fmax")}
+_ARITY = {**dict.fromkeys(("atan2", "hypot", "copysign", "pow", "fmin", "fmax", "truncmod"), 2), "fma": 3}
+# name: (operator, operands' type, result's type)
+FUNCTIONS: dict[str, tuple[str, DType | None, DType]] = {
+    **{name: (operator, DOUBLE, DOUBLE) for name, operator in _OPERATORS.items()},
+    **{f"{name}f": (operator, FLOAT, FLOAT) for name, operator in _OPERATORS.items()},
+    **{
+        f"{long}{name}{suffix}": (name, dtype, DType.INT64)
+        for long in ("l", "ll")
+        for name in ("rint", "round")
+        for suffix, dtype in (("", DOUBLE), ("f", FLOAT))
+    },
+    **{name: (name, None, INT) for name in ("isnan", "isinf", "isfinite", "signbit")},
+    "abs": ("abs", INT, INT),
+    **dict.fromkeys(("labs", "llabs"), ("abs", DType.INT64, DType.INT64)),
+}
+
+_LIMITED = {
+    **{
+        name[:-2].upper(): dtype
+        for name, dtype in STANDARD_TYPES.items()
+        if re.fullmatch(r"u?int\d+_t", name)
+    },
+    **{"SCHAR": DType.INT8, "UCHAR": DType.UINT8, "SHRT": DType.INT16, "USHRT": DType.UINT16},
+    **{"INT": INT, "UINT": DType.UINT32, "LONG": DType.INT64, "ULONG": DType.UINT64},
+    **{"LLONG": DType.INT64, "ULLONG": DType.UINT64, "SIZE": DType.UINT64, "CHAR": PLAIN_CHAR},
+}
+_MATH_CONSTANTS = {
+    **{"M_PI": math.pi, "M_PI_2": math.pi / 2, "M_PI_4": math.pi / 4, "M_E": math.e, "HUGE_VAL": math.inf},
+    **{"M_1_PI": 0.31830988618379067154, "M_2_PI": 0.63661977236758134308},
+    **{"M_SQRT2": 1.41421356237309504880, "M_SQRT1_2": 0.70710678118654752440},
+    **{"M_LN2": 0.69314718055994530942, "M_LN10": 2.30258509299404568402},
+    **{"M_LOG2E": 1.4426950408889634074, "M_LOG10E": 0.43429448190325182765},
+    "M_2_SQRTPI": 1.12837916709551257390,
+}
+CONSTANTS = {
+    **{name: constant(number, DOUBLE) for name, number in _MATH_CONSTANTS.items()},
+    **{
+        f"{prefix}_{end}": constant(number, INT if dtype.itemsize < 4 else dtype)
+        for prefix, dtype in _LIMITED.items()
+        for end, number in (("MIN", dtype.lowest), ("MAX", dtype.highest))
+    },
+    **{
+        f"{prefix}_{name}": constant(float(getattr(np.finfo(dtype.numpy), field)), dtype)
+        for prefix, dtype in (("FLT", FLOAT), ("DBL", DOUBLE))
+        for name, field in (("MAX", "max"), ("MIN", "tiny"), ("EPSILON", "eps"))
+    },
+    **dict.fromkeys(("INFINITY", "HUGE_VALF"), constant(math.inf, FLOAT)),
+    **{"NAN": constant(math.nan, FLOAT), "true": constant(1, INT), "false": constant(0, INT)},
+}
+
+
+def arity(function: str) -> int:
+    return _ARITY.get(FUNCTIONS[function][0], 1)
+
+
+def call(function: str, arguments: Sequence[Value], is_generic: bool) -> Value:
+    """With <tgmath.h> the functions are generic: `sqrt` of a float is `sqrtf`."""
+    operator, operand, result = FUNCTIONS[function]
+    if (is_generic and operand is DOUBLE) or operand is None:
+        operand = FLOAT if all(each.dtype is FLOAT for each in arguments) else DOUBLE
+        result = operand if result.is_float else result
+    values = [converted(each, operand).settled() for each in arguments]
+    expr = op(operator, *(each.expr for each in values))
+    if expr.dtype is DType.BOOL:
+        return of_truth(expr, False)
+    if values[0].exact is not None:
+        return Value(expr, op(operator, values[0].exact), values[0].needs)
+    return converted(Value(expr), result)
+
+
+def literal(text: str) -> Value:
+    """Raises ValueError, with the reason, for one that is not supported."""
+    if text.endswith('"'):
+        raise ValueError("strings are not supported")
+    if text.endswith("'"):
+        return _character(text)
+    lower = text.lower()
+    is_hex = lower.startswith("0x")
+    if not re.search(r"p" if is_hex else r"[.e]", lower):
+        return _integer(lower)
+    if lower.endswith("l"):
+        raise ValueError("long double is not supported")
+    digits = lower.removesuffix("f")
+    return constant(float.fromhex(digits) if is_hex else float(digits), DOUBLE if digits == lower else FLOAT)
+
+
+def _integer(text: str) -> Value:
+    """Its type is the first that holds it, of those that its base and suffix allow."""
+    digits = text.rstrip("ul")
+    suffix, is_decimal = text[len(digits) :], not digits.startswith("0")
+    number = int(digits, 8 if not is_decimal and digits.isdigit() else 0)
+    for dtype in (INT, DType.UINT32, DType.INT64, DType.UINT64)[2 * ("l" in suffix) :]:
+        is_allowed = "u" not in suffix if dtype.is_signed else "u" in suffix or not is_decimal
+        if is_allowed and number <= dtype.highest:
+            return constant(number, dtype)
+    raise ValueError(f"{text} is too large for any integer type")
+
+
+def _character(text: str) -> Value:
+    inside = text[1:-1].replace("\\?", "?")
+    if not re.fullmatch(r"""[ -\[\]-~]|\\([abfnrtv\\'"]|[0-3]?[0-7]{1,2}|x[0-9a-fA-F]{2})""", inside):
+        raise ValueError(f"the character constant {text} is not supported")
+    return converted(constant(ord(codecs.decode(inside, "unicode_escape")), PLAIN_CHAR), INT)

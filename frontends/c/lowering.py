@@ -1,0 +1,106 @@
+"""From a region to a Program."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from functools import cache, partial
+
+from pycparser import c_ast
+
+from polyopt.frontends.builder import Builder
+from polyopt.frontends.c.bindings import Bindings, Plan
+from polyopt.frontends.c.boundary import Boundary, Links
+from polyopt.frontends.c.delinearize import row_lengths
+from polyopt.frontends.c.regions import Region, reject_thread_pragmas, token_span
+from polyopt.frontends.c.statements import Statements
+from polyopt.frontends.c.surroundings import Surroundings
+from polyopt.frontends.c.symbols import Variable
+from polyopt.frontends.c.unit import Unit
+from polyopt.frontends.c.values import as_extremum
+from polyopt.model.bounds import steering_sizes
+from polyopt.model.expr import Expr, rewrite
+from polyopt.model.program import Program, Role
+
+
+@dataclass(frozen=True)
+class Lowered:
+    program: Program
+    links: Links
+    around: Surroundings
+
+
+def lower_region(
+    unit: Unit, region: Region, embedded: bool = False, also_used: Collection[str] = ()
+) -> Lowered:
+    reject_thread_pragmas(unit, token_span(unit, region))
+    around = Surroundings(unit, region, also_used)
+    plan = Plan()
+    lowered, bindings = _lower(around, plan, embedded)
+    stored, plain = {each for each in bindings.loaded if not _is_float(each)}, _plain_integers(lowered)
+    flat = _row_lengths(bindings)
+    if stored or flat:
+        # Which sizes steer the loops is clear only once the subscripts have their final form.
+        plan = Plan(stored, set(), flat)
+        lowered, bindings = _lower(around, plan, embedded)
+        plain = _plain_integers(lowered)
+    if plain:
+        plan = replace(plan, plain=plain)
+        lowered, bindings = _lower(around, plan, embedded)
+    if not flat:
+        return lowered
+    fallback = cache(partial(_program, around, replace(plan, row_lengths={}), embedded))
+    return replace(lowered, program=replace(lowered.program, fallback=fallback))
+
+
+def _program(around: Surroundings, plan: Plan, embedded: bool) -> Program:
+    return _lower(around, plan, embedded)[0].program
+
+
+def _lower(around: Surroundings, plan: Plan, embedded: bool) -> tuple[Lowered, Bindings]:
+    unit, region = around.unit, around.region
+    name = region.function.decl.name
+    builder = Builder(reserved={str(unit.tokens[n].value) for n in unit.definitions[name]})
+    bindings = Bindings(builder, plan)
+    lower = Statements(unit, bindings)
+    boundary = Boundary(lower, around, embedded)
+    boundary.enter()
+    boundary.shape_flat_arrays()
+    statements = region.statements
+    if statements and around.returned is not None and isinstance(statements[-1], c_ast.Return):
+        statements = statements[:-1]
+    ends_function = not embedded and len(region.path) == 1 and region.stop == len(region.block)
+    lower.block(statements, c_ast.Return if ends_function else None)
+    boundary.leave()
+    program = builder.build(
+        name,
+        boundary.parameters,
+        results=tuple(boundary.results),
+        returns_tuple=len(boundary.results) > 1,
+        language="c",
+        location=unit.location(region.function.decl),
+    )
+    # The builder joins `if (a < b) x = a; else x = b;` into one choice, which may be a min or a max.
+    joined = tuple(each.rewritten(lambda expr: rewrite(expr, as_extremum)) for each in program.statements)
+    return Lowered(replace(program, statements=joined), boundary.links, around), bindings
+
+
+def _is_float(variable: Variable) -> bool:
+    return variable.type.dtype is not None and variable.type.dtype.is_float
+
+
+def _plain_integers(lowered: Lowered) -> set[Variable]:
+    program = lowered.program
+    exprs: list[Expr] = [*program.derived.values(), *program.conditions]
+    exprs += [each.condition for each in program.requirements if each.location]
+    steering = steering_sizes(program).union(*(expr.variables for expr in exprs))
+    given = lowered.links.variables
+    return {given[name] for name in program.sizes if name in given and name not in steering}
+
+
+def _row_lengths(bindings: Bindings) -> dict[Variable, tuple[Expr, ...]]:
+    found = {}
+    for variable, uses in bindings.flat_uses.items():
+        if bindings.arrays[variable].role is Role.ARGUMENT and all(uses):
+            found[variable] = row_lengths([use for use in uses if use])
+    return {variable: lengths for variable, lengths in found.items() if lengths}

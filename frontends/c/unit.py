@@ -1,0 +1,231 @@
+"""A preprocessed file, cut into its top-level declarations and parsed one at a time.
+
+A function is parsed only when it is needed, so the rest of the file may use any extension of C.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+
+from pycparser import c_ast, c_parser
+
+from polyopt.errors import Location, SourceError
+from polyopt.frontends.c.lexer import Token
+from polyopt.frontends.c.preprocess import Source
+from polyopt.frontends.c.symbols import Node, Symbols, descendants
+
+KEYWORDS = frozenset(
+    """auto break case char const continue default do double else enum extern float for goto if inline int long
+    register restrict return short signed sizeof static struct switch typedef union unsigned void volatile while
+    _Alignas _Alignof _Atomic _Bool _Complex _Noreturn _Static_assert _Thread_local""".split()  # noqa: SIM905
+)
+MARKERS = ("scop", "endscop")
+_CLOSING = {"(": ")", "[": "]", "{": "}"}
+_RESPELLED = {
+    **{f"__{word}{end}": word for word in ("restrict", "inline", "const", "volatile") for end in ("", "__")},
+    **{"__thread": "_Thread_local", "__extension__": "", "__forceinline": "inline"},
+}
+_DECORATIONS = frozenset({"__attribute__", "__attribute", "__declspec", "_Alignas", "alignas"})
+_MEANINGFUL_ATTRIBUTE = re.compile(r"_*(vector_size|ext_vector_type|mode|alias)_*")
+_STANDARD_HEADER = re.compile(
+    r"(std|sys/)\w+\.h|(math|omp|time|string|unistd|assert|float|limits|inttypes)\.h"
+)
+
+
+class Unit:
+    """Nodes know their token by its position in `source.tokens`."""
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self.tokens = source.tokens
+        self.symbols = Symbols()
+        self.definitions: dict[str, range] = {}  # the tokens of each function
+        self.failures: dict[str, SourceError] = {}  # names in declarations that did not parse
+        self._partner = self._match_brackets()
+        self._functions: dict[str, Node] = {}
+        for span, function in self._top_level():
+            if function:
+                self.definitions[function] = span
+                continue
+            try:
+                for node in self._parse(span):
+                    self.symbols.resolve(node)
+            except SourceError as error:
+                self.failures |= {self.tokens[n].value: error for n in span}
+
+    def function(self, name: str) -> Node:
+        if name not in self._functions:
+            span = self.definitions[name]
+            node = self._parse(span)[-1]
+            if not isinstance(node, c_ast.FuncDef) or not isinstance(node.decl.type, c_ast.FuncDecl):
+                raise SourceError("this is not a function that polyopt can read", self.place(span[0]))
+            self.symbols.resolve(node)
+            self._functions[name] = node
+        return self._functions[name]
+
+    def place(self, position: int) -> Location:
+        return self.source.location(self.tokens[position])
+
+    def position(self, node: Node) -> int:
+        """The first of the node's tokens that pycparser keeps track of."""
+        lines = [each.coord.line for each in descendants(node) if each.coord and each.coord.file == "tokens"]
+        return int(min(lines, default=1)) - 1
+
+    def location(self, node: Node) -> Location:
+        while isinstance(node, c_ast.Assignment | c_ast.BinaryOp | c_ast.ArrayRef) and not node.coord:
+            node = next(iter(node))
+        is_placed = node.coord and node.coord.file == "tokens"
+        return self.place(node.coord.line - 1 if is_placed else self.position(node))
+
+    def error(self, reason: str, node: Node) -> SourceError:
+        return SourceError(reason, self.location(node))
+
+    def header_hint(self) -> str:
+        missing = [name for name in self.source.missing_headers if not _STANDARD_HEADER.fullmatch(name)]
+        return (
+            f" ({', '.join(dict.fromkeys(missing))} was not found: is an -I folder missing?)"
+            if missing
+            else ""
+        )
+
+    def marker(self, position: int) -> str | None:
+        """Whether the token stands for `#pragma scop` or `#pragma endscop`."""
+        pragma = self.source.pragmas.get(self.tokens[position])
+        return pragma.words[0] if pragma and pragma.words and pragma.words[0] in MARKERS else None
+
+    def _match_brackets(self) -> dict[int, int]:
+        partner: dict[int, int] = {}
+        opened: list[int] = []
+        for n, token in enumerate(self.tokens):
+            if token.value in _CLOSING:
+                opened.append(n)
+            elif token.value in _CLOSING.values():
+                if not opened:
+                    raise SourceError(f"this {token.value} closes nothing", self.place(n))
+                if _CLOSING[self.tokens[opened[-1]].value] != token.value:
+                    break
+                partner[opened.pop()] = n
+        if opened:
+            raise SourceError(f"this {self.tokens[opened[-1]].value} is never closed", self.place(opened[-1]))
+        return partner
+
+    def _top_level(self) -> Iterator[tuple[range, str | None]]:
+        """The tokens of each declaration, with its name if it defines a function."""
+        start = n = 0
+        name, is_after_parameters = None, False
+        while n < len(self.tokens):
+            value = self.tokens[n].value
+            if self.marker(n):
+                raise SourceError(f"#pragma {self.marker(n)} must be inside a function", self.place(n))
+            if value in _DECORATIONS and n + 1 in self._partner:
+                n = self._partner[n + 1] + 1
+                continue
+            end = self._partner.get(n, n) + 1
+            is_function = value == "{" and is_after_parameters and name is not None
+            if value == ";" or is_function:
+                yield range(start, end), name if is_function else None
+                start, name = end, None
+            elif value == "(" and n > start and self._is_name(n - 1):
+                name = self.tokens[n - 1].value
+            elif value == "=":
+                name = None
+            n, is_after_parameters = end, value == "(" or (value == "#" and is_after_parameters)
+        if any(self.tokens[n] not in self.source.pragmas for n in range(start, len(self.tokens))):
+            raise SourceError(
+                "the file ends in the middle of a declaration", self.place(len(self.tokens) - 1)
+            )
+
+    def _is_name(self, position: int) -> bool:
+        token = self.tokens[position]
+        is_extension = token.value in _RESPELLED or token.value in _DECORATIONS
+        return token.type == "CPP_ID" and token.value not in KEYWORDS and not is_extension
+
+    def _parse(self, span: range) -> list[Node]:
+        """With one token on each line, a node's line is the position of its token."""
+        words = self._words(span)
+        types = {word for word in words if self.symbols.is_type(word)}
+        unknown = self._unknown_types([word for word in words if word and word[0] != "#"]) - types
+        declared = [f"typedef int {_ascii(name)};" for name in sorted(types | unknown)]
+        text = "\n".join([" ".join(declared), f'#line {span[0] + 1} "tokens"', *map(_ascii, words), ""])
+        try:
+            nodes: list[Node] = c_parser.CParser().parse(text).ext[len(declared) :]
+        except c_parser.ParseError as error:
+            raise self._syntax_error(str(error), span) from None
+        except RecursionError:
+            raise SourceError("this is nested too deeply", self.place(span[0])) from None
+        except (AssertionError, AttributeError, IndexError, TypeError, ValueError):
+            raise self._syntax_error("", span) from None  # pycparser trips over some malformed declarators
+        if not all(word.isascii() for word in words):
+            _restore_names(nodes)
+        return nodes
+
+    def _words(self, span: range) -> list[str]:
+        words = [self._word(n) for n in span]
+        for n in span:
+            if self.tokens[n].value in _DECORATIONS and n + 1 in self._partner:
+                inside = range(n - span[0], self._partner[n + 1] + 1 - span[0])
+                if not any(_MEANINGFUL_ATTRIBUTE.fullmatch(words[k]) for k in inside):
+                    words[inside.start : inside.stop] = [""] * len(inside)
+        return words
+
+    def _word(self, position: int) -> str:
+        token: Token = self.tokens[position]
+        if token in self.source.pragmas:
+            return f"#pragma {self.marker(position)}" if self.marker(position) else ""
+        if token.type == "CPP_STRING":
+            return '""'
+        if token.value in ("#", "##"):
+            return "@"  # no more valid, but not taken for a directive
+        return _RESPELLED.get(token.value, str(token.value))
+
+    def _unknown_types(self, words: list[str]) -> set[str]:
+        """Names from skipped headers that can only be types, as in `FILE *f;` or `(clock_t *)`."""
+
+        def is_name(word: str) -> bool:
+            return word.isidentifier() and word not in KEYWORDS
+
+        found = set()
+        padded = [";", *words, ";", ";", ";"]
+        for n, word in enumerate(words):
+            before, after, third, fourth = padded[n], *padded[n + 2 : n + 5]
+            if not is_name(word) or before in ("struct", "union", "enum") or word in self.symbols.scope:
+                continue
+            starts = before in (";", "{", "}", "const", "static", "extern", "typedef")
+            is_parameter = before in ("(", ",") and "{" not in words[:n][:400] and "[" not in words[n - 3 : n]
+            points = after == "*" and (third in ("*", ")", "restrict") or (is_name(third) and fourth != "("))
+            if is_name(after) or (points and (starts or is_parameter or third == ")")):
+                found.add(word)
+        return found
+
+    def _syntax_error(self, message: str, span: range) -> SourceError:
+        found = re.match(r"tokens:(\d+)", message)
+        position = min(int(found[1]) - 1, span[-1]) if found else self._first_unreadable(span)
+        token = self.tokens[position]
+        shown = (
+            "#pragma" if token in self.source.pragmas else str(token.value).encode(errors="replace").decode()
+        )
+        return SourceError(f"syntax error at {shown!r}{self.header_hint()}", self.place(position))
+
+    def _first_unreadable(self, span: range) -> int:
+        return span[0]
+
+
+def _ascii(word: str) -> str:
+    """pycparser reads only ASCII names, which may have `$` in them."""
+    return word if word.isascii() or not word.isidentifier() else f"${word.encode().hex()}"
+
+
+def _restore_names(nodes: list[Node]) -> None:
+    def restored(name: object) -> object:
+        with suppress(ValueError):
+            if isinstance(name, str) and name.startswith("$"):
+                return bytes.fromhex(name[1:]).decode()
+        return name
+
+    for node in descendants(*nodes):
+        if hasattr(node, "name"):
+            node.name = restored(node.name)
+        if isinstance(node, c_ast.IdentifierType):
+            node.names = [restored(name) for name in node.names]

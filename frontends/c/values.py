@@ -1,0 +1,177 @@
+"""C's arithmetic.
+
+An integer that depends only on sizes and loop counters is carried twice: in its C type, which is what a
+statement computes, and as an unbounded integer, which is what isl can reason about. Signed overflow is
+undefined, so there the two agree. Unsigned arithmetic and narrowing wrap round: there they agree only if the
+unbounded value is in the type's range, and that condition travels with the value.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from polyopt.model.dtypes import BOOL, INDEX, DType
+from polyopt.model.expr import ONE, ZERO, Cast, Const, Expr, Op, Select, cast, const, op, select
+from polyopt.model.linear import evaluate, linear
+
+INT = DType.INT32
+COMPARISONS = {"<": "lt", "<=": "le", ">": "gt", ">=": "ge", "==": "eq", "!=": "ne"}
+INTEGER_ONLY = {"%": "truncmod", "&": "and", "|": "or", "^": "xor", "<<": "shl", ">>": "shr"}
+_RING = {"+": "add", "-": "sub", "*": "mul"}
+_MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
+
+
+@dataclass(frozen=True)
+class Value:
+    """Provided that the `needs` hold, `exact` equals `expr`; or, if it `wraps`, is congruent to it."""
+
+    expr: Expr
+    exact: Expr | None = None
+    needs: tuple[Expr, ...] = ()
+    wraps: bool = False
+
+    @property
+    def dtype(self) -> DType:
+        return self.expr.dtype
+
+    def settled(self) -> Value:
+        """The value with `exact` equal to it."""
+        if self.exact is None or not self.wraps:
+            return self
+        return Value(self.expr, self.exact, (*self.needs, *in_range(self.exact, self.dtype)))
+
+
+def in_range(exact: Expr, dtype: DType) -> list[Expr]:
+    """No size or counter comes near the ends of int64."""
+    bounds = [("ge", dtype.lowest), ("le", dtype.highest)]
+    return [op(name, exact, const(bound)) for name, bound in bounds if abs(bound) <= 2**32]
+
+
+def constant(number: float, dtype: DType) -> Value:
+    expr = const(number, dtype)
+    is_exact = not dtype.is_float and abs(expr.value) < 2**62
+    return Value(expr, const(expr.value) if is_exact else None)
+
+
+def of_index(exact: Expr, dtype: DType) -> Value:
+    """An integer that is known to be in the range of its type."""
+    return constant(exact.value, dtype) if isinstance(exact, Const) else Value(cast(exact, dtype), exact)
+
+
+def of_truth(condition: Expr, is_affine: bool) -> Value:
+    if isinstance(condition, Const):
+        return constant(condition.value, INT)
+    return Value(Cast(condition, INT), select(condition, ONE, ZERO) if is_affine else None)
+
+
+def converted(value: Value, dtype: DType) -> Value:
+    if value.dtype is dtype:
+        return value
+    expr = value.expr
+    if isinstance(expr, Const) and not (expr.dtype.is_float and dtype.is_integer):
+        return constant(expr.value, dtype)
+    if isinstance(expr, Const) and dtype.lowest <= expr.value < dtype.highest:
+        return constant(int(expr.value), dtype)
+    if dtype is BOOL:
+        return Value(expr.value if is_truth(expr) else op("ne", expr, const(0, expr.dtype)))  # type: ignore[attr-defined]
+    if dtype.is_float or value.exact is None:
+        return Value(cast(expr, dtype))
+    if dtype.itemsize > value.dtype.itemsize:
+        value = value.settled()
+    fits = dtype.lowest <= value.dtype.lowest and value.dtype.highest <= dtype.highest
+    result = replace(value, expr=cast(expr, dtype), wraps=value.wraps or not fits)
+    return (
+        result if result.wraps or result.needs or dtype is not INDEX else of_index(value.exact or expr, dtype)
+    )
+
+
+def is_truth(expr: Expr) -> bool:
+    return isinstance(expr, Cast) and expr.value.dtype is BOOL
+
+
+def promoted(value: Value) -> Value:
+    return converted(value, INT) if value.dtype.itemsize < INT.itemsize else value
+
+
+def balanced(left: Value, right: Value) -> tuple[Value, Value]:
+    """The usual arithmetic conversions."""
+    left, right = promoted(left), promoted(right)
+    common = max(left.dtype, right.dtype, key=lambda each: (each.is_float, each.itemsize, not each.is_signed))
+    return converted(left, common), converted(right, common)
+
+
+def arithmetic(symbol: str, left: Value, right: Value) -> Value:
+    if symbol in ("<<", ">>"):
+        left = promoted(left)
+        right = converted(right, left.dtype)
+    else:
+        left, right = balanced(left, right)
+    name = _RING.get(symbol) or INTEGER_ONLY.get(symbol) or ("div" if left.dtype.is_float else "truncdiv")
+    expr = op(name, left.expr, right.expr)
+    if left.dtype.is_float:
+        return Value(expr)
+    if isinstance(left.expr, Const) and isinstance(right.expr, Const) and _is_defined(name, right.expr):
+        return constant(evaluate(expr, {}), left.dtype)
+    return _with_exact(expr, name, left, right)
+
+
+def _is_defined(name: str, right: Const) -> bool:
+    if name in ("shl", "shr"):
+        return bool(0 <= right.value < 8 * right.dtype.itemsize)
+    return bool(right.value) or not name.startswith("trunc")
+
+
+def _with_exact(expr: Expr, name: str, left: Value, right: Value) -> Value:
+    is_modular = name in _RING.values() and not expr.dtype.is_signed
+    if not is_modular:
+        left, right = left.settled(), right.settled()
+    if left.exact is None or right.exact is None:
+        return Value(expr)
+    exact = op(name, left.exact, right.exact)
+    if (
+        name == "and"
+        and isinstance(mask := right.exact, Const)
+        and mask.value >= 0 == mask.value & mask.value + 1
+    ):
+        exact = left.exact % (mask.value + 1)
+    form = linear(exact)
+    if any(abs(number) >= 2**31 for number in form.terms.values()) or abs(form.constant) >= 2**62:
+        return Value(expr)  # a hash, say, which overflows on purpose
+    return Value(expr, exact, (*left.needs, *right.needs), is_modular or name == "shl")
+
+
+def negated(value: Value) -> Value:
+    value = promoted(value)
+    if isinstance(value.expr, Const):
+        return constant(-value.expr.value, value.dtype)
+    if value.exact is None:
+        return Value(op("neg", value.expr))
+    return replace(
+        value, expr=op("neg", value.expr), exact=-value.exact, wraps=value.wraps or not value.dtype.is_signed
+    )
+
+
+def chosen(condition: Expr, then: Value, otherwise: Value, is_affine: bool) -> Value:
+    then, otherwise = balanced(then, otherwise)
+    if isinstance(condition, Const):
+        return then if condition.value else otherwise
+    expr = as_extremum(select(condition, then.expr, otherwise.expr))
+    if not is_affine or then.exact is None or otherwise.exact is None:
+        return Value(expr)
+    exact = as_extremum(select(condition, then.exact, otherwise.exact))
+    return Value(expr, exact, (*then.needs, *otherwise.needs), then.wraps or otherwise.wraps)
+
+
+def as_extremum(expr: Expr) -> Expr:
+    """`a < b ? a : b` and its kin as the min or max that agrees with it on NaN and on the sign of zero."""
+    if not (isinstance(expr, Select) and isinstance(expr.condition, Op) and expr.condition.name in _MIRRORED):
+        return expr
+    name, compared = expr.condition.name, expr.condition.args
+    if compared == (expr.otherwise, expr.then):
+        name = _MIRRORED[name]
+    elif compared != (expr.then, expr.otherwise):
+        return expr
+    extremum = "min" if name in ("lt", "le") else "max"
+    if not expr.dtype.is_float:
+        return op(extremum, *compared)
+    return op(extremum, expr.otherwise, expr.then) if name in ("lt", "gt") else expr
