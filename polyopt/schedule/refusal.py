@@ -29,6 +29,13 @@ def refusal(
     return IllegalTransform("\n".join(lines), witness, script)
 
 
+def obstacle(nest: Nest, violation: Violation, source: Program) -> str:
+    """The gist of a refusal, as one clause."""
+    events = _events(violation, find_witness(nest, violation, source))
+    is_plain = violation.fault in (Fault.CONCURRENT, Fault.REVERSED, Fault.EXPOSED)
+    return events if is_plain else f"that {_verdict(violation)}"
+
+
 def _simultaneous(nest: Nest, violation: Violation) -> str:
     statement = violation.first
     example = smallest_example(violation.pairs.wrap(), nest.program)
@@ -48,15 +55,18 @@ def _verdict(violation: Violation) -> str:
     return "would change the result"
 
 
-def _story(violation: Violation, witness: Witness) -> list[str]:
-    """The two instances, as the source runs them."""
+def _events(violation: Violation, witness: Witness) -> str:
     verbs = ("updates", "updates") if violation.reducing else _VERBS[witness.kind]
     element = _element(witness)
     first, second = _instance(violation.first, witness.source), _instance(violation.second, witness.sink)
     if violation.fault is Fault.EXPOSED:
-        events = f"{first} accumulates into {element}, and {second} {verbs[1]} it"
-    else:
-        events = f"{first} {verbs[0]} {element}, and later {second} {verbs[1]} it"
+        return f"{first} accumulates into {element}, and {second} {verbs[1]} it"
+    return f"{first} {verbs[0]} {element}, and later {second} {verbs[1]} it"
+
+
+def _story(violation: Violation, witness: Witness) -> list[str]:
+    """The two instances, as the source runs them."""
+    events = _events(violation, witness)
     sizes = _sizes(witness.params, "With ")
     places = {
         name: s.location
