@@ -166,7 +166,8 @@ def to_isl(
             return _in_sequence([build(child) for child in node.children])
         times = (isl.UnionPwAff.from_pw_aff(node.time(name)) for name in node.statements)
         band = isl.MultiUnionPwAff.from_union_pw_aff(reduce(isl.UnionPwAff.union_add, times))
-        top = build(node.body).insert_partial_schedule(band).get_root().child(0)
+        inside = build(node.body).align_params(band.get_space())  # a position may use other sizes
+        top = inside.insert_partial_schedule(band).get_root().child(0)
         return (decorate or _mark_by_name)(top, node).get_schedule()
 
     return build(root)
