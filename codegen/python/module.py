@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
@@ -12,7 +13,8 @@ from polyopt.codegen.python.expressions import INFIX, Printer, holds_numpy_scala
 from polyopt.codegen.python.names import Names
 from polyopt.codegen.python.prologue import prologue, signature, tuple_text
 from polyopt.model.dtypes import BOOL, INDEX
-from polyopt.model.expr import ZERO, Cast, Expr, Load, Op, Var, const, loads
+from polyopt.model.expr import ZERO, Cast, Expr, Load, Op, Select, Var, const, loads
+from polyopt.model.linear import simplify
 from polyopt.model.program import Array, Role
 from polyopt.model.tree import LoopKind
 
@@ -46,6 +48,8 @@ class _BodyWriter:
         self._names = names
         self._printer = printer
         self._is_deep = _depth(function.body) > _MAX_NESTED_LOOPS
+        shapes = (array.shape for array in function.arrays.values() if array.role is Role.ARGUMENT)
+        self._known_sizes = {extent: (0, math.inf) for shape in shapes for extent in shape}
         self._loops = 0  # round the current line, in the innermost `def`
 
     def lines(self) -> list[str]:
@@ -64,7 +68,8 @@ class _BodyWriter:
         for node in block:
             match node:
                 case ir.Assign():
-                    yield from self._assignment(node)
+                    branches = _as_branches(node)
+                    yield from self._branches(branches, "if") if branches else self._assignment(node)
                 case ir.If():
                     yield from self._branches(node, "if")
                 case ir.For():
@@ -78,7 +83,7 @@ class _BodyWriter:
     def _declaration(self, array: Array, scope: ir.Block) -> Iterator[str]:
         name = self._names.user(array.name)
         if not is_variable(array):
-            extents = [self._printer(extent) for extent in array.shape]
+            extents = [self._printer(simplify(extent, self._known_sizes)) for extent in array.shape]
             shape = extents[0] if len(extents) == 1 else tuple_text(extents)
             yield f"{name} = {self._names.ours('np')}.empty({shape}, {self._printer.type_name(array.dtype)})"
         elif self._is_deep or not _is_set_before_use(array, scope):
@@ -187,6 +192,18 @@ class _BodyWriter:
             source.is_float and target.dtype.is_float
         )
         return value.value if is_implied else value
+
+
+def _as_branches(node: ir.Assign) -> ir.If | None:
+    """`a, b = (x, y) if c else (a, b)` reads better as an `if`."""
+    choices = [value for value in node.values if isinstance(value, Select)]
+    if len(choices) != len(node.targets) or len({choice.condition for choice in choices}) != 1:
+        return None
+    then = replace(node, values=tuple(choice.then for choice in choices))
+    otherwise = replace(node, values=tuple(choice.otherwise for choice in choices))
+    if otherwise.values == node.targets:
+        return ir.If(choices[0].condition, (then,))
+    return ir.If(choices[0].condition, (then,), (otherwise,)) if len(choices) > 1 else None
 
 
 def _depth(block: ir.Block) -> int:

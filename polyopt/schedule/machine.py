@@ -72,13 +72,14 @@ def vectorize(nest: Nest, loop: str, width: int | None = None) -> Nest:
 
 
 def _widest_type(nest: Nest, loop: Loop) -> int:
-    """In bytes, among the data. Subscripts and other arithmetic on loop variables do not count."""
+    """In bytes, among the data. Subscripts and other arithmetic on loop variables or sizes do not count."""
     sizes: dict[Expr, int] = {}
 
     def widest(expr: Expr) -> int:
         if expr not in sizes:
             inside = 0 if isinstance(expr, Load) else max(map(widest, expr.children), default=0)
-            is_data = isinstance(expr, Load) or expr.dtype is not INDEX
+            varies = inside or not expr.variables.issubset(nest.program.sizes)
+            is_data = isinstance(expr, Load) or (expr.dtype is not INDEX and bool(varies))
             sizes[expr] = max(inside, expr.dtype.itemsize * is_data)
         return sizes[expr]
 
