@@ -1,0 +1,116 @@
+"""Print domains, accesses and dependences, and which loops are parallel or permutable.
+
+The loops are those of the source, unless --schedule is given. With --size it also counts operations and
+footprints.
+"""
+
+from __future__ import annotations
+
+import argparse
+import dataclasses
+from typing import Any
+
+from polyopt.cli.loading import load
+from polyopt.cli.options import add_shared_options, script
+from polyopt.cli.output import columns, print_json, styled
+from polyopt.model.affine import user_text
+from polyopt.model.program import Program
+from polyopt.model.statement import Statement
+from polyopt.tools.analysis import LoopFacts, analyse_loops, distance, permutable_bands
+from polyopt.tools.counting import Counts, counts
+from polyopt.tools.sizing import sizes_text
+
+add_arguments = add_shared_options
+
+
+def run(options: argparse.Namespace) -> None:
+    subject = load(options.file, options)
+    program = subject.program
+    schedule = subject.as_written if script(options) is None else subject.schedule
+    statements = [_statement(statement) for statement in program.statements]
+    dependences, loops, bands = _dependences(program), analyse_loops(schedule), permutable_bands(schedule)
+    counted = (
+        None if subject.sizes is None else counts(schedule if schedule.script else program, subject.sizes)
+    )
+    if options.json:
+        totals = counted and {**dataclasses.asdict(counted), "flops": counted.flops}
+        found = {"statements": statements, "dependences": dependences, "loops": loops, "permutable": bands}
+        print_json(**subject.heading(), sizes=program.sizes, **found, counts=totals)
+        return
+    sections = {
+        "Statements": "\n".join(map(_statement_text, statements)),
+        "Dependences": "\n".join(map(_dependence_text, dependences)),
+        "Loops": columns([_loop_row(loop) for loop in loops]),
+        "Permutable, so they can be tiled together": "\n".join(f"  {', '.join(band)}" for band in bands),
+    }
+    if counted:
+        sections[f"{'Counts' if counted.exact else 'Upper bounds'} at {sizes_text(counted.sizes)}"] = (
+            _counts_text(counted)
+        )
+    print("\n\n".join(f"{styled(title, 'bold')}\n{text or '  none'}" for title, text in sections.items()))
+
+
+def _statement(statement: Statement) -> dict[str, Any]:
+    def accesses(is_write: bool) -> list[str]:
+        chosen = (access.relation for access in statement.accesses if access.is_write == is_write)
+        return list(
+            dict.fromkeys(
+                user_text(relation.gist_domain(statement.domain).drop_unused_params()) for relation in chosen
+            )
+        )
+
+    at = statement.location
+    return {
+        "name": statement.name,
+        "iterators": statement.iterators,
+        "file": at and at.file,
+        "line": at and at.line,
+        "source": at and at.text.strip(),
+        "domain": user_text(statement.domain),
+        "reads": accesses(False),
+        "writes": accesses(True),
+    }
+
+
+def _statement_text(statement: dict[str, Any]) -> str:
+    place = f"  line {statement['line']}: {statement['source']}" if statement["source"] else ""
+    rows = [["domain", statement["domain"]]]
+    rows += [
+        [kind * (n == 0), text] for kind in ("reads", "writes") for n, text in enumerate(statement[kind])
+    ]
+    return f"  {styled(statement['name'], 'green')}{place}\n{columns(rows, '    ')}"
+
+
+def _dependences(program: Program) -> list[dict[str, Any]]:
+    return [
+        {
+            **{field: getattr(dependence, field) for field in ("kind", "array", "source", "sink")},
+            "distance": distance(program, dependence),
+            "relation": user_text(dependence.relation),
+        }
+        for dependence in program.dependences()
+    ]
+
+
+def _dependence_text(found: dict[str, Any]) -> str:
+    steps = ", ".join(f"{loop}: {step}" for loop, step in found["distance"].items())
+    title = f"{styled(found['kind'], 'green')} {found['source']} -> {found['sink']} on {found['array']}"
+    return f"  {title}{f', distance ({steps})' * bool(steps)}\n    {found['relation']}"
+
+
+def _loop_row(loop: LoopFacts) -> list[str]:
+    if not loop.parallel.legal:
+        return ["  " * loop.depth + loop.name, f"serial: {loop.parallel.reason}"]
+    return ["  " * loop.depth + loop.name, " ".join(["parallel", loop.parallel.reason])]
+
+
+def _counts_text(counted: Counts) -> str:
+    totals = {f"instances of {name}": count for name, count in counted.instances.items()}
+    totals |= {**counted.operations, "floating-point operations": counted.flops}
+    arrays = [
+        [name, *(f"{n:,}" for n in dataclasses.astuple(each))] for name, each in counted.footprints.items()
+    ]
+    head = ["array", "elements read", "written", "touched", "bytes"]
+    return (
+        columns([[name, f"{count:,}"] for name, count in totals.items()]) + "\n\n" + columns([head, *arrays])
+    )

@@ -1,0 +1,140 @@
+"""From FILE[:NAME] and the shared options to a program and its schedule."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from polyopt.auto import auto
+from polyopt.cli import python_files
+from polyopt.cli.options import UsageError, defines, given_sizes, script
+from polyopt.cli.output import message
+from polyopt.compiled import Compiled, compile
+from polyopt.errors import ArgumentError
+from polyopt.kernel import Kernel
+from polyopt.model.dtypes import DType
+from polyopt.model.program import Program
+from polyopt.model.signature import ArgumentType, ArrayType
+from polyopt.schedule.schedule import Schedule
+from polyopt.schedule.tensorizing import Intrinsic
+from polyopt.target import Target
+from polyopt.tools.sizing import Given, Sizer, sizer_for
+
+
+@dataclass
+class Subject:
+    """A program, with what its file says about how to run it. The command line has the last word."""
+
+    program: Program
+    options: argparse.Namespace
+    own_script: str | None = None
+    own_strict_fp: bool = False
+    own_threads: int | None = None
+    own_target: Target | None = None
+    intrinsics: Mapping[str, object] = field(default_factory=dict)
+    assumed: Mapping[str, str] = field(default_factory=dict)  # the types of a Python function's parameters
+
+    @cached_property
+    def script(self) -> str | None:
+        """None for the automatic schedule."""
+        asked = script(self.options)
+        return self.own_script if asked is None else asked
+
+    @cached_property
+    def sizes(self) -> Given:
+        if not self.options.size:
+            return None
+        given = given_sizes(self.options, Sizer(self.program).lengths)
+        try:
+            sizer_for(self.program, given)
+        except ArgumentError as error:
+            raise UsageError(f"--size: {error}") from None
+        return given
+
+    @cached_property
+    def as_written(self) -> Schedule:
+        strict_fp = self.options.strict_fp or self.own_strict_fp
+        return Schedule(self.program, strict_fp, self.options.target or self.own_target)
+
+    @cached_property
+    def schedule(self) -> Schedule:
+        start, sizes = self.as_written, self.sizes
+        if self.script is not None:
+            return start.apply(self.script, self.intrinsics)
+        if isinstance(sizes, int):
+            sizes = Sizer(self.program).near(sizes)
+        return auto(self.program, start.strict_fp, start.target, sizes)
+
+    def compile(self) -> Compiled:
+        return compile(self.schedule, self.options.threads or self.own_threads)
+
+    def heading(self) -> dict[str, Any]:
+        """The fields that every JSON result begins with."""
+        return {"program": self.program.name, "assumed": self.assumed}
+
+
+def load(spec: str, options: argparse.Namespace) -> Subject:
+    """The one program that FILE[:NAME] means."""
+    (subject,) = load_all(spec, options, only_one=True)
+    return subject
+
+
+def load_all(spec: str, options: argparse.Namespace, only_one: bool = False) -> list[Subject]:
+    path, name = _split(spec)
+    if not Path(path).is_file():
+        raise UsageError(f"{path} is a folder" if Path(path).is_dir() else f"there is no file {path}")
+    suffix = Path(path).suffix.lower()
+    if suffix == ".py":
+        namespace = python_files.run_file(path)
+        found = python_files.find(path, namespace, name)
+        if only_one and len(found) > 1:
+            raise UsageError(f"{path} has several programs; say which, as in {path}:NAME: {', '.join(found)}")
+        intrinsics = {value.name: value for value in namespace.values() if isinstance(value, Intrinsic)}
+        return [_python_subject(value, options, intrinsics) for value in found.values()]
+    if suffix == ".c":
+        from polyopt.frontends.c import from_c
+
+        return [Subject(from_c(path, name, defines(options), options.include_dirs), options)]
+    if suffix == ".isl" and name is None:
+        from polyopt.frontends.isl_text import load_isl
+
+        return [Subject(load_isl(path), options)]
+    raise UsageError(
+        f"{path} holds one program, so give no name"
+        if suffix == ".isl"
+        else f"{path} is not a .py, .c or .isl file"
+    )
+
+
+def _split(spec: str) -> tuple[str, str | None]:
+    path, colon, name = spec.rpartition(":")
+    return (path, name) if colon and name.isidentifier() and not Path(spec).exists() else (spec, None)
+
+
+def _python_subject(value: Any, options: argparse.Namespace, intrinsics: Mapping[str, object]) -> Subject:
+    from polyopt.frontends.python import guess_types, parse
+
+    if isinstance(value, Program):
+        return Subject(value, options, intrinsics=intrinsics)
+    if isinstance(value, Schedule | Compiled):
+        s, threads = (value, None) if isinstance(value, Schedule) else (value.schedule, value.threads)
+        return Subject(
+            s.program, options, s.script, s.strict_fp, threads, s.target, {**intrinsics, **s._intrinsics}
+        )
+    kernel = value if isinstance(value, Kernel) else Kernel(value, None, None, False)
+    types = guess_types(kernel.py_func, DType(options.dtype))
+    assumed = {name: _type_text(each) for name, each in types.items()}
+    signature = ", ".join(f"{name}: {text}" for name, text in assumed.items())
+    message(f"assuming {kernel.py_func.__name__}({signature})")
+    own = kernel._script, kernel._strict_fp, kernel._threads
+    return Subject(parse(kernel.py_func, types), options, *own, intrinsics=intrinsics, assumed=assumed)
+
+
+def _type_text(argument: ArgumentType) -> str:
+    if isinstance(argument, ArrayType):
+        return f"{argument.dtype}[{', '.join(':' * argument.ndim)}]"
+    return str(argument.dtype).removesuffix("64") if argument.weak else str(argument.dtype)

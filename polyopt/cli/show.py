@@ -1,0 +1,87 @@
+"""Print the transformed loop nests."""
+
+from __future__ import annotations
+
+import argparse
+import textwrap
+from collections.abc import Iterator
+
+from polyopt.cli.loading import Subject, load
+from polyopt.cli.options import add_shared_options
+from polyopt.cli.output import highlighted, print_json, styled
+from polyopt.schedule.emit import FORMS
+from polyopt.schedule.schedule import Schedule, _read
+from polyopt.tools.analysis import analyse_loops
+
+_COMMENTS = {"c": "//", "llvm": ";"}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    forms = (*FORMS, "script")
+    parser.add_argument(
+        "--emit", choices=forms, default="loops", help="what to print (default: loops, as Python)"
+    )
+    parser.add_argument("--steps", action="store_true", help="print the nest after each primitive")
+    parser.add_argument(
+        "--explain", action="store_true", help="say why, and what keeps each loop from threads or vectors"
+    )
+    add_shared_options(parser)
+
+
+def run(options: argparse.Namespace) -> None:
+    subject = load(options.file, options)
+    if options.json:
+        _print_as_json(subject, options)
+        return
+    mark = _COMMENTS.get(options.emit, "#")
+    schedules = _stages(subject) if options.steps else [("", subject.schedule)]
+    for n, (title, schedule) in enumerate(schedules):
+        if title:
+            print("\n" * bool(n) + styled(f"{mark} {f'step {n}: ' * bool(n)}{title}", "bold"))
+        text = _text(schedule, options.emit).rstrip("\n")
+        print(highlighted(text) if options.emit in ("loops", "c") else text)
+    if options.explain:
+        print("\n" + "\n".join(f"{mark} {line}".rstrip() for line in _explanation(subject.schedule)))
+
+
+def _text(schedule: Schedule, form: str) -> str:
+    return schedule.script if form == "script" else schedule.emit(form)
+
+
+def _stages(subject: Subject) -> Iterator[tuple[str, Schedule]]:
+    """One at a time, so that the steps before a refused one are still shown."""
+    schedule = subject.as_written
+    yield "as written", schedule
+    for step in (
+        subject.schedule._steps if subject.script is None else _read(subject.script, subject.intrinsics)
+    ):
+        schedule = schedule._take(step)
+        yield str(step), schedule
+
+
+def _reasons(schedule: Schedule) -> list[str]:
+    return list(getattr(schedule, "reasons", ()))
+
+
+def _explanation(schedule: Schedule) -> Iterator[str]:
+    def wrapped(text: str, indent: str) -> list[str]:
+        return textwrap.wrap(text, 98, initial_indent=indent, subsequent_indent=indent + "    ")
+
+    if _reasons(schedule):
+        yield "Why this schedule:"
+        yield from (line for reason in _reasons(schedule) for line in wrapped(reason, "  "))
+        yield ""
+    yield "Its loops:" if schedule.loops else "It has no loops."
+    for loop in analyse_loops(schedule):
+        yield from wrapped(f"{loop.name}: {loop.summary()}", "  ")
+
+
+def _print_as_json(subject: Subject, options: argparse.Namespace) -> None:
+    schedule = subject.schedule
+    fields = {"script": schedule.script, "emit": options.emit, "text": _text(schedule, options.emit)}
+    result = {**subject.heading(), **fields, "loops": schedule.loops}
+    if options.steps:
+        result["steps"] = [{"step": title, "text": _text(s, options.emit)} for title, s in _stages(subject)]
+    if options.explain:
+        result["explanation"] = {"reasons": _reasons(schedule), "loops": analyse_loops(schedule)}
+    print_json(**result)

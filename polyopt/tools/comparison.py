@@ -1,0 +1,117 @@
+"""Deciding whether two sets of results differ by more than rounding explains.
+
+An element passes if it is within `rtol` of the expected one. One that is not may be a small difference of
+large terms, so the reference is run again on inputs that are each moved by `rtol`, and the element passes if
+it is about as near as those runs are. Each element has its own allowance: a large one hides no other.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from polyopt.errors import CheckFailed
+
+Results = Mapping[str, NDArray[Any]]
+
+_SAFETY = 4  # a disturbed run is only a sample of how far an element can move
+_LOOSEST = 0.01  # of a typical element; an allowance past this could hide a mistake
+
+
+class Inconclusive(CheckFailed):
+    """These data show neither that the results agree nor that they differ."""
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    rtol: float  # zero asks for the same bits
+    adaptive: bool = True  # whether an element's sensitivity to the inputs counts
+    truncates: bool = False  # whether floats become integers, which rounding can then move by one
+
+
+def compare(actual: Results, expected: Results, tolerance: Tolerance, disturbed: Iterable[Results]) -> float:
+    """The largest error, relative to the largest element of its array. Raises CheckFailed."""
+    if actual.keys() != expected.keys():
+        raise CheckFailed(f"the results are {', '.join(actual)}, but should be {', '.join(expected)}")
+    for name, theirs in expected.items():
+        if actual[name].shape != theirs.shape:
+            raise CheckFailed(f"{name} has the shape {actual[name].shape}, but should have {theirs.shape}")
+    with np.errstate(all="ignore"):
+        found = (_Suspects(name, actual[name], expected[name], tolerance) for name in expected)
+        suspects = [each for each in found if each.remain()]
+        for other in disturbed if suspects and tolerance.adaptive else ():
+            for each in suspects:
+                each.allow_for(other[each.name])
+            if not any(each.remain() for each in suspects):
+                break
+        for each in suspects:
+            each.judge()
+        return max((_error(actual[name], expected[name]) for name in expected), default=0.0)
+
+
+def _distance(one: NDArray[Any], other: NDArray[Any]) -> NDArray[np.float64]:
+    """Zero between equal infinities and between NaNs, and infinite from those to anything else."""
+    same = (one == other) | ((one != one) & (other != other))
+    gap = np.abs(one.astype(np.float64) - other.astype(np.float64))
+    if other.dtype.kind != "f":
+        gap = np.maximum(gap, 1)  # large integers can round to one float
+    return np.where(same, 0.0, np.where(np.isnan(gap), np.inf, gap))
+
+
+def _magnitudes(array: NDArray[Any]) -> NDArray[np.float64]:
+    return np.nan_to_num(np.abs(array.astype(np.float64)), nan=0.0, posinf=0.0)
+
+
+def _error(actual: NDArray[Any], expected: NDArray[Any]) -> float:
+    return float(_distance(actual, expected).max(initial=0) / (_magnitudes(expected).max(initial=0) or 1))
+
+
+class _Suspects:
+    """The elements of one result that are not within `rtol`."""
+
+    def __init__(self, name: str, actual: NDArray[Any], expected: NDArray[Any], tolerance: Tolerance) -> None:
+        self.name, self._actual, self._expected = name, actual, expected
+        self._is_float = expected.dtype.kind == "f"
+        errors = _distance(actual, expected).ravel()
+        allowed = _magnitudes(expected).ravel() * (tolerance.rtol * self._is_float)
+        if tolerance.truncates and not self._is_float and np.count_nonzero(errors) <= self._few:
+            allowed += 1
+        self._where = np.flatnonzero(errors > allowed)
+        self._errors, self._allowed = errors[self._where], allowed[self._where]
+
+    @property
+    def _few(self) -> float:
+        return 1 + _LOOSEST * self._expected.size
+
+    def remain(self) -> bool:
+        return bool((self._errors > self._allowed).any())
+
+    def allow_for(self, disturbed: NDArray[Any]) -> None:
+        moved = _distance(disturbed.ravel()[self._where], self._expected.ravel()[self._where])
+        self._allowed = np.maximum(self._allowed, _SAFETY * moved)
+
+    def judge(self) -> None:
+        wrong = self._where[self._errors > self._allowed]
+        if self._is_float:
+            magnitudes = _magnitudes(self._expected).ravel()
+            typical = np.median(magnitudes[magnitudes > 0]) if magnitudes.any() else 0
+            is_unstable = (self._allowed > _LOOSEST * np.maximum(magnitudes[self._where], typical)).any()
+        else:
+            is_unstable = np.count_nonzero(self._allowed) > self._few
+        if is_unstable:
+            raise Inconclusive(
+                f"{self.name} differs, but rounding alone can change it as much: {self._at(0)}"
+            )
+        if len(wrong):
+            count = f"{len(wrong)} of {self._expected.size} elements of {self.name} differ; the first: "
+            first = int(np.searchsorted(self._where, wrong[0]))
+            raise CheckFailed(count * (self._expected.size > 1) + self._at(first))
+
+    def _at(self, suspect: int) -> str:
+        index = np.unravel_index(self._where[suspect], self._expected.shape)
+        element = f"{self.name}[{', '.join(map(str, index))}]" if index else self.name
+        return f"{element} is {self._actual[index]!s}, but should be {self._expected[index]!s}"

@@ -1,0 +1,157 @@
+"""Arguments to try a program on."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
+from numpy.typing import NDArray
+
+from polyopt.errors import ArgumentError
+from polyopt.model.dtypes import BOOL, INDEX, DType
+from polyopt.model.expr import Cast, Checked, Op, loads, walk
+from polyopt.model.linear import evaluate
+from polyopt.model.program import Array, Program, Role
+
+Values = dict[str, Any]  # arguments by name
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A kind of data. Programs differ in what they can take: logarithms, pivots, divisors, subscripts."""
+
+    name: str
+    floats: tuple[float, float]
+    integers: tuple[int, int]
+    dominant: bool = False  # whether the diagonal of a matrix outweighs the rest of its row
+    shrunk: bool = False  # whether the rows of an array sum to about one
+
+
+RECIPES = (
+    Recipe("random data", (-1, 1), (-100, 256)),
+    Recipe("positive data", (0.5, 1.5), (1, 10)),
+    Recipe("diagonally dominant data", (0.5, 1.5), (1, 4), dominant=True),
+    Recipe("small data", (0.1, 0.9), (0, 2), shrunk=True),
+)
+
+
+def sample(program: Program, sizes: Mapping[str, int], recipe: Recipe, seed: int) -> Values:
+    rng = np.random.default_rng(seed)
+    limits = _subscript_limits(program, sizes)
+    values: Values = {}
+    for parameter in program.parameters:
+        array = program.arrays.get(parameter.name)
+        if array is None:
+            values[parameter.name] = sizes.get(parameter.name, 1)
+        elif array.role is not Role.SCALAR:
+            values[array.name] = _laid_out(array, _random(array, sizes, recipe, rng, limits.get(array.name)))
+        else:
+            value = _random(array, sizes, recipe, rng, limits.get(array.name))[()]
+            value = value if parameter.default is None else array.dtype.numpy.type(parameter.default)
+            values[array.name] = value.item() if _is_python_number(program, array) else value
+    return values
+
+
+def call_form(program: Program, values: Values) -> tuple[list[Any], Values]:
+    """The arguments as a call takes them: by position, and by keyword."""
+    positional = [parameter.name for parameter in program.parameters if not parameter.keyword_only]
+    keywords = {name: value for name, value in values.items() if name not in positional}
+    return [values[name] for name in positional], keywords
+
+
+def _random(
+    array: Array, sizes: Mapping[str, int], recipe: Recipe, rng: np.random.Generator, limit: int | None
+) -> NDArray[Any]:
+    shape, dtype = tuple(evaluate(extent, sizes) for extent in array.shape), array.dtype
+    try:
+        if dtype.is_float:
+            low, high = (0, limit) if limit else recipe.floats
+            data = np.asarray(rng.uniform(low, high, shape))
+        else:
+            low, high = (0, limit) if limit and recipe is RECIPES[0] else recipe.integers
+            low, high = (0, 2) if dtype is BOOL else (max(low, int(dtype.lowest)), high)
+            data = np.asarray(rng.integers(low, min(high, int(dtype.highest) + 1), shape))
+    except (MemoryError, ValueError):
+        raise ArgumentError(f"not enough memory for {array.name}, of shape {shape}") from None
+    if dtype.is_float and recipe.dominant and len(shape) > 1:
+        data += 2 * max(shape[-2:]) * np.eye(*shape[-2:])
+    if dtype.is_float and recipe.shrunk and shape:
+        data /= max(shape[-1], 1)
+    return data.astype(dtype.numpy)
+
+
+def _laid_out(array: Array, data: NDArray[Any]) -> NDArray[Any]:
+    axis = array.contiguous_axis
+    if array.flat or axis is None:
+        return data.reshape(-1) if array.flat else data
+    return np.moveaxis(np.ascontiguousarray(np.moveaxis(data, axis, -1)), -1, axis)
+
+
+def _subscript_limits(program: Program, sizes: Mapping[str, int]) -> dict[str, int]:
+    """For each array whose elements serve as subscripts, the shortest axis that they index."""
+    limits: dict[str, int] = {}
+    for node in walk(*(expr for statement in program.statements for expr in statement.expressions)):
+        if isinstance(node, Checked) and node.extent.variables <= sizes.keys():
+            for load in loads(node.index):
+                if load.dtype.is_integer:
+                    extent = max(evaluate(node.extent, sizes), 1)
+                    limits[load.array] = min(limits.get(load.array, extent), extent)
+    return limits
+
+
+def _is_python_number(program: Program, scalar: Array) -> bool:
+    """A Python number takes on the type of the data that it meets; a NumPy scalar widens the data."""
+    if scalar.dtype not in (BOOL, INDEX, DType.FLOAT64):
+        return False
+    nodes = walk(*(expr for statement in program.statements for expr in statement.expressions))
+    partners = (
+        arg for node in nodes if isinstance(node, Op) and scalar.at() in node.args for arg in node.args
+    )
+    widened = (arg.value.dtype for arg in partners if isinstance(arg, Cast))
+    return not any(dtype.is_float == scalar.dtype.is_float for dtype in widened)
+
+
+def copied(values: Values) -> Values:
+    """A copy in which the arrays keep their strides, and overlap as they did."""
+    copies = dict(values)
+    arrays = {name: value for name, value in values.items() if isinstance(value, np.ndarray) and value.size}
+    for start, stop, names in _regions(arrays):
+        memory = np.empty(stop - start + 64, np.uint8)
+        shift = (start - memory.ctypes.data) % 64
+        ctypes.memmove(memory.ctypes.data + shift, start, stop - start)
+        for name in names:
+            old = arrays[name]
+            copies[name] = np.ndarray(
+                old.shape, old.dtype, memory, shift + old.ctypes.data - start, old.strides
+            )
+            copies[name].flags.writeable = old.flags.writeable
+    return copies
+
+
+def _regions(arrays: Mapping[str, NDArray[Any]]) -> Iterator[tuple[int, int, list[str]]]:
+    """Disjoint stretches of memory, each with the arrays that lie in it."""
+    regions: list[tuple[int, int, list[str]]] = []
+    for (start, stop), name in sorted((byte_bounds(array), name) for name, array in arrays.items()):
+        if regions and start < regions[-1][1]:
+            first, last, names = regions.pop()
+            regions.append((first, max(last, stop), [*names, name]))
+        else:
+            regions.append((start, stop, [name]))
+    return iter(regions)
+
+
+def disturbed(values: Values, amount: float, rng: np.random.Generator) -> Values:
+    """A copy with each float moved at random, by up to `amount` of its value."""
+    copies = copied(values)
+    for name, value in copies.items():
+        if isinstance(value, np.ndarray) and value.dtype.kind == "f" and value.size:
+            value.flags.writeable = True
+            value[...] = value * rng.uniform(1 - amount, 1 + amount, value.shape)
+        elif isinstance(value, float | np.floating):
+            convert: Callable[[Any], Any] = type(value)
+            copies[name] = convert(value * rng.uniform(1 - amount, 1 + amount))
+    return copies
