@@ -132,7 +132,7 @@ def _muladd(code: Builder, x: Operand, y: Operand, z: Operand) -> Value:
 def _polynomial(code: Builder, coefficients: Sequence[float], x: Value) -> Value:
     """By Horner's rule. A long one goes by pairs of terms, which halves its latency."""
     terms: list[Operand] = list(coefficients)
-    if len(terms) > 6:
+    if len(terms) > 4:
         pairs = [_muladd(code, x, odd, even) for even, odd in zip(terms[::2], terms[1::2], strict=False)]
         terms, x = [*pairs, *terms[2 * len(pairs) :]], code.binary("fmul", x, x)
     total = _muladd(code, x, terms[-1], terms[-2])

@@ -8,6 +8,7 @@ import itertools
 import os
 import re
 import threading
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -30,7 +31,8 @@ ObjectStore = Callable[[str, Callable[[], bytes]], bytes]
 _lock = threading.RLock()
 os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 _library_numbers = itertools.count()
-_pool_address = 0
+_pool_library: Library | None = None
+_LIBRARIES_PER_ENGINE = 64
 # LLVM ends the process on an instruction that the machine lacks. Ours are only the pool's pauses.
 _MACHINE_SPECIFIC = re.compile(r"@llvm\.(?!x86\.sse2\.pause|aarch64\.isb)(x86|aarch64|arm|nvvm)\.| asm ")
 
@@ -38,11 +40,19 @@ _MACHINE_SPECIFIC = re.compile(r"@llvm\.(?!x86\.sse2\.pause|aarch64\.isb)(x86|aa
 class Library:
     """Loaded code. It is unmapped when this object dies."""
 
-    def __init__(self, tracker: Any) -> None:
-        self._tracker = tracker
+    def __init__(self, builder: Any) -> None:
+        number = next(_library_numbers)
+        engine = _engine(number // _LIBRARIES_PER_ENGINE)
+        self._tracker = builder.add_current_process().link(engine, f"polyopt{number}")
+        # The engine outlives the code. Nothing is unloaded at exit, when a daemon thread may be running it.
+        weakref.finalize(self, _unload, self._tracker, engine).atexit = False
 
     def address(self, symbol: str) -> int:
         return int(self._tracker[symbol])
+
+
+def _unload(tracker: Any, engine: Any) -> None:
+    tracker.close()
 
 
 def compile_object(
@@ -66,13 +76,13 @@ def assembly(text: str | Sequence[str], target: Target) -> str:
 def load_object(code: bytes, symbols: Iterable[str], store: ObjectStore | None = None) -> Library:
     """Loads code for the host. It may call the thread pool, which `store` can save compiling."""
     with _lock:
-        builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+        builder = llvm.JITLibraryBuilder().add_object_img(code)
         if POOL_SYMBOL.encode() in code:
-            builder.import_symbol(POOL_SYMBOL, _pool(store))
+            builder.import_symbol(POOL_SYMBOL, _pool(store).address(POOL_SYMBOL))
         for symbol in symbols:
             builder.export_symbol(symbol)
         try:
-            return Library(builder.link(_engine(), f"polyopt{next(_library_numbers)}"))
+            return Library(builder)
         except RuntimeError as error:
             raise Error(f"the kernel's object code cannot be loaded: {error}") from None
 
@@ -137,23 +147,21 @@ def _run_once(passes: Any, code: Any, builder: Any) -> None:
     passes.detach()
 
 
-@functools.cache
-def _engine() -> Any:
-    target_machine(Target.host(), optimise=True)
+@functools.lru_cache(maxsize=1)
+def _engine(generation: int) -> Any:
+    """An engine keeps a few KB for each library that it ever had, so a new one takes over now and then."""
+    target_machine(Target.host(), optimise=True)  # initialises LLVM
     return llvm.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
 
 
-def _pool(store: ObjectStore | None) -> int:
-    """The address of the pool's entry. Its code is never unloaded: workers run it until the process ends."""
-    global _pool_address
-    if not _pool_address:
+def _pool(store: ObjectStore | None) -> Library:
+    """It is never unloaded: workers run its code until the process ends."""
+    global _pool_library
+    if _pool_library is None:
         host = Target.host()
         text = pool_text(host.triple)
         build = functools.partial(compile_object, text, host, optimise=False)
         builder = llvm.JITLibraryBuilder().add_object_img(store(text, build) if store else build())
-        builder.add_current_process().export_symbol(POOL_SYMBOL).export_symbol(RESET_SYMBOL)
-        tracker = builder.link(_engine(), f"polyopt{next(_library_numbers)}")
-        tracker.detach()
-        os.register_at_fork(after_in_child=ctypes.CFUNCTYPE(None)(tracker[RESET_SYMBOL]))
-        _pool_address = tracker[POOL_SYMBOL]
-    return _pool_address
+        _pool_library = Library(builder.export_symbol(POOL_SYMBOL).export_symbol(RESET_SYMBOL))
+        os.register_at_fork(after_in_child=ctypes.CFUNCTYPE(None)(_pool_library.address(RESET_SYMBOL)))
+    return _pool_library
