@@ -17,6 +17,7 @@ from polyopt.frontends.files import read_source
 from polyopt.model.affine import IN, OUT, SET, isl_name, size_names
 from polyopt.model.dtypes import DType
 from polyopt.model.expr import Var
+from polyopt.model.lock import locked
 from polyopt.model.program import Array, Parameter, Program, Role, fresh_name
 from polyopt.model.statement import Access, Statement
 from polyopt.model.tree_from_isl import tree_from_times
@@ -61,6 +62,7 @@ class _Part:
         return found.start() if found else 0
 
 
+@locked
 def from_isl(domain: Any, reads: Any = None, writes: Any = None, schedule: Any = None) -> Program:
     """A program for analysis and printing, from isl text or islpy objects.
 

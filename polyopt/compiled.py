@@ -10,6 +10,7 @@ from typing import Any
 
 from polyopt.auto import auto
 from polyopt.errors import Error, FallbackWarning
+from polyopt.model.lock import COMPILING
 from polyopt.model.program import Program
 from polyopt.model.signature import ArgumentType, ArrayType
 from polyopt.runtime import cache
@@ -19,7 +20,6 @@ from polyopt.runtime.digest import digest
 from polyopt.runtime.executable import Code, Executable, check_runnable, generate
 from polyopt.runtime.fallback import Fallback
 from polyopt.runtime.keywords import Positions
-from polyopt.runtime.lock import COMPILING
 from polyopt.runtime.pool import MAX_THREADS
 from polyopt.schedule.schedule import Schedule
 from polyopt.target import Target, usable_cores
@@ -204,5 +204,4 @@ def _compile_here(
     program: Program, script: str, intrinsics: Mapping[str, object], threads: int | None, strict_fp: bool
 ) -> Compiled:
     """A schedule that was made for the machine it came from is taken again for this one."""
-    with COMPILING:
-        return compile(Schedule(program, strict_fp).apply(script, intrinsics), threads)
+    return compile(Schedule(program, strict_fp).apply(script, intrinsics), threads)

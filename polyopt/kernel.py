@@ -14,12 +14,12 @@ from polyopt.compiled import Compiled, check_threads
 from polyopt.errors import ArgumentError, Error, Location, SourceError
 from polyopt.frontends.python import fingerprint, parse
 from polyopt.frontends.python.watches import Watch, watches
+from polyopt.model.lock import COMPILING
 from polyopt.model.program import Program
 from polyopt.model.signature import ArgumentType
 from polyopt.runtime.arguments import argument_type
 from polyopt.runtime.digest import digest
 from polyopt.runtime.keywords import Positions
-from polyopt.runtime.lock import COMPILING
 from polyopt.schedule.schedule import Schedule
 from polyopt.target import Target
 

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from polyopt.errors import Location, SourceError
+from polyopt.model.lock import locked
 from polyopt.model.program import Program
 
 if TYPE_CHECKING:
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 Path = str | os.PathLike[str]
 
 
+@locked
 def from_c(
     path: Path,
     function: str | None = None,

@@ -16,9 +16,11 @@ from polyopt.frontends.compute.reference import Reference, fixing_extents
 from polyopt.frontends.compute.tensors import DefaultName, Tensor
 from polyopt.frontends.compute.values import Value, checked_name, describe, parts, typed
 from polyopt.model.expr import ZERO, Expr, Var, op
+from polyopt.model.lock import locked
 from polyopt.model.program import Array, Parameter, Program, Role
 
 
+@locked
 def program(inputs: Any, outputs: Any, name: str = "compute") -> Program:
     """The Program that takes `inputs` (placeholders, scalars and sizes) and returns `outputs`.
 

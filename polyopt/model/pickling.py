@@ -1,4 +1,4 @@
-"""Pickles functions by value together with their source text, which the Python front end needs on arrival."""
+"""Pickles Programs, and functions by value with the source text that the Python front end needs."""
 
 from __future__ import annotations
 
@@ -6,10 +6,17 @@ import hashlib
 import io
 import linecache
 import marshal
+import pickle
+from dataclasses import fields
+from functools import partial
 from types import CodeType
 from typing import Any
 
 import cloudpickle
+
+from polyopt.errors import Error
+from polyopt.model.lock import COMPILING
+from polyopt.model.program import Program
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -24,6 +31,28 @@ def dumps(value: object) -> bytes:
     with io.BytesIO() as file:
         _Pickler(file).dump(value)
         return file.getvalue()
+
+
+def reduce_program(program: Program) -> tuple[Any, ...]:
+    """The fallback travels as a Program, so that the front end's state can stay behind."""
+    values = {field.name: getattr(program, field.name) for field in fields(program)}
+    if program.fallback is not None:
+        try:
+            with COMPILING:
+                values["fallback"] = partial(_outcome, program.fallback())
+        except Error as refusal:
+            values["fallback"] = partial(_outcome, refusal)
+    return _program, (dumps(values),)
+
+
+def _outcome(outcome: Program | Error) -> Program:
+    if isinstance(outcome, Error):
+        raise outcome
+    return outcome
+
+
+def _program(values: bytes) -> Program:
+    return Program(**pickle.loads(values))
 
 
 def _code_with_source(marshalled: bytes, lines: list[str]) -> CodeType:

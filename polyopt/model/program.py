@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import enum
-import pickle
 from collections.abc import Callable, Container, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -16,6 +15,7 @@ from polyopt.model.affine import size_set
 from polyopt.model.dependences import Dependence, array_dependences
 from polyopt.model.dtypes import DType
 from polyopt.model.expr import ZERO, Expr, Load, op
+from polyopt.model.lock import locked
 from polyopt.model.statement import Statement
 from polyopt.model.tree import Loop, Node, paths
 
@@ -140,6 +140,7 @@ class Program:
         iterators = (name for statement in self.statements for name in statement.iterators)
         return frozenset({*self.arrays, *self.sizes, *self.by_name, *iterators})
 
+    @locked
     def dependences(self) -> list[Dependence]:
         """The exact flow, anti and output dependences, array by array."""
         return list(self._dependences)
@@ -154,13 +155,9 @@ class Program:
         return f"<Program {self.name}({signature}): {', '.join(self.by_name)}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from polyopt.model.pickling import dumps  # plain pickle cannot name `reference` or `fallback`
+        from polyopt.model.pickling import reduce_program
 
-        return _unpickle, (dumps({f.name: getattr(self, f.name) for f in fields(self)}),)
-
-
-def _unpickle(values: bytes) -> Program:
-    return Program(**pickle.loads(values))
+        return reduce_program(self)
 
 
 def fresh_name(wanted: str, taken: Container[str]) -> str:

@@ -72,6 +72,8 @@ def _foreign_view(value: Any) -> NDArray[Any] | None:
 
 def as_scalar(name: str, value: Any, dtype: DType) -> Any:
     """The value as a NumPy scalar of `dtype`. Only rounding may change it."""
+    if type(value) is dtype.numpy.type or (type(value) is float and dtype is DType.FLOAT64):
+        return dtype.numpy.type(value)
     if isinstance(value, np.ndarray) and value.ndim == 0:
         value = value[()]
     is_whole = isinstance(value, numbers.Integral | np.bool_)
@@ -92,8 +94,11 @@ def as_scalar(name: str, value: Any, dtype: DType) -> Any:
 
 def is_addressable(array: NDArray[Any]) -> bool:
     """Whether a kernel can use the array in place: native byte order, and a grid of whole elements."""
-    strides = (stride for stride, extent in zip(array.strides, array.shape, strict=True) if extent > 1)
-    return array.dtype.isnative and array.flags.aligned and not any(s % array.itemsize for s in strides)
+    flags = array.flags
+    if not (array.dtype.isnative and flags.aligned):
+        return False
+    axes = zip(array.strides, array.shape, strict=True)
+    return flags.forc or all(stride % array.itemsize == 0 or extent < 2 for stride, extent in axes)
 
 
 def is_adjacent_along(array: NDArray[Any], axis: int | None) -> bool:

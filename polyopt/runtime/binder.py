@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Mapping, Sequence
 from itertools import combinations
 from typing import Any
 
@@ -14,9 +12,8 @@ from numpy.typing import NDArray
 from polyopt.codegen.frame import THREADS_SLOT
 from polyopt.errors import ArgumentError
 from polyopt.model.dtypes import INDEX
-from polyopt.model.expr import Expr
 from polyopt.model.linear import evaluate
-from polyopt.model.program import Array, Requirement, Role
+from polyopt.model.program import Array, Role
 from polyopt.runtime.arguments import (
     as_array,
     as_scalar,
@@ -27,10 +24,9 @@ from polyopt.runtime.arguments import (
     overlaps_itself,
     unit_axis,
 )
-from polyopt.runtime.contract import Contract, dimension, row_length
-from polyopt.runtime.faults import DivisionByZero, OutOfBounds, OutOfMemory, located
-
-_ERRORS_BY_WORDING = {"out of bounds": OutOfBounds, "by zero": DivisionByZero}
+from polyopt.runtime.contract import Contract, row_length
+from polyopt.runtime.faults import OutOfMemory
+from polyopt.runtime.sizes import find_sizes
 
 Layouts = tuple[tuple[str, int | None], ...]  # arguments by name, each with a `unit_axis`
 
@@ -62,11 +58,6 @@ def _signature(contract: Contract) -> str:
     return f"{contract.name}({', '.join(names)})"
 
 
-@lru_cache(maxsize=64)
-def _solution(contract: Contract, given: frozenset[str]) -> dict[str, Expr]:
-    return contract.solution(given)
-
-
 class Call:
     """One call, with its types, shapes and requirements checked. Nothing is written until `run`."""
 
@@ -79,7 +70,9 @@ class Call:
             for name, array in contract.arrays.items()
             if array.role is Role.SCALAR
         }
-        self.sizes = self._find_sizes()
+        shapes = tuple(array.shape for array in self.arrays.values())
+        self._sizes = find_sizes(contract, self._given_sizes(), shapes)
+        self.sizes = self._sizes.values
         self._out = self._given_outputs()
 
     @property
@@ -104,57 +97,9 @@ class Call:
             raise ArgumentError(f"{name} is read-only, but {self.contract.name} writes to it")
         return array
 
-    def _find_sizes(self) -> dict[str, int]:
-        contract = self.contract
-        given = {n: int(as_scalar(n, v, INDEX)) for n, v in self._values.items() if n in contract.frame.sizes}
-        known = dict(given)
-        for name, array in self.arrays.items():
-            known.update((dimension(name, axis).name, extent) for axis, extent in enumerate(array.shape))
-        solution = _solution(contract, frozenset(given).difference(contract.derived))
-        for name in contract.frame.sizes:
-            if name not in given and name not in solution and name not in contract.derived:
-                raise ArgumentError(f"no argument of {contract.name} fixes the size {name}; pass {name}=...")
-        try:
-            for name, value in solution.items():
-                known[name] = evaluate(value, known)
-            self._check_shapes(known, solution)
-            self._check_requirements(known)
-        except ZeroDivisionError:
-            self._check_requirements(known)  # one of them may say why
-            raise DivisionByZero(f"integer division by zero{describe(known, given)}") from None
-        for name in solution:
-            as_scalar(name, known[name], INDEX)
-            if given.get(name, known[name]) != known[name]:
-                raise ArgumentError(f"{name} is {known[name]} for these arguments, not {given[name]}")
-        return {name: known[name] for name in contract.frame.sizes}
-
-    def _check_shapes(self, known: Mapping[str, int], solution: Mapping[str, Expr]) -> None:
-        for actual, extent in self.contract.extents.items():
-            if evaluate(extent, known) != known[actual.name]:
-                from polyopt.codegen.python import expression_text
-
-                wanted = expression_text(extent)
-                if extent.variables:
-                    origins = {name: value.variables for name, value in solution.items()}
-                    wanted += describe(known, extent.variables, origins)
-                raise ArgumentError(f"{actual.name} is {known[actual.name]}, but must be {wanted}")
-
-    def _check_requirements(self, known: Mapping[str, int]) -> None:
-        for requirement in self.contract.requirements:
-            condition = requirement.condition
-            try:
-                holds = not condition.variables <= known.keys() or evaluate(condition, known)
-            except ZeroDivisionError:
-                raise DivisionByZero(located("integer division by zero", requirement.location)) from None
-            if not holds:
-                raise _unmet(requirement, known)
-
-    def _shape(self, output: Array) -> tuple[int, ...]:
-        shape = tuple(evaluate(extent, self.sizes) for extent in output.shape)
-        if any(extent < 0 for extent in shape):
-            sizes = describe(self.sizes, {name for extent in output.shape for name in extent.variables})
-            raise ArgumentError(f"{output.name} would have the negative shape {shape}{sizes}")
-        return shape
+    def _given_sizes(self) -> tuple[tuple[str, int], ...]:
+        names = (name for name in self._values if name in self.contract.frame.sizes)
+        return tuple((name, int(as_scalar(name, self._values[name], INDEX))) for name in names)
 
     def _given_outputs(self) -> dict[str, NDArray[Any]]:
         outputs, given = self.contract.returned_outputs, self._values.get("out")
@@ -168,7 +113,7 @@ class Call:
         for output, value in zip(outputs, given, strict=True):
             if value is not None:
                 label = f"out (for {output.name})"
-                array, shape = as_array(label, value), self._shape(output)
+                array, shape = as_array(label, value), self._sizes.output_shapes[output.name]
                 if dtype_of(array) is not output.dtype:
                     raise ArgumentError(f"{label} must have dtype {output.dtype}, not {array.dtype}")
                 if array.shape != shape:
@@ -180,11 +125,7 @@ class Call:
 
     def meets_assumptions(self) -> bool:
         """Whether the sizes and the memory allow optimised code."""
-        try:
-            holds = all(evaluate(assumption, self.sizes) for assumption in self.contract.assumptions)
-        except ZeroDivisionError:
-            return False
-        return holds and not self._shared()
+        return self._sizes.meet_assumptions and not self._shared()
 
     def _shared(self) -> set[str]:
         """The arguments whose memory may be reached in two ways, one of them by writing."""
@@ -222,7 +163,7 @@ class Call:
             if given is not None and self._can_fill_directly(output, given, storage):
                 storage[output.name] = given
             else:
-                storage[output.name] = _allocate(output, self._shape(output))
+                storage[output.name] = _allocate(output, self._sizes.output_shapes[output.name])
         try:
             execute(self._frame(storage, threads))
         finally:
@@ -269,17 +210,6 @@ class Call:
         return self._out.get(name, storage[name] if declared.rank else storage[name][()])
 
 
-def _unmet(requirement: Requirement, known: Mapping[str, int]) -> ArgumentError:
-    message = re.sub(
-        r"(?<!\{)\{(\w+)\}", lambda field: str(known.get(field[1], field[0])), requirement.message
-    )
-    if message == requirement.message:
-        message += describe(known, requirement.condition.variables)
-    message = message.replace("{{", "{").replace("}}", "}")
-    error = next((error for words, error in _ERRORS_BY_WORDING.items() if words in message), ArgumentError)
-    return error(located(message, requirement.location))
-
-
 def _allocate(declared: Array, shape: tuple[int, ...]) -> NDArray[Any]:
     """A new array whose elements are adjacent along the declared axis."""
     axis = None if declared.flat else declared.contiguous_axis
@@ -290,15 +220,3 @@ def _allocate(declared: Array, shape: tuple[int, ...]) -> NDArray[Any]:
         return np.moveaxis(np.empty(moved, declared.dtype.numpy), -1, axis)
     except (MemoryError, ValueError):
         raise OutOfMemory(f"not enough memory for {declared.name}, of shape {shape}") from None
-
-
-def describe(
-    known: Mapping[str, int], names: Iterable[str], origins: Mapping[str, Iterable[str]] | None = None
-) -> str:
-    """A clause for a message, such as ", with n = 3 (from A.shape[0])"."""
-
-    def clause(name: str) -> str:
-        origin = ", ".join(sorted((origins or {}).get(name, ())))
-        return f"{name} = {known[name]}" + (f" (from {origin})" if origin else "")
-
-    return f", with {', '.join(map(clause, sorted(names)))}" if names else ""

@@ -9,14 +9,15 @@ from typing import Any
 
 from polyopt.model.bounds import LARGEST_VARIABLE_SIZE, Overrun, careful, overruns, with_affine_subscripts
 from polyopt.model.linear import evaluate
+from polyopt.model.lock import COMPILING
 from polyopt.model.program import Program
 from polyopt.runtime import cache
-from polyopt.runtime.binder import Call, describe
+from polyopt.runtime.binder import Call
 from polyopt.runtime.contract import Contract
 from polyopt.runtime.digest import digest
 from polyopt.runtime.executable import Code, Executable, generate
 from polyopt.runtime.faults import OutOfBounds, located
-from polyopt.runtime.lock import COMPILING
+from polyopt.runtime.sizes import describe
 from polyopt.target import Target
 
 

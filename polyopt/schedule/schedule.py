@@ -14,6 +14,7 @@ import islpy as isl
 from polyopt.errors import Error, IllegalTransform, ScheduleError
 from polyopt.model.affine import user_text
 from polyopt.model.expansion import expand
+from polyopt.model.lock import locked
 from polyopt.model.program import Program
 from polyopt.model.reductions import with_reductions
 from polyopt.model.tree import to_isl
@@ -71,6 +72,7 @@ class Schedule:
     floating-point result is refused. `target` is the machine, by default this one.
     """
 
+    @locked
     def __init__(self, program: Program, strict_fp: bool = False, target: Target | None = None) -> None:
         if not isinstance(program, Program):
             hint = ": call its .program(...) with example arguments" if hasattr(program, "py_func") else ""
@@ -147,6 +149,7 @@ class Schedule:
         """Whether `apply` would accept every step. It raises only if the script cannot be read."""
         return self._attempt_steps(_read(script, intrinsics)) is not None
 
+    @locked
     def emit(self, form: str = "loops") -> str:
         """The scheduled program as "loops" (Python), "c", "llvm", "asm" or "isl"."""
         return emit(self._nest, form)
@@ -180,6 +183,7 @@ class Schedule:
         """The schedule after one more step, or None if it is refused. No time goes into saying why."""
         return self._attempt_steps([_step(name, args, keywords)])
 
+    @locked
     def _attempt_steps(self, steps: list[Step]) -> Schedule | None:
         schedule = self
         for step in steps:
@@ -192,6 +196,7 @@ class Schedule:
             schedule = schedule._after(step, nest)
         return schedule
 
+    @locked
     def _take(self, step: Step) -> Schedule:
         try:
             nest = self._candidate(step)

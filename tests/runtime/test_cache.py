@@ -1,6 +1,7 @@
 """The disk cache: never stale, and any trouble with it only costs a recompile."""
 
 import errno
+import json
 import os
 import shutil
 import warnings
@@ -11,6 +12,7 @@ import pytest
 
 import polyopt as po
 import polyopt.compiled
+from polyopt.cli.main import main
 from polyopt.runtime import cache
 from tests.scripts import output_of, run_script, start_script
 
@@ -178,3 +180,14 @@ def test_processes_share_the_cache_until_polyopt_itself_changes(tmp_path):
     with (package / "codegen" / "lower.py").open("a") as file:
         file.write("# changed\n")
     assert run_script(tmp_path, SCRIPT) == COLD
+
+
+def test_the_command_shows_and_clears(folder, capsys):
+    cache.store("key", bytes(2**20))
+    assert main(["cache"]) == 0
+    assert (
+        capsys.readouterr().out == f"folder   {folder}\nentries  1\nsize     1.0 MiB of at most 256.0 MiB\n"
+    )
+    assert main(["cache", "--clear", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["entries"] == 0
+    assert cache.load("key") is None

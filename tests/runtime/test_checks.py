@@ -30,8 +30,8 @@ def test_arithmetic_is_exact_or_rejected(name):
     checks.define(a, "%a")
     checks.define(b, "%b")
     checks.do(f"store i64 {checks.value(EXPRESSIONS[name])}, ptr %result")
-    body = "\n".join(checks.lines)
-    text = f"{DECLARATIONS}\ndefine i8 @f(i64 %a, i64 %b, ptr %result) {{\n{body}\nret i8 1\nreject:\nret i8 0\n}}"
+    body = "\n".join([*checks.lines, "ret i8 1", "reject:", "ret i8 0"])
+    text = f"{DECLARATIONS}\ndefine i8 @f(i64 %a, i64 %b, ptr %result) {{\n{body}\n}}"
     library = load_object(compile_object(text, Target(), optimise=False), ["f"])
     word = ctypes.c_int64
     function = ctypes.CFUNCTYPE(ctypes.c_bool, word, word, ctypes.POINTER(word))(library.address("f"))

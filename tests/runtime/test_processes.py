@@ -13,7 +13,8 @@ import numpy as np
 import pytest
 
 import polyopt as po
-from polyopt.runtime.lock import COMPILING
+from polyopt.model.affine import budget
+from polyopt.model.lock import COMPILING
 from tests.scripts import run_script
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -71,6 +72,16 @@ def test_many_threads_call_and_compile_at_once():
 
     with ThreadPoolExecutor(6) as pool:
         assert all(pool.map(work, range(6)))
+
+
+def test_scheduling_waits_for_another_threads_budget():
+    program, schedules = roots.program(np.zeros(1)), []
+    other = threading.Thread(target=lambda: schedules.append(str(po.Schedule(program).split("i", 3))))
+    with COMPILING, budget(1):
+        other.start()
+        other.join(0.1)
+    other.join()
+    assert "range" in schedules[0]
 
 
 def test_a_fork_while_the_pool_is_up_and_another_thread_compiles():
