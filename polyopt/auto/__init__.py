@@ -1,12 +1,21 @@
-"""The optimiser: chooses a schedule, using only the public primitives."""
+"""The optimiser: chooses a schedule, using only the public primitives. `nests.py` has the overall strategy."""
 
 from __future__ import annotations
 
+import numbers
+import warnings
 from collections.abc import Mapping
 
+from polyopt.auto.nests import optimise_region
+from polyopt.auto.options import Options
+from polyopt.auto.plan import OutOfTime, Plan, Threads
+from polyopt.auto.producers import prepare_producers
+from polyopt.errors import Error, FallbackWarning
 from polyopt.model.program import Program
 from polyopt.schedule.schedule import Schedule
 from polyopt.target import Target
+
+__all__ = ["Options", "auto", "optimise"]
 
 
 def auto(
@@ -15,5 +24,39 @@ def auto(
     target: Target | None = None,
     sizes: Mapping[str, int] | None = None,
 ) -> Schedule:
-    """The optimiser's schedule for a program. For now it is the program as written."""
-    return Schedule(program, strict_fp, target)
+    """The optimiser's schedule for a program. Its `.script` says what was done, and can be edited.
+
+    `sizes` are typical values to tune for; the result is right at any size.
+    """
+    return optimise(program, Options(strict_fp=strict_fp, target=target, sizes=sizes or {}))
+
+
+def optimise(program: Program, options: Options) -> Schedule:
+    """`auto`, with all its switches."""
+    as_written = Schedule(program, options.strict_fp, options.target)
+    _check_sizes(program, options.sizes)
+    plan = Plan(as_written, options)
+    try:
+        prepare_producers(plan)
+        optimise_region(
+            plan, plan.nest.order.statements, 0, Threads.FREE if options.threads else Threads.TAKEN
+        )
+        plan.finish()
+    except OutOfTime:
+        message = (
+            f"optimising {program.name} took more than {options.seconds:g} s, so part of it runs as written; "
+            "splitting it into smaller kernels may help"
+        )
+        plan.explain(message)
+        warnings.warn(message, FallbackWarning, stacklevel=3)
+    return plan.result()
+
+
+def _check_sizes(program: Program, sizes: Mapping[str, int]) -> None:
+    if not isinstance(sizes, Mapping):
+        raise Error(f'sizes must be a mapping such as {{"n": 1024}}, not {sizes!r}')
+    for name, value in sizes.items():
+        if name not in program.sizes:
+            raise Error(f"{program.name} has no size {name!r}; its sizes are {', '.join(program.sizes)}")
+        if not isinstance(value, numbers.Integral):
+            raise Error(f"the size {name} must be an integer, not {value!r}")

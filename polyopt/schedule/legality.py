@@ -30,7 +30,7 @@ def find_violation(nest: Nest, previous: Nest | None = None) -> Violation | None
         for statement in statements:
             if violation := _simultaneous(nest, statement):
                 return violation
-        for first, second in _related_pairs(statements):
+        for first, second in related_pairs(statements):
             if violation := _pair_violation(nest, first, second):
                 return violation
     return None
@@ -69,7 +69,7 @@ def _run_alike(old: Loop, new: Loop) -> bool:
     )
 
 
-def _related_pairs(statements: Sequence[Statement]) -> Iterator[tuple[Statement, Statement]]:
+def related_pairs(statements: Sequence[Statement]) -> Iterator[tuple[Statement, Statement]]:
     """The ordered pairs in which one statement writes an array that the other uses."""
     users: dict[str, list[int]] = defaultdict(list)
     for n, statement in enumerate(statements):

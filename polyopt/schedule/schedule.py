@@ -83,6 +83,9 @@ class Schedule:
         self._program = program
         self._nest = Nest(working, working.order, bool(strict_fp), target or Target())
         self._steps: tuple[Step, ...] = ()
+        # What the optimiser says of a schedule that it made: why, and the numbers that it chose.
+        self._reasons: tuple[str, ...] = ()
+        self._choices: Mapping[str, int] = {}
 
     split = primitive(order.split)
     tile = primitive(order.tile)

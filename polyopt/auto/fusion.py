@@ -1,0 +1,82 @@
+"""Fuses neighbouring loops that use the same data, unless that loses threads or vectors."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from polyopt.auto.contractions import find_contraction
+from polyopt.auto.graph import Carries, carries
+from polyopt.auto.plan import Plan
+from polyopt.auto.strides import deepest, iterators, operations, references, users
+from polyopt.model import tree
+from polyopt.model.linear import step_along
+from polyopt.model.program import Role
+from polyopt.model.tree import Loop
+
+MOST_STATEMENTS = 32
+MOST_OPERATIONS = 96  # in one vector loop, past which it runs out of registers
+LOOK_BACK = 3
+
+
+def fuse_neighbours(plan: Plan, statements: Collection[str], depth: int, products: bool) -> None:
+    """With `products`, a contraction may be fused too, if that shrinks a temporary."""
+    if not plan.options.fuse or not plan.choose("fuse", 1):
+        return
+    leaders: list[str] = []
+    for name in [loop.statements[0] for loop in plan.loops(statements, depth)]:
+        for leader in reversed(leaders[-LOOK_BACK:]):
+            if _fuse(plan, plan.loop(leader, depth), plan.loop(name, depth), products):
+                break
+        else:
+            leaders.append(name)
+
+
+def _fuse(plan: Plan, first: Loop, second: Loop, products: bool) -> bool:
+    names = (*first.statements, *second.statements)
+    shared = sorted({array for array, _ in _swept(plan, first) & _swept(plan, second)})
+    if not shared or len(names) > MOST_STATEMENTS or first.descending != second.descending:
+        return False
+    depth = plan.depth(first)
+    is_innermost = [not any(tree.loops(loop.body)) for loop in (first, second)]
+    if all(is_innermost) and sum(operations(plan.statement(name)) for name in names) > MOST_OPERATIONS:
+        return False
+    shrinks = any(_lives_in(plan, array, names) for array in shared)
+    has_product = any(find_contraction(plan, name, depth) for name in names)
+    if (has_product and not products) or (not shrinks and (has_product or len(set(is_innermost)) > 1)):
+        return False
+    before = [carries(plan, first), carries(plan, second)]
+    if Carries.DEPENDENCE in before and not (min(before) is Carries.DEPENDENCE and all(is_innermost)):
+        return False
+    # Partial sums in a nest of products would cost it its tiles.
+    allowed = Carries.NOTHING if has_product else max(before)
+
+    def fused() -> bool:
+        if not plan.take("fuse", plan.name(first), plan.name(second)):
+            return False
+        plan.explain(f"{first.name}: {', '.join(names)} share a loop, to reuse {', '.join(shared)}")
+        return carries(plan, plan.loop(names[0], depth)) <= allowed
+
+    return plan.all_or_nothing(fused)
+
+
+def _swept(plan: Plan, loop: Loop) -> set[tuple[str, int]]:
+    """The arrays, with an axis each, that the loop steps through and that are large enough to matter."""
+    heavy = deepest(plan, loop)
+    found = set()
+    for statement in plan.statements(loop):
+        moved = iterators(plan, statement.name)
+        inner = {i for other, i in moved.items() if plan.depth(other) > plan.depth(loop)}
+        for element in references(statement) if loop in moved else ():
+            is_temporary = plan.nest.program.arrays[element.array].role is Role.TEMPORARY
+            if is_temporary or (statement.name in heavy and (not inner or inner & element.variables)):
+                axes = (n for n, index in enumerate(element.indices) if step_along(index, moved[loop]))
+                found |= {(element.array, axis) for axis in axes}
+    return found
+
+
+def _lives_in(plan: Plan, array: str, statements: Collection[str]) -> bool:
+    """Whether it is a temporary that fusing these statements would shrink, or bring nearer to that."""
+    is_temporary = plan.nest.program.arrays[array].role is Role.TEMPORARY
+    return is_temporary and any(
+        array in s.arrays_written and s.name in statements for s in users(plan, array)
+    )

@@ -1,0 +1,223 @@
+"""The strategy: from the outside in, group the loops at one depth, then decide what each of them is for."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from polyopt.auto import factorisations, recurrences, stencils, vectors
+from polyopt.auto.contractions import Contraction, blocking, find_contraction, register_tile
+from polyopt.auto.distribution import distribute
+from polyopt.auto.fusion import fuse_neighbours
+from polyopt.auto.graph import Carries, carries
+from polyopt.auto.interchange import interchange, perfect_chain
+from polyopt.auto.plan import Plan, Threads
+from polyopt.auto.strides import deepest, free_loops, is_short, iterators, stride
+from polyopt.model import tree
+from polyopt.model.conflicts import conflicts, same_iteration
+from polyopt.model.tree import Loop, LoopKind
+
+STRIP_BYTES = 1024
+
+
+def optimise_region(
+    plan: Plan, statements: Collection[str], depth: int, threads: Threads, in_tile: bool = False
+) -> None:
+    """Schedule the siblings at `depth` that hold the statements."""
+
+    def leaders() -> list[str]:
+        return [loop.statements[0] for loop in plan.loops(statements, depth)]
+
+    for name in leaders():
+        distribute(plan, plan.loop(name, depth), in_tile)
+    for name in leaders():
+        if not _contractions(plan, plan.loop(name, depth)):
+            interchange(plan, plan.loop(name, depth))
+    fuse_neighbours(plan, statements, depth, products=not in_tile)
+    if threads is Threads.JOIN and plan.loop(plan.parts(statements)[0], depth - 1).body not in plan.loops(
+        statements, depth
+    ):
+        threads = Threads.TAKEN
+    for name in leaders():
+        _optimise_loop(plan, plan.loop(name, depth), threads)
+
+
+def _contractions(plan: Plan, loop: Loop) -> list[Contraction]:
+    depth = plan.depth(loop)
+    return [found for name in loop.statements if (found := find_contraction(plan, name, depth))]
+
+
+def _optimise_loop(plan: Plan, loop: Loop, threads: Threads) -> None:
+    names, depth = loop.statements, plan.depth(loop)
+    if plan.extent(loop) == 1:
+        optimise_region(plan, names, depth + 1, Threads.TAKEN if threads is Threads.JOIN else threads)
+    elif not vectors.has_long_loops_inside(plan, loop) and not _contractions(plan, loop):
+        _optimise_innermost(plan, loop, threads)
+    elif _is_recurrence(plan, loop):
+        _optimise_recurrence(plan, loop, threads)
+    elif (products := _contractions(plan, loop)) and plan.all_or_nothing(
+        lambda: _optimise_products(plan, loop, products, threads)
+    ):
+        pass
+    elif not vectors.vectorize_outer(plan, loop, threads):
+        vectors.tile_transposition(plan, loop)
+        _descend(plan, plan.loop(names[0], depth), threads)
+
+
+def _is_recurrence(plan: Plan, loop: Loop) -> bool:
+    """Whether it carries more than a sum. To a contraction, a sum that must keep its order is no obstacle."""
+    if len(loop.statements) == 1 and _contractions(plan, loop):
+        (statement,) = plan.statements(loop)
+        outer = plan.nest.outer_loops(loop)
+        others = (c.relation for c in conflicts(statement, statement) if not c.reducing)
+        return not all(same_iteration(c, outer, statement.name, statement.name).is_empty() for c in others)
+    return carries(plan, loop) is Carries.DEPENDENCE
+
+
+def _optimise_innermost(plan: Plan, loop: Loop, threads: Threads) -> None:
+    if vectors.vectorize_innermost(plan, loop, threads):
+        return
+    if carries(plan, loop) is Carries.DEPENDENCE and _split_at_source(plan, loop, threads):
+        return
+    if any(tree.loops(loop.body)):
+        _descend(plan, loop, threads)
+    else:
+        vectors.unroll_if_short(plan, loop)
+
+
+def _split_at_source(plan: Plan, loop: Loop, threads: Threads) -> bool:
+    names, depth = loop.statements, plan.depth(loop)
+    if not recurrences.split_at_source(plan, loop):
+        return False
+    for name in [part.statements[0] for part in plan.loops(names, depth)]:
+        _optimise_loop(plan, plan.loop(name, depth), Threads.TAKEN if threads is Threads.JOIN else threads)
+    return True
+
+
+def _optimise_recurrence(plan: Plan, loop: Loop, threads: Threads) -> None:
+    names, depth = loop.statements, plan.depth(loop)
+    inside = Threads.TAKEN if threads is Threads.JOIN else threads
+    if plan.options.tile and factorisations.block_by_pivots(plan, loop):
+        optimise_region(plan, names, depth + 1, inside)
+    elif tiles := stencils.tile_in_time(plan, loop):
+        optimise_region(plan, names, depth + tiles + 1, Threads.TAKEN)
+        if inside is Threads.FREE:
+            plan.take("parallel", plan.name(plan.loop(names[0], depth + 1)))
+    elif _split_at_source(plan, loop, threads) or recurrences.run_diagonals(plan, loop, inside):
+        pass
+    elif inside is Threads.FREE and _strip_outermost(plan, loop):
+        _descend(plan, plan.loop(names[0], depth), inside)
+    else:
+        factorisations.pivots_outermost(plan, loop)
+        optimise_region(plan, names, depth + 1, inside)
+
+
+def _strip_outermost(plan: Plan, loop: Loop) -> bool:
+    """If a long inner loop is independent right across a recurrence, each thread takes strips of it."""
+    name, depth = deepest(plan, loop)[0], plan.depth(loop)
+    if not plan.options.tile or not plan.statement(name).targets:
+        return False
+    target = plan.statement(name).targets[0]
+    for inner, iterator in list(free_loops(plan, name, depth + 1).items()):
+        if inner.statements != loop.statements or inner not in perfect_chain(loop):
+            continue
+        size = plan.choose("strip bytes", STRIP_BYTES) // target.dtype.itemsize
+        size = size if stride(plan, target, iterator) == 1 else 16
+        if (plan.extent(inner) or 2 * size) < 2 * size:
+            continue
+
+        def steps(inner: Loop = inner, size: int = size) -> bool:
+            level = plan.depth(inner)
+            plan.take("split", plan.name(inner), size)
+            order = [plan.loop(name, n) for n in (level, *range(depth, level))]
+            moved = plan.take("reorder", *map(plan.name, order))
+            return moved and carries(plan, plan.loop(name, depth)) is Carries.NOTHING
+
+        if plan.all_or_nothing(steps):
+            plan.explain(f"{inner.name}: its strips are independent across {loop.name}")
+            return True
+    return False
+
+
+def _optimise_products(plan: Plan, loop: Loop, products: list[Contraction], threads: Threads) -> bool:
+    """Cut the nest into cache blocks for the threads, and each contraction in a block into register tiles."""
+    names, depth, name = loop.statements, plan.depth(loop), products[0].statement.name
+    if len(names) == 1:
+        (product,) = products
+        space = [other for other in product.iterators if other in (product.row, product.column)]
+        tiles = [other for other in perfect_chain(loop) if other not in product.iterators]
+        order = [*tiles, *product.batch, *space, *product.sums]
+        if order != perfect_chain(loop) and not plan.take("reorder", *map(plan.name, order)):
+            return False
+    loop = plan.loop(name, depth)
+    product = _contractions(plan, loop)[0]
+    if loop not in (product.row, product.column):
+        if len(names) > 1 and product.batch and loop not in product.batch and loop in product.iterators:
+            return False
+        _descend(plan, loop, threads)
+        return True
+    if len(names) > 1:
+        fuse_neighbours(plan, names, depth + 1, products=True)
+        loop = plan.loop(name, depth)
+        product = _contractions(plan, loop)[0]
+        between = [other for other in product.batch if other.statements == names]
+        space = [other for other in product.iterators if other in (product.row, product.column)]
+        if between and plan.take(
+            "reorder", *map(plan.name, (*between, *(o for o in space if o.statements == names)))
+        ):
+            _descend(plan, plan.loop(name, depth), threads)
+            return True
+
+    sizes = blocking(plan, product)
+    blocks = {product.column: sizes.columns, product.row: sizes.rows}
+    blocks = {other: size for other, size in blocks.items() if len(other.statements) == len(names)}
+    if len(blocks) == 1:
+        blocks = {
+            other: plan.choose("strip tiles", 16) * sizes.tile_rows if other is product.row else size
+            for other, size in blocks.items()
+        }
+    blocks = {other: size for other, size in blocks.items() if (plan.extent(other) or 2 * size) > size}
+    if not blocks:
+        if len(names) == 1:
+            return register_tile(plan, name, depth)
+        distribute(plan, loop, in_tile=True)
+        if len(plan.loops(names, depth)) == 1:
+            return False
+        optimise_region(plan, names, depth, threads, in_tile=True)
+        return True
+    if not plan.take("tile", {plan.name(other): size for other, size in blocks.items()}):
+        return False
+    if len(plan.loop(name, depth + len(blocks) - 1).statements) < len(names):
+        return False
+    optimise_region(plan, names, depth + len(blocks), Threads.TAKEN, in_tile=True)
+    if threads is not Threads.TAKEN:
+        plan.take("parallel", *(plan.name(plan.loop(name, depth + n)) for n in range(len(blocks))))
+    return True
+
+
+def _descend(plan: Plan, loop: Loop, threads: Threads) -> None:
+    """Keep the loop where it is, give it to the threads if they can use it, and go on inside."""
+    names, depth = loop.statements, plan.depth(loop)
+    is_parallel = threads is not Threads.TAKEN and _suits_threads(plan, loop, threads)
+    inside = Threads.JOIN if is_parallel else Threads.TAKEN if threads is Threads.JOIN else threads
+    if is_parallel and carries(plan, loop) is Carries.REDUCTION:
+        inside = Threads.TAKEN
+    optimise_region(plan, names, depth + 1, inside)
+    vectors.jam(plan, plan.loop(names[0], depth))
+    if is_parallel and plan.loop(names[0], depth).kind is LoopKind.SERIAL:
+        plan.take("parallel", plan.name(plan.loop(names[0], depth)))
+
+
+def _suits_threads(plan: Plan, loop: Loop, threads: Threads) -> bool:
+    if is_short(plan, loop) and not isinstance(loop.body, Loop):
+        return False
+    carried = carries(plan, loop)
+    if carried is not Carries.REDUCTION:
+        return carried is Carries.NOTHING
+    # Each thread gets a copy of the sums, so they must be few: a scalar or a row.
+    for statement in plan.statements(loop):
+        moved = iterators(plan, statement.name)
+        inner = {i for other, i in moved.items() if plan.depth(other) > plan.depth(loop)}
+        for target in statement.targets if statement.reduction else ():
+            if moved.get(loop) not in target.variables and len(target.variables & inner) > 1:
+                return False
+    return threads is Threads.FREE and plan.allows("parallel", plan.name(loop))

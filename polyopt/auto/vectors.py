@@ -1,0 +1,179 @@
+"""Chooses the vector loop and its width, and what to unroll round and inside it."""
+
+from __future__ import annotations
+
+from math import prod
+
+from polyopt.auto.graph import Carries, carries, recurrent
+from polyopt.auto.interchange import CLEAR_GAIN
+from polyopt.auto.plan import Plan, Threads
+from polyopt.auto.strides import (
+    FAR,
+    cost,
+    deepest,
+    depends_on_outer_loops,
+    free_loops,
+    is_private,
+    is_short,
+    iterators,
+    lanes,
+    operations,
+    references,
+    stride,
+)
+from polyopt.model import tree
+from polyopt.model.tree import Loop, LoopKind
+
+MOST_UNROLLED_OPERATIONS = 400
+CHUNK = 8192  # iterations of an innermost loop that a thread takes at a time
+TRANSPOSE_TILE = 32
+
+
+def has_long_loops_inside(plan: Plan, loop: Loop) -> bool:
+    return not all(is_short(plan, inner) for inner, _ in tree.loops(loop.body))
+
+
+def _strides(plan: Plan, loop: Loop) -> list[int]:
+    """Along the loop, of the references that are to memory rather than to registers or lanes."""
+    return [
+        stride(plan, element, iterator)
+        for statement in plan.statements(loop)
+        if (iterator := iterators(plan, statement.name).get(loop))
+        for element in references(statement)
+        if not is_private(plan, element.array, loop)
+    ]
+
+
+def vectorize_innermost(plan: Plan, loop: Loop, threads: Threads) -> bool:
+    """Vectorise a loop that has only short loops inside it, and unroll those."""
+    name, depth, statements = loop.statements[0], plan.depth(loop), plan.statements(loop)
+    register, extent = lanes(plan, statements), plan.extent(loop)
+    work = sum(map(operations, statements))
+    strides = _strides(plan, loop)
+    if (extent or register) * 2 <= register or extent == 1:
+        return False
+    if 2 * work < 3 * strides.count(FAR) and 2 * strides.count(FAR) > len(strides):
+        return False
+    # A sum needs several registers to hide the latency of its additions; elsewhere two halve the overhead.
+    sums = sum(len(s.targets) ** 2 for s in statements if s.reduction)
+    accumulates = sums and (any(tree.loops(loop.body)) or carries(plan, loop) is Carries.REDUCTION)
+    registers = 1 if work > 24 or FAR in strides else 4 if accumulates and sums == 1 else 2
+    registers = 1 if accumulates and _is_jammed(plan, loop) and sums > 1 else registers
+    registers = min(registers, 2) if _is_jammed(plan, loop) else registers
+    width = register * plan.choose("vector registers", registers)
+    while width > register and (extent or width) < width:
+        width //= 2
+    candidates = dict.fromkeys((width, register))
+    width = next((w for w in candidates if plan.allows("vectorize", plan.name(loop), w)), 0)
+    if not width:
+        return False
+    if (
+        threads is Threads.FREE
+        and (extent or 2 * CHUNK) >= 2 * CHUNK
+        and not depends_on_outer_loops(plan, loop)
+    ):
+        depth += _share_out(plan, loop, CHUNK)
+    _unroll_short_loops(plan, plan.loop(name, depth), work * width // register)
+    return plan.take("vectorize", plan.name(plan.loop(name, depth)), width)
+
+
+def _share_out(plan: Plan, loop: Loop, size: int) -> bool:
+    """Split the loop, and give the outer half to the threads."""
+    name, depth = loop.statements[0], plan.depth(loop)
+    return plan.all_or_nothing(
+        lambda: (
+            plan.take("split", plan.name(loop), size)
+            and plan.take("parallel", plan.name(plan.loop(name, depth)))
+        )
+    )
+
+
+def _unroll_short_loops(plan: Plan, loop: Loop, work: int) -> None:
+    inner = [(other.statements[0], plan.depth(other), outer) for other, outer in tree.loops(loop.body)]
+    for name, depth, _ in reversed(inner):
+        short = plan.loop(name, depth)
+        copies = prod(plan.extent(other) or 1 for other in plan.nest.paths[name][depth:])
+        if plan.extent(short) not in (None, 1) and copies * work <= MOST_UNROLLED_OPERATIONS:
+            plan.take("unroll", plan.name(short))
+
+
+def unroll_if_short(plan: Plan, loop: Loop) -> None:
+    if not any(tree.loops(loop.body)) and 1 < (plan.extent(loop) or 0) <= 4:
+        plan.take("unroll", plan.name(loop))
+
+
+def vectorize_outer(plan: Plan, loop: Loop, threads: Threads) -> bool:
+    """Vectorise across a loop whose inner loops are recurrences or stride through memory."""
+    depth, heavy = plan.depth(loop), deepest(plan, loop)
+    across = within = 0.0
+    for name in heavy:
+        inner = [other for other in free_loops(plan, name, depth + 1) if not is_short(plan, other)]
+        if loop not in iterators(plan, name) or not inner:
+            return False
+        if any(depends_on_outer_loops(plan, other, [loop]) for other in inner):
+            return False
+        across += cost(plan, name, loop, in_vectors=True, is_innermost=False)
+        within += min(cost(plan, name, other, name not in recurrent(plan, other)) for other in inner)
+    if across >= CLEAR_GAIN * within or is_short(plan, loop):
+        return False
+    register = lanes(plan, plan.statements(loop))
+    # Down columns, whole cache lines at a time. Along rows every lane is a stream, and few can be followed.
+    width = plan.choose("outer lanes", max(register, 8) if FAR in _strides(plan, loop) else 4 * register)
+    if not plan.allows("vectorize", plan.name(loop), width):
+        return False
+    if threads is not Threads.TAKEN:
+        depth += _share_out(plan, loop, 2 * width)
+    plan.explain(f"{loop.name}: its iterations are vectorised, because the loops inside it cannot be")
+    return plan.take("vectorize", plan.name(plan.loop(heavy[0], depth)), width)
+
+
+def _shares_operands(plan: Plan, outer: Loop, inner: Loop) -> bool:
+    """Whether several iterations of `outer` could share what one iteration of `inner` loads or stores."""
+    if depends_on_outer_loops(plan, inner, [outer]) or any(tree.loops(inner.body)):
+        return False
+    for statement in plan.statements(inner):
+        moved = iterators(plan, statement.name)
+        if outer in moved and inner in moved:
+            used = [e.variables for e in references(statement) if not is_private(plan, e.array, outer)]
+            if any(moved[inner] in each and moved[outer] not in each for each in used):
+                return True
+    return False
+
+
+def _is_jammed(plan: Plan, loop: Loop) -> bool:
+    outer = plan.nest.outer_loops(loop)
+    return bool(outer) and wants_jam(plan, outer[-1])
+
+
+def wants_jam(plan: Plan, loop: Loop) -> bool:
+    inner = [item for item in tree.items(loop.body) if isinstance(item, Loop)]
+    work = sum(map(operations, plan.statements(loop)))
+    if not inner or work > 16 or (plan.extent(loop) or 8) < 8 or carries(plan, loop) is Carries.DEPENDENCE:
+        return False
+    return all(_shares_operands(plan, loop, other) for other in inner)
+
+
+def jam(plan: Plan, loop: Loop) -> None:
+    """Unroll a loop into the vector loops directly inside it, if they then load less."""
+    inner = [item for item in tree.items(loop.body) if isinstance(item, Loop)]
+    if all(other.kind is LoopKind.VECTOR for other in inner) and wants_jam(plan, loop):
+        rows = plan.choose("jammed rows", 4)
+        if plan.take("unroll_and_jam", plan.name(loop), rows):
+            plan.explain(f"{loop.name}: {rows} iterations share their loads")
+
+
+def tile_transposition(plan: Plan, loop: Loop) -> bool:
+    """Tile two loops if the inner one goes down the columns of an array that the outer one goes along."""
+    inner = loop.body
+    if not plan.options.tile or not isinstance(inner, Loop) or has_long_loops_inside(plan, inner):
+        return False
+    if any(
+        (plan.extent(other) or FAR) <= 2 * TRANSPOSE_TILE or is_short(plan, other) for other in (loop, inner)
+    ):
+        return False
+    if (1, FAR) not in zip(_strides(plan, loop), _strides(plan, inner), strict=False):
+        return False
+    size = plan.choose("transpose tile", TRANSPOSE_TILE)
+    if tiled := plan.take("tile", {plan.name(loop): size, plan.name(inner): size}):
+        plan.explain(f"{loop.name}, {inner.name}: tiled, because each strides through some array")
+    return tiled
