@@ -1,3 +1,4 @@
+import ctypes
 import shutil
 import subprocess
 
@@ -5,6 +6,8 @@ import numpy as np
 import pytest
 
 import polyopt as po
+from polyopt.cli.main import main
+from polyopt.codegen.c.faults import Status
 from polyopt.tools.export import export
 from tests.c_runner import STRICT_FLAGS, needs_gcc
 
@@ -118,3 +121,38 @@ def test_another_machine():
 def test_a_name_that_c_cannot_take_is_refused(name):
     with pytest.raises(po.Error, match="choose another with --name"):
         export(schedules()[0], name)
+
+
+SCALE = """
+void scale(int n, int m, float *a) {
+    for (int i = 0; i < n; i++)
+        for (int j = 0; j < m; j++)
+            a[i * m + j] *= i;
+}
+"""
+
+
+@needs_gcc
+def test_the_build_command(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "scale.c").write_text(SCALE)
+    for _ in range(2):
+        assert main(["build", "scale.c", "-o", "rows.o", "--name", "scale_rows", "--threads", "2"]) == 0
+    assert "wrote rows.o and rows.h" in capsys.readouterr().err
+    assert "int scale_rows(" in (tmp_path / "rows.h").read_text()
+    subprocess.run(["gcc", "-shared", "rows.o", "-lm", "-lpthread", "-o", "rows.so"], check=True)
+    values = np.ones((3, 5), np.float32)
+    scale_rows = ctypes.CDLL(tmp_path / "rows.so").scale_rows
+    scale_rows.argtypes = [ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64]
+    assert scale_rows(3, 5, values.ctypes.data, 2) == Status.BAD_SIZES
+    assert scale_rows(3, 5, values.ctypes.data, 3) == 0
+    assert values.tolist() == [[row] * 5 for row in range(3)]
+
+
+def test_the_users_own_header_is_not_overwritten(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "scale.c").write_text(SCALE)
+    (tmp_path / "scale.h").write_text("void scale(int, int, float *);")
+    assert main(["build", "scale.c", "-o", "scale.o"]) == 2
+    assert "scale.h would be overwritten" in capsys.readouterr().err
+    assert not (tmp_path / "scale.o").exists()

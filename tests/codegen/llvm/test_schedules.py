@@ -40,8 +40,8 @@ def column_recurrence(A, B):
 CASES = [
     (
         product,
-        'tile({"i": 3, "j": 16}).reorder("k", "i_inner", "j_inner").unroll("i_inner").vectorize("j_inner", 16)'
-        '.parallel("i_outer", "j_outer")',
+        'tile({"i": 3, "j": 16}).reorder("k", "i_inner", "j_inner").unroll("i_inner")'
+        '.vectorize("j_inner", 16).parallel("i_outer", "j_outer")',
         "float32",
         lambda m, n: [(m, 5), (5, n), (m, n)],
     ),
