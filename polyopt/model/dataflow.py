@@ -5,7 +5,7 @@ A write that may leave an element as it was also counts as a read of it, so ever
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from typing import TYPE_CHECKING
@@ -15,7 +15,7 @@ import islpy as isl
 from polyopt.model.affine import IN, user_name
 from polyopt.model.conflicts import same_iteration
 from polyopt.model.statement import Access, Statement, union_map
-from polyopt.model.tree import Loop, restrict, shared_loops, to_isl
+from polyopt.model.tree import Loop, Node, items, restrict, sequence, shared_loops, to_isl
 
 if TYPE_CHECKING:
     from polyopt.model.program import Program
@@ -55,6 +55,11 @@ class ArrayFlow:
         self.readers = [statement for statement in statements if array in statement.arrays_read]
         self.writers = [statement for statement in statements if array in statement.arrays_written]
         self._written = {writer.name: elements(writer, array, True) for writer in self.writers}
+        self._footprints = {name: written.range() for name, written in self._written.items()}
+        self._nest_of = {name: nest for nest in items(program.order) for name in nest.statements}
+        self._writers_by_nest: dict[Node, list[str]] = {}
+        for name in self._written:
+            self._writers_by_nest.setdefault(self._nest_of[name], []).append(name)
 
     @cached_property
     def of_reads(self) -> tuple[Flow, ...]:
@@ -65,43 +70,52 @@ class ArrayFlow:
         )
 
     def last_writes(self, statement: Statement, access: Access) -> Flow:
-        writers = self._candidates(statement, access)
-        if not writers:
-            return Flow(statement, access, {}, access.relation)
-        flow = self._problem(statement, access, writers).set_must_source(self._writes(writers)).compute_flow()
-        unwritten = maps_of(flow.get_may_no_source()) or [isl.Map.empty(access.relation.get_space())]
-        return Flow(statement, access, _by_source(flow.get_may_dependence()), unwritten[0])
+        """Nests are searched one at a time, latest first, which keeps long programs about linear in time."""
+        sources: dict[str, isl.Map] = {}
+        unwritten = access.relation
+        touched = unwritten.range()
+        for nest in self._nests_before(statement, access):
+            writers = [name for name in nest if not touched.is_disjoint(self._footprints[name])]
+            if not writers:
+                continue
+            order = to_isl(self._order_of(statement.name, writers), self.program.domains)
+            problem = isl.UnionAccessInfo.from_sink(isl.UnionMap.from_map(unwritten)).set_schedule(order)
+            flow = problem.set_must_source(union_map(self._written[name] for name in writers)).compute_flow()
+            sources |= _by_source(flow.get_may_dependence())
+            unwritten = flow.get_may_no_source().extract_map(unwritten.get_space()).coalesce()
+            if unwritten.is_empty():
+                break
+            touched = unwritten.range()
+        return Flow(
+            statement, access, dict(sorted(sources.items(), key=lambda s: self._ranks[s[0]])), unwritten
+        )
 
-    def reads_overwritten(self, statement: Statement, write: Access) -> Mapping[str, isl.Map]:
-        """By reading statement, the instances for which this is the next write of an element."""
-        readers = [reader.name for reader in self.readers]
-        reads = union_map(elements(reader, self.array, False) for reader in self.readers)
-        problem = self._problem(statement, write, [*readers, *self._written])
-        flow = problem.set_may_source(reads).set_kill(self._writes(self._written)).compute_flow()
-        return _by_source(flow.get_may_dependence())
+    def _order_of(self, reader: str, writers: list[str]) -> Node:
+        nests = dict.fromkeys(self._nest_of[name] for name in (*writers, reader))
+        return restrict(sequence(nests), {reader, *writers})
 
-    def _writes(self, writers: Iterable[str]) -> isl.UnionMap:
-        return union_map(self._written[name] for name in writers)
+    def _nests_before(self, statement: Statement, access: Access) -> Iterator[list[str]]:
+        """The writers in the statement's own top-level nest, then those in each earlier one."""
+        own = self._nest_of[statement.name]
+        yield self._unhidden(statement.name, access, self._writers_by_nest.get(own, []))
+        for nest, writers in reversed(self._writers_by_nest.items()):
+            if nest is not own and self._ranks[writers[0]] < self._ranks[statement.name]:
+                yield writers
 
-    def _problem(self, statement: Statement, sink: Access, others: Iterable[str]) -> isl.UnionAccessInfo:
-        order = to_isl(restrict(self.program.order, {statement.name, *others}), self.program.domains)
-        return isl.UnionAccessInfo.from_sink(isl.UnionMap.from_map(sink.relation)).set_schedule(order)
-
-    def _candidates(self, statement: Statement, access: Access) -> list[str]:
-        """The writers that can be last. Leaving out the rest keeps long programs linear in time.
+    def _unhidden(self, reader: str, access: Access, writers: list[str]) -> list[str]:
+        """Those writers of the reader's nest that can be last.
 
         If an earlier statement writes every element in the same iteration of the loops that the two share,
         it hides whatever runs before it in that iteration, and all earlier iterations.
         """
-        paths, name = self.program.paths, statement.name
-        first, last = 0, self._span(name, 0)[1]
-        for writer in reversed(self._written):
-            if len(self._written) > 2 and self._ranks[writer] < self._ranks[name]:
-                shared = shared_loops(paths[writer], paths[name])
-                if self._covers(writer, name, access, shared):
-                    first, last = self._span(writer, len(shared))[0], self._span(name, len(shared))[1]
-                    break
-        return [writer for writer in self._written if first <= self._ranks[writer] <= last]
+        paths = self.program.paths
+        earlier = [name for name in writers if self._ranks[name] < self._ranks[reader]]
+        for writer in reversed(earlier if len(writers) > 2 else ()):
+            shared = shared_loops(paths[writer], paths[reader])
+            if self._covers(writer, reader, access, shared):
+                first, last = self._span(writer, len(shared))[0], self._span(reader, len(shared))[1]
+                return [name for name in writers if first <= self._ranks[name] <= last]
+        return writers
 
     def _span(self, name: str, depth: int) -> tuple[int, int]:
         """The ranks of the first and last statements in the nest that holds `name`, `depth` loops down."""
@@ -119,4 +133,4 @@ class ArrayFlow:
 
 def _by_source(dependences: isl.UnionMap) -> dict[str, isl.Map]:
     found = (pairs.coalesce() for pairs in maps_of(dependences) if not pairs.is_empty())
-    return dict(sorted((user_name(pairs.get_tuple_name(IN)), pairs) for pairs in found))
+    return {user_name(pairs.get_tuple_name(IN)): pairs for pairs in found}

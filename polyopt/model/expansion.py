@@ -17,6 +17,7 @@ from polyopt.model.affine import set_expr, tuple_map, value_expr
 from polyopt.model.conflicts import same_iteration
 from polyopt.model.dataflow import ArrayFlow, Flow, accesses_to
 from polyopt.model.expr import Expr, Load, Var, const, select
+from polyopt.model.liveness import Liveness
 from polyopt.model.program import Array, Program, Role, fresh_name
 from polyopt.model.statement import Statement
 from polyopt.model.tree import Loop, shared_loops
@@ -44,13 +45,13 @@ class _Web:
 
 def expand(program: Program) -> Program:
     """The same statements in the same order, with every temporary split into webs and expanded."""
-    taken = set(program.names)
+    taken, liveness = set(program.names), Liveness(program)
     arrays: dict[str, Array] = {}
     changes: dict[str, dict[Load, Expr]] = defaultdict(dict)
     for array in program.arrays.values():
         arrays[array.name] = array
         if array.role is Role.TEMPORARY and array.name in program.arrays_written:
-            webs = _Webs(program, array)
+            webs = _Webs(program, array, liveness)
             arrays |= webs.named(taken)
             for (statement, reference), new in webs.references().items():
                 if new != reference:
@@ -91,7 +92,7 @@ class _Webs:
     Such an edge is left out of the webs, and its reader names the iteration that it wants.
     """
 
-    def __init__(self, program: Program, array: Array) -> None:
+    def __init__(self, program: Program, array: Array, liveness: Liveness) -> None:
         self._program, self._array = program, array
         self._web_of: dict[Site, _Web] = {}
         self._escapes: list[_Edge] = []
@@ -106,7 +107,7 @@ class _Webs:
             first, *others = self._targets(writer.name)
             for other in others:
                 self._join(first, other)
-        for flow in flows.of_reads:
+        for flow in liveness.needed(flows.of_reads):
             assert flow.access.reference is not None
             for source, pairs in flow.sources.items():
                 self._add(

@@ -347,6 +347,17 @@ def loads(*roots: Expr) -> list[Load]:
     return [node for node in walk(*roots) if isinstance(node, Load)]
 
 
+def may_fault(*roots: Expr) -> bool:
+    """Whether, for some data, evaluating these would stop the kernel."""
+
+    def is_partial(node: Expr) -> bool:
+        if isinstance(node, Op) and node.name in (*DIVISIONS, "pow") and node.dtype.is_integer:
+            return not (isinstance(node.args[1], Const) and node.args[1].value > 0)
+        return isinstance(node, Checked)
+
+    return any(map(is_partial, walk(*roots)))
+
+
 def rewrite(expr: Expr, rule: Callable[[Expr], Expr]) -> Expr:
     """Apply `rule` to every node, children first."""
     done: dict[Expr, Expr] = {}

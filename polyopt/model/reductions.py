@@ -14,12 +14,10 @@ from polyopt.model.dtypes import BOOL, INDEX, DType
 from polyopt.model.expansion import loop_values
 from polyopt.model.expr import (
     COMPARISONS,
-    DIVISIONS,
     EXTREMA,
     FALSE,
     TRUE,
     Cast,
-    Checked,
     Const,
     Expr,
     Load,
@@ -32,6 +30,7 @@ from polyopt.model.expr import (
     cast,
     const,
     loads,
+    may_fault,
     negation,
     op,
     operands,
@@ -189,20 +188,6 @@ def _holds_all(wide: DType, narrow: DType) -> bool:
 
 def _mentions(expr: Expr, *states: Load) -> bool:
     return any(node in states for node in walk(expr))
-
-
-def may_fault(*exprs: Expr) -> bool:
-    """Whether it could stop the kernel to evaluate these where the source, with its own state, would not."""
-    return any(
-        isinstance(node, Checked)
-        or (
-            isinstance(node, Op)
-            and node.name in (*DIVISIONS, "pow")
-            and node.dtype.is_integer
-            and not (isinstance(node.args[1], Const) and node.args[1].value > 0)
-        )
-        for node in walk(*exprs)
-    )
 
 
 def _operators(value: Expr, state: Load) -> set[str] | None:

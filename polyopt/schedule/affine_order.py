@@ -32,7 +32,7 @@ def affine(nest: Nest, times: str | isl.UnionMap | isl.Schedule) -> Nest:
             for j in range(n):    ->      for i in range(max(0, d - n + 1), min(m, d + 1)):
                 S(i, j)                       S(i, d - i)
     """
-    maps = _by_statement(nest, _parse(nest, times))
+    maps = _by_statement(nest, parse_map(nest, times, "{ S0[i, j] -> [j, i] }"))
     try:
         with budget(_OPERATIONS_PER_STATEMENT * len(maps)):
             for statement, time in maps.items():
@@ -43,10 +43,9 @@ def affine(nest: Nest, times: str | isl.UnionMap | isl.Schedule) -> Nest:
     return _grafted(nest, nest.order, new)
 
 
-def _parse(nest: Nest, text: object) -> isl.UnionMap:
-    example = "such as { S0[i, j] -> [j, i] }"
+def parse_map(nest: Nest, text: object, example: str) -> isl.UnionMap:
     if not isinstance(text, str) or len(text) > limits.MAX_SOURCE_BYTES:
-        raise ScheduleError(f"give a map as text, {example}, not {text!r:.80}")
+        raise ScheduleError(f"give a map as text, such as {example}, not {text!r:.80}")
     # Names that isl cannot read are escaped; its own words, such as floor and mod, must stay as they are.
     own = {*nest.program.sizes, *nest.paths}
     spelled = re.sub(r"\w+", lambda w: isl_name(w[0]) if w[0] in own or not w[0].isascii() else w[0], text)
@@ -61,7 +60,7 @@ def _parse(nest: Nest, text: object) -> isl.UnionMap:
                 return isl.UnionMap(spelled)
     except (OverBudget, ValueError, TypeError):
         pass
-    raise ScheduleError(f"cannot read {text!r:.200} as an affine map, {example}")
+    raise ScheduleError(f"cannot read {text!r:.200} as an affine map, such as {example}")
 
 
 def _by_statement(nest: Nest, union: isl.UnionMap) -> dict[Statement, isl.Map]:

@@ -17,9 +17,8 @@ from polyopt.model.affine import IN, OUT, SET, Scope, tuple_map
 from polyopt.model.dataflow import accesses_to
 from polyopt.model.dtypes import INDEX
 from polyopt.model.expansion import loop_values, redirected
-from polyopt.model.expr import TRUE, ZERO, Expr, Load, Var, all_of, loads, op, replace_nodes
+from polyopt.model.expr import TRUE, ZERO, Expr, Load, Var, all_of, loads, may_fault, op, replace_nodes
 from polyopt.model.program import Array
-from polyopt.model.reductions import may_fault
 from polyopt.model.statement import Access, Statement
 from polyopt.model.tree import Loop, Node
 from polyopt.schedule.names import listed, matching_loops

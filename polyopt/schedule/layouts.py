@@ -8,13 +8,14 @@ import islpy as isl
 
 from polyopt.errors import ScheduleError
 from polyopt.model.affine import IN, OUT, isl_name, size_names, value_expr
-from polyopt.model.dataflow import ArrayFlow, accesses_to
+from polyopt.model.dataflow import ArrayFlow, accesses_to, maps_of
 from polyopt.model.dtypes import INDEX
 from polyopt.model.expansion import redirected
-from polyopt.model.expr import Checked, Expr, Load, Slot, fill, loads, walk
-from polyopt.model.linear import simplify
+from polyopt.model.expr import Checked, Expr, Load, Op, Slot, fill, loads, walk
+from polyopt.model.linear import linear, simplify
 from polyopt.model.program import Array, Program, Role
 from polyopt.model.statement import Statement
+from polyopt.schedule.affine_order import parse_map
 from polyopt.schedule.nest import Nest
 from polyopt.schedule.preservation import Unpreserved, out_of_order
 from polyopt.schedule.staging import find_array, new_buffer, rebuilt, require_rewritable, united, users_of
@@ -38,7 +39,7 @@ def layout(nest: Nest, temporary: str, isl_map_text: str) -> Nest:
         )
     users = users_of(nest.program.statements, temporary)
     require_rewritable(nest, users)
-    mapping = _mapping(nest.program, array, isl_map_text)
+    mapping = _mapping(nest, array, isl_map_text)
     touched = united(a.relation.range() for user in users for a in user.accesses if a.array == temporary)
     touched = touched.reset_tuple_id().intersect_params(nest.program.context)
     if not touched.is_subset(mapping.domain()):
@@ -53,12 +54,12 @@ def layout(nest: Nest, temporary: str, isl_map_text: str) -> Nest:
     return nest.with_program(program)
 
 
-def _mapping(program: Program, array: Array, text: str) -> isl.Map:
+def _mapping(nest: Nest, array: Array, text: str) -> isl.Map:
     """The user's map, from all the array's subscripts. It may leave out those that expansion added."""
-    try:
-        mapping = isl.Map(text).reset_tuple_id(IN).reset_tuple_id(OUT).flatten()
-    except (isl.Error, TypeError):
-        raise ScheduleError(f'{text!r} is not an isl map such as "{{ [i, j] -> [j, i] }}"') from None
+    program, maps = nest.program, maps_of(parse_map(nest, text, "{ [i, j] -> [j, i] }"))
+    if len(maps) != 1:
+        raise ScheduleError(f"the layout must be one map from the subscripts of {array.name}")
+    mapping = maps[0].drop_unused_params().flatten().reset_tuple_id(IN).reset_tuple_id(OUT)
     if mapping.dim(IN) not in (array.rank, len(array.shape)):
         rank = len(array.shape) or array.rank
         raise ScheduleError(f"the layout takes {mapping.dim(IN)} subscripts, but {array.name} has {rank}")
@@ -83,10 +84,20 @@ def _laid_out(statement: Statement, array: str, subscripts: list[Expr]) -> State
                 f"{statement.name} has a subscript of {array} that is not affine; a layout can move such an "
                 "axis, but not change it"
             )
-        return load.with_children(tuple(i if isinstance(i, Checked) else simplify(i) for i in indices))
+        return load.with_children(tuple(i if isinstance(i, Checked) else _tidied(i) for i in indices))
 
     references = (load for load in loads(*statement.expressions) if load.array == array)
     return redirected(statement, {load: relocated(load) for load in references})
+
+
+def _tidied(index: Expr) -> Expr:
+    """isl writes `x % d` as `x - d * (x // d)`."""
+    for atom in linear(index := simplify(index)).terms:
+        if isinstance(atom, Op) and atom.name == "floordiv":
+            value, divisor = atom.args
+            if linear(index) == linear(value - divisor * atom):
+                return value % divisor
+    return index
 
 
 def _require_no_overwrite(nest: Nest, program: Program, array: str, mapping: isl.Map) -> None:

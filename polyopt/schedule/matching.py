@@ -10,9 +10,8 @@ import islpy as isl
 
 from polyopt.errors import ScheduleError
 from polyopt.model.dtypes import INDEX
-from polyopt.model.expr import TRUE, Cast, Const, Expr, Load, Op, Select, loads
+from polyopt.model.expr import TRUE, Cast, Const, Expr, Load, Op, Select, loads, may_fault
 from polyopt.model.program import Array, Role
-from polyopt.model.reductions import may_fault
 from polyopt.schedule.boxes import Box, Vector, only_point
 from polyopt.schedule.patterns import text_of
 

@@ -14,9 +14,8 @@ import islpy as isl
 from polyopt.errors import IllegalTransform, ScheduleError
 from polyopt.model import tree
 from polyopt.model.affine import IN, OUT, set_expr, tuple_map
-from polyopt.model.expr import FALSE, TRUE, Const, Expr, Var, const, loads, select
+from polyopt.model.expr import FALSE, TRUE, Const, Expr, Var, const, loads, may_fault, select
 from polyopt.model.program import Array, Role, fresh_name
-from polyopt.model.reductions import may_fault
 from polyopt.model.statement import Access, Statement
 from polyopt.model.tree import Loop
 from polyopt.schedule.arguments import integer

@@ -13,9 +13,9 @@ from polyopt.codegen.passes.intrinsics import Operand, Tensorized
 from polyopt.errors import Error, ScheduleError
 from polyopt.model import tree
 from polyopt.model.expansion import expand
-from polyopt.model.expr import TRUE, ZERO, Load
+from polyopt.model.expr import TRUE, ZERO, Load, may_fault
 from polyopt.model.program import Program, Role
-from polyopt.model.reductions import may_fault, with_reductions
+from polyopt.model.reductions import with_reductions
 from polyopt.model.tree import Leaf, Loop, LoopKind, Node
 from polyopt.schedule.boxes import Box, boxes, only_point
 from polyopt.schedule.legality import find_violation

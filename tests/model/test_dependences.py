@@ -36,6 +36,17 @@ def scratch(A):
     A[4, 4] = A[0, 0]
 
 
+def passes(A):
+    for i in range(4):
+        A[0, i] = A[1, i]
+    for j in range(1, 3):
+        A[0, j] = A[0, j - 1]
+    for k in range(0, 4, 2):
+        A[1, k] = A[0, k] + A[0, k + 1]
+    for l in range(4):
+        A[0, l] = A[1, 3 - l]
+
+
 def points(space):
     found = []
     space.foreach_point(
@@ -75,7 +86,7 @@ def traced(function, program):
     return found
 
 
-@pytest.mark.parametrize("function", [product, stencil, scratch])
+@pytest.mark.parametrize("function", [product, stencil, scratch, passes])
 def test_against_a_trace(function):
     program = po.kernel(function).program(np.zeros((5, 5)))
     found = set()

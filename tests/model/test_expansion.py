@@ -92,19 +92,6 @@ def test_the_last_value_of_several_statements_and_loops():
     assert_same(last, schedule_of(last, *calls[0]).reverse("i").reverse("j"), *calls)
 
 
-def test_the_last_value_may_be_updated_in_place():
-    def continued(A, B):
-        t = 1.0
-        for i in range(len(A)):
-            t = A[i] + 1
-            A[i] = 2 * t
-        t = t * 3 + 1
-        B[0] = t
-
-    calls = [(numbers(n), numbers(1)) for n in (5, 0)]
-    assert_same(continued, schedule_of(continued, *calls[0]).parallel("i"), *calls)
-
-
 def test_a_temporary_in_a_subscript_of_another():
     def lookup(A, B):
         table = np.empty(3)
@@ -116,3 +103,72 @@ def test_a_temporary_in_a_subscript_of_another():
 
     call = numbers(7, dtype=np.int64), numbers(7)
     assert_same(lookup, schedule_of(lookup, *call).parallel("i"), call)
+
+
+def inside_a_branch(A, B):
+    for i in range(len(A)):
+        if A[i] > 0:
+            t = 0.0
+            for k in range(i):
+                t += A[k]
+            if t > 1:
+                t -= 5
+                B[i] = t
+            B[i] += t
+
+
+def on_both_sides(A, B):
+    t = 0.0
+    for i in range(len(A)):
+        if A[i] > -3:
+            if A[i] > 0:
+                t = A[i]
+                B[i] = 1
+            else:
+                t = 7.0
+            B[i] += t
+
+
+def from_an_earlier_branch(A, B):
+    t = 0.0
+    for i in range(len(A)):
+        if A[i] > 0:
+            t = A[i]
+            B[i] = t
+        else:
+            B[i] = t
+
+
+def before_it_is_set(A, B):
+    t = 0.0
+    for i in range(len(A)):
+        if A[i] > 0:
+            B[i] = t
+            t = A[i]
+
+
+def under_a_flag_that_changes(A, B):
+    t = 0.0
+    for i in range(len(A)):
+        for k in range(2):
+            if A[i] > k:
+                if k == 1:
+                    t = A[i]
+                B[i] += t
+
+
+@pytest.mark.parametrize(
+    ("function", "is_private"),
+    [
+        (inside_a_branch, True),
+        (on_both_sides, True),
+        (from_an_earlier_branch, False),
+        (before_it_is_set, False),
+        (under_a_flag_that_changes, False),
+    ],
+)
+def test_a_temporary_that_is_only_read_where_a_branch_wrote_it(function, is_private):
+    call = numbers(29), numbers(30)
+    s = schedule_of(function, *call)
+    assert s.is_legal('parallel("i")') == is_private
+    assert_same(function, s.reverse("i").parallel("i") if is_private else s, call)

@@ -40,7 +40,7 @@ def test_blocked(golden):
         "{ T[i, j] -> T[j, i] }",
         "{ [i, j] -> [floor(j / 4), i, j mod 4] }",
         "{ [i, j] -> [i + j, -j] }",
-        "[n] -> { [i, j] -> [n - 1 - j, i] }",
+        "{ [i, j] -> [n - 1 - j, i] }",
     ],
 )
 def test_results(text):
@@ -71,7 +71,7 @@ def test_sharing_a_place_between_threads():
     ("array", "text", "message"),
     [
         ("A", "{ [i, j] -> [j, i] }", "A is not a temporary"),
-        ("T", "[j, i]", "is not an isl map"),
+        ("T", "[j, i]", "cannot read .* as an affine map"),
         ("T", "{ [i] -> [i] }", "takes 1 subscripts, but T has 2"),
         ("T", "[q] -> { [i, j] -> [i + q, j] }", "'q' is not a size"),
         ("T", "{ [i, j] -> [i, k] }", "each element one place"),
