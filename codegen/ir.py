@@ -12,7 +12,7 @@ what is inside it: a lane that is off writes nothing, not even to a register, an
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import cast
 
@@ -103,6 +103,8 @@ class Assign(_Node):
     statement: str = ""  # the statement that it comes from, if any
     reduction: Reduction | None = None
     location: Location | None = None
+    # For printing plain IR: each iterator of the statement, with its value here. Passes do not update it.
+    instance: tuple[tuple[str, Expr], ...] = field(default=(), compare=False)
 
 
 @dataclass(frozen=True)

@@ -183,7 +183,8 @@ class _LoopBuilder:
             return rewrite(substitute(self._storage.relocate(expr, statement), values), tidy)
 
         targets, results = tuple(map(place, statement.targets)), tuple(map(place, statement.values))
-        assign = Assign(targets, results, statement.name, statement.reduction, statement.location)
+        instance = tuple(values.items())
+        assign = Assign(targets, results, statement.name, statement.reduction, statement.location, instance)
         return (assign if statement.guard == TRUE else If(place(statement.guard), (assign,)),)
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from polyopt.codegen import ir
 from polyopt.codegen.python.expressions import INFIX, Printer, holds_numpy_scalar, is_variable, may_be_counter
+from polyopt.codegen.python.iterators import with_source_iterators
 from polyopt.codegen.python.names import Names
 from polyopt.codegen.python.prologue import prologue, signature, tuple_text
 from polyopt.model.dtypes import BOOL, INDEX
@@ -24,9 +25,10 @@ _MAX_NESTED_LOOPS = 20  # CPython compiles no more in one function
 def emit_python(function: ir.Function) -> str:
     """A module with one function, which has the program's name, arguments and results."""
     program = function.program
+    function = replace(function, body=with_source_iterators(function))
     variables = (node.variable for node in ir.nodes(function.body) if isinstance(node, ir.For))
     parameters = (parameter.name for parameter in program.parameters)
-    names = Names([program.name, *parameters, *function.arrays, *program.sizes, *program.by_name, *variables])
+    names = Names([program.name, *parameters, *function.arrays, *program.names, *variables])
     printer = Printer(names, function.arrays)
     body = _BodyWriter(function, names, printer).lines()
     lines = _indented([*prologue(program, names, printer), *body])
@@ -146,6 +148,9 @@ class _BodyWriter:
     def _assignment(self, node: ir.Assign) -> Iterator[str]:
         if not node.targets:
             yield f"{self._names.user(node.statement)}({', '.join(map(self._printer, node.values))})"
+            return
+        if isinstance(node.targets[0], Var):
+            yield f"{self._printer(node.targets[0])} = {self._printer(node.values[0])}"
             return
         targets: list[Load] = []
         for target in node.targets:

@@ -39,7 +39,7 @@ def run(options: argparse.Namespace) -> None:
         return
     sections = {
         "Statements": "\n".join(map(_statement_text, statements)),
-        "Dependences": "\n".join(map(_dependence_text, dependences)),
+        "Dependences": _dependences_text(dependences),
         "Loops": columns([_loop_row(loop) for loop in loops]),
         "Permutable, so they can be tiled together": "\n".join(f"  {', '.join(band)}" for band in bands),
     }
@@ -92,10 +92,24 @@ def _dependences(program: Program) -> list[dict[str, Any]]:
     ]
 
 
-def _dependence_text(found: dict[str, Any]) -> str:
-    steps = ", ".join(f"{loop}: {step}" for loop, step in found["distance"].items())
-    title = f"{styled(found['kind'], 'green')} {found['source']} -> {found['sink']} on {found['array']}"
-    return f"  {title}{f', distance ({steps})' * bool(steps)}\n    {found['relation']}"
+def _dependences_text(dependences: list[dict[str, Any]]) -> str:
+    """Kinds that have the same pairs share an entry."""
+    groups: dict[tuple[str, str], list[dict[str, Any]]] = {}
+    for found in dependences:
+        groups.setdefault((found["array"], found["relation"]), []).append(found)
+    lines = []
+    for (array, relation), group in groups.items():
+        kinds, first = styled(", ".join(found["kind"] for found in group), "green"), group[0]
+        steps = ", ".join(f"{name} {_range_text(*ends)}" for name, ends in first["distance"].items())
+        title = f"  {first['source']} -> {first['sink']} on {array}: {kinds}"
+        lines += [title + f"; distance {steps}" * bool(steps), f"    {relation}"]
+    return "\n".join(lines)
+
+
+def _range_text(low: int | None, high: int | None) -> str:
+    if low is None:
+        return "any" if high is None else f"<= {high}"
+    return f">= {low}" if high is None else f"= {low}" if low == high else f"from {low} to {high}"
 
 
 def _loop_row(loop: LoopFacts) -> list[str]:

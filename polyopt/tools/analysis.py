@@ -10,8 +10,9 @@ import islpy as isl
 from polyopt.codegen.carried import carried_by
 from polyopt.model import tree
 from polyopt.model.dependences import Dependence
+from polyopt.model.expr import Var
 from polyopt.model.program import Program
-from polyopt.model.tree import Leaf, Loop, LoopKind, Node, shared_loops
+from polyopt.model.tree import Leaf, Loop, LoopKind, Node
 from polyopt.schedule.legality import find_violation
 from polyopt.schedule.names import loop_names
 from polyopt.schedule.nest import Nest
@@ -103,17 +104,15 @@ def _bands(schedule: Schedule, path: tuple[str, ...]) -> Iterator[tuple[str, ...
         start = stop
 
 
-def distance(program: Program, dependence: Dependence) -> dict[str, int | str]:
-    """How far the sink is from the source along each loop round both: a number, or else its sign."""
-    found: dict[str, int | str] = {}
-    source, sink = dependence.source, dependence.sink
-    for loop in shared_loops(program.paths[source], program.paths[sink]):
-        first, second = (isl.Map.from_pw_aff(loop.positions[name]) for name in (source, sink))
+def distance(program: Program, dependence: Dependence) -> dict[str, tuple[int | None, int | None]]:
+    """The least and most that each iterator of both statements grows along it. None is no limit."""
+    source, sink = program.by_name[dependence.source], program.by_name[dependence.sink]
+    found = {}
+    for name in (name for name in source.iterators if name in sink.iterators):
+        first, second = (isl.Map.from_pw_aff(each.scope.value(Var(name))) for each in (source, sink))
         steps = dependence.relation.apply_domain(first).apply_range(second).deltas()
-        low, high = steps.dim_min_val(0), steps.dim_max_val(0)
-        if low.eq(high):
-            found[loop.name] = low.to_python()
-        else:
-            signs = {">0": low.is_pos(), ">=0": low.is_zero(), "<0": high.is_neg(), "<=0": high.is_zero()}
-            found[loop.name] = next((sign for sign, holds in signs.items() if holds), "any")
+        low, high = (
+            end.to_python() if end.is_int() else None for end in (steps.dim_min_val(0), steps.dim_max_val(0))
+        )
+        found[name] = low, high
     return found
