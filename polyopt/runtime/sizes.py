@@ -51,7 +51,8 @@ def find_sizes(
         if stated.get(name, known[name]) != known[name]:
             raise ArgumentError(f"{name} is {known[name]} for these arguments, not {stated[name]}")
     values = {name: known[name] for name in contract.frame.sizes}
-    return Sizes(values, _output_shapes(contract, values), _all_hold(contract.assumptions, values))
+    is_met = _all_hold(contract.assumptions, values)
+    return Sizes(values, _output_shapes(contract, values, is_met), is_met)
 
 
 def _check_shapes(contract: Contract, known: Mapping[str, int], solution: Mapping[str, Expr]) -> None:
@@ -86,11 +87,14 @@ def _unmet(requirement: Requirement, known: Mapping[str, int]) -> ArgumentError:
     return error(located(message, requirement.location))
 
 
-def _output_shapes(contract: Contract, sizes: Mapping[str, int]) -> dict[str, tuple[int, ...]]:
+def _output_shapes(
+    contract: Contract, sizes: Mapping[str, int], is_final: bool
+) -> dict[str, tuple[int, ...]]:
+    """Where the assumptions fail, the shapes that count are the fallback's."""
     shapes = {}
     for output in contract.outputs:
         shape = shapes[output.name] = tuple(evaluate(extent, sizes) for extent in output.shape)
-        if any(extent < 0 for extent in shape):
+        if is_final and any(extent < 0 for extent in shape):
             involved = describe(sizes, {name for extent in output.shape for name in extent.variables})
             raise ArgumentError(f"{output.name} would have the negative shape {shape}{involved}")
     return shapes
