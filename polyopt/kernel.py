@@ -92,7 +92,7 @@ class Kernel:
 
     def program(self, /, *args: Any, **keywords: Any) -> Program:
         """The Program for arguments of these types and layouts. Its sizes stay symbolic."""
-        return self._parse(self._types(self._bind(args, keywords)))
+        return self._parse(self._types(self._bind(args, keywords))).with_fallback_made()
 
     def workspace_bytes(self, /, *args: Any, **keywords: Any) -> int:
         """The scratch memory that such a call needs, registers not counted. Nothing is run."""

@@ -158,6 +158,18 @@ def test_a_changed_global_is_never_stale(monkeypatch):
     assert len(results) == len(changes)
 
 
+def test_a_program_keeps_the_values_that_it_was_made_with(monkeypatch):
+    @po.kernel
+    def scaled_copy(A, B):
+        A[:] = SCALE * B
+
+    memory = np.arange(4.0)
+    compiled = po.compile(scaled_copy.program(memory, memory))
+    monkeypatch.setitem(globals(), "SCALE", 100)
+    compiled(memory[1:], memory[:-1])  # the first call that needs the fallback
+    assert memory.tolist() == [0, 0, 2, 4]
+
+
 def test_closures_and_lambdas():
     def adder(amount):
         return po.kernel(lambda x: x + amount)

@@ -8,14 +8,11 @@ import linecache
 import marshal
 import pickle
 from dataclasses import fields
-from functools import partial
 from types import CodeType
 from typing import Any
 
 import cloudpickle
 
-from polyopt.errors import Error
-from polyopt.model.lock import COMPILING
 from polyopt.model.program import Program
 
 
@@ -35,20 +32,8 @@ def dumps(value: object) -> bytes:
 
 def reduce_program(program: Program) -> tuple[Any, ...]:
     """The fallback travels as a Program, so that the front end's state can stay behind."""
-    values = {field.name: getattr(program, field.name) for field in fields(program)}
-    if program.fallback is not None:
-        try:
-            with COMPILING:
-                values["fallback"] = partial(_outcome, program.fallback())
-        except Error as refusal:
-            values["fallback"] = partial(_outcome, refusal)
-    return _program, (dumps(values),)
-
-
-def _outcome(outcome: Program | Error) -> Program:
-    if isinstance(outcome, Error):
-        raise outcome
-    return outcome
+    program = program.with_fallback_made()
+    return _program, (dumps({field.name: getattr(program, field.name) for field in fields(program)}),)
 
 
 def _program(values: bytes) -> Program:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Callable, Container, Mapping
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from typing import Any
 
 import islpy as isl
 
-from polyopt.errors import Location
+from polyopt.errors import Error, Location
 from polyopt.model.affine import size_set
 from polyopt.model.dependences import Dependence, array_dependences
 from polyopt.model.dtypes import DType
@@ -150,6 +150,14 @@ class Program:
         written = (name for name in self.arrays if name in self.arrays_written)
         return tuple(dependence for name in written for dependence in array_dependences(self, name))
 
+    @locked
+    def with_fallback_made(self) -> Program:
+        """The program with a fallback that no longer depends on the source, or on what that captures."""
+        try:
+            return replace(self, fallback=partial(_outcome, self.fallback())) if self.fallback else self
+        except Error as refusal:
+            return replace(self, fallback=partial(_outcome, refusal))
+
     def __repr__(self) -> str:
         signature = ", ".join(parameter.name for parameter in self.parameters)
         return f"<Program {self.name}({signature}): {', '.join(self.by_name)}>"
@@ -158,6 +166,12 @@ class Program:
         from polyopt.model.pickling import reduce_program
 
         return reduce_program(self)
+
+
+def _outcome(outcome: Program | Error) -> Program:
+    if isinstance(outcome, Error):
+        raise outcome
+    return outcome
 
 
 def fresh_name(wanted: str, taken: Container[str]) -> str:
