@@ -25,6 +25,7 @@ from polyopt.model.expr import (
     any_of,
     loads,
     negation,
+    rewrite,
     select,
     walk,
 )
@@ -96,12 +97,25 @@ Block = Assign | For | If
 
 def both(first: Expr, second: Expr) -> Expr:
     """`first and second`, which evaluates `second` only if need be."""
-    return select(first, second, FALSE) if _needs_protection(second, first) else all_of(first, second)
+    if _needs_protection(second, first):
+        return select(first, second, FALSE)
+    return all_of(first, rewrite(second, _eager))
 
 
 def either(first: Expr, second: Expr) -> Expr:
     """`first or second`, which evaluates `second` only if need be."""
-    return select(first, TRUE, second) if _needs_protection(second, first) else any_of(first, second)
+    if _needs_protection(second, first):
+        return select(first, TRUE, second)
+    return any_of(first, rewrite(second, _eager))
+
+
+def _eager(node: Expr) -> Expr:
+    match node:
+        case Select(first, second, Const(False)) if node.dtype is BOOL:
+            return all_of(first, second)
+        case Select(first, Const(True), second) if node.dtype is BOOL:
+            return any_of(first, second)
+    return node
 
 
 def _needs_protection(later: Expr, earlier: Expr) -> bool:

@@ -221,7 +221,9 @@ def _compare(name: str, left: Tensor, right: Tensor) -> Expr:
             if name in (*below, "ne")
             else all_of(negation(is_negative), unsigned)
         )
-    if all(dtype.is_integer for dtype in types) and not loads(left.expr, right.expr):
+    if all(dtype.is_integer and dtype is not DType.UINT64 for dtype in types) and not loads(
+        left.expr, right.expr
+    ):
         return op(name, widened(left.expr), widened(right.expr))
     dtype = storage_type(left.kinds | right.kinds)
     dtype = DType.UINT8 if dtype is BOOL else dtype

@@ -48,7 +48,7 @@ def _made(out: Emitter, shape: tuple[Expr, ...], fill_value: Value, dtype: DType
     if not shape:
         raise SourceError("an array with no dimensions cannot be made: use a scalar")
     if fill_value is None:
-        return Pending("scratch", dtype, shape, frozenset(), lambda target, adds: None)
+        return Pending("scratch", dtype, shape, frozenset(), lambda target, update: None)
     return broadcast_to(out, as_type(dtype, fill_value), shape)
 
 

@@ -14,8 +14,10 @@ from polyopt.frontends.python.iteration import Iteration
 from polyopt.frontends.python.shapes import same_extent
 from polyopt.frontends.python.stores import Pending, computed, store, writes_directly
 from polyopt.frontends.python.values import (
+    FixedList,
     Tensor,
     Value,
+    addressing,
     converted,
     describe,
     is_array,
@@ -24,9 +26,10 @@ from polyopt.frontends.python.values import (
     tensor,
 )
 from polyopt.frontends.python.variables import Stores
-from polyopt.model.expr import Var, const, loads
+from polyopt.model.expr import Var, const
 
 Pair = tuple[ast.expr, Value]
+_UPDATES: dict[type, str] = {ast.Add: "add", ast.Sub: "sub"}
 
 
 class Assigner(Evaluator):
@@ -44,7 +47,7 @@ class Assigner(Evaluator):
     def held_items(self, place: tuple[object, ...], value: Value) -> Value:
         """A value, or each in a tuple, made safe from the assignments that come before its own."""
         if isinstance(value, tuple):
-            return tuple(self.held_items((*place, n), item) for n, item in enumerate(value))
+            return type(value)(self.held_items((*place, n), item) for n, item in enumerate(value))
         site = (*self.frame.path, *place, "value")
         if is_array(value):
             return self.variables.named_array(site, value)
@@ -62,7 +65,7 @@ class Assigner(Evaluator):
                 view = self._view(target)
                 written = [load.array for place, _ in stores for load in memory(place)]
                 is_element = not view.shape and is_scalar(value)
-                if not is_element or self.out.may_overlap(written, _addressing(view)):
+                if not is_element or self.out.may_overlap(written, addressing(view)):
                     self.flush(stores)
                 self.out.check_unchanged(value)
                 if is_element:
@@ -71,9 +74,9 @@ class Assigner(Evaluator):
                     store(self.out, view, value)
         self.flush(stores)
 
-    def flush(self, stores: Stores, part: str = "") -> None:
+    def flush(self, stores: Stores) -> None:
         if stores:
-            self.out.emit([target for target, _ in stores], [value for _, value in stores], part)
+            self.out.emit([target for target, _ in stores], [value for _, value in stores])
             stores.clear()
 
     def _flattened(self, pairs: Sequence[Pair]) -> Iterator[Pair]:
@@ -97,7 +100,7 @@ class Assigner(Evaluator):
         for n, each in enumerate(targets):
             if isinstance(each, ast.Starred) and (end := len(value) - (len(targets) - n - 1)) >= n:
                 targets = [*targets[:n], each.value, *targets[n + 1 :]]
-                value = (*value[:n], value[n:end], *value[end:])
+                value = (*value[:n], FixedList(value[n:end]), *value[end:])
         if len(value) != len(targets):
             raise SourceError(
                 f"cannot unpack {len(value)} value{'s' * (len(value) != 1)} into {len(targets)}"
@@ -131,6 +134,8 @@ class Assigner(Evaluator):
     def _run_augassign(self, node: ast.AugAssign) -> None:
         if isinstance(node.target, ast.Name):
             view, current = None, self._on_name(node.target)
+            if isinstance(current, FixedList):
+                raise SourceError("a list cannot be changed in a kernel: use an array")
             if is_array(current):
                 view = self.out.writable(current)
         else:
@@ -145,7 +150,7 @@ class Assigner(Evaluator):
         start = self.out.time
         value = self.evaluate(node.value)
         self.out.check_unchanged(current)
-        if view is not None and self.out.written_since(start, _addressing(view)):
+        if view is not None and self.out.written_since(start, addressing(view)):
             raise SourceError("the call on the right changes the subscript on the left: compute it first")
         result = self.binary(node.op, current, value)
         if view is None:
@@ -155,15 +160,11 @@ class Assigner(Evaluator):
 
     def _update_array(self, node: ast.AugAssign, view: Tensor) -> None:
         value = self.evaluate(node.value, may_be_pending=True)
-        if isinstance(node.op, ast.Add) and writes_directly(self.out, view, value, adds=True):
+        update = _UPDATES.get(type(node.op))
+        if update and writes_directly(self.out, view, value, update):
             return
         result = self.binary(node.op, view, computed(self.out, value))
         assert isinstance(result, Tensor | Pending)
         if not np.can_cast(result.dtype.numpy, view.dtype.numpy, "same_kind"):
             raise SourceError(f"NumPy does not cast the {result.dtype} result to {view.dtype} in place")
         store(self.out, view, result)
-
-
-def _addressing(view: Tensor) -> list[str]:
-    """The arrays that the subscripts of a view read."""
-    return [read.array for load in memory(view.expr) for read in loads(*load.indices)]

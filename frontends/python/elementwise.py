@@ -105,8 +105,6 @@ def _log(out: Emitter, x: Value, base: Value = None, /) -> Value:
 
 def _to_integer(rounding: str, out: Emitter, x: Value, /) -> Value:
     value = _scalar(x)
-    if value.dtype is DType.UINT64:
-        raise SourceError("a uint64 may not fit the 64 signed bits of an integer here: use np.int64()")
     rounded = op(rounding, value.expr) if value.dtype.is_float and rounding != "trunc" else value.expr
     return python_number(cast(rounded, INDEX))
 

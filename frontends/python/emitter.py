@@ -12,7 +12,7 @@ import islpy as isl
 from polyopt.errors import Location, SourceError
 from polyopt.frontends.builder import Builder
 from polyopt.frontends.python.plan import Plan
-from polyopt.frontends.python.values import Origin, Site, Tensor, is_cheap, whole
+from polyopt.frontends.python.values import Origin, Site, Tensor, is_cheap, typed, whole
 from polyopt.model.affine import PARAM, value_expr
 from polyopt.model.dtypes import DType
 from polyopt.model.expr import (
@@ -24,22 +24,27 @@ from polyopt.model.expr import (
     Load,
     Select,
     Var,
+    all_of,
     const,
     loads,
     negation,
     op,
+    replace_nodes,
     rewrite,
     select,
+    walk,
 )
 from polyopt.model.linear import simplify
 from polyopt.model.program import Role
 
 _LARGE_SIZE = 1000
+_MAX_HELD_DEPTH = 40
 
 
 @dataclass
 class OpenLoop:
     start_time: int
+    is_first: Expr  # whether this is its first iteration
     used: list[Origin] = field(default_factory=list)  # named before the loop and used in it
 
 
@@ -73,32 +78,30 @@ class Emitter:
         """What is emitted from here on belongs to another statement of the source."""
         self._number = None
 
-    def emit(self, targets: Sequence[Expr], values: Sequence[Expr], part: str = "") -> None:
+    def emit(self, targets: Sequence[Expr], values: Sequence[Expr], part: str = "", name: str = "") -> None:
         """Assign to elements of views. A `part` of a source statement is named like S3_init."""
         targets = [self.resolved(target) for target in targets]
         choice = next((target for target in targets if isinstance(target, Select)), None)
         if choice is not None:
             with self.builder.condition(choice.condition) as branch:
-                self._emit_if_reached(targets, values, part)
+                self.emit(targets, values, part)
             with self.builder.otherwise(branch):
-                self._emit_if_reached(targets, values, part)
+                self.emit(targets, values, part)
             return
         elements = [target for target in targets if isinstance(target, Load)]
         values = [self.resolved(value) for value in values]
-        self._number = self._number or self.builder.next_name()
-        name, aliases = (f"{self._number}_{part}", [self._number]) if part else (self._number, [])
+        aliases = []
+        if not name:
+            self._number = self._number or self.builder.next_name()
+            name, aliases = (f"{self._number}_{part}", [self._number]) if part else (self._number, [])
         self.builder.assign(elements, values, self.location, name, aliases)
         self.touches += [Touch(self.time, load.array, False) for load in loads(*values)]
         for element in elements:
             self.note_write(element.array)
             self.touches.append(Touch(self.time, element.array, True))
 
-    def _emit_if_reached(self, targets: Sequence[Expr], values: Sequence[Expr], part: str) -> None:
-        if not self.builder.region.points.is_empty():
-            self.emit(targets, values, part)
-
     def resolved(self, expr: Expr) -> Expr:
-        """The expression with every subscript affine or checked, and without choices that are settled here."""
+        """The expression with every subscript affine or checked, and no choice that is settled here."""
         return rewrite(expr, self._resolve)
 
     def _resolve(self, node: Expr) -> Expr:
@@ -133,8 +136,8 @@ class Emitter:
                 positions.append(stack.enter_context(loop) - start)
             yield tuple(positions)
 
-    def loop_name(self) -> str:
-        taken = {*self.builder.region.iterators, *self.builder.arrays, *self.builder.sizes}
+    def loop_name(self, avoiding: Iterable[str] = ()) -> str:
+        taken = {*self.builder.region.iterators, *self.builder.arrays, *self.builder.sizes, *avoiding}
         return next(name for name in chain("ijklpq", (f"i{n}" for n in count(6))) if name not in taken)
 
     def allocate(self, name: str, dtype: DType, shape: Sequence[Expr], is_users: bool = False) -> Tensor:
@@ -155,6 +158,15 @@ class Emitter:
         with self.nest(value.shape) as position:
             self.emit([copy.at(position)], [value.at(position)], "" if is_users else "stage")
         return copy if value.shape else Tensor(copy.expr, value.kinds)
+
+    def with_fixed_subscripts(self, view: Tensor) -> Tensor:
+        """A view such as `A[k]` that stays that row, whatever becomes of `k`."""
+        saved = {
+            node: replace(node, index=self.staged(typed(node), "position").expr)
+            for node in walk(view.expr)
+            if isinstance(node, Checked) and loads(node)
+        }
+        return replace(view, expr=replace_nodes(view.expr, saved))
 
     def note_write(self, array: str) -> None:
         self.time += 1
@@ -178,7 +190,7 @@ class Emitter:
 
     def hold(self, value: Tensor, site: Site, name: str, is_users: bool = True) -> Tensor:
         """A value for later use: computed now if the plan says so, else wherever it is used."""
-        if site in self.plan.kept:
+        if site in self.plan.kept or value.expr.depth > _MAX_HELD_DEPTH:
             return self.staged(value, name, is_users)
         origin = Origin(site, self.time, value.reads, len(self.loops), is_cheap(value.expr))
         return replace(value, origin=origin)
@@ -207,18 +219,25 @@ class Emitter:
     @contextmanager
     def source_loop(self, name: str, start: Expr, stop: Expr, step: int) -> Iterator[Var]:
         """A loop of the user's. A write anywhere in it comes before a use in its next iteration."""
-        self.loops.append(OpenLoop(self.time))
         with self.builder.loop(name, start, stop, step, self.location) as variable:
+            self.loops.append(OpenLoop(self.time, op("eq", variable, start)))
             yield variable
         for origin in self.loops.pop().used:
             if self.written_since(origin.time, origin.reads):
                 self.keep(origin)
 
+    def is_reached_at_once(self) -> bool:
+        """Whether, whatever the data, this place can be reached in the first iteration of every loop."""
+        first = all_of(*(loop.is_first for loop in self.loops))
+        if self.builder.depends_on_data or not self.builder.is_affine(first):
+            return False
+        return not self.builder.holds(negation(first))
+
     def writable(self, value: Tensor) -> Tensor:
         """A view to assign to. A held array that is assigned to gets memory in the next pass."""
         if value.is_view:
             return value
-        if value.origin is not None:
+        if value.origin is not None and value.origin.site:
             self.keep(value.origin)
         elif not self.plan.changed:
             raise SourceError(
@@ -260,5 +279,5 @@ class Emitter:
 
 
 def _is_periodic(violated: isl.Set, satisfied: isl.Set) -> bool:
-    """Whether sizes that break a condition lie between sizes that meet it, as with the last of some blocks."""
+    """Whether sizes that break a condition lie between sizes that meet it, as for a last, short block."""
     return not satisfied.remove_divs().intersect(violated).is_empty()

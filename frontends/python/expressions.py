@@ -7,13 +7,14 @@ import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
+from polyopt import limits
 from polyopt.errors import SourceError
 from polyopt.frontends.blocks import both, either
 from polyopt.frontends.builder import within_limits
@@ -26,6 +27,8 @@ from polyopt.frontends.python.products import matmul
 from polyopt.frontends.python.source import MISSING, Source, captured
 from polyopt.frontends.python.stores import Pending, computed
 from polyopt.frontends.python.values import (
+    FixedList,
+    Origin,
     Site,
     Tensor,
     Value,
@@ -220,10 +223,11 @@ class Evaluator(ABC):
             return _attribute(owner, node.attr)
         raise SourceError(f"the attribute {node.attr} of {describe(owner)} is not supported")
 
-    def _on_tuple(self, node: ast.Tuple | ast.List) -> Value:
+    def _on_tuple(self, node: ast.Tuple) -> Value:
         return tuple(self.operands(node.elts))
 
-    _on_list = _on_tuple
+    def _on_list(self, node: ast.List) -> Value:
+        return FixedList(self.operands(node.elts))
 
     def _on_slice(self, node: ast.Slice) -> Value:
         return slice(*(part and self.evaluate(part) for part in (node.lower, node.upper, node.step)))
@@ -251,7 +255,7 @@ class Evaluator(ABC):
         if isinstance(symbol, ast.MatMult):
             return matmul(self.out, left, right)
         if isinstance(left, tuple) and isinstance(right, tuple) and isinstance(symbol, ast.Add):
-            return left + right
+            return type(left)(left + right)
         return operate(self.out, *OPERATORS[type(symbol)], [left, right])
 
     def _on_compare(self, node: ast.Compare) -> Value:
@@ -276,7 +280,9 @@ class Evaluator(ABC):
             found = self._fold(either, FALSE, [(left, item) for item in right])
         elif isinstance(left, tuple) and isinstance(right, tuple) and isinstance(symbol, ast.Eq | ast.NotEq):
             pairs = list(zip(left, right, strict=False))
-            found = self._fold(both, TRUE if len(left) == len(right) else FALSE, pairs)
+            found = self._fold(
+                both, TRUE if (type(left), len(left)) == (type(right), len(right)) else FALSE, pairs
+            )
         elif isinstance(symbol, ast.Eq | ast.NotEq) and not (_is_data(left) and _is_data(right)):
             return bool(left == right) != is_negated
         else:
@@ -310,7 +316,7 @@ class Evaluator(ABC):
 
     def _choose(self, condition: Expr, then: Value, otherwise: Value) -> Value:
         if isinstance(then, tuple) and isinstance(otherwise, tuple) and len(then) == len(otherwise):
-            return tuple(self._choose(condition, *pair) for pair in zip(then, otherwise, strict=True))
+            return type(then)(self._choose(condition, *pair) for pair in zip(then, otherwise, strict=True))
         if is_scalar(then) and is_scalar(otherwise):
             return one_of(partial(select, condition), tensor(then), tensor(otherwise))
         if self.out.builder.is_affine(condition) and (view := either_view(condition, then, otherwise)):
@@ -376,6 +382,9 @@ def constant(value: Any, name: str) -> Value:
     if isinstance(value, dict):
         return value
     if not isinstance(value, np.ndarray):
-        return tuple(constant(item, name) for item in value)
+        return (FixedList if isinstance(value, list) else tuple)(constant(item, name) for item in value)
     element_type(value.dtype)
-    return tensor(tuple(constant(item, name) for item in value)) if value.ndim else value[()]
+    if not value.ndim:
+        return value[()]
+    table = tensor(tuple(constant(item, name) for item in value))
+    return replace(table, origin=Origin((), 0, frozenset(), limits.MAX_LOOP_DEPTH, is_cheap=True))

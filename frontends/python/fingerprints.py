@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dis
 import hashlib
+from enum import Enum
 from functools import lru_cache
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -23,7 +24,7 @@ def fingerprint(function: Any) -> str:
 def _summary(value: Any, seen: dict[int, int]) -> object:
     if isinstance(value, np.ndarray):
         return value.dtype.str, value.shape, value.size <= MAX_CONSTANT_ELEMENTS and value.tobytes()
-    if value is None or isinstance(value, int | float | str | range | slice | np.generic | np.dtype):
+    if value is None or isinstance(value, int | float | str | range | slice | np.generic | np.dtype | Enum):
         return repr(value)
     if isinstance(value, np.finfo | np.iinfo):
         return type(value).__name__, str(value.dtype)

@@ -71,14 +71,18 @@ def _gather_position(key: Value, items: list[Value]) -> int:
             n for n, item in enumerate(among) if not (item is None or item is ... or isinstance(item, slice))
         ]
 
-    written = integers(key if isinstance(key, tuple) else (key,))
+    written = integers(_parts(key))
     return integers(items)[0] if written[-1] - written[0] < len(written) else 0
+
+
+def _parts(key: Value) -> tuple[Value, ...]:
+    """A list is one array of subscripts, where a tuple has a subscript for each axis."""
+    return key if type(key) is tuple else (key,)
 
 
 def _spelled_out(key: Value, rank: int) -> list[Value]:
     """The key with one item for each axis, besides any `None`."""
-    items = list(key) if isinstance(key, tuple) else [key]
-    items = [item.read() if isinstance(item, Tensor) else item for item in items]
+    items = [item.read() if isinstance(item, Tensor) else item for item in _parts(key)]
     given = sum(item is not None and item is not ... for item in items)
     if given > rank:
         raise SourceError(f"too many subscripts: {given} for an array of {rank} dimension{'s' * (rank != 1)}")
@@ -170,14 +174,15 @@ def element(out: Emitter, base: Value, key: Value) -> Value:
     if isinstance(base, tuple):
         return _tuple_item(out, base, key)
     result = subscripted(out, tensor(base), key)
-    has_ellipsis = key is ... or (isinstance(key, tuple) and any(item is ... for item in key))
+    has_ellipsis = any(item is ... for item in _parts(key))
     return result if result.shape or has_ellipsis else result.read()
 
 
 def _tuple_item(out: Emitter, items: tuple[Value, ...], key: Value) -> Value:
     if isinstance(key, slice):
         parts = (key.start, key.stop, key.step)
-        return items[slice(*(p if p is None else known_integer(p, "a slice of a tuple") for p in parts))]
+        bounds = (part if part is None else known_integer(part, "a slice of a tuple") for part in parts)
+        return type(items)(items[slice(*bounds)])
     index = simplify(as_index(key, "the subscript of a tuple"))
     if not index.variables and not loads(index):
         number = known_integer(key, "the subscript of a tuple")
@@ -193,7 +198,7 @@ def _tuple_item(out: Emitter, items: tuple[Value, ...], key: Value) -> Value:
 def _chosen(position: Expr, items: tuple[Value, ...]) -> Value:
     """The item at a position that is known only at the call. Python numbers stay Python numbers."""
     if items and all(isinstance(item, tuple) and len(item) == len(items[0]) for item in items):
-        return tuple(_chosen(position, column) for column in zip(*items, strict=True))
+        return type(items[0])(_chosen(position, column) for column in zip(*items, strict=True))
     if not items or not all(map(is_scalar, items)):
         raise SourceError("only a tuple of numbers can have a subscript that is not constant")
     scalars = [tensor(item) for item in items]

@@ -47,7 +47,11 @@ def iteration(out: Emitter, value: Value) -> Iteration:
         return Iteration(ZERO, const(len(value)), 1, lambda n: element(out, value, python_number(n)))
     if not (isinstance(value, Tensor) and value.shape):
         raise SourceError(f"cannot loop over {describe(value)}")
-    array = value if value.is_view or value.origin or not value.reads else out.staged(value, "items")
+    if value.is_view:
+        array = out.with_fixed_subscripts(value)
+    else:
+        is_watched = value.origin is not None and value.reads <= value.origin.reads
+        array = value if is_watched or not value.reads else out.staged(value, "items")
 
     def item(position: Expr) -> Value:
         out.use(array)
@@ -97,7 +101,7 @@ def _zip(out: Emitter, first: Value, /, *others: Value, strict: Value = False) -
 
 def _reversed(out: Emitter, sequence: Value, /) -> Value:
     if isinstance(sequence, tuple):
-        return sequence[::-1]
+        return tuple(reversed(sequence))
     inner = iteration(out, sequence)
     last = simplify(inner.start + (inner.count - 1) * inner.step)
     stop = inner.start - 1 if inner.step > 0 else inner.start + 1

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-import sys
+import os
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import partial
@@ -27,11 +27,13 @@ _FUNCTIONS: dict[object, Handler] = {
     **arrays.FUNCTIONS,
     slice: lambda out, first, /, *rest: slice(first, *rest[:2]),
 }
-_METHOD_NAMES = ("sum", "prod", "mean", "var", "std", "max", "min", "argmax", "argmin", "any", "all")
-_METHOD_NAMES += ("cumsum", "cumprod", "dot", "clip", "round", "copy", "swapaxes")  # type: ignore[assignment]
-_METHODS: dict[str, Handler] = {
-    name: _FUNCTIONS[getattr(np, name)] for name in _METHOD_NAMES
-} | arrays.METHODS
+_METHODS: dict[str, Handler] = arrays.METHODS | {
+    name: handler
+    for function, handler in _FUNCTIONS.items()
+    if hasattr(np.ndarray, name := getattr(function, "__name__", ""))
+    and getattr(np, name, None) is function
+    and name not in (*arrays.METHODS, "shape", "size", "ndim")
+}
 _TYPE_QUERIES = (np.dtype, np.finfo, np.iinfo, np.result_type, np.issubdtype)
 
 
@@ -49,14 +51,8 @@ def is_from_library(function: FunctionType | None) -> bool:
     """Whether a Python function is someone else's, and so not a helper to inline."""
     if function is None:
         return False
-    module = function.__module__ or ""
-    return (
-        is_library_name(module)
-        or (function.__code__.co_filename.startswith(
-            (inspect.__file__.removesuffix("inspect.py") + module.partition(".")[0], "<frozen ")
-        )
-        and module.partition(".")[0] in sys.stdlib_module_names)
-    )
+    is_standard = os.path.dirname(function.__code__.co_filename) == os.path.dirname(inspect.__file__)
+    return is_standard or is_library_name(function.__module__ or "")
 
 
 def attribute(out: Emitter, owner: Tensor, name: str) -> Value:

@@ -67,7 +67,8 @@ class _Pass:
 
     def run(self) -> Value:
         interpreter = Interpreter(self.variables, self.frame)
-        for name in self.types:
+        loops = [node.target for node in ast.walk(self.source.definition) if isinstance(node, ast.For)]
+        for name in (*self.types, *(target.id for target in loops if isinstance(target, ast.Name))):
             self.builder.reserve(name)
         arguments = {name: self._argument(p) for name, p in self.signature.parameters.items()}
         self.variables.clear_unset()
@@ -92,10 +93,10 @@ class _Pass:
         return Tensor(self.builder.declare(Array(name, kind.dtype, (), Role.SCALAR)).at(), frozenset({kind}))
 
     def finish(self, result: Value) -> Program:
-        self.variables.check_copies()
         self.out.next_statement()
         values = result if isinstance(result, tuple) else () if result is None else (result,)
         results = tuple(map(self._result, values))
+        self.variables.check_copies()
         parameters = [
             Parameter(p.name, p.kind is p.KEYWORD_ONLY, None if p.default is p.empty else p.default)
             for p in self.signature.parameters.values()

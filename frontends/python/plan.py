@@ -41,6 +41,11 @@ class Plan:
             facts[key] = fact
             self.changed = True
 
+    def learn_swaps(self, loop: Site, swaps: dict[str, str]) -> None:
+        """What was learnt of variables so far took the swapped arrays for copies, so it is dropped."""
+        self.learn(self.swaps, loop, swaps)
+        self.kept, self.webs, self.kinds, self.unset = {}, {}, {}, {}
+
     def unite(self, sites: list[Site]) -> None:
         for site in sites:
             self.learn(self.webs, site, site)

@@ -28,6 +28,7 @@ from polyopt.frontends.python.values import (
 )
 from polyopt.model.dtypes import BOOL, INDEX, DType
 from polyopt.model.expr import ONE, ZERO, Expr, all_of, any_of, cast, const, op
+from polyopt.model.reductions import Contest
 
 _NAMES = {"add": "total", "mul": "product", "maximum": "largest", "minimum": "smallest"}
 
@@ -45,17 +46,24 @@ def folding(
     start = {"add": 0, "mul": 1, "maximum": dtype.lowest, "minimum": dtype.highest}[operation]
     kept = [n for n in range(items.rank) if n not in reduced]
 
-    def write(target: Tensor, adds: bool) -> None:
+    def write(target: Tensor, update: str) -> None:
         with out.nest([items.shape[n] for n in kept]) as outer:
             state = target.at(_interleaved(outer, [ZERO] * len(reduced), reduced) if keepdims else outer)
-            if not adds:
+            if not update:
                 out.emit([state], [const(start, dtype)], "init")
             with out.nest([items.shape[n] for n in sorted(reduced)]) as inner:
                 item = items.at(_interleaved(outer, inner, reduced))
-                out.emit([state], [primitive(operation, state, item)], "update")
+                out.emit([state], [primitive(update or operation, state, item)], "update")
 
     shape = _result_shape(items, reduced, keepdims)
-    return Pending(name or _NAMES[operation], dtype, shape, items.reads, write, is_sum=operation == "add")
+    return Pending(
+        name or _NAMES[operation],
+        dtype,
+        shape,
+        items.reads,
+        write,
+        is_sum=operation == "add" and dtype is not BOOL,
+    )
 
 
 def _interleaved(outer: Sequence[Expr], inner: Sequence[Expr], reduced: Sequence[int]) -> list[Expr]:
@@ -186,7 +194,7 @@ def _locate(name: str, out: Emitter, /, a: Value, axis: Value = None, *, keepdim
     is_max, shape = name == "argmax", _result_shape(items, reduced, False)
     extents = [items.shape[n] for n in reduced]
 
-    def write(target: Tensor, adds: bool) -> None:
+    def write(target: Tensor, update: str) -> None:
         values = out.allocate("best", items.dtype, shape)
         with out.nest(shape) as outer:
             best = values.at(outer)
@@ -195,9 +203,7 @@ def _locate(name: str, out: Emitter, /, a: Value, axis: Value = None, *, keepdim
             out.emit([best, at], [const(worst, items.dtype), ZERO], "init")
             with out.nest(extents) as inner:
                 item = items.at(_interleaved(outer, inner, reduced))
-                wins = op("gt" if is_max else "lt", item, best)
-                if items.dtype.is_float:
-                    wins = any_of(wins, all_of(op("ne", item, item), op("eq", best, best)))
+                wins = Contest("gt" if is_max else "lt", nan_wins=True).wins(item, best)
                 with out.builder.condition(out.resolved(wins), out.location):
                     out.emit([best, at], [item, _flat_index(inner, extents)], "update")
 
@@ -218,7 +224,7 @@ def _running(operation: str, out: Emitter, /, a: Value, axis: Value = None, dtyp
         raise SourceError("give the axis: flattening an array is not supported")
     (along,) = axis_numbers(0 if axis is None else known_integer(axis, "an axis"), items.rank)
 
-    def write(target: Tensor, adds: bool) -> None:
+    def write(target: Tensor, update: str) -> None:
         with out.nest(items.shape) as position:
             previous = target.at([p - 1 if n == along else p for n, p in enumerate(position)])
             with out.builder.condition(op("eq", position[along], ZERO)) as branch:

@@ -27,7 +27,7 @@ from polyopt.frontends.python.source import (
     plain_function,
     source_of,
 )
-from polyopt.frontends.python.values import Tensor, Value
+from polyopt.frontends.python.values import Value, is_array, memory
 from polyopt.frontends.python.variables import Binding, Bound, Entering, Stores, Variables, either_view
 from polyopt.model.expr import FALSE, TRUE, ZERO, Const, Expr, op
 
@@ -79,7 +79,9 @@ class Interpreter(Assigner):
         stores: Stores = []
         for name, value in arguments.items():
             self.frame.bindings[name] = self.variables.bind(self.site(definition, name), value, stores, True)
-        self.flush(stores, "entry")
+        for target, value in stores:  # a parameter that is assigned to later gets a variable of its own
+            (variable,) = memory(target)
+            self.out.emit([variable], [value], name=f"{variable.array}_entry")
         body = body_of(definition)
         self.block(
             [
@@ -173,11 +175,11 @@ class Interpreter(Assigner):
             self.block(node.body)
         out.location = frame.source.location(node)
         ends = frame.bindings
-        if any(_view(ends[name]) != _view(swapped[other]) for name, other in swaps.items()):
+        if any(_array(ends[name]) != _array(swapped[other]) for name, other in swaps.items()):
             raise SourceError(f"{' and '.join(swaps)} must be swapped exactly once in each iteration")
         if not swaps and (found := _find_swaps(heads, ends)):
-            out.plan.learn(out.plan.swaps, site, found)
-            ends |= {name: heads[name] for name in found}
+            out.plan.learn_swaps(site, found)
+            raise SourceError("this pass is abandoned")
         is_known = (
             runs.variables.isdisjoint(out.builder.region.iterators) and not out.builder.region.iterators
         )
@@ -192,7 +194,9 @@ class Interpreter(Assigner):
         target = node.target
         while isinstance(target, ast.Tuple | ast.List) and target.elts:
             target = target.elts[0]
-        return target.id if isinstance(target, ast.Name) and items.counts else self.out.loop_name()
+        if isinstance(target, ast.Name) and items.counts:
+            return target.id
+        return self.out.loop_name(avoiding=self.frame.local_names)
 
     def _swapped(
         self, before: dict[str, Binding], swaps: dict[str, str], is_even: Expr
@@ -200,7 +204,9 @@ class Interpreter(Assigner):
         """Arrays that trade names in each iteration are not copied: each name alternates between them."""
         bindings: dict[str, Binding] = {}
         for name, other in swaps.items():
-            own, others = (self.variables.value(before.get(each), each) for each in (name, other))
+            own, others = (
+                self.out.writable(self.variables.value(before.get(each), each)) for each in (name, other)
+            )
             view = either_view(is_even, own, others)
             if view is None:
                 raise SourceError(
@@ -346,20 +352,22 @@ def _text(node: ast.expr | None) -> str:
     return node.value if isinstance(node, ast.Constant) and isinstance(node.value, str) else ""
 
 
-def _view(binding: Binding) -> Expr | None:
+def _array(binding: Binding) -> object:
+    """What tells the array that a name stands for from other arrays; None if it is not one array."""
     while isinstance(binding, Entering):
         binding = binding.before
-    is_view = isinstance(binding, Bound) and isinstance(binding.value, Tensor) and binding.value.is_view
-    return binding.value.expr if isinstance(binding, Bound) and is_view else None
+    if not (isinstance(binding, Bound) and is_array(binding.value)):
+        return None
+    return binding.value.expr, binding.value.shape, binding.value.origin
 
 
 def _find_swaps(heads: dict[str, Binding], ends: dict[str, Binding]) -> dict[str, str]:
     """The pairs of names that end an iteration with each other's arrays."""
-    arrays = [name for name, head in heads.items() if _view(head) is not None and ends[name] is not head]
+    arrays = [name for name, head in heads.items() if _array(head) is not None and ends[name] is not head]
     return {
         name: other
         for name in arrays
         for other in arrays
         if name != other
-        and (_view(ends[name]), _view(ends[other])) == (_view(heads[other]), _view(heads[name]))
+        and (_array(ends[name]), _array(ends[other])) == (_array(heads[other]), _array(heads[name]))
     }

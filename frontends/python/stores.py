@@ -10,7 +10,7 @@ import islpy as isl
 from polyopt.frontends.blocks import Region
 from polyopt.frontends.python.emitter import Emitter
 from polyopt.frontends.python.shapes import broadcast_to
-from polyopt.frontends.python.values import Tensor, Value, axis, converted, memory, tensor, typed
+from polyopt.frontends.python.values import Tensor, Value, addressing, axis, converted, memory, tensor, typed
 from polyopt.model.affine import IN, OUT
 from polyopt.model.dtypes import DType
 from polyopt.model.expr import (
@@ -35,14 +35,14 @@ from polyopt.model.linear import linear, simplify
 class Pending:
     """An array that takes statements of its own, such as a matrix product, and has no memory yet.
 
-    `write(target, False)` computes it into a view. If it `is_sum`, `write(target, True)` adds it to one.
+    `write(target, "")` computes it into a view. One that `is_sum` also takes "add" or "sub", to update one.
     """
 
     name: str
     dtype: DType
     shape: tuple[Expr, ...]
     reads: frozenset[str]
-    write: Callable[[Tensor, bool], None]
+    write: Callable[[Tensor, str], None]
     is_sum: bool = False
 
 
@@ -51,17 +51,17 @@ def computed(out: Emitter, value: Value, users_name: str = "") -> Value:
     if not isinstance(value, Pending):
         return value
     result = out.allocate(users_name or value.name, value.dtype, value.shape, bool(users_name))
-    value.write(result, False)
+    value.write(result, "")
     return result if result.shape else result.read()
 
 
-def writes_directly(out: Emitter, target: Tensor, value: Value, adds: bool = False) -> bool:
+def writes_directly(out: Emitter, target: Tensor, value: Value, update: str = "") -> bool:
     """Compute a pending value straight into its target, if that gives the same result."""
-    if not isinstance(value, Pending) or (adds and not value.is_sum):
+    if not isinstance(value, Pending) or (update and not value.is_sum):
         return False
     if (value.dtype, len(value.shape)) != (target.dtype, target.rank):
         return False
-    if out.may_overlap(value.reads, target.reads):
+    if out.may_overlap([*value.reads, *addressing(target)], _written(target)):
         return False
     equal = [op("eq", *extents) for extents in zip(target.shape, value.shape, strict=True)]
     if not all(map(out.builder.holds, equal)):
@@ -69,7 +69,7 @@ def writes_directly(out: Emitter, target: Tensor, value: Value, adds: bool = Fal
             return False
         for condition in equal:
             out.builder.assume(condition)
-    value.write(target, adds)
+    value.write(target, update)
     return True
 
 
@@ -77,10 +77,16 @@ def store(out: Emitter, target: Tensor, value: Value) -> None:
     """`target[...] = value`."""
     if writes_directly(out, target, value):
         return
+    if target.shape and out.may_overlap(addressing(target), _written(target)):
+        target = out.with_fixed_subscripts(target)
     source = broadcast_to(out, tensor(computed(out, value)), target.shape)
     source = _safe_to_read(out, typed(converted(source, target.dtype), target.shape), target)
     with out.nest(target.shape, _starts(target)) as position:
         out.emit([target.at(position)], [source.at(position)])
+
+
+def _written(target: Tensor) -> list[str]:
+    return [load.array for load in memory(target.expr)]
 
 
 def _starts(target: Tensor) -> list[Expr]:

@@ -46,9 +46,16 @@ _MAX_LITERALS = 8
 _MAX_CHEAP_OPERATIONS = 8
 
 
+class FixedList(tuple[Value, ...]):
+    """A list. Nothing in a kernel can change one, so it differs from a tuple only as a subscript."""
+
+
 @dataclass(eq=False)
 class Origin:
-    """Where a value that is not yet computed was given a name, and what it needs to stay unchanged."""
+    """Where a value that is not yet computed was given a name, and what it needs to stay unchanged.
+
+    An array from outside the kernel has an empty site.
+    """
 
     site: Site
     time: int
@@ -127,6 +134,11 @@ def memory(view: Expr) -> list[Load]:
         return memory(view.then) + memory(view.otherwise)
     assert isinstance(view, Load)
     return [view]
+
+
+def addressing(view: Tensor) -> list[str]:
+    """The arrays that the subscripts of a view read."""
+    return [read.array for load in memory(view.expr) for read in loads(*load.indices)]
 
 
 def is_number(value: Value) -> bool:

@@ -13,6 +13,7 @@ from functools import partial
 from polyopt.errors import SourceError
 from polyopt.frontends.python.arithmetic import one_of
 from polyopt.frontends.python.emitter import Emitter
+from polyopt.frontends.python.iteration import Iteration
 from polyopt.frontends.python.shapes import same_extent
 from polyopt.frontends.python.stores import Pending, computed, store
 from polyopt.frontends.python.values import (
@@ -31,7 +32,7 @@ from polyopt.frontends.python.values import (
     tensor,
 )
 from polyopt.model.dtypes import INDEX
-from polyopt.model.expr import TRUE, Checked, Expr, Slot, cast, const, loads, replace_nodes, select, walk
+from polyopt.model.expr import TRUE, Checked, Expr, cast, const, loads, select, walk
 from polyopt.model.linear import simplify
 from polyopt.model.program import Role
 
@@ -111,15 +112,15 @@ class Variables:
         for web in dict.fromkeys(plan.webs[site] for site in plan.unset):
             if web in plan.kinds:
                 cell = self._scalar_cell(web, plan.kinds[web])
-                self.out.builder.assign(
-                    memory(cell.expr), [const(0, cell.dtype)], self.out.location, f"{web[-1]}_unset"
-                )
+                self.out.emit([cell.expr], [const(0, cell.dtype)], name=f"{_name(web)}_unset")
 
     def bind(self, site: Site, value: Value, stores: Stores, is_lazy: bool) -> Binding:
         """The binding that an assignment makes. The last item of `site` is the variable's name."""
         if isinstance(value, tuple):
             *place, name = site
-            return tuple(self.bind((*place, n, name), item, stores, is_lazy) for n, item in enumerate(value))
+            return type(value)(
+                self.bind((*place, n, name), item, stores, is_lazy) for n, item in enumerate(value)
+            )
         if isinstance(value, Pending) and not (value.shape and site in self.out.plan.webs):
             value = computed(self.out, value, "" if site in self.out.plan.webs else _name(site))
             is_lazy = True
@@ -147,7 +148,15 @@ class Variables:
         else:
             cell = self.out.allocate(_name(site), scalar.dtype, (), is_users=True)
         stores.append((cell.expr, cast(scalar.expr, cell.dtype)))
-        return value if is_substituted(value) else Tensor(cast(cell.expr, scalar.dtype), scalar.kinds)
+        if is_substituted(value):
+            return value
+        if (
+            cell.dtype.is_float
+            and cell.dtype is not scalar.dtype
+            and scalar.dtype.itemsize >= cell.dtype.itemsize
+        ):
+            return self.out.hold(scalar, site, _name(site))  # the variable has only the rounded value
+        return Tensor(cast(cell.expr, scalar.dtype), scalar.kinds)
 
     def _scalar_cell(self, web: Site, kinds_so_far: Kinds) -> Tensor:
         if web not in self._cells or self._cells[web].shape:
@@ -159,30 +168,28 @@ class Variables:
     def named_array(self, site: Site, value: Tensor) -> Tensor:
         out = self.out
         if not value.is_view:
-            value = value if value.origin else out.hold(value, site, _name(site))
+            if value.origin is None:
+                value = out.hold(value, site, _name(site))
+            elif not value.origin.site:
+                value = out.with_fixed_subscripts(value)
+            elif value.reads and any(isinstance(node, Checked) for node in walk(value.expr)):
+                out.keep(value.origin)  # `row = held[k]` must outlive `k`, which only a view can
             if value.is_view:
                 self._note_created(value)
             return value
         if site in out.plan.kept:
+            start = out.time
             copy = out.staged(value, _name(site), is_users=True)
+            self._rebinding.update(range(start + 1, out.time + 1))
             self._note_copy(site, value, copy)
             return copy
-        value = self._with_fixed_subscripts(value)
+        value = out.with_fixed_subscripts(value)
         variables = {load.array for cell in self._cells.values() for load in memory(cell.expr)} & value.reads
         if not variables:
             return value
         return replace(
             value, origin=Origin(site, out.time, frozenset(map(_identity, variables)), len(out.loops), True)
         )
-
-    def _with_fixed_subscripts(self, view: Tensor) -> Tensor:
-        """`row = A[k]` stays that row, whatever becomes of `k`."""
-        saved = {
-            node: replace(node, index=self.out.staged(Tensor(node, frozenset()), "position").expr)
-            for node in walk(view.expr)
-            if isinstance(node, Checked) and not any(isinstance(part, Slot) for part in walk(node))
-        }
-        return replace(view, expr=replace_nodes(view.expr, saved))
 
     def _store_array(self, site: Site, value: Tensor | Pending) -> Tensor:
         out, name, web = self.out, _name(site), self.out.plan.webs[site]
@@ -247,7 +254,7 @@ class Variables:
     def value(self, binding: Binding, name: str) -> Value:
         """What a use of the name gives."""
         if isinstance(binding, tuple):
-            return tuple(self.value(item, name) for item in binding)
+            return type(binding)(self.value(item, name) for item in binding)
         if isinstance(binding, Bound):
             self.out.use(binding.value)
             return binding.value
@@ -273,7 +280,7 @@ class Variables:
             return self._from_last_iteration(binding, name)
         values = [source.value for source in found]
         if not all(map(is_scalar, values)) and not all(map(is_array, values)):
-            if all(value is values[0] for value in values):
+            if all(value is values[0] for value in values) and not isinstance(values[0], Iteration | slice):
                 return values[0]
             kinds = " or ".join(dict.fromkeys(map(describe, values)))
             raise SourceError(f"{name} differs with the path taken ({kinds}): only numbers and arrays can")
@@ -291,18 +298,18 @@ class Variables:
         """The assignment is further down, so an earlier pass may know it."""
         plan = self.out.plan
         webs = [plan.webs[site] for site in plan.unset if site[-1] == name and plan.webs[site] in plan.kinds]
-        if binding is None or len(set(webs)) > 1:
+        if binding is None or len(set(webs)) > 1 or self.out.is_reached_at_once():
             raise SourceError(f"{name} is read before it is assigned")
         return self._scalar_cell(webs[0] if webs else (name,), frozenset({0}))
 
     def entering(self, before: Binding) -> Binding:
-        return tuple(map(self.entering, before)) if isinstance(before, tuple) else Entering(before)
+        return type(before)(map(self.entering, before)) if isinstance(before, tuple) else Entering(before)
 
     def leaving(self, head: Binding, end: Binding, runs: Expr, name: str) -> Binding:
         """The binding after a loop, given those at the top and the bottom of its body."""
         if isinstance(head, tuple):
             if isinstance(end, tuple) and len(end) == len(head):
-                return tuple(self.leaving(*pair, runs, name) for pair in zip(head, end, strict=True))
+                return type(head)(self.leaving(*pair, runs, name) for pair in zip(head, end, strict=True))
             raise SourceError(f"{name} is a tuple before this loop, and must stay one of that length")
         assert isinstance(head, Entering)
         if end is head:
@@ -320,7 +327,7 @@ class Variables:
             return then
         if isinstance(then, tuple) and isinstance(otherwise, tuple) and len(then) == len(otherwise):
             pairs = zip(then, otherwise, strict=True)
-            return tuple(self.joined(condition, *pair, is_return) for pair in pairs)
+            return type(then)(self.joined(condition, *pair, is_return) for pair in pairs)
         only = otherwise if then is None else then if otherwise is None else None
         if isinstance(only, tuple) or (isinstance(only, Bound) and not _is_stored_scalar(only.value)):
             return only
