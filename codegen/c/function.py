@@ -53,6 +53,7 @@ def emit_c(function: ir.Function) -> str:
         f"{status.identifier} = {status.value}" for status in Status if status.identifier in definition
     ]
     helpers = printer.helpers.definitions()
+    bodiless = [each for each in program.statements if each.declared_accesses is not None]
     parts = [
         _includes("\n".join([*helpers, definition])),
         _THREAD_QUERIES if "po_thread" in definition else "",
@@ -60,6 +61,7 @@ def emit_c(function: ir.Function) -> str:
         _NO_CONTRACTION if function.strict_fp else "",
         f"enum {{ {', '.join(statuses)} }};" if statuses else "",
         "\n".join(helpers),
+        "\n".join(f"void {names[each.name]}({_integers(len(each.iterators))});" for each in bodiless),
         *(call.c or _prototype(call, printer) for call in calls.values()),
         f"{_contract(function, printer)}\n{definition}",
     ]
@@ -68,6 +70,8 @@ def emit_c(function: ir.Function) -> str:
 
 def signature(program: Program) -> list[str]:
     """The source's parameters, then its outputs, then the sizes that are neither parameters nor derived."""
+    if program.language == "isl":  # its statements are calls, which touch the arrays themselves
+        return [each.name for each in program.parameters if each.name in program.sizes]
     outputs = [name for name, array in program.arrays.items() if array.role is Role.OUTPUT]
     sizes = [name for name in program.sizes if name not in program.derived]
     positional = [parameter.name for parameter in program.parameters if not parameter.keyword_only]
@@ -160,7 +164,7 @@ def _contract(function: ir.Function, printer: ExpressionPrinter) -> str:
         printer.names[name]
         + "".join(f"[{printer.index(extent)}]".replace(" ", "\0") for extent in array.shape)
         for name, array in function.program.arrays.items()
-        if _is_pointer(array) and array.shape
+        if _is_pointer(array) and array.shape and name in signature(function.program)
     ]
     overlap = "" if function.may_overlap else ", and one that is written overlaps no other"
     arrays = f" Arrays are dense and row-major{overlap}: {', '.join(shapes)}." if shapes else ""
@@ -185,3 +189,7 @@ def _prototype(call: ir.Call, printer: ExpressionPrinter) -> str:
         for spelled in (f"{printer.helpers.type_name(first.dtype)} *", *["int64_t"] * len(neighbours))
     ]
     return f"void {call.symbol}({', '.join(parameters)});"
+
+
+def _integers(count: int) -> str:
+    return ", ".join(["int64_t"] * count) or "void"

@@ -115,6 +115,9 @@ class BodyWriter:
 
     def _assign(self, node: ir.Assign) -> None:
         show = self._printer.value
+        if not node.targets:  # a statement with no body is the user's macro or function
+            self._line(f"{self._names[node.statement]}({', '.join(map(self._printer.index, node.values))});")
+            return
         if len(node.targets) == 1:
             target, value = node.targets[0], node.values[0]
             match value:

@@ -26,7 +26,7 @@ def from_c(
 ) -> Program:
     """The `#pragma scop` region of a C file, or else a function's body, as a Program.
 
-    `function` chooses among several; `f.2` is the second region of `f`. `defines` and `include_dirs` are a
+    `function` chooses among several; `f_2` is the second region of `f`. `defines` and `include_dirs` are a
     compiler's -D and -I. The program takes the function's parameters, then the other variables that the
     region uses from outside.
     """

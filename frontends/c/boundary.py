@@ -94,6 +94,10 @@ class Boundary:
             self._enter_array(variable)
         elif variable.is_constant and (value := self._constant(variable)):
             self._bindings.known[variable] = value
+        elif self._embedded and self._around.is_declared_inside(variable):
+            raise self._lower.unit.error(
+                f"declare the static {variable.name} at file scope", variable.declaration
+            )
         elif variable in self._written:
             self._enter_written(variable)
         else:
@@ -119,7 +123,7 @@ class Boundary:
 
     def _constant(self, variable: Variable) -> Value | None:
         dtype = self._lower.number_type(variable.type, variable.declaration)
-        is_ours = variable.declaration in descendants(*self._around.region.statements, *self._around.callees)
+        is_ours = self._around.is_declared_inside(variable)
         if not self._is_literal(variable.initialiser) or (self._embedded and dtype.is_float and not is_ours):
             return None
         self._enter_operands(variable.initialiser)
@@ -180,9 +184,11 @@ class Boundary:
 
     def _enter_array(self, variable: Variable) -> None:
         lower, builder = self._lower, self._builder
-        if self._embedded and variable.declaration in descendants(
-            *self._around.region.statements, *self._around.callees
-        ):
+        if self._around.is_declared_inside(variable) and (self._embedded or variable.is_constant):
+            if not variable.is_constant:
+                raise lower.unit.error(
+                    f"declare the static {variable.name} at file scope", variable.declaration
+                )
             lower.declare_array(variable, self._table_shape(variable))
             return
         declared = [self._declared_extent(variable, axis) for axis in range(variable.type.rank)]

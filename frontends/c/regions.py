@@ -10,6 +10,7 @@ from pycparser import c_ast
 from polyopt.errors import Location, SourceError
 from polyopt.frontends.c.symbols import Node
 from polyopt.frontends.c.unit import Unit
+from polyopt.model.program import fresh_name
 
 _HARMLESS_OPENMP = (("omp", "parallel", "for"), ("omp", "simd"))
 
@@ -50,14 +51,15 @@ class Region:
 
 
 def marked_regions(unit: Unit) -> list[Region]:
-    """Several in one function are named `f.1`, `f.2`, ..."""
+    """Several in one function are named `f_1`, `f_2`, ..."""
     regions = []
     for name, span in unit.definitions.items():
         if any(unit.marker(position) for position in span):
             function = unit.function(name)
             found = list(_marked(unit, (function.body,)))
             for number, (path, start, stop) in enumerate(found, 1):
-                regions.append(Region(f"{name}.{number}" if found[1:] else name, function, path, start, stop))
+                own = fresh_name(f"{name}_{number}", unit.definitions) if found[1:] else name
+                regions.append(Region(own, function, path, start, stop))
     return regions
 
 

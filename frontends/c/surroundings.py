@@ -73,6 +73,27 @@ class Surroundings:
     def is_surely_written(self, variable: Variable) -> bool:
         return variable in self._killed
 
+    @cached_property
+    def _declared_inside(self) -> set[Variable]:
+        return set(self.flow.declared(*self.region.statements, *self.callees))
+
+    def is_declared_inside(self, variable: Variable) -> bool:
+        """Whether the region or a function that it calls declares it."""
+        return variable in self._declared_inside
+
+    def is_in_scope(self, variable: Variable) -> bool:
+        """Whether its name is sure to mean it where the region is. That of a callee's global may not."""
+        if variable in self.flow.mentioned(*self.region.statements) or variable.kind is not Kind.STATIC:
+            return True
+        is_hidden = any(each.name == variable.name for each in self.flow.declared(self.region.function))
+        position = self.unit.position
+        return not is_hidden and position(variable.declaration) < position(self.region.function)
+
+    def is_per_thread(self, variable: Variable) -> bool:
+        pragmas = (pragma.words for pragma in self.unit.source.pragmas.values())
+        is_listed = any("threadprivate" in words and variable.name in words for words in pragmas)
+        return is_listed or "_Thread_local" in getattr(variable.declaration, "storage", ())
+
     def is_private(self, variable: Variable) -> bool:
         """Whether it is a local array that nothing but one run of the region uses."""
         if variable.kind is not Kind.LOCAL or any(variable.type.pointers) or self.repeats:

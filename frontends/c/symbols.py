@@ -93,6 +93,16 @@ class Symbols:
     def is_type(self, name: str) -> bool:
         return isinstance(self.scope.get(name), CType)
 
+    def typedefs_in(self, *roots: Node) -> dict[str, CType]:
+        """The names of number types, defined at file scope, that the code uses."""
+        names = (node.names[0] for node in descendants(*roots) if isinstance(node, c_ast.IdentifierType))
+        meanings = {name: self.scope.maps[0].get(name) for name in names}
+        return {
+            name: ctype
+            for name, ctype in meanings.items()
+            if isinstance(ctype, CType) and ctype.dtype and not ctype.rank
+        }
+
     def resolve(self, node: Node) -> None:
         match node:
             case c_ast.ID(name=name):

@@ -201,15 +201,12 @@ class Unit:
 
     def _syntax_error(self, message: str, span: range) -> SourceError:
         found = re.match(r"tokens:(\d+)", message)
-        position = min(int(found[1]) - 1, span[-1]) if found else self._first_unreadable(span)
+        position = min(int(found[1]) - 1, span[-1]) if found else span[0]
         token = self.tokens[position]
         shown = (
             "#pragma" if token in self.source.pragmas else str(token.value).encode(errors="replace").decode()
         )
         return SourceError(f"syntax error at {shown!r}{self.header_hint()}", self.place(position))
-
-    def _first_unreadable(self, span: range) -> int:
-        return span[0]
 
 
 def _ascii(word: str) -> str:

@@ -84,9 +84,7 @@ def load(spec: str, options: argparse.Namespace) -> Subject:
 
 
 def load_all(spec: str, options: argparse.Namespace, only_one: bool = False) -> list[Subject]:
-    path, name = _split(spec)
-    if not Path(path).is_file():
-        raise UsageError(f"{path} is a folder" if Path(path).is_dir() else f"there is no file {path}")
+    path, name = existing_file(spec)
     suffix = Path(path).suffix.lower()
     if suffix == ".py":
         namespace = python_files.run_file(path)
@@ -96,9 +94,13 @@ def load_all(spec: str, options: argparse.Namespace, only_one: bool = False) -> 
         intrinsics = {value.name: value for value in namespace.values() if isinstance(value, Intrinsic)}
         return [_python_subject(value, options, intrinsics) for value in found.values()]
     if suffix == ".c":
-        from polyopt.frontends.c import from_c
+        from polyopt.frontends.c import c_names, from_c
 
-        return [Subject(from_c(path, name, defines(options), options.include_dirs), options)]
+        flags = defines(options), options.include_dirs
+        names = [name] if name else c_names(path, *flags)
+        if only_one and len(names) > 1:
+            raise UsageError(f"{path} has several programs; say which, as in {path}:NAME: {', '.join(names)}")
+        return [Subject(from_c(path, each or None, *flags), options) for each in names or [""]]
     if suffix == ".isl" and name is None:
         from polyopt.frontends.isl_text import load_isl
 
@@ -108,6 +110,13 @@ def load_all(spec: str, options: argparse.Namespace, only_one: bool = False) -> 
         if suffix == ".isl"
         else f"{path} is not a .py, .c or .isl file"
     )
+
+
+def existing_file(spec: str) -> tuple[str, str | None]:
+    path, name = _split(spec)
+    if not Path(path).is_file():
+        raise UsageError(f"{path} is a folder" if Path(path).is_dir() else f"there is no file {path}")
+    return path, name
 
 
 def _split(spec: str) -> tuple[str, str | None]:

@@ -41,16 +41,20 @@ def add_shared_options(parser: argparse.ArgumentParser, files: str | None = None
         help="the type of Python data that has no annotation (default float64)",
     )
     add_preprocessor_options(source)
+    schedule = add_schedule_options(parser)
+    schedule.add_argument("--threads", type=_threads, metavar="N", help="default: the cores that may be used")
 
+
+def add_schedule_options(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
     schedule = parser.add_argument_group("schedule")
     choice = schedule.add_mutually_exclusive_group()
     choice.add_argument("--schedule", metavar="SCRIPT", help="follow this script, or the one in @FILE")
     choice.add_argument("--as-written", action="store_true", help="keep the order of the source")
     schedule.add_argument("--strict-fp", action="store_true", help="keep every bit of floating-point results")
-    schedule.add_argument("--threads", type=_threads, metavar="N", help="default: the cores that may be used")
     schedule.add_argument(
         "--target", type=_target, metavar="NAME", help="host (default), sse2, avx2, avx512 or neon"
     )
+    return schedule
 
 
 def add_preprocessor_options(parser: argparse._ActionsContainer) -> None:

@@ -1,0 +1,51 @@
+"""C statements to go inside someone else's function, on the variables that are in scope there."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+
+from polyopt.codegen import ir
+from polyopt.codegen.c.expressions import ExpressionPrinter
+from polyopt.codegen.c.function import indented, local_names
+from polyopt.codegen.c.helpers import Helpers
+from polyopt.codegen.c.names import Names
+from polyopt.codegen.c.statements import BodyWriter
+from polyopt.codegen.lower import portable_ir
+
+THREAD_QUERIES = [
+    "#ifdef _OPENMP",
+    "extern int omp_get_max_threads(void), omp_get_thread_num(void);",
+    "#define po_threads() omp_get_max_threads()",
+    "#define po_thread() omp_get_thread_num()",
+    "#else",
+    "#define po_threads() 1",
+    "#define po_thread() 0",
+    "#endif",
+]
+
+
+class Embedded:
+    """`existing` gives the identifiers of the arguments and scalars. No new identifier is one of `avoided`."""
+
+    def __init__(self, function: ir.Function, existing: Mapping[str, str], avoided: Iterable[str]) -> None:
+        self._function = function = portable_ir(function)
+        wanted = (name for name in local_names(function) if name not in existing)
+        self.names = Names(wanted, {*avoided, *existing.values()})
+        for name, identifier in existing.items():
+            self.names.bind(name, identifier)
+        self.printer = ExpressionPrinter(function.arrays, self.names, Helpers(embedded=True))
+        self.printer.nested = {name for name in existing if not function.arrays[name].flat}
+
+    def statements(self, on_success: str) -> list[str]:
+        """They do nothing at all if there is no memory for the temporaries."""
+        writer = BodyWriter(self._function.body, self.printer)
+        lines = [*writer.lines, on_success]
+        if not writer.buffers:
+            return lines
+        return [
+            *(buffer.declaration(self.printer, "__builtin_malloc") for buffer in writer.buffers),
+            f"if ({' && '.join(buffer.identifier for buffer in writer.buffers)}) {{",
+            *indented(lines),
+            "}",
+            *(f"__builtin_free({buffer.identifier});" for buffer in writer.buffers),
+        ]
