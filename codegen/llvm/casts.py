@@ -18,6 +18,8 @@ def convert(code: Builder, value: Value, dtype: DType) -> Value:
         return code.convert("fpext" if dtype.itemsize > source.itemsize else "fptrunc", value, dtype)
     if source.is_float:
         return _saturate(code, value, dtype)
+    if source is DType.INT64 and dtype is DType.FLOAT64 and value.lanes > 2:
+        return _by_halves(code, value)
     if dtype.is_float:
         return code.convert("sitofp" if source.is_signed else "uitofp", value, dtype)
     if source is BOOL or dtype.itemsize > source.itemsize:
@@ -25,6 +27,13 @@ def convert(code: Builder, value: Value, dtype: DType) -> Value:
     if dtype.itemsize < source.itemsize:
         return code.convert("trunc", value, dtype)
     return value._replace(dtype=dtype)
+
+
+def _by_halves(code: Builder, value: Value) -> Value:
+    """Few machines convert vectors of int64. Each half converts exactly, so their sum is rounded once."""
+    high = code.convert("trunc", code.binary("ashr", value, 32), DType.INT32)
+    low = code.convert("uitofp", code.convert("trunc", value, DType.UINT32), DType.FLOAT64)
+    return code.intrinsic("fmuladd", code.convert("sitofp", high, DType.FLOAT64), 2**32, low)
 
 
 def _saturate(code: Builder, value: Value, dtype: DType) -> Value:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from polyopt.codegen.llvm.builder import Value, constant, constants, type_of
+from polyopt.codegen.llvm.builder import SIGNED, Value, constant, constants, type_of
 from polyopt.codegen.llvm.casts import convert
 from polyopt.codegen.llvm.routine import Routine, raw_type, stored_dtype
-from polyopt.model.dtypes import BOOL, INDEX
+from polyopt.model.dtypes import BOOL, INDEX, DType
 from polyopt.model.program import Array
 
 # Up to this distance between lanes, loading everything and shuffling beats loading each lane.
@@ -92,8 +92,8 @@ class Access:
             self.routine, self.array, self._at(self.step * (self.lanes - 1)), -self.step, self.lanes
         )
 
-    def _adjacent(self, pointer: str, count: int) -> Value:
-        dtype = stored_dtype(self.array.dtype)
+    def _adjacent(self, pointer: str, count: int, dtype: DType | None = None) -> Value:
+        dtype = dtype or stored_dtype(self.array.dtype)
         text = self.routine.code.let(f"load {type_of(dtype, count)}, ptr {pointer}, align 1, {self._tag}")
         return Value(text, dtype, count)
 
@@ -103,10 +103,32 @@ class Access:
         width = (self.lanes + 1) // 2 * self.step
         first = -below
         second = self.step * (self.lanes - 1) + min(above, self.step - 1 - below) + 1 - width
+        word = SIGNED.get(self.step * self.array.dtype.itemsize)
+        if word and self.array.dtype.itemsize < 4 and self.lanes % 2 == 0:
+            return self._from_words(word, first, second - width)
         halves = [self._adjacent(self._at(start), width) for start in (first, second)]
         wanted = range(0, self.step * self.lanes, self.step)
         chosen = [at - first if at - first < width else at - second + width for at in wanted]
         return self.routine.code.shuffle(halves, chosen)
+
+    def _from_words(self, word: DType, first: int, second: int) -> Value:
+        """Each lane lies in a word of its own, and a shift is cheaper than a shuffle of bytes.
+
+        The words start `first` elements from their lanes in the lower half, and `second` in the upper.
+        """
+        assert isinstance(self.step, int)
+        code, half = self.routine.code, self.lanes // 2
+
+        def shifted(start: int, offset: int, count: int) -> Value:
+            words = self._adjacent(self._at(start + offset), count, word)
+            return code.binary("lshr", words, -start * 8 * self.array.dtype.itemsize)
+
+        if first == second:
+            words = shifted(first, 0, self.lanes)
+        else:
+            halves = [shifted(first, 0, half), shifted(second, half * self.step, half)]
+            words = code.shuffle(halves, range(self.lanes))
+        return code.convert("trunc", words, stored_dtype(self.array.dtype))
 
     def _offsets(self) -> Value:
         if isinstance(self.step, Value) and self.step.lanes > 1:
