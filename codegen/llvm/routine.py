@@ -8,6 +8,7 @@ from functools import cached_property
 from polyopt.codegen.frame import THREADS_SLOT, Fault, Frame
 from polyopt.codegen.ir import THREADS, Function, Register
 from polyopt.codegen.llvm.builder import Builder, Value, constant, type_of
+from polyopt.codegen.llvm.outlining import Outliner
 from polyopt.codegen.llvm.workspace import Workspace
 from polyopt.model.dtypes import INDEX, DType
 from polyopt.model.expr import ONE, Expr, Var
@@ -40,6 +41,7 @@ class Module:
         self.target = target
         self.symbol = symbol
         self.workspace = Workspace(function.body)
+        self.outliner = Outliner(function.body)
         self.definitions: dict[str, str] = {}
         self._faults: dict[Fault, int] = {}
         self._alias_classes: dict[str, int] = {}
@@ -79,6 +81,7 @@ class Routine:
         self.addresses: dict[str, str] = {}  # of the arrays' first elements
         self.registers: dict[Register, str] = {}
         self.heap = "%heap"  # where the unused part of the workspace starts
+        self.is_parallel = False  # whether it runs inside a parallel loop
         self._fault_edges: list[tuple[str, tuple[Value, ...]]] = []
 
     def variable(self, name: str) -> Value:
@@ -95,6 +98,9 @@ class Routine:
         if register not in self.registers:
             self.registers[register] = self.code.variable(self._initial_value(register))
         return self.registers[register]
+
+    def knows(self, register: Register) -> bool:
+        return register in self.registers
 
     def read(self, register: Register) -> Value:
         text = self.code.let(f"load {type_of(register.dtype, register.count)}, ptr {self.register(register)}")

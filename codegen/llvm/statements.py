@@ -23,7 +23,7 @@ from polyopt.codegen.llvm.routine import Routine, stored_dtype
 from polyopt.codegen.llvm.tasks import BEGIN, END, THREAD, Task
 from polyopt.codegen.llvm.workspace import ALIGNMENT, allocated_together, is_parallel
 from polyopt.model.dtypes import INDEX
-from polyopt.model.expr import ZERO, Load
+from polyopt.model.expr import Load
 from polyopt.model.program import Array
 
 
@@ -37,6 +37,17 @@ class StatementWriter:
         self._stack_arrays: dict[Array, str] = {}
 
     def block(self, block: Block) -> None:
+        for piece, is_outlined in self._routine.module.outliner.pieces(block):
+            if is_outlined and not self._evaluator.mask:
+                task = Task(self._routine, piece, is_parallel=False)
+                if self._workspace.on_heap:
+                    task.heap = task.capture_pointer(self._routine.heap)
+                StatementWriter(task)._sequence(piece)
+                task.call()
+            else:
+                self._sequence(piece)
+
+    def _sequence(self, block: Block) -> None:
         always = (expr for node in block if isinstance(node, Assign | If) for expr in own_expressions(node))
         with self._evaluator.certainly_evaluating(always):
             for node in block:
@@ -86,7 +97,7 @@ class StatementWriter:
     def _for(self, node: For) -> None:
         self._evaluator.location = None
         start, stop = self._value(node.start), self._value(node.stop)
-        if is_parallel(node) and not isinstance(self._routine, Task) and not self._evaluator.mask:
+        if is_parallel(node) and not self._routine.is_parallel and not self._evaluator.mask:
             self._parallel(node, start, stop)
             return
         with self._code.loop(start, stop, node.step) as index:
@@ -112,16 +123,16 @@ class StatementWriter:
         with code.when(code.compare("slt", low, high)):
             span = code.binary("sub", code.binary("sub", high, low), 1)
             count = code.binary("add", code.binary("udiv", span, abs(loop.step)), 1)
-            task = Task(self._routine, loop)
+            task = Task(self._routine, loop.body, is_parallel=True)
             thread_bytes = self._workspace.thread_bytes(loop)
-            if thread_bytes != ZERO:
+            if self._workspace.on_heap:
                 own = task.code.binary("mul", task.capture(self._value(thread_bytes)), THREAD)
                 task.heap = task.code.offset(task.capture_pointer(self._routine.heap), own)
             first = task.capture(start) if start.text.startswith("%") else start
             with task.code.loop(BEGIN, END, 1) as number:
                 index = task.code.binary("add nsw", task.code.binary("mul nsw", number, loop.step), first)
                 StatementWriter(task)._iteration(loop, index)
-            task.run(count, is_worthwhile)
+            task.fork(count, is_worthwhile)
 
     def _allocate(self, node: Allocate) -> None:
         routine = self._routine

@@ -1,4 +1,4 @@
-"""The body of a parallel loop as a function of its own, and the call that hands it to the thread pool.
+"""A block as a function of its own, and the call that runs it, directly or through the thread pool.
 
     void polyopt_parallel(task, ptr context, i64 count, i64 threads)
     void task(ptr context, i64 begin, i64 end, i64 thread)
@@ -9,7 +9,10 @@ all below `threads`.
 
 from __future__ import annotations
 
-from polyopt.codegen.ir import THREADS, Assign, Call, For, Register, nodes
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from polyopt.codegen.ir import THREADS, Assign, Block, Call, Register, nodes
 from polyopt.codegen.llvm.builder import Value
 from polyopt.codegen.llvm.routine import SLOT_BYTES, Routine, local_copy, raw_type
 from polyopt.model.dtypes import BOOL, INDEX
@@ -24,13 +27,14 @@ _LOCK, _WHEN, *_REPORT = range(0, 5 * SLOT_BYTES, SLOT_BYTES)
 
 
 class Task(Routine):
-    """It is written while its parent waits just before the loop, and copies what it needs from there."""
+    """It is written while its parent waits just before the block, and copies what it needs from there."""
 
-    def __init__(self, parent: Routine, loop: For) -> None:
+    def __init__(self, parent: Routine, body: Block, is_parallel: bool) -> None:
         super().__init__(parent.module)
+        self.is_parallel = is_parallel or parent.is_parallel
         self.arrays = dict(parent.arrays)
         self._parent = parent
-        self._written = {target.array for target in _targets(loop) if isinstance(target, Load)}
+        self._written = {target.array for target in _targets(body) if isinstance(target, Load)}
         self._captured: dict[int, str] = {}
         self._context_bytes = _REPORT[-1] + SLOT_BYTES
 
@@ -57,34 +61,48 @@ class Task(Routine):
         value = self._parent.code.let(f"load {raw_type(array)}, ptr {address}, align 1")
         return local_copy(self.code, array, self._pass(raw_type(array), value, SLOT_BYTES))
 
+    def knows(self, register: Register) -> bool:
+        return super().knows(register) or self._parent.knows(register)
+
     def _initial_value(self, register: Register) -> Value:
-        if register in self._parent.registers:
+        if self._parent.knows(register):
             return self.capture(self._parent.read(register))
         return super()._initial_value(register)
 
-    def run(self, count: Value, is_worthwhile: Value) -> None:
-        """Ends the task, and makes the parent run it."""
+    def call(self) -> None:
+        """Ends the task, and makes the parent run it once."""
+        with self._ready() as (name, context):
+            self._parent.code.do(f"call void {name}(ptr {context}, i64 0, i64 1, i64 0)")
+
+    def fork(self, count: Value, is_worthwhile: Value) -> None:
+        """Ends the task, and makes the parent run its iterations, on threads if that is worthwhile."""
+        code, threads = self._parent.code, self._parent.variable(THREADS.name)
+        self.module.definitions[POOL_SYMBOL] = f"declare void @{POOL_SYMBOL}(ptr, ptr, i64, i64) nounwind"
+        is_divisible = code.compare("sgt", code.intrinsic("smin", threads, count), 1)
+        with self._ready() as (name, context):
+            code.either(
+                code.binary("and", is_worthwhile, is_divisible),
+                lambda: code.do(f"call void @{POOL_SYMBOL}(ptr {name}, ptr {context}, {count}, {threads})"),
+                lambda: code.do(f"call void {name}(ptr {context}, i64 0, {count}, i64 0)"),
+            )
+
+    @contextmanager
+    def _ready(self) -> Iterator[tuple[str, str]]:
+        """Gives the function and its filled context, and afterwards passes on its fault."""
         self.code.do("ret void")
         report = self.begin_fault_handler()
         if report:
             self._keep_if_earliest(report)
-        name = f"@{self.module.symbol}.{self._parent.code.fresh('task')}"
+        name = f"@{self.module.symbol}.task{len(self.module.definitions)}"
         header = f"internal void {name}(ptr %context, {BEGIN}, {END}, {THREAD}) noinline"
         self.module.definitions[name] = self.code.text(header)
-        self.module.definitions[POOL_SYMBOL] = f"declare void @{POOL_SYMBOL}(ptr, ptr, i64, i64) nounwind"
 
         code = self._parent.code
         context = code.let(f"alloca [{self._context_bytes} x i8], align 64", at_entry=True)
         cleared = {_LOCK: "i64 0", _WHEN: "i64 -1", _REPORT[0]: "i32 0"} if report else {}
         for offset, value in (cleared | self._captured).items():
             code.do(f"store {value}, ptr {code.offset(context, offset)}, align {SLOT_BYTES}")
-        threads = self._parent.variable(THREADS.name)
-        is_divisible = code.compare("sgt", code.intrinsic("smin", threads, count), 1)
-        code.either(
-            code.binary("and", is_worthwhile, is_divisible),
-            lambda: code.do(f"call void @{POOL_SYMBOL}(ptr {name}, ptr {context}, {count}, {threads})"),
-            lambda: code.do(f"call void {name}(ptr {context}, i64 0, {count}, i64 0)"),
-        )
+        yield name, context
         if report:
             status, index, extent = (
                 part._replace(text=code.let(f"load {part.type}, ptr {code.offset(context, offset)}"))
@@ -107,10 +125,10 @@ class Task(Routine):
         code.do("ret void")
 
 
-def _targets(loop: For) -> list[Expr]:
+def _targets(body: Block) -> list[Expr]:
     """What the body may write."""
     found: list[Expr] = []
-    for node in nodes(loop.body):
+    for node in nodes(body):
         if isinstance(node, Assign):
             found += node.targets
         elif isinstance(node, Call):

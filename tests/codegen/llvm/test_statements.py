@@ -116,6 +116,26 @@ def test_the_earliest_fault_of_a_parallel_loop_is_reported():
         assert kernel(5000, subscripts, np.zeros(5000), threads=4)[1:] == (6200, 5000)
 
 
+@pytest.mark.parametrize("is_shared", [False, True])
+def test_a_long_block_is_cut_into_functions(is_shared):
+    index, row, total = argument("index", "int64"), temporary("row", n), temporary("total")
+    one = Register("one", REAL)
+
+    def step(k):
+        tally = Register("tally" if is_shared else f"tally{k}", REAL)
+        fill = parallel(assign(row.at(j), x.at(Checked(index.at(j), n, False, "x")) + one))
+        add = each(1, lambda at: [assign(x.at(at), row.at(at)), assign(tally, tally + one)])
+        return Allocate(row, (fill, add, assign(total.at(), total.at() + tally)))
+
+    steps = assign(total.at(), const(0, REAL)), *map(step, range(40)), assign(y.at(ZERO), total.at())
+    kernel = Compiled(function([index, x, y], assign(one, const(1, REAL)), Allocate(total, steps)))
+    assert (kernel.module.text.count("define internal void") > 40) != is_shared
+    values, result = np.zeros(5), np.zeros(1)
+    assert kernel(5, np.arange(5), values, result, threads=2) is None
+    assert (values.tolist(), result[0]) == ([40] * 5, 5 * (sum(range(41)) if is_shared else 40))
+    assert kernel(5, np.arange(5) + 1, values, result, threads=2)[1:] == (5, 5)
+
+
 SWAP = """
 define void @swap(ptr %first, i64 %down) {
   %second = getelementptr double, ptr %first, i64 %down
