@@ -63,6 +63,8 @@ def kernel(
 class Kernel:
     """A decorated function. `py_func` is the function itself, which defines the right answer."""
 
+    py_func: types.FunctionType
+
     def __init__(self, function: Any, script: str | None, threads: int | None, strict_fp: bool) -> None:
         function = function.py_func if isinstance(function, Kernel) else function
         if not isinstance(function, types.FunctionType):

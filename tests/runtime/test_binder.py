@@ -117,6 +117,24 @@ def test_overlapping_arguments_run_in_source_order(views):
     np.testing.assert_array_equal(memory, expected)
 
 
+def test_random_views_of_one_buffer(vectorised):
+    """Sparse in the buffer, so that many pairs are apart, many interleave and many overlap."""
+    rng = np.random.default_rng(0)
+    for _ in range(1500):
+        shape = rng.integers(1, [4, 10])
+        layouts = []
+        for _ in range(2):
+            strides = np.array([rng.integers(-12, 13), rng.choice([1, 1, 1, -1, 0, 2])])
+            reach = (shape - 1) * strides
+            layouts.append(
+                (8 * rng.integers(-reach[reach < 0].sum(), 80 - reach[reach > 0].sum()), 8 * strides)
+            )
+        memory, expected = guarded(numbers(80)), numbers(80)
+        for function, buffer in (vectorised, memory), (weigh, expected):
+            function(*(np.ndarray(shape, float, buffer, offset, strides) for offset, strides in layouts))
+        assert memory.tolist() == expected.tolist(), (shape, layouts)
+
+
 def test_rows_that_overlap_each_other(vectorised):
     memory, expected = numbers(30), numbers(30)
     vectorised(numbers(8, 20), np.lib.stride_tricks.as_strided(memory, (8, 20), (8, 8)))

@@ -76,3 +76,9 @@ def test_everything_runs_in_another_process_on_another_cpu(tmp_path):
         print(automatic.schedule.target.l1_bytes, split.schedule.target.l1_bytes, split.schedule.script)
     """
     assert run_script(tmp_path, script) == '7 [0 1 2] [0 1 2] [1 2 2 1]\n1024 1024 split("i", 2)'
+
+
+def test_dask_takes_a_notebook_kernel_to_its_workers():
+    dask = pytest.importorskip("dask")
+    task = dask.delayed(from_notebook())(1)
+    assert task.compute(scheduler="processes", num_workers=1) == 7
