@@ -16,21 +16,22 @@ from polyopt.frontends.compute.promotion import Typed, apply, common_type, conve
 from polyopt.frontends.compute.values import Value, typed
 from polyopt.model.affine import size_set
 from polyopt.model.expr import (
-    DIVISIONS,
     FALSE,
     TRUE,
     Const,
     Expr,
-    Op,
     all_of,
     const,
+    may_fault,
     negation,
     op,
     rewrite,
     select,
 )
+from polyopt.model.lock import locked
 
 
+@locked
 def where(condition: Any, then: Any, otherwise: Any) -> Value:
     """`then` where the condition holds, else `otherwise`. Only the chosen side is evaluated."""
     sides = typed(then), typed(otherwise)
@@ -57,7 +58,7 @@ def _guarded(expr: Expr, condition: Expr) -> Expr:
 
     @cache
     def guard(stage: Stage) -> Stage:
-        if not axes.isdisjoint(stage.axes) or not any(map(_may_fault, walk_deep(*stage.expressions))):
+        if not axes.isdisjoint(stage.axes) or not _may_fault(stage):
             return stage
         return replace(
             stage,
@@ -75,11 +76,10 @@ def _guarded(expr: Expr, condition: Expr) -> Expr:
     return inside(expr)
 
 
-def _may_fault(node: Expr) -> bool:
-    if isinstance(node, Read):
-        return not all(isinstance(index, Axis) for index in node.indices)
-    is_partial = isinstance(node, Op) and node.dtype.is_integer and node.name in (*DIVISIONS, "pow")
-    return is_partial and not isinstance(node.children[1], Const)
+def _may_fault(stage: Stage) -> bool:
+    nodes = list(walk_deep(*stage.expressions))
+    subscripts = (index for node in nodes if isinstance(node, Read) for index in node.indices)
+    return may_fault(*nodes) or not all(isinstance(index, Axis) for index in subscripts)
 
 
 def clip(value: Any, low: Any, high: Any) -> Value:

@@ -12,10 +12,11 @@ import numpy as np
 from polyopt.frontends.compute import functions
 from polyopt.frontends.compute.nodes import Axis
 from polyopt.frontends.compute.places import here, mistake
-from polyopt.frontends.compute.promotion import combine, convert
+from polyopt.frontends.compute.promotion import convert
 from polyopt.frontends.compute.reductions import reduced, stored
 from polyopt.frontends.compute.tensors import Tensor, default_axis_names, define, extents, index_expression
 from polyopt.frontends.compute.values import checked_name, describe, element_type, parts, typed, weak
+from polyopt.frontends.ufuncs import primitive
 from polyopt.model.dtypes import DType
 from polyopt.model.expr import FALSE, TRUE, ZERO, Const, Expr, all_of, cast, op, select
 from polyopt.model.linear import simplify
@@ -67,7 +68,7 @@ def pad(X: Tensor, widths: Any, value: Any = 0, name: str | None = None) -> Tens
     axes, indices, inside = [], [], []
     for label, extent, pair in zip(default_axis_names(X.ndim), shape, pairs, strict=True):
         before, after = (index_expression(width, "a padding") for width in pair)
-        axes.append(Axis.new(label, ZERO, *extents(weak(before + extent + after)), False))
+        axes.append(Axis.new(label, ZERO, extents(weak(before + extent + after))[0], False))
         indices.append(weak(simplify(axes[-1] - before)))
         if not _crops(before):
             inside.append(op("ge", axes[-1], before))
@@ -121,7 +122,7 @@ def einsum(spec: str, *operands: Tensor, dtype: Any = None, name: str = "einsum"
         for X, term in zip(operands, terms, strict=True)
     )
     value = reduced(
-        "sum", reduce(lambda left, right: combine("mul", left, right), factors), (*summed.values(),)
+        "sum", reduce(lambda left, right: primitive("mul", left, right), factors), (*summed.values(),)
     )
     return define((checked_name(name),), tuple(axes.values()), (value,), tuple(requirements))[0]
 

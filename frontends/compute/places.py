@@ -5,11 +5,12 @@ from __future__ import annotations
 import inspect
 import itertools
 import linecache
+from collections.abc import Iterable
 from types import FrameType
 
 from polyopt.errors import Location, SourceError
 
-_LIBRARIES = ("polyopt.frontends.", "numpy.")
+_LIBRARIES = ("polyopt.", "numpy.")
 
 
 def here() -> Location | None:
@@ -25,7 +26,8 @@ def here() -> Location | None:
 
 
 def _column(frame: FrameType, text: str) -> int:
-    positions = getattr(frame.f_code, "co_positions", tuple)()  # Python 3.10 records no columns
+    # Python 3.10 records no columns.
+    positions: Iterable[tuple[int | None, ...]] = getattr(frame.f_code, "co_positions", tuple)()
     offset = next(itertools.islice(positions, frame.f_lasti // 2, None), (None,) * 3)[2]
     if offset is None:
         return len(text) - len(text.lstrip())

@@ -2,15 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from polyopt.frontends.compute.places import mistake
-from polyopt.model.dtypes import BOOL, INDEX, DType
-from polyopt.model.expr import COMPARISONS, ZERO, Const, Expr, cast, const, op, select
-from polyopt.model.linear import evaluate
+from polyopt.frontends.ufuncs import (
+    COMPARING,
+    FLOAT_TESTS,
+    FORMULAS,
+    LOGICAL,
+    OPERATOR_OF,
+    compare_mixed_signs,
+    primitive,
+)
+from polyopt.model.dtypes import BOOL, DType
+from polyopt.model.expr import DIVISIONS, Const, Expr, cast, const, op
+
+_OPERATORS = OPERATOR_OF | COMPARING | {name: name for name in FLOAT_TESTS}
 
 
 class Typed(NamedTuple):
@@ -20,104 +30,49 @@ class Typed(NamedTuple):
     weak: bool = False
 
 
-_SAME_NAME = (
-    "add maximum minimum fmax fmin invert isnan isinf isfinite signbit sqrt cbrt exp exp2 expm1 log log2 "
-    "log10 log1p sin cos tan sinh cosh tanh floor ceil trunc rint hypot copysign"
-)
-_RENAMED = (
-    "subtract:sub multiply:mul divide:div floor_divide:floordiv remainder:mod fmod:truncmod power:pow "
-    "negative:neg absolute:abs bitwise_and:and bitwise_or:or bitwise_xor:xor left_shift:shl right_shift:shr "
-    "less:lt less_equal:le greater:gt greater_equal:ge equal:eq not_equal:ne arcsin:asin arccos:acos "
-    "arctan:atan arctan2:atan2 arcsinh:asinh arccosh:acosh arctanh:atanh"
-)
-# NumPy's name for a function, and the model's.
-OPERATOR_OF = {name: name for name in _SAME_NAME.split()} | dict(pair.split(":") for pair in _RENAMED.split())
-_ON_BOOL = {"add": "or", "maximum": "or", "fmax": "or", "mul": "and", "minimum": "and", "fmin": "and"}
-
-
 def apply(function: np.ufunc, *operands: Typed) -> Typed:
+    return Typed(_applied(function, operands), all(operand.weak for operand in operands))
+
+
+def _applied(function: np.ufunc, operands: Sequence[Typed]) -> Expr:
     name = function.__name__
-    if name not in OPERATOR_OF and name not in _COMPOSED:
+    if name in LOGICAL:
+        return LOGICAL[name](*(truth(operand.expr) for operand in operands))
+    if name in COMPARING and all(operand.expr.dtype.is_integer for operand in operands):
+        return _compare_integers(COMPARING[name], *(operand.expr for operand in operands))
+    if name not in _OPERATORS and name not in FORMULAS:
         raise mistake(f"numpy.{name} is not supported in a definition")
-    operator = OPERATOR_OF.get(name, name)
-    if operator in COMPARISONS and all(operand.expr.dtype.is_integer for operand in operands):
-        result = _compare_integers(operator, *operands)
-    elif name.startswith("logical_"):
-        result = _COMPOSED[name](*(truth(operand.expr) for operand in operands))
-    else:
-        dtype = _loop_type(function, operands)
-        args = [convert(operand, dtype) for operand in operands]
-        result = _COMPOSED[name](*args) if name in _COMPOSED else combine(operator, *args)
-    return Typed(result, all(operand.weak for operand in operands))
+    dtype = _loop_type(function, operands)
+    args = [convert(operand, dtype) for operand in operands]
+    return FORMULAS[name](*args) if name in FORMULAS else _operation(_OPERATORS[name], args)
 
 
-def combine(operator: str, *args: Expr) -> Expr:
-    """An operator on operands of one type, with NumPy's meaning for booleans and integers."""
-    dtype = args[0].dtype
-    if dtype is BOOL:
-        operator = _ON_BOOL.get(operator, operator)
-    if not dtype.is_float and operator in ("isnan", "isinf", "isfinite"):
+def _operation(operator: str, args: Sequence[Expr]) -> Expr:
+    dtype, literal = args[0].dtype, args[-1].value if isinstance(args[-1], Const) else None
+    if operator in FLOAT_TESTS and not dtype.is_float:
         return const(operator == "isfinite", BOOL)
-    if not dtype.is_float and operator in ("floor", "ceil", "trunc"):
-        return args[0]
-    if operator == "abs" and not (dtype.is_float or dtype.is_signed):
-        return args[0]
-    if operator == "pow" and isinstance(args[1], Const):
-        return _power(args[0], args[1])
-    if dtype.is_integer and operator in ("floordiv", "mod", "truncmod") and args[1] == const(0, dtype):
+    if operator in DIVISIONS and dtype.is_integer and literal == 0:
         raise mistake("integer division by zero")
-    if dtype.is_integer and operator in ("add", "sub", "mul", "floordiv", "mod", "neg"):
-        folded: Expr = getattr(args[0], f"__{operator}__")(*args[1:])
-        return folded
-    return op(operator, *args)
-
-
-def _power(base: Expr, exponent: Const) -> Expr:
-    """NumPy takes the same short cuts."""
-    if exponent.value < 0 and base.dtype.is_integer:
+    if operator == "pow" and dtype.is_integer and literal is not None and literal < 0:
         raise mistake("an integer cannot be raised to a negative integer power; convert it with .astype")
-    if exponent.value == 2:
-        return op("mul", base, base)
-    return op("sqrt", base) if exponent.value == 0.5 else op("pow", base, exponent)
-
-
-def _sign(value: Expr) -> Expr:
-    zero, one = const(0, value.dtype), const(1, value.dtype)
-    otherwise = select(op("eq", value, zero), zero, value)
-    return select(
-        op("gt", value, zero), one, select(op("lt", value, zero), const(-1, value.dtype), otherwise)
-    )
-
-
-_COMPOSED: dict[str, Callable[..., Expr]] = {
-    "positive": lambda value: value,
-    "fabs": lambda value: op("abs", value),
-    "square": lambda value: op("mul", value, value),
-    "sign": _sign,
-    "logical_not": lambda value: op("invert", value),
-    "logical_and": lambda left, right: op("and", left, right),
-    "logical_or": lambda left, right: op("or", left, right),
-    "logical_xor": lambda left, right: op("xor", left, right),
-}
+    if operator == "pow" and literal == 0.5:
+        return op("sqrt", args[0])  # as NumPy does for arrays
+    return primitive(operator, *args)
 
 
 def truth(value: Expr) -> Expr:
     return value if value.dtype is BOOL else op("ne", value, const(0, value.dtype))
 
 
-def _compare_integers(operator: str, left: Typed, right: Typed) -> Expr:
+def _compare_integers(operator: str, left: Expr, right: Expr) -> Expr:
     """Exact whatever the two types are, as in NumPy."""
+    common = DType.of(np.promote_types(left.dtype.numpy, right.dtype.numpy))
     for one, other in (left, right), (right, left):
-        if isinstance(one.expr, Const) and _fits(one.expr.value, other.expr.dtype):
-            return op(operator, cast(left.expr, other.expr.dtype), cast(right.expr, other.expr.dtype))
-    common = DType.of(np.promote_types(left.expr.dtype.numpy, right.expr.dtype.numpy))
-    if common.is_integer:
-        return op(operator, cast(left.expr, common), cast(right.expr, common))
-    sides = left.expr, right.expr
-    signed = next(side for side in sides if side.dtype.is_signed)
-    if_negative = evaluate(op(operator, *(const(-1 if side is signed else 0) for side in sides)), {})
-    unsigned = op(operator, *(cast(side, DType.UINT64) for side in sides))
-    return select(op("lt", cast(signed, INDEX), ZERO), const(if_negative, BOOL), unsigned)
+        if isinstance(one, Const) and _fits(one.value, other.dtype):
+            common = other.dtype
+    if common.is_float:
+        return compare_mixed_signs(operator, left, right)
+    return op(operator, cast(left, common), cast(right, common))
 
 
 def _fits(value: int, dtype: DType) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 
 from polyopt.frontends.compute.nodes import Axis, Read, Result, Stage, State, axes_in, serials
 from polyopt.frontends.compute.places import here, mistake
-from polyopt.frontends.compute.promotion import Typed, combine, common_type, convert
+from polyopt.frontends.compute.promotion import Typed, common_type, convert
 from polyopt.frontends.compute.values import (
     Value,
     checked_name,
@@ -18,6 +18,7 @@ from polyopt.frontends.compute.values import (
     parts,
     typed,
 )
+from polyopt.frontends.ufuncs import primitive
 from polyopt.model.dtypes import INDEX, DType
 from polyopt.model.expr import (
     EXTREMA,
@@ -88,7 +89,7 @@ def reduced(kind: str, item: Expr, axes: tuple[Axis, ...], name: str | None = No
     reduction = operator_reduction(_OPERATORS[kind], item.dtype)
     state = Slot(0, item.dtype)
     init = (const(0, item.dtype),) if kind == "sum" else reduction.identity
-    step = (combine(_OPERATORS[kind], state, item),)
+    step = (primitive(_OPERATORS[kind], state, item),)
     needs_items = kind in ("max", "min")
     return Result(
         Stage(kind, axes, (state,), init, step, name, reduction, needs_items=needs_items, location=here()), 0

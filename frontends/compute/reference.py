@@ -14,13 +14,18 @@ from typing import Any
 import numpy as np
 
 from polyopt.frontends.compute.nodes import Axis, Read, Result, Source, Stage
-from polyopt.frontends.compute.promotion import OPERATOR_OF
+from polyopt.frontends.ufuncs import COMPARING, FLOAT_TESTS, OPERATOR_OF
 from polyopt.model.dtypes import DType
 from polyopt.model.expr import Cast, Const, Expr, Op, Select, Var
 from polyopt.model.linear import evaluate, linear
 
-_FUNCTIONS = {operator: getattr(np, name) for name, operator in OPERATOR_OF.items()}
-_FUNCTIONS["erf"] = np.vectorize(math.erf, otypes=[float])
+_SPECIAL = {"erf": math.erf, "erfc": math.erfc, "tgamma": math.gamma, "lgamma": math.lgamma}
+_FUNCTIONS: dict[str, Any] = {
+    **{operator: getattr(np, name, None) for name, operator in reversed((OPERATOR_OF | COMPARING).items())},
+    **{name: getattr(np, name) for name in FLOAT_TESTS},
+    **{name: np.vectorize(function, otypes=[float]) for name, function in _SPECIAL.items()},
+    "truncdiv": lambda left, right: (left - np.fmod(left, right)) // right,
+}
 
 
 def fixing_extents(arguments: Sequence[Source | str]) -> Iterator[tuple[str, Source, int]]:

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
-from functools import partial
 from itertools import product
 
 import numpy as np
@@ -25,103 +23,41 @@ from polyopt.frontends.python.values import (
     storage_type,
     tensor,
 )
+from polyopt.frontends.ufuncs import (
+    BIT_OPERATORS,
+    COMPARING,
+    FLOAT_TESTS,
+    FORMULAS,
+    LOGICAL,
+    OPERATOR_OF,
+    compare_mixed_signs,
+    primitive,
+)
 from polyopt.model.dtypes import BOOL, INDEX, DType
 from polyopt.model.expr import (
     FALSE,
-    MATH,
     TRUE,
     Cast,
     Const,
     Expr,
     Op,
-    all_of,
-    any_of,
     cast,
     const,
     loads,
-    negation,
     op,
-    select,
 )
 from polyopt.model.signature import ScalarType
 
-_COMPARISONS = {
-    **{"less": "lt", "less_equal": "le", "greater": "gt", "greater_equal": "ge"},
-    **{"equal": "eq", "not_equal": "ne"},
-}
-_LOGICAL: dict[str, Callable[..., Expr]] = {
-    "logical_and": partial(op, "and"),
-    "logical_or": partial(op, "or"),
-    "logical_xor": partial(op, "xor"),
-    "logical_not": negation,
-}
-_FLOAT_TESTS = ("isnan", "isinf", "isfinite", "signbit")
-_BITWISE = {
-    **{"bitwise_and": "and", "bitwise_or": "or", "bitwise_xor": "xor"},
-    **{"invert": "invert", "left_shift": "shl", "right_shift": "shr"},
-}
-_OPERATORS = {
-    **{name: name for name in (*MATH, "add", "maximum", "minimum", "fmax", "fmin")},
-    **{f"arc{name[1:]}": name for name in ("asin", "acos", "atan", "asinh", "acosh", "atanh", "atan2")},
-    **{"subtract": "sub", "multiply": "mul", "divide": "div", "negative": "neg", "gammaln": "lgamma"},
-    **{"floor_divide": "floordiv", "remainder": "mod", "fmod": "truncmod", "absolute": "abs", "fabs": "abs"},
-    **{"power": "pow", "float_power": "pow", "gamma": "tgamma"},
-    **_BITWISE,
-}
-_ON_INTEGERS = {"fmax": "maximum", "fmin": "minimum"}
-_ON_BOOLS = {
-    **dict.fromkeys(("add", "maximum", "max"), "or"),
-    **dict.fromkeys(("mul", "minimum", "min"), "and"),
-}
 _MAY_WRAP = ("add", "subtract", "multiply", "negative", "power", "square", "left_shift", "invert")
-
-
-def _sign(x: Expr) -> Expr:
-    zero = const(0, x.dtype)
-    rest = select(op("isnan", x), x, zero) if x.dtype.is_float else zero
-    return select(op("gt", x, zero), const(1, x.dtype), select(op("lt", x, zero), const(-1, x.dtype), rest))
-
-
-def _reciprocal(x: Expr) -> Expr:
-    return op("div" if x.dtype.is_float else "truncdiv", const(1, x.dtype), x)
-
-
-_FORMULAS: dict[str, Callable[..., Expr]] = {
-    "positive": lambda x: x,
-    "conjugate": lambda x: x,
-    "square": lambda x: x * x,
-    "sign": _sign,
-    "reciprocal": _reciprocal,
-    "expit": lambda x: _reciprocal(const(1, x.dtype) + op("exp", -x)),
-    **dict.fromkeys(("deg2rad", "radians"), lambda x: x * const(math.pi / 180, x.dtype)),
-    **dict.fromkeys(("rad2deg", "degrees"), lambda x: x * const(180 / math.pi, x.dtype)),
-}
-
-
-def primitive(name: str, *args: Expr) -> Expr:
-    """`op`, for operands of any one type."""
-    dtype = args[0].dtype
-    if not dtype.is_float:
-        name = _ON_INTEGERS.get(name, name)
-        if name in ("floor", "ceil", "trunc") or (name == "abs" and not dtype.is_signed):
-            return args[0]
-    if dtype is BOOL:
-        name = _ON_BOOLS.get(name, name)
-    if name == "pow" and args[1] == const(2, dtype):
-        return args[0] * args[0]
-    if dtype is INDEX and name in ("add", "sub", "mul"):
-        folded: Expr = getattr(args[0], f"__{name}__")(args[1])
-        return folded
-    return op(name, *args)
 
 
 def apply(ufunc: np.ufunc, operands: Sequence[Tensor], is_operator: bool = False) -> Tensor:
     """A ufunc of operands that have one shape. An operator on Python numbers alone gives a Python number."""
     name, shape = ufunc.__name__, operands[0].shape
     stays_python = is_operator and all(_is_python(kind) for each in operands for kind in each.kinds)
-    if name in _COMPARISONS or name in _LOGICAL or name in _FLOAT_TESTS:
+    if name in COMPARING or name in LOGICAL or name in FLOAT_TESTS:
         return Tensor(_predicate(name, operands), frozenset({ScalarType(BOOL, stays_python)}), shape)
-    if name not in _OPERATORS and name not in _FORMULAS:
+    if name not in OPERATOR_OF and name not in FORMULAS:
         raise SourceError(f"the ufunc {name} is not supported")
     combinations = product(*(operand.kinds for operand in operands))
     kinds = joined_kinds(_result_kind(ufunc, each, is_operator, stays_python) for each in combinations)
@@ -131,7 +67,7 @@ def apply(ufunc: np.ufunc, operands: Sequence[Tensor], is_operator: bool = False
     args = [converted(operand, dtype) for operand in operands]
     if name == "power" and is_operator and shape and dtype.is_float and args[1] == const(0.5, dtype):
         return Tensor(op("sqrt", args[0]), kinds, shape)  # as NumPy does for arrays, but not for scalars
-    expr = _FORMULAS[name](*args) if name in _FORMULAS else primitive(_OPERATORS[name], *args)
+    expr = FORMULAS[name](*args) if name in FORMULAS else primitive(OPERATOR_OF[name], *args)
     return Tensor(expr, kinds, shape)
 
 
@@ -143,7 +79,7 @@ def _result_kind(ufunc: np.ufunc, kinds: Sequence[Kind], is_operator: bool, stay
     if not (is_operator and all(map(_is_python, kinds))):
         return ScalarType(_numpy_result(ufunc, kinds), False)
     name, last = ufunc.__name__, kinds[-1]
-    if PYTHON_FLOAT in kinds and name in _BITWISE:
+    if PYTHON_FLOAT in kinds and name in BIT_OPERATORS:
         raise SourceError("a bitwise operator needs integers, not a float")
     if PYTHON_FLOAT in kinds or name == "divide" or (name == "power" and isinstance(last, int) and last < 0):
         return PYTHON_FLOAT
@@ -195,10 +131,10 @@ def _refuse_uncertain_wrap(kinds: Kinds, dtype: DType) -> None:
 
 
 def _predicate(name: str, operands: Sequence[Tensor]) -> Expr:
-    if name in _LOGICAL:
-        return _LOGICAL[name](*(converted(operand, BOOL) for operand in operands))
-    if name in _COMPARISONS:
-        return _compare(_COMPARISONS[name], *operands)
+    if name in LOGICAL:
+        return LOGICAL[name](*(converted(operand, BOOL) for operand in operands))
+    if name in COMPARING:
+        return _compare(COMPARING[name], *operands)
     (value,) = operands
     if value.dtype.is_float:
         return op(name, value.expr)
@@ -211,16 +147,7 @@ def _compare(name: str, left: Tensor, right: Tensor) -> Expr:
     """NumPy compares integers by their values, whatever their types."""
     types = {left.dtype, right.dtype}
     if DType.UINT64 in types and any(dtype.is_signed for dtype in types):
-        unsigned = op(name, cast(left.expr, DType.UINT64), cast(right.expr, DType.UINT64))
-        signed, below = (left, ("lt", "le")) if left.dtype.is_signed else (right, ("gt", "ge"))
-        if isinstance(signed.expr, Const):
-            return unsigned if signed.expr.value >= 0 else const(name in (*below, "ne"), BOOL)
-        is_negative = op("lt", signed.expr, const(0, signed.dtype))
-        return (
-            any_of(is_negative, unsigned)
-            if name in (*below, "ne")
-            else all_of(negation(is_negative), unsigned)
-        )
+        return compare_mixed_signs(name, left.expr, right.expr)
     if all(dtype.is_integer and dtype is not DType.UINT64 for dtype in types) and not loads(
         left.expr, right.expr
     ):

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from polyopt.errors import SourceError
-from polyopt.frontends.python.arithmetic import apply, common_type, one_of, primitive, truth
+from polyopt.frontends.python.arithmetic import apply, common_type, one_of, truth
 from polyopt.frontends.python.emitter import Emitter
 from polyopt.frontends.python.shapes import broadcast
 from polyopt.frontends.python.stores import store
@@ -27,6 +27,7 @@ from polyopt.frontends.python.values import (
     tensor,
     typed,
 )
+from polyopt.frontends.ufuncs import primitive
 from polyopt.model.dtypes import BOOL, INDEX, DType
 from polyopt.model.expr import MATH, Expr, cast, const, op, select
 

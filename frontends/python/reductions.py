@@ -10,7 +10,7 @@ from functools import partial, reduce
 import numpy as np
 
 from polyopt.errors import SourceError
-from polyopt.frontends.python.arithmetic import apply, primitive, truth
+from polyopt.frontends.python.arithmetic import apply, truth
 from polyopt.frontends.python.elementwise import as_type, delivered, extremum, operate
 from polyopt.frontends.python.emitter import Emitter
 from polyopt.frontends.python.indexing import element
@@ -26,6 +26,7 @@ from polyopt.frontends.python.values import (
     tensor,
     typed,
 )
+from polyopt.frontends.ufuncs import primitive
 from polyopt.model.dtypes import BOOL, INDEX, DType
 from polyopt.model.expr import ONE, ZERO, Expr, all_of, any_of, cast, const, op
 from polyopt.model.reductions import Contest

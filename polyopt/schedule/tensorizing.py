@@ -14,6 +14,7 @@ from polyopt.errors import Error, ScheduleError
 from polyopt.model import tree
 from polyopt.model.expansion import expand
 from polyopt.model.expr import TRUE, ZERO, Load, may_fault
+from polyopt.model.lock import locked
 from polyopt.model.program import Program, Role
 from polyopt.model.reductions import with_reductions
 from polyopt.model.tree import Leaf, Loop, LoopKind, Node
@@ -54,6 +55,7 @@ class Intrinsic:
         return Intrinsic, (self.program, self.symbol, self.llvm, self.c)
 
 
+@locked
 def intrinsic(
     program: Program, llvm: str | None = None, c: str | None = None, symbol: str | None = None
 ) -> Intrinsic:
