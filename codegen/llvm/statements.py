@@ -23,8 +23,10 @@ from polyopt.codegen.llvm.routine import Routine, stored_dtype
 from polyopt.codegen.llvm.tasks import BEGIN, END, THREAD, Task
 from polyopt.codegen.llvm.workspace import ALIGNMENT, allocated_together, is_parallel
 from polyopt.model.dtypes import INDEX
-from polyopt.model.expr import Load
+from polyopt.model.expr import Load, walk
 from polyopt.model.program import Array
+
+_MOST_UNGUARDED_NODES = 24
 
 
 class StatementWriter:
@@ -89,8 +91,11 @@ class StatementWriter:
             code.either(condition, lambda: self.block(node.then), lambda: self.block(node.otherwise))
             return
         for side, block in (condition, node.then), (code.negation(condition), node.otherwise):
-            if block:
-                on = evaluator.within_mask(side)
+            on = evaluator.within_mask(side)
+            if _is_cheaper_than_a_branch(block):
+                with evaluator.masked(on, has_a_lane=False):
+                    self.block(block)
+            else:
                 with code.when(code.any(on)), evaluator.masked(on, has_a_lane=True):
                     self.block(block)
 
@@ -178,3 +183,12 @@ class StatementWriter:
         kinds = ", ".join(argument.split()[0] for argument in arguments)
         code.definitions[node.symbol] = f'declare void @"{node.symbol}"({kinds})'
         code.do(f'call void @"{node.symbol}"({", ".join(arguments)})')
+
+
+def _is_cheaper_than_a_branch(block: Block) -> bool:
+    """Whether it only blends a little into registers, as a running maximum does at unpredictable times."""
+    if not all(isinstance(node, Assign) for node in block):
+        return False
+    targets = (target for node in block if isinstance(node, Assign) for target in node.targets)
+    is_small = sum(1 for _ in walk(*expressions(block))) <= _MOST_UNGUARDED_NODES
+    return is_small and all(isinstance(target, Register) for target in targets)
