@@ -310,7 +310,10 @@ def _mirrored_sum(n):
 
 class OnlyDLPack:
     def __init__(self, values):
-        self.__dlpack__, self.__dlpack_device__ = values.__dlpack__, values.__dlpack_device__
+        self.values = values
+
+    def __dlpack__(self, **keywords):
+        return self.values.__dlpack__(**keywords)
 
 
 class OnlyInterface:
@@ -328,7 +331,8 @@ class OnAnotherDevice:
 )
 def test_arrays_of_other_libraries_are_used_in_place(foreign):
     target = np.zeros(3)
-    SHIFT(foreign(target), foreign(numbers(3)))
+    is_read_only = foreign is OnlyDLPack and not np.from_dlpack(target).flags.writeable  # in older NumPy
+    SHIFT(target if is_read_only else foreign(target), foreign(numbers(3)))
     assert target.tolist() == [2, 3, 4]
 
 
