@@ -17,7 +17,7 @@ import islpy as isl
 from polyopt.codegen.folding import Uses, foldings, touched_by_iteration
 from polyopt.codegen.ir import Allocate, Block, For, If, Stmt, arrays_in, inner_blocks, map_blocks
 from polyopt.model import tree
-from polyopt.model.affine import IN, OUT, value_expr
+from polyopt.model.affine import IN, OUT, SET, value_expr
 from polyopt.model.expr import ZERO, Const, Expr, Load, Slot, Var, const, fill, op, rewrite
 from polyopt.model.linear import simplify
 from polyopt.model.program import Array, Program, Role
@@ -87,11 +87,12 @@ def _buffer(array: Array, uses: Uses) -> _Buffer:
     axes: list[_Axis] = []
     if array.rank:
         touched = touched_by_iteration(uses, loops)
-        axes = [_axis(array, n, touched, n in uses.checked_axes) for n in range(array.rank)]
-        candidates = {a.source: a.extent for a in axes if a.source not in uses.checked_axes}
+        needed = _independent_axes(touched, uses.checked_axes)
+        found = {n: _axis(array, n, touched, n in uses.checked_axes) for n in needed}
+        candidates = {n: axis.extent for n, axis in found.items() if n not in uses.checked_axes}
         for source, modulus in foldings(uses, loops, candidates).items():
-            axes[source] = _Axis(source, const(modulus), is_folded=True)
-        axes = [axis for axis in axes if axis.extent != const(1) or axis.source in uses.checked_axes]
+            found[source] = _Axis(source, const(modulus), is_folded=True)
+        axes = [axis for n, axis in found.items() if axis.extent != const(1) or n in uses.checked_axes]
     stored = replace(array, shape=tuple(axis.extent for axis in axes), expanded=0, unit_axis=-1)
     return _Buffer(stored, loops, tuple(axes))
 
@@ -105,13 +106,24 @@ def _private_loops(uses: Uses) -> tuple[Loop, ...]:
     return shared
 
 
+def _independent_axes(touched: isl.Map, checked: set[int]) -> list[int]:
+    """The axes that are left when each one that the loops and the other axes determine has been dropped."""
+    distances = touched.reverse().apply_range(touched).deltas()
+    axes = list(range(touched.dim(OUT)))
+    for axis in [n for n in axes if n not in checked]:
+        level = distances
+        for other in axes:
+            level = level if other == axis else level.fix_val(SET, other, isl.Val(0))
+        if level.lower_bound_val(SET, axis, isl.Val(1)).is_empty():
+            axes.remove(axis)
+    return axes
+
+
 def _axis(array: Array, source: int, touched: isl.Map, is_checked: bool) -> _Axis:
     declared = array.shape[source - array.expanded] if source >= array.expanded else None
     if is_checked and declared is not None:
         return _Axis(source, _not_negative(declared))
     along = touched.project_out(OUT, source + 1, array.rank - source - 1).project_out(OUT, 0, source)
-    if along.is_single_valued():
-        return _Axis(source, const(1))
     window = _window(along)
     if window and not (isinstance(declared, Const) and declared.value <= window[1]):
         return _Axis(source, const(window[1]), window[0])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import combinations, count
 
 from polyopt.codegen.ir import (
@@ -15,20 +16,22 @@ from polyopt.codegen.ir import (
     Register,
     Stmt,
     inner_blocks,
+    map_blocks,
     map_expressions,
     nodes,
     own_expressions,
-    rewrite_nodes,
 )
 from polyopt.codegen.passes.ranges import (
     are_apart,
     assignments,
     depends_on_data,
     guarded,
+    has_iterations,
     is_fixed,
     slack,
     varying_in,
 )
+from polyopt.codegen.passes.tile_updates import streamlined
 from polyopt.model.expr import (
     Expr,
     Load,
@@ -37,7 +40,6 @@ from polyopt.model.expr import (
     any_of,
     loads,
     negation,
-    op,
     operands,
     replace_nodes,
     substitute,
@@ -50,23 +52,26 @@ MOST_REGISTERS = 64
 Conditions = tuple[Expr, ...]
 
 
-def promote_accumulators(block: Block) -> Block:
+def promote_accumulators(block: Block, strict_fp: bool) -> Block:
     numbers = count()
 
+    def in_block(inner: Block) -> Block:
+        return tuple(new for node in inner for new in promoted(node))
+
     def promoted(node: Stmt) -> Block:
-        if not isinstance(node, For) or any(map(_is_opaque, nodes((node,)))):
-            return (node,)
-        guards = _accumulators(node)
+        is_candidate = isinstance(node, For) and not any(map(_is_opaque, nodes((node,))))
+        guards = _accumulators(node) if isinstance(node, For) and is_candidate else {}
         if not guards:
-            return (node,)
+            return (map_blocks(node, in_block),)
         registers = {e: Register(f"{e.array}$acc{next(numbers)}", e.dtype, e.lanes) for e in guards}
         load = (n for e, r in registers.items() for n in guarded(guards[e], (Assign((r,), (e,)),)))
         store = (n for e, r in registers.items() for n in guarded(guards[e], (Assign((e,), (r,)),)))
-        loop = map_expressions((node,), lambda expr: replace_nodes(expr, registers))
-        has_iterations = simplify(op("lt" if node.step > 0 else "gt", node.start, node.stop))
-        return guarded(has_iterations, (*load, *loop, *store))
+        (loop,) = map_expressions((node,), lambda expr: replace_nodes(expr, registers))
+        assert isinstance(loop, For)
+        updates = streamlined(replace(loop, body=in_block(loop.body)), set(registers.values()), strict_fp)
+        return guarded(has_iterations(loop), (*load, *updates, *store))
 
-    return rewrite_nodes(block, promoted)
+    return in_block(block)
 
 
 def _is_opaque(node: Stmt) -> bool:
@@ -107,9 +112,7 @@ def _references(block: Block, conditions: Conditions) -> Iterator[tuple[Load, bo
             yield from _references(node.then, (*conditions, *operands(node.condition, "and")))
             yield from _references(node.otherwise, (*conditions, negation(node.condition)))
         else:
-            runs = (
-                (op("lt" if node.step > 0 else "gt", node.start, node.stop),) if isinstance(node, For) else ()
-            )
+            runs = (has_iterations(node),) if isinstance(node, For) else ()
             for inner in inner_blocks(node):
                 yield from _references(inner, (*conditions, *runs))
 
@@ -128,7 +131,7 @@ def _in_some_iteration(conditions: Conditions, loop: For) -> Expr | None:
     inner = varying_in(loop) - {loop.variable}
     if any(depends_on_data(term) or not term.variables.isdisjoint(inner) for term in conditions):
         return None
-    forms = [slack(term) for term in conditions if loop.variable in term.variables]
+    forms = [slack(term, {loop.variable}) for term in conditions if loop.variable in term.variables]
     factors = [form.coefficient(Var(loop.variable)) if form else None for form in forms]
     rising = {factor * loop.step > 0 for factor in factors if factor}
     if not all(factors) or len(rising) > 1 or (True in rising and abs(loop.step) != 1):

@@ -66,7 +66,7 @@ def _with_full_blocks(
 
 def _holds_everywhere(condition: Expr, windows: Mapping[str, tuple[int, int]]) -> Expr | None:
     """The condition at the worst corner of the windows, if it is a linear one that can hold there."""
-    form = slack(condition)
+    form = slack(condition, windows)
     if form is None or condition.variables.isdisjoint(windows):
         return None
     for name, (low, high) in windows.items():
@@ -81,7 +81,7 @@ def _holds_everywhere(condition: Expr, windows: Mapping[str, tuple[int, int]]) -
 def _test_moved_out(loop: For, conditions: list[Expr], full: Block, edge: Block) -> Block:
     """Test outside the loop, so that each version can keep its accumulators in registers across it."""
     fixed = all_of(*(term for term in conditions if loop.variable not in term.variables))
-    moving = [slack(term) for term in conditions if loop.variable in term.variables]
+    moving = [slack(term, {loop.variable}) for term in conditions if loop.variable in term.variables]
     if not moving:
         return guarded(fixed, (replace(loop, body=full),), (replace(loop, body=edge),))
     targets = [target for assign in assignments(full) for target in assign.targets]

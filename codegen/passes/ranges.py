@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from polyopt.codegen.ir import (
@@ -22,6 +22,7 @@ from polyopt.model.expr import (
     FALSE,
     TRUE,
     ZERO,
+    Const,
     Expr,
     Load,
     Op,
@@ -44,6 +45,10 @@ def trip_count(loop: For) -> Expr:
     return simplify(op("max", (span + (abs(loop.step) - 1)) // abs(loop.step), ZERO))
 
 
+def has_iterations(loop: For) -> Expr:
+    return simplify(op("lt" if loop.step > 0 else "gt", loop.start, loop.stop))
+
+
 def within(loop: For, value: Expr) -> Expr:
     """Whether `value` lies between the loop's bounds, as one comparison for each term of a min or max."""
     if loop.step > 0:
@@ -53,15 +58,25 @@ def within(loop: For, value: Expr) -> Expr:
     return all_of(*after, *(op("gt", value, bound) for bound in operands(loop.stop, "max")))
 
 
-def slack(condition: Expr) -> Linear | None:
-    """A form that is at least zero exactly when an inequality between indices holds."""
+def slack(condition: Expr, variables: Collection[str] = ()) -> Linear | None:
+    """A form that is at least zero exactly when an inequality between indices holds.
+
+    If the `variables` stand in one division by a constant, that is multiplied out.
+    """
     if not isinstance(condition, Op) or condition.name not in ("lt", "le", "gt", "ge"):
         return None
     left, right = condition.args
     if left.dtype is not INDEX or depends_on_data(condition):
         return None
     difference = linear(left - right if condition.name[0] == "g" else right - left)
-    return difference - Linear({}, int(condition.name[1] == "t"))
+    form = difference - Linear({}, int(condition.name[1] == "t"))
+    match [atom for atom in form.terms if not isinstance(atom, Var) and atom.variables & set(variables)]:
+        case [Op("floordiv", (value, Const(divisor))) as quotient] if abs(form.terms[quotient]) == 1:
+            rest = form.without(quotient) * divisor
+            if form.terms[quotient] > 0:
+                return rest + linear(value)
+            return rest - linear(value) + Linear({}, divisor - 1)
+    return form
 
 
 def depends_on_data(expr: Expr) -> bool:

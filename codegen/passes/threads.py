@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from polyopt.codegen.ir import Assign, Block, For, Function, Stmt, inner_blocks, map_blocks, rewrite_nodes
-from polyopt.codegen.passes.ranges import trip_count, with_values
+from polyopt.codegen.passes.ranges import trip_count
 from polyopt.codegen.passes.thread_partials import with_thread_partials
 from polyopt.model.expr import MATH, ZERO, Expr, Load, Op, Var, const, op, substitute, walk
 from polyopt.model.linear import simplify
@@ -52,13 +52,15 @@ def _collapsed(outer: For) -> For:
             if outer.variable not in inner.start.variables | inner.stop.variables:
                 both = Var(f"{outer.variable}${inner.variable}")
                 columns = simplify(op("max", trip_count(inner), const(1)))  # plainly not a division by zero
-                values = {
-                    outer.variable: outer.start + both // columns * outer.step,
-                    inner.variable: inner.start + both % columns * inner.step,
-                }
-                body = with_values(inner.body, values)
+                body = _binding(inner.variable, inner.start + both % columns * inner.step, inner.body)
+                body = _binding(outer.variable, outer.start + both // columns * outer.step, body)
                 return For(both.name, ZERO, trip_count(outer) * trip_count(inner), 1, body, LoopKind.PARALLEL)
     return outer
+
+
+def _binding(variable: str, value: Expr, body: Block) -> Block:
+    """A loop of one iteration keeps the division out of the bounds and subscripts inside it."""
+    return (For(variable, value, value + 1, 1, body),)
 
 
 def _work(block: Block, samples: Mapping[str, Expr]) -> Expr:

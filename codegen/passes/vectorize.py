@@ -24,6 +24,7 @@ from polyopt.codegen.passes.lane_partials import NotVectorizable, can_span, with
 from polyopt.codegen.passes.ranges import (
     assignments,
     guarded,
+    has_iterations,
     is_block,
     squared,
     trip_count,
@@ -90,19 +91,25 @@ def _strips(loop: For, target: Target) -> Block:
     if rest.start == rest.stop:
         return tuple(result)
     # A masked pass costs more than a few scalar iterations, unless each of those is a loop of its own.
-    return *result, *(_strip(rest, native, masked=True) if has_inner_loops and native > 1 else (rest,))
+    is_masked = has_inner_loops and native > 1 and _is_contiguous(loop)
+    return *result, *(_strip(rest, native, masked=True) if is_masked else (rest,))
+
+
+def _is_contiguous(loop: For) -> bool:
+    """Whether the lanes stay within rows. Under a mask, any other access is a branch for each lane."""
+    elements = loads(*expressions(loop.body))
+    return not any(loop.variable in index.variables for element in elements for index in element.indices[:-1])
 
 
 def _strip(loop: For, width: int, masked: bool) -> Block:
     variable = Var(loop.variable)
     before_stop = op("lt" if loop.step > 0 else "gt", variable, loop.stop)
-    has_iterations = simplify(substitute(before_stop, {loop.variable: loop.start}))
     if masked:
         loop = replace(loop, body=guarded(before_stop, loop.body))
     before, body, after = with_lane_partials(loop, width, loop)
     body = _in_lanes(replace(loop, body=body), variable, width)
     strip = For(loop.variable, loop.start, loop.stop, loop.step * width, body)
-    return guarded(has_iterations, (*before, strip, *after)) if before else (strip,)
+    return guarded(has_iterations(loop), (*before, strip, *after)) if before else (strip,)
 
 
 def _in_lanes(loop: For, first: Expr, width: int) -> Block:

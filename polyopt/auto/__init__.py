@@ -11,6 +11,7 @@ from polyopt.auto.options import Options
 from polyopt.auto.plan import OutOfTime, Plan, Threads
 from polyopt.auto.producers import prepare_producers
 from polyopt.errors import Error, FallbackWarning
+from polyopt.model.lock import locked
 from polyopt.model.program import Program
 from polyopt.schedule.schedule import Schedule
 from polyopt.target import Target
@@ -31,6 +32,7 @@ def auto(
     return optimise(program, Options(strict_fp=strict_fp, target=target, sizes=sizes or {}))
 
 
+@locked
 def optimise(program: Program, options: Options) -> Schedule:
     """`auto`, with all its switches."""
     as_written = Schedule(program, options.strict_fp, options.target)

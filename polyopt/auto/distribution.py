@@ -9,7 +9,7 @@ from polyopt.auto.graph import Carries, carries, components
 from polyopt.auto.interchange import wants_inside
 from polyopt.auto.plan import Plan
 from polyopt.auto.scratch import oversized_groups
-from polyopt.auto.strides import deepest, operations
+from polyopt.auto.strides import deepest, is_private, operations, references
 from polyopt.model import tree
 from polyopt.model.tree import Loop
 
@@ -52,6 +52,13 @@ def _groups(plan: Plan, loop: Loop, cycles: list[list[str]], in_tile: bool) -> l
     def is_serial(names: Sequence[str]) -> bool:
         return carries(plan, loop, names) is Carries.DEPENDENCE
 
+    def is_misordered(part: list[str]) -> bool:
+        """Whether it is one statement to interchange, and no row of a temporary is lost by doing so."""
+        arrays = [plan.nest.program.arrays[e.array] for e in references(plan.statement(part[0]))]
+        if len(part) > 1 or any(len(a.shape) > 1 and is_private(plan, a.name, loop) for a in arrays):
+            return False
+        return part[0] in heavy and wants_inside(plan, part[0], loop)
+
     def belong_together(group: list[str], cycle: list[str]) -> bool:
         both = group + cycle
         products = [contractions[name] for name in both if name in contractions]
@@ -59,10 +66,7 @@ def _groups(plan: Plan, loop: Loop, cycles: list[list[str]], in_tile: bool) -> l
             # What starts or finishes each element of a product is done tile by tile along with it.
             shared = set(products[0].row.statements) & set(products[0].column.statements)
             return len(products) == 1 and not in_tile and shared.issuperset(both) and not is_serial(both)
-        if any(
-            len(part) == 1 and part[0] in heavy and wants_inside(plan, part[0], loop)
-            for part in (group, cycle)
-        ):
+        if any(is_misordered(part) for part in (group, cycle)):
             return False
         return not is_serial(both) or all(is_serial(part) for part in (group, cycle) if heavy & set(part))
 

@@ -103,6 +103,29 @@ def pivots_outermost(plan: Plan, loop: Loop) -> bool:
         if len(summed) != 1 or summed[0] is loop or cost(plan, name, loop, True) > CLEAR_GAIN * now:
             return False
         sums[name] = summed[0]
+    return _hoist_pivots(plan, loop, sums) or plan.all_or_nothing(lambda: _hoist_detached(plan, loop, sums))
+
+
+def _hoist_detached(plan: Plan, loop: Loop, sums: Pivots) -> bool:
+    """A sum that starts from what an earlier statement left cannot begin early, unless it has its own state."""
+    depth, names = plan.depth(loop), set(plan.nest.paths)
+    levels = {name: plan.depth(summed) for name, summed in sums.items()}
+    for name, level in levels.items():
+        if not (
+            plan.take("split", plan.name(plan.loop(name, level)), 1)
+            and plan.take("rfactor", plan.name(plan.loop(name, level + 1)))
+        ):
+            return False
+    loop = plan.loop(loop.statements[0], depth)
+    starts = [name for name in loop.statements if name not in names and not plan.statement(name).arrays_read]
+    rest = [name for name in loop.statements if name not in starts]
+    if not plan.take("distribute", plan.name(loop), [starts, rest]):
+        return False
+    sums = {name: plan.loop(name, level) for name, level in levels.items()}
+    return _hoist_pivots(plan, plan.loop(rest[0], depth), sums)
+
+
+def _hoist_pivots(plan: Plan, loop: Loop, sums: Pivots) -> bool:
     for pivots, descending in _pivots(plan, loop, sums):
         outer = Loop(
             next(iter(sums.values())).name,

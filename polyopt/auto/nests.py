@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from polyopt.auto import factorisations, recurrences, stencils, vectors
-from polyopt.auto.contractions import Contraction, blocking, find_contraction, register_tile
+from polyopt.auto.blocking import batch_loops_outermost, register_tile, tile_for_caches
+from polyopt.auto.contractions import Contraction, find_contraction
 from polyopt.auto.distribution import distribute
 from polyopt.auto.fusion import fuse_neighbours
 from polyopt.auto.graph import Carries, carries
@@ -54,9 +55,7 @@ def _optimise_loop(plan: Plan, loop: Loop, threads: Threads) -> None:
         _optimise_innermost(plan, loop, threads)
     elif _is_recurrence(plan, loop):
         _optimise_recurrence(plan, loop, threads)
-    elif (products := _contractions(plan, loop)) and plan.all_or_nothing(
-        lambda: _optimise_products(plan, loop, products, threads)
-    ):
+    elif _contractions(plan, loop) and plan.all_or_nothing(lambda: _optimise_products(plan, loop, threads)):
         pass
     elif not vectors.vectorize_outer(plan, loop, threads):
         vectors.tile_transposition(plan, loop)
@@ -107,7 +106,13 @@ def _optimise_recurrence(plan: Plan, loop: Loop, threads: Threads) -> None:
     elif inside is Threads.FREE and _strip_outermost(plan, loop):
         _descend(plan, plan.loop(names[0], depth), inside)
     else:
-        factorisations.pivots_outermost(plan, loop)
+        before = set(plan.nest.paths)
+        if factorisations.pivots_outermost(plan, loop):
+            added = [name for name in plan.nest.paths if name not in before]
+            *starts, pivots = plan.loops((*names, *added), depth)
+            names = pivots.statements
+            for start in starts:
+                optimise_region(plan, start.statements, depth, inside)
         optimise_region(plan, names, depth + 1, inside)
 
 
@@ -138,59 +143,25 @@ def _strip_outermost(plan: Plan, loop: Loop) -> bool:
     return False
 
 
-def _optimise_products(plan: Plan, loop: Loop, products: list[Contraction], threads: Threads) -> bool:
+def _optimise_products(plan: Plan, loop: Loop, threads: Threads) -> bool:
     """Cut the nest into cache blocks for the threads, and each contraction in a block into register tiles."""
-    names, depth, name = loop.statements, plan.depth(loop), products[0].statement.name
-    if len(names) == 1:
-        (product,) = products
-        space = [other for other in product.iterators if other in (product.row, product.column)]
-        tiles = [other for other in perfect_chain(loop) if other not in product.iterators]
-        order = [*tiles, *product.batch, *space, *product.sums]
-        if order != perfect_chain(loop) and not plan.take("reorder", *map(plan.name, order)):
-            return False
-    loop = plan.loop(name, depth)
-    product = _contractions(plan, loop)[0]
+    names, depth = loop.statements, plan.depth(loop)
+    fuse_neighbours(plan, names, depth + 1, products=True)
+    product = batch_loops_outermost(plan, _contractions(plan, plan.loop(names[0], depth))[0], depth)
+    loop = plan.loop(names[0], depth)
     if loop not in (product.row, product.column):
-        if len(names) > 1 and product.batch and loop not in product.batch and loop in product.iterators:
-            return False
         _descend(plan, loop, threads)
-        return True
-    if len(names) > 1:
-        fuse_neighbours(plan, names, depth + 1, products=True)
-        loop = plan.loop(name, depth)
-        product = _contractions(plan, loop)[0]
-        between = [other for other in product.batch if other.statements == names]
-        space = [other for other in product.iterators if other in (product.row, product.column)]
-        if between and plan.take(
-            "reorder", *map(plan.name, (*between, *(o for o in space if o.statements == names)))
-        ):
-            _descend(plan, plan.loop(name, depth), threads)
-            return True
-
-    sizes = blocking(plan, product)
-    blocks = {product.column: sizes.columns, product.row: sizes.rows}
-    blocks = {other: size for other, size in blocks.items() if len(other.statements) == len(names)}
-    if len(blocks) == 1:
-        blocks = {
-            other: plan.choose("strip tiles", 16) * sizes.tile_rows if other is product.row else size
-            for other, size in blocks.items()
-        }
-    blocks = {other: size for other, size in blocks.items() if (plan.extent(other) or 2 * size) > size}
-    if not blocks:
-        if len(names) == 1:
-            return register_tile(plan, name, depth)
+    elif tiles := tile_for_caches(plan, product, loop):
+        optimise_region(plan, names, depth + tiles, Threads.TAKEN, in_tile=True)
+        if threads is not Threads.TAKEN:
+            plan.take("parallel", *(plan.name(plan.loop(names[0], depth + n)) for n in range(tiles)))
+    elif len(names) == 1:
+        return register_tile(plan, product.statement.name, depth)
+    else:
         distribute(plan, loop, in_tile=True)
         if len(plan.loops(names, depth)) == 1:
             return False
         optimise_region(plan, names, depth, threads, in_tile=True)
-        return True
-    if not plan.take("tile", {plan.name(other): size for other, size in blocks.items()}):
-        return False
-    if len(plan.loop(name, depth + len(blocks) - 1).statements) < len(names):
-        return False
-    optimise_region(plan, names, depth + len(blocks), Threads.TAKEN, in_tile=True)
-    if threads is not Threads.TAKEN:
-        plan.take("parallel", *(plan.name(plan.loop(name, depth + n)) for n in range(len(blocks))))
     return True
 
 

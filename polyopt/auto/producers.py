@@ -34,9 +34,7 @@ def _is_term(plan: Plan, array: str, writer: Statement, readers: list[Statement]
     path = plan.nest.paths[writer.name]
     if len(path) < 3 or writer.guard != TRUE or array in writer.arrays_read or operations(writer) > 16:
         return False
-    if len(readers) != 1 or not (
-        readers[0].reduction or readers[0].targets[0].array in readers[0].arrays_read
-    ):
+    if len(readers) != 1 or readers[0].reduction is None:
         return False
     return len(writer.targets[0].indices) == len(readers[0].iterators) == len(path)
 

@@ -16,12 +16,14 @@ from polyopt.model.program import fresh_name
 from polyopt.model.statement import Statement
 from polyopt.model.tree import Loop
 from polyopt.schedule.concurrency import used_by
+from polyopt.schedule.iterations import most_iterations
 from polyopt.schedule.names import find_loop
 from polyopt.schedule.nest import Nest
 from polyopt.schedule.preservation import Unpreserved
 from polyopt.schedule.staging import (
     Place,
     answering_to,
+    bounded,
     buffer_name,
     domain_of,
     new_buffer,
@@ -35,6 +37,7 @@ from polyopt.schedule.violation import Fault, Violation
 INIT, MERGE = "_init", "_merge"
 
 
+@bounded
 def rfactor(nest: Nest, loop: str) -> Nest:
     """Accumulate one partial result for each value of `loop`, and merge them afterwards.
 
@@ -52,9 +55,10 @@ def rfactor(nest: Nest, loop: str) -> Nest:
     found = find_loop(nest, loop)
     depth = len(nest.outer_loops(found))
     statements = [nest.program.by_name[name] for name in found.statements]
+    is_single = most_iterations(nest, found) == 1  # then the reduction just gets a state of its own
     groups: dict[object, list[str]] = {}
     for statement in statements:
-        if statement.reduction and _carried(nest.paths[statement.name][: depth + 1], statement):
+        if statement.reduction and (is_single or _carried(nest.paths[statement.name][: depth + 1], statement)):
             is_alone = len(statement.targets) > 1
             key = statement if is_alone else (statement.targets[0].array, statement.reduction)
             groups.setdefault(key, []).append(statement.name)

@@ -1,0 +1,120 @@
+"""Tiles a contraction for the caches and the registers.
+
+A tile of the result stays in registers while the reduction runs. The columns' operand streams from a packed
+block in the second-level cache, and the rows' operand from a few rows in the first.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import partial
+
+from polyopt.auto.contractions import Contraction, find_contraction, shared_operands
+from polyopt.auto.interchange import perfect_chain
+from polyopt.auto.packing import pack
+from polyopt.auto.plan import Plan
+from polyopt.auto.strides import free_loops, lanes
+from polyopt.model.tree import Loop
+
+
+@dataclass(frozen=True)
+class Blocking:
+    """The sizes of the register tile and of the cache blocks, in elements."""
+
+    tile_rows: int
+    tile_columns: int
+    rows: int
+    columns: int
+    depth: int
+
+
+def blocking(plan: Plan, contraction: Contraction) -> Blocking:
+    statement, target = contraction.statement, plan.target
+    per_row, per_column = (len(shared_operands(plan, contraction, side)) for side in (False, True))
+    vectors = plan.choose("tile vectors", 2 if target.vector_registers < 32 else 4)
+    # Beside the accumulators go one row's operands and every column's, and one register to spare.
+    room = target.vector_registers - vectors * per_column - per_row - 1
+    tile_rows = plan.choose("tile rows", max(room // vectors, 1))
+    tile_columns = vectors * lanes(plan, [statement])
+    itemsize = statement.targets[0].dtype.itemsize
+    depth = plan.choose("block depth", _power_of_two(target.l1_bytes // 2 // (tile_rows * per_row * 8)))
+    across = target.l2_bytes // 2 // (depth * per_column * 8 * tile_columns)
+    columns = plan.choose("block tiles across", min(max(across, 1), 128 // tile_columns or 1)) * tile_columns
+    rows = plan.choose("block tiles down", 256 // tile_rows) * tile_rows
+    return Blocking(tile_rows, tile_columns, rows, columns, depth * max(8 // itemsize // 2, 1))
+
+
+def _power_of_two(limit: int) -> int:
+    return 1 << max(limit.bit_length() - 1, 4)
+
+
+def batch_loops_outermost(plan: Plan, product: Contraction, depth: int) -> Contraction:
+    """Order the loops that all statements of the nest share: tiles, batches, rows and columns, sums."""
+    name = product.statement.name
+    shared = perfect_chain(plan.loop(name, depth))
+    roles = [product.batch, (product.row, product.column), product.sums]
+    order = sorted(shared, key=lambda loop: next((n for n, role in enumerate(roles) if loop in role), -1))
+    if order != shared:
+        plan.take("reorder", *map(plan.name, order))
+    return find_contraction(plan, name, depth) or product
+
+
+def tile_for_caches(plan: Plan, product: Contraction, loop: Loop) -> int:
+    """Tile those of the rows and columns that all statements of `loop` share. Gives how many that was."""
+    name, depth, sizes = product.statement.name, plan.depth(loop), blocking(plan, product)
+    blocks = {product.column: sizes.columns, product.row: sizes.rows}
+    if product.column.statements != loop.statements:
+        # Whole rows of a temporary pass from one statement to the next, so there are fewer of them.
+        blocks = {product.row: plan.choose("strip tiles", 16) * sizes.tile_rows}
+    blocks = {
+        other: size
+        for other, size in blocks.items()
+        if other.statements == loop.statements and (plan.extent(other) or 2 * size) > size
+    }
+
+    def steps() -> bool:
+        first = min(map(plan.depth, blocks))
+        if not plan.take("tile", {plan.name(other): size for other, size in blocks.items()}):
+            return False
+        path = plan.nest.paths[name]
+        order = (*path[first : first + len(blocks)], *path[depth:first])
+        if first > depth and not plan.take("reorder", *map(plan.name, order)):
+            return False
+        return len(plan.loop(name, depth + len(blocks) - 1).statements) == len(loop.statements)
+
+    return len(blocks) if blocks and plan.all_or_nothing(steps) else 0
+
+
+def register_tile(plan: Plan, name: str, depth: int) -> bool:
+    """Tile a contraction that has its loops to itself, and is within one cache block, for the registers."""
+    contraction = find_contraction(plan, name, depth)
+    if contraction is None:
+        return False
+    sizes = blocking(plan, contraction)
+    row, column, sums = contraction.row, contraction.column, list(contraction.sums)
+    factors = {row: sizes.tile_rows, column: sizes.tile_columns}
+    if len(sums) == 1 and (plan.extent(sums[0]) or 2 * sizes.depth) >= 2 * sizes.depth:
+        factors = {sums[0]: sizes.depth, **factors}
+    if not plan.take("tile", {plan.name(loop): size for loop, size in factors.items()}):
+        return False
+    moved = {iterator: loop for loop, iterator in free_loops(plan, name, depth).items()}
+    wanted = [moved.get(contraction.iterators[loop]) for loop in (*sums, row, column)]
+    inner = [loop for loop in wanted if loop is not None]
+    if len(inner) < len(wanted) or not plan.take("reorder", *map(plan.name, inner)):
+        return False
+    if not (
+        plan.take("unroll", plan.name(plan.loop(name, -2)))
+        and plan.take("vectorize", plan.name(plan.loop(name, -1)), sizes.tile_columns)
+    ):
+        return False
+    for level in range(-2 - len(sums), -2):
+        if (plan.extent(plan.loop(name, level)) or 8) <= 4 and level == -3:
+            plan.take("unroll", plan.name(plan.loop(name, level)))
+    plan.explain(
+        f"{name} is a contraction: {sizes.tile_rows} x {sizes.tile_columns} of "
+        f"{contraction.statement.targets[0].array} stay in registers along {', '.join(s.name for s in sums)}"
+    )
+    plan.at_the_end(partial(pack, plan, contraction))
+    return True
+
+
