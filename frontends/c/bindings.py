@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from polyopt.frontends.builder import Builder
-from polyopt.frontends.c.delinearize import Use
 from polyopt.frontends.c.symbols import Variable
 from polyopt.frontends.c.values import Value
+from polyopt.frontends.delinearize import Use
 from polyopt.model.expr import Expr, Load
 from polyopt.model.program import Array
 

@@ -13,11 +13,11 @@ from polyopt.frontends.blocks import both, conjuncts, either
 from polyopt.frontends.builder import within_limits
 from polyopt.frontends.c import library, values
 from polyopt.frontends.c.bindings import Bindings, Pointer
-from polyopt.frontends.c.delinearize import Use, column_in_range, split
 from polyopt.frontends.c.flow import Flow, target_of
 from polyopt.frontends.c.symbols import CType, Node, Variable, parameter_declarations
 from polyopt.frontends.c.unit import Unit
 from polyopt.frontends.c.values import INT, Value, converted
+from polyopt.frontends.delinearize import Use, column_in_range, split
 from polyopt.model.dtypes import BOOL, INDEX, DType
 from polyopt.model.expr import TRUE, Const, Expr, Load, all_of, any_of, cast, const, negation, op
 from polyopt.model.linear import evaluate, linear

@@ -11,13 +11,13 @@ from pycparser import c_ast
 from polyopt.frontends.builder import Builder
 from polyopt.frontends.c.bindings import Bindings, Plan
 from polyopt.frontends.c.boundary import Boundary, Links
-from polyopt.frontends.c.delinearize import row_lengths
 from polyopt.frontends.c.regions import Region, reject_thread_pragmas, token_span
 from polyopt.frontends.c.statements import Statements
 from polyopt.frontends.c.surroundings import Surroundings
 from polyopt.frontends.c.symbols import Variable
 from polyopt.frontends.c.unit import Unit
 from polyopt.frontends.c.values import as_extremum
+from polyopt.frontends.delinearize import row_lengths
 from polyopt.model.bounds import steering_sizes
 from polyopt.model.expr import Expr, rewrite
 from polyopt.model.program import Program, Role
