@@ -12,7 +12,7 @@ from functools import lru_cache
 
 import islpy as isl
 
-from polyopt.model.statement import Statement
+from polyopt.model.statement import Access, Statement
 from polyopt.model.tree import Loop
 
 
@@ -29,11 +29,17 @@ class Conflict:
 
 
 def may_conflict(first: Statement, second: Statement) -> bool:
-    """A test by array names alone."""
-    return bool(
-        first.arrays_written & (second.arrays_read | second.arrays_written)
-        or first.arrays_read & second.arrays_written
+    """A quick test, by array names and constant subscripts alone."""
+    return any(
+        one.array == other.array and (one.is_write or other.is_write) and not _apart(one, other)
+        for one in first.accesses
+        for other in second.accesses
     )
+
+
+def _apart(one: Access, other: Access) -> bool:
+    fixed = other.constant_subscripts
+    return any(fixed.get(axis, value) != value for axis, value in one.constant_subscripts.items())
 
 
 @lru_cache(maxsize=1 << 12)

@@ -10,7 +10,7 @@ import islpy as isl
 
 from polyopt.errors import Location
 from polyopt.model.affine import OUT, Scope, isl_name
-from polyopt.model.expr import TRUE, Checked, Expr, Load, Select, loads, walk
+from polyopt.model.expr import TRUE, Checked, Const, Expr, Load, Select, loads, walk
 
 
 @dataclass(frozen=True)
@@ -44,6 +44,12 @@ class Access:
     reference: Load | None = None  # None in a statement that has no body
     exact: bool = True  # False if a subscript is over-approximated
     certain: bool = True  # False if it depends on data whether the access happens
+
+    @cached_property
+    def constant_subscripts(self) -> dict[int, int]:
+        """By axis, the subscripts that are plain numbers."""
+        indices = self.reference.indices if self.reference else ()
+        return {axis: index.value for axis, index in enumerate(indices) if isinstance(index, Const)}
 
 
 @dataclass(frozen=True, eq=False)
