@@ -9,10 +9,12 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import islpy as isl
 
 from polyopt.model import tree
+from polyopt.model.conflicts import may_conflict
 from polyopt.model.statement import Statement
 from polyopt.model.tree import Loop, LoopKind, Node, shared_loops
 from polyopt.schedule.concurrency import concurrency_violation
@@ -26,11 +28,11 @@ _CONCURRENT = (LoopKind.PARALLEL, LoopKind.VECTOR)
 def find_violation(nest: Nest, previous: Nest | None = None) -> Violation | None:
     """Why the nest is illegal, or None. What it shares with a legal `previous` nest is not proved again."""
     for group in _in_question(nest, previous):
-        statements = [nest.program.by_name[name] for name in group]
+        statements = tuple(nest.program.by_name[name] for name in group)
         for statement in statements:
             if violation := _simultaneous(nest, statement):
                 return violation
-        for first, second in related_pairs(statements):
+        for first, second in nest.memory.recall("related", statements, partial(related_pairs, statements)):
             if violation := _pair_violation(nest, first, second):
                 return violation
     return None
@@ -69,20 +71,20 @@ def _run_alike(old: Loop, new: Loop) -> bool:
     )
 
 
-def related_pairs(statements: Sequence[Statement]) -> Iterator[tuple[Statement, Statement]]:
-    """The ordered pairs in which one statement writes an array that the other uses."""
+def related_pairs(statements: Sequence[Statement]) -> list[tuple[Statement, Statement]]:
+    """The ordered pairs that may conflict, found by way of the arrays that they use."""
     users: dict[str, list[int]] = defaultdict(list)
     for n, statement in enumerate(statements):
         for array in statement.arrays_read | statement.arrays_written:
             users[array].append(n)
-    related = {
-        pair
+    sharing = {
+        (min(n, user), max(n, user))
         for n, writer in enumerate(statements)
         for array in writer.arrays_written
         for user in users[array]
-        for pair in ((n, user), (user, n))
     }
-    return ((statements[first], statements[second]) for first, second in sorted(related))
+    related = {(a, b) for a, b in sharing if may_conflict(statements[a], statements[b])}
+    return [(statements[a], statements[b]) for a, b in sorted(related | {(b, a) for a, b in related})]
 
 
 def _simultaneous(nest: Nest, statement: Statement) -> Violation | None:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import product
 
 import islpy as isl
 
 from polyopt.errors import ScheduleError
 from polyopt.model.conflicts import conflicts, in_order, same_iteration
-from polyopt.model.tree import Loop, shared_loops
+from polyopt.model.tree import Loop, items, shared_loops
 from polyopt.schedule.names import find_loop, find_nested_loops, loop_names, qualified_name
 from polyopt.schedule.nest import Nest
 from polyopt.schedule.script import Step
@@ -52,8 +53,8 @@ class _Search:
             if len(groups := dependent_groups(self._nest, loop)) > 1:
                 yield [Step("distribute", (args[0], groups))]
         elif name in ("tile", "reorder", "wavefront"):
-            loops = find_nested_loops(self._nest, list(args[0] if name == "tile" else args))
-            yield from self._permutable(sorted(loops, key=lambda loop: len(self._nest.outer_loops(loop))))
+            yield from self._permutable(self._named_loops())
+            yield from self._fused_first()
         elif name == "unroll_and_jam":
             path = self._nest.paths[self._violation.second.name]
             loop = find_loop(self._nest, args[0])
@@ -62,6 +63,29 @@ class _Search:
             yield from self._independent(
                 find_nested_loops(self._nest, args if name == "parallel" else args[:1])[0]
             )
+
+    def _named_loops(self) -> list[Loop]:
+        """The loops that the step nests anew, outermost first."""
+        args = self._step.args
+        loops = find_nested_loops(self._nest, list(args[0] if self._step.name == "tile" else args))
+        return sorted(loops, key=lambda loop: len(self._nest.outer_loops(loop)))
+
+    def _fused_first(self) -> Iterator[list[Step]]:
+        """The sweeps of a stencil cannot be parted, so they must become one nest, each behind the last."""
+        inner = [qualified_name(loop) for loop in self._named_loops()[1:]]
+        for lag in 1, 2:
+            steps: list[Step] = []
+            nest: Nest | None = self._nest
+            for name in inner:
+                steps += _staggered_fusion(nest, name, lag) if nest else []
+                nest = self._attempt(steps)
+            if nest and steps:
+                self._attempts_left = MOST_ATTEMPTS
+                search = _Search(nest, self._step, self._violation, partial(self._attempt_after, steps))
+                yield from ([*steps, *more] for more in search._permutable(search._named_loops()))
+
+    def _attempt_after(self, first: list[Step], steps: list[Step]) -> Nest | None:
+        return self._attempt([*first, *steps])
 
     def _shifts(self, loops: Sequence[Loop]) -> Iterator[list[Step]]:
         """Delay the later loops."""
@@ -92,7 +116,9 @@ class _Search:
         skews: list[Step] = []
         for n in range(1, len(loops)):
             band = Step("tile", (dict.fromkeys(names[: n + 1], 2),))
-            choices = sorted(product(range(3), repeat=min(n, 3)), key=sum)
+            choices = sorted(
+                product(range(3), repeat=min(n, 3)), key=lambda factors: (sum(factors[1:]), factors)
+            )
             options = (
                 [self._skew(loops[n], outer, f) for outer, f in zip(loops, factors, strict=False) if f]
                 for factors in choices
@@ -133,6 +159,14 @@ class _Search:
             front = Step("wavefront", (name, self._names[loop.body]))
             yield [front]
             yield [self._skew(loop.body, loop, 1), front]
+
+
+def _staggered_fusion(nest: Nest, name: str, lag: int) -> list[Step]:
+    """Fuse a loop with its siblings, each shifted by `lag` more than the one before."""
+    siblings = items(nest.outer_loops(find_loop(nest, name))[-1].body)
+    names = [qualified_name(node) for node in siblings if isinstance(node, Loop)]
+    shifts = [Step("shift", (later, n * lag)) for n, later in enumerate(names[1:], 1)]
+    return [*shifts, Step("fuse", tuple(names))] if shifts else []
 
 
 def dependent_groups(nest: Nest, loop: Loop) -> list[list[str]]:

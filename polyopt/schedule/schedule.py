@@ -160,6 +160,10 @@ class Schedule:
     def __str__(self) -> str:
         return self.emit("loops")
 
+    def _repr_markdown_(self) -> str:
+        steps = "\n#   .".join(map(str, self._steps)) or "as written"
+        return f"```python\n# {steps}\n{self}```"
+
     def __repr__(self) -> str:
         return f"<Schedule of {self.program.name}: {self.script or 'as written'}>"
 

@@ -33,7 +33,7 @@ def points(isl_set, sizes):
 
 
 def times(program, order, sizes):
-    """For each instance, the (node, coordinate) pairs that lead to it. Coordinates give the order of running."""
+    """For each instance, the (node, coordinate) pairs that lead to it. They sort in order of running."""
     result = {}
 
     def visit(node, steps):

@@ -3,6 +3,7 @@
 import shutil
 from collections import Counter
 from contextlib import contextmanager
+from functools import partial
 from unittest import mock
 
 import numpy as np
@@ -31,7 +32,7 @@ def reproducible(case, scripts):
         raise AssertionError(f"{error!r:.2000}\n{case.arithmetic}\n{case.source}{scripts[-1]}") from error
 
 
-def trial_of_steps(random, weights=WEIGHTS, checks_verdicts=True):
+def trial_of_steps(random, weights=WEIGHTS, checks_verdicts=True, runs_code=True):
     case = random_case(random)
     scripts = [""]
     with reproducible(case, scripts):
@@ -41,7 +42,8 @@ def trial_of_steps(random, weights=WEIGHTS, checks_verdicts=True):
                 scripts.append(f"{schedule.script}.{step}")
                 schedule = _after(schedule, step, checks_verdicts)
         scripts.append(schedule.script)
-        compare_back_ends(case, schedule)
+        if runs_code:
+            compare_back_ends(case, schedule)
 
 
 def trial_of_auto(random):
@@ -88,20 +90,23 @@ def _sizes(nest, **given):
     return dict.fromkeys(nest.program.sizes, 8) | given
 
 
-def back_ends(schedule):
+def printed_python(schedule):
     printed = {}
     exec(str(schedule), printed)
-    yield "printed Python", printed[schedule.program.name]
-    # Loops this small would never be given to threads.
-    with mock.patch("polyopt.codegen.passes.threads.LEAST_WORK_FOR_THREADS", 0):
-        yield "JIT", po.compile(schedule, threads=3)
-        if shutil.which("gcc"):
-            yield "C", compile_c(schedule, flags=("-O0", "-fwrapv"))
+    return printed[schedule.program.name]
 
 
+BACK_ENDS = {"printed Python": printed_python, "JIT": partial(po.compile, threads=3)}
+if shutil.which("gcc"):
+    BACK_ENDS["C"] = partial(compile_c, flags=("-O0", "-fwrapv"))
+
+
+# Loops this small would never be given to threads.
+@mock.patch("polyopt.codegen.passes.threads.LEAST_WORK_FOR_THREADS", 0)
 def compare_back_ends(case, schedule):
     expected = {sizes: _outcome(case.function(), case.arguments(*sizes)) for sizes in RUN_SIZES}
-    for name, function in back_ends(schedule):
+    for name, build in BACK_ENDS.items():
+        function = build(schedule)
         for sizes, wanted in expected.items():
             for got, want in zip(_outcome(function, case.arguments(*sizes)), wanted, strict=True):
                 message = f"{name} is wrong at (m, n) = {sizes}"

@@ -16,6 +16,11 @@ CASES = {
         'tile({"t": 2, "i": 4, "j": 4})',
         'skew("i", "t").skew("j", "t").skew("j", "i").tile({"t": 2, "i": 4, "j": 4})',
     ),
+    "tile_sweeps": (
+        nests.jacobi,
+        'tile({"t": 2, "i": 4})',
+        'shift("S1.j", 1).fuse("S0.i", "S1.j").skew("i", "t", 2).tile({"t": 2, "i": 4})',
+    ),
     "skew": (nests.paths, 'skew("i", "j", -1)', None),
     "shift": (nests.paths, 'shift("j", "-2 * j")', None),
     "reverse": (nests.paths, 'reverse("i")', None),
