@@ -6,6 +6,7 @@ an array of its own, with a leading subscript for every loop whose iterations ea
 
 from __future__ import annotations
 
+import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -13,14 +14,18 @@ from functools import reduce
 
 import islpy as isl
 
-from polyopt.model.affine import set_expr, tuple_map, value_expr
+from polyopt.errors import FallbackWarning
+from polyopt.model.affine import OverBudget, budget, set_expr, tuple_map, value_expr
 from polyopt.model.conflicts import same_iteration
 from polyopt.model.dataflow import ArrayFlow, Flow, accesses_to
 from polyopt.model.expr import Expr, Load, Var, const, select
 from polyopt.model.liveness import Liveness
 from polyopt.model.program import Array, Program, Role, fresh_name
-from polyopt.model.statement import Statement
+from polyopt.model.statement import Access, Statement
 from polyopt.model.tree import Loop, shared_loops
+
+OPERATIONS_PER_ARRAY = 500_000
+OPERATIONS_PER_ACCESS = 25_000
 
 Site = tuple[str, Load]  # a reference in a statement; reading and writing it are one site
 
@@ -48,18 +53,36 @@ def expand(program: Program) -> Program:
     taken, liveness = set(program.names), Liveness(program)
     arrays: dict[str, Array] = {}
     changes: dict[str, dict[Load, Expr]] = defaultdict(dict)
+    uses: dict[str, list[Access]] = defaultdict(list)
+    for statement in program.statements:
+        for access in statement.accesses:
+            uses[access.array].append(access)
     for array in program.arrays.values():
         arrays[array.name] = array
-        if array.role is Role.TEMPORARY and array.name in program.arrays_written:
-            webs = _Webs(program, array, liveness)
-            arrays |= webs.named(taken)
-            for (statement, reference), new in webs.references().items():
-                if new != reference:
-                    changes[statement][reference] = new
+        if array.role is not Role.TEMPORARY or not _may_be_rewritten(uses[array.name]):
+            continue
+        try:
+            with budget(OPERATIONS_PER_ARRAY + OPERATIONS_PER_ACCESS * len(uses[array.name])):
+                webs = _Webs(program, array, liveness)
+                new_arrays, references = webs.named(taken), webs.references()
+        except OverBudget:
+            message = f"{program.name}: the values in {array.name} are too intricate to follow"
+            warnings.warn(f"{message}, so it is treated like an argument", FallbackWarning, stacklevel=3)
+            continue
+        arrays |= new_arrays
+        for (name, reference), new in references.items():
+            if new != reference:
+                changes[name][reference] = new
     if not changes:
         return program
     statements = tuple(redirected(statement, changes[statement.name]) for statement in program.statements)
     return replace(program, arrays=arrays, statements=statements)
+
+
+def _may_be_rewritten(accesses: list[Access]) -> bool:
+    """False if no element is written twice, or if there are no references that could change."""
+    writes = [access for access in accesses if access.is_write and access.reference is not None]
+    return len(writes) > 1 or not all(write.relation.is_injective() for write in writes)
 
 
 def redirected(statement: Statement, changes: Mapping[Load, Expr]) -> Statement:
@@ -101,8 +124,6 @@ class _Webs:
             for access in program.by_name[name].accesses:
                 if access.array == array.name and access.reference is not None:
                     self._web_of.setdefault((name, access.reference), _Web([(name, access.reference)]))
-        if not self._web_of:  # statements without bodies
-            return
         for writer in flows.writers:
             first, *others = self._targets(writer.name)
             for other in others:

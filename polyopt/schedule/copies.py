@@ -28,6 +28,7 @@ from polyopt.schedule.preservation import Timeline, Unpreserved, write_crossed, 
 from polyopt.schedule.staging import (
     Place,
     answering_to,
+    bounded,
     buffer_name,
     domain_of,
     find_array,
@@ -47,6 +48,7 @@ from polyopt.schedule.staging import (
 LOAD, STORE = "_load", "_store"
 
 
+@bounded
 def cache(
     nest: Nest,
     array: str,
@@ -91,6 +93,7 @@ def cached(
     return _with_buffer(place, cells.buffer, rewritten, load, store)
 
 
+@bounded
 def precompute(
     nest: Nest,
     expr_text: str,

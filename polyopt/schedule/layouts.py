@@ -18,7 +18,15 @@ from polyopt.model.statement import Statement
 from polyopt.schedule.affine_order import parse_map
 from polyopt.schedule.nest import Nest
 from polyopt.schedule.preservation import Unpreserved, out_of_order
-from polyopt.schedule.staging import find_array, new_buffer, rebuilt, require_rewritable, united, users_of
+from polyopt.schedule.staging import (
+    bounded,
+    find_array,
+    new_buffer,
+    rebuilt,
+    require_rewritable,
+    united,
+    users_of,
+)
 
 
 def layout(nest: Nest, temporary: str, isl_map_text: str) -> Nest:
@@ -39,7 +47,12 @@ def layout(nest: Nest, temporary: str, isl_map_text: str) -> Nest:
         )
     users = users_of(nest.program.statements, temporary)
     require_rewritable(nest, users)
-    mapping = _mapping(nest, array, isl_map_text)
+    return _stored_by(nest, array, users, _mapping(nest, array, isl_map_text))
+
+
+@bounded
+def _stored_by(nest: Nest, array: Array, users: list[Statement], mapping: isl.Map) -> Nest:
+    temporary = array.name
     touched = united(a.relation.range() for user in users for a in user.accesses if a.array == temporary)
     touched = touched.reset_tuple_id().intersect_params(nest.program.context)
     if not touched.is_subset(mapping.domain()):

@@ -172,3 +172,13 @@ def test_a_temporary_that_is_only_read_where_a_branch_wrote_it(function, is_priv
     s = schedule_of(function, *call)
     assert s.is_legal('parallel("i")') == is_private
     assert_same(function, s.reverse("i").parallel("i") if is_private else s, call)
+
+
+def test_past_its_budget_a_temporary_stays_as_it_is(monkeypatch):
+    monkeypatch.setattr("polyopt.model.expansion.OPERATIONS_PER_ARRAY", 1)
+    monkeypatch.setattr("polyopt.model.expansion.OPERATIONS_PER_ACCESS", 1)
+    call = numbers(9, dtype=np.int64), 9
+    with pytest.warns(po.FallbackWarning, match="too intricate to follow"):
+        s = schedule_of(last_value, *call)
+        assert_same(last_value, s, call)
+    assert not s.is_legal('parallel("i")')

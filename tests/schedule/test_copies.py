@@ -227,3 +227,10 @@ def test_text_may_leave_out_conversions():
 def test_refusals(step, message):
     with pytest.raises(po.ScheduleError, match=message):
         schedule_of(gemm, *GEMMS[0]).apply(step)
+
+
+def test_a_step_gives_up_past_its_budget(monkeypatch):
+    monkeypatch.setattr("polyopt.schedule.staging.OPERATIONS_PER_STEP", 1)
+    monkeypatch.setattr("polyopt.schedule.staging.OPERATIONS_PER_STATEMENT", 1)
+    with pytest.raises(po.ScheduleError, match="too intricate for this step"):
+        tiled_gemm().cache("B")
