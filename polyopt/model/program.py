@@ -158,6 +158,11 @@ class Program:
         except Error as refusal:
             return replace(self, fallback=partial(_outcome, refusal))
 
+    def _repr_markdown_(self) -> str:
+        from polyopt.model.display import program_markdown
+
+        return program_markdown(self)
+
     def __repr__(self) -> str:
         signature = ", ".join(parameter.name for parameter in self.parameters)
         return f"<Program {self.name}({signature}): {', '.join(self.by_name)}>"

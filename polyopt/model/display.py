@@ -1,0 +1,31 @@
+"""A program's statements as text for people."""
+
+from __future__ import annotations
+
+from polyopt.model.affine import user_text
+from polyopt.model.lock import locked
+from polyopt.model.program import Program
+from polyopt.model.statement import Statement
+
+
+def access_texts(statement: Statement, is_write: bool) -> list[str]:
+    """In isl's notation, without what the statement's domain already says."""
+    relations = (access.relation for access in statement.accesses if access.is_write == is_write)
+    brief = (relation.gist_domain(statement.domain).drop_unused_params() for relation in relations)
+    return list(dict.fromkeys(map(user_text, brief)))
+
+
+@locked
+def program_markdown(program: Program) -> str:
+    """A table with a row for each statement, as a notebook shows it."""
+
+    def code(*texts: str) -> str:
+        return "<br>".join("`` {} ``".format(text.replace("|", r"\|")) for text in texts if text)
+
+    rows = [["statement", "source", "domain", "reads", "writes"], ["---"] * 5]
+    for statement in program.statements:
+        source = statement.location.text.strip() if statement.location else ""
+        accesses = (code(*access_texts(statement, is_write)) for is_write in (False, True))
+        rows.append([code(statement.name), code(source), code(user_text(statement.domain)), *accesses])
+    signature = f"{program.name}({', '.join(parameter.name for parameter in program.parameters)})"
+    return "\n".join([f"Program {code(signature)}", "", *(f"| {' | '.join(row)} |" for row in rows)])

@@ -1,0 +1,68 @@
+"""Every benchmark is right under the automatic schedule, and its peers compute the same."""
+
+import json
+
+import numpy as np
+import pytest
+
+from benchmarks import BENCHMARKS, peers, select
+from benchmarks.__main__ import main
+from benchmarks.measure import difference, results_of
+
+# The products differ only in their order, type and sizes: one of each order will do.
+NAMES = [name for name, b in BENCHMARKS.items() if b.group != "matmul" or name.endswith("float32-odd-t2")]
+
+
+def expected_of(benchmark):
+    args = benchmark.arguments(small=True)
+    benchmark.function(*args)
+    return args
+
+
+def test_the_core_has_thirty():
+    assert len(select("core")) == 30
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_polyopt_matches_plain_python(name):
+    benchmark = BENCHMARKS[name]
+    args, expected = benchmark.arguments(small=True), expected_of(benchmark)
+    assert difference(args, expected)
+    benchmark.compile(threads=2)(*args)
+    assert difference(args, expected) is None
+
+
+@pytest.mark.parametrize("peer", ["gcc", "numpy"])
+def test_peers_match_plain_python(peer):
+    if reason := peers.why_absent(peer):
+        pytest.skip(reason)
+    for benchmark in (BENCHMARKS[name] for name in NAMES if not BENCHMARKS[name].definition):
+        args = benchmark.arguments(small=True)
+        for contestant in peers.contestants(peer, benchmark, args, 1):
+            returned = contestant.run(*args)
+            results = results_of(benchmark, args, returned if peer == "numpy" else None)
+            assert difference(results, expected_of(benchmark)) is None, benchmark.name
+
+
+def test_polly_takes_on_the_loops():
+    if reason := peers.why_absent("polly"):
+        pytest.skip(reason)
+    benchmark = BENCHMARKS["doitgen"]
+    assert next(peers.contestants("polly", benchmark, benchmark.arguments(), 2)).note != peers.NOT_FIRED
+
+
+def test_one_wrong_element_is_reported():
+    right = np.ones((50, 50))
+    wrong = right.copy()
+    wrong[3, 4] += 1e-8
+    assert difference([1.5, wrong], [1.5, right]).startswith("argument 1: 1 wrong, such as (3, 4)")
+
+
+def test_runs_are_merged(tmp_path, capsys):
+    common = ["--small", "--output", str(tmp_path)]
+    assert main(["mvt", "--peers", "gcc,numpy", *common]) == 0
+    assert main(["mvt", "trisolv", "--peers", "none", *common]) == 0
+    records = json.loads((tmp_path / "small.json").read_text())["benchmarks"]
+    assert {"polyopt", "numpy"} <= records["mvt"]["times"].keys() and "trisolv" in records
+    assert "a call on tiny arrays" in capsys.readouterr().out
+    assert (tmp_path / "small.svg").exists() == (peers.why_absent("gcc") is None)
