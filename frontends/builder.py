@@ -25,7 +25,7 @@ import islpy as isl
 from polyopt import limits
 from polyopt.errors import Location, SourceError
 from polyopt.frontends.blocks import Assign, Block, Flattener, For, If, Region, both, conjuncts, merged
-from polyopt.model.affine import Scope, isl_name, set_expr
+from polyopt.model.affine import Scope, set_expr, size_set
 from polyopt.model.dtypes import BOOL, INDEX, DType
 from polyopt.model.expr import (
     DIVISIONS,
@@ -69,6 +69,8 @@ class Builder:
         self._names: set[str] = set()
         self._statement_names: set[str] = set()
         self._numbered = 0
+        self._known = isl.Set("{ : }")  # of the sizes
+        self._branches = 0  # how many that the sizes decide are open
         self._blocks: list[Block] = []
 
     def fresh(self, wanted: str, is_users: bool = False) -> str:
@@ -92,6 +94,9 @@ class Builder:
         """Add an array, or replace the one of that name."""
         self.arrays[array.name] = array
         self._names.add(array.name)
+        for extent in array.shape if array.role is Role.ARGUMENT else ():
+            if isinstance(extent, Var) and extent.name not in self.derived:
+                self._learn(op("ge", extent, ZERO))
         return array
 
     def temporary(
@@ -101,43 +106,52 @@ class Builder:
 
     def require(self, condition: Expr, message: str, location: Location | None = None) -> None:
         """Make it an error to reach the current place unless an affine condition, or one of sizes, holds."""
-        requirement = Requirement(self._whenever_reached(condition), message, location)
-        if requirement.condition != TRUE and all(
-            known.condition != requirement.condition for known in self.requirements
-        ):
-            self.requirements.append(requirement)
+        on_sizes = self._whenever_reached(condition)
+        if on_sizes != TRUE and all(known.condition != on_sizes for known in self.requirements):
+            self.requirements.append(Requirement(on_sizes, message, location))
+            self._learn(on_sizes)
 
     def assume(self, condition: Expr) -> None:
-        """As `require`, but a call that breaks the condition runs the program's fallback."""
-        on_sizes = self._whenever_reached(condition)
-        if on_sizes != TRUE and on_sizes not in self.conditions:
-            self.conditions.append(on_sizes)
+        """As `require`, but a call that breaks the condition runs the program's fallback.
 
-    def _whenever_reached(self, condition: Expr) -> Expr:
-        if self.region.scope.where(condition) is None:
-            return any_of(negation(set_expr(self.region.points.params())), condition)
+        Outside branches it is assumed even if no loop runs, which keeps what is known of the sizes convex.
+        """
+        on_sizes = self._whenever_reached(condition, exactly=self._branches > 0)
+        if on_sizes == TRUE or on_sizes in self.conditions:
+            return
+        if (sizes := size_set(on_sizes)) is not None:
+            on_sizes = set_expr(sizes)
+            self.conditions = [
+                earlier
+                for earlier in self.conditions
+                if earlier.variables != on_sizes.variables or not _is_implied(earlier, sizes)
+            ]
+        self.conditions.append(on_sizes)
+        self._learn(on_sizes)
+
+    def _learn(self, fact: Expr) -> None:
+        sizes = size_set(fact)
+        if sizes is not None and sizes.n_basic_set() == 1:
+            self._known = self._known.intersect(sizes)
+
+    def _whenever_reached(self, condition: Expr, exactly: bool = True) -> Expr:
+        """A condition on sizes under which `condition` holds wherever the current place is reached."""
         if self.holds(condition):
             return TRUE
-        if not self.region.iterators and self.region.points.plain_is_universe():
+        reached = self.region.points.params()
+        if not condition.variables.isdisjoint(self.region.iterators):
+            violated = self.region.where(negation(condition)).points.params()
+            condition = set_expr(reached.subtract(violated).coalesce().gist(reached.intersect(self._known)))
+        if not exactly and condition != FALSE:
             return condition
-        return set_expr(self.region.where(negation(condition)).points.params().complement())
+        return any_of(negation(set_expr(reached.gist(self._known))), condition)
 
     def holds(self, condition: Expr) -> bool:
-        """Whether a condition is affine and true whenever the current place is reached."""
+        """Whether a condition is affine, and true here in any call that meets the conditions so far."""
         if simplify(condition) == TRUE:
             return True
         points = self.region.scope.where(condition)
-        if points is None:
-            return False
-        known = self.region.points
-        for name in points.get_var_names(isl.dim_type.param):
-            if name in self._extents():
-                known = known.intersect_params(isl.Set(f"[{name}] -> {{ : {name} >= 0 }}"))
-        return bool(known.is_subset(points))
-
-    def _extents(self) -> set[str]:
-        arguments = (array for array in self.arrays.values() if array.role is Role.ARGUMENT)
-        return {isl_name(size.name) for array in arguments for size in array.shape if isinstance(size, Var)}
+        return points is not None and bool(self.region.points.intersect_params(self._known).is_subset(points))
 
     def is_affine(self, expr: Expr) -> bool:
         scope = self.region.scope
@@ -230,27 +244,28 @@ class Builder:
         """Code that runs if a truth value holds. The result is what `otherwise` takes."""
         terms = conjuncts(within_limits(condition, location))
         affine = all_of(*(term for term in terms if self.is_affine(term)))
-        data = reduce(both, (term for term in terms if not self.is_affine(term)), TRUE)
+        data = reduce(both, [TRUE, *(term for term in terms if not self.is_affine(term))])
         branch = If(self.region, affine, data, location)
         self._blocks.append(branch)
-        with self._inside(branch.then, self.region.where(affine), data != TRUE):
+        with self._inside(branch.then, self.region.where(affine), branch):
             yield branch
 
     def otherwise(self, branch: If) -> AbstractContextManager[None]:
         """The `else` of a condition that has just been left."""
-        if branch.data == TRUE:
-            return self._inside(branch.otherwise, branch.region.where(negation(branch.affine)))
-        return self._inside(branch.otherwise, branch.region, True)
+        region = branch.region.where(negation(branch.affine)) if branch.data == TRUE else branch.region
+        return self._inside(branch.otherwise, region, branch)
 
     @contextmanager
-    def _inside(self, blocks: list[Block], region: Region, depends_on_data: bool = False) -> Iterator[None]:
-        outer = self._blocks, self.region, self.depends_on_data
+    def _inside(self, blocks: list[Block], region: Region, branch: If | None = None) -> Iterator[None]:
+        outer = self._blocks, self.region, self.depends_on_data, self._branches
         self._blocks, self.region = blocks, region
-        self.depends_on_data |= depends_on_data
+        if branch is not None:
+            self.depends_on_data |= branch.data != TRUE
+            self._branches += not branch.affine.variables.isdisjoint(self.sizes)
         try:
             yield
         finally:
-            self._blocks, self.region, self.depends_on_data = outer
+            self._blocks, self.region, self.depends_on_data, self._branches = outer
 
     def next_name(self) -> str:
         """Use up the next of S0, S1, ..."""
@@ -307,6 +322,11 @@ def within_limits(expr: Expr, location: Location | None) -> Expr:
     if expr.size > limits.MAX_EXPRESSION_NODES:
         raise SourceError(f"an expression has more than {limits.MAX_EXPRESSION_NODES} parts", location)
     return expr
+
+
+def _is_implied(condition: Expr, sizes: isl.Set) -> bool:
+    allowed = size_set(condition)
+    return allowed is not None and bool(sizes.is_subset(allowed))
 
 
 def _in_range(variable: Var, start: Expr, stop: Expr, step: int) -> Expr:

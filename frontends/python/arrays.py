@@ -9,7 +9,7 @@ from functools import partial, reduce
 import numpy as np
 
 from polyopt.errors import SourceError
-from polyopt.frontends.python.arithmetic import as_index
+from polyopt.frontends.python.arithmetic import as_index, common_type
 from polyopt.frontends.python.elementwise import as_type
 from polyopt.frontends.python.emitter import Emitter
 from polyopt.frontends.python.indexing import subscripted
@@ -19,6 +19,7 @@ from polyopt.frontends.python.shapes import (
     axis_numbers,
     broadcast_to,
     permuted,
+    same_extent,
     shape_from,
     with_unit_axes,
 )
@@ -30,13 +31,14 @@ from polyopt.frontends.python.values import (
     axis,
     element_type,
     is_array,
+    is_scalar,
     known_integer,
     python_number,
     tensor,
     typed,
 )
 from polyopt.model.dtypes import INDEX, DType
-from polyopt.model.expr import ONE, ZERO, Expr, cast, const, op, select
+from polyopt.model.expr import ONE, ZERO, Expr, all_of, cast, const, op, select
 from polyopt.model.linear import simplify
 
 
@@ -155,6 +157,66 @@ def _roll(out: Emitter, /, a: Value, shift: Value, axis: Value = None) -> Value:
     return value.viewed(indices, value.shape).read()
 
 
+def _pad(
+    out: Emitter, /, array: Value, pad_width: Value, mode: Value = "constant", *, constant_values: Value = 0
+) -> Value:
+    value = tensor(array)
+    if mode not in ("constant", "edge") or not is_scalar(constant_values):
+        raise SourceError('np.pad supports the modes "edge" and "constant", with one constant')
+    inside, indices, extents = [], [], []
+    for n, (extent, widths) in enumerate(zip(value.shape, _pad_widths(pad_width, value.rank), strict=True)):
+        before, after = shape_from(out, widths)
+        index = axis(n) - before
+        inside += [op("ge", index, ZERO)] * (before != ZERO) + [op("lt", index, extent)] * (after != ZERO)
+        indices.append(op("min", op("max", index, ZERO), extent - 1) if mode == "edge" else index)
+        extents.append(simplify(before + extent + after))
+    outside = as_type(value.dtype, constant_values).expr
+    return typed(
+        value.at(indices) if mode == "edge" else select(all_of(*inside), value.at(indices), outside), extents
+    )
+
+
+def _pad_widths(spec: Value, rank: int) -> list[Value]:
+    """Before and after, for each axis."""
+    rows = spec if isinstance(spec, tuple) and spec and isinstance(spec[0], tuple) else (spec,)
+    pairs = [row if isinstance(row, tuple) else (row,) for row in rows]
+    if len(pairs) not in (1, rank) or any(len(pair) not in (1, 2) for pair in pairs):
+        raise SourceError(f"the widths of np.pad do not suit an array of {rank} dimensions")
+    return [(pair[0], pair[-1]) for pair in pairs] * (rank // len(pairs))
+
+
+def _concatenate(out: Emitter, arrays: Value, /, axis: Value = 0) -> Value:
+    parts = _parts(arrays)
+    along, dtype = axis_number(axis, parts[0].rank), common_type(parts)
+    extents = list(parts[0].shape)
+    extents[along] = simplify(reduce(operator.add, (part.shape[along] for part in parts)))
+    for part in parts:
+        for n in set(range(part.rank)) - {along}:
+            same_extent(out, extents[n], part.shape[n], "the arrays to join differ in shape")
+
+    def write(target: Tensor, update: str) -> None:
+        start: Expr = ZERO
+        for part in parts:
+            indices = [
+                position + start if n == along else position for n, position in enumerate(axes(part.rank))
+            ]
+            store(out, target.viewed(indices, part.shape), part)
+            start += part.shape[along]
+
+    return Pending("joined", dtype, tuple(extents), frozenset().union(*(part.reads for part in parts)), write)
+
+
+def _stack(out: Emitter, /, arrays: Value, axis: Value = 0) -> Value:
+    return _concatenate(out, tuple(_expand_dims(out, part, axis) for part in _parts(arrays)), axis)
+
+
+def _parts(arrays: Value) -> list[Tensor]:
+    parts = [tensor(part) for part in arrays] if isinstance(arrays, tuple) else []
+    if len({part.rank for part in parts}) != 1:
+        raise SourceError("expected a tuple or a list of arrays of one rank")
+    return parts
+
+
 def _reshape(out: Emitter, a: Value, /, shape: Value) -> Value:
     """Only by splitting axes and by adding or dropping axes of extent 1, which always gives a view."""
     value, wanted = tensor(a), list(shape if isinstance(shape, tuple) else (shape,))
@@ -228,6 +290,9 @@ FUNCTIONS: dict[object, Callable[..., Value]] = {
     np.expand_dims: _expand_dims,
     np.flip: _flip,
     np.roll: _roll,
+    np.pad: _pad,
+    np.concatenate: _concatenate,
+    np.stack: _stack,
     np.reshape: _reshape,
     np.copyto: _copyto,
     np.shape: lambda out, a, /: shape(tensor(a)),

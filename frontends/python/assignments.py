@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from polyopt.errors import SourceError
+from polyopt.frontends.python.emitter import Emitter
 from polyopt.frontends.python.expressions import Evaluator, has_call
 from polyopt.frontends.python.indexing import element, subscripted
 from polyopt.frontends.python.iteration import Iteration
@@ -24,11 +25,14 @@ from polyopt.frontends.python.values import (
     is_scalar,
     memory,
     tensor,
+    typed,
 )
 from polyopt.frontends.python.variables import Stores
-from polyopt.model.expr import Var, const
+from polyopt.model.dtypes import BOOL
+from polyopt.model.expr import Var, cast, const, select
 
 Pair = tuple[ast.expr, Value]
+_CHANGES_SUBSCRIPT = "the call on the right changes the subscript on the left: compute it first"
 _UPDATES: dict[type, str] = {ast.Add: "add", ast.Sub: "sub"}
 
 
@@ -62,7 +66,12 @@ class Assigner(Evaluator):
                 if isinstance(target, ast.Name):
                     self._assign_name(target, value, stores)
                     continue
-                view = self._view(target)
+                view, mask = self._view(target)
+                if mask is not None:
+                    self.flush(stores)
+                    self.out.check_unchanged(value)
+                    self._store_where(mask, view, typed(converted(_for_mask(self.out, value), view.dtype)))
+                    continue
                 written = [load.array for place, _ in stores for load in memory(place)]
                 is_element = not view.shape and is_scalar(value)
                 if not is_element or self.out.may_overlap(written, addressing(view)):
@@ -119,19 +128,28 @@ class Assigner(Evaluator):
         site = self.site(target, target.id)
         self.frame.bindings[target.id] = self.variables.bind(site, value, stores, is_lazy=in_helper)
 
-    def _view(self, target: ast.expr) -> Tensor:
+    def _store_where(self, mask: Tensor, view: Tensor, value: Tensor) -> None:
+        for extents in zip(view.shape, mask.shape, strict=False):
+            same_extent(self.out, *extents, "a mask must have the shape of its array")
+        store(self.out, view, typed(select(mask.expr, cast(value.expr, view.dtype), view.expr), view.shape))
+
+    def _view(self, target: ast.expr) -> tuple[Tensor, Tensor | None]:
+        """What a subscript target writes, and the mask if it is `array[mask]`."""
         if not isinstance(target, ast.Subscript):
             raise SourceError("only names, elements and slices can be assigned to")
         base, key = self.operands([target.value, target.slice])
         if not is_array(base):
             hint = ": use an array, such as np.zeros(n)" if isinstance(base, tuple) else ""
             raise SourceError(f"cannot assign to an item of {describe(base)}{hint}")
+        if isinstance(key, Tensor) and key.dtype is BOOL and 0 < key.rank <= base.rank:
+            return self.out.writable(base), key
         view = subscripted(self.out, self.out.writable(base), key)
         if not view.is_view:
             raise SourceError("assigning through an array of subscripts is not supported: write the loop")
-        return view
+        return view, None
 
     def _run_augassign(self, node: ast.AugAssign) -> None:
+        mask = None
         if isinstance(node.target, ast.Name):
             view, current = None, self._on_name(node.target)
             if isinstance(current, FixedList):
@@ -140,10 +158,10 @@ class Assigner(Evaluator):
                 view = self.out.writable(current)
         else:
             with self.at(node.target):
-                view = self._view(node.target)
+                view, mask = self._view(node.target)
             current = view if view.shape else view.read()
         if view is not None and is_array(current):
-            self._update_array(node, view)
+            self._update_array(node, view, mask)
             return
         if has_call([node.value]):
             current = self.held(node, current)
@@ -151,15 +169,19 @@ class Assigner(Evaluator):
         value = self.evaluate(node.value)
         self.out.check_unchanged(current)
         if view is not None and self.out.written_since(start, addressing(view)):
-            raise SourceError("the call on the right changes the subscript on the left: compute it first")
+            raise SourceError(_CHANGES_SUBSCRIPT)
         result = self.binary(node.op, current, value)
         if view is None:
             self.assign([(node.target, result)])
         else:
             store(self.out, view, result)
 
-    def _update_array(self, node: ast.AugAssign, view: Tensor) -> None:
+    def _update_array(self, node: ast.AugAssign, view: Tensor, mask: Tensor | None) -> None:
+        start = self.out.time
         value = self.evaluate(node.value, may_be_pending=True)
+        if self.out.written_since(start, [*addressing(view), *(mask.reads if mask else ())]):
+            raise SourceError(_CHANGES_SUBSCRIPT)
+        value = value if mask is None else _for_mask(self.out, value)
         update = _UPDATES.get(type(node.op))
         if update and writes_directly(self.out, view, value, update):
             return
@@ -167,4 +189,14 @@ class Assigner(Evaluator):
         assert isinstance(result, Tensor | Pending)
         if not np.can_cast(result.dtype.numpy, view.dtype.numpy, "same_kind"):
             raise SourceError(f"NumPy does not cast the {result.dtype} result to {view.dtype} in place")
-        store(self.out, view, result)
+        if mask is None:
+            store(self.out, view, result)
+        else:
+            self._store_where(mask, view, tensor(result))
+
+
+def _for_mask(out: Emitter, value: Value) -> Tensor:
+    scalar = tensor(computed(out, value))
+    if scalar.shape:
+        raise SourceError("only a scalar can be assigned through a mask: use np.where")
+    return scalar

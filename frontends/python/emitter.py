@@ -32,6 +32,7 @@ from polyopt.model.expr import (
     replace_nodes,
     rewrite,
     select,
+    substitute,
     walk,
 )
 from polyopt.model.linear import simplify
@@ -44,7 +45,8 @@ _MAX_HELD_DEPTH = 40
 @dataclass
 class OpenLoop:
     start_time: int
-    is_first: Expr  # whether this is its first iteration
+    variable: Var
+    start: Expr
     used: list[Origin] = field(default_factory=list)  # named before the loop and used in it
 
 
@@ -73,24 +75,24 @@ class Emitter:
         self.assumed_no_overlap = False
         self._last_write: dict[str, int] = {}
         self._number: str | None = None
+        self._in_use: dict[Origin, None] = {}  # by the current statement
+        self._held: list[Origin] = []
 
     def next_statement(self) -> None:
         """What is emitted from here on belongs to another statement of the source."""
-        self._number = None
+        self._number, self._in_use = None, {}
 
     def emit(self, targets: Sequence[Expr], values: Sequence[Expr], part: str = "", name: str = "") -> None:
         """Assign to elements of views. A `part` of a source statement is named like S3_init."""
         targets = [self.resolved(target) for target in targets]
         choice = next((target for target in targets if isinstance(target, Select)), None)
         if choice is not None:
-            with self.builder.condition(choice.condition) as branch:
-                self.emit(targets, values, part)
-            with self.builder.otherwise(branch):
+            for _ in self.cases(choice.condition):
                 self.emit(targets, values, part)
             return
         elements = [target for target in targets if isinstance(target, Load)]
         values = [self.resolved(value) for value in values]
-        aliases = []
+        aliases: list[str] = []
         if not name:
             self._number = self._number or self.builder.next_name()
             name, aliases = (f"{self._number}_{part}", [self._number]) if part else (self._number, [])
@@ -99,6 +101,13 @@ class Emitter:
         for element in elements:
             self.note_write(element.array)
             self.touches.append(Touch(self.time, element.array, True))
+
+    def cases(self, condition: Expr) -> Iterator[bool]:
+        """Gives True under the condition, and then False under its opposite."""
+        with self.builder.condition(condition, self.location) as branch:
+            yield True
+        with self.builder.otherwise(branch):
+            yield False
 
     def resolved(self, expr: Expr) -> Expr:
         """The expression with every subscript affine or checked, and no choice that is settled here."""
@@ -127,7 +136,7 @@ class Emitter:
     def nest(self, shape: Sequence[Expr], starts: Sequence[Expr] = ()) -> Iterator[tuple[Expr, ...]]:
         """Loops over the positions in a shape. Each loop's variable begins at its entry in `starts`."""
         with ExitStack() as stack:
-            positions = []
+            positions: list[Expr] = []
             for extent, start in zip(shape, starts or [ZERO] * len(shape), strict=True):
                 if extent == const(1):
                     positions.append(ZERO)
@@ -192,7 +201,9 @@ class Emitter:
         """A value for later use: computed now if the plan says so, else wherever it is used."""
         if site in self.plan.kept or value.expr.depth > _MAX_HELD_DEPTH:
             return self.staged(value, name, is_users)
-        origin = Origin(site, self.time, value.reads, len(self.loops), is_cheap(value.expr))
+        parts = tuple(part for part in self._in_use if part.reads <= value.reads)
+        origin = Origin(site, self.time, value.reads, len(self.loops), is_cheap(value.expr), parts)
+        self._held.append(origin)
         return replace(value, origin=origin)
 
     def use(self, value: object) -> None:
@@ -201,11 +212,12 @@ class Emitter:
             return
         origin = value.origin
         origin.uses += 1
+        self._in_use[origin] = None
         repeats = len(self.loops) > origin.loop_depth
         if repeats:
             self.loops[origin.loop_depth].used.append(origin)
         if not origin.is_cheap and (repeats or origin.uses > 1):
-            self.keep(origin)
+            origin.is_wanted = True
         self.check_unchanged(value)
 
     def check_unchanged(self, value: object) -> None:
@@ -214,21 +226,37 @@ class Emitter:
             self.keep(origin)
 
     def keep(self, origin: Origin) -> None:
+        origin.is_wanted = True
         self.plan.learn(self.plan.kept, origin.site, True)
+
+    def keep_costly_values(self, all_at_once: bool) -> None:
+        """Once a part of a value is kept, the rest may be cheap; so that is left to the next pass."""
+        affected: set[Origin] = set()
+        for origin in self._held:
+            waits = not all_at_once and not affected.isdisjoint(origin.parts)
+            if origin.is_wanted and not waits:
+                self.keep(origin)
+            if origin.is_wanted or waits:
+                affected.add(origin)
 
     @contextmanager
     def source_loop(self, name: str, start: Expr, stop: Expr, step: int) -> Iterator[Var]:
         """A loop of the user's. A write anywhere in it comes before a use in its next iteration."""
         with self.builder.loop(name, start, stop, step, self.location) as variable:
-            self.loops.append(OpenLoop(self.time, op("eq", variable, start)))
+            self.loops.append(OpenLoop(self.time, variable, start))
             yield variable
         for origin in self.loops.pop().used:
             if self.written_since(origin.time, origin.reads):
                 self.keep(origin)
 
+    def in_first_iteration(self, expr: Expr) -> Expr:
+        for loop in reversed(self.loops):
+            expr = substitute(expr, {loop.variable.name: loop.start})
+        return simplify(expr)
+
     def is_reached_at_once(self) -> bool:
         """Whether, whatever the data, this place can be reached in the first iteration of every loop."""
-        first = all_of(*(loop.is_first for loop in self.loops))
+        first = all_of(*(op("eq", loop.variable, loop.start) for loop in self.loops))
         if self.builder.depends_on_data or not self.builder.is_affine(first):
             return False
         return not self.builder.holds(negation(first))
@@ -247,17 +275,18 @@ class Emitter:
 
     def demand(self, condition: Expr, message: str) -> None:
         """The source raises an exception unless the condition holds."""
-        if simplify(condition) == FALSE and self._is_always_reached():
-            raise SourceError(message.replace("{", "").replace("}", ""))
         if self.builder.conditions:
-            self.builder.assume(
-                condition
-            )  # it was worked out under assumptions: the fallback has the verdict
+            self.builder.assume(condition)  # it rests on assumptions, so the fallback has the verdict
+        elif simplify(condition) == FALSE and self._is_always_reached():
+            raise SourceError(message.replace("{", "").replace("}", ""))
         else:
             self.builder.require(condition, message, self.location)
 
     def _is_always_reached(self) -> bool:
-        return not self.builder.depends_on_data and self.builder.region.points.plain_is_universe()
+        return (
+            not (self.general or self.builder.depends_on_data)
+            and self.builder.region.points.plain_is_universe()
+        )
 
     def takes_for_granted(self, condition: Expr) -> bool:
         """Whether an affine condition is certain, or is likely and from now on assumed."""

@@ -13,6 +13,7 @@ from polyopt.errors import SourceError
 from polyopt.frontends.builder import Builder
 from polyopt.frontends.python.emitter import Emitter
 from polyopt.frontends.python.expressions import constant
+from polyopt.frontends.python.flat import with_rows
 from polyopt.frontends.python.plan import Plan
 from polyopt.frontends.python.source import Source, source_of
 from polyopt.frontends.python.statements import Interpreter, frame_for
@@ -26,6 +27,7 @@ from polyopt.model.program import Array, Parameter, Program, Role
 from polyopt.model.signature import ArgumentType, ArrayType, ScalarType
 
 _MAX_PASSES = 64
+_CAREFUL_PASSES = 4
 
 
 def parse(function: Any, types: Mapping[str, ArgumentType]) -> Program:
@@ -36,17 +38,20 @@ def parse(function: Any, types: Mapping[str, ArgumentType]) -> Program:
 def _lower(function: Any, types: Mapping[str, ArgumentType], general: bool) -> Program:
     source, plan = source_of(function), Plan()
     location = source.location(source.definition)
-    for _ in range(_MAX_PASSES):
+    for number in range(_MAX_PASSES):
         plan.changed = False
         attempt = _Pass(source, types, plan, general)
         try:
             result = attempt.run()
+            attempt.out.keep_costly_values(all_at_once=number >= _CAREFUL_PASSES)
             if not plan.changed:
                 program = attempt.finish(result)
-                needs_fallback = not general and (program.conditions or attempt.out.assumed_no_overlap)
-                return replace(
-                    program, fallback=partial(_lower, function, types, True) if needs_fallback else None
-                )
+                if general:
+                    return program
+                optimistic = with_rows(program)
+                if optimistic is program and not (program.conditions or attempt.out.assumed_no_overlap):
+                    return program
+                return replace(optimistic, fallback=partial(_lower, function, types, True))
         except SourceError as error:
             if not plan.changed:  # otherwise it may come of what this pass did not know
                 raise (error if error.location else SourceError(error.reason, attempt.out.location)) from None

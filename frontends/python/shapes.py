@@ -88,7 +88,12 @@ def _stretched(out: Emitter, value: Tensor, shape: Sequence[Expr], checks: bool)
 
 def reused(out: Emitter, value: Tensor) -> Tensor:
     """An array of which each element is about to be read many times."""
-    return out.staged(value, "shared") if value.shape and is_slow(value.expr) else value
+    if not (value.shape and is_slow(value.expr)):
+        return value
+    if value.origin is None:
+        return out.staged(value, "shared")
+    out.keep(value.origin)
+    return value
 
 
 def shape_from(out: Emitter, spec: Value) -> tuple[Expr, ...]:

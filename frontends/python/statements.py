@@ -7,9 +7,10 @@ import copy
 import importlib
 import inspect
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 
 from polyopt import limits
 from polyopt.errors import SourceError
@@ -17,7 +18,6 @@ from polyopt.frontends.python import library
 from polyopt.frontends.python.assignments import Assigner
 from polyopt.frontends.python.expressions import Frame, constant
 from polyopt.frontends.python.iteration import Iteration, iteration
-from polyopt.frontends.python.shapes import same_extent
 from polyopt.frontends.python.source import (
     MISSING,
     Definition,
@@ -27,7 +27,7 @@ from polyopt.frontends.python.source import (
     plain_function,
     source_of,
 )
-from polyopt.frontends.python.values import Value, is_array, memory
+from polyopt.frontends.python.values import Tensor, Value, is_array, memory
 from polyopt.frontends.python.variables import Binding, Bound, Entering, Stores, Variables, either_view
 from polyopt.model.expr import FALSE, TRUE, ZERO, Const, Expr, op
 
@@ -121,16 +121,21 @@ class Interpreter(Assigner):
 
     def _branch(self, node: ast.If, rest: Sequence[ast.stmt]) -> bool:
         """After a branch that may jump, the `rest` of the block runs as part of each side."""
-        condition = self.condition(node.test)
+        sides = (partial(self.block, [*side, *rest]) for side in (node.body, node.orelse))
+        return self._either(self.condition(node.test), *sides)
+
+    def _either(
+        self, condition: Expr, run_then: Callable[[], bool], run_otherwise: Callable[[], bool]
+    ) -> bool:
         if isinstance(condition, Const):
-            return self.block([*(node.body if condition.value else node.orelse), *rest])
+            return run_then() if condition.value else run_otherwise()
         out, frame, start = self.out, self.frame, self.out.time
         before = dict(frame.bindings)
-        with out.builder.condition(condition, frame.source.location(node)) as branch:
-            then_raises = self.block([*node.body, *rest])
+        with out.builder.condition(condition, out.location) as branch:
+            then_raises = run_then()
         then, frame.bindings = frame.bindings, before
         with out.builder.otherwise(branch):
-            otherwise_raises = self.block([*node.orelse, *rest])
+            otherwise_raises = run_otherwise()
         if then_raises or otherwise_raises:
             frame.bindings = frame.bindings if then_raises else then
             return then_raises and otherwise_raises
@@ -163,31 +168,49 @@ class Interpreter(Assigner):
     def _loop(self, node: ast.For, items: Iteration) -> None:
         out, frame, site = self.out, self.frame, self.site(node, "for")
         swaps = out.plan.swaps.get(site, {})
-        before = dict(frame.bindings)
+        arrays = {name: out.writable(self.variables.value(frame.bindings.get(name), name)) for name in swaps}
         names = [name for name in assigned_names([node]) if name not in swaps]
-        heads = {name: self.variables.entering(before.get(name)) for name in names}
-        runs = op("gt", items.count, ZERO)
+        heads = {name: self.variables.entering(frame.bindings.get(name)) for name in names}
         with out.source_loop(self._loop_name(node, items), items.start, items.stop, items.step) as variable:
-            parity = items.ordinal(variable) % 2
-            swapped = self._swapped(before, swaps, op("eq", parity, ZERO))
-            frame.bindings |= heads | swapped
-            self.assign([(node.target, items.item(variable))])
-            self.block(node.body)
+            frame.bindings |= heads
+            traded = {name: arrays[other] for name, other in swaps.items()}
+            run = partial(self._iteration, node, partial(items.item, variable))
+            is_even = op("eq", items.ordinal(variable) % 2, ZERO) if swaps else TRUE
+            self._either(is_even, partial(run, arrays, traded), partial(run, traded, arrays))
         out.location = frame.source.location(node)
         ends = frame.bindings
-        if any(_array(ends[name]) != _array(swapped[other]) for name, other in swaps.items()):
-            raise SourceError(f"{' and '.join(swaps)} must be swapped exactly once in each iteration")
         if not swaps and (found := _find_swaps(heads, ends)):
             out.plan.learn_swaps(site, found)
-            raise SourceError("this pass is abandoned")
-        is_known = (
-            runs.variables.isdisjoint(out.builder.region.iterators) and not out.builder.region.iterators
-        )
-        is_set = runs if is_known and not out.builder.depends_on_data else TRUE
-        ends |= {name: self.variables.leaving(head, ends[name], is_set, name) for name, head in heads.items()}
-        if swaps:
-            count = out.builder.affine(op("max", items.count, ZERO), out.location) or ZERO
-            ends |= self._swapped(before, swaps, op("eq", count % 2, ZERO))
+            raise SourceError("arrays are swapped")  # which starts the next pass
+        is_always_reached = not (out.builder.region.iterators or out.builder.depends_on_data)
+        runs = op("gt", items.count, ZERO) if is_always_reached else TRUE
+        ends |= {name: self.variables.leaving(head, ends[name], runs, name) for name, head in heads.items()}
+        ends |= {name: self._after_swaps(name, arrays[name], traded[name], items.count) for name in swaps}
+
+    def _iteration(
+        self, node: ast.For, item: Callable[[], Value], before: dict[str, Tensor], after: dict[str, Tensor]
+    ) -> bool:
+        """The body of a loop. If it swaps arrays, even and odd iterations each get their own code."""
+        self.frame.bindings |= {name: Bound(array, ()) for name, array in before.items()}
+        self._begin(node)
+        self.assign([(node.target, item())])
+        self.block(node.body)
+        for name, array in after.items():
+            if _array(self.frame.bindings[name]) != _array(Bound(array, ())):
+                raise SourceError(f"{' and '.join(after)} must be swapped exactly once in each iteration")
+        return False
+
+    def _after_swaps(self, name: str, own: Tensor, other: Tensor, count: Expr) -> Binding:
+        builder = self.out.builder
+        if own.rank == other.rank and all(
+            builder.holds(op("eq", *pair)) for pair in zip(own.shape, other.shape, strict=True)
+        ):
+            other = replace(other, shape=own.shape)
+        swapped = builder.affine(op("max", count, ZERO), self.out.location) or ZERO
+        view = either_view(op("eq", swapped % 2, ZERO), own, other)
+        if view is None:
+            raise SourceError(f"{name} can be swapped only with an array of the same type and rank")
+        return Bound(view, ())
 
     def _loop_name(self, node: ast.For, items: Iteration) -> str:
         """The user's name for the loop's variable, if one of the targets counts along with it."""
@@ -197,28 +220,6 @@ class Interpreter(Assigner):
         if isinstance(target, ast.Name) and items.counts:
             return target.id
         return self.out.loop_name(avoiding=self.frame.local_names)
-
-    def _swapped(
-        self, before: dict[str, Binding], swaps: dict[str, str], is_even: Expr
-    ) -> dict[str, Binding]:
-        """Arrays that trade names in each iteration are not copied: each name alternates between them."""
-        bindings: dict[str, Binding] = {}
-        for name, other in swaps.items():
-            own, others = (
-                self.out.writable(self.variables.value(before.get(each), each)) for each in (name, other)
-            )
-            view = either_view(is_even, own, others)
-            if view is None:
-                raise SourceError(
-                    f"{name} and {other} can be swapped only if they are arrays of one type and rank"
-                )
-            reason = f"{name} and {other} are swapped, so they must have one shape"
-            first, second = (own, others) if name < other else (others, own)
-            shape = [
-                same_extent(self.out, *pair, reason) for pair in zip(first.shape, second.shape, strict=True)
-            ]
-            bindings[name] = Bound(replace(view, shape=tuple(shape)), ())
-        return bindings
 
     def _run_return(self, node: ast.Return) -> None:
         if self.frame.open_loops:

@@ -26,6 +26,7 @@ from polyopt.model.expr import (
     loads,
     op,
     replace_nodes,
+    rewrite,
     walk,
 )
 from polyopt.model.linear import linear, simplify
@@ -77,12 +78,28 @@ def store(out: Emitter, target: Tensor, value: Value) -> None:
     """`target[...] = value`."""
     if writes_directly(out, target, value):
         return
+    if target.shape and isinstance(choice := target.expr, Select):
+        source = tensor(computed(out, value))
+        for holds in out.cases(choice.condition):
+            store(out, *(_settled(each, choice.condition, holds) for each in (target, source)))
+        return
     if target.shape and out.may_overlap(addressing(target), _written(target)):
         target = out.with_fixed_subscripts(target)
     source = broadcast_to(out, tensor(computed(out, value)), target.shape)
     source = _safe_to_read(out, typed(converted(source, target.dtype), target.shape), target)
     with out.nest(target.shape, _starts(target)) as position:
         out.emit([target.at(position)], [source.at(position)])
+
+
+def _settled(value: Tensor, condition: Expr, holds: bool) -> Tensor:
+    def choose(node: Expr) -> Expr:
+        if isinstance(node, Select) and node.condition == condition:
+            return node.then if holds else node.otherwise
+        return node
+
+    return replace(
+        value, expr=rewrite(value.expr, choose), shape=tuple(rewrite(e, choose) for e in value.shape)
+    )
 
 
 def _written(target: Tensor) -> list[str]:

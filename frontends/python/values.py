@@ -62,7 +62,9 @@ class Origin:
     reads: frozenset[str]
     loop_depth: int
     is_cheap: bool
+    parts: tuple[Origin, ...] = ()  # the held values that it is computed from
     uses: int = 0
+    is_wanted: bool = False  # this pass found a reason to keep it
 
 
 @dataclass(frozen=True)

@@ -126,12 +126,10 @@ class Variables:
             is_lazy = True
         if is_scalar(value):
             value = self._bind_scalar(site, value, stores, is_lazy)
+        elif isinstance(value, Tensor) and site not in self.out.plan.webs:
+            value = self.named_array(site, value)
         elif isinstance(value, Tensor | Pending):
-            value = (
-                self._store_array(site, value)
-                if site in self.out.plan.webs
-                else self.named_array(site, value)
-            )
+            value = self._store_array(site, value)
         return Bound(value, (site,))
 
     def _bind_scalar(self, site: Site, value: Value, stores: Stores, is_lazy: bool) -> Value:
@@ -171,7 +169,7 @@ class Variables:
             if value.origin is None:
                 value = out.hold(value, site, _name(site))
             elif not value.origin.site:
-                value = out.with_fixed_subscripts(value)
+                return out.with_fixed_subscripts(value)
             elif value.reads and any(isinstance(node, Checked) for node in walk(value.expr)):
                 out.keep(value.origin)  # `row = held[k]` must outlive `k`, which only a view can
             if value.is_view:
@@ -193,10 +191,9 @@ class Variables:
 
     def _store_array(self, site: Site, value: Tensor | Pending) -> Tensor:
         out, name, web = self.out, _name(site), self.out.plan.webs[site]
-        if any(not extent.variables.isdisjoint(out.builder.region.iterators) for extent in value.shape):
-            raise SourceError(f"the shape of {name} changes from one iteration to the next")
         if web not in self._cells:
-            self._cells[web] = out.allocate(name, value.dtype, value.shape, is_users=True)
+            shape = [out.in_first_iteration(extent) for extent in value.shape]
+            self._cells[web] = out.allocate(name, value.dtype, shape, is_users=True)
         cell = self._cells[web]
         if (cell.dtype, cell.rank) != (value.dtype, len(value.shape)):
             raise SourceError(

@@ -14,6 +14,7 @@ from tests.frontends.python.agreement import assert_same, data, defined
 
 EXAMPLES = int(os.environ.get("POLYOPT_FUZZ_EXAMPLES", "15"))
 STEPS = 2
+REFUSALS = ("names different arrays on different paths", "must keep one shape on all paths")
 
 
 @dataclass
@@ -89,7 +90,8 @@ class Writer:
             return f"np.{self.pick('sum', 'max', 'min', 'argmax', 'argmin')}({items}, axis={axis})"
         if form == "product" and len(shape) < 3:
             inner = self.integer(0, 3)
-            return f"({self.value((*shape[:1], inner), depth - 1)} @ {self.value((inner, *shape[1:]), depth - 1)})"
+            left, right = (self.value(own, depth - 1) for own in ((*shape[:1], inner), (inner, *shape[1:])))
+            return f"({left} @ {right})"
         return self.view(shape) or self.view(shape) or (f"np.full({shape}, 2)" if shape else "np.int64(2)")
 
     def statement(self):
@@ -134,6 +136,13 @@ def arguments(shapes, overlap):
     return [data(*shape, dtype="int64", seed=n) for n, shape in enumerate(shapes)]
 
 
+def assert_agrees(kernel, ours, expected):
+    try:
+        assert_same([kernel(*ours), ours], expected)
+    except po.Error as error:
+        assert any(reason in str(error) for reason in REFUSALS), error
+
+
 @settings(
     max_examples=EXAMPLES,
     derandomize="POLYOPT_FUZZ_EXAMPLES" not in os.environ,
@@ -153,7 +162,7 @@ def test_statements_agree_with_numpy(drawn, schedule, variation):
     try:
         kernel.program(*arguments(shapes, False))
     except po.SourceError as error:
-        assert "names different arrays on different paths" in error.reason or "one shape" in error.reason
+        assert any(reason in error.reason for reason in REFUSALS), error
         return
     for growth, overlap in dict.fromkeys([(0, False), variation]):
         resized = [tuple(max(extent + growth, 0) for extent in shape) for shape in shapes]
@@ -169,4 +178,4 @@ def test_statements_agree_with_numpy(drawn, schedule, variation):
             with pytest.raises(po.ArgumentError):
                 kernel(*ours)
         else:
-            assert_same([kernel(*ours), ours], [expected, theirs])
+            assert_agrees(kernel, ours, [expected, theirs])

@@ -87,6 +87,24 @@ def test_an_integer_parameter_is_a_size_only_where_it_steers():
     agrees(f, (data(9), 3, 2**40, np.int32(2)), (data(9), np.uint8(4), np.int16(-3), 1))
 
 
+def test_flat_subscripts_become_rows_and_columns():
+    def f(A, B, m, n):
+        for i in range(m):
+            for j in range(1, n):
+                B[j * m + i] = A[i * n + j] - A[(i + 1) * n - j]
+
+    p = program(f, data(6), data(6), 2, 3)
+    assert p.arrays["A"].flat and all(access.exact for access in p.statements[0].accesses)
+    agrees(f, (data(12), data(12), 3, 4), (data(14), data(13), 4, 3), (data(0), data(0), 0, 0))
+
+    def overrunning(A, n, width):
+        for i in range(3):
+            for j in range(width):
+                A[i * n + j] += i + A[i * n]
+
+    agrees(overrunning, *((data(20), n, 4) for n in (5, 4, 2, 0, -1)))
+
+
 def test_iteration_over_arrays():
     def f(A, x, out):
         for i, row in enumerate(A):

@@ -11,12 +11,15 @@ EXPRESSIONS = [
     "np.where(A > 0, A, x), np.abs(A) ** 0.5, np.maximum(A, 0), (A > 0) & (x < 1), A.clip(-1, 1), -A",
     "A @ x, A.T @ A, x @ x, np.dot(A, x), x @ A.T, np.outer(x, A[:, 0]), A.dot(A.T), np.dot(2, x)",
     "A[None] @ A.T[None], np.einsum('ij,j->i', A, x), np.einsum('ij,kj', A, A), A[:, None, :] @ x",
-    "A.sum(), A.sum(axis=0), np.sum(A, 1, keepdims=True), A.max(axis=-1), np.min(A), A[:1].prod(axis=0)",
-    "A.mean(), A.mean(axis=(0, 1), keepdims=True), A.var(axis=1), A.std(ddof=1), np.linalg.norm(A, axis=0)",
-    "A.argmax(), A.argmax(axis=1), np.argmin(A, 0, keepdims=True), (A > 0).any(1), np.all(A), (A > 0).sum(0)",
-    "np.zeros_like(A), np.ones((2, len(x)), np.int8), np.full(3, x[0]), A.copy(), A.astype(np.float32)",
-    "np.arange(1, len(x), 2) * 1.5, np.eye(len(x)), np.tril(A, -1), np.array([x[0], 2]), np.cumsum(A, axis=1)",
+    "A.sum(), A.sum(0), np.sum(A, 1, keepdims=True), A.max(axis=-1), np.min(A), (A > 0).sum(0)",
+    "A.mean(), A.mean(axis=(0, 1), keepdims=True), A.var(axis=1), A.std(ddof=1)",
+    "np.linalg.norm(A, axis=0), A[:2].prod(axis=0), np.count_nonzero(A), A.size, A.ndim, A.shape[-1]",
+    "A.argmax(), A.argmax(1), np.argmin(A, 0, keepdims=True), (A > 0).any(1), np.all(A)",
+    "np.zeros_like(A), np.ones((2, len(x)), np.int8), np.full(3, x[0]), A.copy(), A.astype('f4')",
+    "np.arange(1, len(x), 2) / 2, np.eye(len(x)), np.tril(A, -1), np.array([x[0], 2]), np.cumsum(A, axis=1)",
     "np.roll(A, 1, axis=1), np.roll(x, -2), np.flip(A), x.reshape(-1, 1), np.swapaxes(A, 0, 1) + 0",
+    "np.pad(A, 1), np.pad(A, ((0, 2), (1, 0)), 'edge'), np.pad(x, (1, 2), constant_values=7), A[[0, -1]]",
+    "np.concatenate([A, x[None] / 2]), np.concatenate((A, A), axis=-1), np.stack([x, A[0]], 1)",
     "A[np.array([0, -1])], A[:, (x > 0) * 1], A[np.arange(1), np.arange(1)], x[(A > 0).astype(int)]",
 ]
 
@@ -120,6 +123,8 @@ def test_a_product_is_computed_in_its_target():
         ("A[0], A[1] = A[1], A[0]", []),
         ("A[0], A[1] = A[1].copy(), A[0] + 1", [1]),
         ("np.add(A[1:], A[:-1], out=A[1:])", [2]),
+        ("A[A < 0] = 0", []),
+        ("A[A[:, 0] > 0] *= A[1, 1]", [1, 0]),
         ("A[1:].fill(A[1, 1])", [0]),
     ],
 )
@@ -254,7 +259,7 @@ def test_extents_of_one_are_broadcast_and_others_refused():
 
 def test_a_box_filter_by_reshaping():
     def f(image):
-        h, w = image.shape
+        h = len(image)
         return image.reshape(h // 2, 2, -1, 3).mean(axis=(1, 3)).astype(np.uint8)
 
     agrees(f, (data(4, 9, dtype="uint8"),))
