@@ -13,10 +13,11 @@ from polyopt.codegen.carried import carried_by
 from polyopt.codegen.ir import Assign, Block, For, If, inner_blocks, statements_in
 from polyopt.codegen.storage import Storage
 from polyopt.model import tree
-from polyopt.model.affine import as_condition, from_ast, user_name
-from polyopt.model.expr import TRUE, Expr, Load, Op, Var, op, rewrite, substitute
+from polyopt.model.affine import as_condition, from_ast, user_name, value_expr
+from polyopt.model.expr import TRUE, Expr, Load, Op, Var, op, replace_nodes, rewrite
 from polyopt.model.linear import Interval, Ranges, interval, simplify
 from polyopt.model.program import Program, fresh_name
+from polyopt.model.statement import Statement
 from polyopt.model.tree import Loop, LoopKind, Node
 
 # isl may split a loop into 2**n pieces for n statements with unrelated ranges.
@@ -51,6 +52,7 @@ class _LoopBuilder:
         self._paths = tree.paths(order)
         self._storage = storage
         self._range_of = cache(self._constant_range)
+        self._position = cache(_position)
         self._carried_by = cache(lambda *loops: carried_by(program, loops))
 
     def nest(self, nest: Node) -> Block:
@@ -174,18 +176,30 @@ class _LoopBuilder:
         if statement.declared_accesses is not None:
             return (Assign((), tuple(values.values()), statement.name),)
 
+        replacements: dict[Expr, Expr] = {Var(name): value for name, value in values.items()}
+        # Subscripts of buffers speak of tiles as `k // 64`, which is the value of a loop.
+        for depth, loop in enumerate(self._paths[statement.name]):
+            if time := around.values.get(f"@{depth}"):
+                position = self._position(loop, statement)
+                if isinstance(position, Op) and position.name == "floordiv":
+                    replacements[position] = -time if loop.descending else time
+
         def tidy(node: Expr) -> Expr:
             if isinstance(node, Load):
                 return node.with_children(tuple(simplify(index, around.ranges) for index in node.indices))
             return node
 
         def place(expr: Expr) -> Expr:
-            return rewrite(substitute(self._storage.relocate(expr, statement), values), tidy)
+            return rewrite(replace_nodes(self._storage.relocate(expr, statement), replacements), tidy)
 
         targets, results = tuple(map(place, statement.targets)), tuple(map(place, statement.values))
         instance = tuple(values.items())
         assign = Assign(targets, results, statement.name, statement.reduction, statement.location, instance)
         return (assign if statement.guard == TRUE else If(place(statement.guard), (assign,)),)
+
+
+def _position(loop: Loop, statement: Statement) -> Expr:
+    return value_expr(loop.positions[statement.name], [Var(name) for name in statement.iterators])
 
 
 def _anchored(node: isl.ScheduleNode) -> isl.ScheduleNode:

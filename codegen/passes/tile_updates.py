@@ -16,12 +16,12 @@ from polyopt.model.expr import (
     all_of,
     const,
     loads,
+    may_fault,
     operands,
     replace_nodes,
     walk,
 )
 from polyopt.model.linear import simplify
-from polyopt.model.reductions import may_fault
 
 # With fewer accumulators than this, a longer chain of additions would leave the multipliers idle.
 LEAST_FOR_CHAINS = 8

@@ -40,7 +40,7 @@ def blocking(plan: Plan, contraction: Contraction) -> Blocking:
     depth = plan.choose("block depth", _power_of_two(target.l1_bytes // 2 // (tile_rows * per_row * 8)))
     across = target.l2_bytes // 2 // (depth * per_column * 8 * tile_columns)
     columns = plan.choose("block tiles across", min(max(across, 1), 128 // tile_columns or 1)) * tile_columns
-    rows = plan.choose("block tiles down", 256 // tile_rows) * tile_rows
+    rows = plan.choose("block tiles down", 64) * tile_rows
     return Blocking(tile_rows, tile_columns, rows, columns, depth * max(8 // itemsize // 2, 1))
 
 

@@ -9,7 +9,7 @@ from polyopt.auto.graph import Carries, carries, components
 from polyopt.auto.interchange import wants_inside
 from polyopt.auto.plan import Plan
 from polyopt.auto.scratch import oversized_groups
-from polyopt.auto.strides import deepest, is_private, operations, references
+from polyopt.auto.strides import deepest, free_loops, is_private, operations, references
 from polyopt.model import tree
 from polyopt.model.tree import Loop
 
@@ -54,8 +54,9 @@ def _groups(plan: Plan, loop: Loop, cycles: list[list[str]], in_tile: bool) -> l
 
     def is_misordered(part: list[str]) -> bool:
         """Whether it is one statement to interchange, and no row of a temporary is lost by doing so."""
-        arrays = [plan.nest.program.arrays[e.array] for e in references(plan.statement(part[0]))]
-        if len(part) > 1 or any(len(a.shape) > 1 and is_private(plan, a.name, loop) for a in arrays):
+        free = set(free_loops(plan, part[0], depth).values())
+        rows = (e.array for e in references(plan.statement(part[0])) if len(e.variables & free) > 1)
+        if len(part) > 1 or any(is_private(plan, array, loop) for array in rows):
             return False
         return part[0] in heavy and wants_inside(plan, part[0], loop)
 

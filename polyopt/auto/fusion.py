@@ -25,7 +25,8 @@ def fuse_neighbours(plan: Plan, statements: Collection[str], depth: int, product
     leaders: list[str] = []
     for name in [loop.statements[0] for loop in plan.loops(statements, depth)]:
         for leader in reversed(leaders[-LOOK_BACK:]):
-            if _fuse(plan, plan.loop(leader, depth), plan.loop(name, depth), products):
+            first, second = plan.loop(leader, depth), plan.loop(name, depth)
+            if _fuse(plan, first, second, products) or _fuse_interchanged(plan, first, second):
                 break
         else:
             leaders.append(name)
@@ -57,6 +58,29 @@ def _fuse(plan: Plan, first: Loop, second: Loop, products: bool) -> bool:
         return carries(plan, plan.loop(names[0], depth)) <= allowed
 
     return plan.all_or_nothing(fused)
+
+
+def _fuse_interchanged(plan: Plan, first: Loop, second: Loop) -> bool:
+    """A nest that only reads on from a temporary follows its producer's order, so that the temporary shrinks."""
+    inner, depth, name = second.body, plan.depth(second), second.statements[0]
+    if not isinstance(inner, Loop) or any(tree.loops(inner.body)):
+        return False
+    names = (*first.statements, *second.statements)
+    handed_on = {array for array, _ in _swept(plan, first) & _swept(plan, inner)}
+    if not any(_is_local_to(plan, array, names) for array in handed_on):
+        return False
+    return plan.all_or_nothing(
+        lambda: (
+            plan.take("reorder", plan.name(inner), plan.name(second))
+            and _fuse(plan, plan.loop(names[0], depth), plan.loop(name, depth), products=False)
+        )
+    )
+
+
+def _is_local_to(plan: Plan, array: str, statements: Collection[str]) -> bool:
+    is_temporary = plan.nest.program.arrays[array].role is Role.TEMPORARY
+    is_grid = len(plan.nest.program.arrays[array].shape) > 1
+    return is_temporary and is_grid and all(user.name in statements for user in users(plan, array))
 
 
 def _swept(plan: Plan, loop: Loop) -> set[tuple[str, int]]:

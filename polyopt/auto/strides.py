@@ -97,8 +97,12 @@ def stride(plan: Plan, element: Load, iterator: str) -> int:
     """How many elements apart consecutive iterations are."""
     if iterator not in element.variables:
         return 0
-    axis = plan.nest.program.arrays[element.array].contiguous_axis
-    if any(iterator in index.variables for n, index in enumerate(element.indices) if n != axis):
+    array = plan.nest.program.arrays[element.array]
+    axis = array.contiguous_axis
+    # Storage drops an axis of a temporary that only repeats another.
+    repeated = element.indices[-1] if array.role is Role.TEMPORARY else None
+    others = (index for n, index in enumerate(element.indices) if n != axis and index != repeated)
+    if any(iterator in index.variables for index in others):
         return FAR
     assert axis is not None
     return min(abs(step_along(element.indices[axis], iterator) or FAR), FAR)
