@@ -30,7 +30,6 @@ from polyopt.model.expr import (
     Select,
     Var,
     operands,
-    walk,
 )
 from polyopt.model.linear import Linear, constant_value, linear
 
@@ -73,13 +72,6 @@ class Evaluator:
                 if isinstance(node, Load) and all(map(_is_index_arithmetic, node.indices)):
                     self._certain.setdefault(node, self.mask)
             yield
-
-    def hoist_divisions(self, roots: Iterable[Expr], unbound: set[str]) -> None:
-        """Divides indices now, once for all the code that follows. LLVM leaves divisions in their loops."""
-        for node in walk(*roots):
-            is_division = isinstance(node, Op) and node.name in DIVISIONS and node.lanes == 1
-            if is_division and node.variables.isdisjoint(unbound) and _is_index_arithmetic(node):
-                self.value(node)
 
     def value(self, expr: Expr) -> Value:
         value = self._values.get(expr)

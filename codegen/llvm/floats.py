@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from polyopt.codegen.llvm.builder import Builder, Value, type_of
-from polyopt.codegen.llvm.elementary import INLINE
+from polyopt.codegen.llvm.elementary import INLINE, is_large_angle, sine
 from polyopt.codegen.llvm.integers import constant_power
 from polyopt.model.dtypes import DType
 from polyopt.model.expr import COMPARISONS, DIVISIONS, EXTREMA, MATH
@@ -50,6 +50,8 @@ def float_operator(
         case "floordiv" | "mod":
             quotient, remainder = _floor_divide(code, x, y)
             return quotient if name == "floordiv" else remainder
+        case "sin" | "cos" if not strict:
+            return _sine(code, name, x)
         case "pow" if not strict and known in (-1, 0, 0.5, 1, 2, 3, 4):
             return _simple_power(code, x, known)
     assert name in MATH or name == "pow", f"{name} is not defined on {x.dtype}"
@@ -62,6 +64,17 @@ def _extremum(code: Builder, name: str, x: Value, y: Value) -> Value:
         return plain
     # With a NaN on either side, `plain` is x.
     return code.select(code.compare("uno", x if name in ("fmin", "fmax") else y, 0), y, plain)
+
+
+def _sine(code: Builder, name: str, x: Value) -> Value:
+    """Large angles are rare and hard to reduce, so they go to libm."""
+    usual, is_large = sine(code, x, quadrants=int(name == "cos")), is_large_angle(code, x)
+    has_large = code.intrinsic("expect", code.any(is_large), 0)
+    result = code.either(
+        has_large, lambda: code.select(is_large, _libm(code, name, [x]), usual), lambda: usual
+    )
+    assert result
+    return result
 
 
 def _simple_power(code: Builder, x: Value, exponent: float) -> Value:

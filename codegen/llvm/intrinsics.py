@@ -10,13 +10,17 @@ from polyopt.errors import ScheduleError
 
 
 def with_intrinsics(text: str, calls: Iterable[Call]) -> str:
-    by_body = {(call.symbol, call.llvm): call for call in calls if call.llvm is not None}
-    if not by_body:
+    by_symbol: dict[str, Call] = {}
+    for call in calls:
+        if by_symbol.setdefault(call.symbol, call).llvm != call.llvm:
+            raise ScheduleError(f"two different intrinsics have the symbol {call.symbol}; rename one")
+    with_bodies = [call for call in by_symbol.values() if call.llvm is not None]
+    if not with_bodies:
         return text
     import llvmlite.binding as llvm
 
     with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
-        for call in by_body.values():
+        for call in with_bodies:
             try:
                 with llvm.parse_assembly(call.llvm, context) as body:
                     body.verify()

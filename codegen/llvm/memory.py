@@ -37,7 +37,7 @@ class Access:
             call = f"@llvm.masked.store.{value.suffix}.p0({value}, ptr align 1 {self.pointer}, {mask})"
             code.do(f"call void {call}, {self._tag}")
         elif self.step == 1 and not mask:
-            code.do(f"store {value}, ptr {self.pointer}, align 1, {self._tag}")
+            code.do(f"store {self._opaque(value)}, ptr {self.pointer}, align 1, {self._tag}")
         else:
             for lane, pointer in enumerate(self._lane_pointers(mask)):
                 code.do(f"store {code.lane(value, lane)}, ptr {pointer}, align 1, {self._tag}")
@@ -51,6 +51,14 @@ class Access:
     @property
     def _tag(self) -> str:
         return self.routine.module.alias_tag(self.array)
+
+    def _opaque(self, value: Value) -> Value:
+        """LLVM turns `x = select(c, y, x)` into a masked store, which before AVX-512 can be ten times slower."""
+        code, target = self.routine.code, self.routine.module.target
+        if self.lanes == 1 or not target.has("avx") or target.has("avx512f") or value.dtype.itemsize < 4:
+            return value
+        real = DType.FLOAT32 if value.dtype.itemsize == 4 else DType.FLOAT64
+        return code.intrinsic("arithmetic.fence", code.convert("bitcast", value, real))
 
     def _load(self, mask: Value | None, margins: tuple[int, int]) -> Value:
         code = self.routine.code

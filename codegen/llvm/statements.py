@@ -14,7 +14,6 @@ from polyopt.codegen.ir import (
     Prefetch,
     Register,
     expressions,
-    nodes,
     own_expressions,
 )
 from polyopt.codegen.llvm.builder import Value
@@ -112,10 +111,6 @@ class StatementWriter:
         variables = self._routine.variables
         shadowed = variables.get(loop.variable)
         variables[loop.variable] = index
-        if is_parallel(loop):  # several collapsed loops find their indices by division
-            self._evaluator.forget_values()
-            inner = {node.variable for node in nodes(loop.body) if isinstance(node, For)}
-            self._evaluator.hoist_divisions(expressions(loop.body), inner)
         self.block(loop.body)
         del variables[loop.variable]
         if shadowed:

@@ -7,7 +7,6 @@ import functools
 import itertools
 import os
 import re
-import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -18,6 +17,7 @@ from llvmlite.binding.newpassmanagers import NewPassManager
 
 from polyopt.codegen.llvm.tasks import POOL_SYMBOL
 from polyopt.errors import Error, ScheduleError
+from polyopt.model.lock import COMPILING
 from polyopt.runtime.machines import can_run, target_machine, trial_complaint
 from polyopt.runtime.pool import RESET_SYMBOL, pool_text
 from polyopt.target import Target
@@ -27,11 +27,9 @@ __all__ = ["Library", "ObjectStore", "assembly", "can_run", "compile_object", "l
 # store(text, build) gives the host's object code for `text`: from a cache, or else from `build()`.
 ObjectStore = Callable[[str, Callable[[], bytes]], bytes]
 
-# llvmlite locks each call, but a target machine is shared between calls. A fork waits for its holder.
-_lock = threading.RLock()
-os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 _library_numbers = itertools.count()
 _pool_library: Library | None = None
+_unwanted: list[tuple[Any, Any]] = []
 _LIBRARIES_PER_ENGINE = 64
 # LLVM ends the process on an instruction that the machine lacks. Ours are only the pool's pauses.
 _MACHINE_SPECIFIC = re.compile(r"@llvm\.(?!x86\.sse2\.pause|aarch64\.isb)(x86|aarch64|arm|nvvm)\.| asm ")
@@ -52,7 +50,15 @@ class Library:
 
 
 def _unload(tracker: Any, engine: Any) -> None:
-    tracker.close()
+    """A finaliser may run anywhere, so it never waits for the lock: the next one does its work."""
+    _unwanted.append((tracker, engine))
+    if COMPILING.acquire(blocking=False):
+        try:
+            while _unwanted:
+                tracker, engine = _unwanted.pop()
+                tracker.close()
+        finally:
+            COMPILING.release()
 
 
 def compile_object(
@@ -75,7 +81,7 @@ def assembly(text: str | Sequence[str], target: Target) -> str:
 
 def load_object(code: bytes, symbols: Iterable[str], store: ObjectStore | None = None) -> Library:
     """Loads code for the host. It may call the thread pool, which `store` can save compiling."""
-    with _lock:
+    with COMPILING:
         builder = llvm.JITLibraryBuilder().add_object_img(code)
         if POOL_SYMBOL.encode() in code:
             builder.import_symbol(POOL_SYMBOL, _pool(store).address(POOL_SYMBOL))
@@ -91,7 +97,7 @@ def load_object(code: bytes, symbols: Iterable[str], store: ObjectStore | None =
 def _prepared(text: str | Sequence[str], target: Target, optimise: bool) -> Iterator[tuple[Any, Any]]:
     """The verified module and its machine. A context of its own takes the module's constants with it."""
     first, *others = [text] if isinstance(text, str) else text
-    with _lock, llvm.create_context() as context:
+    with COMPILING, llvm.create_context() as context:
         machine = target_machine(target, optimise)
         layout = str(machine.target_data)
 

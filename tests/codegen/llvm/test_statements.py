@@ -175,6 +175,12 @@ def test_a_bad_intrinsic_is_refused(llvm, message):
         Compiled(swapping(llvm))
 
 
+def test_two_bodies_cannot_share_a_symbol():
+    one, other = swapping(SWAP), swapping(SWAP.replace("double %b,", "double 0.0,"))
+    with pytest.raises(ScheduleError, match="two different intrinsics have the symbol swap"):
+        Compiled(function(one.program.arrays.values(), *one.body, *other.body))
+
+
 def test_a_function_of_the_process_can_be_called():
     text = argument("text", "uint8")
     buffer = np.zeros(64, np.uint8)
