@@ -6,8 +6,9 @@ from collections.abc import Iterable, Mapping
 
 from polyopt.codegen import ir
 from polyopt.codegen.c.expressions import ExpressionPrinter
-from polyopt.codegen.c.function import indented, local_names
+from polyopt.codegen.c.function import local_names
 from polyopt.codegen.c.helpers import Helpers
+from polyopt.codegen.c.layout import indented
 from polyopt.codegen.c.names import Names
 from polyopt.codegen.c.statements import BodyWriter
 from polyopt.codegen.lower import portable_ir

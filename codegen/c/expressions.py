@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from polyopt.codegen.c.faults import is_positive
 from polyopt.codegen.c.helpers import Helpers, integer_literal, math_suffix
 from polyopt.codegen.c.names import Names
 from polyopt.codegen.ir import Register
@@ -31,7 +32,7 @@ from polyopt.model.expr import (
     op,
     operands,
 )
-from polyopt.model.linear import interval
+from polyopt.model.linear import Interval, interval
 from polyopt.model.program import Array
 
 CHOICE, OR, AND, BITS, COMPARISON, SUM, PRODUCT, UNARY, ATOM = range(9)
@@ -69,6 +70,7 @@ class ExpressionPrinter:
         self.helpers = helpers
         self.nested: set[str] = set()
         self.pointers: Collection[str] = ()
+        self.ranges: dict[Expr, Interval] = {}
 
     def value(self, expr: Expr) -> str:
         """An expression whose integers wrap round."""
@@ -200,10 +202,11 @@ class ExpressionPrinter:
         name, divisor = expr.name, expr.args[1]
         if isinstance(divisor, Const) and divisor.value == 0:
             return Text("0")  # never reached
-        is_positive = isinstance(divisor, Const) and divisor.value > 0
-        if not expr.dtype.is_signed or (is_positive and name.startswith("trunc")):
+        is_safe = (is_index or isinstance(divisor, Const)) and is_positive(divisor)
+        truncates = name.startswith("trunc") or (is_index and interval(expr.args[0], self.ranges)[0] >= 0)
+        if not expr.dtype.is_signed or (is_safe and truncates):
             return self._infix(name, expr.args, is_index)
-        if is_positive:
+        if is_safe:
             name = "floor_div" if name == "floordiv" else "floor_mod"
         return self._call(self.helpers.operator(name, expr.dtype), expr.args, is_index)
 

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import enum
+import math
 from collections.abc import Iterable
 
+from polyopt.codegen.ir import THREADS
+from polyopt.model.dtypes import INDEX
 from polyopt.model.expr import (
     DIVISIONS,
     FALSE,
@@ -17,9 +20,11 @@ from polyopt.model.expr import (
     all_of,
     any_of,
     const,
+    loads,
     negation,
     op,
 )
+from polyopt.model.linear import interval
 
 
 class Status(enum.IntEnum):
@@ -60,6 +65,12 @@ def fault_tests(expressions: Iterable[Expr]) -> dict[Expr, Status]:
     return {test: status for test, status in tests.items() if test != FALSE}
 
 
+def is_positive(expr: Expr) -> bool:
+    if isinstance(expr, Const):
+        return bool(expr.value > 0)
+    return expr.dtype is INDEX and interval(expr, {THREADS: (1, math.inf)})[0] > 0
+
+
 def _own_fault(expr: Expr) -> tuple[Expr, Status] | None:
     match expr:
         case Checked(index, extent, wraps):
@@ -68,6 +79,8 @@ def _own_fault(expr: Expr) -> tuple[Expr, Status] | None:
         case Op(name, (_, divisor)) if name in DIVISIONS and expr.dtype.is_integer:
             if isinstance(divisor, Const):
                 return FALSE if divisor.value else TRUE, Status.DIVISION_BY_ZERO
+            if not loads(divisor) and is_positive(divisor):
+                return None
             return op("eq", divisor, const(0, expr.dtype)), Status.DIVISION_BY_ZERO
         case Op("pow", (_, exponent)) if expr.dtype.is_signed:
             if isinstance(exponent, Const):

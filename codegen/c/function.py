@@ -5,19 +5,22 @@ from __future__ import annotations
 import re
 import textwrap
 from collections.abc import Iterable
+from functools import reduce
+
+import islpy as isl
 
 from polyopt.codegen import ir
 from polyopt.codegen.c.expressions import ExpressionPrinter
 from polyopt.codegen.c.faults import Status
 from polyopt.codegen.c.helpers import Helpers
+from polyopt.codegen.c.layout import WIDTH, indented
 from polyopt.codegen.c.names import Names, function_name
-from polyopt.codegen.c.statements import INDENT, BodyWriter
+from polyopt.codegen.c.statements import BodyWriter
 from polyopt.codegen.lower import portable_ir
+from polyopt.model.affine import set_expr, size_set
 from polyopt.model.bounds import in_bounds
 from polyopt.model.expr import FALSE, Expr, negation
 from polyopt.model.program import Array, Program, Role
-
-WIDTH = 100
 
 _WITHOUT_OPENMP = """#if defined(__GNUC__) && !defined(_OPENMP)
 #pragma GCC diagnostic ignored "-Wunknown-pragmas"
@@ -87,7 +90,13 @@ def local_names(function: ir.Function) -> list[str]:
 def preconditions(program: Program) -> list[Expr]:
     """What optimised code takes for granted of the sizes."""
     required = (requirement.condition for requirement in program.requirements)
-    return list(dict.fromkeys((*required, *program.conditions, *in_bounds(program))))
+    conditions = dict.fromkeys((*required, *program.conditions, *in_bounds(program)))
+    failures = {condition: size_set(negation(condition)) for condition in conditions}
+    others = [condition for condition, sizes in failures.items() if sizes is None]
+    # Many accesses fail at the same sizes, so the union is much shorter than the list.
+    affine = (sizes for sizes in failures.values() if sizes is not None)
+    union = reduce(isl.Set.union, affine, isl.Set("{ : false }")).coalesce()
+    return [*others, *(negation(set_expr(isl.Set.from_basic_set(each))) for each in union.get_basic_sets())]
 
 
 def size_definitions(program: Program, printer: ExpressionPrinter, code: Iterable[str]) -> list[str]:
@@ -106,10 +115,6 @@ def used_constants(values: dict[str, str], printer: ExpressionPrinter, code: Ite
             lines.insert(0, f"const {spelled} {printer.names[name]} = {value};")
             used.update(re.findall(r"\w+", value))
     return lines
-
-
-def indented(lines: Iterable[str]) -> list[str]:
-    return [INDENT + line if line else "" for line in lines]
 
 
 def _body(function: ir.Function, printer: ExpressionPrinter) -> list[str]:

@@ -43,7 +43,7 @@ class Names:
         """`wanted` get the first choice, and no identifier is one of `avoided`."""
         self._taken = {*_RESERVED, *avoided}
         self._given: dict[str, str] = {}
-        for name in sorted(wanted, key=lambda name: _identifier(name) != name):
+        for name in sorted(wanted, key=lambda name: _identifier(name) != name or name in self._taken):
             self[name]
 
     def __getitem__(self, name: str) -> str:

@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 from polyopt.codegen import ir
 from polyopt.codegen.c.expressions import PRODUCT, SUM, UNARY, ExpressionPrinter, element_count
 from polyopt.codegen.c.faults import Status, fault_tests
+from polyopt.codegen.c.layout import INDENT, broken
 from polyopt.codegen.c.simd import with_accumulators
 from polyopt.codegen.c.storage import HeapBuffer, is_small
 from polyopt.model.dtypes import INDEX
-from polyopt.model.expr import TRUE, Expr, Load, Op, loads, op, walk
-from polyopt.model.linear import constant_value, linear, simplify
+from polyopt.model.expr import Const, Expr, Load, Op, Var, loads, op, rewrite, walk
+from polyopt.model.linear import constant_value, interval, linear, simplify
 from polyopt.model.tree import LoopKind
 
-INDENT = "    "
+_LONGEST_TERM = 30
 _COMPOUND = {"add": "+=", "sub": "-=", "mul": "*=", "div": "/="}
 
 
@@ -42,7 +44,7 @@ class BodyWriter:
         self._scope(body, self._register_uses)
 
     def _line(self, text: str) -> None:
-        self.lines.append(INDENT * self._depth + text)
+        self.lines += [INDENT * self._depth + line for line in broken(text)]
 
     @contextmanager
     def _braces(self, head: str = "") -> Iterator[None]:
@@ -85,12 +87,13 @@ class BodyWriter:
                     self._assign(node)
                 case ir.If():
                     self._if(node)
+                case ir.For(step=1) if constant_value(node.stop - node.start) == 1:
+                    with nullcontext() if len(block) == 1 else self._braces():
+                        self._only_iteration(node)
                 case ir.For():
                     self._for(node)
-                case ir.Allocate() if len(block) == 1:
-                    self._allocate(node)
                 case ir.Allocate():
-                    with self._braces():
+                    with nullcontext() if len(block) == 1 else self._braces():
                         self._allocate(node)
                 case ir.Prefetch():
                     pass  # portable C has no such hint
@@ -162,11 +165,25 @@ class BodyWriter:
                 self._line(f"#pragma GCC unroll {loop.width}")
             self._serial_for(loop)
 
+    def _only_iteration(self, loop: ir.For) -> None:
+        self._note_range(loop)
+        if any(loop.variable in expr.variables for expr in ir.expressions(loop.body)):
+            value = self._printer.index(loop.start)
+            self._line(f"const {self._type_name(INDEX)} {self._names[loop.variable]} = {value};")
+        self._block(loop.body)
+
+    def _note_range(self, loop: ir.For) -> None:
+        """A variable that is never negative can be divided by C's own operators."""
+        ranges = self._printer.ranges
+        least = loop.start if loop.step > 0 else loop.stop + 1
+        ranges[Var(loop.variable)] = interval(least, ranges)[0], math.inf
+
     def _serial_for(self, loop: ir.For) -> None:
         with self._braces(self._header(loop)):
             self._block(loop.body)
 
     def _header(self, loop: ir.For) -> str:
+        self._note_range(loop)
         name, size = self._names[loop.variable], abs(loop.step)
         sign, comparison = ("+", "<") if loop.step > 0 else ("-", ">")
         stop = loop.stop
@@ -186,8 +203,15 @@ class BodyWriter:
             pragma += f" firstprivate({', '.join(copied)})"
         if _is_uneven(loop):
             pragma += " schedule(dynamic)"
-        if loop.worth_threads != TRUE:
-            pragma += f" if ({self._printer.index(loop.worth_threads)})"
+        if isinstance(loop.worth_threads, Const):
+            pragma += "" if loop.worth_threads.value else " if (0)"
+        else:
+            worth = self._names.fresh("worth_threads")
+            self._line(
+                f"const int {worth} = {self._printer.index(self._with_counts_named(loop.worth_threads))};"
+            )
+            self._line(f"(void){worth};")
+            pragma += f" if ({worth})"
         self._line(pragma)
         self._in_parallel = True
         with self._braces(self._header(loop)):
@@ -197,6 +221,21 @@ class BodyWriter:
         may_fault, self._in_parallel, self._iteration_end = self._iteration_end, False, None
         if may_fault:
             self._line(f"if ({self._names['$status']}) goto {self._end()};")
+
+    def _with_counts_named(self, estimate: Expr) -> Expr:
+        """An estimate of work is a product of trip counts, each of which is a `max` with zero."""
+        counts: dict[Expr, Expr] = {}
+
+        def named(node: Expr) -> Expr:
+            is_count = isinstance(node, Op) and node.name == "max" and node.size > 3
+            if (is_count or (node.dtype is INDEX and node.size > _LONGEST_TERM)) and node not in counts:
+                name = self._names.fresh("trips" if is_count else "term")
+                self._names.bind(f"${name}", name)
+                counts[node] = Var(f"${name}")
+                self._line(f"const {self._type_name(INDEX)} {name} = {self._printer.index(node)};")
+            return counts.get(node, node)
+
+        return rewrite(estimate, named)
 
     def _vector_for(self, loop: ir.For) -> None:
         may_fault = not self._printer.helpers.embedded and fault_tests(ir.expressions(loop.body))

@@ -86,7 +86,7 @@ class Boundary:
 
     def _enter(self, variable: Variable) -> None:
         """A variable of a type that is not supported is refused where it is used."""
-        if variable in self._entered or variable.type.dtype is None:
+        if variable in self._entered or variable.type.dtype is None or "volatile" in variable.type.qualifiers:
             return
         self._entered.add(variable)
         self.links.used.append(variable)

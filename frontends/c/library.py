@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from polyopt.frontends.c.symbols import STANDARD_TYPES, PLAIN_CHAR
+from polyopt.frontends.c.symbols import PLAIN_CHAR, STANDARD_TYPES
 from polyopt.frontends.c.values import INT, Value, constant, converted, of_truth
 from polyopt.model.dtypes import DType
 from polyopt.model.expr import MATH, op

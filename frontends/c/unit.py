@@ -8,6 +8,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from typing import Any
 
 from pycparser import c_ast, c_parser
 
@@ -149,14 +150,17 @@ class Unit:
         unknown = self._unknown_types([word for word in words if word and word[0] != "#"]) - types
         declared = [f"typedef int {_ascii(name)};" for name in sorted(types | unknown)]
         text = "\n".join([" ".join(declared), f'#line {span[0] + 1} "tokens"', *map(_ascii, words), ""])
+        parser = c_parser.CParser()
         try:
-            nodes: list[Node] = c_parser.CParser().parse(text).ext[len(declared) :]
+            nodes: list[Node] = parser.parse(text).ext[len(declared) :]
         except c_parser.ParseError as error:
-            raise self._syntax_error(str(error), span) from None
+            raise self._syntax_error(_line_of(str(error), parser), span) from None
         except RecursionError:
             raise SourceError("this is nested too deeply", self.place(span[0])) from None
         except (AssertionError, AttributeError, IndexError, TypeError, ValueError):
-            raise self._syntax_error("", span) from None  # pycparser trips over some malformed declarators
+            raise self._syntax_error(
+                _line_of("", parser), span
+            ) from None  # pycparser trips over some malformed declarators
         if not all(word.isascii() for word in words):
             _restore_names(nodes)
         return nodes
@@ -199,14 +203,22 @@ class Unit:
                 found.add(word)
         return found
 
-    def _syntax_error(self, message: str, span: range) -> SourceError:
-        found = re.match(r"tokens:(\d+)", message)
-        position = min(int(found[1]) - 1, span[-1]) if found else span[0]
+    def _syntax_error(self, line: int, span: range) -> SourceError:
+        position = min(max(line - 1, span[0]), span[-1])
         token = self.tokens[position]
         shown = (
             "#pragma" if token in self.source.pragmas else str(token.value).encode(errors="replace").decode()
         )
         return SourceError(f"syntax error at {shown!r}{self.header_hint()}", self.place(position))
+
+
+def _line_of(message: str, parser: Any) -> int:
+    """Where pycparser stopped. Some of its messages leave that out, and then its next token tells."""
+    if found := re.match(r"tokens:(\d+)", message):
+        return int(found[1])
+    with suppress(AttributeError, c_parser.ParseError):
+        return int(parser._peek().lineno)
+    return 0
 
 
 def _ascii(word: str) -> str:

@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
 from polyopt.codegen.c.embedded import THREAD_QUERIES, Embedded
-from polyopt.codegen.c.function import WIDTH, indented, used_constants
+from polyopt.codegen.c.function import used_constants
+from polyopt.codegen.c.layout import WIDTH, broken, indented
 from polyopt.codegen.ir import THREADS
 from polyopt.codegen.lower import plain_ir
 from polyopt.errors import Location, SourceError
@@ -136,11 +137,5 @@ def _optimised(piece: Piece, code: Embedded, on_success: str) -> list[str]:
 
 
 def _only_if(tests: list[str], body: list[str]) -> list[str]:
-    lines = ["if (" if tests else ""]
-    for number, test in enumerate(tests):
-        if number and len(lines[-1]) + len(test) > WIDTH - 20:
-            lines.append(f"    && {test}")
-        else:
-            lines[-1] += f" && {test}" if number else test
-    lines[-1] += ") {" if tests else "{"
+    lines = broken(f"if ({' && '.join(tests)}) {{") if tests else ["{"]
     return [*lines, *indented(body), "}"]

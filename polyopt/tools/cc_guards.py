@@ -21,9 +21,10 @@ from polyopt.frontends.c.rewritable import Piece
 from polyopt.frontends.c.symbols import Kind, Variable
 from polyopt.model.affine import OUT, value_expr
 from polyopt.model.dtypes import DType
-from polyopt.model.expr import TRUE, Checked, Expr, Var
+from polyopt.model.expr import TRUE, ZERO, Checked, Expr, Var, const, op
 from polyopt.model.linear import simplify
-from polyopt.model.program import Role
+from polyopt.model.program import Array
+from polyopt.model.statement import Access
 
 _UNBOUNDED = 2**56  # the extent of what a pointer points to
 _ADDRESS = "unsigned long long"
@@ -56,6 +57,7 @@ class Guards:
         self._around = piece.lowered.around
         self._printer = printer
         self._names = printer.names
+        self._rows: dict[Variable, Expr | None] = {}
         self._used = [each for each in self._links.used if not self._around.is_declared_inside(each)]
         for variable in self._used:
             self._check_reachable(variable)
@@ -98,14 +100,18 @@ class Guards:
         return tests + [f"{variable.name} == {value}" for variable, value in self._links.constants.items()]
 
     def sizes(self) -> dict[str, str]:
-        """The value of each size, in C."""
+        """The value of each size, in C. What a pointer points to is taken to be as long as it is used."""
         values = {
             name: each.name for name, each in self._links.variables.items() if name in self._program.sizes
         }
+        values |= {name: self._printer.value(value) for name, value in self._program.derived.items()}
         for name, (variable, axis) in self._links.extents.items():
             row = variable.name + "[0]" * axis
-            values[name] = f"sizeof {row} / sizeof {row}[0]" if self._is_measured(name) else f"{_UNBOUNDED}"
-        return values | {name: self._printer.value(value) for name, value in self._program.derived.items()}
+            if self._is_measured(name):
+                values[name] = f"sizeof {row} / sizeof {row}[0]"
+            else:
+                values[name] = self._printer.index(self._rows_used(variable) or const(_UNBOUNDED))
+        return values
 
     def _is_measured(self, extent: str) -> bool:
         variable, axis = self._links.extents[extent]
@@ -170,22 +176,39 @@ class Guards:
     def _is_addressable(self, scalar: Variable) -> bool:
         return scalar.kind is Kind.STATIC or scalar in self._around.escaped
 
+    def _array(self, variable: Variable) -> Array:
+        (name,) = (name for name, each in self._links.variables.items() if each is variable)
+        return self._program.arrays[name]
+
+    def _rows_used(self, variable: Variable) -> Expr | None:
+        """One more than the greatest first subscript; None if data decides that."""
+        if variable not in self._rows:
+            array, statements = self._array(variable), self._program.statements
+            accesses = [
+                each for statement in statements for each in statement.accesses if each.array == array.name
+            ]
+            self._rows[variable] = _rows_used(accesses)
+        return self._rows[variable]
+
     def _bytes(self, variable: Variable) -> str | None:
-        """From the first element to the end of the last row that is used; None if data decides that."""
         if variable.is_scalar or _is_declared(variable, 0):
             return f"sizeof {variable.name}"
-        (name,) = (name for name, each in self._links.variables.items() if each is variable)
-        array = self._program.arrays[name]
-        assert array.role is Role.ARGUMENT
-        accesses = [each for s in self._program.statements for each in s.accesses if each.array == name]
-        if any(each.reference and isinstance(each.reference.indices[0], Checked) for each in accesses):
+        if self._rows_used(variable) is None:
             return None
-        rows = (each.relation.project_out(OUT, 1, array.rank - 1).range() for each in accesses)
-        last = reduce(isl.Set.union, rows).remove_divs().coalesce().dim_max(0)
-        factors = [simplify(value_expr(last) + 1), *(array.shape[1:] if array.flat else ())]
-        return " * ".join(
-            [f"sizeof {variable.name}[0]", *(self._printer.operand(each, UNARY) for each in factors)]
+        array = self._array(variable)
+        extents = (
+            self._printer.operand(each, UNARY) for each in array.shape[: array.rank if array.flat else 1]
         )
+        return " * ".join([f"sizeof {variable.name}[0]", *extents])
+
+
+def _rows_used(accesses: list[Access]) -> Expr | None:
+    if any(each.reference and isinstance(each.reference.indices[0], Checked) for each in accesses):
+        return None
+    relations = (each.relation for each in accesses)
+    rows = (each.project_out(OUT, 1, each.dim(OUT) - 1).range().reset_tuple_id() for each in relations)
+    last = reduce(isl.Set.union, rows, isl.Set("{ [x] : false }")).remove_divs().coalesce().dim_max(0)
+    return simplify(op("max", value_expr(last) + 1, ZERO))
 
 
 def _is_declared(variable: Variable, axis: int) -> bool:

@@ -1,0 +1,51 @@
+"""Indentation and line breaks."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+INDENT = "    "
+WIDTH = 100
+# Where a line may break, best first.
+_BREAKS = (
+    r"(?<=;) ",
+    r" (?=\|\| )",
+    r" (?=&& )",
+    r"(?<=[ +*/-]=) ",
+    r" (?=[?:] )",
+    r"(?<=,) ",
+    r" (?=[+-] )",
+    r" (?=[*/] )",
+)
+
+
+def indented(lines: Iterable[str]) -> list[str]:
+    return [INDENT + line if line else "" for line in lines]
+
+
+def broken(line: str) -> list[str]:
+    """A statement as lines of at most `WIDTH` characters, where that can be done outside subscripts."""
+    lines: list[str] = []
+    while len(line) > WIDTH and not line.startswith("#") and (position := _best_break(line)):
+        lines.append(line[:position])
+        line = line[position + 1 :]
+    lines.append(line)
+    return [lines[0], *indented(indented(lines[1:]))]
+
+
+def _best_break(line: str) -> int | None:
+    """The last of the loosest places that are in the fewest brackets."""
+
+    def rank(position: int, looseness: int) -> tuple[int, int, int]:
+        before = line[:position]
+        return before.count("(") - before.count(")"), looseness, -position
+
+    ranks = [
+        rank(found.start(), looseness)
+        for looseness, pattern in enumerate(_BREAKS)
+        for found in re.finditer(pattern, line[:WIDTH])
+        if found.start() > WIDTH // 4
+        and line.count("[", 0, found.start()) == line.count("]", 0, found.start())
+    ]
+    return -min(ranks)[2] if ranks else None

@@ -1,0 +1,113 @@
+"""What the C front end refuses, and what it says."""
+
+import pytest
+
+import polyopt as po
+
+HEAD = """#define BAD(x) \\
+  (x).y
+struct point { double y; } p; volatile int flag; long double wide; int other(int);
+static int again(int x) { return again(x); }
+void f(int n, double *a, int *x) {
+  /* two
+     lines */
+"""
+LOOP = "for (int i = 0; i < n; i++)"
+
+
+def refusal(tmp_path, text, *args, **options):
+    (tmp_path / "code.c").write_text(text)
+    with pytest.raises(po.SourceError) as caught:
+        po.from_c(tmp_path / "code.c", *args, **options)
+    return caught.value
+
+
+@pytest.mark.parametrize(
+    ("line", "reason"),
+    [
+        ("while (n) n--;", "a while loop is not supported"),
+        (f"{LOOP} if (a[i] < 0) break;", "break is not supported"),
+        (f"{LOOP} if (a[i] < 0) return;", "return is supported only at the end"),
+        (f"{LOOP} i += 2;", "the counter i is changed inside its loop"),
+        (f"{LOOP} n--;", "the condition of loop i may use only sizes"),
+        ("for (int i = 0; i < x[0]; i++) a[i] = 0;", "the condition of loop i may use only sizes"),
+        ("for (int i = x[0]; i < n; i++) a[i] = 0;", "the first value of i may use only sizes"),
+        ("for (int i = 1; i < n; i *= 2) a[i] = 0;", "the step of a loop must be a constant"),
+        ("for (int i = 0; i < n; i--) a[i] = 0;", "i counts down, so the condition must be like i > n"),
+        ("for (double t = 0; t < 1; t += 0.1) a[0] += t;", "the counter t must be an integer"),
+        ("for (;;) a[0] = 0;", "a for loop needs a condition and one counter"),
+        (f"{LOOP} *a++ = 0;", "the pointer a cannot be moved"),
+        (f"{LOOP} a[i] = other(i);", "cannot call other"),
+        (f"{LOOP} a[i] = again(i);", None),
+        (f"{LOOP} a[i] = sqrt(1, 2);", "sqrt takes 1 argument, not 2"),
+        (f"{LOOP} a[i] = BAD(p);", "a member of a struct is not supported"),
+        (f"{LOOP} a[i] = flag;", "volatile"),
+        (f"{LOOP} a[i] = wide;", "the type long double is not supported"),
+        (f"{LOOP} a[i] = missing;", "missing is not declared"),
+        (f"{LOOP} a[i] = a;", "a is used as a pointer here"),
+        (f"{LOOP} a[a[i]] = 0;", "a subscript must be an integer"),
+        (f"{LOOP} a[i] %= 2;", "the operator % needs integers"),
+        (f"{LOOP} a[i] = n && x[i]++;", "an assignment is not supported here"),
+        (f"{LOOP} a[i] = = 1;", "syntax error at '='"),
+        (f"{LOOP} a[i = 1;", "this [ is never closed"),
+        ("#pragma scop", "has no #pragma endscop in the same block"),
+        ("#pragma endscop", "has no #pragma scop in the same block"),
+        ("#error no way", "#error no way"),
+        ("#ifdef X", "unterminated #ifdef X"),
+        ("#define", "malformed"),
+        ("a[0] = BAD(1, 2);", "macro BAD requires 1 arguments"),
+        ("/* open", "this comment never ends"),
+    ],
+)
+def test_errors_give_the_users_line(tmp_path, line, reason):
+    error = refusal(tmp_path, f"{HEAD}{line}\n}}\n", "f")
+    assert (reason or "again is recursive") in error.reason
+    assert error.file.endswith("code.c")
+    assert error.line == (8 if reason else 4)
+    assert reason is None or line in str(error)
+
+
+def test_the_caret_is_under_the_macro(tmp_path):
+    error = refusal(tmp_path, f"{HEAD}a[0] = 1 + BAD(p);\n}}", "f")
+    assert str(error).endswith("\n    a[0] = 1 + BAD(p);\n               ^")
+
+
+def test_openmp_that_changes_the_meaning(tmp_path):
+    error = refusal(tmp_path, f"{HEAD}#pragma omp for\n{LOOP} a[i] = 0;\n}}", "f")
+    assert (error.line, error.reason) == (
+        8,
+        "#pragma omp for is not supported in a region: write the serial loops",
+    )
+
+
+def test_a_missing_header_is_named(tmp_path):
+    error = refusal(tmp_path, '#include <stdio.h>\n#include "sizes.h"\nvoid f(int *a) { a[0] = N; }')
+    assert error.reason == "N is not declared (sizes.h was not found: is an -I folder missing?)"
+
+
+def test_choosing_a_function(tmp_path):
+    text = "".join(f"void {name}(int n, int *a) {{ {LOOP} a[i] = 0; }}\n" for name in "fg")
+    assert "has several loop nests; choose one of f, g" in str(refusal(tmp_path, text))
+    assert "has no function 'h'; choose one of f, g" in str(refusal(tmp_path, text, "h"))
+    assert "defines no function" in str(refusal(tmp_path, ""))
+    with pytest.raises(po.SourceError, match=r"cannot read .*absent\.c: No such file"):
+        po.from_c(tmp_path / "absent.c")
+
+
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [
+        (
+            "".join(f"#define M{n} M{n + 1} M{n + 1}\n" for n in range(40)) + "M0",
+            "macros expand to more than",
+        ),
+        ('#include "code.c"\n', "#include is nested more than"),
+        (f"void f(int *a) {{ a[0] = {'(' * 3000}1{')' * 3000}; }}", "nested too deeply"),
+        (f"void f(int *a) {{ a[0] = {' + '.join(['a[1]'] * 200)}; }}", "nested more than 150 deep"),
+        (f"void f(int n, int *a) {{ {LOOP * 30} a[0]++; }}", "loops are nested more than"),
+        (" " * 2**21, "is larger than"),
+    ],
+    ids=["macros", "includes", "brackets", "terms", "loops", "bytes"],
+)
+def test_limits(tmp_path, text, reason):
+    assert reason in str(refusal(tmp_path, text))
