@@ -59,10 +59,13 @@ class Plan:
 
     def parts(self, names: Collection[str]) -> list[str]:
         """What has become of some statements, which may have been partitioned, in the order printed."""
-        wanted = set(names)
-        return [
-            name for name in self.nest.paths if name in wanted or wanted & set(self.statement(name).aliases)
-        ]
+        wanted, origins = set(names), self.nest.origins
+
+        def is_part(name: str) -> bool:  # an alias alone is not enough: `C_init` answers to `C` too
+            wholes = wanted.intersection(self.statement(name).aliases)
+            return any(origins.get(name) == origins.get(whole, whole) for whole in wholes)
+
+        return [name for name in self.nest.paths if name in wanted or is_part(name)]
 
     def loop(self, statement: str, depth: int) -> Loop:
         paths = self.nest.paths

@@ -212,3 +212,9 @@ def test_a_reduction_may_use_the_state_of_a_fold():
     a = np.eye(5, dtype=np.float32)[[3, 2, 0, 1, 4]]
     checker(program)(np.int64(2), a)
     assert_same(po.compile(program)(a), np.int64(2))
+
+
+def test_the_optimiser_takes_a_reduction_that_stands_outside_its_computes_loops():
+    program = po.program([A], po.compute((m, n), lambda i, j: A[i, j] / po.sum(A[0, k], axis=k), name="C"))
+    a = data((3, 5))
+    assert_same(po.compile(program)(a), a / a[0].sum())
