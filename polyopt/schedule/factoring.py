@@ -58,7 +58,9 @@ def rfactor(nest: Nest, loop: str) -> Nest:
     is_single = most_iterations(nest, found) == 1  # then the reduction just gets a state of its own
     groups: dict[object, list[str]] = {}
     for statement in statements:
-        if statement.reduction and (is_single or _carried(nest.paths[statement.name][: depth + 1], statement)):
+        if statement.reduction and (
+            is_single or _carried(nest.paths[statement.name][: depth + 1], statement)
+        ):
             is_alone = len(statement.targets) > 1
             key = statement if is_alone else (statement.targets[0].array, statement.reduction)
             groups.setdefault(key, []).append(statement.name)
