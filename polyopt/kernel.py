@@ -63,14 +63,12 @@ def kernel(
 class Kernel:
     """A decorated function. `py_func` is the function itself, which defines the right answer."""
 
-    py_func: types.FunctionType
-
     def __init__(self, function: Any, script: str | None, threads: int | None, strict_fp: bool) -> None:
         function = function.py_func if isinstance(function, Kernel) else function
         if not isinstance(function, types.FunctionType):
             raise Error(f"kernel takes a plain Python function, not {type(function).__name__}")
         functools.update_wrapper(self, function, updated=())
-        self.py_func = function
+        self.py_func: types.FunctionType = function
         self._script, self._threads, self._strict_fp = script, threads, strict_fp
         self._signature = inspect.signature(function, follow_wrapped=False)
         self._positions = _positions(function, self._signature)

@@ -129,7 +129,8 @@ def test_a_flat_pointer_with_whole_partial_or_overlapping_rows(tmp_path, n, stri
     A, B = np.arange(float(length)), np.zeros(3)
     f(3, n, stride, A, B)
     assert B.tolist() == [A[i * stride : i * stride + n].sum() for i in range(3)]
-    B[:] = 0
+    f(3, n, stride, np.repeat(-A[::-1], 2)[::-2], B)
+    assert not B.any()
     with pytest.raises(po.ArgumentError, match="out of bounds"):
         f(3, n, stride, A[:-1], B)
     assert not B.any()

@@ -85,7 +85,7 @@ class Call:
         if not declared.rank and not is_written and isinstance(value, int | float | np.generic):
             value = np.asarray(as_scalar(name, value, declared.dtype))
         array = as_array(name, value)
-        if declared.flat and array.flags.c_contiguous:
+        if declared.flat and array.ndim > 1 and array.flags.c_contiguous:
             array = array.reshape(-1)
         rank = 1 if declared.flat else declared.rank
         if dtype_of(array) is not declared.dtype:

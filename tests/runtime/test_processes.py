@@ -101,7 +101,7 @@ def test_a_fork_while_the_pool_is_up_and_another_thread_compiles():
         child = os.fork()
     if not child:
         try:
-            threading.Timer(120, os._exit, [2]).start()
+            threading.Timer(60, os._exit, [2]).start()
             A = np.zeros(1)
             adder(77)(A)
             os._exit(0 if A[0] == 77 and roots_are_right() else 1)
