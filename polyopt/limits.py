@@ -1,6 +1,7 @@
 """The sizes of input past which polyopt refuses, so that compile time stays bounded."""
 
 MAX_LOOP_DEPTH = 24
+MAX_SCHEDULED_DEPTH = 2 * MAX_LOOP_DEPTH
 MAX_STATEMENTS = 1000
 MAX_EXPRESSION_DEPTH = 150
 MAX_EXPRESSION_NODES = 20_000
