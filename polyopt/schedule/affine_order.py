@@ -12,6 +12,7 @@ from polyopt import limits
 from polyopt.errors import ScheduleError
 from polyopt.model import tree
 from polyopt.model.affine import IN, OUT, OverBudget, budget, isl_name, size_names, user_name, user_text
+from polyopt.model.program import fresh_name
 from polyopt.model.statement import Statement
 from polyopt.model.tree import Loop, Node
 from polyopt.model.tree_from_isl import tree_from_times
@@ -106,8 +107,10 @@ def _grafted(nest: Nest, old: Node, new: Node) -> Nest:
         case [Loop() as shared], Loop() if len(shared.statements) > len(mentioned) and _agree(
             nest, shared, new
         ):
-            names = dict.fromkeys((new.name, shared.name, *shared.aliases))
-            renamed = nest.with_node(shared, replace(shared, name=new.name, aliases=tuple(names)[1:]))
+            inside = (tree.restrict(shared.body, set(shared.statements) - mentioned), new.body)
+            name = fresh_name(new.name, {loop.name for node in inside for loop, _ in tree.loops(node)})
+            aliases = tuple(alias for alias in (shared.name, *shared.aliases) if alias != name)
+            renamed = nest.with_node(shared, replace(shared, name=name, aliases=aliases))
             return _grafted(renamed, shared.body, new.body)
     pieces = [piece for item in tree.items(old) for piece in _separated(item, mentioned)]
     chosen = [piece for piece in pieces if piece.statements[0] in mentioned]

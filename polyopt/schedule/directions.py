@@ -12,9 +12,11 @@ from functools import cached_property, reduce
 
 import islpy as isl
 
+from polyopt.model.affine import PARAM
 from polyopt.model.conflicts import conflicts
 from polyopt.model.statement import Statement
 from polyopt.model.tree import Loop
+from polyopt.schedule.nest import Nest
 from polyopt.schedule.positions import Memory
 
 
@@ -73,8 +75,8 @@ def level_along(pairs: isl.Map, tied: frozenset[Axis]) -> isl.Map:
 class _Conflicts:
     """All conflicts of one sort between two statements, as one relation that is made when first needed."""
 
-    def __init__(self, first: Statement, second: Statement, reducing: bool) -> None:
-        self._first, self._second, self._reducing = first, second, reducing
+    def __init__(self, first: Statement, second: Statement, reducing: bool, context: isl.Set) -> None:
+        self._first, self._second, self._reducing, self._context = first, second, reducing, context
 
     @cached_property
     def relation(self) -> isl.Map | None:
@@ -84,7 +86,15 @@ class _Conflicts:
         if not parts:
             return None
         union = reduce(isl.Map.union, parts).coalesce() if len(parts) > 1 else parts[0]
+        union = union.intersect_params(about_sizes_of(union, self._context))
         return union.reverse() if is_flipped else union
+
+
+def about_sizes_of(subject: isl.Map | isl.Set, context: isl.Set) -> isl.Set:
+    """What the context says of the sizes that the subject has. Any others would only slow isl down."""
+    count = subject.dim(PARAM)
+    aligned = context.align_params(subject.get_space())
+    return aligned.project_out(PARAM, count, aligned.dim(PARAM) - count)
 
 
 class Level:
@@ -145,17 +155,15 @@ def _simplest(axis: Axis, tied: frozenset[Axis]) -> Axis:
     return axis
 
 
-def levels(
-    memory: Memory, first: Statement, second: Statement, loops: Sequence[Loop], ties: bool
-) -> list[Level]:
+def levels(nest: Nest, first: Statement, second: Statement, loops: Sequence[Loop], ties: bool) -> list[Level]:
     """The conflicts whose `first` runs in an earlier iteration of the loops, or with `ties` in the same."""
-    along = axes(memory, loops, first.name, second.name)
+    along = axes(nest.memory, loops, first.name, second.name)
     signs = tuple(map(forward, loops))
 
     def compute() -> list[Level]:
         found = []
         for reducing in (False, True) if first.reduction and second.reduction else (False,):
-            source = _Conflicts(first, second, reducing)
+            source = _Conflicts(first, second, reducing, nest.program.context)
             tied: frozenset[Axis] = frozenset()
             for axis, sign in zip(along, signs, strict=True):
                 found.append(Level(source, reducing, tied, axis, sign))
@@ -164,4 +172,4 @@ def levels(
                 found.append(Level(source, reducing, tied, None, 0))
         return found
 
-    return memory.recall(("levels", signs, ties), (first, second, *along), compute)
+    return nest.memory.recall(("levels", signs, ties, nest.context_text), (first, second, *along), compute)

@@ -109,7 +109,7 @@ def _pair_violation(nest: Nest, first: Statement, second: Statement) -> Violatio
     ties = nest.reference_rank[first.name] < nest.reference_rank[second.name]
     loops = shared_loops(nest.paths[first.name], nest.paths[second.name])
     along = axes(nest.memory, loops, first.name, second.name)
-    for level in levels(nest.memory, first, second, reference, ties):
+    for level in levels(nest, first, second, reference, ties):
         if violation := _level_violation(nest, first, second, level, list(zip(loops, along, strict=True))):
             return violation
     return None

@@ -45,6 +45,11 @@ class Nest:
     def reference_rank(self) -> Mapping[str, int]:
         return {name: n for n, name in enumerate(self.program.order.statements)}
 
+    @cached_property
+    def context_text(self) -> str:
+        """What is known of the sizes, as a key to answers that rest on it."""
+        return str(self.program.context)
+
     def may_regroup(self, statement: Statement) -> bool:
         """Whether the statement is a reduction whose items may be combined in another grouping."""
         return statement.reduction is not None and (statement.reduction.exact or not self.strict_fp)

@@ -34,6 +34,7 @@ from polyopt.schedule import (
 )
 from polyopt.schedule.emit import emit
 from polyopt.schedule.legality import find_violation
+from polyopt.schedule.magnitudes import check_magnitudes
 from polyopt.schedule.marks import settle_marks
 from polyopt.schedule.names import loop_names
 from polyopt.schedule.nest import Nest
@@ -225,7 +226,9 @@ class Schedule:
 
     def _candidate(self, step: Step) -> Nest:
         transform, _ = _PRIMITIVES[step.name]
-        return settle_marks(transform(self._nest, *step.args, **step.keywords), self._nest)
+        nest = transform(self._nest, *step.args, **step.keywords)
+        check_magnitudes(nest, self._nest)
+        return settle_marks(nest, self._nest)
 
     def _after(self, step: Step, nest: Nest) -> Schedule:
         schedule = copy.copy(self)

@@ -13,6 +13,7 @@ from polyopt.model.affine import PARAM, SET, size_names
 from polyopt.model.conflicts import Conflict, conflicts
 from polyopt.model.program import Program
 from polyopt.model.statement import Statement
+from polyopt.schedule.directions import about_sizes_of
 from polyopt.schedule.nest import Nest
 from polyopt.schedule.violation import Violation
 
@@ -31,9 +32,8 @@ def smallest_example(points: isl.Set, program: Program) -> Example:
     """The first point of a set that is not empty, at the sizes with the least sum."""
     names = size_names(points)
     points = points.flatten()
-    likely = points.intersect_params(program.context)
-    likely = likely.project_out(PARAM, len(names), likely.dim(PARAM) - len(names))
-    if size_names(likely) == names and not likely.is_empty():
+    likely = points.intersect_params(about_sizes_of(points, program.context))
+    if not likely.is_empty():
         points = likely
     points = points.move_dims(SET, 0, PARAM, 0, len(names))
     variables = [f"x{n}" for n in range(points.dim(SET))]

@@ -113,3 +113,11 @@ def test_an_ordered_reduction_may_be_cut_into_runs_but_not_shuffled():
     assert schedule.is_legal('parallel("i").vectorize("j")')
     assert not schedule.is_legal('reorder("j", "i")')
     assert not schedule.is_legal('reverse("j")')
+
+
+def test_sizes_that_no_call_can_have_are_no_objection():
+    def slide(A, B, C):
+        for i in range(C.shape[0]):
+            A[i, 0] = A[i + B.shape[1], 0]
+
+    assert schedule_of(slide).is_legal('vectorize("i")')
