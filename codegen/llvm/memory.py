@@ -53,7 +53,7 @@ class Access:
         return self.routine.module.alias_tag(self.array)
 
     def _opaque(self, value: Value) -> Value:
-        """LLVM turns `x = select(c, y, x)` into a masked store, which before AVX-512 can be ten times slower."""
+        """LLVM turns `x = select(c, y, x)` into a masked store, which is slow before AVX-512."""
         code, target = self.routine.code, self.routine.module.target
         if self.lanes == 1 or not target.has("avx") or target.has("avx512f") or value.dtype.itemsize < 4:
             return value

@@ -133,7 +133,8 @@ def test_a_select_of_elements_that_are_read_anyway_has_no_mask():
     larger = Select(op("gt", x.at(at), y.at(at)), x.at(at), y.at(at))
     update = If(op("gt", x.at(at), y.at(at)), (assign(x.at(at), y.at(at)),))
     loop = For("i", ZERO, n, 4, (assign(y.at(at), larger), update))
-    assert "masked" not in emit_llvm(function([x, y], loop), Target.named("avx2")).text
+    target = Target.named("avx2")
+    assert "maskmov" not in assembly(emit_llvm(function([x, y], loop), target).text, target)
 
 
 @pytest.mark.parametrize("target", RUNNABLE)
