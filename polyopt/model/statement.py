@@ -10,7 +10,7 @@ import islpy as isl
 
 from polyopt.errors import Location
 from polyopt.model.affine import OUT, Scope, isl_name
-from polyopt.model.expr import TRUE, Checked, Const, Expr, Load, Select, loads, walk
+from polyopt.model.expr import TRUE, Checked, Const, Expr, Load, Op, Select, loads, walk
 
 
 @dataclass(frozen=True)
@@ -147,8 +147,8 @@ class _ReadCollector:
             self.visit(expr.condition, instances, certain)
             chosen = self._scope.where(expr.condition)
             if chosen is None:
-                self.visit(expr.then, instances, False)
-                self.visit(expr.otherwise, instances, False)
+                self.visit(expr.then, self.where_possible(expr.condition, True, instances), False)
+                self.visit(expr.otherwise, self.where_possible(expr.condition, False, instances), False)
             else:
                 self.visit(expr.then, instances.intersect(chosen), certain)
                 self.visit(expr.otherwise, instances.subtract(chosen), certain)
@@ -157,6 +157,21 @@ class _ReadCollector:
                 self.record(expr, instances, certain)
             for child in expr.children:
                 self.visit(child, instances, certain)
+
+    def where_possible(self, condition: Expr, outcome: bool, instances: isl.Set) -> isl.Set:
+        """The instances that the affine parts of `i > 0 and A[i] > 0` leave open to this outcome."""
+        holds = self._scope.where(condition)
+        if holds is not None:
+            return instances.intersect(holds) if outcome else instances.subtract(holds)
+        match condition, outcome:
+            case Op("invert", (inner,)), _:
+                return self.where_possible(inner, not outcome, instances)
+            case (Op("and", (first, second)) | Select(first, second, Const(False)), True) | (
+                Op("or", (first, second)) | Select(first, Const(True), second),
+                False,
+            ):
+                return self.where_possible(second, outcome, self.where_possible(first, outcome, instances))
+        return instances
 
     def record(self, load: Load, instances: isl.Set, certain: bool) -> None:
         known = self._instances.get((load, certain), instances)
