@@ -9,11 +9,12 @@ from functools import cache, reduce
 
 import islpy as isl
 
+from polyopt import limits
 from polyopt.codegen.carried import carried_by
 from polyopt.codegen.ir import Assign, Block, For, If, inner_blocks, statements_in
 from polyopt.codegen.storage import Storage
 from polyopt.model import tree
-from polyopt.model.affine import as_condition, from_ast, user_name, value_expr
+from polyopt.model.affine import Scope, as_condition, from_ast, user_name, value_expr
 from polyopt.model.expr import TRUE, Expr, Load, Op, Var, op, replace_nodes, rewrite
 from polyopt.model.linear import Interval, Ranges, interval, simplify
 from polyopt.model.program import Program, fresh_name
@@ -142,6 +143,8 @@ class _LoopBuilder:
             intrinsic=loop.intrinsic,
             level=depth + 1,
         )
+        if loop.kind is LoopKind.UNROLLED and high - low >= loop.width:
+            return (_with_enough_copies(result),)
         return (self._with_dependences(result, path),)
 
     def _with_dependences(self, loop: For, path: tuple[Loop, ...]) -> For:
@@ -207,6 +210,18 @@ def _anchored(node: isl.ScheduleNode) -> isl.ScheduleNode:
         return node
     anywhere = isl.Set.universe(isl.Space.set_alloc(isl.DEFAULT_CONTEXT, 0, node.get_schedule_depth()))
     return node.insert_guard(anywhere)
+
+
+def _with_enough_copies(loop: For) -> For:
+    """isl's bounds can be looser than a loop's true range, and an unrolled loop must cover its bounds."""
+    span = (loop.stop - loop.start) * (1 if loop.step > 0 else -1)
+    length = Scope("", sorted(span.variables)).value(span)
+    longest = None if length is None else length.max_val()
+    most = longest.to_python() if longest is not None and longest.is_int() else math.inf
+    most = min(most, loop.window[1] - loop.window[0] + 1) if loop.window else most
+    if most > limits.MAX_UNROLLED_STATEMENTS * abs(loop.step):
+        return replace(loop, kind=LoopKind.SERIAL, width=0)
+    return replace(loop, width=max(math.ceil(most / abs(loop.step)), 1))
 
 
 def _scaled_bound(bound: Expr, sign: int, offset: int) -> Expr:
