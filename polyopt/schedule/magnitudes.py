@@ -24,7 +24,8 @@ def check_magnitudes(nest: Nest, previous: Nest) -> None:
         for loop in path:
             if _scale(nest.memory, loop.positions[name]) > limits.MAX_FACTOR:
                 raise ScheduleError(
-                    f"the factors in the loop {loop.name!r} multiply to more than the limit of {limits.MAX_FACTOR}"
+                    f"the factors in the loop {loop.name!r} multiply to more than "
+                    f"the limit of {limits.MAX_FACTOR}"
                 )
 
 

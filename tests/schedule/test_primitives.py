@@ -130,6 +130,18 @@ def test_unrolled_length_follows_later_steps():
     assert schedule.split("t", 2)._nest.order.width == 2
 
 
+def test_unrolling_covers_bounds_that_are_looser_than_the_range():
+    def sparse(A, B, C):
+        n = A.shape[0]
+        for i in range(n):
+            for j in range(i, min(n, i + 3)):
+                for k in range(n):
+                    if j + 1 <= 4 * k <= j + 2:
+                        A[i, j] += k + 1
+
+    assert_same_results(schedule_of(sparse).unroll("j"), sparse)
+
+
 def test_a_schedule_from_isl_is_checked_and_recorded():
     schedule = schedule_of(nests.seidel)
     (statement,) = schedule.program.statements
