@@ -26,7 +26,7 @@ THREAD_QUERIES = [
 
 
 class Embedded:
-    """`existing` gives the identifiers of the arguments and scalars. No new identifier is one of `avoided`."""
+    """`existing` gives the identifiers of the arguments. No new identifier is one of `avoided`."""
 
     def __init__(self, function: ir.Function, existing: Mapping[str, str], avoided: Iterable[str]) -> None:
         self._function = function = portable_ir(function)

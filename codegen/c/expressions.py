@@ -236,7 +236,7 @@ class ExpressionPrinter:
 
 
 def element_count(array: Array) -> Expr:
-    return reduce(Expr.__mul__, array.shape, const(1))
+    return reduce(Expr.__mul__, (const(1), *array.shape))
 
 
 def _is_truth_value(expr: Expr) -> bool:

@@ -57,7 +57,7 @@ def read_unit(path: Path, defines: Mapping[str, object] | None, include_dirs: It
     if not isinstance(defines or {}, Mapping):
         raise SourceError('defines must map names to values, as in {"N": 100}')
     folders = [include_dirs] if isinstance(include_dirs, str | os.PathLike) else include_dirs
-    return Unit(preprocess(os.fspath(path), defines or {}, map(os.fspath, folders)))
+    return Unit(preprocess(os.fspath(path), defines or {}, [os.fspath(folder) for folder in folders]))
 
 
 @contextmanager

@@ -21,6 +21,7 @@ class Plan:
     # Integers from outside that no bound, subscript or affine condition uses, and so need not be sizes.
     plain: set[Variable] = field(default_factory=set)
     row_lengths: dict[Variable, tuple[Expr, ...]] = field(default_factory=dict)
+    assumes: bool = True  # False for the fallback, which may take nothing for granted
 
 
 @dataclass(frozen=True)

@@ -236,7 +236,7 @@ class Expressions:
         return self.builder.element(array, indices, self.unit.location(node))
 
     def _exact_subscript(self, index: Value) -> Expr | None:
-        if index.exact is None or self.proves(index.needs):
+        if index.exact is None or self._establishes(index.needs):
             return index.exact
         return None
 
@@ -258,13 +258,25 @@ class Expressions:
         facts = all_of(*(fact for name in sorted(names) for fact in self.bindings.facts.get(name, ())))
         return self.builder.holds(any_of(negation(facts), all_of(*needs)))
 
+    def _establishes(self, needs: Sequence[Expr]) -> bool:
+        """That a size fits in 32 bits, as `int last = n - 1` needs, is left for each call to test."""
+        unproved = [need for need in needs if not self.proves([need])]
+        is_likely = all(
+            self.builder.is_affine(need) and values.is_about_huge_sizes(need) for need in unproved
+        )
+        if unproved and not (is_likely and self.bindings.plan.assumes):
+            return False
+        for need in unproved:
+            self.builder.assume(need)
+        return True
+
     def exact(self, value: Value) -> Expr | None:
         """The value as an unbounded integer, if it is one."""
         value = value.settled()
-        if value.exact is None or self.proves(value.needs):
-            return value.exact
-        if self.unproved is None:
+        if value.exact is None:
             return None
+        if self.unproved is None:
+            return value.exact if self._establishes(value.needs) else None
         self.unproved += value.needs
         return value.exact
 
@@ -336,8 +348,8 @@ class Expressions:
         if name not in library.FUNCTIONS:
             reason = f"cannot call {name}: it is not in math.h, and its definition is not in this file"
             raise self.unit.error(reason + self.unit.header_hint(), node)
-        arguments = [self.value(argument) for argument in self._arguments(node, library.arity(name))]
-        return library.call(name, arguments, "tgmath.h" in self.unit.source.missing_headers)
+        given = [self.value(argument) for argument in self._arguments(node, library.arity(name))]
+        return library.call(name, given, "tgmath.h" in self.unit.source.missing_headers)
 
     def _arguments(self, node: Node, count: int) -> list[Node]:
         given: list[Node] = list(node.args or ())
@@ -373,11 +385,13 @@ class Expressions:
             self.bindings.known[variable] = converted(value, self.number_type(variable.type, node))
 
     def bind_pointer(self, variable: Variable, pointer: Value | Pointer, node: Node) -> None:
-        if isinstance(pointer, Pointer) and variable.type.dtype is pointer.variable.type.dtype:
-            if variable.type.rank == pointer.variable.type.rank - len(pointer.indices) + 1:
-                self.bindings.pointers[variable] = pointer
-                return
-        raise self.unit.error(f"{variable.name} is given a value of another type", node)
+        fits = isinstance(pointer, Pointer) and (variable.type.dtype, variable.type.rank) == (
+            pointer.variable.type.dtype,
+            pointer.variable.type.rank - len(pointer.indices) + 1,
+        )
+        if not isinstance(pointer, Pointer) or not fits:
+            raise self.unit.error(f"{variable.name} is given a value of another type", node)
+        self.bindings.pointers[variable] = pointer
 
     def _returned(self, statements: list[Node], dtype: DType, function: Node) -> Value:
         """The value of a body that is made of definitions, `if` and `return`."""
@@ -400,7 +414,7 @@ class Expressions:
                         value = self.number(node.op[:-1], self.value(node.lvalue), value, node)
                     self._let(self.variables[node.lvalue], value, node)
                 case _:
-                    reason = "a function whose value is used may hold only assignments to its own scalars, if and return"
+                    reason = "to give a value, it may use only if, return and assignments to its own scalars"
                     raise self.unit.error(f"cannot inline {function.decl.name}: {reason}", node)
         raise self.unit.error(f"{function.decl.name} may end without returning a value", function.decl)
 

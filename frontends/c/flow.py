@@ -104,7 +104,7 @@ class Flow:
         return set(self.mentioned(node)), set()
 
     def live_after(self, path: Sequence[Node], last: Node) -> set[Variable]:
-        """The variables that may be read after `last`, which is inside each node of `path`, outermost first."""
+        """The variables that may be read after `last`. `path` has the nodes round it, outermost first."""
         if contains((c_ast.Goto,), path[0]) or any(isinstance(node, c_ast.Switch) for node in path):
             return set(self.mentioned(path[0]))
         following: list[Node] = []

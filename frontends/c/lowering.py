@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cache
 
 from pycparser import c_ast
 
+from polyopt.errors import SourceError
 from polyopt.frontends.builder import Builder
 from polyopt.frontends.c.bindings import Bindings, Plan
 from polyopt.frontends.c.boundary import Boundary, Links
@@ -35,26 +37,34 @@ def lower_region(
 ) -> Lowered:
     reject_thread_pragmas(unit, token_span(unit, region))
     around = Surroundings(unit, region, also_used)
-    plan = Plan()
-    lowered, bindings = _lower(around, plan, embedded)
-    stored, plain = {each for each in bindings.loaded if not _is_float(each)}, _plain_integers(lowered)
-    flat = _row_lengths(bindings)
-    if stored or flat:
-        # Which sizes steer the loops is clear only once the subscripts have their final form.
-        plan = Plan(stored, set(), flat)
-        lowered, bindings = _lower(around, plan, embedded)
-        plain = _plain_integers(lowered)
-    if plain:
-        plan = replace(plan, plain=plain)
-        lowered, bindings = _lower(around, plan, embedded)
-    if not flat:
+    lowered = _settled(around, embedded, assumes=True)
+    if not lowered.program.conditions and not any(array.flat for array in lowered.program.arrays.values()):
         return lowered
-    fallback = cache(partial(_program, around, replace(plan, row_lengths={}), embedded))
+    fallback = cache(lambda: _settled(around, embedded, assumes=False).program)
     return replace(lowered, program=replace(lowered.program, fallback=fallback))
 
 
-def _program(around: Surroundings, plan: Plan, embedded: bool) -> Program:
-    return _lower(around, plan, embedded)[0].program
+def _settled(around: Surroundings, embedded: bool, assumes: bool) -> Lowered:
+    """Each pass tells the next what it found: first the shapes of flat arrays, then the integers' roles."""
+    plan = Plan(assumes=assumes)
+    lowered, bindings = _lower_with_stores(around, plan, embedded)
+    if assumes and (flat := _row_lengths(bindings)):
+        plan.row_lengths = flat
+        lowered, _ = _lower_with_stores(around, plan, embedded)
+    if plain := _plain_integers(lowered):
+        plan.plain = plain
+        with suppress(SourceError):  # one of them bounds a loop that has no statements
+            lowered, _ = _lower_with_stores(around, plan, embedded)
+    return lowered
+
+
+def _lower_with_stores(around: Surroundings, plan: Plan, embedded: bool) -> tuple[Lowered, Bindings]:
+    while True:
+        lowered, bindings = _lower(around, plan, embedded)
+        missing = {each for each in bindings.loaded if not _is_float(each)} - plan.stored
+        if not missing:
+            return lowered, bindings
+        plan.stored |= missing
 
 
 def _lower(around: Surroundings, plan: Plan, embedded: bool) -> tuple[Lowered, Bindings]:

@@ -271,7 +271,7 @@ class Statements(Expressions):
             stored.add(counter)
 
     def _require(self, header: Header, value: Expr, loop: Node) -> None:
-        message = f"loop {header.counter.name} would not stop where it seems to: an integer wraps round or passes its bound"
+        message = f"in the header of loop {header.counter.name}, an integer wraps round or passes its bound"
         for need in header.needs_at(value):
             affine = self.builder.affine(need, self.unit.location(loop))
             if affine is None:

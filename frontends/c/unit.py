@@ -18,8 +18,9 @@ from polyopt.frontends.c.preprocess import Source
 from polyopt.frontends.c.symbols import Node, Symbols, descendants
 
 KEYWORDS = frozenset(
-    """auto break case char const continue default do double else enum extern float for goto if inline int long
-    register restrict return short signed sizeof static struct switch typedef union unsigned void volatile while
+    """auto break case char const continue default do double else enum extern float for goto if inline int
+    long register restrict return short signed sizeof static struct switch typedef union unsigned void
+    volatile while
     _Alignas _Alignof _Atomic _Bool _Complex _Noreturn _Static_assert _Thread_local""".split()  # noqa: SIM905
 )
 MARKERS = ("scop", "endscop")

@@ -47,6 +47,14 @@ def in_range(exact: Expr, dtype: DType) -> list[Expr]:
     return [op(name, exact, const(bound)) for name, bound in bounds if abs(bound) <= 2**32]
 
 
+def is_about_huge_sizes(need: Expr) -> bool:
+    """Whether one of the conditions of `in_range` can fail only at sizes in the millions."""
+    exact, bound = map(linear, need.children)
+    return abs(bound.constant) >= 2**31 - 1 and all(
+        abs(each) < 2**10 for each in (*exact.terms.values(), exact.constant)
+    )
+
+
 def constant(number: float, dtype: DType) -> Value:
     expr = const(number, dtype)
     is_exact = not dtype.is_float and abs(expr.value) < 2**62
@@ -137,7 +145,9 @@ def _with_exact(expr: Expr, name: str, left: Value, right: Value) -> Value:
     form = linear(exact)
     if any(abs(number) >= 2**31 for number in form.terms.values()) or abs(form.constant) >= 2**62:
         return Value(expr)  # a hash, say, which overflows on purpose
-    return Value(expr, exact, (*left.needs, *right.needs), is_modular or name == "shl")
+    return Value(
+        expr, exact, (*left.needs, *right.needs), is_modular or (name == "shl" and not expr.dtype.is_signed)
+    )
 
 
 def negated(value: Value) -> Value:

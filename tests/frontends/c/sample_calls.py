@@ -23,6 +23,7 @@ def calls(n):
         "steps": (n, integers()),
         "conversions": (n, integers("int8"), integers("uint8"), integers(), floats(n, dtype="float32")),
         "unsigned_counters": (np.uint64(n), np.uint32(n), integers("uint32")),
+        "narrowed": (np.int64(n), n, integers()),
         "seeded": (n, np.uint64(2**64 - 5), integers("uint64")),
         "library": (n, floats(n), floats(n), floats(n, dtype="float32")),
         "choices": (n, floats(n), floats(n), integers() // 30),

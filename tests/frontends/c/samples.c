@@ -73,6 +73,12 @@ void unsigned_counters(size_t n, unsigned m, uint32_t *x) {
   for (int i = 0; i < n; i++) x[(unsigned char)(i * 64) / 64 % (i + 1)] += i - 5u;
 }
 
+void narrowed(long n, int flag, int *x) {
+  int last = n - 1, pick = flag;
+  if (flag > 2) pick = 7;
+  for (long i = 0; i < n; i++) x[last - (int)i] += x[(i >> 1) << 1] * pick;
+}
+
 void seeded(int n, uint64_t seed, uint64_t *x) {
   for (int i = 0; i < n; i++) {
     seed = seed * 6364136223846793005ULL + 1442695040888963407ULL;
