@@ -43,6 +43,6 @@ def draw(results: dict[str, Any], path: Path) -> bool:
     axes.set_title(f"Speed-up over gcc -O3: {results['machine']['cpu']}, {results['threads']} threads")
     axes.grid(color="#e6e6e6")
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(reverse=True, loc="upper right")
+    figure.legend(reverse=True, loc="outside lower center", ncols=4 if len(names) > 20 else 2, frameon=False)
     figure.savefig(path)
     return True

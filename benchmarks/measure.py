@@ -45,7 +45,7 @@ def measure(
         for contestant in peers.contestants(peer, benchmark, args, threads):
             trial = Trial(args)
             with _library_threads(threads):
-                entry = _entry(trial.best(contestant.run, seconds), note=contestant.note)
+                entry = _entry(_best(trial, contestant.run, seconds), note=contestant.note)
             results = results_of(benchmark, trial.args, trial.result if peer == "numpy" else None)
             reference = reference or (contestant.name, results)
             entry["error"] = difference(results, reference[1])
@@ -62,6 +62,12 @@ def measure(
     return record
 
 
+def _best(trial: Trial, function: Callable[..., Any], seconds: float) -> float:
+    """Only what takes over a second is run just once."""
+    best = trial.best(function, seconds)
+    return min(best, trial.run(function)) if seconds / 2 < best < 1 else best
+
+
 def _polyopt(
     benchmark: Benchmark, args: Sequence[Any], threads: int, seconds: float, reference: Any
 ) -> Record:
@@ -71,7 +77,7 @@ def _polyopt(
         start = time.perf_counter()
         kernel = benchmark.compile(threads)
         first = time.perf_counter() - start + trial.run(kernel)
-        best = trial.best(kernel, 2.5 * seconds)
+        best = min(trial.run(kernel), trial.best(kernel, seconds))
         workspace = kernel.workspace_bytes(*args)
         if reference is None:
             ours, theirs = benchmark.arguments(small=True), benchmark.arguments(small=True)

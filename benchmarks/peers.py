@@ -41,6 +41,7 @@ def contestants(peer: str, benchmark: Benchmark, args: Sequence[Any], threads: i
     """Each is compiled only when it is asked for."""
     if peer == "numpy":
         if benchmark.library:
+            benchmark.library(*benchmark.arguments(small=True))  # it may have SciPy to import
             yield Contestant("numpy", benchmark.library)
     elif peer == "gcc":
         yield Contestant("gcc", _compile_c(["gcc"], c_source(benchmark.function, args))[0])

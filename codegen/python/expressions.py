@@ -265,7 +265,7 @@ def _magnitude(name: str, args: list[Text]) -> float:
         case "shl":
             return left * 2.0 ** min(right, 64)
         case "pow":
-            return math.inf if right > 2 else max(left, 1) ** right
+            return math.inf if right > 2 else math.pow(max(left, 1), right)
     return max(left, right) + 1
 
 

@@ -82,7 +82,7 @@ def _solved(size: str, array: Array, axis: int, names: Names, printer: Printer) 
     """The size, in terms of the axis that fixes it."""
     actual = Var(names.fresh("EXTENT"))
     if array.flat:
-        value = actual // op("max", reduce(Expr.__mul__, array.shape[1:], ONE), ONE)
+        value = actual // op("max", reduce(Expr.__mul__, (ONE, *array.shape[1:])), ONE)
     else:
         form = linear(array.shape[axis])
         factor = form.terms[Var(size)]

@@ -14,6 +14,7 @@ from polyopt.cli.loading import load
 from polyopt.cli.options import add_shared_options, script
 from polyopt.cli.output import columns, print_json, styled
 from polyopt.model.affine import user_text
+from polyopt.model.display import access_texts
 from polyopt.model.program import Program
 from polyopt.model.statement import Statement
 from polyopt.tools.analysis import LoopFacts, analyse_loops, distance, permutable_bands
@@ -51,14 +52,6 @@ def run(options: argparse.Namespace) -> None:
 
 
 def _statement(statement: Statement) -> dict[str, Any]:
-    def accesses(is_write: bool) -> list[str]:
-        chosen = (access.relation for access in statement.accesses if access.is_write == is_write)
-        return list(
-            dict.fromkeys(
-                user_text(relation.gist_domain(statement.domain).drop_unused_params()) for relation in chosen
-            )
-        )
-
     at = statement.location
     return {
         "name": statement.name,
@@ -67,8 +60,8 @@ def _statement(statement: Statement) -> dict[str, Any]:
         "line": at and at.line,
         "source": at and at.text.strip(),
         "domain": user_text(statement.domain),
-        "reads": accesses(False),
-        "writes": accesses(True),
+        "reads": access_texts(statement, is_write=False),
+        "writes": access_texts(statement, is_write=True),
     }
 
 

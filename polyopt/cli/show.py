@@ -59,17 +59,13 @@ def _stages(subject: Subject) -> Iterator[tuple[str, Schedule]]:
         yield str(step), schedule
 
 
-def _reasons(schedule: Schedule) -> list[str]:
-    return list(getattr(schedule, "reasons", ()))
-
-
 def _explanation(schedule: Schedule) -> Iterator[str]:
     def wrapped(text: str, indent: str) -> list[str]:
         return textwrap.wrap(text, 98, initial_indent=indent, subsequent_indent=indent + "    ")
 
-    if _reasons(schedule):
+    if schedule._reasons:
         yield "Why this schedule:"
-        yield from (line for reason in _reasons(schedule) for line in wrapped(reason, "  "))
+        yield from (line for reason in schedule._reasons for line in wrapped(reason, "  "))
         yield ""
     yield "Its loops:" if schedule.loops else "It has no loops."
     for loop in analyse_loops(schedule):
@@ -83,5 +79,5 @@ def _print_as_json(subject: Subject, options: argparse.Namespace) -> None:
     if options.steps:
         result["steps"] = [{"step": title, "text": _text(s, options.emit)} for title, s in _stages(subject)]
     if options.explain:
-        result["explanation"] = {"reasons": _reasons(schedule), "loops": analyse_loops(schedule)}
+        result["explanation"] = {"reasons": schedule._reasons, "loops": analyse_loops(schedule)}
     print_json(**result)

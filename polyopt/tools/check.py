@@ -115,8 +115,9 @@ class Checker:
         call = Call(contract, bind_names(contract, args, self.sizer.named))
         parameters = {parameter.name for parameter in self._program.parameters}
         values = {name: value for name, value in call.values.items() if name in parameters}
-        references = self._references(call.sizes, 10 * _PYTHON_WORK)
-        comparisons = [self._compare(each, call.sizes, values, "these arguments") for each in references]
+        sizes = dict(call.sizes)
+        references = self._references(sizes, 10 * _PYTHON_WORK)
+        comparisons = [self._compare(each, sizes, values, "these arguments") for each in references]
         return Report(tuple(comparisons), () if call.meets_assumptions() else (_NOT_OPTIMISED,))
 
     def on_samples(self) -> Report:
@@ -124,12 +125,7 @@ class Checker:
         if isinstance(self._given, int):
             rounds = [self.sizer.resolve(self._given, 0)]
         else:
-            rounds = [coverage.sizes(_PYTHON_WORK)]
-            if (
-                not coverage.is_thorough(rounds[0])
-                and (larger := coverage.sizes(_COMPILED_WORK)) != rounds[0]
-            ):
-                rounds.append(larger)
+            rounds = coverage.rounds(_PYTHON_WORK, _COMPILED_WORK)
         comparisons = []
         for n, sizes in enumerate(rounds):
             try:
@@ -140,7 +136,7 @@ class Checker:
                 rounds[n] = coverage.equal_sizes(sizes)
                 comparisons += self._on_sizes(rounds[n])
         notes = self.notes(rounds[-1])
-        if uncrossed := coverage.uncrossed(rounds[-1]):
+        if uncrossed := coverage.uncrossed(rounds):
             notes += (f"these sizes stay within one tile of {', '.join(uncrossed)}",)
         return Report(tuple(comparisons), notes)
 

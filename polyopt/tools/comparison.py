@@ -19,7 +19,8 @@ from polyopt.errors import CheckFailed
 Results = Mapping[str, NDArray[Any]]
 
 _SAFETY = 4  # a disturbed run is only a sample of how far an element can move
-_LOOSEST = 0.01  # of a typical element; an allowance past this could hide a mistake
+_LOOSEST = 1e-3  # of a typical element; to excuse more than this could hide a mistake
+_FEW = 0.01  # the share of an integer result that rounding of floats may change
 
 
 class Inconclusive(CheckFailed):
@@ -85,7 +86,7 @@ class _Suspects:
 
     @property
     def _few(self) -> float:
-        return 1 + _LOOSEST * self._expected.size
+        return 1 + _FEW * self._expected.size
 
     def remain(self) -> bool:
         return bool((self._errors > self._allowed).any())
@@ -99,7 +100,8 @@ class _Suspects:
         if self._is_float:
             magnitudes = _magnitudes(self._expected).ravel()
             typical = np.median(magnitudes[magnitudes > 0]) if magnitudes.any() else 0
-            is_unstable = (self._allowed > _LOOSEST * np.maximum(magnitudes[self._where], typical)).any()
+            excused = np.minimum(self._errors, self._allowed)
+            is_unstable = (excused > _LOOSEST * np.maximum(magnitudes[self._where], typical)).any()
         else:
             is_unstable = np.count_nonzero(self._allowed) > self._few
         if is_unstable:

@@ -12,6 +12,7 @@ import islpy as isl
 from polyopt.errors import ArgumentError, Error
 from polyopt.model.affine import fix_sizes
 from polyopt.model.expr import Checked, Expr, Load, Op, Select
+from polyopt.model.lock import locked
 from polyopt.model.program import Program
 from polyopt.model.statement import Access
 from polyopt.schedule.schedule import Schedule
@@ -44,6 +45,7 @@ class Counts:
         return sum(count for name, count in self.operations.items() if " float" in name)
 
 
+@locked
 def counts(s: Program | Schedule, sizes: Given = None) -> Counts:
     """Count what a program runs and touches, or a schedule with the copies and recomputation that it adds.
 
@@ -56,7 +58,7 @@ def counts(s: Program | Schedule, sizes: Given = None) -> Counts:
     missing = [size for size in sizer.lengths if size not in sizer.named]
     if missing and not isinstance(sizes, int):
         raise ArgumentError(f"the counts of {source.name} need a value for {', '.join(missing)}")
-    return counts_at(program, sizer.resolve(sizes if missing else 1, 0))
+    return counts_at(program, sizer.resolve(sizes, 0) if missing else sizer.near({}))
 
 
 def counts_at(program: Program, sizes: Mapping[str, int]) -> Counts:

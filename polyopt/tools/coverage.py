@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import islpy as isl
 
@@ -17,6 +18,7 @@ from polyopt.tools.sizing import Sizer, Sizes, span
 
 _SHORTEST = 11
 _THREADED_WORK = 4_000_000  # instances; surely enough for a parallel loop to use its threads
+_MOST_ROUNDS = 6
 _MOST_ELEMENTS = 30_000_000
 
 
@@ -40,19 +42,39 @@ class Coverage:
             for axis in range(len(statement.iterators)):
                 length = max(itertools.chain([1], *(_periods(loop, name, axis) for loop in path)))
                 sizes = sizer.lengthening(statement, axis).intersection(sizer.lengths) - sizer.named.keys()
-                self._tiles.append(_Tile(statement, axis, length, frozenset(sizes)))
+                if sizes and not statement.domain.dim_max_val(axis).is_int():  # else no size takes it further
+                    self._tiles.append(_Tile(statement, axis, length, frozenset(sizes)))
 
-    def sizes(self, work: int) -> Sizes:
-        """As near to `is_thorough` as that many statement instances allow."""
-        wanted = self._crossing()
+    def rounds(self, small_work: int, large_work: int) -> list[Sizes]:
+        """Small sizes, then as many larger ones as it takes. Where all the tiles together would be more than
+        `large_work` statement instances, one size at a time is long.
+        """
+        rounds = [self._within(small_work)]
+        if self._uncrossed(rounds) or (self._is_threaded and self._sizer.work(rounds[0]) < _THREADED_WORK):
+            everything = self._within(large_work, self._crossing.keys())
+            rounds += [everything] * self._is_affordable(everything, large_work)
+        for size in self._crossing:
+            if len(rounds) < _MOST_ROUNDS and any(size in tile.sizes for tile in self._uncrossed(rounds)):
+                sizes = self._within(large_work // 8, {size})
+                rounds += [sizes] * self._is_affordable(sizes, large_work)
+        if len(rounds) == 1 and self._uncrossed(rounds):
+            rounds.append(self._within(large_work))
+        return [sizes for n, sizes in enumerate(rounds) if sizes not in rounds[:n]]
+
+    def _within(self, work: int, kept: Collection[str] = ()) -> Sizes:
+        """Sizes that cross the tiles, with all but the `kept` ones shortened until they are affordable."""
+        wanted = self._crossing
         sizes = self._primes_near(wanted)
         while self._is_threaded and self._sizer.work(sizes) < _THREADED_WORK <= work:
             wanted = {size: 3 * length // 2 for size, length in wanted.items()}
             previous, sizes = sizes, self._primes_near(wanted)
-            if sizes == previous or self._sizer.elements(sizes) > _MOST_ELEMENTS:
+            if sizes == previous or self._sizer.elements(sizes) > _MOST_ELEMENTS // 4:
                 break
-        while not self._is_affordable(sizes, work) and (longest := max(wanted.values(), default=0)) > 2:
-            wanted = {size: min(length, 3 * longest // 4) for size, length in wanted.items()}
+        while not self._is_affordable(sizes, work):
+            longest = max((length for size, length in wanted.items() if size not in kept), default=0)
+            if longest <= 2:
+                break
+            wanted = {size: n if size in kept else min(n, 3 * longest // 4) for size, n in wanted.items()}
             sizes = self._primes_near(wanted)
         return sizes
 
@@ -63,22 +85,23 @@ class Coverage:
     def _is_affordable(self, sizes: Sizes, work: int) -> bool:
         return self._sizer.elements(sizes) <= _MOST_ELEMENTS and self._sizer.work(sizes) <= work
 
-    def is_thorough(self, sizes: Sizes) -> bool:
-        wakes_threads = not self._is_threaded or self._sizer.work(sizes) >= _THREADED_WORK
-        return wakes_threads and not self.uncrossed(sizes)
+    def _uncrossed(self, rounds: list[Sizes]) -> list[_Tile]:
+        tiles = (tile for tile in self._tiles if tile.length > 1)
+        return [t for t in tiles if all(span(t.statement, t.axis, sizes) <= t.length for sizes in rounds)]
 
-    def uncrossed(self, sizes: Sizes) -> list[str]:
+    def uncrossed(self, rounds: list[Sizes]) -> list[str]:
         """The iterators that stay within one tile, though other sizes would take them further."""
-        tiles = (tile for tile in self._tiles if tile.sizes and tile.length > 1)
-        short = (tile for tile in tiles if span(tile.statement, tile.axis, sizes) <= tile.length)
-        return list(dict.fromkeys(f"{t.statement.iterators[t.axis]} ({t.length})" for t in short))
+        return list(
+            dict.fromkeys(f"{t.statement.iterators[t.axis]} ({t.length})" for t in self._uncrossed(rounds))
+        )
 
+    @cached_property
     def _crossing(self) -> dict[str, int]:
         """Lengthen until each iterator has a tile and a bit. A bound such as `n - w` takes several goes."""
         wanted = dict.fromkeys(self._sizer.lengths, _SHORTEST)
         for _ in range(4):
             sizes, longer = self._sizer.near(wanted), dict(wanted)
-            for tile in (tile for tile in self._tiles if tile.sizes):
+            for tile in self._tiles:
                 enough = max(tile.length + min(tile.length, 32) + 3, _SHORTEST // 2)
                 missing = enough - span(tile.statement, tile.axis, sizes)
                 longer |= {size: max(longer[size], wanted[size] + missing) for size in tile.sizes}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import textwrap
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,6 +18,7 @@ from polyopt.tools.spaces import Point, Space, Window
 
 _CELL = 0.5  # inches between neighbouring points of one statement
 _DOT = 17  # points across
+_MOST_TITLE_LINES = 5
 _MARKERS = "osDhp^v"
 _ARROW, _BROKEN = "#555555", "#D00000"
 
@@ -26,11 +27,9 @@ def draw(window: Window, spaces: Sequence[Space], path: str) -> None:
     """One panel for each space, side by side. Each point shows its place in the order of execution."""
     layout = _Layout(spaces[0].points)
     width, height = max(layout.width, 3.2), layout.height
-    titles = [
-        textwrap.wrap(space.title, int(11 * width), max_lines=5, placeholder=" ...") for space in spaces
-    ]
+    titles = [_title_lines(space.title, int(12 * width)) for space in spaces]
     figure = Figure(
-        (len(spaces) * (width + 0.7), height + 1.7 + 0.17 * max(map(len, titles))), layout="constrained"
+        (len(spaces) * (width + 0.7), height + 1.25 + 0.17 * max(map(len, titles))), layout="constrained"
     )
     for axes, space, title in zip(
         figure.subplots(1, len(spaces), squeeze=False)[0], spaces, titles, strict=True
@@ -54,6 +53,16 @@ def draw(window: Window, spaces: Sequence[Space], path: str) -> None:
         handles=handles, loc="outside lower center", ncols=2 * len(spaces), frameon=False, fontsize=9
     )
     figure.savefig(path, dpi=110)
+
+
+def _title_lines(title: str, width: int) -> list[str]:
+    """A script is broken between its steps."""
+    lines = [""]
+    for step in re.split(r"(?<=\))(?=\.)", title):
+        if lines[-1] and len(lines[-1] + step) > width:
+            lines.append("")
+        lines[-1] += step if len(step) <= width else f"{step[: width - 3]}..."
+    return lines if len(lines) <= _MOST_TITLE_LINES else [*lines[: _MOST_TITLE_LINES - 1], "..."]
 
 
 class _Layout:
@@ -90,7 +99,6 @@ def _draw_space(axes: Axes, space: Space, layout: _Layout) -> None:
                 axes.add_patch(_arrow(places[source], places[sink], colour, weight))
     axes.set_xlim(layout.columns[0] - 0.6, layout.columns[1] + 0.6)
     axes.set_ylim(layout.rows[1] + 0.6, layout.rows[0] - 0.6)
-    axes.set_aspect("equal")
     axes.xaxis.set_major_locator(MultipleLocator(1))
     axes.yaxis.set_major_locator(MultipleLocator(1))
     axes.tick_params(labelsize=8, length=0)

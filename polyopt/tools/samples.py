@@ -78,7 +78,7 @@ def _random(
     except (MemoryError, ValueError):
         raise ArgumentError(f"not enough memory for {array.name}, of shape {shape}") from None
     if dtype.is_float and recipe.dominant and len(shape) > 1:
-        data += 2 * max(shape[-2:]) * np.eye(*shape[-2:])
+        data += 2 * max(shape[-2:]) * np.eye(shape[-2], shape[-1])
     if dtype.is_float and recipe.shrunk and shape:
         data /= max(shape[-1], 1)
     return data.astype(dtype.numpy)

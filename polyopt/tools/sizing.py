@@ -147,7 +147,9 @@ class Sizer:
     def resolve(self, given: Given, work: int) -> Sizes:
         """The given length, or else the longest loops that run about `work` instances at most."""
         if isinstance(given, int):
-            return self.near(_checked_size(self.program, None, given))
+            length = _checked_size(self.program, None, given)
+            is_degenerate = length < 2  # `near` keeps every loop longer than that
+            return Sizer(self.program, dict.fromkeys(self.lengths * is_degenerate, length)).near(length)
         best = self.near(2)
         for length in _round_numbers():
             sizes = self.near(length)

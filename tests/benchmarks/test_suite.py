@@ -36,7 +36,7 @@ def test_polyopt_matches_plain_python(name):
 def test_peers_match_plain_python(peer):
     if reason := peers.why_absent(peer):
         pytest.skip(reason)
-    for benchmark in (BENCHMARKS[name] for name in NAMES if not BENCHMARKS[name].definition):
+    for benchmark in {BENCHMARKS[name].function: BENCHMARKS[name] for name in reversed(NAMES)}.values():
         args = benchmark.arguments(small=True)
         for contestant in peers.contestants(peer, benchmark, args, 1):
             returned = contestant.run(*args)

@@ -8,7 +8,7 @@ import pytest
 
 import polyopt as po
 from benchmarks import BENCHMARKS
-from tests.hard_cases import overlapping, wraps_to_the_end
+from tests.hard_cases import overlapping
 
 SQUARE = np.ones((2, 2))
 
@@ -41,6 +41,12 @@ def test_sizes_cross_every_tile_and_leave_remainders():
     for name, tile in {"m": 24, "n": 1000, "depth": 16}.items():
         assert large.sizes[name] > tile and large.sizes[name] % tile
     assert len(set(large.sizes.values())) == 3
+
+
+def test_tiles_too_large_to_cross_together_are_crossed_in_turn():
+    report = po.check(po.Schedule(program(matmul, SQUARE, SQUARE, SQUARE)).tile(dict.fromkeys("ijk", 2048)))
+    assert not report.notes
+    assert all(max(each.sizes[size] for each in report.comparisons) > 2048 for size in ("m", "n", "depth"))
 
 
 def test_a_parallel_loop_gets_enough_work_to_use_threads():
@@ -142,9 +148,16 @@ def test_arguments_keep_their_values_and_their_overlap():
     assert "the schedule was not put to the test" in report.notes[0]
 
 
-def test_a_program_that_always_wraps_is_checked_with_a_note():
-    report = po.check(program(wraps_to_the_end, np.ones(2), np.ones(2)))
+def test_sizes_at_which_a_subscript_wraps_are_checked_with_a_note():
+    def rotate(A, B, by):
+        for i in range(len(B)):
+            B[i] = A[i - by]
+
+    p = program(rotate, np.ones(2), np.ones(2), 1)
+    assert not po.check(p).notes
+    report = po.check(p, sizes={"by": 3})
     assert report.comparisons[0].error == 0
+    assert "the schedule was not put to the test" in report.notes[0]
 
 
 def test_strict_fp_is_compared_bit_for_bit():
