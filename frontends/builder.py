@@ -42,6 +42,7 @@ from polyopt.model.expr import (
     all_of,
     any_of,
     cast,
+    loads,
     negation,
     op,
     operands,
@@ -51,6 +52,9 @@ from polyopt.model.expr import (
 )
 from polyopt.model.linear import simplify
 from polyopt.model.program import Array, Parameter, Program, Requirement, Role, fresh_name
+
+_MAX_PIECES = 32
+_MAX_REMAINDERS = 8
 
 
 class Builder:
@@ -167,9 +171,25 @@ class Builder:
         """An int64 expression made affine, by giving a derived size to each part such as `m * n`; or None."""
         if self.is_affine(expr):
             return simplify(expr)
+        expr = rewrite(expr, self._wrapped_once)
         if not self.is_affine(self._with_derived(expr, lambda part: Var(name))):
             return None
         return simplify(self._with_derived(expr, lambda part: self._derive(part, location, name)))
+
+    def _wrapped_once(self, node: Expr) -> Expr:
+        """A periodic neighbour, `(i + 1) % n`, is affine where it never lies more than one period away."""
+        match node:
+            case Op("mod" | "truncmod" as name, (value, period), dtype) if dtype is INDEX:
+                if self.is_affine(node):
+                    return node
+                lowest = -period if name == "mod" else ZERO
+                if self.holds(all_of(op("le", lowest, value), op("lt", value, period * 2))):
+                    inside = select(op("lt", value, period), value, value - period)
+                    if self.holds(op("ge", value, ZERO)):
+                        return inside
+                    below = value if self.holds(op("lt", value, period)) else inside
+                    return select(op("lt", value, ZERO), value + period, below)
+        return node
 
     def opaque(self, expr: Expr) -> Expr:
         """A piecewise expression of sizes as one derived size, which spares isl its cases."""
@@ -243,12 +263,22 @@ class Builder:
     def condition(self, condition: Expr, location: Location | None = None) -> Iterator[If]:
         """Code that runs if a truth value holds. The result is what `otherwise` takes."""
         terms = conjuncts(within_limits(condition, location))
-        affine = all_of(*(term for term in terms if self.is_affine(term)))
-        data = reduce(both, [TRUE, *(term for term in terms if not self.is_affine(term))])
+        exact = [term for term in terms if self.is_affine(term)] if self._can_split(condition) else []
+        affine = all_of(*exact)
+        data = reduce(both, [TRUE, *(term for term in terms if term not in exact)])
         branch = If(self.region, affine, data, location)
         self._blocks.append(branch)
         with self._inside(branch.then, self.region.where(affine), branch):
             yield branch
+
+    def _can_split(self, condition: Expr) -> bool:
+        """Each remainder can double the pieces of a domain. Past a point a condition is tested as data is."""
+        pieces = self.region.points.get_basic_sets()
+        remainders = sum(
+            isinstance(node, Op) and node.name in DIVISIONS for node in walk(condition) if not loads(node)
+        )
+        remainders += max((piece.dim(isl.dim_type.div) for piece in pieces), default=0) if remainders else 0
+        return len(pieces) <= _MAX_PIECES and remainders <= _MAX_REMAINDERS
 
     def otherwise(self, branch: If) -> AbstractContextManager[None]:
         """The `else` of a condition that has just been left."""

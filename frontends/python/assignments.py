@@ -66,6 +66,8 @@ class Assigner(Evaluator):
                 if isinstance(target, ast.Name):
                     self._assign_name(target, value, stores)
                     continue
+                if has_call([target]):
+                    self.flush(stores)
                 view, mask = self._view(target)
                 if mask is not None:
                     self.flush(stores)

@@ -40,6 +40,7 @@ from polyopt.model.program import Role
 
 _LARGE_SIZE = 1000
 _MAX_HELD_DEPTH = 40
+_MAX_HELD_NODES = 1000
 
 
 @dataclass
@@ -199,7 +200,7 @@ class Emitter:
 
     def hold(self, value: Tensor, site: Site, name: str, is_users: bool = True) -> Tensor:
         """A value for later use: computed now if the plan says so, else wherever it is used."""
-        if site in self.plan.kept or value.expr.depth > _MAX_HELD_DEPTH:
+        if site in self.plan.kept or value.expr.depth > _MAX_HELD_DEPTH or value.expr.size > _MAX_HELD_NODES:
             return self.staged(value, name, is_users)
         parts = tuple(part for part in self._in_use if part.reads <= value.reads)
         origin = Origin(site, self.time, value.reads, len(self.loops), is_cheap(value.expr), parts)

@@ -89,6 +89,7 @@ class Frame:
     outer: Frame | None = None
     bindings: dict[str, Binding] = field(default_factory=dict)
     open_loops: int = 0
+    jump_flags: list[str] = field(default_factory=list)  # the variables that record a jump from here
 
 
 class Evaluator(ABC):

@@ -15,6 +15,7 @@ from functools import partial
 from polyopt import limits
 from polyopt.errors import SourceError
 from polyopt.frontends.python import library
+from polyopt.frontends.python.arithmetic import truth
 from polyopt.frontends.python.assignments import Assigner
 from polyopt.frontends.python.expressions import Frame, constant
 from polyopt.frontends.python.iteration import Iteration, iteration
@@ -29,7 +30,7 @@ from polyopt.frontends.python.source import (
 )
 from polyopt.frontends.python.values import Tensor, Value, is_array, memory
 from polyopt.frontends.python.variables import Binding, Bound, Entering, Stores, Variables, either_view
-from polyopt.model.expr import FALSE, TRUE, ZERO, Const, Expr, op
+from polyopt.model.expr import FALSE, TRUE, ZERO, Const, Expr, negation, op
 
 _RETURN = "return"  # the variable that holds a function's result; no name of the user's can be a keyword
 _MAX_CALL_DEPTH = 16
@@ -79,9 +80,7 @@ class Interpreter(Assigner):
         stores: Stores = []
         for name, value in arguments.items():
             self.frame.bindings[name] = self.variables.bind(self.site(definition, name), value, stores, True)
-        for target, value in stores:  # a parameter that is assigned to later gets a variable of its own
-            (variable,) = memory(target)
-            self.out.emit([variable], [value], name=f"{variable.array}_entry")
+        self._emit_unnumbered(stores, "entry")  # a parameter that is assigned to gets a variable of its own
         body = body_of(definition)
         self.block(
             [
@@ -98,16 +97,18 @@ class Interpreter(Assigner):
         for n, node in enumerate(statements):
             self._begin(node)
             with self.at(node):
+                if isinstance(node, ast.If) and _jumps(node):
+                    return self._branch_that_jumps(node, statements[n + 1 :])
                 if isinstance(node, ast.If):
-                    rest = statements[n + 1 :] if _jumps(node) else None
-                    raises = self._branch(node, rest or ())
-                    if raises or rest is not None:
-                        return raises
+                    if self._branch(node, ()):
+                        return True
                     continue
                 method = getattr(self, f"_run_{type(node).__name__.lower()}", None)
                 if method is None:
                     raise SourceError(_UNSUPPORTED.get(type(node), "this kind of statement is not supported"))
                 method(node)
+            if isinstance(node, ast.Return | ast.Continue):
+                self._set_flags(node, self.frame.jump_flags, True)
             if isinstance(node, ast.Return | ast.Continue | ast.Raise):
                 return isinstance(node, ast.Raise)
         return False
@@ -119,8 +120,31 @@ class Interpreter(Assigner):
         if self._steps > _MAX_STEPS:
             raise SourceError(f"the kernel unfolds to more than {_MAX_STEPS} statements", self.out.location)
 
+    def _branch_that_jumps(self, node: ast.If, rest: Sequence[ast.stmt]) -> bool:
+        """The `rest` of the block follows the one path that reaches it, or else is put under a flag."""
+        if _paths_through([node]) <= 1 or all(isinstance(each, ast.Return) for each in rest):
+            return self._branch(node, rest)
+        flag = f"jumped at {node.lineno}"
+        self._set_flags(node, [flag], False)
+        self.frame.jump_flags.append(flag)
+        raises = self._branch(node, ())
+        self.frame.jump_flags.pop()
+        jumped = truth(self.variables.value(self.frame.bindings[flag], flag))
+        return raises or self._either(negation(jumped), partial(self.block, rest), lambda: False)
+
+    def _set_flags(self, node: ast.stmt, flags: Sequence[str], value: bool) -> None:
+        stores: Stores = []
+        for flag in flags:
+            site = (*self.frame.path, node, flag, "jumped")
+            self.frame.bindings[flag] = self.variables.bind(site, value, stores, False)
+        self._emit_unnumbered(stores, "flag")
+
+    def _emit_unnumbered(self, stores: Stores, suffix: str) -> None:
+        for target, value in stores:
+            (variable,) = memory(target)
+            self.out.emit([variable], [value], name=f"{variable.array}_{suffix}")
+
     def _branch(self, node: ast.If, rest: Sequence[ast.stmt]) -> bool:
-        """After a branch that may jump, the `rest` of the block runs as part of each side."""
         sides = (partial(self.block, [*side, *rest]) for side in (node.body, node.orelse))
         return self._either(self.condition(node.test), *sides)
 
@@ -152,6 +176,7 @@ class Interpreter(Assigner):
     def _run_for(self, node: ast.For) -> None:
         items = self.evaluate(node.iter)
         self.frame.open_loops += 1
+        outer_flags, self.frame.jump_flags = self.frame.jump_flags, []
         if isinstance(items, tuple):
             for item in [self.held_items((node, n), item) for n, item in enumerate(items)]:
                 self._begin(node)
@@ -161,6 +186,7 @@ class Interpreter(Assigner):
             with self.at(node.iter):
                 self._loop(node, iteration(self.out, items))
         self.frame.open_loops -= 1
+        self.frame.jump_flags = outer_flags
         if _jumps(ast.If(node.iter, node.orelse, [])):
             raise SourceError("the `else` of a loop cannot jump: put its statements after the loop")
         self.block(node.orelse)
@@ -347,6 +373,18 @@ def _jumps(node: ast.stmt) -> bool:
     if isinstance(node, ast.If):
         return any(map(_jumps, node.body + node.orelse))
     return isinstance(node, ast.Return | ast.Continue)
+
+
+def _paths_through(statements: Sequence[ast.stmt]) -> int:
+    """In how many places control leaves the statements without a jump."""
+    for n, node in enumerate(statements):
+        if isinstance(node, ast.Return | ast.Continue | ast.Raise):
+            return 0
+        if isinstance(node, ast.If) and _jumps(node):
+            return (_paths_through(node.body) + _paths_through(node.orelse)) * _paths_through(
+                statements[n + 1 :]
+            )
+    return 1
 
 
 def _text(node: ast.expr | None) -> str:

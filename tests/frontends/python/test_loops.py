@@ -7,7 +7,7 @@ import polyopt as po
 from polyopt.model.expr import TRUE, Checked, Op, Select
 from polyopt.model.program import Role
 from polyopt.model.reductions import with_reductions
-from tests.frontends.python.agreement import agrees, data, program, raises_alike, temporaries
+from tests.frontends.python.agreement import agrees, data, defined, program, raises_alike, temporaries
 
 LENGTHS = (0, 1, 2, 7)
 
@@ -275,6 +275,35 @@ def test_continue_and_early_return():
     agrees(f, *((data(n), limit) for n in (0, 1, 5, 23) for limit in (-9.0, 1.0)))
 
 
+def test_nested_jumps_do_not_multiply_the_code():
+    skips = "".join(
+        f"  if A[i] > {n - 6}:\n   A[i] -= 1\n   if (i + {n}) * A[0] > 9: continue\n" for n in range(12)
+    )
+    f = defined(f"def f(A):\n for i in range(len(A)):\n{skips}  A[i] *= 2")
+    assert len(program(f, data(3)).statements) <= 5 * 12
+    agrees(f, (data(17),))
+
+    def g(A, n):
+        if n > 1:
+            if len(A) < 3:
+                return 1, A[0]
+        if A[0] > 0:
+            if A[1] > 0:
+                return 2, A[1]
+        A[0] = 0
+        return 3, A[-1]
+
+    agrees(g, *((data(length, seed=seed), n) for length in (2, 4) for n in (1, 2) for seed in range(5)))
+
+
+def test_many_remainders_do_not_swamp_the_domains():
+    cases = "".join(
+        f"  elif i % {n} == 1: A[i] = {n}\n" for n in (23, 19, 17, 13, 11, 7, 5, 3, 29, 31, 37, 41, 43)
+    )
+    f = defined(f"def f(A):\n for i in range(len(A)):\n  if i == 0: pass\n{cases}")
+    assert max(s.domain.n_basic_set() for s in program(f, data(3)).statements) <= 64
+
+
 def test_assertions_on_sizes_are_requirements():
     def f(A, B, block):
         assert A.shape == B.shape, "shapes {differ}"
@@ -403,6 +432,14 @@ def test_helpers_are_inlined():
             B[i] += B[i] * bump(B, i) + (bump(B, 0) if low < -3 else 0)
 
     agrees(f, (data(5, 3), data(5)))
+
+
+def test_a_helper_in_a_target_runs_after_the_targets_before_it():
+    def f(A):
+        old, A[bump(A, 0)] = A[0], 7
+        return old
+
+    agrees(f, (np.zeros(3, np.int64),))
 
 
 def test_a_helper_without_effects_is_an_expression():

@@ -86,6 +86,11 @@ def test_costly_values_are_computed_once():
     agrees(softmax, (data(4, 7),), rtol=1e-14)
 
 
+def test_a_long_chain_of_values_stays_small():
+    f = defined("def f(A):\n" + " A = np.sin(A) * A + 1\n" * 30 + " return A")
+    assert len(program(f, data(3)).statements) == 30
+
+
 def test_a_product_is_computed_in_its_target():
     def f(A, B, C):
         C[:] = A @ B

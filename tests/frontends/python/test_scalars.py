@@ -88,6 +88,15 @@ def test_math_and_ufuncs():
     agrees(f, (np.array([-1.5], "f4"), np.array([2.25], "f4")), rtol=1e-6)
 
 
+def test_scipy_ufuncs():
+    special = pytest.importorskip("scipy.special")
+
+    def f(A):
+        return special.erf(A), special.erfc(A), special.expit(A), special.gamma(A), special.gammaln(A)
+
+    agrees(f, (np.array([0.5, 3.25]),), (np.array([0.5, 3.25], np.float32),), rtol=1e-6)
+
+
 @pytest.mark.parametrize("dtype", ["float32", "uint8", "int32", "bool"])
 def test_an_accumulator_takes_the_type_of_its_items(dtype):
     def f(A):
