@@ -1,6 +1,6 @@
 """Evaluates definitions with NumPy, for `check` to compare against. It shares nothing with the loop nests.
 
-The axes of a compute are broadcast against each other, and a reduction takes its items one at a time. Both
+The axes of a compute are broadcast against each other, and a reduction takes its items in order. Both
 sides of a `where` are evaluated, so subscripts are clipped; faults are the kernel's to report.
 """
 
@@ -16,9 +16,10 @@ import numpy as np
 from polyopt.frontends.compute.nodes import Axis, Read, Result, Source, Stage
 from polyopt.frontends.ufuncs import COMPARING, FLOAT_TESTS, OPERATOR_OF
 from polyopt.model.dtypes import DType
-from polyopt.model.expr import Cast, Const, Expr, Op, Select, Var
+from polyopt.model.expr import Cast, Const, Expr, Op, Select, Slot, Var
 from polyopt.model.linear import evaluate, linear
 
+_BATCH = 2**14  # items at a time
 _SPECIAL = {"erf": math.erf, "erfc": math.erfc, "tgamma": math.gamma, "lgamma": math.lgamma}
 _FUNCTIONS: dict[str, Any] = {
     **{operator: getattr(np, name, None) for name, operator in reversed((OPERATOR_OF | COMPARING).items())},
@@ -108,27 +109,56 @@ class _Evaluator:
         inputs = [bound[free] for free in (*stage.free_axes, *stage.free_states)]
         if stage not in self._latest or list(map(id, inputs)) != list(map(id, self._latest[stage][0])):
             state = [self._value(value, bound, dict(bound)) for value in stage.init]
-            for point, active in self._points(stage.axes, bound, True) if stage.axes else ():
-                point |= zip(stage.state, state, strict=True)
-                known = dict(point)
-                new = [self._value(value, point, known) for value in stage.step]
-                state = (
-                    new
-                    if np.all(active)
-                    else [np.where(active, *two) for two in zip(new, state, strict=True)]
-                )
+            match stage.step:
+                case (Op(name, (Slot(), item)),) if stage.kind != "reduce":
+                    state = [self._accumulated(stage, _FUNCTIONS[name], item, state[0], bound)]
+                case (_, *_):
+                    state = self._stepped(stage, state, bound)
             self._latest[stage] = inputs, state
         return self._latest[stage][1]
 
-    def _points(self, axes: Sequence[Axis], bound: dict[Expr, Any], active: Any) -> Iterator[tuple[Any, Any]]:
-        """Each point of the axes, and which elements of the grid have it in their range."""
-        if not axes:
-            yield dict(bound), active
-            return
+    def _stepped(self, stage: Stage, state: list[Any], bound: dict[Expr, Any]) -> list[Any]:
+        for point, active in self._points(stage.axes, bound, True, ()):
+            point |= zip(stage.state, state, strict=True)
+            known = dict(point)
+            new = [self._value(value, point, known) for value in stage.step]
+            state = [np.where(active, *pair) for pair in zip(new, state, strict=True)]
+        return state
+
+    def _accumulated(
+        self, stage: Stage, ufunc: np.ufunc, item: Expr, state: Any, bound: dict[Expr, Any]
+    ) -> Any:
+        """As `_stepped` for one of NumPy's operators, but with a batch of items at a time."""
+        assert stage.reduction is not None
+        grid = np.broadcast_shapes(
+            *(np.shape(bound[free]) for free in (*stage.free_axes, *stage.free_states))
+        )
+        batch = (max(_BATCH // max(math.prod(grid), 1), 1), *[1] * len(grid))
+        identity = self._value(stage.reduction.identity[0], {}, {})
+        for point, active in self._points(stage.axes, bound, True, batch):
+            items = np.where(active, self._value(item, point, dict(point)), identity)
+            rows = np.concatenate(
+                [np.broadcast_to(state, (1, *grid)), np.broadcast_to(items, (len(active), *grid))]
+            )
+            state = ufunc.accumulate(rows, dtype=rows.dtype)[-1] if len(rows) > 2 else ufunc(*rows)
+        return state
+
+    def _points(
+        self, axes: Sequence[Axis], bound: dict[Expr, Any], active: Any, batch: tuple[int, ...]
+    ) -> Iterator[tuple[dict[Expr, Any], Any]]:
+        """Each point of the axes, and which elements of the grid have it in their range.
+
+        The last axis takes its values in arrays no larger than the shape `batch`.
+        """
         start, stop = (self._value(end, bound, dict(bound)) for end in (axes[0].start, axes[0].stop))
-        for value in np.arange(start.min(), stop.max()):
-            inside = active & (start <= value) & (value < stop)
-            yield from self._points(axes[1:], bound | {axes[0]: np.asarray(value)}, inside)
+        values: Any = np.arange(start.min(), stop.max())
+        if batch and len(axes) == 1:
+            values = [
+                values[n : n + batch[0]].reshape(-1, *batch[1:]) for n in range(0, len(values), batch[0])
+            ]
+        for value in values:
+            point, inside = bound | {axes[0]: np.asarray(value)}, active & (start <= value) & (value < stop)
+            yield from self._points(axes[1:], point, inside, batch) if axes[1:] else [(point, inside)]
 
 
 def _convert(values: Any, dtype: DType) -> Any:
