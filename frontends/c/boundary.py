@@ -35,6 +35,7 @@ class Boundary:
     def __init__(self, lower: Statements, around: Surroundings, embedded: bool) -> None:
         self.links = Links()
         self.results: list[str] = []
+        self.exits: list[str] = []  # the statements that hand values back
         self._lower = lower
         self._around = around
         self._embedded = embedded
@@ -77,11 +78,11 @@ class Boundary:
             if home is None:
                 self._output(f"{variable.name}_out", value, variable.declaration)
             else:
-                lower.emit(home.at(), value, variable.declaration, f"{variable.name}_out")
+                self.exits.append(lower.emit(home.at(), value, variable.declaration, f"{variable.name}_out"))
 
     def _output(self, wanted: str, value: Value, node: Node) -> None:
         array = self._builder.declare(Array(self._builder.fresh(wanted), value.dtype, (), Role.OUTPUT))
-        self._lower.emit(array.at(), value, node, array.name)
+        self.exits.append(self._lower.emit(array.at(), value, node, array.name))
         self.results.append(array.name)
 
     def _enter(self, variable: Variable) -> None:

@@ -23,6 +23,7 @@ from polyopt.frontends.delinearize import row_lengths
 from polyopt.model.bounds import steering_sizes
 from polyopt.model.expr import Expr, rewrite
 from polyopt.model.program import Program, Role
+from polyopt.model.tree import Node, restrict, sequence
 
 
 @dataclass(frozen=True)
@@ -92,7 +93,23 @@ def _lower(around: Surroundings, plan: Plan, embedded: bool) -> tuple[Lowered, B
     )
     # The builder joins `if (a < b) x = a; else x = b;` into one choice, which may be a min or a max.
     joined = tuple(each.rewritten(lambda expr: rewrite(expr, as_extremum)) for each in program.statements)
-    return Lowered(replace(program, statements=joined), boundary.links, around), bindings
+    program = replace(program, statements=joined)
+    counters = [bindings.arrays[each].name for each in around.counters if each in bindings.arrays]
+    order = _counters_last(program, counters, boundary.exits)
+    return Lowered(replace(program, order=order), boundary.links, around), bindings
+
+
+def _counters_last(program: Program, counters: list[str], exits: list[str]) -> Node:
+    """A counter that matters only after the region gets its value in loops of its own, out of the way."""
+    inside = [statement for statement in program.statements if statement.name not in exits]
+    written = frozenset().union(*(statement.arrays_written for statement in inside))
+    moved: set[str] = set()
+    for counter in counters:
+        users = [each for each in inside if counter in each.arrays_read | each.arrays_written]
+        if all(each.arrays_written == {counter} and written.isdisjoint(each.arrays_read) for each in users):
+            moved.update(each.name for each in users)
+    groups = {each.name for each in inside} - moved, moved, exits
+    return sequence(restrict(program.order, group) for group in groups) if moved else program.order
 
 
 def _is_float(variable: Variable) -> bool:

@@ -86,10 +86,12 @@ class Statements(Expressions):
         yield
         self._label = None
 
-    def emit(self, target: Load, value: Value, node: Node, name: str | None = None) -> None:
+    def emit(self, target: Load, value: Value, node: Node, name: str | None = None) -> str:
         if name is None:
             name, self._label = self._label, None
-        self.builder.assign([target], [converted(value, target.dtype).expr], self.unit.location(node), name)
+        return self.builder.assign(
+            [target], [converted(value, target.dtype).expr], self.unit.location(node), name
+        )
 
     def effect(self, node: Node, is_used: bool = True) -> Value:
         target = target_of(node)

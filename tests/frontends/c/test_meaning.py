@@ -155,6 +155,18 @@ def test_counters_that_later_loops_reset_are_not_live(read):
     assert (parameters(p), p.results, list(p.by_name)) == (["a"], (), ["S0"])
 
 
+def test_global_counters_stay_out_of_the_nest(read):
+    p = read(
+        "int i, j; void f(int n, double a[n][n]) { for (i = 0; i < n; i++) for (j = 0; j < i; j++) a[i][j] = 1; }"
+    )
+    assert p.paths["S0"][0].statements == ("S0",)
+    f = po.compile(p)
+    for n, expected in (0, (0, 9)), (4, (4, 3)):
+        i, j = np.array(9, np.int32), np.array(9, np.int32)
+        f(n, np.zeros((n, n)), i, j)
+        assert (i, j) == expected
+
+
 def test_shapes_that_a_caller_may_pass(read):
     f = po.compile(read("void f(int n, double a[100][3]) { for (int i = 0; i < n; i++) a[i][2] = 1; }"))
     a = np.zeros((5, 3))
