@@ -8,7 +8,8 @@ from functools import reduce
 
 import islpy as isl
 
-from polyopt.model.affine import IN, OUT, OverBudget, budget, tuple_map
+from polyopt.model.affine import IN, OUT, tuple_map
+from polyopt.model.budget import OverBudget, budget
 from polyopt.model.expr import Checked, Const, Expr
 from polyopt.model.statement import Access
 from polyopt.model.tree import Loop, LoopKind, items

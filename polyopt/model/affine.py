@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache, reduce
 
 import islpy as isl
@@ -242,21 +241,3 @@ def fix_sizes(isl_object: isl.Set | isl.Map, sizes: Mapping[str, int]) -> isl.Se
             isl_object = isl_object.fix_val(PARAM, position, isl.Val(str(value)))
             isl_object = isl_object.project_out(PARAM, position, 1)
     return isl_object
-
-
-class OverBudget(Exception):
-    """isl ran past the operations that `budget` allowed."""
-
-
-@contextmanager
-def budget(operations: int) -> Iterator[None]:
-    """Bound the work of the isl calls inside. It does not nest, and it does not bound isl's scheduler."""
-    context = isl.DEFAULT_CONTEXT
-    context.reset_operations()
-    context.set_max_operations(operations)
-    try:
-        yield
-    except isl.Error as error:
-        raise OverBudget from error
-    finally:
-        context.set_max_operations(0)

@@ -8,17 +8,8 @@ from dataclasses import dataclass, replace
 
 import islpy as isl
 
-from polyopt.model.affine import (
-    OUT,
-    SET,
-    OverBudget,
-    Scope,
-    budget,
-    fix_sizes,
-    set_expr,
-    size_names,
-    size_set,
-)
+from polyopt.model.affine import OUT, SET, Scope, fix_sizes, set_expr, size_names, size_set
+from polyopt.model.budget import OverBudget, budget
 from polyopt.model.expr import (
     TRUE,
     ZERO,

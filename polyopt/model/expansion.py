@@ -15,7 +15,8 @@ from functools import reduce
 import islpy as isl
 
 from polyopt.errors import FallbackWarning
-from polyopt.model.affine import OverBudget, budget, set_expr, tuple_map, value_expr
+from polyopt.model.affine import set_expr, tuple_map, value_expr
+from polyopt.model.budget import OverBudget, budget
 from polyopt.model.conflicts import same_iteration
 from polyopt.model.dataflow import ArrayFlow, Flow, accesses_to
 from polyopt.model.expr import Expr, Load, Var, const, select

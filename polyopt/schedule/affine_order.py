@@ -11,7 +11,8 @@ import islpy as isl
 from polyopt import limits
 from polyopt.errors import ScheduleError
 from polyopt.model import tree
-from polyopt.model.affine import IN, OUT, OverBudget, budget, isl_name, size_names, user_name, user_text
+from polyopt.model.affine import IN, OUT, isl_name, size_names, user_name, user_text
+from polyopt.model.budget import OverBudget, budget
 from polyopt.model.program import fresh_name
 from polyopt.model.statement import Statement
 from polyopt.model.tree import Loop, Node
@@ -59,7 +60,7 @@ def parse_map(nest: Nest, text: object, example: str) -> isl.UnionMap:
         if max(depths) <= limits.MAX_EXPRESSION_DEPTH:
             with budget(_OPERATIONS_PER_STATEMENT * len(nest.paths)):
                 return isl.UnionMap(spelled)
-    except (OverBudget, ValueError, TypeError):
+    except (OverBudget, isl.Error, ValueError, TypeError):
         pass
     raise ScheduleError(f"cannot read {text!r:.200} as an affine map, such as {example}")
 

@@ -12,7 +12,8 @@ import islpy as isl
 
 from polyopt.errors import ScheduleError
 from polyopt.model import tree
-from polyopt.model.affine import OUT, OverBudget, budget, isl_name, tuple_map, value_expr
+from polyopt.model.affine import OUT, isl_name, tuple_map, value_expr
+from polyopt.model.budget import OverBudget, budget
 from polyopt.model.dtypes import DType
 from polyopt.model.expr import Expr, Load, Var, loads, replace_nodes
 from polyopt.model.program import Array, Program, Role, fresh_name

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import polyopt as po
-from polyopt.model.affine import budget
+from polyopt.model.budget import budget
 from polyopt.model.lock import COMPILING
 from tests.scripts import run_script
 

@@ -1,0 +1,73 @@
+"""Bounds on the work that isl may do, so that no input hangs the compiler.
+
+isl counts an operation for each allocation and each pivot, and fails every call once the count reaches a
+ceiling. The count does not depend on the speed of the machine, so neither does what is refused.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import islpy as isl
+
+from polyopt.errors import Error
+from polyopt.model.lock import COMPILING
+
+_PRECISION = 32  # a budget inside another may be this fraction too generous
+
+
+class OverBudget(Exception):
+    """isl ran past the operations that `budget` allowed."""
+
+
+@contextmanager
+def budget(operations: int) -> Iterator[None]:
+    """Bound the work of the isl calls inside, which also counts against any budget round this one."""
+    context = isl.DEFAULT_CONTEXT
+    with COMPILING:
+        outer = context.get_max_operations()
+        try:
+            if outer:
+                ceiling = min(outer, _spent(outer, operations // _PRECISION + 1) + operations)
+            else:
+                context.reset_operations()
+                ceiling = operations
+            context.set_max_operations(ceiling)
+            try:
+                yield
+            except Exception as error:  # islpy reports running out in many ways
+                if _has_reached(ceiling):
+                    raise OverBudget from error
+                raise
+        finally:
+            context.set_max_operations(outer)
+
+
+@contextmanager
+def refusing(operations: int, refusal: Callable[[], Error]) -> Iterator[None]:
+    """A budget past which the user is told."""
+    try:
+        with budget(operations):
+            yield
+    except OverBudget:
+        raise refusal() from None
+
+
+def _spent(ceiling: int, tolerance: int) -> int:
+    """The count, rounded up. isl does not tell it, so it is found by bisection."""
+    low, high = 0, ceiling
+    while high - low > tolerance:
+        middle = (low + high) // 2
+        low, high = (middle, high) if _has_reached(middle) else (low, middle)
+    return high
+
+
+def _has_reached(count: int) -> bool:
+    """It leaves the ceiling at `count`."""
+    isl.DEFAULT_CONTEXT.set_max_operations(count)
+    try:
+        isl.Val.zero(isl.DEFAULT_CONTEXT)
+    except isl.Error:
+        return True
+    return False
