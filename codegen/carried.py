@@ -7,6 +7,7 @@ from itertools import combinations_with_replacement
 from polyopt.codegen.ir import Partial
 from polyopt.model.conflicts import conflicts, same_iteration
 from polyopt.model.program import Program
+from polyopt.model.statement import Reduction
 from polyopt.model.tree import Loop, LoopKind
 
 
@@ -15,7 +16,7 @@ def carried_by(program: Program, path: tuple[Loop, ...]) -> tuple[tuple[Partial,
     *outer, loop = path
     inside = [program.by_name[name] for name in loop.statements]
     is_parallel = loop.kind is LoopKind.PARALLEL  # then it was proved to carry nothing else
-    accumulating: dict[str, dict[str, None]] = {}
+    accumulating: dict[tuple[str, Reduction], dict[str, None]] = {}
     independent = True
     for first, second in combinations_with_replacement(inside, 2):
         if is_parallel and not (first.reduction and second.reduction):
@@ -26,10 +27,10 @@ def carried_by(program: Program, path: tuple[Loop, ...]) -> tuple[tuple[Partial,
             pairs = same_iteration(conflict.relation, outer, first.name, second.name)
             if pairs.is_subset(loop.positions[first.name].eq_map(loop.positions[second.name])):
                 continue
-            if conflict.reducing:
-                group = accumulating.setdefault(first.targets[0].array, {})
+            if conflict.reducing and first.reduction:
+                group = accumulating.setdefault((first.targets[0].array, first.reduction), {})
                 group |= dict.fromkeys((first.name, second.name))
             else:
                 independent = False
-    groups = [(tuple(names), program.by_name[next(iter(names))].reduction) for names in accumulating.values()]
-    return tuple(Partial(names, reduction) for names, reduction in groups if reduction), independent
+    partials = (Partial(tuple(names), reduction) for (_, reduction), names in accumulating.items())
+    return tuple(partials), independent
