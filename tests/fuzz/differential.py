@@ -42,8 +42,17 @@ def trial_of_steps(random, weights=WEIGHTS, checks_verdicts=True, runs_code=True
                 scripts.append(f"{schedule.script}.{step}")
                 schedule = _after(schedule, step, checks_verdicts)
         scripts.append(schedule.script)
-        if runs_code:
+        if runs_code and _can_be_generated(schedule):
             compare_back_ends(case, schedule)
+
+
+def _can_be_generated(schedule):
+    try:
+        return bool(str(schedule))
+    except po.ScheduleError as error:
+        assert "no correct loops could be generated" in str(error)
+        tally["loops refused"] += 1
+        return False
 
 
 def trial_of_auto(random):

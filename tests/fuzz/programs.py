@@ -126,7 +126,7 @@ class _Writer:
     def statement(self, loops):
         self.statements_left -= 1
         value = self.value(loops)
-        kinds = ["store"] * 4 + ["add"] * 4 + ["sum", "max", "temporary", "row", "histogram"]
+        kinds = ["store"] * 4 + ["add"] * 4 + ["sum", "max", "temporary", "row", "histogram", "cell"]
         match self.random.choice(kinds + ["argmax"] * self.arithmetic.is_exact):
             case "store":
                 return [f"{self.element(loops, 'AV')} = {value}"]
@@ -141,6 +141,9 @@ class _Writer:
                 return [f"{self.local('t')} = {value}", f"{self.element(loops, 'AV')} = t + t * 2"]
             case "row":
                 return [f"{self.local('T')}[{self.subscript(loops)}] = {value}"]
+            case "cell":
+                cell = f"V[{self.random.randint(0, 2)}]"
+                return [f"{cell} += {value}" if self.chance(0.5) else f"{cell} = min({cell}, {value})"]
             case "histogram":
                 return [f"V[P[{self.subscript(loops)}]] += {value}"]
         comparison = self.random.choice([">", ">", ">=", "<"])

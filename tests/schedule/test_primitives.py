@@ -142,6 +142,31 @@ def test_unrolling_covers_bounds_that_are_looser_than_the_range():
     assert_same_results(schedule_of(sparse).unroll("j"), sparse)
 
 
+def test_loops_that_would_miss_instances_are_never_emitted():
+    def strided(A, B, C):
+        for i in range(0, A.shape[0] - 5, 3):
+            for j in range(5):
+                for k in range(j, 5):
+                    C[i, j] += A[i, k]
+
+    schedule = schedule_of(strided).skew("j", "i", -1).skew("i", "j", -1).split("j", 3)
+    try:
+        assert_same_results(schedule, strided)
+    except po.ScheduleError as error:  # isl 0.28 drops the first row
+        assert "no correct loops could be generated for this order of S0" in str(error)
+
+
+@pytest.mark.parametrize("script", ['vectorize("i", 4)', 'parallel("i")'])
+def test_two_reductions_into_one_array(script, monkeypatch):
+    def sum_and_maximum(A, B, C):
+        for i in range(A.shape[0] - 1):
+            C[0, 0] += A[i, 0]
+            C[0, 1] = max(C[0, 1], A[i, 1])
+
+    monkeypatch.setattr("polyopt.codegen.passes.threads.LEAST_WORK_FOR_THREADS", 0)
+    assert_same_results(schedule_of(sum_and_maximum).apply(script), sum_and_maximum)
+
+
 def test_a_schedule_from_isl_is_checked_and_recorded():
     schedule = schedule_of(nests.seidel)
     (statement,) = schedule.program.statements
