@@ -44,6 +44,7 @@ from polyopt.schedule.tensorizing import intrinsic
 from polyopt.target import Target
 from polyopt.tools.check import check
 from polyopt.tools.counting import counts
+from polyopt.tools.tune import tune
 
 __all__ = [
     "ArgumentError",
@@ -96,5 +97,6 @@ __all__ = [
     "sum",
     "tanh",
     "trunc",
+    "tune",
     "where",
 ]

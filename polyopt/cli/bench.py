@@ -12,7 +12,7 @@ from typing import Any
 
 from polyopt.cli.check import print_report
 from polyopt.cli.loading import Subject, load_all
-from polyopt.cli.options import add_shared_options
+from polyopt.cli.options import add_shared_options, seconds
 from polyopt.cli.output import columns, message, print_json, styled
 from polyopt.tools.bench import Timing, bench
 from polyopt.tools.timing import format_seconds
@@ -20,15 +20,9 @@ from polyopt.tools.timing import format_seconds
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--seconds", type=_seconds, default=1.0, metavar="S", help="how long to keep running each (default 1)"
+        "--seconds", type=seconds, default=1.0, metavar="S", help="how long to keep running each (default 1)"
     )
     add_shared_options(parser, files="+")
-
-
-def _seconds(text: str) -> float:
-    if not text.replace(".", "", 1).isdecimal():
-        raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds")
-    return float(text)
 
 
 def run(options: argparse.Namespace) -> None:

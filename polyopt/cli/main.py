@@ -14,7 +14,7 @@ from polyopt.cli.options import UsageError
 from polyopt.cli.output import message, print_error
 from polyopt.errors import Error, FallbackWarning
 
-COMMANDS = ("show", "deps", "check", "bench", "cc", "plot", "build", "cache")
+COMMANDS = ("show", "deps", "check", "bench", "cc", "tune", "plot", "build", "cache")
 REFUSED, BAD_USAGE, INTERRUPTED = 1, 2, 130
 
 

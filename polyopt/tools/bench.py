@@ -13,7 +13,7 @@ from polyopt.tools.samples import call_form
 from polyopt.tools.sizing import Given
 from polyopt.tools.timing import Trial
 
-_WORK = 200_000_000  # statement instances, where the sizes are ours to choose
+WORK = 200_000_000  # statement instances, where the sizes are ours to choose
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ def bench(compiled: Compiled, given: Given = None, seconds: float = 1.0, seed: i
     """Each side is run for about `seconds`, and its best time counts. Raises CheckFailed."""
     program = compiled.schedule.program
     checker = Checker(compiled, given, seed)
-    sizes = checker.sizer.resolve(given, _WORK)
+    sizes = checker.sizer.resolve(given, WORK)
     comparison, values = checker.on_sample(AS_WRITTEN, sizes)
     args, keywords = call_form(program, values)
     before, after = (
