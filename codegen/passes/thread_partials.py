@@ -74,6 +74,7 @@ def _copies(loop: For, partial: Partial, function: Function) -> list[_Copy]:
     """One for each part of the state, or none if the parts are not laid out alike."""
     varying = varying_in(loop)
     states = _states(loop.body, partial)
+    tag = f"${place}" if (place := loop.partials.index(partial)) else ""  # reductions may share an array
     copies = []
     for number, elements in enumerate(zip(*states, strict=True)):
         original = function.arrays[elements[0].array]
@@ -82,7 +83,7 @@ def _copies(loop: For, partial: Partial, function: Function) -> list[_Copy]:
             a[0] if len(set(a)) == 1 and is_fixed(original.at(a[0]), varying) else None for a in axes
         )
         shape = (THREADS, *(extent for extent, index in zip(original.shape, fixed, strict=True) if not index))
-        name = f"{original.name}${loop.variable}$partial{number or ''}"
+        name = f"{original.name}${loop.variable}$partial{number or ''}{tag}"
         copies.append(_Copy(original, fixed, Array(name, original.dtype, shape, Role.TEMPORARY)))
     for state in states:
         if len({c.private(ZERO, element).indices for c, element in zip(copies, state, strict=True)}) > 1:
