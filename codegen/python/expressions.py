@@ -37,6 +37,7 @@ INFIX = {
     "shr": (">>", Level.SHIFT),
 }
 _COMPARISONS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}
+_OPPOSITES = {"lt": "ge", "le": "gt", "gt": "le", "ge": "lt", "eq": "ne", "ne": "eq"}
 _HELPERS = {"truncdiv": "c_divide", "round": "c_round"} | {
     name: name for name in ("fma", "erf", "erfc", "tgamma", "lgamma")
 }
@@ -216,6 +217,9 @@ class Printer:
         return _either(f"{start}, {second.source})", Level.ATOM, [first, second])
 
     def _logic(self, expr: Op) -> Text:
+        match expr:
+            case Op("invert", (Op(name, pair),)) if name in _OPPOSITES and pair[0].dtype.is_integer:
+                return self.text(Op(_OPPOSITES[name], pair, BOOL))
         args = [self.text(arg) for arg in expr.args]
         if expr.name == "xor":
             return _comparison("!=", *args)
@@ -263,7 +267,7 @@ def _magnitude(name: str, args: list[Text]) -> float:
         case "mod":
             return right
         case "shl":
-            return left * 2.0 ** min(right, 64)
+            return left * math.pow(2, min(right, 64))
         case "pow":
             return math.inf if right > 2 else math.pow(max(left, 1), right)
     return max(left, right) + 1

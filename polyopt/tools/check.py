@@ -104,7 +104,7 @@ class Checker:
         self._compiled, self._schedule = compiled, compiled.schedule
         self._program = self._schedule.program
         self._given, self._seed, self._rtol = sizes, seed, rtol
-        self.sizer = sizer_for(self._program, sizes)
+        self.sizer = sizer_for(self._schedule, sizes)
 
     @cached_property
     def as_written(self) -> Compiled:

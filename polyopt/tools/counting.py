@@ -53,11 +53,11 @@ def counts(s: Program | Schedule, sizes: Given = None) -> Counts:
     """
     if not isinstance(s, Program | Schedule):
         raise Error(f"counts takes a Program or a Schedule, not {type(s).__name__}")
-    source, program = (s.program, s._nest.program) if isinstance(s, Schedule) else (s, s)
-    sizer = sizer_for(source, sizes)
+    program = s._nest.program if isinstance(s, Schedule) else s
+    sizer = sizer_for(s, sizes)
     missing = [size for size in sizer.lengths if size not in sizer.named]
     if missing and not isinstance(sizes, int):
-        raise ArgumentError(f"the counts of {source.name} need a value for {', '.join(missing)}")
+        raise ArgumentError(f"the counts of {program.name} need a value for {', '.join(missing)}")
     return counts_at(program, sizer.resolve(sizes, 0) if missing else sizer.near({}))
 
 

@@ -6,7 +6,7 @@ import itertools
 import math
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 import islpy as isl
 
@@ -37,12 +37,19 @@ class Coverage:
         self._sizer = sizer
         self._is_threaded = any(loop.kind is LoopKind.PARALLEL for loop, _ in loops(nest.order))
         self._tiles = []
+
+        @cache
+        def longest(sizes: frozenset[str]) -> Sizes:
+            return sizer.near(
+                {size: _MOST_ELEMENTS if size in sizes else _SHORTEST for size in sizer.lengths}
+            )
+
         for name, path in nest.paths.items():
             statement = nest.program.by_name[name]
             for axis in range(len(statement.iterators)):
                 length = max(itertools.chain([1], *(_periods(loop, name, axis) for loop in path)))
                 sizes = sizer.lengthening(statement, axis).intersection(sizer.lengths) - sizer.named.keys()
-                if sizes and not statement.domain.dim_max_val(axis).is_int():  # else no size takes it further
+                if sizes and span(statement, axis, longest(frozenset(sizes))) > length:
                     self._tiles.append(_Tile(statement, axis, length, frozenset(sizes)))
 
     def rounds(self, small_work: int, large_work: int) -> list[Sizes]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import cached_property, reduce
 
 import islpy as isl
@@ -16,6 +17,7 @@ from polyopt.model.expr import ONE, ZERO, Expr, Var, const, negation, op, substi
 from polyopt.model.linear import evaluate
 from polyopt.model.program import Program, Role
 from polyopt.model.statement import Statement
+from polyopt.schedule.schedule import Schedule
 from polyopt.tools.points import count_points
 
 Sizes = dict[str, int]
@@ -174,7 +176,12 @@ class _Known(dict[str, object]):
         return name
 
 
-def sizer_for(program: Program, given: Given) -> Sizer:
+def sizer_for(subject: Program | Schedule, given: Given) -> Sizer:
+    """A schedule may take fewer sizes than its source does, as after `specialize`."""
+    program = subject.program if isinstance(subject, Schedule) else subject
+    if isinstance(subject, Schedule):
+        working = subject._nest.program
+        program = replace(program, requirements=working.requirements, conditions=working.conditions)
     if not isinstance(given, Mapping | int | None):
         raise ArgumentError(f'sizes must be a number or a mapping such as {{"n": 100}}, not {given!r}')
     return Sizer(program, given if isinstance(given, Mapping) else None)

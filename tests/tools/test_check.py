@@ -8,6 +8,7 @@ import pytest
 
 import polyopt as po
 from benchmarks import BENCHMARKS
+from polyopt.model.expr import Var, const, op
 from tests.hard_cases import overlapping
 
 SQUARE = np.ones((2, 2))
@@ -148,14 +149,16 @@ def test_arguments_keep_their_values_and_their_overlap():
     assert "the schedule was not put to the test" in report.notes[0]
 
 
-def test_sizes_at_which_a_subscript_wraps_are_checked_with_a_note():
-    def rotate(A, B, by):
-        for i in range(len(B)):
-            B[i] = A[i - by]
+def test_a_specialised_schedule_is_checked_at_its_own_sizes():
+    s = po.Schedule(program(matmul, SQUARE, SQUARE, SQUARE)).specialize(m=4, depth=70).split("k", 8)
+    assert po.check(s).comparisons[0].sizes.items() >= {"m": 4, "depth": 70}.items()
 
-    p = program(rotate, np.ones(2), np.ones(2), 1)
-    assert not po.check(p).notes
-    report = po.check(p, sizes={"by": 3})
+
+def test_sizes_that_optimised_code_does_not_take_are_checked_with_a_note():
+    p = program(matmul, *[SQUARE.astype(int)] * 3)
+    s = po.Schedule(replace(p, conditions=(op("le", Var("n"), const(5)),)))
+    assert not po.check(s).notes
+    report = po.check(s, sizes={"n": 6})
     assert report.comparisons[0].error == 0
     assert "the schedule was not put to the test" in report.notes[0]
 
