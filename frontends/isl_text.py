@@ -15,6 +15,7 @@ from polyopt import limits
 from polyopt.errors import Location, SourceError
 from polyopt.frontends.files import read_source
 from polyopt.model.affine import IN, OUT, SET, isl_name, size_names
+from polyopt.model.budget import reading
 from polyopt.model.dtypes import DType
 from polyopt.model.expr import Var
 from polyopt.model.lock import locked
@@ -125,6 +126,11 @@ def _nesting(text: str) -> int:
 
 
 def _program(name: str, parts: Mapping[str, _Part], location: Location | None) -> Program:
+    with reading(name, location):
+        return _assembled(name, parts, location)
+
+
+def _assembled(name: str, parts: Mapping[str, _Part], location: Location | None) -> Program:
     if "domain" not in parts:
         raise SourceError(f"a domain is needed, such as {_EXAMPLES['domain']}", location)
     domains = _domains(parts["domain"])

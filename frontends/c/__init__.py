@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from polyopt.errors import Location, SourceError
+from polyopt.model.budget import reading
 from polyopt.model.lock import locked
 from polyopt.model.program import Program
 
@@ -63,7 +64,8 @@ def read_unit(path: Path, defines: Mapping[str, object] | None, include_dirs: It
 @contextmanager
 def bounded_nesting(path: Path) -> Iterator[None]:
     try:
-        yield
+        with reading(os.path.basename(path), Location(os.fspath(path), 1)):
+            yield
     except RecursionError:
         raise SourceError(
             "statements or expressions are nested too deeply", Location(os.fspath(path), 1)

@@ -348,10 +348,10 @@ class Expressions:
         if name not in library.FUNCTIONS:
             reason = f"cannot call {name}: it is not in math.h, and its definition is not in this file"
             raise self.unit.error(reason + self.unit.header_hint(), node)
-        given = [self.value(argument) for argument in self._arguments(node, library.arity(name))]
+        given = [self.value(argument) for argument in self.arguments(node, library.arity(name))]
         return library.call(name, given, "tgmath.h" in self.unit.source.missing_headers)
 
-    def _arguments(self, node: Node, count: int) -> list[Node]:
+    def arguments(self, node: Node, count: int) -> list[Node]:
         given: list[Node] = list(node.args or ())
         if len(given) != count:
             raise self.unit.error(
@@ -372,7 +372,7 @@ class Expressions:
         parameters = [
             self.variables[node] for node in parameter_declarations(function) if node in self.variables
         ]
-        arguments = [self.operand(node) for node in self._arguments(call, len(parameters))]
+        arguments = [self.operand(node) for node in self.arguments(call, len(parameters))]
         self._calling.append(name)
         yield function, dict(zip(parameters, arguments, strict=True))
         self._calling.pop()

@@ -72,6 +72,8 @@ class Statements(Expressions):
                 self._for(node)
             case c_ast.FuncCall() if self.callee(node) in self.unit.definitions:
                 self._inline(node)
+            case c_ast.FuncCall() if self.callee(node) == "assert":
+                self._assert(node)
             case c_ast.Cast() if self.unit.symbols.types[node.to_type].description == "void":
                 self._statement(node.expr)
             case _ if target_of(node) is not None:
@@ -280,6 +282,16 @@ class Statements(Expressions):
                 raise self.unit.error(f"a bound of loop {header.counter.name} is not affine", loop)
             if not self.proves([affine]):
                 self.builder.require(affine, message, self.unit.location(loop))
+
+    def _assert(self, call: Node) -> None:
+        (argument,) = self.arguments(call, 1)
+        if "NDEBUG" in self.unit.source.macros_before(self.unit.position(call)):
+            return
+        condition = self.condition(argument)
+        is_of_sizes = self.builder.is_affine(condition) or self.builder.is_of_sizes(condition)
+        if self.builder.depends_on_data or not is_of_sizes:
+            raise self.unit.error("an assertion may test only sizes; define NDEBUG to drop it", call)
+        self.builder.require(condition, "an assertion fails", self.unit.location(call))
 
     def _inline(self, call: Node) -> None:
         with self.entering(call) as (function, arguments):

@@ -11,7 +11,6 @@ from polyopt.codegen.c.embedded import THREAD_QUERIES, Embedded
 from polyopt.codegen.c.function import used_constants
 from polyopt.codegen.c.layout import WIDTH, broken, indented
 from polyopt.codegen.ir import THREADS
-from polyopt.codegen.lower import plain_ir
 from polyopt.errors import Location, SourceError
 from polyopt.frontends.c import Path, bounded_nesting, read_unit
 from polyopt.frontends.c.rewritable import Piece, Rewritable
@@ -70,12 +69,11 @@ def rewrite_c(
 
 def _replacement(piece: Piece, schedule: Schedule, text: str) -> str:
     """The new loops behind their guards, and then the old ones for when a guard fails."""
-    program, links = schedule._nest.program, piece.lowered.links
+    schedule, function = schedule._lowered()
+    program, links = function.program, piece.lowered.links
     existing = {name: variable.name for name, variable in links.variables.items() if name in program.arrays}
     visible = (variable.name for variable in links.variables.values())
-    code = Embedded(
-        plain_ir(program, schedule._nest.order, schedule.strict_fp), existing, {*piece.macros, *visible}
-    )
+    code = Embedded(function, existing, {*piece.macros, *visible})
     done = code.names.fresh("is_optimised" + "_" * ("is_optimised" in text))
     original = text[piece.start : piece.end]
     margin = re.search(r"^([ \t]*)[^\s#]|\Z", original, re.MULTILINE)

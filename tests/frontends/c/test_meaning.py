@@ -178,6 +178,15 @@ def test_shapes_that_a_caller_may_pass(read):
         f(6, a)
 
 
+def test_assertions_on_sizes(read):
+    text = "void f(int n, int *a) { assert(n % 2 == 0); for (int i = 0; i < n; i++) a[i] = 1; }"
+    a = np.zeros(4, np.int32)
+    with pytest.raises(po.ArgumentError, match="an assertion fails"):
+        as_written(read(text))(3, a)
+    as_written(read(text, defines={"NDEBUG": 1}))(3, a)
+    assert a.tolist() == [1, 1, 1, 0]
+
+
 def test_an_unsigned_bound_that_wraps_is_refused(read):
     f = po.compile(read("void f(size_t n, int *a) { for (size_t i = 0; i < n - 1; i++) a[i] = 1; }"))
     with pytest.raises(po.ArgumentError, match="wraps round"):

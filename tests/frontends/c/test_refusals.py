@@ -109,5 +109,6 @@ def test_choosing_a_function(tmp_path):
     ],
     ids=["macros", "includes", "brackets", "terms", "loops", "bytes"],
 )
-def test_limits(tmp_path, text, reason):
+def test_limits(tmp_path, monkeypatch, text, reason):
+    monkeypatch.setattr("polyopt.limits.MAX_EXPANDED_TOKENS", 20_000)
     assert reason in str(refusal(tmp_path, text))
