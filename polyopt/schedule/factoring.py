@@ -23,7 +23,6 @@ from polyopt.schedule.preservation import Unpreserved
 from polyopt.schedule.staging import (
     Place,
     answering_to,
-    bounded,
     buffer_name,
     domain_of,
     new_buffer,
@@ -37,7 +36,6 @@ from polyopt.schedule.violation import Fault, Violation
 INIT, MERGE = "_init", "_merge"
 
 
-@bounded
 def rfactor(nest: Nest, loop: str) -> Nest:
     """Accumulate one partial result for each value of `loop`, and merge them afterwards.
 
@@ -59,7 +57,8 @@ def rfactor(nest: Nest, loop: str) -> Nest:
     groups: dict[object, list[str]] = {}
     for statement in statements:
         if statement.reduction and (
-            is_single or _carried(nest.paths[statement.name][: depth + 1], statement)
+            (is_single and nest.may_regroup(statement))
+            or _carried(nest.paths[statement.name][: depth + 1], statement)
         ):
             is_alone = len(statement.targets) > 1
             key = statement if is_alone else (statement.targets[0].array, statement.reduction)
