@@ -15,6 +15,7 @@ from polyopt.frontends.compute.places import here, mistake
 from polyopt.frontends.compute.reference import Reference, fixing_extents
 from polyopt.frontends.compute.tensors import DefaultName, Tensor
 from polyopt.frontends.compute.values import Value, checked_name, describe, parts, typed
+from polyopt.model.budget import reading
 from polyopt.model.expr import ZERO, Expr, Var, op
 from polyopt.model.lock import locked
 from polyopt.model.program import Array, Parameter, Program, Role
@@ -26,6 +27,11 @@ def program(inputs: Any, outputs: Any, name: str = "compute") -> Program:
 
     A size that is neither listed nor fixed by the shape of an input becomes a keyword argument.
     """
+    with reading(name, None):
+        return _assembled(inputs, outputs, name)
+
+
+def _assembled(inputs: Any, outputs: Any, name: str) -> Program:
     arguments, results = _inputs(inputs), _outputs(outputs)
     given = [source for source in arguments if isinstance(source, Source)]
     computed = _computed(given, results)

@@ -17,6 +17,7 @@ from polyopt.auto.strides import deepest, free_loops, is_private, is_short, iter
 from polyopt.model import tree
 from polyopt.model.affine import PARAM, SET, tuple_map
 from polyopt.model.expr import Expr, Var
+from polyopt.model.linear import linear
 from polyopt.model.program import fresh_name
 from polyopt.model.statement import Statement
 from polyopt.model.tree import Loop, Node
@@ -112,7 +113,8 @@ def _coordinates(plan: Plan, statement: Statement, rank: int) -> list[Expr]:
         indices = element.indices[::-1] if array.contiguous_axis == 0 else element.indices
         moving = [index for index in indices if not index.variables.isdisjoint(statement.iterators)]
         chosen = list(indices if len(indices) == rank else moving[-rank:])
-        if len(chosen) == rank and all(statement.scope.value(index) is not None for index in chosen):
+        # Tiles along a subscript such as i // 2 nest one division in another, which isl may never finish.
+        if len(chosen) == rank and all(isinstance(atom, Var) for i in chosen for atom in linear(i).terms):
             return chosen
     return []
 

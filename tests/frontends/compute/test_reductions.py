@@ -218,3 +218,12 @@ def test_the_optimiser_takes_a_reduction_that_stands_outside_its_computes_loops(
     program = po.program([A], po.compute((m, n), lambda i, j: A[i, j] / po.sum(A[0, k], axis=k), name="C"))
     a = data((3, 5))
     assert_same(po.compile(program)(a), a / a[0].sum())
+
+
+def test_the_optimiser_does_not_tile_a_fold_along_a_divided_subscript():
+    X = po.placeholder((m,), name="X")
+    C = po.compute((m, n), lambda i, j: po.fold(lambda s: X[i // 2] + A[i, j] - s, 0, axis=k), name="C")
+    schedule = po.auto(po.program([A, X], C))
+    assert "floor(i/2)" not in schedule.script
+    a, x = data((4, 3)), data(4)
+    checker(schedule)(a + x[[0, 0, 1, 1], None], a, x)
