@@ -188,16 +188,12 @@ class Compiled:
         return code
 
     def _generate(self, layouts: Layouts) -> Code:
-        from polyopt.codegen.lower import plain_ir
-
         schedule = self.schedule
         program, types = schedule._nest.program, dict(self._types)
-        if layouts:
-            changed = {name: replace(program.arrays[name], unit_axis=axis) for name, axis in layouts}
-            program = replace(program, arrays={**program.arrays, **changed})
-            types |= {name: ArrayType(a.dtype, a.rank, a.unit_axis) for name, a in changed.items()}
-        function = plain_ir(program, schedule._nest.order, schedule.strict_fp)
-        return generate(function, schedule.target, Contract.of(program, schedule.program), types)
+        changed = {name: replace(program.arrays[name], unit_axis=axis) for name, axis in layouts}
+        types |= {name: ArrayType(a.dtype, a.rank, a.unit_axis) for name, a in changed.items()}
+        self._schedule, function = schedule._lowered(changed)
+        return generate(function, schedule.target, Contract.of(function.program, schedule.program), types)
 
 
 def _compile_here(

@@ -10,3 +10,8 @@ MAX_EXPANDED_TOKENS = 500_000
 MAX_UNROLLED_STATEMENTS = 1024
 MAX_VECTOR_WIDTH = 256
 MAX_FACTOR = 2**31 - 1
+
+# In isl's operations, of which it does about a million a second.
+OPERATIONS_TO_READ = 10_000_000
+OPERATIONS_PER_STEP = 4_000_000  # for a primitive with its proof, or for turning a schedule into loops
+OPERATIONS_PER_STATEMENT = 30_000  # on top of that

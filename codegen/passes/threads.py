@@ -8,14 +8,17 @@ from dataclasses import replace
 from polyopt.codegen.ir import Assign, Block, For, Function, Stmt, inner_blocks, map_blocks, rewrite_nodes
 from polyopt.codegen.passes.ranges import trip_count
 from polyopt.codegen.passes.thread_partials import with_thread_partials
-from polyopt.model.expr import MATH, ZERO, Expr, Load, Op, Var, const, op, substitute, walk
-from polyopt.model.linear import simplify
+from polyopt.model.expr import MATH, ZERO, Expr, Load, Op, Var, const, op, operands, substitute, walk
+from polyopt.model.linear import constant_value, simplify
 from polyopt.model.tree import LoopKind
 
 # In operations, of which a core does a few each cycle: several times what a fork and a join cost.
 LEAST_WORK_FOR_THREADS = 30_000
 SLOW_OPERATION_COST = 12
 LARGEST_ESTIMATE = 60  # nodes; past this, a tile is taken to be full
+LARGEST_SAMPLE = 400  # nodes; samples grow several times over with each loop of a skewed tile
+USUAL_LENGTH = 32
+_UNKNOWN = Var("$unknown")
 
 
 def prepare_threads(function: Function) -> Block:
@@ -77,12 +80,22 @@ def _work(block: Block, samples: Mapping[str, Expr]) -> Expr:
             sample = substitute(node.start, samples) + trips // 3 * node.step
             if node.window and (trips.size > LARGEST_ESTIMATE or sample.size > LARGEST_ESTIMATE):
                 trips, sample = const(node.window[1] - node.window[0] + 1), const(sum(node.window) // 2)
+            elif trips.size > LARGEST_SAMPLE or _UNKNOWN.name in trips.variables:
+                trips = const(_full_length(node))
+            sample = _UNKNOWN if sample.size > LARGEST_SAMPLE else sample
             work = trips * _work(node.body, {**samples, node.variable: sample})
             total += work // min(node.width, 4) if node.kind is LoopKind.VECTOR else work
         else:
             for inner in inner_blocks(node)[:1]:
                 total += _work(inner, samples)
     return total
+
+
+def _full_length(loop: For) -> int:
+    """The iterations in a whole tile, from a pair of bounds that are a constant apart."""
+    low, high = (loop.start, loop.stop) if loop.step > 0 else (loop.stop, loop.start)
+    spans = (constant_value(b - a) for a in operands(low, "max") for b in operands(high, "min"))
+    return max(min(filter(None, spans), default=USUAL_LENGTH) // abs(loop.step), 1)
 
 
 def _cost(node: Expr) -> int:

@@ -21,6 +21,7 @@ from polyopt.frontends.python.stores import store
 from polyopt.frontends.python.values import Tensor, Value, describe, is_number, memory, tensor, whole
 from polyopt.frontends.python.variables import Variables
 from polyopt.model.affine import size_names
+from polyopt.model.budget import reading
 from polyopt.model.dtypes import INDEX, DType
 from polyopt.model.expr import Cast, Checked, Expr, Load, Select, Var, cast, loads, replace_nodes, walk
 from polyopt.model.program import Array, Parameter, Program, Role
@@ -36,8 +37,13 @@ def parse(function: Any, types: Mapping[str, ArgumentType]) -> Program:
 
 
 def _lower(function: Any, types: Mapping[str, ArgumentType], general: bool) -> Program:
-    source, plan = source_of(function), Plan()
-    location = source.location(source.definition)
+    source = source_of(function)
+    with reading(source.function.__name__, source.location(source.definition)):
+        return _settled(function, source, types, general)
+
+
+def _settled(function: Any, source: Source, types: Mapping[str, ArgumentType], general: bool) -> Program:
+    plan, location = Plan(), source.location(source.definition)
     for number in range(_MAX_PASSES):
         plan.changed = False
         attempt = _Pass(source, types, plan, general)

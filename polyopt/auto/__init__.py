@@ -5,18 +5,22 @@ from __future__ import annotations
 import numbers
 import warnings
 from collections.abc import Mapping
+from dataclasses import replace
 
 from polyopt.auto.nests import optimise_region
 from polyopt.auto.options import Options
 from polyopt.auto.plan import OutOfTime, Plan, Threads
 from polyopt.auto.producers import prepare_producers
 from polyopt.errors import Error, FallbackWarning
+from polyopt.model.budget import OverBudget, budget
 from polyopt.model.lock import locked
 from polyopt.model.program import Program
 from polyopt.schedule.schedule import Schedule
 from polyopt.target import Target
 
 __all__ = ["Options", "auto", "optimise"]
+
+OPERATIONS_PER_SECOND = 1_500_000
 
 
 def auto(
@@ -39,19 +43,23 @@ def optimise(program: Program, options: Options) -> Schedule:
     _check_sizes(program, options.sizes)
     plan = Plan(as_written, options)
     try:
-        prepare_producers(plan)
-        optimise_region(
-            plan, plan.nest.order.statements, 0, Threads.FREE if options.threads else Threads.TAKEN
-        )
-        plan.finish()
-    except OutOfTime:
+        # The clock is read only between calls of isl, so a call that runs away is stopped by the count.
+        with budget(1 + int(min(options.seconds, 1000) * OPERATIONS_PER_SECOND)):
+            prepare_producers(plan)
+            threads = Threads.FREE if options.threads else Threads.TAKEN
+            optimise_region(plan, plan.nest.order.statements, 0, threads)
+            plan.finish()
+    except (OutOfTime, OverBudget):
         message = (
             f"optimising {program.name} took more than {options.seconds:g} s, so part of it runs as written; "
             "splitting it into smaller kernels may help"
         )
         plan.explain(message)
         warnings.warn(message, FallbackWarning, stacklevel=3)
-    return plan.result()
+    schedule = plan.result()
+    untiled = replace(options, tile=False, fuse=False)
+    schedule._simpler = (lambda: as_written) if options == untiled else (lambda: optimise(program, untiled))
+    return schedule
 
 
 def _check_sizes(program: Program, sizes: Mapping[str, int]) -> None:

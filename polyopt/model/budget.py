@@ -7,11 +7,12 @@ ceiling. The count does not depend on the speed of the machine, so neither does 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 import islpy as isl
 
-from polyopt.errors import Error
+from polyopt import limits
+from polyopt.errors import Error, Location, SourceError
 from polyopt.model.lock import COMPILING
 
 _PRECISION = 32  # a budget inside another may be this fraction too generous
@@ -52,6 +53,24 @@ def refusing(operations: int, refusal: Callable[[], Error]) -> Iterator[None]:
             yield
     except OverBudget:
         raise refusal() from None
+
+
+def allowance(statements: int) -> int:
+    """The operations for one step of the work on a program."""
+    return limits.OPERATIONS_PER_STEP + limits.OPERATIONS_PER_STATEMENT * statements
+
+
+def too_intricate(name: str, location: Location | None) -> SourceError:
+    return SourceError(
+        f"the loop bounds, conditions and subscripts of {name} are too intricate to compile; "
+        "use fewer divisions, remainders and conditions on loop variables, or split it into smaller kernels",
+        location,
+    )
+
+
+def reading(name: str, location: Location | None) -> AbstractContextManager[None]:
+    """The budget for analysing a program as it is written."""
+    return refusing(limits.OPERATIONS_TO_READ, lambda: too_intricate(name, location))
 
 
 def _spent(ceiling: int, tolerance: int) -> int:

@@ -120,6 +120,15 @@ def _form_interval(form: Linear, ranges: Ranges) -> Interval:
 def _atom_interval(atom: Expr, ranges: Ranges) -> Interval:
     if atom in ranges:
         return ranges[atom]
+    return _derived_interval(atom, ranges) if ranges else _own_interval(atom)
+
+
+@lru_cache(maxsize=1 << 14)  # nested bounds share parts, which would be visited once for each path to them
+def _own_interval(atom: Expr) -> Interval:
+    return _derived_interval(atom, {})
+
+
+def _derived_interval(atom: Expr, ranges: Ranges) -> Interval:
     match atom:
         case Op("mod", (_, Const(divisor))) if divisor > 0:
             return 0, divisor - 1

@@ -12,6 +12,7 @@ import islpy as isl
 
 from polyopt.errors import Error, Location
 from polyopt.model.affine import size_set
+from polyopt.model.budget import reading
 from polyopt.model.dependences import Dependence, array_dependences
 from polyopt.model.dtypes import DType
 from polyopt.model.expr import ZERO, Expr, Load, op
@@ -143,7 +144,8 @@ class Program:
     @locked
     def dependences(self) -> list[Dependence]:
         """The exact flow, anti and output dependences, array by array."""
-        return list(self._dependences)
+        with reading(self.name, self.location):
+            return list(self._dependences)
 
     @cached_property
     def _dependences(self) -> tuple[Dependence, ...]:

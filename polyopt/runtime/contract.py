@@ -9,6 +9,7 @@ from functools import cached_property
 
 from polyopt.codegen.frame import Frame
 from polyopt.model.bounds import in_bounds, steering_sizes
+from polyopt.model.budget import reading
 from polyopt.model.dtypes import INDEX
 from polyopt.model.expr import ONE, ZERO, Expr, Op, Var, const, op, operands, select
 from polyopt.model.linear import linear
@@ -47,7 +48,8 @@ class Contract:
         if source is not None:
             for size in map(Var, steering):
                 assumptions.append(op("le", op("abs", size), const(LARGEST_OPTIMISED_SIZE)))
-            assumptions += [*source.conditions, *program.conditions, *in_bounds(source)]
+            with reading(source.name, source.location):
+                assumptions += [*source.conditions, *program.conditions, *in_bounds(source)]
         return Contract(
             program.name,
             program.parameters,

@@ -8,6 +8,7 @@ from functools import lru_cache
 from typing import Any
 
 from polyopt.model.bounds import LARGEST_VARIABLE_SIZE, Overrun, careful, overruns, with_affine_subscripts
+from polyopt.model.budget import allowance, reading, refusing, too_intricate
 from polyopt.model.linear import evaluate
 from polyopt.model.lock import COMPILING
 from polyopt.model.program import Program
@@ -29,7 +30,8 @@ class Fallback:
         self._strict_fp = strict_fp
         self._threads = threads
         self._contract = Contract.of(self._program)
-        self._overruns = overruns(self._program)
+        with reading(program.name, program.location):
+            self._overruns = overruns(self._program)
         self._overruns_at = lru_cache(maxsize=64)(self._find_overruns_at)
         self._executable = lru_cache(maxsize=8)(self._load)
 
@@ -45,7 +47,7 @@ class Fallback:
         return self._executable(huge), call
 
     def _find_overruns_at(self, sizes: tuple[tuple[str, int], ...]) -> tuple[Overrun, ...]:
-        with COMPILING:
+        with reading(self._program.name, self._program.location):
             return overruns(with_affine_subscripts(self._program, dict(sizes)))
 
     def _refusal(self, overrun: Overrun, sizes: Mapping[str, int]) -> OutOfBounds:
@@ -69,7 +71,10 @@ class Fallback:
             code = cache.load(key)
             if not isinstance(code, Code):
                 program = careful(self._program, dict(huge))
-                function = replace(plain_ir(program, program.order, self._strict_fp), may_overlap=True)
+                with refusing(
+                    allowance(len(program.statements)), lambda: too_intricate(program.name, program.location)
+                ):
+                    function = replace(plain_ir(program, program.order, self._strict_fp), may_overlap=True)
                 code = generate(function, Target(), self._contract, types=None)
                 cache.store(key, code)
             return Executable(code, self._threads)

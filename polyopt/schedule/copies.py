@@ -28,7 +28,6 @@ from polyopt.schedule.preservation import Timeline, Unpreserved, write_crossed, 
 from polyopt.schedule.staging import (
     Place,
     answering_to,
-    bounded,
     buffer_name,
     domain_of,
     find_array,
@@ -48,7 +47,6 @@ from polyopt.schedule.staging import (
 LOAD, STORE = "_load", "_store"
 
 
-@bounded
 def cache(
     nest: Nest,
     array: str,
@@ -93,7 +91,6 @@ def cached(
     return _with_buffer(place, cells.buffer, rewritten, load, store)
 
 
-@bounded
 def precompute(
     nest: Nest,
     expr_text: str,

@@ -2,23 +2,29 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
 from polyopt.errors import ScheduleError
 from polyopt.model.affine import user_text
 from polyopt.model.tree import to_isl
 from polyopt.schedule.nest import Nest
 
+if TYPE_CHECKING:
+    from polyopt.codegen.ir import Function
+
 FORMS = ("loops", "c", "llvm", "asm", "isl")
 
 
-def emit(nest: Nest, form: str) -> str:
+def emit(nest: Nest, form: str, lowered: Callable[[], Function]) -> str:
     """Each back end is imported when it is first asked for, which keeps `import polyopt` quick."""
     if form not in FORMS:
         raise ScheduleError(f"cannot emit {form!r}; the forms are {', '.join(FORMS)}", FORMS)
     if form == "isl":
         return user_text(to_isl(nest.order, nest.program.domains).get_root())
-    from polyopt.codegen.lower import machine_ir, plain_ir
+    from polyopt.codegen.lower import machine_ir
 
-    function = plain_ir(nest.program, nest.order, nest.strict_fp)
+    function = lowered()
     if form == "loops":
         from polyopt.codegen.python import emit_python
 

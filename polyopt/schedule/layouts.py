@@ -7,7 +7,7 @@ from dataclasses import replace
 import islpy as isl
 
 from polyopt.errors import ScheduleError
-from polyopt.model.affine import IN, OUT, isl_name, size_names, value_expr
+from polyopt.model.affine import IN, OUT, isl_name, size_names, user_name, value_expr
 from polyopt.model.dataflow import ArrayFlow, accesses_to, maps_of
 from polyopt.model.dtypes import INDEX
 from polyopt.model.expansion import redirected
@@ -16,10 +16,10 @@ from polyopt.model.linear import linear, simplify
 from polyopt.model.program import Array, Program, Role
 from polyopt.model.statement import Statement
 from polyopt.schedule.affine_order import parse_map
+from polyopt.schedule.in_place import require_fit, require_no_interference, without_idle_copies
 from polyopt.schedule.nest import Nest
 from polyopt.schedule.preservation import Unpreserved, out_of_order
 from polyopt.schedule.staging import (
-    bounded,
     find_array,
     new_buffer,
     rebuilt,
@@ -38,7 +38,8 @@ def layout(nest: Nest, temporary: str, isl_map_text: str) -> Nest:
 
         layout("T", "{ [i, j] -> [floor(j / 8), i, j mod 8] }")
 
-    Elements may share a place, as under `i mod 2`, if no value is overwritten before it is read.
+    Elements may share a place, as under `i mod 2`, if no value is overwritten before it is read. A map to
+    an argument or an output, such as `{ [i, j] -> A[i, j] }`, keeps the temporary in that array's elements.
     """
     array = find_array(nest, temporary)
     if array.role is not Role.TEMPORARY:
@@ -47,11 +48,15 @@ def layout(nest: Nest, temporary: str, isl_map_text: str) -> Nest:
         )
     users = users_of(nest.program.statements, temporary)
     require_rewritable(nest, users)
-    return _stored_by(nest, array, users, _mapping(nest, array, isl_map_text))
+    mapping, host = _mapping(nest, array, isl_map_text)
+    if host is not None:
+        require_fit(array, host, users, mapping.dim(OUT))
+    return _stored_by(nest, array, users, mapping, host)
 
 
-@bounded
-def _stored_by(nest: Nest, array: Array, users: list[Statement], mapping: isl.Map) -> Nest:
+def _stored_by(
+    nest: Nest, array: Array, users: list[Statement], mapping: isl.Map, host: Array | None
+) -> Nest:
     temporary = array.name
     touched = united(a.relation.range() for user in users for a in user.accesses if a.array == temporary)
     touched = touched.reset_tuple_id().intersect_params(nest.program.context)
@@ -60,15 +65,22 @@ def _stored_by(nest: Nest, array: Array, users: list[Statement], mapping: isl.Ma
     slots = [Slot(n, INDEX) for n in range(array.rank)]
     function = mapping.as_pw_multi_aff()
     subscripts = [value_expr(function.get_pw_aff(n), slots) for n in range(mapping.dim(OUT))]
-    changed = [_laid_out(user, temporary, subscripts) for user in users]
-    program = rebuilt(nest, nest.order, changed, [new_buffer(temporary, array.dtype, len(subscripts))])
+    store = host or new_buffer(temporary, array.dtype, len(subscripts))
+    changed = [_laid_out(user, temporary, store, subscripts) for user in users]
+    program = rebuilt(nest, nest.order, changed, [store])
+    place = mapping.set_tuple_name(IN, isl_name(temporary)).set_tuple_name(OUT, isl_name(store.name))
+    if host is not None:
+        require_no_interference(nest, program, temporary, host.name, place)
     if not mapping.intersect_domain(touched).is_injective():
-        _require_no_overwrite(nest, program, temporary, mapping)
-    return nest.with_program(program)
+        _require_no_overwrite(nest, program, temporary, store.name, place)
+    return nest.with_program(program if host is None else without_idle_copies(nest, program, changed))
 
 
-def _mapping(nest: Nest, array: Array, text: str) -> isl.Map:
-    """The user's map, from all the array's subscripts. It may leave out those that expansion added."""
+def _mapping(nest: Nest, array: Array, text: str) -> tuple[isl.Map, Array | None]:
+    """The user's map from all the array's subscripts, and the caller's array that it leads to, if any.
+
+    The user may leave out the subscripts that expansion added.
+    """
     program, maps = nest.program, maps_of(parse_map(nest, text, "{ [i, j] -> [j, i] }"))
     if len(maps) != 1:
         raise ScheduleError(f"the layout must be one map from the subscripts of {array.name}")
@@ -84,10 +96,14 @@ def _mapping(nest: Nest, array: Array, text: str) -> isl.Map:
     if not mapping.is_single_valued():
         raise ScheduleError("the layout must give each element one place")
     added = ", ".join(f"e{n}" for n in range(array.rank - mapping.dim(IN)))
-    return isl.Map(f"{{ [{added}] -> [{added}] }}").flat_product(mapping)
+    named = (
+        program.arrays.get(user_name(maps[0].get_tuple_name(OUT))) if maps[0].has_tuple_name(OUT) else None
+    )
+    host = None if named is None or named.role is Role.TEMPORARY else named
+    return isl.Map(f"{{ [{added}] -> [{added}] }}").flat_product(mapping), host
 
 
-def _laid_out(statement: Statement, array: str, subscripts: list[Expr]) -> Statement:
+def _laid_out(statement: Statement, array: str, store: Array, subscripts: list[Expr]) -> Statement:
     def relocated(load: Load) -> Load:
         indices = tuple(fill(subscript, load.indices) for subscript in subscripts)
         checked = {node for node in walk(*load.indices) if isinstance(node, Checked)}
@@ -97,7 +113,7 @@ def _laid_out(statement: Statement, array: str, subscripts: list[Expr]) -> State
                 f"{statement.name} has a subscript of {array} that is not affine; a layout can move such an "
                 "axis, but not change it"
             )
-        return load.with_children(tuple(i if isinstance(i, Checked) else _tidied(i) for i in indices))
+        return store.at(*(i if isinstance(i, Checked) else _tidied(i) for i in indices))
 
     references = (load for load in loads(*statement.expressions) if load.array == array)
     return redirected(statement, {load: relocated(load) for load in references})
@@ -113,13 +129,11 @@ def _tidied(index: Expr) -> Expr:
     return index
 
 
-def _require_no_overwrite(nest: Nest, program: Program, array: str, mapping: isl.Map) -> None:
+def _require_no_overwrite(nest: Nest, program: Program, array: str, store: str, place: isl.Map) -> None:
     """The last write to the place of each element that is read must be a write of that element."""
-    name = isl_name(array)
-    place = mapping.set_tuple_name(IN, name).set_tuple_name(OUT, name)
     sharing = place.apply_range(place.reverse())
     strangers = sharing.subtract(isl.Map.identity(sharing.get_space()))
-    flows, old = ArrayFlow(program, array), nest.program.by_name
+    flows, old = ArrayFlow(program, store), nest.program.by_name
     for reader in flows.readers:
         for read in accesses_to(old[reader.name], array, False):
             flow = flows.last_writes(reader, replace(read, relation=read.relation.apply_range(place)))
@@ -129,7 +143,7 @@ def _require_no_overwrite(nest: Nest, program: Program, array: str, mapping: isl
                     wrong = wrong.intersect(pairs.reverse()).intersect_params(program.context)
                     if not wrong.is_empty():
                         violation = out_of_order(
-                            program.by_name[source], reader, array, "flow", wrong.reverse()
+                            program.by_name[source], reader, store, "flow", wrong.reverse()
                         )
                         consequence = (
                             "These are different elements of the source, and one would replace the other."

@@ -23,7 +23,6 @@ from polyopt.schedule.nest import Nest
 from polyopt.schedule.preservation import Timeline, Unpreserved, later_write, write_crossed
 from polyopt.schedule.staging import (
     Place,
-    bounded,
     domain_of,
     find_array,
     functions_of,
@@ -36,7 +35,6 @@ from polyopt.schedule.staging import (
 )
 
 
-@bounded
 def inline(nest: Nest, tensor: str) -> Nest:
     """Replace each read of `tensor` by the expression that computed the value.
 
@@ -123,7 +121,6 @@ def _within_limits(statement: Statement) -> Statement:
     return statement
 
 
-@bounded
 def compute_at(nest: Nest, tensor: str, loop: str, slide: bool = False) -> Nest:
     """Compute, in each iteration of `loop`, the part of the temporary `tensor` that the iteration reads.
 

@@ -6,16 +6,20 @@ import copy
 import functools
 import inspect
 import numbers
+import warnings
 from collections.abc import Callable, Mapping
-from typing import Any, Concatenate, ParamSpec
+from contextlib import suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec
 
 import islpy as isl
 
-from polyopt.errors import Error, IllegalTransform, ScheduleError
+from polyopt.errors import Error, FallbackWarning, IllegalTransform, ScheduleError
 from polyopt.model.affine import user_text
+from polyopt.model.budget import OverBudget, allowance, budget, reading, too_intricate
 from polyopt.model.expansion import expand
 from polyopt.model.lock import locked
-from polyopt.model.program import Program
+from polyopt.model.program import Array, Program
 from polyopt.model.reductions import with_reductions
 from polyopt.model.tree import to_isl
 from polyopt.schedule import (
@@ -43,6 +47,9 @@ from polyopt.schedule.refusal import refusal
 from polyopt.schedule.repairs import find_repair
 from polyopt.schedule.script import Step, format_script, parse_script
 from polyopt.target import Target
+
+if TYPE_CHECKING:
+    from polyopt.codegen.ir import Function
 
 P = ParamSpec("P")
 
@@ -80,13 +87,17 @@ class Schedule:
             raise Error(f"Schedule takes a Program, not {type(program).__name__}{hint}")
         if not isinstance(target, Target | None):
             raise Error(f'target must be a Target, such as Target.named("avx2"), not {target!r}')
-        working = expand(with_reductions(program))
+        with reading(program.name, program.location):
+            working = with_reductions(program)
+        working = expand(working)
         self._program = program
         self._nest = Nest(working, working.order, bool(strict_fp), target or Target())
         self._steps: tuple[Step, ...] = ()
         # What the optimiser says of a schedule that it made: why, and the numbers that it chose.
         self._reasons: tuple[str, ...] = ()
         self._choices: Mapping[str, int] = {}
+        # What to run instead if this order is too intricate to turn into loops.
+        self._simpler: Callable[[], Schedule] | None = None
 
     split = primitive(order.split)
     tile = primitive(order.tile)
@@ -156,7 +167,7 @@ class Schedule:
     @locked
     def emit(self, form: str = "loops") -> str:
         """The scheduled program as "loops" (Python), "c", "llvm", "asm" or "isl"."""
-        return emit(self._nest, form)
+        return emit(self._nest, form, lambda: self._lowered()[1])
 
     def __str__(self) -> str:
         return self.emit("loops")
@@ -181,6 +192,24 @@ class Schedule:
         arguments = (value for step in self._steps for value in (*step.args, *step.keywords.values()))
         return {value.name: value for value in arguments if hasattr(value, "name")}
 
+    def _lowered(self, arrays: Mapping[str, Array] | None = None) -> tuple[Schedule, Function]:
+        """Plain IR, with other layouts for some `arrays`, and the schedule that it follows."""
+        from polyopt.codegen.lower import plain_ir
+
+        program = self._nest.program
+        program = replace(program, arrays={**program.arrays, **arrays}) if arrays else program
+        try:
+            with budget(allowance(len(program.statements))):
+                return self, plain_ir(program, self._nest.order, self.strict_fp)
+        except OverBudget:
+            if not self._steps:
+                raise too_intricate(program.name, program.location) from None
+            reason = f"the schedule of {program.name} is too intricate to turn into loops"
+            if self._simpler is None:
+                raise ScheduleError(f"{reason}; tile, skew or fuse fewer loops") from None
+        warnings.warn(f"{reason}, so a simpler one is used", FallbackWarning, stacklevel=2)
+        return self._simpler()._lowered(arrays)
+
     def _with_strict_fp(self) -> Schedule:
         """The same steps under strict_fp. Raises IllegalTransform at the first that reassociates."""
         if self.strict_fp:
@@ -196,16 +225,26 @@ class Schedule:
         schedule = self
         for step in steps:
             try:
-                nest = schedule._candidate(step)
-            except ScheduleError:
-                return None
-            if find_violation(nest, schedule._nest) is not None:
+                with budget(allowance(len(schedule._nest.paths))):
+                    nest = schedule._candidate(step)
+                    if find_violation(nest, schedule._nest) is not None:
+                        return None
+            except (ScheduleError, OverBudget):
                 return None
             schedule = schedule._after(step, nest)
         return schedule
 
     @locked
     def _take(self, step: Step) -> Schedule:
+        try:
+            with budget(allowance(len(self._nest.paths))):
+                return self._proved(step)
+        except OverBudget:
+            raise ScheduleError(
+                f"{step.name}: the subscripts and bounds are too intricate for this step"
+            ) from None
+
+    def _proved(self, step: Step) -> Schedule:
         try:
             nest = self._candidate(step)
         except Unpreserved as error:
@@ -217,7 +256,9 @@ class Schedule:
         violation = find_violation(nest, self._nest)
         if violation is None:
             return self._after(step, nest)
-        repair = find_repair(self._nest, _positional(step), violation, self._nest_after)
+        repair = None
+        with suppress(OverBudget), budget(allowance(len(nest.paths)) // 2):
+            repair = find_repair(self._nest, _positional(step), violation, self._nest_after)
         raise refusal(nest, step, violation, repair, self.program)
 
     def _nest_after(self, steps: list[Step]) -> Nest | None:
@@ -232,7 +273,7 @@ class Schedule:
 
     def _after(self, step: Step, nest: Nest) -> Schedule:
         schedule = copy.copy(self)
-        schedule._nest, schedule._steps = nest, (*self._steps, step)
+        schedule._nest, schedule._steps, schedule._simpler = nest, (*self._steps, step), None
         return schedule
 
 

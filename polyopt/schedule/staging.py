@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import keyword
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, reduce, wraps
-from typing import Concatenate, ParamSpec
+from functools import cache, reduce
 
 import islpy as isl
 
 from polyopt.errors import ScheduleError
 from polyopt.model import tree
 from polyopt.model.affine import OUT, isl_name, tuple_map, value_expr
-from polyopt.model.budget import OverBudget, budget
 from polyopt.model.dtypes import DType
 from polyopt.model.expr import Expr, Load, Var, loads, replace_nodes
 from polyopt.model.program import Array, Program, Role, fresh_name
@@ -22,25 +20,6 @@ from polyopt.model.statement import Statement
 from polyopt.model.tree import Leaf, Loop, Node
 from polyopt.schedule.names import find_loop
 from polyopt.schedule.nest import Nest
-
-P = ParamSpec("P")
-
-OPERATIONS_PER_STEP = 2_000_000
-OPERATIONS_PER_STATEMENT = 50_000
-
-
-def bounded(step: Callable[Concatenate[Nest, P], Nest]) -> Callable[Concatenate[Nest, P], Nest]:
-    """Make a primitive refuse where isl would run on and on."""
-
-    @wraps(step)
-    def within_budget(nest: Nest, /, *args: P.args, **keywords: P.kwargs) -> Nest:
-        try:
-            with budget(OPERATIONS_PER_STEP + OPERATIONS_PER_STATEMENT * len(nest.paths)):
-                return step(nest, *args, **keywords)
-        except OverBudget:
-            raise ScheduleError("the subscripts and bounds are too intricate for this step") from None
-
-    return within_budget
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ from polyopt.codegen.llvm import emit_llvm
 from polyopt.codegen.llvm.builder import type_of
 from polyopt.codegen.llvm.routine import raw_type
 from polyopt.codegen.llvm.tasks import POOL_SYMBOL
-from polyopt.codegen.lower import machine_ir, plain_ir
+from polyopt.codegen.lower import machine_ir
 from polyopt.codegen.python import expression_text
 from polyopt.compiled import check_threads
 from polyopt.errors import Error
@@ -66,11 +66,10 @@ def export(schedule: Schedule, name: str | None = None, threads: int | None = No
     with COMPILING:
         working = schedule._nest.program
         row_major = {a.name: replace(a, unit_axis=-1) for a in working.arrays.values() if _is_pointer(a)}
-        working = replace(working, arrays={**working.arrays, **row_major})
-        function = machine_ir(plain_ir(working, schedule._nest.order, schedule.strict_fp), target)
+        function = machine_ir(schedule._lowered(row_major)[1], target)
         module = emit_llvm(function, target, symbol=f"polyopt.kernel.{name}")
         has_threads = POOL_SYMBOL in module.text
-        entry = _Entry(Contract.of(working, source), signature(source))
+        entry = _Entry(Contract.of(function.program, source), signature(source))
         texts = [module.text, entry.text(name, module, threads if has_threads else 1)]
         texts += [pool_text(target.triple, standalone=True)] if has_threads else []
         return Exported(name, compile_object(texts, target, standalone=True), _header(name, source, target))

@@ -230,7 +230,8 @@ def test_refusals(step, message):
 
 
 def test_a_step_gives_up_past_its_budget(monkeypatch):
-    monkeypatch.setattr("polyopt.schedule.staging.OPERATIONS_PER_STEP", 1)
-    monkeypatch.setattr("polyopt.schedule.staging.OPERATIONS_PER_STATEMENT", 1)
+    schedule = tiled_gemm()
+    monkeypatch.setattr("polyopt.limits.OPERATIONS_PER_STEP", 1)
+    monkeypatch.setattr("polyopt.limits.OPERATIONS_PER_STATEMENT", 1)
     with pytest.raises(po.ScheduleError, match="too intricate for this step"):
-        tiled_gemm().cache("B")
+        schedule.cache("B")
