@@ -99,12 +99,6 @@ def preconditions(program: Program) -> list[Expr]:
     return [*others, *(negation(set_expr(isl.Set.from_basic_set(each))) for each in union.get_basic_sets())]
 
 
-def size_definitions(program: Program, printer: ExpressionPrinter, code: Iterable[str]) -> list[str]:
-    """Declarations of those derived sizes that the code uses, and of the number of threads."""
-    values = {name: printer.value(value) for name, value in program.derived.items()}
-    return used_constants({ir.THREADS.name: "po_threads()", **values}, printer, code)
-
-
 def used_constants(values: dict[str, str], printer: ExpressionPrinter, code: Iterable[str]) -> list[str]:
     """Declares the integers that the code mentions. A value may mention earlier ones."""
     used = set(re.findall(r"\w+", "\n".join(code)))
@@ -138,7 +132,8 @@ def _body(function: ir.Function, printer: ExpressionPrinter) -> list[str]:
     if has_status:
         lines += ["", f"{done}:", *(f"free({buffer.identifier});" for buffer in writer.buffers)]
     lines.append(f"return {status if has_status else 0};")
-    return [*size_definitions(function.program, printer, lines), *lines]
+    derived = {name: printer.value(value) for name, value in function.program.derived.items()}
+    return [*used_constants({ir.THREADS.name: "po_threads()", **derived}, printer, lines), *lines]
 
 
 def _is_pointer(array: Array) -> bool:

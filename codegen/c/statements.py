@@ -32,7 +32,6 @@ class BodyWriter:
         self.lines: list[str] = []
         self.buffers: list[HeapBuffer] = []
         self.faults: set[Status] = set()
-        self.jumps_to_end = False
         self._printer = printer
         self._names = printer.names
         self._type_name = printer.helpers.type_name
@@ -87,7 +86,7 @@ class BodyWriter:
                     self._assign(node)
                 case ir.If():
                     self._if(node)
-                case ir.For(step=1) if constant_value(node.stop - node.start) == 1:
+                case ir.For(step=1, kind=LoopKind.SERIAL) if constant_value(node.stop - node.start) == 1:
                     with nullcontext() if len(block) == 1 else self._braces():
                         self._only_iteration(node)
                 case ir.For():
@@ -110,11 +109,7 @@ class BodyWriter:
                     self._iteration_end = self._iteration_end or self._names.fresh("next")
                     self._line("#pragma omp atomic write")
                 self._line(f"{self._names['$status']} = {status.identifier};")
-                self._line(f"goto {self._iteration_end or self._end()};")
-
-    def _end(self) -> str:
-        self.jumps_to_end = True
-        return self._names["$done"]
+                self._line(f"goto {self._iteration_end or self._names['$done']};")
 
     def _assign(self, node: ir.Assign) -> None:
         show = self._printer.value
@@ -220,7 +215,7 @@ class BodyWriter:
                 self._line(f"{self._iteration_end}:;")
         may_fault, self._in_parallel, self._iteration_end = self._iteration_end, False, None
         if may_fault:
-            self._line(f"if ({self._names['$status']}) goto {self._end()};")
+            self._line(f"if ({self._names['$status']}) goto {self._names['$done']};")
 
     def _with_counts_named(self, estimate: Expr) -> Expr:
         """An estimate of work is a product of trip counts, each of which is a `max` with zero."""

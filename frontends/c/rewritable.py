@@ -166,22 +166,26 @@ class Rewritable:
         return {token.value for line in lines for token in line}
 
     def _tested_inside(self, start: int, end: int) -> set[str]:
+        """The names that decide which statements the region has. Those that guard only pragmas do not."""
         names: set[str] = set()
-        opened: list[Token] = []
+        opened: list[tuple[Token, set[str]]] = []
         for line in self._between(self.unit.source.path, start, end):
             directive = _directive(line)
             is_stray = directive in _CONDITIONAL and directive not in _OPENING and not opened
             if is_stray or directive in ("define", "undef", "include"):
-                raise SourceError(
-                    f"move this #{directive} out of the region", self.unit.source.location(line[0])
-                )
-            opened += line[:1] * (directive in _OPENING)
-            del opened[len(opened) - (directive == "endif") :]
-            names |= _tested_by(line)
+                reason = f"move this #{directive} out of the region"
+                raise SourceError(reason, self.unit.source.location(line[0]))
+            if directive in _OPENING:
+                opened.append((line[0], set()))
+            if directive == "endif":
+                opened.pop()
+            elif directive in _CONDITIONAL:
+                opened[-1][1].update(_tested_by(line))
+            elif directive != "pragma":
+                names.update(*(tested for _, tested in opened))
         if opened:
-            raise SourceError(
-                "this conditional ends outside the region", self.unit.source.location(opened[-1])
-            )
+            reason = "this conditional ends outside the region"
+            raise SourceError(reason, self.unit.source.location(opened[-1][0]))
         return names
 
     def _tested_round(self, function: range) -> set[str]:

@@ -192,13 +192,14 @@ class Unit:
             return word.isidentifier() and word not in KEYWORDS
 
         found = set()
+        body = [*words, "{"].index("{")
         padded = [";", *words, ";", ";", ";"]
         for n, word in enumerate(words):
             before, after, third, fourth = padded[n], *padded[n + 2 : n + 5]
             if not is_name(word) or before in ("struct", "union", "enum") or word in self.symbols.scope:
                 continue
             starts = before in (";", "{", "}", "const", "static", "extern", "typedef")
-            is_parameter = before in ("(", ",") and "{" not in words[:n][:400] and "[" not in words[n - 3 : n]
+            is_parameter = before in ("(", ",") and n < body and "[" not in words[n - 3 : n]
             points = after == "*" and (third in ("*", ")", "restrict") or (is_name(third) and fourth != "("))
             if is_name(after) or (points and (starts or is_parameter or third == ")")):
                 found.add(word)

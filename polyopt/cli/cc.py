@@ -11,7 +11,15 @@ import sys
 from pathlib import Path
 
 from polyopt.auto import Options, optimise
-from polyopt.cli.options import UsageError, add_preprocessor_options, add_schedule_options, defines, script
+from polyopt.cli.options import (
+    UsageError,
+    add_preprocessor_options,
+    add_schedule_options,
+    defines,
+    given_sizes,
+    natural,
+    script,
+)
 from polyopt.cli.output import message, print_json
 from polyopt.model.program import Program
 from polyopt.schedule.schedule import Schedule
@@ -25,6 +33,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print what was done as JSON; needs -o")
     add_preprocessor_options(parser)
     group = add_schedule_options(parser)
+    group.add_argument("--size", action="append", default=[], metavar="[NAME=]N", help="a size to tune for")
+    group.add_argument("--threads", type=natural, metavar="N", help="1 means --noparallel")
     for name, what in ("tile", "tile loops"), ("parallel", "use OpenMP threads"):
         group.add_argument(f"--{name}", action="store_true", default=True, help=f"{what} (the default)")
         group.add_argument(
@@ -61,6 +71,10 @@ def _schedule(program: Program, options: argparse.Namespace) -> Schedule:
     asked = script(options)
     if asked is not None:
         return Schedule(program, options.strict_fp, options.target).apply(asked)
+    given = given_sizes(options, program.sizes) or {}
+    named = dict.fromkeys(program.sizes, given) if isinstance(given, int) else given
+    sizes = {name: named[name] for name in program.sizes if name in named}  # the others are for other nests
+    threads = options.parallel and options.threads != 1
     return optimise(
-        program, Options(options.strict_fp, options.target, tile=options.tile, threads=options.parallel)
+        program, Options(options.strict_fp, options.target, sizes, tile=options.tile, threads=threads)
     )

@@ -119,6 +119,13 @@ def test_other_flags_never_give_a_wrong_answer(cc):
         assert runs() == expected_runs, flags
 
 
+def test_a_conditional_round_a_pragma_does_not_disable_the_new_loops(cc):
+    text = PRODUCT.replace("#pragma scop", "#pragma scop\n#ifdef _OPENMP\n#pragma omp parallel for\n#endif")
+    ours, runs = counted(cc(text, "--as-written"))
+    same(ours.product, as_reference(PRODUCT).product, (9, *matrices()))
+    assert runs() == 1
+
+
 def test_constants_and_typedefs_are_guarded(cc):
     text = """
         typedef T real;
@@ -200,7 +207,12 @@ def test_text_outside_the_region_is_kept_byte_for_byte(cc):
 
 @pytest.mark.parametrize(
     ("flags", "is_tiled", "is_parallel"),
-    [("--tile --parallel", True, True), ("--notile", False, True), ("--no-parallel", True, False)],
+    [
+        ("--tile --parallel", True, True),
+        ("--notile", False, True),
+        ("--no-parallel", True, False),
+        ("--threads 1 --size n=2000", True, False),
+    ],
 )
 def test_the_switches_of_other_tools(cc, capsys, flags, is_tiled, is_parallel):
     text = cc(PRODUCT, "--json", *flags.split())

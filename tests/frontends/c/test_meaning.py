@@ -87,6 +87,19 @@ def test_flat_subscripts_become_affine(read, subscript, rank):
     np.testing.assert_array_equal(a, expected)
 
 
+@needs_gcc
+def test_strict_fp_keeps_every_bit_of_a_substitution(read):
+    text = """void f(int n, double L[n][n], double *x, double *b) {
+      for (int i = 0; i < n; i++) {
+        x[i] = b[i];
+        for (int j = 0; j < i; j++) x[i] -= L[j][i] * x[j];
+        x[i] /= L[i][i];
+      }}"""
+    L = np.random.default_rng(0).random((40, 40)) + 9 * np.eye(40)
+    f = po.compile(read(text), strict_fp=True)
+    assert_same_effect(f, as_reference(text).f, (40, L, np.zeros(40), L[0].copy()))
+
+
 def test_rows_that_overlap_run_in_source_order():
     f = po.compile(po.Schedule(po.from_c(SAMPLES, "overlapping_rows")).reverse("i"))
     a = np.ones(6)
@@ -156,9 +169,8 @@ def test_counters_that_later_loops_reset_are_not_live(read):
 
 
 def test_global_counters_stay_out_of_the_nest(read):
-    p = read(
-        "int i, j; void f(int n, double a[n][n]) { for (i = 0; i < n; i++) for (j = 0; j < i; j++) a[i][j] = 1; }"
-    )
+    nest = "for (i = 0; i < n; i++) for (j = 0; j < i; j++) a[i][j] = 1;"
+    p = read(f"int i, j; void f(int n, double a[n][n]) {{ {nest} }}")
     assert p.paths["S0"][0].statements == ("S0",)
     f = po.compile(p)
     for n, expected in (0, (0, 9)), (4, (4, 3)):
