@@ -25,7 +25,8 @@ BIT_OPERATORS = {
     **{"invert": "invert", "left_shift": "shl", "right_shift": "shr"},
 }
 OPERATOR_OF = {
-    **{name: name for name in (*MATH, "add", "maximum", "minimum", "fmax", "fmin")},
+    **{name: name for name in MATH - {"round"}},  # SciPy's round is not C's
+    **{name: name for name in ("add", "maximum", "minimum", "fmax", "fmin")},
     **{f"arc{name[1:]}": name for name in ("asin", "acos", "atan", "asinh", "acosh", "atanh", "atan2")},
     **{"subtract": "sub", "multiply": "mul", "divide": "div", "negative": "neg", "gammaln": "lgamma"},
     **{"floor_divide": "floordiv", "remainder": "mod", "fmod": "truncmod", "absolute": "abs", "fabs": "abs"},

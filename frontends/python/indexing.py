@@ -163,6 +163,8 @@ def _slice_bound(out: Emitter, extent: Expr, low: Expr, high: Expr, written: Val
             "the bounds of a slice must be affine in the loops' variables, and not depend on data"
         )
     if not out.takes_for_granted(op("ge", bound, ZERO)):
+        if out.builder.is_of_sizes(bound):
+            out.takes_for_granted(op("lt", bound, ZERO))  # as in A[r:-r]
         bound = _from_the_end(out, bound, extent)
         if not out.takes_for_granted(op("ge", bound, low)):
             bound = op("max", bound, low)

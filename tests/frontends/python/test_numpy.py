@@ -246,6 +246,15 @@ def test_slices_that_are_usually_clamped_need_no_fallback():
     agrees(f, *((data(n), data(n)) for n in (0, 1, 4, 9)))
 
 
+def test_a_negated_parameter_is_taken_to_count_from_the_end():
+    def f(A, B, r):
+        B[r:-r] = A[2 * r :] - A[: -2 * r]
+
+    assert program(f, data(5), data(5), 1).statements[0].domain.n_basic_set() == 1
+    agrees(f, *((data(7), data(7), r) for r in (1, 3, 4, 9)))
+    raises_alike(f, data(7), data(7), 0, match="could not be broadcast")
+
+
 def test_bounds_of_any_sign_and_size():
     def f(A, a, b):
         return A[a:b] * 1, A[b:a:-2] * 1
