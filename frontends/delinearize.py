@@ -111,7 +111,7 @@ def _is_fixed(expr: Expr, region: Region) -> bool:
 
 
 def _product(coefficient: int, factors: tuple[Expr, ...]) -> Expr:
-    return reduce(Expr.__mul__, factors, ONE) * coefficient if coefficient else ZERO
+    return reduce(Expr.__mul__, [ONE, *factors]) * coefficient if coefficient else ZERO
 
 
 def _can_be_in_range(column: Expr, length: Expr, region: Region) -> bool:
