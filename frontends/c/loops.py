@@ -43,6 +43,15 @@ class Header:
         return simplify(select(self.entered, self.start + trips * self.step, self.start))
 
 
+def with_step_last(loop: Node) -> tuple[Node, int]:
+    """`for (i = n; i-- > 0;)` as `for (i = n; i > 0; i--)`, and how far the body lags the test."""
+    match loop:
+        case c_ast.For(next=None, cond=c_ast.BinaryOp(left=c_ast.UnaryOp(op="p--") as step) as test):
+            plain = c_ast.BinaryOp(test.op, step.expr, test.right, test.coord)
+            return c_ast.For(loop.init, plain, step, loop.stmt, loop.coord), -1
+    return loop, 0
+
+
 def counter_of(lower: Expressions, loop: Node) -> Variable:
     target = None if loop.next is None else target_of(loop.next)
     if not isinstance(target, c_ast.ID) or loop.cond is None:

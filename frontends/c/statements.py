@@ -13,7 +13,7 @@ from polyopt.frontends.c import values
 from polyopt.frontends.c.bindings import Bindings, Pointer
 from polyopt.frontends.c.expressions import Expressions
 from polyopt.frontends.c.flow import STEPS, target_of
-from polyopt.frontends.c.loops import Header, counter_of, read_header
+from polyopt.frontends.c.loops import Header, counter_of, read_header, with_step_last
 from polyopt.frontends.c.symbols import Kind, Node, Variable
 from polyopt.frontends.c.unit import Unit
 from polyopt.frontends.c.values import INT, Value, converted
@@ -244,6 +244,7 @@ class Statements(Expressions):
                     before[variable] = converted(joined, after_then[variable].dtype)
 
     def _for(self, loop: Node) -> None:
+        loop, lag = with_step_last(loop)
         counter = counter_of(self, loop)
         label, self._label = self._label, None
         self._initialise(loop, counter)
@@ -255,15 +256,20 @@ class Statements(Expressions):
         location, dtype = self.unit.location(loop), self.number_type(counter.type, loop)
         with (
             self.builder.condition(header.entered, location),
-            self.builder.loop(counter.name, header.start, header.stop, header.step, location) as variable,
+            self.builder.loop(
+                counter.name, header.start + lag, header.stop + lag, header.step, location
+            ) as variable,
         ):
             self.bindings.known[counter] = values.of_index(variable, dtype)
             self.bindings.facts[variable.name] = [] if dtype.is_signed else values.in_range(variable, dtype)
-            self._require(header, variable + header.step, loop)
+            self._require(header, variable + (header.step - lag), loop)
             self._label = label
             self.block(_items(loop.stmt), c_ast.Continue)
         self.bindings.forget(written)
-        self.store(counter, values.of_index(header.final, dtype), loop, f"{counter.name}_final")
+        final = values.of_index(header.final, dtype)
+        if lag:
+            final = values.arithmetic("+", final, values.constant(lag, INT))
+        self.store(counter, final, loop, f"{counter.name}_final")
 
     def _initialise(self, loop: Node, counter: Variable) -> None:
         """The counter's first value is not stored, since its last always is."""

@@ -70,6 +70,10 @@ void unsigned_counters(size_t n, unsigned m, uint32_t *x) {
   for (unsigned i = 1; i < m; i++) x[i] += x[i - 1];
   for (size_t i = n; i > 0; i--)
     if (i - 3 < 2) x[i - 1] = UINT_MAX;
+  for (size_t i = n; i-- > 0;) x[i] += x[i + 1];
+  unsigned k;
+  for (k = m; k-- > 2;) x[k] ^= k;
+  x[0] += k / 2;
   for (int i = 0; i < n; i++) x[(unsigned char)(i * 64) / 64 % (i + 1)] += i - 5u;
 }
 
