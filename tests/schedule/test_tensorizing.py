@@ -1,3 +1,4 @@
+import ctypes
 import pickle
 import shutil
 import subprocess
@@ -154,6 +155,36 @@ def test_a_c_body_is_called_from_c_and_the_jit_keeps_the_loops(tmp_path):
     subprocess.run(["gcc", "-Wall", "-Werror", "-c", "tile.c"], cwd=tmp_path, check=True)
     po.compile(schedule)(np.float32(3), x, y)
     assert_same(y, 3 * x)
+
+
+TILE_C = """
+#include <stdint.h>
+void NAME(const float *a, int64_t a0, int64_t a1, const float *b, int64_t b0, int64_t b1,
+          float *c, int64_t c0, int64_t c1) {
+    for (int i = 0; i < ROWS; i++)
+        for (int j = 0; j < 16; j++) {
+            c[i * c0 + j * c1] = 1000;
+            for (int k = 0; k < 24; k++) c[i * c0 + j * c1] += a[i * a0 + k * a1] * b[j * b0 + k * b1];
+        }
+}
+"""
+
+
+@pytest.mark.skipif(shutil.which("gcc") is None, reason="needs gcc")
+@pytest.mark.parametrize("rows", [1, 16])
+def test_a_function_of_the_process_fills_tiles_of_a_temporary(rows, tmp_path):
+    symbol = f"polyopt_test_tile{rows}"
+    (tmp_path / "tile.c").write_text(TILE_C)
+    command = ["gcc", "-shared", "-fPIC", f"-DNAME={symbol}", f"-DROWS={rows}", "tile.c", "-o", "tile.so"]
+    subprocess.run(command, cwd=tmp_path, check=True)
+    ctypes.CDLL(str(tmp_path / "tile.so"), ctypes.RTLD_GLOBAL)
+    A, B = po.placeholder((m, 24), name="A"), po.placeholder((32, 24), name="B")
+    C = po.ops.einsum("ik,jk->ij", A, B, name="C")
+    schedule = po.Schedule(po.program([A, B], po.compute((m, 32), lambda i, j: C[i, j] * 2, name="D")))
+    schedule = schedule.pad("C.i", rows).tile({"C.i": rows, "C.j": 16})
+    tile = po.intrinsic(product(rows, 16, 24, "ik,jk->ij"), symbol=symbol)
+    a, b = data((49, 24)), data((32, 24))
+    assert_same(po.compile(schedule.tensorize("i_inner", tile))(a, b), (a @ b.T + 1000) * 2)
 
 
 def refusal(schedule, loop, intrinsic):
