@@ -12,11 +12,14 @@ from typing import TYPE_CHECKING, Any
 
 from polyopt.auto import auto
 from polyopt.compiled import check_threads, default_threads
-from polyopt.errors import Error
+from polyopt.errors import ArgumentError, Error
 from polyopt.kernel import Kernel
+from polyopt.model.lock import locked
 from polyopt.model.program import Program
+from polyopt.runtime.binder import Call, bind_names
+from polyopt.runtime.contract import Contract
 from polyopt.schedule.schedule import Schedule
-from polyopt.tools.sizing import Given, sizes_text
+from polyopt.tools.sizing import Given, sizer_for, sizes_text
 from polyopt.tools.timing import format_seconds
 from polyopt.tools.tune_log import Log, Trial, setting_of
 from polyopt.tools.tune_measure import Job
@@ -84,7 +87,7 @@ def tune(
     timeout: float | None = None,
     seed: int = 0,
 ) -> Tuning:
-    """Search for about `budget` seconds for a schedule that is faster than auto's. Its `.script` is the result.
+    """Search for about `budget` seconds for a schedule that beats auto's. The result has its `.script`.
 
     Candidates run in a worker process, or through `executor`, on copies of `args`, or else on data made at
     `sizes`. Each is checked and then timed; one that is wrong, dies, or takes more than `timeout` seconds for
@@ -98,8 +101,11 @@ def tune(
     _check_numbers(budget, timeout, max_trials)
     check_threads(threads)
     start = _starting_schedule(s, args)
+    sizer = sizer_for(start.program, sizes)
     threads = threads or (s._threads if isinstance(s, Kernel) else None) or default_threads()
     own = None if space is None and grid is None else Grid(space, grid)
+    if args:
+        _check_arguments(start, args, sizer.named)
     records = Log(log)
     automatic = auto(start.program, start.strict_fp, start.target)
     # The source's Python function stays behind, since loading it would import the user's module.
@@ -131,6 +137,17 @@ def _check_numbers(budget: float, timeout: float | None, max_trials: int | None)
         raise Error(f"timeout must be a positive number of seconds, not {timeout!r}")
     if max_trials is not None and not (isinstance(max_trials, numbers.Integral) and max_trials >= 0):
         raise Error(f"max_trials must be a whole number, not {max_trials!r}")
+
+
+@locked
+def _check_arguments(s: Schedule, args: tuple[Any, ...], sizes: Mapping[str, int]) -> None:
+    """A worker could not tell, since arrays that are pickled no longer overlap."""
+    contract = Contract.of(s._nest.program, s.program)
+    if not Call(contract, bind_names(contract, args, sizes)).meets_assumptions():
+        raise ArgumentError(
+            "nothing can be tuned on these arguments: they overlap, or a subscript can be negative or "
+            "out of bounds, so every schedule runs in source order"
+        )
 
 
 def _starting_schedule(s: Program | Schedule | Kernel, args: tuple[Any, ...]) -> Schedule:

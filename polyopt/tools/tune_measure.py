@@ -122,11 +122,6 @@ class Stand:
                 raise ArgumentError(f"nothing can be tuned at these sizes; {notes[0]}")
             return sizes, referee.on_sample(AS_WRITTEN, sizes)[1]
         call = Call(auto._contract, bind_names(auto._contract, self._job.args, referee.sizer.named))
-        if not call.meets_assumptions():
-            raise ArgumentError(
-                "nothing can be tuned on these arguments: they overlap, or a subscript can be negative or "
-                "out of bounds, so every schedule runs in source order"
-            )
         names = {parameter.name for parameter in self._job.as_written.program.parameters}
         values = {name: value for name, value in call.values.items() if name in names}
         referee._compare(AS_WRITTEN, dict(call.sizes), values, "these arguments")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import itertools
 import json
 import math
@@ -52,6 +53,10 @@ class Grid:
             if isinstance(values, str) or not isinstance(values, Iterable) or not (axis := list(values)):
                 raise Error(f"grid[{name!r}] must be a list of values to try, not {values!r}")
             self._axes[name] = axis
+        try:
+            inspect.signature(space).bind(**self._axes)
+        except TypeError as error:
+            raise Error(f"space cannot be called with the grid's names as keywords: {error}") from None
         self.size = math.prod(map(len, self._axes.values()))
 
     def candidates(self) -> Iterator[Candidate]:
@@ -83,7 +88,7 @@ class Neighbourhood:
         self._visited = {"{}"}
 
     def candidates(self, trials: Mapping[str, Trial]) -> Iterator[Candidate | None]:
-        """`trials`, by script, grows meanwhile. None is a pause, in which the caller may look at the clock."""
+        """`trials`, by script, grows meanwhile. None is a pause, for the caller to look at the clock."""
         scripts = {self._auto.script}
         points = {self._auto.script: self._moves({})}
         finished: set[str] = set()
