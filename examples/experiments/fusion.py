@@ -43,7 +43,7 @@ def draw(rows, size, output):
     left.invert_yaxis()
     right.bar_label(right.barh(names, scratch, color=colours), fmt="{:,.0f}", padding=3)
     right.set_xscale("symlog")
-    right.set(xlabel="scratch memory, KiB", xlim=(0, 5 * max(scratch)))
+    right.set(xlabel="scratch memory, KiB", xlim=(0, 10 * max(scratch)))
     figure.savefig(output, dpi=130)
 
 

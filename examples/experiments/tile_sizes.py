@@ -36,7 +36,9 @@ def tiled_transpose(s, tile):
 
 
 def tiled_matmul(s, tile):
-    return s.tile({"i": tile, "k": tile, "j": tile}).vectorize("j_inner")
+    """Inside each tile, 4 x 8 elements of C at a time stay in registers."""
+    s = s.tile({"i": tile, "k": tile, "j": tile}).tile({"i_inner": 4, "j_inner": 8})
+    return s.reorder("k_inner", "i_inner_inner").unroll("i_inner_inner").vectorize("j_inner_inner", 8)
 
 
 def sweep(program, tiled, size, tiles):
@@ -69,8 +71,8 @@ def main(argv=None):
     parser.add_argument("--quick", action="store_true", help="small arrays and few tile sizes")
     parser.add_argument("-o", dest="output", type=Path, default=Path("tile_sizes.png"))
     options = parser.parse_args(argv)
-    tiles = [8, 32] if options.quick else [4, 8, 16, 32, 64, 128, 256, 512]
-    wide, deep = (128, 64) if options.quick else (2048, 640)
+    tiles = [8, 32] if options.quick else [8, 16, 32, 64, 128, 256, 512, 1024]
+    wide, deep = (128, 64) if options.quick else (3000, 1000)
     matrix = np.zeros((2, 2))
     studies = [
         (transpose.program(matrix, matrix), tiled_transpose, wide, 16 * wide**2, "GB/s"),

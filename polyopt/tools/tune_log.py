@@ -83,9 +83,9 @@ class Log:
                 others = (
                     [key for key in setting if setting[key] != s.get(key)] for s in self.settings.values()
                 )
-                differences = ", ".join(min(others, key=len))
+                differences = min(others, key=len)
                 warnings.warn(
-                    f"the trials in {self._path} differ from this search in {differences}; "
+                    f"the trials in {self._path} differ from this search in {', '.join(differences)}; "
                     "they are kept, but not used",
                     stacklevel=4,
                 )

@@ -108,7 +108,7 @@ class Stand:
         source_seconds = time.perf_counter() - compiled_at
         args, self._keywords = call_form(job.as_written.program, self._values)
         self._trial = Trial(args)
-        self._auto = functools.partial(auto, **self._keywords)
+        self._auto: Callable[..., Any] = functools.partial(auto, **self._keywords)
         auto_seconds = min(self._trial.run(self._auto) for _ in range(2))
         self._calls = min(math.ceil(_SHORTEST_SAMPLE / max(auto_seconds, 1e-8)), 100)
         self._compile_limit = 10 + 10 * (compiled_at - start)

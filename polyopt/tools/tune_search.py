@@ -108,7 +108,11 @@ class Search:
         layout = "tuning {percentage:3.0f}%|{bar}| {elapsed}{postfix}" if seconds < math.inf else None
         with tqdm(total=seconds, bar_format=layout, leave=False, disable=None) as bar:
             candidates = itertools.chain(new, neighbourhood.candidates(self._known))
-            for _ in self._run(candidates, deadline):
+            # Long calls make the final timing long, so the search ends sooner.
+            in_time = itertools.takewhile(
+                lambda _: time.monotonic() + min(self._final_seconds(), seconds / 2) < deadline, candidates
+            )
+            for _ in self._run(in_time, deadline):
                 bar.n = min(time.monotonic() - started, seconds)
                 bar.set_postfix_str(self._summary())
 
@@ -180,12 +184,17 @@ class Search:
                 self.trials.append(trial)
                 self._log.add(trial)
 
+    def _finalists(self) -> list[Trial]:
+        hopeful = {trial.script: trial for trial in self.trials if (trial.speedup or 0) > 1}
+        return sorted(hopeful.values(), key=lambda trial: -(trial.speedup or 0))[:_FINALISTS]
+
+    def _final_seconds(self) -> float:
+        return sum(2 * _FINAL_ROUNDS * (trial.auto_seconds or 0) for trial in self._finalists())
+
     def final(self, auto_script: str, seconds: float) -> Trial:
         """The best of many noisy times flatters itself, so the winner is decided by new ones."""
-        hopeful = {t.script: t for t in self.trials if (t.speedup or 0) > 1 and t.script != auto_script}
-        finalists = sorted(hopeful.values(), key=lambda trial: -(trial.speedup or 0))[:_FINALISTS]
         winners, auto_times = [], []
-        for finalist in finalists:
+        for finalist in self._finalists():
             request = Request(
                 finalist.script, self.intrinsics, _FINAL_ROUNDS, min(seconds / _FINALISTS / 3, 1)
             )
@@ -193,7 +202,7 @@ class Search:
             trial = _trial(finalist.script, finalist.parameters, outcome)
             self._log.add(trial, "final")
             auto_times += [auto for _, auto in outcome.turns]
-            winners += [trial] if is_clearly_faster(outcome.turns) else []
+            winners += [trial] if is_clearly_faster(outcome.turns) and trial.script != auto_script else []
         best = min(auto_times) if auto_times else self._auto_seconds(auto_script)
         automatic = Trial(auto_script, {}, "ok", best, best)
         winner = max(winners, key=lambda trial: trial.speedup or 0, default=automatic)

@@ -42,7 +42,9 @@ class Candidate:
 class Grid:
     """Every combination of the user's parameters, in order."""
 
-    def __init__(self, space: Callable[..., Schedule], grid: Mapping[str, Iterable[Any]]) -> None:
+    def __init__(
+        self, space: Callable[..., Schedule] | None, grid: Mapping[str, Iterable[Any]] | None
+    ) -> None:
         if not callable(space) or not isinstance(grid, Mapping):
             raise Error(
                 "space is a function from parameters to a Schedule, and grid their values, as in "
@@ -140,7 +142,7 @@ class Neighbourhood:
         schedule = self._schedule(here)
         if schedule is None:
             return
-        defaults = {**schedule._choices, HINTS: 0, TILE: 1, FUSE: 1, REORDER: ""}
+        defaults: Parameters = {**schedule._choices, HINTS: 0, TILE: 1, FUSE: 1, REORDER: ""}
         current = {name: here.get(name, value) for name, value in defaults.items()}
         current = {
             name: v if type(v) is type(defaults[name]) else defaults[name] for name, v in current.items()
