@@ -12,7 +12,7 @@ import islpy as isl
 
 from polyopt.model.affine import Scope, as_condition, from_ast, tuple_map, user_name
 from polyopt.model.budget import OverBudget, budget
-from polyopt.model.expr import ZERO, Expr, Op, Var, all_of, negation, op, walk
+from polyopt.model.expr import ZERO, Expr, Op, Var, all_of, negation, op, operands, walk
 from polyopt.model.program import Program
 
 _OPERATIONS = 2_000_000
@@ -80,5 +80,9 @@ def _range(loop: isl.AstNode, variable: Var) -> list[Expr]:
     if loop.for_is_degenerate():
         return [op("eq", variable, start)]
     step = loop.for_get_inc().get_val().to_python()
-    bounds = [op("ge", variable, start), _expr(loop.for_get_cond())]
+    # As one comparison, a min or a max would be cut into a piece for each of its terms.
+    test = loop.for_get_cond()
+    comparison, stop = test.get_op_type().name, _expr(test.get_op_arg(1))
+    bounds = [op("ge", variable, term) for term in operands(start, "max")]
+    bounds += [op(comparison, variable, term) for term in operands(stop, "min")]
     return bounds if step == 1 else [*bounds, op("eq", (variable - start) % step, ZERO)]

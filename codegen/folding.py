@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 
@@ -33,6 +33,10 @@ class Uses:
         self.paths[statement] = path
         indices = access.reference.indices if access.reference else ()
         self.checked_axes |= {n for n, index in enumerate(indices) if isinstance(index, Checked)}
+
+    def of(self, statements: Container[str]) -> Uses:
+        paths = {name: path for name, path in self.paths.items() if name in statements}
+        return Uses({name: self.elements[name] for name in paths}, paths, self.checked_axes)
 
 
 def touched_by_iteration(uses: Uses, loops: Sequence[Loop]) -> isl.Map:

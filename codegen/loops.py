@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, reduce
 
@@ -11,18 +12,23 @@ import islpy as isl
 
 from polyopt import limits
 from polyopt.codegen.carried import carried_by
+from polyopt.codegen.coverage import is_wrong
 from polyopt.codegen.ir import Assign, Block, For, If, inner_blocks, statements_in
 from polyopt.codegen.storage import Storage
+from polyopt.errors import ScheduleError
 from polyopt.model import tree
-from polyopt.model.affine import Scope, as_condition, from_ast, user_name, value_expr
+from polyopt.model.affine import Scope, as_condition, from_ast, set_expr, tuple_map, user_name, value_expr
+from polyopt.model.budget import OverBudget, budget
 from polyopt.model.expr import TRUE, Expr, Load, Op, Var, op, replace_nodes, rewrite
 from polyopt.model.linear import Interval, Ranges, interval, simplify
+from polyopt.model.pieces import settled
 from polyopt.model.program import Program, fresh_name
 from polyopt.model.statement import Statement
 from polyopt.model.tree import Loop, LoopKind, Node
 
 # isl may split a loop into 2**n pieces for n statements with unrelated ranges.
 MOST_STATEMENTS_SEPARATED = 4
+OPERATIONS_FOR_EXACT_LOOPS = 1_500_000
 
 
 def build_loops(program: Program, order: Node) -> Block:
@@ -52,11 +58,42 @@ class _LoopBuilder:
         self._program = program
         self._paths = tree.paths(order)
         self._storage = storage
+        self._domains = dict(program.domains)  # what the loops scan
         self._range_of = cache(self._constant_range)
         self._position = cache(_position)
         self._carried_by = cache(lambda *loops: carried_by(program, loops))
 
     def nest(self, nest: Node) -> Block:
+        ast = None
+        hulls = {name: self._hull(name) for name in nest.statements}
+        if any(hull is not None for hull in hulls.values()):
+            with suppress(OverBudget), budget(OPERATIONS_FOR_EXACT_LOOPS):
+                ast = self._ast(nest)
+        else:
+            ast = self._ast(nest)
+        if ast is None or is_wrong(ast, self._program):
+            self._domains |= {name: hull for name, hull in hulls.items() if hull is not None}
+            self._range_of.cache_clear()
+            ast = self._ast(nest)
+            scanned = (replace(self._program.by_name[name], domain=self._domains[name]) for name in hulls)
+            if is_wrong(ast, replace(self._program, statements=tuple(scanned))):
+                raise ScheduleError(
+                    f"no correct loops could be generated for this order of {', '.join(nest.statements)}; "
+                    "use fewer skews or splits on its strided loops"
+                )
+        taken = frozenset({*self._program.arrays, *self._program.sizes})
+        return self._block(ast, _Surroundings({}, taken, {}))
+
+    def _hull(self, name: str) -> isl.Set | None:
+        """A convex set to scan, with a test inside, if exact loops over the domain prove too intricate."""
+        domain = self._domains[name]
+        if domain.n_basic_set() == 1 and domain.plain_is_equal(domain.remove_divs()):
+            return None
+        hull = isl.Set.from_basic_set(domain.remove_divs().simple_hull())
+        times = tuple_map(hull, (loop.positions[name] for loop in self._paths[name]))
+        return hull if hull.is_bounded() and hull.is_subset(times.domain()) and times.is_injective() else None
+
+    def _ast(self, nest: Node) -> isl.AstNode:
         context = isl.DEFAULT_CONTEXT
         iterators = isl.IdList.alloc(context, 0)
         for depth in range(max(len(self._paths[name]) for name in nest.statements)):
@@ -65,11 +102,10 @@ class _LoopBuilder:
         context.set_ast_build_scale_strides(0)
         # One iteration must stay in one piece of its loop, which is where its temporaries live.
         context.set_ast_build_group_coscheduled(1)
-        schedule = tree.to_isl(nest, self._program.domains, self._set_options)
+        schedule = tree.to_isl(nest, self._domains, self._set_options)
         schedule = schedule.map_schedule_node_bottom_up(_anchored)
         build = isl.AstBuild.from_context(self._program.context).set_iterators(iterators)
-        taken = frozenset({*self._program.arrays, *self._program.sizes})
-        return self._block(build.node_from_schedule(schedule), _Surroundings({}, taken, {}))
+        return build.node_from_schedule(schedule)
 
     def _set_options(self, band: isl.ScheduleNode, loop: Loop) -> isl.ScheduleNode:
         if loop.kind in (LoopKind.VECTOR, LoopKind.UNROLLED):
@@ -83,7 +119,7 @@ class _LoopBuilder:
     def _constant_range(self, loop: Loop) -> Interval:
         low, high = math.inf, -math.inf
         for name in loop.statements:
-            instances = self._program.domains[name].intersect_params(self._program.context)
+            instances = self._domains[name].intersect_params(self._program.context)
             values = instances.apply(isl.Map.from_pw_aff(loop.positions[name]))
             least, most = values.dim_min_val(0), values.dim_max_val(0)
             low = min(low, least.to_python() if least.is_int() else -math.inf)
@@ -97,7 +133,7 @@ class _LoopBuilder:
         if kind == isl.ast_node_type.for_:
             return self._loop(node, around)
         if kind == isl.ast_node_type.user:
-            return self._statement(node.user_get_expr(), around)
+            return self._instance(node.user_get_expr(), around)
         condition = as_condition(around.expr(node.if_get_cond()))
         then = self._block(node.if_get_then_node(), around)
         otherwise = self._block(node.if_get_else_node(), around) if node.if_has_else_node() else ()
@@ -173,6 +209,14 @@ class _LoopBuilder:
                     return False
         return True
 
+    def _instance(self, call: isl.AstExpr, around: _Surroundings) -> Block:
+        name, body = _statement_name(call), self._statement(call, around)
+        domain, scanned = self._program.domains[name], self._domains[name]
+        if scanned is domain:
+            return body
+        values = [around.expr(call.get_op_arg(n)) for n in range(1, call.get_op_n_arg())]
+        return (If(simplify(set_expr(domain.gist(scanned), values)), body),)
+
     def _statement(self, call: isl.AstExpr, around: _Surroundings) -> Block:
         statement = self._program.by_name[_statement_name(call)]
         values = {name: around.expr(call.get_op_arg(n + 1)) for n, name in enumerate(statement.iterators)}
@@ -193,7 +237,8 @@ class _LoopBuilder:
             return node
 
         def place(expr: Expr) -> Expr:
-            return rewrite(replace_nodes(self._storage.relocate(expr, statement), replacements), tidy)
+            stored = self._storage.relocate(settled(statement, expr), statement)
+            return rewrite(replace_nodes(stored, replacements), tidy)
 
         targets, results = tuple(map(place, statement.targets)), tuple(map(place, statement.values))
         instance = tuple(values.items())

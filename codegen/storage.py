@@ -20,9 +20,11 @@ from polyopt.model import tree
 from polyopt.model.affine import IN, OUT, SET, value_expr
 from polyopt.model.expr import ZERO, Const, Expr, Load, Slot, Var, const, fill, op, rewrite
 from polyopt.model.linear import simplify
-from polyopt.model.program import Array, Program, Role
+from polyopt.model.program import Array, Program, Role, fresh_name
 from polyopt.model.statement import Statement
 from polyopt.model.tree import Loop, Node
+
+MOST_PARTS = 32
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,17 @@ class Storage:
             for access in program.by_name[name].accesses:
                 if program.arrays[access.array].role is Role.TEMPORARY:
                     uses.setdefault(access.array, Uses()).add(name, path, access, program.context)
-        self._buffers = {name: _buffer(program.arrays[name], use) for name, use in uses.items()}
+        self._buffers: dict[str, _Buffer] = {}
+        self._later_parts: dict[tuple[str, str], str] = {}  # by array and statement, the buffer's name
+        taken = {*program.names, *(loop.name for path in paths.values() for loop in path)}
+        for name, use in uses.items():
+            array = program.arrays[name]
+            first, *others = _parts(use) if array.expanded else [use]
+            self._buffers[name] = _buffer(array, first)
+            for part in others:
+                taken.add(own := fresh_name(name, taken))
+                self._buffers[own] = _buffer(replace(array, name=own), part)
+                self._later_parts |= {(name, statement): own for statement in part.paths}
 
     def relocate(self, expr: Expr, statement: Statement) -> Expr:
         """An expression of the statement, with its references to temporaries as they are stored."""
@@ -61,13 +73,13 @@ class Storage:
         def stored(node: Expr) -> Expr:
             if not isinstance(node, Load) or node.array not in self._buffers:
                 return node
-            buffer = self._buffers[node.array]
+            buffer = self._buffers[self._later_parts.get((node.array, statement.name), node.array)]
             here: tuple[Expr, ...] = ()
             if any(not isinstance(axis.offset, Const) for axis in buffer.axes):
                 # A reference that no instance evaluates may stand outside the buffer's loops.
                 positions = [loop.positions.get(statement.name) for loop in buffer.loops]
                 here = tuple(ZERO if p is None else value_expr(p, iterators) for p in positions)
-            return node.with_children(tuple(_subscript(axis, node, here) for axis in buffer.axes))
+            return buffer.array.at(*(_subscript(axis, node, here) for axis in buffer.axes))
 
         return rewrite(expr, stored)
 
@@ -80,6 +92,32 @@ class Storage:
 def _subscript(axis: _Axis, reference: Load, loop_values: tuple[Expr, ...]) -> Expr:
     index = reference.indices[axis.source]
     return index % axis.extent if axis.is_folded else index - fill(axis.offset, loop_values)
+
+
+def _parts(uses: Uses) -> list[Uses]:
+    """Groups of statements that share no element, as after `partition`, if that takes less memory."""
+    depth = len(tree.shared_loops(*uses.paths.values()))
+    if uses.checked_axes or all(len(path) == depth for path in uses.paths.values()):
+        return [uses]
+    groups: list[tuple[set[str], isl.Set]] = []
+    for name, relation in uses.elements.items():
+        names, elements = {name}, relation.range()
+        if elements.is_empty() or len(groups) > MOST_PARTS:
+            return [uses]
+        for group in [group for group in groups if not group[1].is_disjoint(elements)]:
+            groups = [other for other in groups if other is not group]
+            names, elements = names | group[0], elements.union(group[1]).coalesce()
+        groups.append((names, elements))
+    if len(groups) == 1:
+        return [uses]
+    parts = [uses.of(names) for names, _ in groups]
+    private = len(_private_loops(uses))
+
+    def is_smaller(part: Uses) -> bool:
+        loops = _private_loops(part)
+        return len(loops) > private or touched_by_iteration(part, loops).is_single_valued()
+
+    return parts if sum(not is_smaller(part) for part in parts) <= 1 else [uses]
 
 
 def _buffer(array: Array, uses: Uses) -> _Buffer:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from polyopt.auto.graph import Carries, carries
 from polyopt.auto.in_place import store_in_place
+from polyopt.auto.last_values import peel_last_values
 from polyopt.auto.plan import Plan
 from polyopt.auto.strides import iterators, operations, references, users
 from polyopt.model.expr import TRUE, Expr, Var
@@ -16,6 +17,7 @@ STRIP_ROWS = 32
 
 def prepare_producers(plan: Plan) -> None:
     store_in_place(plan)
+    peel_last_values(plan)
     arrays = [a.name for a in plan.nest.program.arrays.values() if a.role is Role.TEMPORARY and a.rank >= 2]
     for array in reversed(arrays) if plan.options.fuse else ():
         writers = [s for s in users(plan, array) if array in s.arrays_written]

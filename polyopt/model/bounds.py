@@ -58,12 +58,14 @@ def in_bounds(program: Program) -> tuple[Expr, ...]:
     They take the program's `context` for granted.
     """
     conditions: dict[Expr, None] = {}
+    is_exact = True  # until that has once proved too costly
     for _, _, _, extent, outside in _strays(program, certain_only=False):
-        sizes = outside.params()
-        try:
-            strays = _sizes_expr(sizes, extent, program.context)
-        except OverBudget:
-            strays = _sizes_expr(sizes.remove_divs(), extent, program.context)
+        sizes, strays = outside.params(), None
+        if is_exact:
+            with suppress(OverBudget):
+                strays = _sizes_expr(sizes, extent, program.context)
+        if strays is None:
+            is_exact, strays = False, _sizes_expr(sizes.remove_divs().coalesce(), extent, program.context)
         conditions[negation(strays)] = None
     return tuple(condition for condition in conditions if condition != TRUE)
 

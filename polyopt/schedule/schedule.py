@@ -201,6 +201,10 @@ class Schedule:
         try:
             with budget(allowance(len(program.statements))):
                 return self, plain_ir(program, self._nest.order, self.strict_fp)
+        except ScheduleError as error:
+            if self._simpler is None:
+                raise
+            reason = str(error).partition(";")[0]
         except OverBudget:
             if not self._steps:
                 raise too_intricate(program.name, program.location) from None

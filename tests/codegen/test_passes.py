@@ -1,0 +1,83 @@
+"""The passes at the edges of tiles, vectors and threads' shares, where a stray access hits a guard page."""
+
+import copy
+
+import numpy as np
+import pytest
+
+import polyopt as po
+from tests.beside import numbers
+from tests.guard_pages import SIDES, guarded
+
+
+def product(A, B, C):
+    for i in range(C.shape[0]):
+        for k in range(A.shape[1]):
+            for j in range(C.shape[1]):
+                C[i, j] += A[i, k] * B[k, j]
+
+
+def triangle(A, B, C):
+    for i in range(C.shape[0]):
+        for k in range(A.shape[1]):
+            for j in range(min(i + 1, C.shape[1])):
+                C[i, j] += A[i, k] * B[k, j]
+
+
+def ragged(A, B, C):
+    for i in range(C.shape[0]):
+        for j in range(C.shape[1]):
+            for k in range(j, A.shape[1]):
+                C[i, j] += A[i, k] * B[k, j]
+
+
+def downwards(A, B, C):
+    for i in range(C.shape[0]):
+        for k in range(A.shape[1] - 1, -1, -2):
+            for j in range(C.shape[1] - 1, 0, -1):
+                C[i, j] += A[i, k] * B[k, j - 1]
+
+
+def guarded_sum(A, B, C):
+    for i in range(C.shape[0]):
+        for j in range(C.shape[1]):
+            for k in range(A.shape[1]):
+                if A[i, k] > B[k, j]:
+                    C[i, j] += B[k, j]
+
+
+def two_sums(A, B, C):
+    for k in range(A.shape[1]):
+        for j in range(1, C.shape[1]):
+            for i in range(1, C.shape[0]):
+                C[0, j] += A[i, k]
+                C[i, 0] += B[k, j]
+
+
+TILE = 'tile({"i": 3, "j": 8}).reorder("k", "i_inner", "j_inner").unroll("i_inner").vectorize("j_inner", 8)'
+CASES = [
+    *((function, TILE) for function in (product, triangle, ragged, downwards, guarded_sum)),
+    *((function, 'vectorize("j", 4)') for function in (ragged, guarded_sum)),
+    *((function, 'reorder("j", "k").vectorize("k", 4)') for function in (triangle, downwards)),
+    *((function, 'split("k", 4).vectorize("k_inner", 4)') for function in (ragged, guarded_sum)),
+    *((function, 'reorder("k", "i").parallel("k")') for function in (product, downwards)),
+    (two_sums, 'parallel("k")'),
+    (two_sums, 'vectorize("i", 4)'),
+    (two_sums, 'vectorize("j", 4)'),
+    (guarded_sum, 'parallel("i", "j")'),
+    (product, 'prefetch("B", "k", 4).vectorize("j", 16)'),
+]
+SHAPES = [(4, 5, 9), (0, 3, 2), (3, 0, 8), (2, 3, 0), (1, 1, 1), (3, 4, 8), (13, 7, 17), (31, 37, 33)]
+
+
+@pytest.mark.parametrize(("function", "script"), CASES)
+def test_edges(function, script):
+    calls = [(numbers(m, k), numbers(k, n), numbers(m, n)) for m, k, n in SHAPES]
+    compiled = po.compile(po.Schedule(po.kernel(function).program(*calls[0])).apply(script), threads=3)
+    for args in calls:
+        expected = copy.deepcopy(args)
+        function(*expected)
+        for side in SIDES:
+            actual = [guarded(array, side) for array in args]
+            compiled(*actual)
+            np.testing.assert_equal(actual, list(expected))

@@ -1,0 +1,81 @@
+"""Temporaries shrink to what is live, and still hold every value that is read."""
+
+import numpy as np
+import pytest
+
+import polyopt as po
+from tests.beside import assert_same, numbers, schedule_of, workspace
+from tests.hard_cases import last_value
+
+
+def window(A, B):
+    T = np.empty(len(A))
+    for i in range(len(A)):
+        T[i] = 2 * A[i]
+        if i >= 3:
+            B[i] = T[i] - T[i - 3]
+
+
+def backwards(A, B):
+    T = np.empty(len(A))
+    for i in range(len(A) - 1, -1, -1):
+        T[i] = 2 * A[i]
+        if i + 2 < len(A):
+            B[i] = T[i] * T[i + 2]
+
+
+def private(A, B):
+    for i in range(len(A)):
+        t = A[i] + 1
+        A[i] = 2 * t
+        B[i] = t * t
+
+
+CALLS = [(numbers(n), numbers(n) + 1) for n in (5, 0, 1, 2, 3, 4, 17, 67)]
+LONG = np.empty(100_000), np.empty(100_000)
+
+
+@pytest.mark.parametrize(
+    ("function", "script", "most_bytes"),
+    [
+        (window, "", 64),
+        (window, 'split("i", 4).unroll("i_inner")', 128),
+        (window, 'split("i", 8).vectorize("i_inner", 8)', 256),
+        (window, 'split("i", 8).distribute("i_inner")', 256),
+        (window, 'vectorize("i", 4)', 800_064),
+        (window, 'distribute("i")', 800_064),
+        (backwards, "", 64),
+        (backwards, 'split("i", 5).distribute("i_inner")', 256),
+        (private, 'vectorize("i", 4)', 64),
+        (private, 'partition("i", 2)', 64),
+        (private, 'partition("i", 2).parallel("S0_hi.i")', 64),
+        (private, 'split("i", 4).distribute("i_inner")', 64),
+    ],
+)
+def test_size_and_values(function, script, most_bytes):
+    schedule = schedule_of(function, *CALLS[0]).apply(script)
+    assert_same(function, schedule, *CALLS)
+    assert workspace(schedule, *LONG) <= most_bytes
+
+
+def grid(A, B):
+    t = -1.0
+    for i in range(len(A) - 1, -1, -1):
+        for j in range(len(B)):
+            t = A[i] * 2 + B[j, i]
+            B[j, i] = t * t
+    return t
+
+
+def test_the_last_value_of_a_nest():
+    calls = [(numbers(m), numbers(n, m)) for m, n in [(5, 19), (0, 3), (3, 0), (1, 1), (18, 2)]]
+    schedule = po.auto(po.kernel(grid).program(*calls[0]))
+    assert_same(grid, schedule, *calls)
+    assert workspace(schedule, np.empty(500), np.empty((500, 500))) <= 8 * 500
+
+
+def test_a_last_value_takes_one_cell():
+    schedule = po.auto(po.kernel(last_value).program(np.arange(5), 5))
+    assert "vectorize" in schedule.script
+    assert_same(last_value, schedule, *[(np.arange(40), n) for n in (-1, 0, 1, 2, 33, 40)])
+    assert workspace(schedule, np.arange(100_000), 100_000) <= 64
