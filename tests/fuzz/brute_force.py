@@ -2,7 +2,10 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
+from functools import reduce
 from itertools import combinations
+
+import islpy as isl
 
 from polyopt.model import tree
 from polyopt.model.affine import SET, fix_sizes, tuple_map
@@ -32,7 +35,7 @@ def points(isl_set, sizes):
     return found
 
 
-def times(program, order, sizes):
+def times(domains, order, sizes):
     """For each instance, the (node, coordinate) pairs that lead to it. They sort in order of running."""
     result = {}
 
@@ -43,7 +46,7 @@ def times(program, order, sizes):
             for place, child in enumerate(tree.items(node)):
                 visit(child, [*steps, (node, place)])
         else:
-            name, domain = node.statement, program.domains[node.statement]
+            name, domain = node.statement, domains[node.statement]
             values = tuple_map(domain, [loop.time(name) for loop, place in steps if place is None])
             for point in points(values.wrap(), sizes):
                 rest = iter(point[domain.dim(SET) :])
@@ -58,10 +61,22 @@ def _clock(time):
     return [coordinate for _, coordinate in time]
 
 
-def is_legal(nest, sizes):
+def _instances(statement, only):
+    """The domain, or just those of its points that are listed."""
+    if only is None:
+        return statement.domain
+    listed = (", ".join(map(str, point)) for point in only if len(point) == len(statement.iterators))
+    parts = (isl.Set(f"{{ {statement.name}[{point}] }}") for point in listed)
+    return statement.domain.intersect(
+        reduce(isl.Set.union, parts, isl.Set.empty(statement.domain.get_space()))
+    )
+
+
+def is_legal(nest, sizes, only=None):
     """It leaves out the conditions on partial results, which comparing results puts to the test."""
     program = nest.program
-    old, new = times(program, program.order, sizes), times(program, nest.order, sizes)
+    domains = {statement.name: _instances(statement, only) for statement in program.statements}
+    old, new = times(domains, program.order, sizes), times(domains, nest.order, sizes)
     if old.keys() != new.keys() or len({tuple(_clock(time)) for time in new.values()}) < len(new):
         return False
     touches = defaultdict(list)
@@ -69,7 +84,7 @@ def is_legal(nest, sizes):
         depth = len(statement.iterators)
         for access in statement.accesses:
             if access.array in program.arrays_written:
-                for point in points(access.relation.wrap(), sizes):
+                for point in points(access.relation.intersect_domain(domains[statement.name]).wrap(), sizes):
                     touch = Touch(statement, point[:depth], access.is_write, statement.accumulates(access))
                     touches[access.array, point[depth:]].append(touch)
     return all(

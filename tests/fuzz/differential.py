@@ -90,8 +90,10 @@ def _confirm_refusal(schedule, step, error):
         return  # a data primitive's own refusal
     violation = find_violation(nest)
     if violation.fault not in PARTIAL_RESULT_FAULTS:
-        sizes = error.witness.params if error.witness else {"m": 7, "n": 7}
-        assert not brute_force.is_legal(nest, _sizes(nest, **sizes)), f"a legal step was refused: {error}"
+        witness = error.witness
+        sizes = _sizes(nest, **witness.params) if witness else _sizes(nest)
+        only = witness and (witness.source[1], witness.sink[1])
+        assert not brute_force.is_legal(nest, sizes, only), f"a legal step was refused: {error}"
 
 
 def _sizes(nest, **given):

@@ -11,8 +11,9 @@ WEIGHTS = {
     **{"split": 2, "tile": 3, "reorder": 4, "skew": 2, "shift": 1, "reverse": 2, "wavefront": 1},
     **{"fuse": 3, "distribute": 2, "reorder_statements": 1, "partition": 1, "affine": 1},
     **{"parallel": 4, "vectorize": 5, "unroll": 2, "unroll_and_jam": 1, "prefetch": 0.3},
-    **{"cache": 2, "precompute": 1, "compute_at": 1, "inline": 0.5, "rfactor": 1, "layout": 0.3, "pad": 0.5},
+    **{"cache": 2, "precompute": 1, "compute_at": 3, "inline": 2, "rfactor": 1, "layout": 1, "pad": 0.5},
 }
+LAYOUTS = ["{ [x] -> [x mod 4, floor(x / 4)] }", "{ [x] -> [x mod 2] }", "{ [x, y] -> [y, x] }"]
 
 
 def random_step(random, schedule, weights=WEIGHTS):
@@ -110,7 +111,8 @@ class _Arguments:
         return parts and (expression_text(self.random.choice(parts)), self.loop)
 
     def temporary(self):
-        names = [name for name, array in self.nest.program.arrays.items() if array.role is Role.TEMPORARY]
+        arrays = self.nest.program.arrays
+        names = [name for name in sorted(self.statement.arrays_read) if arrays[name].role is Role.TEMPORARY]
         return self.random.choice(names) if names else None
 
     def inline(self):
@@ -123,4 +125,12 @@ class _Arguments:
 
     def layout(self):
         name = self.temporary()
-        return name and (name, f"{{ {name}[x] -> [x mod 4, floor(x / 4)] }}")
+        if name and self.random.random() < 0.5:
+            hosts = [a for a in self.nest.program.arrays.values() if a.role is Role.ARGUMENT]
+            host, source = (
+                self.random.choice(hosts),
+                [f"x{n}" for n in range(self.nest.program.arrays[name].rank)],
+            )
+            place = (self.random.choice(source or ["0"]) for _ in range(host.rank))
+            return name, f"{{ [{', '.join(source)}] -> {host.name}[{', '.join(place)}] }}"
+        return name and (name, self.random.choice(LAYOUTS))
