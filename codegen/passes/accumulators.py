@@ -13,6 +13,7 @@ from polyopt.codegen.ir import (
     Call,
     For,
     If,
+    Prefetch,
     Register,
     Stmt,
     inner_blocks,
@@ -20,6 +21,7 @@ from polyopt.codegen.ir import (
     map_expressions,
     nodes,
     own_expressions,
+    rewrite_nodes,
 )
 from polyopt.codegen.passes.ranges import (
     are_apart,
@@ -66,7 +68,10 @@ def promote_accumulators(block: Block, strict_fp: bool) -> Block:
         registers = {e: Register(f"{e.array}$acc{next(numbers)}", e.dtype, e.lanes) for e in guards}
         load = (n for e, r in registers.items() for n in guarded(guards[e], (Assign((r,), (e,)),)))
         store = (n for e, r in registers.items() for n in guarded(guards[e], (Assign((e,), (r,)),)))
-        (loop,) = map_expressions((node,), lambda expr: replace_nodes(expr, registers))
+        needed = rewrite_nodes(
+            (node,), lambda n: () if isinstance(n, Prefetch) and n.element in guards else (n,)
+        )
+        (loop,) = map_expressions(needed, lambda expr: replace_nodes(expr, registers))
         assert isinstance(loop, For)
         updates = streamlined(replace(loop, body=in_block(loop.body)), set(registers.values()), strict_fp)
         return guarded(has_iterations(loop), (*load, *updates, *store))

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from functools import reduce
 
-from polyopt.codegen.ir import Assign, Block, For, If, Lanes, Register, Stmt, rewrite_nodes
+from polyopt.codegen.ir import Assign, Block, For, If, Lanes, Register, Stmt, inner_blocks, rewrite_nodes
 from polyopt.codegen.passes.ranges import guarded, slack, varying_in
 from polyopt.model.expr import (
     Expr,
@@ -29,19 +29,37 @@ LEAST_FOR_CHAINS = 8
 
 def streamlined(loop: For, accumulators: Collection[Register], strict_fp: bool) -> Block:
     varying = varying_in(loop)
+    always_tested: dict[Expr, frozenset[Expr]] = {}  # the conditions that every write of a target is under
+    for target, conditions in _writes(loop.body, frozenset()):
+        always_tested[target] = always_tested.get(target, conditions) & conditions
 
     def rule(node: Stmt) -> Block:
         match node:
             case Assign((Register() as total,), (Op("add") as value,)) if total in accumulators:
                 if node.reduction and not strict_fp and len(accumulators) >= LEAST_FOR_CHAINS:
                     return (replace(node, values=(_chained(total, value),)),)
-            case If(condition, (Assign((Register() as total,), (_,)) as update,), ()) if total in accumulators:
+            case If(condition, (Assign((Register() as total,), (_,)) as update,), ()) if (
+                total in accumulators
+            ):
                 masks = [term for term in operands(condition, "and") if term.lanes > 1]
-                if masks and all(mask.variables.isdisjoint(varying) for mask in masks):
+                is_fixed = all(mask.variables.isdisjoint(varying) for mask in masks)
+                if masks and is_fixed and always_tested[total].issuperset(masks):
                     return _unmasked(node, update, masks)
         return (node,)
 
     return rewrite_nodes((loop,), rule)
+
+
+def _writes(block: Block, conditions: frozenset[Expr]) -> Iterator[tuple[Expr, frozenset[Expr]]]:
+    for node in block:
+        if isinstance(node, Assign):
+            yield from ((target, conditions) for target in node.targets)
+        elif isinstance(node, If):
+            yield from _writes(node.then, conditions.union(operands(node.condition, "and")))
+            yield from _writes(node.otherwise, conditions)
+        else:
+            for inner in inner_blocks(node):
+                yield from _writes(inner, conditions)
 
 
 def _chained(total: Register, value: Expr) -> Expr:

@@ -54,9 +54,19 @@ def two_sums(A, B, C):
                 C[i, 0] += B[k, j]
 
 
+def two_masks(A, B, C):
+    for i in range(C.shape[0]):
+        for k in range(A.shape[1]):
+            for j in range(C.shape[1]):
+                if j < i:
+                    C[i, j] += B[k, j] + 1
+                if j + 2 < C.shape[1]:
+                    C[i, j] += A[i, k]
+
+
 TILE = 'tile({"i": 3, "j": 8}).reorder("k", "i_inner", "j_inner").unroll("i_inner").vectorize("j_inner", 8)'
 CASES = [
-    *((function, TILE) for function in (product, triangle, ragged, downwards, guarded_sum)),
+    *((function, TILE) for function in (product, triangle, ragged, downwards, guarded_sum, two_masks)),
     *((function, 'vectorize("j", 4)') for function in (ragged, guarded_sum)),
     *((function, 'reorder("j", "k").vectorize("k", 4)') for function in (triangle, downwards)),
     *((function, 'split("k", 4).vectorize("k_inner", 4)') for function in (ragged, guarded_sum)),
@@ -66,6 +76,9 @@ CASES = [
     (two_sums, 'vectorize("j", 4)'),
     (guarded_sum, 'parallel("i", "j")'),
     (product, 'prefetch("B", "k", 4).vectorize("j", 16)'),
+    (product, 'reorder("j", "k").prefetch("C", "k", 2)'),
+    (product, TILE + '.prefetch("C", "k", 2)'),
+    (two_masks, 'split("j", 4).reorder("j_outer", "k", "j_inner").vectorize("j_inner", 4)'),
 ]
 SHAPES = [(4, 5, 9), (0, 3, 2), (3, 0, 8), (2, 3, 0), (1, 1, 1), (3, 4, 8), (13, 7, 17), (31, 37, 33)]
 
