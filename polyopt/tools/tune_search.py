@@ -139,7 +139,7 @@ class Search:
 
     def _summary(self) -> str:
         best = max([1.0, *(trial.speedup or 0 for trial in self.trials)])
-        return f"{len(self.trials)} trials, best {best:.2f} times auto"
+        return f"{len(self.trials)} tried, best {best:.2f} times auto"
 
     def _run(self, candidates: Iterable[Candidate | None], deadline: float) -> Iterator[None]:
         """Yields whenever there is progress to show."""

@@ -143,10 +143,7 @@ class Neighbourhood:
         if schedule is None:
             return
         defaults: Parameters = {**schedule._choices, HINTS: 0, TILE: 1, FUSE: 1, REORDER: ""}
-        current = {name: here.get(name, value) for name, value in defaults.items()}
-        current = {
-            name: v if type(v) is type(defaults[name]) else defaults[name] for name, v in current.items()
-        }
+        current = defaults | {name: v for name, v in here.items() if type(v) is type(defaults.get(name))}
 
         def changed(changes: list[tuple[str, Any]]) -> Iterator[Parameters]:
             self._random.shuffle(changes)

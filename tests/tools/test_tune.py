@@ -149,7 +149,8 @@ def explored(speedup, trials):
 
 def test_the_search_climbs():
     def speedup(parameters, defaults):
-        return parameters.get("transpose tile", 0) / defaults["transpose tile"]
+        tile_size = max(defaults, key=defaults.get)
+        return parameters.get(tile_size, 0) / defaults[tile_size]
 
     gains = (gain for _, (_, gain) in zip(range(12), explored(speedup, {}), strict=False))
     assert 8 in gains
