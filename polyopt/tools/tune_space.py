@@ -143,7 +143,8 @@ class Neighbourhood:
         if schedule is None:
             return
         defaults: Parameters = {**schedule._choices, HINTS: 0, TILE: 1, FUSE: 1, REORDER: ""}
-        current = defaults | {name: v for name, v in here.items() if type(v) is type(defaults.get(name))}
+        usable = {name: value for name, value in here.items() if type(value) is type(defaults.get(name))}
+        current: Parameters = {**defaults, **usable}
 
         def changed(changes: list[tuple[str, Any]]) -> Iterator[Parameters]:
             self._random.shuffle(changes)
