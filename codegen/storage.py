@@ -25,6 +25,7 @@ from polyopt.model.statement import Statement
 from polyopt.model.tree import Loop, Node
 
 MOST_PARTS = 32
+MANY_BUFFERS = 32
 
 
 @dataclass(frozen=True)
@@ -84,7 +85,12 @@ class Storage:
         return rewrite(expr, stored)
 
     def allocate(self, body: Block) -> Block:
-        for buffer in reversed(self._buffers.values()):
+        buffers = list(reversed(self._buffers.values()))
+        if len(buffers) > MANY_BUFFERS:
+            # Each link of a chain overlaps the next. Every other one first makes the nesting logarithmic.
+            ranked = sorted(enumerate(buffers, 1), key=lambda pair: pair[0] & -pair[0])
+            buffers = [buffer for _, buffer in ranked]
+        for buffer in buffers:
             body = _allocated(body, buffer)
         return body
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from polyopt.auto import auto
 from polyopt.errors import Error, FallbackWarning
+from polyopt.model.budget import deep_recursion
 from polyopt.model.lock import COMPILING
 from polyopt.model.program import Program
 from polyopt.model.signature import ArgumentType, ArrayType
@@ -192,8 +193,9 @@ class Compiled:
         program, types = schedule._nest.program, dict(self._types)
         changed = {name: replace(program.arrays[name], unit_axis=axis) for name, axis in layouts}
         types |= {name: ArrayType(a.dtype, a.rank, a.unit_axis) for name, a in changed.items()}
-        self._schedule, function = schedule._lowered(changed)
-        return generate(function, schedule.target, Contract.of(function.program, schedule.program), types)
+        with deep_recursion(program.name, program.location):
+            self._schedule, function = schedule._lowered(changed)
+            return generate(function, schedule.target, Contract.of(function.program, schedule.program), types)
 
 
 def _compile_here(

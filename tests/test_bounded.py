@@ -156,3 +156,15 @@ def test_work_grows_about_linearly(shape, tmp_path):
     with budget(40 * 30_000):
         program = po.kernel(load(SHAPES[shape](40), tmp_path)).program(numbers(3, 3), numbers(3, 3))
         assert "parallel" in str(po.auto(program))
+
+
+def test_hundreds_of_variables_may_be_live_at_once(tmp_path):
+    count = 300
+    lines = [f"x{k} = A[i] + {k}" for k in range(count)] + [f"B[i] = x{k} - B[i]" for k in range(count)]
+    source = "def f(A, B):\n    for i in range(len(A)):\n" + "".join(f"        {line}\n" for line in lines)
+    function, A, actual, expected = load(source, tmp_path), numbers(5), numbers(5), numbers(5)
+    limit = sys.getrecursionlimit()
+    po.kernel(function, schedule="")(A, actual)
+    function(A, expected)
+    np.testing.assert_equal(actual, expected)
+    assert sys.getrecursionlimit() == limit

@@ -5,7 +5,7 @@ from __future__ import annotations
 from polyopt.auto.plan import Plan
 from polyopt.auto.strides import is_short, references, users
 from polyopt.model.affine import isl_name
-from polyopt.model.expr import Var
+from polyopt.model.expr import Expr, Var
 from polyopt.model.program import Array, Role
 from polyopt.model.statement import Statement
 
@@ -39,6 +39,6 @@ def _layout(plan: Plan, array: Array, reader: Statement) -> str | None:
         return None
     if not all(isinstance(index, Var) and index.name in reader.iterators for index in indices):
         return None
-    names = {index: isl_name(index.name) for index in indices if isinstance(index, Var)}
+    names: dict[Expr, str] = {index: isl_name(index.name) for index in indices if isinstance(index, Var)}
     source, place = (", ".join(names[index] for index in side) for side in (indices, target.indices))
     return f"{{ [{source}] -> {isl_name(target.array)}[{place}] }}"

@@ -6,6 +6,7 @@ ceiling. The count does not depend on the speed of the machine, so neither does 
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 
@@ -15,6 +16,7 @@ from polyopt import limits
 from polyopt.errors import Error, Location, SourceError
 from polyopt.model.lock import COMPILING
 
+_FRAMES_PER_TEMPORARY = 6
 _PRECISION = 32  # a budget inside another may be this fraction too generous
 
 
@@ -71,6 +73,20 @@ def too_intricate(name: str, location: Location | None) -> SourceError:
 def reading(name: str, location: Location | None) -> AbstractContextManager[None]:
     """The budget for analysing a program as it is written."""
     return refusing(limits.OPERATIONS_TO_READ, lambda: too_intricate(name, location))
+
+
+@contextmanager
+def deep_recursion(name: str, location: Location | None) -> Iterator[None]:
+    """Room for code generation, whose trees are one level deeper for each temporary that is live."""
+    with COMPILING:
+        limit = sys.getrecursionlimit()
+        sys.setrecursionlimit(limit + _FRAMES_PER_TEMPORARY * limits.MAX_STATEMENTS)
+        try:
+            yield
+        except RecursionError:
+            raise SourceError(f"{name} has too many variables in use at once", location) from None
+        finally:
+            sys.setrecursionlimit(limit)
 
 
 def _spent(ceiling: int, tolerance: int) -> int:

@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import Any
 
 from polyopt.model.bounds import LARGEST_VARIABLE_SIZE, Overrun, careful, overruns, with_affine_subscripts
-from polyopt.model.budget import allowance, reading, refusing, too_intricate
+from polyopt.model.budget import allowance, deep_recursion, reading, refusing, too_intricate
 from polyopt.model.linear import evaluate
 from polyopt.model.lock import COMPILING
 from polyopt.model.program import Program
@@ -66,7 +66,7 @@ class Fallback:
     def _load(self, huge: tuple[tuple[str, int], ...]) -> Executable:
         from polyopt.codegen.lower import plain_ir
 
-        with COMPILING:
+        with deep_recursion(self._program.name, self._program.location):
             key = digest("fallback", self._program, huge, self._strict_fp, Target())
             code = cache.load(key)
             if not isinstance(code, Code):

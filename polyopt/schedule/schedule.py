@@ -16,7 +16,7 @@ import islpy as isl
 
 from polyopt.errors import Error, FallbackWarning, IllegalTransform, ScheduleError
 from polyopt.model.affine import user_text
-from polyopt.model.budget import OverBudget, allowance, budget, reading, too_intricate
+from polyopt.model.budget import OverBudget, allowance, budget, deep_recursion, reading, too_intricate
 from polyopt.model.expansion import expand
 from polyopt.model.lock import locked
 from polyopt.model.program import Array, Program
@@ -167,7 +167,8 @@ class Schedule:
     @locked
     def emit(self, form: str = "loops") -> str:
         """The scheduled program as "loops" (Python), "c", "llvm", "asm" or "isl"."""
-        return emit(self._nest, form, lambda: self._lowered()[1])
+        with deep_recursion(self.program.name, self.program.location):
+            return emit(self._nest, form, lambda: self._lowered()[1])
 
     def __str__(self) -> str:
         return self.emit("loops")

@@ -25,9 +25,9 @@ from polyopt.codegen.lower import machine_ir
 from polyopt.codegen.python import expression_text
 from polyopt.compiled import check_threads
 from polyopt.errors import Error
+from polyopt.model.budget import deep_recursion
 from polyopt.model.dtypes import INDEX
 from polyopt.model.expr import Expr, Var, const, substitute
-from polyopt.model.lock import COMPILING
 from polyopt.model.program import Array, Program, Role
 from polyopt.runtime.checks import Checks, View, check_memory, check_sizes, fill_frame, frame_slot
 from polyopt.runtime.contract import Contract
@@ -63,7 +63,7 @@ def export(schedule: Schedule, name: str | None = None, threads: int | None = No
     if source.language == "isl":
         raise Error(f"{source.name} cannot be built: statements that come from isl text have no bodies")
     name = _checked_name(name or function_name(source.name))
-    with COMPILING:
+    with deep_recursion(source.name, source.location):
         working = schedule._nest.program
         row_major = {a.name: replace(a, unit_axis=-1) for a in working.arrays.values() if _is_pointer(a)}
         function = machine_ir(schedule._lowered(row_major)[1], target)
