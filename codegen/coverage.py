@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 import islpy as isl
 
-from polyopt.model.affine import Scope, as_condition, from_ast, tuple_map, user_name
+from polyopt.model.affine import SET, Scope, as_condition, from_ast, tuple_map, user_name
 from polyopt.model.budget import OverBudget, budget
 from polyopt.model.expr import ZERO, Expr, Op, Var, all_of, negation, op, operands, walk
 from polyopt.model.program import Program
@@ -44,7 +44,7 @@ def _differs(calls: list[_Call], program: Program) -> bool:
     missed = domain
     for name, values, variables, condition in calls:
         scope = Scope("", variables)
-        run = tuple_map(scope.where(condition), map(scope.value, values), name).range()
+        run = tuple_map(scope.where(condition), map(scope.value, values[: domain.dim(SET)]), name).range()
         if not run.intersect_params(program.context).is_subset(domain):
             return True
         missed = missed.subtract(run)

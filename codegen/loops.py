@@ -14,6 +14,7 @@ from polyopt import limits
 from polyopt.codegen.carried import carried_by
 from polyopt.codegen.coverage import is_wrong
 from polyopt.codegen.ir import Assign, Block, For, If, inner_blocks, statements_in
+from polyopt.codegen.lifting import schedule_to_scan
 from polyopt.codegen.storage import Storage
 from polyopt.errors import ScheduleError
 from polyopt.model import tree
@@ -102,7 +103,7 @@ class _LoopBuilder:
         context.set_ast_build_scale_strides(0)
         # One iteration must stay in one piece of its loop, which is where its temporaries live.
         context.set_ast_build_group_coscheduled(1)
-        schedule = tree.to_isl(nest, self._domains, self._set_options)
+        schedule = schedule_to_scan(nest, self._domains, self._set_options)
         schedule = schedule.map_schedule_node_bottom_up(_anchored)
         build = isl.AstBuild.from_context(self._program.context).set_iterators(iterators)
         return build.node_from_schedule(schedule)

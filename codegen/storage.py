@@ -243,4 +243,7 @@ def _allocated(block: Block, buffer: _Buffer) -> Block:
             else:
                 yield from run
 
-    return tuple(runs()) if name in arrays_in(block) else block
+    users = [node for node in block if name in arrays_in((node,))]
+    if len(users) == 1 and isinstance(only := users[0], Allocate):
+        return tuple(replace(only, body=_allocated(only.body, buffer)) if n is only else n for n in block)
+    return tuple(runs()) if users else block

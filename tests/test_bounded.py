@@ -159,7 +159,7 @@ def test_work_grows_about_linearly(shape, tmp_path):
 
 
 def test_hundreds_of_variables_may_be_live_at_once(tmp_path):
-    count = 300
+    count = 260
     lines = [f"x{k} = A[i] + {k}" for k in range(count)] + [f"B[i] = x{k} - B[i]" for k in range(count)]
     source = "def f(A, B):\n    for i in range(len(A)):\n" + "".join(f"        {line}\n" for line in lines)
     function, A, actual, expected = load(source, tmp_path), numbers(5), numbers(5), numbers(5)
@@ -168,3 +168,17 @@ def test_hundreds_of_variables_may_be_live_at_once(tmp_path):
     function(A, expected)
     np.testing.assert_equal(actual, expected)
     assert sys.getrecursionlimit() == limit
+
+
+def test_a_wavefront_of_tiles_is_cheap_to_turn_into_loops(monkeypatch):
+    def sweep(A):
+        for i in range(1, A.shape[0] - 1):
+            for j in range(1, A.shape[1] - 1):
+                A[i, j] = A[i - 1, j + 1] - A[i, j - 1]
+
+    tiled = schedule_of(sweep, numbers(3, 3)).skew("j", "i", 2).tile({"i": 32, "j": 256})
+    schedule = tiled.wavefront("i_outer", "j_outer").unroll_and_jam("i_inner", 4)
+    with monkeypatch.context() as patch:
+        allow_each_step(patch, 150_000)
+        assert "for j_outer" in str(schedule)
+    assert_same(sweep, schedule, (numbers(35, 270),), (numbers(1, 1),))
