@@ -72,7 +72,7 @@ def slack(condition: Expr, variables: Collection[str] = ()) -> Linear | None:
     form = difference - Linear({}, int(condition.name[1] == "t"))
     match [atom for atom in form.terms if not isinstance(atom, Var) and atom.variables & set(variables)]:
         case [Op("floordiv", (value, Const(divisor))) as quotient] if abs(form.terms[quotient]) == 1:
-            rest = form.without(quotient) * divisor
+            rest = form.without(quotient) * int(divisor)
             if form.terms[quotient] > 0:
                 return rest + linear(value)
             return rest - linear(value) + Linear({}, divisor - 1)

@@ -1,4 +1,4 @@
-"""The optimiser: chooses a schedule, using only the public primitives. `nests.py` has the overall strategy."""
+"""The optimiser: chooses a schedule from the public primitives. The strategy is in `nests.py`."""
 
 from __future__ import annotations
 

@@ -13,7 +13,7 @@ from polyopt.auto.contractions import Contraction, find_contraction, shared_oper
 from polyopt.auto.interchange import perfect_chain
 from polyopt.auto.packing import pack
 from polyopt.auto.plan import Plan
-from polyopt.auto.strides import free_loops, lanes
+from polyopt.auto.strides import free_loops, is_short, lanes
 from polyopt.model.tree import Loop
 
 
@@ -90,6 +90,11 @@ def register_tile(plan: Plan, name: str, depth: int) -> bool:
     contraction = find_contraction(plan, name, depth)
     if contraction is None:
         return False
+    # The packed block covers every sum inside the tile, so only one of those may be long.
+    long = [loop for loop in contraction.sums if not is_short(plan, loop)]
+    if outer := contraction.sums[: contraction.sums.index(long[-2]) + 1] if len(long) > 1 else ():
+        order = (*outer, contraction.row, contraction.column)
+        return plan.take("reorder", *map(plan.name, order)) and register_tile(plan, name, depth + len(outer))
     sizes = blocking(plan, contraction)
     row, column, sums = contraction.row, contraction.column, list(contraction.sums)
     factors = {row: sizes.tile_rows, column: sizes.tile_columns}
@@ -116,5 +121,3 @@ def register_tile(plan: Plan, name: str, depth: int) -> bool:
     )
     plan.at_the_end(partial(pack, plan, contraction))
     return True
-
-

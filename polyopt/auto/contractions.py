@@ -81,5 +81,3 @@ def shared_operands(plan: Plan, contraction: Contraction, of_columns: bool) -> l
                 yield from parts(child)
 
     return list(dict.fromkeys(parts(contraction.statement.values[0])))
-
-

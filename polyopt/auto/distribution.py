@@ -52,11 +52,17 @@ def _groups(plan: Plan, loop: Loop, cycles: list[list[str]], in_tile: bool) -> l
     def is_serial(names: Sequence[str]) -> bool:
         return carries(plan, loop, names) is Carries.DEPENDENCE
 
+    def grids(part: list[str]) -> set[str]:
+        """The temporaries that distribution would turn from a row or less into a whole grid."""
+        free = {name: set(free_loops(plan, name, depth).values()) for name in part}
+        wide = (
+            e for name in part for e in references(plan.statement(name)) if len(e.variables & free[name]) > 1
+        )
+        return {element.array for element in wide if is_private(plan, element.array, loop)}
+
     def is_misordered(part: list[str]) -> bool:
         """Whether it is one statement to interchange, and no row of a temporary is lost by doing so."""
-        free = set(free_loops(plan, part[0], depth).values())
-        rows = (e.array for e in references(plan.statement(part[0])) if len(e.variables & free) > 1)
-        if len(part) > 1 or any(is_private(plan, array, loop) for array in rows):
+        if len(part) > 1 or grids(part):
             return False
         return part[0] in heavy and wants_inside(plan, part[0], loop)
 
@@ -67,6 +73,8 @@ def _groups(plan: Plan, loop: Loop, cycles: list[list[str]], in_tile: bool) -> l
             # What starts or finishes each element of a product is done tile by tile along with it.
             shared = set(products[0].row.statements) & set(products[0].column.statements)
             return len(products) == 1 and not in_tile and shared.issuperset(both) and not is_serial(both)
+        if grids(group) & grids(cycle):
+            return True
         if any(is_misordered(part) for part in (group, cycle)):
             return False
         return not is_serial(both) or all(is_serial(part) for part in (group, cycle) if heavy & set(part))

@@ -68,12 +68,10 @@ def _split_at_block(
         for name in inside:
             iterator = free_loops(plan, name, depth).get(loop, "")
             sources = (name, *plan.statement(name).aliases)
-            if cut := next(
-                (cuts[source, iterator] for source in sources if (source, iterator) in cuts), None
-            ):
-                if _straddles(plan, loop, name, cut):
-                    plan.take("partition", plan.name(loop), cut)
-                    break
+            cut = next((cuts[source, iterator] for source in sources if (source, iterator) in cuts), None)
+            if cut and _straddles(plan, loop, name, cut):
+                plan.take("partition", plan.name(loop), cut)
+                break
         for part in plan.loops(inside, depth):
             _split_at_block(plan, part.statements, depth + 1, cuts)
 
@@ -107,7 +105,7 @@ def pivots_outermost(plan: Plan, loop: Loop) -> bool:
 
 
 def _hoist_detached(plan: Plan, loop: Loop, sums: Pivots) -> bool:
-    """A sum that starts from what an earlier statement left cannot begin early, unless it has its own state."""
+    """A sum that starts from what an earlier statement left can begin early if it has its own state."""
     depth, names = plan.depth(loop), set(plan.nest.paths)
     levels = {name: plan.depth(summed) for name, summed in sums.items()}
     for name, level in levels.items():
@@ -161,7 +159,7 @@ def _without_pivots(loop: Loop, order: Sequence[str], pivots: Pivots) -> Node:
 
 
 def _pivots(plan: Plan, loop: Loop, given: Pivots) -> Iterator[tuple[Pivots, bool]]:
-    """Choices of a pivot for every statement such that no dependence runs against them, and their direction."""
+    """Choices of a pivot for every statement that no dependence runs against, and their direction."""
     if len(loop.statements) > MOST_STATEMENTS:
         return
     graph = edges(plan, loop.statements, plan.nest.outer_loops(loop))

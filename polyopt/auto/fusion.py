@@ -61,7 +61,7 @@ def _fuse(plan: Plan, first: Loop, second: Loop, products: bool) -> bool:
 
 
 def _fuse_interchanged(plan: Plan, first: Loop, second: Loop) -> bool:
-    """A nest that only reads on from a temporary follows its producer's order, so that the temporary shrinks."""
+    """A nest that reads a temporary follows its producer's order, so that the temporary shrinks."""
     inner, depth, name = second.body, plan.depth(second), second.statements[0]
     if not isinstance(inner, Loop) or any(tree.loops(inner.body)):
         return False

@@ -6,10 +6,11 @@ from collections.abc import Collection
 
 from polyopt.auto import factorisations, recurrences, stencils, vectors
 from polyopt.auto.blocking import batch_loops_outermost, register_tile, tile_for_caches
+from polyopt.auto.borders import peel_borders
 from polyopt.auto.contractions import Contraction, find_contraction
 from polyopt.auto.distribution import distribute
 from polyopt.auto.fusion import fuse_neighbours
-from polyopt.auto.graph import Carries, carries
+from polyopt.auto.graph import Carries, carries, recurrent
 from polyopt.auto.interchange import interchange, perfect_chain
 from polyopt.auto.plan import Plan, Threads
 from polyopt.auto.strides import deepest, free_loops, is_short, iterators, stride
@@ -49,36 +50,56 @@ def _contractions(plan: Plan, loop: Loop) -> list[Contraction]:
 
 def _optimise_loop(plan: Plan, loop: Loop, threads: Threads) -> None:
     names, depth = loop.statements, plan.depth(loop)
+    products = _contractions(plan, loop)
     if plan.extent(loop) == 1:
-        optimise_region(plan, names, depth + 1, Threads.TAKEN if threads is Threads.JOIN else threads)
-    elif not vectors.has_long_loops_inside(plan, loop) and not _contractions(plan, loop):
+        optimise_region(plan, names, depth + 1, _further_in(threads))
+    elif not vectors.has_long_loops_inside(plan, loop) and not products:
         _optimise_innermost(plan, loop, threads)
-    elif _is_recurrence(plan, loop):
+    elif not all(_has_independent_tiles(plan, product, depth) for product in products):
+        if factorisations.block_by_pivots(plan, loop):
+            optimise_region(plan, names, depth + 1, _further_in(threads))
+        else:
+            _optimise_outer(plan, loop, threads)
+    elif not products or not plan.all_or_nothing(lambda: _optimise_products(plan, loop, threads)):
+        _optimise_outer(plan, loop, threads)
+
+
+def _further_in(threads: Threads) -> Threads:
+    """Inside a loop that is not itself parallel."""
+    return Threads.TAKEN if threads is Threads.JOIN else threads
+
+
+def _has_independent_tiles(plan: Plan, product: Contraction, depth: int) -> bool:
+    """Whether only its own sum ties the contraction's instances together. Keeping that in order is no bar."""
+    statement = product.statement
+    path = plan.nest.paths[statement.name]
+    if len(path[depth].statements) > 1:
+        return not any(
+            statement.name in recurrent(plan, loop)
+            for loop in path[depth:]
+            if loop not in product.sums or len(loop.statements) > 1
+        )
+    others = (c.relation for c in conflicts(statement, statement) if not c.reducing)
+    return all(same_iteration(c, path[:depth], statement.name, statement.name).is_empty() for c in others)
+
+
+def _optimise_outer(plan: Plan, loop: Loop, threads: Threads) -> None:
+    name, depth = loop.statements[0], plan.depth(loop)
+    if carries(plan, loop) is Carries.DEPENDENCE:
         _optimise_recurrence(plan, loop, threads)
-    elif _contractions(plan, loop) and plan.all_or_nothing(lambda: _optimise_products(plan, loop, threads)):
-        pass
-    elif not vectors.vectorize_outer(plan, loop, threads):
-        vectors.tile_transposition(plan, loop)
-        _descend(plan, plan.loop(names[0], depth), threads)
-
-
-def _is_recurrence(plan: Plan, loop: Loop) -> bool:
-    """Whether it carries more than a sum. To a contraction, a sum that must keep its order is no obstacle."""
-    if len(loop.statements) == 1 and _contractions(plan, loop):
-        (statement,) = plan.statements(loop)
-        outer = plan.nest.outer_loops(loop)
-        others = (c.relation for c in conflicts(statement, statement) if not c.reducing)
-        return not all(same_iteration(c, outer, statement.name, statement.name).is_empty() for c in others)
-    return carries(plan, loop) is Carries.DEPENDENCE
+    elif vectors.tile_transposition(plan, loop) or not vectors.vectorize_outer(plan, loop, threads):
+        _descend(plan, plan.loop(name, depth), threads)
 
 
 def _optimise_innermost(plan: Plan, loop: Loop, threads: Threads) -> None:
+    if not is_short(plan, loop):
+        loop = peel_borders(plan, loop)
     if vectors.vectorize_innermost(plan, loop, threads):
         return
     if carries(plan, loop) is Carries.DEPENDENCE and _split_at_source(plan, loop, threads):
         return
     if any(tree.loops(loop.body)):
-        _descend(plan, loop, threads)
+        _descend(plan, loop, _further_in(threads))
     else:
         vectors.unroll_if_short(plan, loop)
 
@@ -88,16 +109,14 @@ def _split_at_source(plan: Plan, loop: Loop, threads: Threads) -> bool:
     if not recurrences.split_at_source(plan, loop):
         return False
     for name in [part.statements[0] for part in plan.loops(names, depth)]:
-        _optimise_loop(plan, plan.loop(name, depth), Threads.TAKEN if threads is Threads.JOIN else threads)
+        _optimise_loop(plan, plan.loop(name, depth), _further_in(threads))
     return True
 
 
 def _optimise_recurrence(plan: Plan, loop: Loop, threads: Threads) -> None:
     names, depth = loop.statements, plan.depth(loop)
-    inside = Threads.TAKEN if threads is Threads.JOIN else threads
-    if plan.options.tile and factorisations.block_by_pivots(plan, loop):
-        optimise_region(plan, names, depth + 1, inside)
-    elif tiles := stencils.tile_in_time(plan, loop):
+    inside = _further_in(threads)
+    if tiles := stencils.tile_in_time(plan, loop):
         optimise_region(plan, names, depth + tiles + 1, Threads.TAKEN)
         if inside is Threads.FREE:
             plan.take("parallel", plan.name(plan.loop(names[0], depth + 1)))
@@ -146,6 +165,8 @@ def _strip_outermost(plan: Plan, loop: Loop) -> bool:
 def _optimise_products(plan: Plan, loop: Loop, threads: Threads) -> bool:
     """Cut the nest into cache blocks for the threads, and each contraction in a block into register tiles."""
     names, depth = loop.statements, plan.depth(loop)
+    if len(names) > 1 and carries(plan, loop) is Carries.DEPENDENCE:
+        return False
     fuse_neighbours(plan, names, depth + 1, products=True)
     product = batch_loops_outermost(plan, _contractions(plan, plan.loop(names[0], depth))[0], depth)
     loop = plan.loop(names[0], depth)
@@ -169,7 +190,7 @@ def _descend(plan: Plan, loop: Loop, threads: Threads) -> None:
     """Keep the loop where it is, give it to the threads if they can use it, and go on inside."""
     names, depth = loop.statements, plan.depth(loop)
     is_parallel = threads is not Threads.TAKEN and _suits_threads(plan, loop, threads)
-    inside = Threads.JOIN if is_parallel else Threads.TAKEN if threads is Threads.JOIN else threads
+    inside = Threads.JOIN if is_parallel else _further_in(threads)
     if is_parallel and carries(plan, loop) is Carries.REDUCTION:
         inside = Threads.TAKEN
     optimise_region(plan, names, depth + 1, inside)
@@ -181,6 +202,9 @@ def _descend(plan: Plan, loop: Loop, threads: Threads) -> None:
 def _suits_threads(plan: Plan, loop: Loop, threads: Threads) -> bool:
     if is_short(plan, loop) and not isinstance(loop.body, Loop):
         return False
+    moved = iterators(plan, loop.statements[0])
+    if threads is Threads.JOIN and loop in moved and plan.nest.outer_loops(loop)[-1] not in moved:
+        return False  # a tile stays with one thread
     carried = carries(plan, loop)
     if carried is not Carries.REDUCTION:
         return carried is Carries.NOTHING

@@ -90,7 +90,8 @@ class Plan:
         """What a script calls the loop."""
         if len(matching_loops(self.nest, loop.name)) == 1:
             return loop.name
-        return f"{next((s for s in loop.statements if s not in self.nest.copies), loop.statements[0])}.{loop.name}"
+        owner = next((name for name in loop.statements if name not in self.nest.copies), loop.statements[0])
+        return f"{owner}.{loop.name}"
 
     def extent(self, loop: Loop) -> int | None:
         """A bound on the loop's iterations, at the sizes to tune for if there are any."""

@@ -44,7 +44,7 @@ def _is_term(plan: Plan, array: str, writer: Statement, readers: list[Statement]
 
 
 def _compute_in_strips(plan: Plan, array: str, writers: list[Statement], readers: list[Statement]) -> None:
-    """A stage whose neighbouring rows the next stage reads is computed a strip at a time, with the overlap."""
+    """A stage whose neighbouring rows the next stage reads is computed by strips, with the overlap."""
     tops = [{plan.nest.paths[s.name][:1] for s in side} for side in (writers, readers)]
     if any(len(top) != 1 or () in top for top in tops) or tops[0] == tops[1]:
         return

@@ -69,7 +69,7 @@ def run_diagonals(plan: Plan, loop: Loop, threads: Threads) -> bool:
     (across,) = inner
     if not all(is_short(plan, other) for other, _ in tree.loops(across.body)):
         return False
-    if not set(heavy) <= recurrent(plan, across) or loop not in free_loops(plan, heavy[0], depth):
+    if recurrent(plan, across).isdisjoint(heavy) or loop not in free_loops(plan, heavy[0], depth):
         return False
     name, direction = heavy[0], 1 if loop.descending == across.descending else -1
     rows = plan.choose("jammed rows", 4)

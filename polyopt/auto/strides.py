@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import lru_cache
 
 from polyopt.auto.plan import Plan
 from polyopt.model import tree
@@ -10,6 +11,7 @@ from polyopt.model.affine import SET, value_expr
 from polyopt.model.dtypes import INDEX
 from polyopt.model.expr import MATH, Expr, Load, Op, Var, loads, walk
 from polyopt.model.linear import linear, step_along
+from polyopt.model.pieces import settled
 from polyopt.model.program import Role
 from polyopt.model.statement import Statement
 from polyopt.model.tree import Loop, Node
@@ -23,9 +25,13 @@ SLOW_OPERATIONS = MATH | {"div", "pow"}
 
 def iterators(plan: Plan, name: str) -> dict[Loop, str]:
     """The iterator that each loop steps through one by one. A loop over tiles has none."""
-    statement = plan.statement(name)
+    statement, path = plan.statement(name), plan.nest.paths[name]
+    return dict(plan.nest.memory.recall("iterators", (statement, path), lambda: _iterators(plan, statement)))
+
+
+def _iterators(plan: Plan, statement: Statement) -> dict[Loop, str]:
     found: dict[Loop, str] = {}
-    for loop in plan.nest.paths[name]:
+    for loop in plan.nest.paths[statement.name]:
         form = linear(position(plan, loop, statement))
         moving = [i for i in statement.iterators if Var(i) in form.terms and i not in found.values()]
         if moving:
@@ -89,8 +95,10 @@ def _ties(plan: Plan, statement: Statement) -> list[set[int]]:
     return plan.nest.memory.recall("ties", (statement,), compute)
 
 
-def references(statement: Statement) -> list[Load]:
-    return [load for load in loads(*statement.expressions) if load.indices]
+@lru_cache(maxsize=1024)
+def references(statement: Statement) -> tuple[Load, ...]:
+    expressions = (settled(statement, expr) for expr in statement.expressions)
+    return tuple(load for load in loads(*expressions) if load.indices)
 
 
 def stride(plan: Plan, element: Load, iterator: str) -> int:
@@ -158,7 +166,8 @@ def cost(plan: Plan, name: str, loop: Loop, in_vectors: bool, is_innermost: bool
     statement = plan.statement(name)
     moved = iterators(plan, name)
     width = lanes(plan, [statement]) if in_vectors else 1
-    inner = [] if is_innermost else [i for other, i in moved.items() if plan.depth(other) > plan.depth(loop)]
+    inside = (other for other in moved if plan.depth(other) > plan.depth(loop))
+    inner = [moved[other] for other in inside if not is_innermost or is_short(plan, other)]
     total = operations(statement) / width * (1 if in_vectors else 2)
     for element in references(statement):
         step = stride(plan, element, moved[loop]) if loop in moved else 0

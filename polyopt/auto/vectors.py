@@ -22,11 +22,13 @@ from polyopt.auto.strides import (
     stride,
 )
 from polyopt.model import tree
+from polyopt.model.expr import Checked
 from polyopt.model.tree import Loop, LoopKind
 
 MOST_UNROLLED_OPERATIONS = 400
 CHUNK = 8192  # iterations of an innermost loop that a thread takes at a time
 TRANSPOSE_TILE = 32
+CHECKED_COST = 6  # operations that vectors must save for each such subscript
 
 
 def has_long_loops_inside(plan: Plan, loop: Loop) -> bool:
@@ -54,6 +56,8 @@ def vectorize_innermost(plan: Plan, loop: Loop, threads: Threads) -> bool:
         return False
     if 2 * work < 3 * strides.count(FAR) and 2 * strides.count(FAR) > len(strides):
         return False
+    if work < CHECKED_COST * _checked_along(plan, loop):
+        return False
     # A sum needs several registers to hide the latency of its additions; elsewhere two halve the overhead.
     sums = sum(len(s.targets) ** 2 for s in statements if s.reduction)
     accumulates = sums and (any(tree.loops(loop.body)) or carries(plan, loop) is Carries.REDUCTION)
@@ -75,6 +79,16 @@ def vectorize_innermost(plan: Plan, loop: Loop, threads: Threads) -> bool:
         depth += _share_out(plan, loop, CHUNK)
     _unroll_short_loops(plan, plan.loop(name, depth), work * width // register)
     return plan.take("vectorize", plan.name(plan.loop(name, depth)), width)
+
+
+def _checked_along(plan: Plan, loop: Loop) -> int:
+    """How many subscripts would be worked out, tested and followed lane by lane."""
+    return sum(
+        isinstance(index, Checked) and iterators(plan, statement.name).get(loop) in index.variables
+        for statement in plan.statements(loop)
+        for element in references(statement)
+        for index in element.indices
+    )
 
 
 def _share_out(plan: Plan, loop: Loop, size: int) -> bool:
@@ -170,6 +184,8 @@ def tile_transposition(plan: Plan, loop: Loop) -> bool:
     if any(
         (plan.extent(other) or FAR) <= 2 * TRANSPOSE_TILE or is_short(plan, other) for other in (loop, inner)
     ):
+        return False
+    if carries(plan, inner) is not Carries.NOTHING:
         return False
     if (1, FAR) not in zip(_strides(plan, loop), _strides(plan, inner), strict=False):
         return False
