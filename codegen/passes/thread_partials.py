@@ -1,4 +1,4 @@
-"""Reductions across a parallel loop: each thread folds one run of iterations, and they are merged in order."""
+"""Reductions across a parallel loop: each thread folds one run of iterations; the runs merge in order."""
 
 from __future__ import annotations
 
