@@ -21,7 +21,7 @@ from polyopt.frontends.c.unit import Unit
 from polyopt.frontends.c.values import as_extremum
 from polyopt.frontends.delinearize import row_lengths
 from polyopt.model.bounds import steering_sizes
-from polyopt.model.expr import Expr, rewrite
+from polyopt.model.expr import Checked, Expr, loads, rewrite, walk
 from polyopt.model.program import Program, Role
 from polyopt.model.tree import Node, restrict, sequence
 
@@ -120,6 +120,9 @@ def _plain_integers(lowered: Lowered) -> set[Variable]:
     program = lowered.program
     exprs: list[Expr] = [*program.derived.values(), *program.conditions]
     exprs += [each.condition for each in program.requirements if each.location]
+    # Once the sizes are known `i * stride + j` is affine, so a call can be refused before it writes.
+    nodes = (node for statement in program.statements for node in walk(*statement.expressions))
+    exprs += [node.index for node in nodes if isinstance(node, Checked) and not loads(node.index)]
     steering = steering_sizes(program).union(*(expr.variables for expr in exprs))
     given = lowered.links.variables
     return {given[name] for name in program.sizes if name in given and name not in steering}
