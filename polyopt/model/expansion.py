@@ -8,9 +8,10 @@ from __future__ import annotations
 
 import warnings
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import reduce
+from itertools import product
 
 import islpy as isl
 
@@ -19,7 +20,7 @@ from polyopt.model.affine import set_expr, tuple_map, value_expr
 from polyopt.model.budget import OverBudget, budget
 from polyopt.model.conflicts import same_iteration
 from polyopt.model.dataflow import ArrayFlow, Flow, accesses_to
-from polyopt.model.expr import Expr, Load, Var, const, select
+from polyopt.model.expr import Const, Expr, Load, Var, const, select
 from polyopt.model.liveness import Liveness
 from polyopt.model.program import Array, Program, Role, fresh_name
 from polyopt.model.statement import Access, Statement
@@ -179,25 +180,47 @@ class _Webs:
     def _reuses_elements(self, web: _Web, expanded: list[Loop], loop: Loop) -> bool:
         """Whether two iterations of `loop` write one element, despite a subscript for each of `expanded`."""
         iterations = []
-        for name, reference in web.sites:
-            statement = self._program.by_name[name]
-            for write in accesses_to(statement, self._array.name, True):
-                if write.reference == reference:
-                    outer = tuple_map(statement.domain, (outer.positions[name] for outer in expanded))
-                    element = outer.flat_range_product(write.relation)
-                    iterations.append(isl.Map.from_pw_aff(loop.positions[name]).apply_domain(element))
+        for statement, relation in self._writes(web):
+            outer = tuple_map(statement.domain, (outer.positions[statement.name] for outer in expanded))
+            element = outer.flat_range_product(relation)
+            iterations.append(isl.Map.from_pw_aff(loop.positions[statement.name]).apply_domain(element))
         return bool(iterations) and not reduce(isl.Map.union, iterations).is_single_valued()
 
     def named(self, taken: set[str]) -> dict[str, Array]:
         """Name each web that is written, and give its array."""
         arrays: dict[str, Array] = {}
+        latest: list[_Web] = []  # those in the latest array
         for (name, reference), web in self._web_of.items():
-            if not web.name and reference in self._program.by_name[name].targets:
-                web.name = fresh_name(self._array.name, taken) if arrays else self._array.name
-                taken.add(web.name)
-                expanded = self._array.expanded + len(self._loops(web))
-                arrays[web.name] = replace(self._array, name=web.name, expanded=expanded, unit_axis=-1)
+            if web.name or reference not in self._program.by_name[name].targets:
+                continue
+            if latest and all(self._can_share(web, other) for other in latest):
+                web.name = latest[0].name
+                latest.append(web)
+                continue
+            web.name, latest = fresh_name(self._array.name, taken) if arrays else self._array.name, [web]
+            taken.add(web.name)
+            expanded = self._array.expanded + len(self._loops(web))
+            arrays[web.name] = replace(self._array, name=web.name, expanded=expanded, unit_axis=-1)
         return arrays
+
+    def _can_share(self, one: _Web, other: _Web) -> bool:
+        """Webs such as `T[2 * i]` and `T[2 * i + 1]` never meet. Apart, each takes the whole shape."""
+        references = [reference for web in (one, other) for _, reference in web.sites]
+        axes = zip(*(reference.indices for reference in references), strict=True)
+        constants = (set(axis) for axis in axes if all(isinstance(index, Const) for index in axis))
+        if not self._array.shape or any(len(values) > 1 for values in constants):
+            return False  # they are different rows, and each shrinks to its own
+        return self._loops(one) == self._loops(other) and all(
+            first.range().is_disjoint(second.range())
+            for (_, first), (_, second) in product(self._writes(one), self._writes(other))
+        )
+
+    def _writes(self, web: _Web) -> Iterator[tuple[Statement, isl.Map]]:
+        for name, reference in web.sites:
+            statement = self._program.by_name[name]
+            for write in accesses_to(statement, self._array.name, True):
+                if write.reference == reference:
+                    yield statement, write.relation
 
     def references(self) -> dict[Site, Expr]:
         """What each site becomes. One that no write reaches has no defined value, and reads as zero."""

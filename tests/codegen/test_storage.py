@@ -79,3 +79,30 @@ def test_a_last_value_takes_one_cell():
     assert "vectorize" in schedule.script
     assert_same(last_value, schedule, *[(np.arange(40), n) for n in (-1, 0, 1, 2, 33, 40)])
     assert workspace(schedule, np.arange(100_000), 100_000) <= 64
+
+
+def interleaved(A, B):
+    T = np.empty(2 * len(A))
+    for i in range(len(A)):
+        T[2 * i] = A[i]
+        T[2 * i + 1] = A[i] + B[i]
+    for i in range(len(A)):
+        B[i] = T[2 * i] * T[2 * i + 1]
+
+
+def halves(A, B):
+    n = len(A)
+    T = np.empty(2 * n)
+    for _ in range(3):
+        for i in range(n):
+            T[i] = A[i]
+            T[n + i] = A[i] + B[i]
+        for i in range(n):
+            B[i] = T[n - 1 - i] - T[n + i]
+
+
+@pytest.mark.parametrize("function", [interleaved, halves])
+def test_disjoint_uses_stay_within_the_declared_shape(function):
+    schedule = schedule_of(function, *CALLS[0])
+    assert_same(function, schedule, *CALLS)
+    assert workspace(schedule, *LONG) <= 2 * LONG[0].nbytes + 64
