@@ -8,6 +8,7 @@ import pickle
 import sys
 import types
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any, NoReturn, overload
 
 from polyopt.compiled import Compiled, check_threads
@@ -18,6 +19,8 @@ from polyopt.model.lock import COMPILING
 from polyopt.model.program import Program
 from polyopt.model.signature import ArgumentType
 from polyopt.runtime.arguments import argument_type
+from polyopt.runtime.broadcasts import broadcast_types
+from polyopt.runtime.contract import Contract
 from polyopt.runtime.digest import digest
 from polyopt.runtime.keywords import Positions
 from polyopt.schedule.schedule import Schedule
@@ -92,7 +95,13 @@ class Kernel:
 
     def program(self, /, *args: Any, **keywords: Any) -> Program:
         """The Program for arguments of these types and layouts. Its sizes stay symbolic."""
-        return self._parse(self._types(self._bind(args, keywords))).with_fallback_made()
+        values = self._bind(args, keywords)
+        argument_types = self._types(values)
+        program = self._parse(argument_types)
+        if broadcast := broadcast_types(Contract.of(program), program.conditions, argument_types, values):
+            with suppress(SourceError):
+                program = self._parse(broadcast)
+        return program.with_fallback_made()
 
     def workspace_bytes(self, /, *args: Any, **keywords: Any) -> int:
         """The scratch memory that such a call needs, registers not counted. Nothing is run."""
@@ -158,12 +167,26 @@ class Kernel:
 
     def _specialised(self, args: tuple[Any, ...]) -> Compiled:
         argument_types = self._types(args)
+        general = self._compiled_for(argument_types)
+        contract = general._contract
+        broadcast = broadcast_types(contract, contract.assumptions, argument_types, args)
+        return self._compiled_for(broadcast, general) if broadcast else general
+
+    def _compiled_for(
+        self, argument_types: Mapping[str, ArgumentType], general: Compiled | None = None
+    ) -> Compiled:
+        """`general` also serves these types, and stands in if they are refused."""
         signature = tuple(argument_types.values())
         compiled = self._compiled.get(signature)
         if compiled is None:
             with COMPILING:
                 self._refresh()
-                compiled = self._compiled.get(signature) or self._compile(argument_types)
+                try:
+                    compiled = self._compiled.get(signature) or self._compile(argument_types)
+                except Error:
+                    if general is None:
+                        raise
+                    compiled = general
                 self._compiled[signature] = compiled
                 self._entries = tuple(entry for each in self._compiled.values() for entry in each._entries)
         return compiled

@@ -218,3 +218,27 @@ def test_a_script_is_followed_and_checked():
     assert A.tolist() == [1, 2, 3, 4, 5]
     with pytest.raises(po.IllegalTransform):
         po.kernel(prefix, schedule='reverse("i")')(A)
+
+
+def standardise(X, mean, scale):
+    return (mean - X) * scale + mean.shape[1]
+
+
+@pytest.mark.parametrize("shapes", [[(5, 7), (5, 1), (5, 1)], [(5, 7), (1, 7), (1,)], [(1, 7), (5, 1), (7,)]])
+def test_an_extent_of_one_is_broadcast_by_optimised_code(shapes, native_only):
+    arrays = [np.arange(np.prod(shape), dtype=float).reshape(shape) + 1 for shape in shapes]
+    expected, f = standardise(*arrays), po.kernel(standardise)
+    compiled = po.compile(f.program(*arrays))
+    assert np.array_equal(f(*arrays), expected)
+    native_only()
+    assert np.array_equal(f(*arrays), expected)
+    assert np.array_equal(compiled(*arrays), expected)
+
+
+def test_a_script_that_does_not_fit_a_broadcast_still_gives_the_answer():
+    def add(A, B):
+        A[:] += B
+
+    A = np.zeros(5)
+    po.kernel(add, schedule='split("i", 2).specialize(B_dim0=1)')(A, np.ones(1))
+    assert A.tolist() == [1] * 5

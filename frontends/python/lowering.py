@@ -23,7 +23,7 @@ from polyopt.frontends.python.variables import Variables
 from polyopt.model.affine import size_names
 from polyopt.model.budget import reading
 from polyopt.model.dtypes import INDEX, DType
-from polyopt.model.expr import Cast, Checked, Expr, Load, Select, Var, cast, loads, replace_nodes, walk
+from polyopt.model.expr import ONE, Cast, Checked, Expr, Load, Select, Var, cast, loads, replace_nodes, walk
 from polyopt.model.program import Array, Parameter, Program, Role
 from polyopt.model.signature import ArgumentType, ArrayType, ScalarType
 
@@ -97,7 +97,10 @@ class _Pass:
                 raise SourceError(f"the type of the parameter {name} is not known")
             return constant(parameter.default, name)
         if isinstance(kind, ArrayType):
-            shape = tuple(self.variables.extent(name, axis) for axis in range(kind.ndim))
+            shape = tuple(
+                ONE if axis in kind.broadcast else self.variables.extent(name, axis)
+                for axis in range(kind.ndim)
+            )
             return whole(self.builder.declare(Array(name, kind.dtype, shape, Role.ARGUMENT, kind.unit_axis)))
         if kind.dtype.is_integer:
             return Tensor(cast(self.builder.size(name), kind.dtype), frozenset({kind}))

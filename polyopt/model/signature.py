@@ -12,6 +12,7 @@ class ArrayType:
     dtype: DType
     ndim: int
     unit_axis: int | None = -1  # as in `Array`
+    broadcast: tuple[int, ...] = ()  # the axes that are known to have extent 1
 
 
 @dataclass(frozen=True)
