@@ -20,9 +20,11 @@ from polyopt.model.expr import ZERO, Expr, Var, op
 from polyopt.model.lock import locked
 from polyopt.model.program import Array, Parameter, Program, Role
 
+DEFAULT_NAME = "compute"
+
 
 @locked
-def program(inputs: Any, outputs: Any, name: str = "compute") -> Program:
+def program(inputs: Any, outputs: Any, name: str = DEFAULT_NAME) -> Program:
     """The Program that takes `inputs` (placeholders, scalars and sizes) and returns `outputs`.
 
     A size that is neither listed nor fixed by the shape of an input becomes a keyword argument.

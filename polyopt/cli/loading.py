@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -15,9 +15,10 @@ from polyopt.cli.options import UsageError, defines, given_sizes, script
 from polyopt.cli.output import message
 from polyopt.compiled import Compiled, compile
 from polyopt.errors import ArgumentError
+from polyopt.frontends.compute.assembly import DEFAULT_NAME
 from polyopt.kernel import Kernel
 from polyopt.model.dtypes import DType
-from polyopt.model.program import Program
+from polyopt.model.program import Program, fresh_name
 from polyopt.model.signature import ArgumentType, ArrayType
 from polyopt.schedule.schedule import Schedule
 from polyopt.schedule.tensorizing import Intrinsic
@@ -69,6 +70,12 @@ class Subject:
             sizes = Sizer(self.program).near(sizes)
         return auto(self.program, start.strict_fp, start.target, sizes)
 
+    def named(self, variable: str) -> Subject:
+        """A compute program that was given no name goes by its variable's, so that two can link together."""
+        if self.program.language != "compute" or self.program.name != DEFAULT_NAME:
+            return self
+        return replace(self, program=replace(self.program, name=fresh_name(variable, self.program.names)))
+
     def compile(self) -> Compiled:
         return compile(self.schedule, self.options.threads or self.own_threads)
 
@@ -92,7 +99,7 @@ def load_all(spec: str, options: argparse.Namespace, only_one: bool = False) -> 
         if only_one and len(found) > 1:
             raise UsageError(f"{path} has several programs; say which, as in {path}:NAME: {', '.join(found)}")
         intrinsics = {value.name: value for value in namespace.values() if isinstance(value, Intrinsic)}
-        return [_python_subject(value, options, intrinsics) for value in found.values()]
+        return [_python_subject(value, options, intrinsics).named(key) for key, value in found.items()]
     if suffix == ".c":
         from polyopt.frontends.c import c_names, from_c
 

@@ -208,3 +208,13 @@ def test_as_a_module_with_a_reader_that_stops():
         process.stdout.close()
         assert "Error" not in process.stderr.read()
     assert process.returncode == 0
+
+
+@pytest.mark.parametrize(("keyword", "name"), [("", "twice"), (', name="scale"', "scale")])
+def test_a_compute_program_without_a_name_takes_its_variable(tmp_path, capsys, keyword, name):
+    (tmp_path / "k.py").write_text(
+        'import polyopt as po\nX = po.placeholder((4,), name="X")\n'
+        f"twice = po.program([X], [po.compute((4,), lambda i: 2 * X[i])]{keyword})\n"
+    )
+    assert main(["show", str(tmp_path / "k.py"), "--as-written"]) == 0
+    assert f"def {name}(X):" in capsys.readouterr().out
