@@ -24,7 +24,7 @@ from polyopt.schedule.nesting import first_legal, gathered
 _OPERATIONS_PER_STATEMENT = 1_000_000
 
 
-def affine(nest: Nest, times: str | isl.UnionMap | isl.Schedule) -> Nest:
+def affine(nest: Nest, isl_map_text: str | isl.UnionMap | isl.Schedule) -> Nest:
     """Run the statements that a map mentions in the lexicographic order of the times that it gives them.
 
     Constant coordinates order siblings, and the others are loops, named by the output tuple. Other
@@ -34,7 +34,7 @@ def affine(nest: Nest, times: str | isl.UnionMap | isl.Schedule) -> Nest:
             for j in range(n):    ->      for i in range(max(0, d - n + 1), min(m, d + 1)):
                 S(i, j)                       S(i, d - i)
     """
-    maps = _by_statement(nest, parse_map(nest, times, "{ S0[i, j] -> [j, i] }"))
+    maps = _by_statement(nest, parse_map(nest, isl_map_text, "{ S0[i, j] -> [j, i] }"))
     try:
         with budget(_OPERATIONS_PER_STATEMENT * len(maps)):
             for statement, time in maps.items():
