@@ -24,7 +24,7 @@ from polyopt.model.expr import (
 from polyopt.model.linear import simplify
 
 # With fewer accumulators than this, a longer chain of additions would leave the multipliers idle.
-LEAST_FOR_CHAINS = 8
+LEAST_FOR_CHAINS = 4
 
 
 def streamlined(loop: For, accumulators: Collection[Register], strict_fp: bool) -> Block:

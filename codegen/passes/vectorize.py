@@ -31,7 +31,18 @@ from polyopt.codegen.passes.ranges import (
     with_values,
     within,
 )
-from polyopt.model.expr import Const, Expr, Load, Op, Var, const, loads, op, rewrite, substitute
+from polyopt.model.expr import (
+    Const,
+    Expr,
+    Load,
+    Op,
+    Var,
+    const,
+    loads,
+    op,
+    rewrite,
+    substitute,
+)
 from polyopt.model.linear import evaluate, linear, simplify, step_along
 from polyopt.model.tree import LoopKind
 from polyopt.target import Target
@@ -67,20 +78,35 @@ def _is_innermost_vector(loop: For) -> bool:
 
 
 def _single_vector(loop: For, around: Callable[[Block], Block], span: For) -> Block:
+    """`around` makes `span` of the vector's statements: that is the loop itself, or the one round it."""
+    is_alone = span is loop
     loop = squared(loop)
     width = evaluate(trip_count(loop), {})
     if width == 1:
         return around(with_values(loop.body, {loop.variable: loop.start}))
+    if is_alone and width > 8 and width != _power_of_two(width):
+        assert loop.window
+        low, high = loop.window
+        middle = low + _power_of_two(width)
+        windows = [(low, middle - 1), (middle, high)][:: loop.step]
+        parts = (replace(loop, window=window) for window in windows)
+        return tuple(new for part in parts for new in _single_vector(part, around, part))
     before, body, after = with_lane_partials(loop, width, span)
     return *before, *around(_in_lanes(replace(loop, body=body), loop.start, width)), *after
 
 
+def _power_of_two(most: int) -> int:
+    """LLVM keeps a wide vector of any other length in memory."""
+    return 1 << most.bit_length() - 1
+
+
 def _strips(loop: For, target: Target) -> Block:
     """Whole vectors, then single registers if the vectors are several, then what is left."""
-    widest = max((load.dtype.itemsize for load in loads(*expressions(loop.body))), default=8)
-    native = min(target.lanes(widest), loop.width)
+    itemsize = max((load.dtype.itemsize for load in loads(*expressions(loop.body))), default=8)
+    native = min(target.lanes(itemsize), _power_of_two(loop.width))
     has_inner_loops = any(isinstance(node, For) for node in nodes(loop.body))
-    widths = [loop.width, native] if loop.width > 2 * native and not has_inner_loops else [loop.width]
+    widest = _power_of_two(loop.width)
+    widths = [widest, native] if widest > 2 * native and not has_inner_loops else [widest]
     result: list[Stmt] = []
     start = loop.start
     for width in widths:

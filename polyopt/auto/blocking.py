@@ -11,10 +11,12 @@ from functools import partial
 
 from polyopt.auto.contractions import Contraction, find_contraction, shared_operands
 from polyopt.auto.interchange import perfect_chain
-from polyopt.auto.packing import pack
+from polyopt.auto.packing import is_read_in_place, pack
 from polyopt.auto.plan import Plan
 from polyopt.auto.strides import free_loops, is_short, lanes
 from polyopt.model.tree import Loop
+
+WIDEST_BLOCK = 128  # columns; wider blocks would leave the threads too few to share
 
 
 @dataclass(frozen=True)
@@ -30,18 +32,23 @@ class Blocking:
 
 def blocking(plan: Plan, contraction: Contraction) -> Blocking:
     statement, target = contraction.statement, plan.target
-    per_row, per_column = (len(shared_operands(plan, contraction, side)) for side in (False, True))
+    row_operands, column_operands = (shared_operands(plan, contraction, side) for side in (False, True))
     vectors = plan.choose("tile vectors", 2 if target.vector_registers < 32 else 4)
-    # Beside the accumulators go one row's operands and every column's, and one register to spare.
-    room = target.vector_registers - vectors * per_column - per_row - 1
+    # Beside the accumulators go the columns' operands, one of a row's, and one register to spare.
+    room = target.vector_registers - vectors * len(column_operands) - 2
     tile_rows = plan.choose("tile rows", max(room // vectors, 1))
     tile_columns = vectors * lanes(plan, [statement])
     itemsize = statement.targets[0].dtype.itemsize
-    depth = plan.choose("block depth", _power_of_two(target.l1_bytes // 2 // (tile_rows * per_row * 8)))
-    across = target.l2_bytes // 2 // (depth * per_column * 8 * tile_columns)
-    columns = plan.choose("block tiles across", min(max(across, 1), 128 // tile_columns or 1)) * tile_columns
-    rows = plan.choose("block tiles down", 64) * tile_rows
-    return Blocking(tile_rows, tile_columns, rows, columns, depth * max(8 // itemsize // 2, 1))
+    # A tile's rows fill most of the first cache, or half of that if they are a copy; the block, half the second.
+    copies = sum(1 if is_read_in_place(plan, contraction, operand) else 2 for operand in row_operands) or 1
+    depth = plan.choose(
+        "block depth", min(_power_of_two(target.l1_bytes // (tile_rows * copies * itemsize)), 512)
+    )
+    across = target.l2_bytes // 2 // (depth * max(len(column_operands), 1) * itemsize * tile_columns)
+    columns = (
+        plan.choose("block tiles across", max(min(across, WIDEST_BLOCK // tile_columns), 1)) * tile_columns
+    )
+    return Blocking(tile_rows, tile_columns, plan.choose("block tiles down", 64) * tile_rows, columns, depth)
 
 
 def _power_of_two(limit: int) -> int:
@@ -112,9 +119,8 @@ def register_tile(plan: Plan, name: str, depth: int) -> bool:
         and plan.take("vectorize", plan.name(plan.loop(name, -1)), sizes.tile_columns)
     ):
         return False
-    for level in range(-2 - len(sums), -2):
-        if (plan.extent(plan.loop(name, level)) or 8) <= 4 and level == -3:
-            plan.take("unroll", plan.name(plan.loop(name, level)))
+    if (plan.extent(plan.loop(name, -3)) or 8) <= 4:
+        plan.take("unroll", plan.name(plan.loop(name, -3)))
     plan.explain(
         f"{name} is a contraction: {sizes.tile_rows} x {sizes.tile_columns} of "
         f"{contraction.statement.targets[0].array} stay in registers along {', '.join(s.name for s in sums)}"

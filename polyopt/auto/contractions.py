@@ -68,9 +68,9 @@ def shared_operands(plan: Plan, contraction: Contraction, of_columns: bool) -> l
             if own in expr.variables and expr.variables & summed and loads(expr):
                 yield expr
         elif isinstance(expr, Op) and expr.name == "mul" and not plan.nest.strict_fp:
-            # Factors that belong to neither side, such as a scale, go with the rows.
+            # Factors that belong to neither side, such as a scale, go with the columns, which are packed.
             factors = operands(expr, "mul")
-            mine = [f for f in factors if other not in f.variables and (own in f.variables or not of_columns)]
+            mine = [f for f in factors if other not in f.variables and (own in f.variables or of_columns)]
             if mine:
                 yield from parts(reduce(partial(op, "mul"), mine))
             for factor in factors:

@@ -8,7 +8,7 @@ import islpy as isl
 
 from polyopt.auto.graph import recurrent
 from polyopt.auto.plan import Plan, Threads
-from polyopt.auto.strides import deepest, free_loops, is_short
+from polyopt.auto.strides import deepest, free_loops, is_short, operations
 from polyopt.codegen.python import expression_text
 from polyopt.model import tree
 from polyopt.model.affine import tuple_map, value_expr
@@ -19,6 +19,7 @@ from polyopt.model.tree import Loop
 
 MOST_STATEMENTS = 4
 STEEPEST_SKEW = 3
+LONG_CHAIN = 12
 
 
 def split_at_source(plan: Plan, loop: Loop) -> bool:
@@ -72,7 +73,9 @@ def run_diagonals(plan: Plan, loop: Loop, threads: Threads) -> bool:
     if recurrent(plan, across).isdisjoint(heavy) or loop not in free_loops(plan, heavy[0], depth):
         return False
     name, direction = heavy[0], 1 if loop.descending == across.descending else -1
-    rows = plan.choose("jammed rows", 4)
+    # A long chain of operations needs more rows to hide it; a short one, longer rows to stream from memory.
+    is_long = sum(map(operations, plan.statements(across))) >= LONG_CHAIN
+    rows = plan.choose("jammed rows", 8 if is_long else 4)
 
     def steps(skew: int) -> bool:
         def both() -> list[str]:
@@ -90,7 +93,7 @@ def run_diagonals(plan: Plan, loop: Loop, threads: Threads) -> bool:
         if not skewed(skew + 1):
             return False
         level = depth
-        sizes = plan.choose("wavefront rows", 8 * rows), plan.choose("wavefront columns", 256)
+        sizes = plan.choose("wavefront rows", 32), plan.choose("wavefront columns", 256 if is_long else 1024)
         if threads is Threads.FREE and plan.all_or_nothing(
             lambda: (
                 plan.take("tile", dict(zip(both(), sizes, strict=True))) and plan.take("wavefront", *both())

@@ -24,7 +24,7 @@ from polyopt.model.tree import Loop, Node
 
 MOST_STATEMENTS = 16
 STEEPEST_SKEW = 8
-ROW_BYTES = 4096  # enough for the hardware's prefetcher, and to make the ends of vector loops rare
+ROW_BYTES = 16384  # enough for the hardware's prefetcher, and to make the ends of vector loops rare
 
 
 def tile_in_time(plan: Plan, loop: Loop) -> int:
@@ -120,13 +120,13 @@ def _coordinates(plan: Plan, statement: Statement, rank: int) -> list[Expr]:
 
 
 def _tile_sizes(plan: Plan, statements: Sequence[Statement], rank: int) -> list[int]:
-    """Sizes for the leading axes, such that a tile takes half of the cache that it is meant for."""
+    """Sizes for the leading axes, such that the rows in use at one step stay near the core."""
     arrays = {e.array: e.dtype.itemsize for s in statements for e in references(s) if len(e.indices) == rank}
     point_bytes = sum(arrays.values()) or 8
     row = ROW_BYTES // max(arrays.values(), default=8)
     if rank == 1:
-        return [plan.choose("diamond width", max(plan.target.l1_bytes // point_bytes, 64))]
-    rows = max(plan.target.l2_bytes // 2 // (row * point_bytes), 16)
+        return [plan.choose("diamond width", max(plan.target.l1_bytes // 4 // point_bytes, 64))]
+    rows = max(2 * plan.target.l2_bytes // (row * point_bytes), 16)
     if rank == 2:
         return [plan.choose("diamond width", rows), plan.choose("tile width", row)]
     return [plan.choose("diamond width", 16), plan.choose("tile width", max(rows // 2, 8))]

@@ -58,13 +58,7 @@ def vectorize_innermost(plan: Plan, loop: Loop, threads: Threads) -> bool:
         return False
     if work < CHECKED_COST * _checked_along(plan, loop):
         return False
-    # A sum needs several registers to hide the latency of its additions; elsewhere two halve the overhead.
-    sums = sum(len(s.targets) ** 2 for s in statements if s.reduction)
-    accumulates = sums and (any(tree.loops(loop.body)) or carries(plan, loop) is Carries.REDUCTION)
-    registers = 1 if work > 24 or FAR in strides else 4 if accumulates and sums == 1 else 2
-    registers = 1 if accumulates and _is_jammed(plan, loop) and sums > 1 else registers
-    registers = min(registers, 2) if _is_jammed(plan, loop) else registers
-    width = register * plan.choose("vector registers", registers)
+    width = register * plan.choose("vector registers", 1 if FAR in strides else _registers(plan, loop, work))
     while width > register and (extent or width) < width:
         width //= 2
     candidates = dict.fromkeys((width, register))
@@ -79,6 +73,19 @@ def vectorize_innermost(plan: Plan, loop: Loop, threads: Threads) -> bool:
         depth += _share_out(plan, loop, CHUNK)
     _unroll_short_loops(plan, plan.loop(name, depth), work * width // register)
     return plan.take("vectorize", plan.name(plan.loop(name, depth)), width)
+
+
+def _registers(plan: Plan, loop: Loop, work: int) -> int:
+    """How many registers wide to make the vectors: enough to hide a sum's latency, or the loop's overhead."""
+    states = sum(len(s.targets) for s in plan.statements(loop) if s.reduction)
+    if not any(tree.loops(loop.body)) and carries(plan, loop) is not Carries.REDUCTION:
+        states = 0
+    if work > 24:
+        return 1
+    if _is_jammed(plan, loop):
+        return 1 if states > 1 else 2
+    is_long_and_light = work <= 3 and plan.extent(loop) is None
+    return 4 if states == 1 or (not states and is_long_and_light) else 2
 
 
 def _checked_along(plan: Plan, loop: Loop) -> int:
@@ -127,7 +134,9 @@ def vectorize_outer(plan: Plan, loop: Loop, threads: Threads) -> bool:
         if any(depends_on_outer_loops(plan, other, [loop]) for other in inner):
             return False
         across += cost(plan, name, loop, in_vectors=True, is_innermost=False)
-        within += min(cost(plan, name, other, name not in recurrent(plan, other)) for other in inner)
+        within += min(
+            cost(plan, name, other, name not in recurrent(plan, other), other is inner[-1]) for other in inner
+        )
     if across >= CLEAR_GAIN * within or is_short(plan, loop):
         return False
     register = lanes(plan, plan.statements(loop))
