@@ -50,16 +50,19 @@ def optimise(program: Program, options: Options) -> Schedule:
             optimise_region(plan, plan.nest.order.statements, 0, threads)
             plan.finish()
     except (OutOfTime, OverBudget):
-        message = (
-            f"optimising {program.name} took more than {options.seconds:g} s, so part of it runs as written; "
-            "splitting it into smaller kernels may help"
-        )
-        plan.explain(message)
-        warnings.warn(message, FallbackWarning, stacklevel=3)
+        _give_up(plan, f"took more than {options.seconds:g} s", "splitting it into smaller kernels may help")
+    except Exception as error:  # every step so far was proved legal, so a fault here need only cost speed
+        _give_up(plan, f"met an internal error ({error!r})", "please report this")
     schedule = plan.result()
     untiled = replace(options, tile=False, fuse=False)
     schedule._simpler = (lambda: as_written) if options == untiled else (lambda: optimise(program, untiled))
     return schedule
+
+
+def _give_up(plan: Plan, problem: str, advice: str) -> None:
+    message = f"optimising {plan.schedule.program.name} {problem}, so part of it runs as written; {advice}"
+    plan.explain(message)
+    warnings.warn(message, FallbackWarning, stacklevel=4)
 
 
 def _check_sizes(program: Program, sizes: Mapping[str, int]) -> None:

@@ -11,9 +11,9 @@ from functools import partial
 
 from polyopt.auto.contractions import Contraction, find_contraction, shared_operands
 from polyopt.auto.interchange import perfect_chain
-from polyopt.auto.packing import is_read_in_place, pack
+from polyopt.auto.packing import is_contiguous, is_read_in_place, pack
 from polyopt.auto.plan import Plan
-from polyopt.auto.strides import free_loops, is_short, lanes
+from polyopt.auto.strides import depends_on_outer_loops, free_loops, is_short, lanes
 from polyopt.model.tree import Loop
 
 WIDEST_BLOCK = 128  # columns; wider blocks would leave the threads too few to share
@@ -39,15 +39,21 @@ def blocking(plan: Plan, contraction: Contraction) -> Blocking:
     tile_rows = plan.choose("tile rows", max(room // vectors, 1))
     tile_columns = vectors * lanes(plan, [statement])
     itemsize = statement.targets[0].dtype.itemsize
-    # A tile's rows fill most of the first cache, or half of that if they are a copy; the block, half the second.
+    # A tile's rows, and their source if they are a copy, fit the first cache. A block is half the second.
     copies = sum(1 if is_read_in_place(plan, contraction, operand) else 2 for operand in row_operands) or 1
     depth = plan.choose(
         "block depth", min(_power_of_two(target.l1_bytes // (tile_rows * copies * itemsize)), 512)
     )
     across = target.l2_bytes // 2 // (depth * max(len(column_operands), 1) * itemsize * tile_columns)
-    columns = (
-        plan.choose("block tiles across", max(min(across, WIDEST_BLOCK // tile_columns), 1)) * tile_columns
-    )
+    across = min(across, WIDEST_BLOCK // tile_columns)
+    if copies == len(row_operands):
+        # Rows that are read in place cost little to read again, so narrow blocks can keep all threads busy on
+        # a small product. There, packing is much of the time, and most of all if it transposes.
+        along = contraction.iterators[contraction.column]
+        across = min(
+            across, 4 if all(is_contiguous(plan, operand, along) for operand in column_operands) else 2
+        )
+    columns = plan.choose("block tiles across", max(across, 1)) * tile_columns
     return Blocking(tile_rows, tile_columns, plan.choose("block tiles down", 64) * tile_rows, columns, depth)
 
 
@@ -69,7 +75,10 @@ def batch_loops_outermost(plan: Plan, product: Contraction, depth: int) -> Contr
 def tile_for_caches(plan: Plan, product: Contraction, loop: Loop) -> int:
     """Tile those of the rows and columns that all statements of `loop` share. Gives how many that was."""
     name, depth, sizes = product.statement.name, plan.depth(loop), blocking(plan, product)
-    blocks = {product.column: sizes.columns, product.row: sizes.rows}
+    blocks = {product.row: sizes.rows, product.column: sizes.columns}
+    if any(depends_on_outer_loops(plan, other, blocks.keys() - {other}) for other in blocks):
+        # In a triangle the threads share only the outer blocks, and there are more across than down.
+        blocks = dict(reversed(blocks.items()))
     if product.column.statements != loop.statements:
         # Whole rows of a temporary pass from one statement to the next, so there are fewer of them.
         blocks = {product.row: plan.choose("strip tiles", 16) * sizes.tile_rows}

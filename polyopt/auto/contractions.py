@@ -10,8 +10,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial, reduce
 
+from polyopt.auto.graph import recurrent
 from polyopt.auto.plan import Plan
 from polyopt.auto.strides import free_loops, is_short, references, stride
+from polyopt.model.conflicts import conflicts, same_iteration
 from polyopt.model.expr import TRUE, Expr, Load, Op, loads, op, operands
 from polyopt.model.statement import Statement
 from polyopt.model.tree import Loop
@@ -55,6 +57,20 @@ def find_contraction(plan: Plan, name: str, depth: int) -> Contraction | None:
             if uses >= {(True, False), (False, True)} and (True, True) not in uses:
                 return Contraction(statement, row, column, sums, free)
     return None
+
+
+def has_independent_tiles(plan: Plan, product: Contraction, depth: int) -> bool:
+    """Whether only its own sum ties the contraction's instances together. Keeping that in order is no bar."""
+    statement = product.statement
+    path = plan.nest.paths[statement.name]
+    if len(path[depth].statements) > 1:
+        return not any(
+            statement.name in recurrent(plan, loop)
+            for loop in path[depth:]
+            if loop not in product.sums or len(loop.statements) > 1
+        )
+    others = (c.relation for c in conflicts(statement, statement) if not c.reducing)
+    return all(same_iteration(c, path[:depth], statement.name, statement.name).is_empty() for c in others)
 
 
 def shared_operands(plan: Plan, contraction: Contraction, of_columns: bool) -> list[Expr]:

@@ -7,18 +7,16 @@ from collections.abc import Collection
 from polyopt.auto import factorisations, recurrences, stencils, vectors
 from polyopt.auto.blocking import batch_loops_outermost, register_tile, tile_for_caches
 from polyopt.auto.borders import peel_borders
-from polyopt.auto.contractions import Contraction, find_contraction
+from polyopt.auto.contractions import Contraction, find_contraction, has_independent_tiles
 from polyopt.auto.distribution import distribute
 from polyopt.auto.fusion import fuse_neighbours
-from polyopt.auto.graph import Carries, carries, recurrent
-from polyopt.auto.interchange import interchange, perfect_chain
+from polyopt.auto.graph import Carries, carries
+from polyopt.auto.interchange import interchange
 from polyopt.auto.plan import Plan, Threads
-from polyopt.auto.strides import deepest, free_loops, is_short, iterators, stride
+from polyopt.auto.strides import is_short
+from polyopt.auto.threads import strips_outermost, suits_threads
 from polyopt.model import tree
-from polyopt.model.conflicts import conflicts, same_iteration
 from polyopt.model.tree import Loop, LoopKind
-
-STRIP_BYTES = 1024
 
 
 def optimise_region(
@@ -35,10 +33,8 @@ def optimise_region(
         if not _contractions(plan, plan.loop(name, depth)):
             interchange(plan, plan.loop(name, depth))
     fuse_neighbours(plan, statements, depth, products=not in_tile)
-    if threads is Threads.JOIN and plan.loop(plan.parts(statements)[0], depth - 1).body not in plan.loops(
-        statements, depth
-    ):
-        threads = Threads.TAKEN
+    if len(plan.items(statements, depth)) > 1:
+        threads = _further_in(threads)
     for name in leaders():
         _optimise_loop(plan, plan.loop(name, depth), threads)
 
@@ -55,7 +51,7 @@ def _optimise_loop(plan: Plan, loop: Loop, threads: Threads) -> None:
         optimise_region(plan, names, depth + 1, _further_in(threads))
     elif not vectors.has_long_loops_inside(plan, loop) and not products:
         _optimise_innermost(plan, loop, threads)
-    elif not all(_has_independent_tiles(plan, product, depth) for product in products):
+    elif not all(has_independent_tiles(plan, product, depth) for product in products):
         if factorisations.block_by_pivots(plan, loop):
             optimise_region(plan, names, depth + 1, _further_in(threads))
         else:
@@ -65,22 +61,8 @@ def _optimise_loop(plan: Plan, loop: Loop, threads: Threads) -> None:
 
 
 def _further_in(threads: Threads) -> Threads:
-    """Inside a loop that is not itself parallel."""
+    """Where a loop cannot be collapsed with the parallel loop round it."""
     return Threads.TAKEN if threads is Threads.JOIN else threads
-
-
-def _has_independent_tiles(plan: Plan, product: Contraction, depth: int) -> bool:
-    """Whether only its own sum ties the contraction's instances together. Keeping that in order is no bar."""
-    statement = product.statement
-    path = plan.nest.paths[statement.name]
-    if len(path[depth].statements) > 1:
-        return not any(
-            statement.name in recurrent(plan, loop)
-            for loop in path[depth:]
-            if loop not in product.sums or len(loop.statements) > 1
-        )
-    others = (c.relation for c in conflicts(statement, statement) if not c.reducing)
-    return all(same_iteration(c, path[:depth], statement.name, statement.name).is_empty() for c in others)
 
 
 def _optimise_outer(plan: Plan, loop: Loop, threads: Threads) -> None:
@@ -122,7 +104,7 @@ def _optimise_recurrence(plan: Plan, loop: Loop, threads: Threads) -> None:
             plan.take("parallel", plan.name(plan.loop(names[0], depth + 1)))
     elif _split_at_source(plan, loop, threads) or recurrences.run_diagonals(plan, loop, inside):
         pass
-    elif inside is Threads.FREE and _strip_outermost(plan, loop):
+    elif inside is Threads.FREE and strips_outermost(plan, loop):
         _descend(plan, plan.loop(names[0], depth), inside)
     else:
         before = set(plan.nest.paths)
@@ -133,33 +115,6 @@ def _optimise_recurrence(plan: Plan, loop: Loop, threads: Threads) -> None:
             for start in starts:
                 optimise_region(plan, start.statements, depth, inside)
         optimise_region(plan, names, depth + 1, inside)
-
-
-def _strip_outermost(plan: Plan, loop: Loop) -> bool:
-    """If a long inner loop is independent right across a recurrence, each thread takes strips of it."""
-    name, depth = deepest(plan, loop)[0], plan.depth(loop)
-    if not plan.options.tile or not plan.statement(name).targets:
-        return False
-    target = plan.statement(name).targets[0]
-    for inner, iterator in list(free_loops(plan, name, depth + 1).items()):
-        if inner.statements != loop.statements or inner not in perfect_chain(loop):
-            continue
-        size = plan.choose("strip bytes", STRIP_BYTES) // target.dtype.itemsize
-        size = size if stride(plan, target, iterator) == 1 else 16
-        if (plan.extent(inner) or 2 * size) < 2 * size:
-            continue
-
-        def steps(inner: Loop = inner, size: int = size) -> bool:
-            level = plan.depth(inner)
-            plan.take("split", plan.name(inner), size)
-            order = [plan.loop(name, n) for n in (level, *range(depth, level))]
-            moved = plan.take("reorder", *map(plan.name, order))
-            return moved and carries(plan, plan.loop(name, depth)) is Carries.NOTHING
-
-        if plan.all_or_nothing(steps):
-            plan.explain(f"{inner.name}: its strips are independent across {loop.name}")
-            return True
-    return False
 
 
 def _optimise_products(plan: Plan, loop: Loop, threads: Threads) -> bool:
@@ -189,7 +144,7 @@ def _optimise_products(plan: Plan, loop: Loop, threads: Threads) -> bool:
 def _descend(plan: Plan, loop: Loop, threads: Threads) -> None:
     """Keep the loop where it is, give it to the threads if they can use it, and go on inside."""
     names, depth = loop.statements, plan.depth(loop)
-    is_parallel = threads is not Threads.TAKEN and _suits_threads(plan, loop, threads)
+    is_parallel = threads is not Threads.TAKEN and suits_threads(plan, loop, threads)
     inside = Threads.JOIN if is_parallel else _further_in(threads)
     if is_parallel and carries(plan, loop) is Carries.REDUCTION:
         inside = Threads.TAKEN
@@ -197,22 +152,3 @@ def _descend(plan: Plan, loop: Loop, threads: Threads) -> None:
     vectors.jam(plan, plan.loop(names[0], depth))
     if is_parallel and plan.loop(names[0], depth).kind is LoopKind.SERIAL:
         plan.take("parallel", plan.name(plan.loop(names[0], depth)))
-
-
-def _suits_threads(plan: Plan, loop: Loop, threads: Threads) -> bool:
-    if is_short(plan, loop) and not isinstance(loop.body, Loop):
-        return False
-    moved = iterators(plan, loop.statements[0])
-    if threads is Threads.JOIN and loop in moved and plan.nest.outer_loops(loop)[-1] not in moved:
-        return False  # a tile stays with one thread
-    carried = carries(plan, loop)
-    if carried is not Carries.REDUCTION:
-        return carried is Carries.NOTHING
-    # Each thread gets a copy of the sums, so they must be few: a scalar or a row.
-    for statement in plan.statements(loop):
-        moved = iterators(plan, statement.name)
-        inner = {i for other, i in moved.items() if plan.depth(other) > plan.depth(loop)}
-        for target in statement.targets if statement.reduction else ():
-            if moved.get(loop) not in target.variables and len(target.variables & inner) > 1:
-                return False
-    return threads is Threads.FREE and plan.allows("parallel", plan.name(loop))

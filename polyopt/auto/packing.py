@@ -10,12 +10,12 @@ from polyopt.model.expr import Expr, Load, loads
 
 
 def is_read_in_place(plan: Plan, contraction: Contraction, operand: Expr, along: str | None = None) -> bool:
-    """Whether an operand needs no copy to be read in order along an iterator, by default the innermost sum's."""
+    """Whether an operand is already in order along an iterator, by default the innermost sum's."""
     is_plain = isinstance(operand, Load) and operand.array not in contraction.statement.arrays_written
-    return is_plain and _is_contiguous(plan, operand, along or contraction.iterators[contraction.sums[-1]])
+    return is_plain and is_contiguous(plan, operand, along or contraction.iterators[contraction.sums[-1]])
 
 
-def _is_contiguous(plan: Plan, operand: Expr, iterator: str) -> bool:
+def is_contiguous(plan: Plan, operand: Expr, iterator: str) -> bool:
     return all(stride(plan, element, iterator) <= 1 for element in loads(operand))
 
 
@@ -35,14 +35,14 @@ def pack(plan: Plan, contraction: Contraction) -> None:
         if count > 1 and is_read_in_place(plan, contraction, operand, along_column):
             continue
         copy = _precompute(plan, operand, above[-1] if above else None, [column_tiles, *sums, columns])
-        if copy and _is_contiguous(plan, operand, along_column):
+        if copy and is_contiguous(plan, operand, along_column):
             plan.take("reorder", *(_in(copy, loop) for loop in (*sums, column_tiles)))
         if copy:
             plan.take("vectorize", _in(copy, columns), path[-1].width)
     for operand in shared_operands(plan, contraction, of_columns=False):
         if is_read_in_place(plan, contraction, operand):
             continue
-        by_rows = _is_contiguous(plan, operand, along_sum)
+        by_rows = is_contiguous(plan, operand, along_sum)
         copy = _precompute(plan, operand, row_tiles, [rows, *sums] if by_rows else [*sums, rows])
         if copy and by_rows:
             plan.take("vectorize", _in(copy, sums[-1]), 2 * width)

@@ -5,7 +5,7 @@ import pytest
 
 import polyopt as po
 from benchmarks import BENCHMARKS
-from polyopt.auto import Options, optimise
+from polyopt.auto import Options, optimise, vectors
 from tests.auto.kernels import KERNELS
 
 AVX2 = po.Target.named("avx2")
@@ -116,3 +116,16 @@ def test_out_of_time_it_warns_and_keeps_a_legal_schedule():
     with pytest.warns(po.FallbackWarning, match="runs as written"):
         schedule = optimise(program_of("gemm"), Options(seconds=0))
     assert schedule.script == ""
+
+
+def test_a_fault_in_the_optimiser_costs_only_speed(monkeypatch):
+    def broken(*args):
+        raise KeyError("planted")
+
+    monkeypatch.setattr(vectors, "jam", broken)
+    function, make = KERNELS["column_moments"]
+    X, mean, squares = make(7)
+    with pytest.warns(po.FallbackWarning, match=r"met an internal error \(KeyError\('planted'\)\)"):
+        schedule = po.auto(po.kernel(function).program(X, mean, squares))
+    po.compile(schedule)(X, mean, squares)
+    np.testing.assert_allclose(squares, X.var(axis=0) * len(X))
