@@ -11,6 +11,7 @@ from polyopt.auto.nests import optimise_region
 from polyopt.auto.options import Options
 from polyopt.auto.plan import OutOfTime, Plan, Threads
 from polyopt.auto.producers import prepare_producers
+from polyopt.auto.work_arrays import privatise_work_arrays
 from polyopt.errors import Error, FallbackWarning
 from polyopt.model.budget import OverBudget, budget
 from polyopt.model.lock import locked
@@ -45,6 +46,7 @@ def optimise(program: Program, options: Options) -> Schedule:
     try:
         # The clock is read only between calls of isl, so a call that runs away is stopped by the count.
         with budget(1 + int(min(options.seconds, 1000) * OPERATIONS_PER_SECOND)):
+            privatise_work_arrays(plan)
             prepare_producers(plan)
             threads = Threads.FREE if options.threads else Threads.TAKEN
             optimise_region(plan, plan.nest.order.statements, 0, threads)

@@ -223,7 +223,7 @@ def set_expr(points: isl.Set, iterators: Sequence[Expr] = ()) -> Expr:
         points = isl.Set.from_params(points)
     alternatives = [
         all_of(*(_constraint_expr(constraint, iterators) for constraint in piece.get_constraints()))
-        for piece in points.compute_divs().coalesce().get_basic_sets()
+        for piece in points.compute_divs().coalesce().compute_divs().get_basic_sets()
     ]
     return any_of(FALSE, *alternatives)
 

@@ -201,7 +201,8 @@ class Schedule:
         program = replace(program, arrays={**program.arrays, **arrays}) if arrays else program
         try:
             with budget(allowance(len(program.statements))):
-                return self, plain_ir(program, self._nest.order, self.strict_fp)
+                lower = functools.partial(plain_ir, program, self._nest.order, self.strict_fp)
+                return self, self._nest.memory.recall("plain IR", (program, self._nest.order), lower)
         except ScheduleError as error:
             if self._simpler is None:
                 raise

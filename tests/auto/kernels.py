@@ -431,3 +431,16 @@ def zero_padded(A, W, B):
                     if 0 <= i + u - 1 < n and 0 <= j + v - 1 < m:
                         s += A[i + u - 1, j + v - 1] * W[u, v]
             B[i, j] = s
+
+
+@kernel(lambda n: (positive(3, n, n + 2), positive(n + 2, n + 2), positive(n + 2)))
+def product_through_a_work_array(T, M, work):
+    planes, rows, n = T.shape
+    for a in range(planes):
+        for b in range(rows):
+            for j in range(n):
+                work[j] = 0.0
+                for k in range(n):
+                    work[j] += T[a, b, k] * M[k, j]
+            for j in range(n):
+                T[a, b, j] = work[j]

@@ -34,6 +34,7 @@ def test_the_printed_product(golden):
     "name",
     [
         *("min-plus", "distances", "syrk", "convolution", "doitgen", "batched_product", "fortran_product"),
+        "product_through_a_work_array",
         *("nearest_centre", "mttkrp", "channels_last_convolution", "matmul-kji-float32-1024-t1"),
     ],
 )

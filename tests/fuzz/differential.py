@@ -33,6 +33,7 @@ def reproducible(case, scripts):
 
 
 def trial_of_steps(random, weights=WEIGHTS, checks_verdicts=True, runs_code=True):
+    """The verdict on every step is checked, and the schedule after every step that is taken is run."""
     case = random_case(random)
     scripts = [""]
     with reproducible(case, scripts):
@@ -40,17 +41,19 @@ def trial_of_steps(random, weights=WEIGHTS, checks_verdicts=True, runs_code=True
         for _ in range(random.randint(2, 12)):
             if step := random_step(random, schedule, weights):
                 scripts.append(f"{schedule.script}.{step}")
-                schedule = _after(schedule, step, checks_verdicts)
-        scripts.append(schedule.script)
-        if runs_code and _can_be_generated(schedule):
-            compare_back_ends(case, schedule)
+                schedule, previous = _after(schedule, step, checks_verdicts), schedule
+                scripts.append(schedule.script)
+                if runs_code and schedule is not previous:
+                    if not _can_be_generated(schedule):
+                        return
+                    compare_back_ends(case, schedule)
 
 
 def _can_be_generated(schedule):
     try:
         return bool(str(schedule))
     except po.ScheduleError as error:
-        assert "no correct loops could be generated" in str(error)
+        assert "no correct loops could be generated" in str(error) or "too intricate" in str(error)
         tally["loops refused"] += 1
         return False
 

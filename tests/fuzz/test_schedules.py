@@ -15,7 +15,7 @@ from tests.fuzz.differential import trial_of_auto, trial_of_steps
 
 SHARDS = 4  # separate tests, so that a long run can use several cores
 REQUESTED = os.environ.get("POLYOPT_FUZZ_EXAMPLES")
-EXAMPLES = int(REQUESTED or 16)
+EXAMPLES = int(REQUESTED or 36)
 
 
 def fuzz(trial, examples, shard):
@@ -35,12 +35,12 @@ def fuzz(trial, examples, shard):
 
 @pytest.mark.parametrize("shard", range(SHARDS))
 def test_random_schedules(shard):
-    fuzz(trial_of_steps, EXAMPLES, shard)
+    fuzz(trial_of_steps, EXAMPLES // 3, shard)  # a trial runs about four schedules
 
 
 @pytest.mark.parametrize("shard", range(SHARDS))
 def test_automatic_schedules(shard):
-    fuzz(trial_of_auto, EXAMPLES // 3, shard)
+    fuzz(trial_of_auto, EXAMPLES // 6, shard)
 
 
 def run_until_failure(weights, **checks):
