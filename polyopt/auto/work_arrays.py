@@ -1,4 +1,4 @@
-"""Arguments that the caller passes only as scratch, which would otherwise tie a loop's iterations together."""
+"""Arguments that are passed only as scratch, and would otherwise tie a loop's iterations together."""
 
 from __future__ import annotations
 
