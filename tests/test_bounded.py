@@ -144,9 +144,9 @@ def test_the_other_front_ends_have_a_budget(monkeypatch, tmp_path):
     "script", ["", 'vectorize("j", 4).parallel("i")', 'tile({"i": 3, "j": 4}).unroll("j_inner")']
 )
 def test_intricate_conditions_are_tested_inside_plain_loops(monkeypatch, script):
-    schedule = schedule_of(sieve, numbers(3, 3)).apply(script)
-    exact = str(schedule)
+    exact = str(schedule_of(sieve, numbers(3, 3)).apply(script))
     monkeypatch.setattr("polyopt.codegen.loops.OPERATIONS_FOR_EXACT_LOOPS", 1)
+    schedule = schedule_of(sieve, numbers(3, 3)).apply(script)
     assert str(schedule) != exact
     assert_same(sieve, schedule, *[(numbers(n, n),) for n in (0, 1, 2, 13)])
 
