@@ -39,7 +39,6 @@ class BodyWriter:
         self._in_parallel = False
         self._iteration_end: str | None = None
         self._register_uses = _register_uses(body)
-        self._read = _names_read(body)
         self._scope(body, self._register_uses)
 
     def _line(self, text: str) -> None:
@@ -58,7 +57,7 @@ class BodyWriter:
         private = {register for loop in self._parallel_loops(block) for register in self._private_to(loop)}
         for register in registers:
             if register not in private:
-                self._declare(register.name, f"{self._type_name(register.dtype)} {{}} = 0;")
+                self._declare(register.name, f"{self._type_name(register.dtype)} {{}} = 0;", block)
         self._block(block)
 
     def _parallel_loops(self, block: ir.Block) -> Iterator[ir.For]:
@@ -73,9 +72,9 @@ class BodyWriter:
         uses = _register_uses(loop.body)
         return [register for register, count in uses.items() if count == self._register_uses[register]]
 
-    def _declare(self, name: str, template: str) -> None:
+    def _declare(self, name: str, template: str, scope: ir.Block) -> None:
         self._line(template.replace("{}", self._names[name], 1))
-        if name not in self._read:
+        if name not in _names_read(scope):
             self._line(f"(void){self._names[name]};")
 
     def _block(self, block: ir.Block) -> None:
@@ -262,19 +261,19 @@ class BodyWriter:
         self._printer.arrays = {**self._printer.arrays, array.name: array}
         self._printer.nested.discard(array.name)
         if not array.shape:
-            self._declare(array.name, f"{spelled} {{}} = 0;")
+            self._declare(array.name, f"{spelled} {{}} = 0;", node.body)
         elif is_small(array):
             self._printer.nested.add(array.name)
             extents = "".join(f"[{constant_value(extent)}]" for extent in array.shape)
             zero = "{" * array.rank + "0" + "}" * array.rank
-            self._declare(array.name, f"{spelled} {{}}{extents} = {zero};")
+            self._declare(array.name, f"{spelled} {{}}{extents} = {zero};", node.body)
         else:
             buffer = HeapBuffer(self._names.fresh(f"{array.name}_memory"), array, self._in_parallel)
             self.buffers.append(buffer)
             start = buffer.identifier
             if buffer.per_thread:
                 start += f" + po_thread() * {self._printer.operand(element_count(array), UNARY)}"
-            self._declare(array.name, f"{spelled} *restrict {{}} = {start};")
+            self._declare(array.name, f"{spelled} *restrict {{}} = {start};", node.body)
         self._block(node.body)
 
     def _call(self, node: ir.Call) -> None:

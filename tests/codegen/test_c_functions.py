@@ -155,3 +155,18 @@ def test_statements_without_bodies_are_calls():
     text = po.Schedule(po.from_isl("[n] -> { S[i] : 0 <= i < n }")).reverse("i").emit("c")
     record = "int n; void S(int64_t i) { n = 10 * n + i; } int run(void) { kernel(4); return n; }"
     assert load_c(text + record, STRICT_FLAGS).run() == 3210
+
+
+def test_a_temporary_that_only_some_pieces_of_a_loop_read_gives_no_warning():
+    def late_reader(x, y, m):
+        T = np.zeros(46)
+        for i in range(len(x) - 1):
+            for j in range(i, len(x) - 1):
+                if i + m < len(x):
+                    T[j + 6] = x[j]
+        for i in range(len(x)):
+            y[i] += T[i + 6]
+
+    x, y = np.arange(5.0), np.zeros(5)
+    compile_c(scheduled(late_reader, [x, y, 1], 'shift("S2.i", 6).fuse("S0.i", "S2.i")'))(x, y, 1)
+    assert y.tolist() == [0, 1, 2, 3, 0]
