@@ -48,6 +48,8 @@ class _Surroundings:
     values: Mapping[str, Expr]
     names: frozenset[str]
     ranges: Ranges
+    # isl's bounds can be loose, with a test further in. These tighter ranges hold only at a statement.
+    instance_ranges: Ranges
 
     def expr(self, node: isl.AstExpr) -> Expr:
         value = from_ast(node, lambda name: self.values.get(name) or Var(user_name(name)))
@@ -83,7 +85,7 @@ class _LoopBuilder:
                     "use fewer skews or splits on its strided loops"
                 )
         taken = frozenset({*self._program.arrays, *self._program.sizes})
-        return self._block(ast, _Surroundings({}, taken, {}))
+        return self._block(ast, _Surroundings({}, taken, {}, {}))
 
     def _hull(self, name: str) -> isl.Set | None:
         """A convex set to scan, with a test inside, if exact loops over the domain prove too intricate."""
@@ -161,11 +163,13 @@ class _LoopBuilder:
         variable = Var(fresh_name(loop.name, around.names))
         low, high = self._range_of(loop)
         first, last = interval(start, around.ranges), interval(stop - sign, around.ranges)
-        low, high = max(low, min(first[0], last[0])), min(high, max(first[1], last[1]))
+        scanned = (first[0], last[1]) if step > 0 else (last[0], first[1])
+        low, high = max(low, scanned[0]), min(high, scanned[1])
         inside = _Surroundings(
             {**around.values, iterator: variable * sign},
             around.names | {variable.name},
-            {**around.ranges, variable: (low, high)} if low <= high else around.ranges,
+            {**around.ranges, variable: scanned} if scanned[0] <= scanned[1] else around.ranges,
+            {**around.instance_ranges, variable: (low, high)} if low <= high else around.instance_ranges,
         )
         result = For(
             variable.name,
@@ -175,7 +179,7 @@ class _LoopBuilder:
             self._block(node.for_get_body(), inside),
             kind=loop.kind,
             width=loop.width,
-            window=(int(low), int(high)) if math.isfinite(high - low) else None,
+            window=(int(low), int(high)) if math.isfinite(high - low) and low <= high else None,
             prefetches=loop.prefetches,
             intrinsic=loop.intrinsic,
             level=depth + 1,
@@ -234,7 +238,9 @@ class _LoopBuilder:
 
         def tidy(node: Expr) -> Expr:
             if isinstance(node, Load):
-                return node.with_children(tuple(simplify(index, around.ranges) for index in node.indices))
+                return node.with_children(
+                    tuple(simplify(index, around.instance_ranges) for index in node.indices)
+                )
             return node
 
         def place(expr: Expr) -> Expr:

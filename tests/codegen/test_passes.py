@@ -94,3 +94,28 @@ def test_edges(function, script):
             actual = [guarded(array, side) for array in args]
             compiled(*actual)
             np.testing.assert_equal(actual, list(expected))
+
+
+def test_a_test_inside_a_loop_with_loose_bounds_is_kept():
+    def case(A, V, n):
+        for i in range(n - 1):
+            for j in range(-2, n, 3):
+                for k in range(-2, n):
+                    if j != i - 1:
+                        A[2 * i + 6, j + 9] += A[i + 6, k + 6]
+                if i != j - 1:
+                    A[i + 5, j + 4] = 1.0
+                else:
+                    V[0] += A[2 * i + 6, j + 6]
+                V[2 * j + 6] += A[i + 6, j + 5]
+
+    s = po.Schedule(po.kernel(case).program(np.ones((2, 2)), np.ones(2), 1))
+    s = s.split("i", 1).skew("i_inner", "i_outer", 2).tile({"i_inner": 2, "j": 3, "i_outer": 3})
+    s = s.split("i_inner_inner", 1).reverse("i_inner_inner_outer").tile({"i_inner_outer": 2})
+    compiled = po.compile(s)
+    for n in 0, 1, 2, 7:
+        ours, theirs = ([np.arange(900.0).reshape(30, 30), np.ones(30)] for _ in range(2))
+        compiled(*ours, n)
+        case(*theirs, n)
+        np.testing.assert_array_equal(ours[0], theirs[0])
+        np.testing.assert_array_equal(ours[1], theirs[1])
