@@ -128,7 +128,7 @@ def _tile_sizes(plan: Plan, statements: Sequence[Statement], rank: int) -> list[
         return [plan.choose("diamond width", max(plan.target.l1_bytes // 4 // point_bytes, 64))]
     rows = max(2 * plan.target.l2_bytes // (row * point_bytes), 16)
     if rank == 2:
-        return [plan.choose("diamond width", rows), plan.choose("tile width", row)]
+        return [plan.choose("diamond width", 2 * rows), plan.choose("tile width", row)]
     return [plan.choose("diamond width", 16), plan.choose("tile width", max(rows // 2, 8))]
 
 
