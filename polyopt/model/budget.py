@@ -21,7 +21,12 @@ _PRECISION = 32  # a budget inside another may be this fraction too generous
 
 
 class OverBudget(Exception):
-    """isl ran past the operations that `budget` allowed."""
+    """isl ran past the operations that `budget` allowed, or cannot solve the problem at all."""
+
+
+def is_isl_defect(error: Exception) -> bool:
+    """isl 0.28 fails on some lexicographic optima over a loop whose start and stride involve a size."""
+    return isinstance(error, isl.Error) and "involves some of the domain dimensions" in str(error)
 
 
 @contextmanager
@@ -40,7 +45,7 @@ def budget(operations: int) -> Iterator[None]:
             try:
                 yield
             except Exception as error:  # islpy reports running out in many ways
-                if _has_reached(ceiling):
+                if _has_reached(ceiling) or is_isl_defect(error):
                     raise OverBudget from error
                 raise
         finally:

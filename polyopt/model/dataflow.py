@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 import islpy as isl
 
 from polyopt.model.affine import IN, user_name
+from polyopt.model.budget import is_isl_defect
 from polyopt.model.conflicts import same_iteration
 from polyopt.model.statement import Access, Statement, union_map
 from polyopt.model.tree import Loop, Node, items, restrict, sequence, shared_loops, to_isl
@@ -79,10 +80,9 @@ class ArrayFlow:
             if not writers:
                 continue
             order = to_isl(self._order_of(statement.name, writers), self.program.domains)
-            problem = isl.UnionAccessInfo.from_sink(isl.UnionMap.from_map(unwritten)).set_schedule(order)
-            flow = problem.set_must_source(union_map(self._written[name] for name in writers)).compute_flow()
-            sources |= _by_source(flow.get_may_dependence())
-            unwritten = flow.get_may_no_source().extract_map(unwritten.get_space()).coalesce()
+            pairs, rest = _flow(unwritten, union_map(self._written[name] for name in writers), order)
+            sources |= _by_source(pairs)
+            unwritten = rest.coalesce()
             if unwritten.is_empty():
                 break
             touched = unwritten.range()
@@ -129,6 +129,30 @@ class ArrayFlow:
         return bool(
             access.relation.is_subset(same_iteration(pairs, loops, reader, writer).apply_range(written))
         )
+
+
+def _flow(access: isl.Map, writes: isl.UnionMap, order: isl.Schedule) -> tuple[isl.UnionMap, isl.Map]:
+    """Each last write paired with the instance that sees it, and the part of the access that sees none."""
+    problem = isl.UnionAccessInfo.from_sink(isl.UnionMap.from_map(access)).set_schedule(order)
+    try:
+        flow = problem.set_must_source(writes).compute_flow()
+    except isl.Error as error:
+        if not is_isl_defect(error):
+            raise
+        return _flow_by_definition(access, writes, order)
+    return flow.get_may_dependence(), flow.get_may_no_source().extract_map(access.get_space())
+
+
+def _flow_by_definition(
+    access: isl.Map, writes: isl.UnionMap, order: isl.Schedule
+) -> tuple[isl.UnionMap, isl.Map]:
+    """The latest of all earlier writes, in one step. It is slower than isl's search, level by level."""
+    time = order.get_map().intersect_domain(order.get_domain())
+    instance, element = (isl.UnionMap.from_map(part) for part in (access.domain_map(), access.range_map()))
+    earlier = instance.apply_range(time).lex_gt_union_map(time)
+    last = element.apply_range(writes.reverse()).intersect(earlier).apply_range(time).lexmax()
+    unwritten = access.wrap().subtract(last.domain().extract_set(access.wrap().get_space()))
+    return last.apply_range(time.reverse()).apply_domain(instance).reverse(), unwritten.unwrap()
 
 
 def _by_source(dependences: isl.UnionMap) -> dict[str, isl.Map]:

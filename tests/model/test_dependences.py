@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 import polyopt as po
-from polyopt.model.affine import IN, SET, fix_sizes
+from polyopt.model import dataflow
+from polyopt.model.affine import IN, SET, fix_sizes, set_expr
+from polyopt.model.linear import evaluate
 
 
 def product(A):
@@ -86,8 +88,14 @@ def traced(function, program):
     return found
 
 
+@pytest.fixture(params=["isl's search", "the definition"])
+def each_way(request, monkeypatch):
+    if request.param == "the definition":
+        monkeypatch.setattr(dataflow, "_flow", dataflow._flow_by_definition)
+
+
 @pytest.mark.parametrize("function", [product, stencil, scratch, passes])
-def test_against_a_trace(function):
+def test_against_a_trace(function, each_way):
     program = po.kernel(function).program(np.zeros((5, 5)))
     found = set()
     for dependence in program.dependences():
@@ -111,3 +119,32 @@ def test_symbolic_sizes():
     )
     assert dependence.relation.is_equal(isl.Map("[n] -> { S0[i] -> S0[i + 1] : 1 <= i < n - 1 }"))
     assert repr(dependence).startswith("<flow dependence on A: [n] -> { S0[")
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_stride_that_counts_down_from_a_size():
+    def total(A, m, n):
+        s = 0
+        for i in range(n - 2, -1, -1):
+            for j in range(n, 0, -2):
+                for k in range(j, m):
+                    s += A[j, k]
+            s = s * 3 + A[i, 0]
+        return s
+
+    A = np.arange(81).reshape(9, 9)
+    for m, n in itertools.product((0, 1, 2, 7), repeat=2):
+        assert po.kernel(total)(A, m, n) == total(A, m, n)
+
+
+def test_the_condition_of_a_set_whose_pieces_merge():
+    sizes = isl.Set(
+        "[a, n, m] -> { [] : (a >= 7 and m >= a - 6 and 2 * floor((a + m) / 2) >= 2a - n + m - 5)"
+        " or (a >= 6 and m >= a - 5 and 2 * floor((1 + a + m) / 2) >= 2a - n + m - 3)"
+        " or (a <= 5 and m > 0 and 2 * floor((1 + m) / 2) >= 3 - n + m)"
+        " or (a <= 6 and m > 0 and 2 * floor((1 + m) / 2) >= 3 - n + m) }"
+    )
+    condition = set_expr(sizes)
+    for values in itertools.product(range(4, 10), range(8), range(5)):
+        given = dict(zip("anm", values, strict=True))
+        assert bool(evaluate(condition, given)) != fix_sizes(sizes, given).is_empty()
