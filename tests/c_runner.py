@@ -38,7 +38,7 @@ class Stopped(Exception):
         self.status = status
 
 
-def load_c(sources, flags=("-O1",)):
+def load_c(sources, flags=("-O1",), mode=ctypes.DEFAULT_MODE):
     """A shared library made of one text or several."""
     with tempfile.TemporaryDirectory() as folder:
         texts = [sources] if isinstance(sources, str) else sources
@@ -49,7 +49,7 @@ def load_c(sources, flags=("-O1",)):
         command = ["gcc", "-shared", "-fPIC", *flags, *paths, "-o", library, "-lm"]
         done = subprocess.run(command, capture_output=True, text=True, check=False)
         assert done.returncode == 0, "\n".join([*texts, done.stderr])
-        return ctypes.CDLL(str(library))
+        return ctypes.CDLL(str(library), mode)
 
 
 def compile_c(scheduled, openmp=True, flags=("-O1",)):

@@ -73,16 +73,23 @@ def _after(schedule, step, checks_verdicts):
     try:
         result = schedule.apply(str(step))
     except po.ScheduleError as error:
-        tally[step.name, type(error).__name__] += 1
+        tally[f"{step.name} {'illegal' if isinstance(error, po.IllegalTransform) else 'refused'}"] += 1
         if isinstance(error, po.IllegalTransform) and checks_verdicts:
             _confirm_refusal(schedule, step, error)
         return schedule.apply(error.repair) if getattr(error, "repair", None) else schedule
-    tally[step.name, "accepted"] += 1
-    for m, n in BRUTE_FORCE_SIZES if checks_verdicts else ():
+    tally[f"{step.name} accepted"] += 1
+    for m, n in _allowed(result, BRUTE_FORCE_SIZES) if checks_verdicts else ():
         assert brute_force.is_legal(result._nest, _sizes(result._nest, m=m, n=n)), (
             "an illegal step was accepted"
         )
     return result
+
+
+def _allowed(schedule, sizes):
+    """The pairs (m, n), with the values that `specialize` has fixed."""
+    steps = (step for step in schedule._steps if step.name == "specialize")
+    fixed = {name: value for step in steps for name, value in step.keywords.items()}
+    return dict.fromkeys((fixed.get("m", m), fixed.get("n", n)) for m, n in sizes)
 
 
 def _confirm_refusal(schedule, step, error):
@@ -118,7 +125,8 @@ if shutil.which("gcc"):
 # Loops this small would never be given to threads.
 @mock.patch("polyopt.codegen.passes.threads.LEAST_WORK_FOR_THREADS", 0)
 def compare_back_ends(case, schedule):
-    expected = {sizes: _outcome(case.function(), case.arguments(*sizes)) for sizes in RUN_SIZES}
+    source = case.function()
+    expected = {sizes: _outcome(source, case.arguments(*sizes)) for sizes in _allowed(schedule, RUN_SIZES)}
     for name, build in BACK_ENDS.items():
         function = build(schedule)
         for sizes, wanted in expected.items():

@@ -10,7 +10,7 @@ from polyopt.schedule.script import Step
 WEIGHTS = {
     **{"split": 2, "tile": 3, "reorder": 4, "skew": 2, "shift": 1, "reverse": 2, "wavefront": 1},
     **{"fuse": 3, "distribute": 2, "reorder_statements": 1, "partition": 1, "affine": 1},
-    **{"parallel": 4, "vectorize": 5, "unroll": 2, "unroll_and_jam": 1, "prefetch": 0.3},
+    **{"parallel": 4, "vectorize": 5, "unroll": 2, "unroll_and_jam": 1, "prefetch": 0.3, "specialize": 1},
     **{"cache": 2, "precompute": 1, "compute_at": 3, "inline": 2, "rfactor": 1, "layout": 1, "pad": 0.5},
 }
 LAYOUTS = ["{ [x] -> [x mod 4, floor(x / 4)] }", "{ [x] -> [x mod 2] }", "{ [x, y] -> [y, x] }"]
@@ -21,6 +21,8 @@ def random_step(random, schedule, weights=WEIGHTS):
     (name,) = random.choices(list(weights), list(weights.values()))
     arguments = _Arguments(random, schedule._nest) if schedule.loops else None
     args = arguments and getattr(arguments, name)()
+    if isinstance(args, dict):
+        return Step(name, (), args)
     return Step(name, args) if args else None
 
 
@@ -94,6 +96,10 @@ class _Arguments:
             for i in self.random.sample(iterators, len(iterators))
         ]
         return (f"{{ {self.statement.name}[{', '.join(iterators)}] -> [{', '.join(times)}] }}",)
+
+    def specialize(self):
+        sizes = [name for name in "mn" if name in self.nest.program.sizes]
+        return sizes and {self.random.choice(sizes): self.random.randint(0, 7)}
 
     def array(self):
         return self.random.choice(sorted(self.statement.arrays_read | self.statement.arrays_written))

@@ -1,13 +1,12 @@
 """Random C against gcc, through the JIT and through `cc`; and broken C, which may only be refused."""
 
-import os
 import random
 import re
 from contextlib import suppress
 
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import polyopt as po
@@ -15,21 +14,14 @@ from polyopt.tools.cc import rewrite_c
 from tests.c_reference import as_reference, assert_same_effect, call_c
 from tests.c_runner import load_c, needs_gcc
 from tests.frontends.c.sample_calls import SAMPLES
+from tests.fuzz.effort import effort
 
-EXAMPLES = int(os.environ.get("POLYOPT_FUZZ_EXAMPLES", "8"))
 BATCH = 4  # functions for each run of gcc
 LENGTH = 160
 ARRAYS = {"d": "float64", "f": "float32", "x": "int32", "u": "uint32", "c": "int8", "w": "int64"}
 HEAD = "double {}(int n, int m, double *d, float *f, int *x, unsigned *u, signed char *c, long *w)"
 PRELUDE = "#include <math.h>\n#include <stdlib.h>\n#define MIN(a, b) ((a) < (b) ? (a) : (b))\n"
 INTEGER_TYPES = ("int", "unsigned", "long", "unsigned long", "short", "unsigned char", "signed char", "_Bool")
-
-
-def fuzz(examples):
-    quiet = list(HealthCheck)
-    return settings(
-        max_examples=examples, derandomize=True, deadline=None, database=None, suppress_health_check=quiet
-    )
 
 
 class Writer:
@@ -146,7 +138,7 @@ def arguments(n, m):
 
 
 @needs_gcc
-@fuzz(max(EXAMPLES // BATCH, 1))
+@effort(quick=2, one_in=200)
 @given(st.integers(0, 2**32))
 def test_random_c_matches_gcc(tmp_path_factory, seed):
     rng, path = random.Random(seed), tmp_path_factory.mktemp("c") / "random.c"
@@ -176,7 +168,7 @@ def mangled(rng, text):
 
 
 @pytest.mark.filterwarnings("ignore::polyopt.FallbackWarning")
-@fuzz(10 * EXAMPLES)
+@effort(quick=80, one_in=10)
 @given(st.integers(0, 2**32))
 def test_broken_c_is_refused_or_read(tmp_path_factory, seed):
     rng, path = random.Random(seed), tmp_path_factory.getbasetemp() / "mangled.c"

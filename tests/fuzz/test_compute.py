@@ -1,21 +1,20 @@
 """Random compute definitions against NumPy: as written, under `auto`, and under random primitives.
 
 Each generator gives a pair: a part of a definition, and the same thing done with whole NumPy arrays. The data
-are small whole numbers, so every order of summation is exact. POLYOPT_FUZZ_EXAMPLES sets the count.
+are small whole numbers, so every order of summation is exact.
 """
 
 import operator
-import os
 from dataclasses import dataclass
 
 import numpy as np
-from hypothesis import HealthCheck, given, note, settings
+from hypothesis import given, note
 from hypothesis import strategies as st
 
 import polyopt as po
 from tests.frontends.compute.running import printed
+from tests.fuzz.effort import effort
 
-EXAMPLES = int(os.environ.get("POLYOPT_FUZZ_EXAMPLES", "12"))
 LARGEST_EXACT = 2**23
 DTYPES = st.sampled_from(["int8", "uint8", "int32", "int64", "float32", "float64"])
 SIZES = dict(zip("mnp", po.sizes("m n p"), strict=True))
@@ -164,13 +163,7 @@ class Generator:
         )
 
 
-@settings(
-    max_examples=EXAMPLES,
-    derandomize=True,
-    deadline=None,
-    database=None,
-    suppress_health_check=list(HealthCheck),
-)
+@effort(quick=12, one_in=40)
 @given(st.data())
 def test_definitions_agree_with_numpy(data):
     generator = Generator(data.draw)

@@ -1,46 +1,51 @@
-"""The differential fuzzer. It is quick and repeatable unless POLYOPT_FUZZ_EXAMPLES asks for a long run."""
+"""The differential fuzzer of schedules, and the faults that it must catch."""
 
-import os
 import random
 from dataclasses import replace
 
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from polyopt.codegen.passes import vectorize
-from polyopt.schedule import legality
+from polyopt.schedule import legality, matching
+from tests.c_runner import needs_gcc
 from tests.fuzz import differential
-from tests.fuzz.differential import trial_of_auto, trial_of_steps
+from tests.fuzz.differential import tally, trial_of_auto, trial_of_steps
+from tests.fuzz.effort import effort
+from tests.fuzz.intrinsics import trial_of_intrinsic
 
-SHARDS = 4  # separate tests, so that a long run can use several cores
-REQUESTED = os.environ.get("POLYOPT_FUZZ_EXAMPLES")
-EXAMPLES = int(REQUESTED or 36)
-
-
-def fuzz(trial, examples, shard):
-    @settings(
-        max_examples=max(examples // SHARDS, 1),
-        derandomize=not REQUESTED,
-        database=None,
-        deadline=None,
-        suppress_health_check=list(HealthCheck),
-    )
-    @given(st.integers(0, 2**32))
-    def run(seed):
-        trial(random.Random(seed * SHARDS + shard))
-
-    run()
+SHARDS = 6  # separate tests, so that a long run can use several cores
 
 
-@pytest.mark.parametrize("shard", range(SHARDS))
-def test_random_schedules(shard):
-    fuzz(trial_of_steps, EXAMPLES // 3, shard)  # a trial runs about four schedules
+@pytest.fixture(params=range(SHARDS))
+def fuzz(request, record_property):
+    """fuzz(trial, quick, one_in) runs one shard of the trials."""
+
+    def run_shard(trial, quick, one_in):
+        @effort(quick, one_in * SHARDS)
+        @given(st.integers(0, 2**32))
+        def run(seed):
+            trial(random.Random(seed * SHARDS + request.param))
+
+        tally.clear()
+        run()
+        record_property("tally", dict(tally))
+
+    return run_shard
 
 
-@pytest.mark.parametrize("shard", range(SHARDS))
-def test_automatic_schedules(shard):
-    fuzz(trial_of_auto, EXAMPLES // 6, shard)
+def test_random_schedules(fuzz):
+    fuzz(trial_of_steps, quick=2, one_in=3)  # a trial runs a little over three schedules
+
+
+def test_automatic_schedules(fuzz):
+    fuzz(trial_of_auto, quick=2, one_in=12)
+
+
+@needs_gcc
+def test_intrinsics(fuzz):
+    fuzz(trial_of_intrinsic, quick=2, one_in=25)
 
 
 def run_until_failure(weights, **checks):
@@ -75,3 +80,12 @@ def test_catches_a_vector_remainder_that_drops_an_iteration(monkeypatch, tmp_pat
     )
     with pytest.raises(AssertionError, match="JIT is wrong"):
         run_until_failure({"vectorize": 1}, checks_verdicts=False)
+
+
+@needs_gcc
+def test_catches_an_intrinsic_that_is_matched_with_other_subscripts(monkeypatch, tmp_path):
+    monkeypatch.setenv("POLYOPT_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(matching, "_lies_along", lambda *args: True)
+    with pytest.raises(AssertionError, match="JIT is wrong"):
+        for seed in range(100):
+            trial_of_intrinsic(random.Random(seed))

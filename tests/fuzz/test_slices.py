@@ -1,18 +1,17 @@
 """Random NumPy statements, compiled, against NumPy."""
 
 import contextlib
-import os
 from dataclasses import dataclass
 
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import polyopt as po
 from tests.frontends.python.agreement import assert_same, data, defined
+from tests.fuzz.effort import effort
 
-EXAMPLES = int(os.environ.get("POLYOPT_FUZZ_EXAMPLES", "15"))
 STEPS = 2
 REFUSALS = ("names different arrays on different paths", "must keep one shape on all paths")
 
@@ -143,13 +142,7 @@ def assert_agrees(kernel, ours, expected):
         assert any(reason in str(error) for reason in REFUSALS), error
 
 
-@settings(
-    max_examples=EXAMPLES,
-    derandomize="POLYOPT_FUZZ_EXAMPLES" not in os.environ,
-    deadline=None,
-    database=None,
-    suppress_health_check=list(HealthCheck),
-)
+@effort(quick=15, one_in=40)
 @given(
     kernels(),
     st.sampled_from(["", "", None]),

@@ -1,15 +1,14 @@
 """Random scalar code with branches, jumps and helpers, compiled, against Python."""
 
-import os
 from dataclasses import dataclass
 
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import polyopt as po
 from tests.frontends.python.agreement import agrees, data, defined
+from tests.fuzz.effort import effort
 
-EXAMPLES = int(os.environ.get("POLYOPT_FUZZ_EXAMPLES", "15"))
 VARIABLES = ("a", "b", "n", "i", "j")
 PRELUDE = """
 def bump(A, k):
@@ -86,13 +85,7 @@ def kernels(draw):
     )
 
 
-@settings(
-    max_examples=EXAMPLES,
-    derandomize="POLYOPT_FUZZ_EXAMPLES" not in os.environ,
-    deadline=None,
-    database=None,
-    suppress_health_check=list(HealthCheck),
-)
+@effort(quick=15, one_in=40)
 @given(kernels())
 def test_variables_agree_with_python(text):
     calls = [
