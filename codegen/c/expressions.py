@@ -149,7 +149,9 @@ class ExpressionPrinter:
     def _comparison(self, expr: Op, is_index: bool) -> Text:
         left, right = expr.args
         if left == right and not left.dtype.is_float:
-            return Text("1" if expr.name in ("le", "ge", "eq") else "0")
+            # gcc warns of a comparison with itself, and also of a variable that is then never read.
+            outcome = int(expr.name in ("le", "ge", "eq"))
+            return Text(f"((void){self._print(left, is_index).at_least(UNARY)}, {outcome})")
         if _is_truth_value(left) or _is_truth_value(right):
             # gcc warns of a truth value that is compared with a constant, unless it is hidden in a call.
             hidden = (op("max", side, side) if _is_truth_value(side) else side for side in expr.args)

@@ -170,3 +170,15 @@ def test_a_temporary_that_only_some_pieces_of_a_loop_read_gives_no_warning():
     x, y = np.arange(5.0), np.zeros(5)
     compile_c(scheduled(late_reader, [x, y, 1], 'shift("S2.i", 6).fuse("S0.i", "S2.i")'))(x, y, 1)
     assert y.tolist() == [0, 1, 2, 3, 0]
+
+
+def test_variables_that_are_only_compared_with_themselves_give_no_warning():
+    def same(x, y):
+        T = np.zeros(2, np.int64)
+        for i in range(len(x)):
+            t = T[i % 2] = x[i]
+            y[i] = (t > t) + 2 * (T[i % 2] == T[i % 2])
+
+    x, y = np.arange(3), np.zeros(3, np.int64)
+    compile_c(po.Schedule(po.kernel(same).program(x, y)))(x, y)
+    assert y.tolist() == [2, 2, 2]
