@@ -18,6 +18,8 @@ from polyopt.model.lock import COMPILING
 
 _FRAMES_PER_TEMPORARY = 6
 _PRECISION = 32  # a budget inside another may be this fraction too generous
+# isl 0.28 fails on a few valid problems with strides: in lexicographic optima, and in merging pieces.
+_DEFECTS = "involves some of the domain dimensions", "isl_coalesce.c"
 
 
 class OverBudget(Exception):
@@ -25,8 +27,7 @@ class OverBudget(Exception):
 
 
 def is_isl_defect(error: Exception) -> bool:
-    """isl 0.28 fails on some lexicographic optima over a loop whose start and stride involve a size."""
-    return isinstance(error, isl.Error) and "involves some of the domain dimensions" in str(error)
+    return isinstance(error, isl.Error) and any(sign in str(error) for sign in _DEFECTS)
 
 
 @contextmanager

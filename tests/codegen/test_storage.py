@@ -1,9 +1,11 @@
 """Temporaries shrink to what is live, and still hold every value that is read."""
 
+import islpy as isl
 import numpy as np
 import pytest
 
 import polyopt as po
+from polyopt.codegen import folding
 from tests.beside import assert_same, numbers, schedule_of, workspace
 from tests.hard_cases import last_value
 
@@ -106,3 +108,15 @@ def test_disjoint_uses_stay_within_the_declared_shape(function):
     schedule = schedule_of(function, *CALLS[0])
     assert_same(function, schedule, *CALLS)
     assert workspace(schedule, *LONG) <= 2 * LONG[0].nbytes + 64
+
+
+def test_storage_is_left_unfolded_where_isl_fails(monkeypatch):
+    def failing(*args):
+        raise isl.Error("original tableau does not correspond to original basic map in isl_coalesce.c:3157")
+
+    args = numbers(101), numbers(101)
+    folded = workspace(schedule_of(window, *args), *args)
+    monkeypatch.setattr(folding, "_live_together", failing)
+    monkeypatch.setenv("POLYOPT_CACHE_BYTES", "0")
+    assert workspace(schedule_of(window, *args), *args) > folded
+    assert_same(window, schedule_of(window, *args), args)
