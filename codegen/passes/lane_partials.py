@@ -10,12 +10,11 @@ from polyopt.codegen.ir import (
     Shuffle,
     Stmt,
     expressions,
-    map_expressions,
     rewrite_nodes,
 )
-from polyopt.codegen.passes.ranges import assignments, guarded, is_fixed, varying_in
+from polyopt.codegen.passes.ranges import assignments, guarded, is_fixed, varying_in, with_state_moved
 from polyopt.model.dtypes import BOOL
-from polyopt.model.expr import FALSE, TRUE, Expr, Slot, fill, loads, op, replace_nodes
+from polyopt.model.expr import FALSE, TRUE, Expr, Slot, fill, loads, op
 from polyopt.model.statement import Reduction
 from polyopt.model.tree import LoopKind
 
@@ -53,6 +52,7 @@ def with_lane_partials(loop: For, width: int, span: For) -> tuple[Block, Block, 
         for assign in assignments(loop.body)
         if assign.statement in partial.statements
     }
+    accumulating = {name for partial in loop.partials for name in partial.statements}
     before: list[Stmt] = []
     after: list[Stmt] = []
     body = loop.body
@@ -74,7 +74,7 @@ def with_lane_partials(loop: For, width: int, span: For) -> tuple[Block, Block, 
                 (reached,), (op("or", Slot(0, BOOL), Slot(1, BOOL)),), f"{name}.any"
             )
             merge = (*steps, *guarded(anywhere, merge))
-        body = _replaced(body, dict(zip(state, lanes, strict=True)))
+        body = with_state_moved(body, accumulating, dict(zip(state, lanes, strict=True)))
         after += merge
     return tuple(before), body, tuple(after)
 
@@ -87,10 +87,6 @@ def _interleaving(reduction: Reduction) -> State:
 
 def _noting(body: Block, state: State, note: Assign) -> Block:
     return rewrite_nodes(body, lambda n: (n, note) if isinstance(n, Assign) and n.targets == state else (n,))
-
-
-def _replaced(body: Block, registers: dict[Expr, Register]) -> Block:
-    return map_expressions(body, lambda expr: replace_nodes(expr, registers))
 
 
 def _across_lanes(state: State, merge: State, name: str) -> tuple[Block, State]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
+from typing import Any
 
 from polyopt.codegen.ir import (
     Assign,
@@ -13,6 +14,7 @@ from polyopt.codegen.ir import (
     Lanes,
     Register,
     Stmt,
+    map_blocks,
     map_own_expressions,
     nodes,
     rewrite_nodes,
@@ -22,6 +24,7 @@ from polyopt.model.expr import (
     FALSE,
     TRUE,
     ZERO,
+    Checked,
     Const,
     Expr,
     Load,
@@ -81,6 +84,11 @@ def slack(condition: Expr, variables: Collection[str] = ()) -> Linear | None:
 
 def depends_on_data(expr: Expr) -> bool:
     return any(isinstance(node, Load | Register) for node in walk(expr))
+
+
+def is_affine(element: Load) -> bool:
+    inside = walk(*element.indices)
+    return not any(isinstance(node, Load | Register | Checked) for node in inside)
 
 
 def is_block(node: Stmt) -> bool:
@@ -149,6 +157,23 @@ def is_fixed(element: Expr, varying: set[str]) -> bool:
 
 def assignments(block: Block) -> list[Assign]:
     return [node for node in nodes(block) if isinstance(node, Assign)]
+
+
+def with_state_moved(block: Block, statements: Collection[str], places: Mapping[Any, Expr]) -> Block:
+    """Each of the statements, and its guard, with its own targets in other places.
+
+    Any other use of such an element runs only at times when the reduction does not, and stays as it is.
+    """
+
+    def moved(node: Stmt) -> Stmt:
+        owners = (assign for assign in assignments((node,)) if assign.statement in statements)
+        own = {target: places[target] for assign in owners for target in assign.targets if target in places}
+        return map_own_expressions(map_blocks(node, in_block), lambda expr: replace_nodes(expr, own))
+
+    def in_block(inner: Block) -> Block:
+        return tuple(map(moved, inner))
+
+    return in_block(block)
 
 
 def are_apart(one: Load, other: Load) -> bool:

@@ -22,8 +22,8 @@ from polyopt.codegen.ir import (
     own_expressions,
     rewrite_nodes,
 )
-from polyopt.codegen.passes.ranges import are_apart, assignments, depends_on_data, guarded
-from polyopt.model.expr import Checked, Expr, Load, Var, op, replace_nodes, substitute, walk
+from polyopt.codegen.passes.ranges import are_apart, assignments, guarded, is_affine
+from polyopt.model.expr import Expr, Load, Var, op, replace_nodes, substitute
 from polyopt.model.linear import constant_value, simplify
 from polyopt.model.tree import LoopKind
 
@@ -60,7 +60,7 @@ def _sources(loop: For) -> dict[Load, Load]:
     arrays = {write.array for write in writes}
     roots = (expr for node in loop.body if not isinstance(node, Prefetch) for expr in own_expressions(node))
     certain = [
-        e for e in always_evaluated(roots) if isinstance(e, Load) and e.array in arrays and _is_affine(e)
+        e for e in always_evaluated(roots) if isinstance(e, Load) and e.array in arrays and is_affine(e)
     ]
     if len(certain) > MOST_REFERENCES:
         return {}
@@ -70,16 +70,10 @@ def _sources(loop: For) -> dict[Load, Load]:
         for element in certain:
             if element not in earlier and len(sources) < MOST_REGISTERS and _follows(element, source, loop):
                 rivals = (write for write in writes if write.array == element.array)
-                if all(_is_affine(write) and are_apart(write, element) for write in rivals):
+                if all(is_affine(write) and are_apart(write, element) for write in rivals):
                     sources[element] = source
                     earlier.append(element)
     return sources
-
-
-def _is_affine(element: Load) -> bool:
-    return not any(map(depends_on_data, element.indices)) and not any(
-        isinstance(node, Checked) for node in walk(element)
-    )
 
 
 def _follows(element: Load, source: Load, loop: For) -> bool:

@@ -14,10 +14,16 @@ from polyopt.codegen.ir import (
     For,
     Function,
     Partial,
-    map_expressions,
 )
-from polyopt.codegen.passes.ranges import assignments, guarded, is_fixed, trip_count, varying_in
-from polyopt.model.expr import ONE, ZERO, Expr, Load, Var, all_of, fill, op, replace_nodes, select
+from polyopt.codegen.passes.ranges import (
+    assignments,
+    guarded,
+    is_fixed,
+    trip_count,
+    varying_in,
+    with_state_moved,
+)
+from polyopt.model.expr import ONE, ZERO, Expr, Load, Var, all_of, fill, op, select
 from polyopt.model.linear import simplify
 from polyopt.model.program import Array, Role
 from polyopt.model.tree import LoopKind
@@ -112,7 +118,7 @@ def _redirected(block: Block, state: list[_Copy], run: Expr, partial: Partial) -
         for elements in _states(block, partial)
         for copy, element in zip(state, elements, strict=True)
     }
-    return map_expressions(block, lambda expr: replace_nodes(expr, private))
+    return with_state_moved(block, partial.statements, private)
 
 
 def _merged(state: list[_Copy], run: Expr, partial: Partial) -> Block:

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import polyopt as po
-from tests.beside import numbers
+from tests.beside import assert_same, numbers
 from tests.guard_pages import SIDES, guarded
 
 
@@ -119,3 +119,19 @@ def test_a_test_inside_a_loop_with_loose_bounds_is_kept():
         case(*theirs, n)
         np.testing.assert_array_equal(ours[0], theirs[0])
         np.testing.assert_array_equal(ours[1], theirs[1])
+
+
+def sum_or_use(A, B, C):
+    for i in range(C.shape[0]):
+        for k in range(A.shape[1]):
+            if i < 2:
+                C[0, 0] += A[i, k]
+            else:
+                C[1, 0] += C[0, 0] * A[i, k]
+
+
+@pytest.mark.parametrize("script", ['parallel("k")', 'vectorize("k", 4)'])
+def test_a_read_of_a_sum_at_another_time_does_not_see_a_partial_result(script):
+    A, B, C = numbers(4, 9) + 5, numbers(1, 1), numbers(4, 1)
+    schedule = po.Schedule(po.kernel(sum_or_use).program(A, B, C)).apply(script)
+    assert_same(sum_or_use, schedule, (A, B, C))
