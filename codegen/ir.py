@@ -86,6 +86,14 @@ class Shuffle(Expr):
         return len(self.chosen)
 
 
+@dataclass(frozen=True, eq=False)
+class Blend(Select):
+    """A `Select` that evaluates both sides."""
+
+    def with_children(self, children: tuple[Expr, ...]) -> Expr:
+        return Blend(*children)
+
+
 class _Node:
     @cached_property
     def arrays(self) -> frozenset[str]:
@@ -247,7 +255,7 @@ def always_evaluated(roots: Iterable[Expr]) -> Iterator[Expr]:
         if node not in seen:
             seen.add(node)
             yield node
-            stack += (node.condition,) if isinstance(node, Select) else node.children
+            stack += (node.condition,) if type(node) is Select else node.children
 
 
 def map_blocks(node: Stmt, change: Callable[[Block], Block]) -> Stmt:

@@ -8,12 +8,15 @@ from dataclasses import replace
 from polyopt.codegen.ir import Block, Function
 from polyopt.codegen.loops import build_loops
 from polyopt.codegen.passes.accumulators import promote_accumulators
+from polyopt.codegen.passes.blends import blend_selects
 from polyopt.codegen.passes.full_tiles import separate_full_tiles
 from polyopt.codegen.passes.intrinsics import call_intrinsics
+from polyopt.codegen.passes.narrowing import narrow_integers
 from polyopt.codegen.passes.positions import narrow_positions
 from polyopt.codegen.passes.prefetch import insert_prefetches
 from polyopt.codegen.passes.recurrences import carry_recurrences
 from polyopt.codegen.passes.threads import prepare_threads
+from polyopt.codegen.passes.transposes import transpose_in_registers
 from polyopt.codegen.passes.unroll import unroll
 from polyopt.codegen.passes.vectorize import vectorize
 from polyopt.model.program import Program
@@ -48,9 +51,12 @@ def machine_ir(function: Function, target: Target) -> Function:
         lambda f: separate_full_tiles(f.body),
         lambda f: unroll(f.body),
         lambda f: vectorize(f.body, target),
+        lambda f: blend_selects(f.body),
         lambda f: f.body if f.may_overlap else promote_accumulators(f.body, f.strict_fp),
         lambda f: f.body if f.may_overlap else carry_recurrences(f.body),
+        lambda f: f.body if f.may_overlap else transpose_in_registers(f.body, f.arrays),
         lambda f: narrow_positions(f.body),
+        lambda f: narrow_integers(f.body),
     )
 
 

@@ -193,6 +193,8 @@ class Builder:
 
     def select(self, condition: Value, then: Operand, otherwise: Operand) -> Value:
         then, otherwise = self.alike(then, otherwise, lanes=condition.lanes)
+        if then.dtype is BOOL:  # LLVM takes a vector of them apart to choose by a scalar
+            condition = self.splat(condition, then.lanes)
         return then._replace(text=self.pure(f"select {condition}, {then}, {otherwise}"))
 
     def negation(self, condition: Value) -> Value:

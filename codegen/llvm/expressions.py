@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from polyopt.codegen.frame import Fault
-from polyopt.codegen.ir import Lanes, Register, Shuffle, always_evaluated
+from polyopt.codegen.ir import Blend, Lanes, Register, Shuffle, always_evaluated
 from polyopt.codegen.llvm.builder import SIGNED, Value, constant, constants, forgetting
 from polyopt.codegen.llvm.casts import convert
 from polyopt.codegen.llvm.floats import COSTLY, float_operator
@@ -152,7 +152,7 @@ class Evaluator:
     def _select(self, expr: Select) -> Value:
         code = self.code
         condition = self.value(expr.condition)
-        if not self._is_lazy(expr):
+        if isinstance(expr, Blend) or not self._is_lazy(expr):
             return code.select(condition, self.value(expr.then), self.value(expr.otherwise))
 
         def side(chosen: Expr) -> Value:

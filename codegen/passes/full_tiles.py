@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 
-from polyopt.codegen.ir import Block, For, If, Stmt, map_blocks, nodes
+from polyopt.codegen.ir import Block, For, If, Prefetch, Stmt, map_blocks, nodes, rewrite_nodes
 from polyopt.codegen.passes.ranges import assignments, depends_on_data, guarded, is_block, slack, squared
 from polyopt.model.expr import FALSE, TRUE, Expr, Var, all_of, op, operands, select
 from polyopt.model.linear import Linear, compare_with_zero, simplify
@@ -23,13 +23,30 @@ def _separated(node: Stmt) -> Block:
     if is_block(node):
         conditions: list[Expr] = []
         full = _assuming_full((node,), {}, set(), conditions)
-        return guarded(all_of(*conditions), full, (node,))
+        return guarded(all_of(*conditions), full, _edge(node))
     node = map_blocks(node, separate_full_tiles)
     if isinstance(node, For) and node.kind is not LoopKind.PARALLEL:
         match node.body:
-            case (If(condition, full, edge),) if edge and not depends_on_data(condition):
-                if any(map(is_block, nodes(full))):
-                    return _test_moved_out(node, operands(condition, "and"), full, edge)
+            case (*hints, If(condition, full, edge)) if edge and not depends_on_data(condition):
+                if any(map(is_block, nodes(full))) and all(map(_only_prefetches, hints)):
+                    return _test_moved_out(node, operands(condition, "and"), (*hints, *full), edge)
+    return (node,)
+
+
+def _only_prefetches(node: Stmt) -> bool:
+    return all(isinstance(inner, For | If | Prefetch) for inner in nodes((node,)))
+
+
+def _edge(tile: Stmt) -> Block:
+    """Edges are rare, so copies are worth compiling only where they keep accumulators in registers."""
+    if any(assign.reduction for assign in assignments((tile,))):
+        return (tile,)
+    return rewrite_nodes((tile,), _rolled)
+
+
+def _rolled(node: Stmt) -> Block:
+    if isinstance(node, For) and node.kind is LoopKind.UNROLLED:
+        return (replace(node, kind=LoopKind.SERIAL),)
     return (node,)
 
 
@@ -87,7 +104,7 @@ def _test_moved_out(loop: For, conditions: list[Expr], full: Block, edge: Block)
     targets = [target for assign in assignments(full) for target in assign.targets]
     accumulates = all(loop.variable not in target.variables for target in targets)
     is_innermost = all(is_block(node) for node in nodes(full) if isinstance(node, For))
-    if not (accumulates or is_innermost) or loop.kind is not LoopKind.SERIAL or loop.step != 1:
+    if not (accumulates or is_innermost) or is_block(loop) or loop.step != 1:
         return (loop,)
 
     start, stop = loop.start, loop.stop
@@ -103,6 +120,7 @@ def _test_moved_out(loop: For, conditions: list[Expr], full: Block, edge: Block)
         start = simplify(select(fixed, op("min", start, loop.stop), loop.stop))
     if has_tail:
         stop = simplify(select(fixed, op("max", stop, start), start))
-    head = (replace(loop, stop=start, body=edge),) if has_head else ()
-    tail = (replace(loop, start=stop, body=edge),) if has_tail else ()
+    edges = replace(loop, body=edge, kind=LoopKind.SERIAL, partials=())
+    head = (replace(edges, stop=start),) if has_head else ()
+    tail = (replace(edges, start=stop),) if has_tail else ()
     return *head, replace(loop, start=start, stop=stop, body=full), *tail

@@ -17,7 +17,7 @@ from polyopt.codegen.ir import (
     rewrite_nodes,
 )
 from polyopt.codegen.passes.ranges import depends_on_data, with_values
-from polyopt.model.expr import Load, Var, loads
+from polyopt.model.expr import ZERO, Load, Var, loads
 from polyopt.model.linear import step_along
 from polyopt.model.tree import LoopKind
 
@@ -26,6 +26,20 @@ CACHE_LINE_BYTES = 64
 
 def insert_prefetches(block: Block) -> Block:
     return rewrite_nodes(block, _with_prefetches)
+
+
+def lanes_to_prefetch(element: Load, variable: str, width: int) -> range:
+    """A lane in each cache line of a vector along a row; of any other vector, just the first."""
+    return range(0, width if _is_along_rows(element, variable) else 1, _per_line(element))
+
+
+def _is_along_rows(element: Load, variable: str) -> bool:
+    *others, last = element.indices or (ZERO,)
+    return step_along(last, variable) in (1, -1) and not any(variable in index.variables for index in others)
+
+
+def _per_line(element: Load) -> int:
+    return CACHE_LINE_BYTES // element.dtype.itemsize
 
 
 def _with_prefetches(node: Stmt) -> Block:
@@ -58,13 +72,8 @@ def _line_by_line(loop: For, requests: Block) -> Block:
     elements: list[Load] = [node.element for node in nodes(requests) if isinstance(node, Prefetch)]
     if not any(loop.variable in element.variables for element in elements):
         return with_values(requests, {loop.variable: loop.start})
-    along_rows = all(
-        step_along(element.indices[-1], loop.variable) in (1, -1)
-        and not any(loop.variable in index.variables for index in element.indices[:-1])
-        for element in elements
-        if element.indices
-    )
-    step = loop.step * (CACHE_LINE_BYTES // elements[0].dtype.itemsize if along_rows else 1)
+    along_rows = all(_is_along_rows(element, loop.variable) for element in elements if element.indices)
+    step = loop.step * (_per_line(elements[0]) if along_rows else 1)
     if loop.kind is LoopKind.UNROLLED and not along_rows:
         return (replace(loop, body=requests, prefetches=()),)
     return (For(loop.variable, loop.start, loop.stop, step, requests),)

@@ -21,6 +21,7 @@ from polyopt.codegen.ir import (
     rewrite_nodes,
 )
 from polyopt.codegen.passes.lane_partials import NotVectorizable, can_span, with_lane_partials
+from polyopt.codegen.passes.prefetch import lanes_to_prefetch
 from polyopt.codegen.passes.ranges import (
     assignments,
     guarded,
@@ -148,7 +149,9 @@ def _in_lanes(loop: For, first: Expr, width: int) -> Block:
         if isinstance(node, Allocate):
             return _private_to_lanes(node, width)
         if isinstance(node, Prefetch):
-            return with_values((node,), ends[0])
+            lanes = lanes_to_prefetch(node.element, loop.variable, width)
+            firsts = ({loop.variable: Var(lane) + n * loop.step} for n in lanes)
+            return tuple(request for values in firsts for request in with_values((node,), values))
         if isinstance(node, For) and loop.variable in node.start.variables | node.stop.variables:
             return (_common_range(node, loop.variable, ends),)
         return (node,)

@@ -15,6 +15,7 @@ from polyopt.auto.interchange import interchange
 from polyopt.auto.plan import Plan, Threads
 from polyopt.auto.strides import is_short
 from polyopt.auto.threads import strips_outermost, suits_threads
+from polyopt.auto.transposition import tile_transposition, transpose_blocks
 from polyopt.model import tree
 from polyopt.model.tree import Loop, LoopKind
 
@@ -69,7 +70,9 @@ def _optimise_outer(plan: Plan, loop: Loop, threads: Threads) -> None:
     name, depth = loop.statements[0], plan.depth(loop)
     if carries(plan, loop) is Carries.DEPENDENCE:
         _optimise_recurrence(plan, loop, threads)
-    elif vectors.tile_transposition(plan, loop) or not vectors.vectorize_outer(plan, loop, threads):
+    elif transpose_blocks(plan, loop, threads):
+        pass
+    elif tile_transposition(plan, loop) or not vectors.vectorize_outer(plan, loop, threads):
         _descend(plan, plan.loop(name, depth), threads)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from polyopt.auto.contractions import Contraction, shared_operands
 from polyopt.auto.plan import Plan
+from polyopt.auto.streams import group_size, unroll_by
 from polyopt.auto.strides import lanes, stride
 from polyopt.codegen.python import expression_text
 from polyopt.model.expr import Expr, Load, loads
@@ -39,6 +40,9 @@ def pack(plan: Plan, contraction: Contraction) -> None:
             plan.take("reorder", *(_in(copy, loop) for loop in (*sums, column_tiles)))
         if copy:
             plan.take("vectorize", _in(copy, columns), path[-1].width)
+            along, vector = plan.nest.paths[copy][-2:]
+            if size := group_size(plan, vector, path[-1].width, along):
+                unroll_by(plan, along, size)
     for operand in shared_operands(plan, contraction, of_columns=False):
         if is_read_in_place(plan, contraction, operand):
             continue

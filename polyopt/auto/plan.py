@@ -88,7 +88,7 @@ class Plan:
 
     def name(self, loop: Loop) -> str:
         """What a script calls the loop."""
-        if len(matching_loops(self.nest, loop.name)) == 1:
+        if matching_loops(self.nest, loop.name) == [loop]:
             return loop.name
         owner = next((name for name in loop.statements if name not in self.nest.copies), loop.statements[0])
         return f"{owner}.{loop.name}"

@@ -119,9 +119,13 @@ def stride(plan: Plan, element: Load, iterator: str) -> int:
 def lanes(plan: Plan, statements: Iterable[Statement]) -> int:
     """How many of the widest data fit a register."""
 
+    def is_stored(expr: Expr) -> bool:
+        """An int64 variable, like int64 arithmetic, is often narrowed to fit the data that it comes from."""
+        return isinstance(expr, Load) and bool(plan.nest.program.arrays[expr.array].shape)
+
     def widest(expr: Expr) -> int:
         inside = 1 if isinstance(expr, Load) else max(map(widest, expr.children), default=1)
-        return max(inside, expr.dtype.itemsize if isinstance(expr, Load) or expr.dtype is not INDEX else 1)
+        return max(inside, expr.dtype.itemsize if expr.dtype is not INDEX or is_stored(expr) else 1)
 
     # The index that an argmax keeps beside its value does not set the pace.
     data = (e for s in statements for e in (*s.values[:1], *s.targets[:1], s.guard))

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from math import prod
+from math import lcm, prod
 
 from polyopt.auto.graph import Carries, carries, recurrent
 from polyopt.auto.interchange import CLEAR_GAIN
 from polyopt.auto.plan import Plan, Threads
+from polyopt.auto.streams import stream_inner_loops
 from polyopt.auto.strides import (
     FAR,
     cost,
@@ -21,13 +22,15 @@ from polyopt.auto.strides import (
     references,
     stride,
 )
+from polyopt.codegen.passes.transposes import MOST_INTERLEAVED
 from polyopt.model import tree
-from polyopt.model.expr import Checked
+from polyopt.model.dtypes import BOOL
+from polyopt.model.expr import Checked, Op, walk
+from polyopt.model.linear import constant_value
 from polyopt.model.tree import Loop, LoopKind
 
 MOST_UNROLLED_OPERATIONS = 400
 CHUNK = 8192  # iterations of an innermost loop that a thread takes at a time
-TRANSPOSE_TILE = 32
 CHECKED_COST = 6  # operations that vectors must save for each such subscript
 
 
@@ -54,7 +57,8 @@ def vectorize_innermost(plan: Plan, loop: Loop, threads: Threads) -> bool:
     strides = _strides(plan, loop)
     if (extent or register) * 2 <= register or extent == 1:
         return False
-    if 2 * work < 3 * strides.count(FAR) and 2 * strides.count(FAR) > len(strides):
+    period = _period(plan, loop)
+    if period == 1 and 2 * work < 3 * strides.count(FAR) and 2 * strides.count(FAR) > len(strides):
         return False
     if work < CHECKED_COST * _checked_along(plan, loop):
         return False
@@ -71,6 +75,8 @@ def vectorize_innermost(plan: Plan, loop: Loop, threads: Threads) -> bool:
         and not depends_on_outer_loops(plan, loop)
     ):
         depth += _share_out(plan, loop, CHUNK)
+    if period > 1:
+        plan.take("split", plan.name(plan.loop(name, depth)), period)
     _unroll_short_loops(plan, plan.loop(name, depth), work * width // register)
     return plan.take("vectorize", plan.name(plan.loop(name, depth)), width)
 
@@ -80,12 +86,26 @@ def _registers(plan: Plan, loop: Loop, work: int) -> int:
     states = sum(len(s.targets) for s in plan.statements(loop) if s.reduction)
     if not any(tree.loops(loop.body)) and carries(plan, loop) is not Carries.REDUCTION:
         states = 0
-    if work > 24:
+    # LLVM takes apart a vector of truth values that is wider than a register.
+    if work > 24 or any(t.dtype is BOOL for s in plan.statements(loop) for t in s.targets):
         return 1
     if _is_jammed(plan, loop):
         return 1 if states > 1 else 2
     is_long_and_light = work <= 3 and plan.extent(loop) is None
     return 4 if states == 1 or (not states and is_long_and_light) else 2
+
+
+def _period(plan: Plan, loop: Loop) -> int:
+    """A split by this makes subscripts such as `j // 2` step evenly."""
+    divisors = {
+        constant_value(node.args[1]) or 1
+        for statement in plan.statements(loop)
+        for node in walk(*(index for element in references(statement) for index in element.indices))
+        if isinstance(node, Op) and node.name in ("floordiv", "mod")
+        if iterators(plan, statement.name).get(loop) in node.variables
+    }
+    period = lcm(*divisors)
+    return period if period <= MOST_INTERLEAVED and not any(tree.loops(loop.body)) else 1
 
 
 def _checked_along(plan: Plan, loop: Loop) -> int:
@@ -147,7 +167,10 @@ def vectorize_outer(plan: Plan, loop: Loop, threads: Threads) -> bool:
     if threads is not Threads.TAKEN:
         depth += _share_out(plan, loop, 2 * width)
     plan.explain(f"{loop.name}: its iterations are vectorised, because the loops inside it cannot be")
-    return plan.take("vectorize", plan.name(plan.loop(heavy[0], depth)), width)
+    if not plan.take("vectorize", plan.name(plan.loop(heavy[0], depth)), width):
+        return False
+    stream_inner_loops(plan, plan.loop(heavy[0], depth))
+    return True
 
 
 def _shares_operands(plan: Plan, outer: Loop, inner: Loop) -> bool:
@@ -183,22 +206,3 @@ def jam(plan: Plan, loop: Loop) -> None:
         rows = plan.choose("jammed rows", 4)
         if plan.take("unroll_and_jam", plan.name(loop), rows):
             plan.explain(f"{loop.name}: {rows} iterations share their loads")
-
-
-def tile_transposition(plan: Plan, loop: Loop) -> bool:
-    """Tile two loops if the inner one goes down the columns of an array that the outer one goes along."""
-    inner = loop.body
-    if not plan.options.tile or not isinstance(inner, Loop) or has_long_loops_inside(plan, inner):
-        return False
-    if any(
-        (plan.extent(other) or FAR) <= 2 * TRANSPOSE_TILE or is_short(plan, other) for other in (loop, inner)
-    ):
-        return False
-    if carries(plan, inner) is not Carries.NOTHING:
-        return False
-    if (1, FAR) not in zip(_strides(plan, loop), _strides(plan, inner), strict=False):
-        return False
-    size = plan.choose("transpose tile", TRANSPOSE_TILE)
-    if tiled := plan.take("tile", {plan.name(loop): size, plan.name(inner): size}):
-        plan.explain(f"{loop.name}, {inner.name}: tiled, because each strides through some array")
-    return tiled

@@ -15,11 +15,11 @@ from polyopt.errors import IllegalTransform, ScheduleError
 from polyopt.model import tree
 from polyopt.model.affine import IN, OUT, SET, Scope, tuple_map
 from polyopt.model.dataflow import accesses_to
-from polyopt.model.dtypes import INDEX
+from polyopt.model.dtypes import BOOL, INDEX
 from polyopt.model.expansion import loop_values, redirected
 from polyopt.model.expr import TRUE, ZERO, Expr, Load, Var, all_of, loads, may_fault, op, replace_nodes
 from polyopt.model.program import Array
-from polyopt.model.statement import Access, Statement
+from polyopt.model.statement import Access, Statement, union_map
 from polyopt.model.tree import Loop, Node
 from polyopt.schedule.names import listed, matching_loops
 from polyopt.schedule.nest import Nest
@@ -127,6 +127,8 @@ def precompute(
         raise ScheduleError(f"{expr_text!r} is never evaluated")
     if may_fault(expr) and not all(read.certain for _, read in reads):
         raise ScheduleError(f"{expr_text!r} could fail, and data decides whether the program evaluates it")
+    if expr.dtype is BOOL and any(map(_reads_more, rewritten, users)):
+        raise ScheduleError(f"{expr_text!r} keeps another read within bounds, so it must stay in place")
     contents = united(
         tuple_map(read.relation.domain(), map(user.scope.value, parts)).apply_domain(unnamed(read.relation))
         for user, read in reads
@@ -144,6 +146,12 @@ def precompute(
     result = _with_buffer(place, buffer, rewritten, (fill, place.nest_for(fill, loop_names)))
     _require_same_values(place, result, fill, expr, reads)
     return result
+
+
+def _reads_more(new: Statement, old: Statement) -> bool:
+    """Once a test of loop variables is data in a buffer, it no longer tells where the reads behind it are."""
+    kept = (a for a in new.accesses if not a.is_write and a.array in old.arrays_read)
+    return not union_map(access.relation for access in kept).is_subset(old.reads)
 
 
 Transfer = tuple[Statement, Node]

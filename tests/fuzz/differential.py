@@ -11,6 +11,7 @@ import numpy as np
 import polyopt as po
 from polyopt.schedule.legality import find_violation
 from polyopt.schedule.violation import Fault
+from polyopt.schedule.witness import smallest_example
 from tests.c_runner import compile_c
 from tests.fuzz import brute_force
 from tests.fuzz.programs import LARGEST_SIZE, random_case
@@ -101,7 +102,8 @@ def _confirm_refusal(schedule, step, error):
     violation = find_violation(nest)
     if violation.fault not in PARTIAL_RESULT_FAULTS:
         witness = error.witness
-        sizes = _sizes(nest, **witness.params) if witness else _sizes(nest)
+        shown_at = witness.params if witness else smallest_example(violation.pairs.wrap(), nest.program).sizes
+        sizes = _sizes(nest, **shown_at)
         only = witness and (witness.source[1], witness.sink[1])
         assert not brute_force.is_legal(nest, sizes, only), f"a legal step was refused: {error}"
 

@@ -3,6 +3,7 @@
 import os
 
 from hypothesis import HealthCheck, settings
+from hypothesis import strategies as st
 
 REQUESTED = int(os.environ.get("POLYOPT_FUZZ_EXAMPLES", "0"))
 
@@ -16,3 +17,8 @@ def effort(quick, one_in):
         deadline=None,
         suppress_health_check=list(HealthCheck),
     )
+
+
+def seeds(quick):
+    """Hypothesis mixes constants of the imported modules into its integers, so a quick run lists its own."""
+    return st.integers(0, 2**32) if REQUESTED else st.sampled_from(range(quick))

@@ -159,6 +159,8 @@ class _Writer:
     def operand(self, loops):
         if "T" in self.used and self.chance(0.4):
             return f"T[{self.subscript(loops)}]"
+        if self.arithmetic.is_exact and self.chance(0.04):
+            return "({} if {} > {} else {})".format(*(self.element(loops, "BBWWA") for _ in range(4)))
         if self.chance(self.wildness / 3):
             return self.local(self.random.choice("st"))
         return self.element(loops, "ABVW" if self.chance(0.15 + self.wildness) else "BW")

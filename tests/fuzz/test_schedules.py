@@ -5,14 +5,13 @@ from dataclasses import replace
 
 import pytest
 from hypothesis import given
-from hypothesis import strategies as st
 
 from polyopt.codegen.passes import vectorize
 from polyopt.schedule import legality, matching
 from tests.c_runner import needs_gcc
 from tests.fuzz import differential
 from tests.fuzz.differential import tally, trial_of_auto, trial_of_steps
-from tests.fuzz.effort import effort
+from tests.fuzz.effort import effort, seeds
 from tests.fuzz.intrinsics import trial_of_intrinsic
 
 SHARDS = 6  # separate tests, so that a long run can use several cores
@@ -24,7 +23,7 @@ def fuzz(request, record_property):
 
     def run_shard(trial, quick, one_in):
         @effort(quick, one_in * SHARDS)
-        @given(st.integers(0, 2**32))
+        @given(seeds(quick))
         def run(seed):
             trial(random.Random(seed * SHARDS + request.param))
 

@@ -1,0 +1,64 @@
+"""Feeds vectors whose way through memory the hardware does not follow by itself.
+
+Where the lanes lie in different rows, the loop along the rows is unrolled, so that the back end can transpose
+in registers. Where they lie in one row and the loop goes down the columns, later rows are prefetched.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from polyopt.auto.plan import Plan
+from polyopt.auto.strides import FAR, is_private, iterators, operations, references, stride
+from polyopt.codegen.passes.transposes import columns_in_group
+from polyopt.model import tree
+from polyopt.model.expr import Checked, Load
+from polyopt.model.tree import Loop, LoopKind
+
+MOST_COPIED_OPERATIONS = 128
+
+
+def crossing(plan: Plan, loop: Loop, other: Loop, strides: tuple[int, int]) -> Iterator[Load]:
+    """The references to memory that have these strides along two nested loops."""
+    for statement in plan.statements(max(loop, other, key=plan.depth)):
+        moved = iterators(plan, statement.name)
+        for element in references(statement) if loop in moved and other in moved else ():
+            is_affine = not any(isinstance(index, Checked) for index in element.indices)
+            found = stride(plan, element, moved[loop]), stride(plan, element, moved[other])
+            if found == strides and is_affine and not is_private(plan, element.array, loop):
+                yield element
+
+
+def group_size(plan: Plan, vector: Loop, width: int, along: Loop) -> int:
+    """How many iterations of `along` let the strided vectors of `vector` be transposed; 0 if none do."""
+    sizes = (columns_in_group(element.dtype.itemsize) for element in crossing(plan, vector, along, (FAR, 1)))
+    size = max((size for size in sizes if size <= width), default=0)
+    work = sum(map(operations, plan.statements(along)))
+    fits = size * work <= MOST_COPIED_OPERATIONS and (plan.extent(along) or size) >= size
+    return size if fits and along.kind is LoopKind.SERIAL else 0
+
+
+def stream_inner_loops(plan: Plan, vector: Loop) -> None:
+    """For an outer vector loop."""
+    depth, fetched = plan.depth(vector), set[str]()
+    innermost = [loop for loop, _ in tree.loops(vector.body) if not any(tree.loops(loop.body))]
+    for name, level in [(loop.statements[0], plan.depth(loop)) for loop in innermost]:
+        across, along = plan.loop(name, depth), plan.loop(name, level)
+        if size := group_size(plan, across, vector.width, along):
+            unroll_by(plan, along, size)
+        elif level == depth + 1 and plan.extent(along) is None:
+            arrays = {element.array for element in crossing(plan, across, along, (1, FAR))} - fetched
+            fetched |= arrays
+            for array in sorted(arrays):
+                plan.take("prefetch", array, plan.name(plan.loop(name, level)), plan.choose("rows ahead", 12))
+
+
+def unroll_by(plan: Plan, loop: Loop, size: int) -> None:
+    name, depth = loop.statements[0], plan.depth(loop)
+    if plan.all_or_nothing(
+        lambda: (
+            plan.take("split", plan.name(loop), size)
+            and plan.take("unroll", plan.name(plan.loop(name, depth + 1)))
+        )
+    ):
+        plan.explain(f"{loop.name}: {size} iterations at a time are transposed in registers")
