@@ -108,11 +108,13 @@ class Builder:
     ) -> Array:
         return self.declare(Array(self.fresh(wanted, is_users), dtype, tuple(shape), Role.TEMPORARY))
 
-    def require(self, condition: Expr, message: str, location: Location | None = None) -> None:
+    def require(
+        self, condition: Expr, message: str, location: Location | None = None, kind: str = ""
+    ) -> None:
         """Make it an error to reach the current place unless an affine condition, or one of sizes, holds."""
         on_sizes = self._whenever_reached(condition)
         if on_sizes != TRUE and all(known.condition != on_sizes for known in self.requirements):
-            self.requirements.append(Requirement(on_sizes, message, location))
+            self.requirements.append(Requirement(on_sizes, message, location, kind))
             self._learn(on_sizes)
 
     def assume(self, condition: Expr) -> None:
@@ -211,7 +213,8 @@ class Builder:
         if not self.depends_on_data and not any(isinstance(node, Select) for node in walk(expr)):
             for node in walk(expr):
                 if (defined := _is_defined(node)) != TRUE:
-                    self.require(rewrite(defined, _made_total), _undefined_reason(node), location)
+                    reason, kind = _why_undefined(node)
+                    self.require(rewrite(defined, _made_total), reason, location, kind)
         total = rewrite(expr, _made_total)
         for name, known in self.derived.items():
             if known == total:
@@ -384,6 +387,7 @@ def _made_total(node: Expr) -> Expr:
     return node if defined == TRUE else select(defined, node, cast(ZERO, node.dtype))
 
 
-def _undefined_reason(node: Expr) -> str:
-    is_division = isinstance(node, Op) and node.name in DIVISIONS
-    return "integer division by zero" if is_division else "a negative exponent or shift count"
+def _why_undefined(node: Expr) -> tuple[str, str]:
+    if isinstance(node, Op) and node.name in DIVISIONS:
+        return "integer division by zero", "division"
+    return "a negative exponent or shift count", ""

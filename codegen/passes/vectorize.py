@@ -9,7 +9,9 @@ from functools import reduce
 from polyopt.codegen.ir import (
     Allocate,
     Block,
+    Call,
     For,
+    If,
     Lanes,
     Prefetch,
     Register,
@@ -107,7 +109,8 @@ def _strips(loop: For, target: Target) -> Block:
     native = min(target.lanes(itemsize), _power_of_two(loop.width))
     has_inner_loops = any(isinstance(node, For) for node in nodes(loop.body))
     widest = _power_of_two(loop.width)
-    widths = [widest, native] if widest > 2 * native and not has_inner_loops else [widest]
+    overlaps = native > 1 and _may_repeat(loop)
+    widths = [widest, native] if widest > 2 * native and not has_inner_loops and not overlaps else [widest]
     result: list[Stmt] = []
     start = loop.start
     for width in widths:
@@ -117,9 +120,33 @@ def _strips(loop: For, target: Target) -> Block:
     rest = replace(loop, start=start, kind=LoopKind.SERIAL)
     if rest.start == rest.stop:
         return tuple(result)
+    if overlaps:
+        is_long = simplify(op("ge", trip_count(loop), const(native)))
+        return *result, *guarded(is_long, (_ending_on_a_vector(rest, native),), (rest,))
     # A masked pass costs more than a few scalar iterations, unless each of those is a loop of its own.
     is_masked = has_inner_loops and native > 1 and _is_contiguous(loop)
     return *result, *(_strip(rest, native, masked=True) if is_masked else (rest,))
+
+
+def _may_repeat(loop: For) -> bool:
+    """Whether running its last iterations twice changes nothing: it reads no array that it writes."""
+    inside = list(nodes(loop.body))
+    if not loop.independent or loop.partials or loop.step != 1 or any(isinstance(n, Call) for n in inside):
+        return False
+    assigns = assignments(loop.body)
+    targets = [target for assign in assigns for target in assign.targets]
+    roots = [node.condition for node in inside if isinstance(node, If)]
+    roots += [value for assign in assigns for value in assign.values]
+    reads = loads(*roots, *(index for target in targets for index in target.children))
+    private = {node.array.name for node in inside if isinstance(node, Allocate)}
+    written = {target.array for target in targets if isinstance(target, Load)} - private
+    return written.isdisjoint(read.array for read in reads)
+
+
+def _ending_on_a_vector(loop: For, width: int) -> For:
+    """The last vector is moved back to end where the loop does, over iterations that have already run."""
+    first = op("min", Var(loop.variable), simplify(loop.stop - width))
+    return For(loop.variable, loop.start, loop.stop, width, _in_lanes(loop, first, width))
 
 
 def _is_contiguous(loop: For) -> bool:

@@ -38,9 +38,8 @@ def _subscript(builder: Builder, array: Array, axis: int, index: Expr, read: Rea
             f"{what}: {example}. Guard the read with po.where, or use po.ops.pad", read.location
         )
     sizes = sorted({*size_names(outside), *extent.variables})
-    builder.require(
-        inside, f"{what} when {', '.join(f'{size} = {{{size}}}' for size in sizes)}", read.location
-    )
+    when = ", ".join(f"{size} = {{{size}}}" for size in sizes)
+    builder.require(inside, f"{what} when {when}", read.location, "subscript")
     return index
 
 

@@ -274,14 +274,14 @@ class Emitter:
             )
         return self.allocate("discarded", value.dtype, value.shape)
 
-    def demand(self, condition: Expr, message: str) -> None:
+    def demand(self, condition: Expr, message: str, kind: str = "") -> None:
         """The source raises an exception unless the condition holds."""
         if self.builder.conditions:
             self.builder.assume(condition)  # it rests on assumptions, so the fallback has the verdict
         elif simplify(condition) == FALSE and self._is_always_reached():
             raise SourceError(message.replace("{", "").replace("}", ""))
         else:
-            self.builder.require(condition, message, self.location)
+            self.builder.require(condition, message, self.location, kind)
 
     def _is_always_reached(self) -> bool:
         return (

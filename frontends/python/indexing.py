@@ -123,7 +123,7 @@ def _position(out: Emitter, base: Tensor, number: int, written: Expr) -> Expr:
     in_range = all_of(op("ge", index + extent, ZERO), op("lt", index, extent))
     if not builder.depends_on_data:
         if not is_whole or not builder.holds(op("ge", index + extent, ZERO)):
-            out.demand(in_range, f"a subscript of {_array_name(base)} is out of bounds")
+            out.demand(in_range, f"a subscript of {_array_name(base)} is out of bounds", "subscript")
     elif not out.takes_for_granted(in_range):
         return _checked(out, base, number, index)
     return index if out.takes_for_granted(is_forward) else _from_the_end(out, index, extent)

@@ -10,10 +10,11 @@ from dataclasses import dataclass
 from functools import partial
 
 from polyopt.auto.contractions import Contraction, find_contraction, shared_operands
+from polyopt.auto.graph import Carries, carries
 from polyopt.auto.interchange import perfect_chain
 from polyopt.auto.packing import is_contiguous, is_read_in_place, pack
 from polyopt.auto.plan import Plan
-from polyopt.auto.strides import depends_on_outer_loops, free_loops, is_short, lanes
+from polyopt.auto.strides import depends_on_outer_loops, free_loops, is_private, is_short, lanes, users
 from polyopt.model.tree import Loop
 
 WIDEST_BLOCK = 128  # columns; wider blocks would leave the threads too few to share
@@ -99,6 +100,26 @@ def tile_for_caches(plan: Plan, product: Contraction, loop: Loop) -> int:
         return len(plan.loop(name, depth + len(blocks) - 1).statements) == len(loop.statements)
 
     return len(blocks) if blocks and plan.all_or_nothing(steps) else 0
+
+
+def cut_strip(plan: Plan, name: str, depth: int) -> bool:
+    """Cut a strip of rows into blocks, if each column of the product is used up as soon as it is made."""
+    product = find_contraction(plan, name, depth)
+    row = plan.loop(name, depth)
+    if product is None or product.row is not row or product.column in perfect_chain(row):
+        return False
+    column, result = product.column, product.statement.targets[0].array
+    is_used_up = all(user.name in column.statements for user in users(plan, result))
+    size = plan.choose("strip columns", 2 * WIDEST_BLOCK)
+    if not (is_used_up and is_private(plan, result, column)) or (plan.extent(column) or 2 * size) <= size:
+        return False
+    level = plan.depth(column)
+    return carries(plan, column) is not Carries.DEPENDENCE and plan.all_or_nothing(
+        lambda: (
+            plan.take("split", plan.name(column), size)
+            and plan.take("reorder", *(plan.name(plan.loop(name, n)) for n in (level, *range(depth, level))))
+        )
+    )
 
 
 def register_tile(plan: Plan, name: str, depth: int) -> bool:

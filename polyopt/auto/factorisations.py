@@ -40,7 +40,7 @@ def block_by_pivots(plan: Plan, loop: Loop) -> bool:
             (c.statement.name, c.iterators[other]): side
             for c in products
             for other in (c.row, c.column)
-            if (side := _side(plan, c.statement.name, other, c.sums[0]))
+            if (side := side_of(plan, c.statement.name, other, c.sums[0]))
         }
         name = fresh_name(
             f"{products[0].sums[0].name}_block", plan.nest.program.names | _loop_names(plan, loop)
@@ -67,8 +67,8 @@ def _split_at_block(
         inside = loop.statements
         for name in inside:
             iterator = free_loops(plan, name, depth).get(loop, "")
-            sources = (name, *plan.statement(name).aliases)
-            cut = next((cuts[source, iterator] for source in sources if (source, iterator) in cuts), None)
+            wholes = (whole for whole, cut_along in cuts if cut_along == iterator)
+            cut = next((cuts[whole, iterator] for whole in wholes if name in plan.parts([whole])), None)
             if cut and _straddles(plan, loop, name, cut):
                 plan.take("partition", plan.name(loop), cut)
                 break
@@ -82,7 +82,7 @@ def _straddles(plan: Plan, loop: Loop, name: str, cut: str) -> bool:
     return not (domain.is_subset(below) or domain.is_disjoint(below))
 
 
-def _side(plan: Plan, name: str, loop: Loop, pivot: Loop) -> int:
+def side_of(plan: Plan, name: str, loop: Loop, pivot: Loop) -> int:
     """1 if the loop's value is never below the pivot, -1 if never above, else 0."""
     domain, value, limit = plan.statement(name).domain, loop.positions[name], pivot.positions[name]
     return 1 if domain.is_subset(value.ge_set(limit)) else -1 if domain.is_subset(value.le_set(limit)) else 0

@@ -5,15 +5,17 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from polyopt.auto import factorisations, recurrences, stencils, vectors
-from polyopt.auto.blocking import batch_loops_outermost, register_tile, tile_for_caches
+from polyopt.auto.blocking import batch_loops_outermost, cut_strip, register_tile, tile_for_caches
 from polyopt.auto.borders import peel_borders
 from polyopt.auto.contractions import Contraction, find_contraction, has_independent_tiles
 from polyopt.auto.distribution import distribute
 from polyopt.auto.fusion import fuse_neighbours
 from polyopt.auto.graph import Carries, carries
 from polyopt.auto.interchange import interchange
+from polyopt.auto.jamming import jam
 from polyopt.auto.plan import Plan, Threads
 from polyopt.auto.strides import is_short
+from polyopt.auto.substitution import block_rows
 from polyopt.auto.threads import strips_outermost, suits_threads
 from polyopt.auto.transposition import tile_transposition, transpose_blocks
 from polyopt.model import tree
@@ -109,6 +111,8 @@ def _optimise_recurrence(plan: Plan, loop: Loop, threads: Threads) -> None:
         pass
     elif inside is Threads.FREE and strips_outermost(plan, loop):
         _descend(plan, plan.loop(names[0], depth), inside)
+    elif inside is Threads.FREE and block_rows(plan, loop):
+        optimise_region(plan, names, depth + 1, inside)
     else:
         before = set(plan.nest.paths)
         if factorisations.pivots_outermost(plan, loop):
@@ -131,7 +135,7 @@ def _optimise_products(plan: Plan, loop: Loop, threads: Threads) -> bool:
     if loop not in (product.row, product.column):
         _descend(plan, loop, threads)
     elif tiles := tile_for_caches(plan, product, loop):
-        optimise_region(plan, names, depth + tiles, Threads.TAKEN, in_tile=True)
+        _optimise_tile(plan, names, product.statement.name, depth + tiles)
         if threads is not Threads.TAKEN:
             plan.take("parallel", *(plan.name(plan.loop(names[0], depth + n)) for n in range(tiles)))
     elif len(names) == 1:
@@ -144,6 +148,14 @@ def _optimise_products(plan: Plan, loop: Loop, threads: Threads) -> bool:
     return True
 
 
+def _optimise_tile(plan: Plan, names: Collection[str], product: str, depth: int) -> None:
+    if not cut_strip(plan, product, depth):
+        optimise_region(plan, names, depth, Threads.TAKEN, in_tile=True)
+        return
+    for members in [loop.statements for loop in plan.loops(names, depth)]:
+        optimise_region(plan, members, depth + (product in members), Threads.TAKEN, in_tile=True)
+
+
 def _descend(plan: Plan, loop: Loop, threads: Threads) -> None:
     """Keep the loop where it is, give it to the threads if they can use it, and go on inside."""
     names, depth = loop.statements, plan.depth(loop)
@@ -152,6 +164,6 @@ def _descend(plan: Plan, loop: Loop, threads: Threads) -> None:
     if is_parallel and carries(plan, loop) is Carries.REDUCTION:
         inside = Threads.TAKEN
     optimise_region(plan, names, depth + 1, inside)
-    vectors.jam(plan, plan.loop(names[0], depth))
+    jam(plan, plan.loop(names[0], depth))
     if is_parallel and plan.loop(names[0], depth).kind is LoopKind.SERIAL:
         plan.take("parallel", plan.name(plan.loop(names[0], depth)))

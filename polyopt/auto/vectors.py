@@ -6,6 +6,7 @@ from math import lcm, prod
 
 from polyopt.auto.graph import Carries, carries, recurrent
 from polyopt.auto.interchange import CLEAR_GAIN
+from polyopt.auto.jamming import is_jammed
 from polyopt.auto.plan import Plan, Threads
 from polyopt.auto.streams import stream_inner_loops
 from polyopt.auto.strides import (
@@ -27,7 +28,7 @@ from polyopt.model import tree
 from polyopt.model.dtypes import BOOL
 from polyopt.model.expr import Checked, Op, walk
 from polyopt.model.linear import constant_value
-from polyopt.model.tree import Loop, LoopKind
+from polyopt.model.tree import Loop
 
 MOST_UNROLLED_OPERATIONS = 400
 CHUNK = 8192  # iterations of an innermost loop that a thread takes at a time
@@ -89,7 +90,7 @@ def _registers(plan: Plan, loop: Loop, work: int) -> int:
     # LLVM takes apart a vector of truth values that is wider than a register.
     if work > 24 or any(t.dtype is BOOL for s in plan.statements(loop) for t in s.targets):
         return 1
-    if _is_jammed(plan, loop):
+    if is_jammed(plan, loop):
         return 1 if states > 1 else 2
     is_long_and_light = work <= 3 and plan.extent(loop) is None
     return 4 if states == 1 or (not states and is_long_and_light) else 2
@@ -171,38 +172,3 @@ def vectorize_outer(plan: Plan, loop: Loop, threads: Threads) -> bool:
         return False
     stream_inner_loops(plan, plan.loop(heavy[0], depth))
     return True
-
-
-def _shares_operands(plan: Plan, outer: Loop, inner: Loop) -> bool:
-    """Whether several iterations of `outer` could share what one iteration of `inner` loads or stores."""
-    if depends_on_outer_loops(plan, inner, [outer]) or any(tree.loops(inner.body)):
-        return False
-    for statement in plan.statements(inner):
-        moved = iterators(plan, statement.name)
-        if outer in moved and inner in moved:
-            used = [e.variables for e in references(statement) if not is_private(plan, e.array, outer)]
-            if any(moved[inner] in each and moved[outer] not in each for each in used):
-                return True
-    return False
-
-
-def _is_jammed(plan: Plan, loop: Loop) -> bool:
-    outer = plan.nest.outer_loops(loop)
-    return bool(outer) and wants_jam(plan, outer[-1])
-
-
-def wants_jam(plan: Plan, loop: Loop) -> bool:
-    inner = [item for item in tree.items(loop.body) if isinstance(item, Loop)]
-    work = sum(map(operations, plan.statements(loop)))
-    if not inner or work > 16 or (plan.extent(loop) or 8) < 8 or carries(plan, loop) is Carries.DEPENDENCE:
-        return False
-    return all(_shares_operands(plan, loop, other) for other in inner)
-
-
-def jam(plan: Plan, loop: Loop) -> None:
-    """Unroll a loop into the vector loops directly inside it, if they then load less."""
-    inner = [item for item in tree.items(loop.body) if isinstance(item, Loop)]
-    if all(other.kind is LoopKind.VECTOR for other in inner) and wants_jam(plan, loop):
-        rows = plan.choose("jammed rows", 4)
-        if plan.take("unroll_and_jam", plan.name(loop), rows):
-            plan.explain(f"{loop.name}: {rows} iterations share their loads")

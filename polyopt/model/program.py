@@ -73,6 +73,7 @@ class Requirement:
     condition: Expr
     message: str
     location: Location | None = None
+    kind: str = ""  # "subscript" or "division", if the source language has an exception for it
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -16,7 +16,7 @@ from polyopt.runtime.arguments import as_scalar
 from polyopt.runtime.contract import Contract, dimension
 from polyopt.runtime.faults import DivisionByZero, OutOfBounds, located
 
-_ERRORS_BY_WORDING = {"out of bounds": OutOfBounds, "out of range": OutOfBounds, "by zero": DivisionByZero}
+_ERRORS = {"": ArgumentError, "subscript": OutOfBounds, "division": DivisionByZero}
 
 
 @dataclass(frozen=True)
@@ -83,8 +83,7 @@ def _unmet(requirement: Requirement, known: Mapping[str, int]) -> ArgumentError:
     if message == requirement.message:
         message += describe(known, requirement.condition.variables)
     message = message.replace("{{", "{").replace("}}", "}")
-    error = next((error for words, error in _ERRORS_BY_WORDING.items() if words in message), ArgumentError)
-    return error(located(message, requirement.location))
+    return _ERRORS[requirement.kind](located(message, requirement.location))
 
 
 def _output_shapes(

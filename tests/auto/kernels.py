@@ -444,3 +444,54 @@ def product_through_a_work_array(T, M, work):
                     work[j] += T[a, b, k] * M[k, j]
             for j in range(n):
                 T[a, b, j] = work[j]
+
+
+@kernel(lambda n: (positive(n + 2, 9), positive(n, 9), positive(n), positive(n + 2)))
+def kernel_sums(X, Y, w, out):
+    for i in range(X.shape[0]):
+        s = 0.0
+        for j in range(Y.shape[0]):
+            d = 0.0
+            for k in range(X.shape[1]):
+                d += (X[i, k] - Y[j, k]) ** 2
+            s += w[j] / (1 + d)
+        out[i] = s
+
+
+@kernel(lambda n: (positive(n, n) + n * 2 * np.eye(n), positive(n)))
+def solve_downwards(L, x):
+    for i in range(len(x)):
+        s = x[i]
+        for k in range(i):
+            s -= L[i, k] * x[k]
+        x[i] = s / L[i, i]
+
+
+@kernel(lambda n: (positive(n, n) + n * 2 * np.eye(n), positive(n)))
+def solve_upwards(U, x):
+    for i in range(len(x) - 1, -1, -1):
+        for k in range(i + 1, len(x)):
+            x[i] -= U[i, k] * x[k]
+        x[i] /= U[i, i]
+
+
+@kernel(lambda n: (positive(n * 2, n * 2),))
+def symmetrise(A):
+    for i in range(A.shape[0]):
+        for j in range(i):
+            A[i, j] = A[j, i] = 0.5 * (A[i, j] + A[j, i])
+
+
+@kernel(lambda n: (positive(n, n + 1, dtype=f32), positive(n * 2 - 1, n * 2 + 1, dtype=f32)))
+def upsample(A, B):
+    for i in range(B.shape[0]):
+        for j in range(B.shape[1]):
+            B[i, j] = A[i // 2, j // 2]
+
+
+@kernel(lambda n: (rng.random((n * 4, n * 4)) < 0.02,))
+def reachability(G):
+    for k in range(G.shape[0]):
+        for i in range(G.shape[0]):
+            for j in range(G.shape[0]):
+                G[i, j] = G[i, j] or (G[i, k] and G[k, j])

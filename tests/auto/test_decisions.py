@@ -5,7 +5,7 @@ import pytest
 
 import polyopt as po
 from benchmarks import BENCHMARKS
-from polyopt.auto import Options, optimise, vectors
+from polyopt.auto import Options, nests, optimise
 from tests.auto.kernels import KERNELS
 
 AVX2 = po.Target.named("avx2")
@@ -123,10 +123,26 @@ def test_a_fault_in_the_optimiser_costs_only_speed(monkeypatch):
     def broken(*args):
         raise KeyError("planted")
 
-    monkeypatch.setattr(vectors, "jam", broken)
+    monkeypatch.setattr(nests, "jam", broken)
     function, make = KERNELS["column_moments"]
     X, mean, squares = make(7)
     with pytest.warns(po.FallbackWarning, match=r"met an internal error \(KeyError\('planted'\)\)"):
         schedule = po.auto(po.kernel(function).program(X, mean, squares))
     po.compile(schedule)(X, mean, squares)
     np.testing.assert_allclose(squares, X.var(axis=0) * len(X))
+
+
+@pytest.mark.parametrize("name", ["trisolv", "solve_downwards", "solve_upwards"])
+def test_most_of_a_substitution_is_shared_by_rows_and_threads(name):
+    assert "needs only earlier blocks" in reasons(name) and "share their loads" in reasons(name)
+    assert "parallel" in schedule_of(name).script
+
+
+def test_a_product_that_is_used_up_column_by_column_needs_no_whole_rows():
+    compiled = po.compile(program_of("kernel_sums"), threads=2)
+    _, make = KERNELS["kernel_sums"]
+    assert compiled.workspace_bytes(*make(1000)) == compiled.workspace_bytes(*make(20000)) < 10**6
+
+
+def test_walks_down_columns_are_prefetched_and_along_rows_transposed():
+    assert "prefetch" in schedule_of("adi").script and "transposed in registers" in reasons("adi")

@@ -10,11 +10,13 @@ from tests.auto.kernels import KERNELS
 # Tiles this small are crossed, with remainders, at sizes that plain Python can run.
 SMALL_TILES = {
     "block depth": 4,
+    "block rows": 5,
     "block tiles across": 1,
     "block tiles down": 1,
     "diamond width": 4,
     "pivot block": 4,
     "strip bytes": 64,
+    "strip columns": 8,
     "strip rows": 3,
     "strip tiles": 1,
     "tile width": 8,
@@ -62,6 +64,8 @@ def test_small_tiles_give_plain_pythons_answer(name):
         "elimination",
         "fortran_product",
         "jacobi_on_slices",
+        "kernel_sums",
+        "solve_downwards",
         "two_layers",
     ],
 )

@@ -135,3 +135,27 @@ def test_a_read_of_a_sum_at_another_time_does_not_see_a_partial_result(script):
     A, B, C = numbers(4, 9) + 5, numbers(1, 1), numbers(4, 1)
     schedule = po.Schedule(po.kernel(sum_or_use).program(A, B, C)).apply(script)
     assert_same(sum_or_use, schedule, (A, B, C))
+
+
+def smooth(x, y):
+    for i in range(1, len(y) - 1):
+        t = x[i - 1] - 2 * x[i]
+        y[i] = t + x[i + 1]
+
+
+def smooth_in_place(x, y):
+    for i in range(1, len(y) - 1):
+        y[i] += x[i - 1] + x[i] * 2
+
+
+@pytest.mark.parametrize("function", [smooth, smooth_in_place])
+@pytest.mark.parametrize("width", [2, 8, 32])
+def test_the_last_vector_overlaps_only_if_that_is_harmless(function, width):
+    compiled = po.kernel(function, schedule=f'vectorize("i", {width})')
+    for n in [*range(14), 33, 34, 35, 67]:
+        x, expected = numbers(n), numbers(n) + 1
+        for side in SIDES:
+            y = guarded(numbers(n) + 1, side)
+            compiled(guarded(x, side), y)
+        function(x, expected)
+        np.testing.assert_equal(y, expected)

@@ -2,13 +2,13 @@
 
 import os
 
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 REQUESTED = int(os.environ.get("POLYOPT_FUZZ_EXAMPLES", "0"))
 
 
-def effort(quick, one_in):
+def effort(quick, one_in, **options):
     """Settings for `quick` examples or, in a long run, for one in so many of those requested."""
     return settings(
         max_examples=max(REQUESTED // one_in, 1) if REQUESTED else quick,
@@ -16,9 +16,12 @@ def effort(quick, one_in):
         database=None,
         deadline=None,
         suppress_health_check=list(HealthCheck),
+        **options,
     )
 
 
-def seeds(quick):
-    """Hypothesis mixes constants of the imported modules into its integers, so a quick run lists its own."""
-    return st.integers(0, 2**32) if REQUESTED else st.sampled_from(range(quick))
+def over_seeds(quick, one_in):
+    """For a test that takes a `seed`. A smaller seed is no simpler a case, so failures are not shrunk."""
+    # Hypothesis mixes constants of the imported modules into its integers, so a quick run lists its own.
+    seeds = st.integers(0, 2**32) if REQUESTED else st.sampled_from(range(quick))
+    return lambda test: effort(quick, one_in, phases=[Phase.generate])(given(seed=seeds)(test))

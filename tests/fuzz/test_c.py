@@ -6,14 +6,13 @@ from contextlib import suppress
 
 import numpy as np
 import pytest
-from hypothesis import given
 
 import polyopt as po
 from polyopt.tools.cc import rewrite_c
 from tests.c_reference import as_reference, assert_same_effect, call_c
 from tests.c_runner import load_c, needs_gcc
 from tests.frontends.c.sample_calls import SAMPLES
-from tests.fuzz.effort import effort, seeds
+from tests.fuzz.effort import over_seeds
 
 BATCH = 4  # functions for each run of gcc
 LENGTH = 160
@@ -137,8 +136,7 @@ def arguments(n, m):
 
 
 @needs_gcc
-@effort(quick=2, one_in=200)
-@given(seeds(2))
+@over_seeds(quick=2, one_in=200)
 def test_random_c_matches_gcc(tmp_path_factory, seed):
     rng, path = random.Random(seed), tmp_path_factory.mktemp("c") / "random.c"
     functions = {f"f{number}": Writer(rng).function(f"f{number}") for number in range(BATCH)}
@@ -167,8 +165,7 @@ def mangled(rng, text):
 
 
 @pytest.mark.filterwarnings("ignore::polyopt.FallbackWarning")
-@effort(quick=80, one_in=10)
-@given(seeds(80))
+@over_seeds(quick=80, one_in=10)
 def test_broken_c_is_refused_or_read(tmp_path_factory, seed):
     rng, path = random.Random(seed), tmp_path_factory.getbasetemp() / "mangled.c"
     prelude, *functions = re.split(r"\n(?=(?:void|int|double) \w+\()", SAMPLES.read_text("utf-8"))

@@ -3,11 +3,10 @@
 import random
 
 import numpy as np
-from hypothesis import given
 
 import polyopt as po
 from tests.frontends.python.agreement import defined
-from tests.fuzz.effort import effort, seeds
+from tests.fuzz.effort import over_seeds
 
 DTYPES = {"a": np.uint8, "b": np.int8, "c": np.int16, "d": np.uint16}
 CONSTANTS = [0, 1, 2, 3, -1, 127, 128, 129, 255, 256, 257, -128, -256, 32767, 32768, -32768]
@@ -44,8 +43,7 @@ def data(rng, dtype):
     return np.array([rng.choice([least, most, 0, rng.randint(least, most)]) for _ in range(209)], dtype)
 
 
-@effort(quick=30, one_in=20)
-@given(seeds(30))
+@over_seeds(quick=30, one_in=20)
 def test_narrow_lanes_lose_nothing(seed):
     rng = random.Random(seed)
     text, inputs = source(rng), [data(rng, dtype) for dtype in DTYPES.values()]

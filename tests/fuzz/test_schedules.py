@@ -4,14 +4,13 @@ import random
 from dataclasses import replace
 
 import pytest
-from hypothesis import given
 
 from polyopt.codegen.passes import vectorize
 from polyopt.schedule import legality, matching
 from tests.c_runner import needs_gcc
 from tests.fuzz import differential
 from tests.fuzz.differential import tally, trial_of_auto, trial_of_steps
-from tests.fuzz.effort import effort, seeds
+from tests.fuzz.effort import over_seeds
 from tests.fuzz.intrinsics import trial_of_intrinsic
 
 SHARDS = 6  # separate tests, so that a long run can use several cores
@@ -22,8 +21,7 @@ def fuzz(request, record_property):
     """fuzz(trial, quick, one_in) runs one shard of the trials."""
 
     def run_shard(trial, quick, one_in):
-        @effort(quick, one_in * SHARDS)
-        @given(seeds(quick))
+        @over_seeds(quick, one_in * SHARDS)
         def run(seed):
             trial(random.Random(seed * SHARDS + request.param))
 
