@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from functools import partial
 
 from polyopt.auto import factorisations, recurrences, stencils, vectors
 from polyopt.auto.blocking import batch_loops_outermost, cut_strip, register_tile, tile_for_caches
@@ -70,18 +71,19 @@ def _further_in(threads: Threads) -> Threads:
 
 def _optimise_outer(plan: Plan, loop: Loop, threads: Threads) -> None:
     name, depth = loop.statements[0], plan.depth(loop)
+    vectorize = partial(vectors.vectorize_outer, plan, loop, threads)
     if carries(plan, loop) is Carries.DEPENDENCE:
         _optimise_recurrence(plan, loop, threads)
     elif transpose_blocks(plan, loop, threads):
         pass
-    elif tile_transposition(plan, loop) or not vectors.vectorize_outer(plan, loop, threads):
+    elif tile_transposition(plan, loop) or not plan.all_or_nothing(vectorize):
         _descend(plan, plan.loop(name, depth), threads)
 
 
 def _optimise_innermost(plan: Plan, loop: Loop, threads: Threads) -> None:
     if not is_short(plan, loop):
         loop = peel_borders(plan, loop)
-    if vectors.vectorize_innermost(plan, loop, threads):
+    if plan.all_or_nothing(lambda: vectors.vectorize_innermost(plan, loop, threads)):
         return
     if carries(plan, loop) is Carries.DEPENDENCE and _split_at_source(plan, loop, threads):
         return

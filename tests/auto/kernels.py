@@ -495,3 +495,9 @@ def reachability(G):
         for i in range(G.shape[0]):
             for j in range(G.shape[0]):
                 G[i, j] = G[i, j] or (G[i, k] and G[k, j])
+
+
+@kernel(lambda n: (positive(n * 3), positive(4)))
+def last_four(x, ring):
+    for i in range(len(x)):
+        ring[i % 4] = 2.5 / x[i]
