@@ -6,24 +6,7 @@ import pytest
 import polyopt as po
 from polyopt.auto import Options, optimise
 from tests.auto.kernels import KERNELS
-
-# Tiles this small are crossed, with remainders, at sizes that plain Python can run.
-SMALL_TILES = {
-    "block depth": 4,
-    "block rows": 5,
-    "block tiles across": 1,
-    "block tiles down": 1,
-    "diamond width": 4,
-    "pivot block": 4,
-    "strip bytes": 64,
-    "strip columns": 8,
-    "strip rows": 3,
-    "strip tiles": 1,
-    "tile width": 8,
-    "transpose tile": 4,
-    "wavefront columns": 8,
-    "wavefront rows": 8,
-}
+from tests.auto.small_tiles import SMALL_TILES
 
 
 def results(function, arguments):

@@ -9,9 +9,11 @@ from unittest import mock
 import numpy as np
 
 import polyopt as po
+from polyopt.auto import Options, optimise
 from polyopt.schedule.legality import find_violation
 from polyopt.schedule.violation import Fault
 from polyopt.schedule.witness import smallest_example
+from tests.auto.small_tiles import SMALL_TILES
 from tests.c_runner import compile_c
 from tests.fuzz import brute_force
 from tests.fuzz.programs import LARGEST_SIZE, random_case
@@ -64,7 +66,7 @@ def trial_of_auto(random):
     scripts = ["auto"]
     with reproducible(case, scripts):
         program, strict_fp = case.program(), case.arithmetic.strict_fp
-        schedule = po.auto(program, strict_fp)
+        schedule = optimise(program, Options(strict_fp=strict_fp, choices=random.choice([{}, SMALL_TILES])))
         scripts.append(f"auto: {schedule.script}")
         assert str(po.Schedule(program, strict_fp).apply(schedule.script)) == str(schedule)
         compare_back_ends(case, schedule)
