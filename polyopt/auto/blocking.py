@@ -14,7 +14,15 @@ from polyopt.auto.graph import Carries, carries
 from polyopt.auto.interchange import perfect_chain
 from polyopt.auto.packing import is_contiguous, is_read_in_place, pack
 from polyopt.auto.plan import Plan
-from polyopt.auto.strides import depends_on_outer_loops, free_loops, is_private, is_short, lanes, users
+from polyopt.auto.strides import (
+    depends_on_outer_loops,
+    free_loops,
+    is_private,
+    is_short,
+    lanes,
+    needs_single_registers,
+    users,
+)
 from polyopt.model.tree import Loop
 
 WIDEST_BLOCK = 128  # columns; wider blocks would leave the threads too few to share
@@ -34,7 +42,8 @@ class Blocking:
 def blocking(plan: Plan, contraction: Contraction) -> Blocking:
     statement, target = contraction.statement, plan.target
     row_operands, column_operands = (shared_operands(plan, contraction, side) for side in (False, True))
-    vectors = plan.choose("tile vectors", 2 if target.vector_registers < 32 else 4)
+    usual = 2 if target.vector_registers < 32 else 4
+    vectors = plan.choose("tile vectors", 1 if needs_single_registers([statement]) else usual)
     # Beside the accumulators go the columns' operands, one of a row's, and one register to spare.
     room = target.vector_registers - vectors * len(column_operands) - 2
     tile_rows = plan.choose("tile rows", max(room // vectors, 1))

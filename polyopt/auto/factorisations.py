@@ -104,16 +104,18 @@ def pivots_outermost(plan: Plan, loop: Loop) -> bool:
     return _hoist_pivots(plan, loop, sums) or plan.all_or_nothing(lambda: _hoist_detached(plan, loop, sums))
 
 
+def detach(plan: Plan, name: str, level: int) -> bool:
+    """Give the sum over a loop a state of its own, which is merged after it."""
+    is_split = plan.take("split", plan.name(plan.loop(name, level)), 1)
+    return is_split and plan.take("rfactor", plan.name(plan.loop(name, level + 1)))
+
+
 def _hoist_detached(plan: Plan, loop: Loop, sums: Pivots) -> bool:
     """A sum that starts from what an earlier statement left can begin early if it has its own state."""
     depth, names = plan.depth(loop), set(plan.nest.paths)
     levels = {name: plan.depth(summed) for name, summed in sums.items()}
-    for name, level in levels.items():
-        if not (
-            plan.take("split", plan.name(plan.loop(name, level)), 1)
-            and plan.take("rfactor", plan.name(plan.loop(name, level + 1)))
-        ):
-            return False
+    if not all(detach(plan, name, level) for name, level in levels.items()):
+        return False
     loop = plan.loop(loop.statements[0], depth)
     starts = [name for name in loop.statements if name not in names and not plan.statement(name).arrays_read]
     rest = [name for name in loop.statements if name not in starts]

@@ -8,11 +8,13 @@ from functools import partial
 from polyopt.auto import factorisations, recurrences, stencils, vectors
 from polyopt.auto.blocking import batch_loops_outermost, cut_strip, register_tile, tile_for_caches
 from polyopt.auto.borders import peel_borders
+from polyopt.auto.closures import block_round_pivots
 from polyopt.auto.contractions import Contraction, find_contraction, has_independent_tiles
 from polyopt.auto.distribution import distribute
 from polyopt.auto.fusion import fuse_neighbours
 from polyopt.auto.graph import Carries, carries
 from polyopt.auto.interchange import interchange
+from polyopt.auto.intervals import tile_intervals
 from polyopt.auto.jamming import jam
 from polyopt.auto.plan import Plan, Threads
 from polyopt.auto.strides import is_short
@@ -113,6 +115,12 @@ def _optimise_recurrence(plan: Plan, loop: Loop, threads: Threads) -> None:
         pass
     elif inside is Threads.FREE and strips_outermost(plan, loop):
         _descend(plan, plan.loop(names[0], depth), inside)
+    elif parts := block_round_pivots(plan, loop):
+        optimise_region(plan, parts, depth + 1, inside)
+    elif parts := tile_intervals(plan, loop):
+        optimise_region(plan, parts, depth + 2, Threads.TAKEN, in_tile=True)
+        if inside is Threads.FREE:
+            plan.take("wavefront", *(plan.name(plan.loop(parts[0], depth + n)) for n in (0, 1)))
     elif inside is Threads.FREE and block_rows(plan, loop):
         optimise_region(plan, names, depth + 1, inside)
     else:

@@ -44,21 +44,22 @@ def stream_inner_loops(plan: Plan, vector: Loop) -> None:
     innermost = [loop for loop, _ in tree.loops(vector.body) if not any(tree.loops(loop.body))]
     for name, level in [(loop.statements[0], plan.depth(loop)) for loop in innermost]:
         across, along = plan.loop(name, depth), plan.loop(name, level)
-        if size := group_size(plan, across, vector.width, along):
-            unroll_by(plan, along, size)
-        elif level == depth + 1 and plan.extent(along) is None:
-            arrays = {element.array for element in crossing(plan, across, along, (1, FAR))} - fetched
-            fetched |= arrays
-            for array in sorted(arrays):
-                plan.take("prefetch", array, plan.name(plan.loop(name, level)), plan.choose("rows ahead", 12))
+        is_long = level == depth + 1 and plan.extent(along) is None
+        arrays = {e.array for e in crossing(plan, across, along, (1, FAR)) if is_long} - fetched
+        fetched |= arrays
+        size = group_size(plan, across, vector.width, along)
+        step = size if size and unroll_by(plan, along, size) else 1
+        for array in sorted(arrays):
+            distance = -(-plan.choose("rows ahead", 12) // step)
+            plan.take("prefetch", array, plan.name(plan.loop(name, level)), distance)
 
 
-def unroll_by(plan: Plan, loop: Loop, size: int) -> None:
+def unroll_by(plan: Plan, loop: Loop, size: int) -> bool:
     name, depth = loop.statements[0], plan.depth(loop)
-    if plan.all_or_nothing(
-        lambda: (
-            plan.take("split", plan.name(loop), size)
-            and plan.take("unroll", plan.name(plan.loop(name, depth + 1)))
-        )
-    ):
+
+    def steps() -> bool:
         plan.explain(f"{loop.name}: {size} iterations at a time are transposed in registers")
+        is_split = plan.take("split", plan.name(loop), size)
+        return is_split and plan.take("unroll", plan.name(plan.loop(name, depth + 1)))
+
+    return plan.all_or_nothing(steps)

@@ -8,7 +8,7 @@ from functools import lru_cache
 from polyopt.auto.plan import Plan
 from polyopt.model import tree
 from polyopt.model.affine import SET, value_expr
-from polyopt.model.dtypes import INDEX
+from polyopt.model.dtypes import BOOL, INDEX
 from polyopt.model.expr import MATH, Expr, Load, Op, Var, loads, walk
 from polyopt.model.linear import linear, step_along
 from polyopt.model.pieces import settled
@@ -130,6 +130,11 @@ def lanes(plan: Plan, statements: Iterable[Statement]) -> int:
     # The index that an argmax keeps beside its value does not set the pace.
     data = (e for s in statements for e in (*s.values[:1], *s.targets[:1], s.guard))
     return plan.target.lanes(max(map(widest, data), default=8))
+
+
+def needs_single_registers(statements: Iterable[Statement]) -> bool:
+    """LLVM takes apart a vector of truth values that is wider than a register."""
+    return any(target.dtype is BOOL for statement in statements for target in statement.targets)
 
 
 def operations(statement: Statement) -> int:

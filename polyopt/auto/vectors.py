@@ -19,13 +19,13 @@ from polyopt.auto.strides import (
     is_short,
     iterators,
     lanes,
+    needs_single_registers,
     operations,
     references,
     stride,
 )
 from polyopt.codegen.passes.transposes import MOST_INTERLEAVED
 from polyopt.model import tree
-from polyopt.model.dtypes import BOOL
 from polyopt.model.expr import Checked, Op, walk
 from polyopt.model.linear import constant_value
 from polyopt.model.tree import Loop
@@ -87,8 +87,7 @@ def _registers(plan: Plan, loop: Loop, work: int) -> int:
     states = sum(len(s.targets) for s in plan.statements(loop) if s.reduction)
     if not any(tree.loops(loop.body)) and carries(plan, loop) is not Carries.REDUCTION:
         states = 0
-    # LLVM takes apart a vector of truth values that is wider than a register.
-    if work > 24 or any(t.dtype is BOOL for s in plan.statements(loop) for t in s.targets):
+    if work > 24 or needs_single_registers(plan.statements(loop)):
         return 1
     if is_jammed(plan, loop):
         return 1 if states > 1 else 2

@@ -501,3 +501,38 @@ def reachability(G):
 def last_four(x, ring):
     for i in range(len(x)):
         ring[i % 4] = 2.5 / x[i]
+
+
+@kernel(lambda n: (rng.integers(-1, 60, (n, n)),))
+def shortest_paths(D):
+    """With negative cycles a pivot changes its own row and column, so it matters when they are read."""
+    for k in range(len(D)):
+        for i in range(len(D)):
+            for j in range(len(D)):
+                D[i, j] = min(D[i, j], max(D[i, k] + D[k, j], -1000))
+
+
+@kernel(lambda n: (positive(n + 1, n + 2) / (n + 2),))
+def pivot_updates(A):
+    for k in range(len(A) - 1):
+        for i in range(A.shape[0]):
+            for j in range(A.shape[1]):
+                A[i, j] += 0.01 * A[i, k] * A[k, j]
+
+
+@kernel(lambda n: (rng.integers(0, 99, (n, n)), np.zeros((n, n), np.int64)))
+def interval_costs(W, C):
+    for i in range(len(C) - 1, -1, -1):
+        for j in range(i + 1, len(C)):
+            best = 10**9
+            for k in range(i, j):
+                best = min(best, C[i, k] + C[k + 1, j])
+            C[i, j] = best + W[i, j]
+
+
+@kernel(lambda n: (positive(n, n) / n,))
+def parse_chart(P):
+    for j in range(len(P)):
+        for i in range(j - 1, -1, -1):
+            for k in range(i + 1, j):
+                P[i, j] += P[i, k] * P[k, j]

@@ -6,6 +6,7 @@ SMALL_TILES = {
     "block tiles across": 1,
     "block tiles down": 1,
     "diamond width": 4,
+    "interval tile": 4,
     "pivot block": 4,
     "strip bytes": 64,
     "strip columns": 8,

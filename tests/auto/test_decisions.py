@@ -67,7 +67,7 @@ def test_rows_of_recurrences_run_in_lanes():
 
 
 def test_the_pivot_row_is_taken_out_of_a_shortest_path_sweep():
-    text = str(schedule_of("floyd-warshall"))
+    text = str(schedule_of("reachability"))
     assert text.count("# parallel") == 2 and text.count("# vector") == 6
 
 
@@ -146,3 +146,13 @@ def test_a_product_that_is_used_up_column_by_column_needs_no_whole_rows():
 
 def test_walks_down_columns_are_prefetched_and_along_rows_transposed():
     assert "prefetch" in schedule_of("adi").script and "transposed in registers" in reasons("adi")
+
+
+@pytest.mark.parametrize("name", ["floyd-warshall", "shortest_paths", "pivot_updates"])
+def test_the_corners_round_a_block_of_pivots_are_contractions(name):
+    assert reasons(name).count("stay in registers") == 4
+
+
+@pytest.mark.parametrize("name", ["nussinov", "interval_costs", "parse_chart"])
+def test_interval_programs_become_wavefronts_of_contractions(name):
+    assert "stay in registers" in reasons(name) and "wavefront" in schedule_of(name).script
