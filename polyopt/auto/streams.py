@@ -12,10 +12,12 @@ from polyopt.auto.plan import Plan
 from polyopt.auto.strides import FAR, is_private, iterators, operations, references, stride
 from polyopt.codegen.passes.transposes import columns_in_group
 from polyopt.model import tree
-from polyopt.model.expr import Checked, Load
+from polyopt.model.expr import TRUE, Checked, Load
+from polyopt.model.statement import Statement
 from polyopt.model.tree import Loop, LoopKind
 
 MOST_COPIED_OPERATIONS = 128
+MOST_COPIED_LANES = 96
 
 
 def crossing(plan: Plan, loop: Loop, other: Loop, strides: tuple[int, int]) -> Iterator[Load]:
@@ -29,12 +31,28 @@ def crossing(plan: Plan, loop: Loop, other: Loop, strides: tuple[int, int]) -> I
                 yield element
 
 
+def most_copies(plan: Plan, vector: Loop, width: int, along: Loop) -> int:
+    """How many copies of the body are worth compiling. Vectors that cannot be transposed go lane by lane."""
+    statements = plan.statements(max(vector, along, key=plan.depth))
+    most = MOST_COPIED_OPERATIONS // max(sum(map(operations, statements)), 1)
+    strided = list(crossing(plan, vector, along, (FAR, 1)))
+    written = {array for statement in statements for array in statement.arrays_written}
+    is_guarded = any(statement.guard != TRUE for statement in statements)
+    slow = [e for e in strided if is_guarded or (e.array in written and _has_other_rows(plan, statements, e))]
+    return min(most, MOST_COPIED_LANES // (width * len(slow))) if slow else most
+
+
+def _has_other_rows(plan: Plan, statements: list[Statement], element: Load) -> bool:
+    axis = plan.nest.program.arrays[element.array].contiguous_axis
+    others = (e for statement in statements for e in references(statement) if e.array == element.array)
+    return any(n != axis and a != element.indices[n] for e in others for n, a in enumerate(e.indices))
+
+
 def group_size(plan: Plan, vector: Loop, width: int, along: Loop) -> int:
     """How many iterations of `along` let the strided vectors of `vector` be transposed; 0 if none do."""
     sizes = (columns_in_group(element.dtype.itemsize) for element in crossing(plan, vector, along, (FAR, 1)))
     size = max((size for size in sizes if size <= width), default=0)
-    work = sum(map(operations, plan.statements(along)))
-    fits = size * work <= MOST_COPIED_OPERATIONS and (plan.extent(along) or size) >= size
+    fits = size <= min(most_copies(plan, vector, width, along), plan.extent(along) or size)
     return size if fits and along.kind is LoopKind.SERIAL else 0
 
 

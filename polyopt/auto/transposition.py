@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from polyopt.auto.graph import Carries, carries
 from polyopt.auto.plan import Plan, Threads
-from polyopt.auto.streams import MOST_COPIED_OPERATIONS, crossing
-from polyopt.auto.strides import FAR, is_short, lanes, operations
+from polyopt.auto.streams import crossing, most_copies
+from polyopt.auto.strides import FAR, is_short, lanes
 from polyopt.auto.vectors import has_long_loops_inside
 from polyopt.codegen.passes.prefetch import CACHE_LINE_BYTES
 from polyopt.model import tree
@@ -34,11 +34,11 @@ def transpose_blocks(plan: Plan, loop: Loop, threads: Threads) -> bool:
     targets = {target for statement in statements for target in statement.targets}
     is_turned = not targets.isdisjoint(crossing(plan, loop, inner, (1, FAR)))
     rows, vector = (inner, loop) if is_turned else (loop, inner)
-    width, work = lanes(plan, statements), max(sum(map(operations, statements)), 1)
+    width = lanes(plan, statements)
     strided = crossing(plan, vector, rows, (FAR, 1))
     in_line = max((CACHE_LINE_BYTES // element.dtype.itemsize for element in strided), default=1)
     jammed = min(in_line, MOST_JAMMED, plan.extent(rows) or FAR)
-    while jammed > 1 and jammed * work > MOST_COPIED_OPERATIONS:
+    while jammed > 1 and jammed > most_copies(plan, vector, width, rows):
         jammed //= 2
     if jammed < 4:
         return False
