@@ -1,6 +1,7 @@
 """Does integer arithmetic in the narrowest lanes that hold every value it can have.
 
-`int(a[i]) + int(b[i])` is an int64, but with bytes as its operands it fits 16 bits.
+`int(a[i]) + int(b[i])` is an int64, but with bytes as its operands it fits 16 bits. Likewise a float sum
+of bytes is exact, so it can be an integer sum that is converted once.
 """
 
 from __future__ import annotations
@@ -70,7 +71,9 @@ class _Narrower:
 
     def _narrowed(self, node: Expr) -> Expr:
         if isinstance(node, Cast):
-            return _converted(node.value, node.dtype) if self._range(node.value) else node
+            source = self._range(node.value)
+            saturates = source and node.value.dtype.is_float and not _holds(node.dtype, source)
+            return _converted(node.value, node.dtype) if source and not saturates else node
         operands = node.children[1:] if isinstance(node, Select) else node.children
         known = [found for operand in operands if (found := self._range(operand))]
         if not isinstance(node, Op | Select) or len(known) < len(operands):
@@ -92,10 +95,11 @@ class _Narrower:
 
     def _range(self, expr: Expr) -> Range | None:
         """For a constant, or a cast that keeps every value."""
-        if not expr.dtype.is_integer:
+        if expr.dtype is BOOL:
             return None
         if isinstance(expr, Const):
-            return expr.value, expr.value
+            is_whole = expr.dtype.is_integer or (expr.value.is_integer() and repr(expr.value) != "-0.0")
+            return (int(expr.value), int(expr.value)) if is_whole else None
         if not isinstance(expr, Cast) or expr.value.dtype.is_float:
             return None
         known = self._ranges.get(expr) or _limits(expr.value.dtype)
@@ -104,6 +108,8 @@ class _Narrower:
 
 def _result(node: Op | Select, operands: list[Range]) -> Range | None:
     low, high = operands[0]
+    if node.children[-1].dtype.is_float and not (isinstance(node, Op) and node.name in ("add", "sub")):
+        return None  # a product may be -0
     if isinstance(node, Select):
         return min(low, operands[1][0]), max(high, operands[1][1])
     if node.name in COMPARISONS:
@@ -119,12 +125,17 @@ def _result(node: Op | Select, operands: list[Range]) -> Range | None:
 
 def _converted(value: Expr, dtype: DType) -> Expr:
     """`value` has a known range, so a cast at its top changes nothing and can be skipped."""
+    if isinstance(value, Const):
+        return const(value.value, dtype)
     return cast(value.value if isinstance(value, Cast) else value, dtype)
 
 
 def _limits(dtype: DType) -> Range:
     if dtype is BOOL:
         return 0, 1
+    if dtype.is_float:
+        exact = 2 << np.finfo(dtype.numpy).nmant  # every whole number up to this
+        return -exact, exact
     return int(np.iinfo(dtype.numpy).min), int(np.iinfo(dtype.numpy).max)
 
 
@@ -134,5 +145,5 @@ def _holds(dtype: DType, values: Range) -> bool:
 
 
 def _narrowest(wide: DType, *ranges: Range) -> DType | None:
-    narrower = (dtype for dtype in _NARROW if dtype.itemsize < wide.itemsize)
+    narrower = _NARROW[1:] if wide.is_float else [d for d in _NARROW if d.itemsize < wide.itemsize]
     return next((d for d in narrower if all(_holds(d, r) and _holds(wide, r) for r in ranges)), None)

@@ -33,7 +33,7 @@ def _rows_to_jam(plan: Plan, outer: Loop, inner: Loop) -> int:
             if any(moved[outer] not in element.variables for element in along):
                 return 4
             # In three dimensions the rows of other planes would be too many streams.
-            if all(len(element.indices) <= 2 for element in along) and _recurs(along, moved[outer]):
+            if all(len(element.indices) <= 2 for element in along) and _recurring(along, moved[outer]) > 1:
                 rows = 2
     return rows
 
@@ -53,14 +53,14 @@ def _is_rectangle(plan: Plan, outer: Loop, inner: Loop) -> bool:
     return True
 
 
-def _recurs(elements: list[Load], iterator: str) -> bool:
-    """Whether one of the references is, in the next iteration, what another is in this one."""
+def _recurring(elements: list[Load], iterator: str) -> int:
+    """How many of the references are, in the next iteration, what another is in this one."""
 
     def shifted(by: int) -> set[Expr]:
         later = {iterator: Var(iterator) + by}
         return {e.with_children(tuple(simplify(substitute(i, later)) for i in e.indices)) for e in elements}
 
-    return not shifted(0).isdisjoint(shifted(1))
+    return len(shifted(0) & shifted(1))
 
 
 def is_jammed(plan: Plan, loop: Loop) -> bool:

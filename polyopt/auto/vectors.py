@@ -64,7 +64,10 @@ def vectorize_innermost(plan: Plan, loop: Loop, threads: Threads) -> bool:
     if work < CHECKED_COST * _checked_along(plan, loop):
         return False
     width = register * plan.choose("vector registers", 1 if FAR in strides else _registers(plan, loop, work))
-    while width > register and (extent or width) < width:
+    # Straight code in fewer registers is faster than a short loop in more.
+    unrolled = work * max(_copies(plan, each, depth + 1) for each in loop.statements)
+    widest = register * MOST_UNROLLED_OPERATIONS // max(unrolled, 1)
+    while width > register and ((extent or width) < width or register <= widest < width):
         width //= 2
     candidates = dict.fromkeys((width, register))
     width = next((w for w in candidates if plan.allows("vectorize", plan.name(loop), w)), 0)
@@ -129,12 +132,18 @@ def _share_out(plan: Plan, loop: Loop, size: int) -> bool:
     )
 
 
+def _copies(plan: Plan, name: str, depth: int) -> int:
+    return prod(plan.extent(loop) or 1 for loop in plan.nest.paths[name][depth:])
+
+
 def _unroll_short_loops(plan: Plan, loop: Loop, work: int) -> None:
     inner = [(other.statements[0], plan.depth(other), outer) for other, outer in tree.loops(loop.body)]
     for name, depth, _ in reversed(inner):
         short = plan.loop(name, depth)
-        copies = prod(plan.extent(other) or 1 for other in plan.nest.paths[name][depth:])
-        if plan.extent(short) not in (None, 1) and copies * work <= MOST_UNROLLED_OPERATIONS:
+        if (
+            plan.extent(short) not in (None, 1)
+            and _copies(plan, name, depth) * work <= MOST_UNROLLED_OPERATIONS
+        ):
             plan.take("unroll", plan.name(short))
 
 

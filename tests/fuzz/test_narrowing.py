@@ -23,6 +23,14 @@ def expression(rng, variables, depth):
     return form.format(*(expression(rng, variables, depth - 1) for _ in range(form.count("{}"))))
 
 
+def float_sum(rng):
+    """Its terms reach 2**24, past which float32 rounds, and their products may be -0."""
+    kind = rng.choice(["np.float32", "np.float32", "np.float64"])
+    terms = [f"{kind}({expression(rng, [], rng.randint(0, 1))})" for _ in range(3)]
+    terms[rng.randrange(3)] = rng.choice([terms[0], f"{kind}({rng.choice([-0.0, 0.5, 2**24, 2**24 - 255])})"])
+    return f"({terms[0]} {rng.choice('+-')} {terms[1]}) {rng.choice('++--*')} {terms[2]}"
+
+
 def source(rng):
     lines, variables = [], []
     for _ in range(rng.randint(1, 3)):
@@ -32,7 +40,7 @@ def source(rng):
         is_guarded = name in variables and rng.random() < 0.5
         lines += [f"if {name} > int(a[i]):", f"    {line}"] if is_guarded else [line]
         variables.append(name)
-    lines += [f"y[i] = {expression(rng, variables, 1)} + {name}", f"z[i] = float({expression(rng, [], 2)})"]
+    lines += [f"y[i] = {expression(rng, variables, 1)} + {name}", f"z[i] = {float_sum(rng)}"]
     return "def f(a, b, c, d, y, z):\n    for i in range(len(y)):\n" + "".join(
         f"        {x}\n" for x in lines
     )
@@ -50,4 +58,4 @@ def test_narrow_lanes_lose_nothing(seed):
     ours, theirs = ([np.zeros(209, np.int64), np.zeros(209)] for _ in range(2))
     po.kernel(defined(text), schedule='vectorize("i", 16)')(*inputs, *ours)
     defined(text)(*inputs, *theirs)
-    np.testing.assert_equal(ours, theirs, text)
+    np.testing.assert_equal([a.view(np.int64) for a in ours], [a.view(np.int64) for a in theirs], text)
