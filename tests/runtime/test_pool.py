@@ -71,17 +71,17 @@ def test_a_sleeping_worker_wakes_for_a_loop_of_two_iterations():
 
 
 def test_the_others_take_over_from_a_thread_that_is_stuck():
-    done, finished = [], threading.Event()
+    done, finished, was_relieved = [], threading.Event(), []
 
     def task(begin, end, thread):
         if begin == 0:
-            finished.wait(60)
+            was_relieved.append(finished.wait(60))
         done.append((begin, end))
         if sum(last - first for first, last in done) == 1000 - min(done)[0] and min(done)[0] < 200:
             finished.set()
 
     run(task, 1000, 2)
-    assert done[-1][0] == 0
+    assert was_relieved == [True]
 
 
 def test_concurrent_callers_with_more_threads_than_cores():
