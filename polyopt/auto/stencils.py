@@ -101,7 +101,10 @@ def _tile(plan: Plan, loop: Loop, rank: int) -> bool:
     plan.explain(
         f"{loop.name}: time tiles of {' x '.join(map(str, sizes))} keep the grid in cache between steps"
     )
-    return reordered(plan, loop, new)
+    # `affine` makes no loop of a coordinate that is constant, as it is if all steps fall in one tile.
+    deepest_path = max(len(plan.nest.paths[name]) for name in times)
+    is_tiled = reordered(plan, loop, new)
+    return is_tiled and max(len(plan.nest.paths[name]) for name in times) == deepest_path + len(faces)
 
 
 def _coordinates(plan: Plan, statement: Statement, rank: int) -> list[Expr]:

@@ -536,3 +536,10 @@ def parse_chart(P):
         for i in range(j - 1, -1, -1):
             for k in range(i + 1, j):
                 P[i, j] += P[i, k] * P[k, j]
+
+
+@kernel(lambda n: (positive(n + 8, n + 8), positive(17), n))
+def few_steps(A, W, m):
+    for i in range(5):
+        for j in range(0, m, 3):
+            A[j + 6, j + 7] = W[2 * i + 6]

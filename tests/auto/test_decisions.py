@@ -156,3 +156,7 @@ def test_the_corners_round_a_block_of_pivots_are_contractions(name):
 @pytest.mark.parametrize("name", ["nussinov", "interval_costs", "parse_chart"])
 def test_interval_programs_become_wavefronts_of_contractions(name):
     assert "stay in registers" in reasons(name) and "wavefront" in schedule_of(name).script
+
+
+def test_steps_that_all_fall_in_one_time_tile_are_left_untiled():
+    assert "affine" not in schedule_of("few_steps").script
