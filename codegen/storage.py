@@ -20,6 +20,7 @@ from polyopt.model import tree
 from polyopt.model.affine import IN, OUT, SET, value_expr
 from polyopt.model.expr import ZERO, Const, Expr, Load, Slot, Var, const, fill, op, rewrite
 from polyopt.model.linear import simplify
+from polyopt.model.optima import as_function, extreme
 from polyopt.model.program import Array, Program, Role, fresh_name
 from polyopt.model.statement import Statement
 from polyopt.model.tree import Loop, Node
@@ -202,7 +203,7 @@ def _window(along: isl.Map) -> tuple[Expr, int] | None:
     constant = from_origin(isl.PwAff.zero_on_domain(isl.LocalSpace.from_space(along.get_space().domain())))
     if constant and (constant[1] == length or not loop_values):
         return constant
-    least = along.lexmin_pw_multi_aff().get_pw_aff(0)
+    least = as_function(extreme(along, greatest=False)).get_pw_aff(0)
     windows = [constant, *(from_origin(isl.PwAff.from_aff(aff)) for _, aff in least.get_pieces())]
     return min(filter(None, windows), key=lambda w: w[1], default=(value_expr(least, loop_values), length))
 

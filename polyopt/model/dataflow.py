@@ -15,6 +15,7 @@ import islpy as isl
 from polyopt.model.affine import IN, user_name
 from polyopt.model.budget import is_isl_defect
 from polyopt.model.conflicts import same_iteration
+from polyopt.model.optima import extreme, has_divisions
 from polyopt.model.statement import Access, Statement, union_map
 from polyopt.model.tree import Loop, Node, items, restrict, sequence, shared_loops, to_isl
 
@@ -140,19 +141,39 @@ def _flow(access: isl.Map, writes: isl.UnionMap, order: isl.Schedule) -> tuple[i
         if not is_isl_defect(error):
             raise
         return _flow_by_definition(access, writes, order)
-    return flow.get_may_dependence(), flow.get_may_no_source().extract_map(access.get_space())
+    unwritten = flow.get_may_no_source().extract_map(access.get_space())
+    if any(map(has_divisions, (access, *maps_of(writes)))):  # see `optima.py`
+        earlier, time = _earlier_writes(access, writes, order)
+        chosen = flow.get_full_may_dependence().reverse().apply_range(time).extract_map(earlier.get_space())
+        is_latest = chosen.apply_range(isl.Map.lex_lt(earlier.get_space().range())).is_disjoint(earlier)
+        is_whole = chosen.domain().union(unwritten.wrap()).is_equal(access.wrap())
+        is_right = is_latest and is_whole and chosen.is_subset(earlier)
+        if not (is_right and unwritten.wrap().is_disjoint(earlier.domain())):
+            return _flow_by_definition(access, writes, order)
+    return flow.get_may_dependence(), unwritten
+
+
+def _earlier_writes(
+    access: isl.Map, writes: isl.UnionMap, order: isl.Schedule
+) -> tuple[isl.Map, isl.UnionMap]:
+    """The times of all writes before each use of an element, and the time of each instance."""
+    time = order.get_map().intersect_domain(order.get_domain())
+    instance, element = (isl.UnionMap.from_map(part) for part in (access.domain_map(), access.range_map()))
+    written_at = element.apply_range(writes.reverse()).apply_range(time)
+    clock = maps_of(order.get_map())[0].get_space().range()
+    before = instance.apply_range(time).apply_range(isl.UnionMap.from_map(isl.Map.lex_gt(clock)))
+    earlier = written_at.intersect(before)
+    uses = access.wrap().get_space().align_params(earlier.get_space())
+    return earlier.extract_map(uses.map_from_domain_and_range(clock.align_params(uses))), time
 
 
 def _flow_by_definition(
     access: isl.Map, writes: isl.UnionMap, order: isl.Schedule
 ) -> tuple[isl.UnionMap, isl.Map]:
     """The latest of all earlier writes, in one step. It is slower than isl's search, level by level."""
-    time = order.get_map().intersect_domain(order.get_domain())
-    instance, element = (isl.UnionMap.from_map(part) for part in (access.domain_map(), access.range_map()))
-    earlier = instance.apply_range(time).lex_gt_union_map(time)
-    last = element.apply_range(writes.reverse()).intersect(earlier).apply_range(time).lexmax()
-    unwritten = access.wrap().subtract(last.domain().extract_set(access.wrap().get_space()))
-    return last.apply_range(time.reverse()).apply_domain(instance).reverse(), unwritten.unwrap()
+    earlier, time = _earlier_writes(access, writes, order)
+    last = isl.UnionMap.from_map(extreme(earlier, greatest=True).apply_domain(access.domain_map()))
+    return last.apply_range(time.reverse()).reverse(), access.wrap().subtract(earlier.domain()).unwrap()
 
 
 def _by_source(dependences: isl.UnionMap) -> dict[str, isl.Map]:

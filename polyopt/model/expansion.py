@@ -22,6 +22,7 @@ from polyopt.model.conflicts import same_iteration
 from polyopt.model.dataflow import ArrayFlow, Flow, accesses_to
 from polyopt.model.expr import Const, Expr, Load, Var, const, select
 from polyopt.model.liveness import Liveness
+from polyopt.model.optima import as_function
 from polyopt.model.program import Array, Program, Role, fresh_name
 from polyopt.model.statement import Access, Statement
 from polyopt.model.tree import Loop, shared_loops
@@ -243,7 +244,7 @@ class _Webs:
         for edge in edges:
             positions = (loop.positions[edge.source[0]] for loop in self._loops(web))
             pieces.append(edge.pairs.reverse().apply_range(tuple_map(edge.pairs.domain(), positions)))
-        iteration = reduce(isl.Map.union, pieces).coalesce().as_pw_multi_aff()
+        iteration = as_function(reduce(isl.Map.union, pieces).coalesce())
         leading = (value_expr(iteration.get_pw_aff(n), iterators) for n in range(len(self._loops(web))))
         element = Load(web.name, (*leading, *reference.indices), reference.dtype)
         return select(set_expr(iteration.domain().gist(reader.domain), iterators), element, otherwise)

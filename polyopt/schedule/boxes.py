@@ -11,6 +11,7 @@ from polyopt.errors import ScheduleError
 from polyopt.model import tree
 from polyopt.model.affine import IN, OUT, SET, tuple_map
 from polyopt.model.expr import Expr
+from polyopt.model.optima import as_function, extreme
 from polyopt.model.statement import Statement
 from polyopt.model.tree import Loop, Node
 from polyopt.schedule.nest import Nest
@@ -43,8 +44,8 @@ class Box:
         statements = (self._nest.program.by_name[name] for name in loop.statements)
         values = united(iteration_map(each, (*self._outer, loop)).range() for each in statements)
         values = values.intersect_params(self._nest.program.context)
-        lowest = isl.Map.from_range(values).move_dims(IN, 0, OUT, 0, self.depth).lexmin()
-        start = iteration_map(self.statement, self._outer).apply_range(lowest).as_pw_multi_aff().get_pw_aff(0)
+        lowest = extreme(isl.Map.from_range(values).move_dims(IN, 0, OUT, 0, self.depth), greatest=False)
+        start = as_function(iteration_map(self.statement, self._outer).apply_range(lowest)).get_pw_aff(0)
         return loop.positions[self.statement.name].sub(start)
 
     def _extent(self, loop: Loop, offset: isl.PwAff) -> int:

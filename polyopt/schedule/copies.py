@@ -18,6 +18,7 @@ from polyopt.model.dataflow import accesses_to
 from polyopt.model.dtypes import BOOL, INDEX
 from polyopt.model.expansion import loop_values, redirected
 from polyopt.model.expr import TRUE, ZERO, Expr, Load, Var, all_of, loads, may_fault, op, replace_nodes
+from polyopt.model.optima import extreme
 from polyopt.model.program import Array
 from polyopt.model.statement import Access, Statement, union_map
 from polyopt.model.tree import Loop, Node
@@ -306,7 +307,7 @@ class _ArrayCells:
         ]
         elements = tuple_map(cells, map(scope.value, (*times[:seen], *self._element.indices)))
         when = tuple_map(cells, map(scope.value, times[seen:]))
-        last = elements.apply_range(when.apply_domain(elements).lexmax())
+        last = elements.apply_range(extreme(when.apply_domain(elements), greatest=True))
         return when.intersect(last).domain()
 
 

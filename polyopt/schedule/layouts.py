@@ -13,6 +13,7 @@ from polyopt.model.dtypes import INDEX
 from polyopt.model.expansion import redirected
 from polyopt.model.expr import Checked, Expr, Load, Op, Slot, fill, loads, walk
 from polyopt.model.linear import linear, simplify
+from polyopt.model.optima import as_function
 from polyopt.model.program import Array, Program, Role
 from polyopt.model.statement import Statement
 from polyopt.schedule.affine_order import parse_map
@@ -63,7 +64,7 @@ def _stored_by(
     if not touched.is_subset(mapping.domain()):
         raise ScheduleError(f"the layout gives no place to some elements of {temporary} that are used")
     slots = [Slot(n, INDEX) for n in range(array.rank)]
-    function = mapping.as_pw_multi_aff()
+    function = as_function(mapping)
     subscripts = [value_expr(function.get_pw_aff(n), slots) for n in range(mapping.dim(OUT))]
     store = host or new_buffer(temporary, array.dtype, len(subscripts))
     changed = [_laid_out(user, temporary, store, subscripts) for user in users]

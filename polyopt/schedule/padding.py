@@ -15,6 +15,7 @@ from polyopt.errors import IllegalTransform, ScheduleError
 from polyopt.model import tree
 from polyopt.model.affine import IN, OUT, set_expr, tuple_map
 from polyopt.model.expr import FALSE, TRUE, Const, Expr, Var, const, loads, may_fault, select
+from polyopt.model.optima import as_function, extreme
 from polyopt.model.program import Array, Role, fresh_name
 from polyopt.model.statement import Access, Statement
 from polyopt.model.tree import Loop
@@ -76,7 +77,7 @@ def _padded_domains(nest: Nest, loop: Loop, multiple: int) -> dict[str, isl.Set]
     values = isl.Map.from_range(times).move_dims(IN, 0, OUT, 0, len(path) - 1)
     if values.is_empty():
         return {}
-    first, last = (end.as_pw_multi_aff().get_pw_aff(0) for end in (values.lexmin(), values.lexmax()))
+    first, last = (as_function(extreme(values, greatest)).get_pw_aff(0) for greatest in (False, True))
     if not _between(first, last).is_equal(values):
         raise ScheduleError(
             f"the values of the loop {loop.name!r} have gaps; split it, and pad the inner loop"
@@ -85,7 +86,9 @@ def _padded_domains(nest: Nest, loop: Loop, multiple: int) -> dict[str, isl.Set]
     whole_groups = last.sub(first).scale_down_val(factor).floor().scale_val(factor)
     end = first.add(whole_groups).add_constant_val(factor.sub(isl.Val("1"))).coalesce()
     # From the values of the loops in the last real iteration to those in each iteration of the padded loop.
-    repeats = values.lexmax().domain_map().apply_range(_between(first, end).domain_map().reverse())
+    repeats = (
+        extreme(values, greatest=True).domain_map().apply_range(_between(first, end).domain_map().reverse())
+    )
     repeats = repeats.flatten_domain().flatten_range()
     domains = {}
     for statement in statements:

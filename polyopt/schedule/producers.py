@@ -15,6 +15,7 @@ from polyopt.model.affine import IN, OUT, Scope, isl_name, set_expr, tuple_map
 from polyopt.model.dataflow import ArrayFlow, Flow
 from polyopt.model.expansion import loop_values, redirected
 from polyopt.model.expr import TRUE, Expr, Load, Var, loads, select, substitute
+from polyopt.model.optima import as_function, extreme
 from polyopt.model.program import Array, Role
 from polyopt.model.statement import Statement
 from polyopt.model.tree import Leaf, Loop, Node
@@ -252,7 +253,7 @@ def _first_needed(place: Place, instances: isl.Map) -> isl.Map:
     """Each instance only at the first iteration of the innermost loop that needs it."""
     last = len(place.loops) - 1
     by_instance = instances.reverse().move_dims(IN, 0, OUT, 0, last)
-    first = by_instance.lexmax() if place.loops[-1].descending else by_instance.lexmin()
+    first = extreme(by_instance, greatest=place.loops[-1].descending)
     return first.move_dims(OUT, 0, IN, 0, last).reverse().set_tuple_name(OUT, instances.get_tuple_name(OUT))
 
 
@@ -272,7 +273,7 @@ def _origin(moved: Statement, producer: Statement) -> isl.Map:
 def _moved_tree(place: Place, producers: list[Statement], moved: list[Statement]) -> Node:
     """The producers' own loops round the moved statements, less those that now run only once."""
     new = {statement.name: statement for statement in moved}
-    origins = {p.name: _origin(new[p.name], p).as_pw_multi_aff() for p in producers}
+    origins = {p.name: as_function(_origin(new[p.name], p)) for p in producers}
     outer = {
         s.name: tuple_map(s.domain, (s.scope.value(Var(name)) for name in s.iterators[: len(place.loops)]))
         for s in moved

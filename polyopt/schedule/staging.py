@@ -14,6 +14,7 @@ from polyopt.model import tree
 from polyopt.model.affine import OUT, isl_name, tuple_map, value_expr
 from polyopt.model.dtypes import DType
 from polyopt.model.expr import Expr, Load, Var, loads, replace_nodes
+from polyopt.model.optima import as_function
 from polyopt.model.program import Array, Program, Role, fresh_name
 from polyopt.model.reductions import with_reductions
 from polyopt.model.statement import Statement
@@ -123,7 +124,7 @@ def domain_of(name: str, iterators: Sequence[str], points: isl.Set) -> isl.Set:
 
 def functions_of(relation: isl.Map, iterators: Sequence[str]) -> list[Expr]:
     """The outputs of a single-valued map, in terms of names for its inputs."""
-    function = relation.as_pw_multi_aff()
+    function = as_function(relation)
     variables = [Var(name) for name in iterators]
     return [value_expr(function.get_pw_aff(n), variables) for n in range(relation.dim(OUT))]
 

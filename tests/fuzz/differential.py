@@ -68,7 +68,8 @@ def trial_of_auto(random):
         program, strict_fp = case.program(), case.arithmetic.strict_fp
         schedule = optimise(program, Options(strict_fp=strict_fp, choices=random.choice([{}, SMALL_TILES])))
         scripts.append(f"auto: {schedule.script}")
-        assert str(po.Schedule(program, strict_fp).apply(schedule.script)) == str(schedule)
+        replayed = po.Schedule(program, strict_fp).apply(schedule.script)
+        assert replayed.loops == schedule.loops and replayed.tree.get_map().is_equal(schedule.tree.get_map())
         compare_back_ends(case, schedule)
 
 

@@ -148,3 +148,20 @@ def test_the_condition_of_a_set_whose_pieces_merge():
     for values in itertools.product(range(4, 10), range(8), range(5)):
         given = dict(zip("anm", values, strict=True))
         assert bool(evaluate(condition, given)) != fix_sizes(sizes, given).is_empty()
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_last_write_through_a_remainder():
+    def ring(A, V, n):
+        T = np.zeros(46, np.int64)
+        for i in range(5):
+            for j in range(n):
+                for k in range(j, 5):
+                    T[j % 3 + 6] = 100 * i + 10 * j + k
+            for j in range(n):
+                A[i, j] = T[i + 6] - V[j] * T[i + 5]
+
+    for n in 0, 1, 4, 5, 7:
+        ours, theirs, V = np.zeros((5, 7), np.int64), np.zeros((5, 7), np.int64), np.arange(7)
+        po.kernel(ring)(ours, V, n), ring(theirs, V, n)
+        np.testing.assert_array_equal(ours, theirs)
