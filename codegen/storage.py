@@ -209,9 +209,12 @@ def _window(along: isl.Map) -> tuple[Expr, int] | None:
 
 
 def _extreme(name: str, bound: isl.PwAff) -> Expr:
-    """The least or greatest of the pieces of a bound, which is a bound for all sizes."""
+    """The least or greatest of the pieces of a bound, which is a bound for all sizes.
+
+    It has none if `specialize` has left nothing to run.
+    """
     pieces = [value_expr(isl.PwAff.from_aff(aff)) for _, aff in bound.coalesce().get_pieces()]
-    return reduce(lambda left, right: op(name, left, right), pieces)
+    return reduce(lambda left, right: op(name, left, right), pieces or [ZERO])
 
 
 def _not_negative(extent: Expr) -> Expr:

@@ -120,3 +120,15 @@ def test_storage_is_left_unfolded_where_isl_fails(monkeypatch):
     monkeypatch.setenv("POLYOPT_CACHE_BYTES", "0")
     assert workspace(schedule_of(window, *args), *args) > folded
     assert_same(window, schedule_of(window, *args), args)
+
+
+def test_a_temporary_that_the_fixed_sizes_leave_unused():
+    def counts(V, P, m):
+        for i in range(1, m):
+            for j in range(m):
+                V[P[j]] += i
+
+    args = numbers(3), np.zeros(3, np.int64), 1
+    schedule = schedule_of(counts, *args).skew("j", "i").reorder("i", "j").rfactor("i")
+    schedule = schedule.pad("V_partial_init.i", 4).distribute("V_partial_init.V_0")
+    assert_same(counts, schedule.specialize(m=1), args)
