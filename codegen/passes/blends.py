@@ -9,10 +9,9 @@ from __future__ import annotations
 from polyopt.codegen.ir import Blend, Block, map_expressions
 from polyopt.codegen.passes.ranges import depends_on_data
 from polyopt.model.dtypes import BOOL
-from polyopt.model.expr import MATH, Const, Expr, Op, Select, loads, may_fault, rewrite, walk
+from polyopt.model.expr import SLOW_OPERATIONS, Const, Expr, Op, Select, loads, may_fault, rewrite, walk
 
 MOST_SCALAR_NODES = 40  # past this, a branch that skips one side costs less than both
-_SLOW = MATH | {"div", "pow"}
 
 
 def blend_selects(block: Block) -> Block:
@@ -26,7 +25,8 @@ def _blended(node: Expr) -> Expr:
     if may_fault(*sides) or not any(element.indices for element in loads(*sides)):
         return node
     parts = list(walk(*sides))
-    is_heavy = len(parts) > MOST_SCALAR_NODES or any(isinstance(p, Op) and p.name in _SLOW for p in parts)
+    is_slow = any(isinstance(part, Op) and part.name in SLOW_OPERATIONS for part in parts)
+    is_heavy = is_slow or len(parts) > MOST_SCALAR_NODES
     return node if is_heavy and node.condition.lanes == 1 else Blend(*node.children)
 
 

@@ -8,7 +8,19 @@ from dataclasses import replace
 from polyopt.codegen.ir import Assign, Block, For, Function, Stmt, inner_blocks, map_blocks, rewrite_nodes
 from polyopt.codegen.passes.ranges import trip_count
 from polyopt.codegen.passes.thread_partials import with_thread_partials
-from polyopt.model.expr import MATH, ZERO, Expr, Load, Op, Var, const, op, operands, substitute, walk
+from polyopt.model.expr import (
+    SLOW_OPERATIONS,
+    ZERO,
+    Expr,
+    Load,
+    Op,
+    Var,
+    const,
+    op,
+    operands,
+    substitute,
+    walk,
+)
 from polyopt.model.linear import constant_value, simplify
 from polyopt.model.tree import LoopKind
 
@@ -100,5 +112,5 @@ def _full_length(loop: For) -> int:
 
 def _cost(node: Expr) -> int:
     if isinstance(node, Op) and node.dtype.is_float:
-        return SLOW_OPERATION_COST if node.name in MATH or node.name in ("div", "pow") else 1
+        return SLOW_OPERATION_COST if node.name in SLOW_OPERATIONS else 1
     return int(isinstance(node, Load))

@@ -9,7 +9,7 @@ from polyopt.auto.plan import Plan
 from polyopt.model import tree
 from polyopt.model.affine import SET, value_expr
 from polyopt.model.dtypes import BOOL, INDEX
-from polyopt.model.expr import MATH, Expr, Load, Op, Var, loads, walk
+from polyopt.model.expr import SLOW_OPERATIONS, Expr, Load, Op, Var, loads, walk
 from polyopt.model.linear import linear, step_along
 from polyopt.model.pieces import settled
 from polyopt.model.program import Role
@@ -20,7 +20,6 @@ FAR = 1000  # the stride of anything that leaves the row
 SHORT_LOOP = 7  # iterations; a loop this short cannot fill vectors
 # In loads: an element from a cache line of its own, and one from a line that the next iteration uses too.
 MISS_COST, GATHER_COST = 4.0, 1.2
-SLOW_OPERATIONS = MATH | {"div", "pow"}
 
 
 def iterators(plan: Plan, name: str) -> dict[Loop, str]:

@@ -33,6 +33,7 @@ MATH = frozenset(
     | {"atanh", "floor", "ceil", "trunc", "rint", "round", "atan2", "hypot", "copysign", "fma"}
 )
 OPERATORS = ARITHMETIC | DIVISIONS | EXTREMA | BITWISE | PREDICATES | MATH
+SLOW_OPERATIONS = MATH | {"div", "pow"}
 
 
 class Expr:
