@@ -46,9 +46,10 @@ class Frame:
 class Fault:
     """A reason for a kernel to stop."""
 
-    kind: str  # "subscript", "division", "power" (of an integer, to a negative one) or "memory"
+    kind: str  # a key of `runtime.faults.ERRORS`
     array: str = ""
     location: Location | None = None
+    message: str = ""  # unless the kind says it all
 
 
 @dataclass(frozen=True)

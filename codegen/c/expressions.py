@@ -23,8 +23,10 @@ from polyopt.model.expr import (
     Checked,
     Const,
     Expr,
+    Guarded,
     Load,
     Op,
+    Raising,
     Select,
     Var,
     cast,
@@ -96,6 +98,12 @@ class ExpressionPrinter:
                 if wraps:
                     return self._call(self.helpers.operator("wrap", INDEX), (index, extent), False)
                 return self._print(index, False)
+            case Guarded(_, value):
+                return self._print(value, False)
+            case Raising():
+                return self._print(expr.plain, False)
+            case Cast(value, wraps=True):
+                return self._call(self.helpers.truncate(expr), (value,), False)
             case Cast(value, dtype):
                 return self._cast(value, dtype)
             case Select():
@@ -263,6 +271,8 @@ def _is_long(expr: Expr) -> bool:
     """False if C may take an int64 expression for an int, as it does a small literal."""
     if isinstance(expr, Select):
         return _is_long(expr.then) or _is_long(expr.otherwise)
+    if isinstance(expr, Guarded):
+        return _is_long(expr.value)
     if isinstance(expr, Op):
         return any(map(_is_long, expr.args))
     return not isinstance(expr, Const)

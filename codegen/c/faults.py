@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterable
 
 from polyopt.codegen.ir import THREADS
+from polyopt.model import faults
 from polyopt.model.dtypes import INDEX
 from polyopt.model.expr import (
     DIVISIONS,
@@ -15,7 +16,9 @@ from polyopt.model.expr import (
     Checked,
     Const,
     Expr,
+    Guarded,
     Op,
+    Raising,
     Select,
     all_of,
     any_of,
@@ -35,10 +38,27 @@ class Status(enum.IntEnum):
     DIVISION_BY_ZERO = 3
     NEGATIVE_POWER = 4
     OUT_OF_MEMORY = 5
+    BAD_POINTERS = 6  # only an object file tests them
+    OVERFLOW = 7
+    BAD_VALUE = 8
+    UNASSIGNED = 9
 
     @property
     def identifier(self) -> str:
         return f"POLYOPT_{self.name}"
+
+
+STATUSES = {
+    "subscript": Status.BAD_SUBSCRIPT,
+    "division": Status.DIVISION_BY_ZERO,
+    "pole": Status.DIVISION_BY_ZERO,
+    "power": Status.NEGATIVE_POWER,
+    "memory": Status.OUT_OF_MEMORY,
+    "overflow": Status.OVERFLOW,
+    "value": Status.BAD_VALUE,
+    "unassigned": Status.UNASSIGNED,
+    "": Status.BAD_VALUE,
+}
 
 
 def fault_tests(expressions: Iterable[Expr]) -> dict[Expr, Status]:
@@ -54,6 +74,13 @@ def fault_tests(expressions: Iterable[Expr]) -> dict[Expr, Status]:
             visit(expr.condition, reached)
             visit(expr.then, all_of(reached, expr.condition))
             visit(expr.otherwise, all_of(reached, negation(expr.condition)))
+            return
+        if isinstance(expr, Guarded | Raising):
+            before, after = (expr.holds, expr.value) if isinstance(expr, Guarded) else (expr.plain, TRUE)
+            visit(before, reached)
+            for test, failure in faults.fault_tests(expr):
+                tests[all_of(reached, test)] = STATUSES[failure.kind]
+            visit(after, reached)
             return
         for child in expr.children:
             visit(child, reached)

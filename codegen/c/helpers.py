@@ -6,6 +6,7 @@ import re
 from dataclasses import dataclass
 
 from polyopt.model.dtypes import DType
+from polyopt.model.expr import Cast
 
 _BUILT_IN_TYPES = {
     DType.BOOL: "_Bool",
@@ -118,6 +119,17 @@ class Helpers:
         least, most = integer_literal(lowest, dtype), integer_literal(highest, dtype)
         body = f"({spelled})(a >= {high} ? {most} : a > {low} ? ({spelled})a : a <= {low} ? {least} : 0)"
         name = f"po_{short_name(source)}_to_{short_name(dtype)}"
+        return self._use(_Helper(name, spelled, self.type_name(source), body))
+
+    def truncate(self, cast: Cast) -> str:
+        """The name of the helper that converts a float to an integer as NumPy does."""
+        source, signed = cast.value.dtype, cast.conversion_type
+        spelled, limit = self.type_name(cast.dtype), f"{-signed.lowest}.0{math_suffix(source)}"
+        lowest = integer_literal(int(signed.lowest), signed)
+        body = f"({spelled})(a > -{limit} && a < {limit} ? ({self.type_name(signed)})a : {lowest})"
+        if cast.dtype is DType.UINT64:
+            body = f"a >= {limit} ? (a < 2 * {limit} ? ({spelled})a : 0) : {body}"
+        name = f"po_{short_name(source)}_as_{short_name(cast.dtype)}"
         return self._use(_Helper(name, spelled, self.type_name(source), body))
 
     def definitions(self) -> list[str]:

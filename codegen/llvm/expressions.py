@@ -12,7 +12,7 @@ from polyopt.codegen.ir import Blend, Lanes, Register, Shuffle, always_evaluated
 from polyopt.codegen.llvm.builder import SIGNED, Value, constant, constants, forgetting
 from polyopt.codegen.llvm.casts import convert
 from polyopt.codegen.llvm.floats import COSTLY, float_operator
-from polyopt.codegen.llvm.integers import integer_operator
+from polyopt.codegen.llvm.integers import integer_operator, truncate
 from polyopt.codegen.llvm.memory import Access
 from polyopt.codegen.llvm.routine import Routine, raw_type, strides
 from polyopt.errors import Location
@@ -25,13 +25,16 @@ from polyopt.model.expr import (
     Checked,
     Const,
     Expr,
+    Guarded,
     Load,
     Op,
+    Raising,
     Select,
     Var,
     const,
     operands,
 )
+from polyopt.model.faults import fault_tests
 from polyopt.model.linear import Linear, constant_value, linear
 
 _SMALL = 2**20  # a step between lanes below this cannot overflow 32 bits
@@ -100,6 +103,13 @@ class Evaluator:
                 return self._select(expr)
             case Checked():
                 return self._checked(expr)
+            case Guarded():
+                self._test(expr)
+                return self.code.splat(self.value(expr.value), expr.lanes)
+            case Raising():
+                result = self.value(expr.plain)
+                self._test(expr)
+                return self.code.splat(result, expr.lanes)
             case Shuffle(vectors, chosen):
                 return self.code.shuffle([self.value(vector) for vector in vectors], chosen)
         raise AssertionError(f"{expr} is not machine IR")
@@ -154,6 +164,8 @@ class Evaluator:
         """A ramp becomes floats by way of 32-bit lanes if it fits them: few machines convert 64-bit ones."""
         code, source = self.code, expr.value
         value = self.value(source)
+        if expr.wraps:
+            return convert(code, truncate(code, value, expr.conversion_type, expr.dtype), expr.dtype)
         ramp = _ramp(source) if expr.lanes > 1 and source.dtype is INDEX and expr.dtype.is_float else None
         if ramp is None:
             return convert(code, value, expr.dtype)
@@ -214,6 +226,11 @@ class Evaluator:
             is_outside, Fault("subscript", expr.array, expr.location or self.location), given, extent
         )
         return index
+
+    def _test(self, expr: Guarded | Raising) -> None:
+        for test, failure in fault_tests(expr):
+            fault = Fault(failure.kind, location=failure.location or self.location, message=failure.message)
+            self._stop_where(self.value(test), fault)
 
     def _stop_where(self, is_wrong: Value, fault: Fault, *details: Value) -> None:
         code = self.code
@@ -339,7 +356,7 @@ def _is_positive(expr: Expr) -> bool:
 def _may_stop(node: Expr) -> bool:
     """Whether the node itself has a test that stops the kernel."""
     if not isinstance(node, Op) or node.dtype.is_float:
-        return isinstance(node, Checked)
+        return isinstance(node, Checked | Guarded | Raising)
     last = node.args[-1]
     if node.name in DIVISIONS:
         return not (_is_positive(last) or (isinstance(last, Const) and last.value))

@@ -45,6 +45,17 @@ def integer_operator(code: Builder, name: str, args: list[Value], known: int | N
     return constant(name == "isfinite", BOOL, x.lanes)
 
 
+def truncate(code: Builder, value: Value, signed: DType, wanted: DType) -> Value:
+    """A float as x86-64 converts it: what does not fit gives the lowest integer. uint64 has one more bit."""
+    limit = -signed.lowest
+    if wanted is DType.UINT64:
+        is_high = code.compare("oge", value, limit)
+        low = truncate(code, code.select(is_high, code.binary("fsub", value, limit), value), signed, signed)
+        return code.select(is_high, code.binary("xor", low, signed.lowest), low)
+    fits = code.compare("olt", code.intrinsic("fabs", value), limit)
+    return code.select(fits, code.convert("fptosi", value, signed), signed.lowest)
+
+
 def _shift(code: Builder, name: str, x: Value, count: Value) -> Value:
     most = 8 * x.dtype.itemsize - 1
     if name == "shr" and x.dtype.is_signed:

@@ -27,8 +27,10 @@ from polyopt.model.expr import (
     Checked,
     Const,
     Expr,
+    Guarded,
     Load,
     Op,
+    Raising,
     Var,
     all_of,
     const,
@@ -88,7 +90,7 @@ def depends_on_data(expr: Expr) -> bool:
 
 def is_affine(element: Load) -> bool:
     inside = walk(*element.indices)
-    return not any(isinstance(node, Load | Register | Checked) for node in inside)
+    return not any(isinstance(node, Load | Register | Checked | Guarded | Raising) for node in inside)
 
 
 def is_block(node: Stmt) -> bool:

@@ -15,7 +15,20 @@ import numpy as np
 
 from polyopt.codegen.python.names import Names
 from polyopt.model.dtypes import BOOL, INDEX, DType
-from polyopt.model.expr import COMPARISONS, Cast, Checked, Const, Expr, Load, Op, Select, Var
+from polyopt.model.expr import (
+    COMPARISONS,
+    FALSE,
+    Cast,
+    Checked,
+    Const,
+    Expr,
+    Guarded,
+    Load,
+    Op,
+    Raising,
+    Select,
+    Var,
+)
 from polyopt.model.program import Array, Role
 
 Level = enum.IntEnum(
@@ -43,6 +56,11 @@ _HELPERS = {"truncdiv": "c_divide", "round": "c_round"} | {
 }
 _UFUNCS = {"truncmod": "fmod"} | {
     name: f"arc{name[1:]}" for name in ("asin", "acos", "atan", "asinh", "acosh", "atanh", "atan2")
+}
+_MATH_FUNCTIONS = {"tgamma": "gamma", "truncmod": "fmod"}
+_EXCEPTIONS = {
+    **{"subscript": "IndexError", "division": "ZeroDivisionError", "overflow": "OverflowError"},
+    **{"unassigned": "UnboundLocalError", "value": "ValueError", "": "ValueError"},
 }
 PYTHON_TYPES = (BOOL, INDEX, DType.FLOAT64)  # those that Python has too
 
@@ -99,12 +117,18 @@ class Printer:
                 return self._load(expr)
             case Op():
                 return self._operation(expr)
+            case Cast(value, dtype, wraps=True):
+                return _call(self.type_name(dtype), [self.typed(self.text(value))], dtype)
             case Cast():
                 return self._cast(self.text(expr.value), expr.dtype)
             case Select():
                 return self._select(expr)
             case Checked():
                 return self._checked(expr)
+            case Guarded():
+                return self._guarded(expr)
+            case Raising():
+                return self._raising(expr)
         raise AssertionError(f"not plain IR: {expr}")
 
     def type_name(self, dtype: DType) -> str:
@@ -162,6 +186,49 @@ class Printer:
         source = f"{self._names.ours('checked')}({self(checked.index)}, {self(checked.extent)}{wraps})"
         return Text(source, Level.ATOM, INDEX, False, _INDEX_MAGNITUDE)
 
+    def _guarded(self, expr: Guarded) -> Text:
+        value = self.text(expr.value)
+        if self._arrays is None:
+            return value
+        failure = f"{self._names.ours('fail')}({self._names.ours(_EXCEPTIONS[expr.failure.kind])})"
+        source = f"{value.within(Level.OR)} if {self.text(expr.holds).within(Level.OR)} else {failure}"
+        return replace(value, source=source, level=Level.CONDITIONAL)
+
+    def _raising(self, expr: Raising) -> Text:
+        """Python's own operator on Python's own numbers. NumPy refuses a Python int that does not fit."""
+        if self._arrays is None:
+            return self.text(expr.plain)
+        exact = self._on_python_numbers(expr)
+        if expr.dtype.is_float:
+            return exact
+        fitted = _call(self.type_name(expr.dtype), [exact], expr.dtype)
+        if expr.may_wrap == FALSE:
+            return fitted
+        source = f"{self._names.ours('low_bits')}({exact.source}, {self(expr.may_wrap)})"
+        return replace(fitted, source=source)
+
+    def _on_python_numbers(self, expr: Raising) -> Text:
+        name, dtype = expr.name, expr.dtype
+        if name not in INFIX and dtype.is_float:
+            function = f"{self._names.ours('math')}.{_MATH_FUNCTIONS.get(name, name)}"
+            return replace(_call(function, list(map(self.text, expr.args)), dtype), typed=False)
+        args = [self._python_number(arg, "float" if dtype.is_float else "int") for arg in expr.args]
+        if name == "cast":
+            return args[0]
+        if name == "pow" and dtype.is_float:
+            return replace(_call(f"{self._names.ours('math')}.pow", args, dtype), typed=False)
+        if name in INFIX:
+            return Text(*_infix(name, args), dtype, False)
+        if name == "neg":
+            return Text(f"-{args[0].within(Level.POWER)}", Level.UNARY, dtype, False)
+        return replace(_call(self._names.ours("abs"), args, dtype), typed=False)
+
+    def _python_number(self, expr: Expr, kind: str) -> Text:
+        text = self.text(expr)
+        if isinstance(expr, Const | Var) and expr.dtype.is_float == (kind == "float"):
+            return text
+        return _call(self._names.ours(kind), [text], expr.dtype)
+
     def _select(self, select: Select) -> Text:
         condition, then, otherwise = map(self.text, select.children)
         source = f"{then.within(Level.OR)} if {condition.within(Level.OR)} else {otherwise.source}"
@@ -191,12 +258,7 @@ class Printer:
         typed = any(arg.typed for arg in args)
         magnitude = 0 if typed or expr.dtype is not INDEX else _magnitude(name, args)
         if name in INFIX:
-            symbol, level = INFIX[name]
-            left, right = (Level.ATOM, Level.UNARY) if name == "pow" else (level, level + 1)
-            if level <= Level.SHIFT:  # few readers know how these bind
-                left, right = left if args[0].level is level else Level.UNARY, Level.UNARY
-            source = f"{args[0].within(left)} {symbol} {args[1].within(right)}"
-            return Text(source, level, expr.dtype, typed, magnitude)
+            return Text(*_infix(name, args), expr.dtype, typed, magnitude)
         if name in COMPARISONS:
             return _comparison(_COMPARISONS[name], *args)
         if name in ("neg", "invert"):
@@ -244,6 +306,14 @@ def may_be_counter(value: Text) -> bool:
 
 def _call(function: str, args: list[Text], dtype: DType) -> Text:
     return Text(f"{function}({', '.join(arg.source for arg in args)})", Level.ATOM, dtype, True)
+
+
+def _infix(name: str, args: list[Text]) -> tuple[str, Level]:
+    symbol, level = INFIX[name]
+    left, right = (Level.ATOM, Level.UNARY) if name == "pow" else (level, level + 1)
+    if level <= Level.SHIFT:  # few readers know how these bind
+        left, right = left if args[0].level is level else Level.UNARY, Level.UNARY
+    return f"{args[0].within(left)} {symbol} {args[1].within(right)}", level
 
 
 def _comparison(symbol: str, left: Text, right: Text) -> Text:

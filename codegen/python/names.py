@@ -10,7 +10,10 @@ from collections.abc import Iterable
 from polyopt.model.program import fresh_name
 
 _MODULES = {"math": "math", "fractions": "fractions", "np": "numpy"}
-_BUILTINS = ("abs", "int", "len", "max", "min", "range", "type")
+_BUILTINS = (
+    *("abs", "float", "int", "len", "max", "min", "range", "type"),
+    *("IndexError", "OverflowError", "UnboundLocalError", "ValueError", "ZeroDivisionError"),
+)
 
 # What the model has and Python lacks. A `$name` stands for another of our names.
 _HELPERS = {
@@ -18,6 +21,11 @@ _HELPERS = {
     if not (-extent if wraps else 0) <= index < extent:
         raise IndexError(f"index {index} is out of bounds for an axis of size {extent}")
     return index % extent""",
+    "fail": """(error):
+    raise error""",
+    "low_bits": '''(x, may_wrap):
+    """A Python int as an int64. It must fit, unless only its low bits will be used."""
+    return $np.int64((x + 2**63) % 2**64 - 2**63 if may_wrap else x)''',
     "saturate": '''(x, dtype):
     """Truncate towards zero, to the nearest value that the type has. NaN gives 0."""
     limits = $np.iinfo(dtype)

@@ -177,20 +177,29 @@ class Op(Expr):
 
 @dataclass(frozen=True, eq=False)
 class Cast(Expr):
-    """A conversion. Integers wrap; floats truncate towards zero and saturate, and NaN gives 0."""
+    """A conversion. Integers wrap; floats truncate towards zero and saturate, and NaN gives 0.
+
+    With `wraps`, a float becomes an integer as it does in NumPy on x86-64: see `conversion_type`.
+    """
 
     value: Expr
     dtype: DType
+    wraps: bool = False
 
     @property
     def children(self) -> tuple[Expr, ...]:
         return (self.value,)
 
     def with_children(self, children: tuple[Expr, ...]) -> Expr:
-        return Cast(children[0], self.dtype)
+        return Cast(children[0], self.dtype, self.wraps)
 
     def _key(self) -> tuple[object, ...]:
-        return self.value, self.dtype
+        return self.value, self.dtype, self.wraps
+
+    @property
+    def conversion_type(self) -> DType:
+        """A float that `wraps` is truncated to this type, or gives its lowest value, and is then narrowed."""
+        return DType.INT32 if self.dtype.highest <= DType.INT32.highest else DType.INT64
 
 
 @dataclass(frozen=True, eq=False)
@@ -240,6 +249,67 @@ class Checked(Expr):
         return self.index, self.extent, self.wraps, self.array
 
 
+@dataclass(frozen=True)
+class Failure:
+    """Why a kernel stops. `kind` names the exception: see `runtime.faults.ERRORS`."""
+
+    kind: str
+    message: str
+    location: Location | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Guarded(Expr):
+    """`value`, if `holds` is true. Otherwise it stops the kernel. Make one with `guarded`."""
+
+    holds: Expr
+    value: Expr
+    failure: Failure
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "dtype", self.value.dtype)
+
+    @property
+    def children(self) -> tuple[Expr, ...]:
+        return self.holds, self.value
+
+    def with_children(self, children: tuple[Expr, ...]) -> Expr:
+        return guarded(children[1], children[0], self.failure)
+
+    def _key(self) -> tuple[object, ...]:
+        return self.holds, self.value, self.failure.kind, self.failure.message
+
+
+@dataclass(frozen=True, eq=False)
+class Raising(Expr):
+    """An operator, or "cast", as Python has it for its own numbers: where Python raises, the kernel stops.
+
+    So it does where an integer result needs more than 64 bits, unless `may_wrap` holds because only the low
+    bits will be used. `model.faults` has the conditions.
+    """
+
+    name: str
+    args: tuple[Expr, ...]
+    dtype: DType
+    may_wrap: Expr = field(default_factory=lambda: FALSE)
+    location: Location | None = field(default=None, repr=False)
+
+    @cached_property
+    def plain(self) -> Expr:
+        """The same operation without the tests."""
+        return Cast(self.args[0], self.dtype) if self.name == "cast" else Op(self.name, self.args, self.dtype)
+
+    @property
+    def children(self) -> tuple[Expr, ...]:
+        return *self.args, self.may_wrap
+
+    def with_children(self, children: tuple[Expr, ...]) -> Expr:
+        return Raising(self.name, children[:-1], self.dtype, children[-1], self.location)
+
+    def _key(self) -> tuple[object, ...]:
+        return self.name, self.args, self.dtype, self.may_wrap
+
+
 @dataclass(frozen=True, eq=False)
 class Slot(Expr):
     """The hole number `position` in an expression that serves as a function. See `fill`."""
@@ -283,6 +353,10 @@ def select(condition: Expr, then: Expr, otherwise: Expr) -> Expr:
     if isinstance(condition, Const):
         return then if condition.value else otherwise
     return Select(condition, then, otherwise)
+
+
+def guarded(value: Expr, holds: Expr, failure: Failure) -> Expr:
+    return value if holds == TRUE else Guarded(holds, value, failure)
 
 
 def all_of(*conditions: Expr) -> Expr:
@@ -354,7 +428,7 @@ def may_fault(*roots: Expr) -> bool:
     def is_partial(node: Expr) -> bool:
         if isinstance(node, Op) and node.name in (*DIVISIONS, "pow") and node.dtype.is_integer:
             return not (isinstance(node.args[1], Const) and node.args[1].value > 0)
-        return isinstance(node, Checked)
+        return isinstance(node, Checked | Guarded | Raising)
 
     return any(map(is_partial, walk(*roots)))
 

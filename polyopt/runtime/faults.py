@@ -11,15 +11,40 @@ class OutOfBounds(ArgumentError, IndexError):
 
 
 class DivisionByZero(ArgumentError, ZeroDivisionError):
-    """An integer division or remainder by zero."""
+    """A division or remainder by zero."""
 
 
-class NegativePower(ArgumentError, ValueError):
-    """An integer to a negative power."""
+class BadValue(ArgumentError, ValueError):
+    """An operand for which an operation has no result."""
+
+
+class Pole(ArgumentError, ZeroDivisionError, ValueError):
+    """Zero to a negative power, for which `**` raises the one exception and `math.pow` the other."""
+
+
+class Overflow(ArgumentError, OverflowError):
+    """A number that does not fit its type."""
+
+
+class Unassigned(ArgumentError, UnboundLocalError):
+    """A variable that is read before any assignment to it has run."""
 
 
 class OutOfMemory(ArgumentError, MemoryError):
     """An output or a temporary that could not be allocated."""
+
+
+ERRORS: dict[str, type[ArgumentError]] = {
+    "": ArgumentError,
+    "subscript": OutOfBounds,
+    "division": DivisionByZero,
+    "power": BadValue,
+    "value": BadValue,
+    "pole": Pole,
+    "overflow": Overflow,
+    "unassigned": Unassigned,
+    "memory": OutOfMemory,
+}
 
 
 def located(message: str, location: Location | None) -> str:
@@ -31,13 +56,10 @@ def located(message: str, location: Location | None) -> str:
 
 def fault_error(fault: Fault, index: int, extent: int) -> ArgumentError:
     """The error for a kernel that has stopped."""
-    error, message = {
-        "subscript": (
-            OutOfBounds,
-            f"index {index} is out of bounds for {fault.array}, on an axis of size {extent}",
-        ),
-        "division": (DivisionByZero, "integer division by zero"),
-        "power": (NegativePower, "an integer cannot be raised to a negative power"),
-        "memory": (OutOfMemory, f"not enough memory for {fault.array or 'the temporaries'} at these sizes"),
-    }[fault.kind]
-    return error(located(message, fault.location))
+    messages = {
+        "subscript": f"index {index} is out of bounds for {fault.array}, on an axis of size {extent}",
+        "division": "integer division by zero",
+        "power": "an integer cannot be raised to a negative power",
+        "memory": f"not enough memory for {fault.array or 'the temporaries'} at these sizes",
+    }
+    return ERRORS[fault.kind](located(fault.message or messages[fault.kind], fault.location))

@@ -14,9 +14,7 @@ from polyopt.model.linear import evaluate
 from polyopt.model.program import Requirement
 from polyopt.runtime.arguments import as_scalar
 from polyopt.runtime.contract import Contract, dimension
-from polyopt.runtime.faults import DivisionByZero, OutOfBounds, located
-
-_ERRORS = {"": ArgumentError, "subscript": OutOfBounds, "division": DivisionByZero}
+from polyopt.runtime.faults import ERRORS, DivisionByZero, located
 
 
 @dataclass(frozen=True)
@@ -83,7 +81,7 @@ def _unmet(requirement: Requirement, known: Mapping[str, int]) -> ArgumentError:
     if message == requirement.message:
         message += describe(known, requirement.condition.variables)
     message = message.replace("{{", "{").replace("}}", "}")
-    return _ERRORS[requirement.kind](located(message, requirement.location))
+    return ERRORS[requirement.kind](located(message, requirement.location))
 
 
 def _output_shapes(
