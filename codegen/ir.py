@@ -18,12 +18,13 @@ from typing import cast
 
 from polyopt.errors import Location
 from polyopt.model.dtypes import INDEX, DType
-from polyopt.model.expr import TRUE, Expr, Load, Select, Var, loads
+from polyopt.model.expr import TRUE, Expr, Load, Select, Var, const, loads
 from polyopt.model.program import Array, Program
 from polyopt.model.statement import Reduction
 from polyopt.model.tree import LoopKind
 
 THREADS = Var("$threads")  # how many threads this call may use
+PLENTY = const(2**40)
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,6 +149,7 @@ class For(_Node):
     prefetches: tuple[tuple[str, int], ...] = ()
     intrinsic: object = None
     level: int = 0  # its depth in the schedule tree, from 1
+    grains: Expr = PLENTY  # a parallel loop's work, in units of the least that is worth a thread
 
 
 @dataclass(frozen=True)
@@ -216,7 +218,8 @@ def own_expressions(node: Stmt) -> tuple[Expr, ...]:
         case If():
             return (node.condition,)
         case For():
-            return node.start, node.stop, node.worth_threads
+            estimates = (node.grains,) if node.kind is LoopKind.PARALLEL else ()
+            return node.start, node.stop, node.worth_threads, *estimates
         case Allocate():
             return node.array.shape
         case Prefetch():
@@ -284,8 +287,9 @@ def map_own_expressions(node: Stmt, change: Callable[[Expr], Expr]) -> Stmt:
         case If():
             return replace(node, condition=change(node.condition))
         case For():
-            start, stop, worth = map(change, own_expressions(node))
-            return replace(node, start=start, stop=stop, worth_threads=worth)
+            start, stop, worth, *estimates = map(change, own_expressions(node))
+            grains = estimates[0] if estimates else PLENTY
+            return replace(node, start=start, stop=stop, worth_threads=worth, grains=grains)
         case Allocate():
             return node
         case Prefetch():

@@ -119,7 +119,7 @@ class StatementWriter:
     def _parallel(self, loop: For, start: Value, stop: Value) -> None:
         code = self._code
         low, high = (start, stop) if loop.step > 0 else (stop, start)
-        is_worthwhile = self._value(loop.worth_threads)
+        is_worthwhile, grains = self._value(loop.worth_threads), self._value(loop.grains)
         with code.when(code.compare("slt", low, high)):
             span = code.binary("sub", code.binary("sub", high, low), 1)
             count = code.binary("add", code.binary("udiv", span, abs(loop.step)), 1)
@@ -132,7 +132,7 @@ class StatementWriter:
             with task.code.loop(BEGIN, END, 1) as number:
                 index = task.code.binary("add nsw", task.code.binary("mul nsw", number, loop.step), first)
                 StatementWriter(task)._iteration(loop, index)
-            task.fork(count, is_worthwhile)
+            task.fork(count, is_worthwhile, grains)
 
     def _allocate(self, node: Allocate) -> None:
         routine = self._routine

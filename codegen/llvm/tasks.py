@@ -1,10 +1,11 @@
 """A block as a function of its own, and the call that runs it, directly or through the thread pool.
 
+    i64 polyopt_team_size(i64 grains, i64 threads)
     void polyopt_parallel(task, ptr context, i64 count, i64 threads)
     void task(ptr context, i64 begin, i64 end, i64 thread)
 
 The pool runs each iteration in [0, count) once. Tasks that run at the same time have different `thread`s,
-all below `threads`.
+all below `threads`. A loop of so many `grains` of work pays for a team of some size, from 2 up to `threads`.
 """
 
 from __future__ import annotations
@@ -20,6 +21,7 @@ from polyopt.model.expr import Expr, Load
 from polyopt.model.program import Array
 
 POOL_SYMBOL = "polyopt_parallel"
+TEAM_SYMBOL = "polyopt_team_size"
 BEGIN, END, THREAD = (Value(name, INDEX) for name in ("%begin", "%end", "%thread"))
 
 # The context starts with the earliest fault: a lock, the `begin` of the task that met it, and its report.
@@ -74,15 +76,21 @@ class Task(Routine):
         with self._ready() as (name, context):
             self._parent.code.do(f"call void {name}(ptr {context}, i64 0, i64 1, i64 0)")
 
-    def fork(self, count: Value, is_worthwhile: Value) -> None:
+    def fork(self, count: Value, is_worthwhile: Value, grains: Value) -> None:
         """Ends the task, and makes the parent run its iterations, on threads if that is worthwhile."""
         code, threads = self._parent.code, self._parent.variable(THREADS.name)
         self.module.definitions[POOL_SYMBOL] = f"declare void @{POOL_SYMBOL}(ptr, ptr, i64, i64) nounwind"
+        self.module.definitions[TEAM_SYMBOL] = f"declare i64 @{TEAM_SYMBOL}(i64, i64) nounwind"
         is_divisible = code.compare("sgt", code.intrinsic("smin", threads, count), 1)
         with self._ready() as (name, context):
+
+            def on_threads() -> None:
+                team = code.let(f"call i64 @{TEAM_SYMBOL}({grains}, {threads})")
+                code.do(f"call void @{POOL_SYMBOL}(ptr {name}, ptr {context}, {count}, i64 {team})")
+
             code.either(
                 code.binary("and", is_worthwhile, is_divisible),
-                lambda: code.do(f"call void @{POOL_SYMBOL}(ptr {name}, ptr {context}, {count}, {threads})"),
+                on_threads,
                 lambda: code.do(f"call void {name}(ptr {context}, i64 0, {count}, i64 0)"),
             )
 

@@ -42,12 +42,23 @@ def prepare_threads(function: Function) -> Block:
             return (map_blocks(node, prepared),)
         if node.kind is not LoopKind.PARALLEL:
             return (map_blocks(node, _on_one_thread if node.kind is LoopKind.VECTOR else prepared),)
-        worth = simplify(op("ge", _work((node,), {}), const(LEAST_WORK_FOR_THREADS)))
+        work = _work((node,), {})
+        worth = simplify(op("ge", work, const(LEAST_WORK_FOR_THREADS)))
+        grains = simplify(work) // max(LEAST_WORK_FOR_THREADS // 2, 1)
         loop = _collapsed(node)
         loop = replace(loop, body=_on_one_thread(loop.body), worth_threads=worth)
-        return with_thread_partials(loop, function) if loop.partials else (loop,)
+        return _with_grains(with_thread_partials(loop, function) if loop.partials else (loop,), grains)
 
     return prepared(function.body)
+
+
+def _with_grains(block: Block, grains: Expr) -> Block:
+    def marked(node: Stmt) -> Stmt:
+        if isinstance(node, For) and node.kind is LoopKind.PARALLEL:
+            return replace(node, grains=grains)
+        return map_blocks(node, lambda inner: _with_grains(inner, grains))
+
+    return tuple(map(marked, block))
 
 
 def _on_one_thread(block: Block) -> Block:

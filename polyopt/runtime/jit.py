@@ -15,11 +15,12 @@ from typing import Any
 import llvmlite.binding as llvm
 from llvmlite.binding.newpassmanagers import NewPassManager
 
-from polyopt.codegen.llvm.tasks import POOL_SYMBOL
+from polyopt.codegen.llvm.tasks import POOL_SYMBOL, TEAM_SYMBOL
 from polyopt.errors import Error, ScheduleError
 from polyopt.model.lock import COMPILING
 from polyopt.runtime.machines import can_run, target_machine, trial_complaint
-from polyopt.runtime.pool import RESET_SYMBOL, pool_text
+from polyopt.runtime.pool import RESET_SYMBOL, SETTINGS_SYMBOL, pool_text
+from polyopt.runtime.threads import pool_settings
 from polyopt.target import Target
 
 __all__ = ["Library", "ObjectStore", "assembly", "can_run", "compile_object", "load_object"]
@@ -31,6 +32,7 @@ _library_numbers = itertools.count()
 _pool_library: Library | None = None
 _unwanted: list[tuple[Any, Any]] = []
 _LIBRARIES_PER_ENGINE = 64
+_POOL_ENTRIES = (POOL_SYMBOL, TEAM_SYMBOL)
 # LLVM ends the process on an instruction that the machine lacks. Ours are only the pool's pauses.
 _MACHINE_SPECIFIC = re.compile(r"@llvm\.(?!x86\.sse2\.pause|aarch64\.isb)(x86|aarch64|arm|nvvm)\.| asm ")
 
@@ -84,7 +86,9 @@ def load_object(code: bytes, symbols: Iterable[str], store: ObjectStore | None =
     with COMPILING:
         builder = llvm.JITLibraryBuilder().add_object_img(code)
         if POOL_SYMBOL.encode() in code:
-            builder.import_symbol(POOL_SYMBOL, _pool(store).address(POOL_SYMBOL))
+            pool = _pool(store)
+            for symbol in _POOL_ENTRIES:
+                builder.import_symbol(symbol, pool.address(symbol))
         for symbol in symbols:
             builder.export_symbol(symbol)
         try:
@@ -120,7 +124,7 @@ def _prepared(text: str | Sequence[str], target: Target, optimise: bool) -> Iter
 def _check_callees(module: Any) -> None:
     process = ctypes.CDLL(None)
     for name in (function.name for function in module.functions if function.is_declaration):
-        if not (name.startswith("llvm.") or name == POOL_SYMBOL or hasattr(process, name)):
+        if not (name.startswith("llvm.") or name in _POOL_ENTRIES or hasattr(process, name)):
             raise ScheduleError(
                 f"the kernel calls {name}, which is not in this process; load its library first, with "
                 "ctypes.CDLL(path, ctypes.RTLD_GLOBAL)"
@@ -163,11 +167,14 @@ def _engine(generation: int) -> Any:
 def _pool(store: ObjectStore | None) -> Library:
     """It is never unloaded: workers run its code until the process ends."""
     global _pool_library
+    settings = pool_settings()
     if _pool_library is None:
         host = Target.host()
         text = pool_text(host.triple)
         build = functools.partial(compile_object, text, host, optimise=False)
         builder = llvm.JITLibraryBuilder().add_object_img(store(text, build) if store else build())
-        _pool_library = Library(builder.export_symbol(POOL_SYMBOL).export_symbol(RESET_SYMBOL))
+        for symbol in *_POOL_ENTRIES, RESET_SYMBOL:
+            builder.export_symbol(symbol)
+        _pool_library = Library(builder.import_symbol(SETTINGS_SYMBOL, settings))
         os.register_at_fork(after_in_child=ctypes.CFUNCTYPE(None)(_pool_library.address(RESET_SYMBOL)))
     return _pool_library

@@ -23,7 +23,6 @@ from polyopt.codegen.llvm.routine import raw_type
 from polyopt.codegen.llvm.tasks import POOL_SYMBOL
 from polyopt.codegen.lower import machine_ir
 from polyopt.codegen.python import expression_text
-from polyopt.compiled import check_threads
 from polyopt.errors import Error
 from polyopt.model.budget import deep_recursion
 from polyopt.model.dtypes import INDEX
@@ -33,6 +32,7 @@ from polyopt.runtime.checks import Checks, View, check_memory, check_sizes, fill
 from polyopt.runtime.contract import Contract
 from polyopt.runtime.jit import compile_object
 from polyopt.runtime.pool import THREAD_COUNT_SYMBOL, pool_text
+from polyopt.runtime.threads import check_threads
 from polyopt.schedule.schedule import Schedule
 from polyopt.target import Target
 

@@ -11,13 +11,13 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from polyopt.auto import auto
-from polyopt.compiled import check_threads, default_threads
 from polyopt.errors import ArgumentError, Error
 from polyopt.kernel import Kernel
 from polyopt.model.lock import locked
 from polyopt.model.program import Program
 from polyopt.runtime.binder import Call, bind_names
 from polyopt.runtime.contract import Contract
+from polyopt.runtime.threads import check_threads, default_threads
 from polyopt.schedule.schedule import Schedule
 from polyopt.tools.sizing import Given, sizer_for, sizes_text
 from polyopt.tools.timing import format_seconds
