@@ -1,0 +1,77 @@
+"""A long run of random kernels against their Python: `python -m tests.fuzz.campaign --seeds 0:20000`.
+
+It prints each failure and goes on, even if the process died, and it ends with counts.
+"""
+
+import argparse
+import faulthandler
+import multiprocessing
+import os
+import sys
+import time
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from functools import partial
+
+from tests.fuzz.kernels import FAMILIES, SCHEDULES, random_case
+from tests.fuzz.oracle import Report, described, trial
+
+SEEDS_PER_PROCESS = 500
+PATIENCE = 120  # seconds for one program
+
+
+def _in_worker(make_case, seed):
+    faulthandler.dump_traceback_later(PATIENCE, exit=True)
+    start = time.process_time()
+    report = trial(make_case(seed))
+    report.tally["seconds of CPU"] = time.process_time() - start
+    faulthandler.cancel_dump_traceback_later()
+    return report
+
+
+def run(make_case, seeds):
+    """The counts for these seeds. They run in another process, which is replaced if it dies."""
+    tally, left = Counter(), list(reversed(seeds))
+    while left:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as worker:
+            is_alive = True
+            while left and is_alive:
+                seed = left.pop()
+                try:
+                    report = worker.submit(_in_worker, make_case, seed).result()
+                except BrokenProcessPool:
+                    report = Report(Counter(programs=1), "crash", f"The process died, or took {PATIENCE} s.")
+                    is_alive = False
+                tally.update(report.tally)
+                if report.failure:
+                    tally.update(["failures", f"failures: {report.failure}"])
+                    print(f"{described(make_case(seed), report)}\n", flush=True)
+    return tally
+
+
+def _seeds(text):
+    start, _, stop = text.partition(":")
+    return range(int(start), int(stop or int(start) + 1))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seeds", type=_seeds, default="0:1000", help="one seed, or START:STOP")
+    parser.add_argument("--jobs", type=int, default=1, help="how many processes run at once")
+    parser.add_argument("--family", choices=FAMILIES, help="only this kind of program")
+    parser.add_argument("--schedule", choices=SCHEDULES, help="only this kind of schedule")
+    options = parser.parse_args()
+    os.environ["POLYOPT_CACHE_BYTES"] = "0"
+    make_case = partial(random_case, family=options.family, schedule=options.schedule)
+    count = options.jobs * -(-len(options.seeds) // (SEEDS_PER_PROCESS * options.jobs))
+    with ThreadPoolExecutor(options.jobs) as threads:
+        tallies = threads.map(partial(run, make_case), (options.seeds[n::count] for n in range(count)))
+        tally = sum(tallies, Counter())
+    for what in sorted({"failures", *tally}):
+        print(f"{tally[what]:7.0f} {what}")
+    return 1 if tally["failures"] else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
