@@ -250,6 +250,17 @@ class Builder:
         text = self.pure(f"shufflevector {first}, {last}, {constants(chosen, DType.INT32)}")
         return Value(text, first.dtype, len(chosen))
 
+    def padded(self, vector: Value) -> Value:
+        """With zeros after it, up to a power of two of lanes."""
+        lanes = 1 << (vector.lanes - 1).bit_length()
+        if lanes == vector.lanes:
+            return vector
+        chosen = [min(lane, vector.lanes) for lane in range(lanes)]
+        return self.shuffle([vector, constant(0, vector.dtype, vector.lanes)], chosen)
+
+    def part(self, vector: Value, start: int, lanes: int) -> Value:
+        return vector if lanes == vector.lanes else self.shuffle([vector], range(start, start + lanes))
+
     def reversed(self, vector: Value) -> Value:
         return self.shuffle([vector], range(vector.lanes - 1, -1, -1))
 

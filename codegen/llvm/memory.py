@@ -1,4 +1,8 @@
-"""Loads and stores of one element for each lane. None touches memory beyond the lanes that are on."""
+"""Loads and stores of one element for each lane. None touches memory beyond the lanes that are on.
+
+On AArch64, every vector that is stored has a power of two of lanes. LLVM's back end aborts on some other
+stores, such as that of three truncated int64s, and its optimiser makes truncations of its own.
+"""
 
 from __future__ import annotations
 
@@ -34,10 +38,17 @@ class Access:
         if self.lanes > 1 and self.step == -1:
             self._backwards().store(code.reversed(value), mask and code.reversed(mask))
         elif self.lanes > 1 and self.step == 1 and mask:
+            if self._stores_powers_of_two:
+                value, mask = code.padded(value), code.padded(mask)
             call = f"@llvm.masked.store.{value.suffix}.p0({value}, ptr align 1 {self.pointer}, {mask})"
             code.do(f"call void {call}, {self._tag}")
         elif self.step == 1 and not mask:
-            code.do(f"store {self._opaque(value)}, ptr {self.pointer}, align 1, {self._tag}")
+            start = 0
+            while left := self.lanes - start:
+                lanes = 1 << (left.bit_length() - 1) if self._stores_powers_of_two else left
+                piece = self._opaque(code.part(value, start, lanes))
+                code.do(f"store {piece}, ptr {self._at(start)}, align 1, {self._tag}")
+                start += lanes
         else:
             for lane, pointer in enumerate(self._lane_pointers(mask)):
                 code.do(f"store {code.lane(value, lane)}, ptr {pointer}, align 1, {self._tag}")
@@ -47,6 +58,10 @@ class Access:
         if isinstance(self.step, Value) or self.lanes == 1:
             return False
         return abs(self.step) > 1 and abs(self.step) * self.array.dtype.itemsize <= MAX_SHUFFLED_STEP_BYTES
+
+    @property
+    def _stores_powers_of_two(self) -> bool:
+        return self.routine.module.target.triple.startswith(("aarch64", "arm64"))
 
     @property
     def _tag(self) -> str:

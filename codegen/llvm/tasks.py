@@ -14,9 +14,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from polyopt.codegen.ir import THREADS, Assign, Block, Call, Register, nodes
-from polyopt.codegen.llvm.builder import Value
+from polyopt.codegen.llvm.builder import Value, constants
 from polyopt.codegen.llvm.routine import SLOT_BYTES, Routine, local_copy, raw_type
-from polyopt.model.dtypes import BOOL, INDEX
+from polyopt.model.dtypes import BOOL, INDEX, DType
 from polyopt.model.expr import Expr, Load
 from polyopt.model.program import Array
 
@@ -41,7 +41,14 @@ class Task(Routine):
         self._context_bytes = _REPORT[-1] + SLOT_BYTES
 
     def capture(self, value: Value) -> Value:
-        return value._replace(text=self._pass(value.type, value.text, value.dtype.itemsize * value.lanes))
+        wide = self._parent.code.padded(value)  # `memory` says why
+        text = self._pass(wide.type, wide.text, wide.dtype.itemsize * wide.lanes)
+        if wide.lanes > value.lanes:
+            chosen = constants(range(value.lanes), DType.INT32)
+            text = self.code.let(
+                f"shufflevector {wide.type} {text}, {wide.type} poison, {chosen}", at_entry=True
+            )
+        return value._replace(text=text)
 
     def capture_pointer(self, pointer: str) -> str:
         return self._pass("ptr", pointer, SLOT_BYTES)
