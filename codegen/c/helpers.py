@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from polyopt.model.dtypes import DType
 from polyopt.model.expr import Cast
@@ -48,6 +48,7 @@ _INTEGER = {
     return ({T})result;""",
 }
 _FLOAT = {
+    "muladd": "a * b + c",
     "minimum": "a <= b || a != a ? a : b",
     "maximum": "a >= b || a != a ? a : b",
     "mod": """{T} rest = fmod{f}(a, b);
@@ -60,6 +61,7 @@ _FLOAT = {
     {T} whole = floor{f}(quotient);
     return quotient - whole > 0.5 ? whole + 1 : whole;""",
 }
+_HAS_FMA = "defined(__GNUC__) && (defined(__FP_FAST_FMA) || defined(__FMA__) || defined(__ARM_FEATURE_FMA))"
 _INDEX_ONLY = frozenset({"min", "max", "wrap", "floor_div", "floor_mod"})
 
 
@@ -72,7 +74,7 @@ class _Helper:
 
     @property
     def parameters(self) -> list[str]:
-        return ["a", "b"] if re.search(r"\bb\b", self.body) else ["a"]
+        return ["a", *(name for name in "bc" if re.search(rf"\b{name}\b", self.body))]
 
     def as_function(self) -> str:
         parameters = ", ".join(f"{self.operand} {name}" for name in self.parameters)
@@ -81,7 +83,7 @@ class _Helper:
 
     def as_macro(self) -> str:
         assert ";" not in self.body, f"C source has no operator that needs {self.name}"
-        body = re.sub(r"\b([ab])\b", r"(\1)", self.body)
+        body = re.sub(r"\b([abc])\b", r"(\1)", self.body)
         return f"#define {self.name}({', '.join(self.parameters)}) ({body})"
 
 
@@ -133,8 +135,14 @@ class Helpers:
         return self._use(_Helper(name, spelled, self.type_name(source), body))
 
     def definitions(self) -> list[str]:
-        helpers = [self._used[name] for name in self.names]
-        return [helper.as_macro() if self.embedded else helper.as_function() for helper in helpers]
+        return [line for name in self.names for line in self._definition(self._used[name])]
+
+    def _definition(self, helper: _Helper) -> list[str]:
+        spell = _Helper.as_macro if self.embedded else _Helper.as_function
+        if helper.body != _FLOAT["muladd"]:
+            return [spell(helper)]
+        fused = replace(helper, body=f"__builtin_fma{'f' * (helper.result == 'float')}(a, b, c)")
+        return [f"#if {_HAS_FMA}", spell(fused), "#else", spell(helper), "#endif"]
 
     @property
     def names(self) -> list[str]:
