@@ -52,6 +52,10 @@ class SourceError(Error):
         self.file = location.file if location else None
         self.line = location.line if location else None
 
+    def placed(self, location: Location | None) -> SourceError:
+        """The error, at this place unless it has one already."""
+        return self if self.location else type(self)(self.reason, location)
+
     def __str__(self) -> str:
         if self.location is None:
             return self.reason
@@ -78,6 +82,18 @@ class IllegalTransform(ScheduleError):
 
 class ArgumentError(Error):
     """A wrong shape, dtype or count, a read-only output, or an access out of bounds."""
+
+
+class ConstantOverflow(SourceError, ArgumentError, OverflowError):
+    """A constant that does not fit the type of what it meets."""
+
+
+class ConstantDivision(SourceError, ArgumentError, ZeroDivisionError):
+    """A constant that is divided by zero."""
+
+
+class ConstantValue(SourceError, ArgumentError, ValueError):
+    """A constant for which a function has no result."""
 
 
 class CheckFailed(Error):

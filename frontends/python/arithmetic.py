@@ -7,7 +7,8 @@ from itertools import product
 
 import numpy as np
 
-from polyopt.errors import SourceError
+from polyopt.errors import Location, SourceError
+from polyopt.frontends.python.numbers import coerced, marked, wrapping
 from polyopt.frontends.python.values import (
     PYTHON_BOOL,
     PYTHON_FLOAT,
@@ -51,7 +52,9 @@ from polyopt.model.signature import ScalarType
 _MAY_WRAP = ("add", "subtract", "multiply", "negative", "power", "square", "left_shift", "invert")
 
 
-def apply(ufunc: np.ufunc, operands: Sequence[Tensor], is_operator: bool = False) -> Tensor:
+def apply(
+    ufunc: np.ufunc, operands: Sequence[Tensor], is_operator: bool = False, location: Location | None = None
+) -> Tensor:
     """A ufunc of operands that have one shape. An operator on Python numbers alone gives a Python number."""
     name, shape = ufunc.__name__, operands[0].shape
     stays_python = is_operator and all(_is_python(kind) for each in operands for kind in each.kinds)
@@ -64,11 +67,16 @@ def apply(ufunc: np.ufunc, operands: Sequence[Tensor], is_operator: bool = False
     dtype = storage_type(kinds)
     if name in _MAY_WRAP:
         _refuse_uncertain_wrap(kinds, dtype)
-    args = [converted(operand, dtype) for operand in operands]
+    args = [coerced(operand, dtype) for operand in operands]
     if name == "power" and is_operator and shape and dtype.is_float and args[1] == const(0.5, dtype):
         return Tensor(op("sqrt", args[0]), kinds, shape)  # as NumPy does for arrays, but not for scalars
     expr = FORMULAS[name](*args) if name in FORMULAS else primitive(OPERATOR_OF[name], *args)
-    return Tensor(expr, kinds, shape)
+    if expr in args:
+        return Tensor(expr, kinds, shape)
+    if stays_python and name == "power":
+        expr = op("pow", *args)  # `x ** 2` overflows where `x * x` gives infinity
+    is_pythons = stays_python or (PYTHON_INT in kinds and dtype is INDEX)
+    return Tensor(marked(expr, stays_python, location) if is_pythons else wrapping(expr), kinds, shape)
 
 
 def _is_python(kind: Kind) -> bool:

@@ -14,6 +14,7 @@ from polyopt.frontends.python.elementwise import as_type
 from polyopt.frontends.python.emitter import Emitter
 from polyopt.frontends.python.indexing import subscripted
 from polyopt.frontends.python.iteration import range_of
+from polyopt.frontends.python.numbers import wrapped
 from polyopt.frontends.python.shapes import (
     axis_number,
     axis_numbers,
@@ -51,7 +52,9 @@ def _made(out: Emitter, shape: tuple[Expr, ...], fill_value: Value, dtype: DType
         raise SourceError("an array with no dimensions cannot be made: use a scalar")
     if fill_value is None:
         return Pending("scratch", dtype, shape, frozenset(), lambda target, update: None)
-    return broadcast_to(out, as_type(dtype, fill_value), shape)
+    value = tensor(fill_value)
+    filling = typed(wrapped(value, dtype), value.shape) if value.dtype.is_float else as_type(dtype, value)
+    return broadcast_to(out, filling, shape)
 
 
 def _filled(fill_value: Value, out: Emitter, /, shape: Value, dtype: Value = None) -> Value:

@@ -5,17 +5,19 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Sequence
-from functools import partial, reduce
+from functools import cache, partial, reduce
 from typing import Any
 
 import numpy as np
 
-from polyopt.errors import SourceError
+from polyopt.errors import ConstantDivision, ConstantOverflow, ConstantValue, SourceError
 from polyopt.frontends.python.arithmetic import apply, common_type, one_of, truth
 from polyopt.frontends.python.emitter import Emitter
+from polyopt.frontends.python.numbers import coerced, fitted, marked
 from polyopt.frontends.python.shapes import broadcast
-from polyopt.frontends.python.stores import store
+from polyopt.frontends.python.stores import items_as, store
 from polyopt.frontends.python.values import (
+    PYTHON_INT,
     Tensor,
     Value,
     converted,
@@ -29,10 +31,16 @@ from polyopt.frontends.python.values import (
 )
 from polyopt.frontends.ufuncs import primitive
 from polyopt.model.dtypes import BOOL, INDEX, DType
-from polyopt.model.expr import MATH, Expr, cast, const, op, select
+from polyopt.model.expr import MATH, Const, Expr, cast, const, op, select
+from polyopt.model.signature import ScalarType
 
 _FLOAT = DType.FLOAT64
 _MAX_FOLDED_EXPONENT = 4096
+_REFUSALS: dict[type, type[SourceError]] = {
+    OverflowError: ConstantOverflow,
+    ZeroDivisionError: ConstantDivision,
+    ValueError: ConstantValue,
+}
 
 
 def folded(function: Callable[..., Any], operands: Sequence[Value]) -> Value:
@@ -46,7 +54,8 @@ def folded(function: Callable[..., Any], operands: Sequence[Value]) -> Value:
         with np.errstate(all="ignore"):
             return function(*operands)
     except (ArithmeticError, ValueError, TypeError) as error:
-        raise SourceError(f"this constant cannot be computed: {error}") from None
+        refusal = _REFUSALS.get(type(error), SourceError)
+        raise refusal(f"this constant cannot be computed: {error}") from None
 
 
 def operate(out: Emitter, function: Callable[..., Any], ufunc: np.ufunc, operands: Sequence[Value]) -> Value:
@@ -55,7 +64,7 @@ def operate(out: Emitter, function: Callable[..., Any], ufunc: np.ufunc, operand
         return folded(function, operands)
     if any(isinstance(operand, tuple) for operand in operands) and not any(map(is_array, operands)):
         raise SourceError("arithmetic on tuples and lists is not supported: use an array")
-    return apply(ufunc, broadcast(out, operands), is_operator=True)
+    return apply(ufunc, broadcast(out, operands), is_operator=True, location=out.location)
 
 
 def call_ufunc(ufunc: np.ufunc, emitter: Emitter, /, *operands: Value, out: Value = None) -> Value:
@@ -96,18 +105,22 @@ def _math(name: str, count: int, out: Emitter, /, *operands: Value) -> Value:
     """The `math` module works on Python floats, whatever it is given."""
     if len(operands) != count:
         raise SourceError(f"this function takes {count} argument{'s' * (count != 1)}, not {len(operands)}")
-    return python_number(primitive(name, *map(_double, operands)))
+    return python_number(marked(op(name, *map(_double, operands)), location=out.location))
 
 
 def _log(out: Emitter, x: Value, base: Value = None, /) -> Value:
-    value = op("log", _double(x))
-    return python_number(value if base is None else op("div", value, op("log", _double(base))))
+    value = _math("log", 1, out, x)
+    return value if base is None else _math("div", 2, out, value, _math("log", 1, out, base))
 
 
 def _to_integer(rounding: str, out: Emitter, x: Value, /) -> Value:
     value = _scalar(x)
-    rounded = op(rounding, value.expr) if value.dtype.is_float and rounding != "trunc" else value.expr
-    return python_number(cast(rounded, INDEX))
+    number = value.expr
+    is_numpys = all(isinstance(kind, ScalarType) and not kind.weak for kind in value.kinds)
+    if rounding in ("floor", "ceil") and is_numpys and value.dtype.itemsize == 8 and value.reads:
+        number = cast(number, _FLOAT)  # NumPy's integers have no __floor__, so `math` makes floats of them
+    rounded = op(rounding, number) if number.dtype.is_float and rounding != "trunc" else number
+    return python_number(fitted(rounded, INDEX))
 
 
 def _round(out: Emitter, number: Value, /) -> Value:
@@ -128,14 +141,26 @@ def _divmod(out: Emitter, x: Value, y: Value, /) -> Value:
 
 
 def as_type(dtype: DType, value: Value) -> Tensor:
-    source = tensor(value)
-    return typed(converted(source, dtype), source.shape)
+    """As `np.array(value, dtype)` converts it."""
+    source = tensor(items_as(dtype, value))
+    return typed(coerced(source, dtype), source.shape)
 
 
 def _where(out: Emitter, condition: Value, x: Value, y: Value, /) -> Value:
     chosen, *sides = broadcast(out, [condition, x, y])
     dtype = common_type(sides)
-    return typed(select(converted(chosen, BOOL), *(cast(side.expr, dtype) for side in sides)), chosen.shape)
+    values = (cast(side.expr, dtype) if _where_wraps() else coerced(side, dtype) for side in sides)
+    return typed(select(converted(chosen, BOOL), *values), chosen.shape)
+
+
+@cache
+def _where_wraps() -> bool:
+    """Whether `np.where` lets a Python integer wrap round. That depends on the release of NumPy."""
+    try:
+        np.where(True, np.uint8(0), 256)
+    except OverflowError:
+        return False
+    return True
 
 
 def _clip(
@@ -151,12 +176,29 @@ def _clip(
 ) -> Value:
     value = as_type(tensor(a).dtype, a)
     low, high = a_min if min is None else min, a_max if max is None else max
-    # NumPy drops a Python integer that is beyond the type's range.
-    if low is not None and not (type(low) is int and low <= value.dtype.lowest):
-        value = apply(np.maximum, broadcast(emitter, [value, low]))
-    if high is not None and not (type(high) is int and high >= tensor(a).dtype.highest):
-        value = apply(np.minimum, broadcast(emitter, [value, high]))
+    bounds = [(np.maximum, low), (np.minimum, high)]
+    bounds = [(ufunc, bound) for ufunc, bound in bounds if bound is not None]
+    dtype = common_type([value, *(tensor(bound) for _, bound in bounds)])
+    own, value = value.dtype, as_type(dtype, value)
+    for ufunc, bound in bounds:
+        limit = _clip_limit(tensor(bound), own, dtype, is_low=ufunc is np.maximum)
+        if limit is not None:
+            value = apply(ufunc, broadcast(emitter, [value, limit]))
     return delivered(emitter, value, out)
+
+
+def _clip_limit(bound: Tensor, clipped: DType, dtype: DType, is_low: bool) -> Tensor | None:
+    """NumPy drops a bound that is a Python integer at or beyond its own end of the array's type."""
+    is_python_int = all(isinstance(kind, int) or kind == PYTHON_INT for kind in bound.kinds)
+    if not (clipped.is_integer and is_python_int):
+        return bound
+    end, neutral = (clipped.lowest, dtype.lowest) if is_low else (clipped.highest, dtype.highest)
+    if isinstance(bound.expr, Const):
+        return None if (bound.expr.value <= end if is_low else bound.expr.value >= end) else bound
+    if not bound.dtype.lowest <= end <= bound.dtype.highest:
+        return bound
+    is_dropped = op("le" if is_low else "ge", bound.expr, const(end, bound.dtype))
+    return typed(select(is_dropped, const(neutral, dtype), coerced(bound, dtype)))
 
 
 def _round_array(out: Emitter, /, a: Value, decimals: Value = 0) -> Value:

@@ -9,8 +9,9 @@ import islpy as isl
 
 from polyopt.frontends.blocks import Region
 from polyopt.frontends.python.emitter import Emitter
+from polyopt.frontends.python.numbers import stored
 from polyopt.frontends.python.shapes import broadcast_to
-from polyopt.frontends.python.values import Tensor, Value, addressing, axis, converted, memory, tensor, typed
+from polyopt.frontends.python.values import Tensor, Value, addressing, axis, memory, tensor, typed
 from polyopt.model.affine import IN, OUT
 from polyopt.model.dtypes import DType
 from polyopt.model.expr import (
@@ -85,10 +86,19 @@ def store(out: Emitter, target: Tensor, value: Value) -> None:
         return
     if target.shape and out.may_overlap(addressing(target), _written(target)):
         target = out.with_fixed_subscripts(target)
-    source = broadcast_to(out, tensor(computed(out, value)), target.shape)
-    source = _safe_to_read(out, typed(converted(source, target.dtype), target.shape), target)
+    source = tensor(items_as(target.dtype, computed(out, value)))
+    source = broadcast_to(out, typed(stored(source, target.dtype), source.shape), target.shape)
+    source = _safe_to_read(out, source, target)
     with out.nest(target.shape, _starts(target)) as position:
         out.emit([target.at(position)], [source.at(position)])
+
+
+def items_as(dtype: DType, value: Value) -> Value:
+    """NumPy converts the items of a tuple or a list one by one, as it would store them."""
+    if not isinstance(value, tuple):
+        return value
+    items = (tensor(items_as(dtype, item)) for item in value)
+    return tuple(typed(stored(item, dtype), item.shape) for item in items)
 
 
 def _settled(value: Tensor, condition: Expr, holds: bool) -> Tensor:

@@ -1,0 +1,303 @@
+"""Decides which operations on Python's numbers are tested as they run.
+
+A test is dropped if value ranges prove that it passes. An integer may also wrap round if only its low bits
+are used, as in a masked hash: sums, products and bitwise operators never carry high bits into low ones.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+
+from polyopt.frontends.python.numbers import PythonCast, PythonOp, all_marked, unmarked
+from polyopt.model.bounds import steering_sizes
+from polyopt.model.dtypes import BOOL, INDEX, DType
+from polyopt.model.expr import (
+    COMPARISONS,
+    FALSE,
+    TRUE,
+    ZERO,
+    Cast,
+    Checked,
+    Const,
+    Expr,
+    Guarded,
+    Load,
+    Op,
+    Raising,
+    Select,
+    Var,
+    all_of,
+    cast,
+    const,
+    loads,
+    may_fault,
+    op,
+    rewrite,
+    select,
+    walk,
+)
+from polyopt.model.faults import DOMAINS, RAISING_ON_FLOATS, RAISING_ON_INTEGERS
+from polyopt.model.program import Program, Role
+from polyopt.model.ranges import LARGEST_OPTIMISED_SIZE, Range, Ranges
+from polyopt.model.statement import Statement
+
+# Sizes up to this let products of two indices, and sums of int32 data, go untested.
+_MODEST_SIZE = 2**30
+_LOW_BITS_ONLY = frozenset({"add", "sub", "mul", "neg", "and", "or", "xor", "invert"})
+_LARGEST_FLOAT_DEGREE = 15  # a product of this many 64-bit integers is a finite float
+_FLOAT = DType.FLOAT64
+
+
+@dataclass(frozen=True)
+class Demand:
+    """Only the low `bits` of an integer matter, provided that the conditions on the arguments hold."""
+
+    bits: int = 0
+    conditions: frozenset[Expr] = frozenset()
+
+    def __or__(self, other: Demand) -> Demand:
+        bits = max(self.bits, other.bits)
+        return Demand(bits, self.conditions | other.conditions) if bits <= 64 else _EXACT
+
+    @property
+    def may_wrap(self) -> Expr:
+        return all_of(*sorted(self.conditions, key=repr)) if self.bits <= 64 else FALSE
+
+
+_EXACT = Demand(65)
+
+
+def with_checks(program: Program, is_general: bool) -> tuple[Program, bool]:
+    """The program without marks, and whether it now takes limits on sizes for granted."""
+    parameters = {parameter.name for parameter in program.parameters}
+    statements = tuple(_rewritten(s, partial(_prepared, parameters)) for s in program.statements)
+    program = replace(
+        program,
+        statements=statements,
+        arrays={n: replace(a, shape=tuple(map(unmarked, a.shape))) for n, a in program.arrays.items()},
+        derived={name: unmarked(value) for name, value in program.derived.items()},
+        requirements=tuple(replace(r, condition=unmarked(r.condition)) for r in program.requirements),
+        conditions=tuple(map(unmarked, program.conditions)),
+    )
+    nodes = list(walk(*(expr for statement in statements for expr in statement.expressions)))
+    if not any(isinstance(n, PythonOp | PythonCast | Raising | Guarded) or _wraps(n) for n in nodes):
+        return program, False
+    best = _Checker(program, 2**63 if is_general else LARGEST_OPTIMISED_SIZE)
+    if best.tests and best.ranges.sizes_used and not is_general:
+        best = min(best, _Checker(program, _MODEST_SIZE), key=lambda checker: checker.tests)
+    program = replace(program, statements=best.statements)
+    assumed = set() if is_general else best.ranges.sizes_used
+    stated = assumed - steering_sizes(program) if best.largest_size == LARGEST_OPTIMISED_SIZE else assumed
+    bounds = (op("le", op("abs", Var(name)), const(best.largest_size)) for name in sorted(stated))
+    return replace(program, conditions=(*program.conditions, *bounds)), bool(assumed)
+
+
+def _rewritten(statement: Statement, rule: partial[Expr]) -> Statement:
+    changed = statement.rewritten(lambda expr: rewrite(expr, rule))
+    return statement if changed.expressions == statement.expressions else changed
+
+
+def _wraps(node: Expr) -> bool:
+    return isinstance(node, Cast) and node.wraps
+
+
+def _prepared(parameters: set[str], node: Expr) -> Expr:
+    """Subscripts stay affine. Conditions lost their marks to the simplifier, yet parameters may be huge."""
+    if isinstance(node, Load):
+        return node.with_children(tuple(i if isinstance(i, Checked) else unmarked(i) for i in node.indices))
+    if isinstance(node, Checked):
+        return node.with_children((node.index, unmarked(node.extent)))
+    is_comparison = isinstance(node, Op) and node.name in COMPARISONS
+    if is_comparison and node.variables & parameters and not loads(node):
+        return all_marked(node)
+    return node
+
+
+class _Checker:
+    """The statements with the tests that they need, if no size is larger than `largest_size`."""
+
+    def __init__(self, program: Program, largest_size: int) -> None:
+        self.largest_size = largest_size
+        self.ranges = Ranges(program, largest_size)
+        self.tests = 0
+        self._program = program
+        self._variables: dict[str, Demand] = {}
+        statements = [_rewritten(s, partial(self._with_float_products, s)) for s in program.statements]
+        while True:
+            before = dict(self._variables)
+            demands = [self._demands(statement) for statement in reversed(statements)][::-1]
+            if self._variables == before:
+                break
+        self.statements = tuple(map(self._checked, statements, demands))
+
+    def _overflows(self, statement: Statement, node: Op) -> bool:
+        return not self.ranges.before_wrapping(statement, node).within(INDEX.lowest, INDEX.highest)
+
+    def _with_float_products(self, statement: Statement, node: Expr) -> Expr:
+        """A product that is wanted as a float, as in `1 / k**4`, is computed as one where it is large."""
+        if not (isinstance(node, Cast) and node.dtype.is_float and _is_product(node.value)):
+            return node
+        exact, estimate, degree = _product(node.value)
+        is_large = any(self._overflows(statement, part) for part in _factors(node.value))
+        if degree > _LARGEST_FLOAT_DEGREE or not is_large:
+            return node
+        self.tests += 1
+        fits = op("lt", op("abs", estimate), const(0.999 * 2**63, _FLOAT))
+        return cast(select(fits, cast(exact, _FLOAT), estimate), node.dtype)
+
+    # Demanded bits
+
+    def _demands(self, statement: Statement) -> dict[Expr, Demand]:
+        demands = dict.fromkeys((statement.guard, *(i for t in statement.targets for i in t.indices)), _EXACT)
+        for target, value in zip(statement.targets, statement.values, strict=True):
+            wanted = self._variables.get(target.array, Demand()) if self._is_variable(target) else _EXACT
+            demands[value] = demands.get(value, Demand()) | wanted
+        for node in sorted(walk(*demands), key=lambda node: -node.depth):
+            if isinstance(node, Load) and self._is_variable(node):
+                self._variables[node.array] = self._variables.get(node.array, Demand()) | demands[node]
+            for child, wanted in zip(
+                node.children, self._passed_on(statement, node, demands[node]), strict=True
+            ):
+                # NumPy refuses a Python integer that does not fit.
+                is_converted = type(node) is Op and isinstance(child, PythonOp) and child.is_certain
+                demands[child] = demands.get(child, Demand()) | (_EXACT if is_converted else wanted)
+        return demands
+
+    def _is_variable(self, element: Load) -> bool:
+        is_local = self._program.arrays[element.array].role is Role.TEMPORARY
+        return is_local and not element.indices and element.dtype is INDEX
+
+    def _passed_on(self, statement: Statement, node: Expr, demand: Demand) -> list[Demand]:
+        """What a node demands of each child."""
+        passed = [_EXACT] * len(node.children)
+        operation = node.plain if isinstance(node, Raising) else node
+        if node.dtype is not INDEX:
+            return passed
+        match operation:
+            case Select() | Guarded():
+                passed[1:] = [demand] * (len(passed) - 1)
+            case Op(name, args) if name in _LOW_BITS_ONLY:
+                passed[: len(args)] = [demand] * len(args)
+                if name == "and" and demand.bits:
+                    masked = [self._through_mask(statement, mask) for mask in args[::-1]]
+                    side = min((0, 1), key=lambda n: masked[n].bits)
+                    passed[side] = min(demand, masked[side], key=lambda each: each.bits)
+            case Op("shl" | "pow"):
+                passed[0] = demand
+            case Op("shr", (_, count)):
+                passed[0] = demand | Demand(min(demand.bits + self.ranges.of(statement, count).high, 65))
+            case Op("floordiv", (_, Const(divisor))) if divisor > 0 and divisor.bit_count() == 1:
+                passed[0] = demand | Demand(demand.bits + divisor.bit_length() - 1)
+            case Op("mod", (_, Const(divisor))) if divisor > 0 and divisor.bit_count() == 1:
+                passed[0] = Demand(divisor.bit_length() - 1)
+            case Op("mod", (_, divisor)) if self._is_invariant(divisor := unmarked(divisor)):
+                is_power_of_two = op("eq", op("and", divisor, divisor - 1), ZERO)
+                passed[0] = Demand(63, frozenset({all_of(op("gt", divisor, ZERO), is_power_of_two)}))
+        return passed
+
+    def _through_mask(self, statement: Statement, mask: Expr) -> Demand:
+        known = self.ranges.of(statement, mask)
+        if known.low >= 0:
+            return Demand(known.high.bit_length())
+        plain = unmarked(mask)
+        return Demand(64, frozenset({op("ge", plain, ZERO)})) if self._is_invariant(plain) else _EXACT
+
+    def _is_invariant(self, expr: Expr) -> bool:
+        """Whether it depends on the arguments alone, and can be evaluated anywhere."""
+        roles = {self._program.arrays[load.array].role for load in loads(expr)}
+        is_fixed = roles <= {Role.SCALAR} and expr.variables <= set(self._program.sizes)
+        return is_fixed and not isinstance(expr, Const) and not may_fault(expr)
+
+    # The tests
+
+    def _checked(self, statement: Statement, demands: dict[Expr, Demand]) -> Statement:
+        done: dict[Expr, Expr] = {}
+
+        def visit(node: Expr) -> Expr:
+            if node not in done:
+                children = tuple(map(visit, node.children))
+                same = node if children == node.children else node.with_children(children)
+                done[node] = _lazy(self._settled(statement, node, same, demands.get(node, _EXACT)))
+            return done[node]
+
+        return statement.rewritten(visit)
+
+    def _settled(self, statement: Statement, node: Expr, new: Expr, demand: Demand) -> Expr:
+        """`new`, which is `node` with its children settled, either plain or tested."""
+        if isinstance(node, Cast) and (node.wraps or isinstance(node, PythonCast)):
+            (value,), dtype = new.children, node.dtype
+            known = self.ranges.of(statement, node.value)
+            fits = known.is_number and dtype.lowest - 1 < known.low and known.high < dtype.highest + 1
+            if fits or (demand.may_wrap == TRUE and value.dtype is DType.UINT64 and dtype is INDEX):
+                return cast(value, dtype)
+            self.tests += not node.wraps
+            return new if node.wraps else Raising("cast", (value,), dtype)
+        if isinstance(node, Raising) and node.name == "cast":
+            return new
+        if not isinstance(node, PythonOp | Raising):
+            return new
+        name, dtype, args = node.name, node.dtype, new.children[: len(node.args)]
+        known_args = [self.ranges.of(statement, arg) for arg in node.args]
+        if dtype.is_float:
+            is_tested, may_wrap = name in RAISING_ON_FLOATS and _may_raise(name, known_args), FALSE
+        elif name in RAISING_ON_INTEGERS:
+            is_numpys = isinstance(node, Raising) and node.may_wrap == TRUE
+            is_safe = is_numpys or not self._overflows(statement, Op(name, node.args, dtype))
+            may_wrap = TRUE if is_safe else demand.may_wrap
+            is_tested = may_wrap != TRUE or (name in ("shl", "shr") and known_args[1].low < 0)
+        else:
+            is_tested = False
+        if is_tested:
+            self.tests += 1
+            return Raising(name, args, dtype, may_wrap, node.location)
+        return args[0] * args[0] if name == "pow" and args[1] == const(2, dtype) else Op(name, args, dtype)
+
+
+def _may_raise(name: str, args: list[Range]) -> bool:
+    """Whether Python may raise for an operator on floats in these ranges."""
+    x, y = args[0], args[-1]
+    if name in DOMAINS:
+        return not x.within(*DOMAINS[name])
+    if name in ("div", "floordiv", "mod"):
+        return bool(y.low <= 0 <= y.high)
+    if name in ("exp", "exp2", "expm1"):
+        return bool(x.high > 700)
+    if name == "pow":
+        is_real = x.low >= 0 or (y.low == y.high and float(y.low).is_integer())
+        return not (is_real and y.low >= 0 and (y.high <= 1 or (x.magnitude < 1e30 and y.high <= 10)))
+    return True
+
+
+def _lazy(node: Expr) -> Expr:
+    """`a and b` must not stop the kernel for `b` where Python would not have evaluated it."""
+    match node:
+        case Op("and" | "or" as name, (first, second), dtype) if dtype is BOOL:
+            if any(isinstance(part, Raising | Guarded) for part in walk(second)):
+                return select(first, second, FALSE) if name == "and" else select(first, TRUE, second)
+    return node
+
+
+def _is_product(node: Expr) -> bool:
+    if not isinstance(node, PythonOp) or not node.is_certain or node.dtype is not INDEX:
+        return False
+    exponent = node.args[-1]
+    return node.name == "mul" or (node.name == "pow" and isinstance(exponent, Const) and exponent.value >= 0)
+
+
+def _factors(node: Expr) -> Iterator[Op]:
+    """The multiplications that make up a product."""
+    if isinstance(node, Op) and _is_product(node):
+        yield node
+        for arg in dict.fromkeys(node.args):
+            yield from _factors(arg)
+
+
+def _product(node: Expr) -> tuple[Expr, Expr, int]:
+    """A product in integers that wrap round, the same in floats, and its degree."""
+    if not (isinstance(node, Op) and _is_product(node)):
+        return node, cast(node, _FLOAT), 1
+    (x, x_float, x_degree), (y, y_float, y_degree) = map(_product, node.args)
+    degree = x_degree * y.value if isinstance(y, Const) and node.name == "pow" else x_degree + y_degree
+    return op(node.name, x, y), op(node.name, x_float, y_float), degree

@@ -1,0 +1,140 @@
+"""Marks the operations on Python's own numbers, which raise or grow where NumPy's wrap round.
+
+To the rest of the front end a marked node is an ordinary operator or cast. Once the program is whole,
+`checks` turns each into a plain one, or into one that is tested as it runs.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+
+from polyopt.errors import ConstantOverflow, Location
+from polyopt.frontends.python.values import PYTHON_FLOAT, PYTHON_INT, Tensor, converted, fits
+from polyopt.model.dtypes import BOOL, INDEX, DType
+from polyopt.model.expr import FALSE, TRUE, Cast, Const, Expr, Op, Raising, loads, rewrite, walk
+from polyopt.model.linear import simplify
+
+# isl takes affine arithmetic for exact. With larger coefficients, loops of a plausible length overflow.
+_LARGEST_COEFFICIENT = 2**31
+_LARGEST_CONSTANT = 2**62
+
+
+@dataclass(frozen=True, eq=False)
+class PythonOp(Op):
+    """An operator on Python numbers. Unless `is_certain`, they are NumPy's on some paths."""
+
+    is_certain: bool = True
+    location: Location | None = field(default=None, repr=False)
+
+    def with_children(self, children: tuple[Expr, ...]) -> Expr:
+        return replace(self, args=children)
+
+    def _key(self) -> tuple[object, ...]:
+        return self.name, self.args, self.is_certain
+
+
+@dataclass(frozen=True, eq=False)
+class PythonCast(Cast):
+    """A conversion to an integer type that the value must fit."""
+
+    def with_children(self, children: tuple[Expr, ...]) -> Expr:
+        return PythonCast(children[0], self.dtype)
+
+
+def marked(expr: Expr, is_certain: bool = True, location: Location | None = None) -> Expr:
+    """The operator at the top as Python's."""
+    if type(expr) is not Op:
+        return expr
+    if _is_steep(expr):
+        return Raising(expr.name, expr.args, expr.dtype, FALSE, location)
+    return PythonOp(expr.name, expr.args, expr.dtype, is_certain, location)
+
+
+def wrapping(expr: Expr) -> Expr:
+    """NumPy's operator, hidden from isl if it may well wrap round."""
+    if type(expr) is not Op or not _is_steep(expr):
+        return expr
+    return Raising(expr.name, expr.args, expr.dtype, may_wrap=TRUE)
+
+
+def _is_steep(expr: Op) -> bool:
+    if expr.dtype is not INDEX or expr.name not in ("add", "sub", "mul", "shl") or loads(expr):
+        return False
+    coefficient, constant = _magnitudes(expr)
+    return coefficient > _LARGEST_COEFFICIENT or constant > _LARGEST_CONSTANT
+
+
+def _magnitudes(expr: Expr) -> tuple[int, int]:
+    """Bounds on the coefficients and on the constant of affine arithmetic."""
+    match expr:
+        case Const(value):
+            return 0, abs(value)
+        case Op("add" | "sub" | "neg", args):
+            coefficients, constants = zip(*map(_magnitudes, args), strict=True)
+            return sum(coefficients), sum(constants)
+        case Op("mul", (Const(factor), other) | (other, Const(factor))):
+            coefficient, constant = _magnitudes(other)
+            return coefficient * abs(factor), constant * abs(factor)
+        case Op("shl", (other, Const(count))) if 0 <= count < 64:
+            coefficient, constant = _magnitudes(other)
+            return coefficient << count, constant << count
+    return 1, 0
+
+
+def unmarked(expr: Expr) -> Expr:
+    """The same arithmetic without any of its tests."""
+
+    def plain(node: Expr) -> Expr:
+        if isinstance(node, PythonOp):
+            return Op(node.name, node.args, node.dtype)
+        if isinstance(node, PythonCast):
+            return Cast(node.value, node.dtype)
+        return node.plain if isinstance(node, Raising) else node
+
+    return rewrite(expr, plain)
+
+
+def all_marked(expr: Expr) -> Expr:
+    """Each int64 operator as Python's."""
+    return rewrite(expr, lambda node: marked(node) if node.dtype is INDEX else node)
+
+
+def simplified(expr: Expr) -> Expr:
+    """Affine arithmetic in its shortest form. If it was Python's, it stays so."""
+    is_pythons = any(isinstance(node, PythonOp) for node in walk(expr))
+    return all_marked(simplify(expr)) if is_pythons else simplify(expr)
+
+
+def fitted(value: Expr, dtype: DType) -> Expr:
+    """A number as an integer type, as `int` truncates it. It is an error if it does not fit."""
+    source = value.dtype
+    if source is dtype:
+        return value
+    if source.is_float or source.lowest < dtype.lowest or source.highest > dtype.highest:
+        return PythonCast(value, dtype)
+    return Cast(value, dtype)
+
+
+def wrapped(value: Tensor, dtype: DType) -> Expr:
+    """The value as `astype` converts it."""
+    if value.dtype.is_float and dtype.is_integer:
+        return Cast(value.expr, dtype, wraps=True)
+    return converted(value, dtype)
+
+
+def coerced(value: Tensor, dtype: DType) -> Expr:
+    """The value as `np.uint8(value)` and its kin convert it: only a Python number must fit."""
+    literals = [kind for kind in value.kinds if isinstance(kind, int) and not fits(kind, dtype)]
+    if dtype is not BOOL and literals and len(value.kinds) == 1 and isinstance(value.expr, Const):
+        raise ConstantOverflow(f"the Python integer {literals[0]} is out of bounds for {dtype}")
+    if dtype.is_integer and (literals or not value.kinds.isdisjoint({PYTHON_INT, PYTHON_FLOAT})):
+        return fitted(value.expr, dtype)
+    return wrapped(value, dtype)
+
+
+def stored(value: Tensor, dtype: DType) -> Expr:
+    """The value as an assignment to an array converts it. For a signed type, NumPy's scalars must fit too."""
+    is_literal = all(isinstance(kind, int) for kind in value.kinds)
+    if dtype.is_signed and not value.is_array and not is_literal:
+        return fitted(value.expr, dtype)
+    return coerced(value, dtype)
