@@ -12,7 +12,7 @@ from polyopt.codegen.ir import Blend, Lanes, Register, Shuffle, always_evaluated
 from polyopt.codegen.llvm.builder import SIGNED, Value, constant, constants, forgetting
 from polyopt.codegen.llvm.casts import convert
 from polyopt.codegen.llvm.floats import COSTLY, float_operator
-from polyopt.codegen.llvm.integers import integer_operator, truncate
+from polyopt.codegen.llvm.integers import integer_operator, overflow_flag, truncate
 from polyopt.codegen.llvm.memory import Access
 from polyopt.codegen.llvm.routine import Routine, raw_type, strides
 from polyopt.errors import Location
@@ -34,7 +34,7 @@ from polyopt.model.expr import (
     const,
     operands,
 )
-from polyopt.model.faults import fault_tests
+from polyopt.model.faults import fault_tests, overflows
 from polyopt.model.linear import Linear, constant_value, linear
 
 _SMALL = 2**20  # a step between lanes below this cannot overflow 32 bits
@@ -108,6 +108,10 @@ class Evaluator:
                 return self.code.splat(self.value(expr.value), expr.lanes)
             case Raising():
                 result = self.value(expr.plain)
+                if result.lanes == 1 and expr.dtype is INDEX and expr.name in ("add", "sub", "mul"):
+                    self._values[overflows(expr)] = overflow_flag(
+                        self.code, expr.name, *map(self.value, expr.args)
+                    )
                 self._test(expr)
                 return self.code.splat(result, expr.lanes)
             case Shuffle(vectors, chosen):

@@ -45,6 +45,13 @@ def integer_operator(code: Builder, name: str, args: list[Value], known: int | N
     return constant(name == "isfinite", BOOL, x.lanes)
 
 
+def overflow_flag(code: Builder, name: str, x: Value, y: Value) -> Value:
+    """Whether a signed add, sub or mul of scalars wraps round. The machine says so for free."""
+    pair = f"{{{x.type}, i1}}"
+    both = code.pure(f"call {pair} @llvm.s{name}.with.overflow.{x.suffix}({x}, {y})")
+    return Value(code.pure(f"extractvalue {pair} {both}, 1"), BOOL)
+
+
 def truncate(code: Builder, value: Value, signed: DType, wanted: DType) -> Value:
     """A float as x86-64 converts it: what does not fit gives the lowest integer. uint64 has one more bit."""
     limit = -signed.lowest

@@ -90,10 +90,11 @@ def _conversion(value: Expr, dtype: DType) -> Iterator[Test]:
 def _on_integers(node: Raising) -> Iterator[Test]:
     if node.name in ("shl", "shr"):
         yield _compare("lt", node.args[1], 0), Failure("value", "negative shift count")
-    yield all_of(negation(node.may_wrap), _overflows(node)), TOO_LARGE
+    yield all_of(negation(node.may_wrap), overflows(node)), TOO_LARGE
 
 
-def _overflows(node: Raising) -> Expr:
+def overflows(node: Raising) -> Expr:
+    """Whether an integer operator's result needs more than 64 bits."""
     x, y, result = node.args[0], node.args[-1], node.plain
     match node.name:
         case "add":

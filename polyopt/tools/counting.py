@@ -11,7 +11,7 @@ import islpy as isl
 
 from polyopt.errors import ArgumentError, Error
 from polyopt.model.affine import fix_sizes
-from polyopt.model.expr import Checked, Expr, Load, Op, Select
+from polyopt.model.expr import Checked, Expr, Load, Op, Raising, Select
 from polyopt.model.lock import locked
 from polyopt.model.program import Program
 from polyopt.model.statement import Access
@@ -82,6 +82,7 @@ def counts_at(program: Program, sizes: Mapping[str, int]) -> Counts:
 
 def _computation(expr: Expr) -> Iterator[Expr]:
     """Each node as often as it is written, but for those in subscripts."""
+    expr = expr.plain if isinstance(expr, Raising) else expr
     yield expr
     if not isinstance(expr, Load | Checked):
         for child in expr.children:
