@@ -25,11 +25,11 @@ def run(options: argparse.Namespace) -> None:
     if options.clear and sizes:
         raise Error(f"{len(sizes)} of the entries in {folder} could not be removed")
     if options.json:
-        print_json(directory=str(folder), entries=len(sizes), bytes=sum(sizes), capacity=capacity)
+        print_json(directory=folder and str(folder), entries=len(sizes), bytes=sum(sizes), capacity=capacity)
         return
     limit = f"of at most {capacity / 2**20:.1f} MiB" if capacity else "(the cache is turned off)"
     rows = [
-        ["folder", str(folder)],
+        ["folder", str(folder or "none: there is no home directory, so set POLYOPT_CACHE_DIR")],
         ["entries", str(len(sizes))],
         ["size", f"{sum(sizes) / 2**20:.1f} MiB {limit}"],
     ]

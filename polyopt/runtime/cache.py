@@ -43,10 +43,13 @@ _STAMPS = _source_stamps()
 _VERSIONS = repr((_STAMPS, sys.version, islpy.__version__, llvmlite.__version__, numpy.__version__))
 
 
-def directory() -> Path:
-    if chosen := os.environ.get("POLYOPT_CACHE_DIR"):
-        return Path(os.path.expanduser(chosen))
-    return platformdirs.user_cache_path("polyopt")
+def directory() -> Path | None:
+    """None where it would be under a home directory and there is none, as for some users of containers."""
+    chosen = os.environ.get("POLYOPT_CACHE_DIR")
+    try:
+        return Path(chosen or platformdirs.user_cache_dir("polyopt")).expanduser()
+    except RuntimeError:
+        return None
 
 
 def capacity() -> int:
@@ -54,11 +57,15 @@ def capacity() -> int:
     text = os.environ.get("POLYOPT_CACHE_BYTES") or str(DEFAULT_CAPACITY)
     if not text.isdecimal():
         raise Error(f"POLYOPT_CACHE_BYTES must be a whole number of bytes, not {text!r}")
-    return int(text) if _STAMPS else 0  # without its own source polyopt cannot tell what is stale
+    # Without its own source polyopt cannot tell what is stale.
+    return int(text) if _STAMPS and directory() else 0
 
 
-def _path(key: str) -> Path:
-    return directory() / f"{hashlib.sha256((_VERSIONS + key).encode(errors='replace')).hexdigest()}.polyopt"
+def _path(key: str | None) -> Path | None:
+    """Where the entry belongs, or None if it is not to be kept."""
+    if not capacity() or key is None or not (folder := directory()):
+        return None
+    return folder / f"{hashlib.sha256((_VERSIONS + key).encode(errors='replace')).hexdigest()}.polyopt"
 
 
 def _checksum(path: Path, payload: bytes) -> bytes:
@@ -67,9 +74,8 @@ def _checksum(path: Path, payload: bytes) -> bytes:
 
 def load(key: str | None) -> object:
     """What was stored under the key by this very version of polyopt and its libraries, or None."""
-    if key is None or not capacity():
+    if not (path := _path(key)):
         return None
-    path = _path(key)
     try:
         content = path.read_bytes()
     except OSError:
@@ -84,10 +90,9 @@ def load(key: str | None) -> object:
 
 def store(key: str | None, value: object) -> None:
     """Keep the value, unless it has no key."""
-    limit = capacity()
-    if key is None or not limit:
+    if not (path := _path(key)):
         return
-    path, payload = _path(key), pickle.dumps(value)
+    payload = pickle.dumps(value)
     with suppress(OSError):
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         descriptor, partial = tempfile.mkstemp(prefix=f"{path.stem}.", suffix=".partial", dir=path.parent)
@@ -97,12 +102,14 @@ def store(key: str | None, value: object) -> None:
             os.replace(partial, path)
         finally:
             Path(partial).unlink(missing_ok=True)
-        _shrink_to(limit)
+        _shrink_to(capacity())
 
 
 def entries() -> Iterator[tuple[float, int, str]]:
     """When each entry was last used, its size and its path."""
-    with suppress(OSError), os.scandir(directory()) as files:
+    if not (folder := directory()):
+        return
+    with suppress(OSError), os.scandir(folder) as files:
         for file in files:
             if _OURS.fullmatch(file.name):
                 with suppress(OSError):  # another process may have removed it

@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import pwd
 import shutil
 import warnings
 from pathlib import Path
@@ -191,3 +192,19 @@ def test_the_command_shows_and_clears(folder, capsys):
     assert main(["cache", "--clear", "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["entries"] == 0
     assert cache.load("key") is None
+
+
+@pytest.mark.parametrize("chosen", ["", "~/cache"])
+def test_with_no_home_directory_the_cache_is_off(chosen, monkeypatch, tmp_path, capsys):
+    monkeypatch.setenv("POLYOPT_CACHE_DIR", chosen)
+    for name in "HOME", "XDG_CACHE_HOME":
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr(pwd, "getpwuid", {}.__getitem__)
+    monkeypatch.chdir(tmp_path)
+    assert filled() == [1, 2, 3]
+    assert not list(tmp_path.iterdir())
+    main(["cache", "--clear", "--json"])
+    shown = json.loads(capsys.readouterr().out)
+    assert (shown["directory"], shown["entries"], shown["capacity"]) == (None, 0, 0)
+    main(["cache"])
+    assert "there is no home directory" in capsys.readouterr().out
