@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from polyopt.errors import ArgumentError
 from polyopt.model.dtypes import BOOL, INDEX, DType
 from polyopt.model.signature import ArgumentType, ArrayType, ScalarType
+from polyopt.runtime.torch_tensors import is_tensor, tensor_view
 
 _DTYPES = {(dtype.numpy.kind, dtype.itemsize): dtype for dtype in DType}
 _PYTHON_NUMBERS = {bool: BOOL, int: INDEX, float: DType.FLOAT64}
@@ -50,7 +51,7 @@ def as_array(name: str, value: Any, wanted: str = "an array") -> NDArray[Any]:
     if isinstance(value, np.ndarray):
         return np.asarray(value)
     try:
-        view = _foreign_view(value)
+        view = tensor_view(name, value) if is_tensor(value) else _foreign_view(value)
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
         raise ArgumentError(f"{name} cannot be viewed as an array in main memory: {error}") from None
     if view is None:
