@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dis
 import hashlib
+from contextlib import suppress
 from enum import Enum
 from functools import lru_cache
 from types import CodeType, FunctionType, ModuleType
@@ -11,9 +12,13 @@ from typing import Any
 
 import numpy as np
 
+from polyopt.frontends.python.bytecode import PADDING, constant_key, meaning, nested_code
 from polyopt.frontends.python.expressions import MAX_CONSTANT_ELEMENTS
 from polyopt.frontends.python.library import is_from_library
-from polyopt.frontends.python.source import MISSING, captured, nested_code, plain_function
+from polyopt.frontends.python.source import MISSING, captured, plain_function
+
+# The objects that a summary has met, by id, each with its number. Holding them keeps their ids apart.
+_Seen = dict[int, tuple[int, object]]
 
 
 def fingerprint(function: Any) -> str:
@@ -21,31 +26,43 @@ def fingerprint(function: Any) -> str:
     return hashlib.sha256(repr(_summary(function, {})).encode()).hexdigest()
 
 
-def _summary(value: Any, seen: dict[int, int]) -> object:
-    if isinstance(value, np.ndarray):
-        return value.dtype.str, value.shape, value.size <= MAX_CONSTANT_ELEMENTS and value.tobytes()
-    if value is None or isinstance(value, int | float | str | range | slice | np.generic | np.dtype | Enum):
-        return repr(value)
+def has_state(value: object) -> bool:
+    """Whether `==` or `if` can tell more of an object than which one it is."""
+    kind = type(value)
+    return kind.__eq__ is not object.__eq__ or hasattr(kind, "__bool__") or hasattr(kind, "__len__")
+
+
+def _summary(value: Any, seen: _Seen) -> object:
+    if isinstance(value, np.ndarray | np.generic):
+        elements = value.size <= MAX_CONSTANT_ELEMENTS and value.tobytes()
+        return type(value).__name__, value.dtype.str, value.shape, elements
+    if value is None or isinstance(value, int | float | str | range | slice | np.dtype | Enum):
+        return constant_key(value)
     if isinstance(value, np.finfo | np.iinfo):
         return type(value).__name__, str(value.dtype)
     if isinstance(value, ModuleType):
         return value.__name__
-    function = plain_function(value)
-    if (function is None and not isinstance(value, tuple | list | dict)) or is_from_library(function):
-        names = (getattr(value, name, None) for name in ("__module__", "__qualname__", "__name__"))
-        return type(value).__name__, *(name for name in names if isinstance(name, str))
     if id(value) in seen:
-        return seen[id(value)]
-    seen = {**seen, id(value): len(seen)}
-    if function is not None:
+        return seen[id(value)][0]
+    seen[id(value)] = len(seen), value
+    function = plain_function(value)
+    if function is not None and not is_from_library(function):
         return _function_summary(function, seen)
-    items = [part for pair in value.items() for part in pair] if isinstance(value, dict) else value
-    return type(value).__name__, [_summary(item, seen) for item in items[: 2 * MAX_CONSTANT_ELEMENTS + 1]]
+    if isinstance(value, tuple | list | dict):
+        items = [part for pair in value.items() for part in pair] if isinstance(value, dict) else value
+        return type(value).__name__, [_summary(item, seen) for item in items[: 2 * MAX_CONSTANT_ELEMENTS + 1]]
+    names = (getattr(value, name, None) for name in ("__module__", "__qualname__", "__name__"))
+    parts: list[object] = [type(value).__name__, *(name for name in names if isinstance(name, str))]
+    if has_state(value) and not callable(value):
+        with suppress(Exception):  # the kernel's own use of it will say what is wrong
+            parts.append(repr(value))
+            parts.append(bool(value))
+    return parts
 
 
-def _function_summary(function: FunctionType, seen: dict[int, int]) -> object:
+def _function_summary(function: FunctionType, seen: _Seen) -> object:
     code = function.__code__
-    text, paths = code_summary(code, code.co_filename)
+    text, paths = code_summary(code)
     values = [function.__defaults__, function.__kwdefaults__]
     for name, *attributes in paths:
         value = captured(function, name)
@@ -54,28 +71,23 @@ def _function_summary(function: FunctionType, seen: dict[int, int]) -> object:
                 break
             value = getattr(value, attribute, MISSING)
         values.append(value)
-    return text, [_summary(value, seen) for value in values]
+    place = code.co_filename, [list(each.co_lines()) for each in nested_code(code)]
+    return text, place, [_summary(value, seen) for value in values]
 
 
 @lru_cache(maxsize=256)
-def code_summary(code: CodeType, file: str) -> tuple[str, tuple[tuple[str, ...], ...]]:
+def code_summary(code: CodeType) -> tuple[str, tuple[tuple[str, ...], ...]]:
     """A digest of the code, and the dotted names that it takes from outside, such as `config.radius`."""
-    parts: list[object] = [file]
     paths: list[list[str]] = []
     for each in nested_code(code):
-        constants = [
-            sorted(map(repr, c)) if isinstance(c, frozenset) else c
-            for c in each.co_consts
-            if not isinstance(c, CodeType)
-        ]
-        parts += [each.co_name, each.co_code, constants, each.co_names, each.co_varnames, each.co_freevars]
-        parts += [each.co_argcount, each.co_kwonlyargcount, list(each.co_lines())]
         path: list[str] = []
         for step in dis.get_instructions(each):
-            if step.opname in ("LOAD_GLOBAL", "LOAD_DEREF"):
+            is_free = step.opname == "LOAD_DEREF" and step.argval in code.co_freevars
+            # Names such as `@pytest_ar` belong to pytest's rewriting of assertions, not to the source.
+            if is_free or (step.opname == "LOAD_GLOBAL" and not step.argval.startswith("@")):
                 paths.append(path := [step.argval])
             elif step.opname in ("LOAD_ATTR", "LOAD_METHOD"):
                 path.append(step.argval)
-            elif step.opname != "EXTENDED_ARG":
+            elif step.opname not in PADDING:
                 path = []
-    return hashlib.sha256(repr(parts).encode()).hexdigest(), tuple(dict.fromkeys(map(tuple, paths)))
+    return hashlib.sha256(repr(meaning(code)).encode()).hexdigest(), tuple(dict.fromkeys(map(tuple, paths)))

@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 import ast
-import builtins
-import dis
-import linecache
-import warnings
-from collections.abc import Iterator
+import inspect
+import io
+import weakref
 from dataclasses import dataclass
-from functools import lru_cache
 from types import CodeType, FunctionType
 from typing import Any
 
 from polyopt import limits
 from polyopt.errors import Location, SourceError
+from polyopt.frontends.python.definitions import definition_in
+from polyopt.model.texts import keep, possible_texts
 
 Definition = ast.FunctionDef | ast.Lambda
 MISSING = object()
+
+# By the id of a living code object. Every pass over a function must see the same nodes.
+_FOUND: dict[int, tuple[Definition, list[str]]] = {}
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,15 +36,24 @@ class Source:
 
 def plain_function(value: Any) -> FunctionType | None:
     """The Python function that a value is, or that it was compiled from."""
-    value = getattr(value, "py_func", value) if callable(value) else value
+    # Any other wrapper may have copied `py_func` from a kernel, and do more than call it.
+    if type(value).__module__.partition(".")[0] in ("polyopt", "numba"):
+        value = getattr(value, "py_func", value)
     return value if isinstance(value, FunctionType) else None
+
+
+def signature_of(function: FunctionType) -> inspect.Signature:
+    """How calls bind, whatever `__wrapped__` or `__signature__` claim. It has no annotations."""
+    bare = FunctionType(function.__code__, {}, None, function.__defaults__, function.__closure__)
+    bare.__kwdefaults__ = function.__kwdefaults__
+    return inspect.signature(bare)
 
 
 def captured(function: FunctionType, name: str) -> Any:
     """What a name that is not local means in the function, or MISSING."""
     cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
     if name not in cells:
-        return function.__globals__.get(name, vars(builtins).get(name, MISSING))
+        return function.__globals__.get(name, function.__builtins__.get(name, MISSING))
     try:
         return cells[name].cell_contents
     except ValueError:
@@ -50,89 +61,38 @@ def captured(function: FunctionType, name: str) -> Any:
 
 
 def source_of(value: Any) -> Source:
+    """The definition that compiles to the very code that the function holds."""
     function = plain_function(value)
     if function is None:
         raise SourceError(f"a kernel must be a plain Python function, not {type(value).__name__}")
     code = function.__code__
-    place = Location(code.co_filename, code.co_firstlineno)
-    for is_second_try in False, True:
-        if is_second_try:
-            linecache.checkcache(code.co_filename)
-        lines = linecache.getlines(code.co_filename, function.__globals__)
-        if definition := _definition("".join(lines), code, place):
-            return Source(function, definition, lines)
-    if not lines:
-        raise SourceError(
-            f"the source of {code.co_name} cannot be found: define it in a file or a notebook cell", place
+    if id(code) not in _FOUND:
+        _FOUND[id(code)] = _search(code, function.__globals__)
+        weakref.finalize(code, _FOUND.pop, id(code), None)
+    return Source(function, *_FOUND[id(code)])
+
+
+def _search(code: CodeType, namespace: dict[str, Any]) -> tuple[Definition, list[str]]:
+    name, place = code.co_name, Location(code.co_filename, code.co_firstlineno)
+    reason = f"the source of {name} cannot be found: define it in a file or a notebook cell"
+    for text in possible_texts(code, namespace):
+        if len(text) > limits.MAX_SOURCE_BYTES:
+            reason = f"the file is larger than {limits.MAX_SOURCE_BYTES} bytes"
+            continue
+        try:
+            definition = definition_in(text, code, namespace)
+        except RecursionError:
+            raise SourceError("the code is nested too deeply", place) from None
+        if isinstance(definition, ast.AsyncFunctionDef):
+            raise SourceError(f"{name} is not a plain function", place)
+        if definition:
+            keep(code, text)
+            return definition, io.StringIO(text, newline=None).readlines()
+        reason = (
+            f"the file has changed since {name} was defined: import it again. If it has not, then its "
+            f"__pycache__ is stale, or a tool has rewritten the code of {name}"
         )
-    raise SourceError(f"the file has changed since {code.co_name} was defined: import it again", place)
-
-
-def _definition(text: str, code: CodeType, place: Location) -> Definition | None:
-    if len(text) > limits.MAX_SOURCE_BYTES:
-        raise SourceError(f"the file is larger than {limits.MAX_SOURCE_BYTES} bytes", place)
-    definitions, compiled = _index(text)
-    key = (code.co_name, code.co_firstlineno)
-    if not any(_same_code(code, other) for other in compiled.get(key, ())):
-        return None
-    found = definitions.get(key, [])
-    if len(found) > 1:
-        raise SourceError("there are several lambdas on this line: give each a line of its own", place)
-    if not found or isinstance(found[0], ast.AsyncFunctionDef):
-        raise SourceError(f"{code.co_name} is not a plain function", place)
-    return found[0]
-
-
-@lru_cache(maxsize=16)
-def _index(
-    text: str,
-) -> tuple[
-    dict[tuple[str, int], list[Definition | ast.AsyncFunctionDef]], dict[tuple[str, int], list[CodeType]]
-]:
-    """The functions of a file by name and first line, parsed and compiled."""
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            tree = ast.parse(text)
-            module = compile(text, "", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
-    except (SyntaxError, ValueError):
-        return {}, {}
-    definitions: dict[tuple[str, int], list[Definition | ast.AsyncFunctionDef]] = {}
-    for node in ast.walk(tree):
-        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
-            definitions[node.name, min(each.lineno for each in (node, *node.decorator_list))] = [node]
-        elif isinstance(node, ast.Lambda):
-            definitions.setdefault(("<lambda>", node.lineno), []).append(node)
-    compiled: dict[tuple[str, int], list[CodeType]] = {}
-    for code in nested_code(module):
-        compiled.setdefault((code.co_name, code.co_firstlineno), []).append(code)
-    return definitions, compiled
-
-
-def nested_code(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from nested_code(constant)
-
-
-def _same_code(running: CodeType, from_file: CodeType) -> bool:
-    if any(name.startswith("@") for name in (*running.co_varnames, *running.co_names)):
-        return True  # pytest has rewritten its assertions
-    return _gist(running) == _gist(from_file)
-
-
-def _gist(code: CodeType) -> list[object]:
-    """The names, constants and operators in order. How calls compile depends on the rest of the file."""
-    return [
-        (step.opname.partition("_")[0], step.argrepr.replace("NULL + ", "").replace(" + NULL", ""))
-        if step.opcode not in dis.hasname
-        else step.argval
-        for each in nested_code(code)
-        for step in dis.get_instructions(each)
-        if step.opname.startswith(("LOAD", "STORE", "BINARY", "INPLACE", "UNARY", "COMPARE"))
-        and not isinstance(step.argval, CodeType | frozenset)
-    ]
+    raise SourceError(reason, place)
 
 
 def body_of(definition: Definition) -> list[ast.stmt]:

@@ -4,22 +4,26 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
+from enum import Enum
 from functools import partial
-from types import CellType, FunctionType, ModuleType
+from numbers import Number
+from types import CellType, FunctionType, ModuleType, NoneType
 
 import numpy as np
 
 from polyopt.frontends.python.expressions import MAX_CONSTANT_ELEMENTS
-from polyopt.frontends.python.fingerprints import code_summary, fingerprint
+from polyopt.frontends.python.fingerprints import code_summary, fingerprint, has_state
 from polyopt.frontends.python.library import is_from_library, is_library_name
 from polyopt.frontends.python.source import MISSING, captured, plain_function
 
 # A way to read something, and the very object that was read. They differ once it has changed.
 Watch = tuple[Callable[[], object], object]
 
+_IMMUTABLE = (Number, Enum, str, bytes, range, slice, frozenset, NoneType, np.generic, np.dtype)
+
 
 def watches(function: FunctionType) -> tuple[Watch, ...]:
-    """One for each thing that the function, or a helper of its, takes from outside itself."""
+    """For the code and the defaults of the function and its helpers, and all that they take from outside."""
     watcher = _Watcher()
     watcher.visit(function)
     return tuple(watcher.found.values())
@@ -31,24 +35,32 @@ class _Watcher:
         self._visited: set[int] = set()
 
     def visit(self, function: FunctionType) -> None:
+        # A notebook reloads a function by replacing these. A default that is added changes no earlier call.
+        for name in "__code__", "__defaults__", "__kwdefaults__":
+            if getattr(function, name) is not None:
+                self._watch(function, name, partial(getattr, function, name))
+        for name in (keywords := function.__kwdefaults__ or {}):
+            self._watch(keywords, name, partial(keywords.get, name, MISSING))
         code = function.__code__
         cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
-        for name, *attributes in code_summary(code, code.co_filename)[1]:
+        for name, *attributes in code_summary(code)[1]:
             if name in cells:
                 self._watch(cells[name], name, partial(_contents, cells[name]))
             else:
-                self._watch(function.__globals__, name, partial(function.__globals__.get, name))
+                self._watch(function.__globals__, name, partial(function.__globals__.get, name, MISSING))
             value = captured(function, name)
+            if name not in cells and name not in function.__globals__ and not _is_pythons_own(value):
+                self._watch(function.__builtins__, name, partial(function.__builtins__.get, name, MISSING))
             for attribute in attributes:
                 is_library = isinstance(value, ModuleType) and is_library_name(value.__name__)
-                if value is MISSING or is_library or isinstance(value, np.ndarray | list | dict):
+                if value is MISSING or is_library or isinstance(value, np.ndarray):
                     break
                 value = self._watch(value, attribute, partial(getattr, value, attribute, MISSING))
+            self._look_inside(value)
 
     def _watch(self, owner: object, name: str, read: Callable[[], object]) -> object:
         value = read()
         self.found[id(owner), name] = read, value
-        self._look_inside(value)
         return value
 
     def _look_inside(self, value: object) -> None:
@@ -57,21 +69,25 @@ class _Watcher:
         self._visited.add(id(value))
         function = plain_function(value)
         if function is not None and not is_from_library(function):
-            self._watch(function, "__code__", partial(getattr, function, "__code__"))  # a notebook reloads so
             self.visit(function)
+            # Unlike a kernel's, which are arguments, a helper's defaults are compiled in.
             for default in *(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values():
                 self._look_inside(default)
-        elif isinstance(value, np.ndarray | list | dict):
-            self.found[id(value), ""] = _unchanged(value), True
         elif isinstance(value, tuple):
             for item in value:
                 self._look_inside(item)
+        elif has_state(value) and not (callable(value) or isinstance(value, _IMMUTABLE)):
+            self.found[id(value), ""] = _unchanged(value), True
+
+
+def _is_pythons_own(value: object) -> bool:
+    return callable(value) and getattr(value, "__module__", None) == "builtins"
 
 
 def _unchanged(container: object) -> Callable[[], bool]:
     if isinstance(container, np.ndarray) and container.size <= MAX_CONSTANT_ELEMENTS:
-        elements = container.tobytes()
-        return lambda: container.tobytes() == elements
+        elements, shape = container.tobytes(), container.shape
+        return lambda: container.tobytes() == elements and container.shape == shape
     if isinstance(container, list) and all(isinstance(item, int | float | np.generic) for item in container):
         items = list(container)
         return lambda: len(container) == len(items) and all(map(operator.is_, container, items))

@@ -2,24 +2,25 @@
 
 from __future__ import annotations
 
-import hashlib
 import io
-import linecache
 import marshal
 import pickle
 from dataclasses import fields
+from importlib.util import MAGIC_NUMBER
 from types import CodeType
 from typing import Any
 
 import cloudpickle
 
+from polyopt.errors import Error
 from polyopt.model.program import Program
+from polyopt.model.texts import keep, possible_texts
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: object) -> Any:
         if isinstance(value, CodeType):
-            return _code_with_source, (marshal.dumps(value), linecache.getlines(value.co_filename))
+            return _code_with_source, (MAGIC_NUMBER, marshal.dumps(value), tuple(possible_texts(value)))
         return super().reducer_override(value)
 
 
@@ -40,18 +41,9 @@ def _program(values: bytes) -> Program:
     return Program(**pickle.loads(values))
 
 
-def _code_with_source(marshalled: bytes, lines: list[str]) -> CodeType:
+def _code_with_source(version: bytes, marshalled: bytes, texts: tuple[str, ...]) -> CodeType:
+    if version != MAGIC_NUMBER:
+        raise Error("this function was pickled by another version of Python, whose bytecode is different")
     code: CodeType = marshal.loads(marshalled)
-    file = code.co_filename
-    here = linecache.getlines(file)
-    if not lines or here == lines:
-        return code
-    if here:  # another file of the same name
-        file += f" (pickled {hashlib.sha256(repr(lines).encode()).hexdigest()[:8]})"
-    linecache.cache[file] = sum(map(len, lines)), None, lines, file
-    return _moved(code, file)
-
-
-def _moved(code: CodeType, file: str) -> CodeType:
-    constants = (_moved(each, file) if isinstance(each, CodeType) else each for each in code.co_consts)
-    return code.replace(co_filename=file, co_consts=tuple(constants))
+    keep(code, *texts)
+    return code

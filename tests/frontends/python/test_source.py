@@ -1,8 +1,6 @@
-"""Finding a function's source, its fingerprint, and the types that are guessed for it."""
+"""A function's fingerprint, and the types that are guessed for it."""
 
-import linecache
 import pickle
-import runpy
 import types
 
 import numpy as np
@@ -12,30 +10,8 @@ import pytest
 from polyopt.frontends.python import fingerprint, guess_types, parse
 from polyopt.model.dtypes import DType
 from polyopt.model.signature import ArrayType
-from tests.frontends.python.agreement import agrees, data, defined, refusal
+from tests.frontends.python.agreement import agrees, data, defined
 from tests.hard_cases import CASES
-
-
-def test_a_function_without_source_is_refused():
-    namespace = {}
-    exec("def f(A): A[0] = 1", namespace)
-    assert "the source of f cannot be found" in refusal(namespace["f"], data(1)).reason
-
-
-def test_a_file_that_has_changed_is_not_compiled(tmp_path):
-    path = tmp_path / "kernels.py"
-    path.write_text("def f(A):\n    A[0] = A[0] + 1\n")
-    f = runpy.run_path(str(path))["f"]
-    path.write_text("def f(A):\n    A[0] = A[0] - 1\n")
-    assert "the file has changed since f was defined" in refusal(f, data(1)).reason
-
-
-def test_a_file_that_is_loaded_again_is_read_again(tmp_path):
-    path = tmp_path / "kernels.py"
-    for step in "1", "20":
-        path.write_bytes(f"\ufeffif True:\r\n\tdef f(A):\r\n\t\t'''é\r\nx'''\r\n\t\tA[0] += {step}".encode())
-        agrees(runpy.run_path(str(path))["f"], (data(1),))
-        assert str(path) in linecache.cache
 
 
 def test_lambdas_and_cells():
