@@ -33,6 +33,7 @@ def subscripted(out: Emitter, base: Tensor, key: Value) -> Tensor:
     gathered = dict(zip(arrays, broadcast(out, [items[n] for n in arrays]), strict=True)) if arrays else {}
     gather_at = _gather_position(key, items) if arrays else 0
     gather_shape = gathered[arrays[0]].shape if arrays else ()
+    is_element = not arrays and not any(item is None or isinstance(item, slice) for item in items)
     indices: list[Expr] = []
     shape: list[Expr] = []
     for n, item in enumerate(items):
@@ -47,7 +48,7 @@ def subscripted(out: Emitter, base: Tensor, key: Value) -> Tensor:
             index = gathered[n].at([axis(gather_at + m) for m in range(len(gather_shape))])
             indices.append(_checked(out, base, len(indices), widened(index)))
         else:
-            indices.append(_position(out, base, len(indices), as_index(item, "a subscript")))
+            indices.append(_position(out, base, len(indices), as_index(item, "a subscript"), is_element))
     shape[gather_at:gather_at] = gather_shape
     result = base.viewed(indices, shape)
     return result.read() if arrays else result
@@ -109,15 +110,18 @@ def _is_whole_axis(out: Emitter, base: Tensor, number: int) -> bool:
     return (axis(number), base.shape[number]) in zip(base.expr.indices, extents, strict=True)
 
 
-def _position(out: Emitter, base: Tensor, number: int, written: Expr) -> Expr:
-    """Where an integer subscript points, counting a negative one from the end."""
+def _position(out: Emitter, base: Tensor, number: int, written: Expr, is_element: bool = True) -> Expr:
+    """Where an integer subscript points, counting a negative one from the end.
+
+    That of an element is tested with the access. A row may never be accessed, so it is tested here.
+    """
     builder, extent = out.builder, base.shape[number]
     index = builder.affine(written, out.location)
     if index is None:
         return _checked(out, base, number, written)
     is_forward = op("ge", index, ZERO)
     stays_plain = builder.holds(is_forward) or out.is_likely(is_forward)
-    is_whole = _is_whole_axis(out, base, number)
+    is_whole = is_element and _is_whole_axis(out, base, number)
     if stays_plain and is_whole:
         return index
     in_range = all_of(op("ge", index + extent, ZERO), op("lt", index, extent))

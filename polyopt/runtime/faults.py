@@ -15,7 +15,11 @@ class DivisionByZero(ArgumentError, ZeroDivisionError):
 
 
 class BadValue(ArgumentError, ValueError):
-    """An operand for which an operation has no result."""
+    """An operand for which an operation has no result, or shapes that do not suit each other."""
+
+
+class FailedAssertion(ArgumentError, AssertionError):
+    """An `assert` of the kernel's own."""
 
 
 class Pole(ArgumentError, ZeroDivisionError, ValueError):
@@ -35,7 +39,8 @@ class OutOfMemory(ArgumentError, MemoryError):
 
 
 ERRORS: dict[str, type[ArgumentError]] = {
-    "": ArgumentError,
+    "": BadValue,
+    "assertion": FailedAssertion,
     "subscript": OutOfBounds,
     "division": DivisionByZero,
     "power": BadValue,
