@@ -22,6 +22,7 @@ from polyopt.model.affine import Scope, as_condition, from_ast, set_expr, tuple_
 from polyopt.model.budget import OverBudget, budget
 from polyopt.model.expr import TRUE, Expr, Load, Op, Var, op, replace_nodes, rewrite
 from polyopt.model.linear import Interval, Ranges, interval, simplify
+from polyopt.model.lock import locked
 from polyopt.model.pieces import settled
 from polyopt.model.program import Program, fresh_name
 from polyopt.model.statement import Statement
@@ -32,6 +33,7 @@ MOST_STATEMENTS_SEPARATED = 4
 OPERATIONS_FOR_EXACT_LOOPS = 1_500_000
 
 
+@locked
 def build_loops(program: Program, order: Node) -> Block:
     order = tree.restrict(order, {s.name for s in program.statements if not s.domain.is_empty()})
     storage = Storage(program, order)
@@ -102,6 +104,7 @@ class _LoopBuilder:
         for depth in range(max(len(self._paths[name]) for name in nest.statements)):
             iterators = iterators.add(isl.Id(f"@{depth}"))
         # isl's iterators must be our loops' own values. These two stop it from scaling or shifting them.
+        # They last until `COMPILING` is released.
         context.set_ast_build_scale_strides(0)
         # One iteration must stay in one piece of its loop, which is where its temporaries live.
         context.set_ast_build_group_coscheduled(1)

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import os
-import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
 from polyopt.auto import auto
-from polyopt.errors import Error, FallbackWarning
+from polyopt.errors import Error
 from polyopt.model.budget import deep_recursion
+from polyopt.model.compilation import compilation
 from polyopt.model.lock import COMPILING
 from polyopt.model.program import Program
 from polyopt.model.signature import ArgumentType, ArrayType
@@ -39,7 +39,7 @@ def compile(s: Schedule | Program, threads: int | None = None, strict_fp: bool =
     program = s.program if isinstance(s, Schedule) else s
     if program.language == "isl":
         raise Error(f"{program.name} cannot be compiled: statements that come from isl text have no bodies")
-    with COMPILING:
+    with compilation(), COMPILING:
         if isinstance(s, Schedule):
             check_runnable(s.target)
             s = s._with_strict_fp() if strict_fp else s
@@ -85,6 +85,7 @@ class Compiled:
         self.threads = default_threads() if threads is None else int(threads)
         self._subject: Schedule | Program | None = None
         self._schedule: Schedule | None = None
+        self._has_settled = False
         self._fallback: Fallback | None = None
         self._variants: dict[Layouts, Executable] = {}
         self._entries: tuple[Callable[..., Any], ...] = ()
@@ -178,13 +179,11 @@ class Compiled:
         cached = cache.load(key)
         if isinstance(cached, Code):
             return cached
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always", FallbackWarning)
+        with compilation() as current:
             code = self._generate(layouts)
-        for warning in caught:
-            warnings.warn_explicit(warning.message, warning.category, warning.filename, warning.lineno)
-        # Code that was settled for, perhaps only because the machine was busy, is not kept for ever.
-        if not any(issubclass(warning.category, FallbackWarning) for warning in caught):
+            self._has_settled |= bool(current.compromises)
+        # Code that was settled for, perhaps only because the machine was slow, is not kept for ever.
+        if not self._has_settled:
             cache.store(key, code)
         return code
 

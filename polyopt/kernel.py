@@ -15,6 +15,7 @@ from polyopt.compiled import Compiled, check_threads
 from polyopt.errors import ArgumentError, Error, Location, SourceError
 from polyopt.frontends.python import fingerprint, parse
 from polyopt.frontends.python.watches import Watch, watches
+from polyopt.model.compilation import compilation
 from polyopt.model.lock import COMPILING
 from polyopt.model.program import Program
 from polyopt.model.signature import ArgumentType
@@ -91,7 +92,11 @@ class Kernel:
             result = entry(*args)
             if result is not NotImplemented:
                 return result
-        return self._specialised(args)._run(dict(zip(self._positions.names, args, strict=True)))
+        with compilation():  # one call may need the code for several layouts
+            executable, call = self._specialised(args)._prepare(
+                dict(zip(self._positions.names, args, strict=True))
+            )
+        return executable.run(call)
 
     def program(self, /, *args: Any, **keywords: Any) -> Program:
         """The Program for arguments of these types and layouts. Its sizes stay symbolic."""

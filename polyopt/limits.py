@@ -15,3 +15,8 @@ MAX_FACTOR = 2**31 - 1
 OPERATIONS_TO_READ = 10_000_000
 OPERATIONS_PER_STEP = 4_000_000  # for a primitive with its proof, or for turning a schedule into loops
 OPERATIONS_PER_STATEMENT = 30_000  # on top of that
+
+# In seconds of processor time, since an operation on long numbers can take a hundred times as long.
+COMPILE_SECONDS = 10.0  # for a first call, which settles for simpler code in order to keep to it
+SECONDS_PER_STEP = 10.0  # for work that has no simpler form: reading, a primitive, the loops as written
+SECONDS_PER_STATEMENT = 0.02  # on top of that

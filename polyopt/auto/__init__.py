@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import numbers
-import warnings
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import cache
 
+from polyopt import limits
 from polyopt.auto.nests import optimise_region
 from polyopt.auto.options import Options
-from polyopt.auto.plan import OutOfTime, Plan, Threads
+from polyopt.auto.plan import Plan, Threads
 from polyopt.auto.producers import prepare_producers
 from polyopt.auto.work_arrays import privatise_work_arrays
-from polyopt.errors import Error, FallbackWarning
+from polyopt.errors import Error
 from polyopt.model.budget import OverBudget, budget
+from polyopt.model.compilation import Compilation, compilation, compile_seconds
 from polyopt.model.lock import locked
 from polyopt.model.program import Program
 from polyopt.schedule.schedule import Schedule
@@ -21,7 +23,7 @@ from polyopt.target import Target
 
 __all__ = ["Options", "auto", "optimise"]
 
-OPERATIONS_PER_SECOND = 1_500_000
+OPERATIONS_PER_SECOND = 1_200_000
 
 
 def auto(
@@ -40,31 +42,47 @@ def auto(
 @locked
 def optimise(program: Program, options: Options) -> Schedule:
     """`auto`, with all its switches."""
-    as_written = Schedule(program, options.strict_fp, options.target)
-    _check_sizes(program, options.sizes)
+    with compilation():
+        as_written = Schedule(program, options.strict_fp, options.target)
+        _check_sizes(program, options.sizes)
+        return _optimised(as_written, options)
+
+
+def _optimised(as_written: Schedule, options: Options) -> Schedule:
     plan = Plan(as_written, options)
-    try:
-        # The clock is read only between calls of isl, so a call that runs away is stopped by the count.
-        with budget(1 + int(min(options.seconds, 1000) * OPERATIONS_PER_SECOND)):
-            privatise_work_arrays(plan)
-            prepare_producers(plan)
-            threads = Threads.FREE if options.threads else Threads.TAKEN
-            optimise_region(plan, plan.nest.order.statements, 0, threads)
-            plan.finish()
-    except (OutOfTime, OverBudget):
-        _give_up(plan, f"took more than {options.seconds:g} s", "splitting it into smaller kernels may help")
-    except Exception as error:  # every step so far was proved legal, so a fault here need only cost speed
-        _give_up(plan, f"met an internal error ({error!r})", "please report this")
+    with compilation() as current:
+        seconds = min(options.seconds, current.spare_seconds())
+        operations = int(min(max(compile_seconds(), limits.COMPILE_SECONDS), 1000) * OPERATIONS_PER_SECOND)
+        try:
+            with budget(operations, seconds):
+                privatise_work_arrays(plan)
+                prepare_producers(plan)
+                threads = Threads.FREE if options.threads else Threads.TAKEN
+                optimise_region(plan, plan.nest.order.statements, 0, threads)
+                plan.finish()
+        except OverBudget:
+            _give_up(
+                current,
+                plan,
+                "took too long",
+                "split it into smaller kernels, or raise POLYOPT_COMPILE_SECONDS",
+            )
+        except Exception as error:  # every step so far was proved legal, so a fault here need only cost speed
+            _give_up(current, plan, f"met an internal error ({error!r})", "please report this")
     schedule = plan.result()
     untiled = replace(options, tile=False, fuse=False)
-    schedule._simpler = (lambda: as_written) if options == untiled else (lambda: optimise(program, untiled))
+    if schedule._steps:
+        schedule._simpler = cache(
+            lambda: as_written if options == untiled else _optimised(as_written, untiled)
+        )
     return schedule
 
 
-def _give_up(plan: Plan, problem: str, advice: str) -> None:
-    message = f"optimising {plan.schedule.program.name} {problem}, so part of it runs as written; {advice}"
+def _give_up(current: Compilation, plan: Plan, problem: str, advice: str) -> None:
+    program = plan.schedule.program
+    message = f"optimising {program.name} {problem}, so part of it runs as written; {advice}"
     plan.explain(message)
-    warnings.warn(message, FallbackWarning, stacklevel=4)
+    current.settle(message, program.location)
 
 
 def _check_sizes(program: Program, sizes: Mapping[str, int]) -> None:

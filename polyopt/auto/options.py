@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -16,6 +17,6 @@ class Options:
     tile: bool = True
     threads: bool = True
     fuse: bool = True
-    seconds: float = 8.0  # of processor time, after which the rest stays as written
+    seconds: float = math.inf  # of processor time, if it is to have less than its share of the compilation
     # Values to use in place of the optimiser's own, by the names that `Plan.choose` is given.
     choices: Mapping[str, int] = field(default_factory=dict)

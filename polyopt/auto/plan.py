@@ -1,16 +1,16 @@
-"""The optimiser's working state: the schedule so far, the reasons for it, and the time left."""
+"""The optimiser's working state: the schedule so far, and the reasons for it."""
 
 from __future__ import annotations
 
 import copy
 import enum
-import time
 from collections.abc import Callable, Collection
 from dataclasses import replace
 from typing import Any
 
 from polyopt.auto.options import Options
 from polyopt.model import tree
+from polyopt.model.budget import check_time
 from polyopt.model.expr import Var, const, op
 from polyopt.model.statement import Statement
 from polyopt.model.tree import Loop, Node
@@ -18,10 +18,6 @@ from polyopt.schedule.iterations import most_iterations
 from polyopt.schedule.names import matching_loops
 from polyopt.schedule.nest import Nest
 from polyopt.schedule.schedule import Schedule
-
-
-class OutOfTime(Exception):
-    pass
 
 
 class Threads(enum.Enum):
@@ -42,7 +38,6 @@ class Plan:
         self._reasons: list[str] = []
         self._choices: dict[str, int] = {}
         self._last: list[Callable[[], object]] = []
-        self._deadline = time.thread_time() + options.seconds
         program = schedule._nest.program
         hints = tuple(op("eq", Var(name), const(value)) for name, value in options.sizes.items())
         self._hints = hints and replace(program, conditions=(*program.conditions, *hints)).context
@@ -107,8 +102,7 @@ class Plan:
         return self.options.choices.get(name, default)
 
     def check_time(self) -> None:
-        if time.thread_time() > self._deadline:
-            raise OutOfTime
+        check_time()
 
     def allows(self, primitive: str, *args: Any, **keywords: Any) -> bool:
         self.check_time()

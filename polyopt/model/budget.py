@@ -1,11 +1,13 @@
 """Bounds on the work that isl may do, so that no input hangs the compiler.
 
 isl counts an operation for each allocation and each pivot, and fails every call once the count reaches a
-ceiling. The count does not depend on the speed of the machine, so neither does what is refused.
+ceiling. The count does not depend on the speed of the machine. But operations on large problems are slow, so
+the stages of a compilation also have a time, which `alarm.py` enforces.
 """
 
 from __future__ import annotations
 
+import math
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -14,6 +16,8 @@ import islpy as isl
 
 from polyopt import limits
 from polyopt.errors import Error, Location, SourceError
+from polyopt.model.alarm import ALARM, now
+from polyopt.model.compilation import compile_seconds
 from polyopt.model.lock import COMPILING
 
 _FRAMES_PER_TEMPORARY = 6
@@ -23,7 +27,7 @@ _DEFECTS = "involves some of the domain dimensions", "isl_coalesce.c"
 
 
 class OverBudget(Exception):
-    """isl ran past the operations that `budget` allowed, or cannot solve the problem at all."""
+    """isl ran past the operations or the time that it was allowed, or cannot solve the problem at all."""
 
 
 def is_isl_defect(error: Exception) -> bool:
@@ -31,10 +35,10 @@ def is_isl_defect(error: Exception) -> bool:
 
 
 @contextmanager
-def budget(operations: int) -> Iterator[None]:
+def budget(operations: int, seconds: float = math.inf) -> Iterator[None]:
     """Bound the work of the isl calls inside, which also counts against any budget round this one."""
     context = isl.DEFAULT_CONTEXT
-    with COMPILING:
+    with COMPILING, time_limit(seconds):
         outer = context.get_max_operations()
         try:
             if outer:
@@ -54,13 +58,47 @@ def budget(operations: int) -> Iterator[None]:
 
 
 @contextmanager
-def refusing(operations: int, refusal: Callable[[], Error]) -> Iterator[None]:
+def time_limit(seconds: float) -> Iterator[None]:
+    """Bound the processor time inside. What ends late is not used: part of it may have been cut short."""
+    with COMPILING:
+        outer = ALARM.deadline
+        deadline = now() + seconds
+        try:
+            if deadline < outer:
+                ALARM.set(deadline)
+            check_time()
+            yield
+            check_time()
+        except OverBudget:
+            raise
+        except Exception as error:
+            if ALARM.has_rung():
+                raise OverBudget from error
+            raise
+        finally:
+            if deadline < outer:
+                ALARM.set(outer)
+
+
+def check_time() -> None:
+    """For long work that does not call isl."""
+    if ALARM.has_rung():
+        raise OverBudget
+
+
+@contextmanager
+def refusing(operations: int, refusal: Callable[[], Error], statements: int = 0) -> Iterator[None]:
     """A budget past which the user is told."""
     try:
-        with budget(operations):
+        with budget(operations, step_seconds(statements)):
             yield
     except OverBudget:
         raise refusal() from None
+
+
+def step_seconds(statements: int) -> float:
+    """The time for a step that cannot be done without."""
+    return max(limits.SECONDS_PER_STEP, compile_seconds()) + limits.SECONDS_PER_STATEMENT * statements
 
 
 def allowance(statements: int) -> int:
@@ -76,9 +114,16 @@ def too_intricate(name: str, location: Location | None) -> SourceError:
     )
 
 
-def reading(name: str, location: Location | None) -> AbstractContextManager[None]:
+def reading(name: str, location: Location | None, statements: int = 0) -> AbstractContextManager[None]:
     """The budget for analysing a program as it is written."""
-    return refusing(limits.OPERATIONS_TO_READ, lambda: too_intricate(name, location))
+    return refusing(limits.OPERATIONS_TO_READ, lambda: too_intricate(name, location), statements)
+
+
+def allow_for_statement() -> None:
+    """More time for a program that is being read, and has turned out to have one more statement."""
+    if ALARM.deadline < math.inf:
+        check_time()
+        ALARM.set(ALARM.deadline + limits.SECONDS_PER_STATEMENT)
 
 
 @contextmanager

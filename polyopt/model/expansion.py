@@ -6,7 +6,6 @@ an array of its own, with a leading subscript for every loop whose iterations ea
 
 from __future__ import annotations
 
-import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -15,9 +14,10 @@ from itertools import product
 
 import islpy as isl
 
-from polyopt.errors import FallbackWarning
 from polyopt.model.affine import set_expr, tuple_map, value_expr
+from polyopt.model.alarm import now
 from polyopt.model.budget import OverBudget, budget
+from polyopt.model.compilation import compilation
 from polyopt.model.conflicts import same_iteration
 from polyopt.model.dataflow import ArrayFlow, Flow, accesses_to
 from polyopt.model.expr import Const, Expr, Load, Var, const, select
@@ -53,7 +53,23 @@ class _Web:
 
 def expand(program: Program) -> Program:
     """The same statements in the same order, with every temporary split into webs and expanded."""
+    with compilation() as current:
+        expanded, skipped = _expanded(program, now() + current.spare_seconds(len(program.statements)))
+        if skipped:
+            # Names are no help here: many temporaries are ours, such as the flag that saves a condition.
+            writers = (s for s in program.statements if not skipped.isdisjoint(s.arrays_written))
+            current.settle(
+                f"the values that {program.name} sets here are too intricate to follow, so the loops round "
+                "them may keep their order; fewer conditions on loop variables may help",
+                next((s.location for s in writers if s.location), program.location),
+            )
+        return expanded
+
+
+def _expanded(program: Program, deadline: float) -> tuple[Program, set[str]]:
+    """The new program, and the temporaries that are left as they were."""
     taken, liveness = set(program.names), Liveness(program)
+    skipped: set[str] = set()
     arrays: dict[str, Array] = {}
     changes: dict[str, dict[Load, Expr]] = defaultdict(dict)
     uses: dict[str, list[Access]] = defaultdict(list)
@@ -65,21 +81,22 @@ def expand(program: Program) -> Program:
         if array.role is not Role.TEMPORARY or not _may_be_rewritten(uses[array.name]):
             continue
         try:
-            with budget(OPERATIONS_PER_ARRAY + OPERATIONS_PER_ACCESS * len(uses[array.name])):
+            with budget(
+                OPERATIONS_PER_ARRAY + OPERATIONS_PER_ACCESS * len(uses[array.name]), deadline - now()
+            ):
                 webs = _Webs(program, array, liveness)
                 new_arrays, references = webs.named(taken), webs.references()
         except OverBudget:
-            message = f"{program.name}: the values in {array.name} are too intricate to follow"
-            warnings.warn(f"{message}, so it is treated like an argument", FallbackWarning, stacklevel=3)
+            skipped.add(array.name)
             continue
         arrays |= new_arrays
         for (name, reference), new in references.items():
             if new != reference:
                 changes[name][reference] = new
     if not changes:
-        return program
+        return program, skipped
     statements = tuple(redirected(statement, changes[statement.name]) for statement in program.statements)
-    return replace(program, arrays=arrays, statements=statements)
+    return replace(program, arrays=arrays, statements=statements), skipped
 
 
 def _may_be_rewritten(accesses: list[Access]) -> bool:

@@ -6,17 +6,26 @@ import copy
 import functools
 import inspect
 import numbers
-import warnings
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec
 
 import islpy as isl
 
-from polyopt.errors import Error, FallbackWarning, IllegalTransform, ScheduleError
+from polyopt import limits
+from polyopt.errors import Error, IllegalTransform, ScheduleError
 from polyopt.model.affine import user_text
-from polyopt.model.budget import OverBudget, allowance, budget, deep_recursion, reading, too_intricate
+from polyopt.model.budget import (
+    OverBudget,
+    allowance,
+    budget,
+    deep_recursion,
+    reading,
+    step_seconds,
+    too_intricate,
+)
+from polyopt.model.compilation import compilation
 from polyopt.model.expansion import expand
 from polyopt.model.lock import locked
 from polyopt.model.program import Array, Program
@@ -64,6 +73,7 @@ def primitive(
     _PRIMITIVES[transform.__name__] = transform, signature
 
     @functools.wraps(transform)
+    @locked
     def method(self: Schedule, /, *args: P.args, **keywords: P.kwargs) -> Schedule:
         return self._take(_step(transform.__name__, args, keywords))
 
@@ -87,7 +97,7 @@ class Schedule:
             raise Error(f"Schedule takes a Program, not {type(program).__name__}{hint}")
         if not isinstance(target, Target | None):
             raise Error(f'target must be a Target, such as Target.named("avx2"), not {target!r}')
-        with reading(program.name, program.location):
+        with reading(program.name, program.location, len(program.statements)):
             working = with_reductions(program)
         working = expand(working)
         self._program = program
@@ -142,6 +152,7 @@ class Schedule:
         return self._nest.target
 
     @property
+    @locked
     def loops(self) -> tuple[str, ...]:
         """A name for each loop, in the order printed."""
         return tuple(loop_names(self._nest).values())
@@ -152,14 +163,17 @@ class Schedule:
         return format_script(self._steps)
 
     @property
+    @locked
     def tree(self) -> isl.Schedule:
         """The order as an isl schedule tree, with a mark that names each loop."""
         return to_isl(self._nest.order, self._nest.program.domains)
 
+    @locked
     def apply(self, script: str, intrinsics: Mapping[str, object] | None = None) -> Schedule:
         """Take the steps of a script. `intrinsics` holds those that its `tensorize` steps name."""
         return functools.reduce(Schedule._take, _read(script, intrinsics), self)
 
+    @locked
     def is_legal(self, script: str, intrinsics: Mapping[str, object] | None = None) -> bool:
         """Whether `apply` would accept every step. It raises only if the script cannot be read."""
         return self._attempt_steps(_read(script, intrinsics)) is not None
@@ -167,7 +181,7 @@ class Schedule:
     @locked
     def emit(self, form: str = "loops") -> str:
         """The scheduled program as "loops" (Python), "c", "llvm", "asm" or "isl"."""
-        with deep_recursion(self.program.name, self.program.location):
+        with compilation(), deep_recursion(self.program.name, self.program.location):
             return emit(self._nest, form, lambda: self._lowered()[1])
 
     def __str__(self) -> str:
@@ -195,26 +209,44 @@ class Schedule:
 
     def _lowered(self, arrays: Mapping[str, Array] | None = None) -> tuple[Schedule, Function]:
         """Plain IR, with other layouts for some `arrays`, and the schedule that it follows."""
+        program = self._nest.program
+        with compilation() as current:
+            count = len(program.statements)
+            seconds = step_seconds(count) if self._simpler is None else current.spare_seconds(count)
+            # A failure is remembered like a success, since it takes far longer.
+            outcome = self._nest.memory.recall(
+                (
+                    "plain IR",
+                    self._simpler is None,
+                    *sorted((a.name, a.unit_axis) for a in (arrays or {}).values()),
+                ),
+                (program, self._nest.order),
+                lambda: self._plain_ir(
+                    replace(program, arrays={**program.arrays, **arrays}) if arrays else program, seconds
+                ),
+            )
+            if not isinstance(outcome, Error):
+                return self, outcome
+            if self._simpler is None:
+                raise copy.copy(outcome)
+            current.settle(f"{str(outcome).partition(';')[0]}, so a simpler one is used", program.location)
+            return self._simpler()._lowered(arrays)
+
+    def _plain_ir(self, program: Program, seconds: float) -> Function | Error:
         from polyopt.codegen.lower import plain_ir
 
-        program = self._nest.program
-        program = replace(program, arrays={**program.arrays, **arrays}) if arrays else program
         try:
-            with budget(allowance(len(program.statements))):
-                lower = functools.partial(plain_ir, program, self._nest.order, self.strict_fp)
-                return self, self._nest.memory.recall("plain IR", (program, self._nest.order), lower)
+            with budget(allowance(len(program.statements)), seconds):
+                return plain_ir(program, self._nest.order, self.strict_fp)
         except ScheduleError as error:
-            if self._simpler is None:
-                raise
-            reason = str(error).partition(";")[0]
+            return error.with_traceback(None)
         except OverBudget:
             if not self._steps:
-                raise too_intricate(program.name, program.location) from None
-            reason = f"the schedule of {program.name} is too intricate to turn into loops"
-            if self._simpler is None:
-                raise ScheduleError(f"{reason}; tile, skew or fuse fewer loops") from None
-        warnings.warn(f"{reason}, so a simpler one is used", FallbackWarning, stacklevel=2)
-        return self._simpler()._lowered(arrays)
+                return too_intricate(program.name, program.location)
+            return ScheduleError(
+                f"the schedule of {program.name} is too intricate to turn into loops; "
+                "tile, skew or fuse fewer loops"
+            )
 
     def _with_strict_fp(self) -> Schedule:
         """The same steps under strict_fp. Raises IllegalTransform at the first that reassociates."""
@@ -231,7 +263,7 @@ class Schedule:
         schedule = self
         for step in steps:
             try:
-                with budget(allowance(len(schedule._nest.paths))):
+                with schedule._step_budget():
                     nest = schedule._candidate(step)
                     if find_violation(nest, schedule._nest) is not None:
                         return None
@@ -243,12 +275,16 @@ class Schedule:
     @locked
     def _take(self, step: Step) -> Schedule:
         try:
-            with budget(allowance(len(self._nest.paths))):
+            with self._step_budget():
                 return self._proved(step)
         except OverBudget:
             raise ScheduleError(
                 f"{step.name}: the subscripts and bounds are too intricate for this step"
             ) from None
+
+    def _step_budget(self) -> AbstractContextManager[None]:
+        count = len(self._nest.paths)
+        return budget(allowance(count), step_seconds(count))
 
     def _proved(self, step: Step) -> Schedule:
         try:
@@ -263,7 +299,7 @@ class Schedule:
         if violation is None:
             return self._after(step, nest)
         repair = None
-        with suppress(OverBudget), budget(allowance(len(nest.paths)) // 2):
+        with suppress(OverBudget), budget(allowance(len(nest.paths)) // 2, limits.SECONDS_PER_STEP / 2):
             repair = find_repair(self._nest, _positional(step), violation, self._nest_after)
         raise refusal(nest, step, violation, repair, self.program)
 
