@@ -21,8 +21,7 @@ from polyopt.model.tree import Leaf, Loop, Node
 def schedule_to_scan(
     nest: Node, domains: Mapping[str, isl.Set], decorate: Callable[[isl.ScheduleNode, Loop], isl.ScheduleNode]
 ) -> isl.Schedule:
-    positions = (position for loop, _ in tree.loops(nest) for position in loop.positions.values())
-    if not any(map(_sums_quotients, positions)):
+    if not has_wavefront(nest):
         return tree.to_isl(nest, domains, decorate)
     lifted = {name: _lifted(name, domains[name], path) for name, path in tree.paths(nest).items()}
     originals: dict[Loop, Loop] = {}
@@ -42,6 +41,12 @@ def schedule_to_scan(
         return loop
 
     return tree.to_isl(on_coordinates(nest, 0), lifted, lambda band, loop: decorate(band, originals[loop]))
+
+
+def has_wavefront(nest: Node) -> bool:
+    return any(
+        _sums_quotients(position) for loop, _ in tree.loops(nest) for position in loop.positions.values()
+    )
 
 
 def _sums_quotients(position: isl.PwAff) -> bool:

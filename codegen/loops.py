@@ -14,12 +14,21 @@ from polyopt import limits
 from polyopt.codegen.carried import carried_by
 from polyopt.codegen.coverage import is_wrong
 from polyopt.codegen.ir import Assign, Block, For, If, inner_blocks, statements_in
-from polyopt.codegen.lifting import schedule_to_scan
+from polyopt.codegen.lifting import has_wavefront, schedule_to_scan
 from polyopt.codegen.storage import Storage
 from polyopt.errors import ScheduleError
 from polyopt.model import tree
-from polyopt.model.affine import Scope, as_condition, from_ast, set_expr, tuple_map, user_name, value_expr
-from polyopt.model.budget import OverBudget, budget
+from polyopt.model.affine import (
+    SET,
+    Scope,
+    as_condition,
+    from_ast,
+    set_expr,
+    tuple_map,
+    user_name,
+    value_expr,
+)
+from polyopt.model.budget import OverBudget, budget, seconds_left
 from polyopt.model.expr import TRUE, Expr, Load, Op, Var, op, replace_nodes, rewrite
 from polyopt.model.linear import Interval, Ranges, interval, simplify
 from polyopt.model.lock import locked
@@ -64,30 +73,55 @@ class _LoopBuilder:
         self._paths = tree.paths(order)
         self._storage = storage
         self._domains = dict(program.domains)  # what the loops scan
+        self._in_turns: set[str] = set()  # see `_scan_every_step`
+        self._tests: set[Expr] = set()  # whether a point that is scanned is an instance
         self._range_of = cache(self._constant_range)
         self._position = cache(_position)
         self._carried_by = cache(lambda *loops: carried_by(program, loops))
 
     def nest(self, nest: Node) -> Block:
         ast = None
-        hulls = {name: self._hull(name) for name in nest.statements}
-        if any(hull is not None for hull in hulls.values()):
-            with suppress(OverBudget), budget(OPERATIONS_FOR_EXACT_LOOPS):
-                ast = self._ast(nest)
-        else:
+        hulls = {name: hull for name in nest.statements if (hull := self._hull(name)) is not None}
+        if hulls and has_wavefront(nest):
+            self._scan_every_step(nest, hulls)
+        if all(self._domains[name] is hull for name, hull in hulls.items()):
             ast = self._ast(nest)
-        if ast is None or is_wrong(ast, self._program):
-            self._domains |= {name: hull for name, hull in hulls.items() if hull is not None}
+        else:
+            with suppress(OverBudget), budget(OPERATIONS_FOR_EXACT_LOOPS, seconds_left() / 2):
+                ast = self._ast(nest)
+        if ast is None or self._is_wrong(ast, nest):
+            self._domains |= hulls
             self._range_of.cache_clear()
             ast = self._ast(nest)
-            scanned = (replace(self._program.by_name[name], domain=self._domains[name]) for name in hulls)
-            if is_wrong(ast, replace(self._program, statements=tuple(scanned))):
+            if self._is_wrong(ast, nest):
                 raise ScheduleError(
                     f"no correct loops could be generated for this order of {', '.join(nest.statements)}; "
                     "use fewer skews or splits on its strided loops"
                 )
         taken = frozenset({*self._program.arrays, *self._program.sizes})
         return self._block(ast, _Surroundings({}, taken, {}, {}))
+
+    def _is_wrong(self, ast: isl.AstNode, nest: Node) -> bool:
+        if all(self._domains[name] is self._program.domains[name] for name in nest.statements):
+            return is_wrong(ast, self._program)
+        scanned = (
+            replace(self._program.by_name[name], domain=self._domains[name]) for name in nest.statements
+        )
+        return is_wrong(ast, replace(self._program, statements=tuple(scanned)))
+
+    def _scan_every_step(self, nest: Node, hulls: Mapping[str, isl.Set]) -> None:
+        """Test, round the inner loops, for statements that skip steps of an outer one.
+
+        Such are the even and the odd steps of two buffers that swap. Where those strides meet the slopes of
+        diamond tiles, exact bounds take isl minutes, and each statement gets tiles of its own at the edges.
+        """
+        innermost = max(self._domains[name].dim(SET) for name in nest.statements) - 1
+        for name, hull in hulls.items():
+            test = self._domains[name].gist(hull)
+            is_outer = test.dim(SET) <= innermost or not test.involves_dims(SET, innermost, 1)
+            if is_outer and not test.plain_is_equal(test.remove_divs()):
+                self._domains[name] = hull
+                self._in_turns.add(name)
 
     def _hull(self, name: str) -> isl.Set | None:
         """A convex set to scan, with a test inside, if exact loops over the domain prove too intricate."""
@@ -120,6 +154,8 @@ class _LoopBuilder:
                 return band.band_member_set_ast_loop_type(0, isl.ast_loop_type.atomic)
             if 1 < len(loop.statements) <= MOST_STATEMENTS_SEPARATED:
                 return band.band_member_set_ast_loop_type(0, isl.ast_loop_type.separate)
+        elif len(loop.statements) > 1 and not self._in_turns.isdisjoint(loop.statements):
+            return band.band_member_set_ast_loop_type(0, isl.ast_loop_type.atomic)
         return band
 
     def _constant_range(self, loop: Loop) -> Interval:
@@ -187,9 +223,24 @@ class _LoopBuilder:
             intrinsic=loop.intrinsic,
             level=depth + 1,
         )
+        test = self._shared_test(result)
+        if test is not None:
+            result = replace(
+                result, body=tuple(new for guard in result.body for new in inner_blocks(guard)[0])
+            )
         if loop.kind is LoopKind.UNROLLED and high - low >= loop.width:
-            return (_with_enough_copies(result),)
-        return (self._with_dependences(result, path),)
+            result = _with_enough_copies(result)
+        else:
+            result = self._with_dependences(result, path)
+        return (result if test is None else If(test, (result,)),)
+
+    def _shared_test(self, loop: For) -> Expr | None:
+        """A test for being in a domain that can go round the loop, since all its body is under that."""
+        tests = {
+            node.condition if isinstance(node, If) and not node.otherwise else None for node in loop.body
+        }
+        test = tests.pop() if len(tests) == 1 else None
+        return test if test in self._tests and test and loop.variable not in test.variables else None
 
     def _with_dependences(self, loop: For, path: tuple[Loop, ...]) -> For:
         if loop.kind not in (LoopKind.PARALLEL, LoopKind.VECTOR):
@@ -223,7 +274,9 @@ class _LoopBuilder:
         if scanned is domain:
             return body
         values = [around.expr(call.get_op_arg(n)) for n in range(1, call.get_op_n_arg())]
-        return (If(simplify(set_expr(domain.gist(scanned), values)), body),)
+        test = simplify(set_expr(domain.gist(scanned), values))
+        self._tests.add(test)
+        return (If(test, body),)
 
     def _statement(self, call: isl.AstExpr, around: _Surroundings) -> Block:
         statement = self._program.by_name[_statement_name(call)]

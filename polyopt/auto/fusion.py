@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from functools import reduce
+
+import islpy as isl
 
 from polyopt.auto.contractions import find_contraction
 from polyopt.auto.graph import Carries, carries
 from polyopt.auto.plan import Plan
 from polyopt.auto.strides import deepest, iterators, operations, references, users
 from polyopt.model import tree
+from polyopt.model.affine import tuple_map
 from polyopt.model.linear import step_along
 from polyopt.model.program import Role
 from polyopt.model.tree import Loop
@@ -37,6 +41,8 @@ def _fuse(plan: Plan, first: Loop, second: Loop, products: bool) -> bool:
     shared = sorted({array for array, _ in _swept(plan, first) & _swept(plan, second)})
     if not shared or len(names) > MOST_STATEMENTS or first.descending != second.descending:
         return False
+    if _take_turns(plan, first, second):
+        return False
     depth = plan.depth(first)
     is_innermost = [not any(tree.loops(loop.body)) for loop in (first, second)]
     if all(is_innermost) and sum(operations(plan.statement(name)) for name in names) > MOST_OPERATIONS:
@@ -58,6 +64,20 @@ def _fuse(plan: Plan, first: Loop, second: Loop, products: bool) -> bool:
         return carries(plan, plan.loop(names[0], depth)) <= allowed
 
     return plan.all_or_nothing(fused)
+
+
+def _take_turns(plan: Plan, first: Loop, second: Loop) -> bool:
+    """Whether they never run in one iteration of some outer loop, as in the even and the odd time steps."""
+    domains = plan.nest.program.domains
+    if all(domains[name].plain_is_equal(domains[name].remove_divs()) for name in first.statements):
+        return False
+
+    def values(outer: Loop, loop: Loop) -> isl.Set:
+        ranges = (tuple_map(domains[name], [outer.positions[name]]).range() for name in loop.statements)
+        return reduce(isl.Set.union, ranges)
+
+    outers = reversed(plan.nest.outer_loops(first))
+    return any(values(outer, first).is_disjoint(values(outer, second)) for outer in outers)
 
 
 def _fuse_interchanged(plan: Plan, first: Loop, second: Loop) -> bool:

@@ -80,6 +80,10 @@ def time_limit(seconds: float) -> Iterator[None]:
                 ALARM.set(outer)
 
 
+def seconds_left() -> float:
+    return ALARM.deadline - now()
+
+
 def check_time() -> None:
     """For long work that does not call isl."""
     if ALARM.has_rung():

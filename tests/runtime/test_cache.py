@@ -5,7 +5,6 @@ import json
 import os
 import pwd
 import shutil
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +13,7 @@ import pytest
 import polyopt as po
 import polyopt.compiled
 from polyopt.cli.main import main
+from polyopt.model.compilation import compilation
 from polyopt.runtime import cache
 from tests.scripts import output_of, run_script, start_script
 
@@ -142,7 +142,8 @@ def test_it_can_be_turned_off(folder, monkeypatch):
 
 def test_code_that_was_settled_for_is_not_kept(compilations, monkeypatch):
     def hurried(program, strict_fp):
-        warnings.warn("out of time", po.FallbackWarning, stacklevel=1)
+        with compilation() as current:
+            current.settle("out of time", None)
         return po.Schedule(program)
 
     monkeypatch.setattr(polyopt.compiled, "auto", hurried)
