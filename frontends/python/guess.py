@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import inspect
 import re
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from polyopt.frontends.python.library import is_from_library
-from polyopt.frontends.python.source import Source, body_of, captured, plain_function, source_of
+from polyopt.frontends.python.source import Source, body_of, captured, plain_function, signature_of, source_of
 from polyopt.model.dtypes import BOOL, INDEX, DType
 from polyopt.model.signature import ArgumentType, ArrayType, ScalarType
 
@@ -52,11 +51,12 @@ def guess_types(function: Any, dtype: DType) -> dict[str, ArgumentType]:
     source = source_of(function)
     uses = _Uses(source, 0).parameters
     types: dict[str, ArgumentType] = {}
-    for name, parameter in inspect.signature(source.function, follow_wrapped=False).parameters.items():
+    annotations = source.function.__annotations__
+    for name, parameter in signature_of(source.function).parameters.items():
         has_default = parameter.default is not parameter.empty
         if not has_default or isinstance(parameter.default, int | float | np.generic):
             hint = type(parameter.default) if has_default else parameter.empty
-            annotation = hint if parameter.annotation is parameter.empty else parameter.annotation
+            annotation = annotations.get(name, hint)
             types[name] = _guess(
                 "" if annotation is parameter.empty else _text(annotation), uses[name], dtype
             )
@@ -88,7 +88,7 @@ def _guess(annotation: str, use: _Use, dtype: DType) -> ArgumentType:
 class _Uses(ast.NodeVisitor):
     def __init__(self, source: Source, depth: int) -> None:
         self._source, self._depth = source, depth
-        names = inspect.signature(source.function, follow_wrapped=False).parameters
+        names = signature_of(source.function).parameters
         self.parameters = {name: _Use() for name in names}
         self._rows = {name: (name, 0) for name in names}  # a name's parameter, and how many axes are fixed
         self._values: dict[str, list[ast.expr]] = {}  # what each local is assigned
