@@ -12,6 +12,7 @@ from polyopt.frontends.python.emitter import Emitter
 from polyopt.frontends.python.expressions import Evaluator, has_call
 from polyopt.frontends.python.indexing import element, subscripted
 from polyopt.frontends.python.iteration import Iteration
+from polyopt.frontends.python.numbers import coerced, stored
 from polyopt.frontends.python.shapes import same_extent
 from polyopt.frontends.python.stores import Pending, computed, store, writes_directly
 from polyopt.frontends.python.values import (
@@ -19,7 +20,6 @@ from polyopt.frontends.python.values import (
     Tensor,
     Value,
     addressing,
-    converted,
     describe,
     is_array,
     is_scalar,
@@ -72,7 +72,7 @@ class Assigner(Evaluator):
                 if mask is not None:
                     self.flush(stores)
                     self.out.check_unchanged(value)
-                    self._store_where(mask, view, typed(converted(_for_mask(self.out, value), view.dtype)))
+                    self._store_where(mask, view, typed(coerced(_for_mask(self.out, value), view.dtype)))
                     continue
                 written = [load.array for place, _ in stores for load in memory(place)]
                 is_element = not view.shape and is_scalar(value)
@@ -80,7 +80,7 @@ class Assigner(Evaluator):
                     self.flush(stores)
                 self.out.check_unchanged(value)
                 if is_element:
-                    stores.append((view.expr, converted(tensor(value), view.dtype)))
+                    stores.append((view.expr, stored(tensor(value), view.dtype)))
                 else:
                     store(self.out, view, value)
         self.flush(stores)

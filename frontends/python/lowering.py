@@ -11,6 +11,7 @@ from typing import Any
 
 from polyopt.errors import SourceError
 from polyopt.frontends.builder import Builder
+from polyopt.frontends.python.checks import with_checks
 from polyopt.frontends.python.emitter import Emitter
 from polyopt.frontends.python.expressions import constant
 from polyopt.frontends.python.flat import with_rows
@@ -51,16 +52,17 @@ def _settled(function: Any, source: Source, types: Mapping[str, ArgumentType], g
             result = attempt.run()
             attempt.out.keep_costly_values(all_at_once=number >= _CAREFUL_PASSES)
             if not plan.changed:
-                program = attempt.finish(result)
+                program, limits_sizes = with_checks(attempt.finish(result), general)
                 if general:
                     return program
                 optimistic = with_rows(program)
-                if optimistic is program and not (program.conditions or attempt.out.assumed_no_overlap):
+                assumes = limits_sizes or program.conditions or attempt.out.assumed_no_overlap
+                if optimistic is program and not assumes:
                     return program
                 return replace(optimistic, fallback=partial(_lower, function, types, True))
         except SourceError as error:
             if not plan.changed:  # otherwise it may come of what this pass did not know
-                raise (error if error.location else SourceError(error.reason, attempt.out.location)) from None
+                raise error.placed(attempt.out.location) from None
         except RecursionError:
             raise SourceError("the code is nested too deeply", attempt.out.location) from None
     raise SourceError("the types of the variables do not settle: give each a NumPy type", location)

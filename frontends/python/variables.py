@@ -14,6 +14,7 @@ from polyopt.errors import SourceError
 from polyopt.frontends.python.arithmetic import one_of
 from polyopt.frontends.python.emitter import Emitter
 from polyopt.frontends.python.iteration import Iteration
+from polyopt.frontends.python.numbers import simplified
 from polyopt.frontends.python.shapes import same_extent
 from polyopt.frontends.python.stores import Pending, computed, store
 from polyopt.frontends.python.values import (
@@ -33,7 +34,6 @@ from polyopt.frontends.python.values import (
 )
 from polyopt.model.dtypes import INDEX
 from polyopt.model.expr import TRUE, Checked, Expr, cast, const, loads, select, walk
-from polyopt.model.linear import simplify
 from polyopt.model.program import Role
 
 _MAX_SUBSTITUTED_NODES = 64
@@ -136,7 +136,7 @@ class Variables:
         scalar, web = tensor(value).read(), self.out.plan.webs.get(site)
         self.assigned[site] = joined_kinds(self.assigned.get(site, ()), scalar.kinds)
         if not is_number(value) and scalar.dtype is INDEX and self.out.builder.is_affine(scalar.expr):
-            value = scalar = replace(scalar, expr=simplify(scalar.expr))
+            value = scalar = replace(scalar, expr=simplified(scalar.expr))
         if web is not None:
             cell = self._scalar_cell(web, scalar.kinds)
         elif is_substituted(value):

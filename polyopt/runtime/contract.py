@@ -14,9 +14,7 @@ from polyopt.model.dtypes import INDEX
 from polyopt.model.expr import ONE, ZERO, Expr, Op, Var, const, op, operands, select
 from polyopt.model.linear import linear
 from polyopt.model.program import Array, Parameter, Program, Requirement, Role
-
-# Generated loop bounds multiply sizes by constants. Within this limit that cannot overflow.
-LARGEST_OPTIMISED_SIZE = 2**40
+from polyopt.model.ranges import LARGEST_OPTIMISED_SIZE
 
 
 def dimension(array: str, axis: int) -> Var:
