@@ -172,7 +172,7 @@ def _reduced(name, span, axis=None, keepdims=False):
         return _by_ulps(_between(value, np.minimum(*ends), np.maximum(*ends)), count)
     if not is_float(value) or name in ("max", "min"):
         result = _monotonic(lambda each: function(each, axis), span)
-        return _either_zero(result) if is_float(value) else result
+        return _either_zero(result, np.sum(span.value == 0, axis)) if is_float(value) else result
     count = span.value.size if axis is None else span.value.shape[axis]
     if name == "cumsum":
         error = _sum_error(value, np.cumsum(_mass(span)), count)
@@ -204,10 +204,10 @@ def _quotient(left, right):
     return np.floor(np.longdouble(left) / right)
 
 
-def _either_zero(span):
-    """NumPy does not say which of 0.0 and -0.0 is the greater."""
+def _either_zero(span, zeros):
+    """NumPy does not say which of 0.0 and -0.0 is the greater. `zeros` counts those among the operands."""
     tiny = np.finfo(np.result_type(span.value)).smallest_subnormal
-    return _widened(span, np.where(span.value == 0, tiny, 0))
+    return _widened(span, np.where((span.value == 0) & (zeros > 1), tiny, 0))
 
 
 class Enclosure:
@@ -392,7 +392,7 @@ class Enclosure:
         if name in ELEMENTARY:
             span = _by_ulps(span, ELEMENTARY_ULPS)
         if name in ("maximum", "minimum", "clip"):
-            span = _either_zero(span)
+            span = _either_zero(span, sum(np.int8(value == 0) for value in values))
         span.is_product = name in ("mul", "pow") or (
             name in KEEPS_A_PRODUCT and any(s.is_product for s in spans)
         )

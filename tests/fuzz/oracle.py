@@ -54,10 +54,10 @@ def _compile_and_call(case, report):
         return
     report.tally["programs run"] += 1
     for report.arguments in case.calls:
-        verdict, report.detail = _judge(case, function, kernel, report.arguments)
-        if verdict in FAILURES:
-            report.failure = verdict
-            return _shorten(case, function, kernel, report)
+        verdict, detail = _judge(case, function, kernel, report.arguments)
+        if found := _failure(case, function, kernel, report.arguments, verdict, detail):
+            report.failure, report.detail, report.arguments = found
+            return
         report.tally[f"calls: {verdict}"] += 1
 
 
@@ -231,23 +231,21 @@ def _is_within(got, want, low, high):
     return same | ((low < high) & (low <= got) & (got <= high))
 
 
-def _shorten(case, function, kernel, report):
-    """Cut the failing call's arrays down, which needs no compilation."""
-    length = max((np.shape(each)[-1] for each in report.arguments if np.ndim(each)), default=0)
-    if length < 2 or case.schedule in ("specialize", "tensorize"):
+def _failure(case, function, kernel, arguments, verdict, detail):
+    """The shortest part of a call that fails, if one does. An undecided element may hide a wrong one."""
+    if verdict not in FAILURES and not verdict.startswith("undecided"):
         return None
-    for part in (
-        slice(length // 2),
-        slice(length // 2, None),
-        slice(length * 7 // 8),
-        slice(length // 8 + 1, None),
-    ):
-        arguments = tuple(each[..., part].copy() if np.ndim(each) else each for each in report.arguments)
-        verdict, detail = _judge(case, function, kernel, arguments)
-        if verdict == report.failure:
-            report.arguments, report.detail = arguments, detail
-            return _shorten(case, function, kernel, report)
-    return None
+    length = max((np.shape(each)[-1] for each in arguments if np.ndim(each)), default=0)
+    parts = [slice(length // 2), slice(length // 2, None)]
+    parts += [slice(length * 7 // 8), slice(length // 8 + 1, None)] * (verdict in FAILURES)
+    for part in parts if length > 1 and case.schedule not in ("specialize", "tensorize") else ():
+        shorter = tuple(each[..., part].copy() if np.ndim(each) else each for each in arguments)
+        judged = _judge(case, function, kernel, shorter)
+        if (verdict not in FAILURES or judged[0] == verdict) and (
+            found := _failure(case, function, kernel, shorter, *judged)
+        ):
+            return found
+    return (verdict, detail, arguments) if verdict in FAILURES else None
 
 
 def described(case, report):

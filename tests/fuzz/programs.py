@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 import polyopt as po
+from tests.fuzz import extremes
 
 # Loop variables stay within [-2, LARGEST_SIZE + 4], so these keep every subscript inside its array.
 LARGEST_SIZE = 13
@@ -56,6 +57,8 @@ class Case:
         generator = np.random.default_rng(m * 100 + n)
 
         def data(*shape):
+            if self.arithmetic.is_exact and m > n:  # so each trial has both kinds of data
+                return extremes.array(generator, self.arithmetic.dtype, shape, 0.1)
             if self.arithmetic.dtype.startswith("int"):
                 return generator.integers(-9, 10, shape).astype(self.arithmetic.dtype)
             return generator.uniform(0.25, 1, shape).astype(self.arithmetic.dtype)

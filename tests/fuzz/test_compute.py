@@ -1,7 +1,8 @@
 """Random compute definitions against NumPy: as written, under `auto`, and under random primitives.
 
 Each generator gives a pair: a part of a definition, and the same thing done with whole NumPy arrays. The data
-are small whole numbers, so every order of summation is exact.
+are small whole numbers, NaN, infinities and the ends of the integer types, so every
+order of summation is exact.
 """
 
 import operator
@@ -14,6 +15,7 @@ from hypothesis import strategies as st
 import polyopt as po
 from tests.frontends.compute.running import printed
 from tests.fuzz.effort import effort
+from tests.fuzz.extremes import edges
 
 LARGEST_EXACT = 2**23
 DTYPES = st.sampled_from(["int8", "uint8", "int32", "int64", "float32", "float64"])
@@ -47,6 +49,10 @@ class Generator:
     def input(self, name):
         shape, dtype = self.shape(1), self.draw(DTYPES)
         array = self.random.integers(0 if dtype == "uint8" else -3, 4, [self.extents[s] for s in shape])
+        extreme = self.random.choice(
+            [np.nan, np.inf, -np.inf] if "float" in dtype else edges(dtype), array.shape
+        )
+        array = np.where(self.random.random(array.shape) < self.choose([0, 0.2]), extreme, array)
         return Pair(po.placeholder([SIZES[s] for s in shape], dtype, name=name), array.astype(dtype), shape)
 
     def stage(self, name):
@@ -74,7 +80,8 @@ class Generator:
     def expression(self, scope, depth):
         kinds = [self.read, self.binary, self.reduction, self.reduction, self.where, self.cast, self.fold]
         value = self.choose(kinds[: 1 if depth == 0 else 2 if len(scope) > 3 else None])(scope, depth - 1)
-        is_exact = value.array.dtype.kind != "f" or np.all(np.abs(value.array) < LARGEST_EXACT // 32)
+        finite = value.array[np.isfinite(value.array)]
+        is_exact = finite.dtype.kind != "f" or np.all(np.abs(finite) < LARGEST_EXACT // 32)
         return value if is_exact else self.read(scope, 0)
 
     def read(self, scope, depth):
@@ -111,6 +118,7 @@ class Generator:
 
     def cast(self, scope, depth):
         value, dtype = self.expression(scope, depth), self.draw(DTYPES)
+        dtype = "float32" if np.isnan(value.array).any() else dtype  # no integer stands for NaN
         return Pair(
             po.clip(value.ours, 0, 100).astype(dtype), np.asarray(np.clip(value.array, 0, 100)).astype(dtype)
         )
@@ -167,7 +175,7 @@ class Generator:
 @given(st.data())
 def test_definitions_agree_with_numpy(data):
     generator = Generator(data.draw)
-    with np.errstate(over="ignore"):
+    with np.errstate(all="ignore"):
         for name in "RST"[: data.draw(st.integers(1, 3))]:
             generator.stage(name)
     outputs = generator.tensors[len(generator.inputs) :][-data.draw(st.integers(1, 2)) :]
@@ -184,7 +192,7 @@ def test_definitions_agree_with_numpy(data):
     ways = {"reference": program.reference, "printed": printed(stepped)}
     ways |= {"as written": po.compile(written), "stepped": po.compile(stepped), "auto": po.compile(program)}
     for way, function in ways.items():
-        with np.errstate(over="ignore"):
+        with np.errstate(all="ignore"):
             results = function(*args)
         for result, output in zip(results if len(outputs) > 1 else [results], outputs, strict=True):
             np.testing.assert_array_equal(result, output.array, err_msg=way, strict=True)
