@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from polyopt.model.affine import user_text
 from polyopt.model.lock import locked
 from polyopt.model.program import Program
@@ -15,12 +17,20 @@ def access_texts(statement: Statement, is_write: bool) -> list[str]:
     return list(dict.fromkeys(map(user_text, brief)))
 
 
+def _code_in_cell(text: str) -> str:
+    """Markdown that shows any text as it is, inside one cell of a table."""
+    fence = "`" * max([2, *(len(run) + 1 for run in re.findall("`+", text))])
+    # Renderers disagree on whether a backslash undoes the escape of a bar, so the span ends between them.
+    parts = re.split(r"(?<=\\)(?=\|)", " ".join(text.splitlines()))
+    return "<wbr>".join(f"{fence} {part} {fence}".replace("|", r"\|") for part in parts)
+
+
 @locked
 def program_markdown(program: Program) -> str:
     """A table with a row for each statement, as a notebook shows it."""
 
     def code(*texts: str) -> str:
-        return "<br>".join("`` {} ``".format(text.replace("|", r"\|")) for text in texts if text)
+        return "<br>".join(map(_code_in_cell, filter(None, texts)))
 
     rows = [["statement", "source", "domain", "reads", "writes"], ["---"] * 5]
     for statement in program.statements:
