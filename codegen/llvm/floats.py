@@ -21,7 +21,7 @@ def float_operator(
     """`known` is the last operand, if that is a constant."""
     x, y = args[0], args[-1]
     if name in ("add", "sub", "mul"):
-        return code.binary(f"f{name}" if strict else f"f{name} contract", x, y)
+        return code.binary(f"f{name}", x, y)
     if name in COMPARISONS:
         return code.compare("une" if name == "ne" else f"o{name}", x, y)
     if name in EXTREMA:
@@ -31,6 +31,8 @@ def float_operator(
     if name in INLINE and not strict:
         return INLINE[name](code, x)
     match name:
+        case "muladd":
+            return code.intrinsic("fma", *args)
         case "div":
             return code.binary("fdiv", x, y)
         case "neg":

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from itertools import combinations, count
 
@@ -33,6 +33,7 @@ from polyopt.codegen.passes.ranges import (
     slack,
     varying_in,
 )
+from polyopt.codegen.passes.sum_blocks import BLOCKS
 from polyopt.codegen.passes.tile_updates import streamlined
 from polyopt.model.expr import (
     Expr,
@@ -40,6 +41,7 @@ from polyopt.model.expr import (
     Var,
     all_of,
     any_of,
+    const,
     loads,
     negation,
     operands,
@@ -54,7 +56,8 @@ MOST_REGISTERS = 64
 Conditions = tuple[Expr, ...]
 
 
-def promote_accumulators(block: Block, strict_fp: bool) -> Block:
+def promote_accumulators(block: Block, blocked: Collection[str] = ()) -> Block:
+    """The registers of the `blocked` sums start from zero, and are added to their elements afterwards."""
     numbers = count()
 
     def in_block(inner: Block) -> Block:
@@ -63,20 +66,38 @@ def promote_accumulators(block: Block, strict_fp: bool) -> Block:
     def promoted(node: Stmt) -> Block:
         is_candidate = isinstance(node, For) and not any(map(_is_opaque, nodes((node,))))
         guards = _accumulators(node) if isinstance(node, For) and is_candidate else {}
-        if not guards:
+        from_zero = _only_summed(node, blocked) if guards else set()
+        if not guards or (from_zero and isinstance(node, For) and node.variable.endswith(BLOCKS)):
             return (map_blocks(node, in_block),)
         registers = {e: Register(f"{e.array}$acc{next(numbers)}", e.dtype, e.lanes) for e in guards}
-        load = (n for e, r in registers.items() for n in guarded(guards[e], (Assign((r,), (e,)),)))
-        store = (n for e, r in registers.items() for n in guarded(guards[e], (Assign((e,), (r,)),)))
+        load: Block = ()
+        store: Block = ()
+        for element, register in registers.items():
+            if element.array in from_zero:
+                load += (Assign((register,), (const(-0.0, element.dtype),)),)
+            else:
+                load += guarded(guards[element], (Assign((register,), (element,)),))
+            result = element + register if element.array in from_zero else register
+            store += guarded(guards[element], (Assign((element,), (result,)),))
         needed = rewrite_nodes(
             (node,), lambda n: () if isinstance(n, Prefetch) and n.element in guards else (n,)
         )
         (loop,) = map_expressions(needed, lambda expr: replace_nodes(expr, registers))
         assert isinstance(loop, For)
-        updates = streamlined(replace(loop, body=in_block(loop.body)), set(registers.values()), strict_fp)
+        updates = streamlined(replace(loop, body=in_block(loop.body)), set(registers.values()))
         return guarded(has_iterations(loop), (*load, *updates, *store))
 
     return in_block(block)
+
+
+def _only_summed(loop: Stmt, statements: Collection[str]) -> set[str]:
+    """The arrays that these statements add to, and that nothing else in the loop uses."""
+    if not statements:
+        return set()
+    sums = [assign for assign in assignments((loop,)) if assign.statement in statements]
+    others = (n for n in nodes((loop,)) if isinstance(n, Assign | If) and n not in sums)
+    used = {element.array for node in others for element in loads(*own_expressions(node))}
+    return {target.array for assign in sums for target in assign.targets if isinstance(target, Load)} - used
 
 
 def _is_opaque(node: Stmt) -> bool:

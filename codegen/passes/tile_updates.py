@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Collection, Iterator
 from dataclasses import replace
-from functools import reduce
 
 from polyopt.codegen.ir import Assign, Block, For, If, Lanes, Register, Stmt, inner_blocks, rewrite_nodes
 from polyopt.codegen.passes.ranges import guarded, slack, varying_in
 from polyopt.model.expr import (
     Expr,
-    Op,
     Select,
     all_of,
     const,
@@ -23,11 +20,8 @@ from polyopt.model.expr import (
 )
 from polyopt.model.linear import simplify
 
-# With fewer accumulators than this, a longer chain of additions would leave the multipliers idle.
-LEAST_FOR_CHAINS = 4
 
-
-def streamlined(loop: For, accumulators: Collection[Register], strict_fp: bool) -> Block:
+def streamlined(loop: For, accumulators: Collection[Register]) -> Block:
     varying = varying_in(loop)
     always_tested: dict[Expr, frozenset[Expr]] = {}  # the conditions that every write of a target is under
     for target, conditions in _writes(loop.body, frozenset()):
@@ -35,9 +29,6 @@ def streamlined(loop: For, accumulators: Collection[Register], strict_fp: bool) 
 
     def rule(node: Stmt) -> Block:
         match node:
-            case Assign((Register() as total,), (Op("add") as value,)) if total in accumulators:
-                if node.reduction and not strict_fp and len(accumulators) >= LEAST_FOR_CHAINS:
-                    return (replace(node, values=(_chained(total, value),)),)
             case If(condition, (Assign((Register() as total,), (_,)) as update,), ()) if (
                 total in accumulators
             ):
@@ -60,14 +51,6 @@ def _writes(block: Block, conditions: frozenset[Expr]) -> Iterator[tuple[Expr, f
         else:
             for inner in inner_blocks(node):
                 yield from _writes(inner, conditions)
-
-
-def _chained(total: Register, value: Expr) -> Expr:
-    """`s + (a * b + c * d)` as `(s + a * b) + c * d`: two fused operations in place of three."""
-    terms = operands(value, "add")
-    if terms.count(total) != 1:
-        return value
-    return reduce(operator.add, (term for term in terms if term != total), total)
 
 
 def _unmasked(test: If, update: Assign, masks: list[Expr]) -> Block:

@@ -33,6 +33,7 @@ from polyopt.model.expr import FALSE, TRUE, Expr, Load, Select, Var, all_of, op,
 from polyopt.model.linear import simplify
 from polyopt.model.program import Array, Requirement
 from polyopt.model.statement import Reduction
+from polyopt.model.summation import summation
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,7 @@ class NestWriter:
                 self._write_stages(stages_in(value))
                 if not isinstance(value, Result) or self._in_place.get(value) != position:
                     target = self._element(array.at(*definition.axes))
-                    self._assign(array.name, (), [target], [value], definition.location)
+                    self._assign(array.name, (), [target], [self._lower(value)], definition.location)
         return self._marks
 
     @contextmanager
@@ -131,7 +132,7 @@ class NestWriter:
                 if stage.needs_items:
                     self._require_items(stage, wanted)
                 name, *aliases = _suffixed(names, "_init" if stage.axes else "")
-                self._assign(name, aliases, targets, stage.init, stage.location)
+                self._assign(name, aliases, targets, list(map(self._lower, stage.init)), stage.location)
             if stage.axes:
                 self._write_update(stage, targets, _suffixed(names, "_update"), wanted)
         self._homes[stage] = homes
@@ -146,7 +147,11 @@ class NestWriter:
                     reduction, interleaves_along=self._builder.region.iterators[-len(stage.axes) :]
                 )
             with self._builder.condition(wanted), self._builder.condition(self._lower(stage.guard)):
-                self._assign(names[0], names[1:], targets, stage.step, stage.location, reduction)
+                step = list(map(self._lower, stage.step))
+                if stage.kind == "sum":
+                    extents = [simplify(axis.stop - axis.start) for axis in stage.axes]
+                    step = [summation(step[0], self._builder.region.iterators[-len(stage.axes) :], extents)]
+                self._assign(names[0], names[1:], targets, step, stage.location, reduction)
         self._homes = {
             known: homes for known, homes in self._homes.items() if known.free_states.isdisjoint(state)
         }
@@ -217,7 +222,7 @@ class NestWriter:
         location: Location | None,
         reduction: Reduction | None = None,
     ) -> None:
-        name = self._builder.assign(targets, list(map(self._lower, values)), location, name, aliases)
+        name = self._builder.assign(targets, list(values), location, name, aliases)
         self._marks[name] = Marks(self._pinned, reduction)
 
     def _element(self, home: Load) -> Load:

@@ -30,6 +30,7 @@ from polyopt.frontends.ufuncs import primitive
 from polyopt.model.dtypes import BOOL, INDEX, DType
 from polyopt.model.expr import ONE, ZERO, Expr, all_of, any_of, cast, const, op
 from polyopt.model.reductions import Contest
+from polyopt.model.summation import summation
 
 _NAMES = {"add": "total", "mul": "product", "maximum": "largest", "minimum": "smallest"}
 
@@ -41,8 +42,9 @@ def folding(
     reduced: Sequence[int],
     keepdims: bool = False,
     name: str = "",
+    in_order: bool = False,
 ) -> Pending:
-    """The items combined along some axes, in their own type."""
+    """The items combined along some axes, in their own type. Python's `sum` adds them `in_order`."""
     dtype = items.dtype
     start = {"add": 0, "mul": 1, "maximum": dtype.lowest, "minimum": dtype.highest}[operation]
     kept = [n for n in range(items.rank) if n not in reduced]
@@ -52,9 +54,12 @@ def folding(
             state = target.at(_interleaved(outer, [ZERO] * len(reduced), reduced) if keepdims else outer)
             if not update:
                 out.emit([state], [const(start, dtype)], "init")
-            with out.nest([items.shape[n] for n in sorted(reduced)]) as inner:
-                item = items.at(_interleaved(outer, inner, reduced))
-                out.emit([state], [primitive(update or operation, state, item)], "update")
+            extents, depth = [items.shape[n] for n in sorted(reduced)], len(out.builder.region.iterators)
+            with out.nest(extents) as inner:
+                value = primitive(update or operation, state, items.at(_interleaved(outer, inner, reduced)))
+                if not in_order:
+                    value = summation(value, out.builder.region.iterators[depth:], extents)
+                out.emit([state], [value], "update")
 
     shape = _result_shape(items, reduced, keepdims)
     return Pending(
@@ -262,7 +267,7 @@ def _python_sum(out: Emitter, iterable: Value, /, start: Value = 0) -> Value:
     items = tensor(iterable)
     if not items.shape:
         raise SourceError("a scalar cannot be summed")
-    total = folding(out, "add", as_type(INDEX, items) if items.dtype is BOOL else items, [0])
+    total = folding(out, "add", as_type(INDEX, items) if items.dtype is BOOL else items, [0], in_order=True)
     return total if type(start) is int and start == 0 else add([start, computed(out, total)])
 
 

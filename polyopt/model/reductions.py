@@ -22,6 +22,7 @@ from polyopt.model.expr import (
     Expr,
     Load,
     Op,
+    Raising,
     Select,
     Slot,
     Var,
@@ -45,6 +46,7 @@ from polyopt.model.tree import Loop
 
 _MIRRORED = {"gt": "lt", "ge": "le", "lt": "gt", "le": "ge"}
 _OPPOSITE = {"gt": "le", "ge": "lt", "lt": "ge", "le": "gt"}
+_EXACT_ADD = "exact add"  # of Python integers: it stops the kernel where it would wrap round
 _RING = frozenset({"add", "mul", "and", "or", "xor"})  # the low bits of a result depend only on low bits
 
 
@@ -54,6 +56,9 @@ def operator_reduction(operator: str, dtype: DType) -> Reduction:
 
     A floating-point extremum is not exact, since the order decides between 0.0 and -0.0.
     """
+    if operator == _EXACT_ADD:
+        exact = (Raising("add", (Slot(0, dtype), Slot(1, dtype)), dtype),)
+        return replace(operator_reduction("add", dtype), merge=exact, merge_interleaved=exact)
     if operator in EXTREMA and not dtype.is_float:
         operator = "max" if "max" in operator else "min"
     if dtype is BOOL:
@@ -66,6 +71,14 @@ def operator_reduction(operator: str, dtype: DType) -> Reduction:
         neutral = {"add": -0.0, "mul": 1, "and": -1}.get(operator, 0)
     merge = (op(operator, Slot(0, dtype), Slot(1, dtype)),)
     return Reduction(name, (const(neutral, dtype),), merge, True, merge, exact=not dtype.is_float)
+
+
+def is_float_product(reduction: Reduction | None) -> bool:
+    """Its factors keep their order: split 2, 0.5, 2, 0.5, ... and one part overflows, one underflows."""
+    match reduction and reduction.merge:
+        case (Op("mul", (Slot(), Slot())) as merge,):
+            return merge.dtype.is_float
+    return False
 
 
 @dataclass(frozen=True)
@@ -207,6 +220,9 @@ def _operators(value: Expr, state: Load) -> set[str] | None:
         ):
             operators = _operators(inner, state)
             return operators if operators is not None and operators <= _RING else None
+        case Raising("add" | "sub", _, dtype, Const(False)) if dtype is INDEX:
+            operators = _operators(value.plain, state)
+            return {_EXACT_ADD} if operators is not None and operators <= {"add", _EXACT_ADD} else None
         case Op(_, args):
             holders = [n for n, arg in enumerate(args) if _mentions(arg, state)]
             operator = _folding_operator(value, holders[0]) if len(holders) == 1 else None

@@ -13,7 +13,9 @@ from polyopt.model.dataflow import elements
 from polyopt.model.expansion import loop_values, redirected
 from polyopt.model.expr import Expr, Load, Var, fill
 from polyopt.model.program import fresh_name
+from polyopt.model.reductions import is_float_product
 from polyopt.model.statement import Statement
+from polyopt.model.summation import Summation
 from polyopt.model.tree import Loop
 from polyopt.schedule.concurrency import used_by
 from polyopt.schedule.iterations import most_iterations
@@ -89,7 +91,9 @@ def _carried(path: tuple[Loop, ...], statement: Statement) -> Violation | None:
 def _place_for(nest: Nest, group: list[Statement], path: tuple[Loop, ...]) -> Place:
     """Outside as many of the reduction's loops as nothing else needs the state in."""
     first = group[0]
-    if not nest.may_regroup(first) and (pairs := _carried(path, first)):
+    if not nest.may_reorder(first) and (pairs := _carried(path, first)):
+        if is_float_product(first.reduction):
+            raise Unpreserved(nest, pairs, "A partial product could overflow where the whole does not.")
         raise Unpreserved(
             nest, pairs, "The partial results would be rounded apart. Without strict_fp they may."
         )
@@ -150,7 +154,10 @@ def _factored(place: Place, group: list[Statement], path: tuple[Loop, ...]) -> N
         return Statement(name, iterators, domain, targets, tuple(values), location=first.location)
 
     init = new(INIT, partial, first.reduction.identity)
-    merge = new(MERGE, state, (fill(template, (*state, *partial)) for template in first.reduction.merge))
+    merged = [fill(template, (*state, *partial)) for template in first.reduction.merge]
+    if isinstance(first.values[0], Summation):
+        merged = [Summation("add", (*state, *partial), state[0].dtype, axes=len(own) - axis)]
+    merge = new(MERGE, state, merged)
     nests = [place.nest_for(statement, names, keep_all=False) for statement in (init, merge)]
     for inner, _ in tree.loops(nests[1]):
         if inner.name == loop.name and loop.descending:

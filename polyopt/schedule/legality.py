@@ -120,7 +120,7 @@ def _level_violation(
 ) -> Violation | None:
     """Follow the pairs down the shared loops, until each has been separated by one."""
     commutes = level.reducing and first.reduction is not None and first.reduction.commutative
-    is_free = commutes and nest.may_regroup(first)
+    is_free = commutes and nest.may_reorder(first)
     if is_free and not any(loop.kind in _CONCURRENT for loop, _ in path):
         return None
     fault = Fault.REASSOCIATED if commutes else Fault.REVERSED

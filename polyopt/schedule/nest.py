@@ -8,6 +8,7 @@ from functools import cached_property
 
 from polyopt.model import tree
 from polyopt.model.program import Program
+from polyopt.model.reductions import is_float_product
 from polyopt.model.statement import Statement
 from polyopt.model.tree import Loop, Node
 from polyopt.schedule.positions import Memory
@@ -53,6 +54,10 @@ class Nest:
     def may_regroup(self, statement: Statement) -> bool:
         """Whether the statement is a reduction whose items may be combined in another grouping."""
         return statement.reduction is not None and (statement.reduction.exact or not self.strict_fp)
+
+    def may_reorder(self, statement: Statement) -> bool:
+        """Whether its items may also change places. A loop that carries a float product runs serially."""
+        return self.may_regroup(statement) and not is_float_product(statement.reduction)
 
     def outer_loops(self, loop: Loop) -> tuple[Loop, ...]:
         """The loops round a loop, outermost first."""

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from polyopt.model.dtypes import DType
-from polyopt.model.expr import TRUE, Cast, Const, Expr, Load, Op, Slot, const, op, replace_nodes, select
+from polyopt.model.expr import TRUE, Cast, Const, Expr, Load, Op, Slot, const, replace_nodes, select
 from polyopt.model.statement import Statement
 
 _MOST_ARRAYS = 5  # three fills are tried for each
@@ -40,7 +40,8 @@ def masked(statement: Statement, is_real: Expr) -> tuple[Expr, ...]:
     item, value = _item(statement), statement.values[0]
     if item is None or not isinstance(value, Op):
         return tuple(select(is_real, *pair) for pair in zip(statement.values, statement.targets, strict=True))
-    return (op(value.name, statement.targets[0], select(is_real, item, statement.reduction.identity[0])),)
+    neutral = select(is_real, item, statement.reduction.identity[0])
+    return (value.with_children((statement.targets[0], neutral)),)
 
 
 def neutral_fills(

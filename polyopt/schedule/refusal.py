@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from polyopt.errors import IllegalTransform, Witness
 from polyopt.model.program import Program
+from polyopt.model.reductions import is_float_product
 from polyopt.model.statement import Statement
 from polyopt.model.tree import LoopKind
 from polyopt.schedule.nest import Nest
@@ -48,6 +49,8 @@ def _simultaneous(nest: Nest, violation: Violation) -> str:
 
 
 def _verdict(violation: Violation) -> str:
+    if violation.fault is Fault.REASSOCIATED and is_float_product(violation.first.reduction):
+        return "would reorder a floating-point product, which could then overflow or underflow"
     if violation.fault is Fault.REASSOCIATED:
         return f"would reassociate a floating-point {_reduction_name(violation)}, which strict_fp forbids"
     if violation.fault in (Fault.SCATTERED, Fault.INTERLEAVED):
@@ -93,7 +96,7 @@ def _consequence(violation: Violation, witness: Witness) -> str:
             return (
                 f"The {units} of {name} would round their partial results apart. Without strict_fp they may."
             )
-        case Fault.REASSOCIATED:
+        case Fault.REASSOCIATED if not is_float_product(violation.first.reduction):
             return f"The loop {name} would run them the other way round. Without strict_fp it may."
         case Fault.EXPOSED:
             return (

@@ -60,7 +60,7 @@ class _Tiler:
     def _vector_loop(self) -> Loop | None:
         candidates = self._free[::-1]
         reduction = self._box.statement.reduction
-        if reduction is not None and reduction.commutative and self._nest.may_regroup(self._box.statement):
+        if reduction is not None and reduction.commutative and self._nest.may_reorder(self._box.statement):
             shortest = _SHORTEST_DOT * self._lanes if candidates else 0
             candidates += [loop for loop in self._reducing[::-1] if self._extents[loop] >= shortest]
         return min(candidates, key=self._gathers, default=None)

@@ -1,0 +1,150 @@
+"""Decides which products are fused into the addition that follows, with one rounding for both.
+
+A fused product is never rounded, so it differs from the same product anywhere else: with `z = x * g`, a fused
+`z - z.min()` can be negative. A product is therefore fused only if all that may have its value go into one
+and the same sum. The terms of a contraction, such as a matrix product, are always fused.
+
+The result is the operator "muladd". No compiler is left to choose, since it may choose in two ways.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable
+from dataclasses import replace
+from itertools import combinations
+from typing import TypeGuard
+
+from polyopt.codegen.ir import (
+    Assign,
+    Block,
+    If,
+    Stmt,
+    map_expressions,
+    map_own_expressions,
+    nodes,
+    own_expressions,
+    rewrite_nodes,
+)
+from polyopt.codegen.passes.ranges import assignments
+from polyopt.codegen.passes.value_classes import ValueClasses
+from polyopt.model.expr import Const, Expr, Op, const, op, rewrite, walk
+
+Term = tuple[bool, Op]  # whether it is subtracted, and the product
+
+
+def fuse_products(block: Block, in_c: bool = False) -> Block:
+    """A C compiler fuses what it likes. It is left the contractions, and kept from any other product."""
+    block = map_expressions(block, lambda expr: rewrite(expr, _square_as_product))
+    roots = [expr for node in nodes(block) if isinstance(node, Assign | If) for expr in own_expressions(node)]
+    if not any(map(_is_product, walk(*roots))):
+        return block
+    classes = ValueClasses(roots, assignments(block))
+    contractions = {id(each): terms for each in assignments(block) if (terms := _contracted(each, classes))}
+    seen: list[Expr] = []
+    for node in nodes(block):
+        if id(node) in contractions:
+            seen += (factor for _, product in contractions[id(node)] for factor in product.args)
+        elif isinstance(node, Assign | If):
+            seen += own_expressions(node)
+    fused = _Fusion(seen, classes, in_c).rewritten
+
+    def rule(node: Stmt) -> Block:
+        if not (isinstance(node, Assign) and id(node) in contractions):
+            return (map_own_expressions(node, fused) if isinstance(node, Assign | If) else node,)
+        total = target = fused(node.targets[0])
+        for is_subtracted, product in contractions[id(node)]:
+            factors = tuple(map(fused, product.args))
+            if in_c:
+                total = op("sub" if is_subtracted else "add", total, product.with_children(factors))
+            else:
+                total = _muladd(op("neg", factors[0]) if is_subtracted else factors[0], factors[1], total)
+        return (replace(node, targets=(target,), values=(total,)),)
+
+    return rewrite_nodes(block, rule)
+
+
+def _square_as_product(node: Expr) -> Expr:
+    match node:
+        case Op("pow", (base, Const(2))) if node.dtype.is_float:
+            return op("mul", base, base)
+    return node
+
+
+def _is_product(node: Expr) -> TypeGuard[Op]:
+    return isinstance(node, Op) and node.name == "mul" and node.dtype.is_float
+
+
+def _is_sum(node: Expr) -> TypeGuard[Op]:
+    return isinstance(node, Op) and node.name in ("add", "sub") and node.dtype.is_float
+
+
+def _muladd(x: Expr, y: Expr, z: Expr) -> Expr:
+    return Op("muladd", (x, y, z), z.dtype)
+
+
+def _contracted(assign: Assign, classes: ValueClasses) -> list[Term]:
+    """The terms of `C[i, j] += A[i, k] * B[k, j] + ...`, in which each factor serves many elements."""
+    if assign.reduction is None or not _is_sum(assign.values[0]):
+        return []
+    target, terms = assign.targets[0], _terms(assign.values[0], False)
+    products = [(sign, term) for sign, term in terms if _is_product(term)]
+    if (False, target) not in terms or len(products) != len(terms) - 1:
+        return []
+    for _, product in products:
+        left, right = (factor.variables for factor in product.args)
+        if left <= right or right <= left or left & right <= target.variables:
+            return []
+    cancels = (s != t and classes.form(p) == classes.form(q) for (s, p), (t, q) in combinations(products, 2))
+    return [] if any(cancels) else products
+
+
+def _terms(value: Expr, is_subtracted: bool) -> list[tuple[bool, Expr]]:
+    if not _is_sum(value):
+        return [(is_subtracted, value)]
+    left, right = value.args
+    return _terms(left, is_subtracted) + _terms(right, is_subtracted != (value.name == "sub"))
+
+
+class _Fusion:
+    """`seen` are the expressions whose values are stored or tested."""
+
+    def __init__(self, seen: list[Expr], classes: ValueClasses, in_c: bool) -> None:
+        self._classes = classes
+        self._done: dict[Expr, Expr] = {}
+        # For each form of product, the forms of the sums that could fuse it, and None for any other use.
+        self._uses: defaultdict[Hashable, set[Hashable]] = defaultdict(set)
+        self._added: set[Hashable] = set()  # the classes that a C compiler must not take for products
+        for product in filter(_is_product, seen):
+            self._uses[classes.form(product)].add(None)
+        for node in walk(*seen):
+            products = list(filter(_is_product, node.children))
+            # Of two products only one could be fused, and `a * b - c * d` is zero if they are equal.
+            use = classes.form(node) if _is_sum(node) and len(products) == 1 else None
+            for product in products:
+                self._uses[classes.form(product)].add(use)
+            if in_c and _is_sum(node):
+                self._added.update(map(classes.of, node.args))
+
+    def rewritten(self, node: Expr) -> Expr:
+        if node not in self._done:
+            self._done[node] = self._rewritten(node)
+        return self._done[node]
+
+    def _rewritten(self, node: Expr) -> Expr:
+        if _is_sum(node):
+            for position, term in enumerate(node.args):
+                if _is_product(term) and self._is_fused(term):
+                    x, y, z = map(self.rewritten, (*term.args, node.args[1 - position]))
+                    if node.name == "add":
+                        return _muladd(x, y, z)
+                    return _muladd(op("neg", x), y, z) if position else _muladd(x, y, op("neg", z))
+        children = tuple(map(self.rewritten, node.children))
+        if _is_product(node) and self._classes.of(node) in self._added:
+            # Adding -0.0 changes no value. It rounds the product, at no cost, and vectorises.
+            return _muladd(children[0], children[1], const(-0.0, node.dtype))
+        return node if children == node.children else node.with_children(children)
+
+    def _is_fused(self, product: Op) -> bool:
+        uses = self._uses[self._classes.form(product)]
+        return len(uses) == 1 and None not in uses

@@ -1,0 +1,238 @@
+"""Adds the items of a long sum in short blocks, each from zero, so that no addition is of unlike sizes.
+
+    for k in range(n):              for b in range(0, n, 32):
+        s += A[k]           ->          block = 0
+                                        for k in range(b, min(b + 32, n)):
+                                            block += A[k]
+                                        s += block
+
+The inner loop is as fast as before. `compensation` then makes the outer sum exact to the last bits.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import count
+
+from polyopt.codegen.ir import (
+    Allocate,
+    Assign,
+    Block,
+    For,
+    Prefetch,
+    Stmt,
+    inner_blocks,
+    map_blocks,
+    nodes,
+    own_expressions,
+    rewrite_nodes,
+)
+from polyopt.codegen.passes.ranges import assignments, guarded, has_iterations, is_block, varying_in
+from polyopt.model.expr import TRUE, Expr, Load, Op, Var, const, loads, op
+from polyopt.model.linear import simplify
+from polyopt.model.program import Array, Role
+from polyopt.model.summation import MOST_PLAIN_TERMS, Summation
+from polyopt.model.tree import LoopKind
+
+BLOCKS = "$blocks"  # ends the name of a loop over blocks
+# A matrix product is as accurate as a BLAS makes it, which adds one cache block at a time.
+CONTRACTION_TERMS = 512
+USUAL_INNER_TERMS = 4  # in an inner sum of a contraction, such as a row of a convolution's window
+MOST_CELLS = 1024
+LANES_IN_C = 4  # the compiler chooses, and may not vectorise at all
+
+SummedLoops = dict[str, set[str]]  # for each statement, the variables of the loops that its sum runs along
+
+
+@dataclass(frozen=True)
+class Update:
+    """An assignment that adds to a long sum, and the nodes round it, outermost first."""
+
+    assign: Assign
+    target: Load
+    value: Summation
+    path: tuple[Stmt, ...]
+
+    @property
+    def loops(self) -> list[For]:
+        return [node for node in self.path if isinstance(node, For)]
+
+    @property
+    def tile(self) -> list[For]:
+        """The loops that go from one sum to another."""
+        return [loop for loop in self.loops if loop.variable in self.target.variables]
+
+    def terms(self, unknown: float = math.inf) -> float:
+        """The most items that the loops add to one sum, one after another."""
+        lengths = (_terms(loop) for loop in self.loops if loop.variable not in self.target.variables)
+        return math.prod(unknown if math.isinf(length) else length for length in lengths)
+
+
+def updates(block: Block, path: tuple[Stmt, ...] = ()) -> Iterator[Update]:
+    for node in block:
+        match node:
+            case Assign((Load() as target,), (Summation() as value,)) if value.args[0] == target:
+                yield Update(node, target, value, path)
+        for inner in inner_blocks(node):
+            yield from updates(inner, (*path, node))
+
+
+def summed_loops(block: Block) -> SummedLoops:
+    found: SummedLoops = defaultdict(set)
+    for update in updates(block):
+        for _, value in update.assign.instance[-update.value.axes :]:
+            found[update.assign.statement] |= value.variables
+    return found
+
+
+def stays_put(index: Expr, loop: For) -> bool:
+    """Whether a subscript, or all those of an element, are the same throughout the loop."""
+    written = {t.array for assign in assignments(loop.body) for t in assign.targets if isinstance(t, Load)}
+    return index.variables.isdisjoint(varying_in(loop)) and written.isdisjoint(e.array for e in loads(index))
+
+
+def in_blocks(block: Block, summed: SummedLoops, in_c: bool) -> Block:
+    """Adds the loops that it makes to `summed`."""
+    return _Blocker(summed, in_c).block(block)
+
+
+def _values(loop: For) -> float:
+    return loop.window[1] - loop.window[0] + 1 if loop.window else math.inf
+
+
+def _lanes(loop: For) -> int:
+    return loop.width if loop.kind is LoopKind.VECTOR else 1
+
+
+def _terms(loop: For) -> float:
+    if loop.kind is LoopKind.UNROLLED:
+        return loop.width
+    return math.ceil(_values(loop) / abs(loop.step) / _lanes(loop)) if loop.window else math.inf
+
+
+class _Blocker:
+    def __init__(self, summed: SummedLoops, in_c: bool) -> None:
+        self._summed = summed
+        self._in_c = in_c
+        self._numbers = count()
+        self._settled: set[int] = set()  # the updates of register tiles, by identity
+
+    def block(self, block: Block) -> Block:
+        return tuple(new for node in block for new in self._node(node))
+
+    def _node(self, node: Stmt) -> Block:
+        if not isinstance(node, For) or node.kind is LoopKind.PARALLEL:
+            return (map_blocks(node, self.block),)
+        found = self._eligible(node)
+        long = [u for u in found if not u.value.is_contraction and u.terms() > MOST_PLAIN_TERMS]
+        if long and node.kind is LoopKind.VECTOR:
+            # Each lane first finishes its inner sums, in a variable of its own.
+            body = self._apart(node.body, long, TRUE, is_long=True)
+            return self._node(replace(node, body=body))
+        found = [update for update in found if update not in long]
+        if not found:
+            return (map_blocks(node, self.block),)
+        length = min(map(_block_length, found))
+        # `accumulators` starts a register tile from zero, which saves a pass through memory.
+        tiles = [u for u in found if u.value.is_contraction and u.tile and not self._in_c]
+        self._settled.update(id(update.assign) for update in tiles)
+        others = [update for update in found if update not in tiles]
+        lanes = min(_lanes(node), LANES_IN_C) if self._in_c else _lanes(node)
+        first, step = Var(node.variable + BLOCKS), node.step * length * lanes
+        if is_block(node) or _values(node) <= abs(step):
+            return self.block(self._apart((node,), others, has_iterations(node)))
+        inner = replace(
+            node, start=first, stop=simplify(op("min" if step > 0 else "max", first + step, node.stop))
+        )
+        for update in found:
+            self._summed[update.assign.statement].add(first.name)
+        return (
+            For(first.name, node.start, node.stop, step, self.block(self._apart((inner,), others, TRUE))),
+        )
+
+    def _eligible(self, loop: For) -> list[Update]:
+        """The sums along the loop whose elements are few, and of no concern to anything else in it."""
+        found = [
+            update
+            for update in updates(loop.body)
+            if id(update.assign) not in self._settled
+            and loop.variable in self._summed[update.assign.statement] - update.target.variables
+        ]
+        if not found:
+            return []
+        own = {id(update.assign): update.value.args[1:] for update in found}
+        inside = [node for node in nodes(loop.body) if not isinstance(node, Prefetch)]
+        used = {e.array for node in inside for e in loads(*own.get(id(node), own_expressions(node)))}
+        used |= {node.array.name for node in inside if isinstance(node, Allocate)}
+        return [
+            update
+            for update in found
+            if update.target.array not in used
+            and all(stays_put(read, loop) for read in loads(*update.target.indices))
+            and math.prod(map(_values, update.tile)) <= MOST_CELLS
+            and all(inner.kind is not LoopKind.PARALLEL for inner in update.loops)
+        ]
+
+    def _apart(self, body: Block, found: list[Update], runs: Expr, is_long: bool = False) -> Block:
+        """The body with these sums in new variables that start from zero, and are added on afterwards."""
+        before: Block = ()
+        after: Block = ()
+        arrays = []
+        for update in found:
+            assign, target, value = update.assign, update.target, update.value
+            name = f"{target.array}$block{next(self._numbers)}"
+            tile = [(loop, loop.window) for loop in update.tile if loop.window]
+            shape = tuple(const(high - low + 1) for _, (low, high) in tile)
+            arrays.append(Array(name, target.dtype, shape, Role.TEMPORARY))
+            cell = arrays[-1].at(*(Var(loop.variable) - low for loop, (low, _) in tile))
+            args = (cell, value.args[1])
+            added = value.with_children(args) if is_long else Op(value.name, args, value.dtype)
+            self._summed[name] = set(self._summed[assign.statement])
+            body = _with_update(
+                body, assign, replace(assign, targets=(cell,), values=(added,), statement=name)
+            )
+            total = replace(assign, values=(replace(value, name="add", args=(target, cell)),))
+            # An element that no item reached may not exist, or may be another thread's.
+            reached = op("ne", cell, const(0, cell.dtype)) if update.path else runs
+            before += _over(update.tile, (Assign((cell,), (const(-0.0, cell.dtype),)),))
+            after += _over(update.tile, guarded(reached, (total,)))
+        result = (*before, *body, *after)
+        for array in arrays:
+            result = (Allocate(array, result),)
+        return result
+
+
+def _block_length(update: Update) -> int:
+    if update.value.is_contraction:
+        return max(int(CONTRACTION_TERMS // update.terms(USUAL_INNER_TERMS)), 1)
+    return int(MOST_PLAIN_TERMS // update.terms())
+
+
+def _with_update(block: Block, old: Assign, new: Assign) -> Block:
+    def rule(node: Stmt) -> Block:
+        if not isinstance(node, For) or not any(inner is new for inner in nodes(node.body)):
+            return (new if node is old else node,)
+        left = {assign.statement for assign in assignments(node.body)}
+        partials = [
+            replace(partial, statements=tuple(n for n in (*partial.statements, new.statement) if n in left))
+            if old.statement in partial.statements
+            else partial
+            for partial in node.partials
+        ]
+        return (replace(node, partials=tuple(partials)),)
+
+    return rewrite_nodes(block, rule)
+
+
+def _over(tile: list[For], body: Block) -> Block:
+    """The body for every value that the loops may take."""
+    for loop in reversed(tile):
+        assert loop.window
+        is_alike = abs(loop.step) == 1 and (loop.kind is LoopKind.VECTOR or _values(loop) <= loop.width)
+        kind = loop.kind if is_alike else LoopKind.SERIAL
+        start, stop = const(loop.window[0]), const(loop.window[1] + 1)
+        body = (For(loop.variable, start, stop, 1, body, kind, loop.width, loop.window, independent=True),)
+    return body

@@ -1,0 +1,40 @@
+"""Sums whose order the source leaves open, and whose error must not grow with their length."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import combinations
+
+from polyopt.model.expr import Expr, Op, loads
+from polyopt.model.linear import constant_value
+
+MOST_PLAIN_TERMS = 32  # so many are added one after another with about the error of a pairwise sum
+
+
+@dataclass(frozen=True, eq=False)
+class Summation(Op):
+    """`state + item` or `state - item` in `np.sum`, `po.sum` and their kin. To a schedule it is any sum."""
+
+    axes: int = 1  # the sum runs over this many of the statement's last iterators
+    is_contraction: bool = False  # whether each operand serves many sums, as in a matrix product
+
+    def with_children(self, children: tuple[Expr, ...]) -> Expr:
+        return replace(self, args=children)
+
+    def _key(self) -> tuple[object, ...]:
+        return self.name, self.args, self.axes, self.is_contraction
+
+
+def summation(update: Expr, iterators: Sequence[str], extents: Sequence[Expr]) -> Expr:
+    """An update of a sum over the innermost `iterators`, marked unless it is exact or plainly short."""
+    if not (isinstance(update, Op) and update.name in ("add", "sub") and update.dtype.is_float and iterators):
+        return update
+    known = [constant_value(extent) for extent in extents]
+    if math.prod(math.inf if extent is None else extent for extent in known) <= MOST_PLAIN_TERMS:
+        return update
+    summed = set(iterators)
+    kept = [read.variables - summed for read in loads(update.args[1]) if read.variables & summed]
+    is_contraction = any(one - other and other - one for one, other in combinations(kept, 2))
+    return Summation(update.name, update.args, update.dtype, len(iterators), is_contraction)
