@@ -67,9 +67,12 @@ define {linkage} i64 @{team}(i64 %grains, i64 %threads) nounwind {{
 entry:
   %paid = call i64 @llvm.smax.i64(i64 %grains, i64 2)
   %most = call i64 @llvm.umin.i64(i64 %paid, i64 %threads)
-  %is_pair = icmp ule i64 %most, 2
-  br i1 %is_pair, label %pair, label %weigh
-pair:
+  %limit = load atomic i64, ptr @{settings} monotonic, align 8
+  %is_serial = icmp eq i64 %limit, 1
+  %is_small = icmp ule i64 %most, 2
+  %is_settled = or i1 %is_small, %is_serial
+  br i1 %is_settled, label %settled, label %weigh
+settled:
   ret i64 %most
 weigh:
   %before = load atomic i64, ptr @polyopt.burst monotonic, align 8

@@ -41,13 +41,13 @@ class _Settings(ctypes.Structure):
     _fields_ = (("limit", ctypes.c_int64), ("worker_affinity", ctypes.c_void_p))
 
 
-@ctypes.CFUNCTYPE(None, ctypes.c_void_p)
-def _worker_affinity(cpu_set: int) -> None:
+def _write_process_cpus(cpu_set: int) -> None:
     bits = sum(1 << cpu for cpu in process_cpus() if cpu < 8 * CPU_SET_BYTES)
     ctypes.memmove(cpu_set, bits.to_bytes(CPU_SET_BYTES, "little"), CPU_SET_BYTES)
 
 
 _settings = _Settings()
+_worker_affinity = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(_write_process_cpus)
 for _shared in _settings, _worker_affinity:  # a daemon thread may be in the pool while Python shuts down
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(_shared))
 
