@@ -26,7 +26,7 @@ from polyopt import limits
 from polyopt.errors import Location, SourceError
 from polyopt.frontends.blocks import Assign, Block, Flattener, For, If, Region, both, conjuncts, merged
 from polyopt.model.affine import Scope, set_expr, size_set
-from polyopt.model.budget import allow_for_statement
+from polyopt.model.budget import allow_for_statements
 from polyopt.model.dtypes import BOOL, INDEX, DType
 from polyopt.model.expr import (
     DIVISIONS,
@@ -317,7 +317,7 @@ class Builder:
         """`targets = values`, each cast to its target's type. A `name` uses up no number. Gives the name."""
         if len(self._statement_names) >= limits.MAX_STATEMENTS:
             raise SourceError(f"there are more than {limits.MAX_STATEMENTS} statements", location)
-        allow_for_statement()
+        allow_for_statements(1)
         name = fresh_name(name or self.next_name(), self._statement_names)
         self._statement_names.add(name)
         for expr in (*targets, *values):

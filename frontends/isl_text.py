@@ -15,9 +15,10 @@ from polyopt import limits
 from polyopt.errors import Location, SourceError
 from polyopt.frontends.files import read_source
 from polyopt.model.affine import IN, OUT, SET, isl_name, size_names
-from polyopt.model.budget import reading
+from polyopt.model.budget import allow_for_statements, reading
 from polyopt.model.dtypes import DType
 from polyopt.model.expr import Var
+from polyopt.model.isl_input import TooLarge, parsed
 from polyopt.model.lock import locked
 from polyopt.model.program import Array, Parameter, Program, Role, fresh_name
 from polyopt.model.statement import Access, Statement
@@ -42,15 +43,13 @@ class _Part:
         return SourceError(f"{self.name}: {reason}", self.location)
 
     def parsed(self, kind: Any) -> Any:
-        if len(self.text) > limits.MAX_SOURCE_BYTES:
-            raise self.error(f"the text is longer than {limits.MAX_SOURCE_BYTES} bytes")
-        if _nesting(self.text) > limits.MAX_EXPRESSION_DEPTH:
-            raise self.error(f"brackets are nested more than {limits.MAX_EXPRESSION_DEPTH} deep")
         # isl stops at the end of the first object, and would ignore whatever follows.
         is_whole = kind is isl.Schedule or re.fullmatch(r"[^{}]*\{[^{}]*\}\s*", self.text)
         try:
             if is_whole and self.text.isascii() and "\0" not in self.text:
-                return kind(self.text)
+                return parsed(kind, self.text)
+        except TooLarge as error:
+            raise self.error(str(error)) from None
         except isl.Error:
             pass
         raise self.error(
@@ -117,14 +116,6 @@ def _entries(file: str) -> Iterator[_Part]:
         yield _Part(f"{name}s" if name in ("read", "write") else name, value, location(head.start()))
 
 
-def _nesting(text: str) -> int:
-    depth = deepest = 0
-    for bracket in re.findall(r"[][()]", text):
-        depth += 1 if bracket in "[(" else -1
-        deepest = max(deepest, depth)
-    return deepest
-
-
 def _program(name: str, parts: Mapping[str, _Part], location: Location | None) -> Program:
     with reading(name, location):
         return _assembled(name, parts, location)
@@ -134,6 +125,7 @@ def _assembled(name: str, parts: Mapping[str, _Part], location: Location | None)
     if "domain" not in parts:
         raise SourceError(f"a domain is needed, such as {_EXAMPLES['domain']}", location)
     domains = _domains(parts["domain"])
+    allow_for_statements(len(domains))
     accesses: dict[str, list[Access]] = {statement: [] for statement in domains}
     ranks: dict[str, int] = {}
     for part in (parts[kind] for kind in ("reads", "writes") if kind in parts):
@@ -164,8 +156,9 @@ def _array(name: str, rank: int, sizes: list[str]) -> Array:
 
 
 def _domains(part: _Part) -> dict[str, isl.Set]:
-    sets = part.parsed(isl.UnionSet).get_set_list()
-    if not 0 < sets.n_set() <= limits.MAX_STATEMENTS:
+    is_too_many = len(set(re.findall(r"\b(\w+)\s*\[", part.text))) > limits.MAX_STATEMENTS
+    sets = None if is_too_many else part.parsed(isl.UnionSet).get_set_list()
+    if sets is None or not 0 < sets.n_set() <= limits.MAX_STATEMENTS:
         raise part.error(f"there must be between 1 and {limits.MAX_STATEMENTS} statements with instances")
     domains: dict[str, isl.Set] = {}
     for points in map(sets.get_at, range(sets.n_set())):

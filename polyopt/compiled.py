@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -21,16 +20,17 @@ from polyopt.runtime.digest import digest
 from polyopt.runtime.executable import Code, Executable, check_runnable, generate
 from polyopt.runtime.fallback import Fallback
 from polyopt.runtime.keywords import Positions
-from polyopt.runtime.pool import MAX_THREADS
+from polyopt.runtime.threads import check_threads, default_threads
 from polyopt.schedule.schedule import Schedule
-from polyopt.target import Target, usable_cores
+from polyopt.target import Target
 
 
 def compile(s: Schedule | Program, threads: int | None = None, strict_fp: bool = False) -> Compiled:
     """Make a function that runs a Schedule, or a Program under the automatic schedule.
 
-    `threads` defaults to `POLYOPT_NUM_THREADS`, or else the cores that the process may use. With `strict_fp`
-    the result has the same bits as the program as written, and a schedule that reassociates is refused.
+    `threads` defaults to `POLYOPT_NUM_THREADS`, `OMP_NUM_THREADS`, or else the cores that the process may
+    use. With `strict_fp` the result has the same bits as the program as written, and a schedule that
+    reassociates is refused.
     """
     if not isinstance(s, Schedule | Program):
         hint = ": call its .program(...) with example arguments" if hasattr(s, "py_func") else ""
@@ -49,20 +49,6 @@ def compile(s: Schedule | Program, threads: int | None = None, strict_fp: bool =
             key = digest(program, Target(), bool(strict_fp))
         subject = s
         return Compiled(lambda: subject, key, threads, bool(strict_fp))
-
-
-def check_threads(threads: object, what: str = "threads") -> None:
-    is_count = hasattr(threads, "__index__") and not isinstance(threads, bool)
-    if threads is not None and not (is_count and threads in range(1, MAX_THREADS + 1)):
-        raise Error(f"{what} must be a whole number from 1 to {MAX_THREADS}, not {threads!r}")
-
-
-def default_threads() -> int:
-    text = os.environ.get("POLYOPT_NUM_THREADS", "").strip()
-    if not text:
-        return min(usable_cores(), MAX_THREADS)
-    check_threads(int(text) if text.isdecimal() else text, "POLYOPT_NUM_THREADS")
-    return int(text)
 
 
 class Compiled:

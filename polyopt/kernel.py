@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any, NoReturn, overload
 
-from polyopt.compiled import Compiled, check_threads
+from polyopt.compiled import Compiled
 from polyopt.errors import ArgumentError, Error, Location, SourceError
 from polyopt.frontends.python import fingerprint, parse
 from polyopt.frontends.python.watches import Watch, watches
@@ -24,6 +24,7 @@ from polyopt.runtime.broadcasts import broadcast_types
 from polyopt.runtime.contract import Contract
 from polyopt.runtime.digest import digest
 from polyopt.runtime.keywords import Positions
+from polyopt.runtime.threads import check_threads
 from polyopt.schedule.schedule import Schedule
 from polyopt.target import Target
 

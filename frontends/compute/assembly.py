@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from polyopt import limits
 from polyopt.errors import SourceError
 from polyopt.frontends.builder import Builder
 from polyopt.frontends.compute.nests import Marks, NestWriter
@@ -37,6 +38,12 @@ def _assembled(inputs: Any, outputs: Any, name: str) -> Program:
     arguments, results = _inputs(inputs), _outputs(outputs)
     given = [source for source in arguments if isinstance(source, Source)]
     computed = _computed(given, results)
+    definitions = list({source.definition: source for source in computed}.values())
+    if len(definitions) > limits.MAX_STATEMENTS:
+        raise SourceError(
+            f"there are more than {limits.MAX_STATEMENTS} statements",
+            definitions[limits.MAX_STATEMENTS].location,
+        )
     builder = Builder()
     for size in _sizes(arguments, computed):
         builder.size(size)

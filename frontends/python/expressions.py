@@ -26,6 +26,7 @@ from polyopt.frontends.python.iteration import Iteration
 from polyopt.frontends.python.products import matmul
 from polyopt.frontends.python.source import MISSING, Source, captured
 from polyopt.frontends.python.stores import Pending, computed
+from polyopt.frontends.python.unfolding import check_unfolding, too_many_calls
 from polyopt.frontends.python.values import (
     FixedList,
     Origin,
@@ -40,6 +41,7 @@ from polyopt.frontends.python.values import (
     tensor,
 )
 from polyopt.frontends.python.variables import Binding, Variables, either_view
+from polyopt.model.budget import check_time
 from polyopt.model.dtypes import BOOL
 from polyopt.model.expr import FALSE, TRUE, Const, Expr, loads, negation, select
 
@@ -97,6 +99,8 @@ class Evaluator(ABC):
         self.variables = variables
         self.out = variables.out
         self.frame = frame
+        self._calls = 0
+        check_unfolding(frame.source)
 
     @abstractmethod
     def call_source(self, node: ast.Call, function: Value) -> Value:
@@ -117,7 +121,7 @@ class Evaluator(ABC):
         except SourceError as error:
             if error.location is not None:
                 raise
-            raise SourceError(error.reason, self.frame.source.location(node)) from None
+            raise error.placed(self.frame.source.location(node)) from None
 
     def evaluate(self, node: ast.expr, may_be_pending: bool = False) -> Value:
         with self.at(node):
@@ -127,18 +131,22 @@ class Evaluator(ABC):
             value = method(node)
             if isinstance(value, Tensor):
                 within_limits(value.expr, None)
+            elif isinstance(value, tuple):
+                _check_items(value)
             return value if may_be_pending else computed(self.out, value)
 
     def operands(self, nodes: Sequence[ast.expr]) -> list[Value]:
         """Values from left to right. A call on the right must not change one on its left."""
         values: list[Value] = []
         held = []
+        last_call = next((n for n in reversed(range(1, len(nodes))) if has_call([nodes[n]])), 0)
         for n, node in enumerate(nodes):
             if isinstance(node, ast.Starred):
                 values += self._unpacked(node)
+                _check_items(values)
                 continue
             values.append(self.evaluate(node))
-            if has_call(nodes[n + 1 :]):
+            if n < last_call:
                 values[-1] = self.held(node, values[-1])
                 held.append(values[-1])
         for value in held:
@@ -294,7 +302,7 @@ class Evaluator(ABC):
         self, connect: Callable[[Expr, Expr], Expr], result: Expr, pairs: list[tuple[Value, Value]]
     ) -> Expr:
         for pair in pairs:
-            result = connect(result, truth(self._compare(ast.Eq(), *pair)))
+            result = within_limits(connect(result, truth(self._compare(ast.Eq(), *pair))), None)
         return result
 
     def _on_boolop(self, node: ast.BoolOp) -> Value:
@@ -330,6 +338,10 @@ class Evaluator(ABC):
     def _on_call(self, node: ast.Call) -> Value:
         function = self.evaluate(node.func)
         if (result := self.call_source(node, function)) is not MISSING:
+            self._calls += 1
+            if self._calls > limits.MAX_INLINED_CALLS:
+                raise too_many_calls(None)
+            check_time()
             return result
         if not library.knows(function):
             raise SourceError(f"calling {ast.unparse(node.func)} is not supported in a kernel")
@@ -346,6 +358,17 @@ class Evaluator(ABC):
 
 def has_call(nodes: Sequence[ast.AST]) -> bool:
     return any(isinstance(part, ast.Call) for node in nodes for part in ast.walk(node))
+
+
+def _check_items(items: Sequence[Any]) -> None:
+    """Tuples share their parts, so a few steps can make one that takes for ever to go through."""
+    pending, count = [items], 0
+    while pending:
+        inner = pending.pop()
+        count += len(inner)
+        if count > limits.MAX_TUPLE_ITEMS:
+            raise SourceError(f"a tuple has more than {limits.MAX_TUPLE_ITEMS} items in all: use an array")
+        pending += (item for item in inner if isinstance(item, tuple | list))
 
 
 def _is_data(value: Value) -> bool:
@@ -383,6 +406,7 @@ def constant(value: Any, name: str) -> Value:
     if isinstance(value, dict):
         return value
     if not isinstance(value, np.ndarray):
+        _check_items(value)
         return (FixedList if isinstance(value, list) else tuple)(constant(item, name) for item in value)
     element_type(value.dtype)
     if not value.ndim:

@@ -9,7 +9,7 @@ from polyopt.auto.plan import Plan
 from polyopt.model import tree
 from polyopt.model.affine import SET, value_expr
 from polyopt.model.dtypes import BOOL, INDEX
-from polyopt.model.expr import SLOW_OPERATIONS, Expr, Load, Op, Var, loads, walk
+from polyopt.model.expr import SLOW_OPERATIONS, Expr, Load, Op, Raising, Var, loads, walk
 from polyopt.model.linear import linear, step_along
 from polyopt.model.pieces import settled
 from polyopt.model.program import Role
@@ -137,7 +137,7 @@ def needs_single_registers(statements: Iterable[Statement]) -> bool:
 
 
 def operations(statement: Statement) -> int:
-    found = [node for node in walk(statement.guard, *statement.values) if isinstance(node, Op)]
+    found = [node for node in walk(statement.guard, *statement.values) if isinstance(node, Op | Raising)]
     subscripts = set(walk(*(index for load in references(statement) for index in load.indices)))
     return sum(8 if node.name in SLOW_OPERATIONS else 1 for node in found if node not in subscripts)
 

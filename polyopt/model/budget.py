@@ -123,11 +123,11 @@ def reading(name: str, location: Location | None, statements: int = 0) -> Abstra
     return refusing(limits.OPERATIONS_TO_READ, lambda: too_intricate(name, location), statements)
 
 
-def allow_for_statement() -> None:
-    """More time for a program that is being read, and has turned out to have one more statement."""
+def allow_for_statements(count: int) -> None:
+    """More time for a program that is being read, and has turned out to have more statements."""
     if ALARM.deadline < math.inf:
         check_time()
-        ALARM.set(ALARM.deadline + limits.SECONDS_PER_STATEMENT)
+        ALARM.set(ALARM.deadline + limits.SECONDS_PER_STATEMENT * count)
 
 
 @contextmanager

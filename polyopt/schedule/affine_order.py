@@ -13,6 +13,7 @@ from polyopt.errors import ScheduleError
 from polyopt.model import tree
 from polyopt.model.affine import IN, OUT, isl_name, size_names, user_name, user_text
 from polyopt.model.budget import OverBudget, budget
+from polyopt.model.isl_input import TooLarge, parsed
 from polyopt.model.program import fresh_name
 from polyopt.model.statement import Statement
 from polyopt.model.tree import Loop, Node
@@ -53,13 +54,11 @@ def parse_map(nest: Nest, text: object, example: str) -> isl.UnionMap:
     spelled = re.sub(r"\w+", lambda w: isl_name(w[0]) if w[0] in own or not w[0].isascii() else w[0], text)
     if spelled.lstrip().startswith("{"):
         spelled = f"[{', '.join(map(isl_name, nest.program.sizes))}] -> {spelled}"
-    depths = [0]
-    for bracket in re.findall(r"[()\[\]]", spelled):
-        depths.append(depths[-1] + (1 if bracket in "([" else -1))
     try:
-        if max(depths) <= limits.MAX_EXPRESSION_DEPTH:
-            with budget(_OPERATIONS_PER_STATEMENT * len(nest.paths)):
-                return isl.UnionMap(spelled)
+        with budget(_OPERATIONS_PER_STATEMENT * len(nest.paths)):
+            return parsed(isl.UnionMap, spelled)
+    except TooLarge as error:
+        raise ScheduleError(f"cannot read {text!r:.80} as an affine map: {error}") from None
     except (OverBudget, isl.Error, ValueError, TypeError):
         pass
     raise ScheduleError(f"cannot read {text!r:.200} as an affine map, such as {example}")

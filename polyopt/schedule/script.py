@@ -11,6 +11,7 @@ import re
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any
 
 from polyopt import limits
@@ -55,7 +56,10 @@ def parse_script(script: str) -> list[Step]:
         raise ScheduleError(f"a script is a string, not {type(script).__name__}")
     if len(script) > limits.MAX_SOURCE_BYTES:
         raise ScheduleError(f"the script is longer than the limit of {limits.MAX_SOURCE_BYTES} characters")
-    return [_parse_step(text) for text in _step_texts(script)]
+    texts = list(islice(_step_texts(script), limits.MAX_SCRIPT_STEPS + 1))
+    if len(texts) > limits.MAX_SCRIPT_STEPS:
+        raise ScheduleError(f"the script has more than the limit of {limits.MAX_SCRIPT_STEPS} steps")
+    return [_parse_step(text) for text in texts]
 
 
 def _step_texts(script: str) -> Iterator[str]:
