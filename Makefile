@@ -1,8 +1,11 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+# The oldest and the newest that are supported, and the tests that depend on syntax trees and bytecode.
+PYTHONS ?= 3.10 3.14
+TESTS ?= tests/frontends/python tests/frontends/compute/test_mistakes.py tests/test_kernel*.py tests/runtime/test_pickling.py
 
-.PHONY: demo test lint fuzz bench
+.PHONY: demo test test-pythons lint fuzz bench
 
 $(VENV)/.base: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
@@ -13,12 +16,20 @@ $(VENV)/.dev $(VENV)/.bench: $(VENV)/.%: $(VENV)/.base
 	$(BIN)/pip install --quiet --editable '.[$*]'
 	touch $@
 
+$(VENV)-%/.test: pyproject.toml
+	test -x $(@D)/bin/python || micromamba create --quiet --yes --prefix $(abspath $(@D)) --channel conda-forge python=$* pip
+	$(@D)/bin/python -m pip install --quiet --no-compile --editable '.[test]'
+	touch $@
+
 demo: $(VENV)/.base
 	$(BIN)/polyopt show examples/matmul.py
 	$(BIN)/polyopt bench examples/matmul.py --size 512
 
 test: $(VENV)/.dev
 	$(BIN)/pytest -q -n auto
+
+test-pythons: $(PYTHONS:%=$(VENV)-%/.test)
+	for version in $(PYTHONS); do $(VENV)-$$version/bin/python -m pytest -q -n auto $(TESTS) || exit; done
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
