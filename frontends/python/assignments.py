@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
 from polyopt.errors import SourceError
+from polyopt.frontends.python.cells import Stores
+from polyopt.frontends.python.definedness import Assigned
 from polyopt.frontends.python.emitter import Emitter
-from polyopt.frontends.python.expressions import Evaluator, has_call
+from polyopt.frontends.python.expressions import Evaluator, Frame, has_call
 from polyopt.frontends.python.indexing import element, subscripted
 from polyopt.frontends.python.iteration import Iteration
 from polyopt.frontends.python.numbers import coerced, stored
@@ -17,6 +19,7 @@ from polyopt.frontends.python.shapes import same_extent
 from polyopt.frontends.python.stores import Pending, computed, store, writes_directly
 from polyopt.frontends.python.values import (
     FixedList,
+    Site,
     Tensor,
     Value,
     addressing,
@@ -27,9 +30,9 @@ from polyopt.frontends.python.values import (
     tensor,
     typed,
 )
-from polyopt.frontends.python.variables import Stores
+from polyopt.frontends.python.variables import Variables
 from polyopt.model.dtypes import BOOL
-from polyopt.model.expr import Var, cast, const, select
+from polyopt.model.expr import Expr, Var, cast, const, select
 
 Pair = tuple[ast.expr, Value]
 _CHANGES_SUBSCRIPT = "the call on the right changes the subscript on the left: compute it first"
@@ -37,6 +40,38 @@ _UPDATES: dict[type, str] = {ast.Add: "add", ast.Sub: "sub"}
 
 
 class Assigner(Evaluator):
+    def __init__(self, variables: Variables, frame: Frame) -> None:
+        super().__init__(variables, frame)
+        self._assigned: dict[Site, Assigned] = {}  # in each call
+
+    @property
+    def assigned(self) -> Assigned:
+        return self._assigned[self.frame.path]
+
+    @assigned.setter
+    def assigned(self, names: Assigned) -> None:
+        self._assigned[self.frame.path] = names
+
+    def note_assignment(self, name: str, stores: Stores) -> None:
+        """The name is set by the statement that `stores` will become, if there is one."""
+        if name not in self.assigned.always:
+            self.assigned = self.assigned.with_names({name})
+            if (flag := self.variables.definedness.assign(self.frame.path, name)) is not None:
+                (stores or self.variables.afterwards).append((flag, const(1, flag.dtype)))
+
+    def _on_name(self, node: ast.Name) -> Value:
+        value, frame = super()._on_name(node), self._frame_of(node.id)
+        if frame is not None and node.id not in self._assigned[frame.path]:
+            self.variables.definedness.read(frame.path, node.id, self.frame.source.location(node))
+        return value
+
+    def _only_if(self, condition: Expr, evaluate: Callable[[], Value]) -> Value:
+        def under_condition() -> Value:
+            with self.variables.definedness.under(condition):
+                return evaluate()
+
+        return super()._only_if(condition, under_condition)
+
     def _run_assign(self, node: ast.Assign) -> None:
         is_simple = len(node.targets) == 1 and isinstance(node.targets[0], ast.Name | ast.Subscript)
         is_direct = is_simple and not has_call(node.targets)
@@ -89,6 +124,13 @@ class Assigner(Evaluator):
         if stores:
             self.out.emit([target for target, _ in stores], [value for _, value in stores])
             stores.clear()
+        self.emit_unnumbered([], "set")
+
+    def emit_unnumbered(self, stores: Stores, suffix: str) -> None:
+        for target, value in (*stores, *self.variables.afterwards):
+            (variable,) = memory(target)
+            self.out.emit([variable], [value], name=f"{variable.array}_{suffix}")
+        self.variables.afterwards.clear()
 
     def _flattened(self, pairs: Sequence[Pair]) -> Iterator[Pair]:
         for target, value in pairs:
@@ -129,6 +171,7 @@ class Assigner(Evaluator):
             self.variables.name_size(value.expr.name, target.id)
         site = self.site(target, target.id)
         self.frame.bindings[target.id] = self.variables.bind(site, value, stores, is_lazy=in_helper)
+        self.note_assignment(target.id, stores)
 
     def _store_where(self, mask: Tensor, view: Tensor, value: Tensor) -> None:
         for extents in zip(view.shape, mask.shape, strict=False):

@@ -11,8 +11,9 @@ import islpy as isl
 
 from polyopt.errors import Location, SourceError
 from polyopt.frontends.builder import Builder
+from polyopt.frontends.python.cells import Cell
 from polyopt.frontends.python.plan import Plan
-from polyopt.frontends.python.values import Origin, Site, Tensor, is_cheap, typed, whole
+from polyopt.frontends.python.values import Accuracy, Kinds, Origin, Site, Tensor, is_cheap, typed, whole
 from polyopt.model.affine import PARAM, value_expr
 from polyopt.model.dtypes import DType
 from polyopt.model.expr import (
@@ -48,6 +49,7 @@ class OpenLoop:
     start_time: int
     variable: Var
     start: Expr
+    step: int
     used: list[Origin] = field(default_factory=list)  # named before the loop and used in it
 
 
@@ -155,6 +157,12 @@ class Emitter:
         array = self.builder.temporary(name, dtype, [self._largest(extent) for extent in shape], is_users)
         return replace(whole(array), shape=tuple(shape))
 
+    def cell(self, key: Site, name: str, kinds: Kinds, accuracy: Accuracy, is_users: bool = True) -> Cell:
+        def allocate(suffix: str, dtype: DType) -> Expr:
+            return self.allocate(name + suffix, dtype, (), is_users and not suffix).expr
+
+        return Cell(self.plan, key, kinds, accuracy, allocate)
+
     def _largest(self, extent: Expr) -> Expr:
         region = self.builder.region
         if extent.variables.isdisjoint(region.iterators):
@@ -201,7 +209,12 @@ class Emitter:
     def hold(self, value: Tensor, site: Site, name: str, is_users: bool = True) -> Tensor:
         """A value for later use: computed now if the plan says so, else wherever it is used."""
         if site in self.plan.kept or value.expr.depth > _MAX_HELD_DEPTH or value.expr.size > _MAX_HELD_NODES:
-            return self.staged(value, name, is_users)
+            if value.shape or not value.is_mixed:
+                return self.staged(value, name, is_users)
+            cell = self.cell(site, name, value.kinds, value.accuracy, is_users)
+            targets, values = zip(cell.store(value), *cell.record(value), strict=True)
+            self.emit(targets, values, "" if is_users else "stage")
+            return cell.holding(value)
         parts = tuple(part for part in self._in_use if part.reads <= value.reads)
         origin = Origin(site, self.time, value.reads, len(self.loops), is_cheap(value.expr), parts)
         self._held.append(origin)
@@ -244,7 +257,7 @@ class Emitter:
     def source_loop(self, name: str, start: Expr, stop: Expr, step: int) -> Iterator[Var]:
         """A loop of the user's. A write anywhere in it comes before a use in its next iteration."""
         with self.builder.loop(name, start, stop, step, self.location) as variable:
-            self.loops.append(OpenLoop(self.time, variable, start))
+            self.loops.append(OpenLoop(self.time, variable, start, step))
             yield variable
         for origin in self.loops.pop().used:
             if self.written_since(origin.time, origin.reads):
@@ -256,11 +269,12 @@ class Emitter:
         return simplify(expr)
 
     def is_reached_at_once(self) -> bool:
-        """Whether, whatever the data, this place can be reached in the first iteration of every loop."""
+        """Whether, whatever the data, a call that gets here does so in the first iteration of every loop."""
         first = all_of(*(op("eq", loop.variable, loop.start) for loop in self.loops))
         if self.builder.depends_on_data or not self.builder.is_affine(first):
             return False
-        return not self.builder.holds(negation(first))
+        region = self.builder.region
+        return bool(region.points.params().is_subset(region.where(first).points.params()))
 
     def writable(self, value: Tensor) -> Tensor:
         """A view to assign to. A held array that is assigned to gets memory in the next pass."""

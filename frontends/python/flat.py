@@ -15,8 +15,9 @@ from polyopt.model.statement import Statement
 
 def with_rows(program: Program) -> Program:
     """The program with affine subscripts in place of checked ones, where added `conditions` allow that."""
+    returned = {*program.results, *(each.array for some in program.alternatives.values() for each in some)}
     for array in program.arrays.values():
-        if array.role is Role.ARGUMENT and array.rank == 1 and array.name not in program.results:
+        if array.role is Role.ARGUMENT and array.rank == 1 and array.name not in returned:
             program = _delinearised(program, array) or program
     return program
 
@@ -80,4 +81,5 @@ def _mentions(program: Program, array: Array) -> bool:
         extent for other in program.arrays.values() if other.name != array.name for extent in other.shape
     ]
     exprs += [*program.arrays[array.name].shape[1:], *(e for s in program.statements for e in s.expressions)]
+    exprs += [e for some in program.alternatives.values() for each in some for e in each.expressions]
     return size in walk(*exprs) or any(size.name in size_names(s.domain) for s in program.statements)

@@ -16,10 +16,10 @@ from polyopt.frontends.python.emitter import Emitter
 from polyopt.frontends.python.expressions import constant
 from polyopt.frontends.python.flat import with_rows
 from polyopt.frontends.python.plan import Plan
+from polyopt.frontends.python.results import Results
 from polyopt.frontends.python.source import Source, source_of
 from polyopt.frontends.python.statements import Interpreter, frame_for
-from polyopt.frontends.python.stores import store
-from polyopt.frontends.python.values import Tensor, Value, describe, is_number, memory, tensor, whole
+from polyopt.frontends.python.values import Tensor, Value, whole
 from polyopt.frontends.python.variables import Variables
 from polyopt.model.affine import size_names
 from polyopt.model.budget import reading
@@ -51,8 +51,11 @@ def _settled(function: Any, source: Source, types: Mapping[str, ArgumentType], g
         try:
             result = attempt.run()
             attempt.out.keep_costly_values(all_at_once=number >= _CAREFUL_PASSES)
-            if not plan.changed:
-                program, limits_sizes = with_checks(attempt.finish(result), general)
+            results = None if plan.changed else attempt.results(result)
+            if results is not None and not plan.changed:
+                program, limits_sizes = with_checks(
+                    attempt.finish(results, isinstance(result, tuple)), general
+                )
                 if general:
                     return program
                 optimistic = with_rows(program)
@@ -88,7 +91,11 @@ class _Pass:
         try:
             return interpreter.run(self.source.definition, arguments)
         finally:
-            self.out.plan.settle_kinds(self.variables.assigned)
+            self.out.plan.settle_kinds(self.variables.assigned, self.variables.accuracy)
+
+    def results(self, returned: Value) -> Results:
+        self.variables.definedness.settle()
+        return Results(self.variables, returned)
 
     def _argument(self, parameter: inspect.Parameter) -> Value:
         name, kind = parameter.name, self.types.get(parameter.name)
@@ -108,10 +115,7 @@ class _Pass:
             return Tensor(cast(self.builder.size(name), kind.dtype), frozenset({kind}))
         return Tensor(self.builder.declare(Array(name, kind.dtype, (), Role.SCALAR)).at(), frozenset({kind}))
 
-    def finish(self, result: Value) -> Program:
-        self.out.next_statement()
-        values = result if isinstance(result, tuple) else () if result is None else (result,)
-        results = tuple(map(self._result, values))
+    def finish(self, results: Results, returns_tuple: bool) -> Program:
         self.variables.check_copies()
         parameters = [
             Parameter(p.name, p.kind is p.KEYWORD_ONLY, None if p.default is p.empty else p.default)
@@ -122,8 +126,9 @@ class _Pass:
         program = self.builder.build(
             definition.name if isinstance(definition, ast.FunctionDef) else "kernel",
             parameters,
-            results=results,
-            returns_tuple=isinstance(result, tuple),
+            results=results.names,
+            returns_tuple=returns_tuple,
+            alternatives=results.alternatives,
             reference=self.source.function,
             location=self.source.location(definition),
         )
@@ -133,30 +138,12 @@ class _Pass:
         needed = set(_needed_sizes(program))
         return _with_scalars(program, {name: dtype for name, dtype in integers.items() if name not in needed})
 
-    def _result(self, value: Value) -> str:
-        """The array that a returned value is: itself if it is a whole one, else a new output."""
-        if not (isinstance(value, Tensor) or is_number(value)):
-            raise SourceError(f"a kernel returns numbers, arrays or one tuple of them, not {describe(value)}")
-        result = tensor(value)
-        if (
-            result.is_view
-            and (array := self.builder.arrays[memory(result.expr)[0].array])
-            and result == whole(array)
-        ):
-            is_local = array.role is Role.TEMPORARY
-            return self.builder.declare(replace(array, role=Role.OUTPUT) if is_local else array).name
-        output = self.builder.declare(
-            Array(self.builder.fresh("result"), result.dtype, result.shape, Role.OUTPUT)
-        )
-        store(self.out, whole(output), result)
-        self.out.next_statement()
-        return output.name
-
 
 def _needed_sizes(program: Program) -> Iterator[str]:
     """Those that bounds, subscripts, shapes or affine conditions use."""
     exprs = [*program.derived.values(), *program.conditions, *(r.condition for r in program.requirements)]
     exprs += [extent for array in program.arrays.values() for extent in array.shape]
+    exprs += [e for some in program.alternatives.values() for each in some for e in each.expressions]
     for statement in program.statements:
         yield from size_names(statement.domain)
         for node in walk(*statement.expressions):

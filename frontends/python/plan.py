@@ -9,7 +9,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from polyopt.frontends.python.values import Kinds, Site, joined_kinds
+from polyopt.frontends.python.values import Accuracy, Kinds, Site, joined_kinds
+from polyopt.model.expr import Expr
 
 Key = TypeVar("Key")
 Fact = TypeVar("Fact")
@@ -25,6 +26,13 @@ class Plan:
     kinds: dict[Site, Kinds] = field(default_factory=dict)  # of each web
     # Assignments to variables that some path reads before any assignment.
     unset: dict[Site, bool] = field(default_factory=dict)
+    # Reads that are tested as they run, at which values of the loops, and the variables that need a flag.
+    tested: dict[Site, Expr] = field(default_factory=dict)
+    flagged: dict[Site, bool] = field(default_factory=dict)
+    # For the webs whose type does not hold every value that they are given, how far it is from that.
+    accuracy: dict[Site, Accuracy] = field(default_factory=dict)
+    # Variables that record which type, or which array, they have on the path taken.
+    tagged: dict[Site, bool] = field(default_factory=dict)
     # For a loop that swaps arrays, the name that each name trades with.
     swaps: dict[Site, dict[str, str]] = field(default_factory=dict)
     # The user's name for the extent of an argument's axis.
@@ -44,7 +52,7 @@ class Plan:
     def learn_swaps(self, loop: Site, swaps: dict[str, str]) -> None:
         """What was learnt of variables so far took the swapped arrays for copies, so it is dropped."""
         self.learn(self.swaps, loop, swaps)
-        self.kept, self.webs, self.kinds, self.unset = {}, {}, {}, {}
+        self.kept, self.webs, self.kinds, self.unset, self.tagged = {}, {}, {}, {}, {}
 
     def unite(self, sites: list[Site]) -> None:
         for site in sites:
@@ -54,11 +62,11 @@ class Plan:
             self.webs = {site: first if web in others else web for site, web in self.webs.items()}
             self.changed = True
 
-    def settle_kinds(self, assigned: dict[Site, Kinds]) -> None:
+    def settle_kinds(self, assigned: dict[Site, Kinds], accuracy: dict[Site, Accuracy]) -> None:
         """Give each web the types that this pass assigned to it."""
         kinds: dict[Site, Kinds] = {}
         for site, web in self.webs.items():
             if site in assigned:
                 kinds[web] = joined_kinds(kinds.get(web, ()), assigned[site])
-        self.changed |= kinds != self.kinds
-        self.kinds = kinds
+        self.changed |= (kinds, accuracy) != (self.kinds, self.accuracy)
+        self.kinds, self.accuracy = kinds, accuracy

@@ -17,6 +17,8 @@ from polyopt.errors import SourceError
 from polyopt.frontends.python import library
 from polyopt.frontends.python.arithmetic import truth
 from polyopt.frontends.python.assignments import Assigner
+from polyopt.frontends.python.cells import Stores
+from polyopt.frontends.python.definedness import Assigned
 from polyopt.frontends.python.expressions import Frame, constant
 from polyopt.frontends.python.iteration import Iteration, iteration
 from polyopt.frontends.python.source import (
@@ -28,8 +30,8 @@ from polyopt.frontends.python.source import (
     plain_function,
     source_of,
 )
-from polyopt.frontends.python.values import Tensor, Value, is_array, memory
-from polyopt.frontends.python.variables import Binding, Bound, Entering, Stores, Variables, either_view
+from polyopt.frontends.python.values import Tensor, Value, is_array
+from polyopt.frontends.python.variables import Binding, Bound, Entering, Variables, either_view
 from polyopt.model.expr import FALSE, TRUE, ZERO, Const, Expr, negation, op
 
 _RETURN = "return"  # the variable that holds a function's result; no name of the user's can be a keyword
@@ -45,6 +47,12 @@ _UNSUPPORTED = {
     ast.With: "`with` is not supported",
     ast.Delete: "`del` is not supported",
     ast.Match: "`match` is not supported: use `if`",
+}
+_ERROR_KINDS = {
+    "AssertionError": "assertion",
+    "IndexError": "subscript",
+    "OverflowError": "overflow",
+    "ZeroDivisionError": "division",
 }
 # A call with a generator expression is a loop that updates `total`.
 _GENERATOR_FOLDS: dict[object, tuple[object, str]] = {
@@ -78,9 +86,11 @@ class Interpreter(Assigner):
     def run(self, definition: Definition, arguments: dict[str, Value]) -> Value:
         """Run the current frame's function, and give what it returns."""
         stores: Stores = []
+        self.variables.definedness.enter(self.frame.path)
+        self.assigned = Assigned(frozenset(arguments), frozenset(arguments))
         for name, value in arguments.items():
             self.frame.bindings[name] = self.variables.bind(self.site(definition, name), value, stores, True)
-        self._emit_unnumbered(stores, "entry")  # a parameter that is assigned to gets a variable of its own
+        self.emit_unnumbered(stores, "entry")  # a parameter that is assigned to gets a variable of its own
         body = body_of(definition)
         self.block(
             [
@@ -109,6 +119,7 @@ class Interpreter(Assigner):
                 method(node)
             if isinstance(node, ast.Return | ast.Continue):
                 self._set_flags(node, self.frame.jump_flags, True)
+                self.assigned = replace(self.assigned, running=None)
             if isinstance(node, ast.Return | ast.Continue | ast.Raise):
                 return isinstance(node, ast.Raise)
         return False
@@ -137,12 +148,7 @@ class Interpreter(Assigner):
         for flag in flags:
             site = (*self.frame.path, node, flag, "jumped")
             self.frame.bindings[flag] = self.variables.bind(site, value, stores, False)
-        self._emit_unnumbered(stores, "flag")
-
-    def _emit_unnumbered(self, stores: Stores, suffix: str) -> None:
-        for target, value in stores:
-            (variable,) = memory(target)
-            self.out.emit([variable], [value], name=f"{variable.array}_{suffix}")
+        self.emit_unnumbered(stores, "flag")
 
     def _branch(self, node: ast.If, rest: Sequence[ast.stmt]) -> bool:
         sides = (partial(self.block, [*side, *rest]) for side in (node.body, node.orelse))
@@ -154,15 +160,20 @@ class Interpreter(Assigner):
         if isinstance(condition, Const):
             return run_then() if condition.value else run_otherwise()
         out, frame, start = self.out, self.frame, self.out.time
-        before = dict(frame.bindings)
-        with out.builder.condition(condition, out.location) as branch:
+        before, at_first, definedness = dict(frame.bindings), self.assigned, self.variables.definedness
+        with out.builder.condition(condition, out.location) as branch, definedness.under(condition):
             then_raises = run_then()
         then, frame.bindings = frame.bindings, before
-        with out.builder.otherwise(branch):
+        in_then, self.assigned = self.assigned, at_first
+        with out.builder.otherwise(branch), definedness.under(negation(condition)):
             otherwise_raises = run_otherwise()
         if then_raises or otherwise_raises:
-            frame.bindings = frame.bindings if then_raises else then
+            if not then_raises:
+                frame.bindings, self.assigned = then, in_then
             return then_raises and otherwise_raises
+        self.assigned = self.assigned.joined(in_then)
+        for name in sorted(self.assigned.always - at_first.always):
+            definedness.assign(frame.path, name)  # on both sides, so whatever the condition
         is_quiet = out.time == start
         known = condition if is_quiet or out.builder.is_affine(condition) else None
         frame.bindings = {
@@ -176,15 +187,18 @@ class Interpreter(Assigner):
     def _run_for(self, node: ast.For) -> None:
         items = self.evaluate(node.iter)
         self.frame.open_loops += 1
+        before = self.assigned
         outer_flags, self.frame.jump_flags = self.frame.jump_flags, []
         if isinstance(items, tuple):
             for item in [self.held_items((node, n), item) for n, item in enumerate(items)]:
                 self._begin(node)
                 self.assign([(node.target, item)])
                 self.block(node.body)
+                self.assigned = before = before.with_names(self.assigned.always)
         else:
             with self.at(node.iter):
                 self._loop(node, iteration(self.out, items))
+            self.assigned = before
         self.frame.open_loops -= 1
         self.frame.jump_flags = outer_flags
         if _jumps(ast.If(node.iter, node.orelse, [])):
@@ -208,9 +222,7 @@ class Interpreter(Assigner):
         if not swaps and (found := _find_swaps(heads, ends)):
             out.plan.learn_swaps(site, found)
             raise SourceError("arrays are swapped")  # which starts the next pass
-        is_always_reached = not (out.builder.region.iterators or out.builder.depends_on_data)
-        runs = op("gt", items.count, ZERO) if is_always_reached else TRUE
-        ends |= {name: self.variables.leaving(head, ends[name], runs, name) for name, head in heads.items()}
+        ends |= {name: self.variables.leaving(head, ends[name], name) for name, head in heads.items()}
         ends |= {name: self._after_swaps(name, arrays[name], traded[name], items.count) for name in swaps}
 
     def _iteration(
@@ -256,22 +268,23 @@ class Interpreter(Assigner):
         self.flush(stores)
 
     def _run_assert(self, node: ast.Assert) -> None:
-        self._check(
-            self.condition(node.test), _text(node.msg) or f"assertion failed: {ast.unparse(node.test)}"
-        )
+        message = _text(node.msg) or f"assertion failed: {ast.unparse(node.test)}"
+        self._check(self.condition(node.test), message, "assertion")
 
     def _run_raise(self, node: ast.Raise) -> None:
         arguments = node.exc.args if isinstance(node.exc, ast.Call) else []
-        self._check(FALSE, _text(arguments[0] if arguments else None) or ast.unparse(node))
+        raised = node.exc.func if isinstance(node.exc, ast.Call) else node.exc
+        kind = _ERROR_KINDS.get(raised.id, "") if isinstance(raised, ast.Name) else ""
+        self._check(FALSE, _text(arguments[0] if arguments else None) or ast.unparse(node), kind)
 
-    def _check(self, condition: Expr, message: str) -> None:
+    def _check(self, condition: Expr, message: str, kind: str) -> None:
         if condition == TRUE:
             return
         if self.out.builder.depends_on_data or not self.out.builder.is_affine(condition):
             raise SourceError(
                 "`assert` and `raise` can depend on sizes, but not on data: test it before the call"
             )
-        self.out.demand(condition, message.replace("{", "{{").replace("}", "}}"))
+        self.out.demand(condition, message.replace("{", "{{").replace("}", "}}"), kind)
 
     def _run_expr(self, node: ast.Expr) -> None:
         self.evaluate(node.value)
@@ -284,13 +297,18 @@ class Interpreter(Assigner):
     def _run_functiondef(self, node: ast.FunctionDef) -> None:
         if node.decorator_list:
             raise SourceError("a function inside a kernel cannot have a decorator")
-        self.frame.bindings[node.name] = Bound(self.closure(node), ())
+        self._define(node.name, self.closure(node))
 
     def _run_import(self, node: ast.Import) -> None:
         for alias in node.names:
             if alias.name not in ("math", "numpy"):
                 raise SourceError(f"import {alias.name} outside the kernel")
-            self.frame.bindings[alias.asname or alias.name] = Bound(importlib.import_module(alias.name), ())
+            self._define(alias.asname or alias.name, importlib.import_module(alias.name))
+
+    def _define(self, name: str, value: Value) -> None:
+        self.frame.bindings[name] = Bound(value, ())
+        self.note_assignment(name, [])
+        self.flush([])
 
     def closure(self, node: Definition) -> Closure:
         spec = node.args

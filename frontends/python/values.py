@@ -6,8 +6,11 @@ at the call, be it a scalar or an array, is a `Tensor`.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import enum
+import math
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property, wraps
 from typing import Any
 
 import numpy as np
@@ -16,6 +19,7 @@ from polyopt.errors import SourceError
 from polyopt.model.dtypes import BOOL, INDEX, DType
 from polyopt.model.expr import (
     MATH,
+    TRUE,
     Const,
     Expr,
     Load,
@@ -67,11 +71,40 @@ class Origin:
     is_wanted: bool = False  # this pass found a reason to keep it
 
 
+class Accuracy(enum.IntEnum):
+    """How well one expression stands for a scalar whose type depends on the path."""
+
+    EXACT = 0
+    CLOSE = 1  # a Python number was added in float32, where some path adds it in float64
+    ROUNDED = 2  # some path has a value that the expression's type may not hold
+
+
+Part = tuple[Expr, "Tensor"]  # a condition, and the value where it holds
+
+
+@dataclass(frozen=True, eq=False)
+class Cases:
+    """What `expr` stands for: a part for each type. Exactly one of their conditions holds.
+
+    They are found on demand, since a variable that is asked for them has to keep track of its type.
+    """
+
+    expr: Expr
+    find: Callable[[], Sequence[Part]]
+    accuracy: Accuracy
+    rival: DType | None = None  # of a choice, a `min` or a `max`: the second operand's type, if it has one
+
+    @cached_property
+    def parts(self) -> Sequence[Part]:
+        return self.find()
+
+
 @dataclass(frozen=True)
 class Tensor:
     """`expr` gives each element, with `Slot(n)` for its position along axis n.
 
-    A scalar has several `kinds` if its type depends on the path taken; `expr` has one that holds them all.
+    A scalar has several `kinds` if its type depends on the path taken; `expr` has one that serves for
+    them all, and `cases` tells them apart.
     """
 
     expr: Expr
@@ -79,6 +112,7 @@ class Tensor:
     shape: tuple[Expr, ...] = ()
     is_view: bool = False  # it is memory: `expr` is a Load, or an affine choice between Loads
     origin: Origin | None = field(default=None, compare=False)
+    cases: Cases | None = field(default=None, compare=False)
 
     @property
     def dtype(self) -> DType:
@@ -105,7 +139,80 @@ class Tensor:
 
     def read(self) -> Tensor:
         """The values alone, no longer tied to memory or to a name."""
-        return Tensor(self.expr, self.kinds, self.shape)
+        return Tensor(self.expr, self.kinds, self.shape, cases=self.cases)
+
+    @property
+    def is_mixed(self) -> bool:
+        return self.cases is not None and self.cases.expr == self.expr
+
+    @property
+    def accuracy(self) -> Accuracy:
+        return self.cases.accuracy if self.cases and self.is_mixed else Accuracy.EXACT
+
+    @property
+    def is_rounded(self) -> bool:
+        return self.accuracy is Accuracy.ROUNDED
+
+    def accuracy_in(self, dtype: DType) -> Accuracy:
+        return self.accuracy if self.is_held_by(dtype) else Accuracy.ROUNDED
+
+    def parts(self) -> Sequence[Part]:
+        return self.cases.parts if self.cases and self.is_mixed else [(TRUE, self.read())]
+
+    def is_held_by(self, dtype: DType) -> bool:
+        """Whether `expr` converts to the type unchanged."""
+        if holds_all(dtype, self.dtype):
+            return True
+        if all(isinstance(kind, int) for kind in self.kinds):
+            return all(const(kind, dtype).value == kind for kind in self.kinds)
+        return _has_only_constants_of(self.expr, dtype) if dtype.is_float else PYTHON_INT not in self.kinds
+
+
+def holds_all(wide: DType, narrow: DType) -> bool:
+    """Whether every value of one type converts to the other unchanged."""
+    is_rounded = wide.is_float and not narrow.is_float and narrow.itemsize >= wide.itemsize
+    return bool(np.can_cast(narrow.numpy, wide.numpy)) and not is_rounded
+
+
+def _has_only_constants_of(expr: Expr, dtype: DType) -> bool:
+    if isinstance(expr, Select):
+        return _has_only_constants_of(expr.then, dtype) and _has_only_constants_of(expr.otherwise, dtype)
+    return isinstance(expr, Const) and (
+        math.isnan(expr.value) or const(expr.value, dtype).value == expr.value
+    )
+
+
+def chosen_from(parts: Sequence[Part], value_of: Callable[[Tensor], Expr]) -> Expr:
+    """`value_of` the part whose condition holds."""
+    expr = value_of(parts[-1][1])
+    for condition, part in reversed(parts[:-1]):
+        expr = select(condition, value_of(part), expr)
+    return expr
+
+
+Conversion = Callable[[Tensor, DType], Expr]
+
+
+def from_own_type(convert: Conversion) -> Conversion:
+    """Has a conversion start from each path's own value, wherever rounding that first would show."""
+
+    @wraps(convert)
+    def exactly(value: Tensor, dtype: DType) -> Expr:
+        if dtype.is_float:
+            shows = value.is_rounded and (value.dtype.is_integer or dtype.itemsize > value.dtype.itemsize)
+        else:
+            shows = value.is_rounded or (value.accuracy is Accuracy.CLOSE and dtype.is_integer)
+        return (
+            chosen_from(value.parts(), lambda part: convert(part, dtype)) if shows else convert(value, dtype)
+        )
+
+    return exactly
+
+
+@from_own_type
+def widened_to(value: Tensor, dtype: DType) -> Expr:
+    """The value in the `storage_type` of its own kinds and some others."""
+    return cast(value.expr, dtype)
 
 
 def axis(number: int) -> Slot:
@@ -227,6 +334,21 @@ def storage_type(kinds: Kinds) -> DType:
     return next(holding, DType.FLOAT64)
 
 
+def by_type(kinds: Kinds) -> dict[DType, Kinds]:
+    """The kinds, grouped by the type that each has on its own. Python's integers are one group."""
+    groups: dict[DType, Kinds] = {}
+    integers = frozenset(kind for kind in kinds if isinstance(kind, int) or kind == PYTHON_INT)
+    of_integers = storage_type(integers)
+    for kind in kinds:
+        dtype = of_integers if isinstance(kind, int) or kind == PYTHON_INT else kind.dtype
+        groups[dtype] = groups.get(dtype, frozenset()) | {kind}
+    return {dtype: groups[dtype] for dtype in DType if dtype in groups}
+
+
+def are_pythons(kinds: Kinds) -> bool:
+    return all(isinstance(kind, int) or kind.weak for kind in kinds)
+
+
 def joined_kinds(*groups: Iterable[Kind]) -> Kinds:
     """The union, kept small so that inferring the types round a loop comes to an end."""
     kinds = frozenset().union(*groups)
@@ -236,6 +358,7 @@ def joined_kinds(*groups: Iterable[Kind]) -> Kinds:
     return kinds
 
 
+@from_own_type
 def converted(value: Tensor, dtype: DType) -> Expr:
     """The value in another type. As in NumPy, a Python integer that is written out must fit."""
     (kind, *others) = value.kinds

@@ -8,37 +8,52 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
+
+import islpy as isl
 
 from polyopt.errors import SourceError
 from polyopt.frontends.python.arithmetic import one_of
+from polyopt.frontends.python.cells import Cell, Stores
+from polyopt.frontends.python.definedness import Definedness
 from polyopt.frontends.python.emitter import Emitter
 from polyopt.frontends.python.iteration import Iteration
 from polyopt.frontends.python.numbers import simplified
 from polyopt.frontends.python.shapes import same_extent
 from polyopt.frontends.python.stores import Pending, computed, store
 from polyopt.frontends.python.values import (
+    Accuracy,
     Kinds,
     Origin,
     Site,
     Tensor,
     Value,
+    addressing,
+    by_type,
     describe,
     is_array,
     is_number,
     is_scalar,
     joined_kinds,
     memory,
-    storage_type,
     tensor,
 )
+from polyopt.model.affine import set_expr
 from polyopt.model.dtypes import INDEX
-from polyopt.model.expr import TRUE, Checked, Expr, cast, const, loads, select, walk
+from polyopt.model.expr import (
+    FALSE,
+    Checked,
+    Const,
+    Expr,
+    const,
+    loads,
+    op,
+    select,
+    walk,
+)
 from polyopt.model.program import Role
 
 _MAX_SUBSTITUTED_NODES = 64
-
-Stores = list[tuple[Expr, Expr]]  # scalar targets and their values, which become one statement
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,10 +66,9 @@ class Bound:
 
 @dataclass(frozen=True, eq=False)
 class Joined:
-    """One of several bindings, by the path taken. Unless `is_set` holds, the name is known to be unset."""
+    """One of several bindings, by the path taken."""
 
     options: tuple[Binding, ...]
-    is_set: Expr = TRUE
 
 
 @dataclass(eq=False)
@@ -78,13 +92,30 @@ class _Copy:
     error: SourceError
 
 
+@dataclass(frozen=True)
+class _Naming:
+    """A variable with memory of its own was given an array: `view`, unless that was a new one."""
+
+    view: Tensor | None
+    reached: isl.Set | None  # the sizes for which it happens, unless data has a say
+    time: int
+    is_repeated: bool
+
+
 class Variables:
     """The memory of one pass's variables."""
 
     def __init__(self, out: Emitter) -> None:
         self.out = out
         self.assigned: dict[Site, Kinds] = {}
-        self._cells: dict[Site, Tensor] = {}
+        self.accuracy: dict[Site, Accuracy] = {}
+        self.definedness = Definedness(out)
+        # Constants that are stored after an assignment's own statement, which may then still be a reduction.
+        self.afterwards: Stores = []
+        self._scalars: dict[Site, Cell] = {}
+        self._cells: dict[Site, Tensor] = {}  # of arrays
+        self._namings: dict[str, list[_Naming]] = {}
+        self._tags: dict[str, Expr] = {}  # which of its namings an array variable had last
         self._unnamed_sizes: dict[str, str] = {}
         self._copies: list[_Copy] = []
         self._created: dict[str, int] = {}  # when each array last began its life
@@ -112,7 +143,10 @@ class Variables:
         for web in dict.fromkeys(plan.webs[site] for site in plan.unset):
             if web in plan.kinds:
                 cell = self._scalar_cell(web, plan.kinds[web])
-                self.out.emit([cell.expr], [const(0, cell.dtype)], name=f"{_name(web)}_unset")
+                dtype, kinds = next(iter(by_type(plan.kinds[web]).items()))
+                zero = Tensor(const(0, dtype), kinds)
+                targets, values = zip(cell.store(zero), *cell.record(zero), strict=True)
+                self.out.emit(targets, values, name=f"{_name(web)}_unset")
 
     def bind(self, site: Site, value: Value, stores: Stores, is_lazy: bool) -> Binding:
         """The binding that an assignment makes. The last item of `site` is the variable's name."""
@@ -135,17 +169,26 @@ class Variables:
     def _bind_scalar(self, site: Site, value: Value, stores: Stores, is_lazy: bool) -> Value:
         scalar, web = tensor(value).read(), self.out.plan.webs.get(site)
         self.assigned[site] = joined_kinds(self.assigned.get(site, ()), scalar.kinds)
-        if not is_number(value) and scalar.dtype is INDEX and self.out.builder.is_affine(scalar.expr):
+        if (
+            not (is_number(value) or scalar.is_mixed)
+            and scalar.dtype is INDEX
+            and self.out.builder.is_affine(scalar.expr)
+        ):
             value = scalar = replace(scalar, expr=simplified(scalar.expr))
         if web is not None:
             cell = self._scalar_cell(web, scalar.kinds)
+            if accuracy := scalar.accuracy_in(cell.dtype):
+                self.accuracy[web] = max(accuracy, self.accuracy.get(web, accuracy))
         elif is_substituted(value):
             return value
         elif is_lazy:
             return self.out.hold(scalar, site, _name(site))
         else:
-            cell = self.out.allocate(_name(site), scalar.dtype, (), is_users=True)
-        stores.append((cell.expr, cast(scalar.expr, cell.dtype)))
+            cell = self.out.cell(site, _name(site), scalar.kinds, scalar.accuracy)
+        stores.append(cell.store(scalar))
+        record = cell.record(scalar, self.definedness.is_known)
+        is_update = len(record) == 1 and isinstance(record[0][1], Const)
+        (self.afterwards if is_update else stores).extend(record)
         if is_substituted(value):
             return value
         if (
@@ -154,14 +197,14 @@ class Variables:
             and scalar.dtype.itemsize >= cell.dtype.itemsize
         ):
             return self.out.hold(scalar, site, _name(site))  # the variable has only the rounded value
-        return Tensor(cast(cell.expr, scalar.dtype), scalar.kinds)
+        return cell.holding(scalar)
 
-    def _scalar_cell(self, web: Site, kinds_so_far: Kinds) -> Tensor:
-        if web not in self._cells or self._cells[web].shape:
-            kinds = self.out.plan.kinds.get(web, kinds_so_far)
-            cell = self.out.allocate(_name(web), storage_type(kinds), (), is_users=True)
-            self._cells[web] = Tensor(cell.expr, kinds)
-        return self._cells[web]
+    def _scalar_cell(self, web: Site, kinds_so_far: Kinds) -> Cell:
+        if web not in self._scalars:
+            plan = self.out.plan
+            kinds, accuracy = plan.kinds.get(web, kinds_so_far), plan.accuracy.get(web, Accuracy.EXACT)
+            self._scalars[web] = self.out.cell(web, _name(web), kinds, accuracy)
+        return self._scalars[web]
 
     def named_array(self, site: Site, value: Tensor) -> Tensor:
         out = self.out
@@ -180,6 +223,7 @@ class Variables:
             copy = out.staged(value, _name(site), is_users=True)
             self._rebinding.update(range(start + 1, out.time + 1))
             self._note_copy(site, value, copy)
+            self._note_naming(copy, value)
             return copy
         value = out.with_fixed_subscripts(value)
         variables = {load.array for cell in self._cells.values() for load in memory(cell.expr)} & value.reads
@@ -209,6 +253,7 @@ class Variables:
         out.note_write(_identity(*cell.reads))
         self._rebinding.update(range(start + 1, out.time + 1))
         self._note_created(cell)
+        self._note_naming(cell, value if isinstance(value, Tensor) and value.is_view else None)
         if isinstance(value, Tensor) and value.is_view:
             self._note_copy(site, value, cell)
         elif isinstance(value, Tensor) and value.origin:
@@ -217,6 +262,45 @@ class Variables:
 
     def _note_created(self, array: Tensor) -> None:
         self._created[memory(array.expr)[0].array] = self.out.time
+
+    def _note_naming(self, cell: Tensor, view: Tensor | None) -> None:
+        out, (array,) = self.out, cell.reads
+        namings = self._namings.setdefault(array, [])
+        if (array,) in out.plan.tagged:
+            if array not in self._tags:
+                self._tags[array] = out.allocate(f"{array}_source", INDEX, ()).expr
+            out.emit([self._tags[array]], [const(len(namings))], name=f"{array}_source")
+        reached = None if out.builder.depends_on_data else out.builder.region.points.params()
+        namings.append(_Naming(view, reached, out.time, bool(out.loops)))
+
+    def _views_in(self, array: str) -> Iterator[tuple[int, _Naming, Tensor]]:
+        """The namings that gave a view of an array that has not been made anew since."""
+        for number, naming in enumerate(self._namings.get(array, ())):
+            if naming.view and all(
+                self._created.get(load.array, 0) <= naming.time and load.array != array
+                for load in memory(naming.view.expr)
+            ):
+                yield number, naming, naming.view
+
+    def names_for(self, array: str) -> set[str]:
+        """The array, and those that Python may have in its place at the end of the kernel."""
+        sources = (load.array for *_, view in self._views_in(array) for load in memory(view.expr))
+        return {array}.union(*map(self.names_for, sources))
+
+    def stands_for(self, array: str) -> Iterator[tuple[Expr, Tensor | None]]:
+        """When, at the end of the kernel, the array is a copy of which view; None if that is lost."""
+        out = self.out
+        for number, naming, view in self._views_in(array):
+            is_lost = naming.is_repeated and (
+                bool(addressing(view)) or not view.expr.variables <= set(out.builder.sizes)
+            )
+            reached = [each.reached for each in self._namings[array][number:]]
+            if all(sizes is not None for sizes in reached) and not (naming.is_repeated and len(reached) > 1):
+                when = set_expr(reduce(isl.Set.subtract, reached))
+            else:
+                out.plan.learn(out.plan.tagged, (array,), True)
+                when = op("eq", self._tags[array], const(number)) if array in self._tags else FALSE
+            yield when, None if is_lost else view
 
     def _note_copy(self, site: Site, source: Tensor, copy: Tensor) -> None:
         out, name = self.out, _name(site)
@@ -255,8 +339,6 @@ class Variables:
         if isinstance(binding, Bound):
             self.out.use(binding.value)
             return binding.value
-        if isinstance(binding, Joined) and binding.is_set != TRUE and not self.out.builder.depends_on_data:
-            self.out.demand(binding.is_set, f"{name} is read, but the loop that assigns it does not run")
         if isinstance(binding, Entering) and binding.before is not None and not self._holds_scalar(binding):
             binding.is_used = True  # `A += B` assigns to A, yet most often leaves it the same array
             return self.value(binding.before, name)
@@ -279,17 +361,16 @@ class Variables:
         if not all(map(is_scalar, values)) and not all(map(is_array, values)):
             if all(value is values[0] for value in values) and not isinstance(values[0], Iteration | slice):
                 return values[0]
-            kinds = " or ".join(dict.fromkeys(map(describe, values)))
-            raise SourceError(f"{name} differs with the path taken ({kinds}): only numbers and arrays can")
+            sorts = " or ".join(dict.fromkeys(map(describe, values)))
+            raise SourceError(f"{name} differs with the path taken ({sorts}): only numbers and arrays can")
         plan, sites = self.out.plan, [site for source in found for site in source.sites]
         plan.unite(sites)
         if is_array(values[0]):
             return self._cells.get(plan.webs[sites[0]], values[0])
         if None in sources:
             plan.learn(plan.unset, sites[0], True)
-        return self._scalar_cell(
-            plan.webs[sites[0]], joined_kinds(*(tensor(value).kinds for value in values))
-        )
+        kinds = joined_kinds(*(tensor(value).kinds for value in values))
+        return self._scalar_cell(plan.webs[sites[0]], kinds).value
 
     def _from_last_iteration(self, binding: Binding, name: str) -> Value:
         """The assignment is further down, so an earlier pass may know it."""
@@ -297,16 +378,16 @@ class Variables:
         webs = [plan.webs[site] for site in plan.unset if site[-1] == name and plan.webs[site] in plan.kinds]
         if binding is None or len(set(webs)) > 1 or self.out.is_reached_at_once():
             raise SourceError(f"{name} is read before it is assigned")
-        return self._scalar_cell(webs[0] if webs else (name,), frozenset({0}))
+        return self._scalar_cell(webs[0] if webs else (name,), frozenset({0})).value
 
     def entering(self, before: Binding) -> Binding:
         return type(before)(map(self.entering, before)) if isinstance(before, tuple) else Entering(before)
 
-    def leaving(self, head: Binding, end: Binding, runs: Expr, name: str) -> Binding:
+    def leaving(self, head: Binding, end: Binding, name: str) -> Binding:
         """The binding after a loop, given those at the top and the bottom of its body."""
         if isinstance(head, tuple):
             if isinstance(end, tuple) and len(end) == len(head):
-                return type(head)(self.leaving(*pair, runs, name) for pair in zip(head, end, strict=True))
+                return type(head)(self.leaving(*pair, name) for pair in zip(head, end, strict=True))
             raise SourceError(f"{name} is a tuple before this loop, and must stay one of that length")
         assert isinstance(head, Entering)
         if end is head:
@@ -316,7 +397,7 @@ class Variables:
         head.after = end
         if head.is_used:
             self._shared_value(head, name)
-        return Joined((head.before, end), runs if head.before is None else TRUE)
+        return Joined((head.before, end))
 
     def joined(self, condition: Expr | None, then: Binding, otherwise: Binding, is_return: bool) -> Binding:
         """The binding after an `if`. Its condition is given if it can still be evaluated."""

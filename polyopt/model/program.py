@@ -73,7 +73,26 @@ class Requirement:
     condition: Expr
     message: str
     location: Location | None = None
-    kind: str = ""  # "subscript" or "division", if the source language has an exception for it
+    kind: str = ""  # as in `Failure`, if the source language has an exception for it
+
+
+@dataclass(frozen=True)
+class Alternative:
+    """What a call from Python returns in place of an output, if `when` holds: `array`, or a view of it.
+
+    A view has the output's shape, and begins at `start`. Row n of `steps` says how far a step along its axis
+    n moves along each axis of `array`. `when` and each start is an expression of sizes, or a scalar output.
+    """
+
+    when: Expr
+    array: str
+    start: tuple[Expr, ...] | None = None
+    steps: tuple[tuple[int, ...], ...] = ()
+    is_read_only: bool = False  # `array` is the output: a copy of memory that no view can be made of
+
+    @property
+    def expressions(self) -> tuple[Expr, ...]:
+        return self.when, *(self.start or ())
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -106,6 +125,8 @@ class Program:
     language: str = "python"  # "python", "compute", "c" or "isl"
     reference: Callable[..., Any] | None = None  # the source itself, where Python can run it
     location: Location | None = None
+    # For a result that is a view, or whose type depends on the path. The first that applies is returned.
+    alternatives: Mapping[str, tuple[Alternative, ...]] = field(default_factory=dict)
 
     @cached_property
     def by_name(self) -> Mapping[str, Statement]:

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from itertools import combinations
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
 from polyopt.codegen.frame import THREADS_SLOT
 from polyopt.errors import ArgumentError
 from polyopt.model.dtypes import INDEX
+from polyopt.model.expr import Expr, Load
 from polyopt.model.linear import evaluate
 from polyopt.model.program import Array, Role
 from polyopt.runtime.arguments import (
@@ -202,6 +205,23 @@ class Call:
         return frame
 
     def _result(self, name: str, storage: Mapping[str, NDArray[Any]]) -> Any:
+        def known(expr: Expr) -> int:
+            return int(storage[expr.array]) if isinstance(expr, Load) else evaluate(expr, self.sizes)
+
+        alternatives = () if name in self._out else self.contract.alternatives.get(name, ())
+        chosen = next((each for each in alternatives if known(each.when)), None)
+        if chosen is None:
+            return self._object(name, storage)
+        if chosen.is_read_only:
+            storage[name].flags.writeable = False
+        if chosen.start is None:
+            return self._object(chosen.array, storage)
+        base = self.arrays.get(chosen.array, storage[chosen.array])
+        key: Any = (*(slice(known(index), None) for index in chosen.start), ...)
+        strides = [sum(map(operator.mul, steps, base.strides)) for steps in chosen.steps]
+        return as_strided(base[key], storage[name].shape, strides)
+
+    def _object(self, name: str, storage: Mapping[str, NDArray[Any]]) -> Any:
         declared = self.contract.arrays[name]
         if declared.role is Role.SCALAR:
             return self._scalars[name]

@@ -13,7 +13,7 @@ from polyopt.model.budget import reading
 from polyopt.model.dtypes import INDEX
 from polyopt.model.expr import ONE, ZERO, Expr, Op, Var, const, op, operands, select
 from polyopt.model.linear import linear
-from polyopt.model.program import Array, Parameter, Program, Requirement, Role
+from polyopt.model.program import Alternative, Array, Parameter, Program, Requirement, Role
 from polyopt.model.ranges import LARGEST_OPTIMISED_SIZE
 
 
@@ -32,6 +32,7 @@ class Contract:
     written: frozenset[str]
     results: tuple[str, ...]
     returns_tuple: bool
+    alternatives: Mapping[str, tuple[Alternative, ...]]
     derived: Mapping[str, Expr]
     requirements: tuple[Requirement, ...]
     frame: Frame
@@ -55,6 +56,7 @@ class Contract:
             program.arrays_written,
             program.results,
             program.returns_tuple,
+            dict(program.alternatives),
             dict(program.derived),
             program.requirements,
             Frame.of(program),

@@ -39,7 +39,8 @@ _PYTHON_FUNCTIONS = (
     *("Py_IncRef", "Py_DecRef", "PyErr_Clear", "PyEval_SaveThread", "PyEval_RestoreThread"),
     *("PyFloat_AsDouble", "PyLong_AsLongLongAndOverflow", "PyTuple_Pack", "PyObject_CallFunction"),
 )
-_NUMPY_FUNCTIONS = {"PyArray_Scalar": 60, "PyArray_New": 93}  # places in NumPy's table of functions
+# Places in NumPy's table of functions.
+_NUMPY_FUNCTIONS = {"PyArray_Scalar": 60, "PyArray_New": 93, "PyArray_SetBaseObject": 282}
 # The 8-byte words that an entry finds in the first item of its `self`.
 TABLE = ("kernel", "threads", "on_fault", *_OBJECTS, *_PYTHON_FUNCTIONS, *_NUMPY_FUNCTIONS)
 

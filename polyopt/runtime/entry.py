@@ -7,11 +7,12 @@ done nothing, and the binder decides.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from polyopt.codegen.frame import FAULT_EXTENT_SLOT, FAULT_INDEX_SLOT, THREADS_SLOT
 from polyopt.model.dtypes import BOOL, INDEX, DType
-from polyopt.model.program import Array, Role
+from polyopt.model.expr import Expr, Load
+from polyopt.model.program import Alternative, Array, Role
 from polyopt.model.signature import ArgumentType, ArrayType, ScalarType
 from polyopt.runtime import cpython
 from polyopt.runtime.checks import (
@@ -60,6 +61,8 @@ class _Writer(Checks):
         # Where the references that the entry owns are kept: one for each output and each boxed result.
         names = dict.fromkeys([*(output.name for output in contract.outputs), *contract.results])
         self._owned = {name: f"%owned{n}" for n, name in enumerate(names)}
+        self._chosen = {name: f"%chosen{n}" for n, name in enumerate(contract.alternatives)}
+        self._owned |= {place: place for place in self._chosen.values()}
 
     def write(self) -> list[str]:
         contract = self._contract
@@ -71,8 +74,9 @@ class _Writer(Checks):
             self._prepare_output(output, has_out)
         check_memory(self, contract, self._views)
         fill_frame(self, contract, self._views)
+        self._prepare_alternatives()
         self._run()
-        self._leave(self._result())
+        self._leave(self._result(has_out))
         self.label("exhausted")
         self._call("void", "PyErr_Clear")
         self.do("br label %reject")
@@ -88,8 +92,10 @@ class _Writer(Checks):
 
     def _prologue(self) -> None:
         outputs = self._contract.outputs
+        rank = max((output.rank for output in outputs), default=0)
         self.do(f"%frame = alloca [{self._contract.frame.slots} x i64]")
-        self.do(f"%shape = alloca [{max((output.rank for output in outputs), default=0)} x i64]")
+        self.do(f"%shape = alloca [{rank} x i64]")
+        self.do(f"%strides = alloca [{rank} x i64]")
         self.do("%result = alloca ptr")
         self.do("%overflow = alloca i32")
         for place in self._owned.values():
@@ -226,8 +232,7 @@ class _Writer(Checks):
         self.do(f"store ptr {self._retained(self._field('ptr', '%args', 8 * position))}, ptr {place}")
         self.do(f"br label %{done}")
         self.label(make)
-        for axis, extent in enumerate(shape):
-            self.do(f"store i64 {extent}, ptr {self.let(f'getelementptr i64, ptr %shape, i64 {axis}')}")
+        self._store_row("%shape", shape)
         new = self._call(
             "ptr",
             "PyArray_New",
@@ -241,6 +246,17 @@ class _Writer(Checks):
         self._read_array(output, holder)
         for actual, extent in zip(self._views[output.name].shape, shape, strict=True):
             self.require(self.compare("eq", actual, extent))
+
+    def _store_row(self, row: str, values: Sequence[str]) -> None:
+        for axis, value in enumerate(values):
+            self.do(f"store i64 {value}, ptr {self.let(f'getelementptr i64, ptr {row}, i64 {axis}')}")
+
+    def _prepare_alternatives(self) -> None:
+        """Arithmetic on sizes may reject the call, so it comes before the kernel runs."""
+        for alternatives in self._contract.alternatives.values():
+            for expr in (expr for each in alternatives for expr in each.expressions):
+                if not isinstance(expr, Load):
+                    self.value(expr)
 
     def _run(self) -> None:
         self.do(f"store i64 {self._known('threads', 'i64')}, ptr {frame_slot(self, THREADS_SLOT)}")
@@ -258,23 +274,89 @@ class _Writer(Checks):
         self.do("br label %fail")
         self.label(finished)
 
-    def _result(self) -> str:
+    def _result(self, has_out: str) -> str:
         contract = self._contract
-        objects = {
-            name: self._result_object(contract.arrays[name]) for name in dict.fromkeys(contract.results)
-        }
+        objects = {name: self._chosen_object(name, has_out) for name in dict.fromkeys(contract.results)}
         results = [objects[name] for name in contract.results]
         if contract.returns_tuple:
             items = (f"ptr {result}" for result in results)
             return self._call("ptr (i64, ...)", "PyTuple_Pack", f"i64 {len(results)}", *items)
         return self._retained(results[0] if results else self._known("None"))
 
-    def _result_object(self, array: Array) -> str:
+    def _chosen_object(self, name: str, has_out: str) -> str:
+        """The first alternative that applies, else the result itself. An array given as `out` has none."""
+        arrays = self._contract.arrays
+        if name not in self._chosen:
+            return self._result_object(arrays[name], self._owned[name])
+        place, plain, done = self._chosen[name], self.fresh(), self.fresh()
+        self.require(self.let(f"xor i1 {has_out}, true"), otherwise=plain)
+        for alternative in self._contract.alternatives[name]:
+            another = self.fresh()
+            self.require(self.compare("ne", self._afterwards(alternative.when), 0), otherwise=another)
+            if alternative.start is not None:
+                self._make_view(arrays[name], alternative, place)
+            else:
+                self._own(arrays[alternative.array], place, alternative.is_read_only)
+            self.do(f"br label %{done}")
+            self.label(another)
+        self.do(f"br label %{plain}")
+        self.label(plain)
+        self._own(arrays[name], place, False)
+        self.do(f"br label %{done}")
+        self.label(done)
+        return self.let(f"load ptr, ptr {place}")
+
+    def _afterwards(self, expr: Expr) -> str:
+        """An expression of sizes, or what the kernel left in a scalar output."""
+        if not isinstance(expr, Load):
+            return self.value(expr)
+        value = self.let(f"load {_llvm_type(expr.dtype)}, ptr {self._owned[expr.array]}.value")
+        return self.let(f"zext i8 {value} to i64") if expr.dtype is BOOL else value
+
+    def _own(self, array: Array, place: str, is_read_only: bool) -> None:
+        holder = self._result_object(array, place)
+        if array.name not in self._objects:
+            return
+        self.do(f"store ptr {self._retained(holder)}, ptr {place}")
+        if is_read_only:
+            flags = self.let(f"and i32 {self._field('i32', holder, cpython.FLAGS)}, {~cpython.WRITEABLE}")
+            self.do(
+                f"store i32 {flags}, ptr {self.let(f'getelementptr i8, ptr {holder}, i64 {cpython.FLAGS}')}"
+            )
+
+    def _make_view(self, output: Array, view: Alternative, place: str) -> None:
+        holder, base = self._objects[view.array], self._views[view.array]
+
+        def offset(first: str, moves: Iterable[str | int]) -> str:
+            for move, stride in zip(moves, base.strides, strict=True):
+                first = self.let(f"add i64 {first}, {self.let(f'mul i64 {move}, {stride}')}")
+            return first
+
+        self._store_row("%shape", self._views[output.name].shape if output.rank else ())
+        self._store_row("%strides", [offset("0", steps) for steps in view.steps])
+        data = self.let(
+            f"inttoptr i64 {offset(base.address, map(self._afterwards, view.start or ()))} to ptr"
+        )
+        flags = self.let(f"and i32 {self._field('i32', holder, cpython.FLAGS)}, {cpython.WRITEABLE}")
+        new = self._call(
+            "ptr",
+            "PyArray_New",
+            f"ptr {self._known('ndarray')}, i32 {output.rank}, ptr %shape, i32 {output.dtype.numpy.num}",
+            f"ptr %strides, ptr {data}, i32 0, i32 {flags}, ptr null",
+        )
+        self.do(f"store ptr {new}, ptr {place}")
+        self.require(self.let(f"icmp ne ptr {new}, null"), otherwise="fail")
+        status = self._call("i32", "PyArray_SetBaseObject", f"ptr {new}, ptr {self._retained(holder)}")
+        self.require(self.let(f"icmp eq i32 {status}, 0"), otherwise="fail")
+
+    def _result_object(self, array: Array, place: str) -> str:
+        """A number is boxed, and the reference to it kept in `place`."""
         if array.rank or array.role is Role.ARGUMENT:
             return self._objects[array.name]
-        place = self._owned[array.name]
-        is_output = array.role is Role.OUTPUT
-        value = f"{place}.value" if is_output else frame_slot(self, self._contract.frame.arrays[array.name])
+        if array.role is Role.OUTPUT:
+            value = f"{self._owned[array.name]}.value"
+        else:
+            value = frame_slot(self, self._contract.frame.arrays[array.name])
         dtype = self._known(f"dtype.{array.dtype}")
         boxed = self._call("ptr", "PyArray_Scalar", f"ptr {value}, ptr {dtype}, ptr null")
         self.do(f"store ptr {boxed}, ptr {place}")

@@ -324,7 +324,7 @@ def test_a_loops_variable_outlives_it():
         return i
 
     agrees(f, (data(1),), (data(6),), (data(7),))
-    raises_alike(f, data(0), match="the loop that assigns it does not run")
+    raises_alike(f, data(0), match="no assignment to it has run")
 
 
 def test_loop_variables_are_assigned_and_shadowed():

@@ -1,0 +1,127 @@
+"""The memory of a scalar variable, whose type may depend on the path taken.
+
+One temporary, in a type that serves for all paths, is all that most variables get. Once a use has to tell the
+paths apart, the next pass adds a tag that says which type the value has, and a temporary for each type but
+the `home` type, which the first one holds exactly.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property, partial
+
+from polyopt.errors import SourceError
+from polyopt.frontends.python.plan import Plan
+from polyopt.frontends.python.values import (
+    Accuracy,
+    Cases,
+    Kinds,
+    Part,
+    Site,
+    Tensor,
+    are_pythons,
+    by_type,
+    chosen_from,
+    holds_all,
+    storage_type,
+    widened_to,
+)
+from polyopt.model.dtypes import INDEX, DType
+from polyopt.model.expr import Expr, Op, all_of, any_of, cast, const, negation, op, select, walk
+
+Stores = list[tuple[Expr, Expr]]  # scalar targets and their values, which become one statement
+
+
+class Cell:
+    """`allocate(suffix, dtype)` makes a temporary, and `key` stands for the variable in the plan."""
+
+    def __init__(
+        self, plan: Plan, key: Site, kinds: Kinds, accuracy: Accuracy, allocate: Callable[[str, DType], Expr]
+    ) -> None:
+        self._plan, self._key, self._allocate = plan, key, allocate
+        self._kinds, self._accuracy = kinds, accuracy
+        self._types = by_type(kinds)
+        self.dtype = storage_type(kinds)
+        self.expr = allocate("", self.dtype)
+        held = (dtype for dtype in self._types if holds_all(self.dtype, dtype))
+        self._home = min(held, key=lambda dtype: are_pythons(self._types[dtype]), default=None)
+        self._is_tagged = key in plan.tagged and len(self._types) > 1
+
+    @cached_property
+    def _tag(self) -> Expr:
+        # As wide as the value, so that the two have the same lanes in vector code.
+        return self._allocate("_type", INDEX if self.dtype.itemsize == 8 else DType.INT32)
+
+    @cached_property
+    def _others(self) -> dict[DType, Expr]:
+        return {dtype: self._allocate(f"_{dtype}", dtype) for dtype in self._types if dtype is not self._home}
+
+    def _number(self, dtype: DType) -> Expr:
+        others = list(self._others)
+        if dtype not in self._types and not self._plan.changed:
+            raise SourceError("the type of this value depends on the path taken: convert it to a NumPy type")
+        return const(others.index(dtype) + 1 if dtype in others else 0, self._tag.dtype)
+
+    @property
+    def value(self) -> Tensor:
+        if len(self._types) == 1:
+            return Tensor(self.expr, self._kinds)
+        return Tensor(self.expr, self._kinds, cases=Cases(self.expr, self._parts, self._accuracy))
+
+    def holding(self, value: Tensor) -> Tensor:
+        """What a read gives just after the value was assigned."""
+        expr = cast(self.expr, value.dtype)
+        if not value.is_mixed:
+            return Tensor(expr, value.kinds)
+        return Tensor(expr, value.kinds, cases=Cases(expr, partial(self._parts, value.kinds), value.accuracy))
+
+    def _parts(self, among: Kinds | None = None) -> list[Part]:
+        self._plan.learn(self._plan.tagged, self._key, True)
+        parts: list[Part] = []
+        for dtype, other in self._others.items():
+            holds = op("eq", self._tag, self._number(dtype))
+            if self._home is not None:  # see `record`
+                last = cast(other, self.dtype)
+                holds = all_of(holds, negation(any_of(op("lt", last, self.expr), op("gt", last, self.expr))))
+            parts.append((holds, Tensor(other, self._types[dtype])))
+        if self._home is not None:
+            at_home = Tensor(cast(self.expr, self._home), self._types[self._home])
+            parts.append((negation(any_of(*(holds for holds, _ in parts))), at_home))
+        types = by_type(among or self._kinds)
+        return [
+            (when, replace(part, kinds=types[part.dtype])) for when, part in parts if part.dtype in types
+        ] or parts
+
+    def store(self, value: Tensor) -> tuple[Expr, Expr]:
+        return self.expr, widened_to(value, self.dtype)
+
+    def record(self, value: Tensor, is_known: Callable[[Expr], bool] = lambda test: False) -> Stores:
+        """What else an assignment stores. `is_known` says whether it is made under some test.
+
+        A new best value of the home type shows by being different, which leaves the search a reduction.
+        """
+        if not self._is_tagged or self._only_improves(value, is_known):
+            return []
+        parts = value.parts()
+        stores = [(self._tag, chosen_from(parts, lambda part: self._number(part.dtype)))]
+        if value.is_mixed or value.dtype is not self._home or self.expr not in walk(value.expr):
+            for dtype, other in self._others.items():
+                found = (
+                    select(when, part.expr, const(0, dtype)) for when, part in parts if part.dtype is dtype
+                )
+                stores.append((other, next(found, const(0, dtype))))
+        return stores
+
+    def _only_improves(self, value: Tensor, is_known: Callable[[Expr], bool]) -> bool:
+        if self._home is None:
+            return False
+        new = cast(value.expr, self.dtype)
+        if not value.is_mixed:
+            tests = {
+                op(name, *pair) for name in ("lt", "gt") for pair in ((new, self.expr), (self.expr, new))
+            }
+            return value.dtype is self._home and any(map(is_known, tests))
+        rival = value.cases.rival if value.cases else None
+        is_extremum = isinstance(new, Op) and new.name in ("min", "max") and new.args[0] == self.expr
+        return is_extremum and rival is self._home

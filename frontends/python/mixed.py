@@ -1,0 +1,238 @@
+"""Arithmetic on scalars whose type depends on the path taken, such as `x if x > 0 else 0.0`.
+
+Such a scalar has one expression, in a type that serves for all paths, and that is all that most uses need.
+Where an operation could tell the paths apart, it is done once for each type, and the results are chosen from.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial, reduce
+from itertools import product
+
+import numpy as np
+
+from polyopt.frontends.blocks import both, either
+from polyopt.frontends.python.values import (
+    PYTHON_FLOAT,
+    PYTHON_INT,
+    Accuracy,
+    Cases,
+    Kinds,
+    Part,
+    Tensor,
+    are_pythons,
+    by_type,
+    chosen_from,
+    joined_kinds,
+    storage_type,
+    widened_to,
+)
+from polyopt.frontends.ufuncs import COMPARING, FLOAT_TESTS, LOGICAL
+from polyopt.model.dtypes import BOOL, INDEX, DType
+from polyopt.model.expr import FALSE, TRUE, Const, Expr, Op, Select, Slot, cast, const, negation, op, select
+
+Operation = Callable[[Sequence[Tensor]], Tensor]
+
+MAY_WRAP = ("add", "subtract", "multiply", "negative", "power", "square", "left_shift", "invert", "absolute")
+# These bring an operand's last bits to the front.
+_CANCELLING = ("add", "subtract", "remainder", "fmod")
+_SINGLE, _DOUBLE = DType.FLOAT32, DType.FLOAT64
+_WHOLE_SINGLES, _WHOLE_DOUBLES = 2**24, 2**53  # up to these, the type has every integer
+
+
+def applied(name: str, operation: Operation, operands: Sequence[Tensor]) -> Tensor:
+    """The ufunc `name`, given the `operation` that computes it in one type."""
+    mixed = [operand for operand in operands if operand.is_mixed]
+    if not mixed:
+        return operation(operands)
+    if _tells_apart(name, operation, operands):
+        return joined(_on_each_path(operation, operands))
+    result = operation(operands)
+    if result.shape or len(by_type(result.kinds)) == 1:
+        return result
+    accuracy = max(each.accuracy for each in mixed)
+    if name in _CANCELLING and any(_is_inexact_python(each, result.dtype) for each in operands):
+        accuracy = max(accuracy, Accuracy.CLOSE if result.dtype is _SINGLE else Accuracy.ROUNDED)
+    return replace(result, cases=Cases(result.expr, partial(_on_each_path, operation, operands), accuracy))
+
+
+def _on_each_path(operation: Operation, operands: Sequence[Tensor]) -> list[Part]:
+    parts = []
+    for choice in product(*(operand.parts() for operand in operands)):
+        conditions = dict.fromkeys(condition for condition, _ in choice)
+        if not any(negation(condition) in conditions for condition in conditions):
+            values = [replace(value, shape=operands[0].shape) for _, value in choice]
+            parts.append((reduce(both, conditions), operation(values)))
+    return _merged(parts)
+
+
+def _merged(parts: Sequence[Part]) -> list[Part]:
+    """One part for each type."""
+    groups: dict[DType, list[Part]] = {}
+    for part in parts:
+        if part[0] != FALSE:
+            groups.setdefault(part[1].dtype, []).append(part)
+    merged = []
+    for group in groups.values():
+        kinds = joined_kinds(*(value.kinds for _, value in group))
+        value = Tensor(chosen_from(group, lambda each: each.expr), kinds, group[0][1].shape)
+        merged.append((reduce(either, (when for when, _ in group)) if len(groups) > 1 else TRUE, value))
+    return merged
+
+
+def joined(parts: Sequence[Part]) -> Tensor:
+    """The value that is each part where its condition holds."""
+    if len(parts) == 1:
+        return parts[0][1]
+    kinds = joined_kinds(*(value.kinds for _, value in parts))
+    dtype, shape = storage_type(kinds), parts[0][1].shape
+    expr = chosen_from(parts, lambda value: cast(value.expr, dtype))
+    if shape:
+        return Tensor(expr, kinds, shape)
+    return Tensor(expr, kinds, cases=Cases(expr, lambda: parts, _accuracy([v for _, v in parts], dtype)))
+
+
+def _accuracy(values: Sequence[Tensor], dtype: DType) -> Accuracy:
+    return max(value.accuracy_in(dtype) for value in values)
+
+
+def _tells_apart(name: str, operation: Operation, operands: Sequence[Tensor]) -> bool:
+    """Whether computing in one type could change more than the last bits of some path's result."""
+    mixed = [operand for operand in operands if operand.is_mixed]
+    if name in LOGICAL:
+        return any(each.is_rounded for each in mixed)
+    paths = list(product(*map(_stand_ins, operands)))
+    is_test = name in COMPARING or name in FLOAT_TESTS
+    if is_test:
+        results = [joined_kinds(*(each.kinds for each in path)) for path in paths]
+    else:
+        results = [operation(path).kinds for path in paths]
+    types = {storage_type(kinds) for kinds in results}
+    if any(each.is_rounded and types != {each.dtype} for each in mixed):
+        return True
+    is_by_value = DType.UINT64 in types or any(map(_are_python_int_and_float, results))
+    if is_test and is_by_value and any(each.is_rounded for each in mixed):
+        return True
+    if len(types) == 1:
+        return False
+    if _SINGLE in types and any(_is_beyond_single(name, each) for each in operands):
+        return True
+    if name in _CANCELLING and any(each.accuracy is Accuracy.CLOSE for each in mixed):
+        return True
+    if is_test:
+        return False
+    if _SINGLE in types and any(each.dtype is _DOUBLE and _has_numpy_integer(each.kinds) for each in mixed):
+        return True
+    wraps = name in MAY_WRAP and any(map(_has_numpy_integer, results))
+    is_wide = any(_has_numpy_integer(kinds) and storage_type(kinds).itemsize == 8 for kinds in results)
+    if not (wraps or is_wide):
+        return False
+    # A path on constants alone can take the others' type, provided that its result fits.
+    is_constant = [all(isinstance(kind, int) for each in path for kind in each.kinds) for path in paths]
+    types = {storage_type(kinds) for kinds, skipped in zip(results, is_constant, strict=True) if not skipped}
+    return len(types) > 1 or types != {operation(operands).dtype}
+
+
+def _stand_ins(operand: Tensor) -> Iterator[Tensor]:
+    """A value of each type that the operand may have."""
+    if not operand.is_mixed:
+        yield operand
+        return
+    for dtype, kinds in by_type(operand.kinds).items():
+        yield Tensor(Slot(-1, dtype), kinds, operand.shape)
+
+
+def _has_numpy_integer(kinds: Kinds) -> bool:
+    return any(not (isinstance(kind, int) or kind.weak or kind.dtype.is_float) for kind in kinds)
+
+
+def _is_inexact_python(value: Tensor, dtype: DType) -> bool:
+    return are_pythons(value.kinds) and not value.is_held_by(dtype)
+
+
+def _are_python_int_and_float(kinds: Kinds) -> bool:
+    return {PYTHON_INT, PYTHON_FLOAT} <= kinds
+
+
+def _is_beyond_single(name: str, value: Tensor) -> bool:
+    """Whether it is a Python constant that is too large or too small for arithmetic in float32."""
+    if not (isinstance(value.expr, Const) and are_pythons(value.kinds) and math.isfinite(value.expr.value)):
+        return False
+    size = abs(value.expr.value)
+    if size >= _WHOLE_SINGLES and name in _CANCELLING:
+        return True
+    is_extreme = size >= _WHOLE_SINGLES or size < float(np.finfo(np.float32).smallest_normal)
+    return is_extreme and not value.is_held_by(_SINGLE)
+
+
+def one_of_two(
+    combine: Callable[[Expr, Expr], Expr],
+    first: Tensor,
+    second: Tensor,
+    compare: Callable[[np.ufunc, Sequence[Tensor]], Tensor],
+) -> Tensor:
+    """`combine` is a choice, `min` or `max`. `compare` applies the comparison that the latter stand for."""
+    kinds = joined_kinds(first.kinds, second.kinds)
+    dtype = storage_type(kinds)
+    expr = combine(widened_to(first, dtype), widened_to(second, dtype))
+    if len(by_type(kinds)) == 1:
+        return Tensor(expr, kinds)
+
+    def parts() -> list[Part]:
+        match combine(Slot(0, dtype), Slot(1, dtype)):
+            case Select(condition, _, _):
+                is_first = condition
+            case Op(name, _):
+                is_first = negation(compare(np.less if name == "min" else np.greater, [second, first]).expr)
+            case constant:
+                is_first = const(constant == Slot(0, dtype), BOOL)
+        sides = (is_first, first), (negation(is_first), second)
+        return _merged([(both(taken, when), value) for taken, side in sides for when, value in side.parts()])
+
+    if dtype.is_integer and _accuracy([first, second], dtype) is Accuracy.ROUNDED:
+        return joined(parts())  # wrapping round, unlike rounding, does not keep the order
+    rival = None if second.is_mixed else second.dtype
+    return Tensor(expr, kinds, cases=Cases(expr, parts, _accuracy([first, second], dtype), rival))
+
+
+def one_of_many(choose: Callable[[list[Expr]], Expr], values: Sequence[Tensor]) -> Tensor:
+    """The scalar that `choose` picks from a list with an entry for each value."""
+    kinds = joined_kinds(*(value.kinds for value in values))
+    dtype = storage_type(kinds)
+    expr = choose([widened_to(value, dtype) for value in values])
+    if len(by_type(kinds)) == 1:
+        return Tensor(expr, kinds)
+
+    def parts() -> list[Part]:
+        found = []
+        for own, some in by_type(kinds).items():
+            absent = FALSE, Tensor(const(0, own), some)
+            picked = [next((p for p in value.parts() if p[1].dtype is own), absent) for value in values]
+            entries = [value.expr for _, value in picked]
+            found.append((choose([when for when, _ in picked]), Tensor(choose(entries), some)))
+        return found
+
+    return Tensor(expr, kinds, cases=Cases(expr, parts, _accuracy(values, dtype)))
+
+
+def compared_exactly(name: str, left: Tensor, right: Tensor) -> Expr | None:
+    """Python compares its own int and float by their values. None unless rounding the int could matter."""
+    integer, real = (left, right) if right.dtype.is_float else (right, left)
+    if (integer.dtype, real.dtype) != (INDEX, _DOUBLE) or not are_pythons(left.kinds | right.kinds):
+        return None
+    if integer.is_held_by(_DOUBLE):
+        return None
+    if isinstance(real.expr, Const) and not _WHOLE_DOUBLES <= abs(real.expr.value) < math.inf:
+        return None
+
+    def test(of_integer: Expr, of_real: Expr) -> Expr:
+        return op(name, of_integer, of_real) if integer is left else op(name, of_real, of_integer)
+
+    # Rounding keeps the order, so only a tie is in doubt. The float is then an int64, or 2**63.
+    rounded = cast(integer.expr, _DOUBLE)
+    is_too_large = op("ge", real.expr, const(2**63, _DOUBLE))
+    at_tie = select(is_too_large, test(const(0), const(1)), test(integer.expr, cast(real.expr, INDEX)))
+    return select(op("eq", rounded, real.expr), at_tie, test(rounded, real.expr))

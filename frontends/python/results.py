@@ -1,0 +1,145 @@
+"""What a kernel returns: outputs, and the views and exact numbers that a call gives in their place."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from polyopt.errors import SourceError
+from polyopt.frontends.python.numbers import unmarked
+from polyopt.frontends.python.stores import store
+from polyopt.frontends.python.values import (
+    Tensor,
+    Value,
+    axes,
+    describe,
+    is_number,
+    memory,
+    tensor,
+    whole,
+)
+from polyopt.frontends.python.variables import Variables
+from polyopt.model.expr import FALSE, TRUE, ZERO, Expr, Load, Select, all_of, const, fill, negation, select
+from polyopt.model.linear import linear, simplify
+from polyopt.model.program import Alternative, Array, Role
+
+# Under the condition, an array is these elements of another; or, with None, elements that cannot be named.
+Alias = tuple[Expr, Load | None]
+
+
+class Results:
+    """Writes the returned values to outputs. `names` and `alternatives` are as in the Program."""
+
+    def __init__(self, variables: Variables, returned: Value) -> None:
+        self._variables, self._out, self._builder = variables, variables.out, variables.out.builder
+        items = returned if isinstance(returned, tuple) else () if returned is None else (returned,)
+        for item in items:
+            if not (isinstance(item, Tensor) or is_number(item)):
+                raise SourceError(
+                    f"a kernel returns numbers, arrays or one tuple of them, not {describe(item)}"
+                )
+        values = [tensor(item) for item in items]
+        self._keep_shared(values)
+        self._shared = self._shared_arrays(values)
+        self.alternatives: dict[str, tuple[Alternative, ...]] = {}
+        self._out.next_statement()
+        self.names = tuple(self._output(value) for value in values)
+        for name, value in zip(self.names, values, strict=True):
+            if found := tuple(self._alternatives(name, value)):
+                self.alternatives[name] = found
+
+    def _keep_shared(self, values: Sequence[Tensor]) -> None:
+        """An array that two results are part of needs memory."""
+        origins = Counter(value.origin for value in values if value.shape and not value.is_view)
+        for origin, count in origins.items():
+            if origin is not None and origin.site and count > 1:
+                self._out.keep(origin)
+
+    def _shared_arrays(self, values: Sequence[Tensor]) -> set[str]:
+        """Those that the caller can reach in a second way: as arguments, or through another result."""
+        reached = Counter(
+            name
+            for value in values
+            if value.is_view
+            for name in {
+                each for load in memory(value.expr) for each in self._variables.names_for(load.array)
+            }
+        )
+        arrays = self._builder.arrays
+        return {name for name, count in reached.items() if count > 1 or arrays[name].role is Role.ARGUMENT}
+
+    def _output(self, value: Tensor) -> str:
+        """The array that a returned value is: itself if it is a whole one, else a new output."""
+        if value.is_view and value == whole(self._builder.arrays[name := memory(value.expr)[0].array]):
+            return self._visible(name)
+        output = Array(self._builder.fresh("result"), value.dtype, value.shape, Role.OUTPUT)
+        store(self._out, whole(self._builder.declare(output)), replace(value, cases=None))
+        self._out.next_statement()
+        return output.name
+
+    def _visible(self, name: str) -> str:
+        array = self._builder.arrays[name]
+        if array.role is Role.TEMPORARY:
+            self._builder.declare(replace(array, role=Role.OUTPUT))
+        return name
+
+    def _alternatives(self, output: str, value: Tensor) -> Iterator[Alternative]:
+        if value.is_view:
+            for when, elements in self._aliases(value.expr, TRUE):
+                if elements is None or elements.array != output:
+                    yield self._view(output, value.rank, when, elements)
+        elif value.origin is not None and value.shape and not value.origin.site:
+            yield self._view(output, value.rank, TRUE, None)  # part of an array from outside the kernel
+        elif value.is_rounded and not value.shape:
+            for when, part in value.parts():
+                if not part.is_held_by(value.dtype):
+                    exact = self._known_after(f"{output}_{part.dtype}", _only_if(when, part.expr), True)
+                    assert isinstance(exact, Load)
+                    yield Alternative(self._known_after(f"{output}_is_{part.dtype}", when), exact.array)
+
+    def _aliases(self, view: Expr, when: Expr) -> Iterator[Alias]:
+        """The shared memory that a view may be. The first whose condition holds counts."""
+        if isinstance(view, Select):
+            yield from self._aliases(view.then, all_of(when, view.condition))
+            yield from self._aliases(view.otherwise, all_of(when, negation(view.condition)))
+            return
+        assert isinstance(view, Load)
+        if not self._shared.isdisjoint(self._variables.names_for(view.array) - {view.array}):
+            for holds, source in self._variables.stands_for(view.array):
+                if source is None:
+                    yield all_of(when, holds), None
+                elif all_of(when, holds) != FALSE:
+                    yield from self._aliases(source.at(view.indices), all_of(when, holds))
+        if view.array in self._shared:
+            yield when, view
+
+    def _view(self, output: str, rank: int, when: Expr, elements: Load | None) -> Alternative:
+        flag = self._known_after(f"{output}_is_view", when)
+        forms = [linear(index) for index in elements.indices] if elements else []
+        steps = tuple(tuple(form.coefficient(axis) for form in forms) for axis in axes(rank))
+        if elements is None or any(step is None for row in steps for step in row):
+            return Alternative(flag, output, is_read_only=True)
+        array = self._builder.arrays[self._visible(elements.array)]
+        if (elements, self._builder.arrays[output].shape) == (whole(array).expr, array.shape):
+            return Alternative(flag, array.name)
+        corner = (simplify(fill(index, (ZERO,) * rank)) for index in elements.indices)
+        start = tuple(
+            self._known_after(
+                f"{output}_start", index if self._builder.is_of_sizes(index) else _only_if(when, index)
+            )
+            for index in corner
+        )
+        return Alternative(flag, array.name, start, tuple(tuple(step or 0 for step in row) for row in steps))
+
+    def _known_after(self, name: str, value: Expr, is_output: bool = False) -> Expr:
+        """The value as a call can find it once the kernel has run: from the sizes, or in an output."""
+        if self._builder.is_of_sizes(value) and not is_output:
+            return unmarked(value)
+        output = self._builder.declare(Array(self._builder.fresh(name), value.dtype, (), Role.OUTPUT))
+        self._out.emit([output.at()], [value], name=f"{output.name}_set")
+        return output.at()
+
+
+def _only_if(condition: Expr, value: Expr) -> Expr:
+    return select(condition, value, const(0, value.dtype))
