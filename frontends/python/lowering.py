@@ -17,7 +17,7 @@ from polyopt.frontends.python.expressions import constant
 from polyopt.frontends.python.flat import with_rows
 from polyopt.frontends.python.plan import Plan
 from polyopt.frontends.python.results import Results
-from polyopt.frontends.python.source import Source, source_of
+from polyopt.frontends.python.source import Source, signature_of, source_of
 from polyopt.frontends.python.statements import Interpreter, frame_for
 from polyopt.frontends.python.values import Tensor, Value, whole
 from polyopt.frontends.python.variables import Variables
@@ -74,7 +74,7 @@ def _settled(function: Any, source: Source, types: Mapping[str, ArgumentType], g
 class _Pass:
     def __init__(self, source: Source, types: Mapping[str, ArgumentType], plan: Plan, general: bool) -> None:
         self.source, self.types = source, types
-        self.signature = inspect.signature(source.function, follow_wrapped=False)
+        self.signature = signature_of(source.function)
         self.frame = frame_for(source, source.definition, (), None)
         self.builder = Builder(wraps_negative=True, reserved=self.frame.local_names)
         self.out = Emitter(self.builder, plan, general)

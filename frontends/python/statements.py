@@ -28,6 +28,7 @@ from polyopt.frontends.python.source import (
     assigned_names,
     body_of,
     plain_function,
+    signature_of,
     source_of,
 )
 from polyopt.frontends.python.values import Tensor, Value, is_array
@@ -326,7 +327,7 @@ class Interpreter(Assigner):
         helper = plain_function(function)
         if helper is not None and not library.is_from_library(helper):
             source = source_of(helper)
-            function = Closure(source, source.definition, inspect.signature(helper, follow_wrapped=False))
+            function = Closure(source, source.definition, signature_of(helper))
         if not isinstance(function, Closure):
             return MISSING
         name = ast.unparse(node.func)

@@ -30,6 +30,7 @@ from polyopt.runtime.arguments import (
 from polyopt.runtime.contract import Contract, row_length
 from polyopt.runtime.faults import OutOfMemory
 from polyopt.runtime.sizes import find_sizes
+from polyopt.runtime.torch_tensors import announce_write
 
 Layouts = tuple[tuple[str, int | None], ...]  # arguments by name, each with a `unit_axis`
 
@@ -156,6 +157,10 @@ class Call:
                 f"{min(shared)} is unaligned or byte-swapped, so it must be copied, but it also overlaps "
                 "an argument and a copy would change the result"
             )
+        for name in self.arrays.keys() & self.contract.written:
+            announce_write(self.arrays[name])
+        for value in self._out.values():
+            announce_write(as_array("out", value))
         storage = dict(self.arrays)
         copies = [(name, self.arrays[name]) for name in awkward if name in self.contract.written]
         for name in awkward:

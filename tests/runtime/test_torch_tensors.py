@@ -74,3 +74,33 @@ def test_tensors_are_read_in_place(tensor):
     add(tensor([1.0, 2.0]), y)
     add(tensor([]), y)
     assert y.tolist() == [2, 3]
+
+
+needs_writable_views = pytest.mark.skipif(
+    not np.from_dlpack(np.ones(1)).flags.writeable, reason="this NumPy makes every DLPack view read-only"
+)
+
+
+@needs_writable_views
+def test_a_write_raises_the_version_and_a_read_does_not(tensor):
+    x, y = tensor([1.0, 2.0]), tensor([1.0, 1.0])
+    add.workspace_bytes(x, y)
+    add(x, y)
+    assert (x._version, y._version, y.tolist()) == (0, 1, [2, 3])
+    add(y, y)  # in source order
+    assert (y._version, y.tolist()) == (2, [4, 6])
+    po.compile(po.kernel(lambda x: x * 3).program(np.ones(1)))(x, out=y)
+    assert (x._version, y._version, y.tolist()) == (0, 3, [3, 6])
+
+
+@needs_writable_views
+def test_autograd_notices_that_a_kernel_overwrote_what_it_saved():
+    torch = pytest.importorskip("torch")
+    weights, data = torch.ones(2, requires_grad=True), torch.ones(2)
+    loss = (weights * data).sum()
+    add(torch.ones(1), data[1:])
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+    with torch.inference_mode():
+        add(data, result := torch.ones(2))
+    assert result.tolist() == [2, 3]
