@@ -362,6 +362,12 @@ class Enclosure:
                 return _reduced(
                     name, span, **{each.arg: self.evaluate(each.value).value for each in keywords}
                 )
+            case ast.Call(function, [ast.GeneratorExp(item, [loop])]):
+                start, op = (0, ast.Add()) if ast.unparse(function) == "sum" else (1, ast.Mult())
+                total = ast.Name("total")
+                self.assign(total, exactly(start))
+                self.run(ast.For(loop.target, loop.iter, [ast.AugAssign(total, op, item)], []))
+                return self.evaluate(total)
             case ast.Call(function, args, []):
                 return self.call(self.evaluate(function).value, *self.all(args))
         raise NotImplementedError(ast.unparse(node))
@@ -389,6 +395,8 @@ class Enclosure:
             return span
         if name == "sin":  # its slope is at most 1
             span = _widened(span, spans[0].high - spans[0].low) if spans[0].has_width else span
+        if name == "pow" and spans[1].has_width and np.any(spans[0].low <= 0):
+            raise Undecided("a jump")
         if name in ELEMENTARY:
             span = _by_ulps(span, ELEMENTARY_ULPS)
         if name in ("maximum", "minimum", "clip"):

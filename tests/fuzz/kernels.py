@@ -40,7 +40,8 @@ SHARED_FORMS = {
         *("({w} + {w})", "({w} - {w})", "({w} * {w})") * 3,
         *("({w} // {w})", "({w} % {w})", "({w} // 7)", "({w} % 10)", "(-{w})", "abs({w})", "({w} ** 2)"),
         *("({w} ** 5)", "({w} & {w})", "({w} | {w})", "({w} ^ {w})", "(~{w})", "({w} >> 3)", "({w} << 7)"),
-        *("({w} << ({w} & 71))", "({w} >> ({w} & 71))"),
+        *("({w} << ({w} & 71))", "({w} >> ({w} & 71))", "({w} ** ({w} & 7))", "({w} & 255)", "np.abs({w})"),
+        *("({w} & 2**64 - 1)", "({w} % 2**32)", "({w} << ({w} % 4 - 1))", "({t} + {w})"),
     ),
     "r": (
         *("({r} + {v})", "({v} - {r})", "({r} * {v})", "({v} / {v})") * 3,
@@ -55,12 +56,13 @@ SCALAR_FORMS = {
         *("int({v})", "int({w})") * 3,
         *("round({r})", "math.floor({r})", "math.ceil({r})", "math.trunc(float({r}))", "min({w}, {w})"),
         *("max({w}, {w})", "({w} if {t} else {w})", "np.{integer}({w})", "int({t})"),
+        *("np.{integer}({r})", "divmod({w}, {w})[0]", "math.floor({w})", "round({w})", "({w} or {w})"),
     ),
     "r": (
         *("float({v})", "float({v})", "np.float32({v})", "np.float64({v})", "min({r}, {v})", "max({v}, {r})"),
         *("({r} if {t} else {v})", "math.sqrt({v})", "math.log({v})", "math.exp({v})", "math.sin({v})"),
         *("math.{function}({v})", "math.pow({v}, {v})", "math.copysign({v}, {v})", "math.fmod({v}, {v})"),
-        "math.hypot({v}, {v})",
+        *("math.hypot({v}, {v})", "round({r}, 1)", "({w} ** ({w} % 4 - 2))", "({r} ** {v})", "({r} or {v})"),
     ),
     "t": ("math.isnan({r})", "math.isfinite({r})", "({t} and {t})", "({t} or {t})", "(not {t})"),
 }
@@ -69,7 +71,12 @@ ARRAY_FORMS = {
         *("np.where({t}, {w}, {w})", "np.clip({w}, {w}, {w})", "np.clip({w}, 0, 256)", "np.clip({w}, -1, n)"),
         *("np.maximum({w}, {w})", "np.minimum({w}, {w})", "(a + {v}).astype(np.{integer})"),
     ),
-    "r": ("np.where({t}, {r}, {v})", "np.clip({r}, {v}, {v})", "(a * {v}).astype(np.float32)"),
+    "r": (
+        "np.where({t}, {r}, {v})",
+        "np.clip({r}, {v}, {v})",
+        "(a * {v}).astype(np.float32)",
+        "np.round({r}, 1)",
+    ),
     "t": ("np.isnan({r})", "({t} & {t})", "({t} | {t})"),
 }
 FUNCTIONS = (
@@ -186,7 +193,7 @@ class _Writer:
     def elements(self, index="i"):
         self.read("a", f"a[{index}]", 5)
         self.read("b", f"b[{index}]", 2)
-        self.leaves["w"] += ["i"] * (index == "i")
+        self.leaves["w"] += ["i"] * (index == "i") + ["len(a)"] * self.chance(0.3)
 
     def arrays(self):
         self.forms = ARRAY_FORMS
@@ -242,6 +249,9 @@ class _Writer:
             *("s = max(s, {v})", "s = min({v}, s)", "s = np.maximum(s, {v})"),
         )
         body = self.lines("if {t}:", f"    {update}") if self.chance(0.2) else self.lines(update)
+        if self.chance(0.15):
+            function = self.pick("sum", "sum", "math.prod")
+            return self.lines(f"return {function}({self.pick('{v}', 'int({v})')} for i in range(len(a)))")
         body += ["out[i] = s"] * self.chance(0.15)
         return [f"s = {start}", "for i in range(len(a)):", *_indented(body), "return s"]
 
