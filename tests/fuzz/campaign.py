@@ -30,8 +30,11 @@ def _in_worker(make_case, seed):
     return report
 
 
-def run(make_case, seeds):
-    """The counts for these seeds. They run in another process, which is replaced if it dies."""
+def run(make_case, seeds, shown=None):
+    """The counts for these seeds. They run in another process, which is replaced if it dies.
+
+    A program is printed if it fails, or if it adds to a count whose name contains `shown`.
+    """
     tally, left = Counter(), list(reversed(seeds))
     while left:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as worker:
@@ -47,6 +50,8 @@ def run(make_case, seeds):
                 if report.failure:
                     tally.update(["failures", f"failures: {report.failure}"])
                     print(f"{described(make_case(seed), report)}\n", flush=True)
+                elif found := [what for what in report.tally if shown and shown in what]:
+                    print(f"seed {seed}: {'; '.join(found)}\n{make_case(seed).source}", flush=True)
     return tally
 
 
@@ -61,12 +66,15 @@ def main():
     parser.add_argument("--jobs", type=int, default=1, help="how many processes run at once")
     parser.add_argument("--family", choices=FAMILIES, help="only this kind of program")
     parser.add_argument("--schedule", choices=SCHEDULES, help="only this kind of schedule")
+    parser.add_argument("--show", metavar="TEXT", help="also print the programs behind counts with this text")
     options = parser.parse_args()
     os.environ["POLYOPT_CACHE_BYTES"] = "0"
     make_case = partial(random_case, family=options.family, schedule=options.schedule)
     count = options.jobs * -(-len(options.seeds) // (SEEDS_PER_PROCESS * options.jobs))
     with ThreadPoolExecutor(options.jobs) as threads:
-        tallies = threads.map(partial(run, make_case), (options.seeds[n::count] for n in range(count)))
+        tallies = threads.map(
+            partial(run, make_case, shown=options.show), (options.seeds[n::count] for n in range(count))
+        )
         tally = sum(tallies, Counter())
     for what in sorted({"failures", *tally}):
         print(f"{tally[what]:7.0f} {what}")

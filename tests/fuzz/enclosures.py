@@ -297,7 +297,8 @@ class Enclosure:
         if isinstance(target, ast.Subscript):  # each partial sum is rounded to the array's type
             self.assign(target, ordered)
             ordered = self.evaluate(target)
-        if is_float(ordered.value) and count:
+        # A sum may start from zero, and so round even its first item to its own type.
+        if is_float(ordered.value) and (count or type(ordered.value) is not type(new.value)):
             self.assign(target, _widened(ordered, _sum_error(ordered.value, mass, count + 1)))
         else:
             self.assign(target, ordered)
