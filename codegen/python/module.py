@@ -14,7 +14,7 @@ from polyopt.codegen.python.iterators import with_source_iterators
 from polyopt.codegen.python.names import Names
 from polyopt.codegen.python.prologue import prologue, signature, tuple_text
 from polyopt.model.dtypes import BOOL, INDEX
-from polyopt.model.expr import ZERO, Cast, Expr, Load, Op, Select, Var, const, loads
+from polyopt.model.expr import TRUE, ZERO, Cast, Expr, Load, Op, Select, Var, const, loads
 from polyopt.model.linear import simplify
 from polyopt.model.program import Array, Role
 from polyopt.model.tree import LoopKind
@@ -57,7 +57,7 @@ class _BodyWriter:
     def lines(self) -> list[str]:
         program, body = self._function.program, self._function.body
         outputs = [array for array in program.arrays.values() if array.role is Role.OUTPUT]
-        results = [self._names.user(name) for name in program.results]
+        results = [self._result(name) for name in program.results]
         lines = [line for array in outputs for line in self._declaration(array, body)]
         lines += self._block(body)
         if program.returns_tuple or len(results) > 1:
@@ -65,6 +65,22 @@ class _BodyWriter:
         elif results:
             lines.append(f"return {results[0]}")
         return lines
+
+    def _result(self, name: str) -> str:
+        text = self._names.user(name)
+        for alternative in reversed(self._function.program.alternatives.get(name, ())):
+            other = self._names.user(alternative.array)
+            if alternative.start is not None:
+                corner = ", ".join([*(f"{self._printer(index)}:" for index in alternative.start), "..."])
+                strides = [
+                    f"{self._names.ours('np')}.dot({steps}, {other}.strides)" for steps in alternative.steps
+                ]
+                shape = [self._printer(extent) for extent in self._function.arrays[name].shape]
+                view = f"{other}[{corner}], {tuple_text(shape)}, {tuple_text(strides)}"
+                other = f"{self._names.ours('np')}.lib.stride_tricks.as_strided({view})"
+            when = alternative.when
+            text = other if when == TRUE else f"{other} if {self._printer(when)} else {text}"
+        return text
 
     def _block(self, block: ir.Block) -> Iterator[str]:
         for node in block:

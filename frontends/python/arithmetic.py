@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import product
 
 import numpy as np
 
 from polyopt.errors import Location, SourceError
+from polyopt.frontends.python.mixed import MAY_WRAP, applied, compared_exactly, one_of_two
 from polyopt.frontends.python.numbers import coerced, marked, wrapping
 from polyopt.frontends.python.values import (
     PYTHON_BOOL,
@@ -49,13 +51,17 @@ from polyopt.model.expr import (
 )
 from polyopt.model.signature import ScalarType
 
-_MAY_WRAP = ("add", "subtract", "multiply", "negative", "power", "square", "left_shift", "invert")
-
 
 def apply(
     ufunc: np.ufunc, operands: Sequence[Tensor], is_operator: bool = False, location: Location | None = None
 ) -> Tensor:
     """A ufunc of operands that have one shape. An operator on Python numbers alone gives a Python number."""
+    return applied(ufunc.__name__, partial(_in_one_type, ufunc, is_operator, location), operands)
+
+
+def _in_one_type(
+    ufunc: np.ufunc, is_operator: bool, location: Location | None, operands: Sequence[Tensor]
+) -> Tensor:
     name, shape = ufunc.__name__, operands[0].shape
     stays_python = is_operator and all(_is_python(kind) for each in operands for kind in each.kinds)
     if name in COMPARING or name in LOGICAL or name in FLOAT_TESTS:
@@ -65,7 +71,7 @@ def apply(
     combinations = product(*(operand.kinds for operand in operands))
     kinds = joined_kinds(_result_kind(ufunc, each, is_operator, stays_python) for each in combinations)
     dtype = storage_type(kinds)
-    if name in _MAY_WRAP:
+    if name in MAY_WRAP and not any(operand.is_mixed for operand in operands):
         _refuse_uncertain_wrap(kinds, dtype)
     args = [coerced(operand, dtype) for operand in operands]
     if name == "power" and is_operator and shape and dtype.is_float and args[1] == const(0.5, dtype):
@@ -153,6 +159,8 @@ def _predicate(name: str, operands: Sequence[Tensor]) -> Expr:
 
 def _compare(name: str, left: Tensor, right: Tensor) -> Expr:
     """NumPy compares integers by their values, whatever their types."""
+    if (exact := compared_exactly(name, left, right)) is not None:
+        return exact
     types = {left.dtype, right.dtype}
     if DType.UINT64 in types and any(dtype.is_signed for dtype in types):
         return compare_mixed_signs(name, left.expr, right.expr)
@@ -194,9 +202,7 @@ def truth(value: Value) -> Expr:
 
 def one_of(combine: Callable[[Expr, Expr], Expr], first: Tensor, second: Tensor) -> Tensor:
     """A scalar that is either `first` or `second`, keeping that one's type, as Python's `max` does."""
-    kinds = joined_kinds(first.kinds, second.kinds)
-    dtype = storage_type(kinds)
-    return Tensor(combine(cast(first.expr, dtype), cast(second.expr, dtype)), kinds)
+    return one_of_two(combine, first, second, partial(apply, is_operator=True))
 
 
 def common_type(operands: Sequence[Tensor]) -> DType:

@@ -22,12 +22,14 @@ from polyopt.frontends.python.values import (
     Value,
     converted,
     describe,
+    from_own_type,
     is_array,
     is_number,
     known_integer,
     python_number,
     tensor,
     typed,
+    widened_to,
 )
 from polyopt.frontends.ufuncs import primitive
 from polyopt.model.dtypes import BOOL, INDEX, DType
@@ -114,13 +116,16 @@ def _log(out: Emitter, x: Value, base: Value = None, /) -> Value:
 
 
 def _to_integer(rounding: str, out: Emitter, x: Value, /) -> Value:
-    value = _scalar(x)
+    return python_number(from_own_type(partial(_rounded, rounding))(_scalar(x), INDEX))
+
+
+def _rounded(rounding: str, value: Tensor, dtype: DType) -> Expr:
     number = value.expr
     is_numpys = all(isinstance(kind, ScalarType) and not kind.weak for kind in value.kinds)
     if rounding in ("floor", "ceil") and is_numpys and value.dtype.itemsize == 8 and value.reads:
         number = cast(number, _FLOAT)  # NumPy's integers have no __floor__, so `math` makes floats of them
     rounded = op(rounding, number) if number.dtype.is_float and rounding != "trunc" else number
-    return python_number(fitted(rounded, INDEX))
+    return fitted(rounded, dtype)
 
 
 def _round(out: Emitter, number: Value, /) -> Value:
@@ -149,7 +154,7 @@ def as_type(dtype: DType, value: Value) -> Tensor:
 def _where(out: Emitter, condition: Value, x: Value, y: Value, /) -> Value:
     chosen, *sides = broadcast(out, [condition, x, y])
     dtype = common_type(sides)
-    values = (cast(side.expr, dtype) if _where_wraps() else coerced(side, dtype) for side in sides)
+    values = (widened_to(side, dtype) if _where_wraps() else coerced(side, dtype) for side in sides)
     return typed(select(converted(chosen, BOOL), *values), chosen.shape)
 
 

@@ -7,20 +7,19 @@ from functools import partial
 from polyopt.errors import SourceError
 from polyopt.frontends.python.arithmetic import as_index, widened
 from polyopt.frontends.python.emitter import Emitter
+from polyopt.frontends.python.mixed import one_of_many
 from polyopt.frontends.python.shapes import broadcast
 from polyopt.frontends.python.values import (
     Tensor,
     Value,
     axis,
     is_scalar,
-    joined_kinds,
     known_integer,
     lookup_table,
-    storage_type,
     tensor,
 )
 from polyopt.model.dtypes import BOOL
-from polyopt.model.expr import ONE, ZERO, Checked, Expr, Load, all_of, cast, const, loads, op, select
+from polyopt.model.expr import ONE, ZERO, Checked, Expr, Load, all_of, const, loads, op, select
 from polyopt.model.linear import simplify
 
 
@@ -207,7 +206,4 @@ def _chosen(position: Expr, items: tuple[Value, ...]) -> Value:
         return type(items[0])(_chosen(position, column) for column in zip(*items, strict=True))
     if not items or not all(map(is_scalar, items)):
         raise SourceError("only a tuple of numbers can have a subscript that is not constant")
-    scalars = [tensor(item) for item in items]
-    kinds = joined_kinds(*(scalar.kinds for scalar in scalars))
-    table = lookup_table(position, [cast(scalar.expr, storage_type(kinds)) for scalar in scalars])
-    return Tensor(table, kinds)
+    return one_of_many(partial(lookup_table, position), [tensor(item) for item in items])

@@ -9,7 +9,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 
 from polyopt.errors import ConstantOverflow, Location
-from polyopt.frontends.python.values import PYTHON_FLOAT, PYTHON_INT, Tensor, converted, fits
+from polyopt.frontends.python.values import PYTHON_FLOAT, PYTHON_INT, Tensor, converted, fits, from_own_type
 from polyopt.model.dtypes import BOOL, INDEX, DType
 from polyopt.model.expr import FALSE, TRUE, Cast, Const, Expr, Op, Raising, loads, rewrite, walk
 from polyopt.model.linear import simplify
@@ -115,6 +115,7 @@ def fitted(value: Expr, dtype: DType) -> Expr:
     return Cast(value, dtype)
 
 
+@from_own_type
 def wrapped(value: Tensor, dtype: DType) -> Expr:
     """The value as `astype` converts it."""
     if value.dtype.is_float and dtype.is_integer:
@@ -122,6 +123,7 @@ def wrapped(value: Tensor, dtype: DType) -> Expr:
     return converted(value, dtype)
 
 
+@from_own_type
 def coerced(value: Tensor, dtype: DType) -> Expr:
     """The value as `np.uint8(value)` and its kin convert it: only a Python number must fit."""
     literals = [kind for kind in value.kinds if isinstance(kind, int) and not fits(kind, dtype)]
@@ -132,6 +134,7 @@ def coerced(value: Tensor, dtype: DType) -> Expr:
     return wrapped(value, dtype)
 
 
+@from_own_type
 def stored(value: Tensor, dtype: DType) -> Expr:
     """The value as an assignment to an array converts it. For a signed type, NumPy's scalars must fit too."""
     is_literal = all(isinstance(kind, int) for kind in value.kinds)

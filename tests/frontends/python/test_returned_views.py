@@ -86,6 +86,15 @@ def test_out_gets_a_copy():
     assert np.shares_memory(compiled(a, 0, 0), a)
 
 
+@pytest.mark.parametrize("body", [BODIES[3], BODIES[4], BODIES[6], BODIES[9], BODIES[16]])
+def test_the_python_text_returns_the_same_views(body):
+    f, namespace = function(body), {}
+    exec(po.Schedule(program(f, data(5, 4), data(5, 4), 1)).emit("loops"), namespace)
+    for seed in range(3):
+        ours, theirs = ((data(5, 4, seed=seed), data(5, 4), 1) for _ in range(2))
+        assert_same(after_writes(namespace["f"], *ours), after_writes(f, *theirs))
+
+
 def test_a_view_that_cannot_be_rebuilt_is_read_only():
     f = function("best = a[0]\nfor row in a:\n if row[0] > best[0]:\n  best = row\nreturn best")
     kernel, a = po.kernel(f, schedule=""), np.arange(6.0).reshape(3, 2)

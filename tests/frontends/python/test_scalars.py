@@ -143,10 +143,10 @@ def test_a_start_value_that_does_not_fit_is_kept():
     agrees(f, *((data(n, dtype="uint8"), np.zeros(2, np.int64)) for n in (0, 9)))
 
 
-def test_wrapping_that_depends_on_the_path_is_refused():
+def test_an_array_whose_wrapping_depends_on_the_path_is_refused():
     def f(A):
-        x = A[0] if A[0] > 5 else 0
-        return x - 1
+        x = A[0] if A[0] > 5 else np.int64(0)
+        return A * x - 1
 
     assert (
         "whether this wraps round as uint8 depends on the path" in refusal(f, data(1, dtype="uint8")).reason
