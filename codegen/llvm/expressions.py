@@ -31,7 +31,6 @@ from polyopt.model.expr import (
     Raising,
     Select,
     Var,
-    const,
     operands,
 )
 from polyopt.model.faults import fault_tests, overflows
@@ -124,8 +123,6 @@ class Evaluator:
             narrow = self._compare_ramps(expr)
             if narrow:
                 return narrow
-        if fused := self._add_twice(expr):
-            return fused
         args = list(map(self.value, expr.args))
         known = last.value if isinstance(last, Const) else None
         if last.dtype.is_float:
@@ -134,21 +131,6 @@ class Evaluator:
             kind, test = ("power", "slt") if expr.name == "pow" else ("division", "eq")
             self._stop_where(self.code.compare(test, args[-1], 0), Fault(kind, location=self.location))
         return integer_operator(self.code, expr.name, args, known)
-
-    def _add_twice(self, expr: Op) -> Value | None:
-        """LLVM makes `a - 2 * b` two additions. One multiply-add leaves the adders free, as stencils need."""
-        if (
-            expr.name not in ("add", "sub")
-            or not expr.dtype.is_float
-            or self.routine.module.function.strict_fp
-        ):
-            return None
-        other, product = expr.args
-        two = const(2, expr.dtype)
-        if not isinstance(product, Op) or product.name != "mul" or two not in product.args:
-            return None
-        doubled = self.value(product.args[product.args[0] == two])
-        return self.code.intrinsic("fmuladd", doubled, 2 if expr.name == "add" else -2, self.value(other))
 
     def _compare_ramps(self, expr: Op) -> Value | None:
         """a + s*Lanes < b + t*Lanes is (s - t)*Lanes < b - a, which fits narrow lanes once it is clamped."""

@@ -37,7 +37,7 @@ from polyopt.model.expr import MATH, Const, Expr, cast, const, op, select
 from polyopt.model.signature import ScalarType
 
 _FLOAT = DType.FLOAT64
-_MAX_FOLDED_EXPONENT = 4096
+_MAX_CONSTANT_BITS = 2**16
 _REFUSALS: dict[type, type[SourceError]] = {
     OverflowError: ConstantOverflow,
     ZeroDivisionError: ConstantDivision,
@@ -47,17 +47,23 @@ _REFUSALS: dict[type, type[SourceError]] = {
 
 def folded(function: Callable[..., Any], operands: Sequence[Value]) -> Value:
     """Python's own result for constant operands."""
-    is_growing = function in (operator.pow, operator.lshift, pow) and all(
-        isinstance(x, int) for x in operands
-    )
-    if is_growing and max(operands[0].bit_length(), operands[1]) > _MAX_FOLDED_EXPONENT:
-        raise SourceError("this constant is too large")
+    if all(isinstance(x, int) for x in operands) and _bits_needed(function, *operands) > _MAX_CONSTANT_BITS:
+        raise SourceError(f"this constant has more than {_MAX_CONSTANT_BITS} bits")
     try:
         with np.errstate(all="ignore"):
             return function(*operands)
     except (ArithmeticError, ValueError, TypeError) as error:
         refusal = _REFUSALS.get(type(error), SourceError)
         raise refusal(f"this constant cannot be computed: {error}") from None
+
+
+def _bits_needed(function: Callable[..., Any], x: int = 0, y: int = 0, *others: int) -> int:
+    """About how large the numbers get while Python applies a function to integers."""
+    if function in (operator.pow, pow) and not others:
+        return (abs(x).bit_length() - 1) * y if y > 0 else 0
+    if function is operator.lshift:
+        return x.bit_length() + y
+    return -4 * y if function is round else x.bit_length() + y.bit_length()
 
 
 def operate(out: Emitter, function: Callable[..., Any], ufunc: np.ufunc, operands: Sequence[Value]) -> Value:
