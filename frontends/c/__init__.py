@@ -1,4 +1,4 @@
-"""The C front end. pcpp and pycparser are imported only when a C file is read."""
+"""The C front end. pycparser is imported only when a C file is read."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from polyopt.errors import Location, SourceError
 from polyopt.model.budget import reading
 from polyopt.model.lock import locked
 from polyopt.model.program import Program
+from polyopt.target import Target
 
 if TYPE_CHECKING:
     from polyopt.frontends.c.unit import Unit
@@ -24,32 +25,44 @@ def from_c(
     function: str | None = None,
     defines: Mapping[str, object] | None = None,
     include_dirs: Iterable[Path] = (),
+    undefines: Iterable[str] = (),
+    target: Target | None = None,
 ) -> Program:
     """The `#pragma scop` region of a C file, or else a function's body, as a Program.
 
-    `function` chooses among several; `f_2` is the second region of `f`. `defines` and `include_dirs` are a
-    compiler's -D and -I. The program takes the function's parameters, then the other variables that the
-    region uses from outside.
+    `function` chooses among several; `f_2` is the second region of `f`. `defines`, `include_dirs` and
+    `undefines` are a compiler's -D, -I and -U. `target` decides the sign of `char` and the predefined macros.
+    The program takes the function's parameters, then the other variables that the region uses from outside.
     """
     from polyopt.frontends.c.lowering import lower_region
     from polyopt.frontends.c.regions import find_region
 
     with bounded_nesting(path):
-        unit = read_unit(path, defines, include_dirs)
+        unit = read_unit(path, defines, include_dirs, undefines, target)
         return lower_region(unit, find_region(unit, function)).program
 
 
 def c_names(
-    path: Path, defines: Mapping[str, object] | None = None, include_dirs: Iterable[Path] = ()
+    path: Path,
+    defines: Mapping[str, object] | None = None,
+    include_dirs: Iterable[Path] = (),
+    undefines: Iterable[str] = (),
+    target: Target | None = None,
 ) -> list[str]:
     """What `from_c` can be asked for: the file's regions or, if it has none, its functions with loops."""
     from polyopt.frontends.c.regions import region_names
 
     with bounded_nesting(path):
-        return region_names(read_unit(path, defines, include_dirs))
+        return region_names(read_unit(path, defines, include_dirs, undefines, target))
 
 
-def read_unit(path: Path, defines: Mapping[str, object] | None, include_dirs: Iterable[Path]) -> Unit:
+def read_unit(
+    path: Path,
+    defines: Mapping[str, object] | None,
+    include_dirs: Iterable[Path],
+    undefines: Iterable[str],
+    target: Target | None,
+) -> Unit:
     from polyopt.frontends.c.preprocess import preprocess
     from polyopt.frontends.c.unit import Unit
 
@@ -58,7 +71,13 @@ def read_unit(path: Path, defines: Mapping[str, object] | None, include_dirs: It
     if not isinstance(defines or {}, Mapping):
         raise SourceError('defines must map names to values, as in {"N": 100}')
     folders = [include_dirs] if isinstance(include_dirs, str | os.PathLike) else include_dirs
-    return Unit(preprocess(os.fspath(path), defines or {}, [os.fspath(folder) for folder in folders]))
+    if not isinstance(target, Target | None):
+        raise SourceError(f'target must be a Target, such as Target.named("neon"), not {target!r}')
+    names = [undefines] if isinstance(undefines, str) else undefines
+    triple = (target or Target.host()).triple
+    return Unit(
+        preprocess(os.fspath(path), defines or {}, names, [os.fspath(each) for each in folders], triple)
+    )
 
 
 @contextmanager

@@ -46,6 +46,7 @@ class Boundary:
         self._written = around.written | set(self._definitions)
         self._kept: dict[Variable, Array | None] = {}  # scalars whose last value matters, and where it goes
         self._entered: set[Variable] = set()
+        self._literals: dict[Variable, bool] = {}
 
     @property
     def parameters(self) -> list[Parameter]:
@@ -114,13 +115,14 @@ class Boundary:
             isinstance(each, c_ast.FuncCall | c_ast.ArrayRef | c_ast.Assignment) for each in descendants(node)
         ):
             return False
-        return all(
-            each.is_constant
-            and each.is_scalar
-            and each not in self._lower.flow.mentioned(each.initialiser)
-            and self._is_literal(each.initialiser)
-            for each in self._lower.flow.mentioned(node)
-        )
+        return all(map(self._has_literal_value, self._lower.flow.mentioned(node)))
+
+    def _has_literal_value(self, variable: Variable) -> bool:
+        if variable not in self._literals:
+            self._literals[variable] = False  # for one that is defined by itself
+            is_constant = variable.is_constant and variable.is_scalar
+            self._literals[variable] = is_constant and self._is_literal(variable.initialiser)
+        return self._literals[variable]
 
     def _constant(self, variable: Variable) -> Value | None:
         dtype = self._lower.number_type(variable.type, variable.declaration)

@@ -22,7 +22,6 @@ from polyopt.model.dtypes import BOOL, INDEX, DType
 from polyopt.model.expr import TRUE, Const, Expr, Load, all_of, any_of, cast, const, negation, op
 from polyopt.model.linear import evaluate, linear
 
-_MAX_INLINED_CALLS = 5000
 _START = values.constant(0, INDEX)
 
 
@@ -38,7 +37,7 @@ class Expressions:
         self.may_assign = True
         self.unproved: list[Expr] | None = None  # in a loop's header: what is taken not to wrap round
         self._calling: list[str] = []
-        self._calls = self._depth = 0
+        self._depth = 0
 
     def effect(self, node: Node) -> Value:
         raise NotImplementedError
@@ -73,7 +72,7 @@ class Expressions:
         match node:
             case c_ast.Constant():
                 try:
-                    return library.literal(node.value)
+                    return library.literal(node.value, self.unit.source.char)
                 except (ValueError, OverflowError) as error:
                     raise self.unit.error(str(error), node) from None
             case c_ast.ID():
@@ -127,7 +126,7 @@ class Expressions:
 
     def _name(self, node: Node) -> Value | Pointer:
         if node not in self.variables and node.name in library.CONSTANTS:
-            return library.CONSTANTS[node.name]
+            return library.constants(self.unit.source.char)[node.name]
         variable, bindings = self.variable(node), self.bindings
         if not any(
             variable in each
@@ -349,7 +348,10 @@ class Expressions:
             reason = f"cannot call {name}: it is not in math.h, and its definition is not in this file"
             raise self.unit.error(reason + self.unit.header_hint(), node)
         given = [self.value(argument) for argument in self.arguments(node, library.arity(name))]
-        return library.call(name, given, "tgmath.h" in self.unit.source.missing_headers)
+        source = self.unit.source
+        is_generic = "tgmath.h" in source.missing_headers
+        is_generic = is_generic and self.callee(node) in source.macros_before(self.unit.position(node))
+        return library.call(name, given, is_generic)
 
     def arguments(self, node: Node, count: int) -> list[Node]:
         given: list[Node] = list(node.args or ())
@@ -363,11 +365,8 @@ class Expressions:
     def entering(self, call: Node) -> Iterator[tuple[Node, dict[Variable, Value | Pointer]]]:
         """One of the file's own functions, to be inlined, and the argument for each of its parameters."""
         name = self.callee(call)
-        self._calls += 1
         if name in self._calling:
             raise self.unit.error(f"{name} is recursive, which is not supported", call)
-        if self._calls > _MAX_INLINED_CALLS:
-            raise self.unit.error(f"more than {_MAX_INLINED_CALLS} calls would have to be inlined", call)
         function = self.unit.function(name)
         parameters = [
             self.variables[node] for node in parameter_declarations(function) if node in self.variables
@@ -423,9 +422,6 @@ class Expressions:
 
     def _returned_by_branches(self, node: Node, rest: list[Node], dtype: DType, function: Node) -> Value:
         condition, known, sides = self.condition(node.cond), self.bindings.known, []
-        self._calls += 1
-        if self._calls > _MAX_INLINED_CALLS:
-            raise self.unit.error(f"{function.decl.name} has too many paths to be inlined", node)
         for taken, branch in (condition, node.iftrue), (negation(condition), node.iffalse):
             self.bindings.known = dict(known)
             with self._only_if(taken):

@@ -1,120 +1,67 @@
-"""C's preprocessing tokens, for pcpp.
-
-pcpp's own lexer cuts numbers such as `1.f` and `10LL` in pieces, which a macro named `f` would then change.
-"""
+"""C's preprocessing tokens."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from typing import Any
+from dataclasses import dataclass
 
-_PUNCTUATORS = dict(
-    pair.split(":", 1)[::-1]
-    for pair in """LSHIFTEQUAL:<<= RSHIFTEQUAL:>>= ELLIPSIS:... DPOUND:## DEREFERENCE:-> MINUSEQUAL:-=
-    MINUSMINUS:-- LSHIFT:<< LESSEQUAL:<= RSHIFT:>> GREATEREQUAL:>= LOGICALOR:|| OREQUAL:|= LOGICALAND:&&
-    ANDEQUAL:&= EQUALITY:== INEQUALITY:!= XOREQUAL:^= MULTIPLYEQUAL:*= DIVIDEEQUAL:/= PLUSEQUAL:+= PLUSPLUS:++
-    PERCENTEQUAL:%= POUND:# PLUS:+ MINUS:- STAR:* FSLASH:/ PERCENT:% BAR:| AMPERSAND:& TILDE:~ HAT:^ LESS:<
-    GREATER:> EQUAL:= EXCLAMATION:! QUESTION:? LPAREN:( RPAREN:) COMMA:, COLON::""".split()  # noqa: SIM905
-)
-_NEWLINE = r"(?:\r\n?|\n)"
-_SPLICE = rf"\\[ \t]*{_NEWLINE}"
+NEWLINE = r"\r\n?|\n"
+_SPLICE = re.compile(rf"\\[ \t]*(?:{NEWLINE})")
+_KINDS = {
+    "newline": rf"{NEWLINE}|\Z",
+    "string": r'(?:u8|[uUL])?"(?:[^"\\\r\n]|\\[^\r\n])*"',
+    "character": r"[uUL]?'(?:[^'\\\r\n]|\\[^\r\n])*'",
+    "name": r"(?:[^\W\d]|\$)[\w$]*",
+    "number": r"\.?[0-9](?:[eEpP][+-]|[\w.])*",
+    "comment": r"/\*.*?\*/|//[^\r\n]*",
+    "unterminated": r"/\*.*",
+    "digraph": r"%:%:|<:|:>|<%|%>|%:",
+    # As in gcc, a quote that is never closed takes the rest of its line.
+    "other": r"""<<=|>>=|\.\.\.|##|->|--|\+\+|<<|>>|\|\||&&|[-+*/%&|^<>=!]=|["'][^\r\n]*|.""",
+}
 _TOKEN = re.compile(
-    "|".join(
-        f"(?P<{kind}>{pattern})"
-        for kind, pattern in {
-            "WS": rf"[ \t\f\v\ufeff\x1a]+|{_NEWLINE}",
-            "LINECONT": _SPLICE,
-            "COMMENT1": r"/\*.*?\*/",
-            "UNTERMINATED": r"/\*.*",
-            "COMMENT2": rf"//(?:{_SPLICE}|[^\r\n])*",
-            "STRING": rf'(?:u8|[uUL])?"(?:{_SPLICE}|[^"\\\r\n]|\\.)*"',
-            "CHAR": r"[uUL]?'(?:[^'\\\r\n]|\\.)*'",
-            "INTEGER": r"\.?[0-9](?:[eEpP][+-]|[\w.])*",
-            "ID": r"[^\W\d][\w$]*",
-            "OTHER": "|".join(map(re.escape, _PUNCTUATORS)) + "|.",
-        }.items()
-    ),
+    r"[ \t\f\v\ufeff\x1a]*(?:" + "|".join(f"(?P<{kind}>{pattern})" for kind, pattern in _KINDS.items()) + ")",
     re.DOTALL,
 )
-BLANK = frozenset({"CPP_WS", "CPP_LINECONT", "CPP_COMMENT1", "CPP_COMMENT2"})
+_DIGRAPHS = {"%:%:": "##", "<:": "[", ":>": "]", "<%": "{", "%>": "}", "%:": "#"}
 
 
-class Place(int):
-    """A line number that also knows its file and offset.
-
-    pcpp copies the line number of a macro's name to every token of the expansion, and so moves all three.
-    """
-
-    start: int
-    file: str
-
-    def __new__(cls, line: int, start: int, file: str) -> Place:
-        place = super().__new__(cls, line)
-        place.start, place.file = start, file
-        return place
-
-
+@dataclass(eq=False, slots=True)
 class Token:
-    """The attributes are named as pcpp names them."""
+    """One that comes out of a macro has the place of the macro's use."""
 
-    def __init__(self, kind: str, value: str, place: Place) -> None:
-        self.type = kind
-        self.value: Any = value
-        self.lineno = place
-        self.source = place.file
-        self.expanded_from: list[str] = []  # the macros that it came out of
-
-    @property
-    def start(self) -> int:
-        return self.lineno.start
-
-    def __copy__(self) -> Token:
-        copy = Token(self.type, self.value, self.lineno)
-        copy.expanded_from = list(self.expanded_from)
-        return copy
+    kind: str
+    value: str
+    source: str = ""
+    start: int = 0
+    is_spaced: bool = False  # whether space comes before it
+    is_expanded: bool = False  # whether it came out of a macro
+    is_painted: bool = False  # whether it is a macro's name that was met inside that macro, and so stays
 
 
 def scan(text: str, file: str = "") -> Iterator[Token]:
-    line = 1
-    for found in _TOKEN.finditer(text):
-        kind, value = str(found.lastgroup), found[0]
-        newlines = len(re.findall(_NEWLINE, value)) if "\n" in value or "\r" in value else 0
-        if kind == "OTHER":
-            kind = _PUNCTUATORS.get(value, kind)
-        elif kind == "WS":
-            value = "\n" if newlines else " " * len(value)
-        elif kind == "LINECONT":
-            value = value[1:].rstrip("\r\n")
-        elif kind == "STRING":
-            value = re.sub(_SPLICE, "", value)
-        yield Token(f"CPP_{kind}", value, Place(line, found.start(), file))
-        line += newlines
+    """Without comments, and with a newline at the end of every line."""
+    splices = _SPLICE.finditer(text)
+    splice = next(splices, None)
+    removed = end = 0
+    for found in _TOKEN.finditer(_SPLICE.sub("", text)):
+        kind = found.lastgroup or ""
+        if kind == "comment":
+            continue
+        start, value = found.start(kind), found[kind]
+        while splice and splice.start() <= start + removed:
+            removed += len(splice[0])
+            splice = next(splices, None)
+        if kind == "digraph":
+            kind, value = "other", _DIGRAPHS[value]
+        yield Token(kind, value, file, start + removed, start > end or not start)
+        end = -1 if kind == "newline" else found.end()
 
 
-def logical_lines(text: str, file: str = "") -> Iterator[list[Token]]:
-    """The tokens of each line, its newline included."""
-    line: list[Token] = []
-    for token in scan(text + "\n", file):
-        line.append(token)
-        if token.value == "\n":
-            yield line
-            line = []
-    if line:
-        yield line
+def tokens_of(text: str) -> list[Token]:
+    return [token for token in scan(text) if token.kind != "newline"]
 
 
-class Lexer:
-    """The interface through which pcpp scans."""
-
-    def __init__(self) -> None:
-        self._tokens: Iterator[Token] = iter(())
-
-    def input(self, text: str) -> None:
-        self._tokens = scan(text)
-
-    def token(self) -> Token | None:
-        return next(self._tokens, None)
-
-    def clone(self) -> Lexer:
-        return Lexer()
+def spelled(tokens: list[Token]) -> str:
+    return "".join(" " * token.is_spaced + token.value for token in tokens).lstrip()

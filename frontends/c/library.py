@@ -6,15 +6,23 @@ import codecs
 import math
 import re
 from collections.abc import Sequence
+from fractions import Fraction
+from functools import cache
 
 import numpy as np
 
-from polyopt.frontends.c.symbols import PLAIN_CHAR, STANDARD_TYPES
 from polyopt.frontends.c.values import INT, Value, constant, converted, of_truth
 from polyopt.model.dtypes import DType
-from polyopt.model.expr import MATH, op
+from polyopt.model.expr import MATH, Const, op
 
 FLOAT, DOUBLE = DType.FLOAT32, DType.FLOAT64
+STANDARD_TYPES = {
+    **{f"{dtype}_t": dtype for dtype in DType if dtype.is_integer},
+    **{f"{dtype}_t".replace("int", "int_least"): dtype for dtype in DType if dtype.is_integer},
+    **dict.fromkeys(("size_t", "uintptr_t", "uintmax_t", "ulong"), DType.UINT64),
+    **dict.fromkeys(("ssize_t", "ptrdiff_t", "intptr_t", "intmax_t"), DType.INT64),
+    **{"bool": DType.BOOL, "uint": DType.UINT32, "ushort": DType.UINT16},
+}
 
 _OPERATORS = {"fabs": "abs", "fmod": "truncmod", "nearbyint": "rint"}
 _OPERATORS |= {name: name for name in (*MATH, "pow", "fmin", "fmax")}
@@ -33,6 +41,7 @@ FUNCTIONS: dict[str, tuple[str, DType | None, DType]] = {
     "abs": ("abs", INT, INT),
     **dict.fromkeys(("labs", "llabs"), ("abs", DType.INT64, DType.INT64)),
 }
+GENERIC = [name for name, (_, operand, _) in FUNCTIONS.items() if operand is DOUBLE]  # in <tgmath.h>
 
 _LIMITED = {
     **{
@@ -42,7 +51,9 @@ _LIMITED = {
     },
     **{"SCHAR": DType.INT8, "UCHAR": DType.UINT8, "SHRT": DType.INT16, "USHRT": DType.UINT16},
     **{"INT": INT, "UINT": DType.UINT32, "LONG": DType.INT64, "ULONG": DType.UINT64},
-    **{"LLONG": DType.INT64, "ULLONG": DType.UINT64, "SIZE": DType.UINT64, "CHAR": PLAIN_CHAR},
+    **{"LLONG": DType.INT64, "ULLONG": DType.UINT64, "SIZE": DType.UINT64},
+    **dict.fromkeys(("INTPTR", "INTMAX", "PTRDIFF"), DType.INT64),
+    **dict.fromkeys(("UINTPTR", "UINTMAX"), DType.UINT64),
 }
 _MATH_CONSTANTS = {
     **{"M_PI": math.pi, "M_PI_2": math.pi / 2, "M_PI_4": math.pi / 4, "M_E": math.e, "HUGE_VAL": math.inf},
@@ -52,12 +63,13 @@ _MATH_CONSTANTS = {
     **{"M_LOG2E": 1.4426950408889634074, "M_LOG10E": 0.43429448190325182765},
     "M_2_SQRTPI": 1.12837916709551257390,
 }
-CONSTANTS = {
+_CONSTANTS = {
     **{name: constant(number, DOUBLE) for name, number in _MATH_CONSTANTS.items()},
     **{
         f"{prefix}_{end}": constant(number, INT if dtype.itemsize < 4 else dtype)
         for prefix, dtype in _LIMITED.items()
         for end, number in (("MIN", dtype.lowest), ("MAX", dtype.highest))
+        if number
     },
     **{
         f"{prefix}_{name}": constant(float(getattr(np.finfo(dtype.numpy), field)), dtype)
@@ -67,6 +79,18 @@ CONSTANTS = {
     **dict.fromkeys(("INFINITY", "HUGE_VALF"), constant(math.inf, FLOAT)),
     **{"NAN": constant(math.nan, FLOAT), "true": constant(1, INT), "false": constant(0, INT)},
 }
+CONSTANTS = frozenset({*_CONSTANTS, "CHAR_MIN", "CHAR_MAX"})
+
+
+@cache
+def constants(char: DType) -> dict[str, Value]:
+    """The value of each of `CONSTANTS`, given what plain `char` is."""
+    return _CONSTANTS | {"CHAR_MIN": constant(char.lowest, INT), "CHAR_MAX": constant(char.highest, INT)}
+
+
+def number_of(value: Value) -> int:
+    assert isinstance(value.expr, Const)
+    return int(value.expr.value) if value.dtype.is_integer else int(bool(value.expr.value))
 
 
 def arity(function: str) -> int:
@@ -88,12 +112,12 @@ def call(function: str, arguments: Sequence[Value], is_generic: bool) -> Value:
     return converted(Value(expr), result)
 
 
-def literal(text: str) -> Value:
+def literal(text: str, char: DType) -> Value:
     """Raises ValueError, with the reason, for one that is not supported."""
     if text.endswith('"'):
         raise ValueError("strings are not supported")
     if text.endswith("'"):
-        return _character(text)
+        return _character(text, char)
     lower = text.lower()
     is_hex = lower.startswith("0x")
     if not re.search(r"p" if is_hex else r"[.e]", lower):
@@ -101,7 +125,23 @@ def literal(text: str) -> Value:
     if lower.endswith("l"):
         raise ValueError("long double is not supported")
     digits = lower.removesuffix("f")
-    return constant(float.fromhex(digits) if is_hex else float(digits), DOUBLE if digits == lower else FLOAT)
+    number = float.fromhex(digits) if is_hex else float(digits)
+    if digits == lower:
+        return constant(number, DOUBLE)
+    if 2.0**-160 < number < 2.0**130:
+        # Rounding twice errs at a tie. It does not if the first rounding is to an odd last bit.
+        error = _fraction(digits) - Fraction(number)
+        if error and not math.frexp(number)[0] * 2**53 % 2:
+            number = math.nextafter(number, math.inf if error > 0 else 0)
+    return constant(number, FLOAT)
+
+
+def _fraction(digits: str) -> Fraction:
+    if not digits.startswith("0x"):
+        return Fraction(digits)
+    mantissa, _, exponent = digits[2:].partition("p")
+    whole, _, part = mantissa.partition(".")
+    return int(whole + part, 16) * Fraction(2) ** (int(exponent) - 4 * len(part))
 
 
 def _integer(text: str) -> Value:
@@ -116,8 +156,8 @@ def _integer(text: str) -> Value:
     raise ValueError(f"{text} is too large for any integer type")
 
 
-def _character(text: str) -> Value:
+def _character(text: str, char: DType) -> Value:
     inside = text[1:-1].replace("\\?", "?")
     if not re.fullmatch(r"""[ -\[\]-~]|\\([abfnrtv\\'"]|[0-3]?[0-7]{1,2}|x[0-9a-fA-F]{2})""", inside):
         raise ValueError(f"the character constant {text} is not supported")
-    return converted(constant(ord(codecs.decode(inside, "unicode_escape")), PLAIN_CHAR), INT)
+    return converted(constant(ord(codecs.decode(inside, "unicode_escape")), char), INT)

@@ -13,7 +13,9 @@ from polyopt.errors import SourceError
 from polyopt.frontends.builder import Builder
 from polyopt.frontends.c.bindings import Bindings, Plan
 from polyopt.frontends.c.boundary import Boundary, Links
+from polyopt.frontends.c.doubts import reject_doubts
 from polyopt.frontends.c.regions import Region, reject_thread_pragmas, token_span
+from polyopt.frontends.c.size import reject_large
 from polyopt.frontends.c.statements import Statements
 from polyopt.frontends.c.surroundings import Surroundings
 from polyopt.frontends.c.symbols import Variable
@@ -37,7 +39,12 @@ def lower_region(
     unit: Unit, region: Region, embedded: bool = False, also_used: Collection[str] = ()
 ) -> Lowered:
     reject_thread_pragmas(unit, token_span(unit, region))
+    reject_large(unit, region.statements)
     around = Surroundings(unit, region, also_used)
+    if around.returned is not None and not embedded:
+        reject_large(unit, [around.returned])
+    if not embedded:  # embedded code tests its guesses when it is compiled
+        reject_doubts(around)
     lowered = _settled(around, embedded, assumes=True)
     if not lowered.program.conditions and not any(array.flat for array in lowered.program.arrays.values()):
         return lowered

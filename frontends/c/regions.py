@@ -85,6 +85,10 @@ def region_names(unit: Unit) -> list[str]:
 
 def find_region(unit: Unit, name: str | None) -> Region:
     names, path = region_names(unit) or list(unit.definitions), unit.source.path
+    if not names or (name and name not in (*names, *unit.definitions)):
+        for each in unit.source.conditionals:
+            if each.doubt and (name or "for") in each.code:
+                raise unit.source.error(each.doubt.reason, each.doubt.place)
     if not names:
         raise next(
             iter(unit.failures.values()), SourceError("the file defines no function", Location(path, 1))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import groupby
@@ -11,16 +10,15 @@ from pycparser import c_ast
 
 from polyopt.errors import SourceError
 from polyopt.frontends.c import regions
+from polyopt.frontends.c.doubts import not_set_first
 from polyopt.frontends.c.flow import contains
-from polyopt.frontends.c.lexer import BLANK, Token, logical_lines
+from polyopt.frontends.c.lexer import Token
 from polyopt.frontends.c.lowering import Lowered, lower_region
-from polyopt.frontends.c.preprocess import expansion
+from polyopt.frontends.c.premises import Premises, premises
+from polyopt.frontends.c.preprocess import CONDITIONAL, OPENING, directive_of
 from polyopt.frontends.c.regions import Region
-from polyopt.frontends.c.symbols import CType, Node
+from polyopt.frontends.c.symbols import Node
 from polyopt.frontends.c.unit import Unit
-
-_OPENING = ("if", "ifdef", "ifndef")
-_CONDITIONAL = (*_OPENING, "elif", "else", "endif")
 
 
 @dataclass(frozen=True)
@@ -30,10 +28,7 @@ class Piece:
     lowered: Lowered
     start: int
     end: int
-    expansions: dict[str, str]  # a use of each macro that matters, and what it became
-    tested: dict[str, bool]  # the names that conditional directives test, and whether each was defined
-    typedefs: dict[str, CType]
-    macros: frozenset[str]  # all that are defined
+    premises: Premises
 
 
 class Rewritable:
@@ -41,7 +36,6 @@ class Rewritable:
         self.unit = unit
         self.text = unit.source.texts[unit.source.path]
         self.skipped: list[SourceError] = []  # why loops of a file without pragmas were left alone
-        self._lines: dict[str, list[list[Token]]] = {}
 
     def markers(self, region: Region) -> list[tuple[int, int]]:
         """The lines of the region's two pragmas."""
@@ -49,7 +43,7 @@ class Rewritable:
             return []
         nodes = region.block[region.start - 1], region.block[region.stop]
         pragmas = (self.unit.source.pragmas[self.unit.tokens[self.unit.position(node)]] for node in nodes)
-        return [(pragma.start, pragma.end) for pragma in pragmas]
+        return [pragma.line for pragma in pragmas if pragma.line]
 
     def regions(self, name: str | None) -> list[Region]:
         marked = regions.marked_regions(self.unit)
@@ -108,30 +102,11 @@ class Rewritable:
     def _piece(self, region: Region) -> Piece:
         unit, span = self.unit, regions.token_span(self.unit, region)
         start, end = self._extent(region, span)
+        self._check_directives(start, end)
         lowered = lower_region(
             unit, region, embedded=True, also_used=self._conditionally_used(region, start, end)
         )
-        spans = [span, *(unit.definitions[callee.decl.name] for callee in lowered.around.callees)]
-        macros = unit.source.macros_before(span[0])
-        tested = self._tested_inside(start, end).union(*map(self._tested_round, spans[1:]))
-        tokens = [unit.tokens[n] for each in spans for n in each]
-        written = (token.value for line in self._between(unit.source.path, start, end) for token in line)
-        used = {*tested, *written, *(name for token in tokens for name in token.expanded_from)}
-        uses = [
-            _sample_use(macros[name])
-            for name in sorted(used & macros.keys())
-            if not name.startswith("_Pragma")
-        ]
-        typedefs = unit.symbols.typedefs_in(*region.statements, *lowered.around.callees)
-        return Piece(
-            lowered,
-            start,
-            end,
-            {use: expansion(use, macros) for use in uses},
-            {name: name in macros for name in sorted(tested)},
-            typedefs,
-            frozenset(macros),
-        )
+        return Piece(lowered, start, end, premises(lowered.around, start, end))
 
     def _extent(self, region: Region, span: range) -> tuple[int, int]:
         tokens, pragmas = self.unit.tokens, self.unit.source.pragmas
@@ -140,66 +115,50 @@ class Rewritable:
             raise self.unit.error(
                 "a loop nest that is part of a macro cannot be rewritten", region.statements[0]
             )
-        start = pragmas[before].end if self.unit.marker(span[0] - 1) else self._line_start(first.start)
-        if self.unit.marker(span[-1] + 1):
-            return start, pragmas[after].start
-        return start, self._line_start(after.start) if last.expanded_from else last.start + 1
+        opening = pragmas[before].line if self.unit.marker(span[0] - 1) else None
+        start = opening[1] if opening else self._line_start(first.start)
+        if self.unit.marker(span[-1] + 1) and (closing := pragmas[after].line):
+            return start, closing[0]
+        return start, self._line_start(
+            after.start
+        ) if last.is_expanded else last.start + 1 + self.text.startswith("%>", last.start)
 
     def _line_start(self, offset: int) -> int:
         """The start of the line, if there is only space before the offset."""
         indent = len(self.text[:offset].rstrip(" \t"))
         return indent if self.text[indent - 1] in "\r\n" else offset
 
-    def _between(self, file: str, start: int, end: int) -> list[list[Token]]:
+    def _between(self, start: int, end: int) -> list[list[Token]]:
         """The tokens of each line as it was written."""
-        if file not in self._lines:
-            lines = logical_lines(self.unit.source.texts[file], file)
-            self._lines[file] = [[token for token in line if token.type not in BLANK] for line in lines]
-        return [
-            line for line in self._lines[file] if line and line[0].start < end and start <= line[-1].start
-        ]
+        lines = self.unit.source.lines[self.unit.source.path]
+        return [line for line in lines if line[0].start < end and start <= line[-2].start]
 
     def _words(self, first: int, last: int) -> set[str]:
-        lines = self._between(
-            self.unit.source.path, self.unit.tokens[first].start, self.unit.tokens[last].start
-        )
+        lines = self._between(self.unit.tokens[first].start, self.unit.tokens[last].start)
         return {token.value for line in lines for token in line}
 
-    def _tested_inside(self, start: int, end: int) -> set[str]:
-        """The names that decide which statements the region has. Those that guard only pragmas do not."""
-        names: set[str] = set()
-        opened: list[tuple[Token, set[str]]] = []
-        for line in self._between(self.unit.source.path, start, end):
-            directive = _directive(line)
-            is_stray = directive in _CONDITIONAL and directive not in _OPENING and not opened
-            if is_stray or directive in ("define", "undef", "include"):
-                reason = f"move this #{directive} out of the region"
-                raise SourceError(reason, self.unit.source.location(line[0]))
-            if directive in _OPENING:
-                opened.append((line[0], set()))
+    def _check_directives(self, start: int, end: int) -> None:
+        """The text goes into a block of its own, after the tests of its macros."""
+        opened: list[Token] = []
+        for line in self._between(start, end):
+            directive = directive_of(line)
+            if directive == "pragma" and line[2].value in ("push_macro", "pop_macro"):
+                directive = f"pragma {line[2].value}"
+            is_stray = directive in CONDITIONAL and directive not in OPENING and not opened
+            if is_stray or directive in (
+                "define",
+                "undef",
+                "include",
+                "pragma push_macro",
+                "pragma pop_macro",
+            ):
+                raise self.unit.source.error(f"move this #{directive} out of the region", line[0])
+            if directive in OPENING:
+                opened.append(line[0])
             if directive == "endif":
                 opened.pop()
-            elif directive in _CONDITIONAL:
-                opened[-1][1].update(_tested_by(line))
-            elif directive != "pragma":
-                names.update(*(tested for _, tested in opened))
         if opened:
-            reason = "this conditional ends outside the region"
-            raise SourceError(reason, self.unit.source.location(opened[-1][0]))
-        return names
-
-    def _tested_round(self, function: range) -> set[str]:
-        """The names that decide whether a function is defined, or what is in it."""
-        first, last = self.unit.tokens[function[0]], self.unit.tokens[function[-1]]
-        opened: list[set[str]] = [set()]
-        for line in self._between(first.source, 0, last.start):
-            directive = _directive(line)
-            if directive in _OPENING:
-                opened.append(set())
-            opened[-1] |= _tested_by(line)
-            if directive == "endif" and line[0].start < first.start:
-                opened.pop()
-        return set().union(*opened)
+            raise self.unit.source.error("this conditional ends outside the region", opened[-1])
 
     def _conditionally_used(self, region: Region, start: int, end: int) -> set[str]:
         """The names that the rest of the function may use under other flags, but for loop counters."""
@@ -207,14 +166,14 @@ class Rewritable:
         opened: list[list[str]] = []
         names: set[str] = set()
         bounds = self.unit.tokens[function[0]].start, self.unit.tokens[function[-1]].start
-        for line in self._between(self.unit.source.path, *bounds):
-            directive = _directive(line)
-            if directive in _CONDITIONAL and directive not in _OPENING and opened:
-                names |= _not_set_first(opened.pop())
-            if directive in _CONDITIONAL and directive != "endif":
+        for line in self._between(*bounds):
+            directive = directive_of(line)
+            if directive in CONDITIONAL and directive not in OPENING and opened:
+                names |= not_set_first(opened.pop())
+            if directive in CONDITIONAL and directive != "endif":
                 opened.append([])
             elif opened and not start <= line[0].start < end:
-                opened[-1] += [token.value for token in line]
+                opened[-1] += [token.value for token in line[:-1]]
         return names
 
 
@@ -232,26 +191,3 @@ def _runs(region: Region, included: list[bool]) -> Iterator[Region]:
 def _has_loop(region: Region) -> bool:
     statements: list[Node] = region.statements
     return contains((c_ast.For, c_ast.While, c_ast.DoWhile), *statements)
-
-
-def _directive(line: list[Token]) -> str | None:
-    return str(line[1].value) if line[0].value == "#" and line[1:] else None
-
-
-def _tested_by(line: list[Token]) -> set[str]:
-    words = line[2:] if _directive(line) in _CONDITIONAL else []
-    return {token.value for token in words if token.type == "CPP_ID"} - {"defined"}
-
-
-def _not_set_first(words: list[str]) -> set[str]:
-    text = " ".join(words)
-    counters = {found[1]: found.start(1) for found in reversed(list(re.finditer(r"\bfor \( (\w+) = ", text)))}
-    first_uses = {found[0]: found.start() for found in reversed(list(re.finditer(r"\w+", text)))}
-    return {name for name, position in first_uses.items() if counters.get(name) != position}
-
-
-def _sample_use(macro: Node) -> str:
-    """Numbers make good arguments: whatever is pasted to one is still a token."""
-    if macro.arglist is None:
-        return str(macro.name)
-    return f"{macro.name}({', '.join(str(n + 1) for n in range(len(macro.arglist)))})"

@@ -15,7 +15,7 @@ from polyopt.frontends.c.expressions import Expressions
 from polyopt.frontends.c.flow import STEPS, target_of
 from polyopt.frontends.c.loops import Header, counter_of, read_header, with_step_last
 from polyopt.frontends.c.symbols import Kind, Node, Variable
-from polyopt.frontends.c.unit import Unit
+from polyopt.frontends.c.unit import LONG_INITIALISER, Unit
 from polyopt.frontends.c.values import INT, Value, converted
 from polyopt.model.expr import ZERO, Const, Expr, Load, const, loads
 from polyopt.model.program import Array
@@ -175,6 +175,7 @@ class Statements(Expressions):
         self.bind_pointer(variable, pointer, node)
 
     def extents(self, variable: Variable) -> list[Expr]:
+        self._reject_long_initialiser(variable)
         first = len(list(variable.initialiser)) if isinstance(variable.initialiser, c_ast.InitList) else None
         shape = []
         for axis, node in enumerate(variable.type.extents):
@@ -194,6 +195,7 @@ class Statements(Expressions):
 
     def declare_array(self, variable: Variable, shape: Sequence[Expr]) -> None:
         node = variable.declaration
+        self._reject_long_initialiser(variable)
         array = self.builder.temporary(variable.name, self.element_type(variable.type, node), shape)
         self.bindings.arrays[variable] = array
         if variable.initialiser is None:
@@ -208,6 +210,11 @@ class Statements(Expressions):
                 self.emit(array.at(*indices), values.constant(0, INT), node, f"{array.name}_clear")
         for position, element in given.items():
             self.emit(array.at(*map(const, position)), self.value(element), element, f"{array.name}_init")
+
+    def _reject_long_initialiser(self, variable: Variable) -> None:
+        if getattr(variable.initialiser, "value", None) == LONG_INITIALISER:
+            reason = f"the initialiser of {variable.name} has more than {limits.MAX_STATEMENTS} elements"
+            raise self.unit.error(f"{reason}: move it to file scope", variable.declaration)
 
     def _initial_values(
         self, array: Array, node: Node, position: tuple[int, ...]

@@ -75,7 +75,10 @@ class Surroundings:
 
     @cached_property
     def _declared_inside(self) -> set[Variable]:
-        return set(self.flow.declared(*self.region.statements, *self.callees))
+        code = [*self.region.statements, *self.callees]
+        nodes = set(descendants(*code))
+        enumerators = (each for each in self.unit.symbols.variables.values() if each.declaration in nodes)
+        return {*self.flow.declared(*code), *enumerators}
 
     def is_declared_inside(self, variable: Variable) -> bool:
         """Whether the region or a function that it calls declares it."""

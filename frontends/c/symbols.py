@@ -3,26 +3,19 @@
 from __future__ import annotations
 
 import enum
-import platform
 from collections import ChainMap
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 from pycparser import c_ast
 
+from polyopt.frontends.c import enums, library
+from polyopt.frontends.c.values import INT, Value, constant
 from polyopt.model.dtypes import DType
 
 Node = Any  # of pycparser's tree
-
-PLAIN_CHAR = DType.UINT8 if platform.machine() == "aarch64" else DType.INT8
-STANDARD_TYPES = {
-    **{f"{dtype}_t": dtype for dtype in DType if dtype.is_integer},
-    **{f"{dtype}_t".replace("int", "int_least"): dtype for dtype in DType if dtype.is_integer},
-    **dict.fromkeys(("size_t", "uintptr_t", "uintmax_t", "ulong"), DType.UINT64),
-    **dict.fromkeys(("ssize_t", "ptrdiff_t", "intptr_t", "intmax_t"), DType.INT64),
-    **{"bool": DType.BOOL, "uint": DType.UINT32, "ushort": DType.UINT16},
-}
 
 
 @dataclass(frozen=True)
@@ -34,6 +27,7 @@ class CType:
     extents: tuple[Node | None, ...] = ()  # None where it is not declared
     pointers: tuple[bool, ...] = ()  # for each axis, whether it is reached through a pointer
     qualifiers: frozenset[str] = frozenset()  # of the elements, but for restrict
+    definition: Node | None = None  # the typedef or the enum that gave it its name
 
     @property
     def rank(self) -> int:
@@ -84,24 +78,24 @@ def descendants(*roots: Node) -> Iterator[Node]:
 class Symbols:
     """`variables` has the meaning of each ID and Decl node, and `types` that of each Typename."""
 
-    def __init__(self) -> None:
+    def __init__(self, char: DType) -> None:
+        self._char = char
+        self._enumerators: dict[Variable, Value] = {}
+        self._named: dict[Node, tuple[str, CType]] = {}  # each use of a type's name
+        self._enums: dict[Node, CType] = {}  # one definition may serve several declarators
         self.variables: dict[Node, Variable] = {}
         self.types: dict[Node, CType] = {}
-        standard = {name: CType(dtype) for name, dtype in STANDARD_TYPES.items()}
+        standard = {name: CType(dtype) for name, dtype in library.STANDARD_TYPES.items()}
         self.scope: ChainMap[str, Variable | CType] = ChainMap({}, standard)  # type: ignore[arg-type]
 
     def is_type(self, name: str) -> bool:
         return isinstance(self.scope.get(name), CType)
 
     def typedefs_in(self, *roots: Node) -> dict[str, CType]:
-        """The names of number types, defined at file scope, that the code uses."""
-        names = (node.names[0] for node in descendants(*roots) if isinstance(node, c_ast.IdentifierType))
-        meanings = {name: self.scope.maps[0].get(name) for name in names}
-        return {
-            name: ctype
-            for name, ctype in meanings.items()
-            if isinstance(ctype, CType) and ctype.dtype and not ctype.rank
-        }
+        """The typedefs and enums, of numbers or arrays, that the code uses and does not define."""
+        inside = dict.fromkeys(descendants(*roots))
+        uses = (self._named[node] for node in inside if node in self._named)
+        return {name: ctype for name, ctype in uses if ctype.dtype and ctype.definition not in inside}
 
     def resolve(self, node: Node) -> None:
         match node:
@@ -113,7 +107,7 @@ class Symbols:
             case c_ast.Typename():
                 self.types[node] = self._type(node.type)
             case c_ast.Typedef():
-                self.scope[node.name] = self._type(node.type)
+                self.scope[node.name] = replace(self._type(node.type), definition=node)
             case c_ast.Decl():
                 is_static = len(self.scope.maps) == 2 or {"static", "extern"} & set(node.storage)
                 self._declare(node, Kind.STATIC if is_static else Kind.LOCAL)
@@ -168,24 +162,61 @@ class Symbols:
                     self.resolve(extent)
                 return self._type(node.type).with_axis(extent, False, node.dim_quals or [])
             case c_ast.IdentifierType(names=[name]) if isinstance(named := self.scope.get(name), CType):
+                self._named[node] = name, named
                 return named
             case c_ast.IdentifierType():
-                return CType(_arithmetic_type(node.names), " ".join(node.names))
+                return CType(_arithmetic_type(node.names, self._char), " ".join(node.names))
             case c_ast.Enum():
-                self._declare_enumerators(node)
-                return CType(DType.INT32)
+                return self._enum(node)
         return CType(None, type(node).__name__.lower().replace("funcdecl", "function"))
 
-    def _declare_enumerators(self, node: Node) -> None:
+    def _enum(self, node: Node) -> CType:
+        tag = f"enum {node.name}"
+        if node.values is None:
+            named = self.scope.get(tag)
+            self._named[node] = tag, named if isinstance(named, CType) else CType(None, tag)
+            return self._named[node][1]
+        if node not in self._enums:
+            self._enums[node] = self.scope[tag] = replace(self._declare_enumerators(node), definition=node)
+        return self._enums[node]
+
+    def _declare_enumerators(self, node: Node) -> CType:
+        """Each is an `int` if it fits, and otherwise has the type of the whole."""
         base, offset = c_ast.Constant("int", "0", node.coord), 0
-        for each in node.values.enumerators if node.values else ():
+        first: Value | None = constant(0, INT)
+        variables = []
+        for each in node.values.enumerators:
             if each.value is not None:
                 self.resolve(each.value)
-                base, offset = each.value, 0
+                base, offset, first = each.value, 0, None
+                with suppress(ValueError, OverflowError):
+                    first = enums.folded(base, self._constant_meaning, self._char)
             value = c_ast.BinaryOp("+", base, c_ast.Constant("int", str(offset), each.coord), each.coord)
-            ctype = CType(DType.INT32, qualifiers=frozenset({"const"}))
-            self.scope[each.name] = Variable(each.name, ctype, Kind.ENUMERATOR, each, value)
+            ctype = CType(INT, qualifiers=frozenset({"const"}))
+            self.scope[each.name] = variable = Variable(each.name, ctype, Kind.ENUMERATOR, each, value)
+            variables.append(variable)
+            if first and not first.dtype.is_float:
+                number = library.number_of(first) + offset
+                self._enumerators[variable] = constant(
+                    number, INT if INT.lowest <= number <= INT.highest else first.dtype
+                )
             offset += 1
+        known = [self._enumerators[each] for each in variables if each in self._enumerators]
+        if len(known) < len(variables):
+            return CType(None, "enum, with a value that polyopt cannot work out,")
+        dtype = enums.underlying_type([library.number_of(each) for each in known])
+        for variable, value in zip(variables, known, strict=True):
+            if value.dtype is not INT:
+                variable.type = replace(variable.type, dtype=dtype)
+                self._enumerators[variable] = constant(library.number_of(value), dtype or value.dtype)
+        return CType(dtype, "enum")
+
+    def _constant_meaning(self, node: Node) -> Value | DType | None:
+        if node in self.types:
+            return None if self.types[node].rank else self.types[node].dtype
+        if node in self.variables:
+            return self._enumerators.get(self.variables[node])
+        return library.constants(self._char).get(node.name)
 
 
 def parameter_declarations(function: Node) -> list[Node]:
@@ -193,7 +224,7 @@ def parameter_declarations(function: Node) -> list[Node]:
     return [node for node in (listed.params if listed else ()) if isinstance(node, c_ast.Decl)]
 
 
-def _arithmetic_type(names: list[str]) -> DType | None:
+def _arithmetic_type(names: list[str], char: DType) -> DType | None:
     words = set(names)
     if len(names) == 1 and (
         single := {"float": "float32", "double": "float64", "_Bool": "bool"}.get(names[0])
@@ -202,6 +233,6 @@ def _arithmetic_type(names: list[str]) -> DType | None:
     if not words <= {"signed", "unsigned", "char", "short", "int", "long"}:
         return None
     if words == {"char"}:
-        return PLAIN_CHAR
+        return char
     bits = 8 if "char" in words else 16 if "short" in words else 64 if "long" in words else 32
     return DType(f"{'u' if 'unsigned' in words else ''}int{bits}")

@@ -8,13 +8,17 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import count, takewhile
 from typing import Any
 
 from pycparser import c_ast, c_parser
 
+from polyopt import limits
 from polyopt.errors import Location, SourceError
+from polyopt.frontends.c import system
+from polyopt.frontends.c.definitions import MEANINGFUL_ATTRIBUTE
 from polyopt.frontends.c.lexer import Token
-from polyopt.frontends.c.preprocess import Source
+from polyopt.frontends.c.source import Source
 from polyopt.frontends.c.symbols import Node, Symbols, descendants
 
 KEYWORDS = frozenset(
@@ -23,6 +27,8 @@ KEYWORDS = frozenset(
     volatile while
     _Alignas _Alignof _Atomic _Bool _Complex _Noreturn _Static_assert _Thread_local""".split()  # noqa: SIM905
 )
+MAX_PARSED_TOKENS = 40_000
+LONG_INITIALISER = '"long"'  # stands for one with more elements than could be written out
 MARKERS = ("scop", "endscop")
 _CLOSING = {"(": ")", "[": "]", "{": "}"}
 _RESPELLED = {
@@ -30,10 +36,6 @@ _RESPELLED = {
     **{"__thread": "_Thread_local", "__extension__": "", "__forceinline": "inline"},
 }
 _DECORATIONS = frozenset({"__attribute__", "__attribute", "__declspec", "_Alignas", "alignas"})
-_MEANINGFUL_ATTRIBUTE = re.compile(r"_*(vector_size|ext_vector_type|mode|alias)_*")
-_STANDARD_HEADER = re.compile(
-    r"(std|sys/)\w+\.h|(math|omp|time|string|unistd|assert|float|limits|inttypes)\.h"
-)
 
 
 class Unit:
@@ -42,8 +44,9 @@ class Unit:
     def __init__(self, source: Source) -> None:
         self.source = source
         self.tokens = source.tokens
-        self.symbols = Symbols()
+        self.symbols = Symbols(source.char)
         self.definitions: dict[str, range] = {}  # the tokens of each function
+        self.declarations: dict[str, list[range]] = {}  # the tokens that declare each name at file scope
         self.failures: dict[str, SourceError] = {}  # names in declarations that did not parse
         self._partner = self._match_brackets()
         self._functions: dict[str, Node] = {}
@@ -54,6 +57,8 @@ class Unit:
             try:
                 for node in self._parse(span):
                     self.symbols.resolve(node)
+                    for name in _declared_names(node):
+                        self.declarations.setdefault(name, []).append(span)
             except SourceError as error:
                 self.failures |= {self.tokens[n].value: error for n in span}
 
@@ -85,7 +90,7 @@ class Unit:
         return SourceError(reason, self.location(node))
 
     def header_hint(self) -> str:
-        missing = [name for name in self.source.missing_headers if not _STANDARD_HEADER.fullmatch(name)]
+        missing = [name for name in self.source.missing_headers if name not in system.HEADERS]
         return (
             f" ({', '.join(dict.fromkeys(missing))} was not found: is an -I folder missing?)"
             if missing
@@ -142,15 +147,20 @@ class Unit:
     def _is_name(self, position: int) -> bool:
         token = self.tokens[position]
         is_extension = token.value in _RESPELLED or token.value in _DECORATIONS
-        return token.type == "CPP_ID" and token.value not in KEYWORDS and not is_extension
+        return token.kind == "name" and token.value not in KEYWORDS and not is_extension
 
     def _parse(self, span: range) -> list[Node]:
         """With one token on each line, a node's line is the position of its token."""
         words = self._words(span)
-        types = {word for word in words if self.symbols.is_type(word)}
+        types = {word for word in set(words) if self.symbols.is_type(word)}
         unknown = self._unknown_types([word for word in words if word and word[0] != "#"]) - types
         declared = [f"typedef int {_ascii(name)};" for name in sorted(types | unknown)]
-        text = "\n".join([" ".join(declared), f'#line {span[0] + 1} "tokens"', *map(_ascii, words), ""])
+        lines = [" ".join(declared), f'#line {span[0] + 1} "tokens"']
+        for n, word in zip(span, words, strict=True):
+            if word:
+                lines += [f'#line {n + 1} "tokens"'] * (n > span[0] and not words[n - span[0] - 1])
+                lines.append(_ascii(word))
+        text = "\n".join([*lines, ""])
         parser = c_parser.CParser()
         try:
             nodes: list[Node] = parser.parse(text).ext[len(declared) :]
@@ -162,24 +172,45 @@ class Unit:
             raise self._syntax_error(
                 _line_of("", parser), span
             ) from None  # pycparser trips over some malformed declarators
-        if not all(word.isascii() for word in words):
+        if not all(map(str.isascii, words)):
             _restore_names(nodes)
         return nodes
 
     def _words(self, span: range) -> list[str]:
-        words = [self._word(n) for n in span]
-        for n in span:
-            if self.tokens[n].value in _DECORATIONS and n + 1 in self._partner:
-                inside = range(n - span[0], self._partner[n + 1] + 1 - span[0])
-                if not any(_MEANINGFUL_ATTRIBUTE.fullmatch(words[k]) for k in inside):
-                    words[inside.start : inside.stop] = [""] * len(inside)
+        """One for each token, which is empty if the parser is not to see it."""
+        words: list[str] = []
+        steps = count(1)
+        while (n := span[0] + len(words)) < span.stop:
+            if next(steps) > MAX_PARSED_TOKENS:
+                reason = f"this function or declaration has more than {MAX_PARSED_TOKENS} tokens"
+                raise SourceError(reason, self.place(span[0]))
+            value = self.tokens[n].value
+            is_opening = n + 1 in self._partner and (
+                value in _DECORATIONS or (value == "=" and self.tokens[n + 1].value == "{")
+            )
+            group = self.tokens[n + 1 : self._partner[n + 1] + 1] if is_opening else []
+            if value == "=" and self._is_long_table(group, span):
+                words += ["=", LONG_INITIALISER, *[""] * (len(group) - 1)]
+            elif value != "=" and group and not _is_meaningful(group, words):
+                words += [""] * (len(group) + 1)
+            else:
+                words.append(self._word(n))
         return words
+
+    def _is_long_table(self, group: list[Token], span: range) -> bool:
+        """Inside a function, it must also use no variable."""
+        if len(group) <= 2 * limits.MAX_STATEMENTS:
+            return False
+        is_constant = self.tokens[span[-1]].value == ";" or all(
+            each.kind != "name" or each.value in KEYWORDS for each in group
+        )
+        return is_constant and sum(each.value == "," for each in group) > limits.MAX_STATEMENTS
 
     def _word(self, position: int) -> str:
         token: Token = self.tokens[position]
         if token in self.source.pragmas:
             return f"#pragma {self.marker(position)}" if self.marker(position) else ""
-        if token.type == "CPP_STRING":
+        if token.kind == "string":
             return '""'
         if token.value in ("#", "##"):
             return "@"  # no more valid, but not taken for a directive
@@ -212,6 +243,22 @@ class Unit:
             "#pragma" if token in self.source.pragmas else str(token.value).encode(errors="replace").decode()
         )
         return SourceError(f"syntax error at {shown!r}{self.header_hint()}", self.place(position))
+
+
+def _is_meaningful(attribute: list[Token], before: list[str]) -> bool:
+    """Whether it changes a type. `packed` makes an enum as narrow as it can be."""
+    if any(each.value.strip("_") == "packed" for each in attribute):
+        return "enum" in takewhile(lambda word: word not in (";", "struct", "union"), reversed(before))
+    return any(MEANINGFUL_ATTRIBUTE.fullmatch(each.value) for each in attribute)
+
+
+def _declared_names(node: Node) -> set[str]:
+    inner = (
+        each
+        for each in descendants(node)
+        if isinstance(each, c_ast.Enumerator) or getattr(each, "values", None)
+    )
+    return {name for each in (node, *inner) if (name := getattr(each, "name", None))}
 
 
 def _line_of(message: str, parser: Any) -> int:

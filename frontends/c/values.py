@@ -111,7 +111,10 @@ def balanced(left: Value, right: Value) -> tuple[Value, Value]:
 def arithmetic(symbol: str, left: Value, right: Value) -> Value:
     if symbol in ("<<", ">>"):
         left = promoted(left)
+        is_too_far = isinstance(right.expr, Const) and not 0 <= right.expr.value < 8 * left.dtype.itemsize
         right = converted(right, left.dtype)
+        if is_too_far:  # C leaves it undefined, and its unbounded value may be enormous
+            return Value(op(INTEGER_ONLY[symbol], left.expr, right.expr))
     else:
         left, right = balanced(left, right)
     name = _RING.get(symbol) or INTEGER_ONLY.get(symbol) or ("div" if left.dtype.is_float else "truncdiv")

@@ -1,7 +1,7 @@
 """Rewrite a C file with its loop nests optimised, as C with OpenMP.
 
 The regions between #pragma scop and #pragma endscop are rewritten or, if there are none, every loop nest that
-can be. All other text is kept. Give the -D and -I flags that the result will be compiled with.
+can be. All other text is kept. Give the -D, -U and -I flags that the result will be compiled with.
 """
 
 from __future__ import annotations
@@ -54,7 +54,13 @@ def run(options: argparse.Namespace) -> None:
     if output is None and options.json:
         raise UsageError("--json needs -o, since the C would go to standard output too")
     result = rewrite_c(
-        path, lambda each: _schedule(each, options), name, defines(options), options.include_dirs
+        path,
+        lambda each: _schedule(each, options),
+        name,
+        defines(options),
+        options.include_dirs,
+        options.undefines,
+        options.target,
     )
     for note in result.notes:
         message(f"note: {note}")

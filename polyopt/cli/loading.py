@@ -103,7 +103,7 @@ def load_all(spec: str, options: argparse.Namespace, only_one: bool = False) -> 
     if suffix == ".c":
         from polyopt.frontends.c import c_names, from_c
 
-        flags = defines(options), options.include_dirs
+        flags = defines(options), options.include_dirs, options.undefines, options.target
         names = [name] if name else c_names(path, *flags)
         if only_one and len(names) > 1:
             raise UsageError(f"{path} has several programs; say which, as in {path}:NAME: {', '.join(names)}")

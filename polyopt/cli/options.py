@@ -60,6 +60,7 @@ def add_schedule_options(parser: argparse.ArgumentParser) -> argparse._ArgumentG
 def add_preprocessor_options(parser: argparse._ActionsContainer) -> None:
     common: dict[str, Any] = {"action": "append", "default": []}
     parser.add_argument("-D", dest="defines", metavar="NAME[=VALUE]", help="define a C macro", **common)
+    parser.add_argument("-U", dest="undefines", metavar="NAME", help="undefine a C macro", **common)
     parser.add_argument("-I", dest="include_dirs", metavar="DIR", help="look here for C headers", **common)
 
 

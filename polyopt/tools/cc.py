@@ -17,6 +17,7 @@ from polyopt.frontends.c.rewritable import Piece, Rewritable
 from polyopt.frontends.files import source_bytes
 from polyopt.model.program import Program
 from polyopt.schedule.schedule import Schedule
+from polyopt.target import Target
 from polyopt.tools.cc_guards import Guards, Unguardable
 
 _QUIET = [
@@ -26,6 +27,7 @@ _QUIET = [
     '#pragma GCC diagnostic ignored "-Wpedantic"',
     "#endif",
 ]
+_CONTINUED = " \\"
 _LOUD = ["#ifdef __GNUC__", "#pragma GCC diagnostic pop", "#endif"]
 
 
@@ -42,10 +44,12 @@ def rewrite_c(
     function: str | None = None,
     defines: Mapping[str, object] | None = None,
     include_dirs: Iterable[Path] = (),
+    undefines: Iterable[str] = (),
+    target: Target | None = None,
 ) -> Rewritten:
     """Rewrite each `#pragma scop` region or, in a file that has none, each loop nest that can be read."""
     with bounded_nesting(path):
-        source = Rewritable(read_unit(path, defines, include_dirs))
+        source = Rewritable(read_unit(path, defines, include_dirs, undefines, target))
         regions = source.regions(function)
         pieces = [piece for region in regions for piece in source.pieces(region)]
     if not pieces and not any(region.is_marked for region in regions):
@@ -73,7 +77,7 @@ def _replacement(piece: Piece, schedule: Schedule, text: str) -> str:
     program, links = function.program, piece.lowered.links
     existing = {name: variable.name for name, variable in links.variables.items() if name in program.arrays}
     visible = (variable.name for variable in links.variables.values())
-    code = Embedded(function, existing, {*piece.macros, *visible})
+    code = Embedded(function, existing, {*piece.premises.macros, *visible})
     done = code.names.fresh("is_optimised" + "_" * ("is_optimised" in text))
     original = text[piece.start : piece.end]
     margin = re.search(r"^([ \t]*)[^\s#]|\Z", original, re.MULTILINE)
@@ -120,17 +124,23 @@ def _optimised(piece: Piece, code: Embedded, on_success: str) -> list[str]:
     compiler = (
         "defined(__GNUC__)" if "__builtin_" in text else "(defined(__GNUC__) || __STDC_VERSION__ >= 201112L)"
     )
-    flags = "".join(
-        f" && {'!' * (not is_defined)}defined({name})" for name, is_defined in piece.tested.items()
+    plain = " && ".join(f"!defined({name})" for name in piece.premises.plain_names)
+    wrapped = textwrap.wrap(
+        f"!defined(__cplusplus) && {compiler} && {plain}", WIDTH - 6, break_long_words=False
     )
+    conditions = dict.fromkeys(piece.premises.conditions)
     return [
-        f"#if !defined(__cplusplus) && {compiler}{flags}",
+        *(
+            f"{'    ' if n else '#if '}{line}{_CONTINUED * (n + 1 < len(wrapped))}"
+            for n, line in enumerate(wrapped)
+        ),
+        *(f"#if {condition}" for condition in conditions),
         *_QUIET,
         *definitions,
         *body,
         *(f"#undef {name}" for name in defined),
         *_LOUD,
-        "#endif",
+        *["#endif"] * (len(conditions) + 1),
     ]
 
 

@@ -8,6 +8,7 @@ that is written is used through no other name.
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Iterator
 from functools import reduce
 from itertools import combinations
@@ -21,7 +22,7 @@ from polyopt.frontends.c.rewritable import Piece
 from polyopt.frontends.c.symbols import Kind, Variable
 from polyopt.model.affine import OUT, value_expr
 from polyopt.model.dtypes import DType
-from polyopt.model.expr import TRUE, ZERO, Checked, Expr, Var, const, op
+from polyopt.model.expr import TRUE, ZERO, Checked, Const, Expr, Var, const, op
 from polyopt.model.linear import simplify
 from polyopt.model.program import Array
 from polyopt.model.statement import Access
@@ -52,7 +53,7 @@ class Guards:
 
     def __init__(self, piece: Piece, printer: ExpressionPrinter) -> None:
         self.macros: dict[str, str] = {}
-        self._piece = piece
+        self._premises = piece.premises
         self._program, self._links = piece.lowered.program, piece.lowered.links
         self._around = piece.lowered.around
         self._printer = printer
@@ -61,6 +62,10 @@ class Guards:
         self._used = [each for each in self._links.used if not self._around.is_declared_inside(each)]
         for variable in self._used:
             self._check_reachable(variable)
+        if name := piece.premises.untestable:
+            raise Unguardable(
+                f"it depends on the macro {name}, whose meaning flags could change unseen from there"
+            )
 
     def _check_reachable(self, variable: Variable) -> None:
         if any(variable.type.pointers[1:]):
@@ -74,12 +79,12 @@ class Guards:
 
     def same_macros(self) -> tuple[list[str], list[str]]:
         """Statements and a test. Both sides are spelled by the compiler, which knows its own headers."""
-        if not self._piece.expansions:
+        if not self._premises.expansions:
             return [], []
         self.macros["po_quote"] = "(...) #__VA_ARGS__"
         self.macros["po_spell"] = "(...) po_quote(__VA_ARGS__)"
         now, then = self._names.fresh("macros_now"), self._names.fresh("macros_then")
-        uses, meanings = ("; ".join(side) for side in zip(*self._piece.expansions.items(), strict=True))
+        uses, meanings = ("; ".join(side) for side in zip(*self._premises.expansions.items(), strict=True))
         lines = [
             f"const char *{now} = po_spell({uses});",
             f"const char *{then} = po_spell({meanings});",
@@ -90,13 +95,19 @@ class Guards:
 
     def same_types(self) -> list[str]:
         typed = [(each.name + "[0]" * each.type.rank, each.type.dtype) for each in self._used]
-        typed += [(f"({name})0", ctype.dtype) for name, ctype in self._piece.typedefs.items()]
+        typed += [
+            (f"(*({name} *)0){'[0]' * ctype.rank}" if ctype.rank else f"({name})0", ctype.dtype)
+            for name, ctype in self._premises.types.items()
+        ]
+        constants = self._premises.constants
+        typed += [(name, value.dtype) for name, value in constants.items()]
         tests = []
         for text, dtype in typed:
             assert dtype is not None
             macro = f"po_is_{short_name(dtype)}"
             self.macros[macro] = f"(x) _Generic(x, {', '.join(_C_TYPES[dtype])}, default: 0)"
             tests.append(f"{macro}({text})")
+        tests += [_has_value(name, value.expr) for name, value in constants.items()]
         return tests + [f"{variable.name} == {value}" for variable, value in self._links.constants.items()]
 
     def sizes(self) -> dict[str, str]:
@@ -200,6 +211,18 @@ class Guards:
             self._printer.operand(each, UNARY) for each in array.shape[: array.rank if array.flat else 1]
         )
         return " * ".join([f"sizeof {variable.name}[0]", *extents])
+
+
+def _has_value(name: str, value: Expr) -> str:
+    assert isinstance(value, Const)
+    number = value.value
+    if math.isnan(number):
+        return f"{name} != {name}"
+    if math.isinf(number):
+        return f"{name} > {sys.float_info.max!r}"
+    if number == DType.INT64.lowest:  # which has no literal
+        return f"{name} + 1 == {number + 1}"
+    return f"{name} == {number!r}{'' if value.dtype.is_float or value.dtype.is_signed else 'u'}"
 
 
 def _rows_used(accesses: list[Access]) -> Expr | None:

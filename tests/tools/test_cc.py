@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 
 from polyopt.cli.main import main
+from polyopt.frontends.c.system import plain_char
+from polyopt.target import Target
 from tests.c_reference import EXACT, as_reference, assert_same_effect, call_c
 from tests.c_runner import load_c, needs_gcc
 from tests.frontends.c.sample_calls import RETURNS, SAMPLES, SIZES, calls
@@ -233,3 +235,78 @@ def test_the_switches_of_other_tools(cc, capsys, flags, is_tiled, is_parallel):
 def test_a_refusal_writes_no_file(cc, capsys, text, flags, message):
     cc(text, *flags, status=1)
     assert message in capsys.readouterr().err
+
+
+FILL = "void f(int n, double *a) { for (int i = 0; i < n; i++) a[i] = K; }\n"
+CHAR = plain_char(Target.host().triple)
+HELPER = "static double g(double x) { return 2 * x; }\n"
+
+
+@pytest.mark.parametrize(
+    ("head", "value", "flag"),
+    [
+        (f"#ifndef g\n{HELPER}#endif", "g(a[i])", "-Dg(x)=(3 * (x))"),
+        (f"{HELPER}#ifdef X\n#define g(x) x\n#endif", "g(a[i])", "-DX"),
+        (
+            f"{HELPER}#ifdef X\n#define g(x) x\n#endif\ndouble h(double x) {{ return g(x); }}",
+            "h(a[i])",
+            "-DX",
+        ),
+        ("#include <math.h>\n#ifdef X\n#define floor ceil\n#endif", "floor(a[i])", "-DX"),
+        ("#include <math.h>\n#ifdef X\n#include <tgmath.h>\n#endif", "sqrt((float)a[i])", "-DX"),
+        ("#include <math.h>\n#ifndef M_PI\n#define M_PI 3.14\n#endif", "M_PI", "-std=c11"),
+        ("#ifndef S\n#define S\n#endif\ndouble g(double x) { return S x; }", "g(a[i])", "-DS=-"),
+        ("#ifndef S\n#define S(x) (x)\n#endif", "S(a[i])", "-DS(x)=(1)"),
+        ('#ifdef X\n#include "three.h"\n#else\n#include "two.h"\n#endif', "g(a[i])", "-DX"),
+        ("#ifdef X\nunsigned\n#endif\nint g(void) { return -1; }", "g()", "-DX"),
+        ("", "1\n#if __GNUC__ > 4 && __OPTIMIZE_SIZE__\n+ 1\n#endif\n", "-Os"),
+        ("", "(float)a[i]", "-Dfloat=double"),
+        ("", "(char)(200 + i)", "-funsigned-char" if CHAR.is_signed else "-fsigned-char"),
+        ("enum e { A,\n#ifdef X\nB = -1\n#endif\n};", "(enum e)(i - 2)", "-DX"),
+        ("typedef enum { A } E;", "(E)(i - 2)", "-fshort-enums"),
+    ],
+)
+def test_a_flag_that_changes_what_was_inlined_or_folded(cc, tmp_path, head, value, flag):
+    (tmp_path / "two.h").write_text(HELPER)
+    (tmp_path / "three.h").write_text(HELPER.replace("2", "3"))
+    text = f"{head}\n{FILL.replace('K', value)}"
+    rewritten = cc(text, "--as-written")
+    for flags, expected_runs in ([f"-I{tmp_path}"], 1), ([f"-I{tmp_path}", flag], 0):
+        ours, runs = counted(rewritten, *flags)
+        same(ours.f, load_c(text, (*EXACT, *flags)).f, (4, np.arange(4) + 0.3), note=str(flags))
+        assert runs() == expected_runs
+
+
+@pytest.mark.parametrize(
+    "head",
+    [
+        "#ifndef S\n#define S 2\n#endif\ndouble g(double x) { return S * x; }\n#undef S\n",
+        f"#ifdef S\n{HELPER.replace('2', '3')}#else\n{HELPER}#endif\n#undef S\n",
+    ],
+)
+def test_a_macro_that_is_gone_by_the_region_cannot_be_tested(cc, capsys, head):
+    text = head + FILL.replace("K", "g(a[i])")
+    assert cc(text) == text
+    assert "left as written: it depends on the macro S" in capsys.readouterr().err
+
+
+def test_local_types_constants_and_pragma_operators(cc):
+    text = """#include <float.h>
+        #include <limits.h>
+        #include <math.h>
+        #include <stdbool.h>
+        void f(int n, double *a) {
+          typedef T real;
+          _Pragma("scop")
+          for (int i = 0; i < n; i++) {
+            enum { TWO = 2 };
+            bool is_big = isnan(a[i]) || a[i] > FLT_MAX || a[i] == INFINITY || a[i] < LONG_MIN;
+            a[i] = is_big ? NAN : (real)a[i] * TWO + ULONG_MAX % 7 + true;
+          }
+          _Pragma("endscop")
+        }"""
+    rewritten = cc(text, "--as-written", "-DT=int")
+    for flag, expected_runs in ("-DT=int", 1), ("-DT=float", 0):
+        ours, runs = counted(rewritten, flag, "-Wall", "-Werror", "-Wno-unknown-pragmas")
+        same(ours.f, load_c(text, (*EXACT, flag)).f, (3, np.array([1.5, np.inf, -2.5])))
+        assert runs() == expected_runs

@@ -94,6 +94,12 @@ def test_choosing_a_function(tmp_path):
         po.from_c(tmp_path / "absent.c")
 
 
+def doubling(result, first, body, count=15):
+    bodies = [first, *(body.format(f"h{n}") for n in range(count))]
+    helpers = "".join(f"{result} h{n}(int *x) {{ {each} }}\n" for n, each in enumerate(bodies))
+    return f"{helpers}void f(int n, int *a) {{ {LOOP} h{count}(a); }}"
+
+
 @pytest.mark.parametrize(
     ("text", "reason"),
     [
@@ -106,9 +112,49 @@ def test_choosing_a_function(tmp_path):
         (f"void f(int *a) {{ a[0] = {' + '.join(['a[1]'] * 200)}; }}", "nested more than 150 deep"),
         (f"void f(int n, int *a) {{ {LOOP * 30} a[0]++; }}", "loops are nested more than"),
         (" " * 2**21, "is larger than"),
+        (
+            "#define M40\n" + "".join(f"#define M{n} M{n + 1} M{n + 1}\n" for n in range(40)) + "M0",
+            "20000 tokens",
+        ),
+        ("#define C(a) a##a\n#define D(a) C(a)\n" + "D(" * 28 + "x" + ")" * 28, "more than 65536 characters"),
+        ("#define C(a) #a #a\n#define D(a) C(a)\n" + "D(" * 28 + "x" + ")" * 28, "65536 characters"),
+        (f"#if {'(' * 3000}1{')' * 3000}\n#endif", "nested more than 150 deep"),
+        (f"void f(int *a) {{ int t[] = {{{'1, ' * 3000}}}; a[0] = t[1]; }}", "t has more than 1000 elements"),
+        (doubling("int", "return x[0];", "return {0}(x) + {0}(x + 1);"), "more than 5000 calls"),
+        (doubling("void", "x[0]++;", "{0}(x); {0}(x + 1);", 11), "more than 1000 statements"),
+        (
+            f"int g(int x) {{ {'if (x > 3) x--; ' * 30} return x; }} void f(int *a) {{ {LOOP} *a = g(*a); }}",
+            "paths",
+        ),
     ],
-    ids=["macros", "includes", "brackets", "terms", "loops", "bytes"],
+    ids=[
+        "macros",
+        "includes",
+        "brackets",
+        "terms",
+        "loops",
+        "bytes",
+        "empty",
+        "pasted",
+        "quoted",
+        "condition",
+        "table",
+        "calls",
+        "stores",
+        "paths",
+    ],
 )
 def test_limits(tmp_path, monkeypatch, text, reason):
     monkeypatch.setattr("polyopt.limits.MAX_EXPANDED_TOKENS", 20_000)
     assert reason in str(refusal(tmp_path, text))
+
+
+def test_includes_that_double(tmp_path):
+    for n in range(30):
+        (tmp_path / f"{n}.h").write_text(f'#include "{n + 1}.h"\n' * 2)
+    assert "more than 2000 files are included" in str(refusal(tmp_path, '#include "0.h"'))
+
+
+def test_a_huge_shift_is_never_worked_out(tmp_path):
+    text = "void f(int *a) { for (int i = 0; i < 1L << 200000000000; i++) a[i] = 0; }"
+    assert "the condition of loop i" in str(refusal(tmp_path, text))

@@ -1,0 +1,88 @@
+"""Whether a guess of the preprocessor's can reach the code that is read."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from pycparser import c_ast
+
+from polyopt.frontends.c import library
+from polyopt.frontends.c.regions import first_token, token_span
+from polyopt.frontends.c.source import Stretch
+from polyopt.frontends.c.surroundings import Surroundings
+from polyopt.frontends.c.symbols import Kind, Node, descendants
+from polyopt.frontends.c.unit import Unit
+
+
+def reject_doubts(around: Surroundings) -> None:
+    source = around.unit.source
+    conditionals = [each for each in source.conditionals if each.doubt and each.code]
+    doubtful = [*conditionals, *(use for use in source.uses if use.doubt)]
+    if not doubtful:
+        return
+    spans = _spans_read(around)
+    reached = (each for each in doubtful if any(map(each.meets, spans)))
+    stretch = next(reached, None) or next(_changing_variables(around, conditionals), None)
+    if stretch and stretch.doubt:
+        raise source.error(stretch.doubt.reason, stretch.doubt.place)
+
+
+def not_set_first(words: list[str]) -> set[str]:
+    """The names in some code, but for those that begin as the counter of a loop."""
+    text = " ".join(words)
+    pattern = r"\bfor \( (?:\w+ )*(\w+) = "
+    counters = {found[1]: found.start(1) for found in reversed(list(re.finditer(pattern, text)))}
+    first_uses = {found[0]: found.start() for found in reversed(list(re.finditer(r"\w+", text)))}
+    return {name for name, position in first_uses.items() if counters.get(name) != position}
+
+
+def _spans_read(around: Surroundings) -> list[range]:
+    """The region, its function's head, and whatever declares or defines a name that those use."""
+    unit, region = around.unit, around.region
+    span, function = token_span(unit, region), unit.definitions[region.function.decl.name]
+    body = next(n for n in function if unit.tokens[n].value == "{")
+    declarations = {name: list(spans) for name, spans in unit.declarations.items()}
+    for node in descendants(region.function.body):
+        if isinstance(node, c_ast.Decl | c_ast.Typedef | c_ast.Enumerator | c_ast.Enum):
+            declarations.setdefault(node.name, []).append(_statement(unit, node))
+    for variable, value in around.definitions.items():
+        declarations[variable.name].append(_statement(unit, value))
+    for callee in around.callees:
+        declarations.setdefault(callee.decl.name, []).append(unit.definitions[callee.decl.name])
+    spans = [range(span.start - 1, span.stop + 1), range(function.start, body + 1)]
+    spans += [_statement(unit, around.returned)] if around.returned else []
+    seen = set(spans)
+    for each in spans:  # which grows
+        found = {span for n in each for span in declarations.pop(unit.tokens[n].value, ())} - seen
+        spans += found
+        seen |= found
+    return spans
+
+
+def _statement(unit: Unit, node: Node) -> range:
+    start = stop = first_token(unit, node)
+    while stop < len(unit.tokens) - 1 and unit.tokens[stop].value != ";":
+        stop += 1
+    return range(start, stop + 1)
+
+
+def _changing_variables(around: Surroundings, conditionals: list[Stretch]) -> Iterator[Stretch]:
+    """Those that may declare a name of the region's, or decide how a value enters or leaves it."""
+    unit, region, flow = around.unit, around.region, around.flow
+    code = [*region.statements, *filter(None, [around.returned])]
+    variables = flow.mentioned(*code)
+    computed = flow.mentioned(*(value for each, value in around.definitions.items() if each in variables))
+    own = {each.name for each in variables if each.kind is Kind.LOCAL}
+    before = own | {each.name for each in computed}
+    after = {each.name for each in around.written if each.kind is not Kind.STATIC}
+    after |= {each.name for each in variables if each.kind is Kind.LOCAL and not each.is_scalar}
+    after |= {"return"} if around.returned else set()
+    names = (node for node in descendants(*code, *around.callees) if isinstance(node, c_ast.ID))
+    undeclared = {node.name for node in names if node not in unit.symbols.variables}
+    undeclared -= {*unit.definitions, *library.FUNCTIONS, *library.CONSTANTS, "assert"}
+    span, function = token_span(unit, region), unit.definitions[region.function.decl.name]
+    for each in conditionals:
+        inside = before | after if around.repeats else before if each.start < span.start else after
+        if not_set_first(each.code) & (undeclared | inside if each.meets(function) else undeclared):
+            yield each

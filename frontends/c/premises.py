@@ -1,0 +1,103 @@
+"""What the meaning of a rewritten region rests on, of all that a compiler's flags can change.
+
+The tests of it stand where the region is. They speak for a function that was inlined only if no macro that it
+depends on changes between the two places.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from pycparser import c_ast
+
+from polyopt.frontends.c import library
+from polyopt.frontends.c.macros import Macro, expansion
+from polyopt.frontends.c.regions import token_span
+from polyopt.frontends.c.source import Source, Stretch
+from polyopt.frontends.c.surroundings import Surroundings
+from polyopt.frontends.c.symbols import CType, descendants
+from polyopt.frontends.c.values import Value
+from polyopt.model.dtypes import DType
+
+_SYSTEM_MACROS = frozenset({"assert", "bool", "isnan", "isinf", "isfinite", "signbit", *library.CONSTANTS})
+_NOT_MACROS = frozenset({"for", "if", "else", "continue", "return", "sizeof", "void", "defined"})
+
+
+@dataclass
+class Premises:
+    macros: frozenset[str]  # all that are defined
+    expansions: dict[str, str] = field(default_factory=dict)  # a use of each macro, and what it became
+    conditions: list[str] = field(default_factory=list)  # for `#if`, each within those before it
+    plain_names: list[str] = field(default_factory=list)  # which must not become macros
+    constants: dict[str, Value] = field(default_factory=dict)  # of the system's headers
+    types: dict[str, CType] = field(default_factory=dict)
+    untestable: str = ""  # a macro that matters and cannot be tested there
+
+
+def premises(around: Surroundings, start: int, end: int) -> Premises:
+    """`start` and `end` are the offsets of the region's text."""
+    unit, source = around.unit, around.unit.source
+    span = token_span(unit, around.region)
+    spans = [span, *(unit.definitions[callee.decl.name] for callee in around.callees)]
+    macros, now = source.macros_before(span.start), source.time_of(span.start)
+    flagged = {change.name for change in source.changes if change.is_conditional}
+    found = Premises(frozenset(macros))
+
+    def matters(stretch: Stretch) -> bool:
+        is_inside = stretch.place.source == source.path and start <= stretch.place.start < end
+        # The region is compiled under the conditionals round it, tests and all.
+        is_round = stretch.start < span.start and span.stop < stretch.stop
+        return is_inside or (not is_round and any(map(stretch.meets, spans)))
+
+    used: set[str] = set()
+    for use in filter(matters, source.uses):
+        changed = use.names & _changed_between(source, use.time, now)
+        used |= use.names - changed
+        found.untestable = min(changed & flagged, default=found.untestable)
+    for group in filter(matters, source.conditionals):
+        if group.code and not group.is_guard:
+            found.conditions += group.tests
+            found.untestable = min(
+                group.names & _changed_between(source, group.time, now), default=found.untestable
+            )
+    for name in sorted(used & macros.keys()):
+        if macros[name].body is not None:
+            found.expansions[_sample_use(macros[name])] = expansion(_sample_use(macros[name]), macros)
+
+    tokens = [unit.tokens[n] for each in spans for n in each]
+    words = {token.value for token in tokens if token.kind == "name"}
+    code = [*around.region.statements, *around.callees]
+    free = {
+        node.name
+        for node in descendants(*code)
+        if isinstance(node, c_ast.ID) and node not in unit.symbols.variables
+    }
+    found.constants = {
+        name: library.constants(source.char)[name] for name in sorted(free & library.CONSTANTS)
+    }
+    system = (free - unit.definitions.keys() | {"bool"}) & _SYSTEM_MACROS
+    found.untestable = min(words & system & flagged - library.CONSTANTS - {"bool"}, default=found.untestable)
+    found.plain_names = sorted((words | {"float", "double"}) - macros.keys() - system - _NOT_MACROS)
+    found.conditions += [
+        f"defined({name})" for name in sorted(free & macros.keys()) if name in library.GENERIC
+    ]
+    if "assert" in free:
+        found.conditions.append(f"{'!' * ('NDEBUG' not in macros)}defined(NDEBUG)")
+
+    found.types = unit.symbols.typedefs_in(*code)
+    if "char" in words or any(token.kind == "character" for token in tokens):
+        found.types["char"] = CType(source.char)
+    if "long" in words:
+        found.types["long"] = CType(DType.INT64)
+    return found
+
+
+def _changed_between(source: Source, one: int, other: int) -> set[str]:
+    return {change.name for change in source.changes[min(one, other) : max(one, other)]}
+
+
+def _sample_use(macro: Macro) -> str:
+    """Whatever is pasted to a number is still a token. These are unlike any that a body would hold."""
+    if macro.parameters is None:
+        return macro.name
+    return f"{macro.name}({', '.join(str(90701 + n) for n in range(len(macro.parameters)))})"
