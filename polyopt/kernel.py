@@ -14,11 +14,13 @@ from typing import Any, NoReturn, overload
 from polyopt.compiled import Compiled
 from polyopt.errors import ArgumentError, Error, Location, SourceError
 from polyopt.frontends.python import fingerprint, parse
+from polyopt.frontends.python.source import signature_of
 from polyopt.frontends.python.watches import Watch, watches
 from polyopt.model.compilation import compilation
 from polyopt.model.lock import COMPILING
 from polyopt.model.program import Program
 from polyopt.model.signature import ArgumentType
+from polyopt.model.texts import keep_file
 from polyopt.runtime.arguments import argument_type
 from polyopt.runtime.broadcasts import broadcast_types
 from polyopt.runtime.contract import Contract
@@ -75,10 +77,11 @@ class Kernel:
         functools.update_wrapper(self, function, updated=())
         self.py_func: types.FunctionType = function
         self._script, self._threads, self._strict_fp = script, threads, strict_fp
-        self._signature = inspect.signature(function, follow_wrapped=False)
+        keep_file(function.__code__)
+        self._signature = signature_of(function)
         self._positions = _positions(function, self._signature)
         self._fingerprint = ""
-        self._watches: tuple[Watch, ...] = ()
+        self._watches: tuple[Watch, ...] = ((object, None),)  # never holds, so the first call looks
         self._compiled: dict[tuple[ArgumentType, ...], Compiled] = {}
         self._entries: tuple[Callable[..., Any], ...] = ()
 
@@ -101,6 +104,7 @@ class Kernel:
 
     def program(self, /, *args: Any, **keywords: Any) -> Program:
         """The Program for arguments of these types and layouts. Its sizes stay symbolic."""
+        self._refresh()
         values = self._bind(args, keywords)
         argument_types = self._types(values)
         program = self._parse(argument_types)
@@ -111,8 +115,8 @@ class Kernel:
 
     def workspace_bytes(self, /, *args: Any, **keywords: Any) -> int:
         """The scratch memory that such a call needs, registers not counted. Nothing is run."""
-        values = self._bind(args, keywords)
         self._refresh()
+        values = self._bind(args, keywords)
         return self._specialised(values).workspace_bytes(
             **dict(zip(self._positions.names, values, strict=True))
         )
@@ -167,6 +171,8 @@ class Kernel:
         """Look again at what the function captures, and drop any code that was compiled for other values."""
         with COMPILING:
             watched, current = watches(self.py_func), fingerprint(self.py_func)
+            self._signature = signature_of(self.py_func)
+            self._positions = _positions(self.py_func, self._signature)
             if current != self._fingerprint:
                 self._fingerprint, self._compiled, self._entries = current, {}, ()
             self._watches = watched
@@ -198,12 +204,20 @@ class Kernel:
         return compiled
 
     def _compile(self, argument_types: Mapping[str, ArgumentType]) -> Compiled:
+        expected = self._fingerprint
+
         def subject() -> Schedule | Program:
             program = self._parse(argument_types)
+            if fingerprint(self.py_func) != expected:  # the code would be cached under another's key
+                raise SourceError(
+                    f"a value that {self.py_func.__name__} takes from outside changed while it was being "
+                    "compiled: pass that value as an argument",
+                    _location(self.py_func),
+                )
             return program if self._script is None else Schedule(program, self._strict_fp).apply(self._script)
 
         options = self._script, self._strict_fp, Target()
-        key = digest(self._fingerprint, _location(self.py_func), argument_types, *options)
+        key = digest(expected, _location(self.py_func), argument_types, *options)
         return Compiled(subject, key, self._threads, self._strict_fp, argument_types)
 
 

@@ -1,4 +1,4 @@
-"""Limits on users' text in isl's notation. isl's parser recurses, and takes numbers and tuples of any size."""
+"""Limits on users' text in isl's notation, whose parser recurses and takes numbers and tuples of any size."""
 
 from __future__ import annotations
 
