@@ -240,8 +240,9 @@ class _Checker:
             return new
         name, dtype, args = node.name, node.dtype, new.children[: len(node.args)]
         known_args = [self.ranges.of(statement, arg) for arg in node.args]
+        may_wrap: Expr = FALSE
         if dtype.is_float:
-            is_tested, may_wrap = name in RAISING_ON_FLOATS and _may_raise(name, known_args), FALSE
+            is_tested = name in RAISING_ON_FLOATS and _may_raise(name, known_args)
         elif name in RAISING_ON_INTEGERS:
             is_numpys = isinstance(node, Raising) and node.may_wrap == TRUE
             is_safe = is_numpys or not self._overflows(statement, Op(name, node.args, dtype))

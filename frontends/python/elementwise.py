@@ -48,7 +48,7 @@ _REFUSALS: dict[type, type[SourceError]] = {
 def folded(function: Callable[..., Any], operands: Sequence[Value]) -> Value:
     """Python's own result for constant operands."""
     if all(isinstance(x, int) for x in operands) and _bits_needed(function, *operands) > _MAX_CONSTANT_BITS:
-        raise SourceError(f"this constant has more than {_MAX_CONSTANT_BITS} bits")
+        raise SourceError(f"this constant is too large: it has more than {_MAX_CONSTANT_BITS} bits")
     try:
         with np.errstate(all="ignore"):
             return function(*operands)

@@ -291,7 +291,7 @@ class Raising(Expr):
     name: str
     args: tuple[Expr, ...]
     dtype: DType
-    may_wrap: Expr = field(default_factory=lambda: FALSE)
+    may_wrap: Expr = field(default=Const(False, BOOL))
     location: Location | None = field(default=None, repr=False)
 
     @cached_property

@@ -54,7 +54,7 @@ class Range(NamedTuple):
 
     @property
     def is_finite(self) -> bool:
-        return -math.inf < self.low and self.high < math.inf
+        return bool(-math.inf < self.low and self.high < math.inf)
 
     @property
     def magnitude(self) -> Any:
@@ -141,7 +141,7 @@ class Ranges:
         ends = points.dim_min_val(position), points.dim_max_val(position)
         if not all(end.is_int() for end in ends):
             return whole_range(INDEX)
-        return _converted(Range(*(int(str(end)) for end in ends)), INDEX)
+        return _converted(Range(int(str(ends[0])), int(str(ends[1]))), INDEX)
 
     def _size(self, name: str) -> Range:
         largest = min(self._largest_size, INDEX.highest)
