@@ -14,7 +14,7 @@ from functools import lru_cache, reduce
 from types import CodeType
 from typing import Any
 
-from polyopt.frontends.python.bytecode import meaning, nested_code
+from polyopt.frontends.python.bytecode import is_same_code, nested_code
 
 AnyDefinition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 
@@ -58,17 +58,16 @@ def definition_in(text: str, code: CodeType, namespace: dict[str, Any]) -> AnyDe
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # they were given when Python compiled it
         named = _definitions(text).get(code.co_name, [])
-        wanted = meaning(code)
         for plain in _recipes(text, code, namespace):
             for number, found in sorted(enumerate(named), key=lambda n: abs(n[1].line - code.co_firstlineno)):
                 for recipe in plain, replace(plain, statement=found.statement):
                     compiled = _compiled(recipe).get((code.co_name, found.line), [])
-                    if wanted not in map(meaning, compiled):
+                    if not any(is_same_code(code, each) for each in compiled):
                         continue
                     if sum(other.line == found.line for other in named) > 1:
                         marked = _compiled(replace(recipe, lambda_number=number))[code.co_name, found.line]
                         own = next((each for each in marked if _RIVAL not in each.co_varnames), None)
-                        if own is None or meaning(own) != wanted:
+                        if own is None or not is_same_code(code, own):
                             continue
                     return _as_compiled(found, recipe)
     return None

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from polyopt.frontends.python.bytecode import PADDING, constant_key, meaning, nested_code
+from polyopt.frontends.python.bytecode import PADDING, check_size, constant_key, nested_code
 from polyopt.frontends.python.expressions import MAX_CONSTANT_ELEMENTS
 from polyopt.frontends.python.library import is_from_library
 from polyopt.frontends.python.source import MISSING, captured, plain_function
@@ -78,6 +78,7 @@ def _function_summary(function: FunctionType, seen: _Seen) -> object:
 @lru_cache(maxsize=256)
 def code_summary(code: CodeType) -> tuple[str, tuple[tuple[str, ...], ...]]:
     """A digest of the code, and the dotted names that it takes from outside, such as `config.radius`."""
+    check_size(code)
     paths: list[list[str]] = []
     for each in nested_code(code):
         path: list[str] = []
@@ -90,4 +91,5 @@ def code_summary(code: CodeType) -> tuple[str, tuple[tuple[str, ...], ...]]:
                 path.append(step.argval)
             elif step.opname not in PADDING:
                 path = []
-    return hashlib.sha256(repr(meaning(code)).encode()).hexdigest(), tuple(dict.fromkeys(map(tuple, paths)))
+    text = repr(constant_key(code))
+    return hashlib.sha256(text.encode()).hexdigest(), tuple(dict.fromkeys(map(tuple, paths)))

@@ -12,6 +12,7 @@ from typing import Any
 
 from polyopt import limits
 from polyopt.errors import Location, SourceError
+from polyopt.frontends.python.bytecode import check_size
 from polyopt.frontends.python.definitions import definition_in
 from polyopt.model.texts import keep, possible_texts
 
@@ -73,6 +74,7 @@ def source_of(value: Any) -> Source:
 
 
 def _search(code: CodeType, namespace: dict[str, Any]) -> tuple[Definition, list[str]]:
+    check_size(code)
     name, place = code.co_name, Location(code.co_filename, code.co_firstlineno)
     reason = f"the source of {name} cannot be found: define it in a file or a notebook cell"
     for text in possible_texts(code, namespace):

@@ -131,6 +131,18 @@ def test_an_edit_elsewhere_in_the_file_does_no_harm(tmp_path):
         po.kernel(f)(X)
 
 
+def test_bytecode_that_differs_only_in_padding_is_the_same():
+    body = "def f(x):\n    for v in x:\n        if v > 0:\n{}            x[0] = 1\n    return x[0]"
+    padded, plain = (defined(body.format(line)).__code__ for line in ("            pass\n", ""))
+    assert padded.co_code != plain.co_code
+    assert po.kernel(types.FunctionType(padded.replace(co_filename=plain.co_filename), {}))(X.copy()) == 1
+
+
+def test_a_huge_function_is_refused_before_it_is_read():
+    f = defined("def f(x):\n" + "    x[0] += x[1] * 2\n" * 10_000)
+    assert "more than 100000 bytecode instructions" in refusal(f, X).reason
+
+
 def test_encodings_and_line_ends(tmp_path):
     path = tmp_path / "kernels.py"
     body = "if True:\r\n\tdef f(A):\r\n\t\t'''é\r\n\fx'''\r\n\t\tA[0] += 2"
