@@ -12,12 +12,15 @@ from functools import partial
 from itertools import count
 
 from polyopt.codegen.ir import Allocate, Assign, Block, For, Function, Stmt, map_blocks, nodes, rewrite_nodes
-from polyopt.codegen.passes.ranges import assignments
+from polyopt.codegen.passes.ranges import assignments, guarded
 from polyopt.codegen.passes.sum_blocks import SummedLoops, in_blocks, stays_put, summed_loops, updates
-from polyopt.model.expr import ZERO, Expr, Load, Var, const, op, select
+from polyopt.model.expr import ZERO, Expr, Load, Var, any_of, const, op, select
 from polyopt.model.linear import Interval, Linear, interval, linear, simplify
-from polyopt.model.program import Array, Role
+from polyopt.model.program import Array, Program, Role
+from polyopt.model.summation import Summation
 from polyopt.model.tree import LoopKind
+
+LONG_CONTRACTION = 8192
 
 Place = Callable[[Load], Load]  # from an element to its rounding error
 
@@ -27,9 +30,38 @@ def accurate_sums(function: Function, in_c: bool) -> Block:
     summed = summed_loops(body)
     if not summed:
         return body
-    if not function.strict_fp:
+    if function.strict_fp:
+        body = _with_long_contractions(body, _has_long_contraction(function.program))
+    else:
         body = in_blocks(body, summed, in_c)
     return _Compensator(replace(function, body=body), summed).block(body)
+
+
+def _has_long_contraction(program: Program) -> Expr:
+    sums = (value for each in program.statements for value in each.values if isinstance(value, Summation))
+    lengths = [each.length for each in sums if each.length.variables.issubset(program.sizes)]
+    return simplify(any_of(*(op("gt", length, const(LONG_CONTRACTION)) for length in lengths)))
+
+
+def _with_long_contractions(block: Block, is_long: Expr) -> Block:
+    """Without blocks only compensation helps a contraction. That is slow, so it has a nest of its own."""
+
+    def as_any_sum(node: Stmt) -> Block:
+        match node:
+            case Assign(_, (Summation() as value,)):
+                return (replace(node, values=(replace(value, is_contraction=False),)),)
+            case For(kind=LoopKind.UNROLLED):
+                return (replace(node, kind=LoopKind.SERIAL),)
+        return (node,)
+
+    def versions(node: Stmt) -> Block:
+        if not isinstance(node, For):
+            return (map_blocks(node, lambda inner: _with_long_contractions(inner, is_long)),)
+        if not any(update.value.is_contraction for update in updates(node.body)):
+            return (node,)
+        return guarded(is_long, rewrite_nodes((node,), as_any_sum), (node,))
+
+    return tuple(new for node in block for new in versions(node))
 
 
 class _Compensator:

@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from polyopt.codegen.ir import (
+    Allocate,
     Assign,
     Block,
+    Call,
     For,
+    Prefetch,
     Register,
     Shuffle,
     Stmt,
+    arrays_in,
     expressions,
+    nodes,
     rewrite_nodes,
 )
 from polyopt.codegen.passes.ranges import assignments, guarded, is_fixed, varying_in, with_state_moved
 from polyopt.model.dtypes import BOOL
-from polyopt.model.expr import FALSE, TRUE, Expr, Slot, fill, loads, op
+from polyopt.model.expr import FALSE, TRUE, Expr, Load, Slot, all_of, fill, loads, op
 from polyopt.model.statement import Reduction
 from polyopt.model.tree import LoopKind
 
@@ -55,6 +62,8 @@ def with_lane_partials(loop: For, width: int, span: For) -> tuple[Block, Block, 
     accumulating = {name for partial in loop.partials for name in partial.statements}
     before: list[Stmt] = []
     after: list[Stmt] = []
+    merges: list[Stmt] = []
+    sums: list[Expr] = []
     body = loop.body
     for number, (state, reduction) in enumerate(states.items()):
         if not all(is_fixed(element, varying_in(span)) for element in state):
@@ -63,7 +72,9 @@ def with_lane_partials(loop: For, width: int, span: For) -> tuple[Block, Block, 
         lanes = tuple(Register(f"{name}.{n}", element.dtype, width) for n, element in enumerate(state))
         before.append(Assign(lanes, reduction.identity))
         steps, total = _across_lanes(lanes, _interleaving(reduction), f"{name}.merged")
-        merge: Block = (*steps, Assign(state, tuple(fill(part, state + total) for part in reduction.merge)))
+        after += steps
+        sums += total if reduction.name == "sum" and not reduction.exact else ()
+        merge: Block = (Assign(state, tuple(fill(part, state + total) for part in reduction.merge)),)
         always_runs = span is loop and any(isinstance(n, Assign) and n.targets == state for n in body)
         if any(element.children for element in state) and not always_runs:
             # If no iteration reaches the element, it may not exist, or may be another thread's.
@@ -75,8 +86,30 @@ def with_lane_partials(loop: For, width: int, span: For) -> tuple[Block, Block, 
             )
             merge = (*steps, *guarded(anywhere, merge))
         body = with_state_moved(body, accumulating, dict(zip(state, lanes, strict=True)))
-        after += merge
-    return tuple(before), body, tuple(after)
+        merges += merge
+    # Lanes can overflow where the source does not, as for 1e308, -1e308, 1e308, ...
+    again = _in_order(span, accumulating) if sums else ()
+    is_finite = all_of(*(op("isfinite", total) for total in sums)) if again else TRUE
+    return tuple(before), body, (*after, *guarded(is_finite, tuple(merges), again))
+
+
+def _in_order(span: For, accumulating: set[str]) -> Block:
+    """The reductions alone and without lanes, or nothing if the rest of the loop has changed their items."""
+    private = {node.array.name for node in nodes(span.body) if isinstance(node, Allocate)}
+    changed: set[str] = set()
+
+    def rule(node: Stmt) -> Block:
+        if isinstance(node, Assign) and node.statement not in accumulating:
+            written = {target.array for target in node.targets if isinstance(target, Load)} - private
+            changed.update(written)
+            return () if written else (node,)
+        if isinstance(node, For):
+            return (replace(node, kind=LoopKind.SERIAL, partials=()),)
+        return () if isinstance(node, Prefetch) else (node,)
+
+    again = rewrite_nodes((span,), rule)
+    has_calls = any(isinstance(node, Call) for node in nodes(again))
+    return again if changed.isdisjoint(arrays_in(again)) and not has_calls else ()
 
 
 def _interleaving(reduction: Reduction) -> State:

@@ -13,7 +13,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from itertools import count
 
@@ -24,14 +24,22 @@ from polyopt.codegen.ir import (
     For,
     Prefetch,
     Stmt,
+    expressions,
     inner_blocks,
     map_blocks,
     nodes,
     own_expressions,
     rewrite_nodes,
 )
-from polyopt.codegen.passes.ranges import assignments, guarded, has_iterations, is_block, varying_in
-from polyopt.model.expr import TRUE, Expr, Load, Op, Var, const, loads, op
+from polyopt.codegen.passes.ranges import (
+    assignments,
+    guarded,
+    has_iterations,
+    is_block,
+    trip_count,
+    varying_in,
+)
+from polyopt.model.expr import SLOW_OPERATIONS, TRUE, Expr, Load, Op, Var, const, loads, op, walk
 from polyopt.model.linear import simplify
 from polyopt.model.program import Array, Role
 from polyopt.model.summation import MOST_PLAIN_TERMS, Summation
@@ -42,6 +50,7 @@ BLOCKS = "$blocks"  # ends the name of a loop over blocks
 CONTRACTION_TERMS = 512
 USUAL_INNER_TERMS = 4  # in an inner sum of a contraction, such as a row of a convolution's window
 MOST_CELLS = 1024
+MOST_NODES_COPIED = 48
 LANES_IN_C = 4  # the compiler chooses, and may not vectorise at all
 
 SummedLoops = dict[str, set[str]]  # for each statement, the variables of the loops that its sum runs along
@@ -83,8 +92,12 @@ def updates(block: Block, path: tuple[Stmt, ...] = ()) -> Iterator[Update]:
 def summed_loops(block: Block) -> SummedLoops:
     found: SummedLoops = defaultdict(set)
     for update in updates(block):
-        for _, value in update.assign.instance[-update.value.axes :]:
-            found[update.assign.statement] |= value.variables
+        along = {
+            name for _, value in update.assign.instance[-update.value.axes :] for name in value.variables
+        }
+        # After a skew, one element is met again in other iterations of both loops.
+        skewed = (index.variables for index in update.target.indices if index.variables & along)
+        found[update.assign.statement] |= along.union(*skewed)
     return found
 
 
@@ -132,9 +145,15 @@ class _Blocker:
             # Each lane first finishes its inner sums, in a variable of its own.
             body = self._apart(node.body, long, TRUE, is_long=True)
             return self._node(replace(node, body=body))
-        found = [update for update in found if update not in long]
-        if not found:
-            return (map_blocks(node, self.block),)
+        if len(found) > len(long):
+            return self._split(node, [update for update in found if update not in long], self.block)
+        outer = replace(node, body=self.block(node.body))
+        # The last blocks of inner sums are items of this one. They may be as short as a pixel's channels.
+        lasts = [update for update in self._eligible(outer) if update.terms() == 1] if long else []
+        return self._split(outer, lasts, tuple) if lasts else (outer,)
+
+    def _split(self, node: For, found: list[Update], inside: Callable[[Block], Block]) -> Block:
+        """The loop with these sums in blocks. `inside` sees to any others."""
         length = min(map(_block_length, found))
         # `accumulators` starts a register tile from zero, which saves a pass through memory.
         tiles = [u for u in found if u.value.is_contraction and u.tile and not self._in_c]
@@ -143,15 +162,19 @@ class _Blocker:
         lanes = min(_lanes(node), LANES_IN_C) if self._in_c else _lanes(node)
         first, step = Var(node.variable + BLOCKS), node.step * length * lanes
         if is_block(node) or _values(node) <= abs(step):
-            return self.block(self._apart((node,), others, has_iterations(node)))
-        inner = replace(
-            node, start=first, stop=simplify(op("min" if step > 0 else "max", first + step, node.stop))
-        )
-        for update in found:
-            self._summed[update.assign.statement].add(first.name)
-        return (
-            For(first.name, node.start, node.stop, step, self.block(self._apart((inner,), others, TRUE))),
-        )
+            return inside(self._apart((node,), others, has_iterations(node)))
+        for variables in self._summed.values():
+            if node.variable in variables:
+                variables.add(first.name)
+        stop, last = node.stop, simplify(op("min" if step > 0 else "max", first + step, node.stop))
+        rest: Block = ()
+        if _is_light(node) and not any(update.value.is_contraction for update in found):
+            # The last block stands apart, so that a short sum does not pay for working out its bounds.
+            stop, last = simplify(node.start + trip_count(node) // (length * lanes) * step), first + step
+            remainder = replace(node, start=stop)
+            rest = self._apart((remainder,), others, has_iterations(remainder))
+        whole = self._apart((replace(node, start=first, stop=last),), others, TRUE)
+        return For(first.name, node.start, stop, step, inside(whole)), *inside(rest)
 
     def _eligible(self, loop: For) -> list[Update]:
         """The sums along the loop whose elements are few, and of no concern to anything else in it."""
@@ -203,6 +226,14 @@ class _Blocker:
         for array in arrays:
             result = (Allocate(array, result),)
         return result
+
+
+def _is_light(loop: For) -> bool:
+    """Whether a second copy of it is quick to compile."""
+    is_flat = all(is_block(node) for node in nodes(loop.body) if isinstance(node, For))
+    parts = list(walk(*expressions(loop.body)))
+    is_slow = any(isinstance(part, Op) and part.name in SLOW_OPERATIONS for part in parts)
+    return is_flat and not is_slow and len(parts) <= MOST_NODES_COPIED
 
 
 def _block_length(update: Update) -> int:

@@ -23,6 +23,7 @@ from polyopt.codegen.passes.ranges import (
     varying_in,
     with_state_moved,
 )
+from polyopt.codegen.passes.sum_blocks import updates
 from polyopt.model.expr import ONE, ZERO, Expr, Load, Var, all_of, fill, op, select
 from polyopt.model.linear import simplify
 from polyopt.model.program import Array, Role
@@ -62,7 +63,7 @@ def with_thread_partials(loop: For, function: Function) -> Block:
     merges: Block = ()
     for partial, state in zip(loop.partials, copies, strict=True):
         work = (*_cleared(state, run, partial), *_redirected(work, state, run, partial))
-        merges += _merged(state, run, partial, _is_long_sum(loop, partial))
+        merges += _merged(state, run, partial, loop)
     result: Block = (
         For(run.name, ZERO, runs, 1, work, LoopKind.PARALLEL, worth_threads=loop.worth_threads),
         For(run.name, ZERO, runs, 1, merges),
@@ -122,17 +123,18 @@ def _redirected(block: Block, state: list[_Copy], run: Expr, partial: Partial) -
     return with_state_moved(block, partial.statements, private)
 
 
-def _is_long_sum(loop: For, partial: Partial) -> bool:
-    own = (assign for assign in assignments(loop.body) if assign.statement in partial.statements)
-    return any(isinstance(assign.values[0], Summation) for assign in own)
+def _merged(state: list[_Copy], run: Expr, partial: Partial, loop: For) -> Block:
+    sums = [update for update in updates(loop.body) if update.assign.statement in partial.statements]
+    along = [pair for update in sums for pair in update.assign.instance[-update.value.axes :]]
+    # A long sum stays accurate over hundreds of threads, and over the loops round them.
+    is_repeated = any(value.variables - varying_in(loop) for _, value in along)
 
-
-def _merged(state: list[_Copy], run: Expr, partial: Partial, is_long_sum: bool) -> Block:
     def merge(at: tuple[Expr, ...]) -> Assign:
         shared = tuple(copy.shared(at) for copy in state)
         both = (*shared, *(copy.array.at(run, *at) for copy in state))
-        if is_long_sum and not at:  # there may be hundreds of threads
-            return Assign(shared, (Summation("add", both, shared[0].dtype),), instance=(("run", run),))
+        if sums and (is_repeated or not at):
+            total = Summation("add", both, shared[0].dtype, axes=len(along) + 1)
+            return Assign(shared, (total,), run.name, instance=(*along, (run.name, run)))
         return Assign(shared, tuple(fill(template, both) for template in partial.reduction.merge))
 
     return guarded(simplify(all_of(*(copy.exists() for copy in state))), _over_elements(state, merge))

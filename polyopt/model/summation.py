@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from itertools import combinations
 
-from polyopt.model.expr import Expr, Op, loads
+from polyopt.model.expr import ZERO, Expr, Op, loads
 from polyopt.model.linear import constant_value
 
 MOST_PLAIN_TERMS = 32  # so many are added one after another with about the error of a pairwise sum
@@ -19,12 +21,13 @@ class Summation(Op):
 
     axes: int = 1  # the sum runs over this many of the statement's last iterators
     is_contraction: bool = False  # whether each operand serves many sums, as in a matrix product
+    length: Expr = ZERO  # how many items a contraction has
 
     def with_children(self, children: tuple[Expr, ...]) -> Expr:
         return replace(self, args=children)
 
     def _key(self) -> tuple[object, ...]:
-        return self.name, self.args, self.axes, self.is_contraction
+        return self.name, self.args, self.axes, self.is_contraction, self.length
 
 
 def summation(update: Expr, iterators: Sequence[str], extents: Sequence[Expr]) -> Expr:
@@ -37,4 +40,5 @@ def summation(update: Expr, iterators: Sequence[str], extents: Sequence[Expr]) -
     summed = set(iterators)
     kept = [read.variables - summed for read in loads(update.args[1]) if read.variables & summed]
     is_contraction = any(one - other and other - one for one, other in combinations(kept, 2))
-    return Summation(update.name, update.args, update.dtype, len(iterators), is_contraction)
+    length = reduce(operator.mul, extents) if is_contraction else ZERO
+    return Summation(update.name, update.args, update.dtype, len(iterators), is_contraction, length)

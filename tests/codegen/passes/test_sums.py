@@ -83,6 +83,8 @@ SCRIPTS = [
     'split("j", 4).cache("result", at="S0_update.j_outer")',
     'split("j", 4).rfactor("j_outer")',
     'split("j", 4).rfactor("j_inner")',
+    'split("j", 4).parallel("j_inner")',
+    'skew("S0_update.i", "j", 1)',
 ]
 
 
@@ -142,8 +144,8 @@ def test_a_compute_definition(strict_fp):
     assert_accurate(got, np.full(6, LONG * item), "float32")
 
 
-@pytest.mark.parametrize("options", [{}, {"schedule": ""}], ids=str)
-def test_a_long_matrix_product_is_summed_in_blocks(options):
+@pytest.mark.parametrize("options", [{}, {"schedule": ""}, {"strict_fp": True}], ids=str)
+def test_a_long_matrix_product(options):
     a, item = constant((7, 100_003), "float32")
     got = po.kernel(product, **options)(a, np.ones((100_003, 70), "float32"))
     assert_accurate(got, np.full((7, 70), 100_003 * item), "float32", ulps=128)
@@ -167,3 +169,37 @@ def test_emitted_c(function, strict_fp):
     x, _ = constant((20_011, 3) if function is columns else (3, 20_011), "float32")
     schedule = po.auto(po.kernel(function).program(x), strict_fp)
     assert_accurate(compile_c(schedule)(x), function(x.astype(float)), "float32", ulps=24)
+
+
+def running_total(x):
+    s = 0.0
+    for i in range(len(x)):
+        s += x[i]
+    return s
+
+
+def beside_other_work(x):
+    s, top, halves = 0.0, 0.0, np.empty_like(x)
+    for i in range(len(x)):
+        half = x[i] / 2
+        halves[i] = half
+        top = max(top, half)
+        if x[i] != 5:
+            s -= x[i]
+    return s + top + halves[1]
+
+
+@pytest.mark.parametrize(
+    ("function", "script"),
+    [
+        (running_total, None),
+        (beside_other_work, None),
+        (running_total, 'split("i", 8).vectorize("i_inner", 8)'),
+    ],
+)
+def test_lanes_do_not_overflow_where_the_source_does_not(function, script):
+    kernel = po.kernel(function, schedule=script)
+    for pairs in 1, 4, 9, 50, 20_001:
+        x = np.tile([1e308, -1e308], pairs)
+        assert kernel(x) == function(x) == 0
+    assert math.isinf(kernel(np.full(100, 1e308)))
