@@ -17,6 +17,7 @@ from functools import cached_property
 from typing import cast
 
 from polyopt.errors import Location
+from polyopt.model.budget import check_time
 from polyopt.model.dtypes import INDEX, DType
 from polyopt.model.expr import TRUE, Expr, Load, Select, Var, const, loads
 from polyopt.model.program import Array, Program
@@ -263,6 +264,7 @@ def always_evaluated(roots: Iterable[Expr]) -> Iterator[Expr]:
 
 def map_blocks(node: Stmt, change: Callable[[Block], Block]) -> Stmt:
     """The node with `change` applied to each block directly inside it."""
+    check_time()
     if isinstance(node, If):
         return If(node.condition, change(node.then), change(node.otherwise))
     return replace(node, body=change(node.body)) if isinstance(node, For | Allocate) else node
@@ -270,6 +272,7 @@ def map_blocks(node: Stmt, change: Callable[[Block], Block]) -> Stmt:
 
 def rewrite_nodes(block: Block, rule: Callable[[Stmt], Iterable[Stmt]]) -> Block:
     """Replace each node by what `rule` makes of it, children first."""
+    check_time()
     return tuple(new for node in block for new in rule(map_blocks(node, lambda b: rewrite_nodes(b, rule))))
 
 

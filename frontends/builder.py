@@ -56,6 +56,7 @@ from polyopt.model.program import Array, Parameter, Program, Requirement, Role, 
 
 _MAX_PIECES = 32
 _MAX_REMAINDERS = 8
+_NODES_OF_A_STATEMENT = 20  # each so many take as long to read as a small statement
 
 
 class Builder:
@@ -317,7 +318,7 @@ class Builder:
         """`targets = values`, each cast to its target's type. A `name` uses up no number. Gives the name."""
         if len(self._statement_names) >= limits.MAX_STATEMENTS:
             raise SourceError(f"there are more than {limits.MAX_STATEMENTS} statements", location)
-        allow_for_statements(1)
+        allow_for_statements(1 + sum(value.size for value in values) / _NODES_OF_A_STATEMENT)
         name = fresh_name(name or self.next_name(), self._statement_names)
         self._statement_names.add(name)
         for expr in (*targets, *values):

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
 from polyopt.auto import auto
-from polyopt.errors import Error
-from polyopt.model.budget import deep_recursion
+from polyopt.errors import Error, ScheduleError
+from polyopt.model.budget import OverBudget, deep_recursion, step_seconds
 from polyopt.model.compilation import compilation
 from polyopt.model.lock import COMPILING
 from polyopt.model.program import Program
@@ -23,6 +24,8 @@ from polyopt.runtime.keywords import Positions
 from polyopt.runtime.threads import check_threads, default_threads
 from polyopt.schedule.schedule import Schedule
 from polyopt.target import Target
+
+_LEAST_SECONDS = 3.0  # for the passes, which have a good deal to do under a simpler schedule too
 
 
 def compile(s: Schedule | Program, threads: int | None = None, strict_fp: bool = False) -> Compiled:
@@ -178,9 +181,22 @@ class Compiled:
         program, types = schedule._nest.program, dict(self._types)
         changed = {name: replace(program.arrays[name], unit_axis=axis) for name, axis in layouts}
         types |= {name: ArrayType(a.dtype, a.rank, a.unit_axis) for name, a in changed.items()}
-        with deep_recursion(program.name, program.location):
-            self._schedule, function = schedule._lowered(changed)
-            return generate(function, schedule.target, Contract.of(function.program, schedule.program), types)
+        with compilation() as current, deep_recursion(program.name, program.location):
+            while True:
+                schedule, function = schedule._lowered(changed)
+                self._schedule, contract = schedule, Contract.of(function.program, schedule.program)
+                count = len(function.program.statements)
+                seconds = step_seconds(count) if schedule._steps else math.inf
+                if schedule._simpler is not None:
+                    seconds = max(current.spare_seconds(count), _LEAST_SECONDS)
+                try:
+                    return generate(function, schedule.target, contract, types, seconds)
+                except OverBudget:
+                    reason = f"the schedule of {program.name} makes too much code to compile in time"
+                    if schedule._simpler is None:
+                        raise ScheduleError(f"{reason}; unroll less, or use fewer lanes") from None
+                    current.settle(f"{reason}, so a simpler one is used", program.location)
+                    schedule = schedule._simpler()
 
 
 def _compile_here(

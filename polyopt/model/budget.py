@@ -66,7 +66,8 @@ def time_limit(seconds: float) -> Iterator[None]:
         try:
             if deadline < outer:
                 ALARM.set(deadline)
-            check_time()
+            if ALARM.has_rung():
+                raise OverBudget
             yield
             check_time()
         except OverBudget:
@@ -85,8 +86,8 @@ def seconds_left() -> float:
 
 
 def check_time() -> None:
-    """For long work that does not call isl."""
-    if ALARM.has_rung():
+    """For long work that does not call isl. It only reads the flag that the alarm sets."""
+    if ALARM.deadline < math.inf and isl.DEFAULT_CONTEXT.aborted():
         raise OverBudget
 
 
@@ -123,7 +124,7 @@ def reading(name: str, location: Location | None, statements: int = 0) -> Abstra
     return refusing(limits.OPERATIONS_TO_READ, lambda: too_intricate(name, location), statements)
 
 
-def allow_for_statements(count: int) -> None:
+def allow_for_statements(count: float) -> None:
     """More time for a program that is being read, and has turned out to have more statements."""
     if ALARM.deadline < math.inf:
         check_time()

@@ -39,12 +39,12 @@ class Compilation:
     def seconds_left(self) -> float:
         return max(self.started + compile_seconds() - now(), 0)
 
-    def spare_seconds(self, statements: int = 0) -> float:
-        """The time for a stage that can be done without: half of what is left, so that some always is.
+    def spare_seconds(self, statements: int = 0, share: float = 0.5) -> float:
+        """The time for a stage that can be done without: a share of what is left, so that some always is.
 
         A stage whose simpler form would also have to go through the `statements` gets the time for that too.
         """
-        return self.seconds_left() / 2 + limits.SECONDS_PER_STATEMENT * statements
+        return self.seconds_left() * share + limits.SECONDS_PER_STATEMENT * statements
 
     def settle(self, reason: str, location: Location | None) -> None:
         self.compromises.append((reason, location))

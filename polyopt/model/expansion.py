@@ -54,7 +54,7 @@ class _Web:
 def expand(program: Program) -> Program:
     """The same statements in the same order, with every temporary split into webs and expanded."""
     with compilation() as current:
-        expanded, skipped = _expanded(program, now() + current.spare_seconds(len(program.statements)))
+        expanded, skipped = _expanded(program, now() + current.spare_seconds(len(program.statements)) / 2)
         if skipped:
             # Names are no help here: many temporaries are ours, such as the flag that saves a condition.
             writers = (s for s in program.statements if not skipped.isdisjoint(s.arrays_written))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache, partial
@@ -14,6 +15,7 @@ from numpy.typing import NDArray
 from polyopt.codegen.frame import FAULT_EXTENT_SLOT, FAULT_INDEX_SLOT, Fault
 from polyopt.codegen.ir import THREADS, Function
 from polyopt.errors import Error
+from polyopt.model.budget import time_limit
 from polyopt.model.expr import Expr
 from polyopt.model.linear import evaluate
 from polyopt.model.signature import ArgumentType
@@ -24,6 +26,7 @@ from polyopt.runtime.digest import digest
 from polyopt.runtime.faults import fault_error
 from polyopt.runtime.jit import compile_object, load_object
 from polyopt.runtime.machines import can_run
+from polyopt.runtime.timed_llvm import compile_in_time
 from polyopt.target import Target
 
 _KERNEL = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p)  # calling it releases the GIL
@@ -42,16 +45,24 @@ class Code:
 
 
 def generate(
-    function: Function, target: Target, contract: Contract, types: Mapping[str, ArgumentType] | None
+    function: Function,
+    target: Target,
+    contract: Contract,
+    types: Mapping[str, ArgumentType] | None,
+    seconds: float = math.inf,
 ) -> Code:
-    """Compile plain IR. Without `types`, which are as for `entry_text`, it gets no native entry."""
+    """Compile plain IR. Without `types`, which are as for `entry_text`, it gets no native entry.
+
+    Raises OverBudget if the passes take more than `seconds`.
+    """
     from polyopt.codegen.llvm import emit_llvm
     from polyopt.codegen.lower import machine_ir
 
-    module = emit_llvm(machine_ir(function, target), target)
+    with time_limit(seconds):
+        module = emit_llvm(machine_ir(function, target), target)
     has_entry = types is not None and cpython.is_supported()
     entry_code = _compile_entry(entry.entry_text(contract, types or {})) if has_entry else None
-    kernel = compile_object(module.text, target)
+    kernel = compile_in_time(module.text, target, function.program)
     return Code(contract, kernel, module.symbol, module.faults, module.workspace_bytes, entry_code)
 
 

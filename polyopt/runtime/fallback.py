@@ -9,6 +9,7 @@ from typing import Any
 
 from polyopt.model.bounds import LARGEST_VARIABLE_SIZE, Overrun, careful, overruns, with_affine_subscripts
 from polyopt.model.budget import allowance, deep_recursion, reading, refusing, too_intricate
+from polyopt.model.compilation import compilation
 from polyopt.model.linear import evaluate
 from polyopt.model.lock import COMPILING
 from polyopt.model.program import Program
@@ -30,7 +31,7 @@ class Fallback:
         self._strict_fp = strict_fp
         self._threads = threads
         self._contract = Contract.of(self._program)
-        with reading(program.name, program.location):
+        with reading(program.name, program.location, len(program.statements)):
             self._overruns = overruns(self._program)
         self._overruns_at = lru_cache(maxsize=64)(self._find_overruns_at)
         self._executable = lru_cache(maxsize=8)(self._load)
@@ -66,15 +67,18 @@ class Fallback:
     def _load(self, huge: tuple[tuple[str, int], ...]) -> Executable:
         from polyopt.codegen.lower import plain_ir
 
-        with deep_recursion(self._program.name, self._program.location):
+        with compilation() as current, deep_recursion(self._program.name, self._program.location):
             key = digest("fallback", self._program, huge, self._strict_fp, Target())
             code = cache.load(key)
             if not isinstance(code, Code):
                 program = careful(self._program, dict(huge))
                 with refusing(
-                    allowance(len(program.statements)), lambda: too_intricate(program.name, program.location)
+                    allowance(len(program.statements)),
+                    lambda: too_intricate(program.name, program.location),
+                    len(program.statements),
                 ):
                     function = replace(plain_ir(program, program.order, self._strict_fp), may_overlap=True)
                 code = generate(function, Target(), self._contract, types=None)
-                cache.store(key, code)
+                if not current.compromises:
+                    cache.store(key, code)
             return Executable(code, self._threads)

@@ -23,6 +23,7 @@ from polyopt.model.budget import (
     deep_recursion,
     reading,
     step_seconds,
+    time_limit,
     too_intricate,
 )
 from polyopt.model.compilation import compilation
@@ -171,7 +172,14 @@ class Schedule:
     @locked
     def apply(self, script: str, intrinsics: Mapping[str, object] | None = None) -> Schedule:
         """Take the steps of a script. `intrinsics` holds those that its `tensorize` steps name."""
-        return functools.reduce(Schedule._take, _read(script, intrinsics), self)
+        steps = _read(script, intrinsics)
+        try:
+            with time_limit(step_seconds(len(self._nest.paths) + len(steps))):
+                return functools.reduce(Schedule._take, steps, self)
+        except OverBudget:
+            raise ScheduleError(
+                "the steps of this script take too long to check; use fewer, or raise POLYOPT_COMPILE_SECONDS"
+            ) from None
 
     @locked
     def is_legal(self, script: str, intrinsics: Mapping[str, object] | None = None) -> bool:
