@@ -194,7 +194,9 @@ class Compiled:
                 except OverBudget:
                     reason = f"the schedule of {program.name} makes too much code to compile in time"
                     if schedule._simpler is None:
-                        raise ScheduleError(f"{reason}; unroll less, or use fewer lanes") from None
+                        raise ScheduleError(
+                            f"{reason}; unroll less, or raise POLYOPT_COMPILE_SECONDS"
+                        ) from None
                     current.settle(f"{reason}, so a simpler one is used", program.location)
                     schedule = schedule._simpler()
 

@@ -17,7 +17,7 @@ from polyopt.frontends.python import fingerprint, parse
 from polyopt.frontends.python.source import signature_of
 from polyopt.frontends.python.watches import Watch, watches
 from polyopt.model.compilation import compilation
-from polyopt.model.lock import COMPILING
+from polyopt.model.lock import COMPILING, locked
 from polyopt.model.program import Program
 from polyopt.model.signature import ArgumentType
 from polyopt.model.texts import keep_file
@@ -102,6 +102,7 @@ class Kernel:
             )
         return executable.run(call)
 
+    @locked
     def program(self, /, *args: Any, **keywords: Any) -> Program:
         """The Program for arguments of these types and layouts. Its sizes stay symbolic."""
         self._refresh()

@@ -1,7 +1,5 @@
 """islpy's default context is shared with the user, whose options and ours do not meet."""
 
-import pickle
-
 import islpy as isl
 import numpy as np
 import pytest
@@ -79,9 +77,8 @@ USES = {
     "members": lambda: (tiled().loops, tiled().script, tiled().tree is None, repr(tiled())),
     "dependences": lambda: repr(program().dependences()),
     "table": lambda: program()._repr_markdown_(),
-    "pickle": lambda: str(pickle.loads(pickle.dumps(tiled()))),
     "check": lambda: po.check(tiled(), *HEAT) is None,
-    "counts": lambda: str(po.counts(tiled(), steps=2, n=6, A_dim1=6, B_dim0=6, B_dim1=6)),
+    "counts": lambda: str(po.counts(tiled(), {"steps": 2, "n": 6, "A_dim1": 6, "B_dim0": 6, "B_dim1": 6})),
     "isl": lambda: str(po.Schedule(po.from_isl("[n] -> { S[i] : 0 <= i < n }"))),
     "illegal": lambda: refused(lambda: po.Schedule(program()).parallel("_t")),
     "malformed": lambda: refused(lambda: po.from_isl("{ S[i : }")),

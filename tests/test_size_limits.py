@@ -98,7 +98,7 @@ def test_isl_text_is_refused_before_isl_reads_it(kind):
 def test_isl_text_that_is_slow_to_read(monkeypatch):
     monkeypatch.setattr(limits, "SECONDS_TO_PARSE", 0.02)
     with pytest.raises(po.SourceError, match=r"takes isl more than 0\.02 s to read"):
-        po.from_isl(f"{{ S[i] : {'exists a : ' * 4000} i = 3 }}")
+        po.from_isl("{" + "; ".join(f"S{n}[{names(900)}]" for n in range(50)) + "}")
 
 
 def clear(A):

@@ -10,6 +10,7 @@ import islpy as isl
 
 from polyopt.model.affine import user_text
 from polyopt.model.dataflow import ArrayFlow, accesses_to
+from polyopt.model.lock import locked
 from polyopt.model.tree import Leaf, Loop, Node, sequence
 
 if TYPE_CHECKING:
@@ -28,6 +29,7 @@ class Dependence:
     sink: str
     relation: isl.Map
 
+    @locked
     def __repr__(self) -> str:
         return f"<{self.kind} dependence on {self.array}: {user_text(self.relation)}>"
 
