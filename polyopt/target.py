@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import os
 import platform
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -118,10 +117,3 @@ def _host_caches() -> dict[int, int]:
         except (OSError, ValueError):
             continue
     return sizes
-
-
-def usable_cores() -> int:
-    """The cores that this process may run on."""
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1

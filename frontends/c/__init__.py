@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
+from polyopt import limits
 from polyopt.errors import Location, SourceError
 from polyopt.model.budget import reading
 from polyopt.model.lock import locked
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from polyopt.frontends.c.unit import Unit
 
 Path = str | os.PathLike[str]
+TOO_DEEP = f"statements or expressions are nested more than {limits.MAX_EXPRESSION_DEPTH} deep"
 
 
 @locked
@@ -86,6 +88,4 @@ def bounded_nesting(path: Path) -> Iterator[None]:
         with reading(os.path.basename(path), Location(os.fspath(path), 1)):
             yield
     except RecursionError:
-        raise SourceError(
-            "statements or expressions are nested too deeply", Location(os.fspath(path), 1)
-        ) from None
+        raise SourceError(TOO_DEEP, Location(os.fspath(path), 1)) from None

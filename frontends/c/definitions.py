@@ -9,7 +9,7 @@ from polyopt.frontends.c.lexer import Token
 from polyopt.frontends.c.macros import Macro
 from polyopt.frontends.c.source import Change, Doubt, Source
 
-_QUALIFIERS = re.compile(r"_*(restrict|inline|forceinline|static|extension)_*")
+_QUALIFIERS = re.compile(r"_*(restrict|inline|forceinline|extension)_*")
 _ANNOTATIONS = frozenset({"_Pragma", "__pragma", "__attribute__", "__declspec", "_Alignas"})
 MEANINGFUL_ATTRIBUTE = re.compile(r"_*(vector_size|ext_vector_type|mode|alias)_*")
 
@@ -43,6 +43,8 @@ class Definitions:
             self._doubts[name] = doubt
             if not (self._is_idle(macro) and self._is_idle(self.macros.get(name))):
                 self.code_doubts[name] = doubt
+            else:
+                self._source.hints[name] = doubt
         elif self.is_active:
             self._doubts.pop(name, None)
             self.code_doubts.pop(name, None)
@@ -59,8 +61,8 @@ class Definitions:
         if macro is None or macro.body is None:
             return macro is None or macro.name not in library.GENERIC
         depth, is_annotation = 0, False
-        for token in macro.body:
-            word = token.value
+        is_inline = any("inline" in token.value for token in macro.body)
+        for word in (token.value for token in macro.body if not (is_inline and token.value == "static")):
             if MEANINGFUL_ATTRIBUTE.fullmatch(word) or not (depth or (is_annotation and word == "(")):
                 inner = self.macros.get(word)
                 is_wrapper = bool(inner and inner.body and inner.body[0].value == "_Pragma")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from itertools import chain
 
 from pycparser import c_ast
 
@@ -16,16 +17,27 @@ from polyopt.frontends.c.unit import Unit
 
 
 def reject_doubts(around: Surroundings) -> None:
-    source = around.unit.source
+    unit, source = around.unit, around.unit.source
     conditionals = [each for each in source.conditionals if each.doubt and each.code]
-    doubtful = [*conditionals, *(use for use in source.uses if use.doubt)]
-    if not doubtful:
+    # An empty macro is no mere hint if it may hide a function.
+    hiding = {name: doubt for name, doubt in source.hints.items() if name in unit.definitions}
+    if not (conditionals or hiding or any(use.doubt for use in source.uses)):
         return
     spans = _spans_read(around)
-    reached = (each for each in doubtful if any(map(each.meets, spans)))
-    stretch = next(reached, None) or next(_changing_variables(around, conditionals), None)
-    if stretch and stretch.doubt:
-        raise source.error(stretch.doubt.reason, stretch.doubt.place)
+    doubts = chain(
+        (each.doubt for each in conditionals if any(map(each.meets, spans))),
+        (use.doubt for use in source.uses if use.doubt and any(_is_read(unit, use, span) for span in spans)),
+        (each.doubt for each in _changing_variables(around, conditionals)),
+        (hiding.get(unit.tokens[n].value) for span in spans for n in span),
+        (hiding.get(name) for use in source.uses for name in use.names if any(map(use.meets, spans))),
+    )
+    if doubt := next(filter(None, doubts), None):
+        raise source.error(doubt.reason, doubt.place)
+
+
+def _is_read(unit: Unit, use: Stretch, span: range) -> bool:
+    """Not so `WIDTH` in `__attribute__((aligned(WIDTH)))`."""
+    return use.meets(span) and not all(unit.is_ignored(n, span) for n in range(use.start - 1, use.stop + 1))
 
 
 def not_set_first(words: list[str]) -> set[str]:
@@ -45,7 +57,7 @@ def _spans_read(around: Surroundings) -> list[range]:
     declarations = {name: list(spans) for name, spans in unit.declarations.items()}
     for node in descendants(region.function.body):
         if isinstance(node, c_ast.Decl | c_ast.Typedef | c_ast.Enumerator | c_ast.Enum):
-            declarations.setdefault(node.name, []).append(_statement(unit, node))
+            declarations.setdefault(node.name, []).append(_local_declaration(unit, node))
     for variable, value in around.definitions.items():
         declarations[variable.name].append(_statement(unit, value))
     for callee in around.callees:
@@ -67,16 +79,25 @@ def _statement(unit: Unit, node: Node) -> range:
     return range(start, stop + 1)
 
 
+def _local_declaration(unit: Unit, node: Node) -> range:
+    """Without the initialiser of a pointer or of a scalar that is not constant, which is not read here."""
+    span, variable = _statement(unit, node), unit.symbols.variables.get(node)
+    if variable is None or variable.is_constant or not (variable.is_scalar or variable.type.pointers[0]):
+        return span
+    signs = (n for n in range(unit.position(node), span.stop) if unit.tokens[n].value == "=")
+    return range(span.start, next(signs, span.stop))
+
+
 def _changing_variables(around: Surroundings, conditionals: list[Stretch]) -> Iterator[Stretch]:
     """Those that may declare a name of the region's, or decide how a value enters or leaves it."""
     unit, region, flow = around.unit, around.region, around.flow
     code = [*region.statements, *filter(None, [around.returned])]
     variables = flow.mentioned(*code)
     computed = flow.mentioned(*(value for each, value in around.definitions.items() if each in variables))
-    own = {each.name for each in variables if each.kind is Kind.LOCAL}
+    own = {each.name for each in variables if each.kind is Kind.LOCAL and not any(each.type.pointers)}
     before = own | {each.name for each in computed}
     after = {each.name for each in around.written if each.kind is not Kind.STATIC}
-    after |= {each.name for each in variables if each.kind is Kind.LOCAL and not each.is_scalar}
+    after |= own & {each.name for each in variables if not each.is_scalar}
     after |= {"return"} if around.returned else set()
     names = (node for node in descendants(*code, *around.callees) if isinstance(node, c_ast.ID))
     undeclared = {node.name for node in names if node not in unit.symbols.variables}

@@ -125,7 +125,8 @@ class Expressions:
         return variable
 
     def _name(self, node: Node) -> Value | Pointer:
-        if node not in self.variables and node.name in library.CONSTANTS:
+        is_own = node in self.variables or self.unit.symbols.is_type(node.name)
+        if not is_own and node.name in library.CONSTANTS:
             return library.constants(self.unit.source.char)[node.name]
         variable, bindings = self.variable(node), self.bindings
         if not any(

@@ -13,7 +13,7 @@ import numpy as np
 
 from polyopt.frontends.c.values import INT, Value, constant, converted, of_truth
 from polyopt.model.dtypes import DType
-from polyopt.model.expr import MATH, Const, op
+from polyopt.model.expr import MATH, Const, const, op, select
 
 FLOAT, DOUBLE = DType.FLOAT32, DType.FLOAT64
 STANDARD_TYPES = {
@@ -105,6 +105,9 @@ def call(function: str, arguments: Sequence[Value], is_generic: bool) -> Value:
         result = operand if result.is_float else result
     values = [converted(each, operand).settled() for each in arguments]
     expr = op(operator, *(each.expr for each in values))
+    if operator == "isinf":  # the GNU C library's has the sign
+        sign = select(op("lt", values[0].expr, const(0, operand)), const(-1, INT), const(1, INT))
+        return Value(select(expr, sign, const(0, INT)))
     if expr.dtype is DType.BOOL:
         return of_truth(expr, False)
     if values[0].exact is not None:

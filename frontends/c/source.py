@@ -71,6 +71,7 @@ class Source:
     changes: list[Change] = field(default_factory=list)
     uses: list[Stretch] = field(default_factory=list)
     conditionals: list[Stretch] = field(default_factory=list)
+    hints: dict[str, Doubt] = field(default_factory=dict)  # macros in doubt that hold no code
     _line_starts: dict[str, list[int]] = field(default_factory=dict)
 
     @property

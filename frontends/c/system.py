@@ -57,11 +57,13 @@ HEADERS = {
         r"(FLT|DBL)_\w+",
         r"(FLT|L?DBL|DEC)\d*X?_\w+|DECIMAL_DIG|INFINITY|NAN",
     ),
+    "features.h": Header(is_everywhere=False),
     "getopt.h": Header(may_define=r"(no|optional|required)_argument"),
     "inttypes.h": Header(may_define=r"(PRI|SCN)[bBdiouxX](\d|FAST|LEAST|MAX|PTR)\w*", includes="stdint.h"),
     "iso646.h": Header(
         "and &&;and_eq &=;bitand &;bitor |;compl ~;not !;not_eq !=;or ||;or_eq |=;xor ^;xor_eq ^="
     ),
+    "libgen.h": Header(may_define="basename"),
     "limits.h": Header(
         "CHAR_BIT 8",
         r"([SU]?CHAR|U?(SHRT|INT|L?LONG))_M..",
@@ -85,6 +87,7 @@ HEADERS = {
     "omp.h": Header(may_define=r"KMP_\w+", may_include="stddef.h stdint.h stdlib.h", is_everywhere=False),
     "pthread.h": Header(may_define=r"(PTHREAD|pthread)_\w+", includes="sched.h time.h"),
     "sched.h": Header(may_define=r"(CLONE|CPU|SCHED)_\w+|CSIGNAL|sched_priority", may_include="time.h"),
+    "semaphore.h": Header(may_define=r"SEM_\w+", may_include="sys/types.h"),
     "setjmp.h": Header(may_define=r"(sig)?setjmp"),
     "signal.h": Header(
         may_define=r"(BUS|CLD|FPE|FP|ILL|POLL|REG|SA|SEGV|SI|SS|TRAP|sa|si|sigev)_\w+|(MIN)?SIG(?!MA|N)\w+|"
@@ -124,6 +127,9 @@ HEADERS = {
     "sys/stat.h": Header(may_define=rf"ACCESSPERMS|ALLPERMS|DEFFILEMODE|STATX_\w+|{_MODES}"),
     "sys/time.h": Header(
         may_define=r"(ITIMER|TIMESPEC|TIMEVAL)_\w+|timer(add|clear|cmp|isset|sub)", may_include="sys/types.h"
+    ),
+    "sys/wait.h": Header(
+        may_define=r"WAIT_\w+|WCORE\w+|W_\w+CODE|P_(ALL|PG?ID)", may_include="signal.h stdlib.h"
     ),
     "sys/times.h": Header(),
     "sys/types.h": Header(may_define=r"FD_\w+|NFDBITS", may_include="endian.h"),

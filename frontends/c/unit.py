@@ -15,11 +15,12 @@ from pycparser import c_ast, c_parser
 
 from polyopt import limits
 from polyopt.errors import Location, SourceError
-from polyopt.frontends.c import system
+from polyopt.frontends.c import TOO_DEEP, library, system
 from polyopt.frontends.c.definitions import MEANINGFUL_ATTRIBUTE
 from polyopt.frontends.c.lexer import Token
 from polyopt.frontends.c.source import Source
-from polyopt.frontends.c.symbols import Node, Symbols, descendants
+from polyopt.frontends.c.symbols import CType, Node, Symbols, descendants
+from polyopt.model.budget import deep_recursion
 
 KEYWORDS = frozenset(
     """auto break case char const continue default do double else enum extern float for goto if inline int
@@ -27,6 +28,7 @@ KEYWORDS = frozenset(
     volatile while
     _Alignas _Alignof _Atomic _Bool _Complex _Noreturn _Static_assert _Thread_local""".split()  # noqa: SIM905
 )
+MAX_BRACKET_DEPTH = 150
 MAX_PARSED_TOKENS = 40_000
 LONG_INITIALISER = '"long"'  # stands for one with more elements than could be written out
 MARKERS = ("scop", "endscop")
@@ -61,6 +63,22 @@ class Unit:
                         self.declarations.setdefault(name, []).append(span)
             except SourceError as error:
                 self.failures |= {self.tokens[n].value: error for n in span}
+                self._hide_standard_names(span)
+
+    def _hide_standard_names(self, span: range) -> None:
+        """A declaration that did not parse may give `uint` or `M_PI` a meaning of its own."""
+        n, is_value = span[0], False
+        while n < span[-1]:
+            word = self.tokens[n].value
+            is_value = word == "=" or (is_value and word != ",")
+            is_standard = word in library.STANDARD_TYPES or word in library.CONSTANTS
+            if is_standard and not is_value and self.tokens[n + 1].value in (*"=;,[", *_DECORATIONS):
+                self.symbols.scope[word] = CType(None, word)
+            n = self._partner.get(n, n) + 1
+
+    def is_ignored(self, position: int, span: range) -> bool:
+        """Whether a token of the span is in an attribute that makes no difference."""
+        return position in span and not self._words(span)[position - span.start]
 
     def function(self, name: str) -> Node:
         if name not in self._functions:
@@ -136,6 +154,8 @@ class Unit:
                 start, name = end, None
             elif value == "(" and n > start and self._is_name(n - 1):
                 name = self.tokens[n - 1].value
+            elif value == "(" and end == n + 3 and self._is_name(n + 1):  # as in `double (max)(...)`
+                name = self.tokens[n + 1].value
             elif value == "=":
                 name = None
             n, is_after_parameters = end, value == "(" or (value == "#" and is_after_parameters)
@@ -152,6 +172,7 @@ class Unit:
     def _parse(self, span: range) -> list[Node]:
         """With one token on each line, a node's line is the position of its token."""
         words = self._words(span)
+        self._check_nesting(words, span)
         types = {word for word in set(words) if self.symbols.is_type(word)}
         unknown = self._unknown_types([word for word in words if word and word[0] != "#"]) - types
         declared = [f"typedef int {_ascii(name)};" for name in sorted(types | unknown)]
@@ -162,19 +183,27 @@ class Unit:
                 lines.append(_ascii(word))
         text = "\n".join([*lines, ""])
         parser = c_parser.CParser()
-        try:
-            nodes: list[Node] = parser.parse(text).ext[len(declared) :]
-        except c_parser.ParseError as error:
-            raise self._syntax_error(_line_of(str(error), parser), span) from None
-        except RecursionError:
-            raise SourceError("this is nested too deeply", self.place(span[0])) from None
-        except (AssertionError, AttributeError, IndexError, TypeError, ValueError):
-            raise self._syntax_error(
-                _line_of("", parser), span
-            ) from None  # pycparser trips over some malformed declarators
+        with deep_recursion("this function", self.place(span[0])):  # pycparser takes 8 frames for a bracket
+            try:
+                nodes: list[Node] = parser.parse(text).ext[len(declared) :]
+            except c_parser.ParseError as error:
+                raise self._syntax_error(_line_of(str(error), parser), span) from None
+            except RecursionError:
+                raise SourceError(TOO_DEEP, self.place(span[0])) from None
+            except (AssertionError, AttributeError, IndexError, TypeError, ValueError):
+                raise self._syntax_error(
+                    _line_of("", parser), span
+                ) from None  # pycparser trips over some malformed declarators
         if not all(map(str.isascii, words)):
             _restore_names(nodes)
         return nodes
+
+    def _check_nesting(self, words: list[str], span: range) -> None:
+        depth = 0
+        for n, word in zip(span, words, strict=True):
+            depth += (word in _CLOSING) - (word in (")", "]", "}"))
+            if depth > MAX_BRACKET_DEPTH:
+                raise SourceError(f"brackets are nested more than {MAX_BRACKET_DEPTH} deep", self.place(n))
 
     def _words(self, span: range) -> list[str]:
         """One for each token, which is empty if the parser is not to see it."""

@@ -52,7 +52,9 @@ def choice(condition, *headers):
         "#ifdef __AVX512F__\nstatic int other(void) { return 1; }\n#define LANES 8\n#endif\n#define K 4\n",
         "#ifdef __FAST_MATH__\n#error no\n#define K 1\n#endif\n#undef K\n#define K 6\n",
         "#ifdef __clang__\n#define INLINE static inline __attribute__((always_inline))\n#else\n"
-        "#define INLINE static\n#endif\nINLINE int g(void) { return 7; }\n#define K g()\n",
+        "#define INLINE static inline\n#endif\nINLINE int g(void) { return 7; }\n#define K g()\n",
+        "#include <math.h>\n#define K isinf(a[i] - INFINITY) + 2 * isinf(INFINITY) + 4 * isinf(a[i])\n",
+        "static double (cbrt)(double x) { return 9; }\n#define K cbrt(i)\n",
         "#define K 1.00000005960464477539062500000001f\n",
         "#define K 0x1.000002ffffffffffffffp0f\n",
         "#include <tgmath.h>\n#define K sqrt(2.f) + __builtin_sqrt(3.f)\n",
@@ -70,8 +72,15 @@ def test_doubts_about_hints_and_other_code_do_not_matter(read):
         #else
         #define PARALLEL
         #endif
-        void f(int n, double *a) {
+        #ifdef __AVX2__
+        #define ALIGN 32
+        #else
+        #define ALIGN 16
+        #endif
+        const double two __attribute__((aligned(ALIGN))) = 2;
+        void f(int n) {
           int i;
+          double *a = aligned_alloc(ALIGN, 800);
         #ifdef _OPENMP
           double start = omp_get_wtime();
         #endif
@@ -80,7 +89,7 @@ def test_doubts_about_hints_and_other_code_do_not_matter(read):
         #ifdef _OPENMP
         #pragma omp parallel for
         #endif
-          for (i = 0; i < n; i++) a[i] += 2;
+          for (i = 0; i < n; i++) a[i] += two;
         #pragma endscop
         #ifdef _OPENMP
           for (i = 0; i < n; i++) printf("%g %g", a[i], omp_get_wtime() - start);
@@ -119,6 +128,12 @@ MARKED = (
         ),
         ("#ifdef __SSP__\nunsigned\n#endif\nint g(void) { return -1; }\n#define K g()\n" + FILL, "__SSP__"),
         ("int g(void) {\n#ifdef __SSP__\nreturn 2;\n#endif\nreturn 1; }\n#define K g()\n" + FILL, "__SSP__"),
+        (
+            "void g(double *a) { ++*a; }\n#ifdef __SSP__\n#define g(a)\n#endif\n"
+            + FILL.replace("a[i] = K", "g(a)"),
+            "__SSP__",
+        ),
+        (choice("_OPENMP").replace("K", "L") + MARKED.format("int K = L;"), "_OPENMP"),
         (MARKED.format("int K = 1;\n#ifdef _OPENMP\nK = 2;\n#endif"), "_OPENMP"),
         (choice("_OPENMP").replace("K", "L") + MARKED.format("int K; K = L;"), "_OPENMP"),
         (FILL.replace("K;", "1\n#ifdef _OPENMP\n+ 1\n#endif\n;"), "_OPENMP"),
@@ -169,6 +184,15 @@ def test_an_enum_has_gccs_type(read, enum):
 def test_an_enum_of_unknown_type_is_refused(read, head):
     with pytest.raises(po.SourceError, match="the type enum"):
         read(head + FILL.replace("K", "(enum e)-1"))
+
+
+@pytest.mark.parametrize(
+    ("head", "value"),
+    [("const __typeof__(1.0) M_PI = 3;", "M_PI"), ("typedef __typeof__(1.0) uint;", "(uint)-1")],
+)
+def test_a_declaration_that_cannot_be_read_hides_a_standard_name(read, head, value):
+    with pytest.raises(po.SourceError):
+        read(head + FILL.replace("K", value))
 
 
 @pytest.mark.parametrize(("name", "expected"), [("avx2", -56 - 1 - 128 + 2), ("neon", 200 + 255 + 0 + 1)])

@@ -108,7 +108,7 @@ def doubling(result, first, body, count=15):
             "macros expand to more than",
         ),
         ('#include "code.c"\n', "#include is nested more than"),
-        (f"void f(int *a) {{ a[0] = {'(' * 3000}1{')' * 3000}; }}", "nested too deeply"),
+        (f"void f(int *a) {{ a[0] = {'(' * 3000}1{')' * 3000}; }}", "brackets are nested more than 150 deep"),
         (f"void f(int *a) {{ a[0] = {' + '.join(['a[1]'] * 200)}; }}", "nested more than 150 deep"),
         (f"void f(int n, int *a) {{ {LOOP * 30} a[0]++; }}", "loops are nested more than"),
         (" " * 2**21, "is larger than"),
