@@ -126,7 +126,7 @@ def _optimised(piece: Piece, code: Embedded, on_success: str) -> list[str]:
     )
     plain = " && ".join(f"!defined({name})" for name in piece.premises.plain_names)
     wrapped = textwrap.wrap(
-        f"!defined(__cplusplus) && {compiler} && {plain}", WIDTH - 6, break_long_words=False
+        f"!defined(__cplusplus) && {compiler} && {plain}", WIDTH - 14, break_long_words=False
     )
     conditions = dict.fromkeys(piece.premises.conditions)
     return [
