@@ -318,6 +318,14 @@ class _Preprocessor:
                 self._note_code(tokens_of(";"))
             return
         name, path = self._find(line[2:-1], line[1].value == "include_next")
+        beside = os.path.realpath(os.path.join(os.path.dirname(source.path), name))
+        if (
+            path is None
+            and name not in system.HEADERS
+            and line[1].value == "include"
+            and os.path.isfile(beside)
+        ):
+            path = beside  # the compiler must have been given its folder, or it would stop here
         if path is None:
             source.missing_headers += [name] * known.is_active
             known.skip_header(name)

@@ -151,6 +151,12 @@ def test_a_header_that_the_compiler_may_include(read, tmp_path):
         read('#ifdef _OPENMP\n#include "fast.h"\n#endif\n#ifndef K\n#define K 2\n#endif\n' + FILL)
 
 
+def test_a_header_beside_the_source_is_found_unless_it_is_the_systems(read, tmp_path):
+    (tmp_path / "sizes.h").write_text("#define K (M_PI + 1)\n")
+    (tmp_path / "math.h").write_text("#define M_PI 3\n")
+    assert filled(read("#include <sizes.h>\n#include <math.h>\n" + FILL)) == np.pi + 1
+
+
 def test_flags_settle_a_doubt(read, tmp_path, capsys):
     assert filled(read(choice("BUFSIZ > 255", "<stdio.h>") + FILL, defines={"BUFSIZ": 512})) == 1
     assert filled(read(choice("__has_include(<mkl.h>)") + FILL, defines={"__has_include(x)": 0})) == 2
