@@ -168,8 +168,7 @@ def _reduced(name, span, axis=None, keepdims=False):
         if np.any((sizes.low == 0) & (sizes.high > 0)):
             raise Undecided("a factor that may be zero")
         ends = [np.copysign(function(end, axis), value) for end in (sizes.low, sizes.high)]
-        count = np.size(span.value) if axis is None else span.value.shape[axis]
-        return _by_ulps(_between(value, np.minimum(*ends), np.maximum(*ends)), count)
+        return _between(value, np.minimum(*ends), np.maximum(*ends))
     if not is_float(value) or name in ("max", "min"):
         result = _monotonic(lambda each: function(each, axis), span)
         return _either_zero(result, np.sum(span.value == 0, axis)) if is_float(value) else result
@@ -288,10 +287,8 @@ class Enclosure:
             return self.store(old, ..., self.call(getattr(operator, name), old, item))
         place = self.place(target)
         new = self.call(getattr(operator, name), old, item)
-        if self.strict_fp or not is_float(new.value) or name not in ("add", "sub", "mul"):
+        if self.strict_fp or not is_float(new.value) or name not in ("add", "sub"):
             return self.assign(target, new)
-        if name == "mul":
-            return self.assign(target, _by_ulps(new, 2))
         ordered, mass, count = self.sums.get(place) or (old, _mass(old), 0)
         ordered, mass = self.call(getattr(operator, name), ordered, item), mass + _mass(item)
         if isinstance(target, ast.Subscript):  # each partial sum is rounded to the array's type
@@ -380,7 +377,7 @@ class Enclosure:
 
     def call(self, function, *spans):
         name, values = function.__name__, [span.value for span in spans]
-        if name in ("floordiv", "mod") and not any(map(is_float, values)) and np.any(values[1] == 0):
+        if name in ("floordiv", "mod", "divmod") and not any(map(is_float, values)) and np.any(values[1] == 0):
             self.limits.add(ZeroDivisionError)
         if name in ("matmul", "dot") and is_float(value := function(*values)):
             return _summed(value, _by_ulps(_monotonic(operator.mul, *spans), 1), len(values[1]) + 1, -1)
