@@ -23,6 +23,7 @@ PATIENCE = 120  # seconds for one program
 
 def _in_worker(make_case, seed):
     faulthandler.dump_traceback_later(PATIENCE, exit=True)
+    sys.set_int_max_str_digits(0)
     start = time.process_time()
     report = trial(make_case(seed))
     report.tally["seconds of CPU"] = time.process_time() - start

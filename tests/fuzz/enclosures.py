@@ -218,6 +218,7 @@ class Enclosure:
         self.errors = set()  # the classes that Python raises
         self.limits = set()  # those that a kernel raises where Python goes on
         self.sums = {}  # for each accumulator: its span in source order, its terms' mass, and their number
+        self.product_overflows = False
         self.arguments = [exactly(argument) for argument in arguments]
         self.names = dict(zip((each.arg for each in function.args.args), self.arguments, strict=True))
         self.results = []
@@ -377,11 +378,17 @@ class Enclosure:
 
     def call(self, function, *spans):
         name, values = function.__name__, [span.value for span in spans]
-        if name in ("floordiv", "mod", "divmod") and not any(map(is_float, values)) and np.any(values[1] == 0):
+        if (
+            name in ("floordiv", "mod", "divmod")
+            and not any(map(is_float, values))
+            and np.any(values[1] == 0)
+        ):
             self.limits.add(ZeroDivisionError)
         if name in ("matmul", "dot") and is_float(value := function(*values)):
             return _summed(value, _by_ulps(_monotonic(operator.mul, *spans), 1), len(values[1]) + 1, -1)
         if name in ("add", "sub") and not self.strict_fp:
+            if self.product_overflows and any(s.is_product and np.any(np.isinf(s.value)) for s in spans):
+                raise Undecided("a product that overflows unless it is fused")
             spans = [_by_ulps(span, 1) if span.is_product else span for span in spans]
         if any(span.has_width for span in spans):
             if name in ("eq", "ne"):
@@ -391,6 +398,9 @@ class Enclosure:
         span = self.noted(_monotonic(function, *spans))
         if not is_float(span.value):
             return span
+        if name in ("mul", "pow"):
+            left, right = (np.isfinite(np.longdouble(value)) for value in values)
+            self.product_overflows |= bool(np.any(np.isinf(span.value) & left & right))
         if name == "sin":  # its slope is at most 1
             span = _widened(span, spans[0].high - spans[0].low) if spans[0].has_width else span
         if name == "pow" and spans[1].has_width and np.any(spans[0].low <= 0):

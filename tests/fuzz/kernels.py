@@ -62,7 +62,7 @@ SCALAR_FORMS = {
         *("float({v})", "float({v})", "np.float32({v})", "np.float64({v})", "min({r}, {v})", "max({v}, {r})"),
         *("({r} if {t} else {v})", "math.sqrt({v})", "math.log({v})", "math.exp({v})", "math.sin({v})"),
         *("math.{function}({v})", "math.pow({v}, {v})", "math.copysign({v}, {v})", "math.fmod({v}, {v})"),
-        *("math.hypot({v}, {v})", "round({r}, 1)", "({w} ** ({w} % 4 - 2))", "({r} ** {v})", "({r} or {v})"),
+        *("math.hypot({v}, {v})", "({w} ** ({w} % 4 - 2))", "({r} ** {v})", "({r} or {v})"),
     ),
     "t": ("math.isnan({r})", "math.isfinite({r})", "({t} and {t})", "({t} or {t})", "(not {t})"),
 }

@@ -6,7 +6,6 @@ import re
 import traceback
 import warnings
 from collections import Counter
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from random import Random
 from unittest import mock
@@ -65,8 +64,8 @@ def _compiled(case, function, report):
     if case.schedule in ("auto", "as written"):
         script = None if case.schedule == "auto" else ""
         kernel = po.kernel(function, schedule=script, threads=2, strict_fp=case.strict_fp)
-        with suppress(po.ArgumentError):  # it is judged with the other calls
-            kernel(*copy.deepcopy(case.calls[0]))
+        if isinstance(refusal := _outcome(kernel, case.calls[0])[0], po.SourceError):
+            raise refusal
         report.tally[f"schedule: {case.schedule}"] += 1
         return kernel
     schedule = po.Schedule(po.kernel(function).program(*case.calls[0]), case.strict_fp)
@@ -169,7 +168,7 @@ def _judge(case, function, kernel, arguments):
 def _judge_error(case, want, got, enclosure):
     if case.must_run:
         return "must run"
-    if not isinstance(got, po.ArgumentError):
+    if isinstance(got, po.SourceError) or not isinstance(got, po.ArgumentError):
         return f"refused: {_reason(got)}"  # by the code for unusual arguments, which is compiled late
     if isinstance(want, Exception) and isinstance(got, type(want)):
         return f"both raise {type(want).__name__}"

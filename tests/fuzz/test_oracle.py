@@ -73,6 +73,7 @@ def test_catches(judged, source, stand_in, data, failure):
     [
         ("return a[0] * a[0] - a[-1]", f"return {FUSED}", CANCELS, "within rounding"),
         ("return a[0] * a[0] - a[-1] == 0", f"return {FUSED} == 0", CANCELS, "undecided: a jump"),
+        ("return a[0] * 2 - a[0]", "return a[0]", [1e308], "undecided: a product that overflows"),
         (SUM, "return a[0] + a[2] + a[1]", [1e20, 1.0, -1e20], "within rounding"),
         ("return a.mean()", "return np.float32(a.mean(dtype=float))", LONG, "within rounding"),
         ("return np.exp(a) - 1", "return np.nextafter(np.exp(a), 0) - 1", [1e-12], "within rounding"),
