@@ -1,7 +1,9 @@
 """A first call keeps to its time, by settling for simpler code that is still right."""
 
+import gc
 import math
 import os
+import signal
 import threading
 import time
 import warnings
@@ -16,6 +18,7 @@ from polyopt import limits
 from polyopt.codegen import lower
 from polyopt.model.alarm import ALARM
 from polyopt.model.budget import OverBudget, budget, time_limit
+from polyopt.model.lock import COMPILING
 from polyopt.runtime import timed_llvm
 from tests.beside import assert_same, numbers, schedule_of
 from tests.test_bounded import HEAT, allow_each_step, heat, spend
@@ -274,3 +277,25 @@ def test_a_test_of_the_time_step_stands_outside_the_inner_loops():
     lines = str(schedule).splitlines()
     assert all("# vector" in lines[n - 1] for n, text in enumerate(lines) if "# S" in text)
     assert_same(line, schedule, (numbers(9), numbers(9), 5))
+
+
+@pytest.mark.parametrize("limit", [lambda: time_limit(0.2), lambda: budget(10**9, 0.2)])
+def test_ctrl_c_in_a_call_that_the_clock_then_stops(limit):
+    """Python raises it on entering the `__exit__` of the limit, whose generator lives on in the traceback."""
+    handler = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt) as caught, COMPILING, budget(10**9, 1000), limit():
+            signal.setitimer(signal.ITIMER_REAL, 0.05)
+            endless_call_of_isl()
+    finally:
+        signal.signal(signal.SIGALRM, handler)
+    assert_idle()
+    del caught
+    gc.collect()
+    assert_idle()
+
+
+def assert_idle():
+    assert (ALARM.deadline, isl.DEFAULT_CONTEXT.get_max_operations()) == (math.inf, 0)
+    assert not COMPILING.is_held
+    spend(10)

@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import islpy as isl
 
@@ -38,8 +38,9 @@ def is_isl_defect(error: Exception) -> bool:
 def budget(operations: int, seconds: float = math.inf) -> Iterator[None]:
     """Bound the work of the isl calls inside, which also counts against any budget round this one."""
     context = isl.DEFAULT_CONTEXT
-    with COMPILING, time_limit(seconds):
+    with time_limit(seconds):
         outer = context.get_max_operations()
+        is_abandoned = False
         try:
             if outer:
                 ceiling = min(outer, _spent(outer, operations // _PRECISION + 1) + operations)
@@ -53,16 +54,23 @@ def budget(operations: int, seconds: float = math.inf) -> Iterator[None]:
                 if _has_reached(ceiling) or is_isl_defect(error):
                     raise OverBudget from error
                 raise
+        except GeneratorExit:
+            is_abandoned = True
+            raise
         finally:
-            context.set_max_operations(outer)
+            if not is_abandoned:
+                context.set_max_operations(outer)
 
 
 @contextmanager
 def time_limit(seconds: float) -> Iterator[None]:
     """Bound the processor time inside. What ends late is not used: part of it may have been cut short."""
-    with COMPILING:
+    # Ctrl-C during a call of isl that then fails is raised on the way into `__exit__`, and leaves this
+    # generator suspended. So it holds nothing, and does nothing when collected: the lock's holder cleans up.
+    with nullcontext() if COMPILING.is_held else COMPILING:
         outer = ALARM.deadline
         deadline = now() + seconds
+        is_abandoned = False
         try:
             if deadline < outer:
                 ALARM.set(deadline)
@@ -76,8 +84,11 @@ def time_limit(seconds: float) -> Iterator[None]:
             if ALARM.has_rung():
                 raise OverBudget from error
             raise
+        except GeneratorExit:
+            is_abandoned = True
+            raise
         finally:
-            if deadline < outer:
+            if deadline < outer and not is_abandoned:
                 ALARM.set(outer)
 
 

@@ -41,14 +41,20 @@ class _Lock:
     def __init__(self) -> None:
         self._lock = threading.RLock()
         self.acquire, self.release = self._lock.acquire, self._lock.release
-        self._depth = 0
+        self._depth = self._owner = 0
         self._ours = self._theirs = _options_of(isl.Context())
+
+    @property
+    def is_held(self) -> bool:
+        """By a `with` in this thread."""
+        return self._owner == threading.get_ident()
 
     def __enter__(self) -> None:
         self.acquire()
         try:
             self._depth += 1
             if self._depth == 1:
+                self._owner = threading.get_ident()
                 self._theirs = _options_of(isl.DEFAULT_CONTEXT)
                 _set_options(self._ours)
         except BaseException:  # Ctrl-C
@@ -59,6 +65,7 @@ class _Lock:
         try:
             self._depth -= 1
             if not self._depth:
+                self._owner = 0
                 ALARM.set(math.inf)
                 _set_options(self._theirs)
                 isl.DEFAULT_CONTEXT.reset_operations()  # our work must not use up the user's `max_operations`
