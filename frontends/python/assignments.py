@@ -32,7 +32,7 @@ from polyopt.frontends.python.values import (
 )
 from polyopt.frontends.python.variables import Variables
 from polyopt.model.dtypes import BOOL
-from polyopt.model.expr import Expr, Var, cast, const, select
+from polyopt.model.expr import TRUE, Expr, Var, cast, const, op, select
 
 Pair = tuple[ast.expr, Value]
 _CHANGES_SUBSCRIPT = "the call on the right changes the subscript on the left: compute it first"
@@ -43,6 +43,7 @@ class Assigner(Evaluator):
     def __init__(self, variables: Variables, frame: Frame) -> None:
         super().__init__(variables, frame)
         self._assigned: dict[Site, Assigned] = {}  # in each call
+        self.sole_updates: set[ast.expr] = set()  # of the innermost loop
 
     @property
     def assigned(self) -> Assigned:
@@ -118,13 +119,18 @@ class Assigner(Evaluator):
                     stores.append((view.expr, stored(tensor(value), view.dtype)))
                 else:
                     store(self.out, view, value)
-        self.flush(stores)
+        self.flush(stores, is_sole=all(target in self.sole_updates for target, _ in pairs))
 
-    def flush(self, stores: Stores) -> None:
+    def flush(self, stores: Stores, is_sole: bool = False) -> None:
+        """What a sole update records about its variable never changes, so the first iteration will do."""
         if stores:
             self.out.emit([target for target, _ in stores], [value for _, value in stores])
             stores.clear()
-        self.emit_unnumbered([], "set")
+        if self.variables.afterwards:
+            loop = self.out.loops[-1] if is_sole else None
+            is_first = op("eq", loop.variable, loop.start) if loop else TRUE
+            with self.out.builder.condition(is_first, self.out.location):
+                self.emit_unnumbered([], "set")
 
     def emit_unnumbered(self, stores: Stores, suffix: str) -> None:
         for target, value in (*stores, *self.variables.afterwards):

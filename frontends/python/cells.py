@@ -81,7 +81,7 @@ class Cell:
         parts: list[Part] = []
         for dtype, other in self._others.items():
             holds = op("eq", self._tag, self._number(dtype))
-            if self._home is not None:  # see `record`
+            if self._key in self._plan.improved:  # see `record`
                 last = cast(other, self.dtype)
                 holds = all_of(holds, negation(any_of(op("lt", last, self.expr), op("gt", last, self.expr))))
             parts.append((holds, Tensor(other, self._types[dtype])))
@@ -101,7 +101,10 @@ class Cell:
 
         A new best value of the home type shows by being different, which leaves the search a reduction.
         """
-        if not self._is_tagged or self._only_improves(value, is_known):
+        if not self._is_tagged:
+            return []
+        if self._only_improves(value, is_known):
+            self._plan.learn(self._plan.improved, self._key, True)
             return []
         parts = value.parts()
         stores = [(self._tag, chosen_from(parts, lambda part: self._number(part.dtype)))]

@@ -268,9 +268,12 @@ class Emitter:
             expr = substitute(expr, {loop.variable.name: loop.start})
         return simplify(expr)
 
+    def is_first_iteration(self) -> Expr:
+        return all_of(*(op("eq", loop.variable, loop.start) for loop in self.loops))
+
     def is_reached_at_once(self) -> bool:
         """Whether, whatever the data, a call that gets here does so in the first iteration of every loop."""
-        first = all_of(*(op("eq", loop.variable, loop.start) for loop in self.loops))
+        first = self.is_first_iteration()
         if self.builder.depends_on_data or not self.builder.is_affine(first):
             return False
         region = self.builder.region

@@ -15,6 +15,7 @@ from polyopt.frontends.python.checks import with_checks
 from polyopt.frontends.python.emitter import Emitter
 from polyopt.frontends.python.expressions import constant
 from polyopt.frontends.python.flat import with_rows
+from polyopt.frontends.python.mixed import without_needless_ties
 from polyopt.frontends.python.plan import Plan
 from polyopt.frontends.python.results import Results
 from polyopt.frontends.python.source import Source, signature_of, source_of
@@ -24,7 +25,20 @@ from polyopt.frontends.python.variables import Variables
 from polyopt.model.affine import size_names
 from polyopt.model.budget import reading
 from polyopt.model.dtypes import INDEX, DType
-from polyopt.model.expr import ONE, Cast, Checked, Expr, Load, Select, Var, cast, loads, replace_nodes, walk
+from polyopt.model.expr import (
+    ONE,
+    Cast,
+    Checked,
+    Expr,
+    Load,
+    Select,
+    Var,
+    cast,
+    loads,
+    replace_nodes,
+    rewrite,
+    walk,
+)
 from polyopt.model.program import Array, Parameter, Program, Role
 from polyopt.model.signature import ArgumentType, ArrayType, ScalarType
 
@@ -132,6 +146,8 @@ class _Pass:
             reference=self.source.function,
             location=self.source.location(definition),
         )
+        plain = partial(rewrite, rule=partial(without_needless_ties, self.types.keys()))
+        program = replace(program, statements=tuple(s.rewritten(plain) for s in program.statements))
         integers = {
             n: t.dtype for n, t in self.types.items() if isinstance(t, ScalarType) and n in program.sizes
         }

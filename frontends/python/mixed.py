@@ -7,7 +7,7 @@ Where an operation could tell the paths apart, it is done once for each type, an
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence, Set
 from dataclasses import replace
 from functools import partial, reduce
 from itertools import product
@@ -32,13 +32,30 @@ from polyopt.frontends.python.values import (
 )
 from polyopt.frontends.ufuncs import COMPARING, FLOAT_TESTS, LOGICAL
 from polyopt.model.dtypes import BOOL, INDEX, DType
-from polyopt.model.expr import FALSE, TRUE, Const, Expr, Op, Select, Slot, cast, const, negation, op, select
+from polyopt.model.expr import (
+    FALSE,
+    TRUE,
+    Cast,
+    Const,
+    Expr,
+    Op,
+    Select,
+    Slot,
+    Var,
+    cast,
+    const,
+    negation,
+    op,
+    select,
+)
+from polyopt.model.linear import linear
 
 Operation = Callable[[Sequence[Tensor]], Tensor]
 
 MAY_WRAP = ("add", "subtract", "multiply", "negative", "power", "square", "left_shift", "invert", "absolute")
 # These bring an operand's last bits to the front.
 _CANCELLING = ("add", "subtract", "remainder", "fmod")
+_MAX_CHOICE_DEPTH = 12
 _SINGLE, _DOUBLE = DType.FLOAT32, DType.FLOAT64
 _WHOLE_SINGLES, _WHOLE_DOUBLES = 2**24, 2**53  # up to these, the type has every integer
 
@@ -61,12 +78,36 @@ def applied(name: str, operation: Operation, operands: Sequence[Tensor]) -> Tens
 
 def _on_each_path(operation: Operation, operands: Sequence[Tensor]) -> list[Part]:
     parts = []
-    for choice in product(*(operand.parts() for operand in operands)):
+    for choice in product(*map(_paths, operands)):
         conditions = dict.fromkeys(condition for condition, _ in choice)
         if not any(negation(condition) in conditions for condition in conditions):
             values = [replace(value, shape=operands[0].shape) for _, value in choice]
             parts.append((reduce(both, conditions), operation(values)))
     return _merged(parts)
+
+
+def _paths(operand: Tensor) -> list[Part]:
+    """The parts, with a short choice of Python numbers taken apart: what is done to each leaves the loops."""
+    paths: list[Part] = []
+    for when, value in operand.parts():
+        if operand.is_mixed and are_pythons(value.kinds) and _is_short_choice(value.expr):
+            condition, then, otherwise = value.expr.children
+            paths.append((both(when, condition), replace(value, expr=then)))
+            paths.append((both(when, negation(condition)), replace(value, expr=otherwise)))
+        else:
+            paths.append((when, value))
+    return paths
+
+
+def _is_short_choice(expr: Expr) -> bool:
+    is_short = isinstance(expr, Select) and expr.depth <= _MAX_CHOICE_DEPTH
+    return is_short and not any(side.variables for side in expr.children[1:])
+
+
+def _cast_each(expr: Expr, dtype: DType) -> Expr:
+    if isinstance(expr, Select):
+        return select(expr.condition, _cast_each(expr.then, dtype), _cast_each(expr.otherwise, dtype))
+    return cast(expr, dtype)
 
 
 def _merged(parts: Sequence[Part]) -> list[Part]:
@@ -89,7 +130,7 @@ def joined(parts: Sequence[Part]) -> Tensor:
         return parts[0][1]
     kinds = joined_kinds(*(value.kinds for _, value in parts))
     dtype, shape = storage_type(kinds), parts[0][1].shape
-    expr = chosen_from(parts, lambda value: cast(value.expr, dtype))
+    expr = chosen_from(parts, lambda value: _cast_each(value.expr, dtype))
     if shape:
         return Tensor(expr, kinds, shape)
     return Tensor(expr, kinds, cases=Cases(expr, lambda: parts, _accuracy([v for _, v in parts], dtype)))
@@ -233,6 +274,19 @@ def compared_exactly(name: str, left: Tensor, right: Tensor) -> Expr | None:
 
     # Rounding keeps the order, so only a tie is in doubt. The float is then an int64, or 2**63.
     rounded = cast(integer.expr, _DOUBLE)
-    is_too_large = op("ge", real.expr, const(2**63, _DOUBLE))
-    at_tie = select(is_too_large, test(const(0), const(1)), test(integer.expr, cast(real.expr, INDEX)))
+    tied = rounded if real.expr.variables else real.expr  # whichever is likelier to stay the same in a loop
+    is_too_large = op("ge", tied, const(2**63, _DOUBLE))
+    at_tie = select(is_too_large, test(const(0), const(1)), test(integer.expr, cast(tied, INDEX)))
     return select(op("eq", rounded, real.expr), at_tie, test(rounded, real.expr))
+
+
+def without_needless_ties(parameters: Set[str], node: Expr) -> Expr:
+    """Undoes `compared_exactly` for an index, or a sum of indices and extents, which a float64 holds."""
+    match node:
+        case Select(Op("eq", (Cast(integer), _) as pair), Select(Op("ge", (_, Const(limit)))), Op() as plain):
+            if integer.dtype is INDEX and limit == 2**63 and set(plain.args) == set(pair):
+                form = linear(integer)
+                is_index = all(isinstance(atom, Var) and atom.name not in parameters for atom in form.terms)
+                if is_index and sum(map(abs, form.terms.values())) <= 1024 and abs(form.constant) < 2**40:
+                    return plain
+    return node

@@ -33,6 +33,8 @@ class Plan:
     accuracy: dict[Site, Accuracy] = field(default_factory=dict)
     # Variables that record which type, or which array, they have on the path taken.
     tagged: dict[Site, bool] = field(default_factory=dict)
+    # Those of them that a search for the best value assigns to without that record.
+    improved: dict[Site, bool] = field(default_factory=dict)
     # For a loop that swaps arrays, the name that each name trades with.
     swaps: dict[Site, dict[str, str]] = field(default_factory=dict)
     # The user's name for the extent of an argument's axis.

@@ -32,7 +32,7 @@ class Results:
     """Writes the returned values to outputs. `names` and `alternatives` are as in the Program."""
 
     def __init__(self, variables: Variables, returned: Value) -> None:
-        self._variables, self._out, self._builder = variables, variables.out, variables.out.builder
+        self._names, self._out, self._builder = variables.aliases, variables.out, variables.out.builder
         items = returned if isinstance(returned, tuple) else () if returned is None else (returned,)
         for item in items:
             if not (isinstance(item, Tensor) or is_number(item)):
@@ -62,9 +62,7 @@ class Results:
             name
             for value in values
             if value.is_view
-            for name in {
-                each for load in memory(value.expr) for each in self._variables.names_for(load.array)
-            }
+            for name in {each for load in memory(value.expr) for each in self._names.names_for(load.array)}
         )
         arrays = self._builder.arrays
         return {name for name, count in reached.items() if count > 1 or arrays[name].role is Role.ARGUMENT}
@@ -105,8 +103,8 @@ class Results:
             yield from self._aliases(view.otherwise, all_of(when, negation(view.condition)))
             return
         assert isinstance(view, Load)
-        if not self._shared.isdisjoint(self._variables.names_for(view.array) - {view.array}):
-            for holds, source in self._variables.stands_for(view.array):
+        if not self._shared.isdisjoint(self._names.names_for(view.array) - {view.array}):
+            for holds, source in self._names.stands_for(view.array):
                 if source is None:
                     yield all_of(when, holds), None
                 elif all_of(when, holds) != FALSE:

@@ -7,6 +7,7 @@ import copy
 import importlib
 import inspect
 import math
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -31,7 +32,7 @@ from polyopt.frontends.python.source import (
     signature_of,
     source_of,
 )
-from polyopt.frontends.python.values import Tensor, Value, is_array
+from polyopt.frontends.python.values import Tensor, TupleIterator, Value, is_array
 from polyopt.frontends.python.variables import Binding, Bound, Entering, Variables, either_view
 from polyopt.model.expr import FALSE, TRUE, ZERO, Const, Expr, negation, op
 
@@ -49,6 +50,7 @@ _UNSUPPORTED = {
     ast.Delete: "`del` is not supported",
     ast.Match: "`match` is not supported: use `if`",
 }
+_ITERATORS = (enumerate, zip, reversed)
 _ERROR_KINDS = {
     "AssertionError": "assertion",
     "IndexError": "subscript",
@@ -83,6 +85,7 @@ class Interpreter(Assigner):
     def __init__(self, variables: Variables, frame: Frame) -> None:
         super().__init__(variables, frame)
         self._steps = 0
+        self._used_up: list[Iteration] = []
 
     def run(self, definition: Definition, arguments: dict[str, Value]) -> Value:
         """Run the current frame's function, and give what it returns."""
@@ -187,6 +190,12 @@ class Interpreter(Assigner):
 
     def _run_for(self, node: ast.For) -> None:
         items = self.evaluate(node.iter)
+        if isinstance(items, Iteration) and items.is_iterator:
+            if any(items is each for each in self._used_up) or (
+                isinstance(node.iter, ast.Name) and self.frame.open_loops
+            ):
+                raise SourceError("an iterator gives its items only once: write it in the `for` itself")
+            self._used_up.append(items)
         self.frame.open_loops += 1
         before = self.assigned
         outer_flags, self.frame.jump_flags = self.frame.jump_flags, []
@@ -233,7 +242,9 @@ class Interpreter(Assigner):
         self.frame.bindings |= {name: Bound(array, ()) for name, array in before.items()}
         self._begin(node)
         self.assign([(node.target, item())])
+        outer, self.sole_updates = self.sole_updates, set() if before else _sole_updates(node)
         self.block(node.body)
+        self.sole_updates = outer
         for name, array in after.items():
             if _array(self.frame.bindings[name]) != _array(Bound(array, ())):
                 raise SourceError(f"{' and '.join(after)} must be swapped exactly once in each iteration")
@@ -321,6 +332,11 @@ class Interpreter(Assigner):
         )
         return Closure(self.frame.source, node, signature, self.frame)
 
+    def _on_call(self, node: ast.Call) -> Value:
+        value = super()._on_call(node)
+        is_iterator = isinstance(value, tuple) and any(self._captured(node.func) is f for f in _ITERATORS)
+        return TupleIterator(value) if is_iterator else value
+
     def call_source(self, node: ast.Call, function: Value) -> Value:
         if node.args and isinstance(node.args[0], ast.GeneratorExp):
             return self._fold_generator(node, node.args[0], function)
@@ -385,6 +401,19 @@ class _Replacing(ast.NodeTransformer):
 
     def visit_Name(self, node: ast.Name) -> ast.expr:
         return self._item if node.id == "item" else node
+
+
+def _sole_updates(loop: ast.For) -> set[ast.expr]:
+    """The targets that each iteration assigns, to names that nothing else in the loop does."""
+    if any(map(_jumps, loop.body)):
+        return set()
+    stored = (
+        node for node in ast.walk(loop) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)
+    )
+    counts = Counter(node.id for node in stored)
+    targets: list[ast.expr] = [node.target for node in loop.body if isinstance(node, ast.AugAssign)]
+    targets += [target for node in loop.body if isinstance(node, ast.Assign) for target in node.targets]
+    return {target for target in targets if isinstance(target, ast.Name) and counts[target.id] == 1}
 
 
 def _jumps(node: ast.stmt) -> bool:

@@ -54,6 +54,10 @@ class FixedList(tuple[Value, ...]):
     """A list. Nothing in a kernel can change one, so it differs from a tuple only as a subscript."""
 
 
+class TupleIterator(tuple[Value, ...]):
+    """The items of `enumerate`, `zip` or `reversed` of tuples, which Python gives only once."""
+
+
 @dataclass(eq=False)
 class Origin:
     """Where a value that is not yet computed was given a name, and what it needs to stay unchanged.

@@ -8,16 +8,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial, reduce
-
-import islpy as isl
+from functools import partial
 
 from polyopt.errors import SourceError
+from polyopt.frontends.python.aliases import Aliases
 from polyopt.frontends.python.arithmetic import one_of
 from polyopt.frontends.python.cells import Cell, Stores
 from polyopt.frontends.python.definedness import Definedness
 from polyopt.frontends.python.emitter import Emitter
 from polyopt.frontends.python.iteration import Iteration
+from polyopt.frontends.python.library import Method
 from polyopt.frontends.python.numbers import simplified
 from polyopt.frontends.python.shapes import same_extent
 from polyopt.frontends.python.stores import Pending, computed, store
@@ -27,8 +27,8 @@ from polyopt.frontends.python.values import (
     Origin,
     Site,
     Tensor,
+    TupleIterator,
     Value,
-    addressing,
     by_type,
     describe,
     is_array,
@@ -38,16 +38,13 @@ from polyopt.frontends.python.values import (
     memory,
     tensor,
 )
-from polyopt.model.affine import set_expr
 from polyopt.model.dtypes import INDEX
 from polyopt.model.expr import (
-    FALSE,
     Checked,
     Const,
     Expr,
     const,
     loads,
-    op,
     select,
     walk,
 )
@@ -92,16 +89,6 @@ class _Copy:
     error: SourceError
 
 
-@dataclass(frozen=True)
-class _Naming:
-    """A variable with memory of its own was given an array: `view`, unless that was a new one."""
-
-    view: Tensor | None
-    reached: isl.Set | None  # the sizes for which it happens, unless data has a say
-    time: int
-    is_repeated: bool
-
-
 class Variables:
     """The memory of one pass's variables."""
 
@@ -114,11 +101,10 @@ class Variables:
         self.afterwards: Stores = []
         self._scalars: dict[Site, Cell] = {}
         self._cells: dict[Site, Tensor] = {}  # of arrays
-        self._namings: dict[str, list[_Naming]] = {}
-        self._tags: dict[str, Expr] = {}  # which of its namings an array variable had last
         self._unnamed_sizes: dict[str, str] = {}
         self._copies: list[_Copy] = []
         self._created: dict[str, int] = {}  # when each array last began its life
+        self.aliases = Aliases(out, self._created)
         self._rebinding: set[int] = set()  # the times of writes that stand for a new array
 
     def extent(self, argument: str, axis: int) -> Expr:
@@ -150,6 +136,10 @@ class Variables:
 
     def bind(self, site: Site, value: Value, stores: Stores, is_lazy: bool) -> Binding:
         """The binding that an assignment makes. The last item of `site` is the variable's name."""
+        if isinstance(value, Method):
+            raise SourceError("a method cannot be kept in a variable: call it where it is named")
+        if isinstance(value, TupleIterator):
+            raise SourceError("an iterator cannot be kept in a variable: write it in the `for` itself")
         if isinstance(value, tuple):
             *place, name = site
             return type(value)(
@@ -223,7 +213,7 @@ class Variables:
             copy = out.staged(value, _name(site), is_users=True)
             self._rebinding.update(range(start + 1, out.time + 1))
             self._note_copy(site, value, copy)
-            self._note_naming(copy, value)
+            self.aliases.note(copy, value)
             return copy
         value = out.with_fixed_subscripts(value)
         variables = {load.array for cell in self._cells.values() for load in memory(cell.expr)} & value.reads
@@ -253,7 +243,7 @@ class Variables:
         out.note_write(_identity(*cell.reads))
         self._rebinding.update(range(start + 1, out.time + 1))
         self._note_created(cell)
-        self._note_naming(cell, value if isinstance(value, Tensor) and value.is_view else None)
+        self.aliases.note(cell, value if isinstance(value, Tensor) and value.is_view else None)
         if isinstance(value, Tensor) and value.is_view:
             self._note_copy(site, value, cell)
         elif isinstance(value, Tensor) and value.origin:
@@ -262,45 +252,6 @@ class Variables:
 
     def _note_created(self, array: Tensor) -> None:
         self._created[memory(array.expr)[0].array] = self.out.time
-
-    def _note_naming(self, cell: Tensor, view: Tensor | None) -> None:
-        out, (array,) = self.out, cell.reads
-        namings = self._namings.setdefault(array, [])
-        if (array,) in out.plan.tagged:
-            if array not in self._tags:
-                self._tags[array] = out.allocate(f"{array}_source", INDEX, ()).expr
-            out.emit([self._tags[array]], [const(len(namings))], name=f"{array}_source")
-        reached = None if out.builder.depends_on_data else out.builder.region.points.params()
-        namings.append(_Naming(view, reached, out.time, bool(out.loops)))
-
-    def _views_in(self, array: str) -> Iterator[tuple[int, _Naming, Tensor]]:
-        """The namings that gave a view of an array that has not been made anew since."""
-        for number, naming in enumerate(self._namings.get(array, ())):
-            if naming.view and all(
-                self._created.get(load.array, 0) <= naming.time and load.array != array
-                for load in memory(naming.view.expr)
-            ):
-                yield number, naming, naming.view
-
-    def names_for(self, array: str) -> set[str]:
-        """The array, and those that Python may have in its place at the end of the kernel."""
-        sources = (load.array for *_, view in self._views_in(array) for load in memory(view.expr))
-        return {array}.union(*map(self.names_for, sources))
-
-    def stands_for(self, array: str) -> Iterator[tuple[Expr, Tensor | None]]:
-        """When, at the end of the kernel, the array is a copy of which view; None if that is lost."""
-        out = self.out
-        for number, naming, view in self._views_in(array):
-            is_lost = naming.is_repeated and (
-                bool(addressing(view)) or not view.expr.variables <= set(out.builder.sizes)
-            )
-            reached = [each.reached for each in self._namings[array][number:]]
-            if all(sizes is not None for sizes in reached) and not (naming.is_repeated and len(reached) > 1):
-                when = set_expr(reduce(isl.Set.subtract, reached))
-            else:
-                out.plan.learn(out.plan.tagged, (array,), True)
-                when = op("eq", self._tags[array], const(number)) if array in self._tags else FALSE
-            yield when, None if is_lost else view
 
     def _note_copy(self, site: Site, source: Tensor, copy: Tensor) -> None:
         out, name = self.out, _name(site)

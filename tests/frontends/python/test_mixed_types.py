@@ -32,6 +32,9 @@ CASES = [
     (f"{EACH}out[i] = max(a[i] - 2, 0.0) + 1_700_000_001", "float32", SINGLES, [0]),
     (f"{EACH}out[i] = min(max(a[i], x), 1e300) * 1e-40", "float32", SINGLES, [2.1, 1e39]),
     (f"{EACH}out[i] = (a[i] > 5 and a[i] or x) % 10", "float32", SINGLES, [2**24 + 1, START]),
+    (f"{EACH}out[i] = (min(max(a[i], x), 2.7) - x) / (2.7 - x)", "float32", SINGLES, [1.1, 3.3]),
+    (f"y = x\n{EACH}y = 0.9 * y + a[i]\n out[i] = y", "float32", SINGLES, [START, 0.1]),
+    (f"{EACH}out[i] = i < x", "float32", SINGLES, [2.0, 2.5, np.nan]),
     (f"{EACH}out[i] = (x, a[i], 3)[i % 3] - 1_700_000_000", "float32", SINGLES, [START]),
     (f"{EACH}t = a[i] if a[i] > 5 else x\n out[i] = t * t", "float32", SINGLES, [np.int32(50_001)]),
     (f"{EACH}out[i] = (a[i] if a[i] > 5 else 0) - 7", "uint8", [[0, 6, 200]], [0]),
@@ -99,3 +102,8 @@ def test_a_reduction_from_a_python_float_is_still_one(update):
     assert " of s" in str(compiled.schedule) or ", s per lane" in str(compiled.schedule)
     assert type(compiled(a, a, 0)[0]) is np.float32
     assert exactly(compiled(a[:0], a, 0)) == [1e30, 0]
+
+
+def test_a_sum_records_its_type_once():
+    f = function(f"s = x\n{EACH}s += a[i]\nreturn s")
+    assert program(f, np.ones(3, "float32"), 0, 0.1).by_name["s_type_set"].domain.is_singleton()

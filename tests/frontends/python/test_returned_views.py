@@ -30,6 +30,13 @@ BODIES = [
     "t = np.zeros_like(a)\nt[n] = 1\nreturn t[:-1], t[1:].T",
     "t = a + b\nreturn t[1:], t.copy()",
     "new = a + 1\nold = b + 1\nfor _ in range(n):\n old = new\n new = new * 2\nreturn old, new",
+    "x = a + 0\ny = x\nfor _ in range(n):\n x = x + 1\nreturn y, x",
+    "last = a\nfor _ in range(n):\n last = a\n a = a * 2\nreturn last, a",
+    "x, y = a + 0, b + 0\nfor i in range(n):\n x = x + 1\n if i == 0 and n > 1:\n  y = x\nreturn y, x",
+    "x, y = a + 0, b + 0\nfor i in range(n):\n x = x + 1\n y = x\nreturn y, x",
+    "x, y = a[0] + 0, b[0] + 0\nfor i in range(n + 1):\n t = np.cumsum(a[i])\n"
+    " if i < 1:\n  x = t\n else:\n  y = t\n"
+    "return x, y",
 ]
 
 

@@ -1,0 +1,136 @@
+"""Which array a variable names at the end of a kernel, where it has been given memory of its own."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+
+import islpy as isl
+
+from polyopt.frontends.blocks import Region
+from polyopt.frontends.python.emitter import Emitter
+from polyopt.frontends.python.values import Tensor, addressing, memory
+from polyopt.model.affine import set_expr
+from polyopt.model.dtypes import INDEX
+from polyopt.model.expr import FALSE, Expr, Load, all_of, const, negation, op
+from polyopt.model.program import Role
+
+
+@dataclass(frozen=True)
+class _Naming:
+    """A variable was given an array: `view`, unless that was a new one."""
+
+    view: Tensor | None
+    reached: isl.Set | None  # the sizes for which it happens, unless data has a say
+    time: int
+    since: int  # when the outermost loop round it began; without one, `time`
+    region: Region
+    is_first: Expr  # whether this is the first iteration of each loop round it
+
+    @property
+    def is_repeated(self) -> bool:
+        return bool(self.region.iterators)
+
+
+@dataclass(frozen=True)
+class _Source:
+    """A view that a variable may be a copy of. `is_lost` if its subscripts have changed since."""
+
+    view: Tensor
+    when: Callable[[], Expr]  # on demand, since it may take a tag
+    is_lost: bool
+
+
+class Aliases:
+    """`created` says when each array last began its life."""
+
+    def __init__(self, out: Emitter, created: Mapping[str, int]) -> None:
+        self._out, self._created = out, created
+        self._namings: dict[str, list[_Naming]] = {}
+        self._tags: dict[str, Expr] = {}  # which of its namings a variable had last
+
+    def note(self, variable: Tensor, view: Tensor | None) -> None:
+        out, (array,) = self._out, variable.reads
+        namings = self._namings.setdefault(array, [])
+        if (array,) in out.plan.tagged:
+            if array not in self._tags:
+                self._tags[array] = out.allocate(f"{array}_source", INDEX, ()).expr
+            out.emit([self._tags[array]], [const(len(namings))], name=f"{array}_source")
+        reached = None if out.builder.depends_on_data else out.builder.region.points.params()
+        since = out.loops[0].start_time if out.loops else out.time
+        namings.append(_Naming(view, reached, out.time, since, out.builder.region, out.is_first_iteration()))
+
+    def names_for(self, array: str) -> set[str]:
+        """The array, and those that Python may have in its place."""
+        sources = {load.array for source in self._sources(array) for load in memory(source.view.expr)}
+        return {array}.union(*map(self.names_for, sources))
+
+    def stands_for(self, array: str) -> Iterator[tuple[Expr, Tensor | None]]:
+        """When the array is a copy of which view; None if that view can no longer be named."""
+        return ((source.when(), None if source.is_lost else source.view) for source in self._sources(array))
+
+    def _sources(self, array: str) -> Iterator[_Source]:
+        for number, naming in enumerate(self._namings.get(array, ())):
+            view, when = naming.view, partial(self._is_last, array, number)
+            if view is None or any(load.array == array for load in memory(view.expr)):
+                continue
+            if self._outlasts(view, naming):
+                yield _Source(view, when, self._is_lost(naming, view))
+            elif isinstance(view.expr, Load) and naming.region.scope.where(naming.is_first) is not None:
+                repeats = naming.region.where(negation(naming.is_first)).points.params()
+                for sizes, earlier in self._as_of(view, view.expr, naming):
+                    if not (once := sizes.subtract(repeats)).is_empty():
+                        yield _Source(earlier, partial(_where_also, when, once), self._is_lost(naming, view))
+
+    def _outlasts(self, view: Tensor, naming: _Naming) -> bool:
+        """Whether the view's memory still holds the same array as when the naming last happened."""
+        out = self._out
+        for array in (load.array for load in memory(view.expr)):
+            first_touch = next((touch.time for touch in out.touches if touch.array == array), 0)
+            is_local = out.builder.arrays[array].role is not Role.ARGUMENT
+            if not is_local or self._created.get(array, first_touch) <= naming.since:
+                continue
+            in_loop = [each for each in self._namings.get(array, ()) if each.time > naming.since]
+            if not in_loop or any(
+                each.region is not naming.region or each.time > naming.time for each in in_loop
+            ):
+                return False
+        return True
+
+    def _is_lost(self, naming: _Naming, view: Tensor) -> bool:
+        is_moving = bool(addressing(view)) or not view.expr.variables.isdisjoint(naming.region.iterators)
+        return naming.is_repeated and is_moving
+
+    def _as_of(self, view: Tensor, elements: Load, taken: _Naming) -> Iterator[tuple[isl.Set, Tensor]]:
+        """For which sizes a view of a variable that is assigned again, `taken` once, is which view now."""
+        namings = self._namings.get(elements.array, [])
+        before = [naming for naming in namings if naming.time <= taken.time]
+        later = [naming for naming in namings if naming.time > taken.since]
+        if before and (unchanged := _without(isl.Set("{ : }"), later)) is not None:
+            yield unchanged, view
+        for number, naming in enumerate(before):
+            sizes = _without(naming.reached, before[number + 1 :])
+            if naming.view is None or naming.is_repeated or sizes is None:
+                continue
+            if self._outlasts(naming.view, naming):
+                yield sizes, replace(view, expr=naming.view.at(elements.indices))
+
+    def _is_last(self, array: str, number: int) -> Expr:
+        naming, *later = self._namings[array][number:]
+        sizes = _without(naming.reached, later)
+        if sizes is not None and not (naming.is_repeated and later):
+            return set_expr(sizes)
+        self._out.plan.learn(self._out.plan.tagged, (array,), True)
+        return op("eq", self._tags[array], const(number)) if array in self._tags else FALSE
+
+
+def _without(sizes: isl.Set | None, namings: list[_Naming]) -> isl.Set | None:
+    """Those of the sizes for which none of the namings happens; None if data has a say."""
+    for naming in namings:
+        sizes = None if sizes is None or naming.reached is None else sizes.subtract(naming.reached)
+    return sizes
+
+
+def _where_also(when: Callable[[], Expr], sizes: isl.Set) -> Expr:
+    return all_of(when(), set_expr(sizes))
