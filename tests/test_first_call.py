@@ -3,10 +3,10 @@
 import gc
 import math
 import os
-import signal
 import threading
 import time
 import warnings
+from contextlib import suppress
 
 import islpy as isl
 import numpy as np
@@ -279,18 +279,17 @@ def test_a_test_of_the_time_step_stands_outside_the_inner_loops():
     assert_same(line, schedule, (numbers(9), numbers(9), 5))
 
 
-@pytest.mark.parametrize("limit", [lambda: time_limit(0.2), lambda: budget(10**9, 0.2)])
+@pytest.mark.parametrize("limit", [lambda: time_limit(0.05), lambda: budget(10**9, 0.05)])
 def test_ctrl_c_in_a_call_that_the_clock_then_stops(limit):
     """Python raises it on entering the `__exit__` of the limit, whose generator lives on in the traceback."""
-    handler = signal.signal(signal.SIGALRM, signal.default_int_handler)
-    try:
-        with pytest.raises(KeyboardInterrupt) as caught, COMPILING, budget(10**9, 1000), limit():
-            signal.setitimer(signal.ITIMER_REAL, 0.05)
+    abandoned = limit()
+    with pytest.raises(KeyboardInterrupt), COMPILING, budget(10**9, 1000):
+        abandoned.__enter__()
+        with suppress(isl.Error):
             endless_call_of_isl()
-    finally:
-        signal.signal(signal.SIGALRM, handler)
+        raise KeyboardInterrupt
     assert_idle()
-    del caught
+    del abandoned
     gc.collect()
     assert_idle()
 

@@ -42,6 +42,12 @@ def _assumes_equal(out: Emitter, one: Expr, other: Expr) -> bool:
     return True
 
 
+def assume_one_shape(out: Emitter, one: Tensor, other: Tensor) -> None:
+    """For buffers that swap. With one shape, the even and the odd steps have the same tiles."""
+    for extents in zip(one.shape, other.shape, strict=True) if one.rank == other.rank else ():
+        _assumes_equal(out, *extents)
+
+
 def _common_extent(out: Emitter, one: Expr, other: Expr) -> Expr:
     if ONE in (one, other):
         return other if one == ONE else one
