@@ -155,8 +155,9 @@ class Definedness:
             events = list(enumerate(self._events[read.variable]))
             doubtful = event.region.points
             for position, other in events:
-                depth = self._depth_if_sure(other, event)
-                if depth is not None and not doubtful.is_empty():
+                if doubtful.is_empty():
+                    break
+                if (depth := self._depth_if_sure(other, event)) is not None:
                     doubtful = doubtful.subtract(self._after(other, position, read, depth))
             unset = doubtful
             for position, other in events:

@@ -59,6 +59,7 @@ def _lower(function: Any, types: Mapping[str, ArgumentType], general: bool) -> P
 
 def _settled(function: Any, source: Source, types: Mapping[str, ArgumentType], general: bool) -> Program:
     plan, location = Plan(), source.location(source.definition)
+    refusal = SourceError("the types of the variables do not settle: give each a NumPy type", location)
     for number in range(_MAX_PASSES):
         plan.changed = False
         attempt = _Pass(source, types, plan, general)
@@ -80,9 +81,11 @@ def _settled(function: Any, source: Source, types: Mapping[str, ArgumentType], g
         except SourceError as error:
             if not plan.changed:  # otherwise it may come of what this pass did not know
                 raise error.placed(attempt.out.location) from None
+            if number >= _MAX_PASSES - 2:  # an error that cuts passes short can keep them from settling
+                refusal = error.placed(attempt.out.location)
         except RecursionError:
             raise SourceError("the code is nested too deeply", attempt.out.location) from None
-    raise SourceError("the types of the variables do not settle: give each a NumPy type", location)
+    raise refusal
 
 
 class _Pass:

@@ -161,12 +161,12 @@ def _tells_apart(name: str, operation: Operation, operands: Sequence[Tensor]) ->
         return False
     if _SINGLE in types and any(_is_beyond_single(name, each) for each in operands):
         return True
+    if _SINGLE in types and any(each.accuracy is Accuracy.WIDENED for each in mixed):
+        return True
     if name in _CANCELLING and any(each.accuracy is Accuracy.CLOSE for each in mixed):
         return True
     if is_test:
         return False
-    if _SINGLE in types and any(each.dtype is _DOUBLE and _has_numpy_integer(each.kinds) for each in mixed):
-        return True
     wraps = name in MAY_WRAP and any(map(_has_numpy_integer, results))
     is_wide = any(_has_numpy_integer(kinds) and storage_type(kinds).itemsize == 8 for kinds in results)
     if not (wraps or is_wide):

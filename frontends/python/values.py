@@ -80,7 +80,8 @@ class Accuracy(enum.IntEnum):
 
     EXACT = 0
     CLOSE = 1  # a Python number was added in float32, where some path adds it in float64
-    ROUNDED = 2  # some path has a value that the expression's type may not hold
+    WIDENED = 2  # the expression is a float64, and some path has a float32
+    ROUNDED = 3  # some path has a value that the expression's type may not hold
 
 
 Part = tuple[Expr, "Tensor"]  # a condition, and the value where it holds
@@ -158,7 +159,10 @@ class Tensor:
         return self.accuracy is Accuracy.ROUNDED
 
     def accuracy_in(self, dtype: DType) -> Accuracy:
-        return self.accuracy if self.is_held_by(dtype) else Accuracy.ROUNDED
+        if not self.is_held_by(dtype):
+            return Accuracy.ROUNDED
+        is_widened = (self.dtype, dtype) == (DType.FLOAT32, DType.FLOAT64)
+        return max(self.accuracy, Accuracy.WIDENED if is_widened else Accuracy.EXACT)
 
     def parts(self) -> Sequence[Part]:
         return self.cases.parts if self.cases and self.is_mixed else [(TRUE, self.read())]

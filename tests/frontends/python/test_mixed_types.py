@@ -34,6 +34,12 @@ CASES = [
     (f"{EACH}out[i] = (a[i] > 5 and a[i] or x) % 10", "float32", SINGLES, [2**24 + 1, START]),
     (f"{EACH}out[i] = (min(max(a[i], x), 2.7) - x) / (2.7 - x)", "float32", SINGLES, [1.1, 3.3]),
     (f"y = x\n{EACH}y = 0.9 * y + a[i]\n out[i] = y", "float32", SINGLES, [START, 0.1]),
+    (
+        f"t = x\n{EACH}out[i] = t * 1e10 + (t == 0.1)\n t = a[i]",
+        "float32",
+        [[0.1, 0.503, 1]],
+        [np.float64(0.1)],
+    ),
     (f"{EACH}out[i] = i < x", "float32", SINGLES, [2.0, 2.5, np.nan]),
     (f"{EACH}out[i] = (x, a[i], 3)[i % 3] - 1_700_000_000", "float32", SINGLES, [START]),
     (f"{EACH}t = a[i] if a[i] > 5 else x\n out[i] = t * t", "float32", SINGLES, [np.int32(50_001)]),
