@@ -31,14 +31,16 @@ from polyopt.model.expr import (
     all_of,
     cast,
     const,
+    guarded,
     loads,
     may_fault,
+    negation,
     op,
     rewrite,
     select,
     walk,
 )
-from polyopt.model.faults import DOMAINS, RAISING_ON_FLOATS, RAISING_ON_INTEGERS
+from polyopt.model.faults import DOMAINS, POLE, RAISING_ON_FLOATS, RAISING_ON_INTEGERS
 from polyopt.model.program import Program, Role
 from polyopt.model.ranges import LARGEST_OPTIMISED_SIZE, Range, Ranges
 from polyopt.model.statement import Statement
@@ -250,6 +252,9 @@ class _Checker:
             is_tested = may_wrap != TRUE or (name in ("shl", "shr") and known_args[1].low < 0)
         else:
             is_tested = False
+        if name == "pow" and dtype is INDEX and known_args[1].low < 0:
+            is_pole = all_of(op("eq", args[0], ZERO), op("lt", args[1], ZERO))
+            args = (guarded(args[0], negation(is_pole), replace(POLE, location=node.location)), args[1])
         if is_tested:
             self.tests += 1
             return Raising(name, args, dtype, may_wrap, node.location)

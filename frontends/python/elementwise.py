@@ -135,6 +135,8 @@ def _rounded(rounding: str, value: Tensor, dtype: DType) -> Expr:
 
 
 def _round(out: Emitter, number: Value, /) -> Value:
+    if _scalar(number).kinds == {ScalarType(BOOL, weak=False)}:
+        raise SourceError("NumPy's bool cannot be rounded: use int()")
     return _to_integer("rint", out, number)
 
 

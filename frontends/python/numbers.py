@@ -11,7 +11,23 @@ from dataclasses import dataclass, field, replace
 from polyopt.errors import ConstantOverflow, Location
 from polyopt.frontends.python.values import PYTHON_FLOAT, PYTHON_INT, Tensor, converted, fits, from_own_type
 from polyopt.model.dtypes import BOOL, INDEX, DType
-from polyopt.model.expr import FALSE, TRUE, Cast, Const, Expr, Op, Raising, loads, rewrite, walk
+from polyopt.model.expr import (
+    FALSE,
+    TRUE,
+    Cast,
+    Const,
+    Expr,
+    Failure,
+    Op,
+    Raising,
+    all_of,
+    const,
+    guarded,
+    loads,
+    op,
+    rewrite,
+    walk,
+)
 from polyopt.model.linear import simplify
 
 # isl takes affine arithmetic for exact. With larger coefficients, loops of a plausible length overflow.
@@ -118,9 +134,15 @@ def fitted(value: Expr, dtype: DType) -> Expr:
 @from_own_type
 def wrapped(value: Tensor, dtype: DType) -> Expr:
     """The value as `astype` converts it."""
-    if value.dtype.is_float and dtype.is_integer:
-        return Cast(value.expr, dtype, wraps=True)
-    return converted(value, dtype)
+    if not (value.dtype.is_float and dtype.is_integer):
+        return converted(value, dtype)
+    number, result = value.expr, Cast(value.expr, dtype, wraps=True)
+    if dtype is not DType.UINT32:
+        return result
+    # Beyond this range NumPy's own result depends on the element's position.
+    low, high = const(-(2**31), number.dtype), const(2**32, number.dtype)
+    why = Failure("overflow", "this float is out of bounds for uint32")
+    return guarded(result, all_of(op("ge", number, low), op("lt", number, high)), why)
 
 
 @from_own_type

@@ -49,6 +49,7 @@ TOO_LARGE = Failure(
     "this Python integer needs more than the 64 bits that a kernel gives it: "
     "compute in floats, or keep only its low bits with & or %",
 )
+POLE = Failure("pole", "zero cannot be raised to a negative power")
 _OUTSIDE_DOMAIN = Failure("value", "math domain error")
 
 
@@ -131,7 +132,7 @@ def _on_floats(node: Raising) -> Iterator[Test]:
         yield all_of(is_pole, are_finite) if name == "lgamma" else is_pole, _OUTSIDE_DOMAIN
     elif name == "pow":
         is_pole = all_of(_compare("eq", x, 0), _compare("lt", y, 0), are_finite)
-        yield is_pole, Failure("pole", "zero cannot be raised to a negative power")
+        yield is_pole, POLE
         is_fraction = op("ne", y, op("floor", y))
         if isinstance(y, Const):
             is_fraction = const(not y.value.is_integer(), DType.BOOL)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import lru_cache, reduce
 from typing import Any
 
+from polyopt.errors import ConstantOverflow
 from polyopt.model.dtypes import BOOL, INDEX
 from polyopt.model.expr import (
     COMPARISONS,
@@ -30,6 +31,7 @@ from polyopt.model.expr import (
 Interval = tuple[float, float]  # inclusive; an end that is not known is infinite
 Ranges = Mapping[Expr, Interval]
 UNBOUNDED: Interval = (-math.inf, math.inf)
+_MAX_BITS = 2**16  # of a number that is computed from sizes
 
 
 @dataclass(frozen=True)
@@ -246,14 +248,21 @@ def _truncated_quotient(left: int, right: int) -> int:
     return abs(left) // abs(right) * (1 if (left < 0) == (right < 0) else -1)
 
 
+def _power(base: int, exponent: int) -> Any:
+    if (abs(base).bit_length() - 1) * max(exponent, 0) > _MAX_BITS:
+        raise ConstantOverflow(f"{base} ** {exponent} is too large for a size")
+    return base**exponent
+
+
 _INTEGER_OPERATORS: dict[str, Callable[..., Any]] = {
     **{name: getattr(operator, name) for name in ("add", "sub", "mul", "neg", "abs", "floordiv", "mod")},
-    **{name: getattr(operator, name) for name in (*COMPARISONS, "xor", "pow")},
+    **{name: getattr(operator, name) for name in (*COMPARISONS, "xor")},
     **dict.fromkeys(("min", "minimum"), min),
     **dict.fromkeys(("max", "maximum"), max),
     "and": operator.and_,
     "or": operator.or_,
-    "shl": operator.lshift,
+    "pow": _power,
+    "shl": lambda left, right: left * _power(2, right) if left and right > 0 else left << right,
     "shr": operator.rshift,
     "truncdiv": _truncated_quotient,
     "truncmod": lambda left, right: left - right * _truncated_quotient(left, right),

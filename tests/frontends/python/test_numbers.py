@@ -228,6 +228,23 @@ def test_math_raises_where_python_does(value):
     alike(function, *((ending(x, rest=rest),) for x in values), rtol=1e-12)
 
 
+def test_zero_to_a_negative_power():
+    alike(kernel_of("return n ** (n - 1)", "n"), (3,), (0,))
+
+
+def test_a_size_that_would_take_gigabytes_to_write_down():
+    for bound in "1 << n", "3**n":
+        with pytest.raises(OverflowError):
+            po.kernel(kernel_of(f"for i in range({bound}):\n    a[i] = 0", "a, n"))(np.ones(2), 10**11)
+
+
+def test_a_float_that_numpy_has_no_one_uint32_for():
+    kernel = po.kernel(kernel_of("return a.astype(np.uint32)", "a"))
+    assert kernel(np.array([-1.5, 4e9])).tolist() == [2**32 - 1, 4_000_000_000]
+    with pytest.raises(OverflowError):
+        kernel(ending(INF))
+
+
 def test_a_negative_shift_count():
     alike(elementwise("5 >> int(a[i])"), *((ending(x, "int64"), ending(0, "int64")) for x in (-1, 70)))
 
@@ -277,7 +294,7 @@ def test_c_returns_a_status():
         assert stopped.value.status is status
 
 
-@pytest.mark.parametrize("dtype", ["int8", "uint16", "int32", "uint32", "int64", "uint64"])
+@pytest.mark.parametrize("dtype", ["int8", "uint16", "int32", "int64", "uint64"])
 def test_c_and_llvm_wrap_floats_alike(dtype):
     a = np.tile([NAN, INF, -INF, -1.5, 300.7, 5e9, -5e9, 1e19, 2e19, -(2.0**31)], 7)
     program = po.kernel(kernel_of("out[:] = a", "a, out")).program(a, np.zeros(70, dtype))
