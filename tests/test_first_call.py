@@ -298,3 +298,30 @@ def assert_idle():
     assert (ALARM.deadline, isl.DEFAULT_CONTEXT.get_max_operations()) == (math.inf, 0)
     assert not COMPILING.is_held
     spend(10)
+
+
+def reaction(u, v, steps):
+    for _ in range(steps):
+        for i in range(1, u.shape[0] - 1):
+            for j in range(1, u.shape[1] - 1):
+                c = u[i, j]
+                laplacian = u[i - 1, j] + u[i + 1, j] + u[i, j - 1] + u[i, j + 1] - 4 * c
+                v[i, j] = c + 0.1 * laplacian - 0.01 * laplacian * c
+        u, v = v, u
+
+
+def test_buffers_that_swap_round_several_statements():
+    rng = np.random.default_rng(0)
+    with warnings.catch_warnings(), budget(3_000_000):
+        warnings.simplefilter("error", po.FallbackWarning)
+        assert_agrees(po.kernel(reaction), reaction, rng.random((131, 7)), rng.random((131, 7)), 67)
+
+
+def test_buffers_of_two_shapes_may_swap():
+    def spread(u, v, n, steps):
+        for _ in range(steps):
+            for i in range(1, n):
+                v[i] = u[i - 1] + len(u)
+            u, v = v, u
+
+    assert_agrees(po.kernel(spread), spread, numbers(9), numbers(12), 9, 5)

@@ -22,6 +22,7 @@ from polyopt.frontends.python.cells import Stores
 from polyopt.frontends.python.definedness import Assigned
 from polyopt.frontends.python.expressions import Frame, constant
 from polyopt.frontends.python.iteration import Iteration, iteration
+from polyopt.frontends.python.shapes import assume_one_shape
 from polyopt.frontends.python.source import (
     MISSING,
     Definition,
@@ -219,6 +220,8 @@ class Interpreter(Assigner):
         out, frame, site = self.out, self.frame, self.site(node, "for")
         swaps = out.plan.swaps.get(site, {})
         arrays = {name: out.writable(self.variables.value(frame.bindings.get(name), name)) for name in swaps}
+        for name, other in swaps.items():
+            assume_one_shape(out, arrays[name], arrays[other])
         names = [name for name in assigned_names([node]) if name not in swaps]
         heads = {name: self.variables.entering(frame.bindings.get(name)) for name in names}
         with out.source_loop(self._loop_name(node, items), items.start, items.stop, items.step) as variable:
