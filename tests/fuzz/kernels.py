@@ -28,7 +28,7 @@ FAMILIES = {
         "histogram": 0.5,
     },
     **{"unassigned": 2, "paths": 3, "nest": 1},
-    **{"statement": 4, "reduction": 3, "twice": 0.7, "long": 0.3, "view": 0.7},
+    **{"statement": 4, "reduction": 3, "twice": 0.7, "long": 0.3, "view": 0.7, "bits": 3},
 }
 SCHEDULES = {"auto": 7, "as written": 4, "steps": 6, "specialize": 2}
 
@@ -56,7 +56,14 @@ SCALAR_FORMS = {
         *("int({v})", "int({w})") * 3,
         *("round({r})", "math.floor({r})", "math.ceil({r})", "math.trunc(float({r}))", "min({w}, {w})"),
         *("max({w}, {w})", "({w} if {t} else {w})", "np.{integer}({w})", "int({t})"),
-        *("np.{integer}({r})", "divmod({w}, {w})[0]", "math.floor({w})", "round({w})", "({w} or {w})"),
+        *(
+            "np.{integer}({r})",
+            "divmod({w}, {w})[0]",
+            "math.floor({w})",
+            "round({w})",
+            "({w} or {w})",
+            "int(min(max({v}, 0), 255))",
+        ),
     ),
     "r": (
         *("float({v})", "float({v})", "np.float32({v})", "np.float64({v})", "min({r}, {v})", "max({v}, {r})"),
@@ -79,6 +86,33 @@ ARRAY_FORMS = {
     ),
     "t": ("np.isnan({r})", "({t} & {t})", "({t} | {t})"),
 }
+# Python ints alone, of which many are wanted only for some of their bits.
+BIT_FORMS = (
+    *("({w} * {w})", "({w} * 6364136223846793005)", "({w} + {w})", "({w} - {w})", "({w} << 33)") * 2,
+    *(
+        "({w} ^ {w})",
+        "({w} | {w})",
+        "({w} & {w})",
+        "(~{w})",
+        "(-{w})",
+        "({w} ** 3)",
+        "abs({w})",
+        "max({w}, {w})",
+    ),
+    *("({w} >> 1)", "({w} >> 32)", "({w} >> 33)", "({w} >> ({w} & 63))", "({w} << ({w} & 71))", "({w} // 4)"),
+    *("({w} // 3)", "({w} & -256)", "({w} & 0xFFFFFFFF)", "({w} % -16)", "({w} if {w} > 0 else {w})"),
+)
+MASKS = (
+    "& 255",
+    "& 0x7FFFFFFF",
+    "& 0xFFFFFFFF",
+    "& 2**63 - 1",
+    "& 2**48 - 1",
+    "% 2**32",
+    "% 2**62",
+    "% 1000",
+    "% n",
+)
 FUNCTIONS = (
     "log2",
     "log10",
@@ -313,6 +347,28 @@ class _Writer:
             *_indented(body),
             "return h",
         ]
+
+    def bits(self):
+        self.types["a"] = self.pick(*INTEGERS)
+        self.types["out"] = self.pick("int64", "int64", "uint64", "uint32", "uint8", "float64")
+
+        def whole(depth, *variables):
+            if not depth or self.chance(0.15):
+                return self.pick(*variables * 2, "int(a[i])", "int(a[i])", "i", "n", f"({self.pick(*WHOLE)})")
+            return re.sub("{w}", lambda _: whole(depth - 1, *variables), self.pick(*BIT_FORMS))
+
+        # Only `h` feeds itself, and it is always masked, so Python's numbers stay short.
+        update, mask = f"h = {whole(2, 'h', 'g')} {self.pick(*MASKS)}", self.pick(*MASKS, "& n", "")
+        body = self.pick(
+            [update],
+            [f"g = {whole(1, 'h')}", update],
+            [update, f"g = {whole(2, 'h')}"],
+            [f"g += {whole(2)}"],
+            [f"g = {whole(1)}", f"out[i] = {whole(2, 'g')} {mask}"],
+            [f"out[i] = {whole(3)} {mask}"],
+        )
+        result = self.pick("h", "h", f"h, g {mask}", f"h, {whole(1, 'g').replace('[i]', '[0]')} {mask}")
+        return ["h, g, i = 1, 2, 0", "for i in range(len(a)):", *_indented(body), f"return {result}"]
 
     def histogram(self):
         self.elements()
