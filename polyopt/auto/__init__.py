@@ -51,7 +51,7 @@ def optimise(program: Program, options: Options) -> Schedule:
 def _optimised(as_written: Schedule, options: Options) -> Schedule:
     plan = Plan(as_written, options)
     with compilation() as current:
-        seconds = min(options.seconds, current.spare_seconds())
+        seconds = min(options.seconds, current.spare_seconds(share=0.6))
         operations = int(min(max(compile_seconds(), limits.COMPILE_SECONDS), 1000) * OPERATIONS_PER_SECOND)
         try:
             with budget(operations, seconds):

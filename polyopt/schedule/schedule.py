@@ -220,7 +220,7 @@ class Schedule:
         program = self._nest.program
         with compilation() as current:
             count = len(program.statements)
-            seconds = step_seconds(count) if self._simpler is None else current.spare_seconds(count)
+            seconds = step_seconds(count) if self._simpler is None else current.spare_seconds(count, 0.7)
             # A failure is remembered like a success, since it takes far longer.
             outcome = self._nest.memory.recall(
                 (
