@@ -60,7 +60,12 @@ _UFUNCS = {"truncmod": "fmod"} | {
 _MATH_FUNCTIONS = {"tgamma": "gamma", "truncmod": "fmod"}
 _EXCEPTIONS = {
     **{"subscript": "IndexError", "division": "ZeroDivisionError", "overflow": "OverflowError"},
-    **{"unassigned": "UnboundLocalError", "value": "ValueError", "": "ValueError"},
+    **{
+        "pole": "ZeroDivisionError",
+        "unassigned": "UnboundLocalError",
+        "value": "ValueError",
+        "": "ValueError",
+    },
 }
 PYTHON_TYPES = (BOOL, INDEX, DType.FLOAT64)  # those that Python has too
 
