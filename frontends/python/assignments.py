@@ -14,7 +14,7 @@ from polyopt.frontends.python.emitter import Emitter
 from polyopt.frontends.python.expressions import Evaluator, Frame, has_call
 from polyopt.frontends.python.indexing import element, subscripted
 from polyopt.frontends.python.iteration import Iteration
-from polyopt.frontends.python.numbers import coerced, stored
+from polyopt.frontends.python.numbers import PythonCast, coerced, stored
 from polyopt.frontends.python.shapes import same_extent
 from polyopt.frontends.python.stores import Pending, computed, store, writes_directly
 from polyopt.frontends.python.values import (
@@ -31,7 +31,7 @@ from polyopt.frontends.python.values import (
     typed,
 )
 from polyopt.frontends.python.variables import Variables
-from polyopt.model.dtypes import BOOL
+from polyopt.model.dtypes import BOOL, DType
 from polyopt.model.expr import TRUE, Expr, Var, cast, const, op, select
 
 Pair = tuple[ast.expr, Value]
@@ -108,7 +108,7 @@ class Assigner(Evaluator):
                 if mask is not None:
                     self.flush(stores)
                     self.out.check_unchanged(value)
-                    self._store_where(mask, view, typed(coerced(_for_mask(self.out, value), view.dtype)))
+                    self._store_where(mask, view, _converted_first(self.out, value, view.dtype))
                     continue
                 written = [load.array for place, _ in stores for load in memory(place)]
                 is_element = not view.shape and is_scalar(value)
@@ -244,6 +244,12 @@ class Assigner(Evaluator):
             store(self.out, view, result)
         else:
             self._store_where(mask, view, tensor(result))
+
+
+def _converted_first(out: Emitter, value: Value, dtype: DType) -> Tensor:
+    """NumPy refuses a number that does not fit even if the mask selects nothing."""
+    converted = typed(coerced(_for_mask(out, value), dtype))
+    return out.staged(converted, "filling") if isinstance(converted.expr, PythonCast) else converted
 
 
 def _for_mask(out: Emitter, value: Value) -> Tensor:

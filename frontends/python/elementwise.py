@@ -122,14 +122,19 @@ def _log(out: Emitter, x: Value, base: Value = None, /) -> Value:
 
 
 def _to_integer(rounding: str, out: Emitter, x: Value, /) -> Value:
-    return python_number(from_own_type(partial(_rounded, rounding))(_scalar(x), INDEX))
+    return python_number(from_own_type(partial(_rounded, rounding, out))(_scalar(x), INDEX))
 
 
-def _rounded(rounding: str, value: Tensor, dtype: DType) -> Expr:
+def _rounded(rounding: str, out: Emitter, value: Tensor, dtype: DType) -> Expr:
     number = value.expr
     is_numpys = all(isinstance(kind, ScalarType) and not kind.weak for kind in value.kinds)
-    if rounding in ("floor", "ceil") and is_numpys and value.dtype.itemsize == 8 and value.reads:
-        number = cast(number, _FLOAT)  # NumPy's integers have no __floor__, so `math` makes floats of them
+    if rounding in ("floor", "ceil") and is_numpys and value.dtype in (INDEX, DType.UINT64):
+        # NumPy's integers have no __floor__, so `math` makes floats of them. A loop bound must stay affine.
+        if out.builder.is_affine(number):
+            is_exact = op("le", op("abs", number), const(2**53))
+            out.demand(is_exact, f"math.{rounding} would round this NumPy integer: use int()", "overflow")
+        else:
+            number = cast(number, _FLOAT)
     rounded = op(rounding, number) if number.dtype.is_float and rounding != "trunc" else number
     return fitted(rounded, dtype)
 

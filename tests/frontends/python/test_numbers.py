@@ -176,6 +176,7 @@ def test_stores(value, source, target):
         "a += k",
         "a[:] = k",
         "a[a > 3] = k",
+        "a[a == 3] = k",
         "a[:2] = (1, k)",
         "a.fill(k)",
         "return a[1] * k",
@@ -226,6 +227,14 @@ def test_math_raises_where_python_does(value):
     values = 0.0, 1.0, -1.0, -2.0, 0.25, 800.0, 1e200, INF, -INF, NAN
     rest = 1.5 if "acosh" in value else 0.5
     alike(function, *((ending(x, rest=rest),) for x in values), rtol=1e-12)
+
+
+def test_math_floor_of_a_numpy_integer_goes_by_way_of_a_float():
+    alike(elementwise("math.floor(a[i])"), (ending(BIG + 1, "int64"), ending(0, "int64")))
+    kernel = po.kernel(kernel_of("return math.floor(n)", "n"))
+    assert kernel(np.int64(2**53)) == 2**53
+    with pytest.raises(OverflowError):
+        kernel(np.int64(BIG + 1))
 
 
 def test_zero_to_a_negative_power():
