@@ -50,11 +50,15 @@ def signature_of(function: FunctionType) -> inspect.Signature:
     return inspect.signature(bare)
 
 
+def builtins_of(function: FunctionType) -> dict[str, Any]:
+    return function.__builtins__  # type: ignore[attr-defined, no-any-return]
+
+
 def captured(function: FunctionType, name: str) -> Any:
     """What a name that is not local means in the function, or MISSING."""
     cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
     if name not in cells:
-        return function.__globals__.get(name, function.__builtins__.get(name, MISSING))
+        return function.__globals__.get(name, builtins_of(function).get(name, MISSING))
     try:
         return cells[name].cell_contents
     except ValueError:

@@ -14,7 +14,7 @@ import numpy as np
 from polyopt.frontends.python.expressions import MAX_CONSTANT_ELEMENTS
 from polyopt.frontends.python.fingerprints import code_summary, fingerprint, has_state
 from polyopt.frontends.python.library import is_from_library, is_library_name
-from polyopt.frontends.python.source import MISSING, captured, plain_function
+from polyopt.frontends.python.source import MISSING, builtins_of, captured, plain_function
 
 # A way to read something, and the very object that was read. They differ once it has changed.
 Watch = tuple[Callable[[], object], object]
@@ -50,7 +50,7 @@ class _Watcher:
                 self._watch(function.__globals__, name, partial(function.__globals__.get, name, MISSING))
             value = captured(function, name)
             if name not in cells and name not in function.__globals__ and not _is_pythons_own(value):
-                self._watch(function.__builtins__, name, partial(function.__builtins__.get, name, MISSING))
+                self._watch(builtins_of(function), name, partial(builtins_of(function).get, name, MISSING))
             for attribute in attributes:
                 is_library = isinstance(value, ModuleType) and is_library_name(value.__name__)
                 if value is MISSING or is_library or isinstance(value, np.ndarray):
