@@ -17,6 +17,7 @@ from polyopt.codegen.passes.narrowing import narrow_integers
 from polyopt.codegen.passes.positions import narrow_positions
 from polyopt.codegen.passes.prefetch import insert_prefetches
 from polyopt.codegen.passes.recurrences import carry_recurrences
+from polyopt.codegen.passes.scales import guard_scales
 from polyopt.codegen.passes.threads import prepare_threads
 from polyopt.codegen.passes.transposes import transpose_in_registers
 from polyopt.codegen.passes.unroll import unroll
@@ -45,6 +46,7 @@ def portable_ir(function: Function) -> Function:
     """Plain IR made ready for a C compiler: parallel loops have no `partials`, and full tiles stand apart."""
     return _run(
         function,
+        lambda f: guard_scales(f.body),
         prepare_threads,
         lambda f: call_intrinsics(f.body, in_c=True),
         lambda f: accurate_sums(f, in_c=True),
@@ -58,6 +60,7 @@ def machine_ir(function: Function, target: Target) -> Function:
     has_fma = target.has("fma") or not target.triple.startswith("x86_64")
     return _run(
         function,
+        lambda f: guard_scales(f.body),
         prepare_threads,
         lambda f: call_intrinsics(f.body, in_c=False),
         lambda f: insert_prefetches(f.body),

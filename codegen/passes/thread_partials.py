@@ -123,7 +123,7 @@ def _redirected(block: Block, state: list[_Copy], run: Expr, partial: Partial) -
     return with_state_moved(block, partial.statements, private)
 
 
-def _merged(state: list[_Copy], run: Expr, partial: Partial, loop: For) -> Block:
+def _merged(state: list[_Copy], run: Var, partial: Partial, loop: For) -> Block:
     sums = [update for update in updates(loop.body) if update.assign.statement in partial.statements]
     along = [pair for update in sums for pair in update.assign.instance[-update.value.axes :]]
     # A long sum stays accurate over hundreds of threads, and over the loops round them.

@@ -13,6 +13,7 @@ from polyopt.model.dtypes import DType
 from polyopt.model.expr import Checked, Expr, Load, Op, loads, op, operands, replace_nodes, rewrite, walk
 from polyopt.model.linear import linear
 from polyopt.model.program import Array
+from polyopt.model.regrouping import regrouped
 from polyopt.model.statement import Statement
 from polyopt.schedule.expression_text import index_expression, parse_expression
 
@@ -59,19 +60,22 @@ class Pattern:
 
     def _among_factors(self, statement: Statement, product: Expr) -> Match | None:
         missing = Counter(_form(factor, True) for factor in _factors(self._syntax))
+        is_chosen: list[bool] = []
         chosen: list[Expr] = []
         others: list[Expr] = []
         for factor in operands(product, "mul"):
             form = next((form for form in self._forms(factor, True) if missing[form]), None)
             missing[form] -= form is not None
             (others if form is None else chosen).append(factor)
+            is_chosen.append(form is not None)
         if missing.total():
             return None
         group = _product(chosen)
         if group in walk(product):
             return Match(statement, group)
-        regrouped = {product: _product([group, *others])}
-        return Match(statement.rewritten(lambda e: replace_nodes(e, regrouped)), group, group.dtype.is_float)
+        is_guarded = group.dtype.is_float and len(others) == 1
+        new = {product: regrouped(product, group, is_chosen) if is_guarded else _product([group, *others])}
+        return Match(statement.rewritten(lambda e: replace_nodes(e, new)), group, group.dtype.is_float)
 
 
 def text_of(expr: Expr) -> str:

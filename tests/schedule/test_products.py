@@ -65,3 +65,49 @@ def test_lanes_and_threads_leave_it_in_order():
 def test_another_order_is_refused(script):
     with pytest.raises(po.IllegalTransform, match="could then overflow or underflow"):
         po.Schedule(po.kernel(by_columns).program(np.ones((2, 2)))).apply(script)
+
+
+def scaled(alpha, A, B):
+    C = np.zeros((len(A), B.shape[1]), A.dtype)
+    for i in range(len(A)):
+        for k in range(len(B)):
+            for j in range(B.shape[1]):
+                C[i, j] += alpha * A[i, k] * B[k, j]
+    return C
+
+
+def scaled_last(alpha, A, B):
+    C = np.zeros((len(A), B.shape[1]), A.dtype)
+    for i in range(len(A)):
+        for j in range(B.shape[1]):
+            for k in range(len(B)):
+                C[i, j] += B[k, j] * (A[i, k] * alpha) - alpha * A[i, k] * B[len(B) - 1 - k, j] / 2
+    return C
+
+
+def weighted(alpha, A, B):
+    return np.einsum("ik,k,kj->ij", A, np.full(len(B), alpha), B)
+
+
+@pytest.mark.filterwarnings("ignore:invalid value")
+@pytest.mark.parametrize("function", [scaled, scaled_last, weighted])
+def test_a_scale_that_is_packed_with_the_other_operand(function):
+    rng, kernel = np.random.default_rng(0), po.kernel(function)
+    for size in 1.5, 1e200, 1e-200, 1e-160:
+        A, B = (1 + rng.random((7, 530))) / size, 1 + rng.random((530, 35))
+        B[3, 1], B[4, 2] = 0, np.inf
+        B[520:] *= size  # only the second block is out of range
+        want = (size * A) @ (B - B[::-1] / 2 if function is scaled_last else B)
+        np.testing.assert_allclose(kernel(size, A, B)[:, 3:], want[:, 3:], rtol=1e-9)
+        B[:520] *= size
+        if function is not scaled_last:
+            np.testing.assert_allclose(kernel(size, A, B), (size * A) @ B, rtol=1e-12)
+
+
+def test_weights_that_are_packed_with_the_rows():
+    @po.kernel
+    def product(B, A, weights):
+        return np.einsum("kj,ik,i->ij", B, A, weights)
+
+    got = product(np.full((40, 35), 1e-200), np.full((7, 40), 1e200), np.full(7, 1e200))
+    np.testing.assert_allclose(got, np.full((7, 35), 4e201))
