@@ -15,7 +15,7 @@ from tqdm import tqdm
 from benchmarks import BENCHMARKS, GROUPS, chart, peers, select
 from benchmarks.measure import call_overhead, measure
 from benchmarks.report import report, speedup
-from polyopt.runtime.cpus import usable_cores
+from polyopt.runtime.pool.cpus import usable_cores
 from polyopt.target import Target
 from polyopt.tools.timing import format_seconds
 

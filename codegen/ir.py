@@ -17,7 +17,7 @@ from functools import cached_property
 from typing import cast
 
 from polyopt.errors import Location
-from polyopt.model.budget import check_time
+from polyopt.model.budgets.work import check_time
 from polyopt.model.dtypes import INDEX, DType
 from polyopt.model.expr import TRUE, Expr, Load, Select, Var, const, loads
 from polyopt.model.program import Array, Program

@@ -6,15 +6,15 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from polyopt.codegen.ir import Block, For, Function, Stmt, rewrite_nodes
-from polyopt.codegen.loops import build_loops
+from polyopt.codegen.loops.build import build_loops
 from polyopt.codegen.passes.accumulators import promote_accumulators
+from polyopt.codegen.passes.argmax_indices import narrow_positions
 from polyopt.codegen.passes.blends import blend_selects
 from polyopt.codegen.passes.compensation import accurate_sums
 from polyopt.codegen.passes.full_tiles import separate_full_tiles
 from polyopt.codegen.passes.intrinsics import call_intrinsics
 from polyopt.codegen.passes.muladds import fuse_products
 from polyopt.codegen.passes.narrowing import narrow_integers
-from polyopt.codegen.passes.positions import narrow_positions
 from polyopt.codegen.passes.prefetch import insert_prefetches
 from polyopt.codegen.passes.recurrences import carry_recurrences
 from polyopt.codegen.passes.scales import guard_scales
@@ -22,9 +22,9 @@ from polyopt.codegen.passes.threads import prepare_threads
 from polyopt.codegen.passes.transposes import transpose_in_registers
 from polyopt.codegen.passes.unroll import unroll
 from polyopt.codegen.passes.vectorize import vectorize
+from polyopt.model.analysis.reductions import is_float_product
+from polyopt.model.analysis.summation import Summation
 from polyopt.model.program import Program
-from polyopt.model.reductions import is_float_product
-from polyopt.model.summation import Summation
 from polyopt.model.tree import LoopKind, Node
 from polyopt.target import Target
 

@@ -9,7 +9,6 @@ from functools import reduce
 import islpy as isl
 
 from polyopt.errors import Location
-from polyopt.model.affine import SET, Scope, isl_name
 from polyopt.model.dtypes import BOOL
 from polyopt.model.expr import (
     DIVISIONS,
@@ -29,6 +28,7 @@ from polyopt.model.expr import (
     select,
     walk,
 )
+from polyopt.model.polyhedra.affine import SET, Scope, isl_name
 from polyopt.model.statement import Statement
 from polyopt.model.tree import Leaf, Loop, Node, sequence
 

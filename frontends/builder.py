@@ -25,8 +25,7 @@ import islpy as isl
 from polyopt import limits
 from polyopt.errors import Location, SourceError
 from polyopt.frontends.blocks import Assign, Block, Flattener, For, If, Region, both, conjuncts, merged
-from polyopt.model.affine import Scope, set_expr, size_set
-from polyopt.model.budget import allow_for_statements
+from polyopt.model.budgets.work import allow_for_statements
 from polyopt.model.dtypes import BOOL, INDEX, DType
 from polyopt.model.expr import (
     DIVISIONS,
@@ -52,6 +51,7 @@ from polyopt.model.expr import (
     walk,
 )
 from polyopt.model.linear import simplify
+from polyopt.model.polyhedra.affine import Scope, set_expr, size_set
 from polyopt.model.program import Array, Parameter, Program, Requirement, Role, fresh_name
 
 _MAX_PIECES = 32

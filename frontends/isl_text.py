@@ -14,12 +14,12 @@ import islpy as isl
 from polyopt import limits
 from polyopt.errors import Location, SourceError
 from polyopt.frontends.files import read_source
-from polyopt.model.affine import IN, OUT, SET, isl_name, size_names
-from polyopt.model.budget import allow_for_statements, reading
+from polyopt.model.budgets.lock import locked
+from polyopt.model.budgets.work import allow_for_statements, reading
 from polyopt.model.dtypes import DType
 from polyopt.model.expr import Var
-from polyopt.model.isl_input import TooLarge, parsed
-from polyopt.model.lock import locked
+from polyopt.model.polyhedra.affine import IN, OUT, SET, isl_name, size_names
+from polyopt.model.polyhedra.text_limits import TooLarge, parsed
 from polyopt.model.program import Array, Parameter, Program, Role, fresh_name
 from polyopt.model.statement import Access, Statement
 from polyopt.model.tree_from_isl import tree_from_times

@@ -1,6 +1,6 @@
 """polyopt: a polyhedral loop-nest optimiser."""
 
-from polyopt.auto import auto
+from polyopt.auto.driver import auto
 from polyopt.compiled import compile
 from polyopt.errors import (
     ArgumentError,
@@ -40,11 +40,11 @@ from polyopt.frontends.isl_text import from_isl
 from polyopt.kernel import kernel
 from polyopt.model.program import Program
 from polyopt.schedule.schedule import Schedule
-from polyopt.schedule.tensorizing import intrinsic
+from polyopt.schedule.tensorize.intrinsics import intrinsic
 from polyopt.target import Target
-from polyopt.tools.check import check
+from polyopt.tools.check.driver import check
 from polyopt.tools.counting import counts
-from polyopt.tools.tune import tune
+from polyopt.tools.tune.driver import tune
 
 __all__ = [
     "ArgumentError",

@@ -7,21 +7,21 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from polyopt.auto import auto
+from polyopt.auto.driver import auto
 from polyopt.errors import Error, ScheduleError
-from polyopt.model.budget import OverBudget, deep_recursion, step_seconds
-from polyopt.model.compilation import compilation
-from polyopt.model.lock import COMPILING
+from polyopt.model.budgets.compilation import compilation
+from polyopt.model.budgets.lock import COMPILING
+from polyopt.model.budgets.work import OverBudget, deep_recursion, step_seconds
 from polyopt.model.program import Program
 from polyopt.model.signature import ArgumentType, ArrayType
 from polyopt.runtime import cache
-from polyopt.runtime.binder import Call, Layouts, bind_names
-from polyopt.runtime.contract import Contract
+from polyopt.runtime.call.binder import Call, Layouts, bind_names
+from polyopt.runtime.call.contract import Contract
+from polyopt.runtime.call.keywords import Positions
 from polyopt.runtime.digest import digest
-from polyopt.runtime.executable import Code, Executable, check_runnable, generate
-from polyopt.runtime.fallback import Fallback
-from polyopt.runtime.keywords import Positions
-from polyopt.runtime.threads import check_threads, default_threads
+from polyopt.runtime.jit.executable import Code, Executable, check_runnable, generate
+from polyopt.runtime.jit.fallback import Fallback
+from polyopt.runtime.pool.limits import check_threads, default_threads
 from polyopt.schedule.schedule import Schedule
 from polyopt.target import Target
 
@@ -45,9 +45,9 @@ def compile(s: Schedule | Program, threads: int | None = None, strict_fp: bool =
     with compilation(), COMPILING:
         if isinstance(s, Schedule):
             check_runnable(s.target)
-            s = s._with_strict_fp() if strict_fp else s
+            s = s.with_strict_fp() if strict_fp else s
             strict_fp = s.strict_fp
-            key = digest(program, s._nest.program, s._nest.order, s.target, strict_fp)
+            key = digest(program, s.nest.program, s.nest.order, s.target, strict_fp)
         else:
             key = digest(program, Target(), bool(strict_fp))
         subject = s
@@ -77,10 +77,10 @@ class Compiled:
         self._has_settled = False
         self._fallback: Fallback | None = None
         self._variants: dict[Layouts, Executable] = {}
-        self._entries: tuple[Callable[..., Any], ...] = ()
-        self._contract = self._variant(()).contract
-        parameters = self._contract.parameters
-        self.__name__ = self._contract.name
+        self.entries: tuple[Callable[..., Any], ...] = ()
+        self.contract = self._variant(()).contract
+        parameters = self.contract.parameters
+        self.__name__ = self.contract.name
         self._positions = Positions(
             [parameter.name for parameter in parameters],
             sum(not parameter.keyword_only for parameter in parameters),
@@ -92,15 +92,15 @@ class Compiled:
         is_plain = not keywords and len(args) == self._positions.plain_count
         arranged = args if is_plain else self._arranged(args, keywords)
         if arranged is not None:
-            for entry in self._entries:
+            for entry in self.entries:
                 result = entry(*arranged)
                 if result is not NotImplemented:
                     return result
-        return self._run(bind_names(self._contract, args, keywords))
+        return self._run(bind_names(self.contract, args, keywords))
 
     def workspace_bytes(self, /, *args: Any, **keywords: Any) -> int:
         """The scratch memory that such a call needs, registers not counted. Nothing is run."""
-        executable, call = self._prepare(bind_names(self._contract, args, keywords))
+        executable, call = self.prepare(bind_names(self.contract, args, keywords))
         return executable.workspace_bytes(call)
 
     @property
@@ -118,7 +118,7 @@ class Compiled:
     def __reduce__(self) -> tuple[Any, ...]:
         subject = self._source()
         if isinstance(subject, Schedule) and subject.target == Target():
-            steps = subject.program, subject.script, subject._intrinsics
+            steps = subject.program, subject.script, subject.intrinsics
             return _compile_here, (*steps, self._asked_threads, self._strict_fp)
         return compile, (subject, self._asked_threads, self._strict_fp)
 
@@ -134,11 +134,11 @@ class Compiled:
         return arranged + outputs if arranged is not None and outputs else None
 
     def _run(self, values: Mapping[str, Any]) -> Any:
-        executable, call = self._prepare(values)
+        executable, call = self.prepare(values)
         return executable.run(call)
 
-    def _prepare(self, values: Mapping[str, Any]) -> tuple[Executable, Call]:
-        call = Call(self._contract, values)
+    def prepare(self, values: Mapping[str, Any]) -> tuple[Executable, Call]:
+        call = Call(self.contract, values)
         if call.meets_assumptions():
             return self._variant(call.other_layouts()), call
         if self._fallback is None:
@@ -160,7 +160,7 @@ class Compiled:
             with COMPILING:
                 if layouts not in self._variants:
                     executable = self._variants[layouts] = Executable(self._code(layouts), self.threads)
-                    self._entries += (executable.entry,) if executable.entry else ()
+                    self.entries += (executable.entry,) if executable.entry else ()
         return self._variants[layouts]
 
     def _code(self, layouts: Layouts) -> Code:
@@ -178,27 +178,27 @@ class Compiled:
 
     def _generate(self, layouts: Layouts) -> Code:
         schedule = self.schedule
-        program, types = schedule._nest.program, dict(self._types)
+        program, types = schedule.nest.program, dict(self._types)
         changed = {name: replace(program.arrays[name], unit_axis=axis) for name, axis in layouts}
         types |= {name: ArrayType(a.dtype, a.rank, a.unit_axis) for name, a in changed.items()}
         with compilation() as current, deep_recursion(program.name, program.location):
             while True:
-                schedule, function = schedule._lowered(changed)
+                schedule, function = schedule.lowered(changed)
                 self._schedule, contract = schedule, Contract.of(function.program, schedule.program)
                 count = len(function.program.statements)
-                seconds = step_seconds(count) if schedule._steps else math.inf
-                if schedule._simpler is not None:
+                seconds = step_seconds(count) if schedule.steps else math.inf
+                if schedule.simpler is not None:
                     seconds = max(current.spare_seconds(count), _LEAST_SECONDS)
                 try:
                     return generate(function, schedule.target, contract, types, seconds)
                 except OverBudget:
                     reason = f"the schedule of {program.name} makes too much code to compile in time"
-                    if schedule._simpler is None:
+                    if schedule.simpler is None:
                         raise ScheduleError(
                             f"{reason}; unroll less, or raise POLYOPT_COMPILE_SECONDS"
                         ) from None
                     current.settle(f"{reason}, so a simpler one is used", program.location)
-                    schedule = schedule._simpler()
+                    schedule = schedule.simpler()
 
 
 def _compile_here(

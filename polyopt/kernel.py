@@ -16,17 +16,17 @@ from polyopt.errors import ArgumentError, Error, Location, SourceError
 from polyopt.frontends.python import fingerprint, parse
 from polyopt.frontends.python.source import signature_of
 from polyopt.frontends.python.watches import Watch, watches
-from polyopt.model.compilation import compilation
-from polyopt.model.lock import COMPILING, locked
+from polyopt.model.budgets.compilation import compilation
+from polyopt.model.budgets.lock import COMPILING, locked
 from polyopt.model.program import Program
 from polyopt.model.signature import ArgumentType
 from polyopt.model.texts import keep_file
-from polyopt.runtime.arguments import argument_type
-from polyopt.runtime.broadcasts import broadcast_types
-from polyopt.runtime.contract import Contract
+from polyopt.runtime.call.arguments import argument_type
+from polyopt.runtime.call.broadcasts import broadcast_types
+from polyopt.runtime.call.contract import Contract
+from polyopt.runtime.call.keywords import Positions
 from polyopt.runtime.digest import digest
-from polyopt.runtime.keywords import Positions
-from polyopt.runtime.threads import check_threads
+from polyopt.runtime.pool.limits import check_threads
 from polyopt.schedule.schedule import Schedule
 from polyopt.target import Target
 
@@ -76,7 +76,7 @@ class Kernel:
             raise Error(f"kernel takes a plain Python function, not {type(function).__name__}")
         functools.update_wrapper(self, function, updated=())
         self.py_func: types.FunctionType = function
-        self._script, self._threads, self._strict_fp = script, threads, strict_fp
+        self.script, self.threads, self.strict_fp = script, threads, strict_fp
         keep_file(function.__code__)
         self._signature = signature_of(function)
         self._positions = _positions(function, self._signature)
@@ -91,13 +91,13 @@ class Kernel:
                 self._refresh()
                 break
         if keywords or len(args) != self._positions.plain_count:
-            args = self._positions.arrange(args, keywords) or self._bind(args, keywords)
+            args = self._positions.arrange(args, keywords) or self.bind(args, keywords)
         for entry in self._entries:
             result = entry(*args)
             if result is not NotImplemented:
                 return result
         with compilation():  # one call may need the code for several layouts
-            executable, call = self._specialised(args)._prepare(
+            executable, call = self.specialised(args).prepare(
                 dict(zip(self._positions.names, args, strict=True))
             )
         return executable.run(call)
@@ -106,7 +106,7 @@ class Kernel:
     def program(self, /, *args: Any, **keywords: Any) -> Program:
         """The Program for arguments of these types and layouts. Its sizes stay symbolic."""
         self._refresh()
-        values = self._bind(args, keywords)
+        values = self.bind(args, keywords)
         argument_types = self._types(values)
         program = self._parse(argument_types)
         if broadcast := broadcast_types(Contract.of(program), program.conditions, argument_types, values):
@@ -117,8 +117,8 @@ class Kernel:
     def workspace_bytes(self, /, *args: Any, **keywords: Any) -> int:
         """The scratch memory that such a call needs, registers not counted. Nothing is run."""
         self._refresh()
-        values = self._bind(args, keywords)
-        return self._specialised(values).workspace_bytes(
+        values = self.bind(args, keywords)
+        return self.specialised(values).workspace_bytes(
             **dict(zip(self._positions.names, values, strict=True))
         )
 
@@ -149,9 +149,9 @@ class Kernel:
             found = getattr(found, name, None)
         if found is self and is_importable:
             return function.__qualname__
-        return _arrive, (dumps(function), self._script, self._threads, self._strict_fp)
+        return _arrive, (dumps(function), self.script, self.threads, self.strict_fp)
 
-    def _bind(self, args: tuple[Any, ...], keywords: Mapping[str, Any]) -> tuple[Any, ...]:
+    def bind(self, args: tuple[Any, ...], keywords: Mapping[str, Any]) -> tuple[Any, ...]:
         try:
             bound = self._signature.bind(*args, **keywords)
         except TypeError as error:
@@ -178,10 +178,10 @@ class Kernel:
                 self._fingerprint, self._compiled, self._entries = current, {}, ()
             self._watches = watched
 
-    def _specialised(self, args: tuple[Any, ...]) -> Compiled:
+    def specialised(self, args: tuple[Any, ...]) -> Compiled:
         argument_types = self._types(args)
         general = self._compiled_for(argument_types)
-        contract = general._contract
+        contract = general.contract
         broadcast = broadcast_types(contract, contract.assumptions, argument_types, args)
         return self._compiled_for(broadcast, general) if broadcast else general
 
@@ -201,7 +201,7 @@ class Kernel:
                         raise
                     compiled = general
                 self._compiled[signature] = compiled
-                self._entries = tuple(entry for each in self._compiled.values() for entry in each._entries)
+                self._entries = tuple(entry for each in self._compiled.values() for entry in each.entries)
         return compiled
 
     def _compile(self, argument_types: Mapping[str, ArgumentType]) -> Compiled:
@@ -215,11 +215,11 @@ class Kernel:
                     "compiled: pass that value as an argument",
                     _location(self.py_func),
                 )
-            return program if self._script is None else Schedule(program, self._strict_fp).apply(self._script)
+            return program if self.script is None else Schedule(program, self.strict_fp).apply(self.script)
 
-        options = self._script, self._strict_fp, Target()
+        options = self.script, self.strict_fp, Target()
         key = digest(expected, _location(self.py_func), argument_types, *options)
-        return Compiled(subject, key, self._threads, self._strict_fp, argument_types)
+        return Compiled(subject, key, self.threads, self.strict_fp, argument_types)
 
 
 def _location(function: types.FunctionType) -> Location:

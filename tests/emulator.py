@@ -13,7 +13,7 @@ from polyopt.codegen.c.faults import Status
 from polyopt.codegen.c.function import signature
 from polyopt.codegen.frame import Frame
 from polyopt.codegen.llvm import emit_llvm
-from polyopt.runtime.jit import compile_object
+from polyopt.runtime.jit.loader import compile_object
 from polyopt.target import Target
 from polyopt.tools.export import export
 from tests.c_runner import Stopped, _sizes, _value

@@ -11,7 +11,7 @@ from polyopt.model.dtypes import DType
 from polyopt.model.expr import ZERO, Var, op
 from polyopt.model.program import Array, Program, Role
 from polyopt.model.tree import Leaf
-from polyopt.runtime.jit import can_run, compile_object, load_object
+from polyopt.runtime.jit.loader import can_run, compile_object, load_object
 from polyopt.target import Target
 
 i, j, n = Var("i"), Var("j"), Var("n")

@@ -10,9 +10,9 @@ import pytest
 import polyopt as po
 from benchmarks.scaling import SHAPES, load
 from polyopt import limits
-from polyopt.auto import Options, optimise
+from polyopt.auto.driver import Options, optimise
 from polyopt.auto.plan import Plan
-from polyopt.model.budget import OverBudget, budget
+from polyopt.model.budgets.work import OverBudget, budget
 from tests.beside import assert_same, numbers, schedule_of
 
 
@@ -93,7 +93,7 @@ def test_ctrl_c_stops_the_optimiser_and_leaves_it_usable(monkeypatch):
 
 
 def test_auto_stops_inside_a_call_of_isl(monkeypatch):
-    monkeypatch.setattr(sys.modules["polyopt.auto"], "OPERATIONS_PER_SECOND", 10)
+    monkeypatch.setattr(sys.modules["polyopt.auto.driver"], "OPERATIONS_PER_SECOND", 10)
     with pytest.warns(po.FallbackWarning, match="so part of it runs as written"):
         schedule = optimise(po.kernel(heat).program(*HEAT), Options(seconds=100))
     assert_same(heat, schedule, HEAT)
@@ -145,7 +145,7 @@ def test_the_other_front_ends_have_a_budget(monkeypatch, tmp_path):
 )
 def test_intricate_conditions_are_tested_inside_plain_loops(monkeypatch, script):
     exact = str(schedule_of(sieve, numbers(3, 3)).apply(script))
-    monkeypatch.setattr("polyopt.codegen.loops.OPERATIONS_FOR_EXACT_LOOPS", 1)
+    monkeypatch.setattr("polyopt.codegen.loops.build.OPERATIONS_FOR_EXACT_LOOPS", 1)
     schedule = schedule_of(sieve, numbers(3, 3)).apply(script)
     assert str(schedule) != exact
     assert_same(sieve, schedule, *[(numbers(n, n),) for n in (0, 1, 2, 13)])

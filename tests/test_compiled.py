@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import polyopt as po
-from polyopt.runtime.machines import can_run
+from polyopt.runtime.jit.machines import can_run
 
 
 def reversal():

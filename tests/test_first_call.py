@@ -16,10 +16,10 @@ import polyopt as po
 from benchmarks.scaling import load
 from polyopt import limits
 from polyopt.codegen import lower
-from polyopt.model.alarm import ALARM
-from polyopt.model.budget import OverBudget, budget, time_limit
-from polyopt.model.lock import COMPILING
-from polyopt.runtime import timed_llvm
+from polyopt.model.budgets.alarm import ALARM
+from polyopt.model.budgets.lock import COMPILING
+from polyopt.model.budgets.work import OverBudget, budget, time_limit
+from polyopt.runtime.jit import timed_llvm
 from tests.beside import assert_same, numbers, schedule_of
 from tests.test_bounded import HEAT, allow_each_step, heat, spend
 
@@ -188,8 +188,8 @@ def test_llvm_is_stopped_and_the_code_left_unoptimised(monkeypatch):
 
 
 def test_many_variables_that_cannot_be_followed_give_one_warning(monkeypatch, tmp_path):
-    monkeypatch.setattr("polyopt.model.expansion.OPERATIONS_PER_ARRAY", 1)
-    monkeypatch.setattr("polyopt.model.expansion.OPERATIONS_PER_ACCESS", 1)
+    monkeypatch.setattr("polyopt.model.analysis.expansion.OPERATIONS_PER_ARRAY", 1)
+    monkeypatch.setattr("polyopt.model.analysis.expansion.OPERATIONS_PER_ACCESS", 1)
     branches = "".join(f"        elif A[i] == {k}: A[i] = {2 * k}; B[i] = {k}\n" for k in range(1, 6))
     function = load(
         f"def f(A, B):\n    for i in range(len(A)):\n        if i == 0: A[i] = 1\n{branches}", tmp_path

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import polyopt as po
-from polyopt.runtime.binder import Call
+from polyopt.runtime.call.binder import Call
 from tests.hard_cases import CASES
 
 SCALE = 2

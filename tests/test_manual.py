@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import polyopt as po
-from polyopt.schedule import order, schedule
+from polyopt.schedule import schedule
+from polyopt.schedule.loops import reordering
 from tests.test_docs import script_of
 
 ROOT = Path(__file__).parents[1]
@@ -27,7 +28,7 @@ def test_the_reference_names_the_real_parameters():
 
 
 def test_the_recipe_for_a_primitive(monkeypatch):
-    namespace = dict(vars(order))
+    namespace = dict(vars(reordering))
     exec(script_of(ROOT / "CONTRIBUTING.md"), namespace)
     monkeypatch.setattr(schedule, "_PRIMITIVES", dict(schedule._PRIMITIVES))
     monkeypatch.setattr(po.Schedule, "interleave", schedule.primitive(namespace["interleave"]), raising=False)

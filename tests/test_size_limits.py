@@ -6,7 +6,7 @@ import pytest
 import polyopt as po
 from benchmarks.scaling import load
 from polyopt import limits
-from polyopt.model.budget import budget
+from polyopt.model.budgets.work import budget
 from tests.beside import numbers, schedule_of
 
 

@@ -17,9 +17,9 @@ from polyopt.codegen.c.layout import WIDTH, indented
 from polyopt.codegen.c.names import Names, function_name
 from polyopt.codegen.c.statements import BodyWriter
 from polyopt.codegen.lower import portable_ir
-from polyopt.model.affine import set_expr, size_set
-from polyopt.model.bounds import in_bounds
+from polyopt.model.analysis.bounds import in_bounds
 from polyopt.model.expr import FALSE, Expr, negation
+from polyopt.model.polyhedra.affine import set_expr, size_set
 from polyopt.model.program import Array, Program, Role
 
 _WITHOUT_OPENMP = """#if defined(__GNUC__) && !defined(_OPENMP)

@@ -21,7 +21,7 @@ from polyopt.codegen.llvm.expressions import Evaluator
 from polyopt.codegen.llvm.routine import Routine, stored_dtype
 from polyopt.codegen.llvm.tasks import BEGIN, END, THREAD, Task
 from polyopt.codegen.llvm.workspace import ALIGNMENT, allocated_together, is_parallel
-from polyopt.model.budget import check_time
+from polyopt.model.budgets.work import check_time
 from polyopt.model.dtypes import INDEX
 from polyopt.model.expr import Load, walk
 from polyopt.model.program import Array

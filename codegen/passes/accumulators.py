@@ -23,7 +23,7 @@ from polyopt.codegen.ir import (
     own_expressions,
     rewrite_nodes,
 )
-from polyopt.codegen.passes.ranges import (
+from polyopt.codegen.passes.loop_ranges import (
     are_apart,
     assignments,
     depends_on_data,

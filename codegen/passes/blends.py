@@ -7,7 +7,7 @@ and no other thread writes them meanwhile.
 from __future__ import annotations
 
 from polyopt.codegen.ir import Blend, Block, map_expressions
-from polyopt.codegen.passes.ranges import depends_on_data
+from polyopt.codegen.passes.loop_ranges import depends_on_data
 from polyopt.model.dtypes import BOOL
 from polyopt.model.expr import SLOW_OPERATIONS, Const, Expr, Op, Select, loads, may_fault, rewrite, walk
 

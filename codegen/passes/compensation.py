@@ -12,12 +12,12 @@ from functools import partial
 from itertools import count
 
 from polyopt.codegen.ir import Allocate, Assign, Block, For, Function, Stmt, map_blocks, nodes, rewrite_nodes
-from polyopt.codegen.passes.ranges import assignments, guarded
+from polyopt.codegen.passes.loop_ranges import assignments, guarded
 from polyopt.codegen.passes.sum_blocks import SummedLoops, in_blocks, stays_put, summed_loops, updates
+from polyopt.model.analysis.summation import Summation
 from polyopt.model.expr import ZERO, Expr, Load, Var, any_of, const, op, select
 from polyopt.model.linear import Interval, Linear, interval, linear, simplify
 from polyopt.model.program import Array, Program, Role
-from polyopt.model.summation import Summation
 from polyopt.model.tree import LoopKind
 
 LONG_CONTRACTION = 8192

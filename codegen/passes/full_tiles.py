@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from polyopt.codegen.ir import Block, For, If, Prefetch, Stmt, map_blocks, nodes, rewrite_nodes
-from polyopt.codegen.passes.ranges import assignments, depends_on_data, guarded, is_block, slack, squared
+from polyopt.codegen.passes.loop_ranges import assignments, depends_on_data, guarded, is_block, slack, squared
 from polyopt.model.expr import FALSE, TRUE, Expr, Var, all_of, op, operands, select
 from polyopt.model.linear import Linear, compare_with_zero, simplify
 from polyopt.model.tree import LoopKind

@@ -18,7 +18,7 @@ from polyopt.codegen.ir import (
     nodes,
     rewrite_nodes,
 )
-from polyopt.codegen.passes.ranges import guarded
+from polyopt.codegen.passes.loop_ranges import guarded
 from polyopt.model.expr import ONE, ZERO, Expr, Load, all_of, op, substitute
 from polyopt.model.linear import simplify
 from polyopt.model.program import Array, Role

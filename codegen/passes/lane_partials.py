@@ -19,7 +19,7 @@ from polyopt.codegen.ir import (
     nodes,
     rewrite_nodes,
 )
-from polyopt.codegen.passes.ranges import assignments, guarded, is_fixed, varying_in, with_state_moved
+from polyopt.codegen.passes.loop_ranges import assignments, guarded, is_fixed, varying_in, with_state_moved
 from polyopt.model.dtypes import BOOL
 from polyopt.model.expr import FALSE, TRUE, Expr, Load, Slot, all_of, fill, loads, op
 from polyopt.model.statement import Reduction

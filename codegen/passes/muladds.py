@@ -26,7 +26,7 @@ from polyopt.codegen.ir import (
     own_expressions,
     rewrite_nodes,
 )
-from polyopt.codegen.passes.ranges import assignments
+from polyopt.codegen.passes.loop_ranges import assignments
 from polyopt.codegen.passes.value_classes import ValueClasses
 from polyopt.model.expr import Const, Expr, Op, const, op, rewrite, walk
 

@@ -16,7 +16,7 @@ from polyopt.codegen.ir import (
     own_expressions,
     rewrite_nodes,
 )
-from polyopt.codegen.passes.ranges import depends_on_data, with_values
+from polyopt.codegen.passes.loop_ranges import depends_on_data, with_values
 from polyopt.model.expr import ZERO, Load, Var, loads
 from polyopt.model.linear import step_along
 from polyopt.model.tree import LoopKind

@@ -22,7 +22,7 @@ from polyopt.codegen.ir import (
     own_expressions,
     rewrite_nodes,
 )
-from polyopt.codegen.passes.ranges import are_apart, assignments, guarded, is_affine
+from polyopt.codegen.passes.loop_ranges import are_apart, assignments, guarded, is_affine
 from polyopt.model.expr import Expr, Load, Var, op, replace_nodes, substitute
 from polyopt.model.linear import constant_value, simplify
 from polyopt.model.tree import LoopKind

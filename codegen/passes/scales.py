@@ -27,7 +27,8 @@ from polyopt.codegen.ir import (
     nodes,
     rewrite_nodes,
 )
-from polyopt.codegen.passes.ranges import assignments, is_block
+from polyopt.codegen.passes.loop_ranges import assignments, is_block
+from polyopt.model.analysis.reductions import operator_reduction
 from polyopt.model.expr import (
     ZERO,
     Expr,
@@ -44,7 +45,6 @@ from polyopt.model.expr import (
     walk,
 )
 from polyopt.model.program import Array, Role
-from polyopt.model.reductions import operator_reduction
 from polyopt.model.regrouping import Regrouped
 from polyopt.model.tree import LoopKind
 

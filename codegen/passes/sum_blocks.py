@@ -31,7 +31,7 @@ from polyopt.codegen.ir import (
     own_expressions,
     rewrite_nodes,
 )
-from polyopt.codegen.passes.ranges import (
+from polyopt.codegen.passes.loop_ranges import (
     assignments,
     guarded,
     has_iterations,
@@ -39,10 +39,10 @@ from polyopt.codegen.passes.ranges import (
     trip_count,
     varying_in,
 )
+from polyopt.model.analysis.summation import MOST_PLAIN_TERMS, Summation
 from polyopt.model.expr import SLOW_OPERATIONS, TRUE, Expr, Load, Op, Var, const, loads, op, walk
 from polyopt.model.linear import simplify
 from polyopt.model.program import Array, Role
-from polyopt.model.summation import MOST_PLAIN_TERMS, Summation
 from polyopt.model.tree import LoopKind
 
 BLOCKS = "$blocks"  # ends the name of a loop over blocks

@@ -15,7 +15,7 @@ from polyopt.codegen.ir import (
     Function,
     Partial,
 )
-from polyopt.codegen.passes.ranges import (
+from polyopt.codegen.passes.loop_ranges import (
     assignments,
     guarded,
     is_fixed,
@@ -24,10 +24,10 @@ from polyopt.codegen.passes.ranges import (
     with_state_moved,
 )
 from polyopt.codegen.passes.sum_blocks import updates
+from polyopt.model.analysis.summation import Summation
 from polyopt.model.expr import ONE, ZERO, Expr, Load, Var, all_of, fill, op, select
 from polyopt.model.linear import simplify
 from polyopt.model.program import Array, Role
-from polyopt.model.summation import Summation
 from polyopt.model.tree import LoopKind
 
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from polyopt.codegen.ir import Assign, Block, For, Function, Stmt, inner_blocks, map_blocks, rewrite_nodes
-from polyopt.codegen.passes.ranges import trip_count
+from polyopt.codegen.passes.loop_ranges import trip_count
 from polyopt.codegen.passes.thread_partials import with_thread_partials
 from polyopt.model.expr import (
     SLOW_OPERATIONS,

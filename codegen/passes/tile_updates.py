@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 from polyopt.codegen.ir import Assign, Block, For, If, Lanes, Register, Stmt, inner_blocks, rewrite_nodes
-from polyopt.codegen.passes.ranges import guarded, slack, varying_in
+from polyopt.codegen.passes.loop_ranges import guarded, slack, varying_in
 from polyopt.model.expr import (
     Expr,
     Select,

@@ -29,7 +29,7 @@ from polyopt.codegen.ir import (
     own_expressions,
     rewrite_nodes,
 )
-from polyopt.codegen.passes.ranges import are_apart, assignments, is_affine
+from polyopt.codegen.passes.loop_ranges import are_apart, assignments, is_affine
 from polyopt.model.expr import Expr, Load, const, loads, replace_nodes
 from polyopt.model.linear import linear, simplify
 from polyopt.model.program import Array

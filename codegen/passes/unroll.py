@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from polyopt.codegen.ir import Block, For, Stmt, rewrite_nodes
-from polyopt.codegen.passes.ranges import squared, with_values
+from polyopt.codegen.passes.loop_ranges import squared, with_values
 from polyopt.model.expr import const
 from polyopt.model.linear import evaluate
 from polyopt.model.tree import LoopKind

@@ -23,8 +23,7 @@ from polyopt.codegen.ir import (
     rewrite_nodes,
 )
 from polyopt.codegen.passes.lane_partials import NotVectorizable, can_span, with_lane_partials
-from polyopt.codegen.passes.prefetch import lanes_to_prefetch
-from polyopt.codegen.passes.ranges import (
+from polyopt.codegen.passes.loop_ranges import (
     assignments,
     guarded,
     has_iterations,
@@ -34,6 +33,7 @@ from polyopt.codegen.passes.ranges import (
     with_values,
     within,
 )
+from polyopt.codegen.passes.prefetch import lanes_to_prefetch
 from polyopt.model.expr import (
     Const,
     Expr,

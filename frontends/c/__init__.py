@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 
 from polyopt import limits
 from polyopt.errors import Location, SourceError
-from polyopt.model.budget import reading
-from polyopt.model.lock import locked
+from polyopt.model.budgets.lock import locked
+from polyopt.model.budgets.work import reading
 from polyopt.model.program import Program
 from polyopt.target import Target
 

@@ -22,7 +22,7 @@ from polyopt.frontends.c.symbols import Variable
 from polyopt.frontends.c.unit import Unit
 from polyopt.frontends.c.values import as_extremum
 from polyopt.frontends.delinearize import row_lengths
-from polyopt.model.bounds import steering_sizes
+from polyopt.model.analysis.bounds import steering_sizes
 from polyopt.model.expr import Checked, Expr, loads, rewrite, walk
 from polyopt.model.program import Program, Role
 from polyopt.model.tree import Node, restrict, sequence

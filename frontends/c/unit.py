@@ -20,7 +20,7 @@ from polyopt.frontends.c.definitions import MEANINGFUL_ATTRIBUTE
 from polyopt.frontends.c.lexer import Token
 from polyopt.frontends.c.source import Source
 from polyopt.frontends.c.symbols import CType, Node, Symbols, descendants
-from polyopt.model.budget import deep_recursion
+from polyopt.model.budgets.work import deep_recursion
 
 KEYWORDS = frozenset(
     """auto break case char const continue default do double else enum extern float for goto if inline int

@@ -16,9 +16,9 @@ from polyopt.frontends.compute.places import here, mistake
 from polyopt.frontends.compute.reference import Reference, fixing_extents
 from polyopt.frontends.compute.tensors import DefaultName, Tensor
 from polyopt.frontends.compute.values import Value, checked_name, describe, parts, typed
-from polyopt.model.budget import reading
+from polyopt.model.budgets.lock import locked
+from polyopt.model.budgets.work import reading
 from polyopt.model.expr import ZERO, Expr, Var, op
-from polyopt.model.lock import locked
 from polyopt.model.program import Array, Parameter, Program, Role
 
 DEFAULT_NAME = "compute"

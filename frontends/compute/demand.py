@@ -7,8 +7,8 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 import islpy as isl
 
 from polyopt.frontends.compute.nodes import Axis, Result, Stage, stages_in, walk_deep
-from polyopt.model.affine import PARAM, isl_name, set_expr, size_set
 from polyopt.model.expr import TRUE, Expr, Select
+from polyopt.model.polyhedra.affine import PARAM, isl_name, set_expr, size_set
 
 
 def demand(axes: Sequence[Axis], values: Sequence[Expr]) -> dict[Stage, Expr]:

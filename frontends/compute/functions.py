@@ -14,7 +14,7 @@ from polyopt.frontends.compute.nodes import Axis, Read, Result, Stage, axes_in, 
 from polyopt.frontends.compute.places import mistake
 from polyopt.frontends.compute.promotion import Typed, apply, common_type, convert, truth
 from polyopt.frontends.compute.values import Value, typed
-from polyopt.model.affine import size_set
+from polyopt.model.budgets.lock import locked
 from polyopt.model.expr import (
     FALSE,
     TRUE,
@@ -28,7 +28,7 @@ from polyopt.model.expr import (
     rewrite,
     select,
 )
-from polyopt.model.lock import locked
+from polyopt.model.polyhedra.affine import size_set
 
 
 @locked

@@ -27,13 +27,13 @@ from polyopt.frontends.compute.nodes import (
     walk_deep,
 )
 from polyopt.frontends.compute.subscripts import element
-from polyopt.model.affine import set_expr, value_expr
+from polyopt.model.analysis.summation import summation
 from polyopt.model.dtypes import DType
 from polyopt.model.expr import FALSE, TRUE, Expr, Load, Select, Var, all_of, op, select
 from polyopt.model.linear import simplify
+from polyopt.model.polyhedra.affine import set_expr, value_expr
 from polyopt.model.program import Array, Requirement
 from polyopt.model.statement import Reduction
-from polyopt.model.summation import summation
 
 
 @dataclass(frozen=True)

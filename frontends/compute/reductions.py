@@ -19,6 +19,7 @@ from polyopt.frontends.compute.values import (
     typed,
 )
 from polyopt.frontends.ufuncs import primitive
+from polyopt.model.analysis.reductions import Contest, Key, operator_reduction, selection
 from polyopt.model.dtypes import INDEX, DType
 from polyopt.model.expr import (
     EXTREMA,
@@ -39,7 +40,6 @@ from polyopt.model.expr import (
     walk,
 )
 from polyopt.model.linear import simplify
-from polyopt.model.reductions import Contest, Key, operator_reduction, selection
 from polyopt.model.statement import Reduction
 
 _OPERATORS = {"sum": "add", "prod": "mul", "max": "maximum", "min": "minimum"}

@@ -7,9 +7,9 @@ import islpy as isl
 from polyopt.errors import SourceError
 from polyopt.frontends.builder import Builder
 from polyopt.frontends.compute.nodes import Read
-from polyopt.model.affine import PARAM, SET, fix_sizes, size_names
 from polyopt.model.expr import ZERO, Checked, Expr, Load, all_of, negation, op
 from polyopt.model.linear import evaluate
+from polyopt.model.polyhedra.affine import PARAM, SET, fix_sizes, size_names
 from polyopt.model.program import Array, Role
 
 _EXAMPLE_SIZE = 4

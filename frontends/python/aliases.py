@@ -11,9 +11,9 @@ import islpy as isl
 from polyopt.frontends.blocks import Region
 from polyopt.frontends.python.emitter import Emitter
 from polyopt.frontends.python.values import Tensor, addressing, memory
-from polyopt.model.affine import set_expr
 from polyopt.model.dtypes import INDEX
 from polyopt.model.expr import FALSE, Expr, Load, all_of, const, negation, op
+from polyopt.model.polyhedra.affine import set_expr
 from polyopt.model.program import Role
 
 

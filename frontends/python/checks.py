@@ -11,7 +11,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from polyopt.frontends.python.numbers import PythonCast, PythonOp, all_marked, unmarked
-from polyopt.model.bounds import steering_sizes
+from polyopt.model.analysis.bounds import steering_sizes
+from polyopt.model.analysis.ranges import LARGEST_OPTIMISED_SIZE, Range, Ranges
 from polyopt.model.dtypes import BOOL, INDEX, DType
 from polyopt.model.expr import (
     COMPARISONS,
@@ -42,7 +43,6 @@ from polyopt.model.expr import (
 )
 from polyopt.model.faults import DOMAINS, POLE, RAISING_ON_FLOATS, RAISING_ON_INTEGERS
 from polyopt.model.program import Program, Role
-from polyopt.model.ranges import LARGEST_OPTIMISED_SIZE, Range, Ranges
 from polyopt.model.statement import Statement
 
 # Sizes up to this let products of two indices, and sums of int32 data, go untested.

@@ -19,9 +19,9 @@ from polyopt.errors import Location
 from polyopt.frontends.blocks import Region, conjuncts
 from polyopt.frontends.python.emitter import Emitter, OpenLoop
 from polyopt.frontends.python.values import Site, axes
-from polyopt.model.affine import IN, OUT, set_expr
 from polyopt.model.dtypes import BOOL
 from polyopt.model.expr import FALSE, TRUE, Expr, Failure, Var, fill, guarded, loads, negation
+from polyopt.model.polyhedra.affine import IN, OUT, set_expr
 from polyopt.model.program import Requirement
 
 

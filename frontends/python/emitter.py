@@ -14,7 +14,6 @@ from polyopt.frontends.builder import Builder
 from polyopt.frontends.python.cells import Cell
 from polyopt.frontends.python.plan import Plan
 from polyopt.frontends.python.values import Accuracy, Kinds, Origin, Site, Tensor, is_cheap, typed, whole
-from polyopt.model.affine import PARAM, value_expr
 from polyopt.model.dtypes import DType
 from polyopt.model.expr import (
     FALSE,
@@ -37,6 +36,7 @@ from polyopt.model.expr import (
     walk,
 )
 from polyopt.model.linear import simplify
+from polyopt.model.polyhedra.affine import PARAM, value_expr
 from polyopt.model.program import Role
 
 _LARGE_SIZE = 1000

@@ -41,7 +41,7 @@ from polyopt.frontends.python.values import (
     tensor,
 )
 from polyopt.frontends.python.variables import Binding, Variables, either_view
-from polyopt.model.budget import check_time
+from polyopt.model.budgets.work import check_time
 from polyopt.model.dtypes import BOOL
 from polyopt.model.expr import FALSE, TRUE, Const, Expr, loads, negation, select
 

@@ -7,8 +7,8 @@ from dataclasses import replace
 
 from polyopt.frontends.blocks import Region
 from polyopt.frontends.delinearize import Use, column_in_range, row_lengths, split
-from polyopt.model.affine import Scope, set_expr, size_names
 from polyopt.model.expr import Checked, Expr, Load, Var, loads, negation, replace_nodes, walk
+from polyopt.model.polyhedra.affine import Scope, set_expr, size_names
 from polyopt.model.program import Array, Program, Role
 from polyopt.model.statement import Statement
 

@@ -22,8 +22,7 @@ from polyopt.frontends.python.source import Source, signature_of, source_of
 from polyopt.frontends.python.statements import Interpreter, frame_for
 from polyopt.frontends.python.values import Tensor, Value, whole
 from polyopt.frontends.python.variables import Variables
-from polyopt.model.affine import size_names
-from polyopt.model.budget import reading
+from polyopt.model.budgets.work import reading
 from polyopt.model.dtypes import INDEX, DType
 from polyopt.model.expr import (
     ONE,
@@ -39,6 +38,7 @@ from polyopt.model.expr import (
     rewrite,
     walk,
 )
+from polyopt.model.polyhedra.affine import size_names
 from polyopt.model.program import Array, Parameter, Program, Role
 from polyopt.model.signature import ArgumentType, ArrayType, ScalarType
 

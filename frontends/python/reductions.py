@@ -27,10 +27,10 @@ from polyopt.frontends.python.values import (
     typed,
 )
 from polyopt.frontends.ufuncs import primitive
+from polyopt.model.analysis.reductions import Contest
+from polyopt.model.analysis.summation import summation
 from polyopt.model.dtypes import BOOL, INDEX, DType
 from polyopt.model.expr import ONE, ZERO, Expr, all_of, any_of, cast, const, op
-from polyopt.model.reductions import Contest
-from polyopt.model.summation import summation
 
 _NAMES = {"add": "total", "mul": "product", "maximum": "largest", "minimum": "smallest"}
 

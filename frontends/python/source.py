@@ -51,7 +51,7 @@ def signature_of(function: FunctionType) -> inspect.Signature:
 
 
 def builtins_of(function: FunctionType) -> dict[str, Any]:
-    return function.__builtins__  # type: ignore[attr-defined, no-any-return]
+    return function.__builtins__
 
 
 def captured(function: FunctionType, name: str) -> Any:

@@ -12,7 +12,6 @@ from polyopt.frontends.python.emitter import Emitter
 from polyopt.frontends.python.numbers import stored
 from polyopt.frontends.python.shapes import broadcast_to
 from polyopt.frontends.python.values import Tensor, Value, addressing, axis, memory, tensor, typed
-from polyopt.model.affine import IN, OUT
 from polyopt.model.dtypes import DType
 from polyopt.model.expr import (
     FALSE,
@@ -31,6 +30,7 @@ from polyopt.model.expr import (
     walk,
 )
 from polyopt.model.linear import linear, simplify
+from polyopt.model.polyhedra.affine import IN, OUT
 
 
 @dataclass(frozen=True)

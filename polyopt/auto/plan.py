@@ -10,11 +10,11 @@ from typing import Any
 
 from polyopt.auto.options import Options
 from polyopt.model import tree
-from polyopt.model.budget import check_time
+from polyopt.model.budgets.work import check_time
 from polyopt.model.expr import Var, const, op
 from polyopt.model.statement import Statement
 from polyopt.model.tree import Loop, Node
-from polyopt.schedule.iterations import most_iterations
+from polyopt.schedule.loops.trip_counts import most_iterations
 from polyopt.schedule.names import matching_loops
 from polyopt.schedule.nest import Nest
 from polyopt.schedule.schedule import Schedule
@@ -38,13 +38,13 @@ class Plan:
         self._reasons: list[str] = []
         self._choices: dict[str, int] = {}
         self._last: list[Callable[[], object]] = []
-        program = schedule._nest.program
+        program = schedule.nest.program
         hints = tuple(op("eq", Var(name), const(value)) for name, value in options.sizes.items())
         self._hints = hints and replace(program, conditions=(*program.conditions, *hints)).context
 
     @property
     def nest(self) -> Nest:
-        return self.schedule._nest
+        return self.schedule.nest
 
     def statement(self, name: str) -> Statement:
         return self.nest.program.by_name[name]
@@ -106,12 +106,12 @@ class Plan:
 
     def allows(self, primitive: str, *args: Any, **keywords: Any) -> bool:
         self.check_time()
-        return self.schedule._attempt(primitive, *args, **keywords) is not None
+        return self.schedule.attempt(primitive, *args, **keywords) is not None
 
     def take(self, primitive: str, *args: Any, **keywords: Any) -> bool:
         """Take a step if it is legal."""
         self.check_time()
-        taken = self.schedule._attempt(primitive, *args, **keywords)
+        taken = self.schedule.attempt(primitive, *args, **keywords)
         self.schedule = taken or self.schedule
         return taken is not None
 
@@ -137,5 +137,5 @@ class Plan:
 
     def result(self) -> Schedule:
         schedule = copy.copy(self.schedule)
-        schedule._reasons, schedule._choices = tuple(self._reasons), dict(self._choices)
+        schedule.reasons, schedule.choices = tuple(self._reasons), dict(self._choices)
         return schedule

@@ -10,7 +10,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from polyopt.auto import Options, optimise
+from polyopt.auto.driver import Options, optimise
 from polyopt.cli.options import (
     UsageError,
     add_preprocessor_options,
@@ -45,7 +45,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     from polyopt.cli.loading import existing_file
-    from polyopt.tools.cc import rewrite_c
+    from polyopt.tools.cc.rewrite import rewrite_c
 
     path, name = existing_file(options.file)
     output = None if options.output in (None, "-") else Path(options.output)

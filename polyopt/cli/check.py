@@ -10,7 +10,7 @@ import argparse
 from polyopt.cli.loading import load
 from polyopt.cli.options import add_shared_options, natural
 from polyopt.cli.output import message, print_json, styled
-from polyopt.tools.check import Checker, Report
+from polyopt.tools.check.driver import Checker, Report
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

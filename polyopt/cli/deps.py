@@ -13,13 +13,13 @@ from typing import Any
 from polyopt.cli.loading import load
 from polyopt.cli.options import add_shared_options, script
 from polyopt.cli.output import columns, print_json, styled
-from polyopt.model.affine import user_text
 from polyopt.model.display import access_texts
+from polyopt.model.polyhedra.affine import user_text
 from polyopt.model.program import Program
 from polyopt.model.statement import Statement
-from polyopt.tools.analysis import LoopFacts, analyse_loops, distance, permutable_bands
+from polyopt.tools.check.sizing import sizes_text
 from polyopt.tools.counting import Counts, counts
-from polyopt.tools.sizing import sizes_text
+from polyopt.tools.explain import LoopFacts, analyse_loops, distance, permutable_bands
 
 add_arguments = add_shared_options
 

@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from polyopt.auto import auto
+from polyopt.auto.driver import auto
 from polyopt.cli import python_files
 from polyopt.cli.options import UsageError, defines, given_sizes, script
 from polyopt.cli.output import message
@@ -21,9 +21,9 @@ from polyopt.model.dtypes import DType
 from polyopt.model.program import Program, fresh_name
 from polyopt.model.signature import ArgumentType, ArrayType
 from polyopt.schedule.schedule import Schedule
-from polyopt.schedule.tensorizing import Intrinsic
+from polyopt.schedule.tensorize.intrinsics import Intrinsic
 from polyopt.target import Target
-from polyopt.tools.sizing import Given, Sizer, sizer_for
+from polyopt.tools.check.sizing import Given, Sizer, sizer_for
 
 
 @dataclass
@@ -139,14 +139,14 @@ def _python_subject(value: Any, options: argparse.Namespace, intrinsics: Mapping
     if isinstance(value, Schedule | Compiled):
         s, threads = (value, None) if isinstance(value, Schedule) else (value.schedule, value.threads)
         return Subject(
-            s.program, options, s.script, s.strict_fp, threads, s.target, {**intrinsics, **s._intrinsics}
+            s.program, options, s.script, s.strict_fp, threads, s.target, {**intrinsics, **s.intrinsics}
         )
     kernel = value if isinstance(value, Kernel) else Kernel(value, None, None, False)
     types = guess_types(kernel.py_func, DType(options.dtype))
     assumed = {name: _type_text(each) for name, each in types.items()}
     signature = ", ".join(f"{name}: {text}" for name, text in assumed.items())
     message(f"assuming {kernel.py_func.__name__}({signature})")
-    own = kernel._script, kernel._strict_fp, kernel._threads
+    own = kernel.script, kernel.strict_fp, kernel.threads
     return Subject(parse(kernel.py_func, types), options, *own, intrinsics=intrinsics, assumed=assumed)
 
 

@@ -9,9 +9,9 @@ from typing import Any
 
 from polyopt.errors import Error
 from polyopt.model.dtypes import DType
-from polyopt.runtime.pool import MAX_THREADS
+from polyopt.runtime.pool.workers import MAX_THREADS
 from polyopt.target import Target
-from polyopt.tools.sizing import Given
+from polyopt.tools.check.sizing import Given
 
 FILE_HELP = "a .py, .c or .isl file; FILE:NAME picks one function or program of several"
 

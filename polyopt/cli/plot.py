@@ -14,7 +14,7 @@ from polyopt.cli.options import UsageError, add_shared_options
 from polyopt.cli.output import message, print_json
 from polyopt.errors import Error, IllegalTransform
 from polyopt.schedule.schedule import _read
-from polyopt.tools.spaces import Window
+from polyopt.tools.plot.spaces import Window
 
 _FORMATS = (".svg", ".png", ".pdf")
 
@@ -34,7 +34,7 @@ def run(options: argparse.Namespace) -> None:
         raise UsageError(f"{options.output} must end in {', '.join(_FORMATS[:-1])} or {_FORMATS[-1]}")
     if not importlib.util.find_spec("matplotlib"):
         raise Error("plot needs matplotlib, which comes with polyopt's `plot` extra: pip install matplotlib")
-    from polyopt.tools.plot import draw
+    from polyopt.tools.plot.drawing import draw
 
     subject = load(options.file, options)
     window = Window(subject.program, subject.sizes, options.axes and options.axes.replace(" ", "").split(","))
@@ -42,7 +42,7 @@ def run(options: argparse.Namespace) -> None:
     before = window.source_space()
     for step in _read(subject.script or "", subject.intrinsics):
         try:
-            schedule = schedule._take(step)
+            schedule = schedule.take(step)
         except IllegalTransform as refusal:
             if refusal.witness is not None:
                 draw(window, [before, window.refused_space(schedule, step)], options.output)

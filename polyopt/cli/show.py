@@ -11,7 +11,7 @@ from polyopt.cli.options import add_shared_options
 from polyopt.cli.output import highlighted, print_json, styled
 from polyopt.schedule.emit import FORMS
 from polyopt.schedule.schedule import Schedule, _read
-from polyopt.tools.analysis import analyse_loops
+from polyopt.tools.explain import analyse_loops
 
 _COMMENTS = {"c": "//", "llvm": ";"}
 
@@ -53,9 +53,9 @@ def _stages(subject: Subject) -> Iterator[tuple[str, Schedule]]:
     schedule = subject.as_written
     yield "as written", schedule
     for step in (
-        subject.schedule._steps if subject.script is None else _read(subject.script, subject.intrinsics)
+        subject.schedule.steps if subject.script is None else _read(subject.script, subject.intrinsics)
     ):
-        schedule = schedule._take(step)
+        schedule = schedule.take(step)
         yield str(step), schedule
 
 
@@ -63,9 +63,9 @@ def _explanation(schedule: Schedule) -> Iterator[str]:
     def wrapped(text: str, indent: str) -> list[str]:
         return textwrap.wrap(text, 98, initial_indent=indent, subsequent_indent=indent + "    ")
 
-    if schedule._reasons:
+    if schedule.reasons:
         yield "Why this schedule:"
-        yield from (line for reason in schedule._reasons for line in wrapped(reason, "  "))
+        yield from (line for reason in schedule.reasons for line in wrapped(reason, "  "))
         yield ""
     yield "Its loops:" if schedule.loops else "It has no loops."
     for loop in analyse_loops(schedule):
@@ -79,5 +79,5 @@ def _print_as_json(subject: Subject, options: argparse.Namespace) -> None:
     if options.steps:
         result["steps"] = [{"step": title, "text": _text(s, options.emit)} for title, s in _stages(subject)]
     if options.explain:
-        result["explanation"] = {"reasons": schedule._reasons, "loops": analyse_loops(schedule)}
+        result["explanation"] = {"reasons": schedule.reasons, "loops": analyse_loops(schedule)}
     print_json(**result)

@@ -11,7 +11,7 @@ import argparse
 from polyopt.cli.loading import load
 from polyopt.cli.options import add_shared_options, natural, seconds
 from polyopt.cli.output import message, print_json
-from polyopt.tools.tune import tune
+from polyopt.tools.tune.driver import tune
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

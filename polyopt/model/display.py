@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 
-from polyopt.model.affine import user_text
-from polyopt.model.lock import locked
+from polyopt.model.budgets.lock import locked
+from polyopt.model.polyhedra.affine import user_text
 from polyopt.model.program import Program
 from polyopt.model.statement import Statement
 

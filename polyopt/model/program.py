@@ -11,12 +11,12 @@ from typing import Any
 import islpy as isl
 
 from polyopt.errors import Error, Location
-from polyopt.model.affine import size_set
-from polyopt.model.budget import reading
-from polyopt.model.dependences import Dependence, array_dependences
+from polyopt.model.analysis.dependences import Dependence, array_dependences
+from polyopt.model.budgets.lock import locked
+from polyopt.model.budgets.work import reading
 from polyopt.model.dtypes import DType
 from polyopt.model.expr import ZERO, Expr, Load, op
-from polyopt.model.lock import locked
+from polyopt.model.polyhedra.affine import size_set
 from polyopt.model.statement import Statement
 from polyopt.model.tree import Loop, Node, paths
 

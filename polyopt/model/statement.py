@@ -9,8 +9,8 @@ from functools import cached_property, reduce
 import islpy as isl
 
 from polyopt.errors import Location
-from polyopt.model.affine import OUT, Scope, isl_name
 from polyopt.model.expr import TRUE, Checked, Const, Expr, Load, Op, Select, loads, walk
+from polyopt.model.polyhedra.affine import OUT, Scope, isl_name
 
 
 @dataclass(frozen=True)

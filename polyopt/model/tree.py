@@ -13,7 +13,7 @@ from functools import cached_property, reduce
 
 import islpy as isl
 
-from polyopt.model.affine import isl_name
+from polyopt.model.polyhedra.affine import isl_name
 
 
 class LoopKind(enum.Enum):

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import islpy as isl
 
-from polyopt.model.affine import OUT, user_name
 from polyopt.model.expr import Var
+from polyopt.model.polyhedra.affine import OUT, user_name
 from polyopt.model.program import fresh_name
 from polyopt.model.statement import Statement
 from polyopt.model.tree import Leaf, Loop, Node, sequence

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from polyopt.errors import ScheduleError
-from polyopt.model.affine import user_text
+from polyopt.model.polyhedra.affine import user_text
 from polyopt.model.tree import to_isl
 from polyopt.schedule.nest import Nest
 
@@ -34,7 +34,7 @@ def emit(nest: Nest, form: str, lowered: Callable[[], Function]) -> str:
 
         return emit_c(function)
     from polyopt.codegen.llvm import emit_llvm
-    from polyopt.runtime.jit import assembly
+    from polyopt.runtime.jit.loader import assembly
 
     text = emit_llvm(machine_ir(function, nest.target), nest.target).text
     return text if form == "llvm" else assembly(text, nest.target)

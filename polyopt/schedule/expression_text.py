@@ -9,8 +9,8 @@ import islpy as isl
 
 from polyopt import limits
 from polyopt.errors import ScheduleError
-from polyopt.model.affine import value_expr
 from polyopt.model.expr import Expr, Var, const, op, substitute
+from polyopt.model.polyhedra.affine import value_expr
 from polyopt.schedule.nest import Nest
 from polyopt.schedule.script import parse_python
 

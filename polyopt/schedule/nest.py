@@ -7,11 +7,11 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from polyopt.model import tree
+from polyopt.model.analysis.reductions import is_float_product
 from polyopt.model.program import Program
-from polyopt.model.reductions import is_float_product
 from polyopt.model.statement import Statement
 from polyopt.model.tree import Loop, Node
-from polyopt.schedule.positions import Memory
+from polyopt.schedule.loops.partial_schedules import Memory
 from polyopt.target import Target
 
 

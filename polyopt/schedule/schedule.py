@@ -15,8 +15,11 @@ import islpy as isl
 
 from polyopt import limits
 from polyopt.errors import Error, IllegalTransform, ScheduleError
-from polyopt.model.affine import user_text
-from polyopt.model.budget import (
+from polyopt.model.analysis.expansion import expand
+from polyopt.model.analysis.reductions import with_reductions
+from polyopt.model.budgets.compilation import compilation
+from polyopt.model.budgets.lock import locked
+from polyopt.model.budgets.work import (
     OverBudget,
     allowance,
     budget,
@@ -26,36 +29,27 @@ from polyopt.model.budget import (
     time_limit,
     too_intricate,
 )
-from polyopt.model.compilation import compilation
-from polyopt.model.expansion import expand
-from polyopt.model.lock import locked
+from polyopt.model.polyhedra.affine import user_text
 from polyopt.model.program import Array, Program
-from polyopt.model.reductions import with_reductions
 from polyopt.model.tree import to_isl
-from polyopt.schedule import (
-    affine_order,
-    copies,
-    factoring,
-    layouts,
-    machine,
-    order,
-    padding,
-    partitioning,
-    producers,
-    siblings,
-    specialization,
-    tensorizing,
-)
+from polyopt.schedule.data.cache import cache, precompute
+from polyopt.schedule.data.compute_at import compute_at, inline
+from polyopt.schedule.data.layout import layout
+from polyopt.schedule.data.pad import pad
+from polyopt.schedule.data.rfactor import rfactor
+from polyopt.schedule.diagnostics.refusal import refusal
+from polyopt.schedule.diagnostics.repairs import find_repair
 from polyopt.schedule.emit import emit
-from polyopt.schedule.legality import find_violation
-from polyopt.schedule.magnitudes import check_magnitudes
-from polyopt.schedule.marks import settle_marks
+from polyopt.schedule.legality.check import find_violation
+from polyopt.schedule.legality.marks import settle_marks
+from polyopt.schedule.legality.preservation import Unpreserved
+from polyopt.schedule.legality.size_limits import check_magnitudes
+from polyopt.schedule.loops import fusion, mapping, partitioning, reordering, specialization
+from polyopt.schedule.loops.affine import affine
 from polyopt.schedule.names import loop_names
 from polyopt.schedule.nest import Nest
-from polyopt.schedule.preservation import Unpreserved
-from polyopt.schedule.refusal import refusal
-from polyopt.schedule.repairs import find_repair
 from polyopt.schedule.script import Step, format_script, parse_script
+from polyopt.schedule.tensorize.intrinsics import tensorize
 from polyopt.target import Target
 
 if TYPE_CHECKING:
@@ -76,7 +70,7 @@ def primitive(
     @functools.wraps(transform)
     @locked
     def method(self: Schedule, /, *args: P.args, **keywords: P.kwargs) -> Schedule:
-        return self._take(_step(transform.__name__, args, keywords))
+        return self.take(_step(transform.__name__, args, keywords))
 
     first, *others = signature.parameters.values()
     receiver = inspect.Parameter("self", first.kind)
@@ -102,41 +96,41 @@ class Schedule:
             working = with_reductions(program)
         working = expand(working)
         self._program = program
-        self._nest = Nest(working, working.order, bool(strict_fp), target or Target())
-        self._steps: tuple[Step, ...] = ()
+        self.nest = Nest(working, working.order, bool(strict_fp), target or Target())
+        self.steps: tuple[Step, ...] = ()
         # What the optimiser says of a schedule that it made: why, and the numbers that it chose.
-        self._reasons: tuple[str, ...] = ()
-        self._choices: Mapping[str, int] = {}
+        self.reasons: tuple[str, ...] = ()
+        self.choices: Mapping[str, int] = {}
         # What to run instead if this order is too intricate to turn into loops.
-        self._simpler: Callable[[], Schedule] | None = None
+        self.simpler: Callable[[], Schedule] | None = None
 
-    split = primitive(order.split)
-    tile = primitive(order.tile)
-    reorder = primitive(order.reorder)
-    skew = primitive(order.skew)
-    shift = primitive(order.shift)
-    reverse = primitive(order.reverse)
-    wavefront = primitive(order.wavefront)
-    fuse = primitive(siblings.fuse)
-    distribute = primitive(siblings.distribute)
-    reorder_statements = primitive(siblings.reorder_statements)
+    split = primitive(reordering.split)
+    tile = primitive(reordering.tile)
+    reorder = primitive(reordering.reorder)
+    skew = primitive(reordering.skew)
+    shift = primitive(reordering.shift)
+    reverse = primitive(reordering.reverse)
+    wavefront = primitive(reordering.wavefront)
+    fuse = primitive(fusion.fuse)
+    distribute = primitive(fusion.distribute)
+    reorder_statements = primitive(fusion.reorder_statements)
     partition = primitive(partitioning.partition)
-    affine = primitive(affine_order.affine)
+    affine = primitive(affine)
 
-    parallel = primitive(machine.parallel)
-    vectorize = primitive(machine.vectorize)
-    unroll = primitive(machine.unroll)
-    unroll_and_jam = primitive(machine.unroll_and_jam)
-    prefetch = primitive(machine.prefetch)
-    tensorize = primitive(tensorizing.tensorize)
+    parallel = primitive(mapping.parallel)
+    vectorize = primitive(mapping.vectorize)
+    unroll = primitive(mapping.unroll)
+    unroll_and_jam = primitive(mapping.unroll_and_jam)
+    prefetch = primitive(mapping.prefetch)
+    tensorize = primitive(tensorize)
 
-    cache = primitive(copies.cache)
-    precompute = primitive(copies.precompute)
-    compute_at = primitive(producers.compute_at)
-    inline = primitive(producers.inline)
-    pad = primitive(padding.pad)
-    layout = primitive(layouts.layout)
-    rfactor = primitive(factoring.rfactor)
+    cache = primitive(cache)
+    precompute = primitive(precompute)
+    compute_at = primitive(compute_at)
+    inline = primitive(inline)
+    pad = primitive(pad)
+    layout = primitive(layout)
+    rfactor = primitive(rfactor)
     specialize = primitive(specialization.specialize)
 
     @property
@@ -146,36 +140,36 @@ class Schedule:
 
     @property
     def strict_fp(self) -> bool:
-        return self._nest.strict_fp
+        return self.nest.strict_fp
 
     @property
     def target(self) -> Target:
-        return self._nest.target
+        return self.nest.target
 
     @property
     @locked
     def loops(self) -> tuple[str, ...]:
         """A name for each loop, in the order printed."""
-        return tuple(loop_names(self._nest).values())
+        return tuple(loop_names(self.nest).values())
 
     @property
     def script(self) -> str:
         """The steps so far, as text that `apply` takes."""
-        return format_script(self._steps)
+        return format_script(self.steps)
 
     @property
     @locked
     def tree(self) -> isl.Schedule:
         """The order as an isl schedule tree, with a mark that names each loop."""
-        return to_isl(self._nest.order, self._nest.program.domains)
+        return to_isl(self.nest.order, self.nest.program.domains)
 
     @locked
     def apply(self, script: str, intrinsics: Mapping[str, object] | None = None) -> Schedule:
         """Take the steps of a script. `intrinsics` holds those that its `tensorize` steps name."""
         steps = _read(script, intrinsics)
         try:
-            with time_limit(step_seconds(len(self._nest.paths) + len(steps))):
-                return functools.reduce(Schedule._take, steps, self)
+            with time_limit(step_seconds(len(self.nest.paths) + len(steps))):
+                return functools.reduce(Schedule.take, steps, self)
         except OverBudget:
             raise ScheduleError(
                 "the steps of this script take too long to check; use fewer, or raise POLYOPT_COMPILE_SECONDS"
@@ -190,20 +184,20 @@ class Schedule:
     def emit(self, form: str = "loops") -> str:
         """The scheduled program as "loops" (Python), "c", "llvm", "asm" or "isl"."""
         with compilation(), deep_recursion(self.program.name, self.program.location):
-            return emit(self._nest, form, lambda: self._lowered()[1])
+            return emit(self.nest, form, lambda: self.lowered()[1])
 
     def __str__(self) -> str:
         return self.emit("loops")
 
     def _repr_markdown_(self) -> str:
-        steps = "\n#   .".join(map(str, self._steps)) or "as written"
+        steps = "\n#   .".join(map(str, self.steps)) or "as written"
         return f"```python\n# {steps}\n{self}```"
 
     def __repr__(self) -> str:
         return f"<Schedule of {self.program.name}: {self.script or 'as written'}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _replay, (self.program, self.script, self.strict_fp, self.target, self._intrinsics)
+        return _replay, (self.program, self.script, self.strict_fp, self.target, self.intrinsics)
 
     def __copy__(self) -> Schedule:
         twin = object.__new__(type(self))
@@ -211,58 +205,58 @@ class Schedule:
         return twin
 
     @property
-    def _intrinsics(self) -> dict[str, object]:
-        arguments = (value for step in self._steps for value in (*step.args, *step.keywords.values()))
+    def intrinsics(self) -> dict[str, object]:
+        arguments = (value for step in self.steps for value in (*step.args, *step.keywords.values()))
         return {value.name: value for value in arguments if hasattr(value, "name")}
 
-    def _lowered(self, arrays: Mapping[str, Array] | None = None) -> tuple[Schedule, Function]:
+    def lowered(self, arrays: Mapping[str, Array] | None = None) -> tuple[Schedule, Function]:
         """Plain IR, with other layouts for some `arrays`, and the schedule that it follows."""
-        program = self._nest.program
+        program = self.nest.program
         with compilation() as current:
             count = len(program.statements)
-            seconds = step_seconds(count) if self._simpler is None else current.spare_seconds(count, 0.7)
+            seconds = step_seconds(count) if self.simpler is None else current.spare_seconds(count, 0.7)
             # A failure is remembered like a success, since it takes far longer.
-            outcome = self._nest.memory.recall(
+            outcome = self.nest.memory.recall(
                 (
                     "plain IR",
-                    self._simpler is None,
+                    self.simpler is None,
                     *sorted((a.name, a.unit_axis) for a in (arrays or {}).values()),
                 ),
-                (program, self._nest.order),
+                (program, self.nest.order),
                 lambda: self._plain_ir(
                     replace(program, arrays={**program.arrays, **arrays}) if arrays else program, seconds
                 ),
             )
             if not isinstance(outcome, Error):
                 return self, outcome
-            if self._simpler is None:
+            if self.simpler is None:
                 raise copy.copy(outcome)
             current.settle(f"{str(outcome).partition(';')[0]}, so a simpler one is used", program.location)
-            return self._simpler()._lowered(arrays)
+            return self.simpler().lowered(arrays)
 
     def _plain_ir(self, program: Program, seconds: float) -> Function | Error:
         from polyopt.codegen.lower import plain_ir
 
         try:
             with budget(allowance(len(program.statements)), seconds):
-                return plain_ir(program, self._nest.order, self.strict_fp)
+                return plain_ir(program, self.nest.order, self.strict_fp)
         except ScheduleError as error:
             return error.with_traceback(None)
         except OverBudget:
-            if not self._steps:
+            if not self.steps:
                 return too_intricate(program.name, program.location)
             return ScheduleError(
                 f"the schedule of {program.name} is too intricate to turn into loops; "
                 "tile, skew or fuse fewer loops"
             )
 
-    def _with_strict_fp(self) -> Schedule:
+    def with_strict_fp(self) -> Schedule:
         """The same steps under strict_fp. Raises IllegalTransform at the first that reassociates."""
         if self.strict_fp:
             return self
-        return functools.reduce(Schedule._take, self._steps, Schedule(self.program, True, self.target))
+        return functools.reduce(Schedule.take, self.steps, Schedule(self.program, True, self.target))
 
-    def _attempt(self, name: str, /, *args: Any, **keywords: Any) -> Schedule | None:
+    def attempt(self, name: str, /, *args: Any, **keywords: Any) -> Schedule | None:
         """The schedule after one more step, or None if it is refused. No time goes into saying why."""
         return self._attempt_steps([_step(name, args, keywords)])
 
@@ -272,8 +266,8 @@ class Schedule:
         for step in steps:
             try:
                 with schedule._step_budget():
-                    nest = schedule._candidate(step)
-                    if find_violation(nest, schedule._nest) is not None:
+                    nest = schedule.candidate(step)
+                    if find_violation(nest, schedule.nest) is not None:
                         return None
             except (ScheduleError, OverBudget):
                 return None
@@ -281,7 +275,7 @@ class Schedule:
         return schedule
 
     @locked
-    def _take(self, step: Step) -> Schedule:
+    def take(self, step: Step) -> Schedule:
         try:
             with self._step_budget():
                 return self._proved(step)
@@ -291,39 +285,39 @@ class Schedule:
             ) from None
 
     def _step_budget(self) -> AbstractContextManager[None]:
-        count = len(self._nest.paths)
+        count = len(self.nest.paths)
         return budget(allowance(count), step_seconds(count))
 
     def _proved(self, step: Step) -> Schedule:
         try:
-            nest = self._candidate(step)
+            nest = self.candidate(step)
         except Unpreserved as error:
             raise refusal(error.nest, step, error.violation, None, self.program) from None
         except ScheduleError as error:
             if not isinstance(error, IllegalTransform) and not str(error).startswith(step.name):
                 error.args = (f"{step.name}: {error}",)
             raise
-        violation = find_violation(nest, self._nest)
+        violation = find_violation(nest, self.nest)
         if violation is None:
             return self._after(step, nest)
         repair = None
         with suppress(OverBudget), budget(allowance(len(nest.paths)) // 2, limits.SECONDS_PER_STEP / 2):
-            repair = find_repair(self._nest, _positional(step), violation, self._nest_after)
+            repair = find_repair(self.nest, _positional(step), violation, self._nest_after)
         raise refusal(nest, step, violation, repair, self.program)
 
     def _nest_after(self, steps: list[Step]) -> Nest | None:
         schedule = self._attempt_steps(steps)
-        return None if schedule is None else schedule._nest
+        return None if schedule is None else schedule.nest
 
-    def _candidate(self, step: Step) -> Nest:
+    def candidate(self, step: Step) -> Nest:
         transform, _ = _PRIMITIVES[step.name]
-        nest = transform(self._nest, *step.args, **step.keywords)
-        check_magnitudes(nest, self._nest)
-        return settle_marks(nest, self._nest)
+        nest = transform(self.nest, *step.args, **step.keywords)
+        check_magnitudes(nest, self.nest)
+        return settle_marks(nest, self.nest)
 
     def _after(self, step: Step, nest: Nest) -> Schedule:
         schedule = copy.copy(self)
-        schedule._nest, schedule._steps, schedule._simpler = nest, (*self._steps, step), None
+        schedule.nest, schedule.steps, schedule.simpler = nest, (*self.steps, step), None
         return schedule
 
 

@@ -7,10 +7,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from polyopt.compiled import Compiled
-from polyopt.tools.check import AS_WRITTEN, Checker, Report
+from polyopt.tools.check.driver import AS_WRITTEN, Checker, Report
+from polyopt.tools.check.samples import call_form
+from polyopt.tools.check.sizing import Given
 from polyopt.tools.counting import counts_at
-from polyopt.tools.samples import call_form
-from polyopt.tools.sizing import Given
 from polyopt.tools.timing import Trial
 
 WORK = 200_000_000  # statement instances, where the sizes are ours to choose

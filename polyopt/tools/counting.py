@@ -10,14 +10,14 @@ from functools import reduce
 import islpy as isl
 
 from polyopt.errors import ArgumentError, Error
-from polyopt.model.affine import fix_sizes
+from polyopt.model.budgets.lock import locked
 from polyopt.model.expr import Checked, Expr, Load, Op, Raising, Select
-from polyopt.model.lock import locked
+from polyopt.model.polyhedra.affine import fix_sizes
 from polyopt.model.program import Program
 from polyopt.model.statement import Access
 from polyopt.schedule.schedule import Schedule
+from polyopt.tools.check.sizing import Given, instance_counts, sizer_for
 from polyopt.tools.points import count_points
-from polyopt.tools.sizing import Given, instance_counts, sizer_for
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ def counts(s: Program | Schedule, sizes: Given = None) -> Counts:
     """
     if not isinstance(s, Program | Schedule):
         raise Error(f"counts takes a Program or a Schedule, not {type(s).__name__}")
-    program = s._nest.program if isinstance(s, Schedule) else s
+    program = s.nest.program if isinstance(s, Schedule) else s
     sizer = sizer_for(s, sizes)
     missing = [size for size in sizer.lengths if size not in sizer.named]
     if missing and not isinstance(sizes, int):

@@ -24,15 +24,15 @@ from polyopt.codegen.llvm.tasks import POOL_SYMBOL
 from polyopt.codegen.lower import machine_ir
 from polyopt.codegen.python import expression_text
 from polyopt.errors import Error
-from polyopt.model.budget import deep_recursion
+from polyopt.model.budgets.work import deep_recursion
 from polyopt.model.dtypes import INDEX
 from polyopt.model.expr import Expr, Var, const, substitute
 from polyopt.model.program import Array, Program, Role
-from polyopt.runtime.checks import Checks, View, check_memory, check_sizes, fill_frame, frame_slot
-from polyopt.runtime.contract import Contract
-from polyopt.runtime.jit import compile_object
-from polyopt.runtime.pool import THREAD_COUNT_SYMBOL, pool_text
-from polyopt.runtime.threads import check_threads
+from polyopt.runtime.call.contract import Contract
+from polyopt.runtime.call.native_checks import Checks, View, check_memory, check_sizes, fill_frame, frame_slot
+from polyopt.runtime.jit.loader import compile_object
+from polyopt.runtime.pool.limits import check_threads
+from polyopt.runtime.pool.workers import THREAD_COUNT_SYMBOL, pool_text
 from polyopt.schedule.schedule import Schedule
 from polyopt.target import Target
 
@@ -57,9 +57,9 @@ def export(schedule: Schedule, name: str | None = None, threads: int | None = No
         raise Error(f"{source.name} cannot be built: statements that come from isl text have no bodies")
     name = _checked_name(name or function_name(source.name))
     with deep_recursion(source.name, source.location):
-        working = schedule._nest.program
+        working = schedule.nest.program
         row_major = {a.name: replace(a, unit_axis=-1) for a in working.arrays.values() if _is_pointer(a)}
-        function = machine_ir(schedule._lowered(row_major)[1], target)
+        function = machine_ir(schedule.lowered(row_major)[1], target)
         module = emit_llvm(function, target, symbol=f"polyopt.kernel.{name}")
         has_threads = POOL_SYMBOL in module.text
         entry = _Entry(Contract.of(function.program, source), signature(source))

@@ -9,8 +9,8 @@ import islpy as isl
 import numpy as np
 from numpy.typing import NDArray
 
-from polyopt.model.affine import SET, from_ast
 from polyopt.model.expr import Const, Expr, Op, Var
+from polyopt.model.polyhedra.affine import SET, from_ast
 
 _CHUNK = 1 << 18  # iterations that are looked at together
 _UFUNCS = {

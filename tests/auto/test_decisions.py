@@ -5,7 +5,8 @@ import pytest
 
 import polyopt as po
 from benchmarks import BENCHMARKS
-from polyopt.auto import Options, nests, optimise
+from polyopt.auto import nest_walk
+from polyopt.auto.driver import Options, optimise
 from tests.auto.kernels import KERNELS
 
 AVX2 = po.Target.named("avx2")
@@ -23,7 +24,7 @@ def schedule_of(name, target=AVX2, **options):
 
 
 def reasons(name):
-    return "\n".join(schedule_of(name)._reasons)
+    return "\n".join(schedule_of(name).reasons)
 
 
 def test_the_printed_product(golden):
@@ -44,7 +45,7 @@ def test_contractions_are_found_by_their_accesses(name):
 
 @pytest.mark.parametrize(("target", "tile"), [("sse2", "6 x 4"), ("avx2", "6 x 8"), ("avx512", "6 x 32")])
 def test_the_register_tile_comes_from_the_target(target, tile):
-    assert any(tile in reason for reason in schedule_of("gemm", po.Target.named(target))._reasons)
+    assert any(tile in reason for reason in schedule_of("gemm", po.Target.named(target)).reasons)
 
 
 @pytest.mark.parametrize("name", ["lu", "cholesky", "trmm", "back_substitution", "elimination"])
@@ -123,7 +124,7 @@ def test_a_fault_in_the_optimiser_costs_only_speed(monkeypatch):
     def broken(*args):
         raise KeyError("planted")
 
-    monkeypatch.setattr(nests, "jam", broken)
+    monkeypatch.setattr(nest_walk, "jam", broken)
     function, make = KERNELS["column_moments"]
     X, mean, squares = make(7)
     with pytest.warns(po.FallbackWarning, match=r"met an internal error \(KeyError\('planted'\)\)"):

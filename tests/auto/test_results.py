@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import polyopt as po
-from polyopt.auto import Options, optimise
+from polyopt.auto.driver import Options, optimise
 from tests.auto.kernels import KERNELS
 from tests.auto.small_tiles import SMALL_TILES
 

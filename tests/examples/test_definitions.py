@@ -96,14 +96,14 @@ def test_softmax_needs_one_slice_for_each_thread(automatic):
 @pytest.mark.parametrize("way", ["schedule", "in_one_step"])
 def test_the_padded_product_runs_to_64(way):
     schedule, a, b = example("padding")[way](), data((49, 576)), data((64, 576), seed=1)
-    assert schedule._nest.program.domains["C_update"].count_val().to_python() == 64 * 64 * 576
+    assert schedule.nest.program.domains["C_update"].count_val().to_python() == 64 * 64 * 576
     assert "for i_outer in range(4):" in str(schedule) and "tensorized: tile16x16" in str(schedule)
     assert_same(po.compile(schedule)(a, b), a @ b.T, rtol=1e-4)
 
 
 def test_the_optimiser_keeps_padding():
     schedule, a, b = po.auto(example("padding")["program"]), data((49, 576)), data((64, 576), seed=1)
-    updates = [s for s in schedule._nest.program.statements if s.name.startswith("C_update")]
+    updates = [s for s in schedule.nest.program.statements if s.name.startswith("C_update")]
     assert sum(statement.domain.count_val().to_python() for statement in updates) == 64 * 64 * 576
     assert_same(po.compile(schedule)(a, b), a @ b.T, rtol=1e-4)
 

@@ -8,9 +8,9 @@ from itertools import combinations
 import islpy as isl
 
 from polyopt.model import tree
-from polyopt.model.affine import SET, fix_sizes, tuple_map
+from polyopt.model.polyhedra.affine import SET, fix_sizes, tuple_map
 from polyopt.model.tree import Leaf, Loop, LoopKind
-from polyopt.schedule.iterations import stride
+from polyopt.schedule.loops.trip_counts import stride
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,10 @@ from unittest import mock
 import numpy as np
 
 import polyopt as po
-from polyopt.auto import Options, optimise
-from polyopt.schedule.legality import find_violation
-from polyopt.schedule.violation import Fault
-from polyopt.schedule.witness import smallest_example
+from polyopt.auto.driver import Options, optimise
+from polyopt.schedule.diagnostics.witness import smallest_example
+from polyopt.schedule.legality.check import find_violation
+from polyopt.schedule.legality.violation import Fault
 from tests.auto.small_tiles import SMALL_TILES
 from tests.c_runner import compile_c
 from tests.fuzz import brute_force
@@ -83,7 +83,7 @@ def _after(schedule, step, checks_verdicts):
         return schedule.apply(error.repair) if getattr(error, "repair", None) else schedule
     tally[f"{step.name} accepted"] += 1
     for m, n in _allowed(result, BRUTE_FORCE_SIZES) if checks_verdicts else ():
-        assert brute_force.is_legal(result._nest, _sizes(result._nest, m=m, n=n)), (
+        assert brute_force.is_legal(result.nest, _sizes(result.nest, m=m, n=n)), (
             "an illegal step was accepted"
         )
     return result
@@ -91,7 +91,7 @@ def _after(schedule, step, checks_verdicts):
 
 def _allowed(schedule, sizes):
     """The pairs (m, n), with the values that `specialize` has fixed."""
-    steps = (step for step in schedule._steps if step.name == "specialize")
+    steps = (step for step in schedule.steps if step.name == "specialize")
     fixed = {name: value for step in steps for name, value in step.keywords.items()}
     return dict.fromkeys((fixed.get("m", m), fixed.get("n", n)) for m, n in sizes)
 
@@ -99,7 +99,7 @@ def _allowed(schedule, sizes):
 def _confirm_refusal(schedule, step, error):
     assert not schedule.is_legal(str(step))
     try:
-        nest = schedule._candidate(step)
+        nest = schedule.candidate(step)
     except po.ScheduleError:
         return  # a data primitive's own refusal
     violation = find_violation(nest)

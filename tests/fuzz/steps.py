@@ -19,7 +19,7 @@ LAYOUTS = ["{ [x] -> [x mod 4, floor(x / 4)] }", "{ [x] -> [x mod 2] }", "{ [x, 
 def random_step(random, schedule, weights=WEIGHTS):
     """One step, or None if the nest has nothing for the chosen primitive to work on."""
     (name,) = random.choices(list(weights), list(weights.values()))
-    arguments = _Arguments(random, schedule._nest) if schedule.loops else None
+    arguments = _Arguments(random, schedule.nest) if schedule.loops else None
     args = arguments and getattr(arguments, name)()
     if isinstance(args, dict):
         return Step(name, (), args)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import polyopt as po
-from polyopt.tools.cc import rewrite_c
+from polyopt.tools.cc.rewrite import rewrite_c
 from tests.c_reference import as_reference, assert_same_effect, call_c
 from tests.c_runner import load_c, needs_gcc
 from tests.frontends.c.sample_calls import SAMPLES

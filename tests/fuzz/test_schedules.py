@@ -6,7 +6,8 @@ from dataclasses import replace
 import pytest
 
 from polyopt.codegen.passes import vectorize
-from polyopt.schedule import legality, matching
+from polyopt.schedule.legality import check as legality
+from polyopt.schedule.tensorize import matching
 from tests.c_runner import needs_gcc
 from tests.fuzz import differential
 from tests.fuzz.differential import tally, trial_of_auto, trial_of_steps

@@ -13,7 +13,7 @@ import pytest
 import polyopt as po
 import polyopt.compiled
 from polyopt.cli.main import main
-from polyopt.model.compilation import compilation
+from polyopt.model.budgets.compilation import compilation
 from polyopt.runtime import cache
 from tests.scripts import output_of, run_script, start_script
 

@@ -13,8 +13,8 @@ import numpy as np
 import pytest
 
 import polyopt as po
-from polyopt.model.budget import budget
-from polyopt.model.lock import COMPILING
+from polyopt.model.budgets.lock import COMPILING
+from polyopt.model.budgets.work import budget
 from tests.scripts import run_script
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")

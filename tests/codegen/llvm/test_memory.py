@@ -8,7 +8,7 @@ from polyopt.codegen.llvm import emit_llvm
 from polyopt.model.dtypes import DType
 from polyopt.model.expr import ZERO, Checked, Select, cast, const, op
 from polyopt.model.program import Role
-from polyopt.runtime.jit import assembly
+from polyopt.runtime.jit.loader import assembly
 from polyopt.target import Target
 from tests.guard_pages import SIDES, guarded
 from tests.machine_ir import RUNNABLE, TARGETS, Compiled, argument, assign, each, function, i, n

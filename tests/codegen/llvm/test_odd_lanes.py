@@ -11,7 +11,7 @@ from polyopt.codegen.llvm import emit_llvm
 from polyopt.model.dtypes import DType
 from polyopt.model.expr import MATH, ZERO, Checked, cast, const, op
 from polyopt.model.tree import LoopKind
-from polyopt.runtime.jit import compile_object
+from polyopt.runtime.jit.loader import compile_object
 from polyopt.target import Target
 from tests.codegen.llvm.test_operators import casts, formula, operators_of, table
 from tests.machine_ir import argument, assign, each, function, j, n

@@ -20,7 +20,7 @@ from polyopt.model.expr import (
     const,
     op,
 )
-from polyopt.runtime.jit import compile_object
+from polyopt.runtime.jit.loader import compile_object
 from polyopt.target import Target
 from tests.machine_ir import RUNNABLE, TARGETS, Compiled, For, Lanes, argument, assign, each, function, i, n
 

@@ -13,7 +13,7 @@ from polyopt.model.dtypes import DType
 from polyopt.model.expr import ONE, ZERO, Checked, cast, const, op
 from polyopt.model.linear import evaluate
 from polyopt.model.tree import LoopKind
-from polyopt.runtime.jit import assembly
+from polyopt.runtime.jit.loader import assembly
 from polyopt.target import Target
 from tests.machine_ir import Compiled, argument, assign, each, function, i, j, n, temporary
 

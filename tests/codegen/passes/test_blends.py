@@ -38,7 +38,7 @@ def looks_up(x, y, z):
 @pytest.mark.parametrize("function", [by_data, by_position_too, by_either, may_divide_by_zero, looks_up])
 def test_both_sides_are_read_only_where_both_exist(function, script):
     schedule = po.Schedule(po.kernel(function).program(*[np.zeros(2, np.int64)] * 3)).apply(script)
-    body = machine_ir(schedule._lowered()[1], schedule.target).body
+    body = machine_ir(schedule.lowered()[1], schedule.target).body
     assert any(isinstance(node, Blend) for node in walk(*expressions(body))) == (function is by_data)
     compiled = po.compile(schedule)
     for n in 0, 1, 4, 13:

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import polyopt as po
-from polyopt.tools.cc import rewrite_c
+from polyopt.tools.cc.rewrite import rewrite_c
 from tests.c_runner import compile_many, load_c, needs_gcc
 
 rng = np.random.default_rng(0)

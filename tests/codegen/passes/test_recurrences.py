@@ -5,7 +5,7 @@ from polyopt.codegen.ir import For, If, Lanes
 from polyopt.codegen.llvm import emit_llvm
 from polyopt.codegen.passes.recurrences import carry_recurrences
 from polyopt.model.expr import ZERO, Checked, Select, const, op
-from polyopt.runtime.jit import assembly
+from polyopt.runtime.jit.loader import assembly
 from polyopt.target import Target
 from tests.guard_pages import SIDES, guarded
 from tests.machine_ir import Compiled, argument, assign, function, i, n

@@ -52,7 +52,7 @@ def from_above(A, B):
 
 
 def groups(schedule):
-    body = machine_ir(schedule._lowered()[1], schedule.target).body
+    body = machine_ir(schedule.lowered()[1], schedule.target).body
     names = (node.name for node in walk(*expressions(body)) if isinstance(node, Register))
     return {name.partition("$")[0] for name in names if "$group" in name}
 

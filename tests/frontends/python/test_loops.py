@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import polyopt as po
+from polyopt.model.analysis.reductions import with_reductions
 from polyopt.model.expr import TRUE, Checked, Op, Select
 from polyopt.model.program import Role
-from polyopt.model.reductions import with_reductions
 from tests.frontends.python.agreement import agrees, data, defined, program, raises_alike, temporaries
 
 LENGTHS = (0, 1, 2, 7)

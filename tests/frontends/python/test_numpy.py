@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from polyopt.model.reductions import with_reductions
+from polyopt.model.analysis.reductions import with_reductions
 from tests.frontends.python.agreement import agrees, data, defined, program, raises_alike, temporaries
 
 EXPRESSIONS = [

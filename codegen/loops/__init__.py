@@ -1,0 +1,1 @@
+"""From a schedule tree to loops, through isl's AST builder."""

@@ -1,0 +1,1 @@
+"""Storage for temporaries, decided once the order is fixed."""

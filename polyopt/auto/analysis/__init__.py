@@ -1,0 +1,1 @@
+"""What the optimiser needs to know of a nest."""

@@ -1,0 +1,123 @@
+"""The dependence graph among the statements of a loop, within one iteration of the loops round it."""
+
+from __future__ import annotations
+
+import enum
+import heapq
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from functools import reduce
+
+import islpy as isl
+
+from polyopt.auto.plan import Plan
+from polyopt.model.analysis.conflicts import conflicts, in_order, same_iteration
+from polyopt.model.statement import Statement
+from polyopt.model.tree import Loop, shared_loops
+from polyopt.schedule.legality.check import related_pairs
+
+Edge = tuple[str, str]
+
+
+class Carries(enum.IntEnum):
+    NOTHING = 0
+    REDUCTION = 1
+    DEPENDENCE = 2
+
+
+def dependences(
+    plan: Plan, first: Statement, second: Statement, outer: Sequence[Loop], reducing: bool = False
+) -> isl.Map | None:
+    """The pairs in one iteration of `outer` that must keep their order, or those that only accumulate."""
+    nest = plan.nest
+
+    def in_program_order() -> isl.Map | None:
+        relaxed = nest.may_regroup(first)
+        parts = [c.relation for c in conflicts(first, second) if (c.reducing and relaxed) == reducing]
+        if not parts:
+            return None
+        loops = shared_loops(nest.program.paths[first.name], nest.program.paths[second.name])
+        ties = nest.reference_rank[first.name] < nest.reference_rank[second.name]
+        return in_order(reduce(isl.Map.union, parts), loops, first.name, second.name, ties)
+
+    def compute() -> isl.Map | None:
+        plan.check_time()
+        if not outer:
+            pairs = in_program_order()
+        elif (pairs := dependences(plan, first, second, outer[:-1], reducing)) is not None:
+            pairs = same_iteration(pairs, outer[-1:], first.name, second.name)
+        return None if pairs is None or pairs.is_empty() else pairs
+
+    positions = (loop.positions[s.name] for loop in outer for s in (first, second))
+    return nest.memory.recall(("dependences", reducing), (first, second, *positions), compute)
+
+
+def edges(plan: Plan, names: Iterable[str], outer: Sequence[Loop]) -> dict[Edge, isl.Map]:
+    statements = [plan.statement(name) for name in names]
+    found = {(a.name, b.name): dependences(plan, a, b, outer) for a, b in related_pairs(statements)}
+    return {edge: pairs for edge, pairs in found.items() if pairs is not None}
+
+
+def carries(plan: Plan, loop: Loop, names: Iterable[str] | None = None) -> Carries:
+    """What the loop carries between some of its statements, by default all of them."""
+    outer = plan.nest.outer_loops(loop)
+    result = Carries.NOTHING
+    for first, second in related_pairs([plan.statement(name) for name in names or loop.statements]):
+        if _is_carried(plan, loop, outer, first, second, False):
+            return Carries.DEPENDENCE
+        if first.reduction and _is_carried(plan, loop, outer, first, second, True):
+            result = Carries.REDUCTION
+    return result
+
+
+def _is_carried(
+    plan: Plan, loop: Loop, outer: Sequence[Loop], first: Statement, second: Statement, reducing: bool
+) -> bool:
+    pairs = dependences(plan, first, second, outer, reducing)
+    if pairs is None:
+        return False
+    source, sink = loop.positions[first.name], loop.positions[second.name]
+    return plan.nest.memory.recall(
+        "carried", (pairs, source, sink), lambda: not pairs.is_subset(source.eq_map(sink))
+    )
+
+
+def components(plan: Plan, loop: Loop, together: Iterable[Collection[str]] = ()) -> list[list[str]]:
+    """The cycles of the graph, in an order that distribution may give them, and otherwise as printed."""
+    names = loop.statements
+    if len(names) == 1:
+        return [list(names)]
+    successors: dict[str, set[str]] = {name: set() for name in names}
+    for source, sink in edges(plan, names, plan.nest.outer_loops(loop)):
+        successors[source].add(sink)
+    for group in together:
+        for name in group:
+            successors[name].update(group)
+    reach = {name: set(_reachable(successors, name)) for name in names}
+    rank = {name: n for n, name in enumerate(names)}
+    leader = {name: min(rank[other] for other in reach[name] if name in reach[other]) for name in names}
+    follows = {n: {leader[a] for a in names if names[n] in reach[a]} - {n} for n in set(leader.values())}
+    ordered: list[list[str]] = []
+    ready = sorted(n for n, earlier in follows.items() if not earlier)
+    while ready:
+        done = heapq.heappop(ready)
+        ordered.append([name for name in names if leader[name] == done])
+        for n, earlier in follows.items():
+            if done in earlier:
+                earlier.remove(done)
+                if not earlier:
+                    heapq.heappush(ready, n)
+    return ordered
+
+
+def _reachable(successors: Mapping[str, set[str]], start: str) -> Iterator[str]:
+    seen, stack = {start}, [start]
+    while stack:
+        yield (name := stack.pop())
+        stack += successors[name] - seen
+        seen |= successors[name]
+
+
+def recurrent(plan: Plan, loop: Loop) -> set[str]:
+    """The statements on a cycle that the loop carries: no distribution lets them run in its vectors."""
+    cycles = components(plan, loop)
+    return {name for cycle in cycles if carries(plan, loop, cycle) is Carries.DEPENDENCE for name in cycle}

@@ -1,0 +1,198 @@
+"""How a statement moves through memory along each of its loops, and what that costs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from functools import lru_cache
+
+from polyopt.auto.plan import Plan
+from polyopt.model import tree
+from polyopt.model.analysis.affine_choices import settled
+from polyopt.model.dtypes import BOOL, INDEX
+from polyopt.model.expr import SLOW_OPERATIONS, Expr, Load, Op, Raising, Var, loads, walk
+from polyopt.model.linear import linear, step_along
+from polyopt.model.polyhedra.affine import SET, value_expr
+from polyopt.model.program import Role
+from polyopt.model.statement import Statement
+from polyopt.model.tree import Loop, Node
+
+FAR = 1000  # the stride of anything that leaves the row
+SHORT_LOOP = 7  # iterations; a loop this short cannot fill vectors
+# In loads: an element from a cache line of its own, and one from a line that the next iteration uses too.
+MISS_COST, GATHER_COST = 4.0, 1.2
+
+
+def iterators(plan: Plan, name: str) -> dict[Loop, str]:
+    """The iterator that each loop steps through one by one. A loop over tiles has none."""
+    statement, path = plan.statement(name), plan.nest.paths[name]
+    return dict(plan.nest.memory.recall("iterators", (statement, path), lambda: _iterators(plan, statement)))
+
+
+def _iterators(plan: Plan, statement: Statement) -> dict[Loop, str]:
+    found: dict[Loop, str] = {}
+    for loop in plan.nest.paths[statement.name]:
+        form = linear(position(plan, loop, statement))
+        moving = [i for i in statement.iterators if Var(i) in form.terms and i not in found.values()]
+        if moving:
+            found[loop] = moving[-1]
+    return found
+
+
+def position(plan: Plan, loop: Loop, statement: Statement) -> Expr:
+    value = loop.positions[statement.name]
+    variables = [Var(iterator) for iterator in statement.iterators]
+    return plan.nest.memory.recall("expr", (value,), lambda: value_expr(value, variables))
+
+
+def free_loops(plan: Plan, name: str, depth: int) -> dict[Loop, str]:
+    """The statement's loops from `depth` inwards that have more than one iteration, with their iterators."""
+    inner = plan.nest.paths[name][depth:]
+    return {loop: i for loop, i in iterators(plan, name).items() if loop in inner and plan.extent(loop) != 1}
+
+
+def is_short(plan: Plan, loop: Loop) -> bool:
+    """Whether it has a few iterations, or slides a window, which is seldom long."""
+    extent = plan.extent(loop)
+    if extent is not None:
+        return extent <= SHORT_LOOP or (extent <= 2 * SHORT_LOOP + 1 and _is_window(plan, loop))
+    return _is_window(plan, loop)
+
+
+def _is_window(plan: Plan, loop: Loop) -> bool:
+    """Whether it reduces over a subscript that is also moved by one of the target's iterators."""
+    for statement in plan.statements(loop):
+        iterator = iterators(plan, statement.name).get(loop)
+        placed = frozenset().union(*(t.variables for t in statement.targets)) & set(statement.iterators)
+        subscripts = [i for load in references(statement) for i in load.indices if iterator in i.variables]
+        if iterator not in placed and any(i.variables & placed for i in subscripts):
+            return not depends_on_outer_loops(plan, loop)
+    return False
+
+
+def depends_on_outer_loops(plan: Plan, loop: Loop, outer: Iterable[Loop] | None = None) -> bool:
+    """Whether the source bounds the loop's iterator by that of a loop round it."""
+    around = list(plan.nest.outer_loops(loop) if outer is None else outer)
+    for statement in plan.statements(loop):
+        moved = iterators(plan, statement.name)
+        if loop in moved:
+            own = statement.iterators.index(moved[loop])
+            others = [statement.iterators.index(moved[other]) for other in around if other in moved]
+            if any(own in tie and other in tie for tie in _ties(plan, statement) for other in others):
+                return True
+    return False
+
+
+def _ties(plan: Plan, statement: Statement) -> list[set[int]]:
+    """The iterators of each constraint of the domain."""
+
+    def compute() -> list[set[int]]:
+        pieces = statement.domain.remove_divs().get_basic_sets()
+        count = len(statement.iterators)
+        constraints = (constraint for piece in pieces for constraint in piece.get_constraints())
+        return [{n for n in range(count) if c.involves_dims(SET, n, 1)} for c in constraints]
+
+    return plan.nest.memory.recall("ties", (statement,), compute)
+
+
+@lru_cache(maxsize=1024)
+def references(statement: Statement) -> tuple[Load, ...]:
+    expressions = (settled(statement, expr) for expr in statement.expressions)
+    return tuple(load for load in loads(*expressions) if load.indices)
+
+
+def stride(plan: Plan, element: Load, iterator: str) -> int:
+    """How many elements apart consecutive iterations are."""
+    if iterator not in element.variables:
+        return 0
+    array = plan.nest.program.arrays[element.array]
+    axis = array.contiguous_axis
+    # Storage drops an axis of a temporary that only repeats another.
+    repeated = element.indices[-1] if array.role is Role.TEMPORARY else None
+    others = (index for n, index in enumerate(element.indices) if n != axis and index != repeated)
+    if any(iterator in index.variables for index in others):
+        return FAR
+    assert axis is not None
+    return min(abs(step_along(element.indices[axis], iterator) or FAR), FAR)
+
+
+def lanes(plan: Plan, statements: Iterable[Statement]) -> int:
+    """How many of the widest data fit a register."""
+
+    def is_stored(expr: Expr) -> bool:
+        """An int64 variable, like int64 arithmetic, is often narrowed to fit the data that it comes from."""
+        return isinstance(expr, Load) and bool(plan.nest.program.arrays[expr.array].shape)
+
+    def widest(expr: Expr) -> int:
+        inside = 1 if isinstance(expr, Load) else max(map(widest, expr.children), default=1)
+        return max(inside, expr.dtype.itemsize if expr.dtype is not INDEX or is_stored(expr) else 1)
+
+    # The index that an argmax keeps beside its value does not set the pace.
+    data = (e for s in statements for e in (*s.values[:1], *s.targets[:1], s.guard))
+    return plan.target.lanes(max(map(widest, data), default=8))
+
+
+def needs_single_registers(statements: Iterable[Statement]) -> bool:
+    """LLVM takes apart a vector of truth values that is wider than a register."""
+    return any(target.dtype is BOOL for statement in statements for target in statement.targets)
+
+
+def operations(statement: Statement) -> int:
+    found = [node for node in walk(statement.guard, *statement.values) if isinstance(node, Op | Raising)]
+    subscripts = set(walk(*(index for load in references(statement) for index in load.indices)))
+    return sum(8 if node.name in SLOW_OPERATIONS else 1 for node in found if node not in subscripts)
+
+
+def is_private(plan: Plan, array: str, loop: Loop) -> bool:
+    """Whether storage will give each iteration of the loop its own part of a temporary."""
+    program = plan.nest.program
+    if program.arrays[array].role is not Role.TEMPORARY:
+        return False
+    axes: set[int] = set(range(program.arrays[array].rank))
+    for statement in users(plan, array):
+        iterator = iterators(plan, statement.name).get(loop)
+        for load in references(statement):
+            if load.array == array:
+                axes &= {n for n, index in enumerate(load.indices) if index.variables == {iterator}}
+    return bool(axes)
+
+
+def users(plan: Plan, array: str) -> list[Statement]:
+    program = plan.nest.program
+
+    def compute() -> dict[str, list[Statement]]:
+        found: dict[str, list[Statement]] = {}
+        for statement in program.statements:
+            for name in statement.arrays_read | statement.arrays_written:
+                found.setdefault(name, []).append(statement)
+        return found
+
+    return plan.nest.memory.recall("users", (program,), compute).get(array, [])
+
+
+def cost(plan: Plan, name: str, loop: Loop, in_vectors: bool, is_innermost: bool = True) -> float:
+    """Roughly the loads and operations for each instance, if `loop` is the one that moves fastest."""
+    statement = plan.statement(name)
+    moved = iterators(plan, name)
+    width = lanes(plan, [statement]) if in_vectors else 1
+    inside = (other for other in moved if plan.depth(other) > plan.depth(loop))
+    inner = [moved[other] for other in inside if not is_innermost or is_short(plan, other)]
+    total = operations(statement) / width * (1 if in_vectors else 2)
+    for element in references(statement):
+        step = stride(plan, element, moved[loop]) if loop in moved else 0
+        array = plan.nest.program.arrays[element.array]
+        if not array.shape or (not is_innermost and is_private(plan, array.name, loop)):
+            continue
+        if step <= 4:
+            total += min(step, width) / width
+        else:
+            total += GATHER_COST if any(stride(plan, element, i) == 1 for i in inner) else MISS_COST
+    return total
+
+
+def deepest(plan: Plan, node: Node) -> list[str]:
+    """The statements that have the most long loops in the node, and so take nearly all of its time."""
+    counts = {
+        name: sum(not is_short(plan, loop) and loop in iterators(plan, name) for loop in path)
+        for name, path in tree.paths(node).items()
+    }
+    return [name for name, count in counts.items() if count == max(counts.values())]

@@ -1,0 +1,1 @@
+"""The mapping to a CPU: threads, vectors, unrolling, packing and prefetching."""

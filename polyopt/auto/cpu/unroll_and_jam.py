@@ -1,0 +1,85 @@
+"""Unrolls an outer loop into the vector loops inside it, where its iterations share what they load."""
+
+from __future__ import annotations
+
+import islpy as isl
+
+from polyopt.auto.analysis.dependence_graph import Carries, carries
+from polyopt.auto.analysis.strides import (
+    depends_on_outer_loops,
+    is_private,
+    iterators,
+    operations,
+    references,
+)
+from polyopt.auto.plan import Plan
+from polyopt.model import tree
+from polyopt.model.expr import Expr, Load, Var, substitute
+from polyopt.model.linear import simplify
+from polyopt.model.polyhedra.affine import IN, OUT, tuple_map
+from polyopt.model.tree import Loop, LoopKind
+
+
+def _rows_to_jam(plan: Plan, outer: Loop, inner: Loop) -> int:
+    """How many iterations of `outer` should share what one iteration of `inner` loads or stores."""
+    if any(tree.loops(inner.body)) or not _is_rectangle(plan, outer, inner):
+        return 1
+    rows = 1
+    for statement in plan.statements(inner):
+        moved = iterators(plan, statement.name)
+        if outer in moved and inner in moved:
+            used = [e for e in references(statement) if not is_private(plan, e.array, outer)]
+            along = [element for element in used if moved[inner] in element.variables]
+            if any(moved[outer] not in element.variables for element in along):
+                return 4
+            # In three dimensions the rows of other planes would be too many streams.
+            if all(len(element.indices) <= 2 for element in along) and _recurring(along, moved[outer]) > 1:
+                rows = 2
+    return rows
+
+
+def _is_rectangle(plan: Plan, outer: Loop, inner: Loop) -> bool:
+    """Whether `inner` has one range all through `outer`, as it may within a block of a triangle."""
+    if not depends_on_outer_loops(plan, inner, [outer]):
+        return True
+    depth = plan.depth(outer)
+    for statement in plan.statements(inner):
+        positions = (loop.positions[statement.name] for loop in plan.nest.paths[statement.name])
+        points = isl.Map.from_range(tuple_map(statement.domain, positions).range())
+        points = points.move_dims(IN, 0, OUT, 0, depth)
+        rows, columns = points.project_out(OUT, 1, 1), points.project_out(OUT, 0, 1)
+        if not rows.flat_range_product(columns).is_subset(points):
+            return False
+    return True
+
+
+def _recurring(elements: list[Load], iterator: str) -> int:
+    """How many of the references are, in the next iteration, what another is in this one."""
+
+    def shifted(by: int) -> set[Expr]:
+        later = {iterator: Var(iterator) + by}
+        return {e.with_children(tuple(simplify(substitute(i, later)) for i in e.indices)) for e in elements}
+
+    return len(shifted(0) & shifted(1))
+
+
+def is_jammed(plan: Plan, loop: Loop) -> bool:
+    outer = plan.nest.outer_loops(loop)
+    return bool(outer) and _jammed_rows(plan, outer[-1]) > 1
+
+
+def _jammed_rows(plan: Plan, loop: Loop) -> int:
+    inner = [item for item in tree.items(loop.body) if isinstance(item, Loop)]
+    work = sum(map(operations, plan.statements(loop)))
+    if not inner or work > 16 or (plan.extent(loop) or 8) < 8 or carries(plan, loop) is Carries.DEPENDENCE:
+        return 1
+    return min(_rows_to_jam(plan, loop, other) for other in inner)
+
+
+def jam(plan: Plan, loop: Loop) -> None:
+    """Unroll a loop into the vector loops directly inside it, if they then load less."""
+    inner = [item for item in tree.items(loop.body) if isinstance(item, Loop)]
+    if all(other.kind is LoopKind.VECTOR for other in inner) and (rows := _jammed_rows(plan, loop)) > 1:
+        rows = plan.choose("jammed rows", rows)
+        if plan.take("unroll_and_jam", plan.name(loop), rows):
+            plan.explain(f"{loop.name}: {rows} iterations share their loads")

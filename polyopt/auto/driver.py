@@ -1,0 +1,95 @@
+"""The optimiser: chooses a schedule from the public primitives. The strategy is in `nests.py`."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cache
+
+from polyopt import limits
+from polyopt.auto.nest_walk import optimise_region
+from polyopt.auto.normalise.inlining import prepare_producers
+from polyopt.auto.normalise.privatisation import privatise_work_arrays
+from polyopt.auto.options import Options
+from polyopt.auto.plan import Plan, Threads
+from polyopt.errors import Error
+from polyopt.model.budgets.compilation import Compilation, compilation, compile_seconds
+from polyopt.model.budgets.lock import locked
+from polyopt.model.budgets.work import OverBudget, budget
+from polyopt.model.program import Program
+from polyopt.schedule.schedule import Schedule
+from polyopt.target import Target
+
+__all__ = ["Options", "auto", "optimise"]
+
+OPERATIONS_PER_SECOND = 1_200_000
+
+
+def auto(
+    program: Program,
+    strict_fp: bool = False,
+    target: Target | None = None,
+    sizes: Mapping[str, int] | None = None,
+) -> Schedule:
+    """The optimiser's schedule for a program. Its `.script` says what was done, and can be edited.
+
+    `sizes` are typical values to tune for; the result is right at any size.
+    """
+    return optimise(program, Options(strict_fp=strict_fp, target=target, sizes=sizes or {}))
+
+
+@locked
+def optimise(program: Program, options: Options) -> Schedule:
+    """`auto`, with all its switches."""
+    with compilation():
+        as_written = Schedule(program, options.strict_fp, options.target)
+        _check_sizes(program, options.sizes)
+        return _optimised(as_written, options)
+
+
+def _optimised(as_written: Schedule, options: Options) -> Schedule:
+    plan = Plan(as_written, options)
+    with compilation() as current:
+        seconds = min(options.seconds, current.spare_seconds(share=0.6))
+        operations = int(min(max(compile_seconds(), limits.COMPILE_SECONDS), 1000) * OPERATIONS_PER_SECOND)
+        try:
+            with budget(operations, seconds):
+                privatise_work_arrays(plan)
+                prepare_producers(plan)
+                threads = Threads.FREE if options.threads else Threads.TAKEN
+                optimise_region(plan, plan.nest.order.statements, 0, threads)
+                plan.finish()
+        except OverBudget:
+            _give_up(
+                current,
+                plan,
+                "took too long",
+                "split it into smaller kernels, or raise POLYOPT_COMPILE_SECONDS",
+            )
+        except Exception as error:  # every step so far was proved legal, so a fault here need only cost speed
+            _give_up(current, plan, f"met an internal error ({error!r})", "please report this")
+    schedule = plan.result()
+    untiled = replace(options, tile=False, fuse=False)
+    if schedule.steps:
+        schedule.simpler = cache(
+            lambda: as_written if options == untiled else _optimised(as_written, untiled)
+        )
+    return schedule
+
+
+def _give_up(current: Compilation, plan: Plan, problem: str, advice: str) -> None:
+    program = plan.schedule.program
+    message = f"optimising {program.name} {problem}, so part of it runs as written; {advice}"
+    plan.explain(message)
+    current.settle(message, program.location)
+
+
+def _check_sizes(program: Program, sizes: Mapping[str, int]) -> None:
+    if not isinstance(sizes, Mapping):
+        raise Error(f'sizes must be a mapping such as {{"n": 1024}}, not {sizes!r}')
+    for name, value in sizes.items():
+        if name not in program.sizes:
+            raise Error(f"{program.name} has no size {name!r}; its sizes are {', '.join(program.sizes)}")
+        if not isinstance(value, numbers.Integral):
+            raise Error(f"the size {name} must be an integer, not {value!r}")

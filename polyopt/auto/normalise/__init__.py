@@ -1,0 +1,1 @@
+"""Rewrites that come first, and make a program's spelling matter less."""

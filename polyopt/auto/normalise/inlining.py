@@ -1,0 +1,73 @@
+"""Temporaries that are better computed where they are used than kept."""
+
+from __future__ import annotations
+
+from polyopt.auto.analysis.dependence_graph import Carries, carries
+from polyopt.auto.analysis.strides import iterators, operations, references, users
+from polyopt.auto.normalise.last_values import peel_last_values
+from polyopt.auto.normalise.storage_reuse import store_in_place
+from polyopt.auto.plan import Plan
+from polyopt.model.expr import TRUE, Expr, Var
+from polyopt.model.linear import linear
+from polyopt.model.program import Role
+from polyopt.model.statement import Statement
+
+STRIP_ROWS = 32
+
+
+def prepare_producers(plan: Plan) -> None:
+    store_in_place(plan)
+    peel_last_values(plan)
+    arrays = [a.name for a in plan.nest.program.arrays.values() if a.role is Role.TEMPORARY and a.rank >= 2]
+    for array in reversed(arrays) if plan.options.fuse else ():
+        writers = [s for s in users(plan, array) if array in s.arrays_written]
+        readers = [s for s in users(plan, array) if array not in s.arrays_written]
+        if writers and readers and not any(s.pinned for s in (*writers, *readers)):
+            if (
+                len(writers) == 1
+                and _is_term(plan, array, writers[0], readers)
+                and plan.take("inline", array)
+            ):
+                plan.explain(f"{array} is inlined, so that the sum that uses it is one statement")
+            elif plan.options.tile:
+                _compute_in_strips(plan, array, writers, readers)
+
+
+def _is_term(plan: Plan, array: str, writer: Statement, readers: list[Statement]) -> bool:
+    """Whether it only names a part of the item of a reduction, as `d` does in `d = a - b; s += d * d`."""
+    path = plan.nest.paths[writer.name]
+    if len(path) < 3 or writer.guard != TRUE or array in writer.arrays_read or operations(writer) > 16:
+        return False
+    if len(readers) != 1 or readers[0].reduction is None:
+        return False
+    return len(writer.targets[0].indices) == len(readers[0].iterators) == len(path)
+
+
+def _compute_in_strips(plan: Plan, array: str, writers: list[Statement], readers: list[Statement]) -> None:
+    """A stage whose neighbouring rows the next stage reads is computed by strips, with the overlap."""
+    tops = [{plan.nest.paths[s.name][:1] for s in side} for side in (writers, readers)]
+    if any(len(top) != 1 or () in top for top in tops) or tops[0] == tops[1]:
+        return
+    ((consumer,),) = tops[1]
+    strips = {loop for s in readers for loop in list(iterators(plan, s.name))[:1]}
+    rows: set[Expr] = set()
+    is_window = False
+    for reader in readers:
+        iterator = next(iter(iterators(plan, reader.name).values()), None)
+        subscripts = (index for e in references(reader) if e.array == array for index in e.indices)
+        rows |= (own := {index for index in subscripts if iterator in index.variables})
+        is_window |= len(own) > 1 or any(len(row.variables & set(reader.iterators)) > 1 for row in own)
+    if not is_window or not all(isinstance(atom, Var) for row in rows for atom in linear(row).terms):
+        return
+    if carries(plan, consumer) is not Carries.NOTHING:
+        return
+    name = consumer.statements[0]
+
+    def steps() -> bool:
+        is_split = consumer not in strips
+        if not (is_split or plan.take("split", plan.name(consumer), plan.choose("strip rows", STRIP_ROWS))):
+            return False
+        plan.explain(f"{array} is computed strip by strip, just before it is read")
+        return plan.take("compute_at", array, plan.name(plan.loop(name, 0)))
+
+    plan.all_or_nothing(steps)

@@ -1,0 +1,1 @@
+"""Schedules for classes of nest. Each says when it does not apply."""

@@ -1,0 +1,1 @@
+"""Which statements share loops, and in what order: distribution, interchange and fusion."""

@@ -1,0 +1,67 @@
+"""Asks for an order that no simpler primitive gives, by way of `affine`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from polyopt.auto.analysis.strides import position
+from polyopt.auto.plan import Plan
+from polyopt.model import tree
+from polyopt.model.expr import Const, Expr, Op, Var
+from polyopt.model.linear import linear, simplify
+from polyopt.model.polyhedra.affine import isl_name
+from polyopt.model.tree import Loop, Node
+
+
+def reordered(plan: Plan, old: Loop, new: Node) -> bool:
+    """Run the statements of a loop in the order of another tree, if that is legal."""
+    for outer in reversed(plan.nest.outer_loops(old)):
+        new = outer.around(new)
+    maps = [_map_text(plan, name, time) for name, time in _times(new, ())]
+    return plan.take("affine", f"{{ {'; '.join(maps)} }}")
+
+
+def _times(node: Node, outer: tuple[Loop | int, ...]) -> Iterator[tuple[str, tuple[Loop | int, ...]]]:
+    if isinstance(node, tree.Leaf):
+        yield node.statement, outer
+    elif isinstance(node, Loop):
+        yield from _times(node.body, (*outer, node))
+    else:
+        for place, child in enumerate(node.children):
+            yield from _times(child, (*outer, place))
+
+
+def _map_text(plan: Plan, name: str, time: tuple[Loop | int, ...]) -> str:
+    statement = plan.statement(name)
+    labels = {step.name for step in time if isinstance(step, Loop)}
+    # An iterator that gives its name to a loop with another value is primed, to keep the two apart.
+    values = {step: position(plan, step, statement) for step in time if isinstance(step, Loop)}
+    plain = {loop.name for loop, value in values.items() if value == Var(loop.name)}
+    spelling = {i: isl_name(i) + "'" * (i in labels - plain) for i in statement.iterators}
+
+    def coordinate(step: Loop | int) -> str:
+        if isinstance(step, int):
+            return str(step)
+        text = _text(simplify(-values[step] if step.descending else values[step]), spelling)
+        return text if step.name in plain else f"{isl_name(step.name)} = {text}"
+
+    return f"{isl_name(name)}[{', '.join(spelling.values())}] -> [{', '.join(map(coordinate, time))}]"
+
+
+def _text(expr: Expr, spelling: dict[str, str]) -> str:
+    def atom_text(atom: Expr) -> str:
+        if isinstance(atom, Var):
+            return spelling.get(atom.name) or isl_name(atom.name)
+        assert isinstance(atom, Op) and atom.name in ("floordiv", "mod") and isinstance(atom.args[1], Const)
+        value, divisor = _text(atom.args[0], spelling), atom.args[1].value
+        value = value if isinstance(atom.args[0], Var) else f"({value})"
+        return f"floor({value}/{divisor})" if atom.name == "floordiv" else f"({value} mod {divisor})"
+
+    form = linear(expr)
+    terms = [f"{'' if abs(c) == 1 else f'{abs(c)}*'}{atom_text(atom)}" for atom, c in form.terms.items()]
+    signed = [f"{'-' if c < 0 else '+'} {term}" for term, c in zip(terms, form.terms.values(), strict=True)]
+    signed += (
+        [f"{'-' if form.constant < 0 else '+'} {abs(form.constant)}"] if form.constant or not terms else []
+    )
+    text = " ".join(signed)
+    return text[2:] if text.startswith("+") else f"-{text[2:]}"

@@ -1,0 +1,126 @@
+"""Fuses neighbouring loops that use the same data, unless that loses threads or vectors."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from functools import reduce
+
+import islpy as isl
+
+from polyopt.auto.analysis.contractions import find_contraction
+from polyopt.auto.analysis.dependence_graph import Carries, carries
+from polyopt.auto.analysis.strides import deepest, iterators, operations, references, users
+from polyopt.auto.plan import Plan
+from polyopt.model import tree
+from polyopt.model.linear import step_along
+from polyopt.model.polyhedra.affine import tuple_map
+from polyopt.model.program import Role
+from polyopt.model.tree import Loop
+
+MOST_STATEMENTS = 32
+MOST_OPERATIONS = 96  # in one vector loop, past which it runs out of registers
+LOOK_BACK = 3
+
+
+def fuse_neighbours(plan: Plan, statements: Collection[str], depth: int, products: bool) -> None:
+    """With `products`, a contraction may be fused too, if that shrinks a temporary."""
+    if not plan.options.fuse or not plan.choose("fuse", 1):
+        return
+    leaders: list[str] = []
+    for name in [loop.statements[0] for loop in plan.loops(statements, depth)]:
+        for leader in reversed(leaders[-LOOK_BACK:]):
+            first, second = plan.loop(leader, depth), plan.loop(name, depth)
+            if _fuse(plan, first, second, products) or _fuse_interchanged(plan, first, second):
+                break
+        else:
+            leaders.append(name)
+
+
+def _fuse(plan: Plan, first: Loop, second: Loop, products: bool) -> bool:
+    names = (*first.statements, *second.statements)
+    shared = sorted({array for array, _ in _swept(plan, first) & _swept(plan, second)})
+    if not shared or len(names) > MOST_STATEMENTS or first.descending != second.descending:
+        return False
+    if _take_turns(plan, first, second):
+        return False
+    depth = plan.depth(first)
+    is_innermost = [not any(tree.loops(loop.body)) for loop in (first, second)]
+    if all(is_innermost) and sum(operations(plan.statement(name)) for name in names) > MOST_OPERATIONS:
+        return False
+    shrinks = any(_lives_in(plan, array, names) for array in shared)
+    has_product = any(find_contraction(plan, name, depth) for name in names)
+    if (has_product and not products) or (not shrinks and (has_product or len(set(is_innermost)) > 1)):
+        return False
+    before = [carries(plan, first), carries(plan, second)]
+    if Carries.DEPENDENCE in before and not (min(before) is Carries.DEPENDENCE and all(is_innermost)):
+        return False
+    # Partial sums in a nest of products would cost it its tiles.
+    allowed = Carries.NOTHING if has_product else max(before)
+
+    def fused() -> bool:
+        if not plan.take("fuse", plan.name(first), plan.name(second)):
+            return False
+        plan.explain(f"{first.name}: {', '.join(names)} share a loop, to reuse {', '.join(shared)}")
+        return carries(plan, plan.loop(names[0], depth)) <= allowed
+
+    return plan.all_or_nothing(fused)
+
+
+def _take_turns(plan: Plan, first: Loop, second: Loop) -> bool:
+    """Whether they never run in one iteration of some outer loop, as in the even and the odd time steps."""
+    domains = plan.nest.program.domains
+    if all(domains[name].plain_is_equal(domains[name].remove_divs()) for name in first.statements):
+        return False
+
+    def values(outer: Loop, loop: Loop) -> isl.Set:
+        ranges = (tuple_map(domains[name], [outer.positions[name]]).range() for name in loop.statements)
+        return reduce(isl.Set.union, ranges)
+
+    outers = reversed(plan.nest.outer_loops(first))
+    return any(values(outer, first).is_disjoint(values(outer, second)) for outer in outers)
+
+
+def _fuse_interchanged(plan: Plan, first: Loop, second: Loop) -> bool:
+    """A nest that reads a temporary follows its producer's order, so that the temporary shrinks."""
+    inner, depth, name = second.body, plan.depth(second), second.statements[0]
+    if not isinstance(inner, Loop) or any(tree.loops(inner.body)):
+        return False
+    names = (*first.statements, *second.statements)
+    handed_on = {array for array, _ in _swept(plan, first) & _swept(plan, inner)}
+    if not any(_is_local_to(plan, array, names) for array in handed_on):
+        return False
+    return plan.all_or_nothing(
+        lambda: (
+            plan.take("reorder", plan.name(inner), plan.name(second))
+            and _fuse(plan, plan.loop(names[0], depth), plan.loop(name, depth), products=False)
+        )
+    )
+
+
+def _is_local_to(plan: Plan, array: str, statements: Collection[str]) -> bool:
+    is_temporary = plan.nest.program.arrays[array].role is Role.TEMPORARY
+    is_grid = len(plan.nest.program.arrays[array].shape) > 1
+    return is_temporary and is_grid and all(user.name in statements for user in users(plan, array))
+
+
+def _swept(plan: Plan, loop: Loop) -> set[tuple[str, int]]:
+    """The arrays, with an axis each, that the loop steps through and that are large enough to matter."""
+    heavy = deepest(plan, loop)
+    found = set()
+    for statement in plan.statements(loop):
+        moved = iterators(plan, statement.name)
+        inner = {i for other, i in moved.items() if plan.depth(other) > plan.depth(loop)}
+        for element in references(statement) if loop in moved else ():
+            is_temporary = plan.nest.program.arrays[element.array].role is Role.TEMPORARY
+            if is_temporary or (statement.name in heavy and (not inner or inner & element.variables)):
+                axes = (n for n, index in enumerate(element.indices) if step_along(index, moved[loop]))
+                found |= {(element.array, axis) for axis in axes}
+    return found
+
+
+def _lives_in(plan: Plan, array: str, statements: Collection[str]) -> bool:
+    """Whether it is a temporary that fusing these statements would shrink, or bring nearer to that."""
+    is_temporary = plan.nest.program.arrays[array].role is Role.TEMPORARY
+    return is_temporary and any(
+        array in s.arrays_written and s.name in statements for s in users(plan, array)
+    )

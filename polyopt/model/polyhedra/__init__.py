@@ -1,0 +1,1 @@
+"""The bridge to isl: expressions as sets and maps, and the answers of isl that need checking."""

@@ -1,0 +1,1 @@
+"""The call boundary: binding arguments, testing a call's conditions, and raising its errors."""

@@ -1,0 +1,247 @@
+"""The general way into a kernel: binds and checks any call, and fills the frame."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+from numpy.typing import NDArray
+
+from polyopt.codegen.frame import THREADS_SLOT
+from polyopt.errors import ArgumentError
+from polyopt.model.dtypes import INDEX
+from polyopt.model.expr import Expr, Load
+from polyopt.model.linear import evaluate
+from polyopt.model.program import Array, Role
+from polyopt.runtime.call.arguments import (
+    as_array,
+    as_scalar,
+    dtype_of,
+    is_addressable,
+    is_adjacent_along,
+    overlap,
+    overlaps_itself,
+    unit_axis,
+)
+from polyopt.runtime.call.contract import Contract, row_length
+from polyopt.runtime.call.faults import OutOfMemory
+from polyopt.runtime.call.sizes import find_sizes
+from polyopt.runtime.call.torch_tensors import announce_write
+
+Layouts = tuple[tuple[str, int | None], ...]  # arguments by name, each with a `unit_axis`
+
+
+def bind_names(contract: Contract, args: Sequence[Any], keywords: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments by name, as Python would bind them. Any size may be a keyword, and so may `out`."""
+    positional = [parameter.name for parameter in contract.parameters if not parameter.keyword_only]
+    if len(args) > len(positional):
+        count = f"{len(positional)} argument{'s' * (len(positional) != 1)}"
+        raise ArgumentError(f"{_signature(contract)} takes {count}, not {len(args)}")
+    values = dict(zip(positional, args, strict=False))
+    for name, value in keywords.items():
+        if name in values:
+            raise ArgumentError(f"{_signature(contract)} got {name} twice")
+        is_known = name in contract.frame.sizes or (name == "out" and contract.returned_outputs)
+        if not (is_known or any(parameter.name == name for parameter in contract.parameters)):
+            raise ArgumentError(f"{_signature(contract)} has no parameter {name}")
+        values[name] = value
+    for parameter in contract.parameters:
+        if parameter.default is not None:
+            values.setdefault(parameter.name, parameter.default)
+        if parameter.name not in values and (parameter.name in contract.arrays or not parameter.keyword_only):
+            raise ArgumentError(f"{_signature(contract)} is missing {parameter.name}")
+    return values
+
+
+def _signature(contract: Contract) -> str:
+    names = (parameter.name + "=" * parameter.keyword_only for parameter in contract.parameters)
+    return f"{contract.name}({', '.join(names)})"
+
+
+class Call:
+    """One call, with its types, shapes and requirements checked. Nothing is written until `run`."""
+
+    def __init__(self, contract: Contract, values: Mapping[str, Any]) -> None:
+        self.contract = contract
+        self._values = values
+        self.arrays = {array.name: self._argument(array, values[array.name]) for array in contract.arguments}
+        self._scalars = {
+            name: as_scalar(name, values[name], array.dtype)
+            for name, array in contract.arrays.items()
+            if array.role is Role.SCALAR
+        }
+        shapes = tuple(array.shape for array in self.arrays.values())
+        self._sizes = find_sizes(contract, self._given_sizes(), shapes)
+        self.sizes = self._sizes.values
+        self._out = self._given_outputs()
+
+    @property
+    def values(self) -> dict[str, Any]:
+        """The arguments by name, with the arrays as they were understood."""
+        return {**self._values, **self.arrays}
+
+    def _argument(self, declared: Array, value: Any) -> NDArray[Any]:
+        name, is_written = declared.name, declared.name in self.contract.written
+        if not declared.rank and not is_written and isinstance(value, int | float | np.generic):
+            value = np.asarray(as_scalar(name, value, declared.dtype))
+        array = as_array(name, value)
+        if declared.flat and array.ndim > 1 and array.flags.c_contiguous:
+            array = array.reshape(-1)
+        rank = 1 if declared.flat else declared.rank
+        if dtype_of(array) is not declared.dtype:
+            raise ArgumentError(f"{name} must have dtype {declared.dtype}, not {array.dtype}")
+        if array.ndim != rank:
+            dimensions = f"{rank} dimension{'s' * (rank != 1)}"
+            raise ArgumentError(f"{name} must have {dimensions}, but its shape is {array.shape}")
+        if is_written and not array.flags.writeable:
+            raise ArgumentError(f"{name} is read-only, but {self.contract.name} writes to it")
+        return array
+
+    def _given_sizes(self) -> tuple[tuple[str, int], ...]:
+        names = (name for name in self._values if name in self.contract.frame.sizes)
+        return tuple((name, int(as_scalar(name, self._values[name], INDEX))) for name in names)
+
+    def _given_outputs(self) -> dict[str, NDArray[Any]]:
+        outputs, given = self.contract.returned_outputs, self._values.get("out")
+        if given is None or any(parameter.name == "out" for parameter in self.contract.parameters):
+            return {}
+        given = given if isinstance(given, tuple | list) else (given,)
+        if len(given) != len(outputs):
+            names = ", ".join(output.name for output in outputs)
+            raise ArgumentError(f"out must have one array for each output ({names}), not {len(given)}")
+        out = {}
+        for output, value in zip(outputs, given, strict=True):
+            if value is not None:
+                label = f"out (for {output.name})"
+                array, shape = as_array(label, value), self._sizes.output_shapes[output.name]
+                if dtype_of(array) is not output.dtype:
+                    raise ArgumentError(f"{label} must have dtype {output.dtype}, not {array.dtype}")
+                if array.shape != shape:
+                    raise ArgumentError(f"{label} must have shape {shape}, not {array.shape}")
+                if not array.flags.writeable:
+                    raise ArgumentError(f"{label} is read-only")
+                out[output.name] = value
+        return out
+
+    def meets_assumptions(self) -> bool:
+        """Whether the sizes and the memory allow optimised code."""
+        return self._sizes.meet_assumptions and not self._shared()
+
+    def _shared(self) -> set[str]:
+        """The arguments whose memory may be reached in two ways, one of them by writing."""
+        written = self.contract.written
+        shared = {name for name, array in self.arrays.items() if name in written and overlaps_itself(array)}
+        for (one, first), (other, second) in combinations(self.arrays.items(), 2):
+            if (one in written or other in written) and overlap(first, second):
+                shared |= {one, other}
+        return shared
+
+    def other_layouts(self) -> Layouts:
+        """The arguments whose elements are not adjacent where the program expects, with their own layouts."""
+        layouts = []
+        for declared in self.contract.arguments:
+            array = self.arrays[declared.name]
+            if is_addressable(array) and not is_adjacent_along(array, declared.unit_axis):
+                layouts.append((declared.name, unit_axis(array)))
+        return tuple(layouts)
+
+    def run(self, execute: Callable[[NDArray[np.int64]], None], threads: int) -> Any:
+        """Call `execute` with the filled frame, and return what the program returns."""
+        awkward = [name for name, array in self.arrays.items() if not is_addressable(array)]
+        if awkward and (shared := self._shared().intersection(awkward)):
+            raise ArgumentError(
+                f"{min(shared)} is unaligned or byte-swapped, so it must be copied, but it also overlaps "
+                "an argument and a copy would change the result"
+            )
+        for name in self.arrays.keys() & self.contract.written:
+            announce_write(self.arrays[name])
+        for value in self._out.values():
+            announce_write(as_array("out", value))
+        storage = dict(self.arrays)
+        copies = [(name, self.arrays[name]) for name in awkward if name in self.contract.written]
+        for name in awkward:
+            storage[name] = _allocate(self.contract.arrays[name], self.arrays[name].shape)
+            storage[name][...] = self.arrays[name]
+        for output in self.contract.outputs:
+            given = as_array("out", self._out[output.name]) if output.name in self._out else None
+            if given is not None and self._can_fill_directly(output, given, storage):
+                storage[output.name] = given
+            else:
+                storage[output.name] = _allocate(output, self._sizes.output_shapes[output.name])
+        try:
+            execute(self._frame(storage, threads))
+        finally:
+            for name, original in copies:
+                original[...] = storage[name]
+        for name, value in self._out.items():
+            if not np.may_share_memory(target := as_array("out", value), storage[name]):
+                target[...] = storage[name]
+        results = tuple(self._result(name, storage) for name in self.contract.results)
+        return results if self.contract.returns_tuple else results[0] if results else None
+
+    def _can_fill_directly(self, output: Array, given: NDArray[Any], storage: Mapping[str, Any]) -> bool:
+        others = [*storage.values(), *self.arrays.values()]
+        others += [as_array("out", value) for name, value in self._out.items() if name != output.name]
+        is_usable = is_addressable(given) and is_adjacent_along(given, output.contiguous_axis)
+        return is_usable and not overlaps_itself(given) and not any(overlap(given, other) for other in others)
+
+    def _frame(self, storage: Mapping[str, NDArray[Any]], threads: int) -> NDArray[np.int64]:
+        layout = self.contract.frame
+        frame = np.zeros(layout.slots, np.int64)
+        frame[THREADS_SLOT] = threads
+        for name, slot in layout.sizes.items():
+            frame[slot] = self.sizes[name]
+        for name, value in self._scalars.items():
+            frame[layout.arrays[name] :].view(value.dtype)[0] = value
+        for name, array in storage.items():
+            declared, slot = self.contract.arrays[name], layout.arrays[name]
+            strides = [
+                s // array.itemsize if n > 1 else 1 for s, n in zip(array.strides, array.shape, strict=True)
+            ]
+            if declared.flat:
+                rows = (evaluate(row_length(declared, axis), self.sizes) for axis in range(declared.rank))
+                # A row that is longer than the whole array is never stepped over.
+                strides = [strides[0] * max(min(row, array.size), 1) for row in rows]
+            frame[slot : slot + 1 + declared.rank] = array.ctypes.data, *strides
+        return frame
+
+    def _result(self, name: str, storage: Mapping[str, NDArray[Any]]) -> Any:
+        def known(expr: Expr) -> int:
+            return int(storage[expr.array]) if isinstance(expr, Load) else evaluate(expr, self.sizes)
+
+        alternatives = () if name in self._out else self.contract.alternatives.get(name, ())
+        chosen = next((each for each in alternatives if known(each.when)), None)
+        if chosen is None:
+            return self._object(name, storage)
+        if chosen.is_read_only:
+            storage[name].flags.writeable = False
+        if chosen.start is None:
+            return self._object(chosen.array, storage)
+        base = self.arrays.get(chosen.array, storage[chosen.array])
+        key: Any = (*(slice(known(index), None) for index in chosen.start), ...)
+        strides = [sum(map(operator.mul, steps, base.strides)) for steps in chosen.steps]
+        return as_strided(base[key], storage[name].shape, strides)
+
+    def _object(self, name: str, storage: Mapping[str, NDArray[Any]]) -> Any:
+        declared = self.contract.arrays[name]
+        if declared.role is Role.SCALAR:
+            return self._scalars[name]
+        if declared.role is Role.ARGUMENT:
+            return self._values[name]
+        return self._out.get(name, storage[name] if declared.rank else storage[name][()])
+
+
+def _allocate(declared: Array, shape: tuple[int, ...]) -> NDArray[Any]:
+    """A new array whose elements are adjacent along the declared axis."""
+    axis = None if declared.flat else declared.contiguous_axis
+    try:
+        if not axis or axis == len(shape) - 1:
+            return np.empty(shape, declared.dtype.numpy, order="F" if axis == 0 else "C")
+        moved = (*shape[:axis], *shape[axis + 1 :], shape[axis])
+        return np.moveaxis(np.empty(moved, declared.dtype.numpy), -1, axis)
+    except (MemoryError, ValueError):
+        raise OutOfMemory(f"not enough memory for {declared.name}, of shape {shape}") from None

@@ -1,0 +1,364 @@
+"""The quick way into a kernel: a METH_FASTCALL function, written in LLVM IR for one contract.
+
+It takes every parameter by position, and then perhaps an array for each output. It runs the kernel if they
+are plain NumPy arrays and numbers that pass the `checks`. For anything else it returns NotImplemented, having
+done nothing, and the binder decides.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from polyopt.codegen.frame import FAULT_EXTENT_SLOT, FAULT_INDEX_SLOT, THREADS_SLOT
+from polyopt.model.dtypes import BOOL, INDEX, DType
+from polyopt.model.expr import Expr, Load
+from polyopt.model.program import Alternative, Array, Role
+from polyopt.model.signature import ArgumentType, ArrayType, ScalarType
+from polyopt.runtime.call import cpython
+from polyopt.runtime.call.contract import Contract
+from polyopt.runtime.call.native_checks import (
+    DECLARATIONS,
+    Checks,
+    View,
+    check_memory,
+    check_sizes,
+    fill_frame,
+    frame_slot,
+)
+
+SYMBOL = "polyopt_entry"
+
+
+def entry_text(contract: Contract, types: Mapping[str, ArgumentType]) -> str:
+    """The entry's module. A parameter that is in `types` accepts only values of just that type."""
+    body = "\n".join(_Writer(contract, types).write())
+    return (
+        f'{DECLARATIONS}\n@fault_format = private constant [4 x i8] c"iLL\\00"\n'
+        f"define ptr @{SYMBOL}(ptr %self, ptr %args, i64 %count) nounwind {{\n{body}\n}}\n"
+    )
+
+
+def _llvm_type(dtype: DType) -> str:
+    return {DType.FLOAT32: "float", DType.FLOAT64: "double"}.get(dtype, f"i{8 * dtype.itemsize}")
+
+
+def _scalar_kinds(dtype: DType, exactly: ArgumentType | None) -> list[str]:
+    """The `cpython.SCALAR_TYPES` that a parameter accepts."""
+    python = "float" if dtype.is_float else "bool" if dtype is BOOL else "int"
+    if isinstance(exactly, ScalarType):
+        weak = {BOOL: "bool", INDEX: "int"}.get(exactly.dtype, "float")
+        return [weak if exactly.weak else f"np.{exactly.dtype}"]
+    return [python, f"np.{dtype}", *["int"] * dtype.is_float]
+
+
+class _Writer(Checks):
+    def __init__(self, contract: Contract, types: Mapping[str, ArgumentType]) -> None:
+        super().__init__()
+        self._contract = contract
+        self._types = types
+        self._objects: dict[str, str] = {}  # the Python object of each argument and output
+        self._views: dict[str, View] = {}
+        # Where the references that the entry owns are kept: one for each output and each boxed result.
+        names = dict.fromkeys([*(output.name for output in contract.outputs), *contract.results])
+        self._owned = {name: f"%owned{n}" for n, name in enumerate(names)}
+        self._chosen = {name: f"%chosen{n}" for n, name in enumerate(contract.alternatives)}
+        self._owned |= {place: place for place in self._chosen.values()}
+
+    def write(self) -> list[str]:
+        contract = self._contract
+        self._prologue()
+        has_out = self._check_count()
+        given = self._read_arguments()
+        check_sizes(self, contract, given, self._views)
+        for output in contract.outputs:
+            self._prepare_output(output, has_out)
+        check_memory(self, contract, self._views)
+        fill_frame(self, contract, self._views)
+        self._prepare_alternatives()
+        self._run()
+        self._leave(self._result(has_out))
+        self.label("exhausted")
+        self._call("void", "PyErr_Clear")
+        self.do("br label %reject")
+        self.label("reject")
+        self._leave(self._retained(self._known("NotImplemented")))
+        self.label("fail")
+        self._leave("null")
+        self.label("leave")
+        for place in self._owned.values():
+            self._call("void", "Py_DecRef", f"ptr {self.let(f'load ptr, ptr {place}')}")
+        self.do(f"ret ptr {self.let('load ptr, ptr %result')}")
+        return self.lines
+
+    def _prologue(self) -> None:
+        outputs = self._contract.outputs
+        rank = max((output.rank for output in outputs), default=0)
+        self.do(f"%frame = alloca [{self._contract.frame.slots} x i64]")
+        self.do(f"%shape = alloca [{rank} x i64]")
+        self.do(f"%strides = alloca [{rank} x i64]")
+        self.do("%result = alloca ptr")
+        self.do("%overflow = alloca i32")
+        for place in self._owned.values():
+            self.do(f"{place} = alloca ptr")
+            self.do(f"{place}.value = alloca i64")
+            self.do(f"store ptr null, ptr {place}")
+        table = self._field("ptr", "%self", cpython.FIRST_ITEM)
+        self.do(f"%table = getelementptr i8, ptr {table}, i64 {cpython.FIRST_BYTE}")
+
+    def _leave(self, result: str) -> None:
+        self.do(f"store ptr {result}, ptr %result")
+        self.do("br label %leave")
+
+    def _field(self, kind: str, holder: str, offset: int) -> str:
+        return self.let(f"load {kind}, ptr {self.let(f'getelementptr i8, ptr {holder}, i64 {offset}')}")
+
+    def _known(self, name: str, kind: str = "ptr") -> str:
+        return self._field(kind, "%table", 8 * cpython.TABLE.index(name))
+
+    def _call(self, signature: str, function: str, *arguments: str) -> str:
+        instruction = f"call {signature} {self._known(function)}({', '.join(arguments)})"
+        if signature == "void":
+            self.do(instruction)
+            return ""
+        return self.let(instruction)
+
+    def _retained(self, holder: str) -> str:
+        self._call("void", "Py_IncRef", f"ptr {holder}")
+        return holder
+
+    def _is_a(self, holder: str, kind: str) -> str:
+        return self.let(f"icmp eq ptr {self._field('ptr', holder, cpython.TYPE)}, {self._known(kind)}")
+
+    def _check_count(self) -> str:
+        """Whether the outputs are given too."""
+        contract = self._contract
+        is_bare = self.compare("eq", "%count", len(contract.parameters))
+        has_out = "false"
+        if contract.outputs and all(
+            out.rank and out in contract.returned_outputs for out in contract.outputs
+        ):
+            has_out = self.compare("eq", "%count", len(contract.parameters) + len(contract.outputs))
+        self.require(self.either(is_bare, has_out))
+        return has_out
+
+    def _read_arguments(self) -> dict[str, str]:
+        """The sizes that are parameters."""
+        contract, given = self._contract, {}
+        for position, name in enumerate(parameter.name for parameter in contract.parameters):
+            holder = self._objects[name] = self._field("ptr", "%args", 8 * position)
+            array = contract.arrays.get(name)
+            if array is not None and array.role is Role.ARGUMENT:
+                self._read_array(array, holder)
+            elif array is not None:
+                self._read_scalar(name, array.dtype, holder, frame_slot(self, contract.frame.arrays[name]))
+            elif name in contract.frame.sizes:
+                place = frame_slot(self, contract.frame.sizes[name])
+                self._read_scalar(name, INDEX, holder, place)
+                given[name] = self.let(f"load i64, ptr {place}")
+        return given
+
+    def _read_array(self, array: Array, holder: str) -> None:
+        rank = 1 if array.flat else array.rank
+        self.require(self._is_a(holder, "ndarray"))
+        self.require(self.let(f"icmp eq i32 {self._field('i32', holder, cpython.NDIM)}, {rank}"))
+        descr = self._field("ptr", holder, cpython.DESCR)
+        number = self._field("i32", descr, cpython.TYPE_NUMBER)
+        numbers = sorted(cpython.type_numbers(array.dtype))
+        self.require(self.either(*(self.let(f"icmp eq i32 {number}, {wanted}") for wanted in numbers)))
+        self.require(self.let(f"icmp ne i8 {self._field('i8', descr, cpython.BYTE_ORDER)}, {ord('>')}"))
+        if array.name in self._contract.written or array.role is Role.OUTPUT:
+            writeable = self.let(f"and i32 {self._field('i32', holder, cpython.FLAGS)}, {cpython.WRITEABLE}")
+            self.require(self.let(f"icmp ne i32 {writeable}, 0"))
+        rows = (self._field("ptr", holder, offset) for offset in (cpython.SHAPE, cpython.STRIDES))
+        shape, strides = (tuple(self._field("i64", row, 8 * axis) for axis in range(rank)) for row in rows)
+        self._views[array.name] = View(self._field("i64", holder, cpython.DATA), shape, strides)
+        exactly = self._types.get(array.name)
+        if isinstance(exactly, ArrayType) and exactly.unit_axis is None:
+            for extent, stride in zip(shape, strides, strict=True):  # there is better code for a unit stride
+                is_strided = self.compare("ne", stride, array.dtype.itemsize)
+                self.require(self.either(is_strided, self.compare("sle", extent, 1)))
+
+    def _read_scalar(self, name: str, dtype: DType, holder: str, place: str) -> None:
+        done = self.fresh()
+        for kind in _scalar_kinds(dtype, self._types.get(name)):
+            another = self.fresh()
+            self.require(self._is_a(holder, kind), otherwise=another)
+            value = self._converted(*self._unboxed(holder, kind), dtype)
+            self.do(f"store {_llvm_type(dtype)} {value}, ptr {place}")
+            self.do(f"br label %{done}")
+            self.label(another)
+        self.do("br label %reject")
+        self.label(done)
+
+    def _unboxed(self, holder: str, kind: str) -> tuple[str, DType]:
+        if kind == "float":
+            return self._call("double", "PyFloat_AsDouble", f"ptr {holder}"), DType.FLOAT64
+        if kind == "bool":
+            is_true = self.let(f"icmp eq ptr {holder}, {self._known('True')}")
+            return self.let(f"zext i1 {is_true} to i8"), BOOL
+        if kind == "int":
+            value = self._call("i64", "PyLong_AsLongLongAndOverflow", f"ptr {holder}", "ptr %overflow")
+            self.require(self.let(f"icmp eq i32 {self.let('load i32, ptr %overflow')}, 0"))
+            return value, INDEX
+        dtype = DType(kind.removeprefix("np."))
+        return self._field(_llvm_type(dtype), holder, cpython.SCALAR_VALUE), dtype
+
+    def _converted(self, value: str, source: DType, dtype: DType) -> str:
+        """As `arguments.as_scalar` converts it."""
+        if source is dtype:
+            return value
+        if source is DType.FLOAT32:
+            value = self.let(f"fpext float {value} to double")
+        elif not source.is_float and source.itemsize < 8:
+            value = self.let(f"{'sext' if source.is_signed else 'zext'} {_llvm_type(source)} {value} to i64")
+        elif source is DType.UINT64:
+            self.require(self.compare("sge", value, 0))
+        if dtype.is_float:
+            value = value if source.is_float else self.let(f"sitofp i64 {value} to double")
+            return value if dtype.itemsize == 8 else self.let(f"fptrunc double {value} to float")
+        self.require(self.compare("sge", value, int(dtype.lowest)))
+        self.require(self.compare("sle", value, int(min(dtype.highest, INDEX.highest))))
+        return value if dtype.itemsize == 8 else self.let(f"trunc i64 {value} to {_llvm_type(dtype)}")
+
+    def _prepare_output(self, output: Array, has_out: str) -> None:
+        contract, place = self._contract, self._owned[output.name]
+        if not output.rank:
+            self.do(f"store ptr {place}.value, ptr {frame_slot(self, contract.frame.arrays[output.name])}")
+            return
+        shape = [self.value(extent) for extent in output.shape]
+        make, done = self.fresh(), self.fresh()
+        self.require(has_out, otherwise=make)
+        position = len(contract.parameters) + (*contract.returned_outputs, output).index(output)
+        self.do(f"store ptr {self._retained(self._field('ptr', '%args', 8 * position))}, ptr {place}")
+        self.do(f"br label %{done}")
+        self.label(make)
+        self._store_row("%shape", shape)
+        new = self._call(
+            "ptr",
+            "PyArray_New",
+            f"ptr {self._known('ndarray')}, i32 {output.rank}, ptr %shape, i32 {output.dtype.numpy.num}",
+            f"ptr null, ptr null, i32 0, i32 {int(output.contiguous_axis == 0)}, ptr null",
+        )
+        self.do(f"store ptr {new}, ptr {place}")
+        self.do(f"br i1 {self.let(f'icmp eq ptr {new}, null')}, label %exhausted, label %{done}")
+        self.label(done)
+        holder = self._objects[output.name] = self.let(f"load ptr, ptr {place}")
+        self._read_array(output, holder)
+        for actual, extent in zip(self._views[output.name].shape, shape, strict=True):
+            self.require(self.compare("eq", actual, extent))
+
+    def _store_row(self, row: str, values: Sequence[str]) -> None:
+        for axis, value in enumerate(values):
+            self.do(f"store i64 {value}, ptr {self.let(f'getelementptr i64, ptr {row}, i64 {axis}')}")
+
+    def _prepare_alternatives(self) -> None:
+        """Arithmetic on sizes may reject the call, so it comes before the kernel runs."""
+        for alternatives in self._contract.alternatives.values():
+            for expr in (expr for each in alternatives for expr in each.expressions):
+                if not isinstance(expr, Load):
+                    self.value(expr)
+
+    def _run(self) -> None:
+        self.do(f"store i64 {self._known('threads', 'i64')}, ptr {frame_slot(self, THREADS_SLOT)}")
+        state = self._call("ptr", "PyEval_SaveThread")
+        fault = self._call("i32", "kernel", "ptr %frame")
+        self._call("void", "PyEval_RestoreThread", f"ptr {state}")
+        finished = self.fresh()
+        self.require(self.let(f"icmp ne i32 {fault}, 0"), otherwise=finished)
+        index, extent = (self._field("i64", "%frame", 8 * n) for n in (FAULT_INDEX_SLOT, FAULT_EXTENT_SLOT))
+        self._call(
+            "ptr (ptr, ptr, ...)",
+            "PyObject_CallFunction",
+            f"ptr {self._known('on_fault')}, ptr @fault_format, i32 {fault}, i64 {index}, i64 {extent}",
+        )
+        self.do("br label %fail")
+        self.label(finished)
+
+    def _result(self, has_out: str) -> str:
+        contract = self._contract
+        objects = {name: self._chosen_object(name, has_out) for name in dict.fromkeys(contract.results)}
+        results = [objects[name] for name in contract.results]
+        if contract.returns_tuple:
+            items = (f"ptr {result}" for result in results)
+            return self._call("ptr (i64, ...)", "PyTuple_Pack", f"i64 {len(results)}", *items)
+        return self._retained(results[0] if results else self._known("None"))
+
+    def _chosen_object(self, name: str, has_out: str) -> str:
+        """The first alternative that applies, else the result itself. An array given as `out` has none."""
+        arrays = self._contract.arrays
+        if name not in self._chosen:
+            return self._result_object(arrays[name], self._owned[name])
+        place, plain, done = self._chosen[name], self.fresh(), self.fresh()
+        self.require(self.let(f"xor i1 {has_out}, true"), otherwise=plain)
+        for alternative in self._contract.alternatives[name]:
+            another = self.fresh()
+            self.require(self.compare("ne", self._afterwards(alternative.when), 0), otherwise=another)
+            if alternative.start is not None:
+                self._make_view(arrays[name], alternative, place)
+            else:
+                self._own(arrays[alternative.array], place, alternative.is_read_only)
+            self.do(f"br label %{done}")
+            self.label(another)
+        self.do(f"br label %{plain}")
+        self.label(plain)
+        self._own(arrays[name], place, False)
+        self.do(f"br label %{done}")
+        self.label(done)
+        return self.let(f"load ptr, ptr {place}")
+
+    def _afterwards(self, expr: Expr) -> str:
+        """An expression of sizes, or what the kernel left in a scalar output."""
+        if not isinstance(expr, Load):
+            return self.value(expr)
+        value = self.let(f"load {_llvm_type(expr.dtype)}, ptr {self._owned[expr.array]}.value")
+        return self.let(f"zext i8 {value} to i64") if expr.dtype is BOOL else value
+
+    def _own(self, array: Array, place: str, is_read_only: bool) -> None:
+        holder = self._result_object(array, place)
+        if array.name not in self._objects:
+            return
+        self.do(f"store ptr {self._retained(holder)}, ptr {place}")
+        if is_read_only:
+            flags = self.let(f"and i32 {self._field('i32', holder, cpython.FLAGS)}, {~cpython.WRITEABLE}")
+            self.do(
+                f"store i32 {flags}, ptr {self.let(f'getelementptr i8, ptr {holder}, i64 {cpython.FLAGS}')}"
+            )
+
+    def _make_view(self, output: Array, view: Alternative, place: str) -> None:
+        holder, base = self._objects[view.array], self._views[view.array]
+
+        def offset(first: str, moves: Iterable[str | int]) -> str:
+            for move, stride in zip(moves, base.strides, strict=True):
+                first = self.let(f"add i64 {first}, {self.let(f'mul i64 {move}, {stride}')}")
+            return first
+
+        self._store_row("%shape", self._views[output.name].shape if output.rank else ())
+        self._store_row("%strides", [offset("0", steps) for steps in view.steps])
+        data = self.let(
+            f"inttoptr i64 {offset(base.address, map(self._afterwards, view.start or ()))} to ptr"
+        )
+        flags = self.let(f"and i32 {self._field('i32', holder, cpython.FLAGS)}, {cpython.WRITEABLE}")
+        new = self._call(
+            "ptr",
+            "PyArray_New",
+            f"ptr {self._known('ndarray')}, i32 {output.rank}, ptr %shape, i32 {output.dtype.numpy.num}",
+            f"ptr %strides, ptr {data}, i32 0, i32 {flags}, ptr null",
+        )
+        self.do(f"store ptr {new}, ptr {place}")
+        self.require(self.let(f"icmp ne ptr {new}, null"), otherwise="fail")
+        status = self._call("i32", "PyArray_SetBaseObject", f"ptr {new}, ptr {self._retained(holder)}")
+        self.require(self.let(f"icmp eq i32 {status}, 0"), otherwise="fail")
+
+    def _result_object(self, array: Array, place: str) -> str:
+        """A number is boxed, and the reference to it kept in `place`."""
+        if array.rank or array.role is Role.ARGUMENT:
+            return self._objects[array.name]
+        if array.role is Role.OUTPUT:
+            value = f"{self._owned[array.name]}.value"
+        else:
+            value = frame_slot(self, self._contract.frame.arrays[array.name])
+        dtype = self._known(f"dtype.{array.dtype}")
+        boxed = self._call("ptr", "PyArray_Scalar", f"ptr {value}, ptr {dtype}, ptr null")
+        self.do(f"store ptr {boxed}, ptr {place}")
+        self.require(self.let(f"icmp ne ptr {boxed}, null"), otherwise="fail")
+        return boxed

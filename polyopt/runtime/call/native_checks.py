@@ -1,0 +1,226 @@
+"""The tests of sizes, bounds and overlap as LLVM text, for any native caller of a kernel.
+
+They are quick and cautious: whatever they accept is safe for optimised code, but they also reject calls
+that a closer look would allow, such as interleaved views, and any whose arithmetic overflows.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import combinations
+
+from polyopt.model.dtypes import BOOL
+from polyopt.model.expr import Const, Expr, Op, Select, Var
+from polyopt.model.program import Array, Role
+from polyopt.runtime.call.contract import Contract, dimension, row_length
+
+DECLARATIONS = "\n".join(
+    f"declare {{i64, i1}} @llvm.s{name}.with.overflow.i64(i64, i64)" for name in ("add", "sub", "mul")
+)
+_PREDICATES = {"lt": "slt", "le": "sle", "gt": "sgt", "ge": "sge", "eq": "eq", "ne": "ne"}
+
+
+@dataclass(frozen=True)
+class View:
+    """An array in memory. Each field is the text of an i64 value, and strides are in bytes."""
+
+    address: str
+    shape: tuple[str, ...]
+    strides: tuple[str, ...]
+
+
+class Checks:
+    """Writes the body of a function in which a failed test jumps to the label `reject`."""
+
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+        self._count = 0
+        self._values: dict[Expr, str] = {}
+
+    def fresh(self) -> str:
+        """A name for a label."""
+        self._count += 1
+        return f"n{self._count}"
+
+    def do(self, instruction: str) -> None:
+        self.lines.append(f"  {instruction}")
+
+    def let(self, instruction: str) -> str:
+        name = f"%{self.fresh()}"
+        self.do(f"{name} = {instruction}")
+        return name
+
+    def label(self, name: str) -> None:
+        self.lines.append(f"{name}:")
+
+    def require(self, condition: str, otherwise: str = "reject") -> None:
+        onward = self.fresh()
+        self.do(f"br i1 {condition}, label %{onward}, label %{otherwise}")
+        self.label(onward)
+
+    def compare(self, predicate: str, left: str, right: str | int) -> str:
+        return self.let(f"icmp {predicate} i64 {left}, {right}")
+
+    def choose(self, condition: str, then: str | int, otherwise: str | int) -> str:
+        return self.let(f"select i1 {condition}, i64 {then}, i64 {otherwise}")
+
+    def either(self, first: str, *others: str) -> str:
+        for other in others:
+            first = self.let(f"or i1 {first}, {other}")
+        return first
+
+    def define(self, variable: Var, value: str) -> None:
+        self._values[variable] = value
+
+    def value(self, expr: Expr) -> str:
+        """An expression of sizes as an i64, as `linear.evaluate` defines it. True is 1."""
+        if expr not in self._values:
+            self._values[expr] = self._evaluate(expr)
+        return self._values[expr]
+
+    def holds(self, condition: Expr) -> str:
+        return self.compare("ne", self.value(condition), 0)
+
+    def _evaluate(self, expr: Expr) -> str:
+        match expr:
+            case Const(number) if not expr.dtype.is_float and number < 2**63:
+                return str(int(number))
+            case Select(condition, then, otherwise):
+                return self.choose(self.holds(condition), self.value(then), self.value(otherwise))
+            case Op("invert", (operand,)):
+                return self.let(f"xor i64 {self.value(operand)}, {1 if expr.dtype is BOOL else -1}")
+            case Op(name, args):
+                values = [self.value(arg) for arg in args]
+                return self._apply(name, values[0], values[-1])
+        return self._give_up()
+
+    def _apply(self, name: str, left: str, right: str) -> str:
+        if name in ("add", "sub", "mul"):
+            pair = self.let(f"call {{i64, i1}} @llvm.s{name}.with.overflow.i64(i64 {left}, i64 {right})")
+            self.require(self.let(f"xor i1 {self.let(f'extractvalue {{i64, i1}} {pair}, 1')}, true"))
+            return self.let(f"extractvalue {{i64, i1}} {pair}, 0")
+        if name in ("neg", "abs"):
+            negated = self._apply("sub", "0", left)
+            return negated if name == "neg" else self._apply("max", left, negated)
+        if name in ("and", "or", "xor"):
+            return self.let(f"{name} i64 {left}, {right}")
+        if name in _PREDICATES:
+            return self.let(f"zext i1 {self.compare(_PREDICATES[name], left, right)} to i64")
+        if name in ("min", "minimum", "max", "maximum"):
+            return self.choose(self.compare("slt" if "min" in name else "sgt", left, right), left, right)
+        if name in ("floordiv", "mod", "truncdiv", "truncmod"):
+            return self._divide(name, left, right)
+        if name in ("shl", "shr"):
+            self.require(self.compare("ult", right, 63))
+            if name == "shr":
+                return self.let(f"ashr i64 {left}, {right}")
+            return self._apply("mul", left, self.let(f"shl i64 1, {right}"))
+        return self._give_up()
+
+    def _divide(self, name: str, left: str, right: str) -> str:
+        self.require(self.compare("sgt", right, 0))
+        remainder = self.let(f"srem i64 {left}, {right}")
+        is_quotient = name.endswith("div")
+        result = self.let(f"sdiv i64 {left}, {right}") if is_quotient else remainder
+        if name.startswith("trunc"):
+            return result
+        correction = self.choose(self.compare("slt", remainder, 0), -1 if is_quotient else right, 0)
+        return self.let(f"add i64 {result}, {correction}")
+
+    def _give_up(self) -> str:
+        self.require("false")
+        return "0"
+
+
+def check_sizes(
+    checks: Checks, contract: Contract, given: Mapping[str, str], views: Mapping[str, View]
+) -> None:
+    """Define every size, from the `given` ones and the arguments' shapes, and test all that must hold."""
+    for name, value in given.items():
+        checks.define(Var(name), value)
+    for name, view in views.items():
+        for axis, value in enumerate(view.shape):
+            checks.define(dimension(name, axis), value)
+    for name, expr in contract.solution(given).items():
+        checks.define(Var(name), checks.value(expr))
+    for actual, extent in contract.extents.items():
+        checks.require(checks.compare("eq", checks.value(actual), checks.value(extent)))
+    for condition in *(requirement.condition for requirement in contract.requirements), *contract.assumptions:
+        checks.require(checks.holds(condition))
+
+
+def check_memory(checks: Checks, contract: Contract, views: Mapping[str, View]) -> None:
+    """Test alignment and unit strides, and that nothing written can be reached in a second way."""
+    written = [
+        name for name in views if name in contract.written or contract.arrays[name].role is Role.OUTPUT
+    ]
+    for name, view in views.items():
+        _check_layout(checks, contract.arrays[name], view)
+    for name in written:
+        _check_distinct_elements(checks, views[name])
+    pairs = [(one, other) for one, other in combinations(views, 2) if one in written or other in written]
+    spans = {name: _span(checks, view, contract.arrays[name]) for name, view in views.items() if pairs}
+    for one, other in pairs:
+        (start, stop), (other_start, other_stop) = spans[one], spans[other]
+        checks.require(
+            checks.either(checks.compare("ule", stop, other_start), checks.compare("ule", other_stop, start))
+        )
+
+
+def _check_layout(checks: Checks, array: Array, view: View) -> None:
+    bits = view.address
+    for stride in view.strides:
+        bits = checks.let(f"or i64 {bits}, {stride}")
+    checks.require(checks.compare("eq", checks.let(f"and i64 {bits}, {array.dtype.itemsize - 1}"), 0))
+    if array.contiguous_axis is not None:
+        axis = 0 if array.flat else array.contiguous_axis
+        is_unit = checks.compare("eq", view.strides[axis], array.dtype.itemsize)
+        checks.require(checks.either(is_unit, checks.compare("sle", view.shape[axis], 1)))
+
+
+def _check_distinct_elements(checks: Checks, view: View) -> None:
+    """Of any two axes that are longer than one, the whole of one must fit in a step along the other."""
+    axes = []
+    for extent, stride in zip(view.shape, view.strides, strict=True):
+        is_short = checks.compare("sle", extent, 1)
+        checks.require(checks.either(is_short, checks.compare("ne", stride, 0)))
+        step = checks.choose(checks.compare("slt", stride, 0), checks.let(f"sub i64 0, {stride}"), stride)
+        axes.append((is_short, step, checks.let(f"mul i64 {step}, {extent}")))
+    for (is_short, step, whole), (other_is_short, other_step, other_whole) in combinations(axes, 2):
+        fits = checks.compare("ule", whole, other_step), checks.compare("ule", other_whole, step)
+        checks.require(checks.either(is_short, other_is_short, *fits))
+
+
+def _span(checks: Checks, view: View, array: Array) -> tuple[str, str]:
+    """The address of the array's lowest byte, and of the byte after its highest."""
+    start, stop = view.address, checks.let(f"add i64 {view.address}, {array.dtype.itemsize}")
+    for extent, stride in zip(view.shape, view.strides, strict=True):
+        reach = checks.let(f"mul i64 {checks.let(f'sub i64 {extent}, 1')}, {stride}")
+        descends = checks.compare("slt", reach, 0)
+        start = checks.let(f"add i64 {start}, {checks.choose(descends, reach, 0)}")
+        stop = checks.let(f"add i64 {stop}, {checks.choose(descends, 0, reach)}")
+    return start, stop
+
+
+def frame_slot(checks: Checks, slot: int) -> str:
+    """The address of a slot of `%frame`."""
+    return checks.let(f"getelementptr i64, ptr %frame, i64 {slot}")
+
+
+def fill_frame(checks: Checks, contract: Contract, views: Mapping[str, View]) -> None:
+    """Store the sizes and the arrays in `%frame`."""
+    values = {slot: checks.value(Var(name)) for name, slot in contract.frame.sizes.items()}
+    for name, view in views.items():
+        array = contract.arrays[name]
+        shift = array.dtype.itemsize.bit_length() - 1
+        strides = [
+            checks.choose(checks.compare("sle", extent, 1), 1, checks.let(f"ashr i64 {stride}, {shift}"))
+            for extent, stride in zip(view.shape, view.strides, strict=True)
+        ]
+        if array.flat:
+            rows = [checks.value(row_length(array, axis)) for axis in range(array.rank)]
+            strides = [checks.let(f"mul i64 {strides[0]}, {row}") for row in rows]
+        values.update(enumerate((view.address, *strides), contract.frame.arrays[name]))
+    for slot, value in values.items():
+        checks.do(f"store i64 {value}, ptr {frame_slot(checks, slot)}")

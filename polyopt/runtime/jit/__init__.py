@@ -1,0 +1,1 @@
+"""From LLVM text to code that this process can run."""

@@ -1,0 +1,90 @@
+"""The calls that optimised code cannot take: they are refused, or run in source order with every check."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
+
+from polyopt.model.analysis.bounds import (
+    LARGEST_VARIABLE_SIZE,
+    Overrun,
+    careful,
+    overruns,
+    with_affine_subscripts,
+)
+from polyopt.model.budgets.compilation import compilation
+from polyopt.model.budgets.lock import COMPILING
+from polyopt.model.budgets.work import allowance, deep_recursion, reading, refusing, too_intricate
+from polyopt.model.linear import evaluate
+from polyopt.model.program import Program
+from polyopt.runtime import cache
+from polyopt.runtime.call.binder import Call
+from polyopt.runtime.call.contract import Contract
+from polyopt.runtime.call.faults import OutOfBounds, located
+from polyopt.runtime.call.sizes import describe
+from polyopt.runtime.digest import digest
+from polyopt.runtime.jit.executable import Code, Executable, generate
+from polyopt.target import Target
+
+
+class Fallback:
+    """The source-order form of a program. It is compiled when a call first needs it."""
+
+    def __init__(self, program: Program, strict_fp: bool, threads: int) -> None:
+        self._program = program.fallback() if program.fallback else program
+        self._strict_fp = strict_fp
+        self._threads = threads
+        self._contract = Contract.of(self._program)
+        with reading(program.name, program.location, len(program.statements)):
+            self._overruns = overruns(self._program)
+        self._overruns_at = lru_cache(maxsize=64)(self._find_overruns_at)
+        self._executable = lru_cache(maxsize=8)(self._load)
+
+    def prepare(self, values: Mapping[str, Any]) -> tuple[Executable, Call]:
+        """The code for a call. Raises if the call is sure to leave an array."""
+        call = Call(self._contract, values)
+        for overrun in *self._overruns, *self._overruns_at(tuple(call.sizes.items())):
+            if evaluate(overrun.happens, call.sizes):
+                with COMPILING:
+                    raise self._refusal(overrun, call.sizes)
+        steering = ((name, call.sizes[name]) for name in self._contract.steering)
+        huge = tuple((name, value) for name, value in steering if abs(value) > LARGEST_VARIABLE_SIZE)
+        return self._executable(huge), call
+
+    def _find_overruns_at(self, sizes: tuple[tuple[str, int], ...]) -> tuple[Overrun, ...]:
+        with reading(self._program.name, self._program.location):
+            return overruns(with_affine_subscripts(self._program, dict(sizes)))
+
+    def _refusal(self, overrun: Overrun, sizes: Mapping[str, int]) -> OutOfBounds:
+        from polyopt.codegen.python import expression_text
+
+        array, reference = self._program.arrays[overrun.access.array], overrun.access.reference
+        assert reference is not None
+        extent = evaluate(array.shape[overrun.axis], sizes)
+        message = (
+            f"{expression_text(reference)} is out of bounds: it reaches index "
+            f"{overrun.subscript_at(sizes, extent)} on axis {overrun.axis} of {array.name}, which has size "
+            f"{extent}{describe(sizes, overrun.happens.variables)}"
+        )
+        return OutOfBounds(located(message, overrun.statement.location))
+
+    def _load(self, huge: tuple[tuple[str, int], ...]) -> Executable:
+        from polyopt.codegen.lower import plain_ir
+
+        with compilation() as current, deep_recursion(self._program.name, self._program.location):
+            key = digest("fallback", self._program, huge, self._strict_fp, Target())
+            code = cache.load(key)
+            if not isinstance(code, Code):
+                program = careful(self._program, dict(huge))
+                with refusing(
+                    allowance(len(program.statements)),
+                    lambda: too_intricate(program.name, program.location),
+                    len(program.statements),
+                ):
+                    function = replace(plain_ir(program, program.order, self._strict_fp), may_overlap=True)
+                code = generate(function, Target(), self._contract, types=None)
+                if not current.compromises:
+                    cache.store(key, code)
+            return Executable(code, self._threads)

@@ -1,0 +1,1 @@
+"""The thread pool, and how many threads a call may have."""

@@ -1,0 +1,1 @@
+"""Primitives that change where values are computed and stored."""

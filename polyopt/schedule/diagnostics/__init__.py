@@ -1,0 +1,1 @@
+"""What a user is told when a step is refused: the reason, a witness and a repair."""

@@ -1,0 +1,1 @@
+"""The proofs that a step keeps the program's result."""

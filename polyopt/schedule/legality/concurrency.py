@@ -1,0 +1,119 @@
+"""When a parallel or vector loop may carry conflicting pairs all the same."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import islpy as isl
+
+from polyopt.model.analysis.conflicts import conflicts, in_order, may_conflict, same_iteration
+from polyopt.model.statement import Statement
+from polyopt.model.tree import Loop, LoopKind, shared_loops
+from polyopt.schedule.legality.violation import Fault, Violation
+from polyopt.schedule.loops.trip_counts import stride
+from polyopt.schedule.nest import Nest
+
+
+def concurrency_violation(nest: Nest, carried: Violation, loop: Loop) -> Violation | None:
+    """What is wrong with `loop` separating the pairs of `carried`, if anything is."""
+    if not carried.reducing:
+        return carried if loop.kind is LoopKind.PARALLEL else _lanes_out_of_order(nest, carried, loop)
+    if not nest.may_regroup(carried.first):
+        return replace(carried, fault=Fault.REASSOCIATED)
+    for statement in dict.fromkeys((carried.first, carried.second)):
+        if violation := _exposed(nest, statement, loop):
+            return violation
+        if loop.kind is LoopKind.VECTOR and _scatters(nest, statement, loop):
+            return replace(carried, fault=Fault.SCATTERED)
+        if loop.kind is LoopKind.VECTOR and not _can_interleave(nest, statement, loop):
+            return replace(carried, fault=Fault.INTERLEAVED)
+    return None
+
+
+def _positions(loops: Sequence[Loop], *statements: Statement) -> tuple[isl.PwAff, ...]:
+    return tuple(loop.positions[statement.name] for loop in loops for statement in statements)
+
+
+def _lanes_out_of_order(nest: Nest, carried: Violation, loop: Loop) -> Violation | None:
+    """Pairs that may fall into one vector must be ordered by the body, which all lanes run together."""
+    first, second = carried.first.name, carried.second.name
+    shared = shared_loops(nest.paths[first], nest.paths[second])
+    inner = shared[shared.index(loop) + 1 :]
+    reach = loop.width * stride(nest, loop)
+    comes_first = nest.rank[first] < nest.rank[second]
+
+    def compute() -> Violation | None:
+        horizon = loop.time(first).add_constant_val(isl.Val(str(reach)))
+        near = carried.pairs.intersect(horizon.gt_map(loop.time(second)))
+        for conflict in conflicts(carried.first, carried.second):
+            if not conflict.reducing:
+                pairs = near.intersect(conflict.relation)
+                ties = comes_first or (first == second and conflict.kind == "anti")
+                pairs = pairs.subtract(in_order(pairs, inner, first, second, ties))
+                if not pairs.is_empty():
+                    return replace(carried, pairs=pairs, conflict=conflict)
+        return None
+
+    question = ("lanes", reach, comes_first, tuple(other.descending for other in (loop, *inner)))
+    objects = (carried.pairs, *_positions((loop, *inner), carried.first, carried.second))
+    violation = nest.memory.recall(question, objects, compute)
+    return violation and replace(violation, loop=loop)
+
+
+def _exposed(nest: Nest, statement: Statement, loop: Loop) -> Violation | None:
+    """Partial results are merged after the loop, so until then only alike reductions may touch the state."""
+    outer = list(nest.outer_loops(loop))
+    while loop.kind is LoopKind.PARALLEL and outer and outer[-1].kind is loop.kind and outer[-1].body is loop:
+        loop = outer.pop()  # collapsed loops share their partial results
+    for name in loop.statements:
+        other = nest.program.by_name[name]
+        if may_conflict(statement, other) and (violation := used_by(nest, statement, other, outer)):
+            return replace(violation, loop=loop)
+    return None
+
+
+def used_by(nest: Nest, statement: Statement, other: Statement, outer: Sequence[Loop]) -> Violation | None:
+    def compute() -> Violation | None:
+        may_share = statement is other or (statement.reduction and statement.reduction.commutative)
+        for conflict in conflicts(statement, other):
+            if conflict.kind != "anti" and not (conflict.reducing and may_share):
+                pairs = same_iteration(conflict.relation, outer, statement.name, other.name)
+                if not pairs.is_empty():
+                    return Violation(Fault.EXPOSED, statement, other, pairs, None, conflict=conflict)
+        return None
+
+    return nest.memory.recall("exposed", (statement, other, *_positions(outer, statement, other)), compute)
+
+
+def _scatters(nest: Nest, statement: Statement, loop: Loop) -> bool:
+    """Whether instances that differ only in their lane accumulate into different elements."""
+    others = [other for other in nest.paths[statement.name] if other is not loop]
+
+    def compute() -> bool:
+        every = isl.Map.from_domain_and_range(statement.domain, statement.domain)
+        lanes = same_iteration(every, others, statement.name, statement.name)
+        writes = (access.relation for access in statement.accesses if access.is_write)
+        return not all(lanes.apply_domain(write).apply_range(write).is_identity() for write in writes)
+
+    return nest.memory.recall("scatters", (statement, *_positions(others, statement)), compute)
+
+
+def _can_interleave(nest: Nest, statement: Statement, loop: Loop) -> bool:
+    reduction = statement.reduction
+    if reduction is None or reduction.merge_interleaved is None:
+        return False
+    outer = nest.outer_loops(loop)
+
+    def compute() -> bool:
+        return all(
+            pairs.is_subset(pairs.equate(isl.dim_type.in_, n, isl.dim_type.out, n))
+            for conflict in conflicts(statement, statement)
+            if conflict.reducing
+            for pairs in [same_iteration(conflict.relation, outer, statement.name, statement.name)]
+            for n, iterator in enumerate(statement.iterators)
+            if iterator not in reduction.interleaves_along
+        )
+
+    objects = (statement, *_positions(outer, statement))
+    return reduction.commutative or nest.memory.recall("interleaves", objects, compute)

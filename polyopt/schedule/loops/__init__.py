@@ -1,0 +1,1 @@
+"""Primitives that reorder loops and map them to the machine."""

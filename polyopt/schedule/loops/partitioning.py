@@ -1,0 +1,112 @@
+"""Index-set splitting: a statement becomes two, which can then be scheduled apart."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+
+import islpy as isl
+
+from polyopt import limits
+from polyopt.errors import ScheduleError
+from polyopt.model import tree
+from polyopt.model.polyhedra.affine import IN, isl_name
+from polyopt.model.program import fresh_name
+from polyopt.model.statement import Statement
+from polyopt.model.tree import Leaf, Loop, Node
+from polyopt.schedule.arguments import integer
+from polyopt.schedule.expression_text import affine_value
+from polyopt.schedule.names import find_loop
+from polyopt.schedule.nest import Nest
+
+
+def partition(nest: Nest, loop: str, at: int | str) -> Nest:
+    """Make two loops of `loop`: one for its values below `at`, and one for the rest.
+
+    `at` is an integer, or an affine expression of loops, original iterators and sizes. A statement `S` with
+    instances on both sides becomes `S_lo` and `S_hi`. `partition("j", "i")`:
+
+        for i in range(n):            for i in range(n):
+            for j in range(n):    ->      for j in range(i):
+                S(i, j)                       S_lo(i, j)
+                                          for j in range(i, n):
+                                              S_hi(i, j)
+    """
+    found = find_loop(nest, loop)
+    point = at if isinstance(at, str) else integer(at, "the point")
+    taken = set(nest.program.names)
+    parts: dict[str, list[Statement]] = {}
+    low: set[str] = set()
+    for name in found.statements:
+        statement = nest.program.by_name[name]
+        is_below = found.positions[name].lt_set(affine_value(nest, point, name))
+        below, above = statement.domain.intersect(is_below), statement.domain.subtract(is_below)
+        if above.is_empty():
+            low.add(name)
+        elif not below.is_empty():
+            parts[name] = [_part(statement, "_lo", below, taken), _part(statement, "_hi", above, taken)]
+            low.add(parts[name][0].name)
+
+    statements = tuple(part for old in nest.program.statements for part in parts.get(old.name, [old]))
+    if len(statements) > limits.MAX_STATEMENTS:
+        raise ScheduleError(f"this would make more than the limit of {limits.MAX_STATEMENTS} statements")
+
+    def in_two(whole: Node) -> Node:
+        sides = [tree.restrict(whole, low), tree.restrict(whole, set(whole.statements) - low)]
+        return tree.sequence(sides[::-1] if found.descending else sides)
+
+    reference = _with_parts(nest, nest.program.order, parts, {})
+    return replace(
+        nest,
+        program=replace(nest.program, statements=statements, order=reference) if parts else nest.program,
+        order=_with_parts(nest, nest.order, parts, {found: in_two}),
+        origins={
+            **nest.origins,
+            **{part.name: nest.origins.get(name, name) for name in parts for part in parts[name]},
+        },
+    )
+
+
+def _part(statement: Statement, suffix: str, instances: isl.Set, taken: set[str]) -> Statement:
+    name = fresh_name(statement.name + suffix, taken)
+    taken.add(name)
+    accesses = statement.declared_accesses and tuple(
+        replace(
+            access, relation=access.relation.intersect_domain(instances).set_tuple_name(IN, isl_name(name))
+        )
+        for access in statement.declared_accesses
+    )
+    return replace(
+        statement,
+        name=name,
+        domain=instances.coalesce().set_tuple_name(isl_name(name)),
+        aliases=(statement.name, *statement.aliases),
+        declared_accesses=accesses,
+    )
+
+
+def _with_parts(
+    nest: Nest,
+    node: Node,
+    parts: Mapping[str, Sequence[Statement]],
+    finish: Mapping[Node, Callable[[Node], Node]],
+) -> Node:
+    """The tree with each statement's parts in its place, and `finish` applied to what some nodes become."""
+    if isinstance(node, Leaf):
+        return (
+            tree.sequence(Leaf(part.name) for part in parts[node.statement])
+            if node.statement in parts
+            else node
+        )
+    if not isinstance(node, Loop):
+        children = tuple(_with_parts(nest, child, parts, finish) for child in node.children)
+        return node if children == node.children else tree.sequence(children)
+    new, body = node, _with_parts(nest, node.body, parts, finish)
+    if body is not node.body:
+        positions = dict(node.positions) | {
+            part.name: nest.memory.renamed(position, part.name)
+            for name, position in node.positions.items()
+            for part in parts.get(name, ())
+        }
+        new = replace(node, positions=positions).around(body)
+    return finish[node](new) if node in finish else new

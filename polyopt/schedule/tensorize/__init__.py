@@ -1,0 +1,1 @@
+"""Intrinsics, and the primitive that maps tiles to them."""

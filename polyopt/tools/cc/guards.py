@@ -1,0 +1,250 @@
+"""The tests that stand between a rewritten region and a wrong answer.
+
+The file will be compiled with flags that we have not seen, and called with pointers that may overlap. So the
+new loops run only if types and macros are as they were, the subscripts stay in their rows, and the memory
+that is written is used through no other name.
+"""
+
+from __future__ import annotations
+
+import math
+import sys
+from collections.abc import Iterator
+from functools import reduce
+from itertools import combinations
+
+import islpy as isl
+
+from polyopt.codegen.c.expressions import AND, UNARY, ExpressionPrinter
+from polyopt.codegen.c.function import preconditions
+from polyopt.codegen.c.helpers import short_name
+from polyopt.frontends.c.rewritable import Piece
+from polyopt.frontends.c.symbols import Kind, Variable
+from polyopt.model.dtypes import DType
+from polyopt.model.expr import TRUE, ZERO, Checked, Const, Expr, Var, const, op
+from polyopt.model.linear import simplify
+from polyopt.model.polyhedra.affine import OUT, value_expr
+from polyopt.model.program import Array
+from polyopt.model.statement import Access
+
+_UNBOUNDED = 2**56  # the extent of what a pointer points to
+_ADDRESS = "unsigned long long"
+_C_TYPES = {
+    DType.BOOL: ["_Bool: 1"],
+    DType.INT8: ["signed char: 1", "char: (char)-1 < 0"],
+    DType.UINT8: ["unsigned char: 1", "char: (char)-1 > 0"],
+    DType.INT16: ["short: 1"],
+    DType.UINT16: ["unsigned short: 1"],
+    DType.INT32: ["int: 1"],
+    DType.UINT32: ["unsigned: 1"],
+    DType.INT64: ["long: sizeof(long) == 8", "long long: 1"],
+    DType.UINT64: ["unsigned long: sizeof(long) == 8", "unsigned long long: 1"],
+    DType.FLOAT32: ["float: 1"],
+    DType.FLOAT64: ["double: 1"],
+}
+
+
+class Unguardable(Exception):
+    """No test can show that the new loops are safe. The message says why."""
+
+
+class Guards:
+    """`macros` collects the definitions that the tests use."""
+
+    def __init__(self, piece: Piece, printer: ExpressionPrinter) -> None:
+        self.macros: dict[str, str] = {}
+        self._premises = piece.premises
+        self._program, self._links = piece.lowered.program, piece.lowered.links
+        self._around = piece.lowered.around
+        self._printer = printer
+        self._names = printer.names
+        self._rows: dict[Variable, Expr | None] = {}
+        self._used = [each for each in self._links.used if not self._around.is_declared_inside(each)]
+        for variable in self._used:
+            self._check_reachable(variable)
+        if name := piece.premises.untestable:
+            raise Unguardable(
+                f"it depends on the macro {name}, whose meaning flags could change unseen from there"
+            )
+
+    def _check_reachable(self, variable: Variable) -> None:
+        if any(variable.type.pointers[1:]):
+            raise Unguardable(
+                f"the rows of {variable.name} are separate pointers, which may overlap anything"
+            )
+        if self._around.is_per_thread(variable):
+            raise Unguardable(f"each thread has its own {variable.name}")
+        if not self._around.is_in_scope(variable):
+            raise Unguardable(f"a function that it calls uses {variable.name}, which is not in scope there")
+
+    def same_macros(self) -> tuple[list[str], list[str]]:
+        """Statements and a test. Both sides are spelled by the compiler, which knows its own headers."""
+        if not self._premises.expansions:
+            return [], []
+        self.macros["po_quote"] = "(...) #__VA_ARGS__"
+        self.macros["po_spell"] = "(...) po_quote(__VA_ARGS__)"
+        now, then = self._names.fresh("macros_now"), self._names.fresh("macros_then")
+        uses, meanings = ("; ".join(side) for side in zip(*self._premises.expansions.items(), strict=True))
+        lines = [
+            f"const char *{now} = po_spell({uses});",
+            f"const char *{then} = po_spell({meanings});",
+            f"for (; *{now} == ' ' || *{then} == ' ' || (*{now} && *{now} == *{then});)",
+            f"    *{now} == ' ' ? {now}++ : *{then} == ' ' ? {then}++ : ({now}++, {then}++);",
+        ]
+        return lines, [f"*{now} == *{then}"]
+
+    def same_types(self) -> list[str]:
+        typed = [(each.name + "[0]" * each.type.rank, each.type.dtype) for each in self._used]
+        typed += [
+            (f"(*({name} *)0){'[0]' * ctype.rank}" if ctype.rank else f"({name})0", ctype.dtype)
+            for name, ctype in self._premises.types.items()
+        ]
+        constants = self._premises.constants
+        typed += [(name, value.dtype) for name, value in constants.items()]
+        tests = []
+        for text, dtype in typed:
+            assert dtype is not None
+            macro = f"po_is_{short_name(dtype)}"
+            self.macros[macro] = f"(x) _Generic(x, {', '.join(_C_TYPES[dtype])}, default: 0)"
+            tests.append(f"{macro}({text})")
+        tests += [_has_value(name, value.expr) for name, value in constants.items()]
+        return tests + [f"{variable.name} == {value}" for variable, value in self._links.constants.items()]
+
+    def sizes(self) -> dict[str, str]:
+        """The value of each size, in C. What a pointer points to is taken to be as long as it is used."""
+        values = {
+            name: each.name for name, each in self._links.variables.items() if name in self._program.sizes
+        }
+        values |= {name: self._printer.value(value) for name, value in self._program.derived.items()}
+        for name, (variable, axis) in self._links.extents.items():
+            row = variable.name + "[0]" * axis
+            if self._is_measured(name):
+                values[name] = f"sizeof {row} / sizeof {row}[0]"
+            else:
+                values[name] = self._printer.index(self._rows_used(variable) or const(_UNBOUNDED))
+        return values
+
+    def _is_measured(self, extent: str) -> bool:
+        variable, axis = self._links.extents[extent]
+        is_flat = any(array.flat and Var(extent) in array.shape for array in self._program.arrays.values())
+        return _is_declared(variable, axis) and not is_flat
+
+    def sizes_fit(self) -> list[str]:
+        ranges: dict[Expr, tuple[float, float]] = {
+            Var(name): (-(2**40), 2**40) for name in self._program.sizes
+        }
+        unbounded = [name for name in self._links.extents if not self._is_measured(name)]
+        conditions = []
+        for condition in preconditions(self._program):
+            if condition.variables.intersection(unbounded):
+                condition = _without_extents(condition, unbounded, ranges)
+            conditions.append(condition)
+        # A size is a signed 64-bit integer here.
+        huge = (name for name, each in self._links.variables.items() if each.type.dtype is DType.UINT64)
+        tests = [self._printer.operand(each, AND) for each in conditions if each != TRUE]
+        return list(
+            dict.fromkeys(
+                [*tests, *(f"{self._names[name]} >= 0" for name in huge if name in self._program.sizes)]
+            )
+        )
+
+    def apart(self) -> tuple[list[str], list[str]]:
+        """Declarations of where each array ends, and the tests that no two of them meet."""
+        ends: dict[Variable, str] = {}
+        lines, tests = [], []
+        for pair in self._may_overlap():
+            for variable in pair:
+                if variable not in ends:
+                    ends[variable] = self._names.fresh(f"{variable.name}_bytes")
+                    lines.append(f"const {_ADDRESS} {ends[variable]} = {self._bytes(variable)};")
+            spans = (f"{'&' * each.is_scalar}{each.name}, {ends[each]}" for each in pair)
+            tests.append(f"po_apart({', '.join(spans)})")
+        if tests:
+            first, second = f"({_ADDRESS})(a)", f"({_ADDRESS})(b)"
+            self.macros["po_apart"] = f"(a, m, b, n) ({first} + m <= {second} || {second} + n <= {first})"
+        return lines, tests
+
+    def _may_overlap(self) -> Iterator[tuple[Variable, Variable]]:
+        touched = {access.array for statement in self._program.statements for access in statement.accesses}
+        memory = {
+            variable: name in self._program.arrays_written
+            for name, variable in self._links.variables.items()
+            if (self._is_addressable(variable) if variable.is_scalar else name in touched)
+        }
+        for pair in combinations(memory, 2):
+            pointers = [each for each in pair if each.type.pointers[:1] == (True,)]
+            if not pointers or not any(memory[each] for each in pair):
+                continue
+            unknown = [each.name for each in pair if not each.is_scalar and self._bytes(each) is None]
+            if not unknown:
+                yield pair
+            elif not any("restrict" in each.type.qualifiers for each in pointers):
+                raise Unguardable(
+                    f"data decides how far {unknown[0]} reaches, so {pair[0].name} and {pair[1].name} may "
+                    f"overlap; declare {pointers[0].name} restrict if they do not"
+                )
+
+    def _is_addressable(self, scalar: Variable) -> bool:
+        return scalar.kind is Kind.STATIC or scalar in self._around.escaped
+
+    def _array(self, variable: Variable) -> Array:
+        (name,) = (name for name, each in self._links.variables.items() if each is variable)
+        return self._program.arrays[name]
+
+    def _rows_used(self, variable: Variable) -> Expr | None:
+        """One more than the greatest first subscript; None if data decides that."""
+        if variable not in self._rows:
+            array, statements = self._array(variable), self._program.statements
+            accesses = [
+                each for statement in statements for each in statement.accesses if each.array == array.name
+            ]
+            self._rows[variable] = _rows_used(accesses)
+        return self._rows[variable]
+
+    def _bytes(self, variable: Variable) -> str | None:
+        if variable.is_scalar or _is_declared(variable, 0):
+            return f"sizeof {variable.name}"
+        if self._rows_used(variable) is None:
+            return None
+        array = self._array(variable)
+        extents = (
+            self._printer.operand(each, UNARY) for each in array.shape[: array.rank if array.flat else 1]
+        )
+        return " * ".join([f"sizeof {variable.name}[0]", *extents])
+
+
+def _has_value(name: str, value: Expr) -> str:
+    assert isinstance(value, Const)
+    number = value.value
+    if math.isnan(number):
+        return f"{name} != {name}"
+    if math.isinf(number):
+        return f"{name} > {sys.float_info.max!r}"
+    if number == DType.INT64.lowest:  # which has no literal
+        return f"{name} + 1 == {number + 1}"
+    return f"{name} == {number!r}{'' if value.dtype.is_float or value.dtype.is_signed else 'u'}"
+
+
+def _rows_used(accesses: list[Access]) -> Expr | None:
+    if any(each.reference and isinstance(each.reference.indices[0], Checked) for each in accesses):
+        return None
+    relations = (each.relation for each in accesses)
+    rows = (each.project_out(OUT, 1, each.dim(OUT) - 1).range().reset_tuple_id() for each in relations)
+    last = reduce(isl.Set.union, rows, isl.Set("{ [x] : false }")).remove_divs().coalesce().dim_max(0)
+    return simplify(op("max", value_expr(last) + 1, ZERO))
+
+
+def _is_declared(variable: Variable, axis: int) -> bool:
+    return not variable.type.pointers[axis] and (
+        variable.type.extents[axis] is not None or variable.initialiser is not None
+    )
+
+
+def _without_extents(condition: Expr, extents: list[str], ranges: dict[Expr, tuple[float, float]]) -> Expr:
+    """The condition with each comparison against one of the endless extents decided."""
+    if condition.variables.isdisjoint(extents):
+        return condition
+    if all(child.dtype is DType.BOOL for child in condition.children):
+        children = tuple(_without_extents(child, extents, ranges) for child in condition.children)
+        return simplify(condition.with_children(children))
+    return simplify(condition, ranges | dict.fromkeys(map(Var, extents), (_UNBOUNDED, math.inf)))

@@ -1,0 +1,149 @@
+"""Source to source: a C file with its loop nests optimised, and every other byte as it was."""
+
+from __future__ import annotations
+
+import re
+import textwrap
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+
+from polyopt.codegen.c.embedded import THREAD_QUERIES, Embedded
+from polyopt.codegen.c.function import used_constants
+from polyopt.codegen.c.layout import WIDTH, broken, indented
+from polyopt.codegen.ir import THREADS
+from polyopt.errors import Location, SourceError
+from polyopt.frontends.c import Path, bounded_nesting, read_unit
+from polyopt.frontends.c.rewritable import Piece, Rewritable
+from polyopt.frontends.files import source_bytes
+from polyopt.model.program import Program
+from polyopt.schedule.schedule import Schedule
+from polyopt.target import Target
+from polyopt.tools.cc.guards import Guards, Unguardable
+
+_QUIET = [
+    "#ifdef __GNUC__",
+    "#pragma GCC diagnostic push",
+    '#pragma GCC diagnostic ignored "-Wunknown-pragmas"',
+    '#pragma GCC diagnostic ignored "-Wpedantic"',
+    "#endif",
+]
+_CONTINUED = " \\"
+_LOUD = ["#ifdef __GNUC__", "#pragma GCC diagnostic pop", "#endif"]
+
+
+@dataclass(frozen=True)
+class Rewritten:
+    text: bytes
+    scripts: tuple[tuple[Location, str], ...]  # of each nest that was optimised
+    notes: tuple[str, ...]  # on those that were not
+
+
+def rewrite_c(
+    path: Path,
+    scheduler: Callable[[Program], Schedule],
+    function: str | None = None,
+    defines: Mapping[str, object] | None = None,
+    include_dirs: Iterable[Path] = (),
+    undefines: Iterable[str] = (),
+    target: Target | None = None,
+) -> Rewritten:
+    """Rewrite each `#pragma scop` region or, in a file that has none, each loop nest that can be read."""
+    with bounded_nesting(path):
+        source = Rewritable(read_unit(path, defines, include_dirs, undefines, target))
+        regions = source.regions(function)
+        pieces = [piece for region in regions for piece in source.pieces(region)]
+    if not pieces and not any(region.is_marked for region in regions):
+        raise next(iter(source.skipped), SourceError("the file has no for loop", Location(str(path), 1)))
+    edits = [(start, end, "") for region in regions for start, end in source.markers(region)]
+    notes = [f"{error.location}: left as written: {error.reason}" for error in source.skipped]
+    scripts = []
+    for piece in pieces:
+        place = source.unit.location(piece.lowered.around.region.statements[0])
+        schedule = scheduler(piece.lowered.program)
+        try:
+            edits.append((piece.start, piece.end, _replacement(piece, schedule, source.text)))
+            scripts.append((place, schedule.script))
+        except Unguardable as reason:
+            notes.append(f"{place}: left as written: {reason}")
+    text = source.text
+    for start, end, replacement in sorted(edits, reverse=True):
+        text = text[:start] + replacement + text[end:]
+    return Rewritten(source_bytes(text), tuple(scripts), tuple(notes))
+
+
+def _replacement(piece: Piece, schedule: Schedule, text: str) -> str:
+    """The new loops behind their guards, and then the old ones for when a guard fails."""
+    schedule, function = schedule.lowered()
+    program, links = function.program, piece.lowered.links
+    existing = {name: variable.name for name, variable in links.variables.items() if name in program.arrays}
+    visible = (variable.name for variable in links.variables.values())
+    code = Embedded(function, existing, {*piece.premises.macros, *visible})
+    done = code.names.fresh("is_optimised" + "_" * ("is_optimised" in text))
+    original = text[piece.start : piece.end]
+    margin = re.search(r"^([ \t]*)[^\s#]|\Z", original, re.MULTILINE)
+    indent = (margin and margin[1]) or ""
+    newline = re.search(r"\r\n?|\n|\Z", text[piece.start :])
+    end = (newline and newline[0]) or "\n"
+    inside = [f"int {done} = 0;", *_optimised(piece, code, f"{done} = 1;"), f"if (!{done}) {{"]
+    head = [*_comment(schedule), "{", *indented(inside)]
+    placed = (line.lstrip() if _is_directive(line) else line and indent + line for line in head)
+    ends_line = original.endswith(("\n", "\r"))
+    tail = [f"{indent}    }}", f"{indent}}}"]
+    return end.join([*placed, original]) + end * (not ends_line) + end.join(tail) + end * ends_line
+
+
+def _is_directive(line: str) -> bool:
+    return line.lstrip().startswith("#") and not line.lstrip().startswith(
+        ("#pragma omp", "#pragma GCC unroll")
+    )
+
+
+def _comment(schedule: Schedule) -> list[str]:
+    script = schedule.script.replace("*/", "* /").replace("/*", "/ *").replace(").", "). ")
+    text = f"/* Optimised by polyopt: {script or 'as written'} */"
+    return [line.replace("). ", ").") for line in textwrap.wrap(text, WIDTH, subsequent_indent="   ")]
+
+
+def _optimised(piece: Piece, code: Embedded, on_success: str) -> list[str]:
+    guards = Guards(piece, code.printer)
+    spans, apart = guards.apart()
+    run = [*spans, *_only_if([*guards.sizes_fit(), *apart], code.statements(on_success))]
+    sizes = used_constants({THREADS.name: "po_threads()", **guards.sizes()}, code.printer, run)
+    comparison, same_macros = guards.same_macros()
+    body = [*comparison, *_only_if([*same_macros, *guards.same_types()], [*sizes, *run])]
+    text = "\n".join(body)
+    helpers = code.printer.helpers
+    definitions = [
+        *(f"#define {name}{value}" for name, value in guards.macros.items()),
+        *helpers.definitions(),
+    ]
+    defined = [*guards.macros, *helpers.names]
+    if "po_thread" in text:
+        definitions += THREAD_QUERIES
+        defined += ["po_threads", "po_thread"]
+    compiler = (
+        "defined(__GNUC__)" if "__builtin_" in text else "(defined(__GNUC__) || __STDC_VERSION__ >= 201112L)"
+    )
+    plain = " && ".join(f"!defined({name})" for name in piece.premises.plain_names)
+    wrapped = textwrap.wrap(
+        f"!defined(__cplusplus) && {compiler} && {plain}", WIDTH - 14, break_long_words=False
+    )
+    conditions = dict.fromkeys(piece.premises.conditions)
+    return [
+        *(
+            f"{'    ' if n else '#if '}{line}{_CONTINUED * (n + 1 < len(wrapped))}"
+            for n, line in enumerate(wrapped)
+        ),
+        *(f"#if {condition}" for condition in conditions),
+        *_QUIET,
+        *definitions,
+        *body,
+        *(f"#undef {name}" for name in defined),
+        *_LOUD,
+        *["#endif"] * (len(conditions) + 1),
+    ]
+
+
+def _only_if(tests: list[str], body: list[str]) -> list[str]:
+    lines = broken(f"if ({' && '.join(tests)}) {{") if tests else ["{"]
+    return [*lines, *indented(body), "}"]

@@ -1,0 +1,1 @@
+"""`check`: running a schedule beside its source."""

@@ -1,0 +1,262 @@
+"""`check`: run a schedule beside its source, and compare all that a caller can see."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from polyopt.compiled import Compiled, compile
+from polyopt.errors import ArgumentError, CheckFailed, Error
+from polyopt.kernel import Kernel
+from polyopt.model.budgets.lock import COMPILING
+from polyopt.model.dtypes import DType
+from polyopt.model.expr import Cast, Expr, walk
+from polyopt.model.linear import evaluate
+from polyopt.model.program import Program, Role
+from polyopt.runtime.call.binder import Call, bind_names
+from polyopt.schedule.schedule import Schedule
+from polyopt.tools.check.comparison import Inconclusive, Results, Tolerance, compare
+from polyopt.tools.check.coverage import Coverage
+from polyopt.tools.check.samples import RECIPES, Values, call_form, copied, disturbed, sample
+from polyopt.tools.check.sizing import Given, Sizes, sizer_for, sizes_text
+
+# How many statement instances each kind of reference is given.
+_PYTHON_WORK = 150_000
+_COMPILED_WORK = 400_000_000
+_DISTURBED_RUNS = 8
+# What a source raises for data that it cannot take.
+_REJECTIONS = (ArithmeticError, IndexError, ValueError, ArgumentError)
+_NOT_OPTIMISED = (
+    "the schedule was not put to the test: such a call runs in source order, because its arguments overlap, "
+    "a subscript can be negative or out of bounds, or the schedule is for other sizes"
+)
+
+PYTHON, AS_WRITTEN = "the source in plain Python", "the source compiled as written"
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """One run beside the source. `error` is the largest, relative to the largest element of its array."""
+
+    reference: str
+    sizes: Mapping[str, int]
+    data: str
+    rtol: float
+    error: float
+
+    def __str__(self) -> str:
+        outcome = f"largest error {self.error:.1e}" if self.error else "identical"
+        return f"matches {_setting(self.reference, self.sizes, self.data)}: {outcome}"
+
+
+@dataclass(frozen=True, repr=False)
+class Report:
+    """What a check that passed has compared, and in `notes` what it could not try."""
+
+    comparisons: tuple[Comparison, ...]
+    notes: tuple[str, ...]
+
+    def __repr__(self) -> str:
+        return "\n".join([*map(str, self.comparisons), *(f"note: {note}" for note in self.notes)])
+
+
+def check(
+    s: Schedule | Program | Kernel, *args: Any, sizes: Given = None, seed: int = 0, rtol: float | None = None
+) -> Report:
+    """Run a schedule beside its source, and raise `CheckFailed` unless they agree.
+
+    A Program stands for its automatic schedule, and a kernel, with `args`, for its own. `args` are not
+    changed. Without them, data is made at sizes that cross every tile and leave remainders; `sizes` fixes
+    some by name, or all with one number. By default each float may differ by what rounding explains;
+    `rtol` sets a plain relative tolerance instead.
+    """
+    if isinstance(s, Kernel) and args:
+        compiled = s.specialised(s.bind(args, {}))
+    elif isinstance(s, Schedule | Program):
+        compiled = compile(s)
+    else:
+        hint = " without example arguments" if isinstance(s, Kernel) else ""
+        raise Error(f"check takes a Schedule or a Program, not {type(s).__name__}{hint}")
+    with COMPILING:
+        checker = Checker(compiled, sizes, seed, rtol)
+        try:
+            return checker.on_arguments(args) if args else checker.on_samples()
+        except Inconclusive as reason:
+            raise CheckFailed(str(reason)) from None
+
+
+def _setting(reference: str, sizes: Mapping[str, int], data: str) -> str:
+    return f"{reference} on {data}" + f" at {sizes_text(sizes)}" * bool(sizes)
+
+
+class Checker:
+    def __init__(self, compiled: Compiled, sizes: Given, seed: int = 0, rtol: float | None = None) -> None:
+        if rtol is not None and not (isinstance(rtol, int | float) and 0 <= rtol < 1):
+            raise ArgumentError(f"rtol must be a number from 0 up to 1, not {rtol!r}")
+        if not isinstance(seed, int | np.integer) or seed < 0:
+            raise ArgumentError(f"seed must be a whole number that is not negative, not {seed!r}")
+        self._compiled, self._schedule = compiled, compiled.schedule
+        self._program = self._schedule.program
+        self._given, self._seed, self._rtol = sizes, seed, rtol
+        self.sizer = sizer_for(self._schedule, sizes)
+
+    @cached_property
+    def as_written(self) -> Compiled:
+        return compile(Schedule(self._program, strict_fp=True), threads=1)
+
+    def on_arguments(self, args: tuple[Any, ...]) -> Report:
+        contract = self._compiled.contract
+        call = Call(contract, bind_names(contract, args, self.sizer.named))
+        parameters = {parameter.name for parameter in self._program.parameters}
+        values = {name: value for name, value in call.values.items() if name in parameters}
+        sizes = dict(call.sizes)
+        references = self._references(sizes, 10 * _PYTHON_WORK)
+        comparisons = [self._compare(each, sizes, values, "these arguments") for each in references]
+        return Report(tuple(comparisons), () if call.meets_assumptions() else (_NOT_OPTIMISED,))
+
+    def on_samples(self) -> Report:
+        coverage = Coverage(self._schedule.nest, self.sizer)
+        if isinstance(self._given, int):
+            rounds = [self.sizer.resolve(self._given, 0)]
+        else:
+            rounds = coverage.rounds(_PYTHON_WORK, _COMPILED_WORK)
+        comparisons = []
+        for n, sizes in enumerate(rounds):
+            try:
+                comparisons += self._on_sizes(sizes)
+            except Inconclusive:
+                if self._given is not None:
+                    raise
+                rounds[n] = coverage.equal_sizes(sizes)
+                comparisons += self._on_sizes(rounds[n])
+        notes = self.notes(rounds[-1])
+        if uncrossed := coverage.uncrossed(rounds):
+            notes += (f"these sizes stay within one tile of {', '.join(uncrossed)}",)
+        return Report(tuple(comparisons), notes)
+
+    def _on_sizes(self, sizes: Sizes) -> list[Comparison]:
+        return [self.on_sample(reference, sizes)[0] for reference in self._references(sizes, _PYTHON_WORK)]
+
+    def notes(self, sizes: Sizes) -> tuple[str, ...]:
+        assumptions = self._compiled.contract.assumptions
+        return () if all(evaluate(assumption, sizes) for assumption in assumptions) else (_NOT_OPTIMISED,)
+
+    def on_sample(self, reference: str, sizes: Sizes) -> tuple[Comparison, Values]:
+        """Compare on the first kind of data that settles the matter, and return that data too."""
+        if self._program.statements and not self.sizer.work(sizes):
+            raise CheckFailed(
+                f"nothing runs at {sizes_text(sizes) or 'any sizes'}, so there is nothing to compare"
+            )
+        reasons = []
+        for must_be_finite in True, False:
+            for recipe in RECIPES:
+                values = sample(self._program, sizes, recipe, self._seed)
+                try:
+                    return self._compare(reference, sizes, values, recipe.name, must_be_finite), values
+                except Inconclusive as reason:
+                    reasons.append(reason)
+        raise Inconclusive(
+            f"{reasons[len(RECIPES)]}\nNo other made-up data did better: pass your own to po.check."
+        )
+
+    def _references(self, sizes: Sizes, python_work: int) -> list[str]:
+        if self._program.reference is None or self.sizer.work(sizes) > python_work:
+            return [AS_WRITTEN]
+        return [PYTHON, AS_WRITTEN] if self._schedule.strict_fp else [PYTHON]
+
+    def _compare(
+        self, reference: str, sizes: Sizes, values: Values, data: str, must_be_finite: bool = False
+    ) -> Comparison:
+        source = self._program.reference if reference == PYTHON else self.as_written
+        assert source is not None
+        shown = self.sizer.shown(sizes)
+        tolerance = self._tolerance(reference, sizes)
+        try:
+            expected = self._expected(source, values, must_be_finite)
+            others = self._disturbed(source, values, expected, tolerance)
+            error = compare(self._actual(values), expected, tolerance, others)
+        except CheckFailed as failure:
+            verb = "could not be compared with" if isinstance(failure, Inconclusive) else "does not match"
+            headline = f"{self._program.name} {verb} {_setting(reference, shown, data)}"
+            raise type(failure)(f"{headline}: {failure}") from None
+        return Comparison(reference, shown, data, tolerance.rtol, error)
+
+    def _expected(self, source: Callable[..., Any], values: Values, must_be_finite: bool) -> Results:
+        try:
+            expected = self._results(source, copied(values))
+        except _REJECTIONS as error:
+            raise Inconclusive(f"the source stops with {type(error).__name__}: {error}") from None
+        floats = {name: array for name, array in expected.items() if array.dtype.kind == "f" and array.size}
+        if must_be_finite and not all(np.isfinite(array).all() for array in floats.values()):
+            raise Inconclusive("some results are not finite")
+        results = [array for array in expected.values() if array.size]
+        if results and all(array.dtype.kind == "f" and np.isnan(array).all() for array in results):
+            raise Inconclusive("the results are all NaN, which proves nothing")
+        return expected
+
+    def _actual(self, values: Values) -> Results:
+        try:
+            return self._results(self._compiled, copied(values))
+        except ZeroDivisionError as error:  # NumPy's integers give 0 and carry on
+            raise Inconclusive(str(error)) from None
+        except ArgumentError as error:
+            raise CheckFailed(f"it stops where the source does not: {error}") from None
+
+    def _disturbed(
+        self, source: Callable[..., Any], values: Values, expected: Results, tolerance: Tolerance
+    ) -> Iterator[Results]:
+        rng = np.random.default_rng(self._seed)
+        for _ in range(_DISTURBED_RUNS):
+            try:
+                yield self._results(source, disturbed(values, tolerance.rtol, rng))
+            except _REJECTIONS:
+                raise Inconclusive("rounding alone can make the source stop") from None
+        if not any(np.asarray(value).dtype.kind == "f" for value in values.values()):
+            # With no float to disturb, the results' own size is all there is to go by.
+            floats = {
+                name: array for name, array in expected.items() if array.dtype.kind == "f" and array.size
+            }
+            yield {**expected, **{n: a + tolerance.rtol * np.abs(a).mean() for n, a in floats.items()}}
+
+    def _results(self, function: Callable[..., Any], values: Values) -> Results:
+        """What a caller sees after a call: the arguments that may be written, and what is returned."""
+        program = self._program
+        args, keywords = call_form(program, values)
+        with warnings.catch_warnings(), np.errstate(all="ignore"):
+            warnings.simplefilter("ignore", RuntimeWarning)
+            returned = function(*args, **keywords)
+        written = (
+            a for a in program.arrays.values() if a.role is Role.ARGUMENT and a.name in program.arrays_written
+        )
+        results = {array.name: np.asarray(values[array.name]) for array in written}
+        parts = returned if isinstance(returned, tuple) else () if returned is None else (returned,)
+        for position, part in enumerate(parts):
+            is_named = program.language == "compute" and position < len(program.results)
+            label = f"result {position}" if len(parts) > 1 else "the result"
+            results[program.results[position] if is_named else label] = np.asarray(part)
+        return results
+
+    @cached_property
+    def _nodes(self) -> list[Expr]:
+        return list(walk(*(expr for statement in self._program.statements for expr in statement.expressions)))
+
+    def _tolerance(self, reference: str, sizes: Sizes) -> Tolerance:
+        if self._rtol is not None:
+            return Tolerance(self._rtol, adaptive=False)
+        floats = {node.dtype for node in self._nodes if node.dtype.is_float}
+        if not floats or (self._schedule.strict_fp and reference == AS_WRITTEN):
+            return Tolerance(0, adaptive=False)
+        visible = (a for a in self._program.arrays.values() if a.role is not Role.TEMPORARY)
+        written = [a.shape for a in visible if a.name in self._program.arrays_written]
+        fewest = min((math.prod(evaluate(extent, sizes) for extent in shape) for shape in written), default=1)
+        # Rounding errors add up like a random walk, with a step for each operation on an element.
+        steps = 64 + 4 * math.sqrt(self.sizer.work(sizes) / max(fewest, 1))
+        unit = 2.0**-23 if DType.FLOAT32 in floats else 2.0**-48
+        casts = (node for node in self._nodes if isinstance(node, Cast) and node.value.dtype.is_float)
+        return Tolerance(unit * steps, truncates=any(node.dtype.is_integer for node in casts))

@@ -1,0 +1,227 @@
+"""Choosing sizes at which a program is in bounds, with loops as long as wanted and arrays no larger."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import cached_property, reduce
+
+import islpy as isl
+
+from polyopt.errors import ArgumentError
+from polyopt.model.analysis.bounds import in_bounds, overruns
+from polyopt.model.expr import ONE, ZERO, Expr, Var, const, negation, op, substitute
+from polyopt.model.linear import evaluate
+from polyopt.model.polyhedra.affine import PARAM, SET, Scope, fix_sizes, size_names
+from polyopt.model.program import Program, Role
+from polyopt.model.statement import Statement
+from polyopt.schedule.schedule import Schedule
+from polyopt.tools.points import count_points
+
+Sizes = dict[str, int]
+Given = Mapping[str, int] | int | None  # some sizes by name, or one value for all that lengthen loops
+
+_OFFSET = 2  # for a size that lengthens no loop, such as a start or a shift
+_TABLE = 101  # for an extent that only data-dependent subscripts reach
+
+
+class Sizer:
+    """`named` are the sizes that the user has fixed."""
+
+    def __init__(self, program: Program, named: Mapping[str, int] | None = None) -> None:
+        self.program = program
+        self.named = {name: _checked_size(program, name, value) for name, value in (named or {}).items()}
+
+    @cached_property
+    def lengths(self) -> tuple[str, ...]:
+        """The sizes that make some loop longer as they grow."""
+        statements = self.program.statements
+        found = {size for s in statements for n in range(len(s.iterators)) for size in self.lengthening(s, n)}
+        return tuple(size for size in self.program.sizes if size in found)
+
+    def lengthening(self, statement: Statement, axis: int) -> set[str]:
+        """The sizes that give one iterator of a statement more values as they grow."""
+        values = statement.domain.remove_divs().project_out(
+            SET, axis + 1, len(statement.iterators) - axis - 1
+        )
+        found = set()
+        for piece in values.project_out(SET, 0, axis).remove_divs().get_basic_sets():
+            for bound in piece.get_constraints():
+                for n, size in enumerate(size_names(piece)):
+                    if bound.involves_dims(SET, 0, 1) and bound.get_coefficient_val(PARAM, n).is_pos():
+                        found |= self._sources(size)
+        return found
+
+    def _sources(self, size: str) -> set[str]:
+        if size not in self.program.derived:
+            return {size}
+        return set().union(*map(self._sources, self.program.derived[size].variables))
+
+    @cached_property
+    def assumptions(self) -> tuple[Expr, ...]:
+        """What must hold for optimised code to run."""
+        return (*self.program.conditions, *in_bounds(self.program))
+
+    @cached_property
+    def _extents(self) -> list[Expr]:
+        arrays = self.program.arrays.values()
+        return [extent for array in arrays if array.role is not Role.TEMPORARY for extent in array.shape]
+
+    @cached_property
+    def _conditions(self) -> list[Expr]:
+        """What a call needs, then as much of what is only preferred as can be had with it."""
+        needed = [requirement.condition for requirement in self.program.requirements]
+        needed += [op("ge", extent, ZERO) for extent in self._extents]
+        needed += [negation(overrun.happens) for overrun in overruns(self.program)]
+        needed += [op("eq", Var(size), value) for size, value in self.program.derived.items()]
+        lengths = [op("gt", Var(size), ONE) for size in self.lengths]
+        conditions = list(dict.fromkeys(needed))
+        feasible = _solutions(conditions, self.named, Scope())
+        for wish in dict.fromkeys([*lengths, *(op("ge", e, ONE) for e in self._extents), *self.assumptions]):
+            narrower = feasible.intersect(_solutions([wish], self.named, Scope())).coalesce()
+            if not narrower.is_empty():
+                feasible = narrower
+                conditions.append(wish)
+        return conditions
+
+    def near(self, wanted: Mapping[str, int] | int) -> Sizes:
+        """Every size, with each of `lengths` as near as it can be to what is wanted."""
+        wishes = dict.fromkeys(self.lengths, wanted) if isinstance(wanted, int) else dict(wanted)
+        parameters = {parameter.name: parameter.default for parameter in self.program.parameters}
+        bounded = frozenset().union(*(condition.variables for condition in self.assumptions))
+        order = sorted(wishes, key=lambda size: -wishes[size])
+        for size in sorted(self.program.sizes, key=lambda size: size not in parameters):
+            if size not in wishes and size not in self.program.derived:
+                is_extent = any(size in extent.variables for extent in self._extents)
+                other = (0 if size in bounded else _TABLE) if is_extent else _OFFSET
+                wishes[size] = other if parameters.get(size) is None else int(parameters[size])
+                order.append(size)
+        known = dict(self.named)
+        try:
+            for size in order:
+                self._derive(known)
+                known[size] = known[size] if size in known else self._nearest(size, wishes[size], known)
+            self._derive(known)
+            is_valid = not _solutions(self._conditions, known, Scope()).is_empty()
+        except ZeroDivisionError:
+            is_valid = False
+        if not is_valid:
+            raise self._impossible()
+        return {size: known[size] for size in self.program.sizes}
+
+    def _derive(self, known: Sizes) -> None:
+        for size, value in self.program.derived.items():
+            if value.variables <= known.keys():
+                known[size] = evaluate(value, known)
+
+    def _nearest(self, size: str, wanted: int, known: Sizes) -> int:
+        scope = Scope("", (size,))
+        relevant = [condition for condition in self._conditions if not condition.variables <= known.keys()]
+        values = _solutions(relevant, known, scope)
+        values = values.project_out(PARAM, 0, values.dim(PARAM))
+        above = values.intersect(scope.where(op("ge", Var(size), const(wanted))))
+        best = values.lexmax() if above.is_empty() else above.lexmin()
+        if best.is_empty():
+            raise self._impossible()
+        return int(best.sample_point().get_coordinate_val(SET, 0).to_python())
+
+    def _impossible(self) -> ArgumentError:
+        program = self.program
+        given = f" with {sizes_text(self.named)}" if self.named else ""
+        broken = (
+            r for r in program.requirements if _solutions([r.condition], self.named, Scope()).is_empty()
+        )
+        reason = next(
+            (r.message.format_map(_Known(self.named)) for r in broken), "an access is out of bounds"
+        )
+        return ArgumentError(f"no sizes were found at which {program.name} can run{given}: {reason}")
+
+    def work(self, sizes: Sizes) -> int:
+        """How many statement instances run."""
+        return sum(instance_counts(self.program, sizes).values())
+
+    def elements(self, sizes: Sizes) -> int:
+        shapes = (array.shape for array in self.program.arrays.values())
+        return sum(math.prod(max(evaluate(extent, sizes), 0) for extent in shape) for shape in shapes)
+
+    def resolve(self, given: Given, work: int) -> Sizes:
+        """The given length, or else the longest loops that run about `work` instances at most."""
+        if isinstance(given, int):
+            length = _checked_size(self.program, None, given)
+            is_degenerate = length < 2  # `near` keeps every loop longer than that
+            return Sizer(self.program, dict.fromkeys(self.lengths * is_degenerate, length)).near(length)
+        best = self.near(2)
+        for length in _round_numbers():
+            sizes = self.near(length)
+            is_stuck = sizes == best and length > 2**12
+            if (
+                is_stuck
+                or self.work(sizes) > work
+                or self.elements(sizes) > max(work // 4, self.elements(best))
+            ):
+                break
+            best = sizes
+        return best
+
+    def shown(self, sizes: Mapping[str, int]) -> Sizes:
+        """The sizes that the others follow from."""
+        parameters = {parameter.name for parameter in self.program.parameters}
+        return {size: sizes[size] for size in sizes if size in (*self.lengths, *self.named, *parameters)}
+
+
+class _Known(dict[str, object]):
+    def __missing__(self, name: str) -> str:
+        return name
+
+
+def sizer_for(subject: Program | Schedule, given: Given) -> Sizer:
+    """A schedule may take fewer sizes than its source does, as after `specialize`."""
+    program = subject.program if isinstance(subject, Schedule) else subject
+    if isinstance(subject, Schedule):
+        working = subject.nest.program
+        program = replace(program, requirements=working.requirements, conditions=working.conditions)
+    if not isinstance(given, Mapping | int | None):
+        raise ArgumentError(f'sizes must be a number or a mapping such as {{"n": 100}}, not {given!r}')
+    return Sizer(program, given if isinstance(given, Mapping) else None)
+
+
+def instance_counts(program: Program, sizes: Mapping[str, int]) -> dict[str, int]:
+    return {name: count_points(fix_sizes(domain, sizes)) for name, domain in program.domains.items()}
+
+
+def sizes_text(sizes: Mapping[str, int]) -> str:
+    return ", ".join(f"{name}={value}" for name, value in sizes.items())
+
+
+def span(statement: Statement, axis: int, sizes: Sizes) -> int:
+    """How far apart the first and last values of an iterator are, plus one."""
+    points = fix_sizes(statement.domain, sizes)
+    if points.is_empty():
+        return 0
+    return int(points.dim_max_val(axis).sub(points.dim_min_val(axis)).to_python()) + 1
+
+
+def _round_numbers() -> Iterator[int]:
+    yield from (3, 4, 6, 8)
+    for power in range(1, 8):
+        yield from (int(leading * 10**power) for leading in (1, 1.5, 2, 3, 5, 7))
+
+
+def _checked_size(program: Program, name: str | None, value: int) -> int:
+    free = [size for size in program.sizes if size not in program.derived]
+    if name is not None and name not in free:
+        known = f"its sizes are {', '.join(free)}" if free else "all its sizes are constants"
+        raise ArgumentError(f"{program.name} has no size {name}; {known}")
+    if not hasattr(value, "__index__") or abs(value) >= 2**40:
+        raise ArgumentError(f"{name or 'a size'} must be a whole number below 2**40, not {value!r}")
+    return operator.index(value)
+
+
+def _solutions(conditions: list[Expr], known: Mapping[str, int], scope: Scope) -> isl.Set:
+    """Where those of the conditions hold that are affine once the known sizes are put in."""
+    values = {name: const(value) for name, value in known.items()}
+    sets = (scope.where(substitute(condition, values)) for condition in conditions)
+    found = (points for points in sets if points is not None)
+    return reduce(lambda one, other: one.intersect(other).coalesce(), found, scope.universe())

@@ -1,0 +1,118 @@
+"""What each loop of a schedule could be, and what stands in the way."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import islpy as isl
+
+from polyopt.codegen.loops.carried import carried_by
+from polyopt.model import tree
+from polyopt.model.analysis.dependences import Dependence
+from polyopt.model.expr import Var
+from polyopt.model.program import Program
+from polyopt.model.tree import Leaf, Loop, LoopKind, Node
+from polyopt.schedule.diagnostics.refusal import obstacle
+from polyopt.schedule.legality.check import find_violation
+from polyopt.schedule.names import loop_names
+from polyopt.schedule.nest import Nest
+from polyopt.schedule.schedule import Schedule
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """`reason` is the obstacle, or if there is none, what it takes."""
+
+    legal: bool
+    reason: str = ""
+
+
+@dataclass(frozen=True)
+class LoopFacts:
+    name: str
+    depth: int
+    kind: str  # what it is now: "serial", "parallel", "vector" or "unrolled"
+    parallel: Verdict
+    vector: Verdict
+
+    def summary(self) -> str:
+        if self.kind in ("parallel", "vector"):
+            return f"{self.kind} {getattr(self, self.kind).reason}".strip()
+        if self.parallel == self.vector:
+            verdicts = {"parallel or vectorised": self.parallel}
+        else:
+            verdicts = {"parallel": self.parallel, "vectorised": self.vector}
+        clauses = (
+            f"could be {name} {verdict.reason}".strip()
+            if verdict.legal
+            else f"cannot be {name}: {verdict.reason}"
+            for name, verdict in verdicts.items()
+        )
+        return "; ".join([self.kind, *clauses])
+
+
+def analyse_loops(schedule: Schedule) -> list[LoopFacts]:
+    """Each loop is judged alone, as if all the others were serial."""
+    serial = replace(schedule.nest, order=_unmarked(schedule.nest.order))
+    facts = []
+    named = loop_names(schedule.nest).items()
+    for (loop, name), (plain, outer) in zip(named, tree.loops(serial.order), strict=True):
+        width = loop.width if loop.kind is LoopKind.VECTOR else schedule.target.lanes(8)
+        parallel = _verdict(schedule, serial, plain, replace(plain, kind=LoopKind.PARALLEL))
+        vector = _verdict(schedule, serial, plain, replace(plain, kind=LoopKind.VECTOR, width=width))
+        facts.append(LoopFacts(name, len(outer), loop.kind.value, parallel, vector))
+    return facts
+
+
+def _unmarked(node: Node) -> Node:
+    if isinstance(node, Loop):
+        return replace(node, kind=LoopKind.SERIAL, width=0, body=_unmarked(node.body))
+    return node if isinstance(node, Leaf) else tree.Sequence(tuple(map(_unmarked, node.children)))
+
+
+def _verdict(schedule: Schedule, serial: Nest, loop: Loop, marked: Loop) -> Verdict:
+    nest = serial.with_node(loop, marked)
+    if violation := find_violation(nest, serial):
+        return Verdict(False, obstacle(nest, violation, schedule.program))
+    partials, _ = carried_by(nest.program, (*nest.outer_loops(marked), marked))
+    reductions = " and ".join(dict.fromkeys(partial.reduction.name for partial in partials))
+    return Verdict(True, f"with partial results for its {reductions}" if reductions else "")
+
+
+def permutable_bands(schedule: Schedule) -> list[tuple[str, ...]]:
+    """The longest runs of two or more nested loops that may be tiled together and put in reverse order."""
+    names = loop_names(schedule.nest)
+    paths = dict.fromkeys(tuple(names[loop] for loop in path) for path in schedule.nest.paths.values())
+    found = dict.fromkeys(band for path in paths for band in _bands(schedule, path))
+    return [band for band in found if not any(set(band) < set(other) for other in found)]
+
+
+def _bands(schedule: Schedule, path: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
+    def is_permutable(band: tuple[str, ...]) -> bool:
+        return bool(
+            schedule.attempt("reorder", *band[::-1]) and schedule.attempt("tile", dict.fromkeys(band, 4))
+        )
+
+    start = 0
+    while start < len(path):
+        stop = start + 1
+        while stop < len(path) and is_permutable(path[start : stop + 1]):
+            stop += 1
+        if stop - start > 1:
+            yield path[start:stop]
+        start = stop
+
+
+def distance(program: Program, dependence: Dependence) -> dict[str, tuple[int | None, int | None]]:
+    """The least and most that each iterator of both statements grows along it. None is no limit."""
+    source, sink = program.by_name[dependence.source], program.by_name[dependence.sink]
+    found = {}
+    for name in (name for name in source.iterators if name in sink.iterators):
+        first, second = (isl.Map.from_pw_aff(each.scope.value(Var(name))) for each in (source, sink))
+        steps = dependence.relation.apply_domain(first).apply_range(second).deltas()
+        low, high = (
+            end.to_python() if end.is_int() else None for end in (steps.dim_min_val(0), steps.dim_max_val(0))
+        )
+        found[name] = low, high
+    return found

@@ -1,0 +1,1 @@
+"""Pictures of iteration spaces."""

@@ -1,0 +1,1 @@
+"""`tune`: searching for a faster schedule, by measuring."""
