@@ -16,7 +16,7 @@ from polyopt.frontends.compute.promotion import convert
 from polyopt.frontends.compute.reductions import reduced, stored
 from polyopt.frontends.compute.tensors import Tensor, default_axis_names, define, extents, index_expression
 from polyopt.frontends.compute.values import checked_name, describe, element_type, parts, typed, weak
-from polyopt.frontends.ufuncs import primitive
+from polyopt.frontends.numpy.ufuncs import primitive
 from polyopt.model.dtypes import DType
 from polyopt.model.expr import FALSE, TRUE, ZERO, Const, Expr, all_of, cast, op, select
 from polyopt.model.linear import simplify

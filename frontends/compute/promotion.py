@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from polyopt.frontends.compute.places import mistake
-from polyopt.frontends.ufuncs import (
+from polyopt.frontends.numpy.ufuncs import (
     COMPARING,
     FLOAT_TESTS,
     FORMULAS,

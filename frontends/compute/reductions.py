@@ -18,7 +18,7 @@ from polyopt.frontends.compute.values import (
     parts,
     typed,
 )
-from polyopt.frontends.ufuncs import primitive
+from polyopt.frontends.numpy.ufuncs import primitive
 from polyopt.model.analysis.reductions import Contest, Key, operator_reduction, selection
 from polyopt.model.dtypes import INDEX, DType
 from polyopt.model.expr import (

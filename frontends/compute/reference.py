@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from polyopt.frontends.compute.nodes import Axis, Read, Result, Source, Stage
-from polyopt.frontends.ufuncs import COMPARING, FLOAT_TESTS, OPERATOR_OF
+from polyopt.frontends.numpy.ufuncs import COMPARING, FLOAT_TESTS, OPERATOR_OF
 from polyopt.model.dtypes import DType
 from polyopt.model.expr import Cast, Const, Expr, Op, Select, Slot, Var
 from polyopt.model.linear import evaluate, linear

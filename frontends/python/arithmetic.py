@@ -9,6 +9,16 @@ from itertools import product
 import numpy as np
 
 from polyopt.errors import Location, SourceError
+from polyopt.frontends.numpy.ufuncs import (
+    BIT_OPERATORS,
+    COMPARING,
+    FLOAT_TESTS,
+    FORMULAS,
+    LOGICAL,
+    OPERATOR_OF,
+    compare_mixed_signs,
+    primitive,
+)
 from polyopt.frontends.python.mixed import MAY_WRAP, applied, compared_exactly, one_of_two
 from polyopt.frontends.python.numbers import coerced, marked, wrapping
 from polyopt.frontends.python.values import (
@@ -25,16 +35,6 @@ from polyopt.frontends.python.values import (
     joined_kinds,
     storage_type,
     tensor,
-)
-from polyopt.frontends.ufuncs import (
-    BIT_OPERATORS,
-    COMPARING,
-    FLOAT_TESTS,
-    FORMULAS,
-    LOGICAL,
-    OPERATOR_OF,
-    compare_mixed_signs,
-    primitive,
 )
 from polyopt.model.dtypes import BOOL, INDEX, DType
 from polyopt.model.expr import (

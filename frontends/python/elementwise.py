@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from polyopt.errors import ConstantDivision, ConstantOverflow, ConstantValue, SourceError
+from polyopt.frontends.numpy.ufuncs import primitive
 from polyopt.frontends.python.arithmetic import apply, common_type, one_of, truth
 from polyopt.frontends.python.emitter import Emitter
 from polyopt.frontends.python.numbers import coerced, fitted, marked
@@ -31,7 +32,6 @@ from polyopt.frontends.python.values import (
     typed,
     widened_to,
 )
-from polyopt.frontends.ufuncs import primitive
 from polyopt.model.dtypes import BOOL, INDEX, DType
 from polyopt.model.expr import MATH, Const, Expr, cast, const, op, select
 from polyopt.model.signature import ScalarType

@@ -15,6 +15,7 @@ from itertools import product
 import numpy as np
 
 from polyopt.frontends.blocks import both, either
+from polyopt.frontends.numpy.ufuncs import COMPARING, FLOAT_TESTS, LOGICAL
 from polyopt.frontends.python.values import (
     PYTHON_FLOAT,
     PYTHON_INT,
@@ -30,7 +31,6 @@ from polyopt.frontends.python.values import (
     storage_type,
     widened_to,
 )
-from polyopt.frontends.ufuncs import COMPARING, FLOAT_TESTS, LOGICAL
 from polyopt.model.dtypes import BOOL, INDEX, DType
 from polyopt.model.expr import (
     FALSE,

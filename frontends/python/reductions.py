@@ -10,6 +10,7 @@ from functools import partial, reduce
 import numpy as np
 
 from polyopt.errors import SourceError
+from polyopt.frontends.numpy.ufuncs import primitive
 from polyopt.frontends.python.arithmetic import apply, truth
 from polyopt.frontends.python.elementwise import as_type, delivered, extremum, operate
 from polyopt.frontends.python.emitter import Emitter
@@ -26,7 +27,6 @@ from polyopt.frontends.python.values import (
     tensor,
     typed,
 )
-from polyopt.frontends.ufuncs import primitive
 from polyopt.model.analysis.reductions import Contest
 from polyopt.model.analysis.summation import summation
 from polyopt.model.dtypes import BOOL, INDEX, DType

@@ -1,0 +1,1 @@
+"""What NumPy means, for both Python front ends."""
