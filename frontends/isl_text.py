@@ -143,9 +143,7 @@ def _assembled(name: str, parts: Mapping[str, _Part], location: Location | None)
     parameters = tuple(map(Parameter, (*sizes, *ranks)))
     arrays = {array: _array(array, rank, sizes) for array, rank in ranks.items()}
     order = tree_from_times({each: times[each.name] for each in statements}, {*sizes, *arrays})
-    return Program(
-        name, parameters, arrays, tuple(sizes), tuple(statements), order, language="isl", location=location
-    )
+    return Program(name, parameters, arrays, tuple(sizes), tuple(statements), order, location=location)
 
 
 def _array(name: str, rank: int, sizes: list[str]) -> Array:

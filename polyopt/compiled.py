@@ -40,7 +40,7 @@ def compile(s: Schedule | Program, threads: int | None = None, strict_fp: bool =
         raise Error(f"compile takes a Schedule or a Program, not {type(s).__name__}{hint}")
     check_threads(threads)
     program = s.program if isinstance(s, Schedule) else s
-    if program.language == "isl":
+    if program.has_opaque_statements:
         raise Error(f"{program.name} cannot be compiled: statements that come from isl text have no bodies")
     with compilation(), COMPILING:
         if isinstance(s, Schedule):

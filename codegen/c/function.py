@@ -73,7 +73,7 @@ def emit_c(function: ir.Function) -> str:
 
 def signature(program: Program) -> list[str]:
     """The source's parameters, then its outputs, then the sizes that are neither parameters nor derived."""
-    if program.language == "isl":  # its statements are calls, which touch the arrays themselves
+    if program.has_opaque_statements:  # they are calls, which touch the arrays themselves
         return [each.name for each in program.parameters if each.name in program.sizes]
     outputs = [name for name, array in program.arrays.items() if array.role is Role.OUTPUT]
     sizes = [name for name in program.sizes if name not in program.derived]

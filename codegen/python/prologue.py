@@ -45,8 +45,7 @@ def prologue(program: Program, names: Names, printer: Printer) -> list[str]:
 
 def _scalars(program: Program, names: Names, printer: Printer) -> Iterator[str]:
     for array in program.arrays.values():
-        # Only a Python kernel's types are those of the values that it was given.
-        converts = holds_numpy_scalar(array) or program.language != "python"
+        converts = holds_numpy_scalar(array) or program.declares_scalar_types
         if array.role is Role.SCALAR and names.is_used(array.name) and converts:
             name = names.user(array.name)
             yield f"{name} = {printer.type_name(array.dtype)}({name})"

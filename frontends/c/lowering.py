@@ -95,7 +95,7 @@ def _lower(around: Surroundings, plan: Plan, embedded: bool) -> tuple[Lowered, B
         boundary.parameters,
         results=tuple(boundary.results),
         returns_tuple=len(boundary.results) > 1,
-        language="c",
+        declares_scalar_types=True,
         location=unit.location(region.function.decl),
     )
     # The builder joins `if (a < b) x = a; else x = b;` into one choice, which may be a min or a max.

@@ -63,7 +63,9 @@ def _assembled(inputs: Any, outputs: Any, name: str) -> Program:
         results=tuple(arrays[source].name for source in results),
         returns_tuple=len(results) > 1,
         requirements=tuple({each.condition: each for each in reversed(builder.requirements)}.values())[::-1],
-        language="compute",
+        declares_scalar_types=True,
+        names_results=True,
+        is_anonymous=name == DEFAULT_NAME,
         reference=Reference(
             computed, {p.name: each for p, each in zip(parameters, arguments, strict=True)}, results
         ),

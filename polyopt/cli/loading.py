@@ -15,7 +15,6 @@ from polyopt.cli.options import UsageError, defines, given_sizes, script
 from polyopt.cli.output import message
 from polyopt.compiled import Compiled, compile
 from polyopt.errors import ArgumentError
-from polyopt.frontends.compute.assembly import DEFAULT_NAME
 from polyopt.kernel import Kernel
 from polyopt.model.dtypes import DType
 from polyopt.model.program import Program, fresh_name
@@ -72,9 +71,10 @@ class Subject:
 
     def named(self, variable: str) -> Subject:
         """A compute program that was given no name goes by its variable's, so that two can link together."""
-        if self.program.language != "compute" or self.program.name != DEFAULT_NAME:
+        if not self.program.is_anonymous:
             return self
-        return replace(self, program=replace(self.program, name=fresh_name(variable, self.program.names)))
+        name = fresh_name(variable, self.program.names)
+        return replace(self, program=replace(self.program, name=name, is_anonymous=False))
 
     def compile(self) -> Compiled:
         return compile(self.schedule, self.options.threads or self.own_threads)

@@ -122,7 +122,9 @@ class Program:
     conditions: tuple[Expr, ...] = ()
     fallback: Callable[[], Program] | None = None
     wraps_negative: bool = False  # whether a negative subscript counts from the end
-    language: str = "python"  # "python", "compute", "c" or "isl"
+    declares_scalar_types: bool = False  # if not, a scalar's type is that of the value that was passed
+    names_results: bool = False  # whether the user named the results, so that messages can too
+    is_anonymous: bool = False  # whether `name` is a default
     reference: Callable[..., Any] | None = None  # the source itself, where Python can run it
     location: Location | None = None
     # For a result that is a view, or whose type depends on the path. The first that applies is returned.
@@ -143,6 +145,11 @@ class Program:
     @cached_property
     def arrays_written(self) -> frozenset[str]:
         return frozenset().union(*(statement.arrays_written for statement in self.statements))
+
+    @property
+    def has_opaque_statements(self) -> bool:
+        """Whether some statement has accesses but no body. The program can then be scheduled, but not run."""
+        return any(statement.declared_accesses is not None for statement in self.statements)
 
     @cached_property
     def context(self) -> isl.Set:

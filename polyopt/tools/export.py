@@ -53,7 +53,7 @@ def export(schedule: Schedule, name: str | None = None, threads: int | None = No
     """Compiles for the schedule's target. Without `threads`, the program finds their number as it runs."""
     check_threads(threads)
     source, target = schedule.program, schedule.target
-    if source.language == "isl":
+    if source.has_opaque_statements:
         raise Error(f"{source.name} cannot be built: statements that come from isl text have no bodies")
     name = _checked_name(name or function_name(source.name))
     with deep_recursion(source.name, source.location):

@@ -173,5 +173,5 @@ def test_broken_c_is_refused_or_read(tmp_path_factory, seed):
     text = mangled(rng, prelude) + function if rng.random() < 0.25 else f"{prelude}\n{mangled(rng, function)}"
     path.write_text(text, "utf-8")
     with suppress(po.SourceError):
-        assert po.from_c(path, re.findall(r"\w+", function)[1]).language == "c"
+        assert isinstance(po.from_c(path, re.findall(r"\w+", function)[1]), po.Program)
         assert rewrite_c(path, po.Schedule).text

@@ -237,7 +237,7 @@ class Checker:
         results = {array.name: np.asarray(values[array.name]) for array in written}
         parts = returned if isinstance(returned, tuple) else () if returned is None else (returned,)
         for position, part in enumerate(parts):
-            is_named = program.language == "compute" and position < len(program.results)
+            is_named = program.names_results and position < len(program.results)
             label = f"result {position}" if len(parts) > 1 else "the result"
             results[program.results[position] if is_named else label] = np.asarray(part)
         return results
