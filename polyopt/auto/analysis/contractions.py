@@ -87,11 +87,14 @@ def shared_operands(plan: Plan, contraction: Contraction, of_columns: bool) -> l
             # Factors that belong to neither side, such as a scale, go with the columns, which are packed.
             factors = operands(expr, "mul")
             mine = [f for f in factors if other not in f.variables and (own in f.variables or of_columns)]
+            others = [factor for factor in factors if factor not in mine]
+            if expr.dtype.is_float and len(others) > 1:
+                # Only a group beside one other factor is tested for overflow once it is packed.
+                mine, others = [], list(expr.children)
             if mine:
                 yield from parts(reduce(partial(op, "mul"), mine))
-            for factor in factors:
-                if factor not in mine:
-                    yield from parts(factor)
+            for factor in others:
+                yield from parts(factor)
         elif not isinstance(expr, Load):
             for child in expr.children:
                 yield from parts(child)

@@ -45,7 +45,9 @@ class Pattern:
             for part in parts:
                 if wanted in self._forms(part, loosely):
                     return Match(statement, part)
-        products = (part for part in parts if isinstance(part, Op) and part.name == "mul")
+        products = [part for part in parts if isinstance(part, Op) and part.name == "mul"]
+        # Those with just one more factor come first, since their regrouping is tested for overflow.
+        products.sort(key=lambda product: len(operands(product, "mul")) != len(_factors(self._syntax)) + 1)
         return next(filter(None, (self._among_factors(statement, product) for product in products)), None)
 
     def _forms(self, expr: Expr, loosely: bool) -> set[Hashable]:

@@ -111,3 +111,27 @@ def test_weights_that_are_packed_with_the_rows():
 
     got = product(np.full((40, 35), 1e-200), np.full((7, 40), 1e200), np.full(7, 1e200))
     np.testing.assert_allclose(got, np.full((7, 35), 4e201))
+
+
+def two_on_each_side(A, B, U, V):
+    C = np.zeros((len(A), B.shape[1]))
+    for i in range(len(A)):
+        for j in range(B.shape[1]):
+            for k in range(len(B)):
+                C[i, j] += A[i, k] * B[k, j] * U[i, k] * V[k, j]
+    return C
+
+
+def scale_then_two_rows(A, B, U, V):
+    C, alpha = np.zeros((len(A), B.shape[1])), V[0, 0]
+    for i in range(len(A)):
+        for j in range(B.shape[1]):
+            for k in range(len(B)):
+                C[i, j] += alpha * A[i, k] * B[k, j] * U[i, k]
+    return C
+
+
+@pytest.mark.parametrize("function", [two_on_each_side, scale_then_two_rows])
+def test_several_factors_on_each_side(function):
+    small, large = np.full((7, 40), 1e-200), np.full((40, 35), 1e200)
+    np.testing.assert_allclose(po.kernel(function)(small, large, small, large), np.full((7, 35), 40.0))
