@@ -39,6 +39,7 @@ lint: $(VENV)/.dev
 
 fuzz: $(VENV)/.dev
 	POLYOPT_FUZZ_EXAMPLES=$(or $(EXAMPLES),10000) $(BIN)/pytest -q -n auto tests/fuzz
+	$(BIN)/python -m tests.fuzz.campaign --seeds $(or $(SEEDS),0:20000) --jobs 2
 
 bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks $(ARGS)
