@@ -14,7 +14,7 @@ from typing import Any, NoReturn, overload
 from polyopt.compiled import Compiled
 from polyopt.errors import ArgumentError, Error, Location, SourceError
 from polyopt.frontends.python import fingerprint, parse
-from polyopt.frontends.python.source import signature_of
+from polyopt.frontends.python.source.function import signature_of
 from polyopt.frontends.python.watches import Watch, watches
 from polyopt.model.budgets.compilation import compilation
 from polyopt.model.budgets.lock import COMPILING, locked

@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from polyopt.frontends.python.bytecode import PADDING, check_size, constant_key, nested_code
-from polyopt.frontends.python.expressions import MAX_CONSTANT_ELEMENTS
+from polyopt.frontends.python.interpreter.expressions import MAX_CONSTANT_ELEMENTS
 from polyopt.frontends.python.library import is_from_library
-from polyopt.frontends.python.source import MISSING, captured, plain_function
+from polyopt.frontends.python.source.bytecode import PADDING, check_size, constant_key, nested_code
+from polyopt.frontends.python.source.function import MISSING, captured, plain_function
 
 # The objects that a summary has met, by id, each with its number. Holding them keeps their ids apart.
 _Seen = dict[int, tuple[int, object]]

@@ -10,7 +10,14 @@ from typing import Any
 import numpy as np
 
 from polyopt.frontends.python.library import is_from_library
-from polyopt.frontends.python.source import Source, body_of, captured, plain_function, signature_of, source_of
+from polyopt.frontends.python.source.function import (
+    Source,
+    body_of,
+    captured,
+    plain_function,
+    signature_of,
+    source_of,
+)
 from polyopt.model.dtypes import BOOL, INDEX, DType
 from polyopt.model.signature import ArgumentType, ArrayType, ScalarType
 

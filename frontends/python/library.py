@@ -12,9 +12,9 @@ from types import FunctionType
 import numpy as np
 
 from polyopt.errors import SourceError
-from polyopt.frontends.python import arrays, elementwise, iteration, products, reductions
-from polyopt.frontends.python.emitter import Emitter
-from polyopt.frontends.python.values import Tensor, Value, element_type, is_number
+from polyopt.frontends.python.emit.emitter import Emitter
+from polyopt.frontends.python.functions import arrays, elementwise, iteration, products, reductions
+from polyopt.frontends.python.values.tensors import Tensor, Value, element_type, is_number
 
 Handler = Callable[..., Value]  # takes the emitter, then the function's own arguments
 

@@ -11,17 +11,17 @@ from typing import Any
 
 from polyopt.errors import SourceError
 from polyopt.frontends.builder import Builder
-from polyopt.frontends.python.checks import with_checks
-from polyopt.frontends.python.emitter import Emitter
-from polyopt.frontends.python.expressions import constant
-from polyopt.frontends.python.flat import with_rows
-from polyopt.frontends.python.mixed import without_needless_ties
-from polyopt.frontends.python.plan import Plan
-from polyopt.frontends.python.results import Results
-from polyopt.frontends.python.source import Source, signature_of, source_of
-from polyopt.frontends.python.statements import Interpreter, frame_for
-from polyopt.frontends.python.values import Tensor, Value, whole
-from polyopt.frontends.python.variables import Variables
+from polyopt.frontends.python.emit.emitter import Emitter
+from polyopt.frontends.python.emit.facts import Plan
+from polyopt.frontends.python.interpreter.expressions import constant
+from polyopt.frontends.python.interpreter.results import Results
+from polyopt.frontends.python.interpreter.statements import Interpreter, frame_for
+from polyopt.frontends.python.interpreter.variables import Variables
+from polyopt.frontends.python.passes.flat_arrays import with_rows
+from polyopt.frontends.python.passes.number_checks import with_checks
+from polyopt.frontends.python.source.function import Source, signature_of, source_of
+from polyopt.frontends.python.values.tensors import Tensor, Value, whole
+from polyopt.frontends.python.values.unions import without_needless_ties
 from polyopt.model.budgets.work import reading
 from polyopt.model.dtypes import INDEX, DType
 from polyopt.model.expr import (

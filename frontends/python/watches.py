@@ -11,10 +11,10 @@ from types import CellType, FunctionType, ModuleType, NoneType
 
 import numpy as np
 
-from polyopt.frontends.python.expressions import MAX_CONSTANT_ELEMENTS
 from polyopt.frontends.python.fingerprints import code_summary, fingerprint, has_state
+from polyopt.frontends.python.interpreter.expressions import MAX_CONSTANT_ELEMENTS
 from polyopt.frontends.python.library import is_from_library, is_library_name
-from polyopt.frontends.python.source import MISSING, builtins_of, captured, plain_function
+from polyopt.frontends.python.source.function import MISSING, builtins_of, captured, plain_function
 
 # A way to read something, and the very object that was read. They differ once it has changed.
 Watch = tuple[Callable[[], object], object]

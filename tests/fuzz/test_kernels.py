@@ -25,10 +25,20 @@ def test_kernels_agree_with_python(family):
 @pytest.mark.parametrize(
     ("part", "fault", "family", "failure"),
     [
-        ("frontends.python.checks._Checker._overflows", lambda *args: False, "growth", "wrong result"),
-        ("frontends.python.checks._LOW_BITS_ONLY", frozenset(), "hashing", "must run"),
-        ("frontends.python.checks._may_raise", lambda *args: False, "formula", "no error"),
-        ("frontends.python.definedness.Definedness.read", lambda *args: None, "unassigned", "no error"),
+        (
+            "frontends.python.passes.number_checks._Checker._overflows",
+            lambda *args: False,
+            "growth",
+            "wrong result",
+        ),
+        ("frontends.python.passes.number_checks._LOW_BITS_ONLY", frozenset(), "hashing", "must run"),
+        ("frontends.python.passes.number_checks._may_raise", lambda *args: False, "formula", "no error"),
+        (
+            "frontends.python.interpreter.definite_assignment.Definedness.read",
+            lambda *args: None,
+            "unassigned",
+            "no error",
+        ),
         ("codegen.lower.accurate_sums", lambda function, in_c: function.body, "long", "wrong result"),
     ],
     ids=["overflow", "masks", "math errors", "unassigned", "long sums"],

@@ -18,7 +18,7 @@ import numpy as np
 import pytest
 
 import polyopt as po
-from polyopt.frontends.python.source import source_of
+from polyopt.frontends.python.source.function import source_of
 from tests.frontends.python.agreement import agrees, data, defined, refusal
 from tests.scripts import run_script
 

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
-from polyopt.frontends.python.numbers import PythonCast, PythonOp, all_marked, unmarked
+from polyopt.frontends.python.values.python_numbers import PythonCast, PythonOp, all_marked, unmarked
 from polyopt.model.analysis.bounds import steering_sizes
 from polyopt.model.analysis.ranges import LARGEST_OPTIMISED_SIZE, Range, Ranges
 from polyopt.model.dtypes import BOOL, INDEX, DType

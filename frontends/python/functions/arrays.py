@@ -9,13 +9,9 @@ from functools import partial, reduce
 import numpy as np
 
 from polyopt.errors import SourceError
-from polyopt.frontends.python.arithmetic import as_index, common_type
-from polyopt.frontends.python.elementwise import as_type
-from polyopt.frontends.python.emitter import Emitter
-from polyopt.frontends.python.indexing import subscripted
-from polyopt.frontends.python.iteration import range_of
-from polyopt.frontends.python.numbers import wrapped
-from polyopt.frontends.python.shapes import (
+from polyopt.frontends.python.emit.emitter import Emitter
+from polyopt.frontends.python.emit.indexing import subscripted
+from polyopt.frontends.python.emit.shapes import (
     axis_number,
     axis_numbers,
     broadcast_to,
@@ -24,8 +20,12 @@ from polyopt.frontends.python.shapes import (
     shape_from,
     with_unit_axes,
 )
-from polyopt.frontends.python.stores import Pending, store
-from polyopt.frontends.python.values import (
+from polyopt.frontends.python.emit.stores import Pending, store
+from polyopt.frontends.python.functions.elementwise import as_type
+from polyopt.frontends.python.functions.iteration import range_of
+from polyopt.frontends.python.values.arithmetic import as_index, common_type
+from polyopt.frontends.python.values.python_numbers import wrapped
+from polyopt.frontends.python.values.tensors import (
     Tensor,
     Value,
     axes,

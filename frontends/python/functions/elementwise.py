@@ -12,12 +12,12 @@ import numpy as np
 
 from polyopt.errors import ConstantDivision, ConstantOverflow, ConstantValue, SourceError
 from polyopt.frontends.numpy.ufuncs import primitive
-from polyopt.frontends.python.arithmetic import apply, common_type, one_of, truth
-from polyopt.frontends.python.emitter import Emitter
-from polyopt.frontends.python.numbers import coerced, fitted, marked
-from polyopt.frontends.python.shapes import broadcast
-from polyopt.frontends.python.stores import items_as, store
-from polyopt.frontends.python.values import (
+from polyopt.frontends.python.emit.emitter import Emitter
+from polyopt.frontends.python.emit.shapes import broadcast
+from polyopt.frontends.python.emit.stores import items_as, store
+from polyopt.frontends.python.values.arithmetic import apply, common_type, one_of, truth
+from polyopt.frontends.python.values.python_numbers import coerced, fitted, marked
+from polyopt.frontends.python.values.tensors import (
     PYTHON_INT,
     Tensor,
     Value,

@@ -17,8 +17,8 @@ import islpy as isl
 
 from polyopt.errors import Location
 from polyopt.frontends.blocks import Region, conjuncts
-from polyopt.frontends.python.emitter import Emitter, OpenLoop
-from polyopt.frontends.python.values import Site, axes
+from polyopt.frontends.python.emit.emitter import Emitter, OpenLoop
+from polyopt.frontends.python.values.tensors import Site, axes
 from polyopt.model.dtypes import BOOL
 from polyopt.model.expr import FALSE, TRUE, Expr, Failure, Var, fill, guarded, loads, negation
 from polyopt.model.polyhedra.affine import IN, OUT, set_expr

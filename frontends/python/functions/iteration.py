@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 from functools import reduce
 
 from polyopt.errors import SourceError
-from polyopt.frontends.python.arithmetic import as_index
-from polyopt.frontends.python.emitter import Emitter
-from polyopt.frontends.python.indexing import element
-from polyopt.frontends.python.values import Tensor, Value, describe, known_integer, python_number
+from polyopt.frontends.python.emit.emitter import Emitter
+from polyopt.frontends.python.emit.indexing import element
+from polyopt.frontends.python.values.arithmetic import as_index
+from polyopt.frontends.python.values.tensors import Tensor, Value, describe, known_integer, python_number
 from polyopt.model.expr import ZERO, Expr, const, op
 from polyopt.model.linear import simplify
 

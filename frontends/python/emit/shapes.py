@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from functools import reduce
 
 from polyopt.errors import SourceError
-from polyopt.frontends.python.arithmetic import as_index
-from polyopt.frontends.python.emitter import Emitter
-from polyopt.frontends.python.values import Tensor, Value, axis, is_slow, known_integer, tensor
+from polyopt.frontends.python.emit.emitter import Emitter
+from polyopt.frontends.python.values.arithmetic import as_index
+from polyopt.frontends.python.values.tensors import Tensor, Value, axis, is_slow, known_integer, tensor
 from polyopt.model.expr import ONE, ZERO, Const, Expr, Var, any_of, op, select
 from polyopt.model.linear import constant_value, simplify
 

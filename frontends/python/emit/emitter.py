@@ -11,9 +11,18 @@ import islpy as isl
 
 from polyopt.errors import Location, SourceError
 from polyopt.frontends.builder import Builder
-from polyopt.frontends.python.cells import Cell
-from polyopt.frontends.python.plan import Plan
-from polyopt.frontends.python.values import Accuracy, Kinds, Origin, Site, Tensor, is_cheap, typed, whole
+from polyopt.frontends.python.emit.cells import Cell
+from polyopt.frontends.python.emit.facts import Plan
+from polyopt.frontends.python.values.tensors import (
+    Accuracy,
+    Kinds,
+    Origin,
+    Site,
+    Tensor,
+    is_cheap,
+    typed,
+    whole,
+)
 from polyopt.model.dtypes import DType
 from polyopt.model.expr import (
     FALSE,

@@ -11,17 +11,17 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from polyopt.errors import SourceError
-from polyopt.frontends.python.aliases import Aliases
-from polyopt.frontends.python.arithmetic import one_of
-from polyopt.frontends.python.cells import Cell, Stores
-from polyopt.frontends.python.definedness import Definedness
-from polyopt.frontends.python.emitter import Emitter
-from polyopt.frontends.python.iteration import Iteration
+from polyopt.frontends.python.emit.cells import Cell, Stores
+from polyopt.frontends.python.emit.emitter import Emitter
+from polyopt.frontends.python.emit.shapes import same_extent
+from polyopt.frontends.python.emit.stores import Pending, computed, store
+from polyopt.frontends.python.functions.iteration import Iteration
+from polyopt.frontends.python.interpreter.aliases import Aliases
+from polyopt.frontends.python.interpreter.definite_assignment import Definedness
 from polyopt.frontends.python.library import Method
-from polyopt.frontends.python.numbers import simplified
-from polyopt.frontends.python.shapes import same_extent
-from polyopt.frontends.python.stores import Pending, computed, store
-from polyopt.frontends.python.values import (
+from polyopt.frontends.python.values.arithmetic import one_of
+from polyopt.frontends.python.values.python_numbers import simplified
+from polyopt.frontends.python.values.tensors import (
     Accuracy,
     Kinds,
     Origin,

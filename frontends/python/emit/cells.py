@@ -12,8 +12,8 @@ from dataclasses import replace
 from functools import cached_property, partial
 
 from polyopt.errors import SourceError
-from polyopt.frontends.python.plan import Plan
-from polyopt.frontends.python.values import (
+from polyopt.frontends.python.emit.facts import Plan
+from polyopt.frontends.python.values.tensors import (
     Accuracy,
     Cases,
     Kinds,

@@ -16,7 +16,7 @@ import numpy as np
 
 from polyopt.frontends.blocks import both, either
 from polyopt.frontends.numpy.ufuncs import COMPARING, FLOAT_TESTS, LOGICAL
-from polyopt.frontends.python.values import (
+from polyopt.frontends.python.values.tensors import (
     PYTHON_FLOAT,
     PYTHON_INT,
     Accuracy,

@@ -9,8 +9,8 @@ from functools import partial
 import islpy as isl
 
 from polyopt.frontends.blocks import Region
-from polyopt.frontends.python.emitter import Emitter
-from polyopt.frontends.python.values import Tensor, addressing, memory
+from polyopt.frontends.python.emit.emitter import Emitter
+from polyopt.frontends.python.values.tensors import Tensor, addressing, memory
 from polyopt.model.dtypes import INDEX
 from polyopt.model.expr import FALSE, Expr, Load, all_of, const, negation, op
 from polyopt.model.polyhedra.affine import set_expr

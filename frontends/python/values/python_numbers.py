@@ -9,7 +9,14 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 
 from polyopt.errors import ConstantOverflow, Location
-from polyopt.frontends.python.values import PYTHON_FLOAT, PYTHON_INT, Tensor, converted, fits, from_own_type
+from polyopt.frontends.python.values.tensors import (
+    PYTHON_FLOAT,
+    PYTHON_INT,
+    Tensor,
+    converted,
+    fits,
+    from_own_type,
+)
 from polyopt.model.dtypes import BOOL, INDEX, DType
 from polyopt.model.expr import (
     FALSE,

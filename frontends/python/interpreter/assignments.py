@@ -8,16 +8,17 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from polyopt.errors import SourceError
-from polyopt.frontends.python.cells import Stores
-from polyopt.frontends.python.definedness import Assigned
-from polyopt.frontends.python.emitter import Emitter
-from polyopt.frontends.python.expressions import Evaluator, Frame, has_call
-from polyopt.frontends.python.indexing import element, subscripted
-from polyopt.frontends.python.iteration import Iteration
-from polyopt.frontends.python.numbers import PythonCast, coerced, stored
-from polyopt.frontends.python.shapes import same_extent
-from polyopt.frontends.python.stores import Pending, computed, store, writes_directly
-from polyopt.frontends.python.values import (
+from polyopt.frontends.python.emit.cells import Stores
+from polyopt.frontends.python.emit.emitter import Emitter
+from polyopt.frontends.python.emit.indexing import element, subscripted
+from polyopt.frontends.python.emit.shapes import same_extent
+from polyopt.frontends.python.emit.stores import Pending, computed, store, writes_directly
+from polyopt.frontends.python.functions.iteration import Iteration
+from polyopt.frontends.python.interpreter.definite_assignment import Assigned
+from polyopt.frontends.python.interpreter.expressions import Evaluator, Frame, has_call
+from polyopt.frontends.python.interpreter.variables import Variables
+from polyopt.frontends.python.values.python_numbers import PythonCast, coerced, stored
+from polyopt.frontends.python.values.tensors import (
     FixedList,
     Site,
     Tensor,
@@ -30,7 +31,6 @@ from polyopt.frontends.python.values import (
     tensor,
     typed,
 )
-from polyopt.frontends.python.variables import Variables
 from polyopt.model.dtypes import BOOL, DType
 from polyopt.model.expr import TRUE, Expr, Var, cast, const, op, select
 

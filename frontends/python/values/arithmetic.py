@@ -19,9 +19,8 @@ from polyopt.frontends.numpy.ufuncs import (
     compare_mixed_signs,
     primitive,
 )
-from polyopt.frontends.python.mixed import MAY_WRAP, applied, compared_exactly, one_of_two
-from polyopt.frontends.python.numbers import coerced, marked, wrapping
-from polyopt.frontends.python.values import (
+from polyopt.frontends.python.values.python_numbers import coerced, marked, wrapping
+from polyopt.frontends.python.values.tensors import (
     PYTHON_BOOL,
     PYTHON_FLOAT,
     PYTHON_INT,
@@ -36,6 +35,7 @@ from polyopt.frontends.python.values import (
     storage_type,
     tensor,
 )
+from polyopt.frontends.python.values.unions import MAY_WRAP, applied, compared_exactly, one_of_two
 from polyopt.model.dtypes import BOOL, INDEX, DType
 from polyopt.model.expr import (
     FALSE,

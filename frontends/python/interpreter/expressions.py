@@ -19,15 +19,16 @@ from polyopt.errors import SourceError
 from polyopt.frontends.blocks import both, either
 from polyopt.frontends.builder import within_limits
 from polyopt.frontends.python import library
-from polyopt.frontends.python.arithmetic import one_of, truth
-from polyopt.frontends.python.elementwise import operate
-from polyopt.frontends.python.indexing import element
-from polyopt.frontends.python.iteration import Iteration
-from polyopt.frontends.python.products import matmul
-from polyopt.frontends.python.source import MISSING, Source, captured
-from polyopt.frontends.python.stores import Pending, computed
-from polyopt.frontends.python.unfolding import check_unfolding, too_many_calls
-from polyopt.frontends.python.values import (
+from polyopt.frontends.python.emit.indexing import element
+from polyopt.frontends.python.emit.stores import Pending, computed
+from polyopt.frontends.python.functions.elementwise import operate
+from polyopt.frontends.python.functions.iteration import Iteration
+from polyopt.frontends.python.functions.products import matmul
+from polyopt.frontends.python.interpreter.inline_limits import check_unfolding, too_many_calls
+from polyopt.frontends.python.interpreter.variables import Binding, Variables, either_view
+from polyopt.frontends.python.source.function import MISSING, Source, captured
+from polyopt.frontends.python.values.arithmetic import one_of, truth
+from polyopt.frontends.python.values.tensors import (
     FixedList,
     Origin,
     Site,
@@ -40,7 +41,6 @@ from polyopt.frontends.python.values import (
     python_number,
     tensor,
 )
-from polyopt.frontends.python.variables import Binding, Variables, either_view
 from polyopt.model.budgets.work import check_time
 from polyopt.model.dtypes import BOOL
 from polyopt.model.expr import FALSE, TRUE, Const, Expr, loads, negation, select

@@ -7,9 +7,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from polyopt.errors import SourceError
-from polyopt.frontends.python.numbers import unmarked
-from polyopt.frontends.python.stores import store
-from polyopt.frontends.python.values import (
+from polyopt.frontends.python.emit.stores import store
+from polyopt.frontends.python.interpreter.variables import Variables
+from polyopt.frontends.python.values.python_numbers import unmarked
+from polyopt.frontends.python.values.tensors import (
     Tensor,
     Value,
     axes,
@@ -19,7 +20,6 @@ from polyopt.frontends.python.values import (
     tensor,
     whole,
 )
-from polyopt.frontends.python.variables import Variables
 from polyopt.model.expr import FALSE, TRUE, ZERO, Expr, Load, Select, all_of, const, fill, negation, select
 from polyopt.model.linear import linear, simplify
 from polyopt.model.program import Alternative, Array, Role

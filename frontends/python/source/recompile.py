@@ -14,7 +14,7 @@ from functools import lru_cache, reduce
 from types import CodeType
 from typing import Any
 
-from polyopt.frontends.python.bytecode import is_same_code, nested_code
+from polyopt.frontends.python.source.bytecode import is_same_code, nested_code
 
 AnyDefinition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 

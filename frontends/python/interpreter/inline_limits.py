@@ -13,7 +13,7 @@ from contextlib import suppress
 from polyopt import limits
 from polyopt.errors import Location, SourceError
 from polyopt.frontends.python.library import is_from_library
-from polyopt.frontends.python.source import (
+from polyopt.frontends.python.source.function import (
     Definition,
     Source,
     assigned_names,

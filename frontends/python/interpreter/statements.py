@@ -16,14 +16,14 @@ from functools import partial
 from polyopt import limits
 from polyopt.errors import SourceError
 from polyopt.frontends.python import library
-from polyopt.frontends.python.arithmetic import truth
-from polyopt.frontends.python.assignments import Assigner
-from polyopt.frontends.python.cells import Stores
-from polyopt.frontends.python.definedness import Assigned
-from polyopt.frontends.python.expressions import Frame, constant
-from polyopt.frontends.python.iteration import Iteration, iteration
-from polyopt.frontends.python.shapes import assume_one_shape
-from polyopt.frontends.python.source import (
+from polyopt.frontends.python.emit.cells import Stores
+from polyopt.frontends.python.emit.shapes import assume_one_shape
+from polyopt.frontends.python.functions.iteration import Iteration, iteration
+from polyopt.frontends.python.interpreter.assignments import Assigner
+from polyopt.frontends.python.interpreter.definite_assignment import Assigned
+from polyopt.frontends.python.interpreter.expressions import Frame, constant
+from polyopt.frontends.python.interpreter.variables import Binding, Bound, Entering, Variables, either_view
+from polyopt.frontends.python.source.function import (
     MISSING,
     Definition,
     Source,
@@ -33,8 +33,8 @@ from polyopt.frontends.python.source import (
     signature_of,
     source_of,
 )
-from polyopt.frontends.python.values import Tensor, TupleIterator, Value, is_array
-from polyopt.frontends.python.variables import Binding, Bound, Entering, Variables, either_view
+from polyopt.frontends.python.values.arithmetic import truth
+from polyopt.frontends.python.values.tensors import Tensor, TupleIterator, Value, is_array
 from polyopt.model.expr import FALSE, TRUE, ZERO, Const, Expr, negation, op
 
 _RETURN = "return"  # the variable that holds a function's result; no name of the user's can be a keyword

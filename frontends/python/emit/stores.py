@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 import islpy as isl
 
 from polyopt.frontends.blocks import Region
-from polyopt.frontends.python.emitter import Emitter
-from polyopt.frontends.python.numbers import stored
-from polyopt.frontends.python.shapes import broadcast_to
-from polyopt.frontends.python.values import Tensor, Value, addressing, axis, memory, tensor, typed
+from polyopt.frontends.python.emit.emitter import Emitter
+from polyopt.frontends.python.emit.shapes import broadcast_to
+from polyopt.frontends.python.values.python_numbers import stored
+from polyopt.frontends.python.values.tensors import Tensor, Value, addressing, axis, memory, tensor, typed
 from polyopt.model.dtypes import DType
 from polyopt.model.expr import (
     FALSE,

@@ -12,8 +12,8 @@ from typing import Any
 
 from polyopt import limits
 from polyopt.errors import Location, SourceError
-from polyopt.frontends.python.bytecode import check_size
-from polyopt.frontends.python.definitions import definition_in
+from polyopt.frontends.python.source.bytecode import check_size
+from polyopt.frontends.python.source.recompile import definition_in
 from polyopt.model.texts import keep, possible_texts
 
 Definition = ast.FunctionDef | ast.Lambda

@@ -9,12 +9,12 @@ from functools import reduce
 import numpy as np
 
 from polyopt.errors import SourceError
-from polyopt.frontends.python.arithmetic import apply
-from polyopt.frontends.python.elementwise import as_type, delivered
-from polyopt.frontends.python.emitter import Emitter
-from polyopt.frontends.python.reductions import folding
-from polyopt.frontends.python.shapes import broadcast, same_extent
-from polyopt.frontends.python.values import Tensor, Value, axis, tensor
+from polyopt.frontends.python.emit.emitter import Emitter
+from polyopt.frontends.python.emit.shapes import broadcast, same_extent
+from polyopt.frontends.python.functions.elementwise import as_type, delivered
+from polyopt.frontends.python.functions.reductions import folding
+from polyopt.frontends.python.values.arithmetic import apply
+from polyopt.frontends.python.values.tensors import Tensor, Value, axis, tensor
 from polyopt.model.dtypes import DType
 from polyopt.model.expr import ONE, Expr
 

@@ -5,11 +5,10 @@ from __future__ import annotations
 from functools import partial
 
 from polyopt.errors import SourceError
-from polyopt.frontends.python.arithmetic import as_index, widened
-from polyopt.frontends.python.emitter import Emitter
-from polyopt.frontends.python.mixed import one_of_many
-from polyopt.frontends.python.shapes import broadcast
-from polyopt.frontends.python.values import (
+from polyopt.frontends.python.emit.emitter import Emitter
+from polyopt.frontends.python.emit.shapes import broadcast
+from polyopt.frontends.python.values.arithmetic import as_index, widened
+from polyopt.frontends.python.values.tensors import (
     Tensor,
     Value,
     axis,
@@ -18,6 +17,7 @@ from polyopt.frontends.python.values import (
     lookup_table,
     tensor,
 )
+from polyopt.frontends.python.values.unions import one_of_many
 from polyopt.model.dtypes import BOOL
 from polyopt.model.expr import ONE, ZERO, Checked, Expr, Load, all_of, const, loads, op, select
 from polyopt.model.linear import simplify

@@ -11,13 +11,13 @@ import numpy as np
 
 from polyopt.errors import SourceError
 from polyopt.frontends.numpy.ufuncs import primitive
-from polyopt.frontends.python.arithmetic import apply, truth
-from polyopt.frontends.python.elementwise import as_type, delivered, extremum, operate
-from polyopt.frontends.python.emitter import Emitter
-from polyopt.frontends.python.indexing import element
-from polyopt.frontends.python.shapes import axis_numbers, broadcast
-from polyopt.frontends.python.stores import Pending, computed
-from polyopt.frontends.python.values import (
+from polyopt.frontends.python.emit.emitter import Emitter
+from polyopt.frontends.python.emit.indexing import element
+from polyopt.frontends.python.emit.shapes import axis_numbers, broadcast
+from polyopt.frontends.python.emit.stores import Pending, computed
+from polyopt.frontends.python.functions.elementwise import as_type, delivered, extremum, operate
+from polyopt.frontends.python.values.arithmetic import apply, truth
+from polyopt.frontends.python.values.tensors import (
     Tensor,
     Value,
     element_type,

@@ -1,0 +1,1 @@
+"""Writes the statements of the Program: temporaries, broadcasting, subscripts and stores."""

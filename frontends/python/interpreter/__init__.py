@@ -1,0 +1,1 @@
+"""Executes a kernel's syntax tree symbolically."""

@@ -1,0 +1,1 @@
+"""Rewrites of the finished Program that need Python's meaning."""

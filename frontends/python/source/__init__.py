@@ -1,0 +1,1 @@
+"""Finds the syntax tree that a function's bytecode was compiled from."""

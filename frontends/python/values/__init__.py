@@ -1,0 +1,1 @@
+"""Symbolic scalars and arrays, and arithmetic on them. Nothing here writes a statement."""
