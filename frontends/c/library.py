@@ -9,24 +9,22 @@ from collections.abc import Sequence
 from fractions import Fraction
 from functools import cache
 
-import numpy as np
-
 from polyopt.frontends.c.values import INT, Value, constant, converted, of_truth
+from polyopt.model.definitions import apply
 from polyopt.model.dtypes import DType
-from polyopt.model.expr import MATH, Const, const, op, select
+from polyopt.model.expr import Const, const, op, select
+from polyopt.model.operators import BY_C, OPERATORS
 
 FLOAT, DOUBLE = DType.FLOAT32, DType.FLOAT64
 STANDARD_TYPES = {
-    **{f"{dtype}_t": dtype for dtype in DType if dtype.is_integer},
-    **{f"{dtype}_t".replace("int", "int_least"): dtype for dtype in DType if dtype.is_integer},
+    **{dtype.c_name: dtype for dtype in DType if dtype.is_integer},
+    **{dtype.c_name.replace("int", "int_least"): dtype for dtype in DType if dtype.is_integer},
     **dict.fromkeys(("size_t", "uintptr_t", "uintmax_t", "ulong"), DType.UINT64),
     **dict.fromkeys(("ssize_t", "ptrdiff_t", "intptr_t", "intmax_t"), DType.INT64),
     **{"bool": DType.BOOL, "uint": DType.UINT32, "ushort": DType.UINT16},
 }
 
-_OPERATORS = {"fabs": "abs", "fmod": "truncmod", "nearbyint": "rint"}
-_OPERATORS |= {name: name for name in (*MATH, "pow", "fmin", "fmax")}
-_ARITY = {**dict.fromkeys(("atan2", "hypot", "copysign", "pow", "fmin", "fmax", "truncmod"), 2), "fma": 3}
+_OPERATORS = {name: row.name for name, row in BY_C.items() if not row.is_predicate}
 # name: (operator, operands' type, result's type)
 FUNCTIONS: dict[str, tuple[str, DType | None, DType]] = {
     **{name: (operator, DOUBLE, DOUBLE) for name, operator in _OPERATORS.items()},
@@ -37,7 +35,7 @@ FUNCTIONS: dict[str, tuple[str, DType | None, DType]] = {
         for name in ("rint", "round")
         for suffix, dtype in (("", DOUBLE), ("f", FLOAT))
     },
-    **{name: (name, None, INT) for name in ("isnan", "isinf", "isfinite", "signbit")},
+    **{name: (row.name, None, INT) for name, row in BY_C.items() if row.is_predicate},
     "abs": ("abs", INT, INT),
     **dict.fromkeys(("labs", "llabs"), ("abs", DType.INT64, DType.INT64)),
 }
@@ -72,9 +70,9 @@ _CONSTANTS = {
         if number
     },
     **{
-        f"{prefix}_{name}": constant(float(getattr(np.finfo(dtype.numpy), field)), dtype)
+        f"{prefix}_{name}": constant(getattr(dtype, field), dtype)
         for prefix, dtype in (("FLT", FLOAT), ("DBL", DOUBLE))
-        for name, field in (("MAX", "max"), ("MIN", "tiny"), ("EPSILON", "eps"))
+        for name, field in (("MAX", "largest"), ("MIN", "smallest_normal"), ("EPSILON", "epsilon"))
     },
     **dict.fromkeys(("INFINITY", "HUGE_VALF"), constant(math.inf, FLOAT)),
     **{"NAN": constant(math.nan, FLOAT), "true": constant(1, INT), "false": constant(0, INT)},
@@ -94,7 +92,7 @@ def number_of(value: Value) -> int:
 
 
 def arity(function: str) -> int:
-    return _ARITY.get(FUNCTIONS[function][0], 1)
+    return OPERATORS[FUNCTIONS[function][0]].arity
 
 
 def call(function: str, arguments: Sequence[Value], is_generic: bool) -> Value:
@@ -104,7 +102,7 @@ def call(function: str, arguments: Sequence[Value], is_generic: bool) -> Value:
         operand = FLOAT if all(each.dtype is FLOAT for each in arguments) else DOUBLE
         result = operand if result.is_float else result
     values = [converted(each, operand).settled() for each in arguments]
-    expr = op(operator, *(each.expr for each in values))
+    expr = apply(operator, *(each.expr for each in values))
     if operator == "isinf":  # the GNU C library's has the sign
         sign = select(op("lt", values[0].expr, const(0, operand)), const(-1, INT), const(1, INT))
         return Value(select(expr, sign, const(0, INT)))

@@ -1,52 +1,61 @@
-"""The element types."""
+"""The element types: one record for each."""
 
 from __future__ import annotations
 
 import enum
+import math
 from typing import Any
 
 import numpy as np
 
 
 class DType(enum.Enum):
-    """An element type; the value is NumPy's name for it."""
+    """An element type. A row has NumPy's name, its kind (bool, signed, unsigned or float), its bits and C's
+    name. A float's also has the bits of its significand, the implicit one included, and libm's suffix.
+    """
 
-    BOOL = "bool"
-    INT8 = "int8"
-    INT16 = "int16"
-    INT32 = "int32"
-    INT64 = "int64"
-    UINT8 = "uint8"
-    UINT16 = "uint16"
-    UINT32 = "uint32"
-    UINT64 = "uint64"
-    FLOAT32 = "float32"
-    FLOAT64 = "float64"
+    BOOL = "bool", "b", 8, "_Bool"
+    INT8 = "int8", "i", 8, "int8_t"
+    INT16 = "int16", "i", 16, "int16_t"
+    INT32 = "int32", "i", 32, "int32_t"
+    INT64 = "int64", "i", 64, "int64_t"
+    UINT8 = "uint8", "u", 8, "uint8_t"
+    UINT16 = "uint16", "u", 16, "uint16_t"
+    UINT32 = "uint32", "u", 32, "uint32_t"
+    UINT64 = "uint64", "u", 64, "uint64_t"
+    FLOAT32 = "float32", "f", 32, "float", 24, "f"
+    FLOAT64 = "float64", "f", 64, "double", 53, ""
 
-    def __init__(self, name: str) -> None:
+    def __new__(cls, name: str, *_: object) -> DType:
+        dtype = object.__new__(cls)
+        dtype._value_ = name
+        return dtype
+
+    def __init__(
+        self, name: str, kind: str = "", bits: int = 0, c: str = "", digits: int = 0, libm: str = ""
+    ):
         self.numpy: np.dtype[Any] = np.dtype(name)
-        self.itemsize: int = self.numpy.itemsize
-        self.is_float = self.numpy.kind == "f"
-        self.is_integer = self.numpy.kind in "iu"
-        self.is_signed = self.numpy.kind == "i"
+        self.kind, self.bits, self.itemsize = kind, bits, bits // 8
+        self.c_name, self.libm_suffix = c, libm
+        self.is_float, self.is_integer, self.is_signed = kind == "f", kind in "iu", kind == "i"
+        # No value is below `lowest` or above `highest`.
+        self.lowest: int | float = -(1 << (bits - 1)) if self.is_signed else 0 if self.is_integer else False
+        self.highest: int | float = self.lowest + (1 << bits) - 1 if self.is_integer else True
+        if self.is_float:
+            self.lowest, self.highest = -math.inf, math.inf
+            self.significand_bits, self.exponent_bits = digits, bits - digits
+            self.exponent_bias = (1 << (self.exponent_bits - 1)) - 1
+            self.epsilon = math.ldexp(1, 1 - digits)
+            self.smallest_normal = math.ldexp(1, 1 - self.exponent_bias)
+            self.largest = math.ldexp(2 - self.epsilon, self.exponent_bias)
 
     @staticmethod
     def of(spec: Any) -> DType:
         """The type that NumPy understands by `spec`. Raises ValueError or TypeError if there is none."""
         return spec if isinstance(spec, DType) else DType(np.dtype(spec).name)
 
-    @property
-    def lowest(self) -> int | float:
-        """The value that no other is below."""
-        return -np.inf if self.is_float else int(np.iinfo(self.numpy).min) if self.is_integer else False
-
-    @property
-    def highest(self) -> int | float:
-        """The value that no other is above."""
-        return np.inf if self.is_float else int(np.iinfo(self.numpy).max) if self.is_integer else True
-
     def __str__(self) -> str:
-        return self.value
+        return str(self.value)
 
     __repr__ = __str__
 

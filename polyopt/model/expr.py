@@ -14,26 +14,14 @@ from typing import Any
 import numpy as np
 
 from polyopt.errors import Location
+from polyopt.model import operators
 from polyopt.model.dtypes import BOOL, INDEX, DType
+from polyopt.model.operators import Group, names_in
 
-# All operands of an `Op` have one type, which is also the result's unless the operator is a predicate.
-# Integers wrap round. Integer division by zero stops the kernel with an error.
-ARITHMETIC = frozenset({"add", "sub", "mul", "neg", "abs", "div", "pow"})  # div is for floats only
-DIVISIONS = frozenset({"floordiv", "mod", "truncdiv", "truncmod"})  # Python's // and %, C's / and % or fmod
-# max(a, b) is Python's: b if b > a else a. maximum is NumPy's: NaN wins. fmax is C's: NaN loses.
-EXTREMA = frozenset({"min", "max", "minimum", "maximum", "fmin", "fmax"})
-# Logical on bool, and never short-circuiting. A shift by the width or more shifts every bit out.
-BITWISE = frozenset({"and", "or", "xor", "invert", "shl", "shr"})
-COMPARISONS = frozenset({"lt", "le", "gt", "ge", "eq", "ne"})
-PREDICATES = COMPARISONS | {"isnan", "isinf", "isfinite", "signbit"}
-# Floats only, named and defined as in C's math.h: rint rounds halves to even, round away from zero.
-MATH = frozenset(
-    {"sqrt", "cbrt", "exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "erf", "erfc", "tgamma"}
-    | {"lgamma", "sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh"}
-    | {"atanh", "floor", "ceil", "trunc", "rint", "round", "atan2", "hypot", "copysign", "fma"}
-)
-OPERATORS = ARITHMETIC | DIVISIONS | EXTREMA | BITWISE | PREDICATES | MATH
-SLOW_OPERATIONS = MATH | {"div", "pow"}
+DIVISIONS, EXTREMA, BITWISE = names_in(Group.DIVISION), names_in(Group.EXTREMUM), names_in(Group.BITWISE)
+COMPARISONS, PREDICATES = names_in(Group.COMPARISON), names_in(Group.COMPARISON, Group.FLOAT_TEST)
+MATH, OPERATORS = names_in(Group.FUNCTION), names_in(*Group)
+SLOW_OPERATIONS = frozenset(name for name, row in operators.OPERATORS.items() if row.cost >= operators.SLOW)
 
 
 class Expr:
@@ -158,7 +146,7 @@ class Load(Expr):
 
 @dataclass(frozen=True, eq=False)
 class Op(Expr):
-    """One of `OPERATORS`, applied. Make one with `op`."""
+    """A row of the table of operators, applied. Make one with `op`."""
 
     name: str
     args: tuple[Expr, ...]
@@ -251,7 +239,7 @@ class Checked(Expr):
 
 @dataclass(frozen=True)
 class Failure:
-    """Why a kernel stops. `kind` names the exception: see `runtime.faults.ERRORS`."""
+    """Why a kernel stops. `kind` names the exception: see `runtime.call.faults.ERRORS`."""
 
     kind: str
     message: str
@@ -323,9 +311,7 @@ class Slot(Expr):
 
 def const(value: Any, dtype: DType = INDEX) -> Const:
     if dtype.is_integer:
-        bits = 8 * dtype.itemsize
-        lowest = -(1 << (bits - 1)) if dtype.is_signed else 0
-        return Const((int(value) - lowest) % (1 << bits) + lowest, dtype)
+        return Const((int(value) - dtype.lowest) % (1 << dtype.bits) + dtype.lowest, dtype)
     with np.errstate(over="ignore"):
         return Const(dtype.numpy.type(value).item(), dtype)
 
@@ -335,9 +321,9 @@ TRUE, FALSE = const(True, BOOL), const(False, BOOL)
 
 
 def op(name: str, *args: Expr) -> Expr:
-    assert name in OPERATORS, name
-    assert all(arg.dtype is args[0].dtype for arg in args), (name, args)
-    return Op(name, args, BOOL if name in PREDICATES else args[0].dtype)
+    row = operators.OPERATORS[name]
+    assert len(args) == row.arity and all(arg.dtype is args[0].dtype for arg in args), (name, args)
+    return Op(name, args, BOOL if row.is_predicate else args[0].dtype)
 
 
 def cast(value: Expr, dtype: DType) -> Expr:
@@ -422,15 +408,21 @@ def loads(*roots: Expr) -> list[Load]:
     return [node for node in walk(*roots) if isinstance(node, Load)]
 
 
+def precondition(node: Expr) -> Expr:
+    """The condition without which an operator on integers stops the kernel. TRUE for any other node."""
+    if not (isinstance(node, Op) and node.dtype.is_integer):
+        return TRUE
+    needs, last = operators.OPERATORS[node.name].precondition, node.args[-1]
+    if needs is None or (needs.comparison == "ge" and not last.dtype.is_signed):
+        return TRUE
+    if isinstance(last, Const):
+        return const(getattr(last.value, f"__{needs.comparison}__")(0), BOOL)
+    return op(needs.comparison, last, const(0, last.dtype))
+
+
 def may_fault(*roots: Expr) -> bool:
     """Whether, for some data, evaluating these would stop the kernel."""
-
-    def is_partial(node: Expr) -> bool:
-        if isinstance(node, Op) and node.name in (*DIVISIONS, "pow") and node.dtype.is_integer:
-            return not (isinstance(node.args[1], Const) and node.args[1].value > 0)
-        return isinstance(node, Checked | Guarded | Raising)
-
-    return any(map(is_partial, walk(*roots)))
+    return any(isinstance(n, Checked | Guarded | Raising) or precondition(n) != TRUE for n in walk(*roots))
 
 
 def rewrite(expr: Expr, rule: Callable[[Expr], Expr]) -> Expr:

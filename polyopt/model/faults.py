@@ -1,4 +1,7 @@
-"""When Python raises an exception in arithmetic on its own numbers, as conditions on the operands."""
+"""When an operator stops the kernel, as conditions on its operands.
+
+An `Op` on integers has the precondition of its row. A `Raising` stops wherever Python raises an exception.
+"""
 
 from __future__ import annotations
 
@@ -6,8 +9,6 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache
-
-import numpy as np
 
 from polyopt.model.dtypes import INDEX, DType
 from polyopt.model.expr import (
@@ -17,6 +18,7 @@ from polyopt.model.expr import (
     Expr,
     Failure,
     Guarded,
+    Op,
     Raising,
     all_of,
     any_of,
@@ -24,24 +26,20 @@ from polyopt.model.expr import (
     const,
     negation,
     op,
+    precondition,
 )
+from polyopt.model.operators import OPERATORS
 
 Test = tuple[Expr, Failure]  # a condition under which the kernel stops, and why
 
-_TINY, _HUGE, _BELOW_ONE = math.ulp(0), float(np.finfo(np.float64).max), math.nextafter(1, 0)
-# The operands for which a function of the `math` module does not raise ValueError, besides NaN.
-DOMAINS = {
-    "sqrt": (0, math.inf),
-    **dict.fromkeys(("log", "log2", "log10"), (_TINY, math.inf)),
-    "log1p": (-_BELOW_ONE, math.inf),
-    **dict.fromkeys(("sin", "cos", "tan"), (-_HUGE, _HUGE)),
-    **dict.fromkeys(("asin", "acos"), (-1, 1)),
-    "acosh": (1, math.inf),
-    "atanh": (-_BELOW_ONE, _BELOW_ONE),
-}
-# Those that raise OverflowError if finite operands give an infinite result.
-OVERFLOWING = frozenset({"exp", "exp2", "expm1", "sinh", "cosh", "tgamma", "lgamma", "pow", "fma"})
-RAISING_ON_FLOATS = DOMAINS.keys() | OVERFLOWING | {"div", "floordiv", "mod", "truncmod"}
+DOMAINS = {name: row.domain for name, row in OPERATORS.items() if row.domain}
+_DIVIDING = ("div", "floordiv", "mod")
+RAISING_ON_FLOATS = frozenset(
+    {
+        *_DIVIDING,
+        *(row.name for row in OPERATORS.values() if row.domain or row.raises_on_nan or row.overflows),
+    }
+)
 RAISING_ON_INTEGERS = frozenset({"add", "sub", "mul", "neg", "abs", "shl", "shr", "pow", "floordiv"})
 
 TOO_LARGE = Failure(
@@ -60,10 +58,16 @@ def _tests(node: Raising) -> tuple[Test, ...]:
     return tuple(_on_floats(node) if node.dtype.is_float else _on_integers(node))
 
 
-def fault_tests(node: Raising | Guarded) -> list[Test]:
-    """The node's own tests, in the order in which they are made."""
+def fault_tests(node: Expr) -> list[Test]:
+    """The node's own tests, in the order in which they are made. A `Checked` subscript is not among them."""
     if isinstance(node, Guarded):
         return [(negation(node.holds), node.failure)]
+    if not isinstance(node, Raising):
+        if not isinstance(node, Op) or (test := negation(precondition(node))) == FALSE:
+            return []
+        needs = OPERATORS[node.name].precondition
+        assert needs
+        return [(test, Failure(needs.kind, needs.message))]
     return [(test, replace(why, location=node.location)) for test, why in _tests(node) if test != FALSE]
 
 
@@ -122,9 +126,9 @@ def _on_floats(node: Raising) -> Iterator[Test]:
         low, high = DOMAINS[name]
         above = _compare("gt", x, high) if high < math.inf else FALSE
         yield any_of(_compare("lt", x, low), above), _OUTSIDE_DOMAIN
-    elif name in ("div", "floordiv", "mod"):
+    elif name in _DIVIDING:
         yield _compare("eq", y, 0), Failure("division", "float division by zero")
-    elif name in ("truncmod", "fma"):
+    elif OPERATORS[name].raises_on_nan:
         are_numbers = negation(any_of(*(op("isnan", arg) for arg in node.args)))
         yield all_of(op("isnan", result), are_numbers), _OUTSIDE_DOMAIN
     elif name in ("tgamma", "lgamma"):
@@ -138,7 +142,7 @@ def _on_floats(node: Raising) -> Iterator[Test]:
             is_fraction = const(not y.value.is_integer(), DType.BOOL)
         is_complex = all_of(_compare("lt", x, 0), is_fraction, are_finite)
         yield is_complex, Failure("value", "a negative number to a fractional power is not a real number")
-    if name in OVERFLOWING:
+    if OPERATORS[name].overflows:
         yield all_of(op("isinf", result), are_finite), Failure("overflow", "math range error")
 
 

@@ -30,6 +30,7 @@ from polyopt.model.expr import (
     Var,
     loads,
 )
+from polyopt.model.operators import OPERATORS
 from polyopt.model.polyhedra.affine import PARAM, SET, size_names
 from polyopt.model.program import Program, Role
 from polyopt.model.statement import Statement
@@ -311,11 +312,6 @@ def _operator(expr: Op, args: Sequence[Range]) -> Range:
 
 
 _UNBOUNDED = Range(-math.inf, math.inf, False)
-_IMAGES = {
-    **dict.fromkeys(("sin", "cos", "tanh", "erf"), (-1, 1)),
-    **dict.fromkeys(("asin", "acos", "atan", "atan2"), (-4, 4)),
-    **dict.fromkeys(("exp2", "cosh", "hypot", "erfc"), (0, math.inf)),
-}
 
 
 def _on_floats(name: str, x: Range, y: Range) -> Range:
@@ -330,8 +326,9 @@ def _on_floats(name: str, x: Range, y: Range) -> Range:
             end if math.isinf(end) else f(end) for f, end in ((math.floor, x.low), (math.ceil, x.high))
         )
         return Range(low, high, x.is_number)
-    if name in _IMAGES:
-        return Range(*_IMAGES[name], x.is_number and y.is_number and name not in ("asin", "acos"))
+    if (row := OPERATORS[name]).image:
+        is_inside = not row.raises_on_nan and (row.domain is None or x.within(*row.domain))
+        return Range(*row.image, x.is_number and y.is_number and is_inside)
     return _UNBOUNDED
 
 

@@ -1,0 +1,179 @@
+"""The table of operators: one row for each, with all that front ends, analyses and back ends know of it.
+
+The operands of an operator have one type, which is also the result's unless it is a predicate. Integers wrap
+round. A front end finds a row by its spelling, and applies it with `definitions.apply`.
+
+A back end translates an `Op` on floats by the first of these that it can. It then needs no change for a new
+row:
+
+1. its own instruction or infix symbol, for the operators that it knows by name;
+2. printed Python: the row's `numpy[0]`. Compiled code: `definitions.expand(node)` if the row has a
+   `definition`, since that vectorises (`definitions.expand_all` does it for a whole tree);
+3. printed Python: the `definition`, else `math` or `scipy`. Compiled code: a call of
+   `row.c[0] + dtype.libm_suffix` in libm.
+
+`faults.fault_tests(node)` gives the conditions under which a node stops the kernel.
+"""
+
+from __future__ import annotations
+
+import enum
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from polyopt.model.dtypes import DType
+
+Group = enum.Enum("Group", "ARITHMETIC DIVISION EXTREMUM BITWISE COMPARISON FLOAT_TEST FUNCTION")
+SLOW = 8  # the cost of a division or a function, where an addition costs 1
+
+
+@dataclass(frozen=True)
+class Precondition:
+    """On integers, the kernel stops unless `comparison(last operand, 0)` holds. `kind` is a `Failure`'s."""
+
+    comparison: str
+    kind: str
+    message: str
+
+
+@dataclass(frozen=True)
+class Operator:
+    name: str
+    arity: int
+    group: Group
+    kinds: str = "biuf"  # the operand types that it takes, by `DType.kind`
+    cost: int = 1
+    is_exact: bool = True  # correctly rounded, so every implementation gives the same bits
+    # Spellings. Of several, the first is the one to print.
+    numpy: tuple[str, ...] = ()  # ufuncs
+    scipy: str = ""  # a ufunc of scipy.special
+    math: str = ""  # a function of Python's math module
+    c: tuple[str, ...] = ()  # libm's functions on double, or the macros of <math.h> that test a float
+    # Meaning.
+    definition: str = ""  # a formula of x, y and z in other operators: see `definitions`
+    is_inlined: bool = False  # front ends expand it, so analyses see the formula and back ends never the name
+    on_integers: str = ""  # the formula that replaces it for integers and bools
+    on_bools: str = ""  # and for bools, if that differs
+    image: tuple[float, float] | None = None  # bounds on any result that is not NaN
+    # Faults.
+    precondition: Precondition | None = None
+    domain: tuple[float, float] | None = None  # outside it `math` raises ValueError
+    raises_on_nan: bool = False  # `math` raises ValueError if numbers give NaN
+    overflows: bool = False  # `math` raises OverflowError if finite operands give infinity
+
+    @property
+    def is_predicate(self) -> bool:
+        return self.group in (Group.COMPARISON, Group.FLOAT_TEST)
+
+
+def _row(name: str, arity: int, group: Group, numpy: str = "", c: str = "", **fields: Any) -> Operator:
+    """Several spellings are separated by spaces."""
+    return Operator(name, arity, group, numpy=tuple(numpy.split()), c=tuple(c.split()), **fields)
+
+
+def _function(name: str, arity: int = 1, **fields: Any) -> Operator:
+    """A function of floats."""
+    fields = {"kinds": "f", "cost": SLOW, "is_exact": False} | fields
+    return _row(name, arity, Group.FUNCTION, **fields)
+
+
+def _libm(name: str, arity: int = 1, **fields: Any) -> Operator:
+    """A function of C's <math.h>, which has the same name in NumPy and `math` unless the row says not."""
+    return _function(name, arity, **{"numpy": name, "math": name, "c": name} | fields)
+
+
+def _inlined(name: str, definition: str, **fields: Any) -> Operator:
+    return _function(name, 1, definition=definition, is_inlined=True, **{"numpy": name} | fields)
+
+
+_NONZERO = Precondition("ne", "division", "integer division by zero")
+_NOT_NEGATIVE = Precondition("ge", "power", "an integer cannot be raised to a negative power")
+_BELOW_ONE = math.nextafter(1, 0)
+_FINITE, _UNIT, _ANGLES = (-DType.FLOAT64.largest, DType.FLOAT64.largest), (-1, 1), (-4, 4)
+_POSITIVE, _FROM_ZERO = (math.ulp(0), math.inf), (0, math.inf)
+
+# fmt: off
+_ROWS = (
+    _row("add", 2, Group.ARITHMETIC, "add", on_bools="x or y"),
+    _row("sub", 2, Group.ARITHMETIC, "subtract", kinds="iuf"),
+    _row("mul", 2, Group.ARITHMETIC, "multiply", on_bools="x and y"),
+    _row("neg", 1, Group.ARITHMETIC, "negative", kinds="iuf"),
+    _row("abs", 1, Group.ARITHMETIC, "absolute fabs", c="fabs", math="fabs"),
+    _row("div", 2, Group.ARITHMETIC, "divide", kinds="f", cost=SLOW, on_integers="truncdiv(x, y)"),
+    _row("pow", 2, Group.ARITHMETIC, "power float_power", c="pow", math="pow", kinds="iuf", cost=SLOW,
+         is_exact=False, precondition=_NOT_NEGATIVE, overflows=True),
+    # Python's // and %, and C's / and % or fmod.
+    _row("floordiv", 2, Group.DIVISION, "floor_divide", kinds="iuf", precondition=_NONZERO),
+    _row("mod", 2, Group.DIVISION, "remainder", kinds="iuf", precondition=_NONZERO),
+    _row("truncdiv", 2, Group.DIVISION, kinds="iuf", precondition=_NONZERO),
+    _row("truncmod", 2, Group.DIVISION, "fmod", c="fmod", math="fmod", kinds="iuf", precondition=_NONZERO,
+         raises_on_nan=True),
+    # max(x, y) is Python's: y if y > x else x. maximum is NumPy's: NaN wins. fmax is C's: NaN loses.
+    _row("min", 2, Group.EXTREMUM, on_bools="x and y"),
+    _row("max", 2, Group.EXTREMUM, on_bools="x or y"),
+    _row("minimum", 2, Group.EXTREMUM, "minimum", on_bools="x and y"),
+    _row("maximum", 2, Group.EXTREMUM, "maximum", on_bools="x or y"),
+    _row("fmin", 2, Group.EXTREMUM, "fmin", c="fmin", on_integers="minimum(x, y)"),
+    _row("fmax", 2, Group.EXTREMUM, "fmax", c="fmax", on_integers="maximum(x, y)"),
+    # These are logical on bools, and never short-circuit. A shift by the width or more shifts every bit out.
+    *(_row(name, 2, Group.BITWISE, f"bitwise_{name}", kinds="biu") for name in ("and", "or", "xor")),
+    _row("invert", 1, Group.BITWISE, "invert", kinds="biu"),
+    _row("shl", 2, Group.BITWISE, "left_shift", kinds="iu"),
+    _row("shr", 2, Group.BITWISE, "right_shift", kinds="iu"),
+    _row("lt", 2, Group.COMPARISON, "less"),
+    _row("le", 2, Group.COMPARISON, "less_equal"),
+    _row("gt", 2, Group.COMPARISON, "greater"),
+    _row("ge", 2, Group.COMPARISON, "greater_equal"),
+    _row("eq", 2, Group.COMPARISON, "equal"),
+    _row("ne", 2, Group.COMPARISON, "not_equal"),
+    _row("isnan", 1, Group.FLOAT_TEST, "isnan", c="isnan", math="isnan", on_integers="False"),
+    _row("isinf", 1, Group.FLOAT_TEST, "isinf", c="isinf", math="isinf", on_integers="False"),
+    _row("isfinite", 1, Group.FLOAT_TEST, "isfinite", c="isfinite", math="isfinite", on_integers="True"),
+    _row("signbit", 1, Group.FLOAT_TEST, "signbit", c="signbit", on_integers="x < 0"),
+    # rint rounds halves to even, and round away from zero. `math.floor` and its like give integers.
+    *(_libm(name, math="", is_exact=True, on_integers="x") for name in ("floor", "ceil", "trunc")),
+    _libm("rint", math="", c="rint nearbyint", is_exact=True),
+    _libm("round", numpy="", math="", is_exact=True),
+    _libm("copysign", 2, is_exact=True),
+    _libm("fma", 3, numpy="", is_exact=True, raises_on_nan=True, overflows=True),
+    _libm("sqrt", is_exact=True, domain=_FROM_ZERO),
+    _libm("cbrt"),
+    _libm("hypot", 2, image=_FROM_ZERO),
+    *(_libm(name, image=_FROM_ZERO, overflows=True) for name in ("exp", "exp2", "cosh")),
+    *(_libm(name, overflows=True) for name in ("expm1", "sinh")),
+    *(_libm(name, domain=_POSITIVE) for name in ("log", "log2", "log10")),
+    _libm("log1p", domain=(-_BELOW_ONE, math.inf)),
+    *(_libm(name, domain=_FINITE, image=_UNIT) for name in ("sin", "cos")),
+    _libm("tan", domain=_FINITE),
+    _libm("tanh", image=_UNIT),
+    _libm("asin", numpy="arcsin", domain=_UNIT, image=_ANGLES),
+    _libm("acos", numpy="arccos", domain=_UNIT, image=_ANGLES),
+    _libm("atan", numpy="arctan", image=_ANGLES),
+    _libm("atan2", 2, numpy="arctan2", image=_ANGLES),
+    _libm("asinh", numpy="arcsinh"),
+    _libm("acosh", numpy="arccosh", domain=(1, math.inf)),
+    _libm("atanh", numpy="arctanh", domain=(-_BELOW_ONE, _BELOW_ONE)),
+    _libm("erf", numpy="", scipy="erf", image=_UNIT),
+    _libm("erfc", numpy="", scipy="erfc", image=_FROM_ZERO),
+    _libm("tgamma", numpy="", scipy="gamma", math="gamma", overflows=True),
+    _libm("lgamma", numpy="", scipy="gammaln", overflows=True),
+    _inlined("positive", "x", numpy="positive conjugate", kinds="iuf"),
+    _inlined("square", "x * x", kinds="iuf"),
+    _inlined("reciprocal", "1 / x", kinds="iuf"),
+    _inlined("sign", "1 if x > 0 else -1 if x < 0 else x if isnan(x) else 0", kinds="iuf"),
+    _inlined("radians", f"x * {math.pi / 180}", numpy="deg2rad radians", math="radians"),
+    _inlined("degrees", f"x * {180 / math.pi}", numpy="rad2deg degrees", math="degrees"),
+    _inlined("expit", "1 / (1 + exp(-x))", numpy="", scipy="expit"),
+)
+# fmt: on
+
+OPERATORS = {row.name: row for row in _ROWS}
+BY_UFUNC = {name: row for row in _ROWS for name in (*row.numpy, row.scipy) if name}  # by `ufunc.__name__`
+BY_MATH = {row.math: row for row in _ROWS if hasattr(math, row.math)}
+BY_C = {name: row for row in _ROWS for name in row.c}
+
+
+def names_in(*groups: Group) -> frozenset[str]:
+    """The operators of these groups that have no definition, which every back end translates itself."""
+    return frozenset(row.name for row in _ROWS if row.group in groups and not row.definition)
