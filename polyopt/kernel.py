@@ -182,7 +182,7 @@ class Kernel:
         argument_types = self._types(args)
         general = self._compiled_for(argument_types)
         contract = general.contract
-        broadcast = broadcast_types(contract, contract.assumptions, argument_types, args)
+        broadcast = broadcast_types(contract, contract.conditions.assumptions, argument_types, args)
         return self._compiled_for(broadcast, general) if broadcast else general
 
     def _compiled_for(

@@ -9,12 +9,10 @@ import numpy as np
 
 from polyopt.codegen.python.expressions import Printer, holds_numpy_scalar
 from polyopt.codegen.python.names import Names
+from polyopt.model.analysis.conditions import Conditions, dimension
 from polyopt.model.dtypes import DType
-from polyopt.model.expr import ONE, TRUE, Expr, Var, const, op
-from polyopt.model.linear import linear
+from polyopt.model.expr import TRUE, Expr, Var, const, substitute
 from polyopt.model.program import Array, Program, Role
-
-_Definition = tuple[str, Array | None, int]  # a size, and the array and axis that fix it unless it is derived
 
 
 def tuple_text(items: Sequence[str]) -> str:
@@ -58,59 +56,30 @@ def _reshaped(array: Array, names: Names, printer: Printer) -> str:
 
 def _sizes(program: Program, names: Names, printer: Printer) -> list[str]:
     """Last to first, since each definition may use the sizes before it."""
+    conditions = Conditions.of(program)
+    solution = conditions.solve({parameter.name for parameter in program.parameters})
+    axes = {dimension(a.name, axis).name: (a, axis) for a in conditions.arguments for axis in range(a.rank)}
     lines = []
-    definitions = _definitions(program)
-    while definitions:
-        size, array, axis = definitions.pop()
+    while solution:
+        size, value = solution.popitem()
         if not names.is_used(size):
             continue
-        if array is None:
-            lines.append(f"{names.user(size)} = {printer(program.derived[size])}")
+        read = axes.keys() & value.variables
+        if not read:
+            lines.append(f"{names.user(size)} = {printer(value)}")
             continue
-        unpacked = [(e.name, array, n) for n, e in enumerate(array.shape) if isinstance(e, Var)]
-        is_whole = len(unpacked) == array.rank > 1 and all(names.is_used(name) for name, *_ in unpacked)
-        if is_whole and [*definitions[1 - array.rank :], (size, array, axis)] == unpacked:
-            del definitions[1 - array.rank :]
+        (extent,) = read
+        array, axis = axes[extent]
+        unpacked = [
+            (e.name, dimension(array.name, n)) for n, e in enumerate(array.shape) if isinstance(e, Var)
+        ]
+        is_whole = len(unpacked) == array.rank > 1 and all(names.is_used(name) for name, _ in unpacked)
+        if is_whole and [*solution.items(), (size, value)][-array.rank :] == unpacked:
+            solution = dict([*solution.items()][: 1 - array.rank])
             lines.append(f"{', '.join(map(printer, array.shape))} = {names.user(array.name)}.shape")
         else:
-            lines.append(f"{names.user(size)} = {_solved(size, array, axis, names, printer)}")
+            placeholder = names.fresh("EXTENT")
+            text = printer(substitute(value, {extent: Var(placeholder)}))
+            actual = f"{names.user(array.name)}.shape[{axis}]"
+            lines.append(f"{names.user(size)} = {text.replace(placeholder, actual)}")
     return lines[::-1]
-
-
-def _solved(size: str, array: Array, axis: int, names: Names, printer: Printer) -> str:
-    """The size, in terms of the axis that fixes it."""
-    actual = Var(names.fresh("EXTENT"))
-    if array.flat:
-        value = actual // op("max", reduce(Expr.__mul__, (ONE, *array.shape[1:])), ONE)
-    else:
-        form = linear(array.shape[axis])
-        factor = form.terms[Var(size)]
-        rest = (linear(actual) - form.without(Var(size))) * (1 if factor > 0 else -1)
-        value = rest.expr() // abs(factor)
-    return printer(value).replace(actual.name, f"{names.user(array.name)}.shape[{axis}]")
-
-
-def _definitions(program: Program) -> list[_Definition]:
-    """One definition for each size that is not a parameter, in an order that works."""
-    known = {parameter.name for parameter in program.parameters}
-    candidates = list(_candidates(program))
-    found = []
-    while ready := next((c for c, uses in candidates if uses - known == {c[0]}), None):
-        found.append(ready)
-        known.add(ready[0])
-    return found
-
-
-def _candidates(program: Program) -> Iterator[tuple[_Definition, frozenset[str]]]:
-    """Each way to find a size, with all the sizes that it involves."""
-    for array in program.arrays.values():
-        if array.role is Role.ARGUMENT and array.flat:
-            (rows,) = array.shape[0].variables
-            yield (rows, array, 0), reduce(Expr.__mul__, array.shape).variables
-        elif array.role is Role.ARGUMENT:
-            for axis, extent in enumerate(array.shape):
-                for size in sorted(extent.variables - program.derived.keys()):
-                    if linear(extent).coefficient(Var(size)):
-                        yield (size, array, axis), extent.variables
-    for size, value in program.derived.items():
-        yield (size, None, 0), value.variables | {size}

@@ -85,7 +85,6 @@ class _Entry(Checks):
         super().__init__()
         self._contract = contract
         self._parameters = {name: f"%p{number}" for number, name in enumerate(parameters)}
-        self._pointers = [array for array in contract.arrays.values() if _is_pointer(array)]
 
     def text(self, name: str, module: KernelModule, threads: int | None) -> str:
         contract = self._contract
@@ -94,7 +93,7 @@ class _Entry(Checks):
         self.do(f"store i32 {Status.BAD_SIZES.value}, ptr %refusal")
         views = self._check_sizes()
         self.do(f"store i32 {Status.BAD_POINTERS.value}, ptr %refusal")
-        check_memory(self, contract, {a.name: self._never_empty(a, views[a.name]) for a in self._pointers})
+        check_memory(self, contract.conditions, {name: self._never_empty(v) for name, v in views.items()})
         fill_frame(self, contract, views)
         for array in contract.arrays.values():
             if array.role is Role.SCALAR:
@@ -115,15 +114,15 @@ class _Entry(Checks):
         return f"{kind} {self._parameters[name]}"
 
     def _check_sizes(self) -> dict[str, View]:
-        """The arrays have the shapes that the sizes say."""
+        """C passes no shapes, so each array has the shape that the sizes give it."""
         contract = self._contract
         given = {name: value for name, value in self._parameters.items() if name in contract.frame.sizes}
         for name, value in given.items():
             self.define(Var(name), value)
-        for name, expr in contract.solution(given).items():
+        for name, expr in contract.conditions.solve(given).items():
             self.define(Var(name), self.value(expr))
-        views = {array.name: self._view(array) for array in self._pointers}
-        check_sizes(self, contract, given, views)
+        views = {array.name: self._view(array) for array in contract.arrays.values() if _is_pointer(array)}
+        check_sizes(self, contract.conditions, given, views)
         return views
 
     def _view(self, array: Array) -> View:
@@ -132,17 +131,16 @@ class _Entry(Checks):
         itemsize = const(array.dtype.itemsize)
         _, *strides = (self.value(math.prod(array.shape[n:], start=itemsize)) for n in range(array.rank + 1))
         address = self.let(f"ptrtoint ptr {self._parameters[array.name]} to i64")
-        if array.flat:
-            return View(address, (self.value(math.prod(array.shape, start=const(1))),), (strides[-1],))
-        return View(address, tuple(map(self.value, array.shape)), tuple(strides))
+        shape = (math.prod(array.shape, start=const(1)),) if array.flat else array.shape
+        return View(array.dtype.itemsize, address, tuple(map(self.value, shape)), (*strides[-len(shape) :],))
 
-    def _never_empty(self, array: Array, view: View) -> View:
-        """An empty array may have any address. For the tests, it is one element of our own."""
+    def _never_empty(self, view: View) -> View:
+        """An empty array may have any address, so it is tested as one element on the stack."""
         is_empty = self.either("false", *(self.compare("eq", extent, 0) for extent in view.shape))
         own = self.let(f"ptrtoint ptr {self.let('alloca i64')} to i64")
         address = self.choose(is_empty, own, view.address)
         self.require(self.compare("ne", address, 0))
-        return View(address, tuple(self.choose(is_empty, 1, extent) for extent in view.shape), view.strides)
+        return replace(view, address=address, shape=tuple(self.choose(is_empty, 1, n) for n in view.shape))
 
     def _run(self, module: KernelModule) -> None:
         fault, status = self.let(f"call i32 @{module.symbol}(ptr %frame)"), "0"

@@ -1,10 +1,14 @@
-"""The general way into a kernel: binds and checks any call, and fills the frame."""
+"""The general path into a kernel: binds any call in Python, tests its conditions and fills the frame.
+
+A violated condition on memory has a remedy here, unless the array is read-only. A misaligned argument is
+copied, one without its unit stride gets code for its own layout, and overlapping ones run in source order. An
+array given as `out` is filled from a new one.
+"""
 
 from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -13,6 +17,15 @@ from numpy.typing import NDArray
 
 from polyopt.codegen.frame import THREADS_SLOT
 from polyopt.errors import ArgumentError
+from polyopt.model.analysis.conditions import (
+    Aligned,
+    Disjoint,
+    MemoryCondition,
+    NoSelfOverlap,
+    UnitStride,
+    Writable,
+    row_length,
+)
 from polyopt.model.dtypes import INDEX
 from polyopt.model.expr import Expr, Load
 from polyopt.model.linear import evaluate
@@ -27,7 +40,7 @@ from polyopt.runtime.call.arguments import (
     overlaps_itself,
     unit_axis,
 )
-from polyopt.runtime.call.contract import Contract, row_length
+from polyopt.runtime.call.contract import Contract
 from polyopt.runtime.call.faults import OutOfMemory
 from polyopt.runtime.call.sizes import find_sizes
 from polyopt.runtime.call.torch_tensors import announce_write
@@ -68,7 +81,7 @@ class Call:
     def __init__(self, contract: Contract, values: Mapping[str, Any]) -> None:
         self.contract = contract
         self._values = values
-        self.arrays = {array.name: self._argument(array, values[array.name]) for array in contract.arguments}
+        self.arrays = {a.name: self._argument(a, values[a.name]) for a in contract.conditions.arguments}
         self._scalars = {
             name: as_scalar(name, values[name], array.dtype)
             for name, array in contract.arrays.items()
@@ -78,6 +91,8 @@ class Call:
         self._sizes = find_sizes(contract, self._given_sizes(), shapes)
         self.sizes = self._sizes.values
         self._out = self._given_outputs()
+        self._memory = self.arrays | {name: as_array("out", value) for name, value in self._out.items()}
+        self._violated = [each for each in contract.conditions.on_memory if not self._holds(each)]
 
     @property
     def values(self) -> dict[str, Any]:
@@ -97,8 +112,6 @@ class Call:
         if array.ndim != rank:
             dimensions = f"{rank} dimension{'s' * (rank != 1)}"
             raise ArgumentError(f"{name} must have {dimensions}, but its shape is {array.shape}")
-        if is_written and not array.flags.writeable:
-            raise ArgumentError(f"{name} is read-only, but {self.contract.name} writes to it")
         return array
 
     def _given_sizes(self) -> tuple[tuple[str, int], ...]:
@@ -122,72 +135,79 @@ class Call:
                     raise ArgumentError(f"{label} must have dtype {output.dtype}, not {array.dtype}")
                 if array.shape != shape:
                     raise ArgumentError(f"{label} must have shape {shape}, not {array.shape}")
-                if not array.flags.writeable:
-                    raise ArgumentError(f"{label} is read-only")
                 out[output.name] = value
         return out
 
+    def _holds(self, condition: MemoryCondition) -> bool:
+        """It holds of an output that the call allocates. Raises if there is no remedy."""
+        name = condition.arrays[0]
+        if (array := self._memory.get(name)) is None:
+            return True
+        match condition:
+            case Aligned():
+                return is_addressable(array)
+            case UnitStride():
+                return is_adjacent_along(array, condition.axis)
+            case Disjoint():
+                other = self._memory.get(condition.arrays[1])
+                return other is None or not overlap(array, other)
+            case NoSelfOverlap():
+                return not overlaps_itself(array)
+            case Writable():
+                if array.flags.writeable:
+                    return True
+                if name in self._out:
+                    raise ArgumentError(f"out (for {name}) is read-only")
+                raise ArgumentError(f"{name} is read-only, but {self.contract.name} writes to it")
+
+    def _violating(self, *kinds: type[MemoryCondition]) -> list[str]:
+        """The arguments that violate a condition of these kinds, other than by overlapping an output."""
+        if not self._violated:
+            return []
+        violated = (each.arrays for each in self._violated if isinstance(each, kinds))
+        return [name for names in violated if self._out.keys().isdisjoint(names) for name in names]
+
     def meets_assumptions(self) -> bool:
         """Whether the sizes and the memory allow optimised code."""
-        return self._sizes.meet_assumptions and not self._shared()
+        return self._sizes.meet_assumptions and not self._violating(NoSelfOverlap, Disjoint)
 
-    def _shared(self) -> set[str]:
-        """The arguments whose memory may be reached in two ways, one of them by writing."""
-        written = self.contract.written
-        shared = {name for name, array in self.arrays.items() if name in written and overlaps_itself(array)}
-        for (one, first), (other, second) in combinations(self.arrays.items(), 2):
-            if (one in written or other in written) and overlap(first, second):
-                shared |= {one, other}
-        return shared
+    def copied_arguments(self) -> list[str]:
+        """Those that a kernel cannot address in place."""
+        return self._violating(Aligned)
 
     def other_layouts(self) -> Layouts:
         """The arguments whose elements are not adjacent where the program expects, with their own layouts."""
-        layouts = []
-        for declared in self.contract.arguments:
-            array = self.arrays[declared.name]
-            if is_addressable(array) and not is_adjacent_along(array, declared.unit_axis):
-                layouts.append((declared.name, unit_axis(array)))
-        return tuple(layouts)
+        copied = self.copied_arguments()
+        strided = (name for name in self._violating(UnitStride) if name not in copied)
+        return tuple((name, unit_axis(self.arrays[name])) for name in strided)
 
     def run(self, execute: Callable[[NDArray[np.int64]], None], threads: int) -> Any:
         """Call `execute` with the filled frame, and return what the program returns."""
-        awkward = [name for name, array in self.arrays.items() if not is_addressable(array)]
-        if awkward and (shared := self._shared().intersection(awkward)):
+        copied = self.copied_arguments()
+        if copied and (shared := set(self._violating(NoSelfOverlap, Disjoint)).intersection(copied)):
             raise ArgumentError(
                 f"{min(shared)} is unaligned or byte-swapped, so it must be copied, but it also overlaps "
                 "an argument and a copy would change the result"
             )
-        for name in self.arrays.keys() & self.contract.written:
-            announce_write(self.arrays[name])
-        for value in self._out.values():
-            announce_write(as_array("out", value))
-        storage = dict(self.arrays)
-        copies = [(name, self.arrays[name]) for name in awkward if name in self.contract.written]
-        for name in awkward:
+        for name in self._memory.keys() & self.contract.written | self._out.keys():
+            announce_write(self._memory[name])
+        storage = dict(self._memory)
+        for name in copied:
             storage[name] = _allocate(self.contract.arrays[name], self.arrays[name].shape)
             storage[name][...] = self.arrays[name]
+        unusable = {name for each in self._violated for name in each.arrays}
         for output in self.contract.outputs:
-            given = as_array("out", self._out[output.name]) if output.name in self._out else None
-            if given is not None and self._can_fill_directly(output, given, storage):
-                storage[output.name] = given
-            else:
+            if output.name not in self._out or output.name in unusable:
                 storage[output.name] = _allocate(output, self._sizes.output_shapes[output.name])
         try:
             execute(self._frame(storage, threads))
         finally:
-            for name, original in copies:
-                original[...] = storage[name]
-        for name, value in self._out.items():
-            if not np.may_share_memory(target := as_array("out", value), storage[name]):
-                target[...] = storage[name]
+            for name in self.contract.written.intersection(copied):
+                self.arrays[name][...] = storage[name]
+        for name in filter(unusable.__contains__, self._out):
+            self._memory[name][...] = storage[name]
         results = tuple(self._result(name, storage) for name in self.contract.results)
         return results if self.contract.returns_tuple else results[0] if results else None
-
-    def _can_fill_directly(self, output: Array, given: NDArray[Any], storage: Mapping[str, Any]) -> bool:
-        others = [*storage.values(), *self.arrays.values()]
-        others += [as_array("out", value) for name, value in self._out.items() if name != output.name]
-        is_usable = is_addressable(given) and is_adjacent_along(given, output.contiguous_axis)
-        return is_usable and not overlaps_itself(given) and not any(overlap(given, other) for other in others)
 
     def _frame(self, storage: Mapping[str, NDArray[Any]], threads: int) -> NDArray[np.int64]:
         layout = self.contract.frame

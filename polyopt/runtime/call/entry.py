@@ -1,8 +1,8 @@
-"""The quick way into a kernel: a METH_FASTCALL function, written in LLVM IR for one contract.
+"""The native entry of a kernel: a METH_FASTCALL function, written in LLVM IR for one contract.
 
 It takes every parameter by position, and then perhaps an array for each output. It runs the kernel if they
-are plain NumPy arrays and numbers that pass the `checks`. For anything else it returns NotImplemented, having
-done nothing, and the binder decides.
+are plain NumPy arrays and numbers that meet the conditions. For anything else it returns NotImplemented,
+having done nothing, and the binder decides.
 """
 
 from __future__ import annotations
@@ -69,10 +69,10 @@ class _Writer(Checks):
         self._prologue()
         has_out = self._check_count()
         given = self._read_arguments()
-        check_sizes(self, contract, given, self._views)
+        check_sizes(self, contract.conditions, given, self._views)
         for output in contract.outputs:
             self._prepare_output(output, has_out)
-        check_memory(self, contract, self._views)
+        check_memory(self, contract.conditions, self._views)
         fill_frame(self, contract, self._views)
         self._prepare_alternatives()
         self._run()
@@ -111,6 +111,9 @@ class _Writer(Checks):
 
     def _field(self, kind: str, holder: str, offset: int) -> str:
         return self.let(f"load {kind}, ptr {self.let(f'getelementptr i8, ptr {holder}, i64 {offset}')}")
+
+    def _flags(self, array: str, mask: int) -> str:
+        return self.let(f"and i32 {self._field('i32', array, cpython.FLAGS)}, {mask}")
 
     def _known(self, name: str, kind: str = "ptr") -> str:
         return self._field(kind, "%table", 8 * cpython.TABLE.index(name))
@@ -166,12 +169,11 @@ class _Writer(Checks):
         numbers = sorted(cpython.type_numbers(array.dtype))
         self.require(self.either(*(self.let(f"icmp eq i32 {number}, {wanted}") for wanted in numbers)))
         self.require(self.let(f"icmp ne i8 {self._field('i8', descr, cpython.BYTE_ORDER)}, {ord('>')}"))
-        if array.name in self._contract.written or array.role is Role.OUTPUT:
-            writeable = self.let(f"and i32 {self._field('i32', holder, cpython.FLAGS)}, {cpython.WRITEABLE}")
-            self.require(self.let(f"icmp ne i32 {writeable}, 0"))
+        is_writable = self.let(f"icmp ne i32 {self._flags(holder, cpython.WRITEABLE)}, 0")
         rows = (self._field("ptr", holder, offset) for offset in (cpython.SHAPE, cpython.STRIDES))
         shape, strides = (tuple(self._field("i64", row, 8 * axis) for axis in range(rank)) for row in rows)
-        self._views[array.name] = View(self._field("i64", holder, cpython.DATA), shape, strides)
+        address = self._field("i64", holder, cpython.DATA)
+        self._views[array.name] = View(array.dtype.itemsize, address, shape, strides, is_writable)
         exactly = self._types.get(array.name)
         if isinstance(exactly, ArrayType) and exactly.unit_axis is None:
             for extent, stride in zip(shape, strides, strict=True):  # there is better code for a unit stride
@@ -319,10 +321,8 @@ class _Writer(Checks):
             return
         self.do(f"store ptr {self._retained(holder)}, ptr {place}")
         if is_read_only:
-            flags = self.let(f"and i32 {self._field('i32', holder, cpython.FLAGS)}, {~cpython.WRITEABLE}")
-            self.do(
-                f"store i32 {flags}, ptr {self.let(f'getelementptr i8, ptr {holder}, i64 {cpython.FLAGS}')}"
-            )
+            address = self.let(f"getelementptr i8, ptr {holder}, i64 {cpython.FLAGS}")
+            self.do(f"store i32 {self._flags(holder, ~cpython.WRITEABLE)}, ptr {address}")
 
     def _make_view(self, output: Array, view: Alternative, place: str) -> None:
         holder, base = self._objects[view.array], self._views[view.array]
@@ -337,7 +337,7 @@ class _Writer(Checks):
         data = self.let(
             f"inttoptr i64 {offset(base.address, map(self._afterwards, view.start or ()))} to ptr"
         )
-        flags = self.let(f"and i32 {self._field('i32', holder, cpython.FLAGS)}, {cpython.WRITEABLE}")
+        flags = self._flags(holder, cpython.WRITEABLE)
         new = self._call(
             "ptr",
             "PyArray_New",

@@ -1,19 +1,30 @@
-"""The tests of sizes, bounds and overlap as LLVM text, for any native caller of a kernel.
+"""The conditions of a call as LLVM text, for any native caller of a kernel.
 
-They are quick and cautious: whatever they accept is safe for optimised code, but they also reject calls
-that a closer look would allow, such as interleaved views, and any whose arithmetic overflows.
+The tests are conservative: they also reject some valid calls, such as those with interleaved views, and any
+whose arithmetic overflows.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import reduce
 from itertools import combinations
 
+from polyopt.model.analysis.conditions import (
+    Aligned,
+    Conditions,
+    Disjoint,
+    MemoryCondition,
+    NoSelfOverlap,
+    UnitStride,
+    Writable,
+    dimension,
+    row_length,
+)
 from polyopt.model.dtypes import BOOL
 from polyopt.model.expr import Const, Expr, Op, Select, Var
-from polyopt.model.program import Array, Role
-from polyopt.runtime.call.contract import Contract, dimension, row_length
+from polyopt.runtime.call.contract import Contract
 
 DECLARATIONS = "\n".join(
     f"declare {{i64, i1}} @llvm.s{name}.with.overflow.i64(i64, i64)" for name in ("add", "sub", "mul")
@@ -23,11 +34,13 @@ _PREDICATES = {"lt": "slt", "le": "sle", "gt": "sgt", "ge": "sge", "eq": "eq", "
 
 @dataclass(frozen=True)
 class View:
-    """An array in memory. Each field is the text of an i64 value, and strides are in bytes."""
+    """An array in memory. The strings are LLVM values, and strides are in bytes."""
 
+    itemsize: int
     address: str
     shape: tuple[str, ...]
     strides: tuple[str, ...]
+    is_writable: str = "true"
 
 
 class Checks:
@@ -80,6 +93,12 @@ class Checks:
         return self._values[expr]
 
     def holds(self, condition: Expr) -> str:
+        """A condition on sizes as an i1."""
+        match condition:
+            case Op(name, (left, right)) if name in _PREDICATES:
+                return self.compare(_PREDICATES[name], self.value(left), self.value(right))
+            case Op("and" | "or" as name, (left, right)) if condition.dtype is BOOL:
+                return self.let(f"{name} i1 {self.holds(left)}, {self.holds(right)}")
         return self.compare("ne", self.value(condition), 0)
 
     def _evaluate(self, expr: Expr) -> str:
@@ -90,6 +109,8 @@ class Checks:
                 return self.choose(self.holds(condition), self.value(then), self.value(otherwise))
             case Op("invert", (operand,)):
                 return self.let(f"xor i64 {self.value(operand)}, {1 if expr.dtype is BOOL else -1}")
+            case Op(name, _) if name in _PREDICATES:
+                return self.let(f"zext i1 {self.holds(expr)} to i64")
             case Op(name, args):
                 values = [self.value(arg) for arg in args]
                 return self._apply(name, values[0], values[-1])
@@ -105,8 +126,6 @@ class Checks:
             return negated if name == "neg" else self._apply("max", left, negated)
         if name in ("and", "or", "xor"):
             return self.let(f"{name} i64 {left}, {right}")
-        if name in _PREDICATES:
-            return self.let(f"zext i1 {self.compare(_PREDICATES[name], left, right)} to i64")
         if name in ("min", "minimum", "max", "maximum"):
             return self.choose(self.compare("slt" if "min" in name else "sgt", left, right), left, right)
         if name in ("floordiv", "mod", "truncdiv", "truncmod"):
@@ -134,7 +153,7 @@ class Checks:
 
 
 def check_sizes(
-    checks: Checks, contract: Contract, given: Mapping[str, str], views: Mapping[str, View]
+    checks: Checks, conditions: Conditions, given: Mapping[str, str], views: Mapping[str, View]
 ) -> None:
     """Define every size, from the `given` ones and the arguments' shapes, and test all that must hold."""
     for name, value in given.items():
@@ -142,59 +161,61 @@ def check_sizes(
     for name, view in views.items():
         for axis, value in enumerate(view.shape):
             checks.define(dimension(name, axis), value)
-    for name, expr in contract.solution(given).items():
+    for name, expr in conditions.solve(given).items():
         checks.define(Var(name), checks.value(expr))
-    for actual, extent in contract.extents.items():
-        checks.require(checks.compare("eq", checks.value(actual), checks.value(extent)))
-    for condition in *(requirement.condition for requirement in contract.requirements), *contract.assumptions:
-        checks.require(checks.holds(condition))
+    for each in conditions.on_sizes:
+        checks.require(checks.holds(each.condition))
 
 
-def check_memory(checks: Checks, contract: Contract, views: Mapping[str, View]) -> None:
-    """Test alignment and unit strides, and that nothing written can be reached in a second way."""
-    written = [
-        name for name in views if name in contract.written or contract.arrays[name].role is Role.OUTPUT
-    ]
-    for name, view in views.items():
-        _check_layout(checks, contract.arrays[name], view)
-    for name in written:
-        _check_distinct_elements(checks, views[name])
-    pairs = [(one, other) for one, other in combinations(views, 2) if one in written or other in written]
-    spans = {name: _span(checks, view, contract.arrays[name]) for name, view in views.items() if pairs}
-    for one, other in pairs:
-        (start, stop), (other_start, other_stop) = spans[one], spans[other]
-        checks.require(
-            checks.either(checks.compare("ule", stop, other_start), checks.compare("ule", other_stop, start))
-        )
+def check_memory(checks: Checks, conditions: Conditions, views: Mapping[str, View]) -> None:
+    """Test the conditions on the arrays in `views`. Any other array is in the caller's own storage."""
+    relevant = [each for each in conditions.on_memory if all(name in views for name in each.arrays)]
+    compared = dict.fromkeys(name for each in relevant if isinstance(each, Disjoint) for name in each.arrays)
+    spans = {name: _span(checks, views[name]) for name in compared}
+    for each in relevant:
+        checks.require(_memory_test(checks, each, views[each.arrays[0]], spans))
 
 
-def _check_layout(checks: Checks, array: Array, view: View) -> None:
-    bits = view.address
-    for stride in view.strides:
-        bits = checks.let(f"or i64 {bits}, {stride}")
-    checks.require(checks.compare("eq", checks.let(f"and i64 {bits}, {array.dtype.itemsize - 1}"), 0))
-    if array.contiguous_axis is not None:
-        axis = 0 if array.flat else array.contiguous_axis
-        is_unit = checks.compare("eq", view.strides[axis], array.dtype.itemsize)
-        checks.require(checks.either(is_unit, checks.compare("sle", view.shape[axis], 1)))
+def _memory_test(
+    checks: Checks, condition: MemoryCondition, view: View, spans: Mapping[str, tuple[str, str]]
+) -> str:
+    match condition:
+        case Writable():
+            return view.is_writable
+        case Aligned():
+            bits = view.address
+            for stride in view.strides:
+                bits = checks.let(f"or i64 {bits}, {stride}")
+            return checks.compare("eq", checks.let(f"and i64 {bits}, {view.itemsize - 1}"), 0)
+        case UnitStride(axis=axis):
+            is_unit = checks.compare("eq", view.strides[axis], view.itemsize)
+            return checks.either(is_unit, checks.compare("sle", view.shape[axis], 1))
+        case NoSelfOverlap():
+            return reduce(
+                lambda a, b: checks.let(f"and i1 {a}, {b}"), _distinct_elements(checks, view), "true"
+            )
+        case Disjoint((one, other)):
+            (start, stop), (other_start, other_stop) = spans[one], spans[other]
+            is_before = checks.compare("ule", stop, other_start)
+            return checks.either(is_before, checks.compare("ule", other_stop, start))
 
 
-def _check_distinct_elements(checks: Checks, view: View) -> None:
+def _distinct_elements(checks: Checks, view: View) -> Iterator[str]:
     """Of any two axes that are longer than one, the whole of one must fit in a step along the other."""
     axes = []
     for extent, stride in zip(view.shape, view.strides, strict=True):
         is_short = checks.compare("sle", extent, 1)
-        checks.require(checks.either(is_short, checks.compare("ne", stride, 0)))
+        yield checks.either(is_short, checks.compare("ne", stride, 0))
         step = checks.choose(checks.compare("slt", stride, 0), checks.let(f"sub i64 0, {stride}"), stride)
         axes.append((is_short, step, checks.let(f"mul i64 {step}, {extent}")))
     for (is_short, step, whole), (other_is_short, other_step, other_whole) in combinations(axes, 2):
         fits = checks.compare("ule", whole, other_step), checks.compare("ule", other_whole, step)
-        checks.require(checks.either(is_short, other_is_short, *fits))
+        yield checks.either(is_short, other_is_short, *fits)
 
 
-def _span(checks: Checks, view: View, array: Array) -> tuple[str, str]:
+def _span(checks: Checks, view: View) -> tuple[str, str]:
     """The address of the array's lowest byte, and of the byte after its highest."""
-    start, stop = view.address, checks.let(f"add i64 {view.address}, {array.dtype.itemsize}")
+    start, stop = view.address, checks.let(f"add i64 {view.address}, {view.itemsize}")
     for extent, stride in zip(view.shape, view.strides, strict=True):
         reach = checks.let(f"mul i64 {checks.let(f'sub i64 {extent}, 1')}, {stride}")
         descends = checks.compare("slt", reach, 0)
@@ -213,7 +234,7 @@ def fill_frame(checks: Checks, contract: Contract, views: Mapping[str, View]) ->
     values = {slot: checks.value(Var(name)) for name, slot in contract.frame.sizes.items()}
     for name, view in views.items():
         array = contract.arrays[name]
-        shift = array.dtype.itemsize.bit_length() - 1
+        shift = view.itemsize.bit_length() - 1
         strides = [
             checks.choose(checks.compare("sle", extent, 1), 1, checks.let(f"ashr i64 {stride}, {shift}"))
             for extent, stride in zip(view.shape, view.strides, strict=True)

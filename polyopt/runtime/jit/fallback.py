@@ -12,6 +12,7 @@ from polyopt.model.analysis.bounds import (
     Overrun,
     careful,
     overruns,
+    steering_sizes,
     with_affine_subscripts,
 )
 from polyopt.model.budgets.compilation import compilation
@@ -37,6 +38,7 @@ class Fallback:
         self._strict_fp = strict_fp
         self._threads = threads
         self._contract = Contract.of(self._program)
+        self._steering = sorted(steering_sizes(self._program).intersection(self._program.sizes))
         with reading(program.name, program.location, len(program.statements)):
             self._overruns = overruns(self._program)
         self._overruns_at = lru_cache(maxsize=64)(self._find_overruns_at)
@@ -49,7 +51,7 @@ class Fallback:
             if evaluate(overrun.happens, call.sizes):
                 with COMPILING:
                     raise self._refusal(overrun, call.sizes)
-        steering = ((name, call.sizes[name]) for name in self._contract.steering)
+        steering = ((name, call.sizes[name]) for name in self._steering)
         huge = tuple((name, value) for name, value in steering if abs(value) > LARGEST_VARIABLE_SIZE)
         return self._executable(huge), call
 

@@ -1,30 +1,42 @@
-"""The tests that stand between a rewritten region and a wrong answer.
+"""The run-time guards of a rewritten region.
 
-The file will be compiled with flags that we have not seen, and called with pointers that may overlap. So the
-new loops run only if types and macros are as they were, the subscripts stay in their rows, and the memory
-that is written is used through no other name.
+The file will be compiled with unknown flags. So the new loops run only if types and macros are as they were
+when it was read, and the conditions of a call hold.
 """
 
 from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Iterator
 from functools import reduce
-from itertools import combinations
 
 import islpy as isl
 
 from polyopt.codegen.c.expressions import AND, UNARY, ExpressionPrinter
-from polyopt.codegen.c.function import preconditions
 from polyopt.codegen.c.helpers import short_name
 from polyopt.frontends.c.rewritable import Piece
 from polyopt.frontends.c.symbols import Kind, Variable
+from polyopt.model.analysis.conditions import (
+    Aligned,
+    Assumption,
+    Conditions,
+    Disjoint,
+    Extent,
+    InRange,
+    MemoryCondition,
+    NoSelfOverlap,
+    OutputShape,
+    SizeCondition,
+    UnitStride,
+    Writable,
+    merged,
+)
+from polyopt.model.analysis.ranges import LARGEST_OPTIMISED_SIZE
 from polyopt.model.dtypes import DType
 from polyopt.model.expr import TRUE, ZERO, Checked, Const, Expr, Var, const, op
 from polyopt.model.linear import simplify
 from polyopt.model.polyhedra.affine import OUT, value_expr
-from polyopt.model.program import Array
+from polyopt.model.program import Array, Program, Requirement
 from polyopt.model.statement import Access
 
 _UNBOUNDED = 2**56  # the extent of what a pointer points to
@@ -49,9 +61,9 @@ class Unguardable(Exception):
 
 
 class Guards:
-    """`macros` collects the definitions that the tests use."""
+    """`optimised` was scheduled from the piece. `macros` collects the definitions that the tests use."""
 
-    def __init__(self, piece: Piece, printer: ExpressionPrinter) -> None:
+    def __init__(self, piece: Piece, optimised: Program, printer: ExpressionPrinter) -> None:
         self.macros: dict[str, str] = {}
         self._premises = piece.premises
         self._program, self._links = piece.lowered.program, piece.lowered.links
@@ -66,6 +78,13 @@ class Guards:
             raise Unguardable(
                 f"it depends on the macro {name}, whose meaning flags could change unseen from there"
             )
+        touched = {access.array for statement in self._program.statements for access in statement.accesses}
+        in_memory = (
+            name
+            for name, variable in self._links.variables.items()
+            if (self._is_addressable(variable) if variable.is_scalar else name in touched)
+        )
+        self._conditions = Conditions.of(optimised, self._program, in_memory)
 
     def _check_reachable(self, variable: Variable) -> None:
         if any(variable.type.pointers[1:]):
@@ -115,7 +134,7 @@ class Guards:
         values = {
             name: each.name for name, each in self._links.variables.items() if name in self._program.sizes
         }
-        values |= {name: self._printer.value(value) for name, value in self._program.derived.items()}
+        values |= {name: self._printer.value(value) for name, value in self._conditions.derived.items()}
         for name, (variable, axis) in self._links.extents.items():
             row = variable.name + "[0]" * axis
             if self._is_measured(name):
@@ -130,29 +149,35 @@ class Guards:
         return _is_declared(variable, axis) and not is_flat
 
     def sizes_fit(self) -> list[str]:
-        ranges: dict[Expr, tuple[float, float]] = {
-            Var(name): (-(2**40), 2**40) for name in self._program.sizes
-        }
+        limits = -LARGEST_OPTIMISED_SIZE, LARGEST_OPTIMISED_SIZE
+        ranges: dict[Expr, tuple[float, float]] = dict.fromkeys(map(Var, self._program.sizes), limits)
         unbounded = [name for name in self._links.extents if not self._is_measured(name)]
-        conditions = []
-        for condition in preconditions(self._program):
-            if condition.variables.intersection(unbounded):
-                condition = _without_extents(condition, unbounded, ranges)
-            conditions.append(condition)
+        needed = [each for each in self._conditions.on_sizes if self._can_fail(each)]
+        # The ranges come first, since the other tests may overflow outside them.
+        conditions = [each.condition for each in needed if isinstance(each, InRange)]
+        others = merged(each.condition for each in needed if not isinstance(each, InRange))
+        conditions += (_without_extents(each, unbounded, ranges) for each in others)
+        tests = [self._printer.operand(each, AND) for each in conditions if each != TRUE]
         # A size is a signed 64-bit integer here.
         huge = (name for name, each in self._links.variables.items() if each.type.dtype is DType.UINT64)
-        tests = [self._printer.operand(each, AND) for each in conditions if each != TRUE]
-        return list(
-            dict.fromkeys(
-                [*tests, *(f"{self._names[name]} >= 0" for name in huge if name in self._program.sizes)]
-            )
-        )
+        tests += (f"{self._names[name]} >= 0" for name in huge if name in self._program.sizes)
+        return list(dict.fromkeys(tests))
+
+    def _can_fail(self, condition: SizeCondition) -> bool:
+        match condition:
+            case Extent() | OutputShape():  # shapes are read from the declarations
+                return False
+            case InRange(size):  # an extent measures memory that exists
+                dtype = self._links.variables[size].type.dtype if size in self._links.variables else None
+                return size not in self._links.extents and (dtype is None or dtype.itemsize > 4)
+            case Requirement() | Assumption():
+                return True
 
     def apart(self) -> tuple[list[str], list[str]]:
         """Declarations of where each array ends, and the tests that no two of them meet."""
         ends: dict[Variable, str] = {}
         lines, tests = [], []
-        for pair in self._may_overlap():
+        for pair in filter(None, map(self._may_overlap, self._conditions.on_memory)):
             for variable in pair:
                 if variable not in ends:
                     ends[variable] = self._names.fresh(f"{variable.name}_bytes")
@@ -164,25 +189,23 @@ class Guards:
             self.macros["po_apart"] = f"(a, m, b, n) ({first} + m <= {second} || {second} + n <= {first})"
         return lines, tests
 
-    def _may_overlap(self) -> Iterator[tuple[Variable, Variable]]:
-        touched = {access.array for statement in self._program.statements for access in statement.accesses}
-        memory = {
-            variable: name in self._program.arrays_written
-            for name, variable in self._links.variables.items()
-            if (self._is_addressable(variable) if variable.is_scalar else name in touched)
-        }
-        for pair in combinations(memory, 2):
-            pointers = [each for each in pair if each.type.pointers[:1] == (True,)]
-            if not pointers or not any(memory[each] for each in pair):
-                continue
-            unknown = [each.name for each in pair if not each.is_scalar and self._bytes(each) is None]
-            if not unknown:
-                yield pair
-            elif not any("restrict" in each.type.qualifiers for each in pointers):
-                raise Unguardable(
-                    f"data decides how far {unknown[0]} reaches, so {pair[0].name} and {pair[1].name} may "
-                    f"overlap; declare {pointers[0].name} restrict if they do not"
-                )
+    def _may_overlap(self, condition: MemoryCondition) -> list[Variable]:
+        """The two variables whose addresses must be compared, unless C guarantees the condition."""
+        match condition:
+            case Writable() | Aligned() | UnitStride() | NoSelfOverlap():
+                return []
+            case Disjoint(names):
+                pair = [self._links.variables[name] for name in names]
+                pointers = [each for each in pair if each.type.pointers[:1] == (True,)]
+                if not pointers:
+                    return []
+                unknown = [each.name for each in pair if not each.is_scalar and self._bytes(each) is None]
+                if unknown and not any("restrict" in each.type.qualifiers for each in pointers):
+                    raise Unguardable(
+                        f"data decides how far {unknown[0]} reaches, so {pair[0].name} and {pair[1].name} "
+                        f"may overlap; declare {pointers[0].name} restrict if they do not"
+                    )
+                return [] if unknown else pair
 
     def _is_addressable(self, scalar: Variable) -> bool:
         return scalar.kind is Kind.STATIC or scalar in self._around.escaped
@@ -241,7 +264,7 @@ def _is_declared(variable: Variable, axis: int) -> bool:
 
 
 def _without_extents(condition: Expr, extents: list[str], ranges: dict[Expr, tuple[float, float]]) -> Expr:
-    """The condition with each comparison against one of the endless extents decided."""
+    """The condition with each comparison against an unbounded extent decided."""
     if condition.variables.isdisjoint(extents):
         return condition
     if all(child.dtype is DType.BOOL for child in condition.children):

@@ -84,7 +84,7 @@ def _replacement(piece: Piece, schedule: Schedule, text: str) -> str:
     indent = (margin and margin[1]) or ""
     newline = re.search(r"\r\n?|\n|\Z", text[piece.start :])
     end = (newline and newline[0]) or "\n"
-    inside = [f"int {done} = 0;", *_optimised(piece, code, f"{done} = 1;"), f"if (!{done}) {{"]
+    inside = [f"int {done} = 0;", *_optimised(piece, program, code, f"{done} = 1;"), f"if (!{done}) {{"]
     head = [*_comment(schedule), "{", *indented(inside)]
     placed = (line.lstrip() if _is_directive(line) else line and indent + line for line in head)
     ends_line = original.endswith(("\n", "\r"))
@@ -104,8 +104,8 @@ def _comment(schedule: Schedule) -> list[str]:
     return [line.replace("). ", ").") for line in textwrap.wrap(text, WIDTH, subsequent_indent="   ")]
 
 
-def _optimised(piece: Piece, code: Embedded, on_success: str) -> list[str]:
-    guards = Guards(piece, code.printer)
+def _optimised(piece: Piece, program: Program, code: Embedded, on_success: str) -> list[str]:
+    guards = Guards(piece, program, code.printer)
     spans, apart = guards.apart()
     run = [*spans, *_only_if([*guards.sizes_fit(), *apart], code.statements(on_success))]
     sizes = used_constants({THREADS.name: "po_threads()", **guards.sizes()}, code.printer, run)

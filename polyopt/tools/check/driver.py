@@ -144,7 +144,7 @@ class Checker:
         return [self.on_sample(reference, sizes)[0] for reference in self._references(sizes, _PYTHON_WORK)]
 
     def notes(self, sizes: Sizes) -> tuple[str, ...]:
-        assumptions = self._compiled.contract.assumptions
+        assumptions = self._compiled.contract.conditions.assumptions
         return () if all(evaluate(assumption, sizes) for assumption in assumptions) else (_NOT_OPTIMISED,)
 
     def on_sample(self, reference: str, sizes: Sizes) -> tuple[Comparison, Values]:
