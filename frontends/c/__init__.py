@@ -65,7 +65,7 @@ def read_unit(
     undefines: Iterable[str],
     target: Target | None,
 ) -> Unit:
-    from polyopt.frontends.c.preprocess import preprocess
+    from polyopt.frontends.c.preprocessor.directives import preprocess
     from polyopt.frontends.c.unit import Unit
 
     if not isinstance(path, str | os.PathLike):

@@ -11,8 +11,8 @@ from dataclasses import dataclass, field
 from pycparser import c_ast
 
 from polyopt.frontends.c import values
+from polyopt.frontends.c.region_context import RegionContext
 from polyopt.frontends.c.statements import Statements
-from polyopt.frontends.c.surroundings import Surroundings
 from polyopt.frontends.c.symbols import Kind, Node, Variable, descendants
 from polyopt.frontends.c.values import Value
 from polyopt.model.expr import Const, Expr
@@ -32,18 +32,18 @@ class Links:
 
 
 class Boundary:
-    def __init__(self, lower: Statements, around: Surroundings, embedded: bool) -> None:
+    def __init__(self, lower: Statements, context: RegionContext, embedded: bool) -> None:
         self.links = Links()
         self.results: list[str] = []
         self.exits: list[str] = []  # the statements that hand values back
         self._lower = lower
-        self._around = around
+        self._context = context
         self._embedded = embedded
         self._builder = lower.builder
         self._bindings = lower.bindings
-        self._returned = None if embedded else around.returned
-        self._definitions = {} if embedded else around.definitions
-        self._written = around.written | set(self._definitions)
+        self._returned = None if embedded else context.returned
+        self._definitions = {} if embedded else context.definitions
+        self._written = context.written | set(self._definitions)
         self._kept: dict[Variable, Array | None] = {}  # scalars whose last value matters, and where it goes
         self._entered: set[Variable] = set()
         self._literals: dict[Variable, bool] = {}
@@ -59,18 +59,18 @@ class Boundary:
         return [Parameter(name) for name in sorted(self.links.variables, key=rank)]
 
     def enter(self) -> None:
-        around = self._around
-        needed = around.outside(*filter(None, [self._returned]))
-        for variable in needed if self._embedded else [*around.parameters, *needed]:
+        context = self._context
+        needed = context.outside(*filter(None, [self._returned]))
+        for variable in needed if self._embedded else [*context.parameters, *needed]:
             self._enter(variable)
         if self._returned is None and not self._embedded:
-            declared = (around.unit.symbols.variables.get(node) for node in around.region.statements)
+            declared = (context.unit.symbols.variables.get(node) for node in context.region.statements)
             for variable in filter(None, declared):
-                if variable.is_scalar and variable.kind is Kind.LOCAL and around.is_live_after(variable):
+                if variable.is_scalar and variable.kind is Kind.LOCAL and context.is_live_after(variable):
                     self._kept[variable] = None
 
     def leave(self) -> None:
-        lower, function = self._lower, self._around.region.function
+        lower, function = self._lower, self._context.region.function
         if self._returned is not None:
             dtype = lower.number_type(lower.unit.symbols.types[function], self._returned)
             self._output("result", values.converted(lower.value(self._returned), dtype), self._returned)
@@ -96,7 +96,7 @@ class Boundary:
             self._enter_array(variable)
         elif variable.is_constant and (value := self._constant(variable)):
             self._bindings.known[variable] = value
-        elif self._embedded and self._around.is_declared_inside(variable):
+        elif self._embedded and self._context.is_declared_inside(variable):
             raise self._lower.unit.error(
                 f"declare the static {variable.name} at file scope", variable.declaration
             )
@@ -126,7 +126,7 @@ class Boundary:
 
     def _constant(self, variable: Variable) -> Value | None:
         dtype = self._lower.number_type(variable.type, variable.declaration)
-        is_ours = self._around.is_declared_inside(variable)
+        is_ours = self._context.is_declared_inside(variable)
         if not self._is_literal(variable.initialiser) or (self._embedded and dtype.is_float and not is_ours):
             return None
         self._enter_operands(variable.initialiser)
@@ -155,14 +155,14 @@ class Boundary:
 
     def _enter_written(self, variable: Variable) -> None:
         """The region works on a temporary copy, which can be expanded."""
-        around, lower, name = self._around, self._lower, variable.name
+        context, lower, name = self._context, self._lower, variable.name
         is_shared = self._embedded or variable.kind is Kind.STATIC  # else the caller gets its value back
-        is_kept = variable in around.written and around.is_live_after(variable)
+        is_kept = variable in context.written and context.is_live_after(variable)
         is_read_after = is_kept
         is_kept &= is_shared or self._returned is None
-        is_needed = around.is_live_before(variable, is_read_after) or variable not in around.written
+        is_needed = context.is_live_before(variable, is_read_after) or variable not in context.written
         # A loop keeps its counter's name, so that schedules can use it.
-        outer_name = f"{name}_value" if variable in around.counters else name
+        outer_name = f"{name}_value" if variable in context.counters else name
         first = home = None
         if is_kept and is_shared:
             dtype = lower.number_type(variable.type, variable.declaration)
@@ -176,9 +176,9 @@ class Boundary:
             first = lower.value(self._definitions[variable]) if is_needed else None
         elif is_needed or (variable.kind is Kind.PARAMETER and not self._embedded):
             first = self._given(variable, outer_name)
-        elif is_read_after and not around.is_surely_written(variable):
+        elif is_read_after and not context.is_surely_written(variable):
             first = values.constant(0, values.INT)  # C leaves it undefined
-        is_taken = name in self._builder.arrays or name in self._builder.sizes or variable in around.counters
+        is_taken = name in self._builder.arrays or name in self._builder.sizes or variable in context.counters
         self._bindings.declare_scalar(variable, f"{name}_local" if is_taken else name)
         if first is not None:
             lower.store(variable, first, variable.declaration, f"{name}_init")
@@ -187,7 +187,7 @@ class Boundary:
 
     def _enter_array(self, variable: Variable) -> None:
         lower, builder = self._lower, self._builder
-        if self._around.is_declared_inside(variable) and (self._embedded or variable.is_constant):
+        if self._context.is_declared_inside(variable) and (self._embedded or variable.is_constant):
             if not variable.is_constant:
                 raise lower.unit.error(
                     f"declare the static {variable.name} at file scope", variable.declaration
@@ -196,10 +196,10 @@ class Boundary:
             return
         declared = [self._declared_extent(variable, axis) for axis in range(variable.type.rank)]
         is_table = self._is_table(variable)
-        if is_table and (variable.is_constant or self._around.is_private(variable)):
+        if is_table and (variable.is_constant or self._context.is_private(variable)):
             lower.declare_array(variable, self._table_shape(variable))
             return
-        is_private = self._around.is_private(variable) and variable.initialiser is None
+        is_private = self._context.is_private(variable) and variable.initialiser is None
         is_private &= self._embedded or all(declared)
         lengths = self._bindings.plan.row_lengths.get(variable, ())
         name = builder.fresh(variable.name, is_users=True)
@@ -231,7 +231,7 @@ class Boundary:
         node = variable.type.extents[axis]
         if self._embedded or node is None or variable.type.pointers[axis]:
             return None
-        if not self._around.is_pure(node) or self._around.ever_written.intersection(
+        if not self._context.is_pure(node) or self._context.ever_written.intersection(
             self._lower.flow.mentioned(node)
         ):
             return None

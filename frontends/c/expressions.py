@@ -13,7 +13,7 @@ from polyopt.frontends.blocks import both, conjuncts, either
 from polyopt.frontends.builder import within_limits
 from polyopt.frontends.c import library, values
 from polyopt.frontends.c.bindings import Bindings, Pointer
-from polyopt.frontends.c.flow import Flow, target_of
+from polyopt.frontends.c.liveness import Liveness, target_of
 from polyopt.frontends.c.symbols import CType, Node, Variable, parameter_declarations
 from polyopt.frontends.c.unit import Unit
 from polyopt.frontends.c.values import INT, Value, converted
@@ -32,7 +32,7 @@ class Expressions:
         self.unit = unit
         self.bindings = bindings
         self.builder = bindings.builder
-        self.flow = Flow(unit)
+        self.flow = Liveness(unit)
         self.variables = unit.symbols.variables
         self.may_assign = True
         self.unproved: list[Expr] | None = None  # in a loop's header: what is taken not to wrap round

@@ -8,6 +8,7 @@ import re
 from collections.abc import Sequence
 from fractions import Fraction
 from functools import cache
+from itertools import product
 
 from polyopt.frontends.c.values import INT, Value, constant, converted, of_truth
 from polyopt.model.definitions import apply
@@ -24,29 +25,23 @@ STANDARD_TYPES = {
     **{"bool": DType.BOOL, "uint": DType.UINT32, "ushort": DType.UINT16},
 }
 
-_OPERATORS = {name: row.name for name, row in BY_C.items() if not row.is_predicate}
+FLOAT_TESTS = [name for name, row in BY_C.items() if row.is_predicate]
+_REAL = {name: row.name for name, row in BY_C.items() if not row.is_predicate}
 # name: (operator, operands' type, result's type)
 FUNCTIONS: dict[str, tuple[str, DType | None, DType]] = {
-    **{name: (operator, DOUBLE, DOUBLE) for name, operator in _OPERATORS.items()},
-    **{f"{name}f": (operator, FLOAT, FLOAT) for name, operator in _OPERATORS.items()},
+    **{name + t.libm_suffix: (_REAL[name], t, t) for name in _REAL for t in (FLOAT, DOUBLE)},
     **{
-        f"{long}{name}{suffix}": (name, dtype, DType.INT64)
-        for long in ("l", "ll")
-        for name in ("rint", "round")
-        for suffix, dtype in (("", DOUBLE), ("f", FLOAT))
+        long + name + t.libm_suffix: (name, t, DType.INT64)
+        for long, name, t in product(("l", "ll"), ("rint", "round"), (FLOAT, DOUBLE))
     },
-    **{name: (row.name, None, INT) for name, row in BY_C.items() if row.is_predicate},
+    **{name: (BY_C[name].name, None, INT) for name in FLOAT_TESTS},
     "abs": ("abs", INT, INT),
     **dict.fromkeys(("labs", "llabs"), ("abs", DType.INT64, DType.INT64)),
 }
 GENERIC = [name for name, (_, operand, _) in FUNCTIONS.items() if operand is DOUBLE]  # in <tgmath.h>
 
 _LIMITED = {
-    **{
-        name[:-2].upper(): dtype
-        for name, dtype in STANDARD_TYPES.items()
-        if re.fullmatch(r"u?int\d+_t", name)
-    },
+    **{str(dtype).upper(): dtype for dtype in DType if dtype.is_integer},
     **{"SCHAR": DType.INT8, "UCHAR": DType.UINT8, "SHRT": DType.INT16, "USHRT": DType.UINT16},
     **{"INT": INT, "UINT": DType.UINT32, "LONG": DType.INT64, "ULONG": DType.UINT64},
     **{"LLONG": DType.INT64, "ULLONG": DType.UINT64, "SIZE": DType.UINT64},

@@ -11,7 +11,7 @@ from polyopt.errors import SourceError
 from polyopt.frontends.blocks import conjuncts
 from polyopt.frontends.c import values
 from polyopt.frontends.c.expressions import Expressions
-from polyopt.frontends.c.flow import STEPS, target_of
+from polyopt.frontends.c.liveness import STEPS, target_of
 from polyopt.frontends.c.symbols import Node, Variable
 from polyopt.model.expr import ZERO, Const, Expr, Op, Var, all_of, op, select, substitute
 from polyopt.model.linear import linear, simplify

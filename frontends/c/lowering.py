@@ -13,13 +13,13 @@ from polyopt.errors import SourceError
 from polyopt.frontends.builder import Builder
 from polyopt.frontends.c.bindings import Bindings, Plan
 from polyopt.frontends.c.boundary import Boundary, Links
-from polyopt.frontends.c.doubts import reject_doubts
+from polyopt.frontends.c.region_context import RegionContext
 from polyopt.frontends.c.regions import Region, reject_thread_pragmas, token_span
-from polyopt.frontends.c.size import reject_large
+from polyopt.frontends.c.size_limits import reject_large
 from polyopt.frontends.c.statements import Statements
-from polyopt.frontends.c.surroundings import Surroundings
 from polyopt.frontends.c.symbols import Variable
 from polyopt.frontends.c.unit import Unit
+from polyopt.frontends.c.unknown_macros import reject_doubts
 from polyopt.frontends.c.values import as_extremum
 from polyopt.frontends.delinearize import row_lengths
 from polyopt.model.analysis.bounds import steering_sizes
@@ -32,7 +32,7 @@ from polyopt.model.tree import Node, restrict, sequence
 class Lowered:
     program: Program
     links: Links
-    around: Surroundings
+    around: RegionContext
 
 
 def lower_region(
@@ -40,52 +40,52 @@ def lower_region(
 ) -> Lowered:
     reject_thread_pragmas(unit, token_span(unit, region))
     reject_large(unit, region.statements)
-    around = Surroundings(unit, region, also_used)
-    if around.returned is not None and not embedded:
-        reject_large(unit, [around.returned])
+    context = RegionContext(unit, region, also_used)
+    if context.returned is not None and not embedded:
+        reject_large(unit, [context.returned])
     if not embedded:  # embedded code tests its guesses when it is compiled
-        reject_doubts(around)
-    lowered = _settled(around, embedded, assumes=True)
+        reject_doubts(context)
+    lowered = _settled(context, embedded, assumes=True)
     if not lowered.program.conditions and not any(array.flat for array in lowered.program.arrays.values()):
         return lowered
-    fallback = cache(lambda: _settled(around, embedded, assumes=False).program)
+    fallback = cache(lambda: _settled(context, embedded, assumes=False).program)
     return replace(lowered, program=replace(lowered.program, fallback=fallback))
 
 
-def _settled(around: Surroundings, embedded: bool, assumes: bool) -> Lowered:
+def _settled(context: RegionContext, embedded: bool, assumes: bool) -> Lowered:
     """Each pass tells the next what it found: first the shapes of flat arrays, then the integers' roles."""
     plan = Plan(assumes=assumes)
-    lowered, bindings = _lower_with_stores(around, plan, embedded)
+    lowered, bindings = _lower_with_stores(context, plan, embedded)
     if assumes and (flat := _row_lengths(bindings)):
         plan.row_lengths = flat
-        lowered, _ = _lower_with_stores(around, plan, embedded)
+        lowered, _ = _lower_with_stores(context, plan, embedded)
     if plain := _plain_integers(lowered):
         plan.plain = plain
         with suppress(SourceError):  # one of them bounds a loop that has no statements
-            lowered, _ = _lower_with_stores(around, plan, embedded)
+            lowered, _ = _lower_with_stores(context, plan, embedded)
     return lowered
 
 
-def _lower_with_stores(around: Surroundings, plan: Plan, embedded: bool) -> tuple[Lowered, Bindings]:
+def _lower_with_stores(context: RegionContext, plan: Plan, embedded: bool) -> tuple[Lowered, Bindings]:
     while True:
-        lowered, bindings = _lower(around, plan, embedded)
+        lowered, bindings = _lower(context, plan, embedded)
         missing = {each for each in bindings.loaded if not _is_float(each)} - plan.stored
         if not missing:
             return lowered, bindings
         plan.stored |= missing
 
 
-def _lower(around: Surroundings, plan: Plan, embedded: bool) -> tuple[Lowered, Bindings]:
-    unit, region = around.unit, around.region
+def _lower(context: RegionContext, plan: Plan, embedded: bool) -> tuple[Lowered, Bindings]:
+    unit, region = context.unit, context.region
     name = region.function.decl.name
     builder = Builder(reserved={str(unit.tokens[n].value) for n in unit.definitions[name]})
     bindings = Bindings(builder, plan)
     lower = Statements(unit, bindings)
-    boundary = Boundary(lower, around, embedded)
+    boundary = Boundary(lower, context, embedded)
     boundary.enter()
     boundary.shape_flat_arrays()
     statements = region.statements
-    if statements and around.returned is not None and isinstance(statements[-1], c_ast.Return):
+    if statements and context.returned is not None and isinstance(statements[-1], c_ast.Return):
         statements = statements[:-1]
     ends_function = not embedded and len(region.path) == 1 and region.stop == len(region.block)
     lower.block(statements, c_ast.Return if ends_function else None)
@@ -101,9 +101,9 @@ def _lower(around: Surroundings, plan: Plan, embedded: bool) -> tuple[Lowered, B
     # The builder joins `if (a < b) x = a; else x = b;` into one choice, which may be a min or a max.
     joined = tuple(each.rewritten(lambda expr: rewrite(expr, as_extremum)) for each in program.statements)
     program = replace(program, statements=joined)
-    counters = [bindings.arrays[each].name for each in around.counters if each in bindings.arrays]
+    counters = [bindings.arrays[each].name for each in context.counters if each in bindings.arrays]
     order = _counters_last(program, counters, boundary.exits)
-    return Lowered(replace(program, order=order), boundary.links, around), bindings
+    return Lowered(replace(program, order=order), boundary.links, context), bindings
 
 
 def _counters_last(program: Program, counters: list[str], exits: list[str]) -> Node:

@@ -1,4 +1,4 @@
-"""The stretches of a file's text that can be replaced, and what their meaning depends on."""
+"""The parts of a file's text that `polyopt cc` can replace, and what their meaning depends on."""
 
 from __future__ import annotations
 
@@ -10,15 +10,17 @@ from pycparser import c_ast
 
 from polyopt.errors import SourceError
 from polyopt.frontends.c import regions
-from polyopt.frontends.c.doubts import not_set_first
-from polyopt.frontends.c.flow import contains
-from polyopt.frontends.c.lexer import Token
+from polyopt.frontends.c.liveness import contains
 from polyopt.frontends.c.lowering import Lowered, lower_region
-from polyopt.frontends.c.premises import Premises, premises
-from polyopt.frontends.c.preprocess import CONDITIONAL, OPENING, directive_of
+from polyopt.frontends.c.macro_assumptions import MacroAssumptions, macro_assumptions
+from polyopt.frontends.c.preprocessor.directives import CONDITIONAL, OPENING, directive_of
+from polyopt.frontends.c.preprocessor.lexer import Token
 from polyopt.frontends.c.regions import Region
 from polyopt.frontends.c.symbols import Node
 from polyopt.frontends.c.unit import Unit
+from polyopt.frontends.c.unknown_macros import names_read
+
+_CHANGING_MACROS = ("define", "undef", "include", "pragma push_macro", "pragma pop_macro")
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,7 @@ class Piece:
     lowered: Lowered
     start: int
     end: int
-    premises: Premises
+    premises: MacroAssumptions
 
 
 class Rewritable:
@@ -83,14 +85,9 @@ class Rewritable:
         if not region.is_marked or contains(c_ast.Return, *region.statements):
             return True
         function = self.unit.definitions[region.function.decl.name]
-        after = self._words(regions.token_span(self.unit, region).stop, function[-1])
-        after.update(
-            token.value
-            for token in self.unit.tokens[regions.token_span(self.unit, region).stop : function[-1]]
-        )
-        return any(
-            isinstance(node, c_ast.Decl | c_ast.Typedef) and node.name in after for node in region.statements
-        )
+        stop = regions.token_span(self.unit, region).stop
+        after = self._words(stop, function[-1]) | {t.value for t in self.unit.tokens[stop : function[-1]]}
+        return any(isinstance(n, c_ast.Decl | c_ast.Typedef) and n.name in after for n in region.statements)
 
     def _attempt(self, region: Region, failures: list[SourceError]) -> Piece | None:
         try:
@@ -106,7 +103,7 @@ class Rewritable:
         lowered = lower_region(
             unit, region, embedded=True, also_used=self._conditionally_used(region, start, end)
         )
-        return Piece(lowered, start, end, premises(lowered.around, start, end))
+        return Piece(lowered, start, end, macro_assumptions(lowered.around, start, end))
 
     def _extent(self, region: Region, span: range) -> tuple[int, int]:
         tokens, pragmas = self.unit.tokens, self.unit.source.pragmas
@@ -119,9 +116,9 @@ class Rewritable:
         start = opening[1] if opening else self._line_start(first.start)
         if self.unit.marker(span[-1] + 1) and (closing := pragmas[after].line):
             return start, closing[0]
-        return start, self._line_start(
-            after.start
-        ) if last.is_expanded else last.start + 1 + self.text.startswith("%>", last.start)
+        if last.is_expanded:
+            return start, self._line_start(after.start)
+        return start, last.start + 1 + self.text.startswith("%>", last.start)
 
     def _line_start(self, offset: int) -> int:
         """The start of the line, if there is only space before the offset."""
@@ -145,13 +142,7 @@ class Rewritable:
             if directive == "pragma" and line[2].value in ("push_macro", "pop_macro"):
                 directive = f"pragma {line[2].value}"
             is_stray = directive in CONDITIONAL and directive not in OPENING and not opened
-            if is_stray or directive in (
-                "define",
-                "undef",
-                "include",
-                "pragma push_macro",
-                "pragma pop_macro",
-            ):
+            if is_stray or directive in _CHANGING_MACROS:
                 raise self.unit.source.error(f"move this #{directive} out of the region", line[0])
             if directive in OPENING:
                 opened.append(line[0])
@@ -169,7 +160,7 @@ class Rewritable:
         for line in self._between(*bounds):
             directive = directive_of(line)
             if directive in CONDITIONAL and directive not in OPENING and opened:
-                names |= not_set_first(opened.pop())
+                names |= names_read(opened.pop())
             if directive in CONDITIONAL and directive != "endif":
                 opened.append([])
             elif opened and not start <= line[0].start < end:

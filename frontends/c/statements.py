@@ -12,7 +12,7 @@ from polyopt import limits
 from polyopt.frontends.c import values
 from polyopt.frontends.c.bindings import Bindings, Pointer
 from polyopt.frontends.c.expressions import Expressions
-from polyopt.frontends.c.flow import STEPS, target_of
+from polyopt.frontends.c.liveness import STEPS, target_of
 from polyopt.frontends.c.loops import Header, counter_of, read_header, with_step_last
 from polyopt.frontends.c.symbols import Kind, Node, Variable
 from polyopt.frontends.c.unit import LONG_INITIALISER, Unit

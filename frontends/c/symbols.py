@@ -226,10 +226,8 @@ def parameter_declarations(function: Node) -> list[Node]:
 
 def _arithmetic_type(names: list[str], char: DType) -> DType | None:
     words = set(names)
-    if len(names) == 1 and (
-        single := {"float": "float32", "double": "float64", "_Bool": "bool"}.get(names[0])
-    ):
-        return DType(single)
+    if named := [dtype for dtype in DType if not dtype.is_integer and names == [dtype.c_name]]:
+        return named[0]
     if not words <= {"signed", "unsigned", "char", "short", "int", "long"}:
         return None
     if words == {"char"}:

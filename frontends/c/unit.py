@@ -15,10 +15,11 @@ from pycparser import c_ast, c_parser
 
 from polyopt import limits
 from polyopt.errors import Location, SourceError
-from polyopt.frontends.c import TOO_DEEP, library, system
-from polyopt.frontends.c.definitions import MEANINGFUL_ATTRIBUTE
-from polyopt.frontends.c.lexer import Token
-from polyopt.frontends.c.source import Source
+from polyopt.frontends.c import TOO_DEEP, library
+from polyopt.frontends.c.preprocessor import system_macros
+from polyopt.frontends.c.preprocessor.lexer import Token
+from polyopt.frontends.c.preprocessor.macro_table import MEANINGFUL_ATTRIBUTE
+from polyopt.frontends.c.preprocessor.source import Source
 from polyopt.frontends.c.symbols import CType, Node, Symbols, descendants
 from polyopt.model.budgets.work import deep_recursion
 
@@ -108,12 +109,8 @@ class Unit:
         return SourceError(reason, self.location(node))
 
     def header_hint(self) -> str:
-        missing = [name for name in self.source.missing_headers if name not in system.HEADERS]
-        return (
-            f" ({', '.join(dict.fromkeys(missing))} was not found: is an -I folder missing?)"
-            if missing
-            else ""
-        )
+        missing = dict.fromkeys(n for n in self.source.missing_headers if n not in system_macros.HEADERS)
+        return f" ({', '.join(missing)} was not found: is an -I folder missing?)" if missing else ""
 
     def marker(self, position: int) -> str | None:
         """Whether the token stands for `#pragma scop` or `#pragma endscop`."""
@@ -191,9 +188,8 @@ class Unit:
             except RecursionError:
                 raise SourceError(TOO_DEEP, self.place(span[0])) from None
             except (AssertionError, AttributeError, IndexError, TypeError, ValueError):
-                raise self._syntax_error(
-                    _line_of("", parser), span
-                ) from None  # pycparser trips over some malformed declarators
+                # pycparser trips over some malformed declarators.
+                raise self._syntax_error(_line_of("", parser), span) from None
         if not all(map(str.isascii, words)):
             _restore_names(nodes)
         return nodes

@@ -11,7 +11,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from polyopt.model.dtypes import BOOL, INDEX, DType
-from polyopt.model.expr import ONE, ZERO, Cast, Const, Expr, Op, Select, cast, const, op, select
+from polyopt.model.expr import ONE, ZERO, Cast, Const, Expr, Op, Select, cast, const, may_fault, op, select
 from polyopt.model.linear import evaluate, linear
 
 INT = DType.INT32
@@ -88,9 +88,8 @@ def converted(value: Value, dtype: DType) -> Value:
         value = value.settled()
     fits = dtype.lowest <= value.dtype.lowest and value.dtype.highest <= dtype.highest
     result = replace(value, expr=cast(expr, dtype), wraps=value.wraps or not fits)
-    return (
-        result if result.wraps or result.needs or dtype is not INDEX else of_index(value.exact or expr, dtype)
-    )
+    is_index = dtype is INDEX and not (result.wraps or result.needs)
+    return of_index(value.exact or expr, dtype) if is_index else result
 
 
 def is_truth(expr: Expr) -> bool:
@@ -111,7 +110,7 @@ def balanced(left: Value, right: Value) -> tuple[Value, Value]:
 def arithmetic(symbol: str, left: Value, right: Value) -> Value:
     if symbol in ("<<", ">>"):
         left = promoted(left)
-        is_too_far = isinstance(right.expr, Const) and not 0 <= right.expr.value < 8 * left.dtype.itemsize
+        is_too_far = isinstance(right.expr, Const) and not 0 <= right.expr.value < left.dtype.bits
         right = converted(right, left.dtype)
         if is_too_far:  # C leaves it undefined, and its unbounded value may be enormous
             return Value(op(INTEGER_ONLY[symbol], left.expr, right.expr))
@@ -121,15 +120,9 @@ def arithmetic(symbol: str, left: Value, right: Value) -> Value:
     expr = op(name, left.expr, right.expr)
     if left.dtype.is_float:
         return Value(expr)
-    if isinstance(left.expr, Const) and isinstance(right.expr, Const) and _is_defined(name, right.expr):
+    if isinstance(left.expr, Const) and isinstance(right.expr, Const) and not may_fault(expr):
         return constant(evaluate(expr, {}), left.dtype)
     return _with_exact(expr, name, left, right)
-
-
-def _is_defined(name: str, right: Const) -> bool:
-    if name in ("shl", "shr"):
-        return bool(0 <= right.value < 8 * right.dtype.itemsize)
-    return bool(right.value) or not name.startswith("trunc")
 
 
 def _with_exact(expr: Expr, name: str, left: Value, right: Value) -> Value:
@@ -139,11 +132,8 @@ def _with_exact(expr: Expr, name: str, left: Value, right: Value) -> Value:
     if left.exact is None or right.exact is None:
         return Value(expr)
     exact = op(name, left.exact, right.exact)
-    if (
-        name == "and"
-        and isinstance(mask := right.exact, Const)
-        and mask.value >= 0 == mask.value & mask.value + 1
-    ):
+    mask = right.exact
+    if name == "and" and isinstance(mask, Const) and mask.value >= 0 and not mask.value & (mask.value + 1):
         exact = left.exact % (mask.value + 1)
     form = linear(exact)
     if any(abs(number) >= 2**31 for number in form.terms.values()) or abs(form.constant) >= 2**62:

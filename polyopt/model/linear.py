@@ -244,7 +244,7 @@ def compare_with_zero(comparison: str, value: Expr) -> Expr:
     return op(comparison, left.expr(), right.expr())
 
 
-def _truncated_quotient(left: int, right: int) -> int:
+def truncated_quotient(left: int, right: int) -> int:
     return abs(left) // abs(right) * (1 if (left < 0) == (right < 0) else -1)
 
 
@@ -264,8 +264,8 @@ _INTEGER_OPERATORS: dict[str, Callable[..., Any]] = {
     "pow": _power,
     "shl": lambda left, right: left * _power(2, right) if left and right > 0 else left << right,
     "shr": operator.rshift,
-    "truncdiv": _truncated_quotient,
-    "truncmod": lambda left, right: left - right * _truncated_quotient(left, right),
+    "truncdiv": truncated_quotient,
+    "truncmod": lambda left, right: left - right * truncated_quotient(left, right),
 }
 
 

@@ -8,11 +8,12 @@ import subprocess
 import pytest
 
 import polyopt as po
-from polyopt.frontends.c import system
-from polyopt.frontends.c.definitions import Definitions
-from polyopt.frontends.c.lexer import Token, tokens_of
-from polyopt.frontends.c.preprocess import preprocess
-from polyopt.frontends.c.source import Source
+from polyopt.frontends.c.preprocessor import system_macros
+from polyopt.frontends.c.preprocessor.directives import preprocess
+from polyopt.frontends.c.preprocessor.lexer import Token, tokens_of
+from polyopt.frontends.c.preprocessor.macro_table import MacroTable
+from polyopt.frontends.c.preprocessor.source import Source
+from polyopt.frontends.c.system import plain_char
 from tests.c_runner import needs_gcc
 
 pytestmark = needs_gcc
@@ -131,7 +132,7 @@ def test_random_conditions(tmp_path, compiler, triple):
 
 @pytest.mark.parametrize(("compiler", "triple"), MACHINES)
 def test_what_is_known_of_the_compiler(tmp_path, compiler, triple):
-    macros = list(system.predefined(triple))
+    macros = list(system_macros.predefined(triple))
     conditions = [f"defined {macro.name}" for macro in macros]
     numbers = (macro for macro in macros if macro.body and macro.body[0].kind != "string")
     conditions += [f"{macro.name} == {macro.body[0].value}" for macro in numbers]
@@ -141,18 +142,18 @@ def test_what_is_known_of_the_compiler(tmp_path, compiler, triple):
     assert_as_gcc(tmp_path, branches(conditions), compiler, triple)
 
 
-@pytest.mark.parametrize("header", ["", *system.HEADERS])
+@pytest.mark.parametrize("header", ["", *system_macros.HEADERS])
 def test_each_macro_of_a_header_is_known_or_in_doubt(tmp_path, header):
     include = f"#include <{header}>\n" * bool(header)
     plain, extended = gcc(include, "-dM"), gcc(include, "-dM", "-D_GNU_SOURCE", "-O2", "-fopenmp")
     if plain.returncode:
         pytest.skip("this machine has no such header")
-    known = Definitions(Source({}, system.plain_char(HOST)), HOST)
+    known = MacroTable(Source({}, plain_char(HOST)), HOST)
     if header:
         known.skip_header(header)
     names = set(re.findall(r"#define ((?:__|[^_])\w*)", plain.stdout + extended.stdout)) - known.macros.keys()
     assert {name for name in names if not known.doubt_about(name, Token("", ""))} == set()
-    macros = system.macros_of(header, system.plain_char(HOST)) if header else []
+    macros = system_macros.macros_of(header, plain_char(HOST)) if header else []
     conditions = [f"defined {macro.name}" for macro in macros]
     for macro in macros:
         value = "".join(token.value for token in macro.body) if macro.body else "".join(macro.values)

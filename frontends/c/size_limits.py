@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pycparser import c_ast
 
 from polyopt import limits
-from polyopt.frontends.c.flow import target_of
+from polyopt.frontends.c.liveness import target_of
 from polyopt.frontends.c.symbols import Node, descendants
 from polyopt.frontends.c.unit import Unit
 

@@ -1,7 +1,7 @@
-"""What the meaning of a rewritten region rests on, of all that a compiler's flags can change.
+"""What a rewritten region assumes about macros and types, which a compiler's flags could change.
 
-The tests of it stand where the region is. They speak for a function that was inlined only if no macro that it
-depends on changes between the two places.
+These assumptions are tested where the region stands. The tests also cover an inlined function, but only if no
+macro that it uses changes between its definition and the region.
 """
 
 from __future__ import annotations
@@ -11,20 +11,20 @@ from dataclasses import dataclass, field
 from pycparser import c_ast
 
 from polyopt.frontends.c import library
-from polyopt.frontends.c.macros import Macro, expansion
+from polyopt.frontends.c.preprocessor.macros import Macro, expansion
+from polyopt.frontends.c.preprocessor.source import MacroSpan, Source
+from polyopt.frontends.c.region_context import RegionContext
 from polyopt.frontends.c.regions import token_span
-from polyopt.frontends.c.source import Source, Stretch
-from polyopt.frontends.c.surroundings import Surroundings
 from polyopt.frontends.c.symbols import CType, descendants
 from polyopt.frontends.c.values import Value
 from polyopt.model.dtypes import DType
 
-_SYSTEM_MACROS = frozenset({"assert", "bool", "isnan", "isinf", "isfinite", "signbit", *library.CONSTANTS})
+_SYSTEM_MACROS = frozenset({"assert", "bool", *library.FLOAT_TESTS, *library.CONSTANTS})
 _NOT_MACROS = frozenset({"for", "if", "else", "continue", "return", "sizeof", "void", "defined"})
 
 
 @dataclass
-class Premises:
+class MacroAssumptions:
     macros: frozenset[str]  # all that are defined
     expansions: dict[str, str] = field(default_factory=dict)  # a use of each macro, and what it became
     conditions: list[str] = field(default_factory=list)  # for `#if`, each within those before it
@@ -34,20 +34,20 @@ class Premises:
     untestable: str = ""  # a macro that matters and cannot be tested there
 
 
-def premises(around: Surroundings, start: int, end: int) -> Premises:
+def macro_assumptions(context: RegionContext, start: int, end: int) -> MacroAssumptions:
     """`start` and `end` are the offsets of the region's text."""
-    unit, source = around.unit, around.unit.source
-    span = token_span(unit, around.region)
-    spans = [span, *(unit.definitions[callee.decl.name] for callee in around.callees)]
+    unit, source = context.unit, context.unit.source
+    span = token_span(unit, context.region)
+    spans = [span, *(unit.definitions[callee.decl.name] for callee in context.callees)]
     macros, now = source.macros_before(span.start), source.time_of(span.start)
     flagged = {change.name for change in source.changes if change.is_conditional}
-    found = Premises(frozenset(macros))
+    found = MacroAssumptions(frozenset(macros))
 
-    def matters(stretch: Stretch) -> bool:
+    def matters(stretch: MacroSpan) -> bool:
         is_inside = stretch.place.source == source.path and start <= stretch.place.start < end
         # The region is compiled under the conditionals round it, tests and all.
-        is_round = stretch.start < span.start and span.stop < stretch.stop
-        return is_inside or (not is_round and any(map(stretch.meets, spans)))
+        encloses = stretch.start < span.start and span.stop < stretch.stop
+        return is_inside or (not encloses and any(map(stretch.meets, spans)))
 
     used: set[str] = set()
     for use in filter(matters, source.uses):
@@ -66,7 +66,7 @@ def premises(around: Surroundings, start: int, end: int) -> Premises:
 
     tokens = [unit.tokens[n] for each in spans for n in each]
     words = {token.value for token in tokens if token.kind == "name"}
-    code = [*around.region.statements, *around.callees]
+    code = [*context.region.statements, *context.callees]
     free = {
         node.name
         for node in descendants(*code)

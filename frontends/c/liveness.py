@@ -24,7 +24,7 @@ def contains(kinds: type | tuple[type, ...], *roots: Node) -> bool:
     return any(isinstance(node, kinds) for node in descendants(*roots))
 
 
-class Flow:
+class Liveness:
     def __init__(self, unit: Unit) -> None:
         self._unit = unit
         self._variables = unit.symbols.variables
@@ -90,14 +90,10 @@ class Flow:
                 reads, kills = self._exposed(node.rvalue)
                 return reads, kills | {self._variables[node.lvalue]}
             case c_ast.For():
-                return self.exposed([node.init, node.cond, node.stmt, node.next])[0], self.exposed(
-                    [node.init]
-                )[1]
+                reads, _ = self.exposed([node.init, node.cond, node.stmt, node.next])
+                return reads, self.exposed([node.init])[1]
             case c_ast.If():
-                then, otherwise = (
-                    self.exposed([node.cond, node.iftrue]),
-                    self.exposed([node.cond, node.iffalse]),
-                )
+                then, otherwise = (self.exposed([node.cond, side]) for side in (node.iftrue, node.iffalse))
                 return then[0] | otherwise[0], then[1] & otherwise[1]
             case c_ast.While() | c_ast.DoWhile():
                 return self.exposed([node.cond])[0] | self.exposed([node.stmt])[0], set()

@@ -13,12 +13,13 @@ from dataclasses import dataclass
 from itertools import count, islice, pairwise
 
 from polyopt.errors import SourceError
-from polyopt.frontends.c import system
-from polyopt.frontends.c.conditions import Word, outcomes
-from polyopt.frontends.c.definitions import Definitions
-from polyopt.frontends.c.lexer import Token, scan, spelled, tokens_of
-from polyopt.frontends.c.macros import DIRECTIVE, Budget, Expander, definition
-from polyopt.frontends.c.source import Doubt, Pragma, Source, Stretch
+from polyopt.frontends.c.preprocessor import system_macros
+from polyopt.frontends.c.preprocessor.if_expressions import Word, outcomes
+from polyopt.frontends.c.preprocessor.lexer import Token, scan, spelled, tokens_of
+from polyopt.frontends.c.preprocessor.macro_table import MacroTable
+from polyopt.frontends.c.preprocessor.macros import DIRECTIVE, Budget, Expander, definition
+from polyopt.frontends.c.preprocessor.source import Doubt, MacroSpan, Pragma, Source
+from polyopt.frontends.c.system import plain_char
 from polyopt.frontends.files import read_source
 
 MAX_INCLUDE_DEPTH = 40
@@ -31,8 +32,8 @@ CONDITIONAL = (*OPENING, "elif", "elifdef", "elifndef", "else", "endif")
 def preprocess(
     path: str, defines: Mapping[str, object], undefines: Iterable[str], include_dirs: list[str], triple: str
 ) -> Source:
-    source = Source({path: read_source(path)}, system.plain_char(triple))
-    known = Definitions(source, triple)
+    source = Source({path: read_source(path)}, plain_char(triple))
+    known = MacroTable(source, triple)
     known.is_conditional = True
     for name, value in defines.items():
         if not re.fullmatch(r"[^\W\d]\w*(\([\w\s,.]*\))?", str(name)):
@@ -58,9 +59,9 @@ def directive_of(line: list[Token]) -> str | None:
 
 @dataclass
 class _Group:
-    """A conditional that is open, with the flags of `Definitions` outside it."""
+    """A conditional that is open, with the flags of `MacroTable` outside it."""
 
-    stretch: Stretch
+    stretch: MacroSpan
     opening: list[Token]
     outside: tuple[bool, bool, Doubt | None]
     is_settled: bool  # whether no later branch can be the compiler's
@@ -69,7 +70,7 @@ class _Group:
 
 
 class _Preprocessor:
-    def __init__(self, source: Source, known: Definitions, include_dirs: list[str]) -> None:
+    def __init__(self, source: Source, known: MacroTable, include_dirs: list[str]) -> None:
         self._source = source
         self._known = known
         self._folders = include_dirs
@@ -106,9 +107,9 @@ class _Preprocessor:
     def _place(self) -> Token:
         return self._directive or self._text.origin
 
-    def _stretch(self, place: Token) -> Stretch:
+    def _stretch(self, place: Token) -> MacroSpan:
         position = len(self._source.tokens)
-        return Stretch(place, position, position, len(self._source.changes))
+        return MacroSpan(place, position, position, len(self._source.changes))
 
     def _note(self, token: Token) -> Token | None:
         name, known, uses = token.value, self._known, self._source.uses
@@ -284,10 +285,12 @@ class _Preprocessor:
 
     def _has_include(self, tokens: list[Token]) -> tuple[Word, Word, Doubt | None]:
         name, path = self._find(tokens)
-        is_found = path is not None or (name in system.HEADERS and system.HEADERS[name].is_everywhere)
+        is_found = path is not None or (
+            name in system_macros.HEADERS and system_macros.HEADERS[name].is_everywhere
+        )
         reason = f"cannot tell whether __has_include finds {name} among the system's headers"
         doubt = Doubt(f"{reason}. Settle it with -I, or with '-D__has_include(x)=0'", self._place)
-        is_local = tokens[0].kind == "string" and name not in system.HEADERS
+        is_local = tokens[0].kind == "string" and name not in system_macros.HEADERS
         return str(int(is_found)), ("0", "1"), None if is_found or is_local else doubt
 
     def _find(self, tokens: list[Token], is_next: bool = False) -> tuple[str, str | None]:
@@ -321,7 +324,7 @@ class _Preprocessor:
         beside = os.path.realpath(os.path.join(os.path.dirname(source.path), name))
         if (
             path is None
-            and name not in system.HEADERS
+            and name not in system_macros.HEADERS
             and line[1].value == "include"
             and os.path.isfile(beside)
         ):

@@ -7,8 +7,8 @@ from bisect import bisect_right
 from dataclasses import dataclass, field
 
 from polyopt.errors import Location, SourceError
-from polyopt.frontends.c.lexer import NEWLINE, Token
-from polyopt.frontends.c.macros import Macro
+from polyopt.frontends.c.preprocessor.lexer import NEWLINE, Token
+from polyopt.frontends.c.preprocessor.macros import Macro
 from polyopt.model.dtypes import DType
 
 
@@ -37,7 +37,7 @@ class Change:
 
 
 @dataclass(eq=False, slots=True)
-class Stretch:
+class MacroSpan:
     """A use of a macro, or a conditional from `#if` to `#endif`, which gave the tokens `start` to `stop`."""
 
     place: Token
@@ -69,8 +69,8 @@ class Source:
     pragmas: dict[Token, Pragma] = field(default_factory=dict)
     missing_headers: list[str] = field(default_factory=list)
     changes: list[Change] = field(default_factory=list)
-    uses: list[Stretch] = field(default_factory=list)
-    conditionals: list[Stretch] = field(default_factory=list)
+    uses: list[MacroSpan] = field(default_factory=list)
+    conditionals: list[MacroSpan] = field(default_factory=list)
     hints: dict[str, Doubt] = field(default_factory=dict)  # macros in doubt that hold no code
     _line_starts: dict[str, list[int]] = field(default_factory=dict)
 

@@ -11,7 +11,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from polyopt import limits
-from polyopt.frontends.c.macros import Budget
+from polyopt.frontends.c.preprocessor.macros import Budget
+from polyopt.model.linear import truncated_quotient
 
 _MOST_VALUES = 512
 _LEVELS = (",", "?", "||", "&&", "|", "^", "&", "== !=", "< > <= >=", "<< >>", "+ -", "* / %")
@@ -19,10 +20,6 @@ _PRECEDENCE = {symbol: level for level, symbols in enumerate(_LEVELS) for symbol
 _INTEGER = re.compile(r"(0x[0-9a-f]+|0b[01]+|0[0-7]*|[1-9][0-9]{0,30})(u?l{0,2}|l{1,2}u)", re.IGNORECASE)
 _ELEMENT = re.compile(r"\\x([0-9a-fA-F]+)|\\([0-7]{1,3})|\\([^uUx])|([^\\])|(.)")
 _ESCAPES = dict(zip("abefnrtv", "\a\b\x1b\f\n\r\t\v", strict=True))
-
-
-def _quotient(left: int, right: int) -> int:
-    return abs(left) // abs(right) * (1 if (left < 0) == (right < 0) else -1)
 
 
 def _shifted(number: int, count: int) -> int:
@@ -37,8 +34,8 @@ _COMPARISONS: dict[str, Callable[[int, int], int]] = {
 _OPERATORS: dict[str, Callable[[int, int], int]] = {
     **{"+": operator.add, "-": operator.sub, "*": operator.mul},
     **{"&": operator.and_, "|": operator.or_, "^": operator.xor},
-    "/": _quotient,
-    "%": lambda left, right: left - right * _quotient(left, right),
+    "/": truncated_quotient,
+    "%": lambda left, right: left - right * truncated_quotient(left, right),
     "<<": _shifted,
     ">>": lambda left, right: _shifted(left, -right),
 }

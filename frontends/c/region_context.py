@@ -8,19 +8,19 @@ from functools import cached_property
 from pycparser import c_ast
 
 from polyopt.frontends.c import library
-from polyopt.frontends.c.flow import LOOPS, Flow, contains, target_of
+from polyopt.frontends.c.liveness import LOOPS, Liveness, contains, target_of
 from polyopt.frontends.c.regions import Region
 from polyopt.frontends.c.symbols import Kind, Node, Variable, descendants, parameter_declarations
 from polyopt.frontends.c.unit import Unit
 
 
-class Surroundings:
+class RegionContext:
     """`also_used` names variables that code which the preprocessor left out may use."""
 
     def __init__(self, unit: Unit, region: Region, also_used: Collection[str] = ()) -> None:
         self.unit = unit
         self.region = region
-        self.flow = flow = Flow(unit)
+        self.flow = flow = Liveness(unit)
         self.also_used = also_used
         body, variables = region.function.body, unit.symbols.variables
         self.parameters = [

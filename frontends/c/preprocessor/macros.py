@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from polyopt import limits
-from polyopt.frontends.c.lexer import Token, spelled, tokens_of
+from polyopt.frontends.c.preprocessor.lexer import Token, spelled, tokens_of
 
 MAX_TOKEN_LENGTH = 65_536
 MAX_CALL_DEPTH = 200

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import re
 
-from polyopt.frontends.c import library, system
-from polyopt.frontends.c.lexer import Token
-from polyopt.frontends.c.macros import Macro
-from polyopt.frontends.c.source import Change, Doubt, Source
+from polyopt.frontends.c import library
+from polyopt.frontends.c.preprocessor import system_macros
+from polyopt.frontends.c.preprocessor.lexer import Token
+from polyopt.frontends.c.preprocessor.macros import Macro
+from polyopt.frontends.c.preprocessor.source import Change, Doubt, Source
 
 _QUALIFIERS = re.compile(r"_*(restrict|inline|forceinline|extension)_*")
 _ANNOTATIONS = frozenset({"_Pragma", "__pragma", "__attribute__", "__declspec", "_Alignas"})
 MEANINGFUL_ATTRIBUTE = re.compile(r"_*(vector_size|ext_vector_type|mode|alias)_*")
 
 
-class Definitions:
+class MacroTable:
     """`macros` follows the guesses. The three public flags say what kind of branch is being read."""
 
     def __init__(self, source: Source, triple: str) -> None:
@@ -24,14 +25,14 @@ class Definitions:
         self.is_conditional = False
         self.doubt: Doubt | None = None  # about whether the compiler reads this branch
         self._source = source
-        self._never = system.never_defined(triple)
+        self._never = system_macros.never_defined(triple)
         self._doubts: dict[str, Doubt] = {}
         self._undefined: set[str] = set()  # since the last header that was skipped
         self._denied: set[str] = set()  # by -U
         self._pushed: dict[str, list[tuple[Macro | None, Doubt | None]]] = {}
         self._headers: dict[str, bool] = {}  # the system's, and whether each was surely included
         self._unknown_header = ""
-        for macro in system.predefined(triple):
+        for macro in system_macros.predefined(triple):
             self.set(macro.name, macro)
 
     def deny(self, name: str) -> None:
@@ -41,7 +42,7 @@ class Definitions:
     def set(self, name: str, macro: Macro | None, doubt: Doubt | None = None) -> None:
         if doubt := doubt or self.doubt:
             self._doubts[name] = doubt
-            if not (self._is_idle(macro) and self._is_idle(self.macros.get(name))):
+            if not (self._is_hint(macro) and self._is_hint(self.macros.get(name))):
                 self.code_doubts[name] = doubt
             else:
                 self._source.hints[name] = doubt
@@ -56,7 +57,7 @@ class Definitions:
         source = self._source
         source.changes.append(Change(len(source.tokens), name, self.macros.get(name), self.is_conditional))
 
-    def _is_idle(self, macro: Macro | None) -> bool:
+    def _is_hint(self, macro: Macro | None) -> bool:
         """Whether it makes no difference to what code computes, like `restrict` or a hint to the compiler."""
         if macro is None or macro.body is None:
             return macro is None or macro.name not in library.GENERIC
@@ -89,7 +90,7 @@ class Definitions:
 
     def skip_header(self, name: str, is_sure: bool = True) -> None:
         """Define what the header would."""
-        header = system.HEADERS.get(name)
+        header = system_macros.HEADERS.get(name)
         if self._headers.get(name) or (not is_sure and name in self._headers):
             return
         self._undefined.clear()
@@ -97,9 +98,9 @@ class Definitions:
             self._unknown_header = self._unknown_header or name
             return
         self._headers[name] = is_sure and not self.doubt
-        is_narrow = any(each in self.macros for each in system.NARROWING)
-        is_narrow &= not any(each in self.macros for each in system.WIDENING)
-        for macro in system.macros_of(name, self._source.char) if is_sure else ():
+        is_narrow = any(each in self.macros for each in system_macros.NARROWING)
+        is_narrow &= not any(each in self.macros for each in system_macros.WIDENING)
+        for macro in system_macros.macros_of(name, self._source.char) if is_sure else ():
             current = self.macros.get(macro.name)
             is_vague = not (macro.body or macro.values or macro.name in library.constants(self._source.char))
             is_settled = current and is_vague and macro.name not in library.GENERIC  # as by -DBUFSIZ=512
@@ -123,7 +124,7 @@ class Definitions:
             or self._never.fullmatch(name)
         ):
             return None
-        if system.RESERVED.fullmatch(name):
+        if system_macros.RESERVED.fullmatch(name):
             why = "that is up to the compiler, its flags and its headers"
         elif header := next((each for each in self._headers if self._may_define(each, name)), None):
             why = f"{header} defines it on some systems"
@@ -136,5 +137,5 @@ class Definitions:
         )
 
     def _may_define(self, header: str, name: str) -> bool:
-        is_listed = any(macro.name == name for macro in system.macros_of(header, self._source.char))
-        return is_listed or bool(re.fullmatch(system.HEADERS[header].may_define, name))
+        is_listed = any(macro.name == name for macro in system_macros.macros_of(header, self._source.char))
+        return is_listed or bool(re.fullmatch(system_macros.HEADERS[header].may_define, name))
