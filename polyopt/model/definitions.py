@@ -67,6 +67,8 @@ def _build(args: Sequence[Expr], node: ast.expr) -> Expr:
             return const(-value, dtype)
         case ast.UnaryOp(ast.USub(), operand):
             return -build(operand)
+        case ast.BinOp(ast.Constant(top), ast.Div(), ast.Constant(bottom)) if dtype.is_float:
+            return const(const(top, dtype).value / const(bottom, dtype).value, dtype)
         case ast.BinOp(left, symbol, right) | ast.Compare(left, [symbol], [right]):
             return apply(_SYMBOLS[type(symbol)], build(left), build(right))
         case ast.BoolOp(connective, terms):

@@ -44,7 +44,7 @@ class Operator:
     group: Group
     kinds: str = "biuf"  # the operand types that it takes, by `DType.kind`
     cost: int = 1
-    is_exact: bool = True  # correctly rounded, so every implementation gives the same bits
+    is_exact: bool = True  # every implementation gives the same bits
     # Spellings. Of several, the first is the one to print.
     numpy: tuple[str, ...] = ()  # ufuncs
     scipy: str = ""  # a ufunc of scipy.special
@@ -74,8 +74,8 @@ def _row(name: str, arity: int, group: Group, numpy: str = "", c: str = "", **fi
 
 def _function(name: str, arity: int = 1, **fields: Any) -> Operator:
     """A function of floats."""
-    fields = {"kinds": "f", "cost": SLOW, "is_exact": False} | fields
-    return _row(name, arity, Group.FUNCTION, **fields)
+    usual: dict[str, Any] = {"kinds": "f", "cost": SLOW, "is_exact": False}
+    return _row(name, arity, Group.FUNCTION, **usual | fields)
 
 
 def _libm(name: str, arity: int = 1, **fields: Any) -> Operator:
@@ -83,8 +83,13 @@ def _libm(name: str, arity: int = 1, **fields: Any) -> Operator:
     return _function(name, arity, **{"numpy": name, "math": name, "c": name} | fields)
 
 
+def _defined(name: str, arity: int, definition: str, **fields: Any) -> Operator:
+    """A function that is a formula, and has the same name in NumPy unless the row says not."""
+    return _function(name, arity, definition=definition, **{"numpy": name} | fields)
+
+
 def _inlined(name: str, definition: str, **fields: Any) -> Operator:
-    return _function(name, 1, definition=definition, is_inlined=True, **{"numpy": name} | fields)
+    return _defined(name, 1, definition, is_inlined=True, **{"is_exact": True} | fields)
 
 
 _NONZERO = Precondition("ne", "division", "integer division by zero")
@@ -162,9 +167,9 @@ _ROWS = (
     _inlined("square", "x * x", kinds="iuf"),
     _inlined("reciprocal", "1 / x", kinds="iuf"),
     _inlined("sign", "1 if x > 0 else -1 if x < 0 else x if isnan(x) else 0", kinds="iuf"),
-    _inlined("radians", f"x * {math.pi / 180}", numpy="deg2rad radians", math="radians"),
-    _inlined("degrees", f"x * {180 / math.pi}", numpy="rad2deg degrees", math="degrees"),
-    _inlined("expit", "1 / (1 + exp(-x))", numpy="", scipy="expit"),
+    _inlined("radians", f"x * ({math.pi} / 180)", numpy="deg2rad radians", math="radians"),
+    _inlined("degrees", f"x * (180 / {math.pi})", numpy="rad2deg degrees", math="degrees"),
+    _inlined("expit", "1 / (1 + exp(-x))", numpy="", scipy="expit", is_exact=False),
 )
 # fmt: on
 

@@ -1,4 +1,4 @@
-"""Products whose factors a schedule has regrouped, with a memory of how the source had them."""
+"""Products whose factors a schedule has regrouped, and which keep the source's grouping as well."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from polyopt.model.expr import ZERO, Expr, Op, Slot, operands
 
 @dataclass(frozen=True, eq=False)
 class Regrouped(Op):
-    """`group * other`. `source` is the product as written: slot 0 is `other`, and then come the group's."""
+    """`group * other`. `source` is the product as written, with slot 0 for `other` and 1... for the group."""
 
     source: Expr = ZERO
 

@@ -14,26 +14,23 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from polyopt.model.operators import BY_MATH, BY_UFUNC, Group
+
 ELEMENTARY_ULPS = 8  # four of ours, and as many of NumPy's
 PAIRWISE_EPSILONS = 64  # NumPy's own bound is about 20, with blocks of 128
+ROWS = BY_MATH | BY_UFUNC
 ELEMENTARY = {
-    *("exp", "expm1", "log", "log2", "log10", "log1p", "sin", "asin", "acos", "atan", "sinh", "cosh", "tanh"),
-    *("acosh", "atanh", "hypot", "pow"),
+    "pow",
+    *(name for name, row in ROWS.items() if row.group is Group.FUNCTION and not row.is_exact),
 }
-KEEPS_A_PRODUCT = {"neg", "float", "float32", "float64", "astype", "where"}
+PRODUCTS = {"mul", "pow", "square", "radians", "degrees", "deg2rad", "rad2deg"}
+KEEPS_A_PRODUCT = {"neg", "positive", "float", "float32", "float64", "astype", "where"}
 OPERATORS = {
     **{ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.FloorDiv: "floordiv"},
     **{ast.Mod: "mod", ast.Pow: "pow", ast.LShift: "lshift", ast.RShift: "rshift", ast.MatMult: "matmul"},
     **{ast.BitAnd: "and_", ast.BitOr: "or_", ast.BitXor: "xor", ast.USub: "neg", ast.Invert: "invert"},
-    **{
-        ast.Not: "not_",
-        ast.Lt: "lt",
-        ast.LtE: "le",
-        ast.Gt: "gt",
-        ast.GtE: "ge",
-        ast.Eq: "eq",
-        ast.NotEq: "ne",
-    },
+    **{ast.Not: "not_", ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge", ast.Eq: "eq"},
+    ast.NotEq: "ne",
 }
 PYTHON_ERRORS = (ArithmeticError, ValueError, IndexError, NameError, TypeError)
 
@@ -393,23 +390,27 @@ class Enclosure:
         if any(span.has_width for span in spans):
             if name in ("eq", "ne"):
                 _monotonic(operator.lt, *spans), _monotonic(operator.gt, *spans)
+            if name in ("tan", "arctan2", "nextafter"):
+                raise Undecided("a jump")
             if name in ("mod", "fmod") and _monotonic(_quotient, *spans).has_width:
                 raise Undecided("a jump")
         span = self.noted(_monotonic(function, *spans))
         if not is_float(span.value):
             return span
-        if name in ("mul", "pow"):
-            left, right = (np.isfinite(np.longdouble(value)) for value in values)
+        if name in PRODUCTS:
+            left, right = (np.isfinite(np.longdouble(value)) for value in (values[0], values[-1]))
             self.product_overflows |= bool(np.any(np.isinf(span.value) & left & right))
-        if name == "sin":  # its slope is at most 1
+        if name in ("sin", "cos"):  # the slope is at most 1
             span = _widened(span, spans[0].high - spans[0].low) if spans[0].has_width else span
         if name == "pow" and spans[1].has_width and np.any(spans[0].low <= 0):
             raise Undecided("a jump")
+        if name.startswith("logaddexp"):  # it adds up to 1 to the greater operand, which may cancel
+            span = _widened(
+                span, (np.maximum(*values) < 0) * ELEMENTARY_ULPS * np.finfo(np.result_type(span.value)).eps
+            )
         if name in ELEMENTARY:
             span = _by_ulps(span, ELEMENTARY_ULPS)
         if name in ("maximum", "minimum", "clip"):
             span = _either_zero(span, sum(np.int8(value == 0) for value in values))
-        span.is_product = name in ("mul", "pow") or (
-            name in KEEPS_A_PRODUCT and any(s.is_product for s in spans)
-        )
+        span.is_product = name in PRODUCTS or (name in KEEPS_A_PRODUCT and any(s.is_product for s in spans))
         return span

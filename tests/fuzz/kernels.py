@@ -10,6 +10,7 @@ from random import Random
 
 import numpy as np
 
+from polyopt.model.operators import BY_MATH, OPERATORS, Group
 from tests.frontends.python.agreement import defined
 from tests.fuzz import extremes
 from tests.fuzz.extremes import FLOATS, INTEGERS
@@ -48,6 +49,7 @@ SHARED_FORMS = {
         *("({r} // {v})", "({r} % {v})", "(-{r})", "abs({r})", "({r} ** 2)", "({r} ** 0.5)", "({r} ** -1)"),
         *("np.sqrt({r})", "np.exp({r})", "np.log({r})", "np.tanh({r})", "np.floor({r})", "np.rint({r})"),
         *("np.sign({r})", "np.maximum({r}, {v})", "np.minimum({v}, {r})"),
+        *("np.{unary}({r})", "np.{binary}({r}, {v})"),
     ),
     "t": ("({v} < {v})", "({v} > {v})", "({v} <= {v})", "({v} >= {v})", "({v} == {v})", "({v} != {v})"),
 }
@@ -56,14 +58,8 @@ SCALAR_FORMS = {
         *("int({v})", "int({w})") * 3,
         *("round({r})", "math.floor({r})", "math.ceil({r})", "math.trunc(float({r}))", "min({w}, {w})"),
         *("max({w}, {w})", "({w} if {t} else {w})", "np.{integer}({w})", "int({t})"),
-        *(
-            "np.{integer}({r})",
-            "divmod({w}, {w})[0]",
-            "math.floor({w})",
-            "round({w})",
-            "({w} or {w})",
-            "int(min(max({v}, 0), 255))",
-        ),
+        *("np.{integer}({r})", "divmod({w}, {w})[0]", "math.floor({w})", "round({w})", "({w} or {w})"),
+        "int(min(max({v}, 0), 255))",
     ),
     "r": (
         *("float({v})", "float({v})", "np.float32({v})", "np.float64({v})", "min({r}, {v})", "max({v}, {r})"),
@@ -89,44 +85,23 @@ ARRAY_FORMS = {
 # Python ints alone, of which many are wanted only for some of their bits.
 BIT_FORMS = (
     *("({w} * {w})", "({w} * 6364136223846793005)", "({w} + {w})", "({w} - {w})", "({w} << 33)") * 2,
-    *(
-        "({w} ^ {w})",
-        "({w} | {w})",
-        "({w} & {w})",
-        "(~{w})",
-        "(-{w})",
-        "({w} ** 3)",
-        "abs({w})",
-        "max({w}, {w})",
-    ),
+    *("({w} ^ {w})", "({w} | {w})", "({w} & {w})", "(~{w})", "(-{w})", "({w} ** 3)", "abs({w})"),
+    "max({w}, {w})",
     *("({w} >> 1)", "({w} >> 32)", "({w} >> 33)", "({w} >> ({w} & 63))", "({w} << ({w} & 71))", "({w} // 4)"),
     *("({w} // 3)", "({w} & -256)", "({w} & 0xFFFFFFFF)", "({w} % -16)", "({w} if {w} > 0 else {w})"),
 )
 MASKS = (
-    "& 255",
-    "& 0x7FFFFFFF",
-    "& 0xFFFFFFFF",
-    "& 2**63 - 1",
-    "& 2**48 - 1",
-    "% 2**32",
-    "% 2**62",
-    "% 1000",
-    "% n",
+    *("& 255", "& 0x7FFFFFFF", "& 0xFFFFFFFF", "& 2**63 - 1", "& 2**48 - 1"),
+    *("% 2**32", "% 2**62", "% 1000", "% n"),
 )
-FUNCTIONS = (
-    "log2",
-    "log10",
-    "log1p",
-    "expm1",
-    "acos",
-    "asin",
-    "atan",
-    "atanh",
-    "acosh",
-    "cosh",
-    "sinh",
-    "fabs",
-)
+# From the table of operators. Python's gamma functions are its own, and less accurate than libm's.
+_ROWS = [row for row in OPERATORS.values() if row.group is Group.FUNCTION and "gamma" not in row.name]
+NAMES = {
+    "integer": INTEGERS,
+    "function": ["fabs", *(row.math for row in _ROWS if row.math in BY_MATH and row.arity == 1)],
+    "unary": [row.numpy[0] for row in _ROWS if row.numpy and row.arity == 1],
+    "binary": [row.numpy[0] for row in _ROWS if row.numpy and row.arity == 2],
+}
 REDUCTIONS = ("sum", "sum", "mean", "var", "std", "prod", "max", "min", "argmax", "argmin", "any", "all")
 
 
@@ -246,7 +221,7 @@ class _Writer:
 
     def fill(self, form, depth=1):
         def part(match):
-            names = {"integer": INTEGERS, "function": FUNCTIONS}.get(match[1])
+            names = NAMES.get(match[1])
             return self.pick(*names) if names else self.value(match[1], depth - self.chance(0.3))
 
         return re.sub(r"\{(\w+)\}", part, form)
