@@ -267,14 +267,14 @@ def _converted(known: Range, dtype: DType) -> Range:
 
 
 def _rounded_down(bound: Any, dtype: DType) -> float:
-    """Rounding is monotonic, so it never crosses a small whole number."""
-    largest, smallest = (1e38, 1e-37) if dtype is DType.FLOAT32 else (1e308, 1e-307)
+    """A lower bound on `bound` after rounding, which is monotonic and so never crosses a small integer."""
+    largest, smallest = dtype.largest / 2, dtype.smallest_normal * 8
     if abs(bound) > largest:
         return -math.inf if bound < 0 else largest
     if abs(bound) < smallest:
         return -smallest if bound < 0 else 0.0
     lower = float(bound - abs(bound) * _SLACK)
-    return max(lower, math.floor(bound)) if abs(bound) < 2**24 else lower
+    return max(lower, math.floor(bound)) if abs(bound) < 2 ** min(dtype.significand_bits, 24) else lower
 
 
 def _add(x: Range, y: Range) -> Range:

@@ -82,7 +82,7 @@ def is_float_product(reduction: Reduction | None) -> bool:
 
 
 @dataclass(frozen=True)
-class Contest:
+class SelectionRule:
     """When an item replaces the best so far: `item comparison best`, or with `nan_wins` the first NaN."""
 
     comparison: str  # "gt", "ge", "lt" or "le"
@@ -104,6 +104,9 @@ class Contest:
         return any_of(beats, all_of(op("isnan", item), negation(op("isnan", best))))
 
 
+Contest = SelectionRule
+
+
 @dataclass(frozen=True)
 class Key:
     """A target that records where the best item was found, and the loop variables that it tells apart."""
@@ -113,20 +116,19 @@ class Key:
     iterators: tuple[str, ...]
 
 
-def selection(contest: Contest, dtypes: Sequence[DType], best: int, keys: Sequence[Key]) -> Reduction:
-    """The reduction `if contest.wins(item, targets[best]): targets = ...`, such as an argmax.
+def selection(rule: SelectionRule, dtypes: Sequence[DType], best: int, keys: Sequence[Key]) -> Reduction:
+    """The reduction `if rule.wins(item, targets[best]): targets = ...`, such as an argmax.
 
-    `keys`, outermost first, settle ties between interleaved partial results. A contest that is not strict
-    needs one, to tell a partial result that saw nothing: it starts from a value before every real one.
+    `keys`, outermost first, settle ties between interleaved partial results. A rule that is not strict needs
+    a key to recognise an empty partial result, whose key is still at a value before every real one.
     """
     state = [Slot(n, dtype) for n, dtype in enumerate(dtypes)]
     partial = [Slot(len(dtypes) + n, dtype) for n, dtype in enumerate(dtypes)]
     identity = [const(0, dtype) for dtype in dtypes]
-    identity[best] = const(
-        dtypes[best].lowest if "max" in contest.extremum else dtypes[best].highest, dtypes[best]
-    )
-    replaces = contest.wins(partial[best], state[best])
-    if not contest.is_strict:
+    kind = dtypes[best]
+    identity[best] = const(kind.lowest if "max" in rule.extremum else kind.highest, kind)
+    replaces = rule.wins(partial[best], state[best])
+    if not rule.is_strict:
         for key in keys:
             dtype = dtypes[key.position]
             identity[key.position] = const(dtype.lowest if key.rising else dtype.highest, dtype)
@@ -138,13 +140,13 @@ def selection(contest: Contest, dtypes: Sequence[DType], best: int, keys: Sequen
     preferred: Expr = FALSE
     for key in reversed(keys):
         new, old = partial[key.position], state[key.position]
-        ahead = op("lt" if key.rising == contest.is_strict else "gt", new, old)
+        ahead = op("lt" if key.rising == rule.is_strict else "gt", new, old)
         preferred = any_of(ahead, all_of(op("eq", new, old), preferred))
-    strictly = replace(contest, comparison=contest.comparison[0] + "t")
+    strictly = replace(rule, comparison=rule.comparison[0] + "t")
     no_worse = negation(strictly.wins(state[best], partial[best]))
     interleaved = chosen(any_of(strictly.wins(partial[best], state[best]), all_of(no_worse, preferred)))
     along = tuple(name for key in keys for name in key.iterators)
-    name = "arg" + contest.extremum[:3]
+    name = "arg" + rule.extremum[:3]
     return Reduction(
         name, tuple(identity), chosen(replaces), False, interleaved if keys else None, True, along
     )
@@ -215,9 +217,7 @@ def _operators(value: Expr, state: Load) -> set[str] | None:
             return _extremum_in(value, state)
         case Const(truth) if value.dtype is state.dtype is BOOL:
             return {"or" if truth else "and"}
-        case Cast(inner) if _is_wider_arithmetic(value.dtype, state) and _is_wider_arithmetic(
-            inner.dtype, state
-        ):
+        case Cast(inner) if all(_is_wider_arithmetic(each.dtype, state) for each in (value, inner)):
             operators = _operators(inner, state)
             return operators if operators is not None and operators <= _RING else None
         case Raising("add" | "sub", _, dtype, Const(False)) if dtype is INDEX:
@@ -235,7 +235,7 @@ def _operators(value: Expr, state: Load) -> set[str] | None:
 
 def _is_wider_arithmetic(dtype: DType, state: Load) -> bool:
     """Whether sums and products in `dtype`, converted back, are those of the state's type up to rounding."""
-    return dtype.numpy.kind in ("f" if state.dtype.is_float else "iu") and (
+    return dtype.kind in ("f" if state.dtype.is_float else "iu") and (
         state.dtype is not BOOL and dtype.itemsize >= state.dtype.itemsize
     )
 
@@ -256,12 +256,12 @@ def _extremum_in(value: Select, state: Load) -> set[str] | None:
         condition, item = _normalised(negation(condition)), value.otherwise
     elif value.otherwise != state:
         return None
-    contest = _contest_in(condition, item, state, (state,))
-    return None if contest is None else {contest.extremum}
+    rule = _rule_in(condition, item, state, (state,))
+    return None if rule is None else {rule.extremum}
 
 
-def _contest_in(guard: Expr, item: Expr, best: Load, states: tuple[Load, ...]) -> Contest | None:
-    """The contest between `item` and `best` that `guard` holds, beside tests that ignore the state."""
+def _rule_in(guard: Expr, item: Expr, best: Load, states: tuple[Load, ...]) -> SelectionRule | None:
+    """The rule by which `guard` compares `item` with `best`, beside tests that ignore the state."""
     terms = operands(guard, "and")
     tests = [term for term in terms if _mentions(term, *states)]
     if len(tests) != 1 or _mentions(item, *states) or may_fault(*terms[terms.index(tests[0]) + 1 :]):
@@ -275,8 +275,8 @@ def _contest_in(guard: Expr, item: Expr, best: Load, states: tuple[Load, ...]) -
     def clauses(condition: Expr) -> set[frozenset[Expr]]:
         return {frozenset(map(facing, operands(clause, "and"))) for clause in operands(condition, "or")}
 
-    contests = [*map(Contest, _MIRRORED), Contest("gt", nan_wins=True), Contest("lt", nan_wins=True)]
-    return next((c for c in contests if clauses(c.wins(item, best)) == clauses(tests[0])), None)
+    rules = [*map(SelectionRule, _MIRRORED), *(SelectionRule(name, nan_wins=True) for name in ("gt", "lt"))]
+    return next((r for r in rules if clauses(r.wins(item, best)) == clauses(tests[0])), None)
 
 
 def _selection_in(
@@ -296,12 +296,12 @@ def _selection_in(
     if any(_mentions(index, *states) for state in states for index in state.indices):
         return None
     for best, item in enumerate(values):
-        contest = _contest_in(guard, item, states[best], states)
+        rule = _rule_in(guard, item, states[best], states)
         others = [*values[:best], *values[best + 1 :], *states]
-        if contest and not may_fault(*others) and _is_one_state(program, statement):
+        if rule and not may_fault(*others) and _is_one_state(program, statement):
             keys = _keys(statement, program.paths[statement.name], values, best)
-            if keys or contest.is_strict:
-                return selection(contest, [state.dtype for state in states], best, keys)
+            if keys or rule.is_strict:
+                return selection(rule, [state.dtype for state in states], best, keys)
     return None
 
 
