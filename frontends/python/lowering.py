@@ -12,7 +12,7 @@ from typing import Any
 from polyopt.errors import SourceError
 from polyopt.frontends.builder import Builder
 from polyopt.frontends.python.emit.emitter import Emitter
-from polyopt.frontends.python.emit.facts import Plan
+from polyopt.frontends.python.emit.facts import Facts
 from polyopt.frontends.python.interpreter.expressions import constant
 from polyopt.frontends.python.interpreter.results import Results
 from polyopt.frontends.python.interpreter.statements import Interpreter, frame_for
@@ -58,16 +58,16 @@ def _lower(function: Any, types: Mapping[str, ArgumentType], general: bool) -> P
 
 
 def _settled(function: Any, source: Source, types: Mapping[str, ArgumentType], general: bool) -> Program:
-    plan, location = Plan(), source.location(source.definition)
+    facts, location = Facts(), source.location(source.definition)
     refusal = SourceError("the types of the variables do not settle: give each a NumPy type", location)
     for number in range(_MAX_PASSES):
-        plan.changed = False
-        attempt = _Pass(source, types, plan, general)
+        facts.changed = False
+        attempt = _Pass(source, types, facts, general)
         try:
             result = attempt.run()
-            attempt.out.keep_costly_values(all_at_once=number >= _CAREFUL_PASSES)
-            results = None if plan.changed else attempt.results(result)
-            if results is not None and not plan.changed:
+            attempt.out.materialise_costly_values(all_at_once=number >= _CAREFUL_PASSES)
+            results = None if facts.changed else attempt.results(result)
+            if results is not None and not facts.changed:
                 program, limits_sizes = with_checks(
                     attempt.finish(results, isinstance(result, tuple)), general
                 )
@@ -79,7 +79,7 @@ def _settled(function: Any, source: Source, types: Mapping[str, ArgumentType], g
                     return program
                 return replace(optimistic, fallback=partial(_lower, function, types, True))
         except SourceError as error:
-            if not plan.changed:  # otherwise it may come of what this pass did not know
+            if not facts.changed:  # otherwise it may come of what this pass did not know
                 raise error.placed(attempt.out.location) from None
             if number >= _MAX_PASSES - 2:  # an error that cuts passes short can keep them from settling
                 refusal = error.placed(attempt.out.location)
@@ -89,12 +89,14 @@ def _settled(function: Any, source: Source, types: Mapping[str, ArgumentType], g
 
 
 class _Pass:
-    def __init__(self, source: Source, types: Mapping[str, ArgumentType], plan: Plan, general: bool) -> None:
+    def __init__(
+        self, source: Source, types: Mapping[str, ArgumentType], facts: Facts, general: bool
+    ) -> None:
         self.source, self.types = source, types
         self.signature = signature_of(source.function)
         self.frame = frame_for(source, source.definition, (), None)
         self.builder = Builder(wraps_negative=True, reserved=self.frame.local_names)
-        self.out = Emitter(self.builder, plan, general)
+        self.out = Emitter(self.builder, facts, general)
         self.out.location = source.location(source.definition)
         self.variables = Variables(self.out)
 
@@ -108,10 +110,10 @@ class _Pass:
         try:
             return interpreter.run(self.source.definition, arguments)
         finally:
-            self.out.plan.settle_kinds(self.variables.assigned, self.variables.accuracy)
+            self.out.facts.settle_kinds(self.variables.assigned, self.variables.accuracy)
 
     def results(self, returned: Value) -> Results:
-        self.variables.definedness.settle()
+        self.variables.definite.settle()
         return Results(self.variables, returned)
 
     def _argument(self, parameter: inspect.Parameter) -> Value:

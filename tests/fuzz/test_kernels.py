@@ -34,7 +34,7 @@ def test_kernels_agree_with_python(family):
         ("frontends.python.passes.number_checks._LOW_BITS_ONLY", frozenset(), "hashing", "must run"),
         ("frontends.python.passes.number_checks._may_raise", lambda *args: False, "formula", "no error"),
         (
-            "frontends.python.interpreter.definite_assignment.Definedness.read",
+            "frontends.python.interpreter.definite_assignment.DefiniteAssignment.read",
             lambda *args: None,
             "unassigned",
             "no error",

@@ -2,7 +2,7 @@
 
 One temporary, in a type that serves for all paths, is all that most variables get. Once a use has to tell the
 paths apart, the next pass adds a tag that says which type the value has, and a temporary for each type but
-the `home` type, which the first one holds exactly.
+the `primary` type, which the first one holds exactly.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ from dataclasses import replace
 from functools import cached_property, partial
 
 from polyopt.errors import SourceError
-from polyopt.frontends.python.emit.facts import Plan
+from polyopt.frontends.python.emit.facts import Facts
 from polyopt.frontends.python.values.tensors import (
     Accuracy,
     Cases,
@@ -20,10 +20,10 @@ from polyopt.frontends.python.values.tensors import (
     Part,
     Site,
     Tensor,
-    are_pythons,
+    all_weak,
     by_type,
     chosen_from,
-    holds_all,
+    converts_exactly,
     storage_type,
     widened_to,
 )
@@ -34,19 +34,24 @@ Stores = list[tuple[Expr, Expr]]  # scalar targets and their values, which becom
 
 
 class Cell:
-    """`allocate(suffix, dtype)` makes a temporary, and `key` stands for the variable in the plan."""
+    """`allocate(suffix, dtype)` makes a temporary, and `key` stands for the variable in the facts."""
 
     def __init__(
-        self, plan: Plan, key: Site, kinds: Kinds, accuracy: Accuracy, allocate: Callable[[str, DType], Expr]
+        self,
+        facts: Facts,
+        key: Site,
+        kinds: Kinds,
+        accuracy: Accuracy,
+        allocate: Callable[[str, DType], Expr],
     ) -> None:
-        self._plan, self._key, self._allocate = plan, key, allocate
+        self._facts, self._key, self._allocate = facts, key, allocate
         self._kinds, self._accuracy = kinds, accuracy
         self._types = by_type(kinds)
         self.dtype = storage_type(kinds)
         self.expr = allocate("", self.dtype)
-        held = (dtype for dtype in self._types if holds_all(self.dtype, dtype))
-        self._home = min(held, key=lambda dtype: are_pythons(self._types[dtype]), default=None)
-        self._is_tagged = key in plan.tagged and len(self._types) > 1
+        held = (dtype for dtype in self._types if converts_exactly(self.dtype, dtype))
+        self._primary = min(held, key=lambda dtype: all_weak(self._types[dtype]), default=None)
+        self._is_tagged = key in facts.tagged and len(self._types) > 1
 
     @cached_property
     def _tag(self) -> Expr:
@@ -55,11 +60,13 @@ class Cell:
 
     @cached_property
     def _others(self) -> dict[DType, Expr]:
-        return {dtype: self._allocate(f"_{dtype}", dtype) for dtype in self._types if dtype is not self._home}
+        return {
+            dtype: self._allocate(f"_{dtype}", dtype) for dtype in self._types if dtype is not self._primary
+        }
 
     def _number(self, dtype: DType) -> Expr:
         others = list(self._others)
-        if dtype not in self._types and not self._plan.changed:
+        if dtype not in self._types and not self._facts.changed:
             raise SourceError("the type of this value depends on the path taken: convert it to a NumPy type")
         return const(others.index(dtype) + 1 if dtype in others else 0, self._tag.dtype)
 
@@ -77,17 +84,17 @@ class Cell:
         return Tensor(expr, value.kinds, cases=Cases(expr, partial(self._parts, value.kinds), value.accuracy))
 
     def _parts(self, among: Kinds | None = None) -> list[Part]:
-        self._plan.learn(self._plan.tagged, self._key, True)
+        self._facts.learn(self._facts.tagged, self._key, True)
         parts: list[Part] = []
         for dtype, other in self._others.items():
             holds = op("eq", self._tag, self._number(dtype))
-            if self._key in self._plan.improved:  # see `record`
+            if self._key in self._facts.selections:  # see `record`
                 last = cast(other, self.dtype)
                 holds = all_of(holds, negation(any_of(op("lt", last, self.expr), op("gt", last, self.expr))))
             parts.append((holds, Tensor(other, self._types[dtype])))
-        if self._home is not None:
-            at_home = Tensor(cast(self.expr, self._home), self._types[self._home])
-            parts.append((negation(any_of(*(holds for holds, _ in parts))), at_home))
+        if self._primary is not None:
+            primary = Tensor(cast(self.expr, self._primary), self._types[self._primary])
+            parts.append((negation(any_of(*(holds for holds, _ in parts))), primary))
         types = by_type(among or self._kinds)
         return [
             (when, replace(part, kinds=types[part.dtype])) for when, part in parts if part.dtype in types
@@ -99,16 +106,16 @@ class Cell:
     def record(self, value: Tensor, is_known: Callable[[Expr], bool] = lambda test: False) -> Stores:
         """What else an assignment stores. `is_known` says whether it is made under some test.
 
-        A new best value of the home type shows by being different, which leaves the search a reduction.
+        A new best value of the primary type shows by being different, which leaves the search a reduction.
         """
         if not self._is_tagged:
             return []
-        if self._only_improves(value, is_known):
-            self._plan.learn(self._plan.improved, self._key, True)
+        if self._is_selection(value, is_known):
+            self._facts.learn(self._facts.selections, self._key, True)
             return []
         parts = value.parts()
         stores = [(self._tag, chosen_from(parts, lambda part: self._number(part.dtype)))]
-        if value.is_mixed or value.dtype is not self._home or self.expr not in walk(value.expr):
+        if value.is_mixed or value.dtype is not self._primary or self.expr not in walk(value.expr):
             for dtype, other in self._others.items():
                 found = (
                     select(when, part.expr, const(0, dtype)) for when, part in parts if part.dtype is dtype
@@ -116,15 +123,15 @@ class Cell:
                 stores.append((other, next(found, const(0, dtype))))
         return stores
 
-    def _only_improves(self, value: Tensor, is_known: Callable[[Expr], bool]) -> bool:
-        if self._home is None:
+    def _is_selection(self, value: Tensor, is_known: Callable[[Expr], bool]) -> bool:
+        if self._primary is None:
             return False
         new = cast(value.expr, self.dtype)
         if not value.is_mixed:
             tests = {
                 op(name, *pair) for name in ("lt", "gt") for pair in ((new, self.expr), (self.expr, new))
             }
-            return value.dtype is self._home and any(map(is_known, tests))
-        rival = value.cases.rival if value.cases else None
+            return value.dtype is self._primary and any(map(is_known, tests))
+        second_dtype = value.cases.second_dtype if value.cases else None
         is_extremum = isinstance(new, Op) and new.name in ("min", "max") and new.args[0] == self.expr
-        return is_extremum and rival is self._home
+        return is_extremum and second_dtype is self._primary

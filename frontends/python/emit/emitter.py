@@ -12,7 +12,7 @@ import islpy as isl
 from polyopt.errors import Location, SourceError
 from polyopt.frontends.builder import Builder
 from polyopt.frontends.python.emit.cells import Cell
-from polyopt.frontends.python.emit.facts import Plan
+from polyopt.frontends.python.emit.facts import Facts
 from polyopt.frontends.python.values.tensors import (
     Accuracy,
     Kinds,
@@ -49,8 +49,8 @@ from polyopt.model.polyhedra.affine import PARAM, value_expr
 from polyopt.model.program import Role
 
 _LARGE_SIZE = 1000
-_MAX_HELD_DEPTH = 40
-_MAX_HELD_NODES = 1000
+_MAX_DEFERRED_DEPTH = 40
+_MAX_DEFERRED_NODES = 1000
 
 
 @dataclass
@@ -63,7 +63,7 @@ class OpenLoop:
 
 
 @dataclass(frozen=True)
-class Touch:
+class Access:
     time: int
     array: str
     is_write: bool
@@ -76,19 +76,19 @@ class Emitter:
     arguments do not overlap. A `general` one, which makes the fallback, assumes none of it.
     """
 
-    def __init__(self, builder: Builder, plan: Plan, general: bool) -> None:
+    def __init__(self, builder: Builder, facts: Facts, general: bool) -> None:
         self.builder = builder
-        self.plan = plan
+        self.facts = facts
         self.general = general
         self.location: Location | None = None
         self.time = 0
         self.loops: list[OpenLoop] = []
-        self.touches: list[Touch] = []
+        self.accesses: list[Access] = []
         self.assumed_no_overlap = False
         self._last_write: dict[str, int] = {}
         self._number: str | None = None
         self._in_use: dict[Origin, None] = {}  # by the current statement
-        self._held: list[Origin] = []
+        self._deferred: list[Origin] = []
 
     def next_statement(self) -> None:
         """What is emitted from here on belongs to another statement of the source."""
@@ -109,10 +109,10 @@ class Emitter:
             self._number = self._number or self.builder.next_name()
             name, aliases = (f"{self._number}_{part}", [self._number]) if part else (self._number, [])
         self.builder.assign(elements, values, self.location, name, aliases)
-        self.touches += [Touch(self.time, load.array, False) for load in loads(*values)]
+        self.accesses += [Access(self.time, load.array, False) for load in loads(*values)]
         for element in elements:
             self.note_write(element.array)
-            self.touches.append(Touch(self.time, element.array, True))
+            self.accesses.append(Access(self.time, element.array, True))
 
     def cases(self, condition: Expr) -> Iterator[bool]:
         """Gives True under the condition, and then False under its opposite."""
@@ -170,7 +170,7 @@ class Emitter:
         def allocate(suffix: str, dtype: DType) -> Expr:
             return self.allocate(name + suffix, dtype, (), is_users and not suffix).expr
 
-        return Cell(self.plan, key, kinds, accuracy, allocate)
+        return Cell(self.facts, key, kinds, accuracy, allocate)
 
     def _largest(self, extent: Expr) -> Expr:
         region = self.builder.region
@@ -179,7 +179,7 @@ class Emitter:
         taken = isl.Map.from_pw_aff(region.scope.value(extent)).intersect_domain(region.points).range()
         return op("max", value_expr(taken.dim_max(0)), ZERO)
 
-    def staged(self, value: Tensor, name: str, is_users: bool = False) -> Tensor:
+    def to_temporary(self, value: Tensor, name: str, is_users: bool = False) -> Tensor:
         """The value computed now, into a new temporary."""
         copy = self.allocate(name, value.dtype, value.shape, is_users)
         with self.nest(value.shape) as position:
@@ -189,7 +189,7 @@ class Emitter:
     def with_fixed_subscripts(self, view: Tensor) -> Tensor:
         """A view such as `A[k]` that stays that row, whatever becomes of `k`."""
         saved = {
-            node: replace(node, index=self.staged(typed(node), "position").expr)
+            node: replace(node, index=self.to_temporary(typed(node), "position").expr)
             for node in walk(view.expr)
             if isinstance(node, Checked) and loads(node)
         }
@@ -215,18 +215,22 @@ class Emitter:
             arrays, (array for array, when in self._last_write.items() if when > time)
         )
 
-    def hold(self, value: Tensor, site: Site, name: str, is_users: bool = True) -> Tensor:
-        """A value for later use: computed now if the plan says so, else wherever it is used."""
-        if site in self.plan.kept or value.expr.depth > _MAX_HELD_DEPTH or value.expr.size > _MAX_HELD_NODES:
+    def defer(self, value: Tensor, site: Site, name: str, is_users: bool = True) -> Tensor:
+        """A value for later use: computed now if the facts says so, else wherever it is used."""
+        if (
+            site in self.facts.materialised
+            or value.expr.depth > _MAX_DEFERRED_DEPTH
+            or value.expr.size > _MAX_DEFERRED_NODES
+        ):
             if value.shape or not value.is_mixed:
-                return self.staged(value, name, is_users)
+                return self.to_temporary(value, name, is_users)
             cell = self.cell(site, name, value.kinds, value.accuracy, is_users)
             targets, values = zip(cell.store(value), *cell.record(value), strict=True)
             self.emit(targets, values, "" if is_users else "stage")
             return cell.holding(value)
         parts = tuple(part for part in self._in_use if part.reads <= value.reads)
         origin = Origin(site, self.time, value.reads, len(self.loops), is_cheap(value.expr), parts)
-        self._held.append(origin)
+        self._deferred.append(origin)
         return replace(value, origin=origin)
 
     def use(self, value: object) -> None:
@@ -240,26 +244,26 @@ class Emitter:
         if repeats:
             self.loops[origin.loop_depth].used.append(origin)
         if not origin.is_cheap and (repeats or origin.uses > 1):
-            origin.is_wanted = True
+            origin.needs_memory = True
         self.check_unchanged(value)
 
     def check_unchanged(self, value: object) -> None:
         origin = value.origin if isinstance(value, Tensor) else None
         if origin is not None and self.written_since(origin.time, origin.reads):
-            self.keep(origin)
+            self.materialise(origin)
 
-    def keep(self, origin: Origin) -> None:
-        origin.is_wanted = True
-        self.plan.learn(self.plan.kept, origin.site, True)
+    def materialise(self, origin: Origin) -> None:
+        origin.needs_memory = True
+        self.facts.learn(self.facts.materialised, origin.site, True)
 
-    def keep_costly_values(self, all_at_once: bool) -> None:
+    def materialise_costly_values(self, all_at_once: bool) -> None:
         """Once a part of a value is kept, the rest may be cheap; so that is left to the next pass."""
         affected: set[Origin] = set()
-        for origin in self._held:
+        for origin in self._deferred:
             waits = not all_at_once and not affected.isdisjoint(origin.parts)
-            if origin.is_wanted and not waits:
-                self.keep(origin)
-            if origin.is_wanted or waits:
+            if origin.needs_memory and not waits:
+                self.materialise(origin)
+            if origin.needs_memory or waits:
                 affected.add(origin)
 
     @contextmanager
@@ -270,7 +274,7 @@ class Emitter:
             yield variable
         for origin in self.loops.pop().used:
             if self.written_since(origin.time, origin.reads):
-                self.keep(origin)
+                self.materialise(origin)
 
     def in_first_iteration(self, expr: Expr) -> Expr:
         for loop in reversed(self.loops):
@@ -293,14 +297,14 @@ class Emitter:
         if value.is_view:
             return value
         if value.origin is not None and value.origin.site:
-            self.keep(value.origin)
-        elif not self.plan.changed:
+            self.materialise(value.origin)
+        elif not self.facts.changed:
             raise SourceError(
                 "this array cannot be assigned to: pass it as an argument, or make a local copy"
             )
         return self.allocate("discarded", value.dtype, value.shape)
 
-    def demand(self, condition: Expr, message: str, kind: str = "") -> None:
+    def require(self, condition: Expr, message: str, kind: str = "") -> None:
         """The source raises an exception unless the condition holds."""
         if self.builder.conditions:
             self.builder.assume(condition)  # it rests on assumptions, so the fallback has the verdict
@@ -315,7 +319,7 @@ class Emitter:
             and self.builder.region.points.plain_is_universe()
         )
 
-    def takes_for_granted(self, condition: Expr) -> bool:
+    def try_assume(self, condition: Expr) -> bool:
         """Whether an affine condition is certain, or is likely and from now on assumed."""
         if self.builder.holds(condition):
             return True

@@ -17,10 +17,10 @@ Fact = TypeVar("Fact")
 
 
 @dataclass
-class Plan:
+class Facts:
     changed: bool = False
     # Values that are computed where they are named, and not where they are used.
-    kept: dict[Site, bool] = field(default_factory=dict)
+    materialised: dict[Site, bool] = field(default_factory=dict)
     # Assignments that can reach one use form a web, and share a variable. Each maps to its web's first.
     webs: dict[Site, Site] = field(default_factory=dict)
     kinds: dict[Site, Kinds] = field(default_factory=dict)  # of each web
@@ -34,7 +34,7 @@ class Plan:
     # Variables that record which type, or which array, they have on the path taken.
     tagged: dict[Site, bool] = field(default_factory=dict)
     # Those of them that a search for the best value assigns to without that record.
-    improved: dict[Site, bool] = field(default_factory=dict)
+    selections: dict[Site, bool] = field(default_factory=dict)
     # For a loop that swaps arrays, the name that each name trades with.
     swaps: dict[Site, dict[str, str]] = field(default_factory=dict)
     # The user's name for the extent of an argument's axis.
@@ -54,7 +54,7 @@ class Plan:
     def learn_swaps(self, loop: Site, swaps: dict[str, str]) -> None:
         """What was learnt of variables so far took the swapped arrays for copies, so it is dropped."""
         self.learn(self.swaps, loop, swaps)
-        self.kept, self.webs, self.kinds, self.unset, self.tagged = {}, {}, {}, {}, {}
+        self.materialised, self.webs, self.kinds, self.unset, self.tagged = {}, {}, {}, {}, {}
 
     def unite(self, sites: list[Site]) -> None:
         for site in sites:

@@ -126,10 +126,10 @@ def _position(out: Emitter, base: Tensor, number: int, written: Expr, is_element
     in_range = all_of(op("ge", index + extent, ZERO), op("lt", index, extent))
     if not builder.depends_on_data:
         if not is_whole or not builder.holds(op("ge", index + extent, ZERO)):
-            out.demand(in_range, f"a subscript of {_array_name(base)} is out of bounds", "subscript")
-    elif not out.takes_for_granted(in_range):
+            out.require(in_range, f"a subscript of {_array_name(base)} is out of bounds", "subscript")
+    elif not out.try_assume(in_range):
         return _checked(out, base, number, index)
-    return index if out.takes_for_granted(is_forward) else _from_the_end(out, index, extent)
+    return index if out.try_assume(is_forward) else _from_the_end(out, index, extent)
 
 
 def _from_the_end(out: Emitter, index: Expr, extent: Expr) -> Expr:
@@ -149,7 +149,7 @@ def _slice(out: Emitter, item: slice, extent: Expr) -> tuple[Expr, int, Expr]:
     stop = last if item.stop is None else clamped(item.stop)
     span = simplify(stop - start if step > 0 else start - stop)
     is_whole = item.start is None and item.stop is None
-    if not is_whole and not out.takes_for_granted(op("ge", span, ZERO)):
+    if not is_whole and not out.try_assume(op("ge", span, ZERO)):
         span = op("max", span, ZERO)
     length = simplify((span + (abs(step) - 1)) // abs(step))
     return (
@@ -165,13 +165,13 @@ def _slice_bound(out: Emitter, extent: Expr, low: Expr, high: Expr, written: Val
         raise SourceError(
             "the bounds of a slice must be affine in the loops' variables, and not depend on data"
         )
-    if not out.takes_for_granted(op("ge", bound, ZERO)):
+    if not out.try_assume(op("ge", bound, ZERO)):
         if out.builder.is_of_sizes(bound):
-            out.takes_for_granted(op("lt", bound, ZERO))  # as in A[r:-r]
+            out.try_assume(op("lt", bound, ZERO))  # as in A[r:-r]
         bound = _from_the_end(out, bound, extent)
-        if not out.takes_for_granted(op("ge", bound, low)):
+        if not out.try_assume(op("ge", bound, low)):
             bound = op("max", bound, low)
-    return simplify(bound if out.takes_for_granted(op("le", bound, high)) else op("min", bound, high))
+    return simplify(bound if out.try_assume(op("le", bound, high)) else op("min", bound, high))
 
 
 def element(out: Emitter, base: Value, key: Value) -> Value:

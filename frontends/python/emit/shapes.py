@@ -28,7 +28,7 @@ def _are_equal(out: Emitter, one: Expr, other: Expr) -> bool:
 
 
 def same_extent(out: Emitter, one: Expr, other: Expr, reason: str) -> Expr:
-    out.demand(op("eq", one, other), _mismatch(reason, one, other))
+    out.require(op("eq", one, other), _mismatch(reason, one, other))
     return other if isinstance(other, Const) else one
 
 
@@ -54,7 +54,7 @@ def _common_extent(out: Emitter, one: Expr, other: Expr) -> Expr:
     if _assumes_equal(out, one, other):
         return other if isinstance(other, Const) else one
     fit = any_of(op("eq", one, other), op("eq", one, ONE), op("eq", other, ONE))
-    out.demand(fit, _mismatch(_MISMATCH, one, other))
+    out.require(fit, _mismatch(_MISMATCH, one, other))
     return out.builder.opaque(simplify(select(op("eq", one, ONE), other, one)))
 
 
@@ -87,7 +87,7 @@ def _stretched(out: Emitter, value: Tensor, shape: Sequence[Expr], checks: bool)
             indices.append(ZERO if own == ONE else axis(n))
             continue
         if checks:
-            out.demand(any_of(op("eq", own, wanted), op("eq", own, ONE)), _mismatch(_MISMATCH, own, wanted))
+            out.require(any_of(op("eq", own, wanted), op("eq", own, ONE)), _mismatch(_MISMATCH, own, wanted))
         indices.append(op("min", axis(n), own - 1))
     return value.viewed(indices, shape).read()
 
@@ -97,8 +97,8 @@ def reused(out: Emitter, value: Tensor) -> Tensor:
     if not (value.shape and is_slow(value.expr)):
         return value
     if value.origin is None:
-        return out.staged(value, "shared")
-    out.keep(value.origin)
+        return out.to_temporary(value, "shared")
+    out.materialise(value.origin)
     return value
 
 
@@ -110,7 +110,7 @@ def shape_from(out: Emitter, spec: Value) -> tuple[Expr, ...]:
             raise SourceError(
                 "the shape of an array must not depend on data, and must be affine in the loops"
             )
-        out.demand(op("ge", extent, ZERO), "negative dimensions are not allowed")
+        out.require(op("ge", extent, ZERO), "negative dimensions are not allowed")
         shape.append(extent)
     return tuple(shape)
 

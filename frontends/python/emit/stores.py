@@ -145,7 +145,7 @@ def _safe_to_read(out: Emitter, source: Tensor, target: Tensor) -> Tensor:
         isinstance(node, Select) and not _slots(node.condition) for node in walk(source.expr)
     )
     if is_conditional or any(len(_slots(read)) == target.rank for read in clobbered):
-        return out.staged(source, "staged")
+        return out.to_temporary(source, "staged")
     copies = {read: _copy_of(out, read, target.shape) for read in clobbered}
     return replace(source, expr=replace_nodes(source.expr, copies))
 
@@ -154,7 +154,7 @@ def _copy_of(out: Emitter, read: Load, shape: Sequence[Expr]) -> Expr:
     """A row, a column or an element that is broadcast needs only that much room."""
     used = _slots(read)
     packed = fill(read, tuple(axis(used.index(n)) if n in used else ZERO for n in range(len(shape))))
-    copy = out.staged(typed(packed, [shape[n] for n in used]), f"{read.array}_old")
+    copy = out.to_temporary(typed(packed, [shape[n] for n in used]), f"{read.array}_old")
     return copy.at([axis(n) for n in used])
 
 

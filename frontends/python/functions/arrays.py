@@ -81,9 +81,7 @@ def _arange(out: Emitter, first: Value, stop: Value = None, step: Value = 1, /, 
     items = range_of(out, first, stop, step)
     if not out.builder.is_affine(items.count):
         raise SourceError("the bounds of np.arange must be affine, and not depend on data")
-    count = (
-        items.count if out.takes_for_granted(op("ge", items.count, ZERO)) else op("max", items.count, ZERO)
-    )
+    count = items.count if out.try_assume(op("ge", items.count, ZERO)) else op("max", items.count, ZERO)
     return typed(cast(items.start + axis(0) * items.step, _type_or(dtype, INDEX)), [count])
 
 
@@ -147,7 +145,7 @@ def _roll(out: Emitter, /, a: Value, shift: Value, axis: Value = None) -> Value:
     along = axis_number(0 if axis is None else axis, value.rank)
     indices, extent = list(axes(value.rank)), value.shape[along]
     source = indices[along] - offset
-    if out.takes_for_granted(op("le", op("abs", offset), extent)):
+    if out.try_assume(op("le", op("abs", offset), extent)):
         below, above = op("lt", source, ZERO), op("ge", source, extent)
         wrapped = (
             source if out.builder.holds(op("ge", offset, ZERO)) else select(above, source - extent, source)
@@ -232,7 +230,7 @@ def _reshape(out: Emitter, a: Value, /, shape: Value) -> Value:
         block, extent = reduce(operator.mul, factors, 1), value.shape[number]
         is_inferred = isinstance(wanted[group[0]], int) and wanted[group[0]] == -1
         (outer,) = (simplify(extent // block),) if is_inferred else shape_from(out, wanted[group[0]])
-        out.demand(
+        out.require(
             op("eq", outer * block, extent), "reshape can only split an axis into factors of its extent"
         )
         for n, factor in zip(group, [outer, *map(const, factors)], strict=True):

@@ -83,10 +83,10 @@ def call_ufunc(ufunc: np.ufunc, emitter: Emitter, /, *operands: Value, out: Valu
         raise SourceError(f"{ufunc.__name__} takes {ufunc.nin} operands, not {len(operands)}")
     is_constant = all(map(is_number, operands))
     result = folded(ufunc, operands) if is_constant else apply(ufunc, broadcast(emitter, operands))
-    return delivered(emitter, result, out)
+    return stored_in_out(emitter, result, out)
 
 
-def delivered(emitter: Emitter, result: Value, out: Value) -> Value:
+def stored_in_out(emitter: Emitter, result: Value, out: Value) -> Value:
     """The result, stored in the array that was given as `out=` if there is one."""
     if out is None:
         return result
@@ -132,7 +132,7 @@ def _rounded(rounding: str, out: Emitter, value: Tensor, dtype: DType) -> Expr:
         # NumPy's integers have no __floor__, so `math` makes floats of them. A loop bound must stay affine.
         if out.builder.is_affine(number):
             is_exact = op("le", op("abs", number), const(2**53))
-            out.demand(is_exact, f"math.{rounding} would round this NumPy integer: use int()", "overflow")
+            out.require(is_exact, f"math.{rounding} would round this NumPy integer: use int()", "overflow")
         else:
             number = cast(number, _FLOAT)
     rounded = op(rounding, number) if number.dtype.is_float and rounding != "trunc" else number
@@ -202,7 +202,7 @@ def _clip(
         limit = _clip_limit(tensor(bound), own, dtype, is_low=ufunc is np.maximum)
         if limit is not None:
             value = apply(ufunc, broadcast(emitter, [value, limit]))
-    return delivered(emitter, value, out)
+    return stored_in_out(emitter, value, out)
 
 
 def _clip_limit(bound: Tensor, clipped: DType, dtype: DType, is_low: bool) -> Tensor | None:

@@ -51,7 +51,7 @@ def iteration(out: Emitter, value: Value) -> Iteration:
         array = out.with_fixed_subscripts(value)
     else:
         is_watched = value.origin is not None and value.reads <= value.origin.reads
-        array = value if is_watched or not value.reads else out.staged(value, "items")
+        array = value if is_watched or not value.reads else out.to_temporary(value, "items")
 
     def item(position: Expr) -> Value:
         out.use(array)
@@ -94,7 +94,7 @@ def _zip(out: Emitter, first: Value, /, *others: Value, strict: Value = False) -
     counts = [part.count for part in parts]
     for other in counts[1:] if strict else ():
         equal = op("eq", op("max", counts[0], ZERO), op("max", other, ZERO))
-        out.demand(equal, "the arguments of zip differ in length")
+        out.require(equal, "the arguments of zip differ in length")
     count = counts[0] if strict else simplify(reduce(lambda a, b: op("min", a, b), counts))
     return Iteration(ZERO, count, 1, lambda n: tuple(part.nth(n) for part in parts), is_iterator=True)
 

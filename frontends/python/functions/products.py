@@ -11,8 +11,8 @@ import numpy as np
 from polyopt.errors import SourceError
 from polyopt.frontends.python.emit.emitter import Emitter
 from polyopt.frontends.python.emit.shapes import broadcast, same_extent
-from polyopt.frontends.python.functions.elementwise import as_type, delivered
-from polyopt.frontends.python.functions.reductions import folding
+from polyopt.frontends.python.functions.elementwise import as_type, stored_in_out
+from polyopt.frontends.python.functions.reductions import reduction
 from polyopt.frontends.python.values.arithmetic import apply
 from polyopt.frontends.python.values.tensors import Tensor, Value, axis, tensor
 from polyopt.model.dtypes import DType
@@ -34,7 +34,7 @@ def _contraction(out: Emitter, operands: Sequence[Tensor], labels: Sequence[Labe
         factors.append(as_type(dtype, operand).viewed(indices, [extents.get(label, ONE) for label in order]))
     items = reduce(lambda left, right: apply(np.multiply, [left, right]), broadcast(out, factors))
     summed = range(len(result), len(order))
-    return folding(out, "add", items, summed, name="product") if summed else items
+    return reduction(out, "add", items, summed, name="product") if summed else items
 
 
 def _with_inner_matched(out: Emitter, left: Tensor, right: Tensor) -> tuple[Tensor, Tensor]:
@@ -53,7 +53,7 @@ def matmul(emitter: Emitter, x1: Value, x2: Value, /, out: Value = None) -> Valu
     rows, columns = ["row"][: left.rank - 1], ["column"][: right.rank - 1]
     labels: list[Labels] = [[*batch[0], *rows, "inner"], [*batch[1], "inner", *columns]]
     result = [*max(batch, key=len), *rows, *columns]
-    return delivered(
+    return stored_in_out(
         emitter, _contraction(emitter, _with_inner_matched(emitter, left, right), labels, result), out
     )
 
@@ -65,7 +65,7 @@ def _dot(emitter: Emitter, /, a: Value, b: Value, out: Value = None) -> Value:
         others[max(right.rank - 2, 0)] = own[-1]
         left, right = _with_inner_matched(emitter, left, right)
     result = [label for label in own + others if (label in own) != (label in others)]
-    return delivered(emitter, _contraction(emitter, [left, right], [own, others], result), out)
+    return stored_in_out(emitter, _contraction(emitter, [left, right], [own, others], result), out)
 
 
 def _outer(out: Emitter, /, a: Value, b: Value) -> Value:

@@ -15,7 +15,7 @@ from polyopt.frontends.python.emit.emitter import Emitter
 from polyopt.frontends.python.emit.indexing import element
 from polyopt.frontends.python.emit.shapes import axis_numbers, broadcast
 from polyopt.frontends.python.emit.stores import Pending, computed
-from polyopt.frontends.python.functions.elementwise import as_type, delivered, extremum, operate
+from polyopt.frontends.python.functions.elementwise import as_type, extremum, operate, stored_in_out
 from polyopt.frontends.python.values.arithmetic import apply, truth
 from polyopt.frontends.python.values.tensors import (
     Tensor,
@@ -35,7 +35,7 @@ from polyopt.model.expr import ONE, ZERO, Expr, all_of, any_of, cast, const, op
 _NAMES = {"add": "total", "mul": "product", "maximum": "largest", "minimum": "smallest"}
 
 
-def folding(
+def reduction(
     out: Emitter,
     operation: str,
     items: Tensor,
@@ -101,17 +101,17 @@ def _accumulate(
 ) -> Value:
     items = tensor(a)
     items = as_type(element_type(_total_type(items) if dtype is None else dtype), items)
-    result = folding(emitter, operation, items, axis_numbers(axis, items.rank), _flag(keepdims))
-    return delivered(emitter, result, out)
+    result = reduction(emitter, operation, items, axis_numbers(axis, items.rank), _flag(keepdims))
+    return stored_in_out(emitter, result, out)
 
 
 def _total_type(items: Tensor) -> DType:
     return DType.of(np.zeros(0, items.dtype.numpy).sum().dtype)
 
 
-def _demand_items(out: Emitter, items: Tensor, reduced: Sequence[int], what: str) -> None:
+def _require_items(out: Emitter, items: Tensor, reduced: Sequence[int], what: str) -> None:
     for n in reduced:
-        out.demand(op("gt", items.shape[n], ZERO), f"the {what} of an empty array is not defined")
+        out.require(op("gt", items.shape[n], ZERO), f"the {what} of an empty array is not defined")
 
 
 def _extreme(
@@ -125,15 +125,15 @@ def _extreme(
 ) -> Value:
     items = tensor(a)
     reduced = axis_numbers(axis, items.rank)
-    _demand_items(emitter, items, reduced, operation)
-    return delivered(emitter, folding(emitter, operation, items, reduced, _flag(keepdims)), out)
+    _require_items(emitter, items, reduced, operation)
+    return stored_in_out(emitter, reduction(emitter, operation, items, reduced, _flag(keepdims)), out)
 
 
 def _quantify(
     operation: str, out: Emitter, /, a: Value, axis: Value = None, *, keepdims: Value = False
 ) -> Value:
     items = as_type(BOOL, a)
-    return folding(out, operation, items, axis_numbers(axis, items.rank), _flag(keepdims), "found")
+    return reduction(out, operation, items, axis_numbers(axis, items.rank), _flag(keepdims), "found")
 
 
 def _count(items: Tensor, reduced: Sequence[int]) -> Expr:
@@ -149,7 +149,7 @@ def _as_float(a: Value, dtype: Value = None) -> Tensor:
 
 
 def _average(out: Emitter, items: Tensor, reduced: Sequence[int], keepdims: bool, count: Expr) -> Tensor:
-    total = computed(out, folding(out, "add", items, reduced, keepdims))
+    total = computed(out, reduction(out, "add", items, reduced, keepdims))
     return typed(op("div", total.expr, cast(count, items.dtype)), total.shape)
 
 
@@ -181,7 +181,7 @@ def _deviation(
 
 def _norm(out: Emitter, /, x: Value, *, axis: Value = None, keepdims: Value = False) -> Value:
     squares = apply(np.square, [_as_float(x)])
-    total = folding(out, "add", squares, axis_numbers(axis, squares.rank), _flag(keepdims))
+    total = reduction(out, "add", squares, axis_numbers(axis, squares.rank), _flag(keepdims))
     return apply(np.sqrt, [computed(out, total)])
 
 
@@ -196,7 +196,7 @@ def _locate(name: str, out: Emitter, /, a: Value, axis: Value = None, *, keepdim
     if isinstance(axis, tuple):
         raise SourceError(f"{name} takes one axis, or None")
     reduced = axis_numbers(axis, items.rank)
-    _demand_items(out, items, reduced, name)
+    _require_items(out, items, reduced, name)
     is_max, shape = name == "argmax", _result_shape(items, reduced, False)
     extents = [items.shape[n] for n in reduced]
 
@@ -247,8 +247,8 @@ def _python_extremum(name: str, out: Emitter, first: Value, /, *others: Value) -
     if others or isinstance(first, tuple):
         return extremum(name, out, (first, *others) if others else first)
     items = _vector(first, name)
-    _demand_items(out, items, [0], name)
-    state = out.staged(tensor(element(out, items, 0)), "largest" if name == "max" else "smallest")
+    _require_items(out, items, [0], name)
+    state = out.to_temporary(tensor(element(out, items, 0)), "largest" if name == "max" else "smallest")
     with out.nest(items.shape) as position:
         out.emit([state.expr], [primitive(name, state.expr, items.at(position))], "update")
     return state
@@ -267,7 +267,7 @@ def _python_sum(out: Emitter, iterable: Value, /, start: Value = 0) -> Value:
     items = tensor(iterable)
     if not items.shape:
         raise SourceError("a scalar cannot be summed")
-    total = folding(out, "add", as_type(INDEX, items) if items.dtype is BOOL else items, [0], in_order=True)
+    total = reduction(out, "add", as_type(INDEX, items) if items.dtype is BOOL else items, [0], in_order=True)
     return total if type(start) is int and start == 0 else add([start, computed(out, total)])
 
 
@@ -282,7 +282,7 @@ def _python_product(out: Emitter, iterable: Value, /) -> Value:
     if isinstance(iterable, tuple):
         return reduce(lambda total, item: operate(out, operator.mul, np.multiply, [total, item]), iterable, 1)
     items = _vector(iterable, "prod")
-    return folding(out, "mul", as_type(INDEX, items) if items.dtype is BOOL else items, [0])
+    return reduction(out, "mul", as_type(INDEX, items) if items.dtype is BOOL else items, [0])
 
 
 FUNCTIONS: dict[object, Callable[..., Value]] = {

@@ -18,7 +18,7 @@ from polyopt.model.program import Role
 
 
 @dataclass(frozen=True)
-class _Naming:
+class _Assignment:
     """A variable was given an array: `view`, unless that was a new one."""
 
     view: Tensor | None
@@ -47,19 +47,21 @@ class Aliases:
 
     def __init__(self, out: Emitter, created: Mapping[str, int]) -> None:
         self._out, self._created = out, created
-        self._namings: dict[str, list[_Naming]] = {}
-        self._tags: dict[str, Expr] = {}  # which of its namings a variable had last
+        self._assignments: dict[str, list[_Assignment]] = {}
+        self._tags: dict[str, Expr] = {}  # which of its assignments a variable had last
 
     def note(self, variable: Tensor, view: Tensor | None) -> None:
         out, (array,) = self._out, variable.reads
-        namings = self._namings.setdefault(array, [])
-        if (array,) in out.plan.tagged:
+        assignments = self._assignments.setdefault(array, [])
+        if (array,) in out.facts.tagged:
             if array not in self._tags:
                 self._tags[array] = out.allocate(f"{array}_source", INDEX, ()).expr
-            out.emit([self._tags[array]], [const(len(namings))], name=f"{array}_source")
+            out.emit([self._tags[array]], [const(len(assignments))], name=f"{array}_source")
         reached = None if out.builder.depends_on_data else out.builder.region.points.params()
         since = out.loops[0].start_time if out.loops else out.time
-        namings.append(_Naming(view, reached, out.time, since, out.builder.region, out.is_first_iteration()))
+        assignments.append(
+            _Assignment(view, reached, out.time, since, out.builder.region, out.is_first_iteration())
+        )
 
     def names_for(self, array: str) -> set[str]:
         """The array, and those that Python may have in its place."""
@@ -71,64 +73,68 @@ class Aliases:
         return ((source.when(), None if source.is_lost else source.view) for source in self._sources(array))
 
     def _sources(self, array: str) -> Iterator[_Source]:
-        for number, naming in enumerate(self._namings.get(array, ())):
-            view, when = naming.view, partial(self._is_last, array, number)
+        for number, assignment in enumerate(self._assignments.get(array, ())):
+            view, when = assignment.view, partial(self._is_last, array, number)
             if view is None or any(load.array == array for load in memory(view.expr)):
                 continue
-            if self._outlasts(view, naming):
-                yield _Source(view, when, self._is_lost(naming, view))
-            elif isinstance(view.expr, Load) and naming.region.scope.where(naming.is_first) is not None:
-                repeats = naming.region.where(negation(naming.is_first)).points.params()
-                for sizes, earlier in self._as_of(view, view.expr, naming):
+            if self._outlasts(view, assignment):
+                yield _Source(view, when, self._is_lost(assignment, view))
+            elif (
+                isinstance(view.expr, Load) and assignment.region.scope.where(assignment.is_first) is not None
+            ):
+                repeats = assignment.region.where(negation(assignment.is_first)).points.params()
+                for sizes, earlier in self._as_of(view, view.expr, assignment):
                     if not (once := sizes.subtract(repeats)).is_empty():
-                        yield _Source(earlier, partial(_where_also, when, once), self._is_lost(naming, view))
+                        yield _Source(
+                            earlier, partial(_where_also, when, once), self._is_lost(assignment, view)
+                        )
 
-    def _outlasts(self, view: Tensor, naming: _Naming) -> bool:
-        """Whether the view's memory still holds the same array as when the naming last happened."""
+    def _outlasts(self, view: Tensor, assignment: _Assignment) -> bool:
+        """Whether the view's memory still holds the same array as when the assignment last happened."""
         out = self._out
         for array in (load.array for load in memory(view.expr)):
-            first_touch = next((touch.time for touch in out.touches if touch.array == array), 0)
+            first_access = next((access.time for access in out.accesses if access.array == array), 0)
             is_local = out.builder.arrays[array].role is not Role.ARGUMENT
-            if not is_local or self._created.get(array, first_touch) <= naming.since:
+            if not is_local or self._created.get(array, first_access) <= assignment.since:
                 continue
-            in_loop = [each for each in self._namings.get(array, ()) if each.time > naming.since]
+            in_loop = [each for each in self._assignments.get(array, ()) if each.time > assignment.since]
             if not in_loop or any(
-                each.region is not naming.region or each.time > naming.time for each in in_loop
+                each.region is not assignment.region or each.time > assignment.time for each in in_loop
             ):
                 return False
         return True
 
-    def _is_lost(self, naming: _Naming, view: Tensor) -> bool:
-        is_moving = bool(addressing(view)) or not view.expr.variables.isdisjoint(naming.region.iterators)
-        return naming.is_repeated and is_moving
+    def _is_lost(self, assignment: _Assignment, view: Tensor) -> bool:
+        is_moving = bool(addressing(view)) or not view.expr.variables.isdisjoint(assignment.region.iterators)
+        return assignment.is_repeated and is_moving
 
-    def _as_of(self, view: Tensor, elements: Load, taken: _Naming) -> Iterator[tuple[isl.Set, Tensor]]:
+    def _as_of(self, view: Tensor, elements: Load, taken: _Assignment) -> Iterator[tuple[isl.Set, Tensor]]:
         """For which sizes a view of a variable that is assigned again, `taken` once, is which view now."""
-        namings = self._namings.get(elements.array, [])
-        before = [naming for naming in namings if naming.time <= taken.time]
-        later = [naming for naming in namings if naming.time > taken.since]
+        assignments = self._assignments.get(elements.array, [])
+        before = [assignment for assignment in assignments if assignment.time <= taken.time]
+        later = [assignment for assignment in assignments if assignment.time > taken.since]
         if before and (unchanged := _without(isl.Set("{ : }"), later)) is not None:
             yield unchanged, view
-        for number, naming in enumerate(before):
-            sizes = _without(naming.reached, before[number + 1 :])
-            if naming.view is None or naming.is_repeated or sizes is None:
+        for number, assignment in enumerate(before):
+            sizes = _without(assignment.reached, before[number + 1 :])
+            if assignment.view is None or assignment.is_repeated or sizes is None:
                 continue
-            if self._outlasts(naming.view, naming):
-                yield sizes, replace(view, expr=naming.view.at(elements.indices))
+            if self._outlasts(assignment.view, assignment):
+                yield sizes, replace(view, expr=assignment.view.at(elements.indices))
 
     def _is_last(self, array: str, number: int) -> Expr:
-        naming, *later = self._namings[array][number:]
-        sizes = _without(naming.reached, later)
-        if sizes is not None and not (naming.is_repeated and later):
+        assignment, *later = self._assignments[array][number:]
+        sizes = _without(assignment.reached, later)
+        if sizes is not None and not (assignment.is_repeated and later):
             return set_expr(sizes)
-        self._out.plan.learn(self._out.plan.tagged, (array,), True)
+        self._out.facts.learn(self._out.facts.tagged, (array,), True)
         return op("eq", self._tags[array], const(number)) if array in self._tags else FALSE
 
 
-def _without(sizes: isl.Set | None, namings: list[_Naming]) -> isl.Set | None:
-    """Those of the sizes for which none of the namings happens; None if data has a say."""
-    for naming in namings:
-        sizes = None if sizes is None or naming.reached is None else sizes.subtract(naming.reached)
+def _without(sizes: isl.Set | None, assignments: list[_Assignment]) -> isl.Set | None:
+    """Those of the sizes for which none of the assignments happens; None if data has a say."""
+    for assignment in assignments:
+        sizes = None if sizes is None or assignment.reached is None else sizes.subtract(assignment.reached)
     return sizes
 
 

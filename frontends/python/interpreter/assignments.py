@@ -57,18 +57,18 @@ class Assigner(Evaluator):
         """The name is set by the statement that `stores` will become, if there is one."""
         if name not in self.assigned.always:
             self.assigned = self.assigned.with_names({name})
-            if (flag := self.variables.definedness.assign(self.frame.path, name)) is not None:
-                (stores or self.variables.afterwards).append((flag, const(1, flag.dtype)))
+            if (flag := self.variables.definite.assign(self.frame.path, name)) is not None:
+                (stores or self.variables.trailing_stores).append((flag, const(1, flag.dtype)))
 
     def _on_name(self, node: ast.Name) -> Value:
         value, frame = super()._on_name(node), self._frame_of(node.id)
         if frame is not None and node.id not in self._assigned[frame.path]:
-            self.variables.definedness.read(frame.path, node.id, self.frame.source.location(node))
+            self.variables.definite.read(frame.path, node.id, self.frame.source.location(node))
         return value
 
     def _only_if(self, condition: Expr, evaluate: Callable[[], Value]) -> Value:
         def under_condition() -> Value:
-            with self.variables.definedness.under(condition):
+            with self.variables.definite.under(condition):
                 return evaluate()
 
         return super()._only_if(condition, under_condition)
@@ -77,22 +77,22 @@ class Assigner(Evaluator):
         is_simple = len(node.targets) == 1 and isinstance(node.targets[0], ast.Name | ast.Subscript)
         is_direct = is_simple and not has_call(node.targets)
         value = self.evaluate(node.value, may_be_pending=is_direct)
-        value = value if is_direct else self.held_items((node,), value)
+        value = value if is_direct else self.deferred_items((node,), value)
         self.assign([(target, value) for target in node.targets])
 
     def _run_annassign(self, node: ast.AnnAssign) -> None:
         if node.value is not None:
-            self.assign([(node.target, self.held_items((node,), self.evaluate(node.value)))])
+            self.assign([(node.target, self.deferred_items((node,), self.evaluate(node.value)))])
 
-    def held_items(self, place: tuple[object, ...], value: Value) -> Value:
+    def deferred_items(self, place: tuple[object, ...], value: Value) -> Value:
         """A value, or each in a tuple, made safe from the assignments that come before its own."""
         if isinstance(value, tuple):
-            return type(value)(self.held_items((*place, n), item) for n, item in enumerate(value))
+            return type(value)(self.deferred_items((*place, n), item) for n, item in enumerate(value))
         site = (*self.frame.path, *place, "value")
         if is_array(value):
             return self.variables.named_array(site, value)
         is_loaded = isinstance(value, Tensor) and value.reads
-        return self.out.hold(value.read(), site, "value", is_users=False) if is_loaded else value
+        return self.out.defer(value.read(), site, "value", is_users=False) if is_loaded else value
 
     def assign(self, pairs: Sequence[Pair]) -> None:
         """Assign from left to right. Scalars that do not depend on each other make one statement."""
@@ -126,17 +126,17 @@ class Assigner(Evaluator):
         if stores:
             self.out.emit([target for target, _ in stores], [value for _, value in stores])
             stores.clear()
-        if self.variables.afterwards:
+        if self.variables.trailing_stores:
             loop = self.out.loops[-1] if is_sole else None
             is_first = op("eq", loop.variable, loop.start) if loop else TRUE
             with self.out.builder.condition(is_first, self.out.location):
                 self.emit_unnumbered([], "set")
 
     def emit_unnumbered(self, stores: Stores, suffix: str) -> None:
-        for target, value in (*stores, *self.variables.afterwards):
+        for target, value in (*stores, *self.variables.trailing_stores):
             (variable,) = memory(target)
             self.out.emit([variable], [value], name=f"{variable.array}_{suffix}")
-        self.variables.afterwards.clear()
+        self.variables.trailing_stores.clear()
 
     def _flattened(self, pairs: Sequence[Pair]) -> Iterator[Pair]:
         for target, value in pairs:
@@ -151,7 +151,7 @@ class Assigner(Evaluator):
         targets = target.elts
         if isinstance(value, Tensor) and value.shape:
             same_extent(self.out, value.shape[0], const(len(targets)), "wrong number of values to unpack")
-            value = self.held_items(
+            value = self.deferred_items(
                 (target,), tuple(element(self.out, value, n) for n in range(len(targets)))
             )
         if not isinstance(value, tuple):
@@ -215,7 +215,7 @@ class Assigner(Evaluator):
             self._update_array(node, view, mask)
             return
         if has_call([node.value]):
-            current = self.held(node, current)
+            current = self.deferred(node, current)
         start = self.out.time
         value = self.evaluate(node.value)
         self.out.check_unchanged(current)
@@ -249,7 +249,7 @@ class Assigner(Evaluator):
 def _converted_first(out: Emitter, value: Value, dtype: DType) -> Tensor:
     """NumPy refuses a number that does not fit even if the mask selects nothing."""
     converted = typed(coerced(_for_mask(out, value), dtype))
-    return out.staged(converted, "filling") if isinstance(converted.expr, PythonCast) else converted
+    return out.to_temporary(converted, "filling") if isinstance(converted.expr, PythonCast) else converted
 
 
 def _for_mask(out: Emitter, value: Value) -> Tensor:

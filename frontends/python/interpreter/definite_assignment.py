@@ -80,7 +80,7 @@ class _Read:
     requirements_before: int
 
 
-class Definedness:
+class DefiniteAssignment:
     """One pass's assignments and doubtful reads. A variable is its name, after the calls that lead to it."""
 
     def __init__(self, out: Emitter) -> None:
@@ -113,7 +113,7 @@ class Definedness:
         """A call begins, with none of its variables set."""
         self._calls[path] += 1
         self._depths[path] = len(self._out.loops)
-        for variable in self._out.plan.flagged:
+        for variable in self._out.facts.flagged:
             if variable == self._variable(path, str(variable[-1])):
                 name = f"{variable[-1]}_is_set"
                 self._flags[variable] = self._out.allocate(name, BOOL, ()).expr
@@ -139,8 +139,8 @@ class Definedness:
         key = (*variable, position)
         event = self._note(variable, False)
         self._reads.append(_Read(key, variable, event, position, location, len(out.builder.requirements)))
-        if key in out.plan.tested:
-            where = fill(out.plan.tested[key], tuple(map(Var, event.region.iterators)))
+        if key in out.facts.tested:
+            where = fill(out.facts.tested[key], tuple(map(Var, event.region.iterators)))
             failure = Failure("unassigned", _message(name), location)
             with out.builder.condition(where, location):
                 test = guarded(TRUE, self._flags.get(variable, FALSE), failure)
@@ -171,9 +171,9 @@ class Definedness:
                 tested[read.key] = set_expr(where, axes(len(event.region.iterators)))
                 if not doubtful.is_subset(unset):
                     flagged[read.variable] = True
-        plan = self._out.plan
-        plan.changed |= (tested, flagged) != (plan.tested, plan.flagged)
-        plan.tested, plan.flagged = tested, flagged
+        facts = self._out.facts
+        facts.changed |= (tested, flagged) != (facts.tested, facts.flagged)
+        facts.tested, facts.flagged = tested, flagged
 
     def _require(self, read: _Read, condition: Expr) -> None:
         builder = self._out.builder
@@ -207,7 +207,7 @@ class Definedness:
             if term in conjuncts(guard.condition):
                 start = min(first.time, guard.time)
                 end = max(first.time, guard.time) if guard.depth == first.depth else out.time
-                written = {t.array for t in out.touches if t.is_write and start < t.time <= end}
+                written = {t.array for t in out.accesses if t.is_write and start < t.time <= end}
                 if not out.may_overlap(arrays, written):
                     return True
         return False

@@ -24,7 +24,7 @@ from polyopt.frontends.python.emit.stores import Pending, computed
 from polyopt.frontends.python.functions.elementwise import operate
 from polyopt.frontends.python.functions.iteration import Iteration
 from polyopt.frontends.python.functions.products import matmul
-from polyopt.frontends.python.interpreter.inline_limits import check_unfolding, too_many_calls
+from polyopt.frontends.python.interpreter.inline_limits import check_inline_limits, too_many_calls
 from polyopt.frontends.python.interpreter.variables import Binding, Variables, either_view
 from polyopt.frontends.python.source.function import MISSING, Source, captured
 from polyopt.frontends.python.values.arithmetic import one_of, truth
@@ -100,7 +100,7 @@ class Evaluator(ABC):
         self.out = variables.out
         self.frame = frame
         self._calls = 0
-        check_unfolding(frame.source)
+        check_inline_limits(frame.source)
 
     @abstractmethod
     def call_source(self, node: ast.Call, function: Value) -> Value:
@@ -147,7 +147,7 @@ class Evaluator(ABC):
                 continue
             values.append(self.evaluate(node))
             if n < last_call:
-                values[-1] = self.held(node, values[-1])
+                values[-1] = self.deferred(node, values[-1])
                 held.append(values[-1])
         for value in held:
             self.out.check_unchanged(value)
@@ -159,11 +159,11 @@ class Evaluator(ABC):
             raise SourceError(f"only a tuple can be unpacked with `*`, not {describe(items)}")
         return items
 
-    def held(self, node: ast.AST, value: Value) -> Value:
+    def deferred(self, node: ast.AST, value: Value) -> Value:
         """A value that has to outlast other code."""
         if not isinstance(value, Tensor) or value.is_view or value.origin or not value.reads:
             return value
-        return self.out.hold(value, self.site(node, "operand"), "operand", is_users=False)
+        return self.out.defer(value, self.site(node, "operand"), "operand", is_users=False)
 
     def condition(self, node: ast.expr) -> Expr:
         """Whether an expression is true."""

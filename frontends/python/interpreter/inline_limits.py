@@ -33,7 +33,7 @@ def too_many_calls(location: Location | None) -> SourceError:
     )
 
 
-def check_unfolding(source: Source) -> None:
+def check_inline_limits(source: Source) -> None:
     _Counter().function(source, source.definition, {})
 
 

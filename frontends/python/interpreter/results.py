@@ -54,7 +54,7 @@ class Results:
         origins = Counter(value.origin for value in values if value.shape and not value.is_view)
         for origin, count in origins.items():
             if origin is not None and origin.site and count > 1:
-                self._out.keep(origin)
+                self._out.materialise(origin)
 
     def _shared_arrays(self, values: Sequence[Tensor]) -> set[str]:
         """Those that the caller can reach in a second way: as arguments, or through another result."""
@@ -91,7 +91,7 @@ class Results:
             yield self._view(output, value.rank, TRUE, None)  # part of an array from outside the kernel
         elif value.is_rounded and not value.shape:
             for when, part in value.parts():
-                if not part.is_held_by(value.dtype):
+                if not part.is_exact_in(value.dtype):
                     exact = self._known_after(f"{output}_{part.dtype}", _only_if(when, part.expr), True)
                     assert isinstance(exact, Load)
                     yield Alternative(self._known_after(f"{output}_is_{part.dtype}", when), exact.array)

@@ -22,7 +22,7 @@ from polyopt.frontends.python.functions.iteration import Iteration, iteration
 from polyopt.frontends.python.interpreter.assignments import Assigner
 from polyopt.frontends.python.interpreter.definite_assignment import Assigned
 from polyopt.frontends.python.interpreter.expressions import Frame, constant
-from polyopt.frontends.python.interpreter.variables import Binding, Bound, Entering, Variables, either_view
+from polyopt.frontends.python.interpreter.variables import Binding, Bound, LoopPhi, Variables, either_view
 from polyopt.frontends.python.source.function import (
     MISSING,
     Definition,
@@ -91,7 +91,7 @@ class Interpreter(Assigner):
     def run(self, definition: Definition, arguments: dict[str, Value]) -> Value:
         """Run the current frame's function, and give what it returns."""
         stores: Stores = []
-        self.variables.definedness.enter(self.frame.path)
+        self.variables.definite.enter(self.frame.path)
         self.assigned = Assigned(frozenset(arguments), frozenset(arguments))
         for name, value in arguments.items():
             self.frame.bindings[name] = self.variables.bind(self.site(definition, name), value, stores, True)
@@ -100,7 +100,7 @@ class Interpreter(Assigner):
         self.block(
             [
                 *body,
-                self.out.plan.syntax((definition, _RETURN), ast.copy_location(ast.Return(None), body[-1])),
+                self.out.facts.syntax((definition, _RETURN), ast.copy_location(ast.Return(None), body[-1])),
             ]
         )
         result = self.frame.bindings.get(_RETURN)
@@ -165,12 +165,12 @@ class Interpreter(Assigner):
         if isinstance(condition, Const):
             return run_then() if condition.value else run_otherwise()
         out, frame, start = self.out, self.frame, self.out.time
-        before, at_first, definedness = dict(frame.bindings), self.assigned, self.variables.definedness
-        with out.builder.condition(condition, out.location) as branch, definedness.under(condition):
+        before, at_first, definite = dict(frame.bindings), self.assigned, self.variables.definite
+        with out.builder.condition(condition, out.location) as branch, definite.under(condition):
             then_raises = run_then()
         then, frame.bindings = frame.bindings, before
         in_then, self.assigned = self.assigned, at_first
-        with out.builder.otherwise(branch), definedness.under(negation(condition)):
+        with out.builder.otherwise(branch), definite.under(negation(condition)):
             otherwise_raises = run_otherwise()
         if then_raises or otherwise_raises:
             if not then_raises:
@@ -178,7 +178,7 @@ class Interpreter(Assigner):
             return then_raises and otherwise_raises
         self.assigned = self.assigned.joined(in_then)
         for name in sorted(self.assigned.always - at_first.always):
-            definedness.assign(frame.path, name)  # on both sides, so whatever the condition
+            definite.assign(frame.path, name)  # on both sides, so whatever the condition
         is_quiet = out.time == start
         known = condition if is_quiet or out.builder.is_affine(condition) else None
         frame.bindings = {
@@ -201,7 +201,7 @@ class Interpreter(Assigner):
         before = self.assigned
         outer_flags, self.frame.jump_flags = self.frame.jump_flags, []
         if isinstance(items, tuple):
-            for item in [self.held_items((node, n), item) for n, item in enumerate(items)]:
+            for item in [self.deferred_items((node, n), item) for n, item in enumerate(items)]:
                 self._begin(node)
                 self.assign([(node.target, item)])
                 self.block(node.body)
@@ -218,12 +218,12 @@ class Interpreter(Assigner):
 
     def _loop(self, node: ast.For, items: Iteration) -> None:
         out, frame, site = self.out, self.frame, self.site(node, "for")
-        swaps = out.plan.swaps.get(site, {})
+        swaps = out.facts.swaps.get(site, {})
         arrays = {name: out.writable(self.variables.value(frame.bindings.get(name), name)) for name in swaps}
         for name, other in swaps.items():
             assume_one_shape(out, arrays[name], arrays[other])
         names = [name for name in assigned_names([node]) if name not in swaps]
-        heads = {name: self.variables.entering(frame.bindings.get(name)) for name in names}
+        heads = {name: self.variables.at_loop_head(frame.bindings.get(name)) for name in names}
         with out.source_loop(self._loop_name(node, items), items.start, items.stop, items.step) as variable:
             frame.bindings |= heads
             traded = {name: arrays[other] for name, other in swaps.items()}
@@ -233,9 +233,9 @@ class Interpreter(Assigner):
         out.location = frame.source.location(node)
         ends = frame.bindings
         if not swaps and (found := _find_swaps(heads, ends)):
-            out.plan.learn_swaps(site, found)
+            out.facts.learn_swaps(site, found)
             raise SourceError("arrays are swapped")  # which starts the next pass
-        ends |= {name: self.variables.leaving(head, ends[name], name) for name, head in heads.items()}
+        ends |= {name: self.variables.at_loop_exit(head, ends[name], name) for name, head in heads.items()}
         ends |= {name: self._after_swaps(name, arrays[name], traded[name], items.count) for name in swaps}
 
     def _iteration(
@@ -299,7 +299,7 @@ class Interpreter(Assigner):
             raise SourceError(
                 "`assert` and `raise` can depend on sizes, but not on data: test it before the call"
             )
-        self.out.demand(condition, message.replace("{", "{{").replace("}", "}}"), kind)
+        self.out.require(condition, message.replace("{", "{{").replace("}", "}}"), kind)
 
     def _run_expr(self, node: ast.Expr) -> None:
         self.evaluate(node.value)
@@ -375,7 +375,7 @@ class Interpreter(Assigner):
             return MISSING
         if len(node.args) > 1 or node.keywords:
             raise SourceError("a start value is not supported with a generator: apply it to the result")
-        definition = self.out.plan.syntax((generator, fold), _as_function(generator, *fold))
+        definition = self.out.facts.syntax((generator, fold), _as_function(generator, *fold))
         with self._entered(frame_for(self.frame.source, definition, (*self.frame.path, node), self.frame)):
             return self.run(definition, {})
 
@@ -444,7 +444,7 @@ def _text(node: ast.expr | None) -> str:
 
 def _array(binding: Binding) -> object:
     """What tells the array that a name stands for from other arrays; None if it is not one array."""
-    while isinstance(binding, Entering):
+    while isinstance(binding, LoopPhi):
         binding = binding.before
     if not (isinstance(binding, Bound) and is_array(binding.value)):
         return None

@@ -17,7 +17,7 @@ from polyopt.frontends.python.emit.shapes import same_extent
 from polyopt.frontends.python.emit.stores import Pending, computed, store
 from polyopt.frontends.python.functions.iteration import Iteration
 from polyopt.frontends.python.interpreter.aliases import Aliases
-from polyopt.frontends.python.interpreter.definite_assignment import Definedness
+from polyopt.frontends.python.interpreter.definite_assignment import DefiniteAssignment
 from polyopt.frontends.python.library import Method
 from polyopt.frontends.python.values.arithmetic import one_of
 from polyopt.frontends.python.values.python_numbers import simplified
@@ -39,15 +39,7 @@ from polyopt.frontends.python.values.tensors import (
     tensor,
 )
 from polyopt.model.dtypes import INDEX
-from polyopt.model.expr import (
-    Checked,
-    Const,
-    Expr,
-    const,
-    loads,
-    select,
-    walk,
-)
+from polyopt.model.expr import Checked, Const, Expr, const, loads, select, walk
 from polyopt.model.program import Role
 
 _MAX_SUBSTITUTED_NODES = 64
@@ -62,14 +54,14 @@ class Bound:
 
 
 @dataclass(frozen=True, eq=False)
-class Joined:
+class Phi:
     """One of several bindings, by the path taken."""
 
     options: tuple[Binding, ...]
 
 
 @dataclass(eq=False)
-class Entering:
+class LoopPhi:
     """At the top of a loop that assigns to the name: the binding `before`, or the last iteration's."""
 
     before: Binding
@@ -77,7 +69,7 @@ class Entering:
     after: Binding = None
 
 
-Binding = Bound | Joined | Entering | tuple["Binding", ...] | None
+Binding = Bound | Phi | LoopPhi | tuple["Binding", ...] | None
 
 
 @dataclass(frozen=True)
@@ -96,9 +88,9 @@ class Variables:
         self.out = out
         self.assigned: dict[Site, Kinds] = {}
         self.accuracy: dict[Site, Accuracy] = {}
-        self.definedness = Definedness(out)
+        self.definite = DefiniteAssignment(out)
         # Constants that are stored after an assignment's own statement, which may then still be a reduction.
-        self.afterwards: Stores = []
+        self.trailing_stores: Stores = []
         self._scalars: dict[Site, Cell] = {}
         self._cells: dict[Site, Tensor] = {}  # of arrays
         self._unnamed_sizes: dict[str, str] = {}
@@ -110,7 +102,7 @@ class Variables:
     def extent(self, argument: str, axis: int) -> Expr:
         """Declare the size of an argument's axis."""
         default = f"{argument}_dim{axis}"
-        users = self.out.plan.size_names.get(default)
+        users = self.out.facts.size_names.get(default)
         name = self.out.builder.fresh(users or default, is_users=users is not None)
         if users is None:
             self._unnamed_sizes[name] = default
@@ -118,18 +110,18 @@ class Variables:
 
     def name_size(self, size: str, name: str) -> None:
         """`n = len(A)` names that size in the next pass."""
-        plan = self.out.plan
-        is_free = name not in (*plan.size_names.values(), *self.out.builder.arrays, *self.out.builder.sizes)
+        facts = self.out.facts
+        is_free = name not in (*facts.size_names.values(), *self.out.builder.arrays, *self.out.builder.sizes)
         if size in self._unnamed_sizes and is_free and name.strip("_"):
-            plan.learn(plan.size_names, self._unnamed_sizes[size], name)
+            facts.learn(facts.size_names, self._unnamed_sizes[size], name)
 
     def clear_unset(self) -> None:
         """Give a value to each scalar that some path reads before assigning it."""
-        plan = self.out.plan
-        for web in dict.fromkeys(plan.webs[site] for site in plan.unset):
-            if web in plan.kinds:
-                cell = self._scalar_cell(web, plan.kinds[web])
-                dtype, kinds = next(iter(by_type(plan.kinds[web]).items()))
+        facts = self.out.facts
+        for web in dict.fromkeys(facts.webs[site] for site in facts.unset):
+            if web in facts.kinds:
+                cell = self._scalar_cell(web, facts.kinds[web])
+                dtype, kinds = next(iter(by_type(facts.kinds[web]).items()))
                 zero = Tensor(const(0, dtype), kinds)
                 targets, values = zip(cell.store(zero), *cell.record(zero), strict=True)
                 self.out.emit(targets, values, name=f"{_name(web)}_unset")
@@ -145,19 +137,19 @@ class Variables:
             return type(value)(
                 self.bind((*place, n, name), item, stores, is_lazy) for n, item in enumerate(value)
             )
-        if isinstance(value, Pending) and not (value.shape and site in self.out.plan.webs):
-            value = computed(self.out, value, "" if site in self.out.plan.webs else _name(site))
+        if isinstance(value, Pending) and not (value.shape and site in self.out.facts.webs):
+            value = computed(self.out, value, "" if site in self.out.facts.webs else _name(site))
             is_lazy = True
         if is_scalar(value):
             value = self._bind_scalar(site, value, stores, is_lazy)
-        elif isinstance(value, Tensor) and site not in self.out.plan.webs:
+        elif isinstance(value, Tensor) and site not in self.out.facts.webs:
             value = self.named_array(site, value)
         elif isinstance(value, Tensor | Pending):
             value = self._store_array(site, value)
         return Bound(value, (site,))
 
     def _bind_scalar(self, site: Site, value: Value, stores: Stores, is_lazy: bool) -> Value:
-        scalar, web = tensor(value).read(), self.out.plan.webs.get(site)
+        scalar, web = tensor(value).read(), self.out.facts.webs.get(site)
         self.assigned[site] = joined_kinds(self.assigned.get(site, ()), scalar.kinds)
         if (
             not (is_number(value) or scalar.is_mixed)
@@ -172,13 +164,13 @@ class Variables:
         elif is_substituted(value):
             return value
         elif is_lazy:
-            return self.out.hold(scalar, site, _name(site))
+            return self.out.defer(scalar, site, _name(site))
         else:
             cell = self.out.cell(site, _name(site), scalar.kinds, scalar.accuracy)
         stores.append(cell.store(scalar))
-        record = cell.record(scalar, self.definedness.is_known)
+        record = cell.record(scalar, self.definite.is_known)
         is_update = len(record) == 1 and isinstance(record[0][1], Const)
-        (self.afterwards if is_update else stores).extend(record)
+        (self.trailing_stores if is_update else stores).extend(record)
         if is_substituted(value):
             return value
         if (
@@ -186,13 +178,13 @@ class Variables:
             and cell.dtype is not scalar.dtype
             and scalar.dtype.itemsize >= cell.dtype.itemsize
         ):
-            return self.out.hold(scalar, site, _name(site))  # the variable has only the rounded value
+            return self.out.defer(scalar, site, _name(site))  # the variable has only the rounded value
         return cell.holding(scalar)
 
     def _scalar_cell(self, web: Site, kinds_so_far: Kinds) -> Cell:
         if web not in self._scalars:
-            plan = self.out.plan
-            kinds, accuracy = plan.kinds.get(web, kinds_so_far), plan.accuracy.get(web, Accuracy.EXACT)
+            facts = self.out.facts
+            kinds, accuracy = facts.kinds.get(web, kinds_so_far), facts.accuracy.get(web, Accuracy.EXACT)
             self._scalars[web] = self.out.cell(web, _name(web), kinds, accuracy)
         return self._scalars[web]
 
@@ -200,17 +192,17 @@ class Variables:
         out = self.out
         if not value.is_view:
             if value.origin is None:
-                value = out.hold(value, site, _name(site))
+                value = out.defer(value, site, _name(site))
             elif not value.origin.site:
                 return out.with_fixed_subscripts(value)
             elif value.reads and any(isinstance(node, Checked) for node in walk(value.expr)):
-                out.keep(value.origin)  # `row = held[k]` must outlive `k`, which only a view can
+                out.materialise(value.origin)  # `row = held[k]` must outlive `k`, which only a view can
             if value.is_view:
                 self._note_created(value)
             return value
-        if site in out.plan.kept:
+        if site in out.facts.materialised:
             start = out.time
-            copy = out.staged(value, _name(site), is_users=True)
+            copy = out.to_temporary(value, _name(site), is_users=True)
             self._rebinding.update(range(start + 1, out.time + 1))
             self._note_copy(site, value, copy)
             self.aliases.note(copy, value)
@@ -224,7 +216,7 @@ class Variables:
         )
 
     def _store_array(self, site: Site, value: Tensor | Pending) -> Tensor:
-        out, name, web = self.out, _name(site), self.out.plan.webs[site]
+        out, name, web = self.out, _name(site), self.out.facts.webs[site]
         if web not in self._cells:
             shape = [out.in_first_iteration(extent) for extent in value.shape]
             self._cells[web] = out.allocate(name, value.dtype, shape, is_users=True)
@@ -247,7 +239,7 @@ class Variables:
         if isinstance(value, Tensor) and value.is_view:
             self._note_copy(site, value, cell)
         elif isinstance(value, Tensor) and value.origin:
-            out.keep(value.origin)
+            out.materialise(value.origin)
         return cell
 
     def _note_created(self, array: Tensor) -> None:
@@ -261,9 +253,11 @@ class Variables:
             out.location,
         )
         for original in (load.array for load in memory(source.expr)):
-            first_touch = next((touch.time for touch in out.touches if touch.array == original), out.time)
+            first_access = next(
+                (access.time for access in out.accesses if access.array == original), out.time
+            )
             is_local = out.builder.arrays[original].role is Role.TEMPORARY
-            born = self._created.get(original, first_touch) if is_local else -1
+            born = self._created.get(original, first_access) if is_local else -1
             since = next((loop.start_time for loop in out.loops if loop.start_time >= born), out.time)
             self._copies.append(_Copy((original, memory(copy.expr)[0].array), since, error))
 
@@ -271,12 +265,14 @@ class Variables:
         """A copy passes for a second name unless one of the two is changed while the other is in use."""
         for copy in self._copies:
             later = [
-                touch for touch in self.out.touches if touch.time >= copy.since and touch.array in copy.arrays
+                access
+                for access in self.out.accesses
+                if access.time >= copy.since and access.array in copy.arrays
             ]
             changed = {
                 t.array for t in later if t.is_write and t.time > copy.since and t.time not in self._rebinding
             }
-            in_use = {touch.array for touch in later if not touch.is_write}
+            in_use = {access.array for access in later if not access.is_write}
             in_use |= {
                 name for name in copy.arrays if self.out.builder.arrays[name].role is not Role.TEMPORARY
             }
@@ -290,7 +286,7 @@ class Variables:
         if isinstance(binding, Bound):
             self.out.use(binding.value)
             return binding.value
-        if isinstance(binding, Entering) and binding.before is not None and not self._holds_scalar(binding):
+        if isinstance(binding, LoopPhi) and binding.before is not None and not self._holds_scalar(binding):
             binding.is_used = True  # `A += B` assigns to A, yet most often leaves it the same array
             return self.value(binding.before, name)
         return self._shared_value(binding, name)
@@ -314,33 +310,35 @@ class Variables:
                 return values[0]
             sorts = " or ".join(dict.fromkeys(map(describe, values)))
             raise SourceError(f"{name} differs with the path taken ({sorts}): only numbers and arrays can")
-        plan, sites = self.out.plan, [site for source in found for site in source.sites]
-        plan.unite(sites)
+        facts, sites = self.out.facts, [site for source in found for site in source.sites]
+        facts.unite(sites)
         if is_array(values[0]):
-            return self._cells.get(plan.webs[sites[0]], values[0])
+            return self._cells.get(facts.webs[sites[0]], values[0])
         if None in sources:
-            plan.learn(plan.unset, sites[0], True)
+            facts.learn(facts.unset, sites[0], True)
         kinds = joined_kinds(*(tensor(value).kinds for value in values))
-        return self._scalar_cell(plan.webs[sites[0]], kinds).value
+        return self._scalar_cell(facts.webs[sites[0]], kinds).value
 
     def _from_last_iteration(self, binding: Binding, name: str) -> Value:
         """The assignment is further down, so an earlier pass may know it."""
-        plan = self.out.plan
-        webs = [plan.webs[site] for site in plan.unset if site[-1] == name and plan.webs[site] in plan.kinds]
+        facts = self.out.facts
+        webs = [
+            facts.webs[site] for site in facts.unset if site[-1] == name and facts.webs[site] in facts.kinds
+        ]
         if binding is None or len(set(webs)) > 1 or self.out.is_reached_at_once():
             raise SourceError(f"{name} is read before it is assigned")
         return self._scalar_cell(webs[0] if webs else (name,), frozenset({0})).value
 
-    def entering(self, before: Binding) -> Binding:
-        return type(before)(map(self.entering, before)) if isinstance(before, tuple) else Entering(before)
+    def at_loop_head(self, before: Binding) -> Binding:
+        return type(before)(map(self.entering, before)) if isinstance(before, tuple) else LoopPhi(before)
 
-    def leaving(self, head: Binding, end: Binding, name: str) -> Binding:
+    def at_loop_exit(self, head: Binding, end: Binding, name: str) -> Binding:
         """The binding after a loop, given those at the top and the bottom of its body."""
         if isinstance(head, tuple):
             if isinstance(end, tuple) and len(end) == len(head):
-                return type(head)(self.leaving(*pair, name) for pair in zip(head, end, strict=True))
+                return type(head)(self.at_loop_exit(*pair, name) for pair in zip(head, end, strict=True))
             raise SourceError(f"{name} is a tuple before this loop, and must stay one of that length")
-        assert isinstance(head, Entering)
+        assert isinstance(head, LoopPhi)
         if end is head:
             if head.is_used and head.before is None:
                 raise SourceError(f"{name} is read before it is assigned")
@@ -348,7 +346,7 @@ class Variables:
         head.after = end
         if head.is_used:
             self._shared_value(head, name)
-        return Joined((head.before, end))
+        return Phi((head.before, end))
 
     def joined(self, condition: Expr | None, then: Binding, otherwise: Binding, is_return: bool) -> Binding:
         """The binding after an `if`. Its condition is given if it can still be evaluated."""
@@ -364,7 +362,7 @@ class Variables:
             chosen = self._chosen(condition, then.value, otherwise.value, is_return)
             if chosen is not None:
                 return Bound(chosen, then.sites + otherwise.sites)
-        return Joined((then, otherwise))
+        return Phi((then, otherwise))
 
     def _chosen(self, condition: Expr, then: Value, otherwise: Value, is_return: bool) -> Tensor | None:
         is_affine = self.out.builder.is_affine(condition)
@@ -409,14 +407,12 @@ def _identity(array: str) -> str:
 
 def _sources(binding: Binding, seen: set[object], marks_used: bool = False) -> Iterator[Binding]:
     """The assignments that may have made a binding, with None if a path has none."""
-    if not isinstance(binding, Joined | Entering):
+    if not isinstance(binding, Phi | LoopPhi):
         yield binding
     elif binding not in seen:
         seen.add(binding)
-        if isinstance(binding, Entering):
+        if isinstance(binding, LoopPhi):
             binding.is_used |= marks_used
-        options = (
-            binding.options if isinstance(binding, Joined) else (binding.before, binding.after or binding)
-        )
+        options = binding.options if isinstance(binding, Phi) else (binding.before, binding.after or binding)
         for option in options:
             yield from _sources(option, seen, marks_used)

@@ -53,22 +53,22 @@ _FLOAT = DType.FLOAT64
 
 
 @dataclass(frozen=True)
-class Demand:
+class DemandedBits:
     """Only the low `bits` of an integer matter, provided that the conditions on the arguments hold."""
 
     bits: int = 0
     conditions: frozenset[Expr] = frozenset()
 
-    def __or__(self, other: Demand) -> Demand:
+    def __or__(self, other: DemandedBits) -> DemandedBits:
         bits = max(self.bits, other.bits)
-        return Demand(bits, self.conditions | other.conditions) if bits <= 64 else _EXACT
+        return DemandedBits(bits, self.conditions | other.conditions) if bits <= 64 else _EXACT
 
     @property
     def may_wrap(self) -> Expr:
         return all_of(*sorted(self.conditions, key=repr)) if self.bits <= 64 else FALSE
 
 
-_EXACT = Demand(65)
+_EXACT = DemandedBits(65)
 
 
 def with_checks(program: Program, is_general: bool) -> tuple[Program, bool]:
@@ -125,7 +125,7 @@ class _Checker:
         self.ranges = Ranges(program, largest_size)
         self.tests = 0
         self._program = program
-        self._variables: dict[str, Demand] = {}
+        self._variables: dict[str, DemandedBits] = {}
         statements = [_rewritten(s, partial(self._with_float_products, s)) for s in program.statements]
         while True:
             before = dict(self._variables)
@@ -151,27 +151,29 @@ class _Checker:
 
     # Demanded bits
 
-    def _demands(self, statement: Statement) -> dict[Expr, Demand]:
+    def _demands(self, statement: Statement) -> dict[Expr, DemandedBits]:
         demands = dict.fromkeys((statement.guard, *(i for t in statement.targets for i in t.indices)), _EXACT)
         for target, value in zip(statement.targets, statement.values, strict=True):
-            wanted = self._variables.get(target.array, Demand()) if self._is_variable(target) else _EXACT
-            demands[value] = demands.get(value, Demand()) | wanted
+            wanted = (
+                self._variables.get(target.array, DemandedBits()) if self._is_variable(target) else _EXACT
+            )
+            demands[value] = demands.get(value, DemandedBits()) | wanted
         for node in sorted(walk(*demands), key=lambda node: -node.depth):
             if isinstance(node, Load) and self._is_variable(node):
-                self._variables[node.array] = self._variables.get(node.array, Demand()) | demands[node]
+                self._variables[node.array] = self._variables.get(node.array, DemandedBits()) | demands[node]
             for child, wanted in zip(
                 node.children, self._passed_on(statement, node, demands[node]), strict=True
             ):
                 # NumPy refuses a Python integer that does not fit.
                 is_converted = type(node) is Op and isinstance(child, PythonOp) and child.is_certain
-                demands[child] = demands.get(child, Demand()) | (_EXACT if is_converted else wanted)
+                demands[child] = demands.get(child, DemandedBits()) | (_EXACT if is_converted else wanted)
         return demands
 
     def _is_variable(self, element: Load) -> bool:
         is_local = self._program.arrays[element.array].role is Role.TEMPORARY
         return is_local and not element.indices and element.dtype is INDEX
 
-    def _passed_on(self, statement: Statement, node: Expr, demand: Demand) -> list[Demand]:
+    def _passed_on(self, statement: Statement, node: Expr, demand: DemandedBits) -> list[DemandedBits]:
         """What a node demands of each child."""
         passed = [_EXACT] * len(node.children)
         operation = node.plain if isinstance(node, Raising) else node
@@ -189,22 +191,24 @@ class _Checker:
             case Op("shl" | "pow"):
                 passed[0] = demand
             case Op("shr", (_, count)):
-                passed[0] = demand | Demand(min(demand.bits + self.ranges.of(statement, count).high, 65))
+                passed[0] = demand | DemandedBits(
+                    min(demand.bits + self.ranges.of(statement, count).high, 65)
+                )
             case Op("floordiv", (_, Const(divisor))) if divisor > 0 and divisor.bit_count() == 1:
-                passed[0] = demand | Demand(demand.bits + divisor.bit_length() - 1)
+                passed[0] = demand | DemandedBits(demand.bits + divisor.bit_length() - 1)
             case Op("mod", (_, Const(divisor))) if divisor > 0 and divisor.bit_count() == 1:
-                passed[0] = Demand(divisor.bit_length() - 1)
+                passed[0] = DemandedBits(divisor.bit_length() - 1)
             case Op("mod", (_, divisor)) if self._is_invariant(divisor := unmarked(divisor)):
                 is_power_of_two = op("eq", op("and", divisor, divisor - 1), ZERO)
-                passed[0] = Demand(63, frozenset({all_of(op("gt", divisor, ZERO), is_power_of_two)}))
+                passed[0] = DemandedBits(63, frozenset({all_of(op("gt", divisor, ZERO), is_power_of_two)}))
         return passed
 
-    def _through_mask(self, statement: Statement, mask: Expr) -> Demand:
+    def _through_mask(self, statement: Statement, mask: Expr) -> DemandedBits:
         known = self.ranges.of(statement, mask)
         if known.low >= 0:
-            return Demand(known.high.bit_length())
+            return DemandedBits(known.high.bit_length())
         plain = unmarked(mask)
-        return Demand(64, frozenset({op("ge", plain, ZERO)})) if self._is_invariant(plain) else _EXACT
+        return DemandedBits(64, frozenset({op("ge", plain, ZERO)})) if self._is_invariant(plain) else _EXACT
 
     def _is_invariant(self, expr: Expr) -> bool:
         """Whether it depends on the arguments alone, and can be evaluated anywhere."""
@@ -214,7 +218,7 @@ class _Checker:
 
     # The tests
 
-    def _checked(self, statement: Statement, demands: dict[Expr, Demand]) -> Statement:
+    def _checked(self, statement: Statement, demands: dict[Expr, DemandedBits]) -> Statement:
         done: dict[Expr, Expr] = {}
 
         def visit(node: Expr) -> Expr:
@@ -226,7 +230,7 @@ class _Checker:
 
         return statement.rewritten(visit)
 
-    def _settled(self, statement: Statement, node: Expr, new: Expr, demand: Demand) -> Expr:
+    def _settled(self, statement: Statement, node: Expr, new: Expr, demand: DemandedBits) -> Expr:
         """`new`, which is `node` with its children settled, either plain or tested."""
         if isinstance(node, Cast) and (node.wraps or isinstance(node, PythonCast)):
             (value,), dtype = new.children, node.dtype

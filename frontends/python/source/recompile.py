@@ -22,7 +22,7 @@ _FUTURES = reduce(
     operator.or_, (getattr(__future__, name).compiler_flag for name in __future__.all_feature_names)
 )
 _PYTEST = "@pytest_ar"  # the global by which rewritten assertions reach the module that rewrote them
-_RIVAL = ".rival"  # no source can spell this parameter
+_MARKER = ".marker"  # no source can spell this parameter
 # The field of each node that is renamed from `__x` to `_Class__x` inside a class.
 _PRIVATE = {
     ast.Name: "id",
@@ -42,7 +42,7 @@ class _Found:
 
 
 @dataclass(frozen=True)
-class _Recipe:
+class _Compilation:
     """One way in which a text may have been compiled."""
 
     text: str
@@ -58,28 +58,28 @@ def definition_in(text: str, code: CodeType, namespace: dict[str, Any]) -> AnyDe
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # they were given when Python compiled it
         named = _definitions(text).get(code.co_name, [])
-        for plain in _recipes(text, code, namespace):
+        for plain in _compilations(text, code, namespace):
             for number, found in sorted(enumerate(named), key=lambda n: abs(n[1].line - code.co_firstlineno)):
-                for recipe in plain, replace(plain, statement=found.statement):
-                    compiled = _compiled(recipe).get((code.co_name, found.line), [])
+                for setup in plain, replace(plain, statement=found.statement):
+                    compiled = _compiled(setup).get((code.co_name, found.line), [])
                     if not any(is_same_code(code, each) for each in compiled):
                         continue
                     if sum(other.line == found.line for other in named) > 1:
-                        marked = _compiled(replace(recipe, lambda_number=number))[code.co_name, found.line]
-                        own = next((each for each in marked if _RIVAL not in each.co_varnames), None)
+                        marked = _compiled(replace(setup, lambda_number=number))[code.co_name, found.line]
+                        own = next((each for each in marked if _MARKER not in each.co_varnames), None)
                         if own is None or not is_same_code(code, own):
                             continue
-                    return _as_compiled(found, recipe)
+                    return _as_compiled(found, setup)
     return None
 
 
-def _recipes(text: str, code: CodeType, namespace: dict[str, Any]) -> Iterator[_Recipe]:
+def _compilations(text: str, code: CodeType, namespace: dict[str, Any]) -> Iterator[_Compilation]:
     rewriter = None
     if _PYTEST in namespace and any(_PYTEST in each.co_names for each in nested_code(code)):
         rewriter = namespace[_PYTEST], code.co_filename, getattr(namespace.get("__loader__"), "config", None)
     # A pickled function may come from a process with the other setting.
     for optimise in (1, 0) if sys.flags.optimize else (0, 1):
-        yield _Recipe(text, code.co_flags & _FUTURES, optimise, rewriter)
+        yield _Compilation(text, code.co_flags & _FUTURES, optimise, rewriter)
 
 
 @lru_cache(maxsize=16)
@@ -114,11 +114,11 @@ def _walk(tree: ast.Module) -> Iterator[tuple[str, _Found]]:
 
 
 @lru_cache(maxsize=32)
-def _compiled(recipe: _Recipe) -> dict[tuple[str, int], list[CodeType]]:
+def _compiled(setup: _Compilation) -> dict[tuple[str, int], list[CodeType]]:
     """The functions by name and first line, each before those inside it."""
-    flags = recipe.futures | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+    flags = setup.futures | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
     try:
-        module = compile(_input(recipe), "", "exec", flags, dont_inherit=True, optimize=recipe.optimise)
+        module = compile(_input(setup), "", "exec", flags, dont_inherit=True, optimize=setup.optimise)
     except (SyntaxError, ValueError):
         return {}
     compiled: dict[tuple[str, int], list[CodeType]] = {}
@@ -127,36 +127,36 @@ def _compiled(recipe: _Recipe) -> dict[tuple[str, int], list[CodeType]]:
     return compiled
 
 
-def _input(recipe: _Recipe) -> str | ast.Module:
-    if recipe.rewriter is None and recipe.lambda_number is None:
-        if recipe.statement is None:
-            return recipe.text
-        return ast.Module([_tree(recipe.text).body[recipe.statement]], [])
-    tree = ast.parse(recipe.text)  # a copy that may be changed
-    if recipe.lambda_number is not None:
-        _mark_rivals(tree, recipe.lambda_number)
-    chosen = None if recipe.statement is None else tree.body[recipe.statement]
-    if recipe.rewriter:
-        module, path, configuration = recipe.rewriter
-        module.rewrite_asserts(tree, recipe.text.encode(), path, configuration)
+def _input(setup: _Compilation) -> str | ast.Module:
+    if setup.rewriter is None and setup.lambda_number is None:
+        if setup.statement is None:
+            return setup.text
+        return ast.Module([_tree(setup.text).body[setup.statement]], [])
+    tree = ast.parse(setup.text)  # a copy that may be changed
+    if setup.lambda_number is not None:
+        _mark_other_lambdas(tree, setup.lambda_number)
+    chosen = None if setup.statement is None else tree.body[setup.statement]
+    if setup.rewriter:
+        module, path, configuration = setup.rewriter
+        module.rewrite_asserts(tree, setup.text.encode(), path, configuration)
     return ast.Module([chosen], []) if chosen else tree
 
 
-def _mark_rivals(tree: ast.Module, number: int) -> None:
+def _mark_other_lambdas(tree: ast.Module, number: int) -> None:
     """Give an extra parameter to every other lambda on a lambda's line, but for those in its body."""
     lambdas = [found.node for _, found in _walk(tree) if isinstance(found.node, ast.Lambda)]
     chosen = lambdas[number]
     spared = {chosen, *ast.walk(chosen.body)}
     for other in lambdas:
         if other.lineno == chosen.lineno and other not in spared:
-            other.args.kwonlyargs.append(ast.copy_location(ast.arg(_RIVAL), other))
+            other.args.kwonlyargs.append(ast.copy_location(ast.arg(_MARKER), other))
             other.args.kw_defaults.append(None)
 
 
-def _as_compiled(found: _Found, recipe: _Recipe) -> AnyDefinition:
+def _as_compiled(found: _Found, setup: _Compilation) -> AnyDefinition:
     """With what the compiler does before it makes code: `-O`, and the renaming of private names."""
     prefix = found.owner.lstrip("_")
-    drops_asserts = bool(recipe.optimise) and not recipe.rewriter
+    drops_asserts = bool(setup.optimise) and not setup.rewriter
     uses_debug = any(isinstance(node, ast.Name) and node.id == "__debug__" for node in ast.walk(found.node))
     if not (prefix or drops_asserts or uses_debug):
         return found.node
@@ -166,7 +166,7 @@ def _as_compiled(found: _Found, recipe: _Recipe) -> AnyDefinition:
             if isinstance(node, ast.Assert) and drops_asserts:
                 return ast.copy_location(ast.Pass(), node)
             if isinstance(node, ast.Name) and node.id == "__debug__":
-                return ast.copy_location(ast.Constant(not recipe.optimise), node)
+                return ast.copy_location(ast.Constant(not setup.optimise), node)
             name = getattr(node, field := _PRIVATE.get(type(node), ""), None) or ""
             if prefix and name.startswith("__") and not name.endswith("__"):
                 setattr(node, field, f"_{prefix}{name}")

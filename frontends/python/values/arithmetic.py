@@ -37,18 +37,7 @@ from polyopt.frontends.python.values.tensors import (
 )
 from polyopt.frontends.python.values.unions import MAY_WRAP, applied, compared_exactly, one_of_two
 from polyopt.model.dtypes import BOOL, INDEX, DType
-from polyopt.model.expr import (
-    FALSE,
-    TRUE,
-    Cast,
-    Const,
-    Expr,
-    Op,
-    cast,
-    const,
-    loads,
-    op,
-)
+from polyopt.model.expr import FALSE, TRUE, Cast, Const, Expr, Op, cast, const, loads, op
 from polyopt.model.signature import ScalarType
 
 

@@ -68,19 +68,19 @@ def marked(expr: Expr, is_certain: bool = True, location: Location | None = None
     """The operator at the top as Python's."""
     if type(expr) is not Op:
         return expr
-    if _is_steep(expr):
+    if _has_huge_terms(expr):
         return Raising(expr.name, expr.args, expr.dtype, FALSE, location)
     return PythonOp(expr.name, expr.args, expr.dtype, is_certain, location)
 
 
 def wrapping(expr: Expr) -> Expr:
     """NumPy's operator, hidden from isl if it may well wrap round."""
-    if type(expr) is not Op or not _is_steep(expr):
+    if type(expr) is not Op or not _has_huge_terms(expr):
         return expr
     return Raising(expr.name, expr.args, expr.dtype, may_wrap=TRUE)
 
 
-def _is_steep(expr: Op) -> bool:
+def _has_huge_terms(expr: Op) -> bool:
     if expr.dtype is not INDEX or expr.name not in ("add", "sub", "mul", "shl") or loads(expr):
         return False
     coefficient, constant = _magnitudes(expr)

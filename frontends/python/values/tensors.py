@@ -72,7 +72,7 @@ class Origin:
     is_cheap: bool
     parts: tuple[Origin, ...] = ()  # the held values that it is computed from
     uses: int = 0
-    is_wanted: bool = False  # this pass found a reason to keep it
+    needs_memory: bool = False  # this pass found a reason to keep it
 
 
 class Accuracy(enum.IntEnum):
@@ -97,7 +97,9 @@ class Cases:
     expr: Expr
     find: Callable[[], Sequence[Part]]
     accuracy: Accuracy
-    rival: DType | None = None  # of a choice, a `min` or a `max`: the second operand's type, if it has one
+    second_dtype: DType | None = (
+        None  # of a choice, a `min` or a `max`: the second operand's type, if it has one
+    )
 
     @cached_property
     def parts(self) -> Sequence[Part]:
@@ -159,7 +161,7 @@ class Tensor:
         return self.accuracy is Accuracy.ROUNDED
 
     def accuracy_in(self, dtype: DType) -> Accuracy:
-        if not self.is_held_by(dtype):
+        if not self.is_exact_in(dtype):
             return Accuracy.ROUNDED
         is_widened = (self.dtype, dtype) == (DType.FLOAT32, DType.FLOAT64)
         return max(self.accuracy, Accuracy.WIDENED if is_widened else Accuracy.EXACT)
@@ -167,16 +169,16 @@ class Tensor:
     def parts(self) -> Sequence[Part]:
         return self.cases.parts if self.cases and self.is_mixed else [(TRUE, self.read())]
 
-    def is_held_by(self, dtype: DType) -> bool:
+    def is_exact_in(self, dtype: DType) -> bool:
         """Whether `expr` converts to the type unchanged."""
-        if holds_all(dtype, self.dtype):
+        if converts_exactly(dtype, self.dtype):
             return True
         if all(isinstance(kind, int) for kind in self.kinds):
             return all(const(kind, dtype).value == kind for kind in self.kinds)
         return _has_only_constants_of(self.expr, dtype) if dtype.is_float else PYTHON_INT not in self.kinds
 
 
-def holds_all(wide: DType, narrow: DType) -> bool:
+def converts_exactly(wide: DType, narrow: DType) -> bool:
     """Whether every value of one type converts to the other unchanged."""
     is_rounded = wide.is_float and not narrow.is_float and narrow.itemsize >= wide.itemsize
     return bool(np.can_cast(narrow.numpy, wide.numpy)) and not is_rounded
@@ -353,7 +355,7 @@ def by_type(kinds: Kinds) -> dict[DType, Kinds]:
     return {dtype: groups[dtype] for dtype in DType if dtype in groups}
 
 
-def are_pythons(kinds: Kinds) -> bool:
+def all_weak(kinds: Kinds) -> bool:
     return all(isinstance(kind, int) or kind.weak for kind in kinds)
 
 

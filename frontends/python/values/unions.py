@@ -24,7 +24,7 @@ from polyopt.frontends.python.values.tensors import (
     Kinds,
     Part,
     Tensor,
-    are_pythons,
+    all_weak,
     by_type,
     chosen_from,
     joined_kinds,
@@ -65,7 +65,7 @@ def applied(name: str, operation: Operation, operands: Sequence[Tensor]) -> Tens
     mixed = [operand for operand in operands if operand.is_mixed]
     if not mixed:
         return operation(operands)
-    if _tells_apart(name, operation, operands):
+    if _needs_case_split(name, operation, operands):
         return joined(_on_each_path(operation, operands))
     result = operation(operands)
     if result.shape or len(by_type(result.kinds)) == 1:
@@ -90,7 +90,7 @@ def _paths(operand: Tensor) -> list[Part]:
     """The parts, with a short choice of Python numbers taken apart: what is done to each leaves the loops."""
     paths: list[Part] = []
     for when, value in operand.parts():
-        if operand.is_mixed and are_pythons(value.kinds) and _is_short_choice(value.expr):
+        if operand.is_mixed and all_weak(value.kinds) and _is_short_choice(value.expr):
             condition, then, otherwise = value.expr.children
             paths.append((both(when, condition), replace(value, expr=then)))
             paths.append((both(when, negation(condition)), replace(value, expr=otherwise)))
@@ -140,12 +140,12 @@ def _accuracy(values: Sequence[Tensor], dtype: DType) -> Accuracy:
     return max(value.accuracy_in(dtype) for value in values)
 
 
-def _tells_apart(name: str, operation: Operation, operands: Sequence[Tensor]) -> bool:
+def _needs_case_split(name: str, operation: Operation, operands: Sequence[Tensor]) -> bool:
     """Whether computing in one type could change more than the last bits of some path's result."""
     mixed = [operand for operand in operands if operand.is_mixed]
     if name in LOGICAL:
         return any(each.is_rounded for each in mixed)
-    paths = list(product(*map(_stand_ins, operands)))
+    paths = list(product(*map(_one_of_each_type, operands)))
     is_test = name in COMPARING or name in FLOAT_TESTS
     if is_test:
         results = [joined_kinds(*(each.kinds for each in path)) for path in paths]
@@ -177,7 +177,7 @@ def _tells_apart(name: str, operation: Operation, operands: Sequence[Tensor]) ->
     return len(types) > 1 or types != {operation(operands).dtype}
 
 
-def _stand_ins(operand: Tensor) -> Iterator[Tensor]:
+def _one_of_each_type(operand: Tensor) -> Iterator[Tensor]:
     """A value of each type that the operand may have."""
     if not operand.is_mixed:
         yield operand
@@ -191,7 +191,7 @@ def _has_numpy_integer(kinds: Kinds) -> bool:
 
 
 def _is_inexact_python(value: Tensor, dtype: DType) -> bool:
-    return are_pythons(value.kinds) and not value.is_held_by(dtype)
+    return all_weak(value.kinds) and not value.is_exact_in(dtype)
 
 
 def _are_python_int_and_float(kinds: Kinds) -> bool:
@@ -200,13 +200,13 @@ def _are_python_int_and_float(kinds: Kinds) -> bool:
 
 def _is_beyond_single(name: str, value: Tensor) -> bool:
     """Whether it is a Python constant that is too large or too small for arithmetic in float32."""
-    if not (isinstance(value.expr, Const) and are_pythons(value.kinds) and math.isfinite(value.expr.value)):
+    if not (isinstance(value.expr, Const) and all_weak(value.kinds) and math.isfinite(value.expr.value)):
         return False
     size = abs(value.expr.value)
     if size >= _WHOLE_SINGLES and name in _CANCELLING:
         return True
     is_extreme = size >= _WHOLE_SINGLES or size < float(np.finfo(np.float32).smallest_normal)
-    return is_extreme and not value.is_held_by(_SINGLE)
+    return is_extreme and not value.is_exact_in(_SINGLE)
 
 
 def one_of_two(
@@ -235,8 +235,8 @@ def one_of_two(
 
     if dtype.is_integer and _accuracy([first, second], dtype) is Accuracy.ROUNDED:
         return joined(parts())  # wrapping round, unlike rounding, does not keep the order
-    rival = None if second.is_mixed else second.dtype
-    return Tensor(expr, kinds, cases=Cases(expr, parts, _accuracy([first, second], dtype), rival))
+    second_dtype = None if second.is_mixed else second.dtype
+    return Tensor(expr, kinds, cases=Cases(expr, parts, _accuracy([first, second], dtype), second_dtype))
 
 
 def one_of_many(choose: Callable[[list[Expr]], Expr], values: Sequence[Tensor]) -> Tensor:
@@ -262,9 +262,9 @@ def one_of_many(choose: Callable[[list[Expr]], Expr], values: Sequence[Tensor]) 
 def compared_exactly(name: str, left: Tensor, right: Tensor) -> Expr | None:
     """Python compares its own int and float by their values. None unless rounding the int could matter."""
     integer, real = (left, right) if right.dtype.is_float else (right, left)
-    if (integer.dtype, real.dtype) != (INDEX, _DOUBLE) or not are_pythons(left.kinds | right.kinds):
+    if (integer.dtype, real.dtype) != (INDEX, _DOUBLE) or not all_weak(left.kinds | right.kinds):
         return None
-    if integer.is_held_by(_DOUBLE):
+    if integer.is_exact_in(_DOUBLE):
         return None
     if isinstance(real.expr, Const) and not _WHOLE_DOUBLES <= abs(real.expr.value) < math.inf:
         return None
