@@ -11,7 +11,6 @@ import islpy as isl
 from polyopt.errors import Location
 from polyopt.model.dtypes import BOOL
 from polyopt.model.expr import (
-    DIVISIONS,
     FALSE,
     TRUE,
     Const,
@@ -24,6 +23,7 @@ from polyopt.model.expr import (
     any_of,
     loads,
     negation,
+    precondition,
     rewrite,
     select,
     walk,
@@ -131,9 +131,7 @@ def _always_evaluated(expr: Expr) -> Iterator[Expr]:
 
 
 def _may_fault(node: Expr) -> bool:
-    if isinstance(node, Op) and node.dtype.is_integer and node.name in (*DIVISIONS, "pow"):
-        return not (isinstance(node.args[1], Const) and node.args[1].value > 0)
-    return isinstance(node, Load) and bool(node.indices)
+    return precondition(node) != TRUE or (isinstance(node, Load) and bool(node.indices))
 
 
 def conjuncts(condition: Expr) -> list[Expr]:

@@ -42,15 +42,18 @@ from polyopt.model.expr import (
     all_of,
     any_of,
     cast,
+    const,
     loads,
     negation,
     op,
     operands,
+    precondition,
     rewrite,
     select,
     walk,
 )
 from polyopt.model.linear import simplify
+from polyopt.model.operators import OPERATORS
 from polyopt.model.polyhedra.affine import Scope, set_expr, size_set
 from polyopt.model.program import Array, Parameter, Program, Requirement, Role, fresh_name
 
@@ -376,13 +379,13 @@ def _in_range(variable: Var, start: Expr, stop: Expr, step: int) -> Expr:
 
 
 def _is_defined(node: Expr) -> Expr:
-    """The condition under which an integer operator has a result."""
-    if not isinstance(node, Op) or node.name not in (*DIVISIONS, "pow", "shl", "shr"):
-        return TRUE
-    operand = node.args[1]
-    if isinstance(operand, Const):
-        return TRUE if (operand.value != 0 if node.name in DIVISIONS else operand.value >= 0) else FALSE
-    return op("ne" if node.name in DIVISIONS else "ge", operand, cast(ZERO, operand.dtype))
+    """The condition under which an integer operator has a result. Python refuses a negative shift too."""
+    match node:
+        case Op("shl" | "shr", (_, Const(count))):
+            return const(count >= 0, BOOL)
+        case Op("shl" | "shr", (_, count)):
+            return op("ge", count, const(0, count.dtype))
+    return precondition(node)
 
 
 def _made_total(node: Expr) -> Expr:
@@ -391,6 +394,5 @@ def _made_total(node: Expr) -> Expr:
 
 
 def _why_undefined(node: Expr) -> tuple[str, str]:
-    if isinstance(node, Op) and node.name in DIVISIONS:
-        return "integer division by zero", "division"
-    return "a negative exponent or shift count", ""
+    needs = OPERATORS[node.name].precondition if isinstance(node, Op) else None
+    return (needs.message, needs.kind) if needs else ("a negative shift count", "")

@@ -82,10 +82,10 @@ def _inputs(inputs: Any) -> list[Source | str]:
             found.append(size.name)
         elif not isinstance(each, Tensor):
             raise mistake(f"an input must be a placeholder, a scalar or a size, not {describe(each)}")
-        elif each._source.definition is not None:
+        elif each.source.definition is not None:
             raise mistake(f"{each.name} is computed, so it cannot be an input")
         else:
-            found.append(each._source)
+            found.append(each.source)
         if found[-1] in found[:-1]:
             raise mistake(f"the input {each.name if isinstance(each, Tensor) else each} is listed twice")
     return found
@@ -96,11 +96,11 @@ def _outputs(outputs: Any) -> list[Source]:
     for each in parts(outputs):
         if not isinstance(each, Tensor):
             raise mistake(f"an output must be a tensor made by po.compute or po.ops, not {describe(each)}")
-        if each._source.definition is None:
+        if each.source.definition is None:
             raise mistake(f"{each.name} is an input, so it cannot be an output; copy it with po.compute")
-        if each._source in found:
+        if each.source in found:
             raise mistake(f"the output {each.name} is listed twice")
-        found.append(each._source)
+        found.append(each.source)
     if not found:
         raise mistake("a program needs at least one output")
     return found

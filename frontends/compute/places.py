@@ -5,12 +5,13 @@ from __future__ import annotations
 import inspect
 import itertools
 import linecache
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from types import FrameType
 
 from polyopt.errors import Location, SourceError
 
-_LIBRARIES = ("polyopt.", "numpy.")
+_LIBRARIES = ("polyopt.", "numpy.", "contextlib")
 
 
 def here() -> Location | None:
@@ -36,3 +37,12 @@ def _column(frame: FrameType, text: str) -> int:
 
 def mistake(reason: str) -> SourceError:
     return SourceError(reason, here())
+
+
+@contextmanager
+def errors_at_caller() -> Iterator[None]:
+    """Gives the user's line to the errors of the NumPy layer."""
+    try:
+        yield
+    except SourceError as error:
+        raise error.placed(here()) from None

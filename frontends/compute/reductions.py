@@ -18,8 +18,9 @@ from polyopt.frontends.compute.values import (
     parts,
     typed,
 )
-from polyopt.frontends.numpy.ufuncs import primitive
-from polyopt.model.analysis.reductions import Contest, Key, operator_reduction, selection
+from polyopt.frontends.numpy import reductions as rules
+from polyopt.frontends.numpy.axes import flat_index
+from polyopt.model.analysis.reductions import Key, operator_reduction, selection
 from polyopt.model.dtypes import INDEX, DType
 from polyopt.model.expr import (
     EXTREMA,
@@ -41,8 +42,6 @@ from polyopt.model.expr import (
 )
 from polyopt.model.linear import simplify
 from polyopt.model.statement import Reduction
-
-_OPERATORS = {"sum": "add", "prod": "mul", "max": "maximum", "min": "minimum"}
 
 
 def sum(expr: Any, axis: Any = None, dtype: Any = None, name: str | None = None) -> Value:
@@ -67,18 +66,18 @@ def min(expr: Any, axis: Any = None, dtype: Any = None, name: str | None = None)
 
 def argmax(expr: Any, axis: Any = None, dtype: Any = None, name: str | None = None) -> Value:
     """The value of the axis at the first largest item or first NaN; for several axes, the flat index."""
-    return _locate("argmax", expr, axis, dtype, name)
+    return _arg_extremum("argmax", expr, axis, dtype, name)
 
 
 def argmin(expr: Any, axis: Any = None, dtype: Any = None, name: str | None = None) -> Value:
     """The value of the axis at the first smallest item or first NaN; for several axes, the flat index."""
-    return _locate("argmin", expr, axis, dtype, name)
+    return _arg_extremum("argmin", expr, axis, dtype, name)
 
 
 def _reduce(kind: str, expr: Any, axis: Any, dtype: Any, name: str | None) -> Value:
     item = _item(expr, dtype)
-    if dtype is None and kind in ("sum", "prod") and not item.dtype.is_float:
-        item = cast(item, DType.UINT64 if item.dtype.is_integer and not item.dtype.is_signed else INDEX)
+    if dtype is None:
+        item = cast(item, rules.accumulator_type(kind, item.dtype))
     return Value(Typed(reduced(kind, item, _axes(axis, kind), _stage_name(name))))
 
 
@@ -86,11 +85,10 @@ def reduced(kind: str, item: Expr, axes: tuple[Axis, ...], name: str | None = No
     """The sum, prod, max or min of `item`, in its own type."""
     if not axes:
         return item
-    reduction = operator_reduction(_OPERATORS[kind], item.dtype)
+    reduction = operator_reduction(rules.OPERATOR_OF[kind], item.dtype)
     state = Slot(0, item.dtype)
-    init = (const(0, item.dtype),) if kind == "sum" else reduction.identity
-    step = (primitive(_OPERATORS[kind], state, item),)
-    needs_items = kind in ("max", "min")
+    init, step = (rules.start(kind, item.dtype),), (rules.step(kind, state, item),)
+    needs_items = not rules.has_identity(kind)
     return Result(
         Stage(kind, axes, (state,), init, step, name, reduction, needs_items=needs_items, location=here()), 0
     )
@@ -101,14 +99,14 @@ def stored(value: Expr, name: str) -> Expr:
     return Result(Stage("value", (), (), (value,), (), name, location=here()), 0)
 
 
-def _locate(kind: str, expr: Any, axis: Any, dtype: Any, name: str | None) -> Value:
+def _arg_extremum(kind: str, expr: Any, axis: Any, dtype: Any, name: str | None) -> Value:
     item, axes = _item(expr, dtype), _axes(axis, kind)
     best, at = Slot(0, item.dtype), Slot(1, INDEX)
-    contest = Contest("gt" if kind == "argmax" else "lt", nan_wins=True)
-    wins = op(contest.comparison, item, best)
+    rule = rules.selection_rule(kind)
+    wins = op(rule.comparison, item, best)
     if item.dtype.is_float:  # two comparisons, and the item is evaluated once
         wins = all_of(negation(op("le" if kind == "argmax" else "ge", item, best)), op("eq", best, best))
-    reduction = selection(contest, (item.dtype, INDEX), 0, [Key(1, True, tuple(a.name for a in axes))])
+    reduction = selection(rule, (item.dtype, INDEX), 0, [Key(1, True, tuple(a.name for a in axes))])
     first, position = (axes[0].start, axes[0]) if len(axes) == 1 else (ZERO, _flat_index(axes, kind))
     stage = Stage(
         kind,
@@ -126,15 +124,11 @@ def _locate(kind: str, expr: Any, axis: Any, dtype: Any, name: str | None) -> Va
 
 
 def _flat_index(axes: Sequence[Axis], kind: str) -> Expr:
-    index: Expr = ZERO
-    for axis in axes:
-        extent = simplify(axis.stop - axis.start)
+    extents = [simplify(axis.stop - axis.start) for axis in axes]
+    for axis, extent in zip(axes, extents, strict=True):
         if not axes_in(extent).isdisjoint(axes):
-            raise mistake(
-                f"{kind} has no flat index, since the extent of {axis.label} varies with another axis"
-            )
-        index = index * extent + (axis - axis.start)
-    return simplify(index)
+            raise mistake(f"{kind} has no flat index: the extent of {axis.label} varies with another axis")
+    return simplify(flat_index([axis - axis.start for axis in axes], extents))
 
 
 def _item(expr: Any, dtype: Any) -> Expr:

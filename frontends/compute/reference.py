@@ -6,6 +6,7 @@ sides of a `where` are evaluated, so subscripts are clipped; faults are the kern
 
 from __future__ import annotations
 
+import importlib
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,19 +15,28 @@ from typing import Any
 import numpy as np
 
 from polyopt.frontends.compute.nodes import Axis, Read, Result, Source, Stage
-from polyopt.frontends.numpy.ufuncs import COMPARING, FLOAT_TESTS, OPERATOR_OF
 from polyopt.model.dtypes import DType
 from polyopt.model.expr import Cast, Const, Expr, Op, Select, Slot, Var
 from polyopt.model.linear import evaluate, linear
+from polyopt.model.operators import OPERATORS
 
 _BATCH = 2**14  # items at a time
-_SPECIAL = {"erf": math.erf, "erfc": math.erfc, "tgamma": math.gamma, "lgamma": math.lgamma}
-_FUNCTIONS: dict[str, Any] = {
-    **{operator: getattr(np, name, None) for name, operator in reversed((OPERATOR_OF | COMPARING).items())},
-    **{name: getattr(np, name) for name in FLOAT_TESTS},
-    **{name: np.vectorize(function, otypes=[float]) for name, function in _SPECIAL.items()},
-    "truncdiv": lambda left, right: (left - np.fmod(left, right)) // right,
+_WITHOUT_UFUNC = {
+    "truncdiv": lambda x, y: (x - np.fmod(x, y)) // y,
+    "min": lambda x, y: np.where(y < x, y, x),
+    "max": lambda x, y: np.where(y > x, y, x),
 }
+
+
+def _function(operator: str) -> Any:
+    row = OPERATORS[operator]
+    if row.numpy:
+        return getattr(np, row.numpy[0])
+    if row.math:
+        return np.vectorize(getattr(math, row.math), otypes=[float])
+    if row.scipy:
+        return getattr(importlib.import_module("scipy.special"), row.scipy)
+    return _WITHOUT_UFUNC[operator]
 
 
 def fixing_extents(arguments: Sequence[Source | str]) -> Iterator[tuple[str, Source, int]]:
@@ -93,7 +103,7 @@ class _Evaluator:
             case Op("pow") if expr.dtype.is_signed:
                 return args[0] ** np.maximum(args[1], 0)
             case Op(name):
-                return _FUNCTIONS[name](*args)
+                return _function(name)(*args)
             case Select():
                 return np.where(*args)
             case Cast():
@@ -111,7 +121,7 @@ class _Evaluator:
             state = [self._value(value, bound, dict(bound)) for value in stage.init]
             match stage.step:
                 case (Op(name, (Slot(), item)),) if stage.kind != "reduce":
-                    state = [self._accumulated(stage, _FUNCTIONS[name], item, state[0], bound)]
+                    state = [self._accumulated(stage, _function(name), item, state[0], bound)]
                 case (_, *_):
                     state = self._stepped(stage, state, bound)
             self._latest[stage] = inputs, state

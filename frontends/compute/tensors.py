@@ -52,30 +52,30 @@ class Tensor(Operand):
     """An input or a computed array. `T[i, j]` is an element; with no dimensions, `T` itself is one."""
 
     def __init__(self, source: Source) -> None:
-        self._source = source
+        self.source = source
 
     @property
     def name(self) -> str:
-        return self._source.name
+        return self.source.name
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return self._source.dtype.numpy
+        return self.source.dtype.numpy
 
     @property
     def shape(self) -> tuple[Any, ...]:
         """An int for each fixed extent, and an expression for each other."""
-        return tuple(n.value if isinstance(n, Const) else weak(n) for n in self._source.shape)
+        return tuple(n.value if isinstance(n, Const) else weak(n) for n in self.source.shape)
 
     @property
     def ndim(self) -> int:
-        return len(self._source.shape)
+        return len(self.source.shape)
 
     def __getitem__(self, subscripts: Any) -> Value:
         given = subscripts if isinstance(subscripts, tuple) else (subscripts,)
         if len(given) != self.ndim:
             raise mistake(f"{self._rank()}, but is given {counted(len(given), 'subscript')}")
-        return Value(Typed(Read(self._source, tuple(map(self._subscript, given)), here())))
+        return Value(Typed(Read(self.source, tuple(map(self._subscript, given)), here())))
 
     def _subscript(self, subscript: Any) -> Expr:
         if subscript is None or subscript is ... or isinstance(subscript, slice):
@@ -88,12 +88,12 @@ class Tensor(Operand):
     def _rank(self) -> str:
         return f"{self.name} has {counted(self.ndim, 'dimension')}"
 
-    def _typed(self) -> Typed:
+    def as_typed(self) -> Typed:
         if self.ndim:
             raise mistake(
                 f"{self._rank()}, so it needs subscripts: a definition works on one element at a time"
             )
-        return self[()]._typed()
+        return self[()].as_typed()
 
     def __eq__(self, other: object) -> Any:
         return self is other if self.ndim and isinstance(other, Tensor) else super().__eq__(other)
@@ -118,7 +118,7 @@ def sizes(names: str) -> Any:
     if not isinstance(names, str) or not (words := names.replace(",", " ").split()):
         raise mistake('sizes takes a string of names, such as "m n"')
     found = tuple(weak(Var(checked_name(word))) for word in words)
-    return found if len(found) > 1 else LoneSize(found[0]._typed())
+    return found if len(found) > 1 else LoneSize(found[0].as_typed())
 
 
 def placeholder(shape: Any, dtype: Any = "float32", name: str = _ARRAY) -> Tensor:

@@ -11,22 +11,23 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from polyopt import limits
 from polyopt.frontends.builder import within_limits
 from polyopt.frontends.compute.nodes import Axis
-from polyopt.frontends.compute.places import here, mistake
+from polyopt.frontends.compute.places import errors_at_caller, here, mistake
 from polyopt.frontends.compute.promotion import Typed, apply
-from polyopt.model.dtypes import BOOL, INDEX, DType
-from polyopt.model.expr import Const, Expr, Var, cast, const
+from polyopt.frontends.numpy import promotion
+from polyopt.model.dtypes import INDEX, DType
+from polyopt.model.expr import Const, Expr, Var, cast
 from polyopt.model.linear import simplify
 
 
 class Operand(NDArrayOperatorsMixin):
     """Anything that may stand in an expression. Operators and NumPy's functions work on it."""
 
-    def _typed(self) -> Typed:
+    def as_typed(self) -> Typed:
         raise NotImplementedError
 
     def astype(self, dtype: Any) -> Value:
         """The value in another type. Floats truncate towards zero and saturate, and NaN gives 0."""
-        return Value(Typed(cast(self._typed().expr, element_type(dtype))))
+        return Value(Typed(cast(self.as_typed().expr, element_type(dtype))))
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         if method != "__call__":
@@ -40,7 +41,7 @@ class Operand(NDArrayOperatorsMixin):
         return Value(apply(ufunc, *map(typed, inputs)))
 
     def __bool__(self) -> bool:
-        operand = self._typed()
+        operand = self.as_typed()
         if operand.weak and isinstance(known := simplify(operand.expr), Const):
             return bool(known.value)
         raise mistake(
@@ -67,7 +68,7 @@ class Value(Operand):
             within_limits(expr, here())
         self._operand = operand
 
-    def _typed(self) -> Typed:
+    def as_typed(self) -> Typed:
         return self._operand
 
     @property
@@ -94,17 +95,17 @@ class LoneSize(Value):
 def typed(value: Any) -> Typed:
     """An operand or a number as an expression."""
     if isinstance(value, Operand):
-        return value._typed()
-    if isinstance(value, np.generic | np.ndarray) and not value.ndim:
-        return Typed(const(value.item(), element_type(value.dtype)))
-    if isinstance(value, bool | float):
-        return Typed(const(value, BOOL if isinstance(value, bool) else DType.FLOAT64), weak=True)
-    if isinstance(value, int):
-        if not INDEX.lowest <= value <= DType.UINT64.highest:
-            raise mistake(f"{value} does not fit in 64 bits")
-        return Typed(const(value, INDEX if value <= INDEX.highest else DType.UINT64), weak=True)
-    hint = "; pass an array as a po.placeholder" if isinstance(value, np.ndarray) else ""
-    raise mistake(f"expected an expression or a number, not {describe(value)}{hint}")
+        return value.as_typed()
+    if isinstance(value, np.ndarray) and not value.ndim:
+        value = value[()]
+    if not isinstance(value, int | float | np.generic):
+        hint = "; pass an array as a po.placeholder" if isinstance(value, np.ndarray) else ""
+        raise mistake(f"expected an expression or a number, not {describe(value)}{hint}")
+    if isinstance(value, int) and not INDEX.lowest <= value <= DType.UINT64.highest:
+        raise mistake(f"{value} does not fit in 64 bits")
+    with errors_at_caller():
+        expr, kind = promotion.literal(value)
+    return Typed(expr, promotion.all_weak([kind]))
 
 
 def weak(expr: Expr) -> Value:
@@ -124,13 +125,9 @@ def counted(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
+@errors_at_caller()
 def element_type(dtype: Any) -> DType:
-    try:
-        if dtype is not None:
-            return DType.of(dtype)
-    except (TypeError, ValueError):
-        pass
-    raise mistake(f"{dtype!r} is not a supported dtype; the dtypes are {', '.join(map(str, DType))}")
+    return promotion.element_type(dtype)
 
 
 def checked_name(name: Any) -> str:

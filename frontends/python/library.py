@@ -12,9 +12,10 @@ from types import FunctionType
 import numpy as np
 
 from polyopt.errors import SourceError
+from polyopt.frontends.numpy.promotion import element_type
 from polyopt.frontends.python.emit.emitter import Emitter
 from polyopt.frontends.python.functions import arrays, elementwise, iteration, products, reductions
-from polyopt.frontends.python.values.tensors import Tensor, Value, element_type, is_number
+from polyopt.frontends.python.values.tensors import Tensor, Value, is_number
 
 Handler = Callable[..., Value]  # takes the emitter, then the function's own arguments
 

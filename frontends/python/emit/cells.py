@@ -12,19 +12,16 @@ from dataclasses import replace
 from functools import cached_property, partial
 
 from polyopt.errors import SourceError
+from polyopt.frontends.numpy.promotion import Kinds, all_weak, converts_exactly, storage_type
 from polyopt.frontends.python.emit.facts import Facts
 from polyopt.frontends.python.values.tensors import (
     Accuracy,
     Cases,
-    Kinds,
     Part,
     Site,
     Tensor,
-    all_weak,
     by_type,
     chosen_from,
-    converts_exactly,
-    storage_type,
     widened_to,
 )
 from polyopt.model.dtypes import INDEX, DType

@@ -11,18 +11,10 @@ import islpy as isl
 
 from polyopt.errors import Location, SourceError
 from polyopt.frontends.builder import Builder
+from polyopt.frontends.numpy.promotion import Kinds
 from polyopt.frontends.python.emit.cells import Cell
 from polyopt.frontends.python.emit.facts import Facts
-from polyopt.frontends.python.values.tensors import (
-    Accuracy,
-    Kinds,
-    Origin,
-    Site,
-    Tensor,
-    is_cheap,
-    typed,
-    whole,
-)
+from polyopt.frontends.python.values.tensors import Accuracy, Origin, Site, Tensor, is_cheap, typed, whole
 from polyopt.model.dtypes import DType
 from polyopt.model.expr import (
     FALSE,

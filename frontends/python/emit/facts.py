@@ -9,7 +9,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from polyopt.frontends.python.values.tensors import Accuracy, Kinds, Site, joined_kinds
+from polyopt.frontends.numpy.promotion import Kinds
+from polyopt.frontends.python.values.tensors import Accuracy, Site, joined_kinds
 from polyopt.model.expr import Expr
 
 Key = TypeVar("Key")

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from functools import reduce
 
 from polyopt.errors import SourceError
+from polyopt.frontends.numpy.axes import normalised_axes
 from polyopt.frontends.python.emit.emitter import Emitter
 from polyopt.frontends.python.values.arithmetic import as_index
 from polyopt.frontends.python.values.tensors import Tensor, Value, axis, is_slow, known_integer, tensor
@@ -116,20 +117,15 @@ def shape_from(out: Emitter, spec: Value) -> tuple[Expr, ...]:
 
 
 def axis_number(value: Value, rank: int) -> int:
-    number = known_integer(value, "an axis")
-    if not -rank <= number < rank:
-        raise SourceError(f"axis {number} is out of bounds for an array of {rank} dimensions")
-    return number % rank
+    return axis_numbers((value,), rank)[0]
 
 
 def axis_numbers(spec: Value, rank: int) -> list[int]:
-    """What `axis=` selects: None is every axis."""
-    if spec is None:
-        return list(range(rank))
-    numbers = [axis_number(value, rank) for value in (spec if isinstance(spec, tuple) else (spec,))]
-    if len(set(numbers)) < len(numbers):
-        raise SourceError("an axis is given twice")
-    return numbers
+    """What `axis=` selects."""
+    values = spec if isinstance(spec, tuple) else (spec,)
+    return normalised_axes(
+        None if spec is None else (known_integer(each, "an axis") for each in values), rank
+    )
 
 
 def permuted(value: Tensor, order: Sequence[int]) -> Tensor:

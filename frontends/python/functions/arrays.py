@@ -9,6 +9,7 @@ from functools import partial, reduce
 import numpy as np
 
 from polyopt.errors import SourceError
+from polyopt.frontends.numpy.promotion import element_type
 from polyopt.frontends.python.emit.emitter import Emitter
 from polyopt.frontends.python.emit.indexing import subscripted
 from polyopt.frontends.python.emit.shapes import (
@@ -30,7 +31,6 @@ from polyopt.frontends.python.values.tensors import (
     Value,
     axes,
     axis,
-    element_type,
     is_array,
     is_scalar,
     known_integer,

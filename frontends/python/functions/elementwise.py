@@ -5,20 +5,20 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Sequence
-from functools import cache, partial, reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
 from polyopt.errors import ConstantDivision, ConstantOverflow, ConstantValue, SourceError
-from polyopt.frontends.numpy.ufuncs import primitive
+from polyopt.frontends.numpy.elementwise import rounded, where_wraps
+from polyopt.frontends.numpy.promotion import check_output, element_type, is_python_int
 from polyopt.frontends.python.emit.emitter import Emitter
 from polyopt.frontends.python.emit.shapes import broadcast
 from polyopt.frontends.python.emit.stores import items_as, store
 from polyopt.frontends.python.values.arithmetic import apply, common_type, one_of, truth
 from polyopt.frontends.python.values.python_numbers import coerced, fitted, marked
 from polyopt.frontends.python.values.tensors import (
-    PYTHON_INT,
     Tensor,
     Value,
     converted,
@@ -32,8 +32,10 @@ from polyopt.frontends.python.values.tensors import (
     typed,
     widened_to,
 )
+from polyopt.model import definitions
 from polyopt.model.dtypes import BOOL, INDEX, DType
-from polyopt.model.expr import MATH, Const, Expr, cast, const, op, select
+from polyopt.model.expr import Const, Expr, cast, const, op, select
+from polyopt.model.operators import BY_MATH, OPERATORS
 from polyopt.model.signature import ScalarType
 
 _FLOAT = DType.FLOAT64
@@ -72,6 +74,8 @@ def operate(out: Emitter, function: Callable[..., Any], ufunc: np.ufunc, operand
         return folded(function, operands)
     if any(isinstance(operand, tuple) for operand in operands) and not any(map(is_array, operands)):
         raise SourceError("arithmetic on tuples and lists is not supported: use an array")
+    if ufunc is np.power and is_array(operands[0]) and type(operands[1]) is int and operands[1] == 2:
+        ufunc, operands = np.square, operands[:1]  # as NumPy does, which shows in the type for bools
     return apply(ufunc, broadcast(out, operands), is_operator=True, location=out.location)
 
 
@@ -92,8 +96,7 @@ def stored_in_out(emitter: Emitter, result: Value, out: Value) -> Value:
         return result
     if not is_array(out):
         raise SourceError(f"out= must be an array, not {describe(out)}")
-    if not np.can_cast(getattr(result.dtype, "numpy", result.dtype), out.dtype.numpy, "same_kind"):
-        raise SourceError(f"NumPy does not cast the {result.dtype} result to the {out.dtype} of out=")
+    check_output(element_type(result.dtype), out.dtype, "for out=")
     target = emitter.writable(out)
     store(emitter, target, result)
     return target
@@ -109,16 +112,20 @@ def _double(value: Value) -> Expr:
     return converted(_scalar(value), _FLOAT)
 
 
-def _math(name: str, count: int, out: Emitter, /, *operands: Value) -> Value:
+def _math(name: str, out: Emitter, /, *operands: Value) -> Value:
     """The `math` module works on Python floats, whatever it is given."""
-    if len(operands) != count:
-        raise SourceError(f"this function takes {count} argument{'s' * (count != 1)}, not {len(operands)}")
-    return python_number(marked(op(name, *map(_double, operands)), location=out.location))
+    row = OPERATORS[name]
+    if len(operands) != row.arity:
+        raise SourceError(
+            f"this function takes {row.arity} argument{'s' * (row.arity != 1)}, not {len(operands)}"
+        )
+    build = definitions.apply if row.is_inlined else op
+    return python_number(marked(build(name, *map(_double, operands)), location=out.location))
 
 
 def _log(out: Emitter, x: Value, base: Value = None, /) -> Value:
-    value = _math("log", 1, out, x)
-    return value if base is None else _math("div", 2, out, value, _math("log", 1, out, base))
+    value = _math("log", out, x)
+    return value if base is None else _math("div", out, value, _math("log", out, base))
 
 
 def _to_integer(rounding: str, out: Emitter, x: Value, /) -> Value:
@@ -135,8 +142,7 @@ def _rounded(rounding: str, out: Emitter, value: Tensor, dtype: DType) -> Expr:
             out.require(is_exact, f"math.{rounding} would round this NumPy integer: use int()", "overflow")
         else:
             number = cast(number, _FLOAT)
-    rounded = op(rounding, number) if number.dtype.is_float and rounding != "trunc" else number
-    return fitted(rounded, dtype)
+    return fitted(op(rounding, number) if number.dtype.is_float and rounding != "trunc" else number, dtype)
 
 
 def _round(out: Emitter, number: Value, /) -> Value:
@@ -149,13 +155,12 @@ def extremum(name: str, out: Emitter, operands: Sequence[Value]) -> Value:
     """Python's min or max."""
     if not operands:
         raise SourceError(f"{name} of nothing")
-    return reduce(partial(one_of, partial(primitive, name)), map(_scalar, operands))
+    return reduce(partial(one_of, partial(definitions.apply, name)), map(_scalar, operands))
 
 
 def _divmod(out: Emitter, x: Value, y: Value, /) -> Value:
-    return operate(out, operator.floordiv, np.floor_divide, [x, y]), operate(
-        out, operator.mod, np.mod, [x, y]
-    )
+    quotient = operate(out, operator.floordiv, np.floor_divide, [x, y])
+    return quotient, operate(out, operator.mod, np.mod, [x, y])
 
 
 def as_type(dtype: DType, value: Value) -> Tensor:
@@ -167,18 +172,8 @@ def as_type(dtype: DType, value: Value) -> Tensor:
 def _where(out: Emitter, condition: Value, x: Value, y: Value, /) -> Value:
     chosen, *sides = broadcast(out, [condition, x, y])
     dtype = common_type(sides)
-    values = (widened_to(side, dtype) if _where_wraps() else coerced(side, dtype) for side in sides)
+    values = (widened_to(side, dtype) if where_wraps() else coerced(side, dtype) for side in sides)
     return typed(select(converted(chosen, BOOL), *values), chosen.shape)
-
-
-@cache
-def _where_wraps() -> bool:
-    """Whether `np.where` lets a Python integer wrap round. That depends on the release of NumPy."""
-    try:
-        np.where(True, np.uint8(0), 256)
-    except OverflowError:
-        return False
-    return True
 
 
 def _clip(
@@ -207,8 +202,7 @@ def _clip(
 
 def _clip_limit(bound: Tensor, clipped: DType, dtype: DType, is_low: bool) -> Tensor | None:
     """NumPy drops a bound that is a Python integer at or beyond its own end of the array's type."""
-    is_python_int = all(isinstance(kind, int) or kind == PYTHON_INT for kind in bound.kinds)
-    if not (clipped.is_integer and is_python_int):
+    if not (clipped.is_integer and all(map(is_python_int, bound.kinds))):
         return bound
     end, neutral = (clipped.lowest, dtype.lowest) if is_low else (clipped.highest, dtype.highest)
     if isinstance(bound.expr, Const):
@@ -220,35 +214,15 @@ def _clip_limit(bound: Tensor, clipped: DType, dtype: DType, is_low: bool) -> Te
 
 
 def _round_array(out: Emitter, /, a: Value, decimals: Value = 0) -> Value:
-    value, places = tensor(a), known_integer(decimals, "decimals")
-    if value.dtype is BOOL or (value.dtype.is_integer and places < 0):
-        raise SourceError(f"rounding {value.dtype} in this way is not supported: convert it to a float type")
-    if value.dtype.is_integer:
-        return typed(value.expr, value.shape)
-    if places == 0:
-        return typed(op("rint", value.expr), value.shape)
-    scale = const(10.0 ** min(abs(places), 308), value.dtype)
-    there, back = ("mul", "div") if places > 0 else ("div", "mul")
-    return typed(op(back, op("rint", op(there, value.expr, scale)), scale), value.shape)
+    value = tensor(a)
+    return typed(rounded(value.expr, known_integer(decimals, "decimals")), value.shape)
 
-
-_MATH_NAMES = {
-    **{name: name for name in (*MATH, "pow", "isnan", "isinf", "isfinite")},
-    **{"gamma": "tgamma", "fabs": "abs", "fmod": "truncmod"},
-}
-_MATH_OPERANDS = {**dict.fromkeys(("atan2", "hypot", "copysign", "pow", "fmod"), 2), "fma": 3}
 
 # Given constants alone, these run in Python.
 SCALAR_FUNCTIONS: dict[object, Callable[..., Value]] = {
-    **{
-        getattr(math, name): partial(_math, operation, _MATH_OPERANDS.get(name, 1))
-        for name, operation in _MATH_NAMES.items()
-        if hasattr(math, name)
-    },
+    **{getattr(math, name): partial(_math, row.name) for name, row in BY_MATH.items()},
     **{getattr(math, name): partial(_to_integer, name) for name in ("floor", "ceil", "trunc")},
     math.log: _log,
-    math.radians: lambda out, x, /: python_number(_double(x) * const(math.pi / 180, _FLOAT)),
-    math.degrees: lambda out, x, /: python_number(_double(x) * const(180 / math.pi, _FLOAT)),
     int: partial(_to_integer, "trunc"),
     float: lambda out, x, /: python_number(_double(x)),
     bool: lambda out, x, /: python_number(truth(x)),

@@ -10,34 +10,35 @@ from functools import partial, reduce
 import numpy as np
 
 from polyopt.errors import SourceError
-from polyopt.frontends.numpy.ufuncs import primitive
+from polyopt.frontends.numpy import reductions as rules
+from polyopt.frontends.numpy.axes import flat_index
+from polyopt.frontends.numpy.promotion import element_type
 from polyopt.frontends.python.emit.emitter import Emitter
 from polyopt.frontends.python.emit.indexing import element
-from polyopt.frontends.python.emit.shapes import axis_numbers, broadcast
+from polyopt.frontends.python.emit.shapes import axis_number, axis_numbers, broadcast
 from polyopt.frontends.python.emit.stores import Pending, computed
 from polyopt.frontends.python.functions.elementwise import as_type, extremum, operate, stored_in_out
 from polyopt.frontends.python.values.arithmetic import apply, truth
 from polyopt.frontends.python.values.tensors import (
     Tensor,
     Value,
-    element_type,
     is_array,
     known_integer,
     python_number,
     tensor,
     typed,
 )
-from polyopt.model.analysis.reductions import Contest
+from polyopt.model import definitions
 from polyopt.model.analysis.summation import summation
 from polyopt.model.dtypes import BOOL, INDEX, DType
-from polyopt.model.expr import ONE, ZERO, Expr, all_of, any_of, cast, const, op
+from polyopt.model.expr import ONE, ZERO, Expr, all_of, any_of, cast, op
 
-_NAMES = {"add": "total", "mul": "product", "maximum": "largest", "minimum": "smallest"}
+_TEMPORARIES = {"sum": "total", "prod": "product", "max": "largest", "min": "smallest"}
 
 
 def reduction(
     out: Emitter,
-    operation: str,
+    kind: str,
     items: Tensor,
     reduced: Sequence[int],
     keepdims: bool = False,
@@ -45,31 +46,25 @@ def reduction(
     in_order: bool = False,
 ) -> Pending:
     """The items combined along some axes, in their own type. Python's `sum` adds them `in_order`."""
-    dtype = items.dtype
-    start = {"add": 0, "mul": 1, "maximum": dtype.lowest, "minimum": dtype.highest}[operation]
+    dtype, operation = items.dtype, rules.OPERATOR_OF[kind]
     kept = [n for n in range(items.rank) if n not in reduced]
 
     def write(target: Tensor, update: str) -> None:
         with out.nest([items.shape[n] for n in kept]) as outer:
             state = target.at(_interleaved(outer, [ZERO] * len(reduced), reduced) if keepdims else outer)
             if not update:
-                out.emit([state], [const(start, dtype)], "init")
+                out.emit([state], [rules.start(kind, dtype)], "init")
             extents, depth = [items.shape[n] for n in sorted(reduced)], len(out.builder.region.iterators)
             with out.nest(extents) as inner:
-                value = primitive(update or operation, state, items.at(_interleaved(outer, inner, reduced)))
+                item = items.at(_interleaved(outer, inner, reduced))
+                value = definitions.apply(update or operation, state, item)
                 if not in_order:
                     value = summation(value, out.builder.region.iterators[depth:], extents)
                 out.emit([state], [value], "update")
 
     shape = _result_shape(items, reduced, keepdims)
-    return Pending(
-        name or _NAMES[operation],
-        dtype,
-        shape,
-        items.reads,
-        write,
-        is_sum=operation == "add" and dtype is not BOOL,
-    )
+    is_sum = kind == "sum" and dtype is not BOOL
+    return Pending(name or _TEMPORARIES[kind], dtype, shape, items.reads, write, is_sum)
 
 
 def _interleaved(outer: Sequence[Expr], inner: Sequence[Expr], reduced: Sequence[int]) -> list[Expr]:
@@ -90,7 +85,7 @@ def _flag(value: Value) -> bool:
 
 
 def _accumulate(
-    operation: str,
+    kind: str,
     emitter: Emitter,
     /,
     a: Value,
@@ -99,14 +94,14 @@ def _accumulate(
     out: Value = None,
     keepdims: Value = False,
 ) -> Value:
-    items = tensor(a)
-    items = as_type(element_type(_total_type(items) if dtype is None else dtype), items)
-    result = reduction(emitter, operation, items, axis_numbers(axis, items.rank), _flag(keepdims))
+    items = _in_accumulator_type(kind, a, dtype)
+    result = reduction(emitter, kind, items, axis_numbers(axis, items.rank), _flag(keepdims))
     return stored_in_out(emitter, result, out)
 
 
-def _total_type(items: Tensor) -> DType:
-    return DType.of(np.zeros(0, items.dtype.numpy).sum().dtype)
+def _in_accumulator_type(kind: str, a: Value, dtype: Value) -> Tensor:
+    items = tensor(a)
+    return as_type(rules.accumulator_type(kind, items.dtype) if dtype is None else element_type(dtype), items)
 
 
 def _require_items(out: Emitter, items: Tensor, reduced: Sequence[int], what: str) -> None:
@@ -114,8 +109,8 @@ def _require_items(out: Emitter, items: Tensor, reduced: Sequence[int], what: st
         out.require(op("gt", items.shape[n], ZERO), f"the {what} of an empty array is not defined")
 
 
-def _extreme(
-    operation: str,
+def _extremum(
+    kind: str,
     emitter: Emitter,
     /,
     a: Value,
@@ -125,15 +120,13 @@ def _extreme(
 ) -> Value:
     items = tensor(a)
     reduced = axis_numbers(axis, items.rank)
-    _require_items(emitter, items, reduced, operation)
-    return stored_in_out(emitter, reduction(emitter, operation, items, reduced, _flag(keepdims)), out)
+    _require_items(emitter, items, reduced, rules.OPERATOR_OF[kind])
+    return stored_in_out(emitter, reduction(emitter, kind, items, reduced, _flag(keepdims)), out)
 
 
-def _quantify(
-    operation: str, out: Emitter, /, a: Value, axis: Value = None, *, keepdims: Value = False
-) -> Value:
+def _quantify(kind: str, out: Emitter, /, a: Value, axis: Value = None, *, keepdims: Value = False) -> Value:
     items = as_type(BOOL, a)
-    return reduction(out, operation, items, axis_numbers(axis, items.rank), _flag(keepdims), "found")
+    return reduction(out, kind, items, axis_numbers(axis, items.rank), _flag(keepdims), "found")
 
 
 def _count(items: Tensor, reduced: Sequence[int]) -> Expr:
@@ -141,15 +134,11 @@ def _count(items: Tensor, reduced: Sequence[int]) -> Expr:
 
 
 def _as_float(a: Value, dtype: Value = None) -> Tensor:
-    own = tensor(a).dtype
-    wanted = element_type(dtype) if dtype is not None else own if own.is_float else DType.FLOAT64
-    if not wanted.is_float:
-        raise SourceError(f"a mean in {wanted} is not supported: use a float type")
-    return as_type(wanted, a)
+    return as_type(rules.mean_type(tensor(a).dtype, None if dtype is None else element_type(dtype)), a)
 
 
 def _average(out: Emitter, items: Tensor, reduced: Sequence[int], keepdims: bool, count: Expr) -> Tensor:
-    total = computed(out, reduction(out, "add", items, reduced, keepdims))
+    total = computed(out, reduction(out, "sum", items, reduced, keepdims))
     return typed(op("div", total.expr, cast(count, items.dtype)), total.shape)
 
 
@@ -181,23 +170,25 @@ def _deviation(
 
 def _norm(out: Emitter, /, x: Value, *, axis: Value = None, keepdims: Value = False) -> Value:
     squares = apply(np.square, [_as_float(x)])
-    total = reduction(out, "add", squares, axis_numbers(axis, squares.rank), _flag(keepdims))
+    total = reduction(out, "sum", squares, axis_numbers(axis, squares.rank), _flag(keepdims))
     return apply(np.sqrt, [computed(out, total)])
 
 
 def _count_nonzero(out: Emitter, /, a: Value, axis: Value = None, *, keepdims: Value = False) -> Value:
-    return _accumulate("add", out, as_type(BOOL, a), axis, keepdims=keepdims)
+    return _accumulate("sum", out, as_type(BOOL, a), axis, keepdims=keepdims)
 
 
-def _locate(name: str, out: Emitter, /, a: Value, axis: Value = None, *, keepdims: Value = False) -> Value:
-    """The first of equal items wins, and so does the first NaN."""
+def _arg_extremum(
+    name: str, out: Emitter, /, a: Value, axis: Value = None, *, keepdims: Value = False
+) -> Value:
+    """`np.argmax` or `np.argmin`."""
     items = tensor(a)
     items = as_type(DType.UINT8, items) if items.dtype is BOOL else items
     if isinstance(axis, tuple):
         raise SourceError(f"{name} takes one axis, or None")
     reduced = axis_numbers(axis, items.rank)
     _require_items(out, items, reduced, name)
-    is_max, shape = name == "argmax", _result_shape(items, reduced, False)
+    shape = _result_shape(items, reduced, False)
     extents = [items.shape[n] for n in reduced]
 
     def write(target: Tensor, update: str) -> None:
@@ -205,30 +196,21 @@ def _locate(name: str, out: Emitter, /, a: Value, axis: Value = None, *, keepdim
         with out.nest(shape) as outer:
             best = values.at(outer)
             at = target.at(_interleaved(outer, [ZERO] * len(reduced), reduced) if _flag(keepdims) else outer)
-            worst = items.dtype.lowest if is_max else items.dtype.highest
-            out.emit([best, at], [const(worst, items.dtype), ZERO], "init")
+            out.emit([best, at], [rules.start(name.removeprefix("arg"), items.dtype), ZERO], "init")
             with out.nest(extents) as inner:
                 item = items.at(_interleaved(outer, inner, reduced))
-                wins = Contest("gt" if is_max else "lt", nan_wins=True).wins(item, best)
+                wins = rules.selection_rule(name).wins(item, best)
                 with out.builder.condition(out.resolved(wins), out.location):
-                    out.emit([best, at], [item, _flat_index(inner, extents)], "update")
+                    out.emit([best, at], [item, flat_index(inner, extents)], "update")
 
     return Pending(name, INDEX, _result_shape(items, reduced, _flag(keepdims)), items.reads, write)
 
 
-def _flat_index(position: Sequence[Expr], shape: Sequence[Expr]) -> Expr:
-    index: Expr = ZERO
-    for step, extent in zip(position, shape, strict=True):
-        index = step if index == ZERO else index * extent + step
-    return index
-
-
-def _running(operation: str, out: Emitter, /, a: Value, axis: Value = None, dtype: Value = None) -> Value:
-    items = tensor(a)
-    items = as_type(element_type(_total_type(items) if dtype is None else dtype), items)
+def _scan(kind: str, out: Emitter, /, a: Value, axis: Value = None, dtype: Value = None) -> Value:
+    items = _in_accumulator_type(kind, a, dtype)
     if axis is None and items.rank != 1:
         raise SourceError("give the axis: flattening an array is not supported")
-    (along,) = axis_numbers(0 if axis is None else known_integer(axis, "an axis"), items.rank)
+    along = axis_number(0 if axis is None else axis, items.rank)
 
     def write(target: Tensor, update: str) -> None:
         with out.nest(items.shape) as position:
@@ -236,9 +218,7 @@ def _running(operation: str, out: Emitter, /, a: Value, axis: Value = None, dtyp
             with out.builder.condition(op("eq", position[along], ZERO)) as branch:
                 out.emit([target.at(position)], [items.at(position)], "init")
             with out.builder.otherwise(branch):
-                out.emit(
-                    [target.at(position)], [primitive(operation, previous, items.at(position))], "update"
-                )
+                out.emit([target.at(position)], [rules.step(kind, previous, items.at(position))], "update")
 
     return Pending("running", items.dtype, items.shape, items.reads, write)
 
@@ -250,7 +230,7 @@ def _python_extremum(name: str, out: Emitter, first: Value, /, *others: Value) -
     _require_items(out, items, [0], name)
     state = out.to_temporary(tensor(element(out, items, 0)), "largest" if name == "max" else "smallest")
     with out.nest(items.shape) as position:
-        out.emit([state.expr], [primitive(name, state.expr, items.at(position))], "update")
+        out.emit([state.expr], [definitions.apply(name, state.expr, items.at(position))], "update")
     return state
 
 
@@ -267,14 +247,14 @@ def _python_sum(out: Emitter, iterable: Value, /, start: Value = 0) -> Value:
     items = tensor(iterable)
     if not items.shape:
         raise SourceError("a scalar cannot be summed")
-    total = reduction(out, "add", as_type(INDEX, items) if items.dtype is BOOL else items, [0], in_order=True)
+    total = reduction(out, "sum", as_type(INDEX, items) if items.dtype is BOOL else items, [0], in_order=True)
     return total if type(start) is int and start == 0 else add([start, computed(out, total)])
 
 
 def _python_quantifier(name: str, out: Emitter, iterable: Value, /) -> Value:
     if isinstance(iterable, tuple):
         return python_number((any_of if name == "any" else all_of)(*map(truth, iterable)))
-    found = _quantify("maximum" if name == "any" else "minimum", out, _vector(iterable, name))
+    found = _quantify("max" if name == "any" else "min", out, _vector(iterable, name))
     return python_number(computed(out, found).expr)
 
 
@@ -282,25 +262,25 @@ def _python_product(out: Emitter, iterable: Value, /) -> Value:
     if isinstance(iterable, tuple):
         return reduce(lambda total, item: operate(out, operator.mul, np.multiply, [total, item]), iterable, 1)
     items = _vector(iterable, "prod")
-    return reduction(out, "mul", as_type(INDEX, items) if items.dtype is BOOL else items, [0])
+    return reduction(out, "prod", as_type(INDEX, items) if items.dtype is BOOL else items, [0])
 
 
 FUNCTIONS: dict[object, Callable[..., Value]] = {
-    np.sum: partial(_accumulate, "add"),
-    np.prod: partial(_accumulate, "mul"),
-    **dict.fromkeys((np.max, np.amax), partial(_extreme, "maximum")),
-    **dict.fromkeys((np.min, np.amin), partial(_extreme, "minimum")),
-    np.any: partial(_quantify, "maximum"),
-    np.all: partial(_quantify, "minimum"),
+    np.sum: partial(_accumulate, "sum"),
+    np.prod: partial(_accumulate, "prod"),
+    **dict.fromkeys((np.max, np.amax), partial(_extremum, "max")),
+    **dict.fromkeys((np.min, np.amin), partial(_extremum, "min")),
+    np.any: partial(_quantify, "max"),
+    np.all: partial(_quantify, "min"),
     np.mean: _mean,
     np.var: _variance,
     np.std: _deviation,
     np.linalg.norm: _norm,
     np.count_nonzero: _count_nonzero,
-    np.argmax: partial(_locate, "argmax"),
-    np.argmin: partial(_locate, "argmin"),
-    np.cumsum: partial(_running, "add"),
-    np.cumprod: partial(_running, "mul"),
+    np.argmax: partial(_arg_extremum, "argmax"),
+    np.argmin: partial(_arg_extremum, "argmin"),
+    np.cumsum: partial(_scan, "sum"),
+    np.cumprod: partial(_scan, "prod"),
     max: partial(_python_extremum, "max"),
     min: partial(_python_extremum, "min"),
     sum: _python_sum,

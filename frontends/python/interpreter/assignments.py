@@ -5,9 +5,8 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Iterator, Sequence
 
-import numpy as np
-
 from polyopt.errors import SourceError
+from polyopt.frontends.numpy.promotion import check_output
 from polyopt.frontends.python.emit.cells import Stores
 from polyopt.frontends.python.emit.emitter import Emitter
 from polyopt.frontends.python.emit.indexing import element, subscripted
@@ -238,8 +237,7 @@ class Assigner(Evaluator):
             return
         result = self.binary(node.op, view, computed(self.out, value))
         assert isinstance(result, Tensor | Pending)
-        if not np.can_cast(result.dtype.numpy, view.dtype.numpy, "same_kind"):
-            raise SourceError(f"NumPy does not cast the {result.dtype} result to {view.dtype} in place")
+        check_output(result.dtype, view.dtype, "in place")
         if mask is None:
             store(self.out, view, result)
         else:

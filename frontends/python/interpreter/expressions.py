@@ -18,6 +18,7 @@ from polyopt import limits
 from polyopt.errors import SourceError
 from polyopt.frontends.blocks import both, either
 from polyopt.frontends.builder import within_limits
+from polyopt.frontends.numpy.promotion import element_type
 from polyopt.frontends.python import library
 from polyopt.frontends.python.emit.indexing import element
 from polyopt.frontends.python.emit.stores import Pending, computed
@@ -35,7 +36,6 @@ from polyopt.frontends.python.values.tensors import (
     Tensor,
     Value,
     describe,
-    element_type,
     is_number,
     is_scalar,
     python_number,

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from polyopt.errors import SourceError
+from polyopt.frontends.numpy.promotion import Kinds
 from polyopt.frontends.python.emit.cells import Cell, Stores
 from polyopt.frontends.python.emit.emitter import Emitter
 from polyopt.frontends.python.emit.shapes import same_extent
@@ -23,7 +24,6 @@ from polyopt.frontends.python.values.arithmetic import one_of
 from polyopt.frontends.python.values.python_numbers import simplified
 from polyopt.frontends.python.values.tensors import (
     Accuracy,
-    Kinds,
     Origin,
     Site,
     Tensor,
@@ -330,7 +330,7 @@ class Variables:
         return self._scalar_cell(webs[0] if webs else (name,), frozenset({0})).value
 
     def at_loop_head(self, before: Binding) -> Binding:
-        return type(before)(map(self.entering, before)) if isinstance(before, tuple) else LoopPhi(before)
+        return type(before)(map(self.at_loop_head, before)) if isinstance(before, tuple) else LoopPhi(before)
 
     def at_loop_exit(self, head: Binding, end: Binding, name: str) -> Binding:
         """The binding after a loop, given those at the top and the bottom of its body."""

@@ -41,7 +41,8 @@ from polyopt.model.expr import (
     select,
     walk,
 )
-from polyopt.model.faults import DOMAINS, POLE, RAISING_ON_FLOATS, RAISING_ON_INTEGERS
+from polyopt.model.faults import POLE, RAISING_ON_FLOATS, RAISING_ON_INTEGERS
+from polyopt.model.operators import OPERATORS
 from polyopt.model.program import Program, Role
 from polyopt.model.statement import Statement
 
@@ -268,8 +269,8 @@ class _Checker:
 def _may_raise(name: str, args: list[Range]) -> bool:
     """Whether Python may raise for an operator on floats in these ranges."""
     x, y = args[0], args[-1]
-    if name in DOMAINS:
-        return not x.within(*DOMAINS[name])
+    if domain := OPERATORS[name].domain:
+        return not x.within(*domain) or OPERATORS[name].overflows
     if name in ("div", "floordiv", "mod"):
         return bool(y.low <= 0 <= y.high)
     if name in ("exp", "exp2", "expm1"):

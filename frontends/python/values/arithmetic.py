@@ -1,4 +1,7 @@
-"""Python's operators and NumPy's ufuncs on single elements, with NumPy 2's promotion rules."""
+"""Python's operators and NumPy's ufuncs on single elements.
+
+The NumPy layer has NumPy's rules. This module adds Python's, for operators on its own numbers.
+"""
 
 from __future__ import annotations
 
@@ -9,35 +12,34 @@ from itertools import product
 import numpy as np
 
 from polyopt.errors import Location, SourceError
-from polyopt.frontends.numpy.ufuncs import (
-    BIT_OPERATORS,
-    COMPARING,
-    FLOAT_TESTS,
-    FORMULAS,
-    LOGICAL,
-    OPERATOR_OF,
-    compare_mixed_signs,
-    primitive,
-)
-from polyopt.frontends.python.values.python_numbers import coerced, marked, wrapping
-from polyopt.frontends.python.values.tensors import (
+from polyopt.frontends.numpy.elementwise import arithmetic, is_predicate, may_wrap, predicate
+from polyopt.frontends.numpy.promotion import (
     PYTHON_BOOL,
     PYTHON_FLOAT,
     PYTHON_INT,
     Kind,
     Kinds,
+    all_weak,
+    loop_type,
+    result_type,
+    storage_type,
+)
+from polyopt.frontends.numpy.ufuncs import COMPARING, LOGICAL
+from polyopt.frontends.python.values.python_numbers import coerced, marked, wrapping
+from polyopt.frontends.python.values.tensors import (
     Tensor,
     Value,
     converted,
     describe,
     is_scalar,
     joined_kinds,
-    storage_type,
     tensor,
 )
-from polyopt.frontends.python.values.unions import MAY_WRAP, applied, compared_exactly, one_of_two
+from polyopt.frontends.python.values.unions import applied, compared_exactly, one_of_two
+from polyopt.model import definitions
 from polyopt.model.dtypes import BOOL, INDEX, DType
-from polyopt.model.expr import FALSE, TRUE, Cast, Const, Expr, Op, cast, const, loads, op
+from polyopt.model.expr import Cast, Const, Expr, Op, cast, const, loads, op
+from polyopt.model.operators import BY_UFUNC, Group
 from polyopt.model.signature import ScalarType
 
 
@@ -52,37 +54,31 @@ def _in_one_type(
     ufunc: np.ufunc, is_operator: bool, location: Location | None, operands: Sequence[Tensor]
 ) -> Tensor:
     name, shape = ufunc.__name__, operands[0].shape
-    stays_python = is_operator and all(_is_python(kind) for each in operands for kind in each.kinds)
-    if name in COMPARING or name in LOGICAL or name in FLOAT_TESTS:
+    stays_python = is_operator and all(all_weak(operand.kinds) for operand in operands)
+    if is_predicate(name):
         return Tensor(_predicate(name, operands), frozenset({ScalarType(BOOL, stays_python)}), shape)
-    if name not in OPERATOR_OF and name not in FORMULAS:
-        raise SourceError(f"the ufunc {name} is not supported")
     combinations = product(*(operand.kinds for operand in operands))
     kinds = joined_kinds(_result_kind(ufunc, each, is_operator, stays_python) for each in combinations)
     dtype = storage_type(kinds)
-    if name in MAY_WRAP and not any(operand.is_mixed for operand in operands):
+    if may_wrap(name) and not any(operand.is_mixed for operand in operands):
         _refuse_uncertain_wrap(kinds, dtype)
     args = [coerced(operand, dtype) for operand in operands]
-    if name == "power" and is_operator and shape and dtype.is_float and args[1] == const(0.5, dtype):
-        return Tensor(op("sqrt", args[0]), kinds, shape)  # as NumPy does for arrays, but not for scalars
-    expr = FORMULAS[name](*args) if name in FORMULAS else primitive(OPERATOR_OF[name], *args)
+    if name == "power" and is_operator and not shape:
+        # A scalar's `** 0.5` is no square root, and Python's `x ** 2` overflows where `x * x` gives infinity.
+        expr = op("pow", *args) if stays_python else definitions.apply("pow", *args)
+    else:
+        expr = arithmetic(name, args, is_operator)
     if expr in args:
         return Tensor(expr, kinds, shape)
-    if stays_python and name == "power":
-        expr = op("pow", *args)  # `x ** 2` overflows where `x * x` gives infinity
     is_pythons = stays_python or (PYTHON_INT in kinds and dtype is INDEX)
     return Tensor(marked(expr, stays_python, location) if is_pythons else wrapping(expr), kinds, shape)
 
 
-def _is_python(kind: Kind) -> bool:
-    return isinstance(kind, int) or kind.weak
-
-
 def _result_kind(ufunc: np.ufunc, kinds: Sequence[Kind], is_operator: bool, stays_python: bool) -> Kind:
-    if not (is_operator and all(map(_is_python, kinds))):
-        return ScalarType(_numpy_result(ufunc, kinds), False)
+    if not (is_operator and all_weak(kinds)):
+        return ScalarType(loop_type(ufunc, kinds), False)
     name, last = ufunc.__name__, kinds[-1]
-    if PYTHON_FLOAT in kinds and name in BIT_OPERATORS:
+    if PYTHON_FLOAT in kinds and BY_UFUNC[name].group is Group.BITWISE:
         raise SourceError("a bitwise operator needs integers, not a float")
     if PYTHON_FLOAT in kinds or name == "divide" or (name == "power" and isinstance(last, int) and last < 0):
         return PYTHON_FLOAT
@@ -104,24 +100,6 @@ def _literal_result(ufunc: np.ufunc, literals: Sequence[Kind]) -> Kind:
     return result if result.bit_length() < 64 else PYTHON_INT
 
 
-def _numpy_spelling(kind: Kind) -> object:
-    if isinstance(kind, int) or kind == PYTHON_INT:
-        return int
-    return float if kind == PYTHON_FLOAT else kind.dtype.numpy
-
-
-def _numpy_result(ufunc: np.ufunc, kinds: Sequence[Kind]) -> DType:
-    spellings = tuple(map(_numpy_spelling, kinds))
-    types = " and ".join(getattr(each, "__name__", str(each)) for each in spellings)
-    try:
-        result = ufunc.resolve_dtypes((*spellings, None))[-1]  # type: ignore[arg-type]
-    except TypeError:
-        raise SourceError(f"NumPy does not define {ufunc.__name__} for {types}") from None
-    if result == np.float16:
-        raise SourceError(f"{ufunc.__name__} of {types} gives float16 in NumPy: convert it to float32 first")
-    return DType.of(result)
-
-
 def _refuse_uncertain_wrap(kinds: Kinds, dtype: DType) -> None:
     for kind in kinds:
         if isinstance(kind, int) or kind.weak or kind.dtype is dtype or kind.dtype.is_float:
@@ -134,32 +112,13 @@ def _refuse_uncertain_wrap(kinds: Kinds, dtype: DType) -> None:
 
 
 def _predicate(name: str, operands: Sequence[Tensor]) -> Expr:
-    if name in LOGICAL:
-        return LOGICAL[name](*(converted(operand, BOOL) for operand in operands))
+    args = [converted(operand, BOOL) if name in LOGICAL else operand.expr for operand in operands]
     if name in COMPARING:
-        return _compare(COMPARING[name], *operands)
-    (value,) = operands
-    if value.dtype.is_float:
-        return op(name, value.expr)
-    if name == "signbit":
-        return _compare("lt", value, tensor(0))
-    return TRUE if name == "isfinite" else FALSE
-
-
-def _compare(name: str, left: Tensor, right: Tensor) -> Expr:
-    """NumPy compares integers by their values, whatever their types."""
-    if (exact := compared_exactly(name, left, right)) is not None:
-        return exact
-    types = {left.dtype, right.dtype}
-    if DType.UINT64 in types and any(dtype.is_signed for dtype in types):
-        return compare_mixed_signs(name, left.expr, right.expr)
-    if all(dtype.is_integer and dtype is not DType.UINT64 for dtype in types) and not loads(
-        left.expr, right.expr
-    ):
-        return op(name, widened(left.expr), widened(right.expr))
-    dtype = storage_type(left.kinds | right.kinds)
-    dtype = DType.UINT8 if dtype is BOOL else dtype
-    return op(name, cast(left.expr, dtype), cast(right.expr, dtype))
+        if (exact := compared_exactly(COMPARING[name], *operands)) is not None:
+            return exact
+        if all(arg.dtype.is_integer and arg.dtype is not DType.UINT64 for arg in args) and not loads(*args):
+            return op(COMPARING[name], *map(widened, args))  # in int64, where it can be affine
+    return predicate(name, args, frozenset().union(*(operand.kinds for operand in operands)))
 
 
 def widened(expr: Expr) -> Expr:
@@ -195,6 +154,4 @@ def one_of(combine: Callable[[Expr, Expr], Expr], first: Tensor, second: Tensor)
 
 
 def common_type(operands: Sequence[Tensor]) -> DType:
-    """The type of the array that NumPy makes from these."""
-    spellings = (_numpy_spelling(kind) for operand in operands for kind in operand.kinds)
-    return DType.of(np.result_type(*(each() if isinstance(each, type) else each for each in spellings)))  # type: ignore[arg-type]
+    return result_type(kind for operand in operands for kind in operand.kinds)

@@ -8,16 +8,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 
-from polyopt.errors import ConstantOverflow, Location
-from polyopt.frontends.python.values.tensors import (
-    PYTHON_FLOAT,
-    PYTHON_INT,
-    Tensor,
-    converted,
-    fits,
-    from_own_type,
-)
-from polyopt.model.dtypes import BOOL, INDEX, DType
+from polyopt.errors import Location
+from polyopt.frontends.numpy.promotion import PYTHON_FLOAT, PYTHON_INT, check_fits, fits
+from polyopt.frontends.python.values.tensors import Tensor, converted, from_own_type
+from polyopt.model.dtypes import INDEX, DType
 from polyopt.model.expr import (
     FALSE,
     TRUE,
@@ -156,8 +150,8 @@ def wrapped(value: Tensor, dtype: DType) -> Expr:
 def coerced(value: Tensor, dtype: DType) -> Expr:
     """The value as `np.uint8(value)` and its kin convert it: only a Python number must fit."""
     literals = [kind for kind in value.kinds if isinstance(kind, int) and not fits(kind, dtype)]
-    if dtype is not BOOL and literals and len(value.kinds) == 1 and isinstance(value.expr, Const):
-        raise ConstantOverflow(f"the Python integer {literals[0]} is out of bounds for {dtype}")
+    if literals and len(value.kinds) == 1 and isinstance(value.expr, Const):
+        check_fits(literals[0], dtype)
     if dtype.is_integer and (literals or not value.kinds.isdisjoint({PYTHON_INT, PYTHON_FLOAT})):
         return fitted(value.expr, dtype)
     return wrapped(value, dtype)

@@ -16,9 +16,22 @@ from typing import Any
 import numpy as np
 
 from polyopt.errors import SourceError
+from polyopt.frontends.numpy.elementwise import is_nonzero
+from polyopt.frontends.numpy.promotion import (
+    PYTHON_INT,
+    Kind,
+    Kinds,
+    check_fits,
+    converts_exactly,
+    fits,
+    is_python_int,
+    literal,
+    result_type,
+    storage_type,
+)
 from polyopt.model.dtypes import BOOL, INDEX, DType
 from polyopt.model.expr import (
-    MATH,
+    SLOW_OPERATIONS,
     TRUE,
     Const,
     Expr,
@@ -41,10 +54,6 @@ from polyopt.model.signature import ScalarType
 Value = Any
 Site = tuple[object, ...]  # a place in the source, with the helper calls that lead there
 
-# A type that a value may have. An int stands for that very Python integer.
-Kind = ScalarType | int
-Kinds = frozenset[Kind]
-PYTHON_BOOL, PYTHON_INT, PYTHON_FLOAT = (ScalarType(dtype, True) for dtype in (BOOL, INDEX, DType.FLOAT64))
 
 _MAX_LITERALS = 8
 _MAX_CHEAP_OPERATIONS = 8
@@ -97,9 +106,7 @@ class Cases:
     expr: Expr
     find: Callable[[], Sequence[Part]]
     accuracy: Accuracy
-    second_dtype: DType | None = (
-        None  # of a choice, a `min` or a `max`: the second operand's type, if it has one
-    )
+    second_dtype: DType | None = None  # of a choice, `min` or `max`, if its second operand has one type
 
     @cached_property
     def parts(self) -> Sequence[Part]:
@@ -176,12 +183,6 @@ class Tensor:
         if all(isinstance(kind, int) for kind in self.kinds):
             return all(const(kind, dtype).value == kind for kind in self.kinds)
         return _has_only_constants_of(self.expr, dtype) if dtype.is_float else PYTHON_INT not in self.kinds
-
-
-def converts_exactly(wide: DType, narrow: DType) -> bool:
-    """Whether every value of one type converts to the other unchanged."""
-    is_rounded = wide.is_float and not narrow.is_float and narrow.itemsize >= wide.itemsize
-    return bool(np.can_cast(narrow.numpy, wide.numpy)) and not is_rounded
 
 
 def _has_only_constants_of(expr: Expr, dtype: DType) -> bool:
@@ -278,26 +279,13 @@ def describe(value: Value) -> str:
     return "None" if value is None else f"a value of type {type(value).__name__}"
 
 
-def element_type(spec: Value) -> DType:
-    try:
-        return DType.of(spec)
-    except (TypeError, ValueError):
-        name = getattr(spec, "__name__", spec) if not isinstance(spec, Tensor) else describe(spec)
-        raise SourceError(f"{name} is not a supported type: use bool, integers, float32 or float64") from None
-
-
 def tensor(value: Value) -> Tensor:
     """Any number, array or nested tuple of them as a Tensor."""
     if isinstance(value, Tensor):
         return value
-    if isinstance(value, np.bool_ | np.number):
-        return typed(const(value.item(), element_type(value.dtype)))
-    if isinstance(value, bool | float):
-        kind = PYTHON_BOOL if isinstance(value, bool) else PYTHON_FLOAT
-        return Tensor(const(value, kind.dtype), frozenset({kind}))
-    if isinstance(value, int) and value.bit_length() < 1000:
-        kinds = frozenset({int(value)})
-        return Tensor(const(value, storage_type(kinds)), kinds)
+    if is_number(value) and not (isinstance(value, int) and value.bit_length() >= 1000):
+        expr, kind = literal(value)
+        return Tensor(expr, frozenset({kind}))
     if isinstance(value, tuple) and value:
         return stacked([tensor(item) for item in value])
     raise SourceError(f"expected a number or an array, not {describe(value)}")
@@ -307,7 +295,7 @@ def stacked(items: Sequence[Tensor]) -> Tensor:
     """The items along a new first axis, as a tree of choices."""
     if any(item.shape != items[0].shape for item in items):
         raise SourceError("the items of this sequence differ in shape")
-    dtype = element_type(np.result_type(*(item.dtype.numpy for item in items)))
+    dtype = result_type(item.dtype for item in items)
     inner = axes(items[0].rank + 1)[1:]
     table = lookup_table(axis(0), [cast(item.at(inner), dtype) for item in items])
     return typed(table, (const(len(items)), *items[0].shape))
@@ -325,38 +313,15 @@ def lookup_table(index: Expr, entries: Sequence[Expr], first: int = 0) -> Expr:
     return select(op("lt", index, const(first + half)), lower, upper)
 
 
-def fits(literal: int, dtype: DType) -> bool:
-    return dtype.is_float or (dtype.is_integer and dtype.lowest <= literal <= dtype.highest)
-
-
-def storage_type(kinds: Kinds) -> DType:
-    """The narrowest type that holds a value of any of the kinds. Python floats adapt to float32."""
-    literals = [kind for kind in kinds if isinstance(kind, int)]
-    strong = [kind.dtype.numpy for kind in kinds if isinstance(kind, ScalarType) and not kind.weak]
-    dtype = DType.of(np.result_type(*strong)) if strong else BOOL
-    if dtype.is_float:
-        return dtype
-    if PYTHON_FLOAT in kinds:
-        return DType.FLOAT64
-    candidates = [dtype] if PYTHON_INT not in kinds or dtype is DType.UINT64 else []
-    candidates += [INDEX, DType.UINT64] if dtype is not DType.UINT64 else []
-    holding = (each for each in candidates if all(fits(literal, each) for literal in literals))
-    return next(holding, DType.FLOAT64)
-
-
 def by_type(kinds: Kinds) -> dict[DType, Kinds]:
     """The kinds, grouped by the type that each has on its own. Python's integers are one group."""
     groups: dict[DType, Kinds] = {}
-    integers = frozenset(kind for kind in kinds if isinstance(kind, int) or kind == PYTHON_INT)
+    integers = frozenset(filter(is_python_int, kinds))
     of_integers = storage_type(integers)
     for kind in kinds:
         dtype = of_integers if isinstance(kind, int) or kind == PYTHON_INT else kind.dtype
         groups[dtype] = groups.get(dtype, frozenset()) | {kind}
     return {dtype: groups[dtype] for dtype in DType if dtype in groups}
-
-
-def all_weak(kinds: Kinds) -> bool:
-    return all(isinstance(kind, int) or kind.weak for kind in kinds)
 
 
 def joined_kinds(*groups: Iterable[Kind]) -> Kinds:
@@ -373,12 +338,9 @@ def converted(value: Tensor, dtype: DType) -> Expr:
     """The value in another type. As in NumPy, a Python integer that is written out must fit."""
     (kind, *others) = value.kinds
     if isinstance(kind, int) and not others and isinstance(value.expr, Const):
-        if dtype is not BOOL and not fits(kind, dtype):
-            raise SourceError(f"the Python integer {kind} is out of bounds for {dtype}")
+        check_fits(kind, dtype)
         return const(kind, dtype)
-    if dtype is BOOL and value.dtype is not BOOL and not isinstance(value.expr, Const):
-        return op("ne", value.expr, const(0, value.dtype))
-    return cast(value.expr, dtype)
+    return is_nonzero(value.expr) if dtype is BOOL else cast(value.expr, dtype)
 
 
 def known_integer(value: Value, what: str) -> int:
@@ -399,7 +361,7 @@ def _operations(expr: Expr) -> list[Op]:
 
 def is_slow(expr: Expr) -> bool:
     """Whether it has an operation that takes far longer than a load."""
-    return any(node.name in (*MATH, "div", "pow") for node in _operations(expr))
+    return any(node.name in SLOW_OPERATIONS for node in _operations(expr))
 
 
 def is_cheap(expr: Expr) -> bool:

@@ -15,20 +15,17 @@ from itertools import product
 import numpy as np
 
 from polyopt.frontends.blocks import both, either
-from polyopt.frontends.numpy.ufuncs import COMPARING, FLOAT_TESTS, LOGICAL
+from polyopt.frontends.numpy.elementwise import is_predicate, may_wrap
+from polyopt.frontends.numpy.promotion import PYTHON_FLOAT, PYTHON_INT, Kinds, all_weak, storage_type
+from polyopt.frontends.numpy.ufuncs import LOGICAL
 from polyopt.frontends.python.values.tensors import (
-    PYTHON_FLOAT,
-    PYTHON_INT,
     Accuracy,
     Cases,
-    Kinds,
     Part,
     Tensor,
-    all_weak,
     by_type,
     chosen_from,
     joined_kinds,
-    storage_type,
     widened_to,
 )
 from polyopt.model.dtypes import BOOL, INDEX, DType
@@ -52,7 +49,6 @@ from polyopt.model.linear import linear
 
 Operation = Callable[[Sequence[Tensor]], Tensor]
 
-MAY_WRAP = ("add", "subtract", "multiply", "negative", "power", "square", "left_shift", "invert", "absolute")
 # These bring an operand's last bits to the front.
 _CANCELLING = ("add", "subtract", "remainder", "fmod")
 _MAX_CHOICE_DEPTH = 12
@@ -146,7 +142,7 @@ def _needs_case_split(name: str, operation: Operation, operands: Sequence[Tensor
     if name in LOGICAL:
         return any(each.is_rounded for each in mixed)
     paths = list(product(*map(_one_of_each_type, operands)))
-    is_test = name in COMPARING or name in FLOAT_TESTS
+    is_test = is_predicate(name)
     if is_test:
         results = [joined_kinds(*(each.kinds for each in path)) for path in paths]
     else:
@@ -167,7 +163,7 @@ def _needs_case_split(name: str, operation: Operation, operands: Sequence[Tensor
         return True
     if is_test:
         return False
-    wraps = name in MAY_WRAP and any(map(_has_numpy_integer, results))
+    wraps = may_wrap(name) and any(map(_has_numpy_integer, results))
     is_wide = any(_has_numpy_integer(kinds) and storage_type(kinds).itemsize == 8 for kinds in results)
     if not (wraps or is_wide):
         return False
@@ -205,7 +201,7 @@ def _is_beyond_single(name: str, value: Tensor) -> bool:
     size = abs(value.expr.value)
     if size >= _WHOLE_SINGLES and name in _CANCELLING:
         return True
-    is_extreme = size >= _WHOLE_SINGLES or size < float(np.finfo(np.float32).smallest_normal)
+    is_extreme = size >= _WHOLE_SINGLES or size < _SINGLE.smallest_normal
     return is_extreme and not value.is_exact_in(_SINGLE)
 
 

@@ -54,7 +54,7 @@ def test_python_numbers_adapt_and_numpy_scalars_do_not(dtype, literal):
     program = elementwise(lambda x: tuple(function(x, literal) for function in expected), a)
     assert_same(program.reference(a), tuple(expected.values()))
     for function in set(BINARY) - set(expected):
-        with pytest.raises(po.SourceError, match=r"does not fit|is not defined for"):
+        with pytest.raises(po.SourceError, match=r"is out of bounds|does not define"):
             function(X[0], literal)
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import polyopt as po
 from polyopt.model.analysis.reductions import with_reductions
 from tests.frontends.python.agreement import agrees, data, defined, program, raises_alike, temporaries
 
@@ -16,6 +17,7 @@ EXPRESSIONS = [
     "np.linalg.norm(A, axis=0), A[:2].prod(axis=0), np.count_nonzero(A), A.size, A.ndim, A.shape[-1]",
     "A.argmax(), A.argmax(1), np.argmin(A, 0, keepdims=True), (A > 0).any(1), np.all(A)",
     "np.zeros_like(A), np.ones((2, len(x)), np.int8), np.full(3, x[0]), A.copy(), A.astype('f4')",
+    "A ** 2, (A > 0) ** 2, np.power(A > 0, 2), np.einsum('...j,j', A, x)",
     "np.arange(1, len(x), 2) / 2, np.eye(len(x)), np.tril(A, -1), np.array([x[0], 2]), np.cumsum(A, axis=1)",
     "np.roll(A, 1, axis=1), np.roll(x, -2), np.flip(A), x.reshape(-1, 1), np.swapaxes(A, 0, 1) + 0",
     "np.pad(A, 1), np.pad(A, ((0, 2), (1, 0)), 'edge'), np.pad(x, (1, 2), constant_values=7), A[[0, -1]]",
@@ -287,3 +289,15 @@ def test_an_array_with_no_dimensions():
         return total[()] + 1
 
     agrees(f, (data(4), np.array(1.5)))
+
+
+def test_an_einsum_that_sums_nothing_is_a_view():
+    def f(A):
+        diagonal = np.einsum("ii->i", A)
+        diagonal += A[0]
+        np.einsum("ij->ji", A)[0] = diagonal[::-1]
+        return diagonal
+
+    agrees(f, *((data(n, n),) for n in (1, 2, 5)))
+    A = data(3, 3)
+    assert np.shares_memory(po.kernel(f, schedule="")(A), A)
