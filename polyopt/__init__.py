@@ -44,6 +44,7 @@ from polyopt.schedule.tensorize.intrinsics import intrinsic
 from polyopt.target import Target
 from polyopt.tools.check.driver import check
 from polyopt.tools.counting import counts
+from polyopt.tools.explain import explain
 from polyopt.tools.tune.driver import tune
 
 __all__ = [
@@ -70,6 +71,7 @@ __all__ = [
     "counts",
     "erf",
     "exp",
+    "explain",
     "floor",
     "fold",
     "from_c",

@@ -9,15 +9,16 @@ from dataclasses import replace
 import numpy as np
 
 from polyopt.codegen import ir
+from polyopt.codegen.python.comments import Comment, remarks
+from polyopt.codegen.python.definitions import defined_in, with_definitions
 from polyopt.codegen.python.expressions import INFIX, Printer, holds_numpy_scalar, is_variable, may_be_counter
-from polyopt.codegen.python.iterators import with_source_iterators
+from polyopt.codegen.python.layout import INDENT, fitted
 from polyopt.codegen.python.names import Names
 from polyopt.codegen.python.prologue import prologue, signature, tuple_text
 from polyopt.model.dtypes import BOOL, INDEX
 from polyopt.model.expr import TRUE, ZERO, Cast, Expr, Load, Op, Select, Var, const, loads
 from polyopt.model.linear import simplify
 from polyopt.model.program import Array, Role
-from polyopt.model.tree import LoopKind
 
 _MAX_NESTED_LOOPS = 20  # CPython compiles no more in one function
 
@@ -25,19 +26,18 @@ _MAX_NESTED_LOOPS = 20  # CPython compiles no more in one function
 def emit_python(function: ir.Function) -> str:
     """A module with one function, which has the program's name, arguments and results."""
     program = function.program
-    function = replace(function, body=with_source_iterators(function))
-    variables = (node.variable for node in ir.nodes(function.body) if isinstance(node, ir.For))
+    function = replace(function, body=with_definitions(function))
     parameters = (parameter.name for parameter in program.parameters)
-    names = Names([program.name, *parameters, *function.arrays, *program.names, *variables])
+    names = Names([program.name, *parameters, *function.arrays, *program.names, *defined_in(function.body)])
     printer = Printer(names, function.arrays)
     body = _BodyWriter(function, names, printer).lines()
     lines = _indented([*prologue(program, names, printer), *body])
-    definition = "\n".join([signature(program, names, printer), *lines])
+    definition = "\n".join(fitted([signature(program, names, printer), *lines]))
     return "\n\n\n".join([*names.preamble(), definition]) + "\n"
 
 
 def _indented(lines: Iterable[str]) -> list[str]:
-    return [f"    {line}" for line in lines] or ["    pass"]
+    return [" " * INDENT + line for line in list(lines) or ["pass"]]
 
 
 def _commented(line: str, comment: str) -> str:
@@ -85,6 +85,8 @@ class _BodyWriter:
     def _block(self, block: ir.Block) -> Iterator[str]:
         for node in block:
             match node:
+                case Comment():
+                    yield _commented("", node.text).lstrip()
                 case ir.Assign():
                     branches = _as_branches(node)
                     yield from self._branches(branches, "if") if branches else self._assignment(node)
@@ -121,7 +123,7 @@ class _BodyWriter:
         if loop.step == 1:
             bounds = bounds[loop.start == ZERO : 2]
         header = f"for {self._names.user(loop.variable)} in {self._names.ours('range')}({', '.join(bounds)}):"
-        yield _commented(header, "; ".join(self._remarks(loop)))
+        yield _commented(header, remarks(loop))
         self._loops += 1
         yield from _indented(self._block(loop.body))
         self._loops -= 1
@@ -137,29 +139,9 @@ class _BodyWriter:
         name = self._names.fresh("inner_loops")
         yield f"def {name}():  # Python nests at most {_MAX_NESTED_LOOPS} loops"
         outer, self._loops = self._loops, 0
-        yield from _indented([f"nonlocal {', '.join(shared)}"] * bool(shared) + list(self._loop(loop)))
+        yield from _indented([*(f"nonlocal {variable}" for variable in shared), *self._loop(loop)])
         self._loops = outer
         yield f"{name}()"
-
-    def _remarks(self, loop: ir.For) -> Iterator[str]:
-        if loop.kind is LoopKind.PARALLEL:
-            yield "parallel"
-        elif loop.kind is LoopKind.VECTOR:
-            yield f"vector, {loop.width} lanes"
-        elif loop.kind is LoopKind.UNROLLED:
-            yield "unrolled"
-        for partial in loop.partials:
-            assignments = (node for node in ir.nodes(loop.body) if isinstance(node, ir.Assign))
-            targets = (
-                t for node in assignments if node.statement in partial.statements for t in node.targets
-            )
-            arrays = dict.fromkeys(self._names.user(t.array) for t in targets if isinstance(t, Load))
-            owner = "thread" if loop.kind is LoopKind.PARALLEL else "lane"
-            yield f"partial {partial.reduction.name} of {', '.join(arrays)} per {owner}"
-        for array, distance in loop.prefetches:
-            yield f"prefetch {array}, {distance} ahead"
-        if loop.intrinsic is not None:
-            yield f"tensorized: {getattr(loop.intrinsic, 'name', 'intrinsic')}"
 
     def _assignment(self, node: ir.Assign) -> Iterator[str]:
         if not node.targets:

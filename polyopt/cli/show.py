@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import argparse
-import textwrap
 from collections.abc import Iterator
 
 from polyopt.cli.loading import Subject, load
 from polyopt.cli.options import add_shared_options
 from polyopt.cli.output import highlighted, print_json, styled
 from polyopt.schedule.emit import FORMS
-from polyopt.schedule.schedule import Schedule, _read
-from polyopt.tools.explain import analyse_loops
+from polyopt.schedule.schedule import Schedule
+from polyopt.schedule.script import parse_script
+from polyopt.tools.explain import analyse_loops, explain
 
 _COMMENTS = {"c": "//", "llvm": ";"}
 
@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--steps", action="store_true", help="print the nest after each primitive")
     parser.add_argument(
-        "--explain", action="store_true", help="say why, and what keeps each loop from threads or vectors"
+        "--explain", action="store_true", help="say why, and what keeps a loop from threads or vectors"
     )
     add_shared_options(parser)
 
@@ -41,7 +41,9 @@ def run(options: argparse.Namespace) -> None:
         text = _text(schedule, options.emit).rstrip("\n")
         print(highlighted(text) if options.emit in ("loops", "c") else text)
     if options.explain:
-        print("\n" + "\n".join(f"{mark} {line}".rstrip() for line in _explanation(subject.schedule)))
+        print(
+            "\n" + "\n".join(f"{mark} {line}".rstrip() for line in str(explain(subject.schedule)).split("\n"))
+        )
 
 
 def _text(schedule: Schedule, form: str) -> str:
@@ -52,24 +54,10 @@ def _stages(subject: Subject) -> Iterator[tuple[str, Schedule]]:
     """One at a time, so that the steps before a refused one are still shown."""
     schedule = subject.as_written
     yield "as written", schedule
-    for step in (
-        subject.schedule.steps if subject.script is None else _read(subject.script, subject.intrinsics)
-    ):
-        schedule = schedule.take(step)
+    for step in subject.schedule.steps if subject.script is None else parse_script(subject.script):
+        is_text = subject.script is not None
+        schedule = schedule.apply(str(step), subject.intrinsics) if is_text else schedule.take(step)
         yield str(step), schedule
-
-
-def _explanation(schedule: Schedule) -> Iterator[str]:
-    def wrapped(text: str, indent: str) -> list[str]:
-        return textwrap.wrap(text, 98, initial_indent=indent, subsequent_indent=indent + "    ")
-
-    if schedule.reasons:
-        yield "Why this schedule:"
-        yield from (line for reason in schedule.reasons for line in wrapped(reason, "  "))
-        yield ""
-    yield "Its loops:" if schedule.loops else "It has no loops."
-    for loop in analyse_loops(schedule):
-        yield from wrapped(f"{loop.name}: {loop.summary()}", "  ")
 
 
 def _print_as_json(subject: Subject, options: argparse.Namespace) -> None:
@@ -79,5 +67,5 @@ def _print_as_json(subject: Subject, options: argparse.Namespace) -> None:
     if options.steps:
         result["steps"] = [{"step": title, "text": _text(s, options.emit)} for title, s in _stages(subject)]
     if options.explain:
-        result["explanation"] = {"reasons": schedule.reasons, "loops": analyse_loops(schedule)}
+        result["explanation"] = {**vars(explain(schedule)), "loops": analyse_loops(schedule)}
     print_json(**result)

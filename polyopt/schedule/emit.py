@@ -26,8 +26,10 @@ def emit(nest: Nest, form: str, lowered: Callable[[], Function]) -> str:
 
     function = lowered()
     if form == "loops":
-        from polyopt.codegen.python import emit_python
+        from polyopt.codegen.python import emit_python, with_comments
 
+        if function.program is nest.program:  # or else a simpler schedule stands in
+            function = with_comments(function, nest.order, nest.copies, nest.origins)
         return emit_python(function)
     if form == "c":
         from polyopt.codegen.c import emit_c

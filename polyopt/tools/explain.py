@@ -1,15 +1,19 @@
-"""What each loop of a schedule could be, and what stands in the way."""
+"""Why a schedule is as it is, what each of its loops could be, and what stands in the way."""
 
 from __future__ import annotations
 
+import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import islpy as isl
 
+from polyopt.auto.driver import auto
 from polyopt.codegen.loops.carried import carried_by
+from polyopt.errors import Error, IllegalTransform, ScheduleError
 from polyopt.model import tree
 from polyopt.model.analysis.dependences import Dependence
+from polyopt.model.budgets.lock import locked
 from polyopt.model.expr import Var
 from polyopt.model.program import Program
 from polyopt.model.tree import Leaf, Loop, LoopKind, Node
@@ -18,6 +22,7 @@ from polyopt.schedule.legality.check import find_violation
 from polyopt.schedule.names import loop_names
 from polyopt.schedule.nest import Nest
 from polyopt.schedule.schedule import Schedule
+from polyopt.schedule.script import Step
 
 
 @dataclass(frozen=True)
@@ -36,20 +41,70 @@ class LoopFacts:
     parallel: Verdict
     vector: Verdict
 
-    def summary(self) -> str:
-        if self.kind in ("parallel", "vector"):
-            return f"{self.kind} {getattr(self, self.kind).reason}".strip()
-        if self.parallel == self.vector:
-            verdicts = {"parallel or vectorised": self.parallel}
-        else:
-            verdicts = {"parallel": self.parallel, "vectorised": self.vector}
-        clauses = (
-            f"could be {name} {verdict.reason}".strip()
-            if verdict.legal
-            else f"cannot be {name}: {verdict.reason}"
-            for name, verdict in verdicts.items()
+
+@dataclass(frozen=True)
+class Explanation:
+    """`reasons` are the optimiser's. `advice` is on the loops that miss threads or vectors. Print it."""
+
+    reasons: tuple[str, ...]
+    advice: tuple[str, ...]
+
+    def __str__(self) -> str:
+        sections = {"Why this schedule:": self.reasons, "Without threads or vectors:": self.advice}
+        texts = (
+            "\n".join([title, *(textwrap.fill(f"  {line}", 98, subsequent_indent=" " * 6) for line in lines)])
+            for title, lines in sections.items()
+            if lines
         )
-        return "; ".join([self.kind, *clauses])
+        return "\n\n".join(texts) or "No loop misses threads or vectors."
+
+    __repr__ = __str__
+
+
+@locked
+def explain(subject: Schedule | Program) -> Explanation:
+    """What `auto` decided and why, and what keeps loops from threads or vectors. A Program goes to `auto`."""
+    if not isinstance(subject, Schedule | Program):
+        hint = ": call its .program(...) with example arguments" if hasattr(subject, "py_func") else ""
+        raise Error(f"explain takes a Schedule or a Program, not {type(subject).__name__}{hint}")
+    schedule = subject if isinstance(subject, Schedule) else auto(subject)
+    return Explanation(tuple(schedule.reasons), tuple(_advice(schedule)))
+
+
+def _advice(schedule: Schedule) -> Iterator[str]:
+    """Threads are wanted on the outermost loop that can have them, and vectors on the innermost loop."""
+    nest = schedule.nest
+    threaded: set[Loop] = set()  # those that could be parallel
+    for (loop, outer), facts in zip(tree.loops(nest.order), analyse_loops(schedule), strict=True):
+        if loop.kind is not LoopKind.SERIAL or nest.copies.issuperset(loop.statements):
+            continue
+        inner = [each for each, _ in tree.loops(loop.body)]
+        if any(each.intrinsic for each in (*outer, loop)):
+            continue
+        kinds = {each.kind for each in (*outer, *inner)}
+        wanted = {}
+        if LoopKind.PARALLEL not in kinds and threaded.isdisjoint(outer):
+            wanted["parallel"] = facts.parallel, Step("parallel", (facts.name,))
+            threaded |= {loop} if facts.parallel.legal else set()
+        if LoopKind.VECTOR not in kinds and all(each.kind is LoopKind.UNROLLED for each in inner):
+            wanted["vectorised"] = facts.vector, Step("vectorize", (facts.name,))
+        clauses: dict[str, list[str]] = {}
+        for word, (verdict, step) in wanted.items():
+            clauses.setdefault(_clause(schedule, verdict, step), []).append(word)
+        for clause, words in clauses.items():
+            yield f"{facts.name} is not {' or '.join(words)}{clause}"
+
+
+def _clause(schedule: Schedule, verdict: Verdict, step: Step) -> str:
+    """The step, if it can be taken. If not, the obstacle and any steps that get round it."""
+    try:
+        schedule.take(step)
+    except IllegalTransform as refused:
+        why = str(refused).splitlines()[0].rstrip(".") if verdict.legal else verdict.reason
+        return f": {why}." + (f" This is legal instead: {refused.repair}" if refused.repair else "")
+    except ScheduleError as error:
+        return f": {error if verdict.legal else verdict.reason}."
+    return f", but could be{f', {verdict.reason}' * (verdict.legal and bool(verdict.reason))}: {step}"
 
 
 def analyse_loops(schedule: Schedule) -> list[LoopFacts]:
