@@ -14,6 +14,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from polyopt.codegen.python.names import Names
+from polyopt.model.definitions import expand
 from polyopt.model.dtypes import BOOL, INDEX, DType
 from polyopt.model.expr import (
     COMPARISONS,
@@ -29,6 +30,7 @@ from polyopt.model.expr import (
     Select,
     Var,
 )
+from polyopt.model.operators import OPERATORS
 from polyopt.model.program import Array, Role
 
 Level = enum.IntEnum(
@@ -51,13 +53,8 @@ INFIX = {
 }
 _COMPARISONS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}
 _OPPOSITES = {"lt": "ge", "le": "gt", "gt": "le", "ge": "lt", "eq": "ne", "ne": "eq"}
-_HELPERS = {"truncdiv": "c_divide", "round": "c_round"} | {
-    name: name for name in ("fma", "erf", "erfc", "tgamma", "lgamma")
-}
-_UFUNCS = {"truncmod": "fmod"} | {
-    name: f"arc{name[1:]}" for name in ("asin", "acos", "atan", "asinh", "acosh", "atanh", "atan2")
-}
-_MATH_FUNCTIONS = {"tgamma": "gamma", "truncmod": "fmod"}
+# Operators with C's meaning, which no Python library has. `names` defines these functions.
+_HELPERS = {"truncdiv": "c_divide", "round": "c_round", "fma": "fma", "tgamma": "tgamma", "lgamma": "lgamma"}
 _EXCEPTIONS = {
     **{"subscript": "IndexError", "division": "ZeroDivisionError", "overflow": "OverflowError"},
     **{
@@ -165,7 +162,7 @@ class Printer:
         source = repr(value)
         if dtype.is_float and not math.isfinite(value):
             source = f"{'-' * (value < 0)}{self._names.ours('np')}.{abs(value)}"
-        elif dtype is DType.FLOAT32 and np.float32(short := float(str(np.float32(value)))) == value:
+        elif dtype.is_float and dtype.numpy.type(short := float(str(dtype.numpy.type(value)))) == value:
             source = repr(short)
         level = Level.UNARY if source.startswith("-") else Level.ATOM
         return Text(source, level, dtype, False, abs(value) if dtype.is_integer else 0)
@@ -214,8 +211,8 @@ class Printer:
 
     def _on_python_numbers(self, expr: Raising) -> Text:
         name, dtype = expr.name, expr.dtype
-        if name not in INFIX and dtype.is_float:
-            function = f"{self._names.ours('math')}.{_MATH_FUNCTIONS.get(name, name)}"
+        if name not in (*INFIX, "cast") and dtype.is_float:
+            function = f"{self._names.ours('math')}.{OPERATORS[name].math or name}"
             return replace(_call(function, list(map(self.text, expr.args)), dtype), typed=False)
         args = [self._python_number(arg, "float" if dtype.is_float else "int") for arg in expr.args]
         if name == "cast":
@@ -243,7 +240,7 @@ class Printer:
         if dtype is BOOL:
             exact = value if value.dtype in PYTHON_TYPES else self.typed(value)
             return Text(f"{exact.within(Level.BIT_OR)} != 0", Level.COMPARISON, BOOL, False)
-        if value.dtype is DType.FLOAT32:
+        if value.dtype.is_float and value.dtype not in PYTHON_TYPES:
             value = self.typed(value)
         if value.dtype.is_float and dtype.is_integer:
             source = f"{self._names.ours('saturate')}({value.source}, {self.type_name(dtype)})"
@@ -273,9 +270,22 @@ class Printer:
             return _either(f"{self._names.ours('abs')}({args[0].source})", Level.ATOM, args)
         if name in ("min", "max") or (name in ("minimum", "maximum") and expr.dtype.is_integer):
             return self._extremum(expr, *args)
-        if name in _HELPERS:
-            return _call(self._names.ours(_HELPERS[name]), args, expr.dtype)
-        return _call(f"{self._names.ours('np')}.{_UFUNCS.get(name, name)}", args, expr.dtype)
+        return self._function(expr, args)
+
+    def _function(self, expr: Op, args: list[Text]) -> Text:
+        """A call by the operator's spelling in NumPy, else its definition, else its spelling elsewhere."""
+        row = OPERATORS[expr.name]
+        if expr.name in _HELPERS:
+            return _call(self._names.ours(_HELPERS[expr.name]), args, expr.dtype)
+        if row.numpy:
+            return _call(f"{self._names.ours('np')}.{row.numpy[0]}", args, expr.dtype)
+        if self._arrays is None:
+            return _call(expr.name, args, expr.dtype)
+        if row.definition:
+            return self.text(expand(expr))
+        module, function = ("math", row.math) if row.math else ("special", row.scipy)
+        call = _call(f"{self._names.ours(module)}.{function}", list(map(self.typed, args)), expr.dtype)
+        return self.typed(replace(call, typed=False))
 
     def _extremum(self, expr: Op, first: Text, second: Text) -> Text:
         opening = f"{self._names.ours(expr.name[:3])}("

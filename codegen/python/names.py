@@ -9,7 +9,7 @@ from collections.abc import Iterable
 
 from polyopt.model.program import fresh_name
 
-_MODULES = {"math": "math", "fractions": "fractions", "np": "numpy"}
+_MODULES = {"math": "math", "fractions": "fractions", "np": "numpy", "special": "scipy.special"}
 _BUILTINS = (
     *("abs", "float", "int", "len", "max", "min", "range", "type"),
     *("IndexError", "OverflowError", "UnboundLocalError", "ValueError", "ZeroDivisionError"),
@@ -44,10 +44,6 @@ _HELPERS = {
         return rough
     a, b, c = ($fractions.Fraction($np.float64(x)) for x in (a, b, c))
     return $type(rough)(a * b + c)''',
-    "erf": """(x):
-    return $type(x)($math.erf(x))""",
-    "erfc": """(x):
-    return $type(x)($math.erfc(x))""",
     "tgamma": """(x):
     try:
         return $type(x)($math.gamma(x))

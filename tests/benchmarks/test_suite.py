@@ -1,20 +1,28 @@
-"""Every benchmark is right under the automatic schedule, and its peers compute the same."""
+"""Every benchmark is right under `auto`, compiled and printed, and its peers compute the same."""
 
 import json
+from functools import cache
 
 import numpy as np
 import pytest
 
+import polyopt as po
 from benchmarks import BENCHMARKS, peers, select
 from benchmarks.__main__ import main
 from benchmarks.measure import difference, results_of
+from tests.beside import printed
 
 # The products differ only in their order, type and sizes: one of each order will do.
 NAMES = [name for name, b in BENCHMARKS.items() if b.group != "matmul" or name.endswith("float32-odd-t2")]
 
 
-def expected_of(benchmark):
-    args = benchmark.arguments(small=True)
+@cache
+def compiled(name):
+    return BENCHMARKS[name].compile(threads=2)
+
+
+def expected_of(benchmark, **sizes):
+    args = benchmark.arguments(small=True, **sizes)
     benchmark.function(*args)
     return args
 
@@ -28,8 +36,37 @@ def test_polyopt_matches_plain_python(name):
     benchmark = BENCHMARKS[name]
     args, expected = benchmark.arguments(small=True), expected_of(benchmark)
     assert difference(args, expected)
-    benchmark.compile(threads=2)(*args)
+    compiled(name)(*args)
     assert difference(args, expected) is None
+
+
+# The small sizes lie within one block or tile, so some kernels run past one too.
+LARGER = {
+    "gemm": {"n": 131},
+    **{name: {"n": 67} for name in ("cholesky", "lu", "floyd-warshall", "nussinov")},
+    "trisolv": {"n": 131},
+    "jacobi-2d": {"steps": 19, "n": 67},
+    "seidel-2d": {"n": 67},
+}
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_the_printed_nest_fits_the_page_and_matches_plain_python(name):
+    benchmark = BENCHMARKS[name]
+    if benchmark.definition:
+        schedule = po.auto(benchmark.program())
+    else:
+        schedule = compiled(name).specialised(benchmark.arguments(small=True)).schedule
+    assert max(map(len, str(schedule).splitlines())) <= 110
+    for sizes in [{}, LARGER[name]] if name in LARGER else [{}]:
+        args = benchmark.arguments(small=True, **sizes)
+        if benchmark.definition:
+            inputs = args[: -len(schedule.program.results)]
+            results = printed(schedule)(*inputs)
+            args = (*inputs, *(results if isinstance(results, tuple) else [results]))
+        else:
+            printed(schedule)(*args)
+        assert difference(args, expected_of(benchmark, **sizes)) is None
 
 
 @pytest.mark.parametrize("peer", ["gcc", "numpy"])

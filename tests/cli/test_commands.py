@@ -103,8 +103,8 @@ def test_explain(polyopt):
     out = " ".join(
         polyopt("show", "two.py:diagonal", "--explain", "--as-written")[1].replace("#", "").split()
     )
-    assert "i: serial; cannot be parallel" in out and "writes A[1, 1], and later S0(i=2, j=0) reads it" in out
-    assert "j: serial; could be parallel or vectorised" in out
+    assert "i is not parallel: S0(" in out and "writes A[1, 1], and later S0(i=2, j=0) reads it" in out
+    assert 'j is not parallel, but could be: parallel("j")' in out
     assert (
         "with partial results for its sum" in polyopt("show", "two.py:total", "--explain", "--as-written")[1]
     )

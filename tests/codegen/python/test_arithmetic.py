@@ -12,6 +12,8 @@ from polyopt.codegen import ir
 from polyopt.codegen.python import emit_python, expression_text
 from polyopt.model.dtypes import BOOL, INDEX, DType
 from polyopt.model.expr import COMPARISONS, Cast, Checked, Const, Load, Select, Var, const, op
+from polyopt.model.operators import OPERATORS as ROWS
+from polyopt.model.operators import Group, Operator
 from polyopt.model.program import Array, Parameter, Program, Role
 from polyopt.model.tree import Sequence
 
@@ -152,6 +154,20 @@ def test_random_expressions(dtype):
 )
 def test_functions_are_those_of_c(name, args, expected):
     np.testing.assert_equal(result(op(name, *(const(arg, F64) for arg in args))), expected)
+
+
+@pytest.mark.parametrize(
+    ("spelling", "expected"),
+    [
+        ({"numpy": ("hypot",), "definition": "x"}, 5),
+        ({"definition": "sqrt(x * x + y * y)", "math": "fmod"}, 5),
+        ({"math": "hypot"}, 5),
+        ({"scipy": "beta"}, 1 / 60),
+    ],
+)
+def test_a_new_row_of_the_table_prints(spelling, expected, monkeypatch):
+    monkeypatch.setitem(ROWS, "new", Operator("new", 2, Group.FUNCTION, kinds="f", **spelling))
+    assert result(op("new", const(3, F32), const(4, F32))) == pytest.approx(expected)
 
 
 def test_arithmetic_on_sizes_wraps_round():

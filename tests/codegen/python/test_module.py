@@ -1,5 +1,6 @@
 """A printed module runs, takes the source's arguments, and reads as a person would write it."""
 
+import re
 import textwrap
 
 import numpy as np
@@ -10,7 +11,7 @@ from polyopt.codegen import ir
 from polyopt.codegen.lower import plain_ir
 from polyopt.codegen.python import emit_python
 from polyopt.model.expr import ONE, ZERO
-from tests.beside import numbers, printed, schedule_of
+from tests.beside import assert_same, numbers, printed, schedule_of
 
 
 def matmul(alpha, A, B, C):
@@ -121,3 +122,25 @@ def test_more_loops_than_python_nests(length):
     p, namespace = po.kernel(deep).program(np.ones(1)), {}
     exec(emit_python(ir.Function(p, ir.rewrite_nodes(plain_ir(p, p.order).body, bury))), namespace)
     assert namespace["deep"](np.ones(length)) == length
+
+
+def test_the_pieces_of_a_loop_are_its_edges_only_if_they_are_short():
+    def scale(A):
+        n = len(A)
+        for i in range(n):
+            A[i] *= 2
+
+    s = schedule_of(scale, np.ones(1))
+    comments = re.findall(r"^ *# (.*)", str(s.partition("i", 2).partition("S0_hi.i", "n - 2")), re.MULTILINE)
+    assert comments == ["Edge: the first iterations of i", "Interior of i", "Edge: the last iterations of i"]
+    assert "Edge" not in str(s.partition("i", "n // 2"))
+
+
+def test_a_named_bound_does_not_take_a_name_of_the_users():
+    def shifted(A, i_stop, i_stop_2):
+        for i in range(min(len(A), 1000 * i_stop + 100000, 1000 * i_stop_2 + 200000, i_stop + i_stop_2 + 3)):
+            A[i] = i_stop - i_stop_2
+
+    s = schedule_of(shifted, np.ones(1), 1, 1)
+    assert "i_stop_3 = min(" in str(s)
+    assert_same(shifted, s, (np.zeros(9), 1, 2), (np.zeros(2), 4, 0))
