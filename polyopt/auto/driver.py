@@ -1,4 +1,4 @@
-"""The optimiser: chooses a schedule from the public primitives. The strategy is in `nests.py`."""
+"""The optimiser: chooses a schedule from the public primitives. `nest_walk.py` lists the strategies."""
 
 from __future__ import annotations
 
@@ -13,11 +13,13 @@ from polyopt.auto.normalise.inlining import prepare_producers
 from polyopt.auto.normalise.privatisation import privatise_work_arrays
 from polyopt.auto.options import Options
 from polyopt.auto.plan import Plan, Threads
+from polyopt.auto.strategy import Region
 from polyopt.errors import Error
 from polyopt.model.budgets.compilation import Compilation, compilation, compile_seconds
 from polyopt.model.budgets.lock import locked
 from polyopt.model.budgets.work import OverBudget, budget
 from polyopt.model.program import Program
+from polyopt.model.tree import top_loops
 from polyopt.schedule.schedule import Schedule
 from polyopt.target import Target
 
@@ -58,7 +60,7 @@ def _optimised(as_written: Schedule, options: Options) -> Schedule:
                 privatise_work_arrays(plan)
                 prepare_producers(plan)
                 threads = Threads.FREE if options.threads else Threads.TAKEN
-                optimise_region(plan, plan.nest.order.statements, 0, threads)
+                optimise_region(plan, Region(top_loops(plan.nest.order), threads))
                 plan.finish()
         except OverBudget:
             _give_up(

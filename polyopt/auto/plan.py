@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import copy
 import enum
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
-from typing import Any
+from itertools import count, islice
+from typing import Concatenate, ParamSpec, TypeVar
 
 from polyopt.auto.options import Options
 from polyopt.model import tree
@@ -14,10 +15,16 @@ from polyopt.model.budgets.work import check_time
 from polyopt.model.expr import Var, const, op
 from polyopt.model.statement import Statement
 from polyopt.model.tree import Loop, Node
+from polyopt.schedule.data import cache, compute_at, layout, rfactor
+from polyopt.schedule.handles import Halves, forward
+from polyopt.schedule.loops import affine, fusion, mapping, partitioning, reordering
 from polyopt.schedule.loops.trip_counts import most_iterations
-from polyopt.schedule.names import matching_loops
+from polyopt.schedule.names import find_loop, names_near
 from polyopt.schedule.nest import Nest
 from polyopt.schedule.schedule import Schedule
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 class Threads(enum.Enum):
@@ -27,9 +34,55 @@ class Threads(enum.Enum):
     JOIN = enum.auto()  # it is the whole body of a parallel loop, and can be collapsed with that
     TAKEN = enum.auto()
 
+    @property
+    def uncollapsed(self) -> Threads:
+        """For a loop that cannot be collapsed with the parallel loop round it."""
+        return Threads.TAKEN if self is Threads.JOIN else self
+
+
+def _step(primitive: Callable[Concatenate[Nest, P], object]) -> Callable[Concatenate[Plan, P], bool]:
+    """A method that takes the step if it is legal, and says whether it was."""
+
+    def take(plan: Plan, /, *args: P.args, **keywords: P.kwargs) -> bool:
+        plan.check_time()
+        taken = plan.schedule.attempt(primitive.__name__, *args, **keywords)
+        plan.schedule = taken or plan.schedule
+        return taken is not None
+
+    return take
+
+
+def _making(
+    primitive: Callable[Concatenate[Nest, P], tuple[Nest, T]],
+) -> Callable[Concatenate[Plan, P], T | None]:
+    """The same, but the method gives the primitive's handles, or None."""
+    take = _step(primitive)
+    return lambda plan, /, *args, **keywords: plan.schedule.handles if take(plan, *args, **keywords) else None
+
 
 class Plan:
-    """Loops are values that every step replaces, so callers hold on to statement names and depths."""
+    """Its primitives answer False or None to an illegal step, and raise at a mistake such as a dead handle.
+
+    They take any handle. Analyses need a loop of the present nest, which `loop` gives.
+    """
+
+    reorder = _step(reordering.reorder)
+    skew = _step(reordering.skew)
+    wavefront = _step(reordering.wavefront)
+    fuse = _making(fusion.fuse)
+    distribute = _making(fusion.distribute)
+    partition = _making(partitioning.partition)
+    affine = _making(affine.affine)
+    parallel = _step(mapping.parallel)
+    vectorize = _step(mapping.vectorize)
+    unroll = _step(mapping.unroll)
+    prefetch = _step(mapping.prefetch)
+    precompute = _making(cache.precompute)
+    cache = _step(cache.cache)
+    inline = _step(compute_at.inline)
+    compute_at = _step(compute_at.compute_at)
+    layout = _step(layout.layout)
+    rfactor = _step(rfactor.rfactor)
 
     def __init__(self, schedule: Schedule, options: Options) -> None:
         self.schedule = schedule
@@ -39,6 +92,7 @@ class Plan:
         self._choices: dict[str, int] = {}
         self._last: list[Callable[[], object]] = []
         program = schedule.nest.program
+        self._source_loops = {loop.name for loop, _ in tree.loops(program.order)}
         hints = tuple(op("eq", Var(name), const(value)) for name, value in options.sizes.items())
         self._hints = hints and replace(program, conditions=(*program.conditions, *hints)).context
 
@@ -52,41 +106,46 @@ class Plan:
     def statements(self, node: Node) -> list[Statement]:
         return [self.statement(name) for name in node.statements]
 
-    def parts(self, names: Collection[str]) -> list[str]:
-        """What has become of some statements, which may have been partitioned, in the order printed."""
-        wanted, origins = set(names), self.nest.origins
+    def loop(self, handle: Loop, statement: str | None = None) -> Loop:
+        """The handle's loop as it is now. If there are copies, `statement` picks the first one round it."""
+        return forward(self.nest, handle, statement)[0] if statement else find_loop(self.nest, handle)
 
-        def is_part(name: str) -> bool:  # an alias alone is not enough: `C_init` answers to `C` too
-            wholes = wanted.intersection(self.statement(name).aliases)
-            return any(origins.get(name) == origins.get(whole, whole) for whole in wholes)
+    def copies(self, *handles: Loop) -> list[Loop]:
+        """All the loops that the handles have become, in the order printed."""
+        found = dict.fromkeys(loop for handle in handles for loop in forward(self.nest, handle))
+        return sorted(found, key=lambda loop: self.nest.rank[loop.statements[0]])
 
-        return [name for name in self.nest.paths if name in wanted or is_part(name)]
-
-    def loop(self, statement: str, depth: int) -> Loop:
-        paths = self.nest.paths
-        return paths[statement if statement in paths else self.parts([statement])[0]][depth]
-
-    def items(self, statements: Collection[str], depth: int) -> list[Node]:
-        """The siblings at `depth` that hold the statements."""
-        names = self.parts(statements)
-        if not names:
-            return []
-        body = self.loop(names[0], depth - 1).body if depth else self.nest.order
-        wanted = set(names)
-        return [item for item in tree.items(body) if item.statements[0] in wanted]
-
-    def loops(self, statements: Collection[str], depth: int) -> list[Loop]:
-        return [item for item in self.items(statements, depth) if isinstance(item, Loop)]
+    def inside(self, handle: Loop) -> list[Loop]:
+        """The loops directly inside a loop."""
+        return [inner for loop in self.copies(handle) for inner in tree.top_loops(loop.body)]
 
     def depth(self, loop: Loop) -> int:
         return len(self.nest.outer_loops(loop))
 
-    def name(self, loop: Loop) -> str:
-        """What a script calls the loop."""
-        if matching_loops(self.nest, loop.name) == [loop]:
-            return loop.name
-        owner = next((name for name in loop.statements if name not in self.nest.copies), loop.statements[0])
-        return f"{owner}.{loop.name}"
+    def split(self, loop: Loop, n: int) -> Halves | None:
+        return _making(reordering.split)(self, loop, n, self._half_names([loop]))
+
+    def tile(self, sizes: Mapping[Loop, int]) -> tuple[Halves, ...] | None:
+        return _making(reordering.tile)(self, dict(sizes.items()), self._half_names(sizes))
+
+    def unroll_and_jam(self, loop: Loop, n: int) -> Halves | None:
+        return _making(mapping.unroll_and_jam)(self, loop, n, self._half_names([loop]))
+
+    def _half_names(self, loops: Collection[Loop]) -> list[str]:
+        names: list[str] = []
+        for loop in loops:
+            names += islice(self.level_names(self.loop(loop), set(names)), 2)
+        return names
+
+    def level_names(self, loop: Loop, taken: Collection[str]) -> Iterator[str]:
+        """Free names for the levels of a loop, from the outside in: i0, i1, ... for i; i1, i2, ... for i1."""
+        stem = loop.name.rstrip("0123456789")
+        level = loop.name[len(stem) :]
+        if level and loop.name in self._source_loops:
+            stem, level = f"{loop.name}_", ""
+        iterators = {name for statement in self.statements(loop) for name in statement.iterators}
+        hidden = {*names_near(self.nest, loop), *(iterators - {loop.name}), *taken}
+        return (name for n in count(int(level or 0)) if (name := f"{stem}{n}") not in hidden)
 
     def extent(self, loop: Loop) -> int | None:
         """A bound on the loop's iterations, at the sizes to tune for if there are any."""
@@ -104,25 +163,28 @@ class Plan:
     def check_time(self) -> None:
         check_time()
 
-    def allows(self, primitive: str, *args: Any, **keywords: Any) -> bool:
-        self.check_time()
-        return self.schedule.attempt(primitive, *args, **keywords) is not None
+    def allows(self, steps: Callable[P, object], /, *args: P.args, **keywords: P.kwargs) -> bool:
+        """Whether `steps` would succeed. The plan stays as it is."""
+        undo = self._checkpoint()
+        is_legal = bool(steps(*args, **keywords))
+        undo()
+        return is_legal
 
-    def take(self, primitive: str, *args: Any, **keywords: Any) -> bool:
-        """Take a step if it is legal."""
-        self.check_time()
-        taken = self.schedule.attempt(primitive, *args, **keywords)
-        self.schedule = taken or self.schedule
-        return taken is not None
+    def all_or_nothing(self, steps: Callable[P, T], /, *args: P.args, **keywords: P.kwargs) -> T:
+        """What `steps` gives. If that is false, whatever it did is undone."""
+        undo = self._checkpoint()
+        if not (result := steps(*args, **keywords)):
+            undo()
+        return result
 
-    def all_or_nothing(self, steps: Callable[[], bool]) -> bool:
-        """Undo what `steps` did, unless it succeeds."""
+    def _checkpoint(self) -> Callable[[], None]:
         schedule, reasons, last = self.schedule, len(self._reasons), len(self._last)
-        if steps():
-            return True
-        self.schedule = schedule
-        del self._reasons[reasons:], self._last[last:]
-        return False
+
+        def undo() -> None:
+            self.schedule = schedule
+            del self._reasons[reasons:], self._last[last:]
+
+        return undo
 
     def at_the_end(self, steps: Callable[[], object]) -> None:
         """Steps that add statements come last, so that the analysis of the rest never sees them."""

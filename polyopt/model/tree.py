@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 
 import islpy as isl
@@ -46,6 +46,15 @@ class Sequence:
 
 
 @dataclass(frozen=True, eq=False)
+class Token:
+    """Equal only to itself. It has no fields, so it does not change a tree's digest from run to run."""
+
+
+def new_identity() -> frozenset[Token]:
+    return frozenset({Token()})
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Loop:
     """Runs its body once for each value of its variable, upwards unless `descending`.
 
@@ -55,6 +64,8 @@ class Loop:
     iterations at a time, from wherever the loop starts, and runs its body once for all of them: in each
     statement, every lane reads before any lane writes. It must be legal as a serial loop too. An UNROLLED
     loop has at most `width` iterations.
+
+    A Loop is also a handle: later versions and copies of it share a token of its `identity`.
     """
 
     name: str
@@ -66,6 +77,10 @@ class Loop:
     aliases: tuple[str, ...] = ()
     prefetches: tuple[tuple[str, int], ...] = ()  # (array, how many iterations ahead)
     intrinsic: object = None  # what replaces the nest from here inwards
+    identity: frozenset[Token] = field(default_factory=new_identity)
+
+    def __repr__(self) -> str:
+        return f"<loop {self.name} round {', '.join(self.statements)}>"
 
     @property
     def statements(self) -> tuple[str, ...]:
@@ -92,6 +107,11 @@ def sequence(children: Iterable[Node]) -> Node:
 def items(node: Node) -> tuple[Node, ...]:
     """The node as a list of siblings."""
     return node.children if isinstance(node, Sequence) else (node,)
+
+
+def top_loops(node: Node) -> tuple[Loop, ...]:
+    """The loops among those siblings."""
+    return tuple(item for item in items(node) if isinstance(item, Loop))
 
 
 def loops(node: Node, outer: tuple[Loop, ...] = ()) -> Iterator[tuple[Loop, tuple[Loop, ...]]]:

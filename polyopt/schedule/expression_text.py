@@ -11,6 +11,7 @@ from polyopt import limits
 from polyopt.errors import ScheduleError
 from polyopt.model.expr import Expr, Var, const, op, substitute
 from polyopt.model.polyhedra.affine import value_expr
+from polyopt.schedule.arguments import Misuse
 from polyopt.schedule.nest import Nest
 from polyopt.schedule.script import parse_python
 
@@ -58,7 +59,7 @@ def affine_value(nest: Nest, text: str | int, statement: str) -> isl.PwAff:
     loops = {alias: loop for loop in path for alias in loop.aliases} | {loop.name: loop for loop in path}
     known = list(dict.fromkeys([*loops, *source.iterators, *nest.program.sizes]))
     for name in sorted(expr.variables.difference(known)):
-        raise ScheduleError(
+        raise Misuse(
             f"{name!r} in {text!r} is no size, and no loop round {statement}; use {', '.join(known)}",
             known,
         )

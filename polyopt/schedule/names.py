@@ -1,4 +1,4 @@
-"""Finds loops and statements by the names that users give them."""
+"""Finds loops and statements by their names or handles."""
 
 from __future__ import annotations
 
@@ -6,11 +6,11 @@ import difflib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
-from polyopt.errors import ScheduleError
 from polyopt.model import tree
-from polyopt.model.program import fresh_name
 from polyopt.model.statement import Statement
 from polyopt.model.tree import Loop
+from polyopt.schedule.arguments import Misuse
+from polyopt.schedule.handles import LoopRef, forward
 from polyopt.schedule.nest import Nest
 
 
@@ -25,12 +25,22 @@ def qualified_name(loop: Loop) -> str:
     return f"{loop.statements[0]}.{loop.name}"
 
 
-def find_loop(nest: Nest, name: str) -> Loop:
-    """The one loop that "i" or "S1.i" means."""
-    return _only(nest, name, matching_loops(nest, name))
+def script_name(nest: Nest, handle: Loop) -> str:
+    """The name under which a script records a handle."""
+    found = matching_loops(nest, handle)
+    if matching_loops(nest, found[0].name) == found:
+        return found[0].name
+    loop = _only(handle.name, found)
+    owner = next((name for name in loop.statements if name not in nest.copies), loop.statements[0])
+    return f"{owner}.{loop.name}"
 
 
-def find_nested_loops(nest: Nest, names: Sequence[str]) -> list[Loop]:
+def find_loop(nest: Nest, name: LoopRef) -> Loop:
+    """The one loop that "i", "S1.i" or a handle means."""
+    return _only(name, matching_loops(nest, name))
+
+
+def find_nested_loops(nest: Nest, names: Sequence[LoopRef]) -> list[Loop]:
     """Loops that lie one inside another, in the order named. One name may settle which another means."""
     matches = [matching_loops(nest, name) for name in names]
     chains = {
@@ -40,23 +50,26 @@ def find_nested_loops(nest: Nest, names: Sequence[str]) -> list[Loop]:
     }
     if len(chains) > 1:
         for n, name in enumerate(names):
-            _only(nest, name, [loop for loop in matches[n] if any(chain[n] is loop for chain in chains)])
+            _only(name, [loop for loop in matches[n] if any(chain[n] is loop for chain in chains)])
     if not chains:
-        raise ScheduleError(
-            f"the loops {listed(names)} do not lie one inside another", loop_names(nest).values()
-        )
+        raise Misuse(f"the loops {listed(names)} do not lie one inside another", loop_names(nest).values())
     return distinct(names, chains.pop())
 
 
-def distinct(names: Sequence[str], loops: Sequence[Loop]) -> list[Loop]:
+def distinct(names: Sequence[LoopRef], loops: Sequence[Loop]) -> list[Loop]:
     for n, loop in enumerate(loops):
         if loop in loops[:n]:
-            raise ScheduleError(f"the loop {names[n]!r} is named twice")
+            raise Misuse(f"the loop {names[n]!r} is named twice")
     return list(loops)
 
 
-def matching_loops(nest: Nest, name: str) -> list[Loop]:
+def matching_loops(nest: Nest, name: LoopRef) -> list[Loop]:
     """Every loop that answers to a name. There is at least one."""
+    if isinstance(name, Loop):
+        if found := forward(nest, name):
+            return found
+        problem = f"the handle {name!r} is of a loop that was split or removed, or of another program"
+        raise _unknown(problem, "loops", loop_names(nest).values())
     if not isinstance(name, str):
         raise _unknown(f"a loop is named by a string, not {name!r}", "loops", loop_names(nest).values())
     owner, _, variable = name.rpartition(".")
@@ -75,10 +88,10 @@ def _loop_on_path(path: tuple[Loop, ...], variable: str) -> Loop | None:
     return next(iter(named or [loop for loop in path if variable in loop.aliases]), None)
 
 
-def _only(nest: Nest, name: str, found: Sequence[Loop]) -> Loop:
+def _only(name: LoopRef, found: Sequence[Loop]) -> Loop:
     if len(found) > 1:
         choices = [qualified_name(loop) for loop in found]
-        raise ScheduleError(f"the loop name {name!r} is ambiguous: say {listed(choices, 'or')}", choices)
+        raise Misuse(f"the loop name {name!r} is ambiguous: say {listed(choices, 'or')}", choices)
     return found[0]
 
 
@@ -99,20 +112,20 @@ def find_statements(nest: Nest, name: str) -> list[Statement]:
     raise _unknown(f"there is no statement {name!r}", "statements", nest.paths, str(name))
 
 
-def free_loop_name(nest: Nest, wanted: str, loop: Loop) -> str:
-    """A name for a loop in the place of `loop` that hides no array, size, or loop round or inside it."""
+def names_near(nest: Nest, loop: Loop) -> set[str]:
+    """The arrays, sizes, and loops round or inside `loop`, which a loop in its place must not hide."""
     nearby = {other.name for name in loop.statements for other in nest.paths[name] if other is not loop}
-    return fresh_name(wanted, {*nearby, *nest.program.arrays, *nest.program.sizes})
+    return {*nearby, *nest.program.arrays, *nest.program.sizes}
 
 
-def listed(names: Iterable[str], conjunction: str = "and") -> str:
+def listed(names: Iterable[LoopRef], conjunction: str = "and") -> str:
     *others, last = (repr(name) for name in names)
     return f"{', '.join(others)} {conjunction} {last}" if others else last
 
 
-def _unknown(problem: str, kind: str, valid: Iterable[str], name: str = "") -> ScheduleError:
+def _unknown(problem: str, kind: str, valid: Iterable[str], name: str = "") -> Misuse:
     names = list(valid)
     close = difflib.get_close_matches(name, names, n=1, cutoff=0.7)
     hint = f" (did you mean {close[0]!r}?)" if close else ""
     choices = f"the {kind} are {', '.join(names)}" if names else f"the program has no {kind}"
-    return ScheduleError(f"{problem}{hint}; {choices}", names)
+    return Misuse(f"{problem}{hint}; {choices}", names)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -58,6 +58,18 @@ class Nest:
     def may_reorder(self, statement: Statement) -> bool:
         """Whether its items may also change places. A loop that carries a float product runs serially."""
         return self.may_regroup(statement) and not is_float_product(statement.reduction)
+
+    def parts(self, names: Collection[str]) -> list[str]:
+        """The statements, or their parts if they have been partitioned, in the order printed."""
+        wanted = set(names)
+
+        def is_part(name: str) -> bool:  # an alias alone is not enough: `C_init` answers to `C` too
+            wholes = wanted.intersection(self.program.by_name[name].aliases)
+            return any(self.origins.get(name) == self.origins.get(whole, whole) for whole in wholes)
+
+        if wanted <= self.paths.keys():
+            return sorted(wanted, key=self.rank.__getitem__)
+        return [name for name in self.paths if name in wanted or is_part(name)]
 
     def outer_loops(self, loop: Loop) -> tuple[Loop, ...]:
         """The loops round a loop, outermost first."""

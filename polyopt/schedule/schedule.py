@@ -31,7 +31,8 @@ from polyopt.model.budgets.work import (
 )
 from polyopt.model.polyhedra.affine import user_text
 from polyopt.model.program import Array, Program
-from polyopt.model.tree import to_isl
+from polyopt.model.tree import Loop, to_isl
+from polyopt.schedule.arguments import Misuse, public_errors
 from polyopt.schedule.data.cache import cache, precompute
 from polyopt.schedule.data.compute_at import compute_at, inline
 from polyopt.schedule.data.layout import layout
@@ -40,13 +41,14 @@ from polyopt.schedule.data.rfactor import rfactor
 from polyopt.schedule.diagnostics.refusal import refusal
 from polyopt.schedule.diagnostics.repairs import find_repair
 from polyopt.schedule.emit import emit
+from polyopt.schedule.handles import LoopRef
 from polyopt.schedule.legality.check import find_violation
 from polyopt.schedule.legality.marks import settle_marks
 from polyopt.schedule.legality.preservation import Unpreserved
 from polyopt.schedule.legality.size_limits import check_magnitudes
 from polyopt.schedule.loops import fusion, mapping, partitioning, reordering, specialization
 from polyopt.schedule.loops.affine import affine
-from polyopt.schedule.names import loop_names
+from polyopt.schedule.names import find_loop, loop_names, script_name
 from polyopt.schedule.nest import Nest
 from polyopt.schedule.script import Step, format_script, parse_script
 from polyopt.schedule.tensorize.intrinsics import tensorize
@@ -57,11 +59,13 @@ if TYPE_CHECKING:
 
 P = ParamSpec("P")
 
-_PRIMITIVES: dict[str, tuple[Callable[..., Nest], inspect.Signature]] = {}
+Rewritten = Nest | tuple[Nest, object]  # with handles, if the primitive makes loops
+
+_PRIMITIVES: dict[str, tuple[Callable[..., Rewritten], inspect.Signature]] = {}
 
 
 def primitive(
-    transform: Callable[Concatenate[Nest, P], Nest],
+    transform: Callable[Concatenate[Nest, P], Rewritten],
 ) -> Callable[Concatenate[Schedule, P], Schedule]:
     """Make a method of a function from nest to nest. It records the step and has the result checked."""
     signature = inspect.signature(transform)
@@ -69,8 +73,9 @@ def primitive(
 
     @functools.wraps(transform)
     @locked
+    @public_errors()
     def method(self: Schedule, /, *args: P.args, **keywords: P.kwargs) -> Schedule:
-        return self.take(_step(transform.__name__, args, keywords))
+        return self.take(_step(transform.__name__, args, keywords, nest=self.nest))
 
     first, *others = signature.parameters.values()
     receiver = inspect.Parameter("self", first.kind)
@@ -98,6 +103,7 @@ class Schedule:
         self._program = program
         self.nest = Nest(working, working.order, bool(strict_fp), target or Target())
         self.steps: tuple[Step, ...] = ()
+        self.handles: Any = ()  # to the loops that the last step made
         # What the optimiser says of a schedule that it made: why, and the numbers that it chose.
         self.reasons: tuple[str, ...] = ()
         self.choices: Mapping[str, int] = {}
@@ -152,6 +158,12 @@ class Schedule:
         """A name for each loop, in the order printed."""
         return tuple(loop_names(self.nest).values())
 
+    @locked
+    @public_errors()
+    def loop(self, name: LoopRef) -> Loop:
+        """A handle to a loop. Later steps take it in place of a name, whatever the loop is called by then."""
+        return find_loop(self.nest, name)
+
     @property
     def script(self) -> str:
         """The steps so far, as text that `apply` takes."""
@@ -178,7 +190,7 @@ class Schedule:
     @locked
     def is_legal(self, script: str, intrinsics: Mapping[str, object] | None = None) -> bool:
         """Whether `apply` would accept every step. It raises only if the script cannot be read."""
-        return self._attempt_steps(_read(script, intrinsics)) is not None
+        return self._nest_after(_read(script, intrinsics)) is not None
 
     @locked
     def emit(self, form: str = "loops") -> str:
@@ -256,28 +268,25 @@ class Schedule:
             return self
         return functools.reduce(Schedule.take, self.steps, Schedule(self.program, True, self.target))
 
-    def attempt(self, name: str, /, *args: Any, **keywords: Any) -> Schedule | None:
-        """The schedule after one more step, or None if it is refused. No time goes into saying why."""
-        return self._attempt_steps([_step(name, args, keywords)])
-
     @locked
-    def _attempt_steps(self, steps: list[Step]) -> Schedule | None:
-        schedule = self
-        for step in steps:
-            try:
-                with schedule._step_budget():
-                    nest = schedule.candidate(step)
-                    if find_violation(nest, schedule.nest) is not None:
-                        return None
-            except (ScheduleError, OverBudget):
-                return None
-            schedule = schedule._after(step, nest)
-        return schedule
+    def attempt(self, name: str, /, *args: Any, **keywords: Any) -> Schedule | None:
+        """The schedule after one more step, or None if it is refused. A mistake in the call still raises."""
+        return self._attempt(_step(name, args, keywords, nest=self.nest))
+
+    def _attempt(self, step: Step) -> Schedule | None:
+        try:
+            with self._step_budget():
+                nest, handles = self._rewritten(step)
+                return None if find_violation(nest, self.nest) else self._after(step, nest, handles)
+        except Misuse:
+            raise
+        except (ScheduleError, OverBudget):
+            return None
 
     @locked
     def take(self, step: Step) -> Schedule:
         try:
-            with self._step_budget():
+            with public_errors(), self._step_budget():
                 return self._proved(step)
         except OverBudget:
             raise ScheduleError(
@@ -290,7 +299,7 @@ class Schedule:
 
     def _proved(self, step: Step) -> Schedule:
         try:
-            nest = self.candidate(step)
+            nest, handles = self._rewritten(step)
         except Unpreserved as error:
             raise refusal(error.nest, step, error.violation, None, self.program) from None
         except ScheduleError as error:
@@ -299,25 +308,34 @@ class Schedule:
             raise
         violation = find_violation(nest, self.nest)
         if violation is None:
-            return self._after(step, nest)
+            return self._after(step, nest, handles)
         repair = None
         with suppress(OverBudget), budget(allowance(len(nest.paths)) // 2, limits.SECONDS_PER_STEP / 2):
             repair = find_repair(self.nest, _positional(step), violation, self._nest_after)
         raise refusal(nest, step, violation, repair, self.program)
 
     def _nest_after(self, steps: list[Step]) -> Nest | None:
-        schedule = self._attempt_steps(steps)
-        return None if schedule is None else schedule.nest
+        schedule: Schedule | None = self
+        with suppress(Misuse):
+            for step in steps:
+                schedule = schedule and Schedule._attempt(schedule, step)
+            return schedule.nest if schedule else None
+        return None
 
     def candidate(self, step: Step) -> Nest:
-        transform, _ = _PRIMITIVES[step.name]
-        nest = transform(self.nest, *step.args, **step.keywords)
-        check_magnitudes(nest, self.nest)
-        return settle_marks(nest, self.nest)
+        """The nest after a step, not yet proved legal."""
+        return self._rewritten(step)[0]
 
-    def _after(self, step: Step, nest: Nest) -> Schedule:
+    def _rewritten(self, step: Step) -> tuple[Nest, object]:
+        result = _PRIMITIVES[step.name][0](self.nest, *step.args, **step.keywords)
+        nest, handles = (result, ()) if isinstance(result, Nest) else result
+        check_magnitudes(nest, self.nest)
+        return settle_marks(nest, self.nest), handles
+
+    def _after(self, step: Step, nest: Nest, handles: object) -> Schedule:
         schedule = copy.copy(self)
         schedule.nest, schedule.steps, schedule.simpler = nest, (*self.steps, step), None
+        schedule.handles = handles
         return schedule
 
 
@@ -336,8 +354,9 @@ def _step(
     args: tuple[Any, ...],
     keywords: Mapping[str, Any],
     intrinsics: Mapping[str, object] | None = None,
+    nest: Nest | None = None,
 ) -> Step:
-    """A call as it is recorded: with literal arguments, but for an intrinsic."""
+    """A call as it is recorded: with literal arguments, but for an intrinsic. Handles are named in `nest`."""
     if name not in _PRIMITIVES:
         raise ScheduleError(
             f"there is no primitive {name!r}; the primitives are {', '.join(_PRIMITIVES)}", _PRIMITIVES
@@ -351,7 +370,8 @@ def _step(
         raise ScheduleError(f"{name}: {error}; it is called as {name}({usage})") from None
 
     def recorded(parameter: str, value: Any) -> Any:
-        return _find_intrinsic(value, intrinsics or {}) if parameter == "intrinsic" else _as_literal(value)
+        is_intrinsic = parameter == "intrinsic"
+        return _find_intrinsic(value, intrinsics or {}) if is_intrinsic else _as_literal(value, nest)
 
     names = [parameter.name for parameter in parameters] + [""] * len(args)
     positional = tuple(map(recorded, names, args))
@@ -372,16 +392,18 @@ def _find_intrinsic(value: object, intrinsics: Mapping[str, object]) -> object:
     return intrinsics[value] if isinstance(value, str) else value
 
 
-def _as_literal(value: Any) -> Any:
+def _as_literal(value: Any, nest: Nest | None) -> Any:
     """A private copy that a script can hold. Tensors and axes go by their names, isl objects as text."""
     if isinstance(value, str | bool | None):
         return value
+    if isinstance(value, Loop) and nest is not None:
+        return script_name(nest, value)
     if isinstance(value, numbers.Integral):
         return int(value)
     if isinstance(value, Mapping):
-        return {_as_literal(key): _as_literal(item) for key, item in value.items()}
+        return {_as_literal(key, nest): _as_literal(item, nest) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return tuple(map(_as_literal, value))
+        return tuple(_as_literal(item, nest) for item in value)
     if isinstance(value, isl.Schedule):
         return user_text(value.get_map().intersect_domain(value.get_domain()))
     if isinstance(value, isl.UnionMap | isl.Map | isl.BasicMap):

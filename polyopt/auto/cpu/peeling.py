@@ -29,12 +29,9 @@ def peel_borders(plan: Plan, loop: Loop) -> Loop:
             for test in (*affine_tests(statement), *_clipped_windows(plan, statement, loop)):
                 if iterator in test.variables:
                     _find_border(statement, loop, test, starts, stops)
-    names, depth = loop.statements, plan.depth(loop)
     for name, cuts in ("max", starts), ("min", stops):
-        if cuts and plan.take("partition", plan.name(loop), expression_text(_extreme(name, cuts))):
-            parts = plan.loops(names, depth)
-            loop = parts[-1 if (name == "max") != loop.descending else 0]
-            names = loop.statements
+        if cuts and (parts := plan.partition(loop, expression_text(_extreme(name, cuts)))):
+            loop = plan.loop(parts[-1 if (name == "max") != loop.descending else 0])
             plan.explain(f"{loop.name}: the border runs apart, so that the interior tests nothing")
     return loop
 

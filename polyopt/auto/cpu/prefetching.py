@@ -1,4 +1,4 @@
-"""Feeds vectors whose way through memory the hardware does not follow by itself.
+"""Register transposes and software prefetches, for vector loops with strided accesses.
 
 Where the lanes lie in different rows, the loop along the rows is unrolled, so that the back end can transpose
 in registers. Where they lie in one row and the loop goes down the columns, later rows are prefetched.
@@ -57,27 +57,27 @@ def group_size(plan: Plan, vector: Loop, width: int, along: Loop) -> int:
 
 
 def stream_inner_loops(plan: Plan, vector: Loop) -> None:
-    """For an outer vector loop."""
-    depth, fetched = plan.depth(vector), set[str]()
-    innermost = [loop for loop, _ in tree.loops(vector.body) if not any(tree.loops(loop.body))]
-    for name, level in [(loop.statements[0], plan.depth(loop)) for loop in innermost]:
-        across, along = plan.loop(name, depth), plan.loop(name, level)
-        is_long = level == depth + 1 and plan.extent(along) is None
+    """Transpose or prefetch in the innermost loops of an outer vector loop."""
+    fetched = set[str]()
+    for handle in [loop for loop, _ in tree.loops(vector.body) if not any(tree.loops(loop.body))]:
+        across, along = plan.loop(vector), plan.loop(handle)
+        is_long = along in tree.items(across.body) and plan.extent(along) is None
         arrays = {e.array for e in crossing(plan, across, along, (1, FAR)) if is_long} - fetched
         fetched |= arrays
         size = group_size(plan, across, vector.width, along)
-        step = size if size and unroll_by(plan, along, size) else 1
+        groups = unroll_by(plan, along, size) if size else None
         for array in sorted(arrays):
-            distance = -(-plan.choose("rows ahead", 12) // step)
-            plan.take("prefetch", array, plan.name(plan.loop(name, level)), distance)
+            plan.prefetch(
+                array, groups or along, -(-plan.choose("rows ahead", 12) // (size if groups else 1))
+            )
 
 
-def unroll_by(plan: Plan, loop: Loop, size: int) -> bool:
-    name, depth = loop.statements[0], plan.depth(loop)
+def unroll_by(plan: Plan, loop: Loop, size: int) -> Loop | None:
+    """Returns the loop over the unrolled groups."""
 
-    def steps() -> bool:
+    def steps() -> Loop | None:
         plan.explain(f"{loop.name}: {size} iterations at a time are transposed in registers")
-        is_split = plan.take("split", plan.name(loop), size)
-        return is_split and plan.take("unroll", plan.name(plan.loop(name, depth + 1)))
+        halves = plan.split(loop, size)
+        return halves.outer if halves and plan.unroll(halves.inner) else None
 
     return plan.all_or_nothing(steps)

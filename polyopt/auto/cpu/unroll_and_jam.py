@@ -69,17 +69,19 @@ def is_jammed(plan: Plan, loop: Loop) -> bool:
 
 
 def _jammed_rows(plan: Plan, loop: Loop) -> int:
-    inner = [item for item in tree.items(loop.body) if isinstance(item, Loop)]
+    inner = tree.top_loops(loop.body)
     work = sum(map(operations, plan.statements(loop)))
     if not inner or work > 16 or (plan.extent(loop) or 8) < 8 or carries(plan, loop) is Carries.DEPENDENCE:
         return 1
     return min(_rows_to_jam(plan, loop, other) for other in inner)
 
 
-def jam(plan: Plan, loop: Loop) -> None:
-    """Unroll a loop into the vector loops directly inside it, if they then load less."""
-    inner = [item for item in tree.items(loop.body) if isinstance(item, Loop)]
+def jam(plan: Plan, loop: Loop) -> Loop:
+    """Unroll a loop into the vector loops directly inside it, if that saves loads. Returns the outer loop."""
+    inner = tree.top_loops(loop.body)
     if all(other.kind is LoopKind.VECTOR for other in inner) and (rows := _jammed_rows(plan, loop)) > 1:
         rows = plan.choose("jammed rows", rows)
-        if plan.take("unroll_and_jam", plan.name(loop), rows):
+        if halves := plan.unroll_and_jam(loop, rows):
             plan.explain(f"{loop.name}: {rows} iterations share their loads")
+            return halves.outer
+    return loop

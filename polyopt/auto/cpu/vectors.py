@@ -4,13 +4,10 @@ from __future__ import annotations
 
 from math import lcm, prod
 
-from polyopt.auto.analysis.dependence_graph import Carries, carries, recurrent
+from polyopt.auto.analysis.dependence_graph import Carries, carries
 from polyopt.auto.analysis.strides import (
     FAR,
-    cost,
-    deepest,
     depends_on_outer_loops,
-    free_loops,
     is_private,
     is_short,
     iterators,
@@ -20,10 +17,9 @@ from polyopt.auto.analysis.strides import (
     references,
     stride,
 )
-from polyopt.auto.cpu.prefetching import stream_inner_loops
+from polyopt.auto.cpu.threads import share_out
 from polyopt.auto.cpu.unroll_and_jam import is_jammed
 from polyopt.auto.plan import Plan, Threads
-from polyopt.auto.structure.interchange import CLEAR_GAIN
 from polyopt.codegen.passes.transposes import MOST_INTERLEAVED
 from polyopt.model import tree
 from polyopt.model.expr import Checked, Op, walk
@@ -32,14 +28,14 @@ from polyopt.model.tree import Loop
 
 MOST_UNROLLED_OPERATIONS = 400
 CHUNK = 8192  # iterations of an innermost loop that a thread takes at a time
-CHECKED_COST = 6  # operations that vectors must save for each such subscript
+CHECKED_COST = 6  # operations that vectors must save for each subscript that is not affine
 
 
 def has_long_loops_inside(plan: Plan, loop: Loop) -> bool:
     return not all(is_short(plan, inner) for inner, _ in tree.loops(loop.body))
 
 
-def _strides(plan: Plan, loop: Loop) -> list[int]:
+def memory_strides(plan: Plan, loop: Loop) -> list[int]:
     """Along the loop, of the references that are to memory rather than to registers or lanes."""
     return [
         stride(plan, element, iterator)
@@ -52,10 +48,10 @@ def _strides(plan: Plan, loop: Loop) -> list[int]:
 
 def vectorize_innermost(plan: Plan, loop: Loop, threads: Threads) -> bool:
     """Vectorise a loop that has only short loops inside it, and unroll those."""
-    name, depth, statements = loop.statements[0], plan.depth(loop), plan.statements(loop)
+    depth, statements = plan.depth(loop), plan.statements(loop)
     register, extent = lanes(plan, statements), plan.extent(loop)
     work = sum(map(operations, statements))
-    strides = _strides(plan, loop)
+    strides = memory_strides(plan, loop)
     if (extent or register) * 2 <= register or extent == 1:
         return False
     period = _period(plan, loop)
@@ -70,7 +66,7 @@ def vectorize_innermost(plan: Plan, loop: Loop, threads: Threads) -> bool:
     while width > register and ((extent or width) < width or register <= widest < width):
         width //= 2
     candidates = dict.fromkeys((width, register))
-    width = next((w for w in candidates if plan.allows("vectorize", plan.name(loop), w)), 0)
+    width = next((w for w in candidates if plan.allows(plan.vectorize, loop, w)), 0)
     if not width:
         return False
     if (
@@ -78,11 +74,11 @@ def vectorize_innermost(plan: Plan, loop: Loop, threads: Threads) -> bool:
         and (extent or 2 * CHUNK) >= 2 * CHUNK
         and not depends_on_outer_loops(plan, loop)
     ):
-        depth += _share_out(plan, loop, CHUNK)
-    if period > 1:
-        plan.take("split", plan.name(plan.loop(name, depth)), period)
-    _unroll_short_loops(plan, plan.loop(name, depth), work * width // register)
-    return plan.take("vectorize", plan.name(plan.loop(name, depth)), width)
+        loop = share_out(plan, loop, CHUNK)
+    if period > 1 and (halves := plan.split(loop, period)):
+        loop = halves.outer
+    _unroll_short_loops(plan, plan.loop(loop), work * width // register)
+    return plan.vectorize(loop, width)
 
 
 def _registers(plan: Plan, loop: Loop, work: int) -> int:
@@ -121,62 +117,13 @@ def _checked_along(plan: Plan, loop: Loop) -> int:
     )
 
 
-def _share_out(plan: Plan, loop: Loop, size: int) -> bool:
-    """Split the loop, and give the outer half to the threads."""
-    name, depth = loop.statements[0], plan.depth(loop)
-    return plan.all_or_nothing(
-        lambda: (
-            plan.take("split", plan.name(loop), size)
-            and plan.take("parallel", plan.name(plan.loop(name, depth)))
-        )
-    )
-
-
 def _copies(plan: Plan, name: str, depth: int) -> int:
     return prod(plan.extent(loop) or 1 for loop in plan.nest.paths[name][depth:])
 
 
 def _unroll_short_loops(plan: Plan, loop: Loop, work: int) -> None:
-    inner = [(other.statements[0], plan.depth(other), outer) for other, outer in tree.loops(loop.body)]
-    for name, depth, _ in reversed(inner):
-        short = plan.loop(name, depth)
-        if (
-            plan.extent(short) not in (None, 1)
-            and _copies(plan, name, depth) * work <= MOST_UNROLLED_OPERATIONS
-        ):
-            plan.take("unroll", plan.name(short))
-
-
-def unroll_if_short(plan: Plan, loop: Loop) -> None:
-    if not any(tree.loops(loop.body)) and 1 < (plan.extent(loop) or 0) <= 4:
-        plan.take("unroll", plan.name(loop))
-
-
-def vectorize_outer(plan: Plan, loop: Loop, threads: Threads) -> bool:
-    """Vectorise across a loop whose inner loops are recurrences or stride through memory."""
-    depth, heavy = plan.depth(loop), deepest(plan, loop)
-    across = within = 0.0
-    for name in heavy:
-        inner = [other for other in free_loops(plan, name, depth + 1) if not is_short(plan, other)]
-        if loop not in iterators(plan, name) or not inner:
-            return False
-        if any(depends_on_outer_loops(plan, other, [loop]) for other in inner):
-            return False
-        across += cost(plan, name, loop, in_vectors=True, is_innermost=False)
-        within += min(
-            cost(plan, name, other, name not in recurrent(plan, other), other is inner[-1]) for other in inner
-        )
-    if across >= CLEAR_GAIN * within or is_short(plan, loop):
-        return False
-    register = lanes(plan, plan.statements(loop))
-    # Down columns, whole cache lines at a time. Along rows every lane is a stream, and few can be followed.
-    width = plan.choose("outer lanes", max(register, 8) if FAR in _strides(plan, loop) else 4 * register)
-    if not plan.allows("vectorize", plan.name(loop), width):
-        return False
-    if threads is not Threads.TAKEN:
-        depth += _share_out(plan, loop, 2 * width)
-    plan.explain(f"{loop.name}: its iterations are vectorised, because the loops inside it cannot be")
-    if not plan.take("vectorize", plan.name(plan.loop(heavy[0], depth)), width):
-        return False
-    stream_inner_loops(plan, plan.loop(heavy[0], depth))
-    return True
+    for handle, _ in reversed(list(tree.loops(loop.body))):
+        short = plan.loop(handle)
+        copies = _copies(plan, short.statements[0], plan.depth(short))
+        if plan.extent(short) not in (None, 1) and copies * work <= MOST_UNROLLED_OPERATIONS:
+            plan.unroll(short)

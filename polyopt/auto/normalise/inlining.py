@@ -23,11 +23,7 @@ def prepare_producers(plan: Plan) -> None:
         writers = [s for s in users(plan, array) if array in s.arrays_written]
         readers = [s for s in users(plan, array) if array not in s.arrays_written]
         if writers and readers and not any(s.pinned for s in (*writers, *readers)):
-            if (
-                len(writers) == 1
-                and _is_term(plan, array, writers[0], readers)
-                and plan.take("inline", array)
-            ):
+            if len(writers) == 1 and _is_term(plan, array, writers[0], readers) and plan.inline(array):
                 plan.explain(f"{array} is inlined, so that the sum that uses it is one statement")
             elif plan.options.tile:
                 _compute_in_strips(plan, array, writers, readers)
@@ -61,13 +57,14 @@ def _compute_in_strips(plan: Plan, array: str, writers: list[Statement], readers
         return
     if carries(plan, consumer) is not Carries.NOTHING:
         return
-    name = consumer.statements[0]
 
     def steps() -> bool:
-        is_split = consumer not in strips
-        if not (is_split or plan.take("split", plan.name(consumer), plan.choose("strip rows", STRIP_ROWS))):
-            return False
+        at = consumer
+        if consumer in strips:
+            if not (halves := plan.split(consumer, plan.choose("strip rows", STRIP_ROWS))):
+                return False
+            at = halves.outer
         plan.explain(f"{array} is computed strip by strip, just before it is read")
-        return plan.take("compute_at", array, plan.name(plan.loop(name, 0)))
+        return plan.compute_at(array, at)
 
     plan.all_or_nothing(steps)

@@ -34,14 +34,14 @@ def peel_last_values(plan: Plan) -> None:
 def _peel(plan: Plan, array: Array, writer: Statement, last: Load) -> None:
     own = next(target for target in writer.targets if target.array == array.name)
     name = writer.name
-    for depth in range(len(plan.nest.paths[name])):
-        loop = plan.loop(name, depth)
+    for handle in plan.nest.paths[name]:
+        loop = plan.loop(handle, name)
         value, extent = position(plan, loop, plan.statement(name)), plan.extent(loop)
         if value not in own.indices or (extent is not None and extent <= FEW_ITERATIONS):
             continue
         if len(loop.statements) > MOST_STATEMENTS_COPIED or carries(plan, loop) is Carries.DEPENDENCE:
             continue
         point = simplify(last.indices[own.indices.index(value)] + int(loop.descending))
-        if plan.take("partition", plan.name(loop), expression_text(point)):
+        if plan.partition(loop, expression_text(point)):
             plan.explain(f"{loop.name}: the last iteration runs apart, since its {array.name} is read later")
-            name = plan.parts([name])[-1]
+            name = plan.nest.parts([name])[-1]

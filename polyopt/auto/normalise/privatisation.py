@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from functools import partial
-
 from polyopt.auto.analysis.dependence_graph import Carries, carries
 from polyopt.auto.analysis.strides import iterators, references, users
 from polyopt.auto.plan import Plan
 from polyopt.model.program import Role
-from polyopt.model.tree import shared_loops
+from polyopt.model.tree import Loop, shared_loops
 
 
 def privatise_work_arrays(plan: Plan) -> None:
@@ -26,14 +24,14 @@ def privatise_work_arrays(plan: Plan) -> None:
         # A time loop revisits its other arrays too, and would gain nothing.
         written = (t for s in statements for t in s.targets if t.array != array.name)
         if depth and any(moved.get(shared[0]) in target.variables for target in written):
-            plan.all_or_nothing(partial(_privatise, plan, array.name, first.name, depth - 1))
+            plan.all_or_nothing(_privatise, plan, array.name, shared[0], shared[depth - 1])
 
 
-def _privatise(plan: Plan, array: str, statement: str, depth: int) -> bool:
+def _privatise(plan: Plan, array: str, outermost: Loop, at: Loop) -> bool:
     before = set(plan.nest.paths)
-    if not plan.take("cache", array, at=plan.name(plan.loop(statement, depth))):
+    if not plan.cache(array, at=at):
         return False
     plan.explain(f"{array} is only scratch, so each iteration gets its own")
     copies = [plan.statement(name) for name in plan.nest.paths if name not in before]
     is_fetched = any(array in copy.arrays_read for copy in copies)
-    return not is_fetched and carries(plan, plan.loop(statement, 0)) is not Carries.DEPENDENCE
+    return not is_fetched and carries(plan, plan.loop(outermost)) is not Carries.DEPENDENCE

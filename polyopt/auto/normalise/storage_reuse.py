@@ -18,7 +18,7 @@ def store_in_place(plan: Plan) -> None:
         readers = [s for s in statements if array.name not in s.arrays_written]
         if len(readers) == 1 and any(_is_long_sum(plan, s, array) for s in statements):
             layout = _layout(plan, array, readers[0])
-            if layout and plan.take("layout", array.name, layout):
+            if layout and plan.layout(array.name, layout):
                 plan.explain(f"{array.name} is summed in place, in {readers[0].targets[0].array}")
 
 

@@ -8,12 +8,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import partial
+from itertools import takewhile
 
 from polyopt.auto.analysis.contractions import Contraction, find_contraction, shared_operands
 from polyopt.auto.analysis.dependence_graph import Carries, carries
 from polyopt.auto.analysis.strides import (
     depends_on_outer_loops,
-    free_loops,
     is_private,
     is_short,
     lanes,
@@ -21,7 +21,11 @@ from polyopt.auto.analysis.strides import (
     users,
 )
 from polyopt.auto.cpu.packing import is_contiguous, is_read_in_place, pack
-from polyopt.auto.plan import Plan
+from polyopt.auto.plan import Plan, Threads
+from polyopt.auto.strategies.general import descend
+from polyopt.auto.strategy import Outcome, Region, Site
+from polyopt.auto.structure.distribution import distribute
+from polyopt.auto.structure.fusion import fuse_neighbours
 from polyopt.auto.structure.interchange import perfect_chain
 from polyopt.model.tree import Loop
 
@@ -71,20 +75,42 @@ def _power_of_two(limit: int) -> int:
     return 1 << max(limit.bit_length() - 1, 4)
 
 
-def batch_loops_outermost(plan: Plan, product: Contraction, depth: int) -> Contraction:
-    """Order the loops that all statements of the nest share: tiles, batches, rows and columns, sums."""
+def tile_contraction(plan: Plan, site: Site) -> Outcome | None:
+    """Cut the nest into cache blocks for the threads, and each contraction in a block into register tiles."""
+    if not site.contractions or not site.has_independent_tiles:
+        return None
+    is_alone, threads = len(site.loop.statements) == 1, site.threads
+    if not is_alone and site.is_recurrence:
+        return None
+    fuse_neighbours(plan, plan.inside(site.loop), products=True)
+    loop, product = _batch_loops_outermost(plan, Site(plan, plan.loop(site.loop), threads))
     name = product.statement.name
-    shared = perfect_chain(plan.loop(name, depth))
+    if loop not in (product.row, product.column):
+        return descend(plan, loop, threads)
+    if blocks := plan.all_or_nothing(_tile_for_caches, plan, product, loop):
+        regions = _regions_of_block(plan, name, blocks[-1])
+        return Outcome(*regions, then=lambda: threads is not Threads.TAKEN and plan.parallel(*blocks))
+    if is_alone:
+        return Outcome() if _register_tile(plan, name, plan.depth(loop)) else None
+    distribute(plan, loop, in_tile=True)
+    parts = plan.copies(loop)
+    return Outcome(Region(parts, threads, in_tile=True)) if len(parts) > 1 else None
+
+
+def _batch_loops_outermost(plan: Plan, site: Site) -> tuple[Loop, Contraction]:
+    """Order the shared loops: tiles, batches, rows and columns, sums. Returns the outermost of them."""
+    product, shared = site.contractions[0], perfect_chain(site.loop)
     roles = [product.batch, (product.row, product.column), product.sums]
     order = sorted(shared, key=lambda loop: next((n for n, role in enumerate(roles) if loop in role), -1))
-    if order != shared:
-        plan.take("reorder", *map(plan.name, order))
-    return find_contraction(plan, name, depth) or product
+    if order == shared or not plan.reorder(*order):
+        return site.loop, product
+    loop = plan.loop(order[0])
+    return loop, find_contraction(plan, product.statement.name, plan.depth(loop)) or product
 
 
-def tile_for_caches(plan: Plan, product: Contraction, loop: Loop) -> int:
-    """Tile those of the rows and columns that all statements of `loop` share. Gives how many that was."""
-    name, depth, sizes = product.statement.name, plan.depth(loop), blocking(plan, product)
+def _tile_for_caches(plan: Plan, product: Contraction, loop: Loop) -> list[Loop]:
+    """Tile those of the rows and columns that all statements of `loop` share. Returns the outer loops."""
+    sizes = blocking(plan, product)
     blocks = {product.row: sizes.rows, product.column: sizes.columns}
     if any(depends_on_outer_loops(plan, other, blocks.keys() - {other}) for other in blocks):
         # In a triangle the threads share only the outer blocks, and there are more across than down.
@@ -97,24 +123,27 @@ def tile_for_caches(plan: Plan, product: Contraction, loop: Loop) -> int:
         for other, size in blocks.items()
         if other.statements == loop.statements and (plan.extent(other) or 2 * size) > size
     }
-
-    def steps() -> bool:
-        first = min(map(plan.depth, blocks))
-        if not plan.take("tile", {plan.name(other): size for other, size in blocks.items()}):
-            return False
-        path = plan.nest.paths[name]
-        order = (*path[first : first + len(blocks)], *path[depth:first])
-        if first > depth and not plan.take("reorder", *map(plan.name, order)):
-            return False
-        return len(plan.loop(name, depth + len(blocks) - 1).statements) == len(loop.statements)
-
-    return len(blocks) if blocks and plan.all_or_nothing(steps) else 0
+    above = list(takewhile(lambda other: other not in blocks, perfect_chain(loop)))
+    if not blocks or not (tiles := plan.tile(blocks)):
+        return []
+    outer = [halves.outer for halves in tiles]
+    return outer if not above or plan.reorder(*outer, *above) else []
 
 
-def cut_strip(plan: Plan, name: str, depth: int) -> bool:
+def _regions_of_block(plan: Plan, name: str, block: Loop) -> list[Region]:
+    (row,) = plan.inside(block)
+    columns = plan.all_or_nothing(_cut_strip, plan, name, row)
+    return [
+        Region(
+            plan.inside(loop) if columns and name in loop.statements else [loop], Threads.TAKEN, in_tile=True
+        )
+        for loop in plan.inside(block)
+    ]
+
+
+def _cut_strip(plan: Plan, name: str, row: Loop) -> bool:
     """Cut a strip of rows into blocks, if each column of the product is used up as soon as it is made."""
-    product = find_contraction(plan, name, depth)
-    row = plan.loop(name, depth)
+    product = find_contraction(plan, name, plan.depth(row))
     if product is None or product.row is not row or product.column in perfect_chain(row):
         return False
     column, result = product.column, product.statement.targets[0].array
@@ -122,16 +151,13 @@ def cut_strip(plan: Plan, name: str, depth: int) -> bool:
     size = plan.choose("strip columns", 2 * WIDEST_BLOCK)
     if not (is_used_up and is_private(plan, result, column)) or (plan.extent(column) or 2 * size) <= size:
         return False
-    level = plan.depth(column)
-    return carries(plan, column) is not Carries.DEPENDENCE and plan.all_or_nothing(
-        lambda: (
-            plan.take("split", plan.name(column), size)
-            and plan.take("reorder", *(plan.name(plan.loop(name, n)) for n in (level, *range(depth, level))))
-        )
-    )
+    above = plan.nest.outer_loops(column)[plan.depth(row) :]
+    if carries(plan, column) is Carries.DEPENDENCE or not (halves := plan.split(column, size)):
+        return False
+    return plan.reorder(halves.outer, *above)
 
 
-def register_tile(plan: Plan, name: str, depth: int) -> bool:
+def _register_tile(plan: Plan, name: str, depth: int) -> bool:
     """Tile a contraction that has its loops to itself, and is within one cache block, for the registers."""
     contraction = find_contraction(plan, name, depth)
     if contraction is None:
@@ -139,30 +165,27 @@ def register_tile(plan: Plan, name: str, depth: int) -> bool:
     # The packed block covers every sum inside the tile, so only one of those may be long.
     long = [loop for loop in contraction.sums if not is_short(plan, loop)]
     if outer := contraction.sums[: contraction.sums.index(long[-2]) + 1] if len(long) > 1 else ():
-        order = (*outer, contraction.row, contraction.column)
-        return plan.take("reorder", *map(plan.name, order)) and register_tile(plan, name, depth + len(outer))
+        is_moved = plan.reorder(*outer, contraction.row, contraction.column)
+        return is_moved and _register_tile(plan, name, plan.depth(plan.loop(outer[-1])) + 1)
     sizes = blocking(plan, contraction)
     row, column, sums = contraction.row, contraction.column, list(contraction.sums)
     factors = {row: sizes.tile_rows, column: sizes.tile_columns}
     if len(sums) == 1 and (plan.extent(sums[0]) or 2 * sizes.depth) >= 2 * sizes.depth:
         factors = {sums[0]: sizes.depth, **factors}
-    if not plan.take("tile", {plan.name(loop): size for loop, size in factors.items()}):
+    if not (tiles := plan.tile(factors)):
         return False
-    moved = {iterator: loop for loop, iterator in free_loops(plan, name, depth).items()}
-    wanted = [moved.get(contraction.iterators[loop]) for loop in (*sums, row, column)]
-    inner = [loop for loop in wanted if loop is not None]
-    if len(inner) < len(wanted) or not plan.take("reorder", *map(plan.name, inner)):
+    *depths, rows, columns = tiles
+    summed = [halves.inner for halves in depths] or sums
+    inner = [*summed, rows.inner, columns.inner]
+    if any(plan.extent(plan.loop(loop)) == 1 for loop in inner) or not plan.reorder(*inner):
         return False
-    if not (
-        plan.take("unroll", plan.name(plan.loop(name, -2)))
-        and plan.take("vectorize", plan.name(plan.loop(name, -1)), sizes.tile_columns)
-    ):
+    if not (plan.unroll(rows.inner) and plan.vectorize(columns.inner, sizes.tile_columns)):
         return False
-    if (plan.extent(plan.loop(name, -3)) or 8) <= 4:
-        plan.take("unroll", plan.name(plan.loop(name, -3)))
+    if (plan.extent(plan.loop(summed[-1])) or 8) <= 4:
+        plan.unroll(summed[-1])
     plan.explain(
         f"{name} is a contraction: {sizes.tile_rows} x {sizes.tile_columns} of "
         f"{contraction.statement.targets[0].array} stay in registers along {', '.join(s.name for s in sums)}"
     )
-    plan.at_the_end(partial(pack, plan, contraction))
+    plan.at_the_end(partial(pack, plan, contraction, rows, columns, summed))
     return True

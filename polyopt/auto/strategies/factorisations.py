@@ -11,30 +11,32 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import islpy as isl
 
-from polyopt.auto.analysis.contractions import find_contraction
 from polyopt.auto.analysis.dependence_graph import edges, recurrent
 from polyopt.auto.analysis.strides import cost, deepest, free_loops
 from polyopt.auto.plan import Plan
+from polyopt.auto.strategies.general import serial
+from polyopt.auto.strategy import Outcome, Region, Site
 from polyopt.auto.structure.bands import reordered
 from polyopt.auto.structure.interchange import CLEAR_GAIN
 from polyopt.model import tree
-from polyopt.model.program import fresh_name
 from polyopt.model.tree import Loop, Node
 from polyopt.schedule.expression_text import affine_value
 from polyopt.schedule.loops.nesting import assembled
+from polyopt.schedule.names import names_near
 
 MOST_STATEMENTS = 12
 
 Pivots = dict[str, Loop]  # for each statement, the loop whose value is its pivot
 
 
-def block_by_pivots(plan: Plan, loop: Loop) -> bool:
+def block_by_pivots(plan: Plan, site: Site) -> Outcome | None:
     """Put a loop over blocks of pivots round the nest, and split off what lies outside the block."""
-    depth, names = plan.depth(loop), loop.statements
-    size = plan.choose("pivot block", 64) if any(find_contraction(plan, name, depth) for name in names) else 0
-    products = [c for name in names if (c := find_contraction(plan, name, depth)) and len(c.sums) == 1]
+    if site.has_independent_tiles:
+        return None
+    loop, size = site.loop, plan.choose("pivot block", 64)
+    products = [c for c in site.contractions if len(c.sums) == 1]
     if not products or (plan.extent(products[0].sums[0]) or 2 * size) < 2 * size:
-        return False
+        return None
     for pivots, descending in _pivots(plan, loop, {c.statement.name: c.sums[0] for c in products}):
         sides = {
             (c.statement.name, c.iterators[other]): side
@@ -42,38 +44,33 @@ def block_by_pivots(plan: Plan, loop: Loop) -> bool:
             for other in (c.row, c.column)
             if (side := side_of(plan, c.statement.name, other, c.sums[0]))
         }
-        name = fresh_name(
-            f"{products[0].sums[0].name}_block", plan.nest.program.names | _loop_names(plan, loop)
-        )
+        taken = plan.nest.program.names | names_near(plan.nest, loop) | {loop.name, products[0].sums[0].name}
+        name = next(plan.level_names(products[0].sums[0], taken))
         divide = plan.nest.memory.divide
         positions = {s: divide(pivot.positions[s], size).quotient for s, pivot in pivots.items()}
-        if not sides or not reordered(plan, loop, Loop(name, positions, loop, descending)):
+        if not sides or not (made := reordered(plan, loop, Loop(name, positions, loop, descending), [name])):
             continue
-        block = plan.loop(names[0], depth)
+        (block,) = made
         start = f"{size} * {block.name}" if block.descending == descending else f"-{size} * {block.name}"
-        _split_at_block(
-            plan, names, depth + 1, {key: f"{start} + {size * (side > 0)}" for key, side in sides.items()}
-        )
-        plan.explain(f"{', '.join(names)}: by blocks of {size} pivots, most of the updates are a contraction")
-        return True
-    return False
+        _split_at_block(plan, block, {key: f"{start} + {size * (side > 0)}" for key, side in sides.items()})
+        names = ", ".join(loop.statements)
+        plan.explain(f"{names}: by blocks of {size} pivots, most of the updates are a contraction")
+        return serial(plan, block, site.threads)
+    return None
 
 
-def _split_at_block(
-    plan: Plan, names: Sequence[str], depth: int, cuts: Mapping[tuple[str, str], str]
-) -> None:
-    for first in [loop.statements[0] for loop in plan.loops(names, depth)]:
-        loop = plan.loop(first, depth)
-        inside = loop.statements
-        for name in inside:
-            iterator = free_loops(plan, name, depth).get(loop, "")
+def _split_at_block(plan: Plan, outer: Loop, cuts: Mapping[tuple[str, str], str]) -> None:
+    """Partition the loops inside `outer`. `cuts` has the point for a statement and one of its iterators."""
+    for handle in plan.inside(outer):
+        loop = plan.loop(handle)
+        for name in loop.statements:
+            iterator = free_loops(plan, name, plan.depth(loop)).get(loop, "")
             wholes = (whole for whole, cut_along in cuts if cut_along == iterator)
-            cut = next((cuts[whole, iterator] for whole in wholes if name in plan.parts([whole])), None)
+            cut = next((cuts[whole, iterator] for whole in wholes if name in plan.nest.parts([whole])), None)
             if cut and _straddles(plan, loop, name, cut):
-                plan.take("partition", plan.name(loop), cut)
+                plan.partition(loop, cut)
                 break
-        for part in plan.loops(inside, depth):
-            _split_at_block(plan, part.statements, depth + 1, cuts)
+        _split_at_block(plan, loop, cuts)
 
 
 def _straddles(plan: Plan, loop: Loop, name: str, cut: str) -> bool:
@@ -88,44 +85,52 @@ def side_of(plan: Plan, name: str, loop: Loop, pivot: Loop) -> int:
     return 1 if domain.is_subset(value.ge_set(limit)) else -1 if domain.is_subset(value.le_set(limit)) else 0
 
 
-def pivots_outermost(plan: Plan, loop: Loop) -> bool:
+def pivots_outermost(plan: Plan, site: Site) -> Outcome | None:
     """Turn strided sums into updates of a whole row at each pivot, if that gives shorter strides."""
-    depth = plan.depth(loop)
+    if not site.is_recurrence:
+        return None
+    loop, depth = site.loop, plan.depth(site.loop)
     sums: Pivots = {}
     for name in deepest(plan, loop):
         statement, free = plan.statement(name), free_loops(plan, name, depth)
         if statement.reduction is None or list(free)[:1] != [loop] or len(free) < 2:
-            return False
+            return None
         summed = [other for other, i in free.items() if all(i not in t.variables for t in statement.targets)]
         now = min(cost(plan, name, other, name not in recurrent(plan, other)) for other in list(free)[1:])
         if len(summed) != 1 or summed[0] is loop or cost(plan, name, loop, True) > CLEAR_GAIN * now:
-            return False
+            return None
         sums[name] = summed[0]
-    return _hoist_pivots(plan, loop, sums) or plan.all_or_nothing(lambda: _hoist_detached(plan, loop, sums))
+    if not (loops := _hoist_pivots(plan, loop, sums) or _hoist_with_partial_sums(plan, loop, sums)):
+        return None
+    *starts, pivots = loops
+    threads = site.threads.uncollapsed
+    return Outcome(*(Region([start], threads) for start in starts), Region(plan.inside(pivots), threads))
 
 
-def detach(plan: Plan, name: str, level: int) -> bool:
-    """Give the sum over a loop a state of its own, which is merged after it."""
-    is_split = plan.take("split", plan.name(plan.loop(name, level)), 1)
-    return is_split and plan.take("rfactor", plan.name(plan.loop(name, level + 1)))
+def with_partial_sum(plan: Plan, summed: Loop) -> Loop | None:
+    """Give the sum over a loop an accumulator of its own, merged after it. Returns the new summed loop."""
+    halves = plan.split(summed, 1)
+    return halves.outer if halves and plan.rfactor(halves.inner) else None
 
 
-def _hoist_detached(plan: Plan, loop: Loop, sums: Pivots) -> bool:
-    """A sum that starts from what an earlier statement left can begin early if it has its own state."""
-    depth, names = plan.depth(loop), set(plan.nest.paths)
-    levels = {name: plan.depth(summed) for name, summed in sums.items()}
-    if not all(detach(plan, name, level) for name, level in levels.items()):
-        return False
-    loop = plan.loop(loop.statements[0], depth)
-    starts = [name for name in loop.statements if name not in names and not plan.statement(name).arrays_read]
-    rest = [name for name in loop.statements if name not in starts]
-    if not plan.take("distribute", plan.name(loop), [starts, rest]):
-        return False
-    sums = {name: plan.loop(name, level) for name, level in levels.items()}
-    return _hoist_pivots(plan, plan.loop(rest[0], depth), sums)
+def _hoist_with_partial_sums(plan: Plan, loop: Loop, sums: Pivots) -> list[Loop]:
+    """A sum that starts from what an earlier statement left can begin early in an accumulator of its own."""
+    renewed: dict[Loop, Loop] = {}
+    for summed in dict.fromkeys(sums.values()):
+        if not (new := with_partial_sum(plan, summed)):
+            return []
+        renewed[summed] = new
+    names = plan.loop(loop).statements
+    starts = [name for name in names if name not in loop.statements and not plan.statement(name).arrays_read]
+    if not (parts := plan.distribute(loop, [starts, [name for name in names if name not in starts]])):
+        return []
+    sums = {name: plan.loop(renewed[summed], name) for name, summed in sums.items()}
+    pivots = _hoist_pivots(plan, plan.loop(parts[-1]), sums)
+    return pivots and [*parts[:-1], *pivots]
 
 
-def _hoist_pivots(plan: Plan, loop: Loop, sums: Pivots) -> bool:
+def _hoist_pivots(plan: Plan, loop: Loop, sums: Pivots) -> list[Loop]:
+    """The new loop over the pivots, if there can be one."""
     for pivots, descending in _pivots(plan, loop, sums):
         outer = Loop(
             next(iter(sums.values())).name,
@@ -134,10 +139,12 @@ def _hoist_pivots(plan: Plan, loop: Loop, sums: Pivots) -> bool:
             descending,
         )
         for order in _orders_at_one_pivot(plan, loop, outer):
-            if reordered(plan, loop, outer.around(_without_pivots(loop, order, pivots))):
+            if made := reordered(
+                plan, loop, outer.around(_without_pivots(loop, order, pivots)), [outer.name]
+            ):
                 plan.explain(f"{', '.join(sums)}: each {outer.name} updates a whole run of {loop.name}")
-                return True
-    return False
+                return made
+    return []
 
 
 def _orders_at_one_pivot(plan: Plan, loop: Loop, outer: Loop) -> Iterator[list[str]]:
@@ -189,7 +196,3 @@ def _pivots(plan: Plan, loop: Loop, given: Pivots) -> Iterator[tuple[Pivots, boo
     for descending in False, True:
         if found := next(extended({}, descending), None):
             yield found, descending
-
-
-def _loop_names(plan: Plan, loop: Loop) -> set[str]:
-    return {other.name for name in loop.statements for other in plan.nest.paths[name]}

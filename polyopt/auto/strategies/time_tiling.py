@@ -20,7 +20,8 @@ from polyopt.auto.analysis.strides import (
     position,
     references,
 )
-from polyopt.auto.plan import Plan
+from polyopt.auto.plan import Plan, Threads
+from polyopt.auto.strategy import Outcome, Region, Site
 from polyopt.auto.structure.bands import reordered
 from polyopt.model import tree
 from polyopt.model.expr import Expr, Var
@@ -35,23 +36,25 @@ STEEPEST_SKEW = 8
 ROW_BYTES = 16384  # enough for the hardware's prefetcher, and to make the ends of vector loops rare
 
 
-def tile_in_time(plan: Plan, loop: Loop) -> int:
-    """The number of tile loops that now stand round the time loop, or 0. The second of them is parallel."""
-    depth, names = plan.depth(loop), loop.statements
-    if not plan.options.tile or len(names) > MOST_STATEMENTS or (plan.extent(loop) or 4) < 4:
-        return 0
+def tile_in_time(plan: Plan, site: Site) -> Outcome | None:
+    loop, depth, is_small = site.loop, plan.depth(site.loop), len(site.loop.statements) <= MOST_STATEMENTS
+    if not (site.is_recurrence and plan.options.tile and is_small) or (plan.extent(loop) or 4) < 4:
+        return None
     heavy = deepest(plan, loop)
     space = [other for other in free_loops(plan, heavy[0], depth + 1) if not is_short(plan, other)]
     if not 1 <= len(space) <= 4 or not plan.choose("time tiles", 1):
-        return 0
+        return None
     if not all(_revisits(plan, loop, name) for name in heavy):
-        return 0
+        return None
     if any(recurrent(plan, inner) for inner, _ in tree.loops(loop.body) if not is_short(plan, inner)):
-        return 0
-    plan.all_or_nothing(
-        lambda: _reuse_storage(plan, loop) and _tile(plan, plan.loop(names[0], depth), len(space))
+        return None
+    if not _reuse_storage(plan, loop) or not (tiles := _tile(plan, plan.loop(loop), len(space))):
+        return None
+    diamonds = tiles[1]
+    return Outcome(
+        Region(plan.inside(loop), Threads.TAKEN),
+        then=lambda: site.threads is Threads.FREE and plan.parallel(diamonds),
     )
-    return len(plan.nest.paths[heavy[0]]) - depth - len(tree.paths(loop)[heavy[0]])
 
 
 def _revisits(plan: Plan, loop: Loop, name: str) -> bool:
@@ -74,14 +77,15 @@ def _reuse_storage(plan: Plan, loop: Loop) -> bool:
                 axes = [f"x{n}" for n in range(len(target.indices))]
                 kept = [axis for axis, index in zip(axes, target.indices, strict=True) if index != time]
                 layouts[target.array] = f"{{ [{', '.join(axes)}] -> [{', '.join(kept)}] }}"
-    return all(plan.take("layout", array, layout) for array, layout in layouts.items())
+    return all(plan.layout(array, layout) for array, layout in layouts.items())
 
 
-def _tile(plan: Plan, loop: Loop, rank: int) -> bool:
+def _tile(plan: Plan, loop: Loop, rank: int) -> list[Loop]:
+    """The loops over tiles that now stand round the time loop, outermost first."""
     statements = plan.statements(loop)
     points = {s.name: _coordinates(plan, s, rank) for s in statements}
     if not all(points.values()):
-        return False
+        return []
     times = {s.name: position(plan, loop, s) * (-1 if loop.descending else 1) for s in statements}
     places = {
         s.name: tuple_map(s.domain, map(s.scope.value, (times[s.name], *points[s.name]))) for s in statements
@@ -96,23 +100,23 @@ def _tile(plan: Plan, loop: Loop, rank: int) -> bool:
     for axis, sign, size in [(0, -1, sizes[0]), *((axis, 1, size) for axis, size in enumerate(sizes))]:
         found = _skew(distances, loop.statements, axis, sign)
         if found is None:
-            return False
+            return []
         skew, shifts = found
         faces.append({s: (times[s] * skew + points[s][axis] * sign + shifts[s]) // size for s in times})
     faces[0] = {name: faces[0][name] + faces[1][name] for name in times}
 
     taken = plan.nest.program.names | {other.name for s in statements for other in plan.nest.paths[s.name]}
+    names = [fresh_name(name, taken) for name in ("wave", "diamond", "tile", "tile_2")[: len(faces)]]
     new: Node = loop
-    for number, face in reversed(list(enumerate(faces))):
-        name = fresh_name(("wave", "diamond", "tile", "tile_2")[number], taken)
+    for name, face in reversed(list(zip(names, faces, strict=True))):
         new = Loop(name, {s.name: s.scope.value(face[s.name]) for s in statements}, new)
     plan.explain(
         f"{loop.name}: time tiles of {' x '.join(map(str, sizes))} keep the grid in cache between steps"
     )
-    # `affine` makes no loop of a coordinate that is constant, as it is if all steps fall in one tile.
+    # `affine` drops a loop of one iteration. A nest that has one is not a stencil, and is left untiled.
     deepest_path = max(len(plan.nest.paths[name]) for name in times)
-    is_tiled = reordered(plan, loop, new)
-    return is_tiled and max(len(plan.nest.paths[name]) for name in times) == deepest_path + len(faces)
+    tiles = reordered(plan, loop, new, names)
+    return tiles if max(len(plan.nest.paths[name]) for name in times) == deepest_path + len(faces) else []
 
 
 def _coordinates(plan: Plan, statement: Statement, rank: int) -> list[Expr]:

@@ -1,4 +1,4 @@
-"""Two loops of which each goes down the columns of some array: tiles, and blocks that turn in registers."""
+"""Transpositions: two loops that each stride through some array are tiled, and transposed in registers."""
 
 from __future__ import annotations
 
@@ -7,6 +7,8 @@ from polyopt.auto.analysis.strides import FAR, is_short, lanes
 from polyopt.auto.cpu.prefetching import crossing, most_copies
 from polyopt.auto.cpu.vectors import has_long_loops_inside
 from polyopt.auto.plan import Plan, Threads
+from polyopt.auto.strategies.general import descend
+from polyopt.auto.strategy import Outcome, Site
 from polyopt.codegen.passes.prefetch import CACHE_LINE_BYTES
 from polyopt.model import tree
 from polyopt.model.tree import Loop
@@ -16,8 +18,10 @@ LARGE_TILE = 256  # for blocks that use up each cache line at once
 MOST_JAMMED = 16
 
 
-def _inner_loop(plan: Plan, loop: Loop) -> Loop | None:
-    inner = loop.body
+def _inner_loop(plan: Plan, site: Site) -> Loop | None:
+    loop, inner = site.loop, site.loop.body
+    if site.is_recurrence:
+        return None
     if not plan.options.tile or not isinstance(inner, Loop) or has_long_loops_inside(plan, inner):
         return None
     if is_short(plan, loop) or is_short(plan, inner) or carries(plan, inner) is not Carries.NOTHING:
@@ -25,12 +29,12 @@ def _inner_loop(plan: Plan, loop: Loop) -> Loop | None:
     return inner if any(crossing(plan, loop, inner, (1, FAR))) else None
 
 
-def transpose_blocks(plan: Plan, loop: Loop, threads: Threads) -> bool:
+def transpose_blocks(plan: Plan, site: Site) -> Outcome | None:
     """Vectorise along the rows that are written, and jam as many as share the cache lines that are read."""
-    inner = _inner_loop(plan, loop)
+    loop, inner = site.loop, _inner_loop(plan, site)
     if inner is None or any(tree.loops(inner.body)) or carries(plan, loop) is not Carries.NOTHING:
-        return False
-    name, depth, statements = loop.statements[0], plan.depth(loop), plan.statements(loop)
+        return None
+    statements = plan.statements(loop)
     targets = {target for statement in statements for target in statement.targets}
     is_turned = not targets.isdisjoint(crossing(plan, loop, inner, (1, FAR)))
     rows, vector = (inner, loop) if is_turned else (loop, inner)
@@ -41,30 +45,27 @@ def transpose_blocks(plan: Plan, loop: Loop, threads: Threads) -> bool:
     while jammed > 1 and jammed > most_copies(plan, vector, width, rows):
         jammed //= 2
     if jammed < 4:
-        return False
+        return None
     size = plan.choose("transpose tile", LARGE_TILE)
-
-    def named(level: int) -> str:
-        return plan.name(plan.loop(name, depth + level))
-
-    def steps() -> bool:
-        if not plan.take("tile", {plan.name(rows): size, plan.name(vector): size}):
-            return False
-        if is_turned and not plan.take("reorder", named(3), named(2)):
-            return False
-        plan.explain(f"{loop.name}, {inner.name}: blocks of {jammed} x {width} are transposed in registers")
-        if threads is not Threads.TAKEN:
-            plan.take("parallel", named(0), named(1))
-        return plan.take("unroll_and_jam", named(2), jammed) and plan.take("vectorize", named(3), width)
-
-    return plan.all_or_nothing(steps)
+    if not (tiles := plan.tile({rows: size, vector: size})):
+        return None
+    down, across = tiles
+    if is_turned and not plan.reorder(down.inner, across.inner):
+        return None
+    plan.explain(f"{loop.name}, {inner.name}: blocks of {jammed} x {width} are transposed in registers")
+    if site.threads is not Threads.TAKEN:
+        plan.parallel(down.outer, across.outer)
+    return (
+        Outcome() if plan.unroll_and_jam(down.inner, jammed) and plan.vectorize(across.inner, width) else None
+    )
 
 
-def tile_transposition(plan: Plan, loop: Loop) -> bool:
-    inner = _inner_loop(plan, loop)
+def tile_transposition(plan: Plan, site: Site) -> Outcome | None:
+    loop, inner = site.loop, _inner_loop(plan, site)
     if inner is None or any((plan.extent(other) or FAR) <= 2 * SMALL_TILE for other in (loop, inner)):
-        return False
+        return None
     size = plan.choose("transpose tile", SMALL_TILE)
-    if tiled := plan.take("tile", {plan.name(loop): size, plan.name(inner): size}):
-        plan.explain(f"{loop.name}, {inner.name}: tiled, because each strides through some array")
-    return tiled
+    if not (tiles := plan.tile({loop: size, inner: size})):
+        return None
+    plan.explain(f"{loop.name}, {inner.name}: tiled, because each strides through some array")
+    return descend(plan, tiles[0].outer, site.threads)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from polyopt.auto.analysis.strides import position
 from polyopt.auto.plan import Plan
@@ -13,12 +13,20 @@ from polyopt.model.polyhedra.affine import isl_name
 from polyopt.model.tree import Loop, Node
 
 
-def reordered(plan: Plan, old: Loop, new: Node) -> bool:
-    """Run the statements of a loop in the order of another tree, if that is legal."""
+def reordered(plan: Plan, old: Loop, new: Node, wanted: Sequence[str]) -> list[Loop]:
+    """Run the statements of a loop in the order of another tree. Returns the loops with the `wanted` names.
+
+    It does nothing if that is illegal, or if one of them is constant, since `affine` then makes no loop.
+    """
     for outer in reversed(plan.nest.outer_loops(old)):
         new = outer.around(new)
     maps = [_map_text(plan, name, time) for name, time in _times(new, ())]
-    return plan.take("affine", f"{{ {'; '.join(maps)} }}")
+
+    def steps() -> list[Loop]:
+        made = {loop.name: loop for loop in reversed(plan.affine(f"{{ {'; '.join(maps)} }}") or ())}
+        return [made[name] for name in wanted] if made.keys() >= set(wanted) else []
+
+    return plan.all_or_nothing(steps)
 
 
 def _times(node: Node, outer: tuple[Loop | int, ...]) -> Iterator[tuple[str, tuple[Loop | int, ...]]]:

@@ -19,11 +19,11 @@ def distribute(plan: Plan, loop: Loop, in_tile: bool = False) -> None:
     if len(loop.statements) == 1:
         return
     is_innermost = all(isinstance(item, tree.Leaf) for item in tree.items(loop.body))
-    if is_innermost and plan.allows("vectorize", plan.name(loop)):
+    if is_innermost and plan.allows(plan.vectorize, loop):
         return
     cycles = components(plan, loop, oversized_groups(plan, loop))
     groups = _innermost_groups(plan, loop, cycles) if is_innermost else _groups(plan, loop, cycles, in_tile)
-    if len(groups) > 1 and plan.take("distribute", plan.name(loop), groups):
+    if len(groups) > 1 and plan.distribute(loop, groups):
         plan.explain(f"{loop.name}: {' and '.join(map(', '.join, groups))} are scheduled apart")
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from functools import reduce
 
 import islpy as isl
@@ -22,18 +22,19 @@ MOST_OPERATIONS = 96  # in one vector loop, past which it runs out of registers
 LOOK_BACK = 3
 
 
-def fuse_neighbours(plan: Plan, statements: Collection[str], depth: int, products: bool) -> None:
-    """With `products`, a contraction may be fused too, if that shrinks a temporary."""
+def fuse_neighbours(plan: Plan, loops: Sequence[Loop], products: bool) -> list[Loop]:
+    """Returns the loops that are left. With `products`, a contraction is fused too if a temporary shrinks."""
     if not plan.options.fuse or not plan.choose("fuse", 1):
-        return
-    leaders: list[str] = []
-    for name in [loop.statements[0] for loop in plan.loops(statements, depth)]:
-        for leader in reversed(leaders[-LOOK_BACK:]):
-            first, second = plan.loop(leader, depth), plan.loop(name, depth)
+        return plan.copies(*loops)
+    kept: list[Loop] = []
+    for loop in loops:
+        for earlier in reversed(kept[-LOOK_BACK:]):
+            first, second = plan.loop(earlier), plan.loop(loop)
             if _fuse(plan, first, second, products) or _fuse_interchanged(plan, first, second):
                 break
         else:
-            leaders.append(name)
+            kept.append(loop)
+    return plan.copies(*kept)
 
 
 def _fuse(plan: Plan, first: Loop, second: Loop, products: bool) -> bool:
@@ -41,7 +42,7 @@ def _fuse(plan: Plan, first: Loop, second: Loop, products: bool) -> bool:
     shared = sorted({array for array, _ in _swept(plan, first) & _swept(plan, second)})
     if not shared or len(names) > MOST_STATEMENTS or first.descending != second.descending:
         return False
-    if _take_turns(plan, first, second):
+    if _never_run_together(plan, first, second):
         return False
     depth = plan.depth(first)
     is_innermost = [not any(tree.loops(loop.body)) for loop in (first, second)]
@@ -58,15 +59,15 @@ def _fuse(plan: Plan, first: Loop, second: Loop, products: bool) -> bool:
     allowed = Carries.NOTHING if has_product else max(before)
 
     def fused() -> bool:
-        if not plan.take("fuse", plan.name(first), plan.name(second)):
+        if not plan.fuse(first, second):
             return False
         plan.explain(f"{first.name}: {', '.join(names)} share a loop, to reuse {', '.join(shared)}")
-        return carries(plan, plan.loop(names[0], depth)) <= allowed
+        return carries(plan, plan.loop(first)) <= allowed
 
     return plan.all_or_nothing(fused)
 
 
-def _take_turns(plan: Plan, first: Loop, second: Loop) -> bool:
+def _never_run_together(plan: Plan, first: Loop, second: Loop) -> bool:
     """Whether they never run in one iteration of some outer loop, as in the even and the odd time steps."""
     domains = plan.nest.program.domains
     if all(domains[name].plain_is_equal(domains[name].remove_divs()) for name in first.statements):
@@ -82,7 +83,7 @@ def _take_turns(plan: Plan, first: Loop, second: Loop) -> bool:
 
 def _fuse_interchanged(plan: Plan, first: Loop, second: Loop) -> bool:
     """A nest that reads a temporary follows its producer's order, so that the temporary shrinks."""
-    inner, depth, name = second.body, plan.depth(second), second.statements[0]
+    inner = second.body
     if not isinstance(inner, Loop) or any(tree.loops(inner.body)):
         return False
     names = (*first.statements, *second.statements)
@@ -91,8 +92,7 @@ def _fuse_interchanged(plan: Plan, first: Loop, second: Loop) -> bool:
         return False
     return plan.all_or_nothing(
         lambda: (
-            plan.take("reorder", plan.name(inner), plan.name(second))
-            and _fuse(plan, plan.loop(names[0], depth), plan.loop(name, depth), products=False)
+            plan.reorder(inner, second) and _fuse(plan, plan.loop(first), plan.loop(inner), products=False)
         )
     )
 

@@ -25,14 +25,15 @@ def wants_inside(plan: Plan, name: str, loop: Loop) -> bool:
     return cost(plan, name, loop, in_vectors=True) < CLEAR_GAIN * inside
 
 
-def interchange(plan: Plan, loop: Loop) -> None:
+def interchange(plan: Plan, loop: Loop) -> Loop:
+    """Returns the loop that is then outermost."""
     chain = perfect_chain(loop)
     if len(chain) < 2 or any(tree.loops(chain[-1].body)):
-        return
+        return loop
     moving = {other for name in loop.statements for other in free_loops(plan, name, plan.depth(loop))}
     long = [other for other in chain if other in moving and not is_short(plan, other)]
     if not long:
-        return
+        return loop
     costs = {other: sum(cost(plan, name, other, True) for name in loop.statements) for other in long}
     better = sorted(
         (other for other in long if costs[other] < CLEAR_GAIN * costs[long[-1]]), key=costs.__getitem__
@@ -51,10 +52,11 @@ def interchange(plan: Plan, loop: Loop) -> None:
         order = [*tiles, *sorted(outer, key=lambda other: _accumulates(plan, other)), innermost, *sums]
         for candidate in order, [*tiles, *outer, innermost, *sums]:
             if candidate == chain:
-                return
-            if plan.take("reorder", *map(plan.name, candidate)):
+                return loop
+            if plan.reorder(*candidate):
                 plan.explain(f"{', '.join(loop.statements)}: {innermost.name} has the shortest strides")
-                return
+                return candidate[0]
+    return loop
 
 
 def _accumulates(plan: Plan, loop: Loop) -> bool:

@@ -41,6 +41,7 @@ from polyopt.schedule.data.staging import (
     users_of,
     with_reads,
 )
+from polyopt.schedule.handles import LoopRef, Loops, with_new_loops
 from polyopt.schedule.legality.preservation import Timeline, Unpreserved, write_crossed, writes_of
 from polyopt.schedule.names import listed, matching_loops
 from polyopt.schedule.nest import Nest
@@ -51,10 +52,10 @@ LOAD, STORE = "_load", "_store"
 def cache(
     nest: Nest,
     array: str,
-    at: str | None = None,
+    at: LoopRef | None = None,
     name: str | None = None,
-    layout: Sequence[str] | None = None,
-) -> Nest:
+    layout: Sequence[LoopRef] | None = None,
+) -> tuple[Nest, Loops]:
     """Work on a packed copy of the part of `array` that one iteration of `at` touches.
 
         for i in range(m):                          for i in range(m):
@@ -79,11 +80,12 @@ def cache(
     if not users:
         raise ScheduleError(f"{array} is not used inside the loop {at!r}")
     require_rewritable(nest, users)
-    return cached(place, source, users, buffer_name(nest, name, f"{array}_cache", (LOAD, STORE)), layout)
+    name = buffer_name(nest, name, f"{array}_cache", (LOAD, STORE))
+    return with_new_loops(nest, cached(place, source, users, name, layout))
 
 
 def cached(
-    place: Place, array: Array, users: list[Statement], name: str, layout: Sequence[str] | None = None
+    place: Place, array: Array, users: list[Statement], name: str, layout: Sequence[LoopRef] | None = None
 ) -> Nest:
     """The nest in which `users` work on a copy. No other user of the array may run between them."""
     cells = _ArrayCells(place, array, users, name, layout)
@@ -95,10 +97,10 @@ def cached(
 def precompute(
     nest: Nest,
     expr_text: str,
-    at: str | None = None,
+    at: LoopRef | None = None,
     name: str | None = None,
-    layout: Sequence[str] | None = None,
-) -> Nest:
+    layout: Sequence[LoopRef] | None = None,
+) -> tuple[Nest, Loops]:
     """Compute an expression into a buffer, once for each value that one iteration of `at` needs.
 
         for i in range(m):                                  for i in range(m):
@@ -146,7 +148,7 @@ def precompute(
     fill = replace(fill, location=users[0].location)
     result = _with_buffer(place, buffer, rewritten, (fill, place.nest_for(fill, loop_names)))
     _require_same_values(place, result, fill, expr, reads)
-    return result
+    return with_new_loops(nest, result)
 
 
 def _reads_more(new: Statement, old: Statement) -> bool:
@@ -174,7 +176,11 @@ def _check_layout(layout: object) -> None:
         )
 
 
-def _layout_loops(place: Place, statement: Statement, layout: Sequence[str]) -> list[Loop] | None:
+def _variables(layout: Sequence[LoopRef]) -> list[str]:
+    return [loop.name if isinstance(loop, Loop) else loop.rpartition(".")[2] for loop in layout]
+
+
+def _layout_loops(place: Place, statement: Statement, layout: Sequence[LoopRef]) -> list[Loop] | None:
     """The loops that `layout` names round one statement, if it is inside them all."""
     found: list[Loop] = []
     for name in layout:
@@ -195,12 +201,12 @@ class _ArrayCells:
     """Where each element of an array lies in its cache: a cell is the list of the cache's subscripts."""
 
     def __init__(
-        self, place: Place, array: Array, users: list[Statement], name: str, layout: Sequence[str] | None
+        self, place: Place, array: Array, users: list[Statement], name: str, layout: Sequence[LoopRef] | None
     ) -> None:
         self._place, self._array, self._users, self._layout = place, array, users, layout
         self._accesses = [(user, a) for user in users for a in user.accesses if a.array == array.name]
         self._loops = {user.name: (*place.loops, *self._inner_loops(user)) for user in users}
-        self._names = self._axis_names() if layout is None else [n.rpartition(".")[2] for n in layout]
+        self._names = self._axis_names() if layout is None else _variables(layout)
         self.buffer = new_buffer(name, array.dtype, len(place.loops) + len(self._names))
         self._iterators = place.iterators(self._names)
         self._element = self._array.at(*self._element_subscripts())
@@ -318,7 +324,7 @@ def _box(array: Array) -> isl.Set:
     return Scope("", names).where(all_of(*bounds))
 
 
-def _occurrences(place: Place, text: str, layout: Sequence[str]) -> tuple[list[Statement], Expr]:
+def _occurrences(place: Place, text: str, layout: Sequence[LoopRef]) -> tuple[list[Statement], Expr]:
     """The statements that contain an expression, regrouped to bring it out, and the expression."""
     pattern = Pattern(text, place.nest.program.arrays)
     candidates = [s for s in place.statements if _layout_loops(place, s, layout) is not None]
@@ -348,12 +354,12 @@ def _index_parts(statement: Statement, expr: Expr) -> list[Expr]:
 
 
 def _subscripts_for(
-    place: Place, users: list[Statement], parts: list[Expr], layout: Sequence[str] | None
+    place: Place, users: list[Statement], parts: list[Expr], layout: Sequence[LoopRef] | None
 ) -> tuple[Mapping[str, tuple[Expr, ...]], list[str]]:
     """The buffer's subscripts in each statement, and names for loops over those that follow the place's."""
     if layout is not None:
         loops = {user.name: (*place.loops, *(_layout_loops(place, user, layout) or ())) for user in users}
-        names = [name.rpartition(".")[2] for name in layout]
+        names = _variables(layout)
         return {user.name: loop_values(user, loops[user.name]) for user in users}, names
     values = united(
         place.iteration(user).flat_range_product(tuple_map(user.domain, map(user.scope.value, parts))).range()

@@ -31,6 +31,7 @@ from polyopt.schedule.data.staging import (
     users_of,
     with_reads,
 )
+from polyopt.schedule.handles import LoopRef
 from polyopt.schedule.legality.preservation import Timeline, Unpreserved, later_write, write_crossed
 from polyopt.schedule.names import listed
 from polyopt.schedule.nest import Nest
@@ -122,7 +123,7 @@ def _within_limits(statement: Statement) -> Statement:
     return statement
 
 
-def compute_at(nest: Nest, tensor: str, loop: str, slide: bool = False) -> Nest:
+def compute_at(nest: Nest, tensor: str, loop: LoopRef, slide: bool = False) -> Nest:
     """Compute, in each iteration of `loop`, the part of the temporary `tensor` that the iteration reads.
 
         for i in range(n):                          for i in range(n - 1):
@@ -193,7 +194,9 @@ def _only_serves(nest: Nest, array: str, group: list[Statement], loops: Collecti
     )
 
 
-def _consumers(place: Place, producers: list[Statement], arrays: list[Array], loop: str) -> list[Statement]:
+def _consumers(
+    place: Place, producers: list[Statement], arrays: list[Array], loop: LoopRef
+) -> list[Statement]:
     consumers: dict[Statement, None] = {}
     for array in arrays:
         readers = [s for s in users_of(place.nest.program.statements, array.name) if s not in producers]
@@ -291,7 +294,9 @@ def _moved_tree(place: Place, producers: list[Statement], moved: list[Statement]
         if united(values[name].apply_domain(known[name]) for name in values).is_single_valued():
             return visit(node.body, known)
         inner = {name: known[name].flat_range_product(values[name]) for name in values}
-        return replace(node, positions=positions, body=visit(node.body, inner))
+        # If the loop is a copy of one that it moves into, handles must not mean both.
+        identity = node.identity.difference(*(loop.identity for loop in place.loops)) or tree.new_identity()
+        return replace(node, positions=positions, body=visit(node.body, inner), identity=identity)
 
     return visit(tree.restrict(place.nest.order, new), outer)
 

@@ -34,11 +34,12 @@ from polyopt.schedule.data.staging import (
     united,
     users_of,
 )
+from polyopt.schedule.handles import LoopRef, Loops, with_new_loops
 from polyopt.schedule.names import find_loop
 from polyopt.schedule.nest import Nest
 
 
-def pad(nest: Nest, loop: str, multiple: int) -> Nest:
+def pad(nest: Nest, loop: LoopRef, multiple: int) -> tuple[Nest, Loops]:
     """Round the extent of `loop` up to a multiple, and keep it so.
 
     Operands that the added iterations would overrun are staged as `A_pad`, round the whole nest, by the
@@ -56,8 +57,8 @@ def pad(nest: Nest, loop: str, multiple: int) -> Nest:
     require_rewritable(nest, Place(nest, (found,)).statements)
     domains = _padded_domains(nest, found, integer(multiple, "the multiple", least=1))
     if not domains:
-        return nest
-    padding = _Padding(nest, found, domains)
+        return nest, ()
+    before, padding = nest, _Padding(nest, found, domains)
     names = {}
     for array in padding.overrun:
         names[array] = array
@@ -66,7 +67,7 @@ def pad(nest: Nest, loop: str, multiple: int) -> Nest:
             users = users_of((nest.program.by_name[name] for name in padding.neighbours), array)
             require_rewritable(nest, users)
             nest = cached(Place(nest, ()), nest.program.arrays[array], users, names[array])
-    return padding.applied(nest, names)
+    return with_new_loops(before, padding.applied(nest, names))
 
 
 def _padded_domains(nest: Nest, loop: Loop, multiple: int) -> dict[str, isl.Set]:

@@ -28,6 +28,7 @@ from polyopt.schedule.data.staging import (
     tidied,
     united,
 )
+from polyopt.schedule.handles import LoopRef, Loops, with_new_loops
 from polyopt.schedule.legality.concurrency import used_by
 from polyopt.schedule.legality.preservation import Unpreserved
 from polyopt.schedule.legality.violation import Fault, Violation
@@ -38,7 +39,7 @@ from polyopt.schedule.nest import Nest
 INIT, MERGE = "_init", "_merge"
 
 
-def rfactor(nest: Nest, loop: str) -> Nest:
+def rfactor(nest: Nest, loop: LoopRef) -> tuple[Nest, Loops]:
     """Accumulate one partial result for each value of `loop`, and merge them afterwards.
 
         for k_outer in range(n // 8):               for k_inner in range(8):
@@ -67,12 +68,13 @@ def rfactor(nest: Nest, loop: str) -> Nest:
             groups.setdefault(key, []).append(statement.name)
     if not groups:
         raise ScheduleError(f"the loop {loop!r} carries no reduction")
+    before = nest
     for names in groups.values():
         group = [nest.program.by_name[name] for name in names]
         require_rewritable(nest, group)
         path = nest.paths[names[0]][: depth + 1]
         nest = _factored(_place_for(nest, group, path), group, path)
-    return nest
+    return with_new_loops(before, nest)
 
 
 def _carried(path: tuple[Loop, ...], statement: Statement) -> Violation | None:

@@ -19,6 +19,7 @@ from polyopt.model.polyhedra.lexopt import as_function
 from polyopt.model.program import Array, Program, Role, fresh_name
 from polyopt.model.statement import Statement
 from polyopt.model.tree import Leaf, Loop, Node
+from polyopt.schedule.handles import LoopRef
 from polyopt.schedule.names import find_loop
 from polyopt.schedule.nest import Nest
 
@@ -34,7 +35,7 @@ class Place:
     loops: tuple[Loop, ...]
 
     @staticmethod
-    def inside(nest: Nest, at: str | None) -> Place:
+    def inside(nest: Nest, at: LoopRef | None) -> Place:
         if at is None:
             return Place(nest, ())
         loop = find_loop(nest, at)

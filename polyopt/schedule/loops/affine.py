@@ -16,8 +16,10 @@ from polyopt.model.polyhedra.affine import IN, OUT, isl_name, size_names, user_n
 from polyopt.model.polyhedra.text_limits import TooLarge, parsed
 from polyopt.model.program import fresh_name
 from polyopt.model.statement import Statement
-from polyopt.model.tree import Loop, Node
+from polyopt.model.tree import Leaf, Loop, Node
 from polyopt.model.tree_from_isl import tree_from_times
+from polyopt.schedule.arguments import Misuse
+from polyopt.schedule.handles import Loops
 from polyopt.schedule.loops.nesting import first_legal, gathered
 from polyopt.schedule.names import find_statements, listed
 from polyopt.schedule.nest import Nest
@@ -25,7 +27,7 @@ from polyopt.schedule.nest import Nest
 _OPERATIONS_PER_STATEMENT = 1_000_000
 
 
-def affine(nest: Nest, isl_map_text: str | isl.UnionMap | isl.Schedule) -> Nest:
+def affine(nest: Nest, isl_map_text: str | isl.UnionMap | isl.Schedule) -> tuple[Nest, Loops]:
     """Run the statements that a map mentions in the lexicographic order of the times that it gives them.
 
     Constant coordinates order siblings, and the others are loops, named by the output tuple. Other
@@ -43,7 +45,17 @@ def affine(nest: Nest, isl_map_text: str | isl.UnionMap | isl.Schedule) -> Nest:
             new = tree_from_times(maps, {*nest.program.arrays, *nest.program.sizes})
     except OverBudget:
         raise ScheduleError("the map is too intricate to turn into loops") from None
-    return _grafted(nest, nest.order, new)
+    result = _grafted(nest, nest.order, _inheriting(nest, new))
+    return result, tuple(dict.fromkeys(loop for name in new.statements for loop in result.paths[name]))
+
+
+def _inheriting(nest: Nest, node: Node) -> Node:
+    """A loop with the name and the order of an old one is that loop, and its handles follow it."""
+    if not isinstance(node, Loop):
+        return node if isinstance(node, Leaf) else tree.sequence(_inheriting(nest, c) for c in node.children)
+    namesakes = {old for name in node.statements for old in nest.paths[name] if old.name == node.name}
+    identity = node.identity.union(*(old.identity for old in namesakes if _agree(nest, old, node)))
+    return replace(node, identity=identity, body=_inheriting(nest, node.body))
 
 
 def parse_map(nest: Nest, text: object, example: str) -> isl.UnionMap:
@@ -59,9 +71,9 @@ def parse_map(nest: Nest, text: object, example: str) -> isl.UnionMap:
             return parsed(isl.UnionMap, spelled)
     except TooLarge as error:
         raise ScheduleError(f"cannot read {text!r:.80} as an affine map: {error}") from None
-    except (OverBudget, isl.Error, ValueError, TypeError):
-        pass
-    raise ScheduleError(f"cannot read {text!r:.200} as an affine map, such as {example}")
+    except (OverBudget, isl.Error, ValueError, TypeError) as error:
+        kind = ScheduleError if isinstance(error, OverBudget) else Misuse
+        raise kind(f"cannot read {text!r:.200} as an affine map, such as {example}") from None
 
 
 def _by_statement(nest: Nest, union: isl.UnionMap) -> dict[Statement, isl.Map]:
@@ -118,8 +130,8 @@ def _grafted(nest: Nest, old: Node, new: Node) -> Nest:
 
 
 def _agree(nest: Nest, old: Loop, new: Loop) -> bool:
-    domains = nest.program.domains
-    return all(domains[name].is_subset(old.time(name).eq_set(new.time(name))) for name in new.statements)
+    times = ((name, old.time(name), new.time(name)) for name in new.statements if name in old.positions)
+    return all(a.plain_is_equal(b) or nest.program.domains[s].is_subset(a.eq_set(b)) for s, a, b in times)
 
 
 def _separated(node: Node, mentioned: set[str]) -> list[Node]:

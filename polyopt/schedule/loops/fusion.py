@@ -9,13 +9,14 @@ from polyopt.errors import ScheduleError
 from polyopt.model import tree
 from polyopt.model.program import fresh_name
 from polyopt.model.tree import Loop, LoopKind, Node, shared_loops
-from polyopt.schedule.arguments import at_least
+from polyopt.schedule.arguments import Misuse, at_least
+from polyopt.schedule.handles import LoopRef, Loops
 from polyopt.schedule.loops.nesting import first_legal, gathered
 from polyopt.schedule.names import distinct, find_loop, find_statements, listed, loop_names
 from polyopt.schedule.nest import Nest
 
 
-def fuse(nest: Nest, *loops: str) -> Nest:
+def fuse(nest: Nest, *loops: LoopRef) -> tuple[Nest, Loop]:
     """Make sibling loops one, over the union of their ranges, with equal index values together.
 
     The loop answers to all the old names. What stands between the loops moves out of the way.
@@ -30,14 +31,14 @@ def fuse(nest: Nest, *loops: str) -> Nest:
     found = distinct(loops, [find_loop(nest, name) for name in loops])
     outer = nest.outer_loops(found[0])
     if any(nest.outer_loops(loop) != outer for loop in found):
-        raise ScheduleError(
+        raise Misuse(
             f"the loops {listed(loops)} are not siblings; fuse the loops round them first",
             loop_names(nest).values(),
         )
     parent = outer[-1].body if outer else nest.order
     siblings = tree.items(parent)
     merged = _merged(nest, sorted(found, key=siblings.index))
-    return first_legal(nest, parent, gathered(nest, siblings, found, merged))
+    return first_legal(nest, parent, gathered(nest, siblings, found, merged)), merged
 
 
 def _merged(nest: Nest, loops: Sequence[Loop]) -> Loop:
@@ -63,10 +64,13 @@ def _merged(nest: Nest, loops: Sequence[Loop]) -> Loop:
         width,
         aliases=tuple(alias for alias in names if alias != name),
         prefetches=tuple(dict.fromkeys(prefetch for loop in loops for prefetch in loop.prefetches)),
+        identity=frozenset().union(*(loop.identity for loop in loops)),
     )
 
 
-def distribute(nest: Nest, loop: str, groups: Sequence[Sequence[str] | str] | None = None) -> Nest:
+def distribute(
+    nest: Nest, loop: LoopRef, groups: Sequence[Sequence[str] | str] | None = None
+) -> tuple[Nest, Loops]:
     """Give each statement in `loop` a copy of its own, or each of `groups`, in the order that they are given.
 
     `distribute("i")`:
@@ -78,8 +82,8 @@ def distribute(nest: Nest, loop: str, groups: Sequence[Sequence[str] | str] | No
     """
     found = find_loop(nest, loop)
     members = [[name] for name in found.statements] if groups is None else _members(nest, found, groups)
-    copies = (_with_own_names(nest, tree.restrict(found, set(group))) for group in members)
-    return nest.with_node(found, tree.sequence(copies))
+    copies = tree.sequence(_with_own_names(nest, tree.restrict(found, set(group))) for group in members)
+    return nest.with_node(found, copies), tree.top_loops(copies)
 
 
 def _members(nest: Nest, loop: Loop, groups: Sequence[Sequence[str] | str]) -> list[list[str]]:
@@ -94,7 +98,7 @@ def _members(nest: Nest, loop: Loop, groups: Sequence[Sequence[str] | str]) -> l
         for group in groups
     ]
     if sorted(name for group in members for name in group) != sorted(loop.statements):
-        raise ScheduleError(
+        raise Misuse(
             f"the groups must name each statement in {loop.name!r} once: {', '.join(loop.statements)}",
             loop.statements,
         )

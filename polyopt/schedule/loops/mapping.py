@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
 
@@ -12,6 +13,7 @@ from polyopt.model.dtypes import INDEX
 from polyopt.model.expr import Expr, Load
 from polyopt.model.tree import Leaf, Loop, LoopKind, Node
 from polyopt.schedule.arguments import at_least, integer
+from polyopt.schedule.handles import Halves, LoopRef
 from polyopt.schedule.loops.nesting import assembled, chain_through, halves
 from polyopt.schedule.loops.trip_counts import most_iterations
 from polyopt.schedule.names import find_loop, find_nested_loops
@@ -29,7 +31,7 @@ def _marked(loop: Loop, kind: LoopKind, width: int = 0) -> Loop:
 _ADJECTIVES = {LoopKind.PARALLEL: "parallel", LoopKind.VECTOR: "vectorized", LoopKind.UNROLLED: "unrolled"}
 
 
-def parallel(nest: Nest, *loops: str) -> Nest:
+def parallel(nest: Nest, *loops: LoopRef) -> Nest:
     """Share a loop's iterations among threads. Several loops, each directly inside the last, are collapsed.
 
     A reduction gets a partial result for each thread. A call with too little work runs on one thread.
@@ -55,7 +57,7 @@ def parallel(nest: Nest, *loops: str) -> Nest:
     return nest.with_node(chain[0], assembled([(marked, chain[-1].body)]))
 
 
-def vectorize(nest: Nest, loop: str, width: int | None = None) -> Nest:
+def vectorize(nest: Nest, loop: LoopRef, width: int | None = None) -> Nest:
     """Run `width` iterations of `loop` at a time, in the lanes of vectors.
 
     The loop may be an outer one, and of any length. By default the width fills a register of the target
@@ -88,7 +90,7 @@ def _widest_type(nest: Nest, loop: Loop) -> int:
     return max(found, default=INDEX.itemsize)
 
 
-def unroll(nest: Nest, loop: str) -> Nest:
+def unroll(nest: Nest, loop: LoopRef) -> Nest:
     """Write out every iteration of `loop`, whose length must have a constant bound.
 
     `unroll("i")`:
@@ -100,7 +102,9 @@ def unroll(nest: Nest, loop: str) -> Nest:
     return nest.with_node(found, _marked(found, LoopKind.UNROLLED, most_iterations(nest, found) or 0))
 
 
-def unroll_and_jam(nest: Nest, loop: str, n: int) -> Nest:
+def unroll_and_jam(
+    nest: Nest, loop: LoopRef, n: int, names: Sequence[str] | None = None
+) -> tuple[Nest, Halves]:
     """Split `loop` by `n`, move the inner half inside all the loops that it holds, and unroll it there.
 
     `unroll_and_jam("i", 2)`:
@@ -111,9 +115,10 @@ def unroll_and_jam(nest: Nest, loop: str, n: int) -> Nest:
                                                   S(2 * i_outer + i_inner, j)
     """
     found = find_loop(nest, loop)
-    outer, inner = halves(nest, found, integer(n, "the factor", least=1))
+    outer, inner = halves(nest, found, integer(n, "the factor", least=1), names)
     jammed = _marked(replace(inner, prefetches=()), LoopKind.UNROLLED, n)
-    return nest.with_node(found, replace(outer, body=_sunk(jammed, found.body), prefetches=found.prefetches))
+    outer = replace(outer, body=_sunk(jammed, found.body), prefetches=found.prefetches)
+    return nest.with_node(found, outer), Halves(outer, inner)
 
 
 def _sunk(loop: Loop, node: Node) -> Node:
@@ -131,7 +136,7 @@ def _sunk_into(loop: Loop, item: Node) -> Node:
     return replace(item, body=_sunk(loop, item.body))
 
 
-def prefetch(nest: Nest, array: str, at: str, distance: int = 1) -> Nest:
+def prefetch(nest: Nest, array: str, at: LoopRef, distance: int = 1) -> Nest:
     """In each iteration of the loop `at`, ask for what `array` will supply `distance` iterations later.
 
     It is a hint to the processor, and changes no result. `prefetch("A", "i", 2)`:

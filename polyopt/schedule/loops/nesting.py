@@ -1,4 +1,4 @@
-"""Surgery on nests of loops, shared by the primitives: cutting a loop in two, and permuting a chain."""
+"""Tree rewrites that the primitives share: strip-mining a loop, and permuting a chain of loops."""
 
 from __future__ import annotations
 
@@ -8,18 +8,25 @@ from itertools import groupby
 
 from polyopt.model import tree
 from polyopt.model.analysis.conflicts import may_conflict
+from polyopt.model.program import fresh_name
 from polyopt.model.tree import Loop, LoopKind, Node
+from polyopt.schedule.arguments import Misuse
+from polyopt.schedule.handles import Halves
 from polyopt.schedule.legality.check import find_violation
 from polyopt.schedule.loops.trip_counts import stride
-from polyopt.schedule.names import free_loop_name
+from polyopt.schedule.names import names_near
 from polyopt.schedule.nest import Nest
 
 # A piece of a tree, and the loops that it is to stand in.
 Part = tuple[Sequence[Loop], Node]
 
 
-def halves(nest: Nest, loop: Loop, factor: int) -> tuple[Loop, Loop]:
+def halves(nest: Nest, loop: Loop, factor: int, names: Sequence[str] | None = None) -> Halves:
     """The loops over groups of `factor` iterations and within a group. Their bodies are still `loop`'s."""
+    check_names(names, 2)
+    taken = names_near(nest, loop)
+    for name in taken.intersection(names or ()):
+        raise Misuse(f"the name {name!r} is taken")
     step = stride(nest, loop)
     counts = {
         name: position if step == 1 else nest.memory.divide(position, step).quotient
@@ -27,21 +34,30 @@ def halves(nest: Nest, loop: Loop, factor: int) -> tuple[Loop, Loop]:
     }
     divisions = {name: nest.memory.divide(count, factor) for name, count in counts.items()}
 
-    def half(suffix: str, kinds: Collection[LoopKind]) -> Loop:
+    def half(n: int, suffix: str, kinds: Collection[LoopKind]) -> Loop:
         return replace(
             loop,
-            name=free_loop_name(nest, loop.name + suffix, loop),
-            aliases=tuple(alias + suffix for alias in loop.aliases),
+            name=names[n] if names else fresh_name(loop.name + suffix, taken),
+            aliases=() if names else tuple(alias + suffix for alias in loop.aliases),
+            identity=tree.new_identity(),
             kind=loop.kind if loop.kind in kinds else LoopKind.SERIAL,
             width=loop.width if loop.kind in kinds else 0,
         )
 
-    outer = half("_outer", (LoopKind.PARALLEL, LoopKind.UNROLLED))
-    inner = half("_inner", (LoopKind.VECTOR, LoopKind.UNROLLED))
-    return (
+    outer = half(0, "_outer", (LoopKind.PARALLEL, LoopKind.UNROLLED))
+    inner = half(1, "_inner", (LoopKind.VECTOR, LoopKind.UNROLLED))
+    return Halves(
         replace(outer, positions={name: d.quotient for name, d in divisions.items()}, prefetches=()),
         replace(inner, positions={name: d.remainder for name, d in divisions.items()}),
     )
+
+
+def check_names(names: Sequence[str] | None, count: int) -> None:
+    if names is None:
+        return
+    is_list = isinstance(names, list | tuple) and all(isinstance(n, str) and n.isidentifier() for n in names)
+    if not is_list or not len(set(names)) == len(names) == count:
+        raise Misuse(f"names must be {count} different identifiers, outer and inner in turn, not {names!r}")
 
 
 def chain_through(nest: Nest, loops: Collection[Loop]) -> tuple[Loop, ...]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import islpy as isl
@@ -16,11 +16,12 @@ from polyopt.model.statement import Statement
 from polyopt.model.tree import Leaf, Loop, Node
 from polyopt.schedule.arguments import integer
 from polyopt.schedule.expression_text import affine_value
+from polyopt.schedule.handles import LoopRef, Loops
 from polyopt.schedule.names import find_loop
 from polyopt.schedule.nest import Nest
 
 
-def partition(nest: Nest, loop: str, at: int | str) -> Nest:
+def partition(nest: Nest, loop: LoopRef, at: int | str) -> tuple[Nest, Loops]:
     """Make two loops of `loop`: one for its values below `at`, and one for the rest.
 
     `at` is an integer, or an affine expression of loops, original iterators and sizes. A statement `S` with
@@ -51,20 +52,20 @@ def partition(nest: Nest, loop: str, at: int | str) -> Nest:
     if len(statements) > limits.MAX_STATEMENTS:
         raise ScheduleError(f"this would make more than the limit of {limits.MAX_STATEMENTS} statements")
 
-    def in_two(whole: Node) -> Node:
-        sides = [tree.restrict(whole, low), tree.restrict(whole, set(whole.statements) - low)]
-        return tree.sequence(sides[::-1] if found.descending else sides)
-
+    whole = _with_parts(nest, found, parts, {})
+    sides = [tree.restrict(whole, low), tree.restrict(whole, set(whole.statements) - low)]
+    both = tree.sequence(sides[::-1] if found.descending else sides)
     reference = _with_parts(nest, nest.program.order, parts, {})
-    return replace(
+    result = replace(
         nest,
         program=replace(nest.program, statements=statements, order=reference) if parts else nest.program,
-        order=_with_parts(nest, nest.order, parts, {found: in_two}),
+        order=_with_parts(nest, nest.order, parts, {found: both}),
         origins={
             **nest.origins,
             **{part.name: nest.origins.get(name, name) for name in parts for part in parts[name]},
         },
     )
+    return result, tree.top_loops(both)
 
 
 def _part(statement: Statement, suffix: str, instances: isl.Set, taken: set[str]) -> Statement:
@@ -86,12 +87,11 @@ def _part(statement: Statement, suffix: str, instances: isl.Set, taken: set[str]
 
 
 def _with_parts(
-    nest: Nest,
-    node: Node,
-    parts: Mapping[str, Sequence[Statement]],
-    finish: Mapping[Node, Callable[[Node], Node]],
+    nest: Nest, node: Node, parts: Mapping[str, Sequence[Statement]], replaced: Mapping[Node, Node]
 ) -> Node:
-    """The tree with each statement's parts in its place, and `finish` applied to what some nodes become."""
+    """The tree with each statement's parts in its place, and some nodes replaced outright."""
+    if node in replaced:
+        return replaced[node]
     if isinstance(node, Leaf):
         return (
             tree.sequence(Leaf(part.name) for part in parts[node.statement])
@@ -99,14 +99,14 @@ def _with_parts(
             else node
         )
     if not isinstance(node, Loop):
-        children = tuple(_with_parts(nest, child, parts, finish) for child in node.children)
+        children = tuple(_with_parts(nest, child, parts, replaced) for child in node.children)
         return node if children == node.children else tree.sequence(children)
-    new, body = node, _with_parts(nest, node.body, parts, finish)
-    if body is not node.body:
-        positions = dict(node.positions) | {
-            part.name: nest.memory.renamed(position, part.name)
-            for name, position in node.positions.items()
-            for part in parts.get(name, ())
-        }
-        new = replace(node, positions=positions).around(body)
-    return finish[node](new) if node in finish else new
+    body = _with_parts(nest, node.body, parts, replaced)
+    if body is node.body:
+        return node
+    positions = dict(node.positions) | {
+        part.name: nest.memory.renamed(position, part.name)
+        for name, position in node.positions.items()
+        for part in parts.get(name, ())
+    }
+    return replace(node, positions=positions).around(body)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import islpy as isl
@@ -12,13 +12,14 @@ from polyopt.model import tree
 from polyopt.model.tree import Loop, LoopKind
 from polyopt.schedule.arguments import at_least, integer
 from polyopt.schedule.expression_text import affine_value
-from polyopt.schedule.loops.nesting import chain_through, halves, rearranged
+from polyopt.schedule.handles import Halves, LoopRef
+from polyopt.schedule.loops.nesting import chain_through, check_names, halves, rearranged
 from polyopt.schedule.names import find_loop, find_nested_loops, loop_names
 from polyopt.schedule.nest import Nest
 
 
-def split(nest: Nest, loop: str, n: int) -> Nest:
-    """Run `loop` in groups of `n` iterations, as the loops `loop_outer` and `loop_inner`.
+def split(nest: Nest, loop: LoopRef, n: int, names: Sequence[str] | None = None) -> tuple[Nest, Halves]:
+    """Run `loop` in groups of `n` iterations, as the loops `loop_outer` and `loop_inner`, or `names`.
 
     Groups start at multiples of `n`. `split("i", 4)`:
 
@@ -27,13 +28,16 @@ def split(nest: Nest, loop: str, n: int) -> Nest:
                                               A[4 * i_outer + i_inner] = 0
     """
     found = find_loop(nest, loop)
-    outer, inner = halves(nest, found, integer(n, "the factor", least=1))
-    return nest.with_node(found, replace(outer, body=inner))
+    made = halves(nest, found, integer(n, "the factor", least=1), names)
+    return nest.with_node(found, replace(made.outer, body=made.inner)), made
 
 
-def tile(nest: Nest, sizes: Mapping[str, int]) -> Nest:
+def tile(
+    nest: Nest, sizes: Mapping[LoopRef, int], names: Sequence[str] | None = None
+) -> tuple[Nest, tuple[Halves, ...]]:
     """Split each loop by its size, and put all the outer loops first, in the order given.
 
+    `names` has an outer and an inner name for each loop.
     Statements between the loops get their own copies of the loops that they need. `tile({"i": 8, "j": 8})`:
 
         for i in range(64):           for i_outer in range(8):
@@ -46,16 +50,17 @@ def tile(nest: Nest, sizes: Mapping[str, int]) -> Nest:
         raise ScheduleError(f'give a size for each loop, as in {{"i": 32, "j": 32}}, not {sizes!r}')
     at_least(1, sizes, "loop")
     loops = find_nested_loops(nest, list(sizes))
-    parts = {
-        loop: halves(nest, loop, integer(size, f"the size for {name!r}", least=1))
-        for loop, (name, size) in zip(loops, sizes.items(), strict=True)
-    }
+    check_names(names, 2 * len(loops))
+    parts: dict[Loop, Halves] = {}
+    for n, (loop, (name, size)) in enumerate(zip(loops, sizes.items(), strict=True)):
+        factor = integer(size, f"the size for {name!r}", least=1)
+        parts[loop] = halves(nest, loop, factor, names and names[2 * n : 2 * n + 2])
     chain = chain_through(nest, loops)
-    inner = [parts[loop][1] if loop in parts else loop for loop in chain]
-    return rearranged(nest, chain, [*(outer for outer, _ in parts.values()), *inner])
+    inner = [parts[loop].inner if loop in parts else loop for loop in chain]
+    return rearranged(nest, chain, [*(outer for outer, _ in parts.values()), *inner]), tuple(parts.values())
 
 
-def reorder(nest: Nest, *loops: str) -> Nest:
+def reorder(nest: Nest, *loops: LoopRef) -> Nest:
     """Nest the loops in this order, outermost first. Loops that are not named keep their places.
 
     Statements between the loops get their own copies of the loops that they need. `reorder("j", "i")`:
@@ -73,7 +78,7 @@ def reorder(nest: Nest, *loops: str) -> Nest:
     return rearranged(nest, chain, [next(wanted) if loop in found else loop for loop in chain])
 
 
-def skew(nest: Nest, loop: str, by: str, factor: int = 1) -> Nest:
+def skew(nest: Nest, loop: LoopRef, by: LoopRef, factor: int = 1) -> Nest:
     """Make `loop` run over `loop + factor * by`. It keeps its name.
 
     `skew("i", "t")`:
@@ -102,7 +107,7 @@ def _plus(nest: Nest, loop: Loop, terms: Mapping[str, isl.PwAff], factor: int = 
     )
 
 
-def shift(nest: Nest, loop: str, offset: int | str) -> Nest:
+def shift(nest: Nest, loop: LoopRef, offset: int | str) -> Nest:
     """Make `loop` run over `loop + offset`: an integer, or an expression of sizes and outer loops.
 
     This lines loops up for `fuse`. `shift("i", 1)`:
@@ -116,7 +121,7 @@ def shift(nest: Nest, loop: str, offset: int | str) -> Nest:
     return nest.with_node(found, _plus(nest, found, offsets))
 
 
-def reverse(nest: Nest, loop: str) -> Nest:
+def reverse(nest: Nest, loop: LoopRef) -> Nest:
     """Run `loop` the other way.
 
     `reverse("i")`:
@@ -128,7 +133,7 @@ def reverse(nest: Nest, loop: str) -> Nest:
     return nest.with_node(found, replace(found, descending=not found.descending))
 
 
-def wavefront(nest: Nest, *loops: str) -> Nest:
+def wavefront(nest: Nest, *loops: LoopRef) -> Nest:
     """Run the diagonals of nested loops in order, and each diagonal in parallel.
 
     The first loop runs over the sum of them all, and the others are parallel. `wavefront("i", "j")`:

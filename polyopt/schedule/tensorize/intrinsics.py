@@ -19,6 +19,7 @@ from polyopt.model.expr import TRUE, ZERO, Load, may_fault
 from polyopt.model.program import Program, Role
 from polyopt.model.tree import Leaf, Loop, LoopKind, Node
 from polyopt.schedule.data.staging import Place, require_rewritable, united, users_of
+from polyopt.schedule.handles import LoopRef
 from polyopt.schedule.legality.check import find_violation
 from polyopt.schedule.loops.nesting import first_legal
 from polyopt.schedule.names import find_loop
@@ -48,7 +49,7 @@ class Intrinsic:
         return Nest(working, working.order)
 
     @cached_property
-    def _boxes(self) -> list[Box]:
+    def boxes(self) -> list[Box]:
         return boxes(self.nest, self.nest.order, ())
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -97,7 +98,7 @@ def _only_function(llvm: str | None, c: str | None) -> str:
 def _check_meaning(meaning: Intrinsic) -> None:
     if not meaning.program.statements:
         raise ScheduleError("it does nothing")
-    for box in meaning._boxes:
+    for box in meaning.boxes:
         statement = box.statement
         if (
             statement.declared_accesses is not None
@@ -109,7 +110,7 @@ def _check_meaning(meaning: Intrinsic) -> None:
             raise ScheduleError(f"the loops round {statement.name} must have fixed extents")
 
 
-def tensorize(nest: Nest, loop: str, intrinsic: Intrinsic) -> Nest:
+def tensorize(nest: Nest, loop: LoopRef, intrinsic: Intrinsic) -> Nest:
     """Replace the nest from `loop` inwards by an intrinsic, which it must match in every tile.
 
     The loops may be in any order that gives the same result, and each operand may be any block of an array.
@@ -132,7 +133,7 @@ def tensorize(nest: Nest, loop: str, intrinsic: Intrinsic) -> Nest:
     nest = nest.with_node(found, plain)
     try:
         tiles = boxes(nest, plain, outer)
-        match = Matcher(intrinsic._boxes, intrinsic.nest.program.arrays, tiles).match()
+        match = Matcher(intrinsic.boxes, intrinsic.nest.program.arrays, tiles).match()
         if intrinsic.symbol is None:
             return _as_register_tile(nest, plain, tiles, Tensorized(intrinsic.name))
         _check_operands(nest, plain, match, intrinsic)
