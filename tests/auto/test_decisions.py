@@ -5,8 +5,8 @@ import pytest
 
 import polyopt as po
 from benchmarks import BENCHMARKS
-from polyopt.auto import nest_walk
 from polyopt.auto.driver import Options, optimise
+from polyopt.auto.strategies import general
 from tests.auto.kernels import KERNELS
 
 AVX2 = po.Target.named("avx2")
@@ -124,7 +124,7 @@ def test_a_fault_in_the_optimiser_costs_only_speed(monkeypatch):
     def broken(*args):
         raise KeyError("planted")
 
-    monkeypatch.setattr(nest_walk, "jam", broken)
+    monkeypatch.setattr(general, "jam", broken)
     function, make = KERNELS["column_moments"]
     X, mean, squares = make(7)
     with pytest.warns(po.FallbackWarning, match=r"met an internal error \(KeyError\('planted'\)\)"):

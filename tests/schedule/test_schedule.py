@@ -88,7 +88,7 @@ def test_a_long_script_does_not_recurse():
         ('split("i", 2).loops', "cannot read `loops` in the script"),
         ('split(**{"loop": "i"})', "each keyword is written out, once"),
         ('tile({"i": 2, "i": 4})', "a key is given twice"),
-        ('split("i")', "missing a required argument: 'n'; it is called as split(loop, n)"),
+        ('split("i")', "missing a required argument: 'n'; it is called as split(loop, n, names=None)"),
         ("tile(" + "[" * 5000, "nested too deeply"),
         (" " * 2**21, "longer than the limit"),
         (None, "a script is a string, not NoneType"),
