@@ -1,12 +1,17 @@
 """Each kind of nest gets the treatment that makes it fast."""
 
+import re
+
 import numpy as np
 import pytest
 
 import polyopt as po
 from benchmarks import BENCHMARKS
+from polyopt.auto import nest_walk
 from polyopt.auto.driver import Options, optimise
 from polyopt.auto.strategies import general
+from polyopt.model import tree
+from polyopt.model.tree import LoopKind
 from tests.auto.kernels import KERNELS
 
 AVX2 = po.Target.named("avx2")
@@ -23,8 +28,28 @@ def schedule_of(name, target=AVX2, **options):
     return po.auto(program_of(name), target=target, **options)
 
 
-def reasons(name):
-    return "\n".join(schedule_of(name).reasons)
+def steps(schedule, primitive):
+    return [step for step in schedule.steps if step.name == primitive]
+
+
+def loops(schedule, kind):
+    return [loop for loop, _ in tree.loops(schedule.nest.order) if loop.kind is kind]
+
+
+def paths(schedule):
+    """The loops round each statement but the copies."""
+    return [path for name, path in schedule.nest.paths.items() if name not in schedule.nest.copies]
+
+
+def register_tiles(schedule):
+    """The rows and columns of each sum that runs directly round an unrolled loop round a vector loop."""
+    statements, nest = schedule.nest.program.by_name, schedule.nest
+    return [
+        (path[-2].width, path[-1].width)
+        for name, path in nest.paths.items()
+        if statements[name].reduction and len(path) > 2 and name not in nest.copies
+        if [loop.kind for loop in path[-2:]] == [LoopKind.UNROLLED, LoopKind.VECTOR]
+    ]
 
 
 def test_the_printed_product(golden):
@@ -40,40 +65,44 @@ def test_the_printed_product(golden):
     ],
 )
 def test_contractions_are_found_by_their_accesses(name):
-    assert "stay in registers" in reasons(name)
+    assert register_tiles(schedule_of(name))
 
 
-@pytest.mark.parametrize(("target", "tile"), [("sse2", "6 x 4"), ("avx2", "6 x 8"), ("avx512", "6 x 32")])
+@pytest.mark.parametrize(("target", "tile"), [("sse2", (6, 4)), ("avx2", (6, 8)), ("avx512", (6, 32))])
 def test_the_register_tile_comes_from_the_target(target, tile):
-    assert any(tile in reason for reason in schedule_of("gemm", po.Target.named(target)).reasons)
+    assert register_tiles(schedule_of("gemm", po.Target.named(target))) == [tile]
 
 
 @pytest.mark.parametrize("name", ["lu", "cholesky", "trmm", "back_substitution", "elimination"])
 def test_factorisations_become_mostly_contractions(name):
-    assert "blocks of" in reasons(name) and "stay in registers" in reasons(name)
+    schedule = schedule_of(name)
+    assert steps(schedule, "partition") and register_tiles(schedule)
 
 
 @pytest.mark.parametrize("name", ["jacobi-1d", "heat-3d", "fdtd-2d", "jacobi-2d-copy", "jacobi_on_slices"])
 def test_stencils_are_tiled_in_time(name):
-    assert 'parallel("diamond")' in schedule_of(name).script
+    schedule = schedule_of(name)
+    (diamonds,) = loops(schedule, LoopKind.PARALLEL)
+    assert len(schedule.nest.outer_loops(diamonds)) == 1
+    assert schedule.loop("t") in dict(tree.loops(diamonds.body))
 
 
 @pytest.mark.parametrize("name", ["seidel-2d", "edit_distance"])
 def test_two_recurrences_run_by_diagonals(name):
-    assert "wavefront(" in schedule_of(name).script
+    assert steps(schedule_of(name), "wavefront")
 
 
 def test_rows_of_recurrences_run_in_lanes():
-    assert "because the loops inside it cannot be" in reasons("deriche")
+    assert any(tree.top_loops(loop.body) for loop in loops(schedule_of("deriche"), LoopKind.VECTOR))
 
 
 def test_the_pivot_row_is_taken_out_of_a_shortest_path_sweep():
-    text = str(schedule_of("reachability"))
-    assert text.count("# parallel") == 2 and text.count("# vector") == 6
+    schedule = schedule_of("reachability")
+    assert [len(loops(schedule, kind)) for kind in (LoopKind.PARALLEL, LoopKind.VECTOR)] == [2, 6]
 
 
 def test_two_passes_over_a_matrix_become_one():
-    assert str(schedule_of("mvt")).count("# vector") == 1
+    assert len(loops(schedule_of("mvt"), LoopKind.VECTOR)) == 1
 
 
 @pytest.mark.parametrize("name", ["clamped", "periodic"])
@@ -110,8 +139,9 @@ def test_sizes_to_tune_for_change_the_tiles_but_not_the_answer():
 
 
 def test_switches_turn_off_tiles_and_threads():
-    script = optimise(program_of("gemm"), Options(tile=False, threads=False)).script
-    assert "vectorize(" in script and "tile(" not in script and "parallel(" not in script
+    schedule = optimise(program_of("gemm"), Options(tile=False, threads=False))
+    assert loops(schedule, LoopKind.VECTOR)
+    assert not steps(schedule, "tile") and not loops(schedule, LoopKind.PARALLEL)
 
 
 def test_out_of_time_it_warns_and_keeps_a_legal_schedule():
@@ -135,8 +165,10 @@ def test_a_fault_in_the_optimiser_costs_only_speed(monkeypatch):
 
 @pytest.mark.parametrize("name", ["trisolv", "solve_downwards", "solve_upwards"])
 def test_most_of_a_substitution_is_shared_by_rows_and_threads(name):
-    assert "needs only earlier blocks" in reasons(name) and "share their loads" in reasons(name)
-    assert "parallel" in schedule_of(name).script
+    schedule = schedule_of(name)
+    wanted = [LoopKind.PARALLEL, LoopKind.VECTOR, LoopKind.UNROLLED]
+    assert steps(schedule, "partition")
+    assert any([loop.kind for loop in path[-3:]] == wanted for path in paths(schedule))
 
 
 def test_a_product_that_is_used_up_column_by_column_needs_no_whole_rows():
@@ -146,18 +178,84 @@ def test_a_product_that_is_used_up_column_by_column_needs_no_whole_rows():
 
 
 def test_walks_down_columns_are_prefetched_and_along_rows_transposed():
-    assert "prefetch" in schedule_of("adi").script and "transposed in registers" in reasons("adi")
+    schedule = schedule_of("adi")
+    inside = [inner for loop in loops(schedule, LoopKind.VECTOR) for inner, _ in tree.loops(loop.body)]
+    assert any(loop.prefetches for loop in inside) and any(loop.kind is LoopKind.UNROLLED for loop in inside)
 
 
 @pytest.mark.parametrize("name", ["floyd-warshall", "shortest_paths", "pivot_updates"])
 def test_the_corners_round_a_block_of_pivots_are_contractions(name):
-    assert reasons(name).count("stay in registers") == 4
+    assert len(register_tiles(schedule_of(name))) == 4
 
 
 @pytest.mark.parametrize("name", ["nussinov", "interval_costs", "parse_chart"])
 def test_interval_programs_become_wavefronts_of_contractions(name):
-    assert "stay in registers" in reasons(name) and "wavefront" in schedule_of(name).script
+    schedule = schedule_of(name)
+    assert register_tiles(schedule) and steps(schedule, "wavefront")
 
 
 def test_steps_that_all_fall_in_one_time_tile_are_left_untiled():
-    assert "affine" not in schedule_of("few_steps").script
+    assert not steps(schedule_of("few_steps"), "affine")
+
+
+def test_loops_are_named_by_level():
+    assert [loop.name for loop in schedule_of("gemm").nest.paths["S1"]] == [
+        "i0",
+        "j0",
+        "k0",
+        "i1",
+        "j1",
+        "k1",
+        "i2",
+        "j2",
+    ]
+    assert all(re.fullmatch(r"[ijk]\d?", loop.name) for path in paths(schedule_of("lu")) for loop in path)
+
+
+def test_level_names_hide_nothing():
+    def product(i0, j1, C):
+        for i in range(C.shape[0]):
+            for j in range(C.shape[1]):
+                for k1 in range(i0.shape[1]):
+                    C[i, j] += i0[i, k1] * j1[k1, j]
+
+    A, B, C = np.ones((13, 9)), np.ones((9, 17)), np.zeros((13, 17))
+    schedule = po.auto(po.kernel(product).program(A, B, C), target=AVX2)
+    assert [loop.name for loop in schedule.nest.paths["S0"]] == [
+        "i1",
+        "j0",
+        "k1_0",
+        "i2",
+        "j2",
+        "k1_1",
+        "i3",
+        "j3",
+    ]
+    po.compile(po.Schedule(schedule.program).apply(schedule.script))(A, B, C)
+    assert (C == 9).all()
+
+
+def test_a_strategy_that_does_not_apply_leaves_nothing_behind(monkeypatch):
+    def hesitant(plan, site):
+        assert plan.split(site.loop, 3)
+        plan.explain("planted")
+
+    usual = schedule_of("gemm")
+    monkeypatch.setattr(nest_walk, "STRATEGIES", (hesitant, *nest_walk.STRATEGIES))
+    schedule = schedule_of("gemm")
+    assert (schedule.script, schedule.reasons) == (usual.script, usual.reasons)
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda plan, loop: plan.split(loop, 2) and plan.parallel(loop), "was split or removed"),
+        (lambda plan, loop: plan.split(loop, 0), "must be at least 1"),
+        (lambda plan, loop: plan.partition(loop, "nowhere"), "is no size"),
+        (lambda plan, loop: plan.reorder(loop, loop), "named twice"),
+    ],
+)
+def test_a_strategys_mistake_is_not_taken_for_a_refusal(monkeypatch, mistake, message):
+    monkeypatch.setattr(nest_walk, "STRATEGIES", (lambda plan, site: mistake(plan, site.loop),))
+    with pytest.warns(po.FallbackWarning, match=f"internal error.*{message}"):
+        schedule_of("gemm")
