@@ -199,7 +199,7 @@ class Builder:
         return node
 
     def opaque(self, expr: Expr) -> Expr:
-        """A piecewise expression of sizes as one derived size, which spares isl its cases."""
+        """A piecewise expression of sizes as one derived size, so that isl does not split on its cases."""
         is_piecewise = any(
             isinstance(n, Select) or getattr(n, "name", "") in ("min", "max") for n in walk(expr)
         )

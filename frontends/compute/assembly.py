@@ -10,7 +10,7 @@ from typing import Any
 from polyopt import limits
 from polyopt.errors import SourceError
 from polyopt.frontends.builder import Builder
-from polyopt.frontends.compute.nests import Marks, NestWriter
+from polyopt.frontends.compute.nests import NestWriter, StatementFields
 from polyopt.frontends.compute.nodes import Axis, Definition, Read, Source, walk_deep
 from polyopt.frontends.compute.places import here, mistake
 from polyopt.frontends.compute.reference import Reference, fixing_extents
@@ -55,7 +55,7 @@ def _assembled(inputs: Any, outputs: Any, name: str) -> Program:
         dict.fromkeys([*given, *results, *computed]), key=lambda s: type(s.name) is DefaultName
     ):
         arrays[source] = _declare(builder, source, is_result=source in results)
-    marks = _write(builder, arrays, computed)
+    fields = _write(builder, arrays, computed)
     parameters = [Parameter(each if isinstance(each, str) else arrays[each].name) for each in arguments]
     built = builder.build(
         checked_name(name),
@@ -71,7 +71,7 @@ def _assembled(inputs: Any, outputs: Any, name: str) -> Program:
         ),
         location=here(),
     )
-    statements = (replace(statement, **vars(marks[statement.name])) for statement in built.statements)
+    statements = (replace(statement, **vars(fields[statement.name])) for statement in built.statements)
     return replace(built, statements=tuple(statements))
 
 
@@ -152,14 +152,16 @@ def _declare(builder: Builder, source: Source, is_result: bool) -> Array:
     return array
 
 
-def _write(builder: Builder, arrays: dict[Source, Array], computed: Sequence[Source]) -> dict[str, Marks]:
+def _write(
+    builder: Builder, arrays: dict[Source, Array], computed: Sequence[Source]
+) -> dict[str, StatementFields]:
     wanted: dict[Definition, dict[int, Array]] = defaultdict(dict)
     for source in computed:
         assert source.definition is not None
         wanted[source.definition][source.position] = arrays[source]
-    marks: dict[str, Marks] = {}
+    fields: dict[str, StatementFields] = {}
     for definition, outputs in wanted.items():
         for each in definition.requirements:
             builder.require(each.condition, each.message, each.location)
-        marks |= NestWriter(builder, arrays, definition, outputs).write()
-    return marks
+        fields |= NestWriter(builder, arrays, definition, outputs).write()
+    return fields

@@ -1,4 +1,4 @@
-"""Where each reduction is needed: an affine `where` keeps the side that it does not choose from running."""
+"""Bounds inference for reductions: one on a side of an affine `where` runs only where that side is chosen."""
 
 from __future__ import annotations
 

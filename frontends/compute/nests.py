@@ -37,8 +37,8 @@ from polyopt.model.statement import Reduction
 
 
 @dataclass(frozen=True)
-class Marks:
-    """What a statement needs that the builder does not know of."""
+class StatementFields:
+    """The fields of a statement that the builder does not set."""
 
     pinned: bool
     reduction: Reduction | None = None
@@ -70,10 +70,10 @@ class NestWriter:
         }
         self._bound: dict[Expr, Expr] = {}  # what each axis and each part of a state stands for now
         self._open: list[Axis] = []
-        self._homes: dict[Stage, tuple[Load, ...]] = {}  # of the stages written so far; subscripted by axes
-        self._marks: dict[str, Marks] = {}
+        self._storage: dict[Stage, tuple[Load, ...]] = {}  # of the stages written so far; subscripted by axes
+        self._fields: dict[str, StatementFields] = {}
 
-    def write(self) -> dict[str, Marks]:
+    def write(self) -> dict[str, StatementFields]:
         definition = self._definition
         with self._loops(in_loop_order(definition.axes), stages_in(*self._values), definition.location):
             for position, array in self._outputs.items():
@@ -82,7 +82,7 @@ class NestWriter:
                 if not isinstance(value, Result) or self._in_place.get(value) != position:
                     target = self._element(array.at(*definition.axes))
                     self._assign(array.name, (), [target], [self._lower(value)], definition.location)
-        return self._marks
+        return self._fields
 
     @contextmanager
     def _loops(
@@ -107,7 +107,7 @@ class NestWriter:
 
     def _hoist(self, stages: Iterable[Stage], axis: Axis, seen: set[Stage]) -> None:
         for stage in stages:
-            if stage not in self._homes and stage not in seen:
+            if stage not in self._storage and stage not in seen:
                 seen.add(stage)
                 if axis in stage.free_axes or not stage.free_states <= self._bound.keys():
                     self._hoist(stage.needs, axis, seen)
@@ -116,14 +116,14 @@ class NestWriter:
 
     def _write_stages(self, stages: Iterable[Stage]) -> None:
         for stage in stages:
-            if stage not in self._homes:
+            if stage not in self._storage:
                 self._write_stage(stage)
 
     def _write_stage(self, stage: Stage) -> None:
         remaining = in_loop_order(stage.free_axes - set(self._open))
         with self._loops(remaining, stage.needs, stage.location):
-            homes, names = self._declare(stage)
-            targets = list(map(self._element, homes))
+            elements, names = self._declare(stage)
+            targets = list(map(self._element, elements))
             if stage.axes:
                 self._hoist(stage.needs, stage.axes[0], set())
             self._write_stages(stages_in(*stage.init))
@@ -135,7 +135,7 @@ class NestWriter:
                 self._assign(name, aliases, targets, list(map(self._lower, stage.init)), stage.location)
             if stage.axes:
                 self._write_update(stage, targets, _suffixed(names, "_update"), wanted)
-        self._homes[stage] = homes
+        self._storage[stage] = elements
 
     def _write_update(self, stage: Stage, targets: list[Load], names: list[str], wanted: Expr) -> None:
         state = dict(zip(stage.state, targets, strict=True))
@@ -152,8 +152,8 @@ class NestWriter:
                     extents = [simplify(axis.stop - axis.start) for axis in stage.axes]
                     step = [summation(step[0], self._builder.region.iterators[-len(stage.axes) :], extents)]
                 self._assign(names[0], names[1:], targets, step, stage.location, reduction)
-        self._homes = {
-            known: homes for known, homes in self._homes.items() if known.free_states.isdisjoint(state)
+        self._storage = {
+            known: loads for known, loads in self._storage.items() if known.free_states.isdisjoint(state)
         }
 
     def _declare(self, stage: Stage) -> tuple[tuple[Load, ...], list[str]]:
@@ -163,21 +163,21 @@ class NestWriter:
         tensors = [self._tensor_name(position) for position in owners if position is not None]
         first = self._tensor_name(next(iter(self._outputs)))
         base = stage.name or (tensors[0] if tensors else f"{first}_{stage.kind}")
-        homes = []
+        elements = []
         for position, suffix, value in zip(owners, stage.suffixes, stage.init, strict=True):
             if position is not None and position in self._outputs:
-                homes.append(self._outputs[position].at(*self._definition.axes))
+                elements.append(self._outputs[position].at(*self._definition.axes))
             else:
-                homes.append(
+                elements.append(
                     self._temporary(base + suffix if position is None else own[position], value.dtype)
                 )
         if tensors:
-            return tuple(homes), tensors
-        base = homes[stage.suffixes.index("")].array if "" in stage.suffixes else base
+            return tuple(elements), tensors
+        base = elements[stage.suffixes.index("")].array if "" in stage.suffixes else base
         if stage.name:
-            return tuple(homes), [base]
+            return tuple(elements), [base]
         is_alone = sum(not other.name for other in self._demand) == 1
-        return tuple(homes), [first, base] if is_alone else [base, first]
+        return tuple(elements), [first, base] if is_alone else [base, first]
 
     def _tensor_name(self, position: int) -> str:
         return self._outputs[position].name if position in self._outputs else self._definition.names[position]
@@ -223,10 +223,10 @@ class NestWriter:
         reduction: Reduction | None = None,
     ) -> None:
         name = self._builder.assign(targets, list(values), location, name, aliases)
-        self._marks[name] = Marks(self._pinned, reduction)
+        self._fields[name] = StatementFields(self._pinned, reduction)
 
-    def _element(self, home: Load) -> Load:
-        return home.with_children(tuple(simplify(self._lower(index)) for index in home.indices))
+    def _element(self, load: Load) -> Load:
+        return load.with_children(tuple(simplify(self._lower(index)) for index in load.indices))
 
     def _lower(self, expr: Expr) -> Expr:
         """The expression in the model's terms, at the builder's current place."""
@@ -238,7 +238,7 @@ class NestWriter:
             case Var(name):
                 return self._bound.get(Var(name), node)
             case Result(stage, position):
-                return self._element(self._homes[stage][position])
+                return self._element(self._storage[stage][position])
             case Read(source, indices):
                 return element(self._builder, self._arrays[source], list(map(visit, indices)), node)
             case Select(condition, then, otherwise):

@@ -213,7 +213,7 @@ class Reducer:
         )
 
     def _reduction(self, identity: tuple[Expr, ...], merge: tuple[Expr, ...]) -> Reduction | None:
-        """None, which keeps the items in order, if partial results cannot be joined out of context."""
+        """None, which keeps the items in order, if the merge depends on more than its two states."""
         nodes = list(walk(*identity, *merge))
         if any(isinstance(node, Result) for node in walk(*merge)):
             raise mistake("a reducer's combine cannot hold a reduction; use po.fold")

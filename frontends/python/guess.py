@@ -23,20 +23,18 @@ from polyopt.model.signature import ArgumentType, ArrayType, ScalarType
 
 _BITWISE = (ast.BitAnd, ast.BitOr, ast.BitXor, ast.LShift, ast.RShift)
 _TAKE_SIZES = {"range", "zeros", "ones", "empty", "arange", "eye", "identity"}
-_TAKE_ARRAYS = {
-    "len",
-    "enumerate",
-    "zip",
-    "reversed",
-    "size",
-    "shape",
-    "outer",
-    "copy",
-    "fill",
-    "astype",
+_TAKE_ARRAYS = {"len", "enumerate", "zip", "reversed", "size", "shape", "outer", "copy", "fill", "astype"}
+_TAKE_ARRAYS |= {
+    "zeros_like",
+    "ones_like",
+    "empty_like",
+    "full_like",
+    "roll",
+    "flip",
+    "where",
+    "norm",
     "dtype",
 }
-_TAKE_ARRAYS |= {"zeros_like", "ones_like", "empty_like", "full_like", "roll", "flip", "where", "norm"}
 _REDUCTIONS = {"sum", "prod", "mean", "var", "std", "max", "min", "argmax", "argmin", "any", "all", "cumsum"}
 _TAKE_MATRICES = {"T", "transpose", "dot", "matmul", "tril", "triu"}
 _PYTHON_TYPES = {"bool": BOOL, "int": INDEX, "float": DType.FLOAT64}
@@ -171,9 +169,8 @@ class _Uses(ast.NodeVisitor):
     def _note_iteration(self, target: ast.expr, items: ast.expr) -> None:
         if isinstance(items, ast.Call) and items.args and _called(items) in ("enumerate", "zip", "reversed"):
             targets = [target] if _called(items) == "reversed" else _items(target)
-            for pair in zip(
-                targets[-1:] if _called(items) == "enumerate" else targets, items.args, strict=False
-            ):
+            targets = targets[-1:] if _called(items) == "enumerate" else targets
+            for pair in zip(targets, items.args, strict=False):
                 self._note_iteration(*pair)
         elif row := self._row(items):
             self._has_rank(items, 1 + isinstance(target, ast.Tuple))
@@ -221,10 +218,8 @@ class _Uses(ast.NodeVisitor):
         if isinstance(node.func, ast.Attribute) or len(node.args) == 1:
             self._note_function(name, node.args if name in ("dot", "matmul", "outer") else node.args[:1])
         for axis in (keyword.value for keyword in node.keywords if keyword.arg == "axis"):
-            for operand in [
-                *node.args[:1],
-                *([node.func.value] if isinstance(node.func, ast.Attribute) else []),
-            ]:
+            owner = [node.func.value] if isinstance(node.func, ast.Attribute) else []
+            for operand in *node.args[:1], *owner:
                 self._is_likely(operand, max(2, *map(_rank_for_axis, _items(axis))))
         if isinstance(node.func, ast.Name) and self._depth < _MAX_HELPER_DEPTH:
             self._note_helper(node, captured(self._source.function, name))

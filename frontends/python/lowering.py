@@ -1,10 +1,14 @@
-"""From a function and the types of its arguments to a Program."""
+"""Lowers a function, for given types of arguments, to a Program.
+
+The interpreter runs over the function repeatedly, until a pass adds nothing to the `Facts`. The result is an
+optimistic program. Its fallback, the `general` program, is lowered only when a call breaks an assumption.
+"""
 
 from __future__ import annotations
 
 import ast
 import inspect
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -19,31 +23,17 @@ from polyopt.frontends.python.interpreter.statements import Interpreter, frame_f
 from polyopt.frontends.python.interpreter.variables import Variables
 from polyopt.frontends.python.passes.flat_arrays import with_rows
 from polyopt.frontends.python.passes.number_checks import with_checks
+from polyopt.frontends.python.passes.scalar_parameters import with_scalar_parameters
 from polyopt.frontends.python.source.function import Source, signature_of, source_of
 from polyopt.frontends.python.values.tensors import Tensor, Value, whole
 from polyopt.frontends.python.values.unions import without_needless_ties
 from polyopt.model.budgets.work import reading
-from polyopt.model.dtypes import INDEX, DType
-from polyopt.model.expr import (
-    ONE,
-    Cast,
-    Checked,
-    Expr,
-    Load,
-    Select,
-    Var,
-    cast,
-    loads,
-    replace_nodes,
-    rewrite,
-    walk,
-)
-from polyopt.model.polyhedra.affine import size_names
+from polyopt.model.expr import ONE, cast, rewrite
 from polyopt.model.program import Array, Parameter, Program, Role
-from polyopt.model.signature import ArgumentType, ArrayType, ScalarType
+from polyopt.model.signature import ArgumentType, ArrayType
 
 _MAX_PASSES = 64
-_CAREFUL_PASSES = 4
+_CAREFUL_PASSES = 4  # after these, costly values are materialised all at once
 
 
 def parse(function: Any, types: Mapping[str, ArgumentType]) -> Program:
@@ -54,10 +44,10 @@ def parse(function: Any, types: Mapping[str, ArgumentType]) -> Program:
 def _lower(function: Any, types: Mapping[str, ArgumentType], general: bool) -> Program:
     source = source_of(function)
     with reading(source.function.__name__, source.location(source.definition)):
-        return _settled(function, source, types, general)
+        return _fixed_point(function, source, types, general)
 
 
-def _settled(function: Any, source: Source, types: Mapping[str, ArgumentType], general: bool) -> Program:
+def _fixed_point(function: Any, source: Source, types: Mapping[str, ArgumentType], general: bool) -> Program:
     facts, location = Facts(), source.location(source.definition)
     refusal = SourceError("the types of the variables do not settle: give each a NumPy type", location)
     for number in range(_MAX_PASSES):
@@ -89,6 +79,8 @@ def _settled(function: Any, source: Source, types: Mapping[str, ArgumentType], g
 
 
 class _Pass:
+    """One run of the interpreter over the function."""
+
     def __init__(
         self, source: Source, types: Mapping[str, ArgumentType], facts: Facts, general: bool
     ) -> None:
@@ -153,42 +145,4 @@ class _Pass:
         )
         plain = partial(rewrite, rule=partial(without_needless_ties, self.types.keys()))
         program = replace(program, statements=tuple(s.rewritten(plain) for s in program.statements))
-        integers = {
-            n: t.dtype for n, t in self.types.items() if isinstance(t, ScalarType) and n in program.sizes
-        }
-        needed = set(_needed_sizes(program))
-        return _with_scalars(program, {name: dtype for name, dtype in integers.items() if name not in needed})
-
-
-def _needed_sizes(program: Program) -> Iterator[str]:
-    """Those that bounds, subscripts, shapes or affine conditions use."""
-    exprs = [*program.derived.values(), *program.conditions, *(r.condition for r in program.requirements)]
-    exprs += [extent for array in program.arrays.values() for extent in array.shape]
-    exprs += [e for some in program.alternatives.values() for each in some for e in each.expressions]
-    for statement in program.statements:
-        yield from size_names(statement.domain)
-        for node in walk(*statement.expressions):
-            if isinstance(node, Load | Checked):
-                exprs += node.children
-            elif (
-                isinstance(node, Select)
-                and not loads(node.condition)
-                and statement.scope.where(node.condition)
-            ):
-                exprs.append(node.condition)
-    yield from (name for expr in exprs for name in expr.variables)
-
-
-def _with_scalars(program: Program, scalars: Mapping[str, DType]) -> Program:
-    """Integer parameters that only feed values are data, not sizes."""
-    if not scalars:
-        return program
-    arrays = {name: Array(name, dtype, (), Role.SCALAR) for name, dtype in scalars.items()}
-    reads: dict[Expr, Expr] = {Var(name): cast(array.at(), INDEX) for name, array in arrays.items()}
-    reads |= {Cast(Var(name), array.dtype): array.at() for name, array in arrays.items()}
-    return replace(
-        program,
-        arrays={**arrays, **program.arrays},
-        sizes=tuple(name for name in program.sizes if name not in scalars),
-        statements=tuple(s.rewritten(partial(replace_nodes, replacements=reads)) for s in program.statements),
-    )
+        return with_scalar_parameters(program, self.types)

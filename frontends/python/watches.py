@@ -7,14 +7,20 @@ from collections.abc import Callable
 from enum import Enum
 from functools import partial
 from numbers import Number
-from types import CellType, FunctionType, ModuleType, NoneType
+from types import FunctionType, ModuleType, NoneType
 
 import numpy as np
 
 from polyopt.frontends.python.fingerprints import code_summary, fingerprint, has_state
 from polyopt.frontends.python.interpreter.expressions import MAX_CONSTANT_ELEMENTS
 from polyopt.frontends.python.library import is_from_library, is_library_name
-from polyopt.frontends.python.source.function import MISSING, builtins_of, captured, plain_function
+from polyopt.frontends.python.source.function import (
+    MISSING,
+    builtins_of,
+    captured,
+    cell_contents,
+    plain_function,
+)
 
 # A way to read something, and the very object that was read. They differ once it has changed.
 Watch = tuple[Callable[[], object], object]
@@ -45,7 +51,7 @@ class _Watcher:
         cells = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
         for name, *attributes in code_summary(code)[1]:
             if name in cells:
-                self._watch(cells[name], name, partial(_contents, cells[name]))
+                self._watch(cells[name], name, partial(cell_contents, cells[name]))
             else:
                 self._watch(function.__globals__, name, partial(function.__globals__.get, name, MISSING))
             value = captured(function, name)
@@ -93,10 +99,3 @@ def _unchanged(container: object) -> Callable[[], bool]:
         return lambda: len(container) == len(items) and all(map(operator.is_, container, items))
     before = fingerprint(container)
     return lambda: fingerprint(container) == before
-
-
-def _contents(cell: CellType) -> object:
-    try:
-        return cell.cell_contents
-    except ValueError:  # not assigned yet
-        return MISSING

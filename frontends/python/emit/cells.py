@@ -1,8 +1,8 @@
-"""The memory of a scalar variable, whose type may depend on the path taken.
+"""The storage of a scalar variable, whose type may depend on the path taken.
 
-One temporary, in a type that serves for all paths, is all that most variables get. Once a use has to tell the
-paths apart, the next pass adds a tag that says which type the value has, and a temporary for each type but
-the `primary` type, which the first one holds exactly.
+Most variables get one temporary, of a type that covers all paths. If a use must know the actual type, the
+next pass makes it a tagged union: a tag, and a temporary for each type except the primary one, which the
+first temporary holds exactly.
 """
 
 from __future__ import annotations
@@ -101,9 +101,11 @@ class Cell:
         return self.expr, widened_to(value, self.dtype)
 
     def record(self, value: Tensor, is_known: Callable[[Expr], bool] = lambda test: False) -> Stores:
-        """What else an assignment stores. `is_known` says whether it is made under some test.
+        """The stores to the tag and the other temporaries that go with an assignment.
 
-        A new best value of the primary type shows by being different, which leaves the search a reduction.
+        `is_known(test)` says whether the assignment is under that test. A min or max search stores no tag, so
+        that it stays a reduction: a read finds that the value is of the primary type because it differs from
+        the tagged one.
         """
         if not self._is_tagged:
             return []

@@ -62,7 +62,7 @@ class Access:
 
 
 class Emitter:
-    """One pass's output.
+    """The output of one pass. `time` counts the writes so far, and so orders reads and writes.
 
     An optimistic pass assumes that slices are not clamped, that no extent of 1 is broadcast and that
     arguments do not overlap. A `general` one, which makes the fallback, assumes none of it.
@@ -114,7 +114,7 @@ class Emitter:
             yield False
 
     def resolved(self, expr: Expr) -> Expr:
-        """The expression with every subscript affine or checked, and no choice that is settled here."""
+        """The expression with each subscript affine or checked, and without selects that are decided here."""
         return rewrite(expr, self._resolve)
 
     def _resolve(self, node: Expr) -> Expr:
@@ -179,7 +179,7 @@ class Emitter:
         return copy if value.shape else Tensor(copy.expr, value.kinds)
 
     def with_fixed_subscripts(self, view: Tensor) -> Tensor:
-        """A view such as `A[k]` that stays that row, whatever becomes of `k`."""
+        """A view such as `A[k]` with its subscripts saved, so that it stays that row when `k` changes."""
         saved = {
             node: replace(node, index=self.to_temporary(typed(node), "position").expr)
             for node in walk(view.expr)
@@ -208,7 +208,7 @@ class Emitter:
         )
 
     def defer(self, value: Tensor, site: Site, name: str, is_users: bool = True) -> Tensor:
-        """A value for later use: computed now if the facts says so, else wherever it is used."""
+        """A value for later use. It is recomputed at each use, unless an earlier pass materialised it."""
         if (
             site in self.facts.materialised
             or value.expr.depth > _MAX_DEFERRED_DEPTH
@@ -226,7 +226,7 @@ class Emitter:
         return replace(value, origin=origin)
 
     def use(self, value: object) -> None:
-        """Check that a held value may be computed here, and that doing so does not repeat costly work."""
+        """Note a use of a deferred value. It needs memory if it is stale, or costly and used repeatedly."""
         if not isinstance(value, Tensor) or value.origin is None:
             return
         origin = value.origin
@@ -245,11 +245,12 @@ class Emitter:
             self.materialise(origin)
 
     def materialise(self, origin: Origin) -> None:
+        """Have the next pass compute a deferred value into a temporary where it is defined."""
         origin.needs_memory = True
         self.facts.learn(self.facts.materialised, origin.site, True)
 
     def materialise_costly_values(self, all_at_once: bool) -> None:
-        """Once a part of a value is kept, the rest may be cheap; so that is left to the next pass."""
+        """Innermost values go first: once they have memory, those built on them may be cheap."""
         affected: set[Origin] = set()
         for origin in self._deferred:
             waits = not all_at_once and not affected.isdisjoint(origin.parts)
@@ -285,7 +286,7 @@ class Emitter:
         return bool(region.points.params().is_subset(region.where(first).points.params()))
 
     def writable(self, value: Tensor) -> Tensor:
-        """A view to assign to. A held array that is assigned to gets memory in the next pass."""
+        """A view to assign to. A deferred array that is assigned to gets memory in the next pass."""
         if value.is_view:
             return value
         if value.origin is not None and value.origin.site:
@@ -299,7 +300,7 @@ class Emitter:
     def require(self, condition: Expr, message: str, kind: str = "") -> None:
         """The source raises an exception unless the condition holds."""
         if self.builder.conditions:
-            self.builder.assume(condition)  # it rests on assumptions, so the fallback has the verdict
+            self.builder.assume(condition)  # it may fail only by an assumption, so the fallback decides
         elif simplify(condition) == FALSE and self._is_always_reached():
             raise SourceError(message.replace("{", "").replace("}", ""))
         else:
@@ -312,7 +313,7 @@ class Emitter:
         )
 
     def try_assume(self, condition: Expr) -> bool:
-        """Whether an affine condition is certain, or is likely and from now on assumed."""
+        """Whether an affine condition may be relied on. An optimistic pass assumes one that is likely."""
         if self.builder.holds(condition):
             return True
         if self.general or not self.is_likely(condition):
@@ -321,7 +322,7 @@ class Emitter:
         return True
 
     def is_likely(self, condition: Expr) -> bool:
-        """Whether some large sizes, not special in their remainders, make an affine condition always hold."""
+        """Whether an affine condition holds throughout for some large sizes, whatever their remainders."""
         region = self.builder.region
         violated = region.where(negation(condition)).points.params()
         sizes = region.points.params().subtract(violated)

@@ -1,7 +1,7 @@
-"""What one pass over a kernel has found out for the next.
+"""The facts that one pass over a kernel leaves for the next.
 
 Whether a value needs memory, and of which type, depends on code further down. So the kernel is lowered
-again and again, each time with what the last pass learnt, until a pass learns nothing.
+repeatedly, each time with the facts found so far, until they reach a fixed point.
 """
 
 from __future__ import annotations
@@ -20,21 +20,21 @@ Fact = TypeVar("Fact")
 @dataclass
 class Facts:
     changed: bool = False
-    # Values that are computed where they are named, and not where they are used.
+    # Values that get a temporary where they are defined. Any other is computed where it is used.
     materialised: dict[Site, bool] = field(default_factory=dict)
     # Assignments that can reach one use form a web, and share a variable. Each maps to its web's first.
     webs: dict[Site, Site] = field(default_factory=dict)
     kinds: dict[Site, Kinds] = field(default_factory=dict)  # of each web
     # Assignments to variables that some path reads before any assignment.
     unset: dict[Site, bool] = field(default_factory=dict)
-    # Reads that are tested as they run, at which values of the loops, and the variables that need a flag.
+    # Reads that are tested for being unassigned, each with the iterations to test, and the flagged variables.
     tested: dict[Site, Expr] = field(default_factory=dict)
     flagged: dict[Site, bool] = field(default_factory=dict)
-    # For the webs whose type does not hold every value that they are given, how far it is from that.
+    # The accuracy of each web whose type does not hold all its values exactly.
     accuracy: dict[Site, Accuracy] = field(default_factory=dict)
     # Variables that record which type, or which array, they have on the path taken.
     tagged: dict[Site, bool] = field(default_factory=dict)
-    # Those of them that a search for the best value assigns to without that record.
+    # Tagged variables that a min or max search updates without setting the tag: see `Cell.record`.
     selections: dict[Site, bool] = field(default_factory=dict)
     # For a loop that swaps arrays, the name that each name trades with.
     swaps: dict[Site, dict[str, str]] = field(default_factory=dict)
@@ -43,17 +43,17 @@ class Facts:
     _syntax: dict[object, Any] = field(default_factory=dict)
 
     def syntax(self, key: object, node: Fact) -> Fact:
-        """Sites are made of syntax nodes, so a node that is made up must be the same one in each pass."""
+        """The first node made for a key. Sites hold nodes, so each pass must reuse synthetic ones."""
         first: Fact = self._syntax.setdefault(key, node)
         return first
 
-    def learn(self, facts: dict[Key, Fact], key: Key, fact: Fact) -> None:
-        if key not in facts:
-            facts[key] = fact
+    def learn(self, table: dict[Key, Fact], key: Key, fact: Fact) -> None:
+        if key not in table:
+            table[key] = fact
             self.changed = True
 
     def learn_swaps(self, loop: Site, swaps: dict[str, str]) -> None:
-        """What was learnt of variables so far took the swapped arrays for copies, so it is dropped."""
+        """Drops the facts about variables, which were found by treating the swapped arrays as copies."""
         self.learn(self.swaps, loop, swaps)
         self.materialised, self.webs, self.kinds, self.unset, self.tagged = {}, {}, {}, {}, {}
 

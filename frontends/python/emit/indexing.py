@@ -27,7 +27,7 @@ def subscripted(out: Emitter, base: Tensor, key: Value) -> Tensor:
     """`base[key]`. It is a view if `base` is one, even for a single element, unless the key has an array."""
     if not base.is_array:
         raise SourceError("a scalar cannot be subscripted")
-    items = _spelled_out(key, base.rank)
+    items = _expanded_key(key, base.rank)
     arrays = [n for n, item in enumerate(items) if _is_index_array(item)]
     gathered = dict(zip(arrays, broadcast(out, [items[n] for n in arrays]), strict=True)) if arrays else {}
     gather_at = _gather_position(key, items) if arrays else 0
@@ -80,7 +80,7 @@ def _parts(key: Value) -> tuple[Value, ...]:
     return key if type(key) is tuple else (key,)
 
 
-def _spelled_out(key: Value, rank: int) -> list[Value]:
+def _expanded_key(key: Value, rank: int) -> list[Value]:
     """The key with one item for each axis, besides any `None`."""
     items = [item.read() if isinstance(item, Tensor) else item for item in _parts(key)]
     given = sum(item is not None and item is not ... for item in items)
@@ -112,7 +112,7 @@ def _is_whole_axis(out: Emitter, base: Tensor, number: int) -> bool:
 def _position(out: Emitter, base: Tensor, number: int, written: Expr, is_element: bool = True) -> Expr:
     """Where an integer subscript points, counting a negative one from the end.
 
-    That of an element is tested with the access. A row may never be accessed, so it is tested here.
+    An element's bounds are tested with its access. A row may never be accessed, so it is tested here.
     """
     builder, extent = out.builder, base.shape[number]
     index = builder.affine(written, out.location)

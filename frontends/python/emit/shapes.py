@@ -34,7 +34,7 @@ def same_extent(out: Emitter, one: Expr, other: Expr, reason: str) -> Expr:
 
 
 def _assumes_equal(out: Emitter, one: Expr, other: Expr) -> bool:
-    """Unless they never are, an optimistic pass takes two extents for equal, and neither for 1."""
+    """An optimistic pass assumes that two extents are equal, unless they differ by a constant."""
     if _are_equal(out, one, other):
         return True
     if out.general or constant_value(one - other) is not None:
@@ -44,7 +44,7 @@ def _assumes_equal(out: Emitter, one: Expr, other: Expr) -> bool:
 
 
 def assume_one_shape(out: Emitter, one: Tensor, other: Tensor) -> None:
-    """For buffers that swap. With one shape, the even and the odd steps have the same tiles."""
+    """For swapped buffers. With one shape, the even and the odd steps have the same tiles."""
     for extents in zip(one.shape, other.shape, strict=True) if one.rank == other.rank else ():
         _assumes_equal(out, *extents)
 
@@ -94,7 +94,7 @@ def _stretched(out: Emitter, value: Tensor, shape: Sequence[Expr], checks: bool)
 
 
 def reused(out: Emitter, value: Tensor) -> Tensor:
-    """An array of which each element is about to be read many times."""
+    """Materialise a costly array whose elements are about to be read many times."""
     if not (value.shape and is_slow(value.expr)):
         return value
     if value.origin is None:

@@ -82,7 +82,7 @@ def store(out: Emitter, target: Tensor, value: Value) -> None:
     if target.shape and isinstance(choice := target.expr, Select):
         source = tensor(computed(out, value))
         for holds in out.cases(choice.condition):
-            store(out, *(_settled(each, choice.condition, holds) for each in (target, source)))
+            store(out, *(_on_one_side(each, choice.condition, holds) for each in (target, source)))
         return
     if target.shape and out.may_overlap(addressing(target), _written(target)):
         target = out.with_fixed_subscripts(target)
@@ -101,7 +101,7 @@ def items_as(dtype: DType, value: Value) -> Value:
     return tuple(typed(stored(item, dtype), item.shape) for item in items)
 
 
-def _settled(value: Tensor, condition: Expr, holds: bool) -> Tensor:
+def _on_one_side(value: Tensor, condition: Expr, holds: bool) -> Tensor:
     def choose(node: Expr) -> Expr:
         if isinstance(node, Select) and node.condition == condition:
             return node.then if holds else node.otherwise
@@ -117,7 +117,7 @@ def _written(target: Tensor) -> list[str]:
 
 
 def _starts(target: Tensor) -> list[Expr]:
-    """Loops count as the target's own subscripts do, as they would if written by hand."""
+    """The first value of each loop, so that `A[1:] = ...` writes `A[i]` and not `A[i + 1]`."""
     starts: list[Expr] = [ZERO] * target.rank
     for form in map(linear, memory(target.expr)[0].indices):
         for n in range(target.rank):
@@ -151,7 +151,7 @@ def _safe_to_read(out: Emitter, source: Tensor, target: Tensor) -> Tensor:
 
 
 def _copy_of(out: Emitter, read: Load, shape: Sequence[Expr]) -> Expr:
-    """A row, a column or an element that is broadcast needs only that much room."""
+    """Copy a read into a temporary that has only the axes which the read depends on."""
     used = _slots(read)
     packed = fill(read, tuple(axis(used.index(n)) if n in used else ZERO for n in range(len(shape))))
     copy = out.to_temporary(typed(packed, [shape[n] for n in used]), f"{read.array}_old")

@@ -234,10 +234,8 @@ def _reshape(out: Emitter, a: Value, /, shape: Value) -> Value:
             op("eq", outer * block, extent), "reshape can only split an axis into factors of its extent"
         )
         for n, factor in zip(group, [outer, *map(const, factors)], strict=True):
-            extents[n], indices[number] = (
-                factor,
-                indices[number] * (ONE if n == group[0] else factor) + axis(n),
-            )
+            extents[n] = factor
+            indices[number] = indices[number] * (ONE if n == group[0] else factor) + axis(n)
     return value.viewed(indices, extents)
 
 

@@ -77,14 +77,11 @@ def _enumerate(out: Emitter, iterable: Value, start: Value = 0) -> Value:
     if not out.builder.is_affine(first):
         raise SourceError("the start of enumerate must be affine")
     inner = iteration(out, iterable)
-    return Iteration(
-        first,
-        first + inner.count,
-        1,
-        lambda n: (python_number(n), inner.nth(n - first)),
-        is_iterator=True,
-        counts=True,
-    )
+
+    def item(number: Expr) -> Value:
+        return python_number(number), inner.nth(number - first)
+
+    return Iteration(first, first + inner.count, 1, item, is_iterator=True, counts=True)
 
 
 def _zip(out: Emitter, first: Value, /, *others: Value, strict: Value = False) -> Value:

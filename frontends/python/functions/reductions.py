@@ -110,13 +110,7 @@ def _require_items(out: Emitter, items: Tensor, reduced: Sequence[int], what: st
 
 
 def _extremum(
-    kind: str,
-    emitter: Emitter,
-    /,
-    a: Value,
-    axis: Value = None,
-    out: Value = None,
-    keepdims: Value = False,
+    kind: str, emitter: Emitter, /, a: Value, axis: Value = None, out: Value = None, keepdims: Value = False
 ) -> Value:
     items = tensor(a)
     reduced = axis_numbers(axis, items.rank)
@@ -124,7 +118,9 @@ def _extremum(
     return stored_in_out(emitter, reduction(emitter, kind, items, reduced, _flag(keepdims)), out)
 
 
-def _quantify(kind: str, out: Emitter, /, a: Value, axis: Value = None, *, keepdims: Value = False) -> Value:
+def _any_or_all(
+    kind: str, out: Emitter, /, a: Value, axis: Value = None, *, keepdims: Value = False
+) -> Value:
     items = as_type(BOOL, a)
     return reduction(out, kind, items, axis_numbers(axis, items.rank), _flag(keepdims), "found")
 
@@ -162,7 +158,7 @@ def _variance(
     return _average(out, apply(np.square, [deviation]), reduced, _flag(keepdims), freedom)
 
 
-def _deviation(
+def _standard_deviation(
     out: Emitter, /, a: Value, axis: Value = None, *, ddof: Value = 0, keepdims: Value = False
 ) -> Value:
     return apply(np.sqrt, [_variance(out, a, axis, ddof=ddof, keepdims=keepdims)])
@@ -251,10 +247,10 @@ def _python_sum(out: Emitter, iterable: Value, /, start: Value = 0) -> Value:
     return total if type(start) is int and start == 0 else add([start, computed(out, total)])
 
 
-def _python_quantifier(name: str, out: Emitter, iterable: Value, /) -> Value:
+def _python_any_or_all(name: str, out: Emitter, iterable: Value, /) -> Value:
     if isinstance(iterable, tuple):
         return python_number((any_of if name == "any" else all_of)(*map(truth, iterable)))
-    found = _quantify("max" if name == "any" else "min", out, _vector(iterable, name))
+    found = _any_or_all("max" if name == "any" else "min", out, _vector(iterable, name))
     return python_number(computed(out, found).expr)
 
 
@@ -270,11 +266,11 @@ FUNCTIONS: dict[object, Callable[..., Value]] = {
     np.prod: partial(_accumulate, "prod"),
     **dict.fromkeys((np.max, np.amax), partial(_extremum, "max")),
     **dict.fromkeys((np.min, np.amin), partial(_extremum, "min")),
-    np.any: partial(_quantify, "max"),
-    np.all: partial(_quantify, "min"),
+    np.any: partial(_any_or_all, "max"),
+    np.all: partial(_any_or_all, "min"),
     np.mean: _mean,
     np.var: _variance,
-    np.std: _deviation,
+    np.std: _standard_deviation,
     np.linalg.norm: _norm,
     np.count_nonzero: _count_nonzero,
     np.argmax: partial(_arg_extremum, "argmax"),
@@ -284,7 +280,7 @@ FUNCTIONS: dict[object, Callable[..., Value]] = {
     max: partial(_python_extremum, "max"),
     min: partial(_python_extremum, "min"),
     sum: _python_sum,
-    any: partial(_python_quantifier, "any"),
-    all: partial(_python_quantifier, "all"),
+    any: partial(_python_any_or_all, "any"),
+    all: partial(_python_any_or_all, "all"),
     math.prod: _python_product,
 }

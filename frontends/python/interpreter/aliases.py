@@ -1,4 +1,7 @@
-"""Which array a variable names at the end of a kernel, where it has been given memory of its own."""
+"""Tracks which arrays a variable may alias in Python, where the kernel gave it a copy.
+
+A returned variable must share memory with the array that Python would have returned.
+"""
 
 from __future__ import annotations
 
@@ -22,7 +25,7 @@ class _Assignment:
     """A variable was given an array: `view`, unless that was a new one."""
 
     view: Tensor | None
-    reached: isl.Set | None  # the sizes for which it happens, unless data has a say
+    reached: isl.Set | None  # the sizes for which it happens, or None if that depends on data
     time: int
     since: int  # when the outermost loop round it began; without one, `time`
     region: Region
@@ -109,7 +112,7 @@ class Aliases:
         return assignment.is_repeated and is_moving
 
     def _as_of(self, view: Tensor, elements: Load, taken: _Assignment) -> Iterator[tuple[isl.Set, Tensor]]:
-        """For which sizes a view of a variable that is assigned again, `taken` once, is which view now."""
+        """What a view of a variable that is later rebound refers to now, for each set of sizes."""
         assignments = self._assignments.get(elements.array, [])
         before = [assignment for assignment in assignments if assignment.time <= taken.time]
         later = [assignment for assignment in assignments if assignment.time > taken.since]
@@ -132,7 +135,7 @@ class Aliases:
 
 
 def _without(sizes: isl.Set | None, assignments: list[_Assignment]) -> isl.Set | None:
-    """Those of the sizes for which none of the assignments happens; None if data has a say."""
+    """Those of the sizes for which none of the assignments happens; None if that depends on data."""
     for assignment in assignments:
         sizes = None if sizes is None or assignment.reached is None else sizes.subtract(assignment.reached)
     return sizes

@@ -53,7 +53,7 @@ class Assigner(Evaluator):
         self._assigned[self.frame.path] = names
 
     def note_assignment(self, name: str, stores: Stores) -> None:
-        """The name is set by the statement that `stores` will become, if there is one."""
+        """Record that the name is assigned. If it has a flag, that is set along with `stores`."""
         if name not in self.assigned.always:
             self.assigned = self.assigned.with_names({name})
             if (flag := self.variables.definite.assign(self.frame.path, name)) is not None:
@@ -84,7 +84,7 @@ class Assigner(Evaluator):
             self.assign([(node.target, self.deferred_items((node,), self.evaluate(node.value)))])
 
     def deferred_items(self, place: tuple[object, ...], value: Value) -> Value:
-        """A value, or each in a tuple, made safe from the assignments that come before its own."""
+        """A value, or each in a tuple, protected from the earlier targets of the same assignment."""
         if isinstance(value, tuple):
             return type(value)(self.deferred_items((*place, n), item) for n, item in enumerate(value))
         site = (*self.frame.path, *place, "value")
@@ -121,7 +121,10 @@ class Assigner(Evaluator):
         self.flush(stores, is_sole=all(target in self.sole_updates for target, _ in pairs))
 
     def flush(self, stores: Stores, is_sole: bool = False) -> None:
-        """What a sole update records about its variable never changes, so the first iteration will do."""
+        """Emit the pending scalar stores as one statement, and then the trailing ones.
+
+        With `is_sole`, each iteration sets the same tags and flags, so only the first needs to.
+        """
         if stores:
             self.out.emit([target for target, _ in stores], [value for _, value in stores])
             stores.clear()

@@ -81,7 +81,7 @@ class _Read:
 
 
 class DefiniteAssignment:
-    """One pass's assignments and doubtful reads. A variable is its name, after the calls that lead to it."""
+    """One pass's assignments and doubtful reads. A variable is keyed by its call path and its name."""
 
     def __init__(self, out: Emitter) -> None:
         self._out = out
@@ -180,14 +180,17 @@ class DefiniteAssignment:
         if builder.holds(condition):
             return
         if builder.conditions:
-            builder.assume(condition)  # it rests on assumptions, so the fallback has the verdict
+            builder.assume(condition)  # it may fail only by an assumption, so the fallback decides
             return
         message = _message(str(read.variable[-1]))
         requirement = Requirement(condition, message, read.location, "unassigned")
         builder.requirements.insert(read.requirements_before, requirement)
 
     def _depth_if_sure(self, earlier: _Event, read: _Event) -> int | None:
-        """In how many loops the two must be at one iteration, for the read to show that the other has run."""
+        """How many loops must be at the same iteration for the read to imply that `earlier` has run.
+
+        None if `earlier` is under a condition on data that the read is not under.
+        """
         shared = _shared_loops(earlier, read)
         depth = 0
         for guard in earlier.guards:

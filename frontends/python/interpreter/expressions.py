@@ -160,7 +160,7 @@ class Evaluator(ABC):
         return items
 
     def deferred(self, node: ast.AST, value: Value) -> Value:
-        """A value that has to outlast other code."""
+        """A value that must stay valid while the calls to its right run."""
         if not isinstance(value, Tensor) or value.is_view or value.origin or not value.reads:
             return value
         return self.out.defer(value, self.site(node, "operand"), "operand", is_users=False)
@@ -361,7 +361,7 @@ def has_call(nodes: Sequence[ast.AST]) -> bool:
 
 
 def _check_items(items: Sequence[Any]) -> None:
-    """Tuples share their parts, so a few steps can make one that takes for ever to go through."""
+    """Limits the size of a tuple, which nesting with shared parts can make exponential."""
     pending, count = [items], 0
     while pending:
         inner = pending.pop()
@@ -394,7 +394,7 @@ def _attribute(owner: Any, name: str) -> Any:
 
 
 def constant(value: Any, name: str) -> Value:
-    """An object from outside the function, as it is now."""
+    """An object from outside the function, as a constant with its present value."""
     if isinstance(value, range):
         return Iteration(tensor(value.start).expr, tensor(value.stop).expr, value.step, counts=True)
     if not isinstance(value, tuple | list | np.ndarray | dict):

@@ -1,6 +1,7 @@
-"""Refuses at a glance a function that is sure to unfold past a limit, which reading it takes long to find.
+"""Refuses early a function whose inlining and unrolling are sure to pass a limit.
 
-The count is a lower bound: it leaves out all that a constant condition might skip.
+The interpreter would take long to find that out. The count here is a lower bound: it leaves out all that a
+constant condition might skip.
 """
 
 from __future__ import annotations
@@ -19,6 +20,7 @@ from polyopt.frontends.python.source.function import (
     assigned_names,
     body_of,
     captured,
+    parameter_names,
     plain_function,
     source_of,
 )
@@ -45,7 +47,7 @@ class _Counter:
         if definition not in self._known:
             self._known[definition] = Counter()  # for a call of itself
             body = body_of(definition)
-            names = [node.arg for node in ast.iter_child_nodes(definition.args) if isinstance(node, ast.arg)]
+            names = parameter_names(definition)
             names += assigned_names([node for node in body if not isinstance(node, ast.FunctionDef)])
             functions = [node for node in body if isinstance(node, ast.FunctionDef)]
             local: dict[str, ast.FunctionDef | None] = {node.name: node for node in functions}

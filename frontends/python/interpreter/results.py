@@ -1,4 +1,7 @@
-"""What a kernel returns: outputs, and the views and exact numbers that a call gives in their place."""
+"""Writes what a kernel returns to outputs.
+
+An `Alternative` says when the call returns something else instead: a view, or a number of another type.
+"""
 
 from __future__ import annotations
 
@@ -40,7 +43,7 @@ class Results:
                     f"a kernel returns numbers, arrays or one tuple of them, not {describe(item)}"
                 )
         values = [tensor(item) for item in items]
-        self._keep_shared(values)
+        self._materialise_shared(values)
         self._shared = self._shared_arrays(values)
         self.alternatives: dict[str, tuple[Alternative, ...]] = {}
         self._out.next_statement()
@@ -49,8 +52,8 @@ class Results:
             if found := tuple(self._alternatives(name, value)):
                 self.alternatives[name] = found
 
-    def _keep_shared(self, values: Sequence[Tensor]) -> None:
-        """An array that two results are part of needs memory."""
+    def _materialise_shared(self, values: Sequence[Tensor]) -> None:
+        """Materialise a deferred array that two results are views of."""
         origins = Counter(value.origin for value in values if value.shape and not value.is_view)
         for origin, count in origins.items():
             if origin is not None and origin.site and count > 1:
@@ -131,7 +134,7 @@ class Results:
         return Alternative(flag, array.name, start, tuple(tuple(step or 0 for step in row) for row in steps))
 
     def _known_after(self, name: str, value: Expr, is_output: bool = False) -> Expr:
-        """The value as a call can find it once the kernel has run: from the sizes, or in an output."""
+        """The value in a form that the call can evaluate afterwards: of the sizes, or a new output."""
         if self._builder.is_of_sizes(value) and not is_output:
             return unmarked(value)
         output = self._builder.declare(Array(self._builder.fresh(name), value.dtype, (), Role.OUTPUT))

@@ -29,6 +29,7 @@ from polyopt.frontends.python.source.function import (
     Source,
     assigned_names,
     body_of,
+    parameter_names,
     plain_function,
     signature_of,
     source_of,
@@ -78,8 +79,8 @@ class Closure:
 
 
 def frame_for(source: Source, definition: Definition, path: tuple[object, ...], outer: Frame | None) -> Frame:
-    parameters = [node.arg for node in ast.iter_child_nodes(definition.args) if isinstance(node, ast.arg)]
-    return Frame(source, path, frozenset({*parameters, *assigned_names(body_of(definition))}), outer)
+    names = frozenset({*parameter_names(definition), *assigned_names(body_of(definition))})
+    return Frame(source, path, names, outer)
 
 
 class Interpreter(Assigner):
@@ -97,12 +98,8 @@ class Interpreter(Assigner):
             self.frame.bindings[name] = self.variables.bind(self.site(definition, name), value, stores, True)
         self.emit_unnumbered(stores, "entry")  # a parameter that is assigned to gets a variable of its own
         body = body_of(definition)
-        self.block(
-            [
-                *body,
-                self.out.facts.syntax((definition, _RETURN), ast.copy_location(ast.Return(None), body[-1])),
-            ]
-        )
+        end = self.out.facts.syntax((definition, _RETURN), ast.copy_location(ast.Return(None), body[-1]))
+        self.block([*body, end])
         result = self.frame.bindings.get(_RETURN)
         with self.at(body[-1]):
             return None if result is None else self.variables.value(result, "the result")
@@ -137,7 +134,7 @@ class Interpreter(Assigner):
             raise SourceError(f"the kernel unfolds to more than {_MAX_STEPS} statements", self.out.location)
 
     def _branch_that_jumps(self, node: ast.If, rest: Sequence[ast.stmt]) -> bool:
-        """The `rest` of the block follows the one path that reaches it, or else is put under a flag."""
+        """An `if` that may jump. The `rest` of the block moves into it, or else runs under a flag."""
         if _paths_through([node]) <= 1 or all(isinstance(each, ast.Return) for each in rest):
             return self._branch(node, rest)
         flag = f"jumped at {node.lineno}"
@@ -146,7 +143,7 @@ class Interpreter(Assigner):
         raises = self._branch(node, ())
         self.frame.jump_flags.pop()
         jumped = truth(self.variables.value(self.frame.bindings[flag], flag))
-        return raises or self._either(negation(jumped), partial(self.block, rest), lambda: False)
+        return raises or self._if_else(negation(jumped), partial(self.block, rest), lambda: False)
 
     def _set_flags(self, node: ast.stmt, flags: Sequence[str], value: bool) -> None:
         stores: Stores = []
@@ -157,9 +154,9 @@ class Interpreter(Assigner):
 
     def _branch(self, node: ast.If, rest: Sequence[ast.stmt]) -> bool:
         sides = (partial(self.block, [*side, *rest]) for side in (node.body, node.orelse))
-        return self._either(self.condition(node.test), *sides)
+        return self._if_else(self.condition(node.test), *sides)
 
-    def _either(
+    def _if_else(
         self, condition: Expr, run_then: Callable[[], bool], run_otherwise: Callable[[], bool]
     ) -> bool:
         if isinstance(condition, Const):
@@ -178,12 +175,12 @@ class Interpreter(Assigner):
             return then_raises and otherwise_raises
         self.assigned = self.assigned.joined(in_then)
         for name in sorted(self.assigned.always - at_first.always):
-            definite.assign(frame.path, name)  # on both sides, so whatever the condition
-        is_quiet = out.time == start
-        known = condition if is_quiet or out.builder.is_affine(condition) else None
+            definite.assign(frame.path, name)  # both sides assign it
+        wrote_nothing = out.time == start
+        known = condition if wrote_nothing or out.builder.is_affine(condition) else None
         frame.bindings = {
             name: self.variables.joined(
-                known, then.get(name), frame.bindings.get(name), is_quiet and name == _RETURN
+                known, then.get(name), frame.bindings.get(name), wrote_nothing and name == _RETURN
             )
             for name in then | frame.bindings
         }
@@ -229,12 +226,12 @@ class Interpreter(Assigner):
             traded = {name: arrays[other] for name, other in swaps.items()}
             run = partial(self._iteration, node, partial(items.item, variable))
             is_even = op("eq", items.ordinal(variable) % 2, ZERO) if swaps else TRUE
-            self._either(is_even, partial(run, arrays, traded), partial(run, traded, arrays))
+            self._if_else(is_even, partial(run, arrays, traded), partial(run, traded, arrays))
         out.location = frame.source.location(node)
         ends = frame.bindings
         if not swaps and (found := _find_swaps(heads, ends)):
             out.facts.learn_swaps(site, found)
-            raise SourceError("arrays are swapped")  # which starts the next pass
+            raise SourceError("arrays are swapped")  # the facts have changed, so this only ends the pass
         ends |= {name: self.variables.at_loop_exit(head, ends[name], name) for name, head in heads.items()}
         ends |= {name: self._after_swaps(name, arrays[name], traded[name], items.count) for name in swaps}
 
@@ -407,7 +404,7 @@ class _Replacing(ast.NodeTransformer):
 
 
 def _sole_updates(loop: ast.For) -> set[ast.expr]:
-    """The targets that each iteration assigns, to names that nothing else in the loop does."""
+    """The names that every iteration assigns to exactly once, as their target nodes."""
     if any(map(_jumps, loop.body)):
         return set()
     stored = (
@@ -427,14 +424,13 @@ def _jumps(node: ast.stmt) -> bool:
 
 
 def _paths_through(statements: Sequence[ast.stmt]) -> int:
-    """In how many places control leaves the statements without a jump."""
+    """The number of paths that reach the end of the statements without a jump."""
     for n, node in enumerate(statements):
         if isinstance(node, ast.Return | ast.Continue | ast.Raise):
             return 0
         if isinstance(node, ast.If) and _jumps(node):
-            return (_paths_through(node.body) + _paths_through(node.orelse)) * _paths_through(
-                statements[n + 1 :]
-            )
+            sides = _paths_through(node.body) + _paths_through(node.orelse)
+            return sides * _paths_through(statements[n + 1 :])
     return 1
 
 
@@ -443,7 +439,7 @@ def _text(node: ast.expr | None) -> str:
 
 
 def _array(binding: Binding) -> object:
-    """What tells the array that a name stands for from other arrays; None if it is not one array."""
+    """A key that identifies the array which a binding names; None if it is not one array."""
     while isinstance(binding, LoopPhi):
         binding = binding.before
     if not (isinstance(binding, Bound) and is_array(binding.value)):

@@ -47,7 +47,7 @@ _MAX_SUBSTITUTED_NODES = 64
 
 @dataclass(frozen=True, eq=False)
 class Bound:
-    """The value that some assignments, usually one, gave."""
+    """A known value, and the assignments (usually one) that gave it."""
 
     value: Value
     sites: tuple[Site, ...]
@@ -62,7 +62,7 @@ class Phi:
 
 @dataclass(eq=False)
 class LoopPhi:
-    """At the top of a loop that assigns to the name: the binding `before`, or the last iteration's."""
+    """At the head of a loop that assigns to the name: the binding `before`, or the last iteration's."""
 
     before: Binding
     is_used: bool = False
@@ -196,7 +196,7 @@ class Variables:
             elif not value.origin.site:
                 return out.with_fixed_subscripts(value)
             elif value.reads and any(isinstance(node, Checked) for node in walk(value.expr)):
-                out.materialise(value.origin)  # `row = held[k]` must outlive `k`, which only a view can
+                out.materialise(value.origin)  # only a view can save the `k` of `row = value[k]`
             if value.is_view:
                 self._note_created(value)
             return value
@@ -262,7 +262,7 @@ class Variables:
             self._copies.append(_Copy((original, memory(copy.expr)[0].array), since, error))
 
     def check_copies(self) -> None:
-        """A copy passes for a second name unless one of the two is changed while the other is in use."""
+        """Refuses a copy that stands for an alias if one of the two is changed while the other is in use."""
         for copy in self._copies:
             later = [
                 access
@@ -320,7 +320,7 @@ class Variables:
         return self._scalar_cell(facts.webs[sites[0]], kinds).value
 
     def _from_last_iteration(self, binding: Binding, name: str) -> Value:
-        """The assignment is further down, so an earlier pass may know it."""
+        """A read whose only assignment is further down the loop, where an earlier pass may have seen it."""
         facts = self.out.facts
         webs = [
             facts.webs[site] for site in facts.unset if site[-1] == name and facts.webs[site] in facts.kinds
@@ -401,7 +401,7 @@ def _name(site: Site) -> str:
 
 
 def _identity(array: str) -> str:
-    """Stands for which array a variable names, as opposed to what that array holds."""
+    """A pseudo-array that is written when the variable is rebound, but not when its elements change."""
     return f"which {array}"
 
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from polyopt.frontends.blocks import Region
 from polyopt.frontends.delinearize import Use, column_in_range, row_lengths, split
+from polyopt.frontends.python.passes.scalar_parameters import call_expressions
 from polyopt.model.expr import Checked, Expr, Load, Var, loads, negation, replace_nodes, walk
 from polyopt.model.polyhedra.affine import Scope, set_expr, size_names
 from polyopt.model.program import Array, Program, Role
@@ -45,7 +46,7 @@ def _delinearised(program: Program, array: Array) -> Program | None:
         conditions=tuple(dict.fromkeys([*program.conditions, *conditions])),
     )
     # The array's own size now counts rows, so nothing may take it for the length.
-    return None if _mentions(result, array) else result
+    return None if _uses_length(result, array) else result
 
 
 def _unchecked(index: Expr) -> Expr:
@@ -73,13 +74,12 @@ def _rewritten(statement: Statement, elements: dict[Load, Load]) -> Statement:
     return statement.rewritten(lambda expr: replace_nodes(expr, elements)) if elements else statement
 
 
-def _mentions(program: Program, array: Array) -> bool:
+def _uses_length(program: Program, array: Array) -> bool:
     (size,) = array.shape
     assert isinstance(size, Var)
-    exprs = [*program.derived.values(), *program.conditions, *(r.condition for r in program.requirements)]
+    exprs = call_expressions(program)
     exprs += [
         extent for other in program.arrays.values() if other.name != array.name for extent in other.shape
     ]
     exprs += [*program.arrays[array.name].shape[1:], *(e for s in program.statements for e in s.expressions)]
-    exprs += [e for some in program.alternatives.values() for each in some for e in each.expressions]
     return size in walk(*exprs) or any(size.name in size_names(s.domain) for s in program.statements)

@@ -73,7 +73,7 @@ _EXACT = DemandedBits(65)
 
 
 def with_checks(program: Program, is_general: bool) -> tuple[Program, bool]:
-    """The program without marks, and whether it now takes limits on sizes for granted."""
+    """The program with its marks resolved, and whether that assumed a bound on the sizes."""
     parameters = {parameter.name for parameter in program.parameters}
     statements = tuple(_rewritten(s, partial(_prepared, parameters)) for s in program.statements)
     program = replace(
@@ -107,7 +107,7 @@ def _wraps(node: Expr) -> bool:
 
 
 def _prepared(parameters: set[str], node: Expr) -> Expr:
-    """Subscripts stay affine. Conditions lost their marks to the simplifier, yet parameters may be huge."""
+    """Unmarks affine subscripts. Marks comparisons of parameters again: the simplifier dropped theirs."""
     if isinstance(node, Load):
         return node.with_children(tuple(i if isinstance(i, Checked) else unmarked(i) for i in node.indices))
     if isinstance(node, Checked):
@@ -175,7 +175,7 @@ class _Checker:
         return is_local and not element.indices and element.dtype is INDEX
 
     def _passed_on(self, statement: Statement, node: Expr, demand: DemandedBits) -> list[DemandedBits]:
-        """What a node demands of each child."""
+        """The bits that a node demands of each child."""
         passed = [_EXACT] * len(node.children)
         operation = node.plain if isinstance(node, Raising) else node
         if node.dtype is not INDEX:
@@ -226,13 +226,13 @@ class _Checker:
             if node not in done:
                 children = tuple(map(visit, node.children))
                 same = node if children == node.children else node.with_children(children)
-                done[node] = _lazy(self._settled(statement, node, same, demands.get(node, _EXACT)))
+                done[node] = _short_circuited(self._lowered(statement, node, same, demands.get(node, _EXACT)))
             return done[node]
 
         return statement.rewritten(visit)
 
-    def _settled(self, statement: Statement, node: Expr, new: Expr, demand: DemandedBits) -> Expr:
-        """`new`, which is `node` with its children settled, either plain or tested."""
+    def _lowered(self, statement: Statement, node: Expr, new: Expr, demand: DemandedBits) -> Expr:
+        """`new`, which is `node` with its children lowered, either plain or tested."""
         if isinstance(node, Cast) and (node.wraps or isinstance(node, PythonCast)):
             (value,), dtype = new.children, node.dtype
             known = self.ranges.of(statement, node.value)
@@ -281,7 +281,7 @@ def _may_raise(name: str, args: list[Range]) -> bool:
     return True
 
 
-def _lazy(node: Expr) -> Expr:
+def _short_circuited(node: Expr) -> Expr:
     """`a and b` must not stop the kernel for `b` where Python would not have evaluated it."""
     match node:
         case Op("and" | "or" as name, (first, second), dtype) if dtype is BOOL:

@@ -7,7 +7,7 @@ import inspect
 import io
 import weakref
 from dataclasses import dataclass
-from types import CodeType, FunctionType
+from types import CellType, CodeType, FunctionType
 from typing import Any
 
 from polyopt import limits
@@ -51,7 +51,8 @@ def signature_of(function: FunctionType) -> inspect.Signature:
 
 
 def builtins_of(function: FunctionType) -> dict[str, Any]:
-    return function.__builtins__
+    builtins: dict[str, Any] = function.__builtins__  # type: ignore[attr-defined]
+    return builtins
 
 
 def captured(function: FunctionType, name: str) -> Any:
@@ -59,9 +60,13 @@ def captured(function: FunctionType, name: str) -> Any:
     cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
     if name not in cells:
         return function.__globals__.get(name, builtins_of(function).get(name, MISSING))
+    return cell_contents(cells[name])
+
+
+def cell_contents(cell: CellType) -> object:
     try:
-        return cells[name].cell_contents
-    except ValueError:
+        return cell.cell_contents
+    except ValueError:  # not assigned yet
         return MISSING
 
 
@@ -105,6 +110,10 @@ def body_of(definition: Definition) -> list[ast.stmt]:
     if isinstance(definition, ast.Lambda):
         return [ast.copy_location(ast.Return(definition.body), definition.body)]
     return definition.body
+
+
+def parameter_names(definition: Definition) -> list[str]:
+    return [node.arg for node in ast.iter_child_nodes(definition.args) if isinstance(node, ast.arg)]
 
 
 def assigned_names(statements: list[ast.stmt]) -> list[str]:

@@ -90,7 +90,7 @@ def _result_kind(ufunc: np.ufunc, kinds: Sequence[Kind], is_operator: bool, stay
 
 
 def _literal_result(ufunc: np.ufunc, literals: Sequence[Kind]) -> Kind:
-    """Following `s = 0` through `s + 1` shows that it still fits the type that `s` otherwise has."""
+    """Propagates known integers, so that `s + 1` after `s = 0` is still seen to fit a narrow type."""
     if ufunc.__name__ in ("power", "left_shift") and literals[-1] not in range(65):
         return PYTHON_INT
     try:

@@ -1,7 +1,7 @@
 """Marks the operations on Python's own numbers, which raise or grow where NumPy's wrap round.
 
-To the rest of the front end a marked node is an ordinary operator or cast. Once the program is whole,
-`checks` turns each into a plain one, or into one that is tested as it runs.
+The rest of the front end sees a marked node as an ordinary operator or cast. At the end, `number_checks`
+turns each into a plain one, or into one that is tested as it runs.
 """
 
 from __future__ import annotations
@@ -59,7 +59,7 @@ class PythonCast(Cast):
 
 
 def marked(expr: Expr, is_certain: bool = True, location: Location | None = None) -> Expr:
-    """The operator at the top as Python's."""
+    """Marks the root operator as Python's."""
     if type(expr) is not Op:
         return expr
     if _has_huge_terms(expr):
@@ -68,13 +68,14 @@ def marked(expr: Expr, is_certain: bool = True, location: Location | None = None
 
 
 def wrapping(expr: Expr) -> Expr:
-    """NumPy's operator, hidden from isl if it may well wrap round."""
+    """Hides a NumPy operator from isl if it is likely to wrap round."""
     if type(expr) is not Op or not _has_huge_terms(expr):
         return expr
     return Raising(expr.name, expr.args, expr.dtype, may_wrap=TRUE)
 
 
 def _has_huge_terms(expr: Op) -> bool:
+    """Whether it is affine arithmetic that may overflow for plausible sizes."""
     if expr.dtype is not INDEX or expr.name not in ("add", "sub", "mul", "shl") or loads(expr):
         return False
     coefficient, constant = _magnitudes(expr)
@@ -112,7 +113,7 @@ def unmarked(expr: Expr) -> Expr:
 
 
 def all_marked(expr: Expr) -> Expr:
-    """Each int64 operator as Python's."""
+    """Marks every int64 operator as Python's."""
     return rewrite(expr, lambda node: marked(node) if node.dtype is INDEX else node)
 
 

@@ -69,9 +69,9 @@ class TupleIterator(tuple[Value, ...]):
 
 @dataclass(eq=False)
 class Origin:
-    """Where a value that is not yet computed was given a name, and what it needs to stay unchanged.
+    """The definition of a deferred value: one that has a name but is computed where it is used.
 
-    An array from outside the kernel has an empty site.
+    It is valid while nothing writes the arrays that it `reads`. A constant array has an empty site.
     """
 
     site: Site
@@ -79,9 +79,9 @@ class Origin:
     reads: frozenset[str]
     loop_depth: int
     is_cheap: bool
-    parts: tuple[Origin, ...] = ()  # the held values that it is computed from
+    parts: tuple[Origin, ...] = ()  # the deferred values that it is computed from
     uses: int = 0
-    needs_memory: bool = False  # this pass found a reason to keep it
+    needs_memory: bool = False  # found by this pass
 
 
 class Accuracy(enum.IntEnum):
@@ -98,9 +98,9 @@ Part = tuple[Expr, "Tensor"]  # a condition, and the value where it holds
 
 @dataclass(frozen=True, eq=False)
 class Cases:
-    """What `expr` stands for: a part for each type. Exactly one of their conditions holds.
+    """A union-typed `expr`, split into one part for each type. Exactly one part's condition holds.
 
-    They are found on demand, since a variable that is asked for them has to keep track of its type.
+    The parts are found lazily, since asking a variable for them gives it a tag.
     """
 
     expr: Expr
@@ -205,7 +205,7 @@ Conversion = Callable[[Tensor, DType], Expr]
 
 
 def from_own_type(convert: Conversion) -> Conversion:
-    """Has a conversion start from each path's own value, wherever rounding that first would show."""
+    """Decorates a conversion so that it converts each part of a union, if rounding first would show."""
 
     @wraps(convert)
     def exactly(value: Tensor, dtype: DType) -> Expr:
@@ -213,9 +213,9 @@ def from_own_type(convert: Conversion) -> Conversion:
             shows = value.is_rounded and (value.dtype.is_integer or dtype.itemsize > value.dtype.itemsize)
         else:
             shows = value.is_rounded or (value.accuracy is Accuracy.CLOSE and dtype.is_integer)
-        return (
-            chosen_from(value.parts(), lambda part: convert(part, dtype)) if shows else convert(value, dtype)
-        )
+        if not shows:
+            return convert(value, dtype)
+        return chosen_from(value.parts(), lambda part: convert(part, dtype))
 
     return exactly
 

@@ -1,7 +1,7 @@
-"""Arithmetic on scalars whose type depends on the path taken, such as `x if x > 0 else 0.0`.
+"""Arithmetic on union-typed scalars, whose type depends on the path taken, as in `x if x > 0 else 0.0`.
 
-Such a scalar has one expression, in a type that serves for all paths, and that is all that most uses need.
-Where an operation could tell the paths apart, it is done once for each type, and the results are chosen from.
+Such a scalar has one expression, in a type that covers all paths, and most uses need no more. An operation
+whose result could show the difference is done once for each type, and a select picks the result.
 """
 
 from __future__ import annotations
@@ -49,7 +49,7 @@ from polyopt.model.linear import linear
 
 Operation = Callable[[Sequence[Tensor]], Tensor]
 
-# These bring an operand's last bits to the front.
+# Cancellation in these magnifies an operand's rounding error.
 _CANCELLING = ("add", "subtract", "remainder", "fmod")
 _MAX_CHOICE_DEPTH = 12
 _SINGLE, _DOUBLE = DType.FLOAT32, DType.FLOAT64
@@ -83,7 +83,7 @@ def _on_each_path(operation: Operation, operands: Sequence[Tensor]) -> list[Part
 
 
 def _paths(operand: Tensor) -> list[Part]:
-    """The parts, with a short choice of Python numbers taken apart: what is done to each leaves the loops."""
+    """The parts, with a short select of Python numbers split, so that work on each is loop-invariant."""
     paths: list[Part] = []
     for when, value in operand.parts():
         if operand.is_mixed and all_weak(value.kinds) and _is_short_choice(value.expr):
@@ -211,7 +211,7 @@ def one_of_two(
     second: Tensor,
     compare: Callable[[np.ufunc, Sequence[Tensor]], Tensor],
 ) -> Tensor:
-    """`combine` is a choice, `min` or `max`. `compare` applies the comparison that the latter stand for."""
+    """One of two scalars: `combine` is a select, `min` or `max`. `compare` applies a comparison ufunc."""
     kinds = joined_kinds(first.kinds, second.kinds)
     dtype = storage_type(kinds)
     expr = combine(widened_to(first, dtype), widened_to(second, dtype))
