@@ -280,7 +280,7 @@ def test_code_that_was_rewritten_is_refused():
 
 
 def test_every_function_of_real_modules_is_recognised():
-    for module in dataclasses, inspect, po.schedule.legality:
+    for module in dataclasses, inspect, po.model.expr:
         functions = [value for value in vars(module).values() if inspect.isfunction(value)]
         own = [function for function in functions if function.__code__.co_filename == module.__file__]
         assert len(own) > 3
