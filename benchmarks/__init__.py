@@ -5,11 +5,26 @@ gemm = BENCHMARKS["gemm"]
 gemm.compile()(*gemm.arguments(small=True))
 """
 
-from benchmarks.kernels import blas, extras, matmul, paths, solvers, statistics, stencils, variants
+from benchmarks.kernels import (
+    alignment,
+    blas,
+    extras,
+    fields,
+    idioms,
+    matmul,
+    paths,
+    shapes,
+    solvers,
+    spellings,
+    statistics,
+    stencils,
+    variants,
+)
 from benchmarks.registry import Benchmark, collect
 
 BENCHMARKS: dict[str, Benchmark] = collect(
-    blas, solvers, statistics, paths, stencils, extras, variants, matmul
+    *(blas, solvers, statistics, paths, stencils),
+    *(extras, variants, spellings, shapes, fields, alignment, idioms, matmul),
 )
 CORE_GROUPS = ("blas", "solvers", "statistics", "paths", "stencils")  # the 30 that PolyBench names
 GROUPS = tuple(dict.fromkeys(benchmark.group for benchmark in BENCHMARKS.values()))

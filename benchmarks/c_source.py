@@ -7,6 +7,7 @@ It goes by the Python text and uses nothing of polyopt, so the C is also an inde
 from __future__ import annotations
 
 import ast
+import functools
 import inspect
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -19,8 +20,15 @@ _PRELUDE = """#include <stdint.h>
 #undef I
 #define min(a, b) ((b) < (a) ? (b) : (a))
 #define max(a, b) ((b) > (a) ? (b) : (a))
+#define abs(a) _Generic((a), float: fabsf, double: fabs, default: labs)(a)
+#define mod(a, b) ((a) % (b) < 0 ? (a) % (b) + (b) : (a) % (b))
 """
-_SYMBOLS = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.Gt: ">", ast.Eq: "==", ast.And: "&&"}
+_SYMBOLS = {
+    **{ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.And: "&&", ast.Or: "||"},
+    **{ast.Gt: ">", ast.GtE: ">=", ast.Lt: "<", ast.LtE: "<=", ast.Eq: "==", ast.NotEq: "!="},
+    **{ast.BitAnd: "&", ast.BitOr: "|", ast.BitXor: "^", ast.LShift: "<<", ast.RShift: ">>"},
+}
+_FUNCTIONS = {"abs", "erf", "exp", "log", "rint", "sqrt"}
 
 
 def c_type(dtype: Any) -> str:
@@ -29,19 +37,25 @@ def c_type(dtype: Any) -> str:
 
 
 def c_source(function: Callable[..., Any], args: Sequence[Any]) -> str:
-    """A C file that defines `kernel`, for arguments like these. A Python int is an `int`."""
+    """A C file that defines `kernel`, for arguments like these. A Python int is an `int`.
+
+    Raises NotImplementedError for what is more than loops over elements, such as a slice.
+    """
     (definition,) = ast.parse(inspect.getsource(function)).body
     values = {parameter.arg: value for parameter, value in zip(definition.args.args, args, strict=True)}
-    parameters = ", ".join(_parameter(name, value) for name, value in values.items())
+    # Arrays that trade names cannot be `restrict`.
+    stored = (node for node in ast.walk(definition) if isinstance(getattr(node, "ctx", None), ast.Store))
+    assigned = {node.id for node in stored if isinstance(node, ast.Name)}
+    parameters = ", ".join(_parameter(name, value, name not in assigned) for name, value in values.items())
     body = _Translator(values).block(
         definition.body[ast.get_docstring(definition) is not None :], set(values)
     )
     return "\n".join([_PRELUDE, f"void kernel({parameters}) {{", *body, "}", ""])
 
 
-def _parameter(name: str, value: Any) -> str:
+def _parameter(name: str, value: Any, is_restrict: bool) -> str:
     if isinstance(value, np.ndarray):
-        return f"{c_type(value.dtype)} {name}[restrict {']['.join(map(str, value.shape))}]"
+        return f"{c_type(value.dtype)} {name}[{'restrict ' * is_restrict}{']['.join(map(str, value.shape))}]"
     return f"{'int' if isinstance(value, int) else c_type(type(value))} {name}"
 
 
@@ -61,12 +75,14 @@ class _Translator:
             case ast.For(ast.Name(i), ast.Call(args=bounds), body):
                 texts = [self._text(bound) for bound in bounds]
                 start, stop, step = (["0"] * (len(texts) == 1) + texts + ["1"])[:3]
-                test, advance = {"1": ("<", "++"), "-1": (">", "--")}[step]
+                test, advance = ">" if step.startswith("-") else "<", f" += {step}"
                 yield f"for (int {i} = {start}; {i} {test} {stop}; {i}{advance}) {{"
                 yield from [*self.block(body, declared), "}"]
-            case ast.If(test, body, []):
+            case ast.If(test, body, otherwise):
                 yield from [f"if ({self._text(test)}) {{", *self.block(body, declared), "}"]
-            case ast.AugAssign(target, operator, value):
+                if otherwise:
+                    yield from ["else {", *self.block(otherwise, declared), "}"]
+            case ast.AugAssign(target, operator, value) if type(operator) in _SYMBOLS:
                 yield f"{self._text(target)} {_SYMBOLS[type(operator)]}= {self._text(value)};"
             case ast.Assign([ast.Tuple(names)], ast.Attribute(ast.Name(array), "shape")):
                 sizes = zip(names, self._values[array].shape, strict=True)
@@ -74,6 +90,10 @@ class _Translator:
             case ast.Assign([ast.Name(name)], ast.Call(ast.Attribute(attr="empty" | "zeros")) as call):
                 allocated.append(name)
                 yield self._allocation(name, call)
+            case ast.Assign([ast.Tuple(targets)], ast.Tuple(values)):
+                held = [ast.Name(f"held_{node.lineno}_{k}") for k in range(len(values))]
+                for target, value in [*zip(held, values, strict=True), *zip(targets, held, strict=True)]:
+                    yield from self._statement(ast.Assign([target], value), declared, allocated)
             case ast.Assign(targets, value):
                 for target in targets:
                     is_new = isinstance(target, ast.Name) and target.id not in declared
@@ -103,6 +123,10 @@ class _Translator:
                 return repr(value) + self._suffix * isinstance(value, float)
             case ast.Attribute(attr="inf"):
                 return "INFINITY"
+            case ast.Attribute(attr="pi"):
+                return repr(np.pi)
+            case ast.Call(ast.Name("len"), [ast.Name(array)]):
+                return str(len(self._values[array]))
             case ast.Subscript(ast.Attribute(ast.Name(array), "shape"), ast.Constant(axis)):
                 return str(self._values[array].shape[axis])
             case ast.Subscript(ast.Name(array), index):
@@ -112,14 +136,27 @@ class _Translator:
                 return f"-{self._operand(value)}"
             case ast.BinOp(ast.Constant(left), ast.Div(), ast.Constant(right)):
                 return self._text(ast.Constant(left / right))
-            case (
-                ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]) | ast.BoolOp(op, [left, right])
-            ):
+            case ast.BinOp(base, ast.Pow(), ast.Constant(2 | 3 as count)):
+                return " * ".join([self._operand(base)] * count)
+            case ast.BinOp(left, ast.Pow() | ast.Mod() as op, right):
+                return (
+                    f"{'pow' if isinstance(op, ast.Pow) else 'mod'}({self._text(left)}, {self._text(right)})"
+                )
+            case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]) if type(op) in _SYMBOLS:
                 return f"{self._operand(left)} {_SYMBOLS[type(op)]} {self._operand(right)}"
+            case ast.Compare(left, [first, second], [middle, right]):
+                both = [ast.Compare(left, [first], [middle]), ast.Compare(middle, [second], [right])]
+                return self._text(ast.BoolOp(ast.And(), both))
+            case ast.BoolOp(op, values):
+                return f" {_SYMBOLS[type(op)]} ".join(map(self._operand, values))
             case ast.IfExp(test, then, otherwise):
                 return f"{self._operand(test)} ? {self._operand(then)} : {self._operand(otherwise)}"
             case ast.Call(ast.Attribute(attr=name), [value]) if name in np.sctypeDict:
                 return f"({c_type(name)}){self._operand(value)}"
-            case ast.Call(ast.Name(name) | ast.Attribute(attr=name), args):
-                return f"{name}({', '.join(map(self._text, args))})"
+            case ast.Call(ast.Attribute(ast.Name("math"), "floor"), [value]):
+                return f"(int)floor({self._text(value)})"
+            case ast.Call(ast.Name("min" | "max" as name), args):
+                return functools.reduce(lambda a, b: f"{name}({a}, {b})", map(self._text, args))
+            case ast.Call(ast.Name(name) | ast.Attribute(attr=name), [value]) if name in _FUNCTIONS:
+                return f"{name}({self._text(value)})"
         raise NotImplementedError(f"no C for: {ast.unparse(node)}")

@@ -43,6 +43,8 @@ def contestants(peer: str, benchmark: Benchmark, args: Sequence[Any], threads: i
         if benchmark.library:
             benchmark.library(*benchmark.arguments(small=True))  # it may have SciPy to import
             yield Contestant("numpy", benchmark.library)
+    elif peer != "numba" and not _has_c(benchmark, args):
+        return
     elif peer == "gcc":
         yield Contestant("gcc", _compile_c(["gcc"], c_source(benchmark.function, args))[0])
     elif peer == "polly":
@@ -52,6 +54,14 @@ def contestants(peer: str, benchmark: Benchmark, args: Sequence[Any], threads: i
             yield Contestant("polly", run, "".join(extra[1:]) if fired else NOT_FIRED)
     else:
         yield from _numba(benchmark, threads)
+
+
+def _has_c(benchmark: Benchmark, args: Sequence[Any]) -> bool:
+    try:
+        c_source(benchmark.function, args)
+    except NotImplementedError:
+        return False
+    return not benchmark.wraps
 
 
 def why_absent(peer: str) -> str | None:
@@ -117,7 +127,7 @@ def _numba(benchmark: Benchmark, threads: int) -> Iterator[Contestant]:
         return kernel
 
     yield Contestant("numba", compiled(benchmark.function, False))
-    if benchmark.parallel_outer and threads > 1:
+    if benchmark.group == "extras" and threads > 1:
         numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
         yield Contestant("numba-prange", compiled(_with_prange(benchmark.function, numba.prange), True))
 

@@ -32,6 +32,13 @@ class Data:
         """A matrix whose diagonal outweighs its rows and columns, so that it needs no pivoting."""
         return self.positive(n, n) + 2 * n * np.eye(n, dtype=self.dtype)
 
+    def bytes(self, *shape: int) -> np.ndarray:
+        return self.rng.integers(0, 256, shape, np.uint8)
+
+    def letters(self, *shape: int) -> np.ndarray:
+        """Of an alphabet of four."""
+        return self.rng.integers(0, 4, shape, np.uint8)
+
     def zeros(self, *shape: int) -> np.ndarray:
         return np.zeros(shape, self.dtype)
 
@@ -50,7 +57,7 @@ class Benchmark:
     library_returns: bool = False  # it returns a tuple in place of writing the last arguments
     # If given, polyopt runs this compute definition and not the loops. The last arguments are its outputs.
     definition: Callable[[], Any] | None = None
-    parallel_outer: bool = False  # whether a Numba user could put `prange` on the outermost loops
+    wraps: bool = False  # it has negative subscripts, which C lacks
     threads: int | None = None  # if it is to run on just so many
 
     def arguments(self, small: bool = False, **sizes: int) -> tuple[Any, ...]:

@@ -20,7 +20,7 @@ def _gemm(alpha, beta, A, B, C):
 def gemm(alpha, beta, A, B, C):
     """C = alpha A B + beta C"""
     m, n = C.shape
-    for i in range(m):
+    for i in range(m):  # parallel
         for j in range(n):
             C[i, j] *= beta
         for k in range(A.shape[1]):
@@ -44,12 +44,12 @@ def two_products(alpha, beta, A, B, C, AB, D):
     """D = alpha A B C + beta D"""
     m, p = A.shape
     q, n = C.shape
-    for i in range(m):
+    for i in range(m):  # parallel
         for j in range(q):
             AB[i, j] = 0.0
             for k in range(p):
                 AB[i, j] += alpha * A[i, k] * B[k, j]
-    for i in range(m):
+    for i in range(m):  # parallel
         for j in range(n):
             D[i, j] *= beta
             for k in range(q):
@@ -79,17 +79,17 @@ def three_products(A, B, C, D, left, right, result):
     """result = (A B) (C D)"""
     m, q = left.shape
     r, n = D.shape
-    for i in range(m):
+    for i in range(m):  # parallel
         for j in range(q):
             left[i, j] = 0.0
             for k in range(A.shape[1]):
                 left[i, j] += A[i, k] * B[k, j]
-    for i in range(q):
+    for i in range(q):  # parallel
         for j in range(n):
             right[i, j] = 0.0
             for k in range(r):
                 right[i, j] += C[i, k] * D[k, j]
-    for i in range(m):
+    for i in range(m):  # parallel
         for j in range(n):
             result[i, j] = 0.0
             for k in range(q):
@@ -107,7 +107,7 @@ def doitgen(T, M):
     """Each fibre along the last axis of T is multiplied by M, in place."""
     planes, rows, n = T.shape
     fibre = np.empty(n, T.dtype)
-    for a in range(planes):
+    for a in range(planes):  # parallel, private fibre
         for b in range(rows):
             for j in range(n):
                 fibre[j] = 0.0
@@ -133,7 +133,7 @@ def symm(alpha, beta, A, B, C):
     """C = alpha A B + beta C, given the lower triangle of a symmetric A. Each entry serves twice."""
     m, n = C.shape
     for i in range(m):
-        for j in range(n):
+        for j in range(n):  # parallel
             below = 0.0
             for k in range(i):
                 below += A[i, k] * B[k, j]
@@ -156,7 +156,7 @@ def _syrk(alpha, beta, A, C):
 def syrk(alpha, beta, A, C):
     """The lower triangle of C = alpha A A' + beta C"""
     n, depth = A.shape
-    for i in range(n):
+    for i in range(n):  # parallel
         for j in range(i + 1):
             C[i, j] *= beta
         for k in range(depth):
@@ -179,7 +179,7 @@ def _syr2k(alpha, beta, A, B, C):
 def syr2k(alpha, beta, A, B, C):
     """The lower triangle of C = alpha (A B' + B A') + beta C"""
     n, depth = A.shape
-    for i in range(n):
+    for i in range(n):  # parallel
         for j in range(i + 1):
             C[i, j] *= beta
         for k in range(depth):
@@ -200,7 +200,7 @@ def trmm(alpha, L, B):
     """B = alpha L' B in place, where L is lower triangular with a unit diagonal."""
     m, n = B.shape
     for i in range(m):
-        for j in range(n):
+        for j in range(n):  # parallel
             for k in range(i + 1, m):
                 B[i, j] += L[k, i] * B[k, j]
             B[i, j] *= alpha
@@ -221,7 +221,7 @@ def atax(A, x, Ax, y):
         Ax[i] = 0.0
         for j in range(n):
             Ax[i] += A[i, j] * x[j]
-        for j in range(n):
+        for j in range(n):  # parallel
             y[j] += Ax[i] * A[i, j]
 
 
@@ -252,10 +252,10 @@ def _mvt(A, u, v, x, y):
 def mvt(A, u, v, x, y):
     """x += A u and y += A' v"""
     n = A.shape[0]
-    for i in range(n):
+    for i in range(n):  # parallel
         for j in range(n):
             x[i] += A[i, j] * u[j]
-    for i in range(n):
+    for i in range(n):  # parallel
         for j in range(n):
             y[i] += A[j, i] * v[j]
 
@@ -274,14 +274,14 @@ def _gemver(alpha, beta, A, a, b, c, d, y, z, x, w):
 def gemver(alpha, beta, A, a, b, c, d, y, z, x, w):
     """A += a b' + c d', then x += beta A' y + z, then w += alpha A x"""
     n = A.shape[0]
-    for i in range(n):
+    for i in range(n):  # parallel
         for j in range(n):
             A[i, j] += a[i] * b[j] + c[i] * d[j]
-    for i in range(n):
+    for i in range(n):  # parallel
         for j in range(n):
             x[i] += beta * A[j, i] * y[j]
         x[i] += z[i]
-    for i in range(n):
+    for i in range(n):  # parallel
         for j in range(n):
             w[i] += alpha * A[i, j] * x[j]
 
@@ -294,7 +294,7 @@ def gemver(alpha, beta, A, a, b, c, d, y, z, x, w):
 def gesummv(alpha, beta, A, B, x, y):
     """y = alpha A x + beta B x"""
     m, n = A.shape
-    for i in range(m):
+    for i in range(m):  # parallel
         Ax = 0.0
         Bx = 0.0
         for j in range(n):

@@ -25,11 +25,10 @@ def _argmax_definition():
     n=(4096, 131),
     dtype="float32",
     library=lambda A, index: np.argmax(A, axis=1, out=index),
-    parallel_outer=True,
 )
 def argmax(A, index):
     m, n = A.shape
-    for i in range(m):
+    for i in range(m):  # parallel
         best = A[i, 0]
         at = 0
         for k in range(1, n):
@@ -62,12 +61,11 @@ def _downscale_definition():
     n=(1024, 37),
     dtype="uint8",
     library=_downscale,
-    parallel_outer=True,
 )
 def downscale(image, small):
     """The rounded mean of each 4 x 4 box, summed in float32."""
     m, n = small.shape
-    for y in range(m):
+    for y in range(m):  # parallel
         for x in range(n):
             total = np.float32(0)
             for u in range(4):
@@ -90,14 +88,13 @@ def _sums_definition():
     n=(2048, 37),
     dtype="float32",
     library=lambda A, B, D, E, C, F: (np.add(A, B, out=C), np.add(D, E, out=F)),
-    parallel_outer=True,
 )
 def two_sums(A, B, D, E, C, F):
     m, n = C.shape
-    for i in range(m):
+    for i in range(m):  # parallel
         for j in range(n):
             C[i, j] = A[i, j] + B[i, j]
-    for i in range(m):
+    for i in range(m):  # parallel
         for j in range(n):
             F[i, j] = D[i, j] + E[i, j]
 
@@ -120,11 +117,10 @@ def _softmax_definition():
     dtype="float32",
     library=_softmax,
     library_returns=True,
-    parallel_outer=True,
 )
 def softmax(X, Y):
     m, n = X.shape
-    for i in range(m):
+    for i in range(m):  # parallel
         top = X[i, 0]
         for j in range(1, n):
             top = max(top, X[i, j])
@@ -150,12 +146,11 @@ def _small_product_definition():
     depth=(576, 37),
     dtype="float32",
     library=lambda A, B, C: np.matmul(A, B.T, out=C),
-    parallel_outer=True,
 )
 def small_product(A, B, C):
     """C = A B'"""
     m, n = C.shape
-    for i in range(m):
+    for i in range(m):  # parallel
         for j in range(n):
             C[i, j] = 0.0
             for k in range(A.shape[1]):
@@ -175,12 +170,11 @@ def _convolution(X, W, Y):
     n=(56, 9),
     dtype="float32",
     library=_convolution,
-    parallel_outer=True,
 )
 def convolution(X, W, Y):
     """A direct convolution layer, with channels before rows and columns."""
     batch, filters, height, width = Y.shape
-    for b in range(batch):
+    for b in range(batch):  # parallel
         for f in range(filters):
             for y in range(height):
                 for x in range(width):
@@ -203,16 +197,15 @@ def _blur(image, blurred):
     n=(4096, 41),
     dtype="float32",
     library=_blur,
-    parallel_outer=True,
 )
 def blur(image, blurred):
     """A 3 x 3 box filter, as a pass along rows and a pass along columns."""
     m, n = blurred.shape
     across = np.empty((m + 2, n), np.float32)
-    for y in range(m + 2):
+    for y in range(m + 2):  # parallel
         for x in range(n):
             across[y, x] = (image[y, x] + image[y, x + 1] + image[y, x + 2]) / np.float32(3)
-    for y in range(m):
+    for y in range(m):  # parallel
         for x in range(n):
             blurred[y, x] = (across[y, x] + across[y + 1, x] + across[y + 2, x]) / np.float32(3)
 
@@ -229,12 +222,11 @@ def _distances(X, Y, D):
     n=(2000, 19),
     depth=(128, 17),
     library=_distances,
-    parallel_outer=True,
 )
 def distances(X, Y, D):
     """The Euclidean distance from each row of X to each row of Y."""
     m, n = D.shape
-    for i in range(m):
+    for i in range(m):  # parallel
         for j in range(n):
             squares = 0.0
             for k in range(X.shape[1]):
@@ -260,12 +252,11 @@ def _attention_inputs(d, heads, n, depth):
     depth=(64, 11),
     dtype="float32",
     library=_attention,
-    parallel_outer=True,
 )
 def attention(scale, Q, K, V, out):
     """softmax(scale Q K') V for each head."""
     heads, n, depth = Q.shape
-    for h in range(heads):
+    for h in range(heads):  # parallel
         weights = np.empty(n, np.float32)
         for i in range(n):
             top = np.float32(-np.inf)

@@ -12,7 +12,7 @@ def floyd_warshall(distance):
     """Shortest paths between all pairs."""
     n = distance.shape[0]
     for via in range(n):
-        for i in range(n):
+        for i in range(n):  # parallel
             for j in range(n):
                 distance[i, j] = min(distance[i, j], distance[i, via] + distance[via, j])
 

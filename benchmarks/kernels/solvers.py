@@ -43,7 +43,7 @@ def lu(A):
             for k in range(j):
                 A[i, j] -= A[i, k] * A[k, j]
             A[i, j] /= A[j, j]
-        for j in range(i, n):
+        for j in range(i, n):  # parallel
             for k in range(i):
                 A[i, j] -= A[i, k] * A[k, j]
 
@@ -64,7 +64,7 @@ def ludcmp(A, b, x):
             for k in range(j):
                 rest -= A[i, k] * A[k, j]
             A[i, j] = rest / A[j, j]
-        for j in range(i, n):
+        for j in range(i, n):  # parallel
             rest = A[i, j]
             for k in range(i):
                 rest -= A[i, k] * A[k, j]
@@ -113,12 +113,12 @@ def durbin(r, y):
     error = 1.0
     for order in range(n):
         residual = r[order]
-        for i in range(order):
+        for i in range(order):  # parallel
             residual += y[i] * r[order - 1 - i]
         reflection = -residual / error
-        for i in range(order):
+        for i in range(order):  # parallel
             updated[i] = y[i] + reflection * y[order - 1 - i]
-        for i in range(order):
+        for i in range(order):  # parallel
             y[i] = updated[i]
         y[order] = reflection
         error *= 1.0 - reflection * reflection
@@ -136,7 +136,7 @@ def gramschmidt(A, Q, R):
         R[k, k] = math.sqrt(squares)
         for i in range(m):
             Q[i, k] = A[i, k] / R[k, k]
-        for j in range(k + 1, n):
+        for j in range(k + 1, n):  # parallel
             R[k, j] = 0.0
             for i in range(m):
                 R[k, j] += Q[i, k] * A[i, j]

@@ -21,14 +21,14 @@ def covariance(X, C):
     """X is centred in place."""
     samples, features = X.shape
     mean = np.zeros(features, X.dtype)
-    for a in range(features):
+    for a in range(features):  # parallel
         for s in range(samples):
             mean[a] += X[s, a]
         mean[a] /= samples
-    for s in range(samples):
+    for s in range(samples):  # parallel
         for a in range(features):
             X[s, a] -= mean[a]
-    for a in range(features):
+    for a in range(features):  # parallel
         for b in range(a, features):
             C[a, b] = 0.0
             for s in range(samples):
@@ -49,18 +49,18 @@ def correlation(X, C):
     samples, features = X.shape
     mean = np.zeros(features, X.dtype)
     length = np.zeros(features, X.dtype)
-    for a in range(features):
+    for a in range(features):  # parallel
         for s in range(samples):
             mean[a] += X[s, a]
         mean[a] /= samples
-    for a in range(features):
+    for a in range(features):  # parallel
         for s in range(samples):
             length[a] += (X[s, a] - mean[a]) * (X[s, a] - mean[a])
         length[a] = math.sqrt(length[a]) if length[a] > 0.0 else 1.0
-    for s in range(samples):
+    for s in range(samples):  # parallel
         for a in range(features):
             X[s, a] = (X[s, a] - mean[a]) / length[a]
-    for a in range(features):
+    for a in range(features):  # parallel
         C[a, a] = 1.0
         for b in range(a + 1, features):
             C[a, b] = 0.0

@@ -23,9 +23,9 @@ def _jacobi_1d(steps, A, B):
 def jacobi_1d(steps, A, B):
     n = A.shape[0]
     for t in range(steps):
-        for i in range(1, n - 1):
+        for i in range(1, n - 1):  # parallel
             B[i] = (A[i - 1] + A[i] + A[i + 1]) * (1 / 3)
-        for i in range(1, n - 1):
+        for i in range(1, n - 1):  # parallel
             A[i] = (B[i - 1] + B[i] + B[i + 1]) * (1 / 3)
 
 
@@ -35,10 +35,10 @@ def jacobi_1d(steps, A, B):
 def jacobi_2d(steps, A, B):
     m, n = A.shape
     for t in range(steps):
-        for i in range(1, m - 1):
+        for i in range(1, m - 1):  # parallel
             for j in range(1, n - 1):
                 B[i, j] = (A[i - 1, j] + A[i, j - 1] + A[i, j] + A[i, j + 1] + A[i + 1, j]) * 0.2
-        for i in range(1, m - 1):
+        for i in range(1, m - 1):  # parallel
             for j in range(1, n - 1):
                 A[i, j] = (B[i - 1, j] + B[i, j - 1] + B[i, j] + B[i, j + 1] + B[i + 1, j]) * 0.2
 
@@ -67,7 +67,7 @@ def heat_3d(steps, A, B):
     """Explicit Euler steps of the heat equation: a second difference along each axis."""
     l, m, n = A.shape
     for t in range(steps):
-        for i in range(1, l - 1):
+        for i in range(1, l - 1):  # parallel
             for j in range(1, m - 1):
                 for k in range(1, n - 1):
                     B[i, j, k] = A[i, j, k] + 0.125 * (
@@ -75,7 +75,7 @@ def heat_3d(steps, A, B):
                         + (A[i, j - 1, k] - 2.0 * A[i, j, k] + A[i, j + 1, k])
                         + (A[i, j, k - 1] - 2.0 * A[i, j, k] + A[i, j, k + 1])
                     )
-        for i in range(1, l - 1):
+        for i in range(1, l - 1):  # parallel
             for j in range(1, m - 1):
                 for k in range(1, n - 1):
                     A[i, j, k] = B[i, j, k] + 0.125 * (
@@ -98,13 +98,13 @@ def fdtd_2d(source, Ex, Ey, Hz):
     for t in range(source.shape[0]):
         for y in range(n):
             Ey[0, y] = source[t]
-        for x in range(1, m):
+        for x in range(1, m):  # parallel
             for y in range(n):
                 Ey[x, y] -= 0.6 * (Hz[x, y] - Hz[x - 1, y])
-        for x in range(m):
+        for x in range(m):  # parallel
             for y in range(1, n):
                 Ex[x, y] += 0.6 * (Hz[x, y] - Hz[x, y - 1])
-        for x in range(m - 1):
+        for x in range(m - 1):  # parallel
             for y in range(n - 1):
                 Hz[x, y] += 0.6 * ((Ex[x, y + 1] - Ex[x, y]) - (Ey[x + 1, y] - Ey[x, y]))
 
@@ -116,7 +116,7 @@ def adi(steps, r, U, V):
     gain = np.empty((n, n), U.dtype)
     offset = np.empty((n, n), U.dtype)
     for t in range(steps):
-        for j in range(1, n - 1):
+        for j in range(1, n - 1):  # parallel
             gain[j, 0] = 0.0
             offset[j, 0] = V[0, j]
             for i in range(1, n - 1):
@@ -126,7 +126,7 @@ def adi(steps, r, U, V):
                 offset[j, i] = (explicit + r * offset[j, i - 1]) / pivot
             for i in range(n - 2, 0, -1):
                 V[i, j] = gain[j, i] * V[i + 1, j] + offset[j, i]
-        for i in range(1, n - 1):
+        for i in range(1, n - 1):  # parallel
             gain[i, 0] = 0.0
             offset[i, 0] = U[i, 0]
             for j in range(1, n - 1):
@@ -152,7 +152,7 @@ def deriche(a0, a1, a2, a3, b1, b2, image, smooth):
     m, n = image.shape
     causal = np.empty((m, n), np.float32)
     anticausal = np.empty((m, n), np.float32)
-    for i in range(m):
+    for i in range(m):  # parallel
         x1 = y1 = y2 = np.float32(0)
         for j in range(n):
             causal[i, j] = a0 * image[i, j] + a1 * x1 + b1 * y1 + b2 * y2
@@ -166,10 +166,10 @@ def deriche(a0, a1, a2, a3, b1, b2, image, smooth):
             x1 = image[i, j]
             y2 = y1
             y1 = anticausal[i, j]
-    for i in range(m):
+    for i in range(m):  # parallel
         for j in range(n):
             smooth[i, j] = causal[i, j] + anticausal[i, j]
-    for j in range(n):
+    for j in range(n):  # parallel
         x1 = y1 = y2 = np.float32(0)
         for i in range(m):
             causal[i, j] = a0 * smooth[i, j] + a1 * x1 + b1 * y1 + b2 * y2
@@ -183,6 +183,6 @@ def deriche(a0, a1, a2, a3, b1, b2, image, smooth):
             x1 = smooth[i, j]
             y2 = y1
             y1 = anticausal[i, j]
-    for i in range(m):
+    for i in range(m):  # parallel
         for j in range(n):
             smooth[i, j] = causal[i, j] + anticausal[i, j]

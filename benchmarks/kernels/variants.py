@@ -23,7 +23,7 @@ def _like(function, name, **changes):
 
 @_like(blas.gemm, "gemm-scalar")
 def gemm_with_scalar(alpha, beta, A, B, C):
-    for i in range(C.shape[0]):
+    for i in range(C.shape[0]):  # parallel
         for j in range(C.shape[1]):
             dot = 0.0
             for k in range(A.shape[1]):
@@ -40,7 +40,7 @@ def _square_operands(d, n):
 )
 def transposed_product(A, B, C):
     """C += A' B'"""
-    for j in range(C.shape[1]):
+    for j in range(C.shape[1]):  # parallel
         for i in range(C.shape[0]):
             for k in range(A.shape[0]):
                 C[i, j] = A[k, i] * B[j, k] + C[i, j]
@@ -48,7 +48,7 @@ def transposed_product(A, B, C):
 
 @benchmark(_square_operands, "min-plus", n=(900, 19), dtype="float32")
 def min_plus(A, B, C):
-    for i in range(C.shape[0]):
+    for i in range(C.shape[0]):  # parallel
         for j in range(C.shape[1]):
             for k in range(A.shape[1]):
                 C[i, j] = min(C[i, j], A[i, k] + B[k, j])
@@ -58,7 +58,7 @@ def min_plus(A, B, C):
 def right_looking_lu(A):
     n = A.shape[0]
     for k in range(n):
-        for i in range(k + 1, n):
+        for i in range(k + 1, n):  # parallel
             A[i, k] /= A[k, k]
             for j in range(k + 1, n):
                 A[i, j] -= A[i, k] * A[k, j]
@@ -72,7 +72,7 @@ def cholesky_by_columns(A):
         for k in range(j):
             pivot -= A[j, k] * A[j, k]
         A[j, j] = math.sqrt(pivot)
-        for i in range(j + 1, n):
+        for i in range(j + 1, n):  # parallel
             dot = 0.0
             for k in range(j):
                 dot += A[i, k] * A[j, k]
@@ -84,10 +84,10 @@ def jacobi_with_copy(steps, A, B):
     """Column by column, and copied back after each step."""
     m, n = A.shape
     for t in range(steps):
-        for j in range(1, n - 1):
+        for j in range(1, n - 1):  # parallel
             for i in range(1, m - 1):
                 B[i, j] = 0.25 * (A[i - 1, j] + A[i + 1, j] + A[i, j - 1] + A[i, j + 1])
-        for j in range(1, n - 1):
+        for j in range(1, n - 1):  # parallel
             for i in range(1, m - 1):
                 A[i, j] = B[i, j]
 
