@@ -1,8 +1,8 @@
 """The loop IR: structured loops over the model's expressions, with all storage decided.
 
-It comes in two levels. Plain IR is scalar: its loops only carry marks, and running it in order gives the
-program's result. Machine IR, which the passes make from it, has no VECTOR or UNROLLED loops left; it has
-vector expressions and registers instead.
+Plain IR is scalar: its loops only carry marks, and running it in order gives the program's result. The
+passes of `lower` take it to what a back end can translate node by node. Machine IR has no VECTOR or UNROLLED
+loops left; it has vector expressions and registers instead.
 
 An expression is a vector if it contains `Lanes` or a vector `Register`; scalar operands are broadcast. A
 `Load` with vector subscripts touches one element per lane. An `If` or a `Select` on a vector condition masks
@@ -11,21 +11,25 @@ what is inside it: a lane that is off writes nothing, not even to a register, an
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import cast
 
+from polyopt.codegen.frame import Fault
 from polyopt.errors import Location
 from polyopt.model.budgets.work import check_time
 from polyopt.model.dtypes import INDEX, DType
-from polyopt.model.expr import TRUE, Expr, Load, Select, Var, const, loads
+from polyopt.model.expr import TRUE, Expr, Load, Op, Select, Var, const, loads, rewrite, walk
 from polyopt.model.program import Array, Program
 from polyopt.model.statement import Reduction
 from polyopt.model.tree import LoopKind
 
 THREADS = Var("$threads")  # how many threads this call may use
 PLENTY = const(2**40)
+# Operators that only passes make, each with the row of the table that it takes operands like.
+MACHINE_OPERATORS = {"muladd": "fma", **{f"{name}_overflows": name for name in ("add", "sub", "mul")}}
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,7 +97,99 @@ class Blend(Select):
     """A `Select` that evaluates both sides."""
 
     def with_children(self, children: tuple[Expr, ...]) -> Expr:
-        return Blend(*children)
+        return type(self)(*children)
+
+
+@dataclass(frozen=True, eq=False)
+class Unlikely(Blend):
+    """A choice that seldom takes `then`, which is evaluated only when some lane does. No side faults."""
+
+
+@dataclass(frozen=True, eq=False)
+class BitCast(Expr):
+    """The bits of `value` as a type of the same width."""
+
+    value: Expr
+    dtype: DType
+
+    @property
+    def children(self) -> tuple[Expr, ...]:
+        return (self.value,)
+
+    def with_children(self, children: tuple[Expr, ...]) -> Expr:
+        return type(self)(children[0], self.dtype)
+
+    def _key(self) -> tuple[object, ...]:
+        return self.value, self.dtype
+
+
+@dataclass(frozen=True, eq=False)
+class Opaque(BitCast):
+    """`value` in its own type, hidden from index arithmetic: it wraps round even inside a subscript."""
+
+
+@dataclass(frozen=True, eq=False)
+class Check(Expr):
+    """Stops the kernel if `fails` holds, and then evaluates `value`. `details` are a subscript and extent."""
+
+    fails: Expr
+    value: Expr
+    fault: Fault
+    details: tuple[Expr, ...] = ()
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "dtype", self.value.dtype)
+
+    @property
+    def children(self) -> tuple[Expr, ...]:
+        return self.fails, self.value, *self.details
+
+    def with_children(self, children: tuple[Expr, ...]) -> Expr:
+        return Check(children[0], children[1], self.fault, children[2:])
+
+    def _key(self) -> tuple[object, ...]:
+        return self.children, self.fault
+
+
+@dataclass(frozen=True, eq=False)
+class Inline(Expr):
+    """A call of a function that is given in place: evaluates `args` in order, and then `body`.
+
+    The body reads nothing but `parameters(args)`, and is no child. So however often it uses them, and however
+    deeply such calls nest, the tree round it stays small.
+    """
+
+    name: str
+    args: tuple[Expr, ...]
+    body: Expr
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "dtype", self.body.dtype)
+
+    @property
+    def children(self) -> tuple[Expr, ...]:
+        return self.args
+
+    def with_children(self, children: tuple[Expr, ...]) -> Expr:
+        return Inline(self.name, children, self.body)
+
+    def _key(self) -> tuple[object, ...]:
+        return self.name, self.args, self.body
+
+    @property
+    def may_stop(self) -> bool:
+        """A body makes its tests first."""
+        return isinstance(self.body, Check)
+
+
+def parameters(args: Iterable[Expr]) -> tuple[Register, ...]:
+    """What the body of an `Inline` calls its arguments."""
+    return tuple(Register("abcd"[n], arg.dtype, arg.lanes) for n, arg in enumerate(args))
+
+
+def muladd(x: Expr, y: Expr, z: Expr) -> Expr:
+    """x * y + z, with one rounding if the machine has the instruction."""
+    return Op("muladd", (x, y, z), z.dtype)
 
 
 class _Node:
@@ -186,7 +282,14 @@ class Call(_Node):
     c: str | None = None
 
 
-Stmt = Assign | If | For | Allocate | Prefetch | Call
+@dataclass(frozen=True)
+class Stop(_Node):
+    """Ends the kernel with a fault."""
+
+    fault: Fault
+
+
+Stmt = Assign | If | For | Allocate | Prefetch | Call | Stop
 Block = tuple[Stmt, ...]
 
 
@@ -203,6 +306,10 @@ class Function:
     def arrays(self) -> Mapping[str, Array]:
         allocated = {node.array.name: node.array for node in nodes(self.body) if isinstance(node, Allocate)}
         return {**self.program.arrays, **allocated}
+
+
+def is_parallel(node: Stmt) -> bool:
+    return isinstance(node, For) and node.kind is LoopKind.PARALLEL
 
 
 def inner_blocks(node: Stmt) -> tuple[Block, ...]:
@@ -227,6 +334,8 @@ def own_expressions(node: Stmt) -> tuple[Expr, ...]:
             return (node.element,)
         case Call():
             return tuple(element for operand in node.operands for element in operand)
+        case Stop():
+            return ()
 
 
 def nodes(block: Iterable[Stmt]) -> Iterator[Stmt]:
@@ -293,7 +402,7 @@ def map_own_expressions(node: Stmt, change: Callable[[Expr], Expr]) -> Stmt:
             start, stop, worth, *estimates = map(change, own_expressions(node))
             grains = estimates[0] if estimates else PLENTY
             return replace(node, start=start, stop=stop, worth_threads=worth, grains=grains)
-        case Allocate():
+        case Allocate() | Stop():
             return node
         case Prefetch():
             return Prefetch(element(node.element))
@@ -303,3 +412,31 @@ def map_own_expressions(node: Stmt, change: Callable[[Expr], Expr]) -> Stmt:
 
 def map_expressions(block: Block, change: Callable[[Expr], Expr]) -> Block:
     return rewrite_nodes(block, lambda node: (map_own_expressions(node, change),))
+
+
+def rewrite_everywhere(block: Block, rule: Callable[[Expr], Expr]) -> Block:
+    """Apply `rule` to every expression, children first, in the bodies of `Inline`s too."""
+
+    def inside(node: Expr) -> Expr:
+        return replace(node, body=rewrite(node.body, inside)) if isinstance(node, Inline) else rule(node)
+
+    if all(inside(node) == node for node in walk(*expressions(block))):
+        return block
+    return map_expressions(block, lambda expr: rewrite(expr, inside))
+
+
+def with_shared_values_named(body: Expr, safe: Collection[Expr]) -> tuple[list[tuple[Register, Expr]], Expr]:
+    """Assignments, in order, of the `safe` values that an `Inline`'s body uses twice, and what is left."""
+    uses = Counter(child for node in walk(body) for child in node.children)
+    steps: list[tuple[Register, Expr]] = []
+    done: dict[Expr, Expr] = {}
+
+    def named(node: Expr) -> Expr:
+        if node.children and node not in done:
+            done[node] = node.with_children(tuple(map(named, node.children)))
+            if uses[node] > 1 and node in safe:
+                steps.append((Register(f"t{len(steps)}", node.dtype, node.lanes), done[node]))
+                done[node] = steps[-1][0]
+        return done.get(node, node)
+
+    return steps, named(body)

@@ -2,15 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import replace
+import os
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
-from polyopt.codegen.ir import Block, For, Function, Stmt, rewrite_nodes
+from polyopt.codegen.backend import Backend, C, Checks, llvm_backend
+from polyopt.codegen.dump import ir_text
+from polyopt.codegen.ir import Block, Check, For, Function, Stmt, rewrite_nodes
 from polyopt.codegen.loops.build import build_loops
 from polyopt.codegen.passes.accumulators import promote_accumulators
-from polyopt.codegen.passes.argmax_indices import narrow_positions
+from polyopt.codegen.passes.argmax_indices import narrow_argmax_indices
 from polyopt.codegen.passes.blends import blend_selects
 from polyopt.codegen.passes.compensation import accurate_sums
+from polyopt.codegen.passes.definitions import expand_definitions
+from polyopt.codegen.passes.elementary import expand_elementary
+from polyopt.codegen.passes.faults import hoist_checks, lower_faults
 from polyopt.codegen.passes.full_tiles import separate_full_tiles
 from polyopt.codegen.passes.intrinsics import call_intrinsics
 from polyopt.codegen.passes.muladds import fuse_products
@@ -22,13 +29,61 @@ from polyopt.codegen.passes.threads import prepare_threads
 from polyopt.codegen.passes.transposes import transpose_in_registers
 from polyopt.codegen.passes.unroll import unroll
 from polyopt.codegen.passes.vectorize import vectorize
+from polyopt.codegen.verify import DEFINED_OPERATOR, PARALLEL_REDUCTION, Construct, Verifier
+from polyopt.errors import Error
 from polyopt.model.analysis.reductions import is_float_product
-from polyopt.model.analysis.summation import Summation
+from polyopt.model.expr import Checked, Guarded, Raising
 from polyopt.model.program import Program
 from polyopt.model.tree import LoopKind, Node
 from polyopt.target import Target
 
-Pass = Callable[[Function], Block]
+INPUT = "input"  # what POLYOPT_DUMP_IR calls the IR before the first pass
+
+
+@dataclass(frozen=True)
+class FunctionPass:
+    """Gives a function's new body. It has the name of `run`, and nothing that it `removes` comes back."""
+
+    run: Callable[[Function, Backend], Block]
+    when: bool = True
+    removes: tuple[Construct, ...] = ()
+
+
+@dataclass(frozen=True)
+class BlockPass:
+    """A pass that needs to see only the body."""
+
+    run: Callable[[Block], Block]
+    when: bool = True
+    removes: tuple[Construct, ...] = ()
+
+
+def passes(function: Function, backend: Backend) -> list[FunctionPass | BlockPass]:
+    """Every pass of every back end, in order."""
+    has_vectors, may_round = bool(backend.vector_bytes), not function.strict_fp
+    keeps_elements = has_vectors and not function.may_overlap  # in registers, across writes to other arrays
+    return [
+        BlockPass(guard_scales),
+        FunctionPass(prepare_threads, removes=(PARALLEL_REDUCTION,)),
+        FunctionPass(call_intrinsics),
+        BlockPass(insert_prefetches, when=backend.has_prefetch),
+        FunctionPass(accurate_sums),
+        FunctionPass(fuse_products, when=backend.has_fma and may_round),
+        BlockPass(separate_full_tiles),
+        BlockPass(unroll, when=has_vectors, removes=(LoopKind.UNROLLED,)),
+        FunctionPass(vectorize, when=has_vectors, removes=(LoopKind.VECTOR,)),
+        BlockPass(blend_selects, when=has_vectors),
+        FunctionPass(promote_accumulators, when=keeps_elements),
+        BlockPass(carry_recurrences, when=keeps_elements),
+        FunctionPass(transpose_in_registers, when=keeps_elements),
+        BlockPass(narrow_argmax_indices, when=has_vectors),
+        BlockPass(narrow_integers, when=has_vectors),
+        # Legalisation: the rest rewrite what a back end cannot translate.
+        FunctionPass(lower_faults, removes=(Checked, Guarded, Raising)),
+        FunctionPass(hoist_checks, when=backend.checks is not Checks.EXPRESSIONS, removes=(Check,)),
+        BlockPass(expand_definitions, removes=(DEFINED_OPERATOR,)),
+        FunctionPass(expand_elementary, when=backend.inlines_math and may_round),
+    ]
 
 
 def plain_ir(program: Program, order: Node, strict_fp: bool = False) -> Function:
@@ -42,53 +97,57 @@ def _products_in_order(node: Stmt) -> Block:
     return (node,)
 
 
-def portable_ir(function: Function) -> Function:
-    """Plain IR made ready for a C compiler: parallel loops have no `partials`, and full tiles stand apart."""
-    return _run(
-        function,
-        lambda f: guard_scales(f.body),
-        prepare_threads,
-        lambda f: call_intrinsics(f.body, in_c=True),
-        lambda f: accurate_sums(f, in_c=True),
-        lambda f: f.body if f.strict_fp else fuse_products(f.body, in_c=True),
-        lambda f: separate_full_tiles(f.body),
-    )
+def portable_ir(function: Function, backend: Backend = C) -> Function:
+    """Plain IR after all of a back end's passes."""
+    return legal_ir(_optimised(function, backend), backend)
 
 
 def machine_ir(function: Function, target: Target) -> Function:
-    """Plain IR made ready for LLVM."""
-    has_fma = target.has("fma") or not target.triple.startswith("x86_64")
-    return _run(
-        function,
-        lambda f: guard_scales(f.body),
-        prepare_threads,
-        lambda f: call_intrinsics(f.body, in_c=False),
-        lambda f: insert_prefetches(f.body),
-        lambda f: accurate_sums(f, in_c=False),
-        lambda f: fuse_products(f.body) if has_fma and not f.strict_fp else f.body,
-        lambda f: separate_full_tiles(f.body),
-        lambda f: unroll(f.body),
-        lambda f: vectorize(f.body, target),
-        lambda f: blend_selects(f.body),
-        lambda f: f.body if f.may_overlap else promote_accumulators(f.body, _blocked(f)),
-        lambda f: f.body if f.may_overlap else carry_recurrences(f.body),
-        lambda f: f.body if f.may_overlap else transpose_in_registers(f.body, f.arrays),
-        lambda f: narrow_positions(f.body),
-        lambda f: narrow_integers(f.body),
-    )
+    """Plain IR after the passes before legalisation, as `emit_llvm` takes it."""
+    return _optimised(function, llvm_backend(target))
 
 
-def _blocked(function: Function) -> set[str]:
-    """The contractions that are summed a block at a time."""
-    return {
-        statement.name
-        for statement in function.program.statements
-        for value in statement.values
-        if isinstance(value, Summation) and value.is_contraction and not function.strict_fp
-    }
+def legal_ir(function: Function, backend: Backend) -> Function:
+    """Optimised IR, with only the nodes left that the back end translates."""
+    return _run(function, backend, legalise=True)
 
 
-def _run(function: Function, *passes: Pass) -> Function:
-    for transform in passes:
-        function = replace(function, body=transform(function))
+def _optimised(function: Function, backend: Backend) -> Function:
+    return _run(function, backend, legalise=False)
+
+
+def _run(function: Function, backend: Backend, legalise: bool) -> Function:
+    """Runs one half of the list."""
+    every = passes(function, backend)
+    middle = [each.run for each in every].index(lower_faults)
+    done, to_do = (every[:middle], every[middle:]) if legalise else ([], every[:middle])
+    removed = [construct for each in done if each.when for construct in each.removes]
+    dumped = _dumped([INPUT, *(each.run.__name__ for each in every)])
+    verifier = Verifier() if os.environ.get("POLYOPT_VERIFY_IR") else None
+
+    def inspect(name: str, is_changed: bool) -> None:
+        if name in dumped:
+            is_shown = is_changed or os.environ["POLYOPT_DUMP_IR"] != "all"
+            text = f"\n{ir_text(function)}" if is_shown else ": unchanged"
+            print(f"# {function.program.name} for {backend.language}, after {name}{text}", file=sys.stderr)
+        if verifier:
+            verifier.verify(function, name, removed)
+
+    if not legalise:
+        inspect(INPUT, True)
+    for each in to_do:
+        if each.when:
+            before = function.body
+            body = each.run(before) if isinstance(each, BlockPass) else each.run(function, backend)
+            function = replace(function, body=body)
+            removed += each.removes
+            inspect(each.run.__name__, bool(dumped) and body != before)
     return function
+
+
+def _dumped(names: Sequence[str]) -> Sequence[str]:
+    """The passes that POLYOPT_DUMP_IR names."""
+    wanted = os.environ.get("POLYOPT_DUMP_IR", "").replace(",", " ").split()
+    if wanted != ["all"] and not set(wanted).issubset(names):
+        raise Error(f"POLYOPT_DUMP_IR must be all, or some of {', '.join(names)}; not {', '.join(wanted)}")
+    return names if wanted == ["all"] else wanted

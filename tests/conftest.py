@@ -13,6 +13,14 @@ def private_cache(tmp_path_factory):
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def verified_ir():
+    """Whatever a test compiles, in any process, is verified after each pass."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("POLYOPT_VERIFY_IR", "1")
+        yield
+
+
 @pytest.fixture
 def golden(request):
     """golden(name, text) compares text with the file golden/NAME.txt beside the test."""

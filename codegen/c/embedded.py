@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 
 from polyopt.codegen import ir
+from polyopt.codegen.backend import EMBEDDED_C
 from polyopt.codegen.c.expressions import ExpressionPrinter
 from polyopt.codegen.c.function import local_names
 from polyopt.codegen.c.helpers import Helpers
@@ -29,7 +30,7 @@ class Embedded:
     """`existing` gives the identifiers of the arguments. No new identifier is one of `avoided`."""
 
     def __init__(self, function: ir.Function, existing: Mapping[str, str], avoided: Iterable[str]) -> None:
-        self._function = function = portable_ir(function)
+        self._function = function = portable_ir(function, EMBEDDED_C)
         wanted = (name for name in local_names(function) if name not in existing)
         self.names = Names(wanted, {*avoided, *existing.values()})
         for name, identifier in existing.items():

@@ -9,32 +9,38 @@ from typing import NamedTuple
 
 import numpy as np
 
-from polyopt.codegen.c.faults import is_positive
-from polyopt.codegen.c.helpers import Helpers, integer_literal, math_suffix
+from polyopt.codegen.c.helpers import Helpers, integer_literal
 from polyopt.codegen.c.names import Names
-from polyopt.codegen.ir import Register
+from polyopt.codegen.ir import (
+    BitCast,
+    Inline,
+    Opaque,
+    Register,
+    always_evaluated,
+    parameters,
+    with_shared_values_named,
+)
+from polyopt.codegen.passes.loop_ranges import is_positive
 from polyopt.model.dtypes import BOOL, INDEX, DType
 from polyopt.model.expr import (
     COMPARISONS,
     DIVISIONS,
-    MATH,
-    PREDICATES,
+    EXTREMA,
     Cast,
-    Checked,
     Const,
     Expr,
-    Guarded,
     Load,
     Op,
-    Raising,
     Select,
     Var,
     cast,
     const,
     op,
     operands,
+    walk,
 )
 from polyopt.model.linear import Interval, interval
+from polyopt.model.operators import OPERATORS
 from polyopt.model.program import Array
 
 CHOICE, OR, AND, BITS, COMPARISON, SUM, PRODUCT, UNARY, ATOM = range(9)
@@ -46,7 +52,6 @@ _INFIX = {
     **{"lt": ("<", COMPARISON), "le": ("<=", COMPARISON), "gt": (">", COMPARISON)},
     **{"ge": (">=", COMPARISON), "eq": ("==", COMPARISON), "ne": ("!=", COMPARISON)},
 }
-_LIBM = {"abs": "fabs", "truncmod": "fmod", **{name: name for name in (*MATH, "pow", "fmin", "fmax")}}
 _OPPOSITE = {"lt": "ge", "le": "gt", "gt": "le", "ge": "lt", "eq": "ne", "ne": "eq"}
 _LARGEST_INDEX = 2**48  # no loop runs further
 
@@ -94,14 +99,13 @@ class ExpressionPrinter:
                 return Text(self.names[name])
             case Load():
                 return self._element(expr)
-            case Checked(index, extent, wraps):
-                if wraps:
-                    return self._call(self.helpers.operator("wrap", INDEX), (index, extent), False)
-                return self._print(index, False)
-            case Guarded(_, value):
+            case Opaque(value):
                 return self._print(value, False)
-            case Raising():
-                return self._print(expr.plain, False)
+            case Inline(_, args):
+                return self._call(self._helper(expr), args, False)
+            case BitCast(value, dtype):
+                members = f"{self.helpers.type_name(value.dtype)} from; {self.helpers.type_name(dtype)} to;"
+                return Text(f"(union {{ {members} }}){{{self.value(value)}}}.to")
             case Cast(value, wraps=True):
                 return self._call(self.helpers.truncate(expr), (value,), False)
             case Cast(value, dtype):
@@ -119,6 +123,15 @@ class ExpressionPrinter:
             return self._float(expr)
         return self._integer(expr, is_index)
 
+    def _helper(self, call: Inline) -> str:
+        """A shared value gets a variable, unless a condition may be guarding an integer division in it."""
+        inner = ExpressionPrinter({}, Names(()), self.helpers)
+        safe = {*always_evaluated([call.body]), *(node for node in walk(call.body) if not _divides(node))}
+        steps, result = with_shared_values_named(call.body, () if self.helpers.embedded else safe)
+        lines = [f"const {self.helpers.type_name(t.dtype)} {t.name} = {inner.value(e)};" for t, e in steps]
+        operands = [(each.name, each.dtype) for each in parameters(call.args)]
+        return self.helpers.define(call.name, operands, call.dtype, lines, inner.value(result))
+
     def _constant(self, constant: Const) -> Text:
         value, dtype = constant.value, constant.dtype
         if not dtype.is_float:
@@ -126,7 +139,7 @@ class ExpressionPrinter:
         elif math.isfinite(value):
             text = (str(np.float32(value)) + "f") if dtype is DType.FLOAT32 else repr(value)
         else:
-            sign, suffix = "-" if value < 0 else "", math_suffix(dtype)
+            sign, suffix = "-" if value < 0 else "", dtype.libm_suffix
             if self.helpers.embedded:
                 return Text(f"({sign}{int(math.isinf(value))}.0{suffix} / 0.0{suffix})")
             text = ("" if suffix else "(double)") + sign + ("INFINITY" if math.isinf(value) else "NAN")
@@ -182,10 +195,11 @@ class ExpressionPrinter:
 
     def _float(self, expr: Op) -> Text:
         dtype = expr.args[0].dtype
-        if expr.name in PREDICATES:
-            return Text(f"{self._call(expr.name, expr.args, False).text} != 0", COMPARISON)
-        if expr.name in _LIBM:
-            return self._call(_LIBM[expr.name] + math_suffix(dtype), expr.args, False)
+        if row := OPERATORS.get(expr.name):
+            if row.is_predicate:
+                return Text(f"{self._call(row.c[0], expr.args, False).text} != 0", COMPARISON)
+            if row.c:
+                return self._call(row.c[0] + dtype.libm_suffix, expr.args, False)
         if expr.name == "neg":
             return self._negated(expr.args[0], False)
         if expr.name in ("add", "sub", "mul", "div"):
@@ -196,7 +210,7 @@ class ExpressionPrinter:
         name, args, dtype = expr.name, expr.args, expr.dtype
         if name in DIVISIONS:
             return self._division(expr, is_index)
-        if name.removeprefix("f")[:3] in ("min", "max"):
+        if name in EXTREMA:
             return self._extremum(name.removeprefix("f")[:3], operands(expr, name), is_index)
         if name == "invert":
             return self._print(op("xor", args[0], const(-1, dtype)), is_index)
@@ -249,8 +263,12 @@ def element_count(array: Array) -> Expr:
     return reduce(Expr.__mul__, (const(1), *array.shape))
 
 
+def _divides(expr: Expr) -> bool:
+    return any(isinstance(n, Op) and n.name in DIVISIONS and n.dtype.is_integer for n in walk(expr))
+
+
 def _is_truth_value(expr: Expr) -> bool:
-    if isinstance(expr, Cast) and not expr.dtype.is_float:
+    if isinstance(expr, Cast | Opaque) and not expr.dtype.is_float:
         return _is_truth_value(expr.value)
     return expr.dtype is BOOL and not isinstance(expr, Const)
 
@@ -271,7 +289,7 @@ def _is_long(expr: Expr) -> bool:
     """False if C may take an int64 expression for an int, as it does a small literal."""
     if isinstance(expr, Select):
         return _is_long(expr.then) or _is_long(expr.otherwise)
-    if isinstance(expr, Guarded):
+    if isinstance(expr, Opaque):
         return _is_long(expr.value)
     if isinstance(expr, Op):
         return any(map(_is_long, expr.args))

@@ -8,19 +8,7 @@ from dataclasses import dataclass, replace
 from polyopt.model.dtypes import DType
 from polyopt.model.expr import Cast
 
-_BUILT_IN_TYPES = {
-    DType.BOOL: "_Bool",
-    DType.INT8: "signed char",
-    DType.INT16: "short",
-    DType.INT32: "int",
-    DType.INT64: "long long",
-    DType.UINT8: "unsigned char",
-    DType.UINT16: "unsigned short",
-    DType.UINT32: "unsigned",
-    DType.UINT64: "unsigned long long",
-    DType.FLOAT32: "float",
-    DType.FLOAT64: "double",
-}
+_BUILT_IN_INTEGERS = {8: "char", 16: "short", 32: "int", 64: "long long"}
 
 # In a body, {T} is the operands' type and {U} an unsigned type that holds it and is not promoted to int.
 _ANY = {
@@ -41,7 +29,6 @@ _INTEGER = {
     "mod": "({T})(b == -1 ? 0 : a % b + (a % b != 0 && (a < 0) != (b < 0) ? b : 0))",
     "floor_div": "a / b - (a % b < 0)",  # these two are for b > 0
     "floor_mod": "a % b + (a % b < 0 ? b : 0)",
-    "wrap": "a < 0 ? a + b : a",
     "pow": """{U} result = 1;
     for ({U} square = ({U})a; b > 0; b /= 2, square *= square)
         if (b % 2) result *= square;
@@ -51,15 +38,6 @@ _FLOAT = {
     "muladd": "a * b + c",
     "minimum": "a <= b || a != a ? a : b",
     "maximum": "a >= b || a != a ? a : b",
-    "mod": """{T} rest = fmod{f}(a, b);
-    if (rest == 0) return copysign{f}(0, b);
-    return b != 0 && (rest < 0) != (b < 0) ? rest + b : rest;""",
-    "floordiv": """if (b == 0) return a / b;
-    {T} rest = fmod{f}(a, b), quotient = (a - rest) / b;
-    if (rest != 0 && (rest < 0) != (b < 0)) quotient -= 1;
-    if (quotient == 0) return copysign{f}(0, a / b);
-    {T} whole = floor{f}(quotient);
-    return quotient - whole > 0.5 ? whole + 1 : whole;""",
 }
 _HAS_FMA = "defined(__GNUC__) && (defined(__FP_FAST_FMA) || defined(__FMA__) || defined(__ARM_FEATURE_FMA))"
 _INDEX_ONLY = frozenset({"min", "max", "wrap", "floor_div", "floor_mod"})
@@ -67,24 +45,20 @@ _INDEX_ONLY = frozenset({"min", "max", "wrap", "floor_div", "floor_mod"})
 
 @dataclass(frozen=True)
 class _Helper:
-    name: str
     result: str
-    operand: str
-    body: str  # an expression of a and b, or statements
+    parameters: tuple[tuple[str, str], ...]  # names, which are single letters, and types
+    body: str  # an expression, or statements on lines of their own
 
-    @property
-    def parameters(self) -> list[str]:
-        return ["a", *(name for name in "bc" if re.search(rf"\b{name}\b", self.body))]
+    def as_function(self, name: str) -> str:
+        head = f"static inline {self.result} {name}({', '.join(f'{t} {p}' for p, t in self.parameters)})"
+        return (
+            f"{head}\n{{\n    {self.body}\n}}" if "\n" in self.body else f"{head} {{ return {self.body}; }}"
+        )
 
-    def as_function(self) -> str:
-        parameters = ", ".join(f"{self.operand} {name}" for name in self.parameters)
-        head = f"static inline {self.result} {self.name}({parameters})"
-        return f"{head}\n{{\n    {self.body}\n}}" if ";" in self.body else f"{head} {{ return {self.body}; }}"
-
-    def as_macro(self) -> str:
-        assert ";" not in self.body, f"C source has no operator that needs {self.name}"
-        body = re.sub(r"\b([abc])\b", r"(\1)", self.body)
-        return f"#define {self.name}({', '.join(self.parameters)}) ({body})"
+    def as_macro(self, name: str) -> str:
+        assert "\n" not in self.body, f"C source has no operator that needs {name}"
+        body = re.sub(r"\b([a-d])\b", r"(\1)", self.body)
+        return f"#define {name}({', '.join(p for p, _ in self.parameters)}) ({body})"
 
 
 class Helpers:
@@ -99,66 +73,81 @@ class Helpers:
         self._used: dict[str, _Helper] = {}
 
     def type_name(self, dtype: DType) -> str:
-        if self.embedded or dtype.is_float:
-            return _BUILT_IN_TYPES[dtype]
-        return "bool" if dtype is DType.BOOL else f"{dtype}_t"
+        if self.embedded and dtype.is_integer:
+            sign = "unsigned " if not dtype.is_signed else "signed " if dtype.bits == 8 else ""
+            return (sign + _BUILT_IN_INTEGERS[dtype.bits]).replace("unsigned int", "unsigned")
+        return "bool" if dtype is DType.BOOL and not self.embedded else dtype.c_name
 
     def operator(self, name: str, dtype: DType) -> str:
         """The name of the helper that applies an operator to operands of this type."""
         template = (_ANY | (_FLOAT if dtype.is_float else _INTEGER))[name]
-        bits = 8 * dtype.itemsize
-        spelled = self.type_name(dtype)
+        bits, spelled = dtype.bits, self.type_name(dtype)
         unsigned = self.type_name(DType.UINT64 if bits == 64 else DType.UINT32)
-        body = template.format(T=spelled, U=unsigned, bits=bits, top=bits - 1, f=math_suffix(dtype))
-        suffix = "" if dtype is DType.INT64 and name in _INDEX_ONLY else f"_{short_name(dtype)}"
-        return self._use(_Helper(f"po_{name}{suffix}", spelled, spelled, body))
+        body = template.format(T=spelled, U=unsigned, bits=bits, top=bits - 1)
+        operands = tuple((p, spelled) for p in "abc" if re.search(rf"\b{p}\b", body))
+        return self._use(_helper_name(name, dtype), _Helper(spelled, operands, body))
+
+    def define(
+        self, name: str, operands: list[tuple[str, DType]], dtype: DType, steps: list[str], result: str
+    ) -> str:
+        """The name of a helper that runs `steps` and then gives `result`."""
+        spelled = self.type_name(dtype)
+        if self.embedded:  # a macro converts nothing
+            result = f"({spelled})({result})"
+        body = "\n    ".join([*steps, f"return {result};"]) if steps else result
+        helper = _Helper(spelled, tuple((p, self.type_name(kind)) for p, kind in operands), body)
+        return self._use(_helper_name(name, operands[0][1]), helper)
 
     def saturate(self, source: DType, dtype: DType) -> str:
         """The name of the helper that converts a float to an integer."""
         spelled = self.type_name(dtype)
         lowest, highest = int(dtype.lowest), int(dtype.highest)
-        low, high = (f"{bound}.0{math_suffix(source)}" for bound in (lowest, highest + 1))
+        low, high = (f"{bound}.0{source.libm_suffix}" for bound in (lowest, highest + 1))
         least, most = integer_literal(lowest, dtype), integer_literal(highest, dtype)
         body = f"({spelled})(a >= {high} ? {most} : a > {low} ? ({spelled})a : a <= {low} ? {least} : 0)"
         name = f"po_{short_name(source)}_to_{short_name(dtype)}"
-        return self._use(_Helper(name, spelled, self.type_name(source), body))
+        return self._use(name, _Helper(spelled, (("a", self.type_name(source)),), body))
 
     def truncate(self, cast: Cast) -> str:
         """The name of the helper that converts a float to an integer as NumPy does."""
         source, signed = cast.value.dtype, cast.conversion_type
-        spelled, limit = self.type_name(cast.dtype), f"{-signed.lowest}.0{math_suffix(source)}"
+        spelled, limit = self.type_name(cast.dtype), f"{-signed.lowest}.0{source.libm_suffix}"
         lowest = integer_literal(int(signed.lowest), signed)
         body = f"({spelled})(a > -{limit} && a < {limit} ? ({self.type_name(signed)})a : {lowest})"
         if cast.dtype is DType.UINT64:
             body = f"a >= {limit} ? (a < 2 * {limit} ? ({spelled})a : 0) : {body}"
         name = f"po_{short_name(source)}_as_{short_name(cast.dtype)}"
-        return self._use(_Helper(name, spelled, self.type_name(source), body))
+        return self._use(name, _Helper(spelled, (("a", self.type_name(source)),), body))
 
     def definitions(self) -> list[str]:
-        return [line for name in self.names for line in self._definition(self._used[name])]
+        """In order of first use, which puts a helper after those that it calls."""
+        return [line for name, helper in self._used.items() for line in self._definition(name, helper)]
 
-    def _definition(self, helper: _Helper) -> list[str]:
+    def _definition(self, name: str, helper: _Helper) -> list[str]:
         spell = _Helper.as_macro if self.embedded else _Helper.as_function
-        if helper.body != _FLOAT["muladd"]:
-            return [spell(helper)]
+        if not name.startswith("po_muladd_"):
+            return [spell(helper, name)]
         fused = replace(helper, body=f"__builtin_fma{'f' * (helper.result == 'float')}(a, b, c)")
-        return [f"#if {_HAS_FMA}", spell(fused), "#else", spell(helper), "#endif"]
+        return [f"#if {_HAS_FMA}", spell(fused, name), "#else", spell(helper, name), "#endif"]
 
     @property
     def names(self) -> list[str]:
         return sorted(self._used)
 
-    def _use(self, helper: _Helper) -> str:
-        self._used[helper.name] = helper
-        return helper.name
+    def _use(self, name: str, helper: _Helper) -> str:
+        while self._used.setdefault(name, helper) != helper:
+            name += "_"
+        return name
+
+
+def _helper_name(operator: str, dtype: DType) -> str:
+    return f"po_{operator}" + (
+        "" if dtype is DType.INT64 and operator in _INDEX_ONLY else f"_{short_name(dtype)}"
+    )
 
 
 def short_name(dtype: DType) -> str:
-    return "bool" if dtype is DType.BOOL else f"{dtype.numpy.kind}{8 * dtype.itemsize}"
-
-
-def math_suffix(dtype: DType) -> str:
-    return "f" if dtype is DType.FLOAT32 else ""
+    return "bool" if dtype is DType.BOOL else f"{dtype.kind}{dtype.bits}"
 
 
 def integer_literal(value: int, dtype: DType) -> str:

@@ -6,16 +6,15 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
-from polyopt.model.expr import MATH
+from polyopt.model.operators import BY_C
 from polyopt.model.program import fresh_name
 
 _KEYWORDS = """alignas alignof asm auto bool break case char const constexpr continue default do double else
 enum extern false float for goto if inline int long nullptr register restrict return short signed sizeof
 static static_assert struct switch thread_local true typedef typeof typeof_unqual union unsigned void volatile
 while defined"""
-_MATH = MATH | {"fabs", "fmin", "fmax", "fmod", "pow"}
-_CALLED = "malloc free size_t isnan isinf isfinite signbit omp_get_max_threads omp_get_thread_num"
-_RESERVED = frozenset({*_KEYWORDS.split(), *_CALLED.split(), *_MATH, *(f"{name}f" for name in _MATH)})
+_CALLED = "malloc free size_t omp_get_max_threads omp_get_thread_num"
+_RESERVED = frozenset({*_KEYWORDS.split(), *_CALLED.split(), *BY_C, *(f"{name}f" for name in BY_C)})
 # Our helpers, and the macros and types of the headers that we include or of the compiler itself.
 _RESERVED_PATTERN = re.compile(
     r"po_\w*|POLYOPT_\w*|u?int\d+_t|U?INT\w*_(MIN|MAX|WIDTH)|(M|FP|HUGE|MATH|EXIT|FD|MB|SIG|SNAN)_\w+"

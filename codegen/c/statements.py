@@ -9,7 +9,7 @@ from contextlib import contextmanager, nullcontext
 
 from polyopt.codegen import ir
 from polyopt.codegen.c.expressions import PRODUCT, SUM, UNARY, ExpressionPrinter, element_count
-from polyopt.codegen.c.faults import Status, fault_tests
+from polyopt.codegen.c.faults import STATUSES, Status
 from polyopt.codegen.c.layout import INDENT, broken
 from polyopt.codegen.c.simd import with_accumulators
 from polyopt.codegen.c.storage import HeapBuffer, is_small
@@ -23,10 +23,7 @@ _COMPOUND = {"add": "+=", "sub": "-=", "mul": "*=", "div": "/="}
 
 
 class BodyWriter:
-    """Writes `lines`, and notes what must be declared before them.
-
-    Embedded code has no tests for faults: the C that it replaces has no meaning where one would occur.
-    """
+    """Writes `lines`, and notes what must be declared before them."""
 
     def __init__(self, body: ir.Block, printer: ExpressionPrinter) -> None:
         self.lines: list[str] = []
@@ -79,7 +76,6 @@ class BodyWriter:
 
     def _block(self, block: ir.Block) -> None:
         for node in block:
-            self._test_faults(ir.own_expressions(node))
             match node:
                 case ir.Assign():
                     self._assign(node)
@@ -93,22 +89,18 @@ class BodyWriter:
                 case ir.Allocate():
                     with nullcontext() if len(block) == 1 else self._braces():
                         self._allocate(node)
-                case ir.Prefetch():
-                    pass  # portable C has no such hint
                 case ir.Call():
                     self._call(node)
+                case ir.Stop():
+                    self._stop(STATUSES[node.fault.kind])
 
-    def _test_faults(self, expressions: Iterable[Expr]) -> None:
-        if self._printer.helpers.embedded:
-            return
-        for test, status in fault_tests(expressions).items():
-            self.faults.add(status)
-            with self._braces(f"if ({self._printer.value(test)})"):
-                if self._in_parallel:  # no jump may leave a parallel loop
-                    self._iteration_end = self._iteration_end or self._names.fresh("next")
-                    self._line("#pragma omp atomic write")
-                self._line(f"{self._names['$status']} = {status.identifier};")
-                self._line(f"goto {self._iteration_end or self._names['$done']};")
+    def _stop(self, status: Status) -> None:
+        self.faults.add(status)
+        if self._in_parallel:  # no jump may leave a parallel loop
+            self._iteration_end = self._iteration_end or self._names.fresh("next")
+            self._line("#pragma omp atomic write")
+        self._line(f"{self._names['$status']} = {status.identifier};")
+        self._line(f"goto {self._iteration_end or self._names['$done']};")
 
     def _assign(self, node: ir.Assign) -> None:
         show = self._printer.value
@@ -232,7 +224,7 @@ class BodyWriter:
         return rewrite(estimate, named)
 
     def _vector_for(self, loop: ir.For) -> None:
-        may_fault = not self._printer.helpers.embedded and fault_tests(ir.expressions(loop.body))
+        may_fault = any(isinstance(node, ir.Stop) for node in ir.nodes(loop.body))
         has_buffers = any(isinstance(n, ir.Allocate) and n.array.shape for n in ir.nodes(loop.body))
         has_threads = any(self._parallel_loops(loop.body))
         rewritten = None if may_fault or has_buffers or has_threads else with_accumulators(loop)
@@ -306,7 +298,7 @@ def _names_read(block: ir.Block) -> set[str]:
     for node in ir.nodes(block):
         if isinstance(node, ir.Assign):
             roots += [*node.values, *(index for target in node.targets for index in target.children)]
-        elif not isinstance(node, ir.Prefetch):
+        else:
             roots += ir.own_expressions(node)
     return {load.array for load in loads(*roots)} | {register.name for register in _registers(roots)}
 

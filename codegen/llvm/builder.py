@@ -9,10 +9,8 @@ from typing import Any, NamedTuple
 
 from polyopt.model.dtypes import BOOL, DType
 
-_SCALAR_TYPES = {dtype: f"i{8 * dtype.itemsize}" for dtype in DType} | {
-    BOOL: "i1",
-    DType.FLOAT32: "float",
-    DType.FLOAT64: "double",
+_SCALAR_TYPES = {dtype: dtype.c_name if dtype.is_float else f"i{dtype.bits}" for dtype in DType} | {
+    BOOL: "i1"
 }
 SIGNED = {dtype.itemsize: dtype for dtype in DType if dtype.is_signed}  # by bytes
 # Without "no-builtins", LLVM turns the short rows of a tile into calls of memcpy and memset.
@@ -37,7 +35,7 @@ class Value(NamedTuple):
     @property
     def suffix(self) -> str:
         """The type as the name of an intrinsic spells it."""
-        scalar = f"f{8 * self.dtype.itemsize}" if self.dtype.is_float else type_of(self.dtype)
+        scalar = f"f{self.dtype.bits}" if self.dtype.is_float else type_of(self.dtype)
         return scalar if self.lanes == 1 else f"v{self.lanes}{scalar}"
 
     def __str__(self) -> str:

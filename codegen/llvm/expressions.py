@@ -7,33 +7,37 @@ from contextlib import contextmanager
 from functools import lru_cache
 from typing import NamedTuple
 
-from polyopt.codegen.frame import Fault
-from polyopt.codegen.ir import Blend, Lanes, Register, Shuffle, always_evaluated
+from polyopt.codegen.ir import (
+    BitCast,
+    Blend,
+    Check,
+    Inline,
+    Lanes,
+    Opaque,
+    Register,
+    Shuffle,
+    Unlikely,
+    always_evaluated,
+    parameters,
+)
 from polyopt.codegen.llvm.builder import SIGNED, Value, constant, constants, forgetting
 from polyopt.codegen.llvm.casts import convert
-from polyopt.codegen.llvm.floats import COSTLY, float_operator
-from polyopt.codegen.llvm.integers import integer_operator, overflow_flag, truncate
+from polyopt.codegen.llvm.floats import float_operator, is_long
+from polyopt.codegen.llvm.integers import integer_operator, truncate
 from polyopt.codegen.llvm.memory import Access
 from polyopt.codegen.llvm.routine import Routine, raw_type, strides
-from polyopt.errors import Location
 from polyopt.model.dtypes import INDEX, DType
 from polyopt.model.expr import (
     COMPARISONS,
-    DIVISIONS,
     ZERO,
     Cast,
-    Checked,
     Const,
     Expr,
-    Guarded,
     Load,
     Op,
-    Raising,
     Select,
     Var,
-    operands,
 )
-from polyopt.model.faults import fault_tests, overflows
 from polyopt.model.linear import Linear, constant_value, linear
 
 _SMALL = 2**20  # a step between lanes below this cannot overflow 32 bits
@@ -49,7 +53,6 @@ class Evaluator:
         self.routine = routine
         self.code = routine.code
         self.mask: Mask | None = None
-        self.location: Location | None = None
         self._values: dict[Expr, Value] = {}
         # The elements that are accessed whatever happens, and under which mask.
         self._certain: dict[Load, Mask | None] = {}
@@ -100,19 +103,19 @@ class Evaluator:
                 return self._cast(expr)
             case Select():
                 return self._select(expr)
-            case Checked():
-                return self._checked(expr)
-            case Guarded():
-                self._test(expr)
+            case Check():
+                self._check(expr)
                 return self.code.splat(self.value(expr.value), expr.lanes)
-            case Raising():
-                result = self.value(expr.plain)
-                if result.lanes == 1 and expr.dtype is INDEX and expr.name in ("add", "sub", "mul"):
-                    self._values[overflows(expr)] = overflow_flag(
-                        self.code, expr.name, *map(self.value, expr.args)
-                    )
-                self._test(expr)
-                return self.code.splat(result, expr.lanes)
+            case Inline(_, args, body):
+                bound: dict[Expr, Value] = dict(zip(parameters(args), map(self.value, args), strict=True))
+                outer, self._values = self._values, bound
+                result = self.code.splat(self.value(body), expr.lanes)
+                self._values = outer
+                return result
+            case Opaque(value):
+                return self.value(value)
+            case BitCast(value, dtype):
+                return self.code.convert("bitcast", self.value(value), dtype)
             case Shuffle(vectors, chosen):
                 return self.code.shuffle([self.value(vector) for vector in vectors], chosen)
         raise AssertionError(f"{expr} is not machine IR")
@@ -124,13 +127,9 @@ class Evaluator:
             if narrow:
                 return narrow
         args = list(map(self.value, expr.args))
-        known = last.value if isinstance(last, Const) else None
         if last.dtype.is_float:
-            return float_operator(self.code, expr.name, args, self.routine.module.function.strict_fp, known)
-        if _may_stop(expr):
-            kind, test = ("power", "slt") if expr.name == "pow" else ("division", "eq")
-            self._stop_where(self.code.compare(test, args[-1], 0), Fault(kind, location=self.location))
-        return integer_operator(self.code, expr.name, args, known)
+            return float_operator(self.code, expr.name, args)
+        return integer_operator(self.code, expr.name, args, last.value if isinstance(last, Const) else None)
 
     def _compare_ramps(self, expr: Op) -> Value | None:
         """a + s*Lanes < b + t*Lanes is (s - t)*Lanes < b - a, which fits narrow lanes once it is clamped."""
@@ -168,6 +167,8 @@ class Evaluator:
     def _select(self, expr: Select) -> Value:
         code = self.code
         condition = self.value(expr.condition)
+        if isinstance(expr, Unlikely):
+            return self._unlikely(expr, condition)
         if isinstance(expr, Blend) or not self._is_lazy(expr):
             return code.select(condition, self.value(expr.then), self.value(expr.otherwise))
 
@@ -184,6 +185,16 @@ class Evaluator:
         with self.masked(self.within_mask(code.negation(condition)), has_a_lane=False):
             return code.select(condition, then, side(expr.otherwise))
 
+    def _unlikely(self, expr: Unlikely, condition: Value) -> Value:
+        code, usual = self.code, self.code.splat(self.value(expr.otherwise), expr.lanes)
+        is_needed = code.intrinsic("expect", code.any(condition), 0)
+        with forgetting(self._values):
+            result = code.either(
+                is_needed, lambda: code.select(condition, self.value(expr.then), usual), lambda: usual
+            )
+        assert result
+        return result
+
     def _is_lazy(self, expr: Select) -> bool:
         """Whether a side might fault, or is worth a branch."""
         seen: set[Expr] = set()
@@ -196,36 +207,20 @@ class Evaluator:
             stack += node.children
             if _may_stop(node) or (isinstance(node, Load) and node.indices and node not in self._certain):
                 return True
-            is_costly = isinstance(node, Op) and node.dtype.is_float and node.name in COSTLY
+            is_costly = isinstance(node, Op | Inline) and node.dtype.is_float and is_long(node.name)
             if is_costly and expr.condition.lanes == 1:
                 return True
         return False
 
-    def _checked(self, expr: Checked) -> Value:
-        code = self.code
-        given, extent = self.value(expr.index), self.value(expr.extent)
-        index = given
-        if expr.wraps:
-            index = code.select(code.compare("slt", given, 0), code.binary("add", given, extent), given)
-        is_outside = code.compare("uge", index, code.intrinsic("smax", extent, 0))
-        self._stop_where(
-            is_outside, Fault("subscript", expr.array, expr.location or self.location), given, extent
-        )
-        return index
-
-    def _test(self, expr: Guarded | Raising) -> None:
-        for test, failure in fault_tests(expr):
-            fault = Fault(failure.kind, location=failure.location or self.location, message=failure.message)
-            self._stop_where(self.value(test), fault)
-
-    def _stop_where(self, is_wrong: Value, fault: Fault, *details: Value) -> None:
-        code = self.code
+    def _check(self, check: Check) -> None:
+        code, is_wrong = self.code, self.value(check.fails)
+        details = list(map(self.value, check.details))
         mask = self._lanes_on(self.mask, is_wrong.lanes)
         wrong = code.binary("and", is_wrong, mask) if mask else is_wrong
 
         def report() -> tuple[Value, Value, Value]:
             index, extent = [code.first_where(wrong, part) for part in details] or [constant(0, INDEX)] * 2
-            return self.routine.module.status(fault), index, extent
+            return self.routine.module.status(check.fault), index, extent
 
         self.routine.stop_if(code.any(wrong), report)
 
@@ -335,23 +330,13 @@ def _ramp(expr: Expr) -> _Ramp | None:
     return None
 
 
-def _is_positive(expr: Expr) -> bool:
-    return any(isinstance(term, Const) and term.value > 0 for term in operands(expr, "max"))
-
-
 def _may_stop(node: Expr) -> bool:
-    """Whether the node itself has a test that stops the kernel."""
-    if not isinstance(node, Op) or node.dtype.is_float:
-        return isinstance(node, Checked | Guarded | Raising)
-    last = node.args[-1]
-    if node.name in DIVISIONS:
-        return not (_is_positive(last) or (isinstance(last, Const) and last.value))
-    return node.name == "pow" and node.dtype.is_signed and not (isinstance(last, Const) and last.value >= 0)
+    return isinstance(node, Check) or (isinstance(node, Inline) and node.may_stop)
 
 
 @lru_cache(maxsize=1 << 12)
 def _is_index_arithmetic(expr: Expr) -> bool:
     """Whether it depends on no data, and cannot fault."""
-    if isinstance(expr, Load | Register) or _may_stop(expr):
+    if isinstance(expr, Load | Register | Opaque) or _may_stop(expr):
         return False
     return all(map(_is_index_arithmetic, expr.children))

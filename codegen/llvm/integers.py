@@ -36,20 +36,17 @@ def integer_operator(code: Builder, name: str, args: list[Value], known: int | N
         case "invert":
             return code.binary("xor", x, -1)
         case "shl" | "shr":
-            return _shift(code, name, x, y)
+            return _shift(code, name, x, y, known)
         case "pow":
-            return _power(code, x, y) if known is None or known < 0 else constant_power(code, "mul", x, known)
+            return _power(code, x, y) if known is None or known < 0 else _constant_power(code, x, known)
+        case "add_overflows" | "sub_overflows" | "mul_overflows":
+            pair = f"{{{x.type}, i1}}"
+            both = code.pure(f"call {pair} @llvm.s{name[:3]}.with.overflow.{x.suffix}({x}, {y})")
+            return Value(code.pure(f"extractvalue {pair} {both}, 1"), BOOL)
         case "signbit":
             return code.compare(f"{sign}lt", x, 0)
     assert name in ("isnan", "isinf", "isfinite"), f"{name} is not defined on {dtype}"
     return constant(name == "isfinite", BOOL, x.lanes)
-
-
-def overflow_flag(code: Builder, name: str, x: Value, y: Value) -> Value:
-    """Whether a signed add, sub or mul of scalars wraps round. The machine says so for free."""
-    pair = f"{{{x.type}, i1}}"
-    both = code.pure(f"call {pair} @llvm.s{name}.with.overflow.{x.suffix}({x}, {y})")
-    return Value(code.pure(f"extractvalue {pair} {both}, 1"), BOOL)
 
 
 def truncate(code: Builder, value: Value, signed: DType, wanted: DType) -> Value:
@@ -63,12 +60,12 @@ def truncate(code: Builder, value: Value, signed: DType, wanted: DType) -> Value
     return code.select(fits, code.convert("fptosi", value, signed), signed.lowest)
 
 
-def _shift(code: Builder, name: str, x: Value, count: Value) -> Value:
-    most = 8 * x.dtype.itemsize - 1
+def _shift(code: Builder, name: str, x: Value, count: Value, known: int | None) -> Value:
+    most = x.dtype.bits - 1
     if name == "shr" and x.dtype.is_signed:
         return code.binary("ashr", x, code.intrinsic("umin", count, most))
     shifted = code.binary("shl" if name == "shl" else "lshr", x, count)
-    return code.select(code.compare("ule", count, most), shifted, 0)
+    return shifted if known in range(most + 1) else code.select(code.compare("ule", count, most), shifted, 0)
 
 
 def _divide(code: Builder, x: Value, y: Value, floors: bool, known: int | None) -> tuple[Value, Value]:
@@ -100,18 +97,18 @@ def _floor_divide_by(code: Builder, x: Value, divisor: int) -> tuple[Value, Valu
     """For a positive divisor d and a negative x, x // d = ~(~x // d)."""
     if divisor.bit_count() == 1:
         return code.binary("ashr", x, divisor.bit_length() - 1), code.binary("and", x, divisor - 1)
-    sign = code.binary("ashr", x, 8 * x.dtype.itemsize - 1)
+    sign = code.binary("ashr", x, x.dtype.bits - 1)
     quotient = code.binary("xor", code.binary("udiv", code.binary("xor", x, sign), divisor), sign)
     return quotient, code.binary("sub", x, code.binary("mul", quotient, divisor))
 
 
-def constant_power(code: Builder, multiply: str, base: Value, exponent: int) -> Value:
+def _constant_power(code: Builder, base: Value, exponent: int) -> Value:
     """By repeated squaring."""
     if exponent <= 1:
         return base if exponent else constant(1, base.dtype, base.lanes)
-    root = constant_power(code, multiply, base, exponent // 2)
-    square = code.binary(multiply, root, root)
-    return code.binary(multiply, square, base) if exponent % 2 else square
+    root = _constant_power(code, base, exponent // 2)
+    square = code.binary("mul", root, root)
+    return code.binary("mul", square, base) if exponent % 2 else square
 
 
 def _power(code: Builder, base: Value, exponent: Value) -> Value:

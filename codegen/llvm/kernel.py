@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from polyopt.codegen.backend import llvm_backend
 from polyopt.codegen.frame import FAULT_EXTENT_SLOT, FAULT_INDEX_SLOT, Fault, KernelModule
 from polyopt.codegen.ir import Call, Function, nodes
 from polyopt.codegen.llvm.builder import Builder, Value, constant
@@ -19,6 +20,9 @@ _MADV_HUGEPAGE = 14
 
 def emit_llvm(function: Function, target: Target, symbol: str = "polyopt_kernel") -> KernelModule:
     """The LLVM module for machine IR."""
+    from polyopt.codegen.lower import legal_ir  # here, so that loading cached code imports no passes
+
+    function = legal_ir(function, llvm_backend(target))
     module = Module(function, target, symbol)
     if module.workspace.on_heap:
         body = f"@{symbol}.body"

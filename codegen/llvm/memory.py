@@ -30,7 +30,7 @@ class Access:
 
     def load(self, mask: Value | None = None, margins: tuple[int, int] = (0, 0)) -> Value:
         """Lanes that are off are 0. `margins` counts the elements below and above that may be read too."""
-        return convert(self.routine.code, self._load(mask, margins), self.array.dtype)
+        return convert(self.routine.code, self.load_raw(mask, margins), self.array.dtype)
 
     def store(self, value: Value, mask: Value | None = None) -> None:
         code = self.routine.code
@@ -75,7 +75,7 @@ class Access:
         real = DType.FLOAT32 if value.dtype.itemsize == 4 else DType.FLOAT64
         return code.intrinsic("arithmetic.fence", code.convert("bitcast", value, real))
 
-    def _load(self, mask: Value | None, margins: tuple[int, int]) -> Value:
+    def load_raw(self, mask: Value | None, margins: tuple[int, int]) -> Value:
         code = self.routine.code
         is_shuffled = self.is_shuffled and not mask
         if (
@@ -84,7 +84,7 @@ class Access:
             and self.step < 0
             and (self.step == -1 or is_shuffled)
         ):
-            return code.reversed(self._backwards()._load(mask and code.reversed(mask), margins))
+            return code.reversed(self._backwards().load_raw(mask and code.reversed(mask), margins))
         if self.step == 1 and not mask:
             return self._adjacent(self.pointer, self.lanes)
         if is_shuffled:

@@ -14,13 +14,14 @@ from polyopt.codegen.ir import (
     Prefetch,
     Register,
     expressions,
+    is_parallel,
     own_expressions,
 )
 from polyopt.codegen.llvm.builder import Value
 from polyopt.codegen.llvm.expressions import Evaluator
 from polyopt.codegen.llvm.routine import Routine, stored_dtype
 from polyopt.codegen.llvm.tasks import BEGIN, END, THREAD, Task
-from polyopt.codegen.llvm.workspace import ALIGNMENT, allocated_together, is_parallel
+from polyopt.codegen.llvm.workspace import ALIGNMENT, allocated_together
 from polyopt.model.budgets.work import check_time
 from polyopt.model.dtypes import INDEX
 from polyopt.model.expr import Load, walk
@@ -44,12 +45,12 @@ class StatementWriter:
                 task = Task(self._routine, piece, is_parallel=False)
                 if self._workspace.on_heap:
                     task.heap = task.capture_pointer(self._routine.heap)
-                StatementWriter(task)._sequence(piece)
+                StatementWriter(task).sequence(piece)
                 task.call()
             else:
-                self._sequence(piece)
+                self.sequence(piece)
 
-    def _sequence(self, block: Block) -> None:
+    def sequence(self, block: Block) -> None:
         always = (expr for node in block if isinstance(node, Assign | If) for expr in own_expressions(node))
         with self._evaluator.certainly_evaluating(always):
             for node in block:
@@ -67,11 +68,12 @@ class StatementWriter:
                         self._prefetch(node)
                     case Call():
                         self._call(node)
+                    case _:
+                        raise AssertionError(f"{node} is not machine IR")
 
     def _assign(self, node: Assign) -> None:
         check_time()
         evaluator = self._evaluator
-        evaluator.location = node.location
         values = list(map(self._value, node.values))
         writes = []
         for target, value in zip(node.targets, values, strict=True):
@@ -86,7 +88,6 @@ class StatementWriter:
 
     def _if(self, node: If) -> None:
         code, evaluator = self._code, self._evaluator
-        evaluator.location = None
         condition = self._value(node.condition)
         if condition.lanes == 1:
             code.either(condition, lambda: self.block(node.then), lambda: self.block(node.otherwise))
@@ -101,15 +102,14 @@ class StatementWriter:
                     self.block(block)
 
     def _for(self, node: For) -> None:
-        self._evaluator.location = None
         start, stop = self._value(node.start), self._value(node.stop)
         if is_parallel(node) and not self._routine.is_parallel and not self._evaluator.mask:
             self._parallel(node, start, stop)
             return
         with self._code.loop(start, stop, node.step) as index:
-            self._iteration(node, index)
+            self.iteration(node, index)
 
-    def _iteration(self, loop: For, index: Value) -> None:
+    def iteration(self, loop: For, index: Value) -> None:
         variables = self._routine.variables
         shadowed = variables.get(loop.variable)
         variables[loop.variable] = index
@@ -133,7 +133,7 @@ class StatementWriter:
             first = task.capture(start) if start.text.startswith("%") else start
             with task.code.loop(BEGIN, END, 1) as number:
                 index = task.code.binary("add nsw", task.code.binary("mul nsw", number, loop.step), first)
-                StatementWriter(task)._iteration(loop, index)
+                StatementWriter(task).iteration(loop, index)
             task.fork(count, is_worthwhile, grains)
 
     def _allocate(self, node: Allocate) -> None:

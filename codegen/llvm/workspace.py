@@ -10,21 +10,16 @@ import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 
-from polyopt.codegen.ir import THREADS, Allocate, Block, For, Stmt, inner_blocks, nodes
+from polyopt.codegen.ir import THREADS, Allocate, Block, For, inner_blocks, is_parallel, nodes
 from polyopt.model.dtypes import DType
 from polyopt.model.expr import ZERO, Expr, cast, const, op
 from polyopt.model.linear import constant_value
 from polyopt.model.program import Array
-from polyopt.model.tree import LoopKind
 
 ALIGNMENT = 64
 MAX_STACK_ARRAY_BYTES = 16 * 1024
 MAX_STACK_BYTES = 48 * 1024
 MAX_HEAP_BYTES = 2.0**60
-
-
-def is_parallel(node: Stmt) -> bool:
-    return isinstance(node, For) and node.kind is LoopKind.PARALLEL
 
 
 def allocated_together(node: Allocate) -> tuple[list[Array], Block]:

@@ -1,4 +1,7 @@
-"""Keeps the elements that a loop updates over and over in registers, for the length of the loop."""
+"""Keeps the elements that a loop updates over and over in registers, for the length of the loop.
+
+for k: C[i] += A[k]      ->      r = C[i];  for k: r += A[k];  C[i] = r
+"""
 
 from __future__ import annotations
 
@@ -6,12 +9,14 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 from itertools import combinations, count
 
+from polyopt.codegen.backend import Backend
 from polyopt.codegen.ir import (
     Allocate,
     Assign,
     Block,
     Call,
     For,
+    Function,
     If,
     Prefetch,
     Register,
@@ -35,6 +40,7 @@ from polyopt.codegen.passes.loop_ranges import (
 )
 from polyopt.codegen.passes.sum_blocks import BLOCKS
 from polyopt.codegen.passes.tile_updates import streamlined
+from polyopt.model.analysis.summation import Summation
 from polyopt.model.expr import (
     Expr,
     Load,
@@ -56,8 +62,14 @@ MOST_REGISTERS = 64
 Conditions = tuple[Expr, ...]
 
 
-def promote_accumulators(block: Block, blocked: Collection[str] = ()) -> Block:
-    """The registers of the `blocked` sums start from zero, and are added to their elements afterwards."""
+def promote_accumulators(function: Function, backend: Backend) -> Block:
+    """A contraction is summed a block at a time: its registers start from zero, and are added on after."""
+    blocked = {
+        statement.name
+        for statement in function.program.statements
+        for value in statement.values
+        if isinstance(value, Summation) and value.is_contraction and not function.strict_fp
+    }
     numbers = count()
 
     def in_block(inner: Block) -> Block:
@@ -87,7 +99,7 @@ def promote_accumulators(block: Block, blocked: Collection[str] = ()) -> Block:
         updates = streamlined(replace(loop, body=in_block(loop.body)), set(registers.values()))
         return guarded(has_iterations(loop), (*load, *updates, *store))
 
-    return in_block(block)
+    return in_block(function.body)
 
 
 def _only_summed(loop: Stmt, statements: Collection[str]) -> set[str]:

@@ -1,5 +1,7 @@
 """Narrows the int64 vectors in which a loop notes where something happened, as argmax does.
 
+    for i: if better: at = i      ->      for b: (for i: if better: near = int32(i - b));  at = b + near
+
 Beside 32-bit data such a vector fills twice the registers, and each mask must be widened for it. So the loop
 runs in stretches, notes a 32-bit offset into the stretch, and works out the int64 value after each.
 """
@@ -30,7 +32,7 @@ NARROW = DType.INT32
 _NEVER = const(-1, NARROW)
 
 
-def narrow_positions(block: Block) -> Block:
+def narrow_argmax_indices(block: Block) -> Block:
     def narrowed(node: Stmt) -> Block:
         if not isinstance(node, For) or node.kind is not LoopKind.SERIAL or not 0 < node.step < STRETCH:
             return (node,)

@@ -1,5 +1,7 @@
 """Evaluates both sides of a choice that data decides, which spares a branch or a masked load.
 
+    A[i] if x[i] > 0 else B[i]      ->      blend(x[i] > 0, A[i], B[i])
+
 The model cannot know which side data will choose, so it counts the reads of both: they are within bounds,
 and no other thread writes them meanwhile.
 """

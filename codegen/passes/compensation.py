@@ -1,5 +1,7 @@
 """Kahan's summation: what an addition to a long sum rounds away is kept, and added to the next item.
 
+    s += x      ->      y = e + x;  t = s + y;  s, e = t, y - (t - s)
+
 The sum itself is always up to date, so nothing is left to do after its loop. The operations depend only on
 the order of the items, so under strict_fp every schedule gives the same bits.
 """
@@ -11,6 +13,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import count
 
+from polyopt.codegen.backend import Backend
 from polyopt.codegen.ir import Allocate, Assign, Block, For, Function, Stmt, map_blocks, nodes, rewrite_nodes
 from polyopt.codegen.passes.loop_ranges import assignments, guarded
 from polyopt.codegen.passes.sum_blocks import SummedLoops, in_blocks, stays_put, summed_loops, updates
@@ -25,7 +28,7 @@ LONG_CONTRACTION = 8192
 Place = Callable[[Load], Load]  # from an element to its rounding error
 
 
-def accurate_sums(function: Function, in_c: bool) -> Block:
+def accurate_sums(function: Function, backend: Backend) -> Block:
     body = function.body
     summed = summed_loops(body)
     if not summed:
@@ -33,7 +36,7 @@ def accurate_sums(function: Function, in_c: bool) -> Block:
     if function.strict_fp:
         body = _with_long_contractions(body, _has_long_contraction(function.program))
     else:
-        body = in_blocks(body, summed, in_c)
+        body = in_blocks(body, summed, backend)
     return _Compensator(replace(function, body=body), summed).block(body)
 
 

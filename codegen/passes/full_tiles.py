@@ -1,5 +1,7 @@
 """Separates the tiles in which every unrolled and vector iteration runs from those at an edge.
 
+    unrolled i < min(4, m): S      ->      if m >= 4: (unrolled i < 4: S)  else: (for i < m: S)
+
 Doing this here and not with isl's `isolate` makes one copy of the code for each nest, whatever the tiling.
 """
 

@@ -1,4 +1,7 @@
-"""Replaces each tensorized nest by a call of its intrinsic."""
+"""Replaces each tensorized nest by a call of its intrinsic.
+
+tensorized i < 8: y[b + i] += x[b + i]      ->      add8(&y[b], 1, &x[b], 1)
+"""
 
 from __future__ import annotations
 
@@ -6,12 +9,14 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import reduce
 
+from polyopt.codegen.backend import Backend
 from polyopt.codegen.ir import (
     Allocate,
     Assign,
     Block,
     Call,
     For,
+    Function,
     If,
     Stmt,
     inner_blocks,
@@ -52,22 +57,22 @@ class Tensorized:
     operands: tuple[Operand, ...] = ()
 
 
-def call_intrinsics(block: Block, in_c: bool) -> Block:
-    """An intrinsic that has a body only in the other language keeps its loops, which mean the same."""
+def call_intrinsics(function: Function, backend: Backend) -> Block:
+    """An intrinsic that has a body only in another language keeps its loops, which mean the same."""
 
     def rule(node: Stmt) -> Block:
         if not isinstance(node, For):
             return (node,)
         mark = node.intrinsic
         if isinstance(mark, Tensorized) and mark.symbol:
-            own, other = (mark.c, mark.llvm) if in_c else (mark.llvm, mark.c)
-            if own or not other:
+            bodies = {"llvm": mark.llvm, "c": mark.c}
+            if bodies.get(backend.language) or not any(bodies.values()):
                 return _called(node, mark, mark.symbol)
         if node.kind is LoopKind.VECTOR and any(isinstance(inner, Call) for inner in nodes(node.body)):
             return (replace(node, kind=LoopKind.SERIAL, partials=()),)
         return (node,)
 
-    return rewrite_nodes(block, rule)
+    return rewrite_nodes(function.body, rule)
 
 
 def _called(nest: For, mark: Tensorized, symbol: str) -> Block:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
 from polyopt.codegen.ir import (
+    THREADS,
     Assign,
     Block,
     For,
@@ -86,6 +88,13 @@ def slack(condition: Expr, variables: Collection[str] = ()) -> Linear | None:
 
 def depends_on_data(expr: Expr) -> bool:
     return any(isinstance(node, Load | Register) for node in walk(expr))
+
+
+def is_positive(expr: Expr) -> bool:
+    """Whether it is known to be, provided that nothing overflows."""
+    if isinstance(expr, Const):
+        return bool(expr.value > 0)
+    return expr.dtype is INDEX and interval(expr, {THREADS: (1, math.inf)})[0] > 0
 
 
 def is_affine(element: Load) -> bool:

@@ -1,5 +1,7 @@
 """Decides which products are fused into the addition that follows, with one rounding for both.
 
+    a * b + c      ->      muladd(a, b, c)
+
 A fused product is never rounded, so it differs from the same product anywhere else: with `z = x * g`, a fused
 `z - z.min()` can be negative. A product is therefore fused only if all that may have its value go into one
 and the same sum. The terms of a contraction, such as a matrix product, are always fused.
@@ -15,13 +17,16 @@ from dataclasses import replace
 from itertools import combinations
 from typing import TypeGuard
 
+from polyopt.codegen.backend import Backend
 from polyopt.codegen.ir import (
     Assign,
     Block,
+    Function,
     If,
     Stmt,
     map_expressions,
     map_own_expressions,
+    muladd,
     nodes,
     own_expressions,
     rewrite_nodes,
@@ -33,9 +38,9 @@ from polyopt.model.expr import Const, Expr, Op, const, op, rewrite, walk
 Term = tuple[bool, Op]  # whether it is subtracted, and the product
 
 
-def fuse_products(block: Block, in_c: bool = False) -> Block:
-    """A C compiler fuses what it likes. It is left the contractions, and kept from any other product."""
-    block = map_expressions(block, lambda expr: rewrite(expr, _square_as_product))
+def fuse_products(function: Function, backend: Backend) -> Block:
+    """A compiler that `may_contract` is left the contractions, and kept from any other product."""
+    block = map_expressions(function.body, lambda expr: rewrite(expr, _square_as_product))
     roots = [expr for node in nodes(block) if isinstance(node, Assign | If) for expr in own_expressions(node)]
     if not any(map(_is_product, walk(*roots))):
         return block
@@ -47,7 +52,7 @@ def fuse_products(block: Block, in_c: bool = False) -> Block:
             seen += (factor for _, product in contractions[id(node)] for factor in product.args)
         elif isinstance(node, Assign | If):
             seen += own_expressions(node)
-    fused = _Fusion(seen, classes, in_c).rewritten
+    fused = _Fusion(seen, classes, backend.may_contract).rewritten
 
     def rule(node: Stmt) -> Block:
         if not (isinstance(node, Assign) and id(node) in contractions):
@@ -55,10 +60,10 @@ def fuse_products(block: Block, in_c: bool = False) -> Block:
         total = target = fused(node.targets[0])
         for is_subtracted, product in contractions[id(node)]:
             factors = tuple(map(fused, product.args))
-            if in_c:
+            if backend.may_contract:
                 total = op("sub" if is_subtracted else "add", total, product.with_children(factors))
             else:
-                total = _muladd(op("neg", factors[0]) if is_subtracted else factors[0], factors[1], total)
+                total = muladd(op("neg", factors[0]) if is_subtracted else factors[0], factors[1], total)
         return (replace(node, targets=(target,), values=(total,)),)
 
     return rewrite_nodes(block, rule)
@@ -77,10 +82,6 @@ def _is_product(node: Expr) -> TypeGuard[Op]:
 
 def _is_sum(node: Expr) -> TypeGuard[Op]:
     return isinstance(node, Op) and node.name in ("add", "sub") and node.dtype.is_float
-
-
-def _muladd(x: Expr, y: Expr, z: Expr) -> Expr:
-    return Op("muladd", (x, y, z), z.dtype)
 
 
 def _contracted(assign: Assign, classes: ValueClasses) -> list[Term]:
@@ -109,7 +110,7 @@ def _terms(value: Expr, is_subtracted: bool) -> list[tuple[bool, Expr]]:
 class _Fusion:
     """`seen` are the expressions whose values are stored or tested."""
 
-    def __init__(self, seen: list[Expr], classes: ValueClasses, in_c: bool) -> None:
+    def __init__(self, seen: list[Expr], classes: ValueClasses, may_contract: bool) -> None:
         self._classes = classes
         self._done: dict[Expr, Expr] = {}
         # For each form of product, the forms of the sums that could fuse it, and None for any other use.
@@ -123,7 +124,7 @@ class _Fusion:
             use = classes.form(node) if _is_sum(node) and len(products) == 1 else None
             for product in products:
                 self._uses[classes.form(product)].add(use)
-            if in_c and _is_sum(node):
+            if may_contract and _is_sum(node):
                 self._added.update(map(classes.of, node.args))
 
     def rewritten(self, node: Expr) -> Expr:
@@ -137,12 +138,12 @@ class _Fusion:
                 if _is_product(term) and self._is_fused(term):
                     x, y, z = map(self.rewritten, (*term.args, node.args[1 - position]))
                     if node.name == "add":
-                        return _muladd(x, y, z)
-                    return _muladd(op("neg", x), y, z) if position else _muladd(x, y, op("neg", z))
+                        return muladd(x, y, z)
+                    return muladd(op("neg", x), y, z) if position else muladd(x, y, op("neg", z))
         children = tuple(map(self.rewritten, node.children))
         if _is_product(node) and self._classes.of(node) in self._added:
             # Adding -0.0 changes no value. It rounds the product, at no cost, and vectorises.
-            return _muladd(children[0], children[1], const(-0.0, node.dtype))
+            return muladd(children[0], children[1], const(-0.0, node.dtype))
         return node if children == node.children else node.with_children(children)
 
     def _is_fused(self, product: Op) -> bool:

@@ -1,7 +1,8 @@
 """Does integer arithmetic in the narrowest lanes that hold every value it can have.
 
-`int(a[i]) + int(b[i])` is an int64, but with bytes as its operands it fits 16 bits. Likewise a float sum
-of bytes is exact, so it can be an integer sum that is converted once.
+    int64(a[i]) + int64(b[i])      ->      int64(int16(a[i]) + int16(b[i]))
+
+A sum of two bytes fits 16 bits. A float sum of bytes is exact, so it too can be an integer sum.
 """
 
 from __future__ import annotations

@@ -1,4 +1,7 @@
-"""Asks for the elements that a later iteration of a loop will touch."""
+"""Asks for the elements that a later iteration of a loop will touch.
+
+for i: s += A[i, 0]      ->      for i: prefetch(A[i + distance, 0]);  s += A[i, 0]
+"""
 
 from __future__ import annotations
 

@@ -1,5 +1,7 @@
 """Carries in a register the element that one iteration writes and the next one reads.
 
+    for i: A[i] += A[i - 1]      ->      r = A[start - 1];  for i: A[i] += r;  r = A[i]
+
 Through memory, the chain from `A[i - 1]` to `A[i]` would wait for a store and a load at every step.
 """
 

@@ -1,5 +1,7 @@
 """Runs a product as written where a scale that is packed with one operand leaves the range of floats.
 
+    P = alpha * B;  C += A @ P      ->      P = alpha * B;  C += A @ P if in_range(P) else (alpha * A) @ B
+
 `alpha * A[i, k] * B[k, j]` is fastest as `A[i, k] * (alpha * B[k, j])`, with the second factor in a buffer.
 But `alpha * B` can overflow or underflow where the source does not. So each buffer is searched once it is
 filled, and a block that has such an element takes plain loops over the separate factors.

@@ -17,6 +17,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from itertools import count
 
+from polyopt.codegen.backend import Backend
 from polyopt.codegen.ir import (
     Allocate,
     Assign,
@@ -51,7 +52,7 @@ CONTRACTION_TERMS = 512
 USUAL_INNER_TERMS = 4  # in an inner sum of a contraction, such as a row of a convolution's window
 MOST_CELLS = 1024
 MOST_NODES_COPIED = 48
-LANES_IN_C = 4  # the compiler chooses, and may not vectorise at all
+ASSUMED_LANES = 4  # where another compiler chooses, and may not vectorise at all
 
 SummedLoops = dict[str, set[str]]  # for each statement, the variables of the loops that its sum runs along
 
@@ -107,9 +108,9 @@ def stays_put(index: Expr, loop: For) -> bool:
     return index.variables.isdisjoint(varying_in(loop)) and written.isdisjoint(e.array for e in loads(index))
 
 
-def in_blocks(block: Block, summed: SummedLoops, in_c: bool) -> Block:
+def in_blocks(block: Block, summed: SummedLoops, backend: Backend) -> Block:
     """Adds the loops that it makes to `summed`."""
-    return _Blocker(summed, in_c).block(block)
+    return _Blocker(summed, backend).block(block)
 
 
 def _values(loop: For) -> float:
@@ -127,9 +128,9 @@ def _terms(loop: For) -> float:
 
 
 class _Blocker:
-    def __init__(self, summed: SummedLoops, in_c: bool) -> None:
+    def __init__(self, summed: SummedLoops, backend: Backend) -> None:
         self._summed = summed
-        self._in_c = in_c
+        self._has_registers = bool(backend.vector_bytes)
         self._numbers = count()
         self._settled: set[int] = set()  # the updates of register tiles, by identity
 
@@ -156,10 +157,10 @@ class _Blocker:
         """The loop with these sums in blocks. `inside` sees to any others."""
         length = min(map(_block_length, found))
         # `accumulators` starts a register tile from zero, which saves a pass through memory.
-        tiles = [u for u in found if u.value.is_contraction and u.tile and not self._in_c]
+        tiles = [u for u in found if u.value.is_contraction and u.tile and self._has_registers]
         self._settled.update(id(update.assign) for update in tiles)
         others = [update for update in found if update not in tiles]
-        lanes = min(_lanes(node), LANES_IN_C) if self._in_c else _lanes(node)
+        lanes = _lanes(node) if self._has_registers else min(_lanes(node), ASSUMED_LANES)
         first, step = Var(node.variable + BLOCKS), node.step * length * lanes
         if is_block(node) or _values(node) <= abs(step):
             return inside(self._apart((node,), others, has_iterations(node)))

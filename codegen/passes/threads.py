@@ -1,10 +1,14 @@
-"""Leaves one parallel loop on each path, with no partial results, and says when threads are worth it."""
+"""Leaves one parallel loop on each path, with no partial results, and says when threads are worth it.
+
+parallel i: s += A[i]      ->      parallel t: (for i in chunk t: part[t] += A[i]);  for t: s += part[t]
+"""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
 
+from polyopt.codegen.backend import Backend
 from polyopt.codegen.ir import Assign, Block, For, Function, Stmt, inner_blocks, map_blocks, rewrite_nodes
 from polyopt.codegen.passes.loop_ranges import trip_count
 from polyopt.codegen.passes.thread_partials import with_thread_partials
@@ -33,7 +37,7 @@ USUAL_LENGTH = 32
 _UNKNOWN = Var("$unknown")
 
 
-def prepare_threads(function: Function) -> Block:
+def prepare_threads(function: Function, backend: Backend) -> Block:
     def prepared(block: Block) -> Block:
         return tuple(new for node in block for new in visit(node))
 

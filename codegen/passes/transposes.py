@@ -1,5 +1,7 @@
 """Moves strided vectors through memory in groups, and rearranges them in registers.
 
+    x[2 * lanes(4)], x[2 * lanes(4) + 1] = a, b      ->      x[lanes(8)] = shuffle(a, b)
+
 A vector down a column takes a load or a store for each lane. If the next columns are used too, each row of
 the group is one short vector, and a few shuffles transpose the rows. Likewise vectors that fill each other's
 gaps, as `x[2 * i]` and `x[2 * i + 1]` do, are stored as one.
@@ -12,9 +14,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count
 
+from polyopt.codegen.backend import Backend
 from polyopt.codegen.ir import (
     Assign,
     Block,
+    Function,
     If,
     Lanes,
     Prefetch,
@@ -85,16 +89,16 @@ class _Interleaved:
 Group = _Columns | _Interleaved
 
 
-def transpose_in_registers(block: Block, arrays: Mapping[str, Array]) -> Block:
+def transpose_in_registers(function: Function, backend: Backend) -> Block:
     numbers = count()
 
     def in_block(inner: Block) -> Block:
         if all(isinstance(node, Assign | If | Prefetch) for node in nodes(inner)):
-            for group in _groups(inner, arrays):
+            for group in _groups(inner, function.arrays):
                 inner = _in_registers(inner, group, next(numbers))
         return tuple(node if _is_masked(node) else map_blocks(node, in_block) for node in inner)
 
-    return in_block(block)
+    return in_block(function.body)
 
 
 def _is_masked(node: Stmt) -> bool:

@@ -1,4 +1,7 @@
-"""Replaces each unrolled loop by copies of its body."""
+"""Replaces each unrolled loop by copies of its body.
+
+unrolled i < 2: A[i] = 0      ->      A[0] = 0;  A[1] = 0
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,7 @@
-"""Turns vector loops into vector expressions, with a masked or scalar remainder."""
+"""Turns vector loops into vector expressions, with a masked or scalar remainder.
+
+vector i < n: A[i] = 0      ->      for i in range(0, n // 8 * 8, 8): A[i + lanes(8)] = 0;  the rest
+"""
 
 from __future__ import annotations
 
@@ -6,11 +9,13 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import reduce
 
+from polyopt.codegen.backend import Backend
 from polyopt.codegen.ir import (
     Allocate,
     Block,
     Call,
     For,
+    Function,
     If,
     Lanes,
     Prefetch,
@@ -48,20 +53,23 @@ from polyopt.model.expr import (
 )
 from polyopt.model.linear import evaluate, linear, simplify, step_along
 from polyopt.model.tree import LoopKind
-from polyopt.target import Target
 
 
-def vectorize(block: Block, target: Target) -> Block:
-    return tuple(new for node in block for new in _vectorized(node, target))
+def vectorize(function: Function, backend: Backend) -> Block:
+    return _in_block(function.body, backend.vector_bytes)
+
+
+def _in_block(block: Block, vector_bytes: int) -> Block:
+    return tuple(new for node in block for new in _vectorized(node, vector_bytes))
 
 
 def _is_vector(node: Stmt) -> bool:
     return isinstance(node, For) and node.kind is LoopKind.VECTOR
 
 
-def _vectorized(node: Stmt, target: Target) -> Block:
+def _vectorized(node: Stmt, vector_bytes: int) -> Block:
     if not isinstance(node, For):
-        return (map_blocks(node, lambda inner: vectorize(inner, target)),)
+        return (map_blocks(node, lambda inner: _in_block(inner, vector_bytes)),)
     try:
         match node.body:
             case (For() as inner,) if (
@@ -69,11 +77,15 @@ def _vectorized(node: Stmt, target: Target) -> Block:
             ):
                 return _single_vector(inner, lambda body: (replace(node, body=body),), node)
         if _is_innermost_vector(node):
-            return _single_vector(node, lambda body: body, node) if is_block(node) else _strips(node, target)
+            return (
+                _single_vector(node, lambda body: body, node)
+                if is_block(node)
+                else _strips(node, vector_bytes)
+            )
     except NotVectorizable:
         pass  # every vector loop is legal as a serial one
     kind = LoopKind.SERIAL if _is_vector(node) else node.kind
-    return (replace(node, kind=kind, body=vectorize(node.body, target)),)
+    return (replace(node, kind=kind, body=_in_block(node.body, vector_bytes)),)
 
 
 def _is_innermost_vector(loop: For) -> bool:
@@ -103,10 +115,10 @@ def _power_of_two(most: int) -> int:
     return 1 << most.bit_length() - 1
 
 
-def _strips(loop: For, target: Target) -> Block:
+def _strips(loop: For, vector_bytes: int) -> Block:
     """Whole vectors, then single registers if the vectors are several, then what is left."""
     itemsize = max((load.dtype.itemsize for load in loads(*expressions(loop.body))), default=8)
-    native = min(target.lanes(itemsize), _power_of_two(loop.width))
+    native = min(max(vector_bytes // itemsize, 1), _power_of_two(loop.width))
     has_inner_loops = any(isinstance(node, For) for node in nodes(loop.body))
     widest = _power_of_two(loop.width)
     overlaps = native > 1 and _may_repeat(loop)

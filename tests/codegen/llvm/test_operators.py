@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import scipy.special
 
+from polyopt.codegen.ir import muladd
 from polyopt.codegen.llvm import emit_llvm
 from polyopt.model.dtypes import BOOL, DType
 from polyopt.model.expr import (
@@ -196,14 +197,13 @@ def test_undefined_integer_operations_stop_the_kernel(name, wrong, kind, lanes):
     assert kernel(6, np.array([1, 2, 3, 4, 5, wrong], np.int32))[0].kind == kind
 
 
-def test_only_strict_fp_rounds_the_product():
+def test_only_muladd_leaves_a_product_unrounded():
     x, y = argument("x"), argument("y")
-    loop = each(4, lambda at: [assign(y.at(at), x.at(at) * x.at(at) + y.at(at))])
-    for strict_fp in False, True:
+    for formula, expected in (lambda a, b: a * a + b, 0), (lambda a, b: muladd(a, a, b), 2.0**-60):
+        loop = each(4, lambda at, formula=formula: [assign(y.at(at), formula(x.at(at), y.at(at)))])
         near_one, result = np.full(4, 1 + 2.0**-30), np.full(4, -1 - 2.0**-29)
-        Compiled(function([x, y], loop, strict_fp=strict_fp))(4, near_one, result)
-        is_fused = not strict_fp and (Target().has("fma") or Target().has("neon"))
-        assert result.tolist() == [2.0**-60 if is_fused else 0] * 4
+        Compiled(function([x, y], loop))(4, near_one, result)
+        assert result.tolist() == [expected] * 4
 
 
 @pytest.mark.parametrize("target", [name for name in TARGETS if name not in RUNNABLE])

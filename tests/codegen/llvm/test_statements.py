@@ -6,7 +6,7 @@ import re
 import numpy as np
 import pytest
 
-from polyopt.codegen.ir import THREADS, Allocate, Call, For, If, Lanes, Register
+from polyopt.codegen.ir import THREADS, Allocate, Call, For, If, Lanes, Register, muladd
 from polyopt.codegen.llvm import emit_llvm
 from polyopt.errors import ScheduleError
 from polyopt.model.dtypes import DType
@@ -193,7 +193,7 @@ def test_a_register_tile_fills_avx2_without_spills():
     tile = {(row, half): Register(f"c{row}{half}", c.dtype, 8) for row in range(6) for half in (0, 8)}
     places = {register: c.at(const(row), Lanes(8) + half) for (row, half), register in tile.items()}
     updates = tuple(
-        assign(register, register + a.at(i * 6 + row) * b.at(i * 16 + half + Lanes(8)))
+        assign(register, muladd(a.at(i * 6 + row), b.at(i * 16 + half + Lanes(8)), register))
         for (row, half), register in tile.items()
     )
     loads, stores = [assign(r, at) for r, at in places.items()], [assign(at, r) for r, at in places.items()]

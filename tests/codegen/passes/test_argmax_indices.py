@@ -27,7 +27,7 @@ def search(*body):
 @pytest.mark.parametrize("name", UPDATES)
 def test_positions_survive_narrowing(name, stretch, monkeypatch):
     monkeypatch.setattr(argmax_indices, "STRETCH", stretch)
-    narrowed = argmax_indices.narrow_positions(search(UPDATES[name]))
+    narrowed = argmax_indices.narrow_argmax_indices(search(UPDATES[name]))
     assert narrowed != search(UPDATES[name])
     kernel = Compiled(function([x, out], *narrowed))
     for rows in 1, 2, 3, 31:
@@ -49,4 +49,4 @@ def test_positions_survive_narrowing(name, stretch, monkeypatch):
 )
 def test_a_position_that_has_another_use_is_left_alone(other):
     block = search(UPDATES["select"], other)
-    assert argmax_indices.narrow_positions(block) == block
+    assert argmax_indices.narrow_argmax_indices(block) == block

@@ -1,0 +1,44 @@
+"""What a back end can do and needs. The passes ask this record, and never which back end it is."""
+
+from __future__ import annotations
+
+import enum
+from dataclasses import dataclass, replace
+
+from polyopt.target import Target
+
+
+class Checks(enum.Enum):
+    """The form in which a back end takes the tests for faults."""
+
+    EXPRESSIONS = enum.auto()  # `Check` nodes
+    STATEMENTS = enum.auto()  # `Stop` under an `If`
+    NONE = enum.auto()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Backend:
+    language: str  # which body of a user's intrinsic it can call
+    checks: Checks
+    vector_bytes: int = 0  # 0 leaves unrolling, vectors and registers to the compiler of its output
+    has_fma: bool = False  # whether "muladd" is cheap
+    may_contract: bool = False  # whether that compiler fuses a product and a sum of its own accord
+    has_prefetch: bool = False
+    has_overflow_flags: bool = False  # whether it translates "add_overflows" and the like, on scalars
+    inlines_math: bool = False  # whether it prefers our elementary functions to libm's
+
+
+def llvm_backend(target: Target) -> Backend:
+    return Backend(
+        language="llvm",
+        checks=Checks.EXPRESSIONS,
+        vector_bytes=target.vector_bytes,
+        has_fma=target.has("fma") or not target.triple.startswith("x86_64"),
+        has_prefetch=True,
+        has_overflow_flags=True,
+        inlines_math=True,
+    )
+
+
+C = Backend(language="c", checks=Checks.STATEMENTS, has_fma=True, may_contract=True)
+EMBEDDED_C = replace(C, checks=Checks.NONE)  # the C that it replaces has no meaning where a fault occurs

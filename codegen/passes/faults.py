@@ -1,0 +1,160 @@
+"""Makes every test for a fault explicit, so that no back end knows when an operation fails.
+
+    a // b      ->      check(b == 0, a // b)      ->      if b == 0: stop("division")
+                                                           ... a // b
+
+The first form keeps the laziness of a `Select` and the mask of a vector. The second is for a language whose
+expressions cannot jump. In either, an operation is tested after its operands, as Python would do it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+
+from polyopt.codegen import ir
+from polyopt.codegen.backend import Backend, Checks
+from polyopt.codegen.frame import Fault
+from polyopt.codegen.passes.loop_ranges import depends_on_data, is_positive
+from polyopt.errors import Location
+from polyopt.model.dtypes import BOOL, INDEX, DType
+from polyopt.model.expr import (
+    FALSE,
+    TRUE,
+    ZERO,
+    Cast,
+    Checked,
+    Const,
+    Expr,
+    Guarded,
+    Op,
+    Raising,
+    Select,
+    all_of,
+    may_fault,
+    negation,
+    op,
+    operands,
+    precondition,
+    replace_nodes,
+    rewrite,
+)
+from polyopt.model.faults import Test, fault_tests, overflows
+
+
+def lower_faults(function: ir.Function, backend: Backend) -> ir.Block:
+    def lowered(node: ir.Stmt) -> ir.Block:
+        if not may_fault(*ir.own_expressions(node)):
+            return (node,)
+        rule = partial(_with_checks, backend, node.location if isinstance(node, ir.Assign) else None)
+        return (ir.map_own_expressions(node, lambda expr: rewrite(expr, rule)),)
+
+    return (
+        ir.rewrite_nodes(function.body, lowered)
+        if may_fault(*ir.expressions(function.body))
+        else function.body
+    )
+
+
+def _with_checks(backend: Backend, location: Location | None, node: Expr) -> Expr:
+    def checked(value: Expr, tests: list[Test]) -> Expr:
+        for test, why in reversed(tests):
+            value = ir.Check(test, value, Fault(why.kind, "", why.location or location, why.message))
+        return value
+
+    def operation(*args: Expr) -> Expr:
+        whole = node.with_children(args)
+        if not isinstance(whole, Raising):
+            return checked(whole, fault_tests(whole))
+        tests = fault_tests(whole)
+        has_flag = whole.name in ("add", "sub", "mul") and whole.dtype is INDEX and whole.plain.lanes == 1
+        if has_flag and backend.has_overflow_flags:
+            flag = {overflows(whole): Op(f"{whole.name}_overflows", whole.args, BOOL)}
+            tests = [(replace_nodes(test, flag), why) for test, why in tests]
+        return checked(
+            ir.Opaque(whole.plain, whole.dtype), (fault_tests(whole.plain) if _may_fail(node) else []) + tests
+        )
+
+    match node:
+        case Checked():
+            fault = Fault("subscript", node.array, node.location or location)
+            return _sharing_operands("subscript", node, partial(_subscript, fault, node.wraps))
+        case Guarded(_, value):
+            return checked(value, fault_tests(node))
+        case Op(name) | Raising(name) if isinstance(node, Raising) or _may_fail(node):
+            return _sharing_operands(name, node, operation)
+    return node
+
+
+def _may_fail(node: Expr) -> bool:
+    """Whether an operator's precondition needs a test. A positive last operand meets any."""
+    plain = node.plain if isinstance(node, Raising) else node
+    if precondition(plain) == TRUE:
+        return False
+    terms = operands(plain.children[-1], "max")
+    return not any(is_positive(term) and not depends_on_data(term) for term in terms)
+
+
+def _sharing_operands(name: str, node: Expr, build: Callable[..., Expr]) -> Expr:
+    """Tests repeat the operands, so those are bound once. Constants stay in sight, to be folded."""
+    bound = tuple(child for child in node.children if not isinstance(child, Const))
+    names = iter(ir.parameters(bound))
+    body = build(*(child if isinstance(child, Const) else next(names) for child in node.children))
+    return ir.Inline(name, bound, body) if isinstance(body, ir.Check) else _applied(body, bound)
+
+
+def _applied(body: Expr, args: tuple[Expr, ...]) -> Expr:
+    return replace_nodes(body, dict(zip(ir.parameters(args), args, strict=True)))
+
+
+def _subscript(fault: Fault, wraps: bool, given: Expr, extent: Expr) -> Expr:
+    """As an unsigned number a negative index is huge, so one comparison tests both ends."""
+    index = given
+    if wraps:
+        a, b = ir.parameters((given, extent))
+        index = ir.Inline("wrap", (given, extent), ir.Blend(op("lt", a, ZERO), a + b, a))
+    limit = extent if is_positive(extent) else op("max", extent, ZERO)
+    return ir.Check(
+        op("ge", Cast(index, DType.UINT64), Cast(limit, DType.UINT64)), index, fault, (given, extent)
+    )
+
+
+def hoist_checks(function: ir.Function, backend: Backend) -> ir.Block:
+    """For scalar code. Each test is safe to evaluate once those before it were false."""
+
+    def hoisted(node: ir.Stmt) -> ir.Block:
+        hoister = _Hoister()
+        for expr in ir.own_expressions(node):  # in the order of evaluation: values before targets
+            hoister.unchecked(expr)
+        node = ir.map_own_expressions(node, hoister.unchecked)
+        tests = hoister.tests.items() if backend.checks is Checks.STATEMENTS else ()
+        return *(ir.If(test, (ir.Stop(fault),)) for test, fault in tests if test != FALSE), node
+
+    return ir.rewrite_nodes(function.body, hoisted)
+
+
+class _Hoister:
+    def __init__(self) -> None:
+        self.tests: dict[Expr, Fault] = {}
+        self._done: dict[tuple[Expr, Expr], Expr] = {}
+
+    def unchecked(self, expr: Expr, reached: Expr = TRUE) -> Expr:
+        if not expr.children and not isinstance(expr, ir.Inline):
+            return expr
+        if (expr, reached) in self._done:
+            return self._done[expr, reached]
+        if isinstance(expr, ir.Check):
+            self.tests.setdefault(all_of(reached, self.unchecked(expr.fails, reached)), expr.fault)
+            value = self.unchecked(expr.value, reached)
+            result: Expr = value if isinstance(value, ir.Opaque) else ir.Opaque(value, value.dtype)
+        else:
+            guards = [reached] * len(expr.children)
+            if isinstance(expr, Select):
+                condition = self.unchecked(expr.condition, reached)
+                guards[1:] = all_of(reached, condition), all_of(reached, negation(condition))
+            children = tuple(map(self.unchecked, expr.children, guards))
+            result = expr if children == expr.children else expr.with_children(children)
+            if isinstance(expr, ir.Inline) and expr.may_stop:
+                result = self.unchecked(_applied(expr.body, children), reached)
+        self._done[expr, reached] = self._done[result, reached] = result
+        return result
