@@ -195,11 +195,13 @@ class ExpressionPrinter:
 
     def _float(self, expr: Op) -> Text:
         dtype = expr.args[0].dtype
-        if row := OPERATORS.get(expr.name):
+        row = OPERATORS.get(expr.name)
+        if row and row.c:
+            # Passes add these of their own accord, and someone else's file may not include <math.h>.
+            prefix = "__builtin_" * (self.helpers.embedded and (row.is_predicate or expr.name == "abs"))
             if row.is_predicate:
-                return Text(f"{self._call(row.c[0], expr.args, False).text} != 0", COMPARISON)
-            if row.c:
-                return self._call(row.c[0] + dtype.libm_suffix, expr.args, False)
+                return Text(f"{self._call(prefix + row.c[0], expr.args, False).text} != 0", COMPARISON)
+            return self._call(prefix + row.c[0] + dtype.libm_suffix, expr.args, False)
         if expr.name == "neg":
             return self._negated(expr.args[0], False)
         if expr.name in ("add", "sub", "mul", "div"):

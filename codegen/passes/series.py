@@ -6,8 +6,6 @@ import math
 from fractions import Fraction
 from functools import cache
 
-import numpy as np
-
 _SINE_RADIUS = 0.7856  # pi / 4
 _EXP_RADIUS = 0.3467  # ln(2) / 2
 _LOG_RADIUS = 0.1716  # (sqrt(2) - 1) / (sqrt(2) + 1)
@@ -70,7 +68,16 @@ def _economise(series: list[float], terms: int, radius: float) -> tuple[float, .
     Of all polynomials with a given top term those are the smallest, so the result is nearly the best.
     """
     for degree in reversed(range(terms, len(series))):
-        chebyshev = np.polynomial.chebyshev.cheb2poly([0] * degree + [1])
+        chebyshev = _chebyshev(degree)
         scale = series[degree] / chebyshev[degree]
         series = [series[n] - scale * chebyshev[n] * radius ** (degree - n) for n in range(degree)]
     return tuple(map(float, series))
+
+
+@cache
+def _chebyshev(degree: int) -> tuple[int, ...]:
+    """T(n) = 2x T(n - 1) - T(n - 2)."""
+    if degree < 2:
+        return (0, 1)[1 - degree :]
+    pairs = zip((0, *_chebyshev(degree - 1)), (*_chebyshev(degree - 2), 0, 0), strict=True)
+    return tuple(2 * shifted - older for shifted, older in pairs)

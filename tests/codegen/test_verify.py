@@ -91,7 +91,7 @@ def test_it_runs_after_each_pass_only_when_asked(monkeypatch):
         return block
 
     schedule = po.Schedule(po.kernel(double).program(np.zeros(9)))
-    schedule = schedule.unroll("k", 2)
+    schedule = schedule.split("k", 2).unroll("k_inner")
     monkeypatch.setattr(lower, "unroll", unroll)
     with pytest.raises(InvalidIR, match=r"after unroll: .*UNROLLED is left"):
         schedule.emit("llvm")
