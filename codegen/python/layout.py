@@ -33,11 +33,8 @@ def fitted(lines: list[str], width: int = WIDTH) -> Iterator[str]:
         margin = " " * (step * depth)
         code, _, comment = (part.strip() for part in line.partition("#"))
         pieces = [margin + code] * bool(code)
-        # A statement makes room for its comment. That of a loop's header goes above it instead.
-        label = f"  # {comment}" if code and comment and not code.endswith(":") else ""
-        if code and len(margin + code + label) > width:
-            limit = min(width, len(margin + code) - 1)
-            pieces = list(_opened(margin, _parenthesised(code, limit - len(margin)), limit))
+        if code and len(margin + code) > width:
+            pieces = list(_opened(margin, _parenthesised(code, width - len(margin)), width))
         if pieces and comment and len(pieces[-1] + comment) + len("  # ") <= width:
             pieces[-1] += f"  # {comment}"
         else:
