@@ -14,7 +14,7 @@ from polyopt.model.budgets.lock import COMPILING
 from polyopt.model.budgets.work import OverBudget, deep_recursion, step_seconds
 from polyopt.model.program import Program
 from polyopt.model.signature import ArgumentType, ArrayType
-from polyopt.runtime import cache
+from polyopt.runtime.cache import cached
 from polyopt.runtime.call.binder import Call, Layouts, bind_names
 from polyopt.runtime.call.contract import Contract
 from polyopt.runtime.call.keywords import Positions
@@ -25,7 +25,7 @@ from polyopt.runtime.pool.limits import check_threads, default_threads
 from polyopt.schedule.schedule import Schedule
 from polyopt.target import Target
 
-_LEAST_SECONDS = 3.0  # for the passes, which have a good deal to do under a simpler schedule too
+_LEAST_SECONDS = 3.0  # for the passes, which a simpler schedule would need too
 
 
 def compile(s: Schedule | Program, threads: int | None = None, strict_fp: bool = False) -> Compiled:
@@ -65,7 +65,7 @@ class Compiled:
         strict_fp: bool,
         types: Mapping[str, ArgumentType] | None = None,
     ) -> None:
-        """The subject is made only if the code that `key` stands for is not cached, or is not enough."""
+        """`make_subject` is called only when something is needed that the disk cache lacks under `key`."""
         self._make_subject = make_subject
         self._key = key
         self._asked_threads = threads
@@ -74,7 +74,7 @@ class Compiled:
         self.threads = default_threads() if threads is None else int(threads)
         self._subject: Schedule | Program | None = None
         self._schedule: Schedule | None = None
-        self._has_settled = False
+        self._is_degraded = False
         self._fallback: Fallback | None = None
         self._variants: dict[Layouts, Executable] = {}
         self.entries: tuple[Callable[..., Any], ...] = ()
@@ -96,7 +96,8 @@ class Compiled:
                 result = entry(*arranged)
                 if result is not NotImplemented:
                     return result
-        return self._run(bind_names(self.contract, args, keywords))
+        executable, call = self.prepare(bind_names(self.contract, args, keywords))
+        return executable.run(call)
 
     def workspace_bytes(self, /, *args: Any, **keywords: Any) -> int:
         """The scratch memory that such a call needs, registers not counted. Nothing is run."""
@@ -133,10 +134,6 @@ class Compiled:
         outputs = out if type(out) is tuple else (out,)
         return arranged + outputs if arranged is not None and outputs else None
 
-    def _run(self, values: Mapping[str, Any]) -> Any:
-        executable, call = self.prepare(values)
-        return executable.run(call)
-
     def prepare(self, values: Mapping[str, Any]) -> tuple[Executable, Call]:
         call = Call(self.contract, values)
         if call.meets_assumptions():
@@ -164,17 +161,14 @@ class Compiled:
         return self._variants[layouts]
 
     def _code(self, layouts: Layouts) -> Code:
-        key = self._key and f"{self._key} {layouts}"
-        cached = cache.load(key)
-        if isinstance(cached, Code):
-            return cached
-        with compilation() as current:
-            code = self._generate(layouts)
-            self._has_settled |= bool(current.compromises)
-        # Code that was settled for, perhaps only because the machine was slow, is not kept for ever.
-        if not self._has_settled:
-            cache.store(key, code)
-        return code
+        def build() -> Code:
+            with compilation() as current:
+                code = self._generate(layouts)
+                self._is_degraded |= bool(current.fallbacks)
+            return code
+
+        # A stage may have fallen back only because the machine was busy, so such code is not cached.
+        return cached(self._key and f"{self._key} {layouts}", build, lambda: not self._is_degraded)
 
     def _generate(self, layouts: Layouts) -> Code:
         schedule = self.schedule
@@ -204,5 +198,5 @@ class Compiled:
 def _compile_here(
     program: Program, script: str, intrinsics: Mapping[str, object], threads: int | None, strict_fp: bool
 ) -> Compiled:
-    """A schedule that was made for the machine it came from is taken again for this one."""
+    """Replays, for this machine, a schedule that was made for the host that pickled it."""
     return compile(Schedule(program, strict_fp).apply(script, intrinsics), threads)

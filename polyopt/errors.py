@@ -101,4 +101,4 @@ class CheckFailed(Error):
 
 
 class FallbackWarning(UserWarning):
-    """polyopt settled for simpler, slower code. The result is still right."""
+    """polyopt fell back to simpler, slower code. The result is still right."""

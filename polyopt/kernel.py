@@ -108,10 +108,10 @@ class Kernel:
         self._refresh()
         values = self.bind(args, keywords)
         argument_types = self._types(values)
-        program = self._parse(argument_types)
+        program = parse(self.py_func, argument_types)
         if broadcast := broadcast_types(Contract.of(program), program.conditions, argument_types, values):
             with suppress(SourceError):
-                program = self._parse(broadcast)
+                program = parse(self.py_func, broadcast)
         return program.with_fallback_made()
 
     def workspace_bytes(self, /, *args: Any, **keywords: Any) -> int:
@@ -136,7 +136,7 @@ class Kernel:
         return f"<kernel {self.py_func.__name__}({', '.join(self._positions.names)})>"
 
     def __reduce__(self) -> str | tuple[Any, ...]:
-        """By name if another process can import it; otherwise the function travels, with its source."""
+        """By name if another process can import it; otherwise by value, with its source."""
         import cloudpickle
 
         from polyopt.model.pickling import dumps
@@ -149,7 +149,7 @@ class Kernel:
             found = getattr(found, name, None)
         if found is self and is_importable:
             return function.__qualname__
-        return _arrive, (dumps(function), self.script, self.threads, self.strict_fp)
+        return _unpickle, (dumps(function), self.script, self.threads, self.strict_fp)
 
     def bind(self, args: tuple[Any, ...], keywords: Mapping[str, Any]) -> tuple[Any, ...]:
         try:
@@ -163,10 +163,6 @@ class Kernel:
 
     def _types(self, args: tuple[Any, ...]) -> dict[str, ArgumentType]:
         return {name: argument_type(name, arg) for name, arg in zip(self._positions.names, args, strict=True)}
-
-    def _parse(self, argument_types: Mapping[str, ArgumentType]) -> Program:
-        with COMPILING:
-            return parse(self.py_func, argument_types)
 
     def _refresh(self) -> None:
         """Look again at what the function captures, and drop any code that was compiled for other values."""
@@ -188,7 +184,7 @@ class Kernel:
     def _compiled_for(
         self, argument_types: Mapping[str, ArgumentType], general: Compiled | None = None
     ) -> Compiled:
-        """`general` also serves these types, and stands in if they are refused."""
+        """`general` is code that also accepts these types. It is used if compiling for them fails."""
         signature = tuple(argument_types.values())
         compiled = self._compiled.get(signature)
         if compiled is None:
@@ -208,7 +204,7 @@ class Kernel:
         expected = self._fingerprint
 
         def subject() -> Schedule | Program:
-            program = self._parse(argument_types)
+            program = parse(self.py_func, argument_types)  # `Compiled` holds the lock
             if fingerprint(self.py_func) != expected:  # the code would be cached under another's key
                 raise SourceError(
                     f"a value that {self.py_func.__name__} takes from outside changed while it was being "
@@ -235,5 +231,5 @@ def _positions(function: types.FunctionType, signature: inspect.Signature) -> Po
     return Positions(list(signature.parameters), function.__code__.co_argcount, defaults)
 
 
-def _arrive(function: bytes, *options: Any) -> Kernel:
+def _unpickle(function: bytes, *options: Any) -> Kernel:
     return Kernel(pickle.loads(function), *options)

@@ -11,7 +11,7 @@ import time
 from typing import Any
 
 from polyopt.cli.check import print_report
-from polyopt.cli.loading import Subject, load_all
+from polyopt.cli.loading import load_all
 from polyopt.cli.options import add_shared_options, seconds
 from polyopt.cli.output import columns, message, print_json, styled
 from polyopt.tools.bench import Timing, bench
@@ -36,23 +36,13 @@ def run(options: argparse.Namespace) -> None:
         )
         timing = bench(compiled, subject.sizes, options.seconds)
         if options.json:
-            results.append(_fields(subject, timing) | {"compile_seconds": compile_seconds})
+            figures = {name: value for name, value in vars(timing).items() if name != "report"}
+            figures |= {"speedup": timing.speedup, **vars(timing.report), "compile_seconds": compile_seconds}
+            results.append({**subject.heading(), "script": subject.schedule.script, **figures})
         else:
             _print_timing(subject.program.name, timing)
     if options.json:
         print_json(results=results)
-
-
-def _fields(subject: Subject, timing: Timing) -> dict[str, Any]:
-    figures = {name: value for name, value in vars(timing).items() if name != "report"}
-    checked = {"comparisons": timing.report.comparisons, "notes": timing.report.notes}
-    return {
-        **subject.heading(),
-        "script": subject.schedule.script,
-        **figures,
-        "speedup": timing.speedup,
-        **checked,
-    }
 
 
 def _print_timing(name: str, timing: Timing) -> None:

@@ -11,15 +11,9 @@ import sys
 from pathlib import Path
 
 from polyopt.auto.driver import Options, optimise
-from polyopt.cli.options import (
-    UsageError,
-    add_preprocessor_options,
-    add_schedule_options,
-    defines,
-    given_sizes,
-    natural,
-    script,
-)
+from polyopt.cli import options as shared
+from polyopt.cli.loading import existing_file
+from polyopt.cli.options import UsageError
 from polyopt.cli.output import message, print_json
 from polyopt.model.program import Program
 from polyopt.schedule.schedule import Schedule
@@ -31,10 +25,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "-o", dest="output", metavar="OUT.c", help="where to write (default: standard output)"
     )
     parser.add_argument("--json", action="store_true", help="print what was done as JSON; needs -o")
-    add_preprocessor_options(parser)
-    group = add_schedule_options(parser)
+    shared.add_preprocessor_options(parser)
+    group = shared.add_schedule_options(parser)
     group.add_argument("--size", action="append", default=[], metavar="[NAME=]N", help="a size to tune for")
-    group.add_argument("--threads", type=natural, metavar="N", help="1 means --noparallel")
+    group.add_argument("--threads", type=shared.natural, metavar="N", help="1 means --noparallel")
     for name, what in ("tile", "tile loops"), ("parallel", "use OpenMP threads"):
         group.add_argument(f"--{name}", action="store_true", default=True, help=f"{what} (the default)")
         group.add_argument(
@@ -44,7 +38,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from polyopt.cli.loading import existing_file
     from polyopt.tools.cc.rewrite import rewrite_c
 
     path, name = existing_file(options.file)
@@ -57,7 +50,7 @@ def run(options: argparse.Namespace) -> None:
         path,
         lambda each: _schedule(each, options),
         name,
-        defines(options),
+        shared.defines(options),
         options.include_dirs,
         options.undefines,
         options.target,
@@ -74,10 +67,10 @@ def run(options: argparse.Namespace) -> None:
 
 
 def _schedule(program: Program, options: argparse.Namespace) -> Schedule:
-    asked = script(options)
+    asked = shared.script(options)
     if asked is not None:
         return Schedule(program, options.strict_fp, options.target).apply(asked)
-    given = given_sizes(options, program.sizes) or {}
+    given = shared.given_sizes(options, program.sizes) or {}
     named = dict.fromkeys(program.sizes, given) if isinstance(given, int) else given
     sizes = {name: named[name] for name in program.sizes if name in named}  # the others are for other nests
     threads = options.parallel and options.threads != 1

@@ -25,8 +25,7 @@ def run(options: argparse.Namespace) -> None:
     subject = load(options.file, options)
     report = Checker(subject.compile(), subject.sizes, options.seed, options.rtol).on_samples()
     if options.json:
-        fields = {"comparisons": report.comparisons, "notes": report.notes}
-        print_json(**subject.heading(), script=subject.schedule.script, **fields)
+        print_json(**subject.heading(), script=subject.schedule.script, **vars(report))
     else:
         print_report(subject.program.name, report)
 

@@ -15,6 +15,9 @@ from polyopt.cli.options import UsageError, defines, given_sizes, script
 from polyopt.cli.output import message
 from polyopt.compiled import Compiled, compile
 from polyopt.errors import ArgumentError
+from polyopt.frontends.c import c_names, from_c
+from polyopt.frontends.isl_text import load_isl
+from polyopt.frontends.python import guess_types, parse
 from polyopt.kernel import Kernel
 from polyopt.model.dtypes import DType
 from polyopt.model.program import Program, fresh_name
@@ -27,7 +30,7 @@ from polyopt.tools.check.sizing import Given, Sizer, sizer_for
 
 @dataclass
 class Subject:
-    """A program, with what its file says about how to run it. The command line has the last word."""
+    """A program, with what its file says about how to run it. The command line overrides the file."""
 
     program: Program
     options: argparse.Namespace
@@ -101,39 +104,27 @@ def load_all(spec: str, options: argparse.Namespace, only_one: bool = False) -> 
         intrinsics = {value.name: value for value in namespace.values() if isinstance(value, Intrinsic)}
         return [_python_subject(value, options, intrinsics).named(key) for key, value in found.items()]
     if suffix == ".c":
-        from polyopt.frontends.c import c_names, from_c
-
         flags = defines(options), options.include_dirs, options.undefines, options.target
         names = [name] if name else c_names(path, *flags)
         if only_one and len(names) > 1:
             raise UsageError(f"{path} has several programs; say which, as in {path}:NAME: {', '.join(names)}")
         return [Subject(from_c(path, each or None, *flags), options) for each in names or [""]]
     if suffix == ".isl" and name is None:
-        from polyopt.frontends.isl_text import load_isl
-
         return [Subject(load_isl(path), options)]
-    raise UsageError(
-        f"{path} holds one program, so give no name"
-        if suffix == ".isl"
-        else f"{path} is not a .py, .c or .isl file"
-    )
+    problem = "holds one program, so give no name" if suffix == ".isl" else "is not a .py, .c or .isl file"
+    raise UsageError(f"{path} {problem}")
 
 
 def existing_file(spec: str) -> tuple[str, str | None]:
-    path, name = _split(spec)
+    before, colon, after = spec.rpartition(":")
+    has_name = colon and after.isidentifier() and not Path(spec).exists()
+    path, name = (before, after) if has_name else (spec, None)
     if not Path(path).is_file():
         raise UsageError(f"{path} is a folder" if Path(path).is_dir() else f"there is no file {path}")
     return path, name
 
 
-def _split(spec: str) -> tuple[str, str | None]:
-    path, colon, name = spec.rpartition(":")
-    return (path, name) if colon and name.isidentifier() and not Path(spec).exists() else (spec, None)
-
-
 def _python_subject(value: Any, options: argparse.Namespace, intrinsics: Mapping[str, object]) -> Subject:
-    from polyopt.frontends.python import guess_types, parse
-
     if isinstance(value, Program):
         return Subject(value, options, intrinsics=intrinsics)
     if isinstance(value, Schedule | Compiled):

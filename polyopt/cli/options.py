@@ -95,7 +95,7 @@ def defines(options: argparse.Namespace) -> dict[str, str]:
 
 
 def script(options: argparse.Namespace) -> str | None:
-    """The script that was asked for: empty for the order as written, and None if there is no wish."""
+    """The script that was asked for: empty for the order as written, and None for the automatic one."""
     text: str | None = "" if options.as_written else options.schedule
     if text is None or not text.startswith("@"):
         return text

@@ -1,12 +1,12 @@
-"""A program's statements as text for people."""
+"""A program's statements as readable text."""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 
 from polyopt.model.budgets.lock import locked
 from polyopt.model.polyhedra.affine import user_text
-from polyopt.model.program import Program
 from polyopt.model.statement import Statement
 
 
@@ -26,16 +26,15 @@ def _code_in_cell(text: str) -> str:
 
 
 @locked
-def program_markdown(program: Program) -> str:
+def program_markdown(signature: str, statements: Iterable[Statement]) -> str:
     """A table with a row for each statement, as a notebook shows it."""
 
     def code(*texts: str) -> str:
         return "<br>".join(map(_code_in_cell, filter(None, texts)))
 
     rows = [["statement", "source", "domain", "reads", "writes"], ["---"] * 5]
-    for statement in program.statements:
+    for statement in statements:
         source = statement.location.text.strip() if statement.location else ""
         accesses = (code(*access_texts(statement, is_write)) for is_write in (False, True))
         rows.append([code(statement.name), code(source), code(user_text(statement.domain)), *accesses])
-    signature = f"{program.name}({', '.join(parameter.name for parameter in program.parameters)})"
     return "\n".join([f"Program {code(signature)}", "", *(f"| {' | '.join(row)} |" for row in rows)])

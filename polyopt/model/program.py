@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import enum
+import pickle
 from collections.abc import Callable, Container, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, partial
 from typing import Any
 
 import islpy as isl
 
 from polyopt.errors import Error, Location
-from polyopt.model.analysis.dependences import Dependence, array_dependences
+from polyopt.model.analysis.dependences import Dependence, array_dependences, reversed_order
 from polyopt.model.budgets.lock import locked
 from polyopt.model.budgets.work import reading
+from polyopt.model.display import program_markdown
 from polyopt.model.dtypes import DType
 from polyopt.model.expr import ZERO, Expr, Load, op
 from polyopt.model.polyhedra.affine import size_set
@@ -179,29 +181,37 @@ class Program:
     @cached_property
     def _dependences(self) -> tuple[Dependence, ...]:
         written = (name for name in self.arrays if name in self.arrays_written)
-        return tuple(dependence for name in written for dependence in array_dependences(self, name))
+        backwards = replace(self, order=reversed_order(self.order))
+        return tuple(each for name in written for each in array_dependences(self, backwards, name))
 
     @locked
     def with_fallback_made(self) -> Program:
-        """The program with a fallback that no longer depends on the source, or on what that captures."""
+        """The program with its fallback built now, so that a change to a captured value cannot alter it."""
         try:
             return replace(self, fallback=partial(_outcome, self.fallback())) if self.fallback else self
         except Error as refusal:
             return replace(self, fallback=partial(_outcome, refusal))
 
-    def _repr_markdown_(self) -> str:
-        from polyopt.model.display import program_markdown
+    @property
+    def _signature(self) -> str:
+        return f"{self.name}({', '.join(parameter.name for parameter in self.parameters)})"
 
-        return program_markdown(self)
+    def _repr_markdown_(self) -> str:
+        return program_markdown(self._signature, self.statements)
 
     def __repr__(self) -> str:
-        signature = ", ".join(parameter.name for parameter in self.parameters)
-        return f"<Program {self.name}({signature}): {', '.join(self.by_name)}>"
+        return f"<Program {self._signature}: {', '.join(self.by_name)}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from polyopt.model.pickling import reduce_program
+        """The fallback is pickled as a Program, so that the front end's state need not be."""
+        from polyopt.model.pickling import dumps  # slow to import
 
-        return reduce_program(self)
+        program = self.with_fallback_made()
+        return _unpickle, (dumps({each.name: getattr(program, each.name) for each in fields(program)}),)
+
+
+def _unpickle(values: bytes) -> Program:
+    return Program(**pickle.loads(values))
 
 
 def _outcome(outcome: Program | Error) -> Program:

@@ -69,8 +69,8 @@ class Statement:
     guard: Expr = TRUE
     reduction: Reduction | None = None
     location: Location | None = None
-    aliases: tuple[str, ...] = ()  # other names that it answers to
-    pinned: bool = False  # its instances were asked for, so they run even if nothing reads them
+    aliases: tuple[str, ...] = ()  # other names by which a schedule may refer to it
+    pinned: bool = False  # its instances run even if nothing reads what they write
     declared_accesses: tuple[Access, ...] | None = None  # in place of a body, for isl text
 
     @cached_property
@@ -159,7 +159,7 @@ class _ReadCollector:
                 self.visit(child, instances, certain)
 
     def where_possible(self, condition: Expr, outcome: bool, instances: isl.Set) -> isl.Set:
-        """The instances that the affine parts of `i > 0 and A[i] > 0` leave open to this outcome."""
+        """The instances in which the condition can have this outcome, going by its affine parts alone."""
         holds = self._scope.where(condition)
         if holds is not None:
             return instances.intersect(holds) if outcome else instances.subtract(holds)

@@ -1,4 +1,4 @@
-"""The texts that a code object may have come from. Python keeps none, and files are edited under it."""
+"""Candidate source texts of a code object. Python keeps no source, and a file may change after import."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _KEPT: dict[int, tuple[weakref.ref[CodeType], str, tuple[str, ...]]] = {}
 
 
 def keep(code: CodeType, *texts: str) -> None:
-    """Hold texts for as long as the code lives, ahead of those that it has."""
+    """Keep texts for the lifetime of the code object, to be tried before those that are kept already."""
     key, forget = id(code), _KEPT.pop
     distinct = tuple(dict.fromkeys(filter(None, (*texts, *_kept(code)))))
     _KEPT[key] = weakref.ref(code, lambda _: forget(key, None)), code.co_filename, distinct
@@ -43,7 +43,7 @@ def possible_texts(code: CodeType, namespace: dict[str, Any] | None = None) -> I
 
 @lru_cache(maxsize=8)
 def _one_copy(text: str) -> str:
-    """The functions of a file share its text, in memory and in a pickle."""
+    """Interns a text, so that the functions of one file share it in memory and in a pickle."""
     return text
 
 

@@ -8,9 +8,10 @@ import pickle
 import re
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import Any, TypeVar, cast
 
 import islpy
 import llvmlite
@@ -19,27 +20,24 @@ import platformdirs
 
 from polyopt.errors import Error
 
+T = TypeVar("T")
+
 DEFAULT_CAPACITY = 256 * 2**20
 _CHECKSUM_BYTES = 32
 # Nothing else in the folder is ever counted or removed. The second form is a write that never finished.
 _OURS = re.compile(r"[0-9a-f]{64}\.(polyopt|\w+\.partial)")
 
 
-def _source_stamps() -> list[tuple[str, int, int]]:
-    package = Path(__file__).parent.parent
-    walk = os.walk(package, followlinks=True)
-    paths = sorted(os.path.join(folder, name) for folder, _, names in walk for name in names)
-    stamps = []
-    for path in paths:
-        if path.endswith(".py"):
+def _source_stamps() -> Iterator[tuple[str, int, int]]:
+    for folder, _, names in os.walk(Path(__file__).parent.parent, followlinks=True):
+        for path in (os.path.join(folder, name) for name in names if name.endswith(".py")):
             with suppress(OSError):
                 status = os.stat(path)
-                stamps.append((path, status.st_size, status.st_mtime_ns))
-    return stamps
+                yield path, status.st_size, status.st_mtime_ns
 
 
 # Taken at import, so that they describe the code that is running even if the files are edited later.
-_STAMPS = _source_stamps()
+_STAMPS = sorted(_source_stamps())
 _VERSIONS = repr((_STAMPS, sys.version, islpy.__version__, llvmlite.__version__, numpy.__version__))
 
 
@@ -103,6 +101,15 @@ def store(key: str | None, value: object) -> None:
         finally:
             Path(partial).unlink(missing_ok=True)
         _shrink_to(capacity())
+
+
+def cached(key: str | None, build: Callable[[], T], should_keep: Callable[[], bool] = lambda: True) -> T:
+    """The stored value, or else a new one."""
+    value: Any = load(key)
+    if value is None:
+        value = build()
+        store(key if should_keep() else None, value)
+    return cast(T, value)
 
 
 def entries() -> Iterator[tuple[float, int, str]]:

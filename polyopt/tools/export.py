@@ -29,7 +29,7 @@ from polyopt.model.dtypes import INDEX
 from polyopt.model.expr import Expr, Var, const, substitute
 from polyopt.model.program import Array, Program, Role
 from polyopt.runtime.call.contract import Contract
-from polyopt.runtime.call.native_checks import Checks, View, check_memory, check_sizes, fill_frame, frame_slot
+from polyopt.runtime.call.native_checks import Checks, View
 from polyopt.runtime.jit.loader import compile_object
 from polyopt.runtime.pool.limits import check_threads
 from polyopt.runtime.pool.workers import THREAD_COUNT_SYMBOL, pool_text
@@ -91,16 +91,16 @@ class _Entry(Checks):
         self.do(f"%frame = alloca [{contract.frame.slots} x i64]")
         self.do("%refusal = alloca i32")
         self.do(f"store i32 {Status.BAD_SIZES.value}, ptr %refusal")
-        views = self._check_sizes()
+        views = self._sized_views()
         self.do(f"store i32 {Status.BAD_POINTERS.value}, ptr %refusal")
-        check_memory(self, contract.conditions, {name: self._never_empty(v) for name, v in views.items()})
-        fill_frame(self, contract, views)
+        self.check_memory(contract.conditions, {name: self._never_empty(v) for name, v in views.items()})
+        self.fill_frame(contract, views)
         for array in contract.arrays.values():
             if array.role is Role.SCALAR:
-                slot = frame_slot(self, contract.frame.arrays[array.name])
+                slot = self.frame_slot(contract.frame.arrays[array.name])
                 self.do(f"store {self._declaration(array.name)}, ptr {slot}")
         count = threads or self.let(f"call i64 @{THREAD_COUNT_SYMBOL}()")
-        self.do(f"store i64 {count}, ptr {frame_slot(self, THREADS_SLOT)}")
+        self.do(f"store i64 {count}, ptr {self.frame_slot(THREADS_SLOT)}")
         self._run(module)
         self.label("reject")
         self.do(f"ret i32 {self.let('load i32, ptr %refusal')}")
@@ -113,7 +113,7 @@ class _Entry(Checks):
         kind = "ptr" if _is_pointer(array) else raw_type(array) if array else type_of(INDEX)
         return f"{kind} {self._parameters[name]}"
 
-    def _check_sizes(self) -> dict[str, View]:
+    def _sized_views(self) -> dict[str, View]:
         """C passes no shapes, so each array has the shape that the sizes give it."""
         contract = self._contract
         given = {name: value for name, value in self._parameters.items() if name in contract.frame.sizes}
@@ -122,7 +122,7 @@ class _Entry(Checks):
         for name, expr in contract.conditions.solve(given).items():
             self.define(Var(name), self.value(expr))
         views = {array.name: self._view(array) for array in contract.arrays.values() if _is_pointer(array)}
-        check_sizes(self, contract.conditions, given, views)
+        self.check_sizes(contract.conditions, given, views)
         return views
 
     def _view(self, array: Array) -> View:

@@ -10,15 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from polyopt.model.expr import Const, Expr, Op, Var
+from polyopt.model.operators import OPERATORS
 from polyopt.model.polyhedra.affine import SET, from_ast
 
 _CHUNK = 1 << 18  # iterations that are looked at together
-_UFUNCS = {
-    **{"add": np.add, "sub": np.subtract, "mul": np.multiply, "neg": np.negative},
-    **{"floordiv": np.floor_divide, "mod": np.mod, "min": np.minimum, "max": np.maximum},
-    **{"lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal, "eq": np.equal},
-    **{"and": np.logical_and, "or": np.logical_or},
-}
+_UFUNCS = {name: getattr(np, row.numpy[0]) for name, row in OPERATORS.items() if row.numpy}
+_UFUNCS |= {"min": np.minimum, "max": np.maximum}
 Columns = Mapping[str, NDArray[np.int64]]  # the values of the outer loops, one entry for each iteration
 
 

@@ -22,7 +22,7 @@ from polyopt.model.statement import Statement
 
 
 def _test_in(node: Expr) -> Expr | None:
-    """The comparison of indices that the node is, or that picks its first operand."""
+    """The node if it compares indices; for a min or max of indices, when its first operand wins."""
     if not isinstance(node, Op) or node.args[0].dtype is not INDEX:
         return None
     if node.name in ("min", "minimum", "max", "maximum"):
@@ -36,7 +36,7 @@ def affine_tests(statement: Statement) -> list[Expr]:
 
 
 def settled(statement: Statement, expr: Expr) -> Expr:
-    """An expression of the statement, without the choices that come out the same all over its domain."""
+    """An expression of the statement, with the choices folded that are constant on its domain."""
 
     def rule(node: Expr) -> Expr:
         match node:

@@ -59,28 +59,30 @@ def in_bounds(program: Program) -> tuple[Expr, ...]:
     """
     conditions: dict[Expr, None] = {}
     is_exact = True  # until that has once proved too costly
-    for _, _, _, extent, outside in _strays(program, certain_only=False):
-        sizes, strays = outside.params(), None
+    for _, _, _, extent, outside in _out_of_range_subscripts(program, certain_only=False):
+        sizes, overrun = outside.params(), None
         if is_exact:
             with suppress(OverBudget):
-                strays = _sizes_expr(sizes, extent, program.context)
-        if strays is None:
-            is_exact, strays = False, _sizes_expr(sizes.remove_divs().coalesce(), extent, program.context)
-        conditions[negation(strays)] = None
+                overrun = _sizes_expr(sizes, extent, program.context)
+        if overrun is None:
+            is_exact, overrun = False, _sizes_expr(sizes.remove_divs().coalesce(), extent, program.context)
+        conditions[negation(overrun)] = None
     return tuple(condition for condition in conditions if condition != TRUE)
 
 
 def overruns(program: Program) -> tuple[Overrun, ...]:
     """The accesses that happen whatever the data, and at some sizes are errors in the source language."""
     found = []
-    for statement, access, axis, extent, outside in _strays(program, certain_only=True):
+    for statement, access, axis, extent, outside in _out_of_range_subscripts(program, certain_only=True):
         with suppress(OverBudget):  # it is then checked as it is used
             happens = _sizes_expr(outside.params(), extent, isl.Set("{ : }"))
             found.append(Overrun(statement, access, axis, outside, happens))
     return tuple(found)
 
 
-def _strays(program: Program, certain_only: bool) -> Iterator[tuple[Statement, Access, int, Expr, isl.Set]]:
+def _out_of_range_subscripts(
+    program: Program, certain_only: bool
+) -> Iterator[tuple[Statement, Access, int, Expr, isl.Set]]:
     """Each affine subscript that can be out of range, with its extent and its values out there."""
     wraps = certain_only and program.wraps_negative
     seen = set()
@@ -116,7 +118,7 @@ def _sizes_expr(sizes: isl.Set, extent: Expr, context: isl.Set) -> Expr:
 
 
 def steering_sizes(program: Program) -> frozenset[str]:
-    """The sizes that loop bounds, affine subscripts and extents depend on. The others are mere values."""
+    """The sizes that loop bounds, affine subscripts and extents depend on, unlike those used only as data."""
     names = {name for array in program.arrays.values() for extent in array.shape for name in extent.variables}
     for statement in program.statements:
         for relation in statement.domain, *(access.relation for access in statement.accesses):
@@ -142,7 +144,7 @@ def with_affine_subscripts(program: Program, sizes: Mapping[str, int]) -> Progra
     )
 
 
-def careful(program: Program, huge: Mapping[str, int] | None = None) -> Program:
+def with_bounds_checks(program: Program, huge: Mapping[str, int] | None = None) -> Program:
     """The program with every subscript checked as it is used, and nothing assumed of its arguments' strides.
 
     `huge` has the sizes that are past `LARGEST_VARIABLE_SIZE`. They are folded into the loop bounds, in
@@ -175,7 +177,7 @@ def careful(program: Program, huge: Mapping[str, int] | None = None) -> Program:
 
 
 def _without_sizes(domain: isl.Set, huge: Mapping[str, int]) -> isl.Set:
-    """The domain at these sizes, less the bounds that are too far out for any other size to reach."""
+    """The domain at these sizes, without the bounds that no value of the other sizes can reach."""
     domain = fix_sizes(domain, huge)
     limits = (op("le", op("abs", Var(name)), const(LARGEST_VARIABLE_SIZE)) for name in size_names(domain))
     return domain.gist_params(size_set(all_of(*limits)))

@@ -31,13 +31,13 @@ class Conflict:
 def may_conflict(first: Statement, second: Statement) -> bool:
     """A quick test, by array names and constant subscripts alone."""
     return any(
-        one.array == other.array and (one.is_write or other.is_write) and not _apart(one, other)
+        one.array == other.array and (one.is_write or other.is_write) and not _disjoint(one, other)
         for one in first.accesses
         for other in second.accesses
     )
 
 
-def _apart(one: Access, other: Access) -> bool:
+def _disjoint(one: Access, other: Access) -> bool:
     fixed = other.constant_subscripts
     return any(fixed.get(axis, value) != value for axis, value in one.constant_subscripts.items())
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, reduce
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import islpy as isl
 
@@ -19,8 +19,18 @@ from polyopt.model.polyhedra.lexopt import extreme, has_divisions
 from polyopt.model.statement import Access, Statement, union_map
 from polyopt.model.tree import Loop, Node, items, restrict, sequence, shared_loops, to_isl
 
-if TYPE_CHECKING:
-    from polyopt.model.program import Program
+
+class Scop(Protocol):
+    """Statements in an order: the part of a `Program`, which imports this module, that dataflow needs."""
+
+    @property
+    def order(self) -> Node: ...
+    @property
+    def by_name(self) -> Mapping[str, Statement]: ...
+    @property
+    def domains(self) -> Mapping[str, isl.Set]: ...
+    @property
+    def paths(self) -> Mapping[str, tuple[Loop, ...]]: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +60,7 @@ def elements(statement: Statement, array: str, is_write: bool) -> isl.Map:
 class ArrayFlow:
     """The dataflow through one array of a program, found on demand."""
 
-    def __init__(self, program: Program, array: str) -> None:
+    def __init__(self, program: Scop, array: str) -> None:
         self.program, self.array = program, array
         self._ranks = {name: rank for rank, name in enumerate(program.paths)}
         statements = [program.by_name[name] for name in program.paths]
@@ -98,16 +108,16 @@ class ArrayFlow:
     def _nests_before(self, statement: Statement, access: Access) -> Iterator[list[str]]:
         """The writers in the statement's own top-level nest, then those in each earlier one."""
         own = self._nest_of[statement.name]
-        yield self._unhidden(statement.name, access, self._writers_by_nest.get(own, []))
+        yield self._not_killed(statement.name, access, self._writers_by_nest.get(own, []))
         for nest, writers in reversed(self._writers_by_nest.items()):
             if nest is not own and self._ranks[writers[0]] < self._ranks[statement.name]:
                 yield writers
 
-    def _unhidden(self, reader: str, access: Access, writers: list[str]) -> list[str]:
-        """Those writers of the reader's nest that can be last.
+    def _not_killed(self, reader: str, access: Access, writers: list[str]) -> list[str]:
+        """The writers in the reader's nest that can be the last to write an element that it reads.
 
-        If an earlier statement writes every element in the same iteration of the loops that the two share,
-        it hides whatever runs before it in that iteration, and all earlier iterations.
+        If an earlier statement writes every such element in the same iteration of the loops that the two
+        share, it kills the writes before it in that iteration, and those of all earlier iterations.
         """
         paths = self.program.paths
         earlier = [name for name in writers if self._ranks[name] < self._ranks[reader]]
@@ -142,7 +152,7 @@ def _flow(access: isl.Map, writes: isl.UnionMap, order: isl.Schedule) -> tuple[i
             raise
         return _flow_by_definition(access, writes, order)
     unwritten = flow.get_may_no_source().extract_map(access.get_space())
-    if any(map(has_divisions, (access, *maps_of(writes)))):  # see `optima.py`
+    if any(map(has_divisions, (access, *maps_of(writes)))):  # see `lexopt.py`
         earlier, time = _earlier_writes(access, writes, order)
         chosen = flow.get_full_may_dependence().reverse().apply_range(time).extract_map(earlier.get_space())
         is_latest = chosen.apply_range(isl.Map.lex_lt(earlier.get_space().range())).is_disjoint(earlier)

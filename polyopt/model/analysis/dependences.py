@@ -4,17 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 import islpy as isl
 
-from polyopt.model.analysis.dataflow import ArrayFlow, accesses_to
+from polyopt.model.analysis.dataflow import ArrayFlow, Scop, accesses_to
 from polyopt.model.budgets.lock import locked
 from polyopt.model.polyhedra.affine import user_text
 from polyopt.model.tree import Leaf, Loop, Node, sequence
-
-if TYPE_CHECKING:
-    from polyopt.model.program import Program
 
 KINDS = ("flow", "anti", "output")
 
@@ -34,10 +30,10 @@ class Dependence:
         return f"<{self.kind} dependence on {self.array}: {user_text(self.relation)}>"
 
 
-def array_dependences(program: Program, array: str) -> list[Dependence]:
-    """One dependence for each kind and pair of statements, in that order."""
+def array_dependences(program: Scop, backwards: Scop, array: str) -> list[Dependence]:
+    """One for each kind and pair of statements, in that order. `backwards` has the `reversed_order`."""
     found: dict[tuple[str, str, str], isl.Map] = {}
-    for kind, source, sink, pairs in _pairs(program, array):
+    for kind, source, sink, pairs in _pairs(program, backwards, array):
         key = (kind, source, sink)
         found[key] = found[key].union(pairs).coalesce() if key in found else pairs
     rank = {name: n for n, name in enumerate(program.paths)}
@@ -45,7 +41,7 @@ def array_dependences(program: Program, array: str) -> list[Dependence]:
     return [Dependence(kind, array, source, sink, found[kind, source, sink]) for kind, source, sink in keys]
 
 
-def _pairs(program: Program, array: str) -> Iterator[tuple[str, str, str, isl.Map]]:
+def _pairs(program: Scop, backwards: Scop, array: str) -> Iterator[tuple[str, str, str, isl.Map]]:
     forwards = ArrayFlow(program, array)
     for read in forwards.of_reads:
         yield from (("flow", source, read.statement.name, pairs) for source, pairs in read.sources.items())
@@ -54,13 +50,13 @@ def _pairs(program: Program, array: str) -> Iterator[tuple[str, str, str, isl.Ma
             sources = forwards.last_writes(writer, write).sources
             yield from (("output", source, writer.name, pairs) for source, pairs in sources.items())
     # The next write after a read is the last one before it when time runs backwards.
-    for read in ArrayFlow(replace(program, order=_backwards(program.order)), array).of_reads:
+    for read in ArrayFlow(backwards, array).of_reads:
         yield from (
             ("anti", read.statement.name, sink, pairs.reverse()) for sink, pairs in read.sources.items()
         )
 
 
-def _backwards(node: Node) -> Node:
+def reversed_order(node: Node) -> Node:
     if isinstance(node, Loop):
-        return replace(node, body=_backwards(node.body), descending=not node.descending)
-    return node if isinstance(node, Leaf) else sequence(map(_backwards, reversed(node.children)))
+        return replace(node, body=reversed_order(node.body), descending=not node.descending)
+    return node if isinstance(node, Leaf) else sequence(map(reversed_order, reversed(node.children)))

@@ -1,4 +1,4 @@
-"""Expansion: temporaries get as much storage as it takes for only true data flow to limit the order.
+"""Scalar and array expansion: removes the anti and output dependences of temporaries.
 
 The references to a temporary fall into webs, joined by the values that flow between them. Each web becomes
 an array of its own, with a leading subscript for every loop whose iterations each have their own values.
@@ -131,8 +131,8 @@ def loop_values(statement: Statement, loops: Iterable[Loop]) -> tuple[Expr, ...]
 class _Webs:
     """The webs of one temporary.
 
-    A value that is read after the loop that wrote it would tie all that loop's iterations to one element.
-    Such an edge is left out of the webs, and its reader names the iteration that it wants.
+    A value that escapes the loop that wrote it would prevent expansion along that loop. Such an edge is left
+    out of the webs, and its reader gets the subscript of the last iteration that writes.
     """
 
     def __init__(self, program: Program, array: Array, liveness: Liveness) -> None:
@@ -222,7 +222,7 @@ class _Webs:
         return arrays
 
     def _can_share(self, one: _Web, other: _Web) -> bool:
-        """Webs such as `T[2 * i]` and `T[2 * i + 1]` never meet. Apart, each takes the whole shape."""
+        """Whether two webs write disjoint elements, as `T[2 * i]` and `T[2 * i + 1]` do."""
         references = [reference for web in (one, other) for _, reference in web.sites]
         axes = zip(*(reference.indices for reference in references), strict=True)
         constants = (set(axis) for axis in axes if all(isinstance(index, Const) for index in axis))

@@ -1,8 +1,8 @@
-"""Finds the guarded writes whose old value nobody can see.
+"""Predicated liveness: finds the guarded writes at which the element's old value is dead.
 
 A guarded write counts as a read, since it may leave the element as it was. In `if c: t = x; y = t` that
 would chain all iterations together, although `t` is only looked at where it was written. Front ends save a
-branch's condition in a flag, so the cases in which a value is wanted can be told as sets of flags.
+branch's condition in a flag, so the cases in which a value is live are conjunctions of flags.
 """
 
 from __future__ import annotations
@@ -25,7 +25,7 @@ MOST_CASES = 16
 
 
 class Liveness:
-    """What the flags of a program say about which reads matter."""
+    """Which reads of a program are live, given its flags."""
 
     def __init__(self, program: Program) -> None:
         self._program = program
@@ -43,7 +43,7 @@ class Liveness:
         self._facts: dict[str, Case] = {}
 
     def needed(self, flows: Sequence[Flow]) -> list[Flow]:
-        """Those of all the reads of an array whose value can make a difference."""
+        """Of all the reads of an array, those that are live."""
         keeping = {flow for flow in flows if _may_keep(flow)}
         if not keeping:
             return list(flows)
@@ -83,7 +83,7 @@ class Liveness:
         )
 
     def _facts_of(self, statement: Statement) -> Case:
-        """What holds whenever it matters what the statement reads, with what that implies of outer flags."""
+        """The literals that hold whenever the statement's reads are live, with those that they imply."""
         name = statement.name
         if name not in self._facts:
             self._facts[name] = frozenset()
@@ -107,7 +107,7 @@ class Liveness:
         return case
 
     def _lasting(self, case: Case, pairs: isl.Map, first: str, second: str) -> Case:
-        """The part of a case about flags that are not set again between the instances of any pair."""
+        """The literals whose flags are not reassigned between the two instances of any pair."""
 
         def is_constant(flag: str) -> bool:
             setter = self._setters[flag].name
@@ -143,6 +143,6 @@ def _is_evaluated(flow: Flow) -> bool:
 
 
 def _simplest(cases: set[Case]) -> set[Case]:
-    """Without the cases that others include. Too many become the one case that always holds."""
+    """Drop the subsumed cases. If too many remain, widen to the case that always holds."""
     widest = {case for case in cases if not any(other < case for other in cases)}
     return widest if len(widest) <= MOST_CASES else {frozenset()}

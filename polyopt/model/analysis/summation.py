@@ -1,4 +1,4 @@
-"""Sums whose order the source leaves open, and whose error must not grow with their length."""
+"""Marks the sums whose order is unspecified, and which must be as accurate as a pairwise sum."""
 
 from __future__ import annotations
 
@@ -12,12 +12,12 @@ from itertools import combinations
 from polyopt.model.expr import ZERO, Expr, Op, loads
 from polyopt.model.linear import constant_value
 
-MOST_PLAIN_TERMS = 32  # so many are added one after another with about the error of a pairwise sum
+MOST_PLAIN_TERMS = 32  # up to here, a sequential sum has about the error of a pairwise one
 
 
 @dataclass(frozen=True, eq=False)
 class Summation(Op):
-    """`state + item` or `state - item` in `np.sum`, `po.sum` and their kin. To a schedule it is any sum."""
+    """`state + item` or `state - item` in `np.sum`, `po.sum` and the like. Schedules treat it as any sum."""
 
     axes: int = 1  # the sum runs over this many of the statement's last iterators
     is_contraction: bool = False  # whether each operand serves many sums, as in a matrix product

@@ -1,8 +1,8 @@
-"""Stops a call of isl when the calling thread has had its processor time.
+"""A watchdog that aborts a call of isl when the calling thread has used up its processor time.
 
 islpy never releases the GIL, so no Python code can run during such a call, and signals belong to the
 application. A native thread watches the clock instead, and calls `isl_ctx_abort`, which only sets a flag that
-isl tests at each operation. The thread lives only while the alarm is set, and a fork waits until it is not.
+isl tests at each operation. The thread exists only while the alarm is set, and a fork waits for it to end.
 """
 
 from __future__ import annotations
@@ -21,10 +21,10 @@ _WATCH = """
 declare i32 @poll(ptr, i64, i32)
 declare i32 @clock_gettime(i32, ptr)
 
-define ptr @watch(ptr %orders) {
+define ptr @watch(ptr %arguments) {
 entry:
   %now = alloca [2 x i64]
-  %fields = load {ptr, ptr, ptr, i64, i32}, ptr %orders
+  %fields = load {ptr, ptr, ptr, i64, i32}, ptr %arguments
   %abort = extractvalue {ptr, ptr, ptr, i64, i32} %fields, 0
   %context = extractvalue {ptr, ptr, ptr, i64, i32} %fields, 1
   %cancel = extractvalue {ptr, ptr, ptr, i64, i32} %fields, 2
@@ -59,7 +59,7 @@ class _Poll(ctypes.Structure):
     _fields_ = (("fd", ctypes.c_int), ("events", ctypes.c_short), ("revents", ctypes.c_short))
 
 
-class _Orders(ctypes.Structure):
+class _WatchdogArguments(ctypes.Structure):
     _fields_ = (
         ("abort", ctypes.c_void_p),
         ("context", ctypes.c_void_p),
@@ -87,7 +87,7 @@ class _Alarm:
     def __init__(self) -> None:
         self.deadline = math.inf
         self._thread = ctypes.c_void_p()
-        self._orders: _Orders | None = None
+        self._arguments: _WatchdogArguments | None = None
         self._pipe: tuple[int, ...] = ()
 
     def set(self, deadline: float) -> None:
@@ -95,10 +95,10 @@ class _Alarm:
         self._cancel()
         self.deadline = deadline
         isl.DEFAULT_CONTEXT.resume()
-        if deadline < _NEVER and not self.has_rung():
+        if deadline < _NEVER and not self.has_expired():
             self._start()
 
-    def has_rung(self) -> bool:
+    def has_expired(self) -> bool:
         if self.deadline < _NEVER and now() >= self.deadline:
             isl.DEFAULT_CONTEXT.abort()
         return bool(isl.DEFAULT_CONTEXT.aborted())
@@ -107,9 +107,11 @@ class _Alarm:
         libc, watch, abort = _native()
         self._pipe = os.pipe()
         cancel = ctypes.pointer(_Poll(self._pipe[0], _POLLIN))
-        self._orders = _Orders(abort, _context_address(), cancel, math.ceil(self.deadline * 1e9), _clock())
-        # A process that may start no more threads is left with `has_rung` and the count of operations.
-        if libc.pthread_create(ctypes.byref(self._thread), None, watch, ctypes.byref(self._orders)):
+        self._arguments = _WatchdogArguments(
+            abort, _context_address(), cancel, math.ceil(self.deadline * 1e9), _clock()
+        )
+        # A process that may start no more threads is left with `has_expired` and the count of operations.
+        if libc.pthread_create(ctypes.byref(self._thread), None, watch, ctypes.byref(self._arguments)):
             self._thread.value = None
 
     def _cancel(self) -> None:
@@ -145,7 +147,8 @@ def _native() -> tuple[ctypes.CDLL, ctypes.c_void_p, ctypes.c_void_p]:
     engine = llvm.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
     builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process().export_symbol("watch")
     library = builder.link(engine, "alarm")
-    abort = ctypes.cast(ctypes.CDLL(isl._isl.__file__).isl_ctx_abort, ctypes.c_void_p)
+    extension = ctypes.CDLL(isl._isl.__file__)
+    abort = ctypes.cast(extension.isl_ctx_abort, ctypes.c_void_p)
     watch = ctypes.c_void_p(library["watch"])
     # A daemon thread may be compiling at exit, so the code is never unloaded.
     library.detach()

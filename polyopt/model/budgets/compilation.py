@@ -1,11 +1,12 @@
-"""What the stages of one compilation share: its time, and one warning for all that it settled for."""
+"""What the stages of one compilation share: a time budget, and one warning for all their fallbacks."""
 
 from __future__ import annotations
 
+import inspect
 import math
 import os
-import sys
 import threading
+import traceback
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -34,20 +35,18 @@ def compile_seconds() -> float:
 class Compilation:
     started: float = field(default_factory=now)
     # Why the code is simpler than it might be, and the place in the source, if that is known.
-    compromises: list[tuple[str, Location | None]] = field(default_factory=list)
+    fallbacks: list[tuple[str, Location | None]] = field(default_factory=list)
 
     def seconds_left(self) -> float:
         return max(self.started + compile_seconds() - now(), 0)
 
     def spare_seconds(self, statements: int = 0, share: float = 0.5) -> float:
-        """The time for a stage that can be done without: a share of what is left, so that some always is.
-
-        A stage whose simpler form would also have to go through the `statements` gets the time for that too.
-        """
+        """The time for an optional stage: a share of what is left, and a fixed time for each statement."""
         return self.seconds_left() * share + limits.SECONDS_PER_STATEMENT * statements
 
     def settle(self, reason: str, location: Location | None) -> None:
-        self.compromises.append((reason, location))
+        """Record that a stage fell back to simpler code."""
+        self.fallbacks.append((reason, location))
 
 
 _thread = threading.local()
@@ -64,18 +63,18 @@ def compilation() -> Iterator[Compilation]:
         yield current
     finally:
         _thread.compilation = None
-    if current.compromises:
-        _warn(current.compromises)
+    if current.fallbacks:
+        _warn(current.fallbacks)
 
 
-def _warn(compromises: list[tuple[str, Location | None]]) -> None:
-    message = ". Also, ".join(list(dict.fromkeys(reason for reason, _ in compromises))[:_MOST_REASONS])
-    location = next((location for _, location in compromises if location), None) or _caller()
+def _warn(fallbacks: list[tuple[str, Location | None]]) -> None:
+    message = ". Also, ".join(list(dict.fromkeys(reason for reason, _ in fallbacks))[:_MOST_REASONS])
+    location = next((location for _, location in fallbacks if location), None) or _caller()
     warnings.warn_explicit(message, FallbackWarning, location.file, location.line)
 
 
 def _caller() -> Location:
-    frame = sys._getframe()
-    while frame.f_back and frame.f_globals.get("__name__", "").split(".")[0] in ("polyopt", "contextlib"):
-        frame = frame.f_back
-    return Location(frame.f_code.co_filename, frame.f_lineno)
+    for frame, line in traceback.walk_stack(inspect.currentframe()):
+        if frame.f_globals.get("__name__", "").split(".")[0] not in ("polyopt", "contextlib"):
+            return Location(frame.f_code.co_filename, line)
+    return Location(__file__, 1)

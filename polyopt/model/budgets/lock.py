@@ -36,7 +36,7 @@ def _set_options(options: dict[str, object]) -> None:
 
 
 class _Lock:
-    """A re-entrant lock. `with` also borrows isl's context; `acquire` and `release` do not."""
+    """A re-entrant lock. `with` also swaps isl's options; `acquire` and `release` do not."""
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
@@ -46,7 +46,7 @@ class _Lock:
 
     @property
     def is_held(self) -> bool:
-        """By a `with` in this thread."""
+        """Whether this thread is inside a `with`."""
         return self._owner == threading.get_ident()
 
     def __enter__(self) -> None:

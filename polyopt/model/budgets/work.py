@@ -9,13 +9,13 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 
 import islpy as isl
 
 from polyopt import limits
-from polyopt.errors import Error, Location, SourceError
+from polyopt.errors import Location, SourceError
 from polyopt.model.budgets.alarm import ALARM, now
 from polyopt.model.budgets.compilation import compile_seconds
 from polyopt.model.budgets.lock import COMPILING
@@ -36,7 +36,7 @@ def is_isl_defect(error: Exception) -> bool:
 
 @contextmanager
 def budget(operations: int, seconds: float = math.inf) -> Iterator[None]:
-    """Bound the work of the isl calls inside, which also counts against any budget round this one."""
+    """Bound the work of the isl calls inside, which also counts against any enclosing budget."""
     context = isl.DEFAULT_CONTEXT
     with time_limit(seconds):
         outer = context.get_max_operations()
@@ -64,7 +64,7 @@ def budget(operations: int, seconds: float = math.inf) -> Iterator[None]:
 
 @contextmanager
 def time_limit(seconds: float) -> Iterator[None]:
-    """Bound the processor time inside. What ends late is not used: part of it may have been cut short."""
+    """Bound the processor time inside. A late result is discarded, since isl may have aborted part of it."""
     # Ctrl-C during a call of isl that then fails is raised on the way into `__exit__`, and leaves this
     # generator suspended. So it holds nothing, and does nothing when collected: the lock's holder cleans up.
     with nullcontext() if COMPILING.is_held else COMPILING:
@@ -74,14 +74,14 @@ def time_limit(seconds: float) -> Iterator[None]:
         try:
             if deadline < outer:
                 ALARM.set(deadline)
-            if ALARM.has_rung():
+            if ALARM.has_expired():
                 raise OverBudget
             yield
             check_time()
         except OverBudget:
             raise
         except Exception as error:
-            if ALARM.has_rung():
+            if ALARM.has_expired():
                 raise OverBudget from error
             raise
         except GeneratorExit:
@@ -102,18 +102,8 @@ def check_time() -> None:
         raise OverBudget
 
 
-@contextmanager
-def refusing(operations: int, refusal: Callable[[], Error], statements: int = 0) -> Iterator[None]:
-    """A budget past which the user is told."""
-    try:
-        with budget(operations, step_seconds(statements)):
-            yield
-    except OverBudget:
-        raise refusal() from None
-
-
 def step_seconds(statements: int) -> float:
-    """The time for a step that cannot be done without."""
+    """The time for a mandatory step."""
     return max(limits.SECONDS_PER_STEP, compile_seconds()) + limits.SECONDS_PER_STATEMENT * statements
 
 
@@ -130,13 +120,18 @@ def too_intricate(name: str, location: Location | None) -> SourceError:
     )
 
 
-def reading(name: str, location: Location | None, statements: int = 0) -> AbstractContextManager[None]:
-    """The budget for analysing a program as it is written."""
-    return refusing(limits.OPERATIONS_TO_READ, lambda: too_intricate(name, location), statements)
+@contextmanager
+def reading(name: str, location: Location | None, statements: int = 0, operations: int = 0) -> Iterator[None]:
+    """The budget for work on a program as it is written. Exceeding it is the user's error."""
+    try:
+        with budget(operations or limits.OPERATIONS_TO_READ, step_seconds(statements)):
+            yield
+    except OverBudget:
+        raise too_intricate(name, location) from None
 
 
 def allow_for_statements(count: float) -> None:
-    """More time for a program that is being read, and has turned out to have more statements."""
+    """Extend the current deadline by the time for `count` more statements."""
     if ALARM.deadline < math.inf:
         check_time()
         ALARM.set(ALARM.deadline + limits.SECONDS_PER_STATEMENT * count)
@@ -144,7 +139,7 @@ def allow_for_statements(count: float) -> None:
 
 @contextmanager
 def deep_recursion(name: str, location: Location | None) -> Iterator[None]:
-    """Room for code generation, whose trees are one level deeper for each temporary that is live."""
+    """A higher recursion limit for code generation, whose trees nest one level for each live temporary."""
     with COMPILING:
         limit = sys.getrecursionlimit()
         sys.setrecursionlimit(limit + _FRAMES_PER_TEMPORARY * limits.MAX_STATEMENTS)
@@ -157,7 +152,7 @@ def deep_recursion(name: str, location: Location | None) -> Iterator[None]:
 
 
 def _spent(ceiling: int, tolerance: int) -> int:
-    """The count, rounded up. isl does not tell it, so it is found by bisection."""
+    """The operations so far, rounded up. isl has no getter for them, so they are found by bisection."""
     low, high = 0, ceiling
     while high - low > tolerance:
         middle = (low + high) // 2
@@ -166,7 +161,7 @@ def _spent(ceiling: int, tolerance: int) -> int:
 
 
 def _has_reached(count: int) -> bool:
-    """It leaves the ceiling at `count`."""
+    """Whether isl has done `count` operations. This sets its ceiling to `count`."""
     isl.DEFAULT_CONTEXT.set_max_operations(count)
     try:
         isl.Val.zero(isl.DEFAULT_CONTEXT)

@@ -103,7 +103,7 @@ def is_addressable(array: NDArray[Any]) -> bool:
 
 
 def is_adjacent_along(array: NDArray[Any], axis: int | None) -> bool:
-    """Whether the array keeps the promise that `Array.unit_axis` makes."""
+    """Whether the array has unit stride along `axis`, which is as for `Array.unit_axis`."""
     if axis is None or array.ndim == 0 or array.size == 0:
         return True
     return array.shape[axis] == 1 or array.strides[axis] == array.itemsize

@@ -30,20 +30,12 @@ from polyopt.model.dtypes import INDEX
 from polyopt.model.expr import Expr, Load
 from polyopt.model.linear import evaluate
 from polyopt.model.program import Array, Role
-from polyopt.runtime.call.arguments import (
-    as_array,
-    as_scalar,
-    dtype_of,
-    is_addressable,
-    is_adjacent_along,
-    overlap,
-    overlaps_itself,
-    unit_axis,
-)
+from polyopt.runtime.call import arguments
+from polyopt.runtime.call.arguments import as_array, as_scalar, dtype_of
 from polyopt.runtime.call.contract import Contract
 from polyopt.runtime.call.faults import OutOfMemory
-from polyopt.runtime.call.sizes import find_sizes
-from polyopt.runtime.call.torch_tensors import announce_write
+from polyopt.runtime.call.sizes import find_sizes, shape_at
+from polyopt.runtime.call.torch_tensors import record_write
 
 Layouts = tuple[tuple[str, int | None], ...]  # arguments by name, each with a `unit_axis`
 
@@ -88,8 +80,7 @@ class Call:
             if array.role is Role.SCALAR
         }
         shapes = tuple(array.shape for array in self.arrays.values())
-        self._sizes = find_sizes(contract, self._given_sizes(), shapes)
-        self.sizes = self._sizes.values
+        self.sizes, self._sizes_fit = find_sizes(contract, self._given_sizes(), shapes)
         self._out = self._given_outputs()
         self._memory = self.arrays | {name: as_array("out", value) for name, value in self._out.items()}
         self._violated = [each for each in contract.conditions.on_memory if not self._holds(each)]
@@ -130,7 +121,7 @@ class Call:
         for output, value in zip(outputs, given, strict=True):
             if value is not None:
                 label = f"out (for {output.name})"
-                array, shape = as_array(label, value), self._sizes.output_shapes[output.name]
+                array, shape = as_array(label, value), shape_at(output, self.sizes)
                 if dtype_of(array) is not output.dtype:
                     raise ArgumentError(f"{label} must have dtype {output.dtype}, not {array.dtype}")
                 if array.shape != shape:
@@ -145,14 +136,14 @@ class Call:
             return True
         match condition:
             case Aligned():
-                return is_addressable(array)
+                return arguments.is_addressable(array)
             case UnitStride():
-                return is_adjacent_along(array, condition.axis)
+                return arguments.is_adjacent_along(array, condition.axis)
             case Disjoint():
                 other = self._memory.get(condition.arrays[1])
-                return other is None or not overlap(array, other)
+                return other is None or not arguments.overlap(array, other)
             case NoSelfOverlap():
-                return not overlaps_itself(array)
+                return not arguments.overlaps_itself(array)
             case Writable():
                 if array.flags.writeable:
                     return True
@@ -169,7 +160,7 @@ class Call:
 
     def meets_assumptions(self) -> bool:
         """Whether the sizes and the memory allow optimised code."""
-        return self._sizes.meet_assumptions and not self._violating(NoSelfOverlap, Disjoint)
+        return self._sizes_fit and not self._violating(NoSelfOverlap, Disjoint)
 
     def copied_arguments(self) -> list[str]:
         """Those that a kernel cannot address in place."""
@@ -179,7 +170,7 @@ class Call:
         """The arguments whose elements are not adjacent where the program expects, with their own layouts."""
         copied = self.copied_arguments()
         strided = (name for name in self._violating(UnitStride) if name not in copied)
-        return tuple((name, unit_axis(self.arrays[name])) for name in strided)
+        return tuple((name, arguments.unit_axis(self.arrays[name])) for name in strided)
 
     def run(self, execute: Callable[[NDArray[np.int64]], None], threads: int) -> Any:
         """Call `execute` with the filled frame, and return what the program returns."""
@@ -190,7 +181,7 @@ class Call:
                 "an argument and a copy would change the result"
             )
         for name in self._memory.keys() & self.contract.written | self._out.keys():
-            announce_write(self._memory[name])
+            record_write(self._memory[name])
         storage = dict(self._memory)
         for name in copied:
             storage[name] = _allocate(self.contract.arrays[name], self.arrays[name].shape)
@@ -198,7 +189,7 @@ class Call:
         unusable = {name for each in self._violated for name in each.arrays}
         for output in self.contract.outputs:
             if output.name not in self._out or output.name in unusable:
-                storage[output.name] = _allocate(output, self._sizes.output_shapes[output.name])
+                storage[output.name] = _allocate(output, shape_at(output, self.sizes))
         try:
             execute(self._frame(storage, threads))
         finally:

@@ -1,4 +1,4 @@
-"""Calls that stretch an argument's axis of extent 1. They get code of their own, which knows that extent."""
+"""Calls that broadcast an axis of extent 1. They get code that is specialised on that extent."""
 
 from __future__ import annotations
 

@@ -55,7 +55,7 @@ def type_numbers(dtype: DType) -> set[int]:
 
 @functools.cache
 def is_supported() -> bool:
-    """Whether objects are laid out as the offsets say. If not, every call takes the general way."""
+    """Whether objects are laid out as the offsets say. If not, every call goes through the binder."""
     if sys.implementation.name != "cpython" or sys.byteorder != "little" or struct.calcsize("P") != 8:
         return False
 

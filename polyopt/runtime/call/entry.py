@@ -16,15 +16,7 @@ from polyopt.model.program import Alternative, Array, Role
 from polyopt.model.signature import ArgumentType, ArrayType, ScalarType
 from polyopt.runtime.call import cpython
 from polyopt.runtime.call.contract import Contract
-from polyopt.runtime.call.native_checks import (
-    DECLARATIONS,
-    Checks,
-    View,
-    check_memory,
-    check_sizes,
-    fill_frame,
-    frame_slot,
-)
+from polyopt.runtime.call.native_checks import DECLARATIONS, Checks, View
 
 SYMBOL = "polyopt_entry"
 
@@ -39,7 +31,7 @@ def entry_text(contract: Contract, types: Mapping[str, ArgumentType]) -> str:
 
 
 def _llvm_type(dtype: DType) -> str:
-    return {DType.FLOAT32: "float", DType.FLOAT64: "double"}.get(dtype, f"i{8 * dtype.itemsize}")
+    return dtype.c_name if dtype.is_float else f"i{dtype.bits}"
 
 
 def _scalar_kinds(dtype: DType, exactly: ArgumentType | None) -> list[str]:
@@ -69,11 +61,11 @@ class _Writer(Checks):
         self._prologue()
         has_out = self._check_count()
         given = self._read_arguments()
-        check_sizes(self, contract.conditions, given, self._views)
+        self.check_sizes(contract.conditions, given, self._views)
         for output in contract.outputs:
             self._prepare_output(output, has_out)
-        check_memory(self, contract.conditions, self._views)
-        fill_frame(self, contract, self._views)
+        self.check_memory(contract.conditions, self._views)
+        self.fill_frame(contract, self._views)
         self._prepare_alternatives()
         self._run()
         self._leave(self._result(has_out))
@@ -153,9 +145,9 @@ class _Writer(Checks):
             if array is not None and array.role is Role.ARGUMENT:
                 self._read_array(array, holder)
             elif array is not None:
-                self._read_scalar(name, array.dtype, holder, frame_slot(self, contract.frame.arrays[name]))
+                self._read_scalar(name, array.dtype, holder, self.frame_slot(contract.frame.arrays[name]))
             elif name in contract.frame.sizes:
-                place = frame_slot(self, contract.frame.sizes[name])
+                place = self.frame_slot(contract.frame.sizes[name])
                 self._read_scalar(name, INDEX, holder, place)
                 given[name] = self.let(f"load i64, ptr {place}")
         return given
@@ -225,7 +217,7 @@ class _Writer(Checks):
     def _prepare_output(self, output: Array, has_out: str) -> None:
         contract, place = self._contract, self._owned[output.name]
         if not output.rank:
-            self.do(f"store ptr {place}.value, ptr {frame_slot(self, contract.frame.arrays[output.name])}")
+            self.do(f"store ptr {place}.value, ptr {self.frame_slot(contract.frame.arrays[output.name])}")
             return
         shape = [self.value(extent) for extent in output.shape]
         make, done = self.fresh(), self.fresh()
@@ -261,7 +253,7 @@ class _Writer(Checks):
                     self.value(expr)
 
     def _run(self) -> None:
-        self.do(f"store i64 {self._known('threads', 'i64')}, ptr {frame_slot(self, THREADS_SLOT)}")
+        self.do(f"store i64 {self._known('threads', 'i64')}, ptr {self.frame_slot(THREADS_SLOT)}")
         state = self._call("ptr", "PyEval_SaveThread")
         fault = self._call("i32", "kernel", "ptr %frame")
         self._call("void", "PyEval_RestoreThread", f"ptr {state}")
@@ -356,7 +348,7 @@ class _Writer(Checks):
         if array.role is Role.OUTPUT:
             value = f"{self._owned[array.name]}.value"
         else:
-            value = frame_slot(self, self._contract.frame.arrays[array.name])
+            value = self.frame_slot(self._contract.frame.arrays[array.name])
         dtype = self._known(f"dtype.{array.dtype}")
         boxed = self._call("ptr", "PyArray_Scalar", f"ptr {value}, ptr {dtype}, ptr null")
         self.do(f"store ptr {boxed}, ptr {place}")

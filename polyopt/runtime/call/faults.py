@@ -1,4 +1,4 @@
-"""The errors of a call that Python has names for. Each is also the exception that the source would raise."""
+"""The errors of a call. Each also derives from the exception that the source would raise in Python."""
 
 from __future__ import annotations
 

@@ -151,97 +151,92 @@ class Checks:
         self.require("false")
         return "0"
 
+    def check_sizes(
+        self, conditions: Conditions, given: Mapping[str, str], views: Mapping[str, View]
+    ) -> None:
+        """Define every size, from the `given` ones and the arguments' shapes, and test all that must hold."""
+        for name, value in given.items():
+            self.define(Var(name), value)
+        for name, view in views.items():
+            for axis, value in enumerate(view.shape):
+                self.define(dimension(name, axis), value)
+        for name, expr in conditions.solve(given).items():
+            self.define(Var(name), self.value(expr))
+        for each in conditions.on_sizes:
+            self.require(self.holds(each.condition))
 
-def check_sizes(
-    checks: Checks, conditions: Conditions, given: Mapping[str, str], views: Mapping[str, View]
-) -> None:
-    """Define every size, from the `given` ones and the arguments' shapes, and test all that must hold."""
-    for name, value in given.items():
-        checks.define(Var(name), value)
-    for name, view in views.items():
-        for axis, value in enumerate(view.shape):
-            checks.define(dimension(name, axis), value)
-    for name, expr in conditions.solve(given).items():
-        checks.define(Var(name), checks.value(expr))
-    for each in conditions.on_sizes:
-        checks.require(checks.holds(each.condition))
+    def check_memory(self, conditions: Conditions, views: Mapping[str, View]) -> None:
+        """Test the conditions on the arrays in `views`. Any other array is in the caller's own storage."""
+        relevant = [each for each in conditions.on_memory if all(name in views for name in each.arrays)]
+        compared = dict.fromkeys(
+            name for each in relevant if isinstance(each, Disjoint) for name in each.arrays
+        )
+        spans = {name: self._span(views[name]) for name in compared}
+        for each in relevant:
+            self.require(self._memory_test(each, views[each.arrays[0]], spans))
 
+    def _memory_test(
+        self, condition: MemoryCondition, view: View, spans: Mapping[str, tuple[str, str]]
+    ) -> str:
+        match condition:
+            case Writable():
+                return view.is_writable
+            case Aligned():
+                bits = view.address
+                for stride in view.strides:
+                    bits = self.let(f"or i64 {bits}, {stride}")
+                return self.compare("eq", self.let(f"and i64 {bits}, {view.itemsize - 1}"), 0)
+            case UnitStride(axis=axis):
+                is_unit = self.compare("eq", view.strides[axis], view.itemsize)
+                return self.either(is_unit, self.compare("sle", view.shape[axis], 1))
+            case NoSelfOverlap():
+                return reduce(
+                    lambda a, b: self.let(f"and i1 {a}, {b}"), self._distinct_elements(view), "true"
+                )
+            case Disjoint((one, other)):
+                (start, stop), (other_start, other_stop) = spans[one], spans[other]
+                is_before = self.compare("ule", stop, other_start)
+                return self.either(is_before, self.compare("ule", other_stop, start))
 
-def check_memory(checks: Checks, conditions: Conditions, views: Mapping[str, View]) -> None:
-    """Test the conditions on the arrays in `views`. Any other array is in the caller's own storage."""
-    relevant = [each for each in conditions.on_memory if all(name in views for name in each.arrays)]
-    compared = dict.fromkeys(name for each in relevant if isinstance(each, Disjoint) for name in each.arrays)
-    spans = {name: _span(checks, views[name]) for name in compared}
-    for each in relevant:
-        checks.require(_memory_test(checks, each, views[each.arrays[0]], spans))
+    def _distinct_elements(self, view: View) -> Iterator[str]:
+        """Of any two axes that are longer than one, the whole of one must fit in a step along the other."""
+        axes = []
+        for extent, stride in zip(view.shape, view.strides, strict=True):
+            is_short = self.compare("sle", extent, 1)
+            yield self.either(is_short, self.compare("ne", stride, 0))
+            step = self.choose(self.compare("slt", stride, 0), self.let(f"sub i64 0, {stride}"), stride)
+            axes.append((is_short, step, self.let(f"mul i64 {step}, {extent}")))
+        for (is_short, step, whole), (other_is_short, other_step, other_whole) in combinations(axes, 2):
+            fits = self.compare("ule", whole, other_step), self.compare("ule", other_whole, step)
+            yield self.either(is_short, other_is_short, *fits)
 
+    def _span(self, view: View) -> tuple[str, str]:
+        """The address of the array's lowest byte, and of the byte after its highest."""
+        start, stop = view.address, self.let(f"add i64 {view.address}, {view.itemsize}")
+        for extent, stride in zip(view.shape, view.strides, strict=True):
+            reach = self.let(f"mul i64 {self.let(f'sub i64 {extent}, 1')}, {stride}")
+            descends = self.compare("slt", reach, 0)
+            start = self.let(f"add i64 {start}, {self.choose(descends, reach, 0)}")
+            stop = self.let(f"add i64 {stop}, {self.choose(descends, 0, reach)}")
+        return start, stop
 
-def _memory_test(
-    checks: Checks, condition: MemoryCondition, view: View, spans: Mapping[str, tuple[str, str]]
-) -> str:
-    match condition:
-        case Writable():
-            return view.is_writable
-        case Aligned():
-            bits = view.address
-            for stride in view.strides:
-                bits = checks.let(f"or i64 {bits}, {stride}")
-            return checks.compare("eq", checks.let(f"and i64 {bits}, {view.itemsize - 1}"), 0)
-        case UnitStride(axis=axis):
-            is_unit = checks.compare("eq", view.strides[axis], view.itemsize)
-            return checks.either(is_unit, checks.compare("sle", view.shape[axis], 1))
-        case NoSelfOverlap():
-            return reduce(
-                lambda a, b: checks.let(f"and i1 {a}, {b}"), _distinct_elements(checks, view), "true"
-            )
-        case Disjoint((one, other)):
-            (start, stop), (other_start, other_stop) = spans[one], spans[other]
-            is_before = checks.compare("ule", stop, other_start)
-            return checks.either(is_before, checks.compare("ule", other_stop, start))
+    def frame_slot(self, slot: int) -> str:
+        """The address of a slot of `%frame`."""
+        return self.let(f"getelementptr i64, ptr %frame, i64 {slot}")
 
-
-def _distinct_elements(checks: Checks, view: View) -> Iterator[str]:
-    """Of any two axes that are longer than one, the whole of one must fit in a step along the other."""
-    axes = []
-    for extent, stride in zip(view.shape, view.strides, strict=True):
-        is_short = checks.compare("sle", extent, 1)
-        yield checks.either(is_short, checks.compare("ne", stride, 0))
-        step = checks.choose(checks.compare("slt", stride, 0), checks.let(f"sub i64 0, {stride}"), stride)
-        axes.append((is_short, step, checks.let(f"mul i64 {step}, {extent}")))
-    for (is_short, step, whole), (other_is_short, other_step, other_whole) in combinations(axes, 2):
-        fits = checks.compare("ule", whole, other_step), checks.compare("ule", other_whole, step)
-        yield checks.either(is_short, other_is_short, *fits)
-
-
-def _span(checks: Checks, view: View) -> tuple[str, str]:
-    """The address of the array's lowest byte, and of the byte after its highest."""
-    start, stop = view.address, checks.let(f"add i64 {view.address}, {view.itemsize}")
-    for extent, stride in zip(view.shape, view.strides, strict=True):
-        reach = checks.let(f"mul i64 {checks.let(f'sub i64 {extent}, 1')}, {stride}")
-        descends = checks.compare("slt", reach, 0)
-        start = checks.let(f"add i64 {start}, {checks.choose(descends, reach, 0)}")
-        stop = checks.let(f"add i64 {stop}, {checks.choose(descends, 0, reach)}")
-    return start, stop
-
-
-def frame_slot(checks: Checks, slot: int) -> str:
-    """The address of a slot of `%frame`."""
-    return checks.let(f"getelementptr i64, ptr %frame, i64 {slot}")
-
-
-def fill_frame(checks: Checks, contract: Contract, views: Mapping[str, View]) -> None:
-    """Store the sizes and the arrays in `%frame`."""
-    values = {slot: checks.value(Var(name)) for name, slot in contract.frame.sizes.items()}
-    for name, view in views.items():
-        array = contract.arrays[name]
-        shift = view.itemsize.bit_length() - 1
-        strides = [
-            checks.choose(checks.compare("sle", extent, 1), 1, checks.let(f"ashr i64 {stride}, {shift}"))
-            for extent, stride in zip(view.shape, view.strides, strict=True)
-        ]
-        if array.flat:
-            rows = [checks.value(row_length(array, axis)) for axis in range(array.rank)]
-            strides = [checks.let(f"mul i64 {strides[0]}, {row}") for row in rows]
-        values.update(enumerate((view.address, *strides), contract.frame.arrays[name]))
-    for slot, value in values.items():
-        checks.do(f"store i64 {value}, ptr {frame_slot(checks, slot)}")
+    def fill_frame(self, contract: Contract, views: Mapping[str, View]) -> None:
+        """Store the sizes and the arrays in `%frame`."""
+        values = {slot: self.value(Var(name)) for name, slot in contract.frame.sizes.items()}
+        for name, view in views.items():
+            array = contract.arrays[name]
+            shift = view.itemsize.bit_length() - 1
+            strides = [
+                self.choose(self.compare("sle", extent, 1), 1, self.let(f"ashr i64 {stride}, {shift}"))
+                for extent, stride in zip(view.shape, view.strides, strict=True)
+            ]
+            if array.flat:
+                rows = [self.value(row_length(array, axis)) for axis in range(array.rank)]
+                strides = [self.let(f"mul i64 {strides[0]}, {row}") for row in rows]
+            values.update(enumerate((view.address, *strides), contract.frame.arrays[name]))
+        for slot, value in values.items():
+            self.do(f"store i64 {value}, ptr {self.frame_slot(slot)}")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from functools import lru_cache
 
 from polyopt.errors import ArgumentError
@@ -25,18 +24,11 @@ from polyopt.runtime.call.contract import Contract
 from polyopt.runtime.call.faults import ERRORS, DivisionByZero, located
 
 
-@dataclass(frozen=True)
-class Sizes:
-    values: Mapping[str, int]
-    output_shapes: Mapping[str, tuple[int, ...]]
-    meet_assumptions: bool
-
-
 @lru_cache(maxsize=128)
 def find_sizes(
     contract: Contract, given: tuple[tuple[str, int], ...], shapes: tuple[tuple[int, ...], ...]
-) -> Sizes:
-    """Every size, from those that are given and the shapes of the contract's arguments."""
+) -> tuple[Mapping[str, int], bool]:
+    """Every size, from the given ones and the arguments' shapes, and whether they allow optimised code."""
     conditions, stated, known = contract.conditions, dict(given), dict(given)
     for array, shape in zip(conditions.arguments, shapes, strict=True):
         known.update((dimension(array.name, axis).name, extent) for axis, extent in enumerate(shape))
@@ -57,8 +49,7 @@ def find_sizes(
         as_scalar(name, known[name], INDEX)
         if stated.get(name, known[name]) != known[name]:
             raise ArgumentError(f"{name} is {known[name]} for these arguments, not {stated[name]}")
-    values = {name: known[name] for name in conditions.sizes}
-    return Sizes(values, {output.name: _shape(output, values) for output in contract.outputs}, is_met)
+    return {name: known[name] for name in conditions.sizes}, is_met
 
 
 def _check(each: SizeCondition, known: Mapping[str, int], solution: Mapping[str, Expr]) -> bool:
@@ -82,11 +73,11 @@ def _check(each: SizeCondition, known: Mapping[str, int], solution: Mapping[str,
             wanted = expression_text(expected) + describe(known, expected.variables, origins)
             raise ArgumentError(f"{actual.name} is {known[actual.name]}, but must be {wanted}")
         case OutputShape(array):
-            shape, involved = _shape(array, known), describe(known, each.condition.variables)
+            shape, involved = shape_at(array, known), describe(known, each.condition.variables)
             raise ArgumentError(f"{array.name} would have the negative shape {shape}{involved}")
 
 
-def _shape(array: Array, sizes: Mapping[str, int]) -> tuple[int, ...]:
+def shape_at(array: Array, sizes: Mapping[str, int]) -> tuple[int, ...]:
     return tuple(evaluate(extent, sizes) for extent in array.shape)
 
 

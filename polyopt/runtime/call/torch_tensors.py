@@ -1,4 +1,4 @@
-"""What a torch tensor has besides its memory. Whoever passes one has already imported torch."""
+"""Torch tensors as arguments. This never imports torch: a caller who has a tensor has done so."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from polyopt.errors import ArgumentError
 
 
 class _Exported:
-    """The base of a tensor's view, by which `announce_write` finds the tensor again."""
+    """The base of a tensor's view, by which `record_write` finds the tensor again."""
 
     def __init__(self, tensor: Any) -> None:
         self.tensor = tensor
@@ -25,7 +25,7 @@ def is_tensor(value: object) -> bool:
 
 
 def tensor_view(name: str, tensor: Any) -> NDArray[Any]:
-    """A view of the tensor's memory, if that is all there is to it."""
+    """A view of the tensor's memory. Refuses a tensor whose memory alone does not give its value."""
     if tensor.requires_grad:
         raise ArgumentError(f"{name} requires a gradient, which a kernel cannot give; pass {name}.detach()")
     if tensor.is_neg() or tensor.is_conj():
@@ -40,8 +40,8 @@ def tensor_view(name: str, tensor: Any) -> NDArray[Any]:
     return np.asarray(exported)
 
 
-def announce_write(array: NDArray[Any]) -> None:
-    """If the array views a tensor, raise its version, so that autograd distrusts what it has saved of it."""
+def record_write(array: NDArray[Any]) -> None:
+    """If the array views a tensor, increment its version, by which autograd detects in-place writes."""
     owner: object = array
     while isinstance(owner, np.ndarray):
         owner = owner.base

@@ -19,12 +19,10 @@ from polyopt.model.budgets.work import time_limit
 from polyopt.model.expr import Expr
 from polyopt.model.linear import evaluate
 from polyopt.model.signature import ArgumentType
-from polyopt.runtime import cache
 from polyopt.runtime.call import cpython, entry
 from polyopt.runtime.call.binder import Call
 from polyopt.runtime.call.contract import Contract
 from polyopt.runtime.call.faults import fault_error
-from polyopt.runtime.digest import digest
 from polyopt.runtime.jit.loader import compile_object, load_object
 from polyopt.runtime.jit.machines import can_run
 from polyopt.runtime.jit.timed_llvm import compile_in_time
@@ -82,14 +80,14 @@ def check_runnable(target: Target) -> None:
 
 
 class Executable:
-    """Loaded code. `entry` is the native way in, and `run` the way for a call that the binder has checked."""
+    """Loaded code. `entry` is its native entry, and `run` takes a call that the binder has checked."""
 
     def __init__(self, code: Code, threads: int) -> None:
         self.contract = code.contract
         self._threads = threads
         self._workspace_bytes = code.workspace_bytes
         self._on_fault = partial(_raise_fault, code.faults)
-        self._library = load_object(code.kernel, [code.symbol], _cached_object)
+        self._library = load_object(code.kernel, [code.symbol])
         address = self._library.address(code.symbol)
         self._kernel = _KERNEL(address)
         self.entry: Callable[..., Any] | None = None
@@ -108,15 +106,6 @@ class Executable:
 
     def workspace_bytes(self, call: Call) -> int:
         return evaluate(self._workspace_bytes, {**call.sizes, THREADS.name: self._threads})
-
-
-def _cached_object(text: str, build: Callable[[], bytes]) -> bytes:
-    key = digest(text, Target())
-    code = cache.load(key)
-    if not isinstance(code, bytes):
-        code = build()
-        cache.store(key, code)
-    return code
 
 
 def _raise_fault(faults: tuple[Fault, ...], number: int, index: int, extent: int) -> None:

@@ -7,20 +7,13 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
-from polyopt.model.analysis.bounds import (
-    LARGEST_VARIABLE_SIZE,
-    Overrun,
-    careful,
-    overruns,
-    steering_sizes,
-    with_affine_subscripts,
-)
+from polyopt.model.analysis import bounds
 from polyopt.model.budgets.compilation import compilation
 from polyopt.model.budgets.lock import COMPILING
-from polyopt.model.budgets.work import allowance, deep_recursion, reading, refusing, too_intricate
+from polyopt.model.budgets.work import allowance, deep_recursion, reading
 from polyopt.model.linear import evaluate
 from polyopt.model.program import Program
-from polyopt.runtime import cache
+from polyopt.runtime.cache import cached
 from polyopt.runtime.call.binder import Call
 from polyopt.runtime.call.contract import Contract
 from polyopt.runtime.call.faults import OutOfBounds, located
@@ -38,9 +31,9 @@ class Fallback:
         self._strict_fp = strict_fp
         self._threads = threads
         self._contract = Contract.of(self._program)
-        self._steering = sorted(steering_sizes(self._program).intersection(self._program.sizes))
+        self._steering = sorted(bounds.steering_sizes(self._program).intersection(self._program.sizes))
         with reading(program.name, program.location, len(program.statements)):
-            self._overruns = overruns(self._program)
+            self._overruns = bounds.overruns(self._program)
         self._overruns_at = lru_cache(maxsize=64)(self._find_overruns_at)
         self._executable = lru_cache(maxsize=8)(self._load)
 
@@ -52,14 +45,14 @@ class Fallback:
                 with COMPILING:
                     raise self._refusal(overrun, call.sizes)
         steering = ((name, call.sizes[name]) for name in self._steering)
-        huge = tuple((name, value) for name, value in steering if abs(value) > LARGEST_VARIABLE_SIZE)
+        huge = tuple((name, value) for name, value in steering if abs(value) > bounds.LARGEST_VARIABLE_SIZE)
         return self._executable(huge), call
 
-    def _find_overruns_at(self, sizes: tuple[tuple[str, int], ...]) -> tuple[Overrun, ...]:
+    def _find_overruns_at(self, sizes: tuple[tuple[str, int], ...]) -> tuple[bounds.Overrun, ...]:
         with reading(self._program.name, self._program.location):
-            return overruns(with_affine_subscripts(self._program, dict(sizes)))
+            return bounds.overruns(bounds.with_affine_subscripts(self._program, dict(sizes)))
 
-    def _refusal(self, overrun: Overrun, sizes: Mapping[str, int]) -> OutOfBounds:
+    def _refusal(self, overrun: bounds.Overrun, sizes: Mapping[str, int]) -> OutOfBounds:
         from polyopt.codegen.python import expression_text
 
         array, reference = self._program.arrays[overrun.access.array], overrun.access.reference
@@ -75,18 +68,13 @@ class Fallback:
     def _load(self, huge: tuple[tuple[str, int], ...]) -> Executable:
         from polyopt.codegen.lower import plain_ir
 
+        def build() -> Code:
+            program = bounds.with_bounds_checks(self._program, dict(huge))
+            count = len(program.statements)
+            with reading(program.name, program.location, count, allowance(count)):
+                function = replace(plain_ir(program, program.order, self._strict_fp), may_overlap=True)
+            return generate(function, Target(), self._contract, types=None)
+
         with compilation() as current, deep_recursion(self._program.name, self._program.location):
             key = digest("fallback", self._program, huge, self._strict_fp, Target())
-            code = cache.load(key)
-            if not isinstance(code, Code):
-                program = careful(self._program, dict(huge))
-                with refusing(
-                    allowance(len(program.statements)),
-                    lambda: too_intricate(program.name, program.location),
-                    len(program.statements),
-                ):
-                    function = replace(plain_ir(program, program.order, self._strict_fp), may_overlap=True)
-                code = generate(function, Target(), self._contract, types=None)
-                if not current.compromises:
-                    cache.store(key, code)
-            return Executable(code, self._threads)
+            return Executable(cached(key, build, lambda: not current.fallbacks), self._threads)

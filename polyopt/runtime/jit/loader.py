@@ -8,7 +8,7 @@ import itertools
 import os
 import re
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -18,19 +18,16 @@ from llvmlite.binding.newpassmanagers import NewPassManager
 from polyopt.codegen.llvm.tasks import POOL_SYMBOL, TEAM_SYMBOL
 from polyopt.errors import Error, ScheduleError
 from polyopt.model.budgets.lock import COMPILING
-from polyopt.runtime.jit.machines import can_run, target_machine, trial_complaint
+from polyopt.runtime.cache import cached
+from polyopt.runtime.digest import digest
+from polyopt.runtime.jit.machines import can_run, compile_error, target_machine
 from polyopt.runtime.pool.limits import pool_settings
 from polyopt.runtime.pool.workers import RESET_SYMBOL, SETTINGS_SYMBOL, pool_text
 from polyopt.target import Target
 
-__all__ = ["Library", "ObjectStore", "assembly", "can_run", "compile_object", "load_object"]
-
-# store(text, build) gives the host's object code for `text`: from a cache, or else from `build()`.
-ObjectStore = Callable[[str, Callable[[], bytes]], bytes]
-
 _library_numbers = itertools.count()
 _pool_library: Library | None = None
-_unwanted: list[tuple[Any, Any]] = []
+_pending_unloads: list[tuple[Any, Any]] = []
 _LIBRARIES_PER_ENGINE = 64
 _POOL_ENTRIES = (POOL_SYMBOL, TEAM_SYMBOL)
 # LLVM ends the process on an instruction that the machine lacks. Ours are only the pool's pauses.
@@ -52,12 +49,12 @@ class Library:
 
 
 def _unload(tracker: Any, engine: Any) -> None:
-    """A finaliser may run anywhere, so it never waits for the lock: the next one does its work."""
-    _unwanted.append((tracker, engine))
+    """A finaliser may run anywhere, so if the lock is taken it leaves its work to the next one."""
+    _pending_unloads.append((tracker, engine))
     if COMPILING.acquire(blocking=False):
         try:
-            while _unwanted:
-                tracker, engine = _unwanted.pop()
+            while _pending_unloads:
+                tracker, engine = _pending_unloads.pop()
                 tracker.close()
         finally:
             COMPILING.release()
@@ -81,12 +78,12 @@ def assembly(text: str | Sequence[str], target: Target) -> str:
         return str(machine.emit_assembly(module))
 
 
-def load_object(code: bytes, symbols: Iterable[str], store: ObjectStore | None = None) -> Library:
-    """Loads code for the host. It may call the thread pool, which `store` can save compiling."""
+def load_object(code: bytes, symbols: Iterable[str]) -> Library:
+    """Loads code for the host. It may call the thread pool."""
     with COMPILING:
         builder = llvm.JITLibraryBuilder().add_object_img(code)
         if POOL_SYMBOL.encode() in code:
-            pool = _pool(store)
+            pool = _pool()
             for symbol in _POOL_ENTRIES:
                 builder.import_symbol(symbol, pool.address(symbol))
         for symbol in symbols:
@@ -99,7 +96,7 @@ def load_object(code: bytes, symbols: Iterable[str], store: ObjectStore | None =
 
 @contextmanager
 def _prepared(text: str | Sequence[str], target: Target, optimise: bool) -> Iterator[tuple[Any, Any]]:
-    """The verified module and its machine. A context of its own takes the module's constants with it."""
+    """The verified module and its machine. It has its own LLVM context, so that its constants are freed."""
     first, *others = [text] if isinstance(text, str) else text
     with COMPILING, llvm.create_context() as context:
         machine = target_machine(target, optimise)
@@ -132,9 +129,9 @@ def _check_callees(module: Any) -> None:
 
 
 def _check_instructions(module: Any, target: Target) -> None:
-    complaint = trial_complaint(str(module), target.triple, target.cpu, target.features)
-    if complaint:
-        raise ScheduleError(f"an intrinsic's LLVM body cannot be compiled for {target.cpu}: {complaint}")
+    error = compile_error(str(module), target.triple, target.cpu, target.features)
+    if error:
+        raise ScheduleError(f"an intrinsic's LLVM body cannot be compiled for {target.cpu}: {error}")
 
 
 def _optimise(module: Any, machine: Any) -> None:
@@ -153,7 +150,8 @@ def _optimise(module: Any, machine: Any) -> None:
 
 def _run_once(passes: Any, code: Any, builder: Any) -> None:
     passes.run(code, builder)
-    NewPassManager._dispose(passes)  # `close` finds a base class's empty `_dispose` first, and leaks
+    # `close` finds a base class's empty `_dispose` first, and leaks.
+    NewPassManager._dispose(passes)
     passes.detach()
 
 
@@ -164,7 +162,7 @@ def _engine(generation: int) -> Any:
     return llvm.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
 
 
-def _pool(store: ObjectStore | None) -> Library:
+def _pool() -> Library:
     """It is never unloaded: workers run its code until the process ends."""
     global _pool_library
     settings = pool_settings()
@@ -172,7 +170,7 @@ def _pool(store: ObjectStore | None) -> Library:
         host = Target.host()
         text = pool_text(host.triple)
         build = functools.partial(compile_object, text, host, optimise=False)
-        builder = llvm.JITLibraryBuilder().add_object_img(store(text, build) if store else build())
+        builder = llvm.JITLibraryBuilder().add_object_img(cached(digest(text, host), build))
         for symbol in *_POOL_ENTRIES, RESET_SYMBOL:
             builder.export_symbol(symbol)
         _pool_library = Library(builder.import_symbol(SETTINGS_SYMBOL, settings))

@@ -39,8 +39,8 @@ def target_machine(target: Target, optimise: bool) -> Any:
     return _machine(target.triple, target.cpu, features, optimise)
 
 
-def trial_complaint(text: str, triple: str, cpu: str, features: str) -> str | None:
-    """What LLVM says against compiling `text`. It runs in a process of its own, since it may abort."""
+def compile_error(text: str, triple: str, cpu: str, features: str) -> str | None:
+    """LLVM's error in compiling `text`, if any. It runs in a child process, since LLVM may abort."""
     command = [sys.executable, "-c", _TRIAL, triple, cpu, features]
     trial = subprocess.run(command, input=text, capture_output=True, encoding="utf-8", errors="replace")
     lines = trial.stderr.strip().splitlines()
@@ -57,11 +57,9 @@ def _platform(triple: str) -> tuple[str, str]:
 @functools.cache
 def _check_known(triple: str, cpu: str, features: str) -> None:
     if all((triple, cpu, features) != (t.triple, t.cpu, t.features) for t in map(Target.named, _NAMED)):
-        complaint = trial_complaint("define double @f(double %x) { ret double %x }", triple, cpu, features)
-        if complaint:
-            raise Error(
-                f"LLVM has no target with triple {triple!r}, cpu {cpu!r} and these features: {complaint}"
-            )
+        error = compile_error("define double @f(double %x) { ret double %x }", triple, cpu, features)
+        if error:
+            raise Error(f"LLVM has no target with triple {triple!r}, cpu {cpu!r} and these features: {error}")
 
 
 @functools.cache

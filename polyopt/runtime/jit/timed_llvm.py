@@ -1,4 +1,4 @@
-"""Keeps LLVM to its time. Nothing can stop it in this process, so a large module goes to another."""
+"""A time limit for LLVM. It cannot be interrupted in this process, so a large module goes to a child."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ with open(int(sys.argv[1]), "wb") as output:
 
 
 def compile_in_time(text: str, target: Target, program: Program) -> bytes:
-    """The program's object code, unoptimised if the compilation has not the time for more."""
+    """The program's object code, unoptimised if optimising it would exceed the time budget."""
     if text.count("\n") <= LINES_IN_PROCESS or not sys.executable or hasattr(sys, "frozen"):
         return compile_object(text, target)
     with compilation() as current:

@@ -1,4 +1,4 @@
-"""What Python otherwise does for the pool, as LLVM text for object files: see `threads` and `cpus`."""
+"""For exported objects, which have no Python: the logic of `limits` and `cpus`, as LLVM text."""
 
 from __future__ import annotations
 

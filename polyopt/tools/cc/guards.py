@@ -16,21 +16,7 @@ from polyopt.codegen.c.expressions import AND, UNARY, ExpressionPrinter
 from polyopt.codegen.c.helpers import short_name
 from polyopt.frontends.c.rewritable import Piece
 from polyopt.frontends.c.symbols import Kind, Variable
-from polyopt.model.analysis.conditions import (
-    Aligned,
-    Assumption,
-    Conditions,
-    Disjoint,
-    Extent,
-    InRange,
-    MemoryCondition,
-    NoSelfOverlap,
-    OutputShape,
-    SizeCondition,
-    UnitStride,
-    Writable,
-    merged,
-)
+from polyopt.model.analysis import conditions as call
 from polyopt.model.analysis.ranges import LARGEST_OPTIMISED_SIZE
 from polyopt.model.dtypes import DType
 from polyopt.model.expr import TRUE, ZERO, Checked, Const, Expr, Var, const, op
@@ -84,7 +70,7 @@ class Guards:
             for name, variable in self._links.variables.items()
             if (self._is_addressable(variable) if variable.is_scalar else name in touched)
         )
-        self._conditions = Conditions.of(optimised, self._program, in_memory)
+        self._conditions = call.Conditions.of(optimised, self._program, in_memory)
 
     def _check_reachable(self, variable: Variable) -> None:
         if any(variable.type.pointers[1:]):
@@ -154,8 +140,8 @@ class Guards:
         unbounded = [name for name in self._links.extents if not self._is_measured(name)]
         needed = [each for each in self._conditions.on_sizes if self._can_fail(each)]
         # The ranges come first, since the other tests may overflow outside them.
-        conditions = [each.condition for each in needed if isinstance(each, InRange)]
-        others = merged(each.condition for each in needed if not isinstance(each, InRange))
+        conditions = [each.condition for each in needed if isinstance(each, call.InRange)]
+        others = call.merged(each.condition for each in needed if not isinstance(each, call.InRange))
         conditions += (_without_extents(each, unbounded, ranges) for each in others)
         tests = [self._printer.operand(each, AND) for each in conditions if each != TRUE]
         # A size is a signed 64-bit integer here.
@@ -163,18 +149,18 @@ class Guards:
         tests += (f"{self._names[name]} >= 0" for name in huge if name in self._program.sizes)
         return list(dict.fromkeys(tests))
 
-    def _can_fail(self, condition: SizeCondition) -> bool:
+    def _can_fail(self, condition: call.SizeCondition) -> bool:
         match condition:
-            case Extent() | OutputShape():  # shapes are read from the declarations
+            case call.Extent() | call.OutputShape():  # shapes are read from the declarations
                 return False
-            case InRange(size):  # an extent measures memory that exists
+            case call.InRange(size):  # an extent measures memory that exists
                 dtype = self._links.variables[size].type.dtype if size in self._links.variables else None
                 return size not in self._links.extents and (dtype is None or dtype.itemsize > 4)
-            case Requirement() | Assumption():
+            case Requirement() | call.Assumption():
                 return True
 
-    def apart(self) -> tuple[list[str], list[str]]:
-        """Declarations of where each array ends, and the tests that no two of them meet."""
+    def disjoint(self) -> tuple[list[str], list[str]]:
+        """Declarations of each array's length in bytes, and the tests that no two overlap."""
         ends: dict[Variable, str] = {}
         lines, tests = [], []
         for pair in filter(None, map(self._may_overlap, self._conditions.on_memory)):
@@ -189,12 +175,12 @@ class Guards:
             self.macros["po_apart"] = f"(a, m, b, n) ({first} + m <= {second} || {second} + n <= {first})"
         return lines, tests
 
-    def _may_overlap(self, condition: MemoryCondition) -> list[Variable]:
+    def _may_overlap(self, condition: call.MemoryCondition) -> list[Variable]:
         """The two variables whose addresses must be compared, unless C guarantees the condition."""
         match condition:
-            case Writable() | Aligned() | UnitStride() | NoSelfOverlap():
+            case call.Writable() | call.Aligned() | call.UnitStride() | call.NoSelfOverlap():
                 return []
-            case Disjoint(names):
+            case call.Disjoint(names):
                 pair = [self._links.variables[name] for name in names]
                 pointers = [each for each in pair if each.type.pointers[:1] == (True,)]
                 if not pointers:

@@ -20,7 +20,7 @@ from polyopt.schedule.schedule import Schedule
 from polyopt.target import Target
 from polyopt.tools.cc.guards import Guards, Unguardable
 
-_QUIET = [
+_PUSH_DIAGNOSTICS = [
     "#ifdef __GNUC__",
     "#pragma GCC diagnostic push",
     '#pragma GCC diagnostic ignored "-Wunknown-pragmas"',
@@ -28,7 +28,7 @@ _QUIET = [
     "#endif",
 ]
 _CONTINUED = " \\"
-_LOUD = ["#ifdef __GNUC__", "#pragma GCC diagnostic pop", "#endif"]
+_POP_DIAGNOSTICS = ["#ifdef __GNUC__", "#pragma GCC diagnostic pop", "#endif"]
 
 
 @dataclass(frozen=True)
@@ -106,8 +106,8 @@ def _comment(schedule: Schedule) -> list[str]:
 
 def _optimised(piece: Piece, program: Program, code: Embedded, on_success: str) -> list[str]:
     guards = Guards(piece, program, code.printer)
-    spans, apart = guards.apart()
-    run = [*spans, *_only_if([*guards.sizes_fit(), *apart], code.statements(on_success))]
+    spans, disjoint = guards.disjoint()
+    run = [*spans, *_only_if([*guards.sizes_fit(), *disjoint], code.statements(on_success))]
     sizes = used_constants({THREADS.name: "po_threads()", **guards.sizes()}, code.printer, run)
     comparison, same_macros = guards.same_macros()
     body = [*comparison, *_only_if([*same_macros, *guards.same_types()], [*sizes, *run])]
@@ -135,11 +135,11 @@ def _optimised(piece: Piece, program: Program, code: Embedded, on_success: str) 
             for n, line in enumerate(wrapped)
         ),
         *(f"#if {condition}" for condition in conditions),
-        *_QUIET,
+        *_PUSH_DIAGNOSTICS,
         *definitions,
         *body,
         *(f"#undef {name}" for name in defined),
-        *_LOUD,
+        *_POP_DIAGNOSTICS,
         *["#endif"] * (len(conditions) + 1),
     ]
 

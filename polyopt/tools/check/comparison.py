@@ -2,7 +2,7 @@
 
 An element passes if it is within `rtol` of the expected one. One that is not may be a small difference of
 large terms, so the reference is run again on inputs that are each moved by `rtol`, and the element passes if
-it is about as near as those runs are. Each element has its own allowance: a large one hides no other.
+it is about as near as those runs are. Each element has its own tolerance, so a large one hides no error.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from polyopt.errors import CheckFailed
 
 Results = Mapping[str, NDArray[Any]]
 
-_SAFETY = 4  # a disturbed run is only a sample of how far an element can move
+_SAFETY = 4  # a perturbed run is only a sample of how far an element can move
 _LOOSEST = 1e-3  # of a typical element; to excuse more than this could hide a mistake
 _FEW = 0.01  # the share of an integer result that rounding of floats may change
 
@@ -34,7 +34,7 @@ class Tolerance:
     truncates: bool = False  # whether floats become integers, which rounding can then move by one
 
 
-def compare(actual: Results, expected: Results, tolerance: Tolerance, disturbed: Iterable[Results]) -> float:
+def compare(actual: Results, expected: Results, tolerance: Tolerance, perturbed: Iterable[Results]) -> float:
     """The largest error, relative to the largest element of its array. Raises CheckFailed."""
     if actual.keys() != expected.keys():
         raise CheckFailed(f"the results are {', '.join(actual)}, but should be {', '.join(expected)}")
@@ -42,15 +42,15 @@ def compare(actual: Results, expected: Results, tolerance: Tolerance, disturbed:
         if actual[name].shape != theirs.shape:
             raise CheckFailed(f"{name} has the shape {actual[name].shape}, but should have {theirs.shape}")
     with np.errstate(all="ignore"):
-        found = (_Suspects(name, actual[name], expected[name], tolerance) for name in expected)
-        suspects = [each for each in found if each.remain()]
-        for other in disturbed if suspects and tolerance.adaptive else ():
-            for each in suspects:
+        found = (_Mismatches(name, actual[name], expected[name], tolerance) for name in expected)
+        mismatches = [each for each in found if each.remain()]
+        for other in perturbed if mismatches and tolerance.adaptive else ():
+            for each in mismatches:
                 each.allow_for(other[each.name])
-            if not any(each.remain() for each in suspects):
+            if not any(each.remain() for each in mismatches):
                 break
-        for each in suspects:
-            each.judge()
+        for each in mismatches:
+            each.verify()
         return max((_error(actual[name], expected[name]) for name in expected), default=0.0)
 
 
@@ -71,7 +71,7 @@ def _error(actual: NDArray[Any], expected: NDArray[Any]) -> float:
     return float(_distance(actual, expected).max(initial=0) / (_magnitudes(expected).max(initial=0) or 1))
 
 
-class _Suspects:
+class _Mismatches:
     """The elements of one result that are not within `rtol`."""
 
     def __init__(self, name: str, actual: NDArray[Any], expected: NDArray[Any], tolerance: Tolerance) -> None:
@@ -91,11 +91,11 @@ class _Suspects:
     def remain(self) -> bool:
         return bool((self._errors > self._allowed).any())
 
-    def allow_for(self, disturbed: NDArray[Any]) -> None:
-        moved = _distance(disturbed.ravel()[self._where], self._expected.ravel()[self._where])
+    def allow_for(self, perturbed: NDArray[Any]) -> None:
+        moved = _distance(perturbed.ravel()[self._where], self._expected.ravel()[self._where])
         self._allowed = np.maximum(self._allowed, _SAFETY * moved)
 
-    def judge(self) -> None:
+    def verify(self) -> None:
         wrong = self._where[self._errors > self._allowed]
         if self._is_float:
             magnitudes = _magnitudes(self._expected).ravel()
@@ -113,7 +113,7 @@ class _Suspects:
             first = int(np.searchsorted(self._where, wrong[0]))
             raise CheckFailed(count * (self._expected.size > 1) + self._at(first))
 
-    def _at(self, suspect: int) -> str:
-        index = np.unravel_index(self._where[suspect], self._expected.shape)
+    def _at(self, position: int) -> str:
+        index = np.unravel_index(self._where[position], self._expected.shape)
         element = f"{self.name}[{', '.join(map(str, index))}]" if index else self.name
         return f"{element} is {self._actual[index]!s}, but should be {self._expected[index]!s}"

@@ -1,4 +1,4 @@
-"""Sizes that put a schedule to the test: they cross every tile, leave remainders, and wake the threads."""
+"""Sizes that exercise a schedule: they cross every tile, leave remainders, and use the threads."""
 
 from __future__ import annotations
 
@@ -104,7 +104,7 @@ class Coverage:
 
     @cached_property
     def _crossing(self) -> dict[str, int]:
-        """Lengthen until each iterator has a tile and a bit. A bound such as `n - w` takes several goes."""
+        """Sizes at which each iterator spans more than a tile. A bound like `n - w` needs several steps."""
         wanted = dict.fromkeys(self._sizer.lengths, _SHORTEST)
         for _ in range(4):
             sizes, longer = self._sizer.near(wanted), dict(wanted)
@@ -118,7 +118,7 @@ class Coverage:
         return wanted
 
     def _primes_near(self, wanted: dict[str, int]) -> Sizes:
-        """A prime leaves a remainder in every tile, and sizes that differ show one taken for another."""
+        """A prime leaves a remainder in every tile, and distinct sizes expose a mix-up of two."""
         chosen: dict[str, int] = {}
         for size, length in wanted.items():
             taken = chosen.values() if length >= _SHORTEST else ()

@@ -23,13 +23,13 @@ from polyopt.runtime.call.binder import Call, bind_names
 from polyopt.schedule.schedule import Schedule
 from polyopt.tools.check.comparison import Inconclusive, Results, Tolerance, compare
 from polyopt.tools.check.coverage import Coverage
-from polyopt.tools.check.samples import RECIPES, Values, call_form, copied, disturbed, sample
+from polyopt.tools.check.samples import DISTRIBUTIONS, Values, call_form, copied, perturbed, sample
 from polyopt.tools.check.sizing import Given, Sizes, sizer_for, sizes_text
 
 # How many statement instances each kind of reference is given.
 _PYTHON_WORK = 150_000
 _COMPILED_WORK = 400_000_000
-_DISTURBED_RUNS = 8
+_PERTURBED_RUNS = 8
 # What a source raises for data that it cannot take.
 _REJECTIONS = (ArithmeticError, IndexError, ValueError, ArgumentError)
 _NOT_OPTIMISED = (
@@ -110,14 +110,17 @@ class Checker:
     def as_written(self) -> Compiled:
         return compile(Schedule(self._program, strict_fp=True), threads=1)
 
-    def on_arguments(self, args: tuple[Any, ...]) -> Report:
+    def bind(self, args: tuple[Any, ...]) -> tuple[Call, Values]:
         contract = self._compiled.contract
         call = Call(contract, bind_names(contract, args, self.sizer.named))
-        parameters = {parameter.name for parameter in self._program.parameters}
-        values = {name: value for name, value in call.values.items() if name in parameters}
+        parameters = {parameter.name for parameter in contract.parameters}
+        return call, {name: value for name, value in call.values.items() if name in parameters}
+
+    def on_arguments(self, args: tuple[Any, ...]) -> Report:
+        call, values = self.bind(args)
         sizes = dict(call.sizes)
         references = self._references(sizes, 10 * _PYTHON_WORK)
-        comparisons = [self._compare(each, sizes, values, "these arguments") for each in references]
+        comparisons = [self.on_values(each, sizes, values, "these arguments") for each in references]
         return Report(tuple(comparisons), () if call.meets_assumptions() else (_NOT_OPTIMISED,))
 
     def on_samples(self) -> Report:
@@ -148,21 +151,21 @@ class Checker:
         return () if all(evaluate(assumption, sizes) for assumption in assumptions) else (_NOT_OPTIMISED,)
 
     def on_sample(self, reference: str, sizes: Sizes) -> tuple[Comparison, Values]:
-        """Compare on the first kind of data that settles the matter, and return that data too."""
+        """Compare on the first kind of data that is conclusive, and return that data too."""
         if self._program.statements and not self.sizer.work(sizes):
             raise CheckFailed(
                 f"nothing runs at {sizes_text(sizes) or 'any sizes'}, so there is nothing to compare"
             )
         reasons = []
         for must_be_finite in True, False:
-            for recipe in RECIPES:
-                values = sample(self._program, sizes, recipe, self._seed)
+            for distribution in DISTRIBUTIONS:
+                values = sample(self._program, sizes, distribution, self._seed)
                 try:
-                    return self._compare(reference, sizes, values, recipe.name, must_be_finite), values
+                    return self.on_values(reference, sizes, values, distribution.name, must_be_finite), values
                 except Inconclusive as reason:
                     reasons.append(reason)
         raise Inconclusive(
-            f"{reasons[len(RECIPES)]}\nNo other made-up data did better: pass your own to po.check."
+            f"{reasons[len(DISTRIBUTIONS)]}\nNo other made-up data did better: pass your own to po.check."
         )
 
     def _references(self, sizes: Sizes, python_work: int) -> list[str]:
@@ -170,7 +173,7 @@ class Checker:
             return [AS_WRITTEN]
         return [PYTHON, AS_WRITTEN] if self._schedule.strict_fp else [PYTHON]
 
-    def _compare(
+    def on_values(
         self, reference: str, sizes: Sizes, values: Values, data: str, must_be_finite: bool = False
     ) -> Comparison:
         source = self._program.reference if reference == PYTHON else self.as_written
@@ -179,7 +182,7 @@ class Checker:
         tolerance = self._tolerance(reference, sizes)
         try:
             expected = self._expected(source, values, must_be_finite)
-            others = self._disturbed(source, values, expected, tolerance)
+            others = self._perturbed(source, values, expected, tolerance)
             error = compare(self._actual(values), expected, tolerance, others)
         except CheckFailed as failure:
             verb = "could not be compared with" if isinstance(failure, Inconclusive) else "does not match"
@@ -192,10 +195,9 @@ class Checker:
             expected = self._results(source, copied(values))
         except _REJECTIONS as error:
             raise Inconclusive(f"the source stops with {type(error).__name__}: {error}") from None
-        floats = {name: array for name, array in expected.items() if array.dtype.kind == "f" and array.size}
-        if must_be_finite and not all(np.isfinite(array).all() for array in floats.values()):
-            raise Inconclusive("some results are not finite")
         results = [array for array in expected.values() if array.size]
+        if must_be_finite and not all(np.isfinite(array).all() for array in results):
+            raise Inconclusive("some results are not finite")
         if results and all(array.dtype.kind == "f" and np.isnan(array).all() for array in results):
             raise Inconclusive("the results are all NaN, which proves nothing")
         return expected
@@ -208,20 +210,18 @@ class Checker:
         except ArgumentError as error:
             raise CheckFailed(f"it stops where the source does not: {error}") from None
 
-    def _disturbed(
+    def _perturbed(
         self, source: Callable[..., Any], values: Values, expected: Results, tolerance: Tolerance
     ) -> Iterator[Results]:
         rng = np.random.default_rng(self._seed)
-        for _ in range(_DISTURBED_RUNS):
+        for _ in range(_PERTURBED_RUNS):
             try:
-                yield self._results(source, disturbed(values, tolerance.rtol, rng))
+                yield self._results(source, perturbed(values, tolerance.rtol, rng))
             except _REJECTIONS:
                 raise Inconclusive("rounding alone can make the source stop") from None
         if not any(np.asarray(value).dtype.kind == "f" for value in values.values()):
-            # With no float to disturb, the results' own size is all there is to go by.
-            floats = {
-                name: array for name, array in expected.items() if array.dtype.kind == "f" and array.size
-            }
+            # With no float input to perturb, the allowance comes from the results' mean magnitude.
+            floats = {name: a for name, a in expected.items() if a.dtype.kind == "f" and a.size}
             yield {**expected, **{n: a + tolerance.rtol * np.abs(a).mean() for n, a in floats.items()}}
 
     def _results(self, function: Callable[..., Any], values: Values) -> Results:
@@ -231,10 +231,8 @@ class Checker:
         with warnings.catch_warnings(), np.errstate(all="ignore"):
             warnings.simplefilter("ignore", RuntimeWarning)
             returned = function(*args, **keywords)
-        written = (
-            a for a in program.arrays.values() if a.role is Role.ARGUMENT and a.name in program.arrays_written
-        )
-        results = {array.name: np.asarray(values[array.name]) for array in written}
+        arguments = (name for name, array in program.arrays.items() if array.role is Role.ARGUMENT)
+        results = {name: np.asarray(values[name]) for name in arguments if name in program.arrays_written}
         parts = returned if isinstance(returned, tuple) else () if returned is None else (returned,)
         for position, part in enumerate(parts):
             is_named = program.names_results and position < len(program.results)

@@ -16,12 +16,13 @@ from polyopt.model.dtypes import BOOL, INDEX, DType
 from polyopt.model.expr import Cast, Checked, Op, loads, walk
 from polyopt.model.linear import evaluate
 from polyopt.model.program import Array, Program, Role
+from polyopt.runtime.call.sizes import shape_at
 
 Values = dict[str, Any]  # arguments by name
 
 
 @dataclass(frozen=True)
-class Recipe:
+class Distribution:
     """A kind of data. Programs differ in what they can take: logarithms, pivots, divisors, subscripts."""
 
     name: str
@@ -31,15 +32,15 @@ class Recipe:
     shrunk: bool = False  # whether the rows of an array sum to about one
 
 
-RECIPES = (
-    Recipe("random data", (-1, 1), (-100, 256)),
-    Recipe("positive data", (0.5, 1.5), (1, 10)),
-    Recipe("diagonally dominant data", (0.5, 1.5), (1, 4), dominant=True),
-    Recipe("small data", (0.1, 0.9), (0, 2), shrunk=True),
+DISTRIBUTIONS = (
+    Distribution("random data", (-1, 1), (-100, 256)),
+    Distribution("positive data", (0.5, 1.5), (1, 10)),
+    Distribution("diagonally dominant data", (0.5, 1.5), (1, 4), dominant=True),
+    Distribution("small data", (0.1, 0.9), (0, 2), shrunk=True),
 )
 
 
-def sample(program: Program, sizes: Mapping[str, int], recipe: Recipe, seed: int) -> Values:
+def sample(program: Program, sizes: Mapping[str, int], distribution: Distribution, seed: int) -> Values:
     rng = np.random.default_rng(seed)
     limits = _subscript_limits(program, sizes)
     values: Values = {}
@@ -48,9 +49,11 @@ def sample(program: Program, sizes: Mapping[str, int], recipe: Recipe, seed: int
         if array is None:
             values[parameter.name] = sizes.get(parameter.name, 1)
         elif array.role is not Role.SCALAR:
-            values[array.name] = _laid_out(array, _random(array, sizes, recipe, rng, limits.get(array.name)))
+            values[array.name] = _laid_out(
+                array, _random(array, sizes, distribution, rng, limits.get(array.name))
+            )
         else:
-            value = _random(array, sizes, recipe, rng, limits.get(array.name))[()]
+            value = _random(array, sizes, distribution, rng, limits.get(array.name))[()]
             value = value if parameter.default is None else array.dtype.numpy.type(parameter.default)
             values[array.name] = value.item() if _is_python_number(program, array) else value
     return values
@@ -64,22 +67,26 @@ def call_form(program: Program, values: Values) -> tuple[list[Any], Values]:
 
 
 def _random(
-    array: Array, sizes: Mapping[str, int], recipe: Recipe, rng: np.random.Generator, limit: int | None
+    array: Array,
+    sizes: Mapping[str, int],
+    distribution: Distribution,
+    rng: np.random.Generator,
+    limit: int | None,
 ) -> NDArray[Any]:
-    shape, dtype = tuple(evaluate(extent, sizes) for extent in array.shape), array.dtype
+    shape, dtype = shape_at(array, sizes), array.dtype
     try:
         if dtype.is_float:
-            low, high = (0, limit) if limit else recipe.floats
+            low, high = (0, limit) if limit else distribution.floats
             data = np.asarray(rng.uniform(low, high, shape))
         else:
-            low, high = (0, limit) if limit and recipe is RECIPES[0] else recipe.integers
+            low, high = (0, limit) if limit and distribution is DISTRIBUTIONS[0] else distribution.integers
             low, high = (0, 2) if dtype is BOOL else (max(low, int(dtype.lowest)), high)
             data = np.asarray(rng.integers(low, min(high, int(dtype.highest) + 1), shape))
     except (MemoryError, ValueError):
         raise ArgumentError(f"not enough memory for {array.name}, of shape {shape}") from None
-    if dtype.is_float and recipe.dominant and len(shape) > 1:
+    if dtype.is_float and distribution.dominant and len(shape) > 1:
         data += 2 * max(shape[-2:]) * np.eye(shape[-2], shape[-1])
-    if dtype.is_float and recipe.shrunk and shape:
+    if dtype.is_float and distribution.shrunk and shape:
         data /= max(shape[-1], 1)
     return data.astype(dtype.numpy)
 
@@ -144,7 +151,7 @@ def _regions(arrays: Mapping[str, NDArray[Any]]) -> Iterator[tuple[int, int, lis
     return iter(regions)
 
 
-def disturbed(values: Values, amount: float, rng: np.random.Generator) -> Values:
+def perturbed(values: Values, amount: float, rng: np.random.Generator) -> Values:
     """A copy with each float moved at random, by up to `amount` of its value."""
     copies = copied(values)
     for name, value in copies.items():

@@ -11,7 +11,9 @@ from functools import cached_property, reduce
 import islpy as isl
 
 from polyopt.errors import ArgumentError
-from polyopt.model.analysis.bounds import in_bounds, overruns
+from polyopt.model.analysis.bounds import overruns
+from polyopt.model.analysis.conditions import Assumption, Conditions
+from polyopt.model.analysis.ranges import LARGEST_OPTIMISED_SIZE
 from polyopt.model.expr import ONE, ZERO, Expr, Var, const, negation, op, substitute
 from polyopt.model.linear import evaluate
 from polyopt.model.polyhedra.affine import PARAM, SET, Scope, fix_sizes, size_names
@@ -62,7 +64,8 @@ class Sizer:
     @cached_property
     def assumptions(self) -> tuple[Expr, ...]:
         """What must hold for optimised code to run."""
-        return (*self.program.conditions, *in_bounds(self.program))
+        on_sizes = Conditions.of(self.program, self.program).on_sizes
+        return tuple(each.condition for each in on_sizes if isinstance(each, Assumption))
 
     @cached_property
     def _extents(self) -> list[Expr]:
@@ -71,7 +74,7 @@ class Sizer:
 
     @cached_property
     def _conditions(self) -> list[Expr]:
-        """What a call needs, then as much of what is only preferred as can be had with it."""
+        """The hard constraints of a call, then each soft constraint that keeps them satisfiable."""
         needed = [requirement.condition for requirement in self.program.requirements]
         needed += [op("ge", extent, ZERO) for extent in self._extents]
         needed += [negation(overrun.happens) for overrun in overruns(self.program)]
@@ -79,30 +82,32 @@ class Sizer:
         lengths = [op("gt", Var(size), ONE) for size in self.lengths]
         conditions = list(dict.fromkeys(needed))
         feasible = _solutions(conditions, self.named, Scope())
-        for wish in dict.fromkeys([*lengths, *(op("ge", e, ONE) for e in self._extents), *self.assumptions]):
-            narrower = feasible.intersect(_solutions([wish], self.named, Scope())).coalesce()
+        for preference in dict.fromkeys(
+            [*lengths, *(op("ge", e, ONE) for e in self._extents), *self.assumptions]
+        ):
+            narrower = feasible.intersect(_solutions([preference], self.named, Scope())).coalesce()
             if not narrower.is_empty():
                 feasible = narrower
-                conditions.append(wish)
+                conditions.append(preference)
         return conditions
 
     def near(self, wanted: Mapping[str, int] | int) -> Sizes:
         """Every size, with each of `lengths` as near as it can be to what is wanted."""
-        wishes = dict.fromkeys(self.lengths, wanted) if isinstance(wanted, int) else dict(wanted)
+        targets = dict.fromkeys(self.lengths, wanted) if isinstance(wanted, int) else dict(wanted)
         parameters = {parameter.name: parameter.default for parameter in self.program.parameters}
         bounded = frozenset().union(*(condition.variables for condition in self.assumptions))
-        order = sorted(wishes, key=lambda size: -wishes[size])
+        order = sorted(targets, key=lambda size: -targets[size])
         for size in sorted(self.program.sizes, key=lambda size: size not in parameters):
-            if size not in wishes and size not in self.program.derived:
+            if size not in targets and size not in self.program.derived:
                 is_extent = any(size in extent.variables for extent in self._extents)
                 other = (0 if size in bounded else _TABLE) if is_extent else _OFFSET
-                wishes[size] = other if parameters.get(size) is None else int(parameters[size])
+                targets[size] = other if parameters.get(size) is None else int(parameters[size])
                 order.append(size)
         known = dict(self.named)
         try:
             for size in order:
                 self._derive(known)
-                known[size] = known[size] if size in known else self._nearest(size, wishes[size], known)
+                known[size] = known[size] if size in known else self._nearest(size, targets[size], known)
             self._derive(known)
             is_valid = not _solutions(self._conditions, known, Scope()).is_empty()
         except ZeroDivisionError:
@@ -214,13 +219,13 @@ def _checked_size(program: Program, name: str | None, value: int) -> int:
     if name is not None and name not in free:
         known = f"its sizes are {', '.join(free)}" if free else "all its sizes are constants"
         raise ArgumentError(f"{program.name} has no size {name}; {known}")
-    if not hasattr(value, "__index__") or abs(value) >= 2**40:
+    if not hasattr(value, "__index__") or abs(value) >= LARGEST_OPTIMISED_SIZE:
         raise ArgumentError(f"{name or 'a size'} must be a whole number below 2**40, not {value!r}")
     return operator.index(value)
 
 
 def _solutions(conditions: list[Expr], known: Mapping[str, int], scope: Scope) -> isl.Set:
-    """Where those of the conditions hold that are affine once the known sizes are put in."""
+    """The points that satisfy the conditions, ignoring any that is not affine at the known sizes."""
     values = {name: const(value) for name, value in known.items()}
     sets = (scope.where(substitute(condition, values)) for condition in conditions)
     found = (points for points in sets if points is not None)

@@ -126,15 +126,15 @@ class Window:
         own = (s for s in program.statements if origins.get(s.name, s.name) in self.program.by_name)
         visible = {s.name: self._visible(s) for s in own if set(self.axes) <= set(s.iterators)}
         instances = [(name, values) for name, points in visible.items() for values in _points(points)]
-        clock = _Clock(program, order, self._sizes)
-        ranks = {instance: n for n, instance in enumerate(clock.in_order(order, instances))}
+        timeline = _Timeline(program, order, self._sizes)
+        ranks = {instance: n for n, instance in enumerate(timeline.in_order(order, instances))}
 
         def point(instance: Instance) -> Point:
             name, values = instance
             iterators = program.by_name[name].iterators
             *row, column = (values[iterators.index(axis)] for axis in self.axes)
             return Point(
-                origins.get(name, name), row[0] if row else 0, column, clock.tile(instance, self.axes)
+                origins.get(name, name), row[0] if row else 0, column, timeline.tile(instance, self.axes)
             )
 
         def arrows(relations: Iterable[tuple[str, str, isl.Map]]) -> list[tuple[int, int]]:
@@ -154,7 +154,7 @@ class Window:
         return Space(title, list(map(point, ranks)), needed, direct or offending[:1])
 
 
-class _Clock:
+class _Timeline:
     """When each instance runs."""
 
     def __init__(self, program: Program, order: Node, sizes: Mapping[str, int]) -> None:

@@ -63,9 +63,8 @@ class Tuning:
     def __repr__(self) -> str:
         where = f" at {sizes_text(self.sizes)}" * bool(self.sizes)
         dropped = sum(trial.status != "ok" for trial in self.trials)
-        count = f"{len(self.trials)} trial{'s' * (len(self.trials) != 1)}" + f" ({dropped} dropped)" * bool(
-            dropped
-        )
+        count = f"{len(self.trials)} trial{'s' * (len(self.trials) != 1)}"
+        count += f" ({dropped} dropped)" * bool(dropped)
         own, before = format_seconds(self.seconds), format_seconds(self.auto_seconds)
         verdict = f"{own}, {self.speedup:.2f} times as fast as auto's {before}"
         if self.speedup == 1:
@@ -141,7 +140,7 @@ def _check_numbers(budget: float, timeout: float | None, max_trials: int | None)
 
 @locked
 def _check_arguments(s: Schedule, args: tuple[Any, ...], sizes: Mapping[str, int]) -> None:
-    """A worker could not tell, since arrays that are pickled no longer overlap."""
+    """This runs here and not in the worker, since pickled arrays no longer overlap."""
     contract = Contract.of(s.nest.program, s.program)
     if not Call(contract, bind_names(contract, args, sizes)).meets_assumptions():
         raise ArgumentError(

@@ -51,7 +51,7 @@ def setting_of(as_written: Schedule, sizes: Mapping[str, int], threads: int) -> 
 
 
 def _source_digest(program: Program) -> str:
-    """Of the user's own text and types, so that it outlives a move of the file and a new polyopt."""
+    """It covers only the user's text and types, so moving the file or upgrading polyopt leaves it equal."""
     arrays = (array for array in program.arrays.values() if array.role is not Role.TEMPORARY)
     types = sorted([array.name, str(array.dtype), array.rank, array.contiguous_axis] for array in arrays)
     lines = {" ".join(each.location.text.split()) for each in program.statements if each.location}

@@ -1,4 +1,4 @@
-"""Checking one candidate of a search, and timing it in turns with the automatic schedule."""
+"""Checking one candidate of a search, and timing it alternately with the automatic schedule."""
 
 from __future__ import annotations
 
@@ -14,7 +14,6 @@ from typing import Any
 
 from polyopt.compiled import Compiled, compile
 from polyopt.errors import ArgumentError, CheckFailed, ScheduleError
-from polyopt.runtime.call.binder import Call, bind_names
 from polyopt.schedule.schedule import Schedule
 from polyopt.tools.bench import WORK
 from polyopt.tools.check.comparison import Results, Tolerance
@@ -24,7 +23,7 @@ from polyopt.tools.check.sizing import Given
 from polyopt.tools.timing import Trial
 
 _SHORTEST_SAMPLE = 100e-6  # seconds; shorter calls are timed in batches
-_HOPELESS = 2.0  # times auto's time, past which more rounds would tell nothing
+_CUTOFF = 2.0  # times auto's time, past which more rounds would tell nothing
 
 
 @dataclass(frozen=True)
@@ -59,18 +58,18 @@ class Outcome:
 
 
 @dataclass
-class _Answers:
-    """What the source gives on some data, and on disturbed copies of it."""
+class _SourceResults:
+    """What the source gives on some data, and on perturbed copies of it."""
 
     values: Values | None = None
     expected: Results = field(default_factory=dict)
-    disturbed: list[Results] = field(default_factory=list)
+    perturbed: list[Results] = field(default_factory=list)
 
 
-class _Referee(Checker):
-    """The source is slow, so its answers are worked out once for all the candidates."""
+class _CachingChecker(Checker):
+    """The source is slow, so its results are computed once for all the candidates."""
 
-    def __init__(self, compiled: Compiled, job: Job, answers: _Answers) -> None:
+    def __init__(self, compiled: Compiled, job: Job, answers: _SourceResults) -> None:
         super().__init__(compiled, job.sizes, job.seed)
         self._answers = answers
 
@@ -78,33 +77,32 @@ class _Referee(Checker):
         answers = self._answers
         if answers.values is not values:
             answers.expected = super()._expected(source, values, must_be_finite)
-            answers.values, answers.disturbed = values, []
+            answers.values, answers.perturbed = values, []
         return answers.expected
 
-    def _disturbed(
+    def _perturbed(
         self, source: Callable[..., Any], values: Values, expected: Results, tolerance: Tolerance
     ) -> Iterator[Results]:
-        known = self._answers.disturbed
+        known = self._answers.perturbed
         yield from list(known)
-        for results in itertools.islice(
-            super()._disturbed(source, values, expected, tolerance), len(known), None
-        ):
+        runs = super()._perturbed(source, values, expected, tolerance)
+        for results in itertools.islice(runs, len(known), None):
             known.append(results)
             yield results
 
 
-class Stand:
-    """The data, the source's answer and auto's code, ready for candidates."""
+class Harness:
+    """The data, the source's results and auto's code, against which candidates are measured."""
 
     def __init__(self, job: Job) -> None:
         start = time.perf_counter()
-        self._job, self._answers = job, _Answers()
+        self._job, self._answers = job, _SourceResults()
         auto = compile(job.as_written.apply(job.auto_script), job.threads)
         compiled_at = time.perf_counter()
-        referee = _Referee(auto, job, self._answers)
-        self._source = referee.as_written
-        self._sizes, self._values = self._checked_data(auto, referee)
-        self.sizes = referee.sizer.shown(self._sizes)
+        checker = _CachingChecker(auto, job, self._answers)
+        self._source = checker.as_written
+        self._sizes, self._values = self._checked_data(checker)
+        self.sizes = checker.sizer.shown(self._sizes)
         source_seconds = time.perf_counter() - compiled_at
         args, self._keywords = call_form(job.as_written.program, self._values)
         self._trial = Trial(args)
@@ -115,20 +113,18 @@ class Stand:
         self._check_limit = 10 + 20 * source_seconds
         self._call_limit = job.timeout or 1 + 5 * (source_seconds if job.keeps_slow else auto_seconds)
 
-    def _checked_data(self, auto: Compiled, referee: _Referee) -> tuple[dict[str, int], Values]:
+    def _checked_data(self, checker: _CachingChecker) -> tuple[dict[str, int], Values]:
         if not self._job.args:
-            sizes = referee.sizer.resolve(self._job.sizes, WORK)
-            if notes := referee.notes(sizes):
+            sizes = checker.sizer.resolve(self._job.sizes, WORK)
+            if notes := checker.notes(sizes):
                 raise ArgumentError(f"nothing can be tuned at these sizes; {notes[0]}")
-            return sizes, referee.on_sample(AS_WRITTEN, sizes)[1]
-        call = Call(auto.contract, bind_names(auto.contract, self._job.args, referee.sizer.named))
-        names = {parameter.name for parameter in self._job.as_written.program.parameters}
-        values = {name: value for name, value in call.values.items() if name in names}
-        referee._compare(AS_WRITTEN, dict(call.sizes), values, "these arguments")
+            return sizes, checker.on_sample(AS_WRITTEN, sizes)[1]
+        call, values = checker.bind(self._job.args)
+        checker.on_values(AS_WRITTEN, dict(call.sizes), values, "these arguments")
         return dict(call.sizes), values
 
     def measure(self, request: Request) -> Outcome:
-        """Past a time limit this ends the process, so call it in one that can be spared."""
+        """Past a time limit this ends the process, so call it in a child."""
         try:
             with _limit(self._compile_limit):
                 schedule = self._job.as_written.apply(request.script, request.intrinsics)
@@ -139,11 +135,11 @@ class Stand:
             with _limit(self._check_limit if request.script == self._job.auto_script else self._call_limit):
                 self._trial.run(candidate)
             with _limit(self._check_limit + self._call_limit):
-                referee = _Referee(compiled, self._job, self._answers)
-                if notes := referee.notes(self._sizes):
+                checker = _CachingChecker(compiled, self._job, self._answers)
+                if notes := checker.notes(self._sizes):
                     return Outcome("refused", notes[0])
-                referee.as_written = self._source
-                referee._compare(AS_WRITTEN, self._sizes, self._values, "the tuning data")
+                checker.as_written = self._source
+                checker.on_values(AS_WRITTEN, self._sizes, self._values, "the tuning data")
             return Outcome("ok", turns=self._turns(candidate, request))
         except ScheduleError as error:
             return Outcome("refused", str(error))
@@ -151,7 +147,7 @@ class Stand:
             return Outcome("wrong", str(error))
 
     def _turns(self, candidate: Callable[..., Any], request: Request) -> tuple[tuple[float, float], ...]:
-        """Taking turns cancels drift in the machine's speed, and the difference between machines."""
+        """Alternating cancels drift in the machine's speed, and the difference between machines."""
         turns: list[tuple[float, float]] = []
         deadline = time.perf_counter() + request.seconds
         while len(turns) < request.rounds or time.perf_counter() < deadline:
@@ -160,7 +156,7 @@ class Stand:
                 seconds = {function: self._trial.run(function, self._calls) for function in pair}
             turns.append((seconds[candidate], seconds[self._auto]))
             is_late = time.perf_counter() > deadline
-            if is_late and not self._job.keeps_slow and all(own > _HOPELESS * auto for own, auto in turns):
+            if is_late and not self._job.keeps_slow and all(own > _CUTOFF * auto for own, auto in turns):
                 break
         return tuple(turns)
 

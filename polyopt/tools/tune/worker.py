@@ -1,7 +1,7 @@
 """The process in which a search runs its candidates.
 
-It is a new interpreter, so the user's script is not imported again. It sets up a `Stand` once, and forks for
-each candidate, so that one that hangs or dies costs nothing but its own time.
+It is a new interpreter, so the user's script is not imported again. It sets up a `Harness` once, and forks
+for each candidate, so that one that hangs or dies costs nothing but its own time.
 """
 
 from __future__ import annotations
@@ -18,9 +18,9 @@ import warnings
 from typing import IO, Any
 
 from polyopt.errors import Error
-from polyopt.tools.tune.measure import Outcome, Request, Stand
+from polyopt.tools.tune.measure import Harness, Outcome, Request
 
-# An executor does not say when a search is over, so a worker that hears nothing for this long leaves.
+# An executor does not say when a search is over, so a worker exits after this long without a request.
 _IDLE_SECONDS = 60
 _START = "import sys; sys.path[:] = sys.argv[1:]; from polyopt.tools.tune.worker import serve; serve()"
 
@@ -55,7 +55,7 @@ def _take(search: str) -> _Worker | None:
     with _idle_lock:
         for entry in list(_idle):
             (owner, its_search), worker = entry
-            if owner == os.getpid() and worker.has_left():
+            if owner == os.getpid() and worker.has_exited():
                 _idle.remove(entry)
                 worker.stop()
             elif (owner, its_search) == (os.getpid(), search):
@@ -75,7 +75,7 @@ class _Worker:
         )
         self._has_job = False
 
-    def has_left(self) -> bool:
+    def has_exited(self) -> bool:
         return self._process.poll() is not None
 
     def exchange(self, job: bytes, request: bytes) -> Any:
@@ -91,7 +91,7 @@ class _Worker:
         return answer
 
     def stop(self) -> None:
-        if not self.has_left():
+        if not self.has_exited():
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._process.pid, signal.SIGKILL)
         with contextlib.suppress(OSError), self._process:
@@ -107,27 +107,27 @@ def serve() -> None:
     with contextlib.suppress(EOFError, BrokenPipeError, pickle.UnpicklingError):
         job, request = pickle.load(sys.stdin.buffer)
         try:
-            stand = Stand(pickle.loads(job))
+            harness = Harness(pickle.loads(job))
         except (Error, MemoryError) as error:
             _send(answers, error if isinstance(error, Error) else Error("not enough memory for these sizes"))
             return
         while True:
-            wish = pickle.loads(request)
-            _send(answers, stand.sizes if wish is None else _in_a_fork(stand, wish, answers))
+            wanted = pickle.loads(request)
+            _send(answers, harness.sizes if wanted is None else _in_a_fork(harness, wanted, answers))
             if not select.select([sys.stdin], [], [], _IDLE_SECONDS)[0]:
                 break
             _, request = pickle.load(sys.stdin.buffer)
     os._exit(0)  # a pipe that has broken must not be flushed
 
 
-def _in_a_fork(stand: Stand, request: Request, answers: IO[bytes]) -> Outcome:
+def _in_a_fork(harness: Harness, request: Request, answers: IO[bytes]) -> Outcome:
     reading, writing = os.pipe()
     child = os.fork()
     if not child:
         try:
             answers.close()
             try:
-                outcome = stand.measure(request)
+                outcome = harness.measure(request)
             except Exception as error:
                 outcome = Outcome("died", f"it raised {type(error).__name__}: {error}")
             _send(os.fdopen(writing, "wb"), outcome)

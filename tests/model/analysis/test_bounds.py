@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import polyopt as po
-from polyopt.model.analysis.bounds import careful, in_bounds, overruns, steering_sizes
+from polyopt.model.analysis.bounds import in_bounds, overruns, steering_sizes, with_bounds_checks
 from polyopt.model.expr import Checked, loads
 from polyopt.model.linear import evaluate
 
@@ -67,6 +67,6 @@ def test_an_access_that_depends_on_data_is_a_condition_but_no_error():
 
 
 def test_a_careful_program_checks_every_subscript():
-    program = careful(po.kernel(sometimes).program(np.zeros(1), 1, 1))
+    program = with_bounds_checks(po.kernel(sometimes).program(np.zeros(1), 1, 1))
     indices = [i for each in program.statements for load in loads(*each.expressions) for i in load.indices]
     assert len(indices) == 2 and all(isinstance(index, Checked) and index.wraps for index in indices)
