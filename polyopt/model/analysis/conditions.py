@@ -11,7 +11,7 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, reduce
 from itertools import combinations
 
 import islpy as isl
@@ -72,7 +72,7 @@ class OutputShape:
 class _OnArray:
     array: str
 
-    @property
+    @cached_property
     def arrays(self) -> tuple[str, ...]:
         return (self.array,)
 

@@ -147,7 +147,7 @@ def _native() -> tuple[ctypes.CDLL, ctypes.c_void_p, ctypes.c_void_p]:
     engine = llvm.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
     builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process().export_symbol("watch")
     library = builder.link(engine, "alarm")
-    extension = ctypes.CDLL(isl._isl.__file__)
+    extension = ctypes.CDLL(isl._isl.__file__)  # noqa: SLF001
     abort = ctypes.cast(extension.isl_ctx_abort, ctypes.c_void_p)
     watch = ctypes.c_void_p(library["watch"])
     # A daemon thread may be compiling at exit, so the code is never unloaded.

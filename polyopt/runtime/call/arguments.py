@@ -127,6 +127,8 @@ def overlap(one: NDArray[Any], other: NDArray[Any]) -> bool:
 
 def overlaps_itself(array: NDArray[Any]) -> bool:
     """Whether two elements may share memory: they cannot if each stride clears all the smaller ones."""
+    if array.flags.forc:
+        return False
     span = array.itemsize
     for stride, extent in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
         if extent > 1 and stride < span:

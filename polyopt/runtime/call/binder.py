@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Mapping, Sequence
+from itertools import filterfalse
 from typing import Any
 
 import numpy as np
@@ -83,7 +84,7 @@ class Call:
         self.sizes, self._sizes_fit = find_sizes(contract, self._given_sizes(), shapes)
         self._out = self._given_outputs()
         self._memory = self.arrays | {name: as_array("out", value) for name, value in self._out.items()}
-        self._violated = [each for each in contract.conditions.on_memory if not self._holds(each)]
+        self._violated = list(filterfalse(self._holds, contract.conditions.on_memory))
 
     @property
     def values(self) -> dict[str, Any]:
@@ -195,19 +196,17 @@ class Call:
         finally:
             for name in self.contract.written.intersection(copied):
                 self.arrays[name][...] = storage[name]
-        for name in filter(unusable.__contains__, self._out):
+        for name in unusable.intersection(self._out):
             self._memory[name][...] = storage[name]
         results = tuple(self._result(name, storage) for name in self.contract.results)
         return results if self.contract.returns_tuple else results[0] if results else None
 
     def _frame(self, storage: Mapping[str, NDArray[Any]], threads: int) -> NDArray[np.int64]:
         layout = self.contract.frame
-        frame = np.zeros(layout.slots, np.int64)
-        frame[THREADS_SLOT] = threads
+        words = [0] * layout.slots
+        words[THREADS_SLOT] = threads
         for name, slot in layout.sizes.items():
-            frame[slot] = self.sizes[name]
-        for name, value in self._scalars.items():
-            frame[layout.arrays[name] :].view(value.dtype)[0] = value
+            words[slot] = self.sizes[name]
         for name, array in storage.items():
             declared, slot = self.contract.arrays[name], layout.arrays[name]
             strides = [
@@ -217,7 +216,10 @@ class Call:
                 rows = (evaluate(row_length(declared, axis), self.sizes) for axis in range(declared.rank))
                 # A row that is longer than the whole array is never stepped over.
                 strides = [strides[0] * max(min(row, array.size), 1) for row in rows]
-            frame[slot : slot + 1 + declared.rank] = array.ctypes.data, *strides
+            words[slot : slot + 1 + declared.rank] = array.ctypes.data, *strides
+        frame = np.array(words, np.int64)
+        for name, value in self._scalars.items():
+            frame[layout.arrays[name] :].view(value.dtype)[0] = value
         return frame
 
     def _result(self, name: str, storage: Mapping[str, NDArray[Any]]) -> Any:

@@ -87,7 +87,7 @@ def _addresses() -> tuple[int, ...]:
     from numpy._core import _multiarray_umath  # type: ignore[attr-defined]
 
     open_capsule = _api("PyCapsule_GetPointer", ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
-    numpy_table = open_capsule(_multiarray_umath._ARRAY_API, None)
+    numpy_table = open_capsule(_multiarray_umath._ARRAY_API, None)  # noqa: SLF001
     return (
         *map(id, _OBJECTS.values()),
         *(ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0 for name in _PYTHON_FUNCTIONS),

@@ -9,7 +9,6 @@ from typing import Any
 
 from polyopt.model.analysis import bounds
 from polyopt.model.budgets.compilation import compilation
-from polyopt.model.budgets.lock import COMPILING
 from polyopt.model.budgets.work import allowance, deep_recursion, reading
 from polyopt.model.linear import evaluate
 from polyopt.model.program import Program
@@ -34,23 +33,23 @@ class Fallback:
         self._steering = sorted(bounds.steering_sizes(self._program).intersection(self._program.sizes))
         with reading(program.name, program.location, len(program.statements)):
             self._overruns = bounds.overruns(self._program)
-        self._overruns_at = lru_cache(maxsize=64)(self._find_overruns_at)
+        self._checked = lru_cache(maxsize=64)(self._check_bounds)
         self._executable = lru_cache(maxsize=8)(self._load)
 
     def prepare(self, values: Mapping[str, Any]) -> tuple[Executable, Call]:
         """The code for a call. Raises if the call is sure to leave an array."""
         call = Call(self._contract, values)
-        for overrun in *self._overruns, *self._overruns_at(tuple(call.sizes.items())):
-            if evaluate(overrun.happens, call.sizes):
-                with COMPILING:
-                    raise self._refusal(overrun, call.sizes)
-        steering = ((name, call.sizes[name]) for name in self._steering)
-        huge = tuple((name, value) for name, value in steering if abs(value) > bounds.LARGEST_VARIABLE_SIZE)
-        return self._executable(huge), call
+        return self._executable(self._checked(tuple(call.sizes.items()))), call
 
-    def _find_overruns_at(self, sizes: tuple[tuple[str, int], ...]) -> tuple[bounds.Overrun, ...]:
-        with reading(self._program.name, self._program.location):
-            return bounds.overruns(bounds.with_affine_subscripts(self._program, dict(sizes)))
+    def _check_bounds(self, items: tuple[tuple[str, int], ...]) -> tuple[tuple[str, int], ...]:
+        """Returns the sizes that are too large to be variables."""
+        program, sizes = self._program, dict(items)
+        with reading(program.name, program.location):
+            for overrun in *self._overruns, *bounds.overruns(bounds.with_affine_subscripts(program, sizes)):
+                if evaluate(overrun.happens, sizes):
+                    raise self._refusal(overrun, sizes)
+            huge = (name for name in self._steering if abs(sizes[name]) > bounds.LARGEST_VARIABLE_SIZE)
+            return tuple((name, sizes[name]) for name in huge)
 
     def _refusal(self, overrun: bounds.Overrun, sizes: Mapping[str, int]) -> OutOfBounds:
         from polyopt.codegen.python import expression_text

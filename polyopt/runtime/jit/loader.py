@@ -151,7 +151,7 @@ def _optimise(module: Any, machine: Any) -> None:
 def _run_once(passes: Any, code: Any, builder: Any) -> None:
     passes.run(code, builder)
     # `close` finds a base class's empty `_dispose` first, and leaks.
-    NewPassManager._dispose(passes)
+    NewPassManager._dispose(passes)  # noqa: SLF001
     passes.detach()
 
 
