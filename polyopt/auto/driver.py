@@ -11,8 +11,7 @@ from polyopt import limits
 from polyopt.auto.nest_walk import optimise_region
 from polyopt.auto.normalise.inlining import prepare_producers
 from polyopt.auto.normalise.privatisation import privatise_work_arrays
-from polyopt.auto.options import Options
-from polyopt.auto.plan import Plan, Threads
+from polyopt.auto.plan import Options, Plan, Threads
 from polyopt.auto.strategy import Region
 from polyopt.errors import Error
 from polyopt.model.budgets.compilation import Compilation, compilation, compile_seconds

@@ -1,15 +1,15 @@
-"""The optimiser's working state: the schedule so far, and the reasons for it."""
+"""The optimiser's options and working state: the schedule so far, and the reasons for it."""
 
 from __future__ import annotations
 
 import copy
 import enum
+import math
 from collections.abc import Callable, Collection, Iterator, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from itertools import count, islice
 from typing import Concatenate, ParamSpec, TypeVar
 
-from polyopt.auto.options import Options
 from polyopt.model import tree
 from polyopt.model.budgets.work import check_time
 from polyopt.model.expr import Var, const, op
@@ -22,9 +22,23 @@ from polyopt.schedule.loops.trip_counts import most_iterations
 from polyopt.schedule.names import find_loop, names_near
 from polyopt.schedule.nest import Nest
 from polyopt.schedule.schedule import Schedule
+from polyopt.target import Target
 
 P = ParamSpec("P")
 T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Options:
+    strict_fp: bool = False
+    target: Target | None = None
+    sizes: Mapping[str, int] = field(default_factory=dict)
+    tile: bool = True
+    threads: bool = True
+    fuse: bool = True
+    seconds: float = math.inf  # of processor time, if it is to have less than its share of the compilation
+    # Values to use in place of the optimiser's own, by the names that `Plan.choose` is given.
+    choices: Mapping[str, int] = field(default_factory=dict)
 
 
 class Threads(enum.Enum):

@@ -60,7 +60,7 @@ def find_contraction(plan: Plan, name: str, depth: int) -> Contraction | None:
 
 
 def has_independent_tiles(plan: Plan, product: Contraction, depth: int) -> bool:
-    """Whether only its own sum ties the contraction's instances together. Keeping that in order is no bar."""
+    """Whether the contraction has no dependences but those of its own sum, which tiles can keep in order."""
     statement = product.statement
     path = plan.nest.paths[statement.name]
     if len(path[depth].statements) > 1:

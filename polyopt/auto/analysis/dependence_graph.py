@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import enum
-import heapq
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import reduce
+from itertools import permutations
 
 import islpy as isl
 
@@ -14,6 +14,7 @@ from polyopt.model.analysis.conflicts import conflicts, in_order, same_iteration
 from polyopt.model.statement import Statement
 from polyopt.model.tree import Loop, shared_loops
 from polyopt.schedule.legality.check import related_pairs
+from polyopt.schedule.loops.fusion import ordered_components
 
 Edge = tuple[str, str]
 
@@ -82,39 +83,12 @@ def _is_carried(
 
 
 def components(plan: Plan, loop: Loop, together: Iterable[Collection[str]] = ()) -> list[list[str]]:
-    """The cycles of the graph, in an order that distribution may give them, and otherwise as printed."""
+    """The strongly connected components, in a legal order. Each group of `together` stays in one."""
     names = loop.statements
     if len(names) == 1:
         return [list(names)]
-    successors: dict[str, set[str]] = {name: set() for name in names}
-    for source, sink in edges(plan, names, plan.nest.outer_loops(loop)):
-        successors[source].add(sink)
-    for group in together:
-        for name in group:
-            successors[name].update(group)
-    reach = {name: set(_reachable(successors, name)) for name in names}
-    rank = {name: n for n, name in enumerate(names)}
-    leader = {name: min(rank[other] for other in reach[name] if name in reach[other]) for name in names}
-    follows = {n: {leader[a] for a in names if names[n] in reach[a]} - {n} for n in set(leader.values())}
-    ordered: list[list[str]] = []
-    ready = sorted(n for n, earlier in follows.items() if not earlier)
-    while ready:
-        done = heapq.heappop(ready)
-        ordered.append([name for name in names if leader[name] == done])
-        for n, earlier in follows.items():
-            if done in earlier:
-                earlier.remove(done)
-                if not earlier:
-                    heapq.heappush(ready, n)
-    return ordered
-
-
-def _reachable(successors: Mapping[str, set[str]], start: str) -> Iterator[str]:
-    seen, stack = {start}, [start]
-    while stack:
-        yield (name := stack.pop())
-        stack += successors[name] - seen
-        seen |= successors[name]
+    ties = (pair for group in together for pair in permutations(group, 2))
+    return ordered_components(names, [*edges(plan, names, plan.nest.outer_loops(loop)), *ties])
 
 
 def recurrent(plan: Plan, loop: Loop) -> set[str]:

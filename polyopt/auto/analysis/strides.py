@@ -51,15 +51,19 @@ def free_loops(plan: Plan, name: str, depth: int) -> dict[Loop, str]:
 
 
 def is_short(plan: Plan, loop: Loop) -> bool:
-    """Whether it has a few iterations, or slides a window, which is seldom long."""
+    """Whether the loop has few iterations, or runs over a convolution's window, which is seldom long."""
     extent = plan.extent(loop)
     if extent is not None:
         return extent <= SHORT_LOOP or (extent <= 2 * SHORT_LOOP + 1 and _is_window(plan, loop))
     return _is_window(plan, loop)
 
 
+def has_long_loops_inside(plan: Plan, loop: Loop) -> bool:
+    return not all(is_short(plan, inner) for inner, _ in tree.loops(loop.body))
+
+
 def _is_window(plan: Plan, loop: Loop) -> bool:
-    """Whether it reduces over a subscript that is also moved by one of the target's iterators."""
+    """Whether the loop sums over `k` in a subscript such as `i + k`, where the target has `i`."""
     for statement in plan.statements(loop):
         iterator = iterators(plan, statement.name).get(loop)
         placed = frozenset().union(*(t.variables for t in statement.targets)) & set(statement.iterators)

@@ -1,4 +1,4 @@
-"""Temporaries that are better computed where they are used than kept."""
+"""Inlines temporaries, or computes them in strips inside their consumers."""
 
 from __future__ import annotations
 

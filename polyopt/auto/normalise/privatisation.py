@@ -1,4 +1,4 @@
-"""Arguments that are passed only as scratch, and would otherwise tie a loop's iterations together."""
+"""Array privatisation: each iteration gets its own copy of an argument that is only scratch."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Accumulators that can live in the elements which their results go to, and so need no scratch memory."""
+"""Stores an accumulator in the element that its result goes to, so that it needs no scratch memory."""
 
 from __future__ import annotations
 

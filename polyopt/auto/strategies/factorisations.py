@@ -21,6 +21,7 @@ from polyopt.auto.structure.interchange import CLEAR_GAIN
 from polyopt.model import tree
 from polyopt.model.tree import Loop, Node
 from polyopt.schedule.expression_text import affine_value
+from polyopt.schedule.loops.fusion import ordered_components
 from polyopt.schedule.loops.nesting import assembled
 from polyopt.schedule.names import names_near
 
@@ -132,31 +133,16 @@ def _hoist_with_partial_sums(plan: Plan, loop: Loop, sums: Pivots) -> list[Loop]
 def _hoist_pivots(plan: Plan, loop: Loop, sums: Pivots) -> list[Loop]:
     """The new loop over the pivots, if there can be one."""
     for pivots, descending in _pivots(plan, loop, sums):
-        outer = Loop(
-            next(iter(sums.values())).name,
-            {name: pivot.positions[name] for name, pivot in pivots.items()},
-            tree.Sequence(()),
-            descending,
-        )
-        for order in _orders_at_one_pivot(plan, loop, outer):
-            if made := reordered(
-                plan, loop, outer.around(_without_pivots(loop, order, pivots)), [outer.name]
-            ):
-                plan.explain(f"{', '.join(sums)}: each {outer.name} updates a whole run of {loop.name}")
-                return made
+        positions = {name: pivot.positions[name] for name, pivot in pivots.items()}
+        outer = Loop(next(iter(sums.values())).name, positions, loop, descending)
+        graph = edges(plan, loop.statements, (*plan.nest.outer_loops(loop), outer))
+        order = [cycle[0] for cycle in ordered_components(loop.statements, graph)]
+        if len(order) < len(loop.statements):
+            continue  # at one pivot, the statements depend on each other
+        if made := reordered(plan, loop, outer.around(_without_pivots(loop, order, pivots)), [outer.name]):
+            plan.explain(f"{', '.join(sums)}: each {outer.name} updates a whole run of {loop.name}")
+            return made
     return []
-
-
-def _orders_at_one_pivot(plan: Plan, loop: Loop, outer: Loop) -> Iterator[list[str]]:
-    """The statements in an order that their dependences allow, if there is one."""
-    graph = edges(plan, loop.statements, (*plan.nest.outer_loops(loop), outer))
-    order: list[str] = []
-    while waiting := [name for name in loop.statements if name not in order]:
-        ready = [name for name in waiting if not any((o, name) in graph for o in waiting if o != name)]
-        if not ready:
-            return
-        order.append(ready[0])
-    yield order
 
 
 def _without_pivots(loop: Loop, order: Sequence[str], pivots: Pivots) -> Node:

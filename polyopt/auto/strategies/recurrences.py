@@ -1,4 +1,4 @@
-"""Loops that carry a dependence: ways to find independent work in them all the same."""
+"""Finds parallelism in loops that carry a dependence: index-set splitting, wavefronts and strips."""
 
 from __future__ import annotations
 

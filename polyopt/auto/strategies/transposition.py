@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from polyopt.auto.analysis.dependence_graph import Carries, carries
-from polyopt.auto.analysis.strides import FAR, is_short, lanes
+from polyopt.auto.analysis.strides import FAR, has_long_loops_inside, is_short, lanes
 from polyopt.auto.cpu.prefetching import crossing, most_copies
-from polyopt.auto.cpu.vectors import has_long_loops_inside
 from polyopt.auto.plan import Plan, Threads
 from polyopt.auto.strategies.general import descend
 from polyopt.auto.strategy import Outcome, Site
@@ -20,13 +19,15 @@ MOST_JAMMED = 16
 
 def _inner_loop(plan: Plan, site: Site) -> Loop | None:
     loop, inner = site.loop, site.loop.body
-    if site.is_recurrence:
+    if site.is_recurrence or not plan.options.tile or not isinstance(inner, Loop):
         return None
-    if not plan.options.tile or not isinstance(inner, Loop) or has_long_loops_inside(plan, inner):
+    if has_long_loops_inside(plan, inner) or is_short(plan, loop) or is_short(plan, inner):
         return None
-    if is_short(plan, loop) or is_short(plan, inner) or carries(plan, inner) is not Carries.NOTHING:
-        return None
-    return inner if any(crossing(plan, loop, inner, (1, FAR))) else None
+    return (
+        inner
+        if carries(plan, inner) is Carries.NOTHING and any(crossing(plan, loop, inner, (1, FAR)))
+        else None
+    )
 
 
 def transpose_blocks(plan: Plan, site: Site) -> Outcome | None:

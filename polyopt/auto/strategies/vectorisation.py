@@ -1,28 +1,44 @@
-"""Strategies that make a loop the vector loop."""
+"""Strategies that choose the vector loop and its width, and what to unroll inside it."""
 
 from __future__ import annotations
 
-from polyopt.auto.analysis.dependence_graph import recurrent
+from math import lcm, prod
+
+from polyopt.auto.analysis.dependence_graph import Carries, carries, recurrent
 from polyopt.auto.analysis.strides import (
     FAR,
     cost,
     deepest,
     depends_on_outer_loops,
     free_loops,
+    has_long_loops_inside,
+    is_private,
     is_short,
     iterators,
     lanes,
+    needs_single_registers,
+    operations,
+    references,
+    stride,
 )
 from polyopt.auto.cpu.peeling import peel_borders
 from polyopt.auto.cpu.prefetching import stream_inner_loops
 from polyopt.auto.cpu.threads import share_out
-from polyopt.auto.cpu.vectors import has_long_loops_inside, memory_strides, vectorize_innermost
+from polyopt.auto.cpu.unroll_and_jam import is_jammed
 from polyopt.auto.plan import Plan, Threads
 from polyopt.auto.strategies.general import descend
 from polyopt.auto.strategies.recurrences import split_at_source
 from polyopt.auto.strategy import Outcome, Site
 from polyopt.auto.structure.interchange import CLEAR_GAIN
+from polyopt.codegen.passes.transposes import MOST_INTERLEAVED
 from polyopt.model import tree
+from polyopt.model.expr import Checked, Op, walk
+from polyopt.model.linear import constant_value
+from polyopt.model.tree import Loop
+
+MOST_UNROLLED_OPERATIONS = 400
+CHUNK = 8192  # iterations of an innermost loop that a thread takes at a time
+CHECKED_COST = 6  # operations that vectors must save for each subscript that is not affine
 
 
 def innermost_loop(plan: Plan, site: Site) -> Outcome | None:
@@ -30,7 +46,7 @@ def innermost_loop(plan: Plan, site: Site) -> Outcome | None:
     if has_long_loops_inside(plan, site.loop) or site.contractions:
         return None
     loop = site.loop if is_short(plan, site.loop) else peel_borders(plan, site.loop)
-    if plan.all_or_nothing(vectorize_innermost, plan, loop, site.threads):
+    if plan.all_or_nothing(_vectorize_innermost, plan, loop, site.threads):
         return Outcome()
     if outcome := plan.all_or_nothing(split_at_source, plan, Site(plan, loop, site.threads)):
         return outcome
@@ -61,7 +77,7 @@ def outer_loop(plan: Plan, site: Site) -> Outcome | None:
         return None
     register = lanes(plan, plan.statements(loop))
     # Down columns, whole cache lines at a time. Along rows every lane is a stream, and few can be followed.
-    is_strided = FAR in memory_strides(plan, loop)
+    is_strided = FAR in _strides(plan, loop)
     width = plan.choose("outer lanes", max(register, 8) if is_strided else 4 * register)
     if not plan.allows(plan.vectorize, loop, width):
         return None
@@ -71,3 +87,97 @@ def outer_loop(plan: Plan, site: Site) -> Outcome | None:
         return None
     stream_inner_loops(plan, plan.loop(vector))
     return Outcome()
+
+
+def _strides(plan: Plan, loop: Loop) -> list[int]:
+    """Along the loop, of the references that are to memory rather than to registers or lanes."""
+    return [
+        stride(plan, element, iterator)
+        for statement in plan.statements(loop)
+        if (iterator := iterators(plan, statement.name).get(loop))
+        for element in references(statement)
+        if not is_private(plan, element.array, loop)
+    ]
+
+
+def _vectorize_innermost(plan: Plan, loop: Loop, threads: Threads) -> bool:
+    """Vectorise a loop that has only short loops inside it, and unroll those."""
+    depth, statements = plan.depth(loop), plan.statements(loop)
+    register, extent = lanes(plan, statements), plan.extent(loop)
+    work = sum(map(operations, statements))
+    strides = _strides(plan, loop)
+    if (extent or register) * 2 <= register or extent == 1:
+        return False
+    period = _period(plan, loop)
+    if period == 1 and 2 * work < 3 * strides.count(FAR) and 2 * strides.count(FAR) > len(strides):
+        return False
+    if work < CHECKED_COST * _checked_along(plan, loop):
+        return False
+    width = register * plan.choose("vector registers", 1 if FAR in strides else _registers(plan, loop, work))
+    # Straight code in fewer registers is faster than a short loop in more.
+    unrolled = work * max(_copies(plan, each, depth + 1) for each in loop.statements)
+    widest = register * MOST_UNROLLED_OPERATIONS // max(unrolled, 1)
+    while width > register and ((extent or width) < width or register <= widest < width):
+        width //= 2
+    candidates = dict.fromkeys((width, register))
+    width = next((w for w in candidates if plan.allows(plan.vectorize, loop, w)), 0)
+    if not width:
+        return False
+    if (
+        threads is Threads.FREE
+        and (extent or 2 * CHUNK) >= 2 * CHUNK
+        and not depends_on_outer_loops(plan, loop)
+    ):
+        loop = share_out(plan, loop, CHUNK)
+    if period > 1 and (halves := plan.split(loop, period)):
+        loop = halves.outer
+    _unroll_short_loops(plan, plan.loop(loop), work * width // register)
+    return plan.vectorize(loop, width)
+
+
+def _registers(plan: Plan, loop: Loop, work: int) -> int:
+    """How many registers wide to make the vectors: enough to hide a sum's latency, or the loop's overhead."""
+    states = sum(len(s.targets) for s in plan.statements(loop) if s.reduction)
+    if not any(tree.loops(loop.body)) and carries(plan, loop) is not Carries.REDUCTION:
+        states = 0
+    if work > 24 or needs_single_registers(plan.statements(loop)):
+        return 1
+    if is_jammed(plan, loop):
+        return 1 if states > 1 else 2
+    is_long_and_light = work <= 3 and plan.extent(loop) is None
+    return 4 if states == 1 or (not states and is_long_and_light) else 2
+
+
+def _period(plan: Plan, loop: Loop) -> int:
+    """A split by this makes subscripts such as `j // 2` step evenly."""
+    divisors = {
+        constant_value(node.args[1]) or 1
+        for statement in plan.statements(loop)
+        for node in walk(*(index for element in references(statement) for index in element.indices))
+        if isinstance(node, Op) and node.name in ("floordiv", "mod")
+        if iterators(plan, statement.name).get(loop) in node.variables
+    }
+    period = lcm(*divisors)
+    return period if period <= MOST_INTERLEAVED and not any(tree.loops(loop.body)) else 1
+
+
+def _checked_along(plan: Plan, loop: Loop) -> int:
+    """How many subscripts would be worked out, tested and followed lane by lane."""
+    return sum(
+        isinstance(index, Checked) and iterators(plan, statement.name).get(loop) in index.variables
+        for statement in plan.statements(loop)
+        for element in references(statement)
+        for index in element.indices
+    )
+
+
+def _copies(plan: Plan, name: str, depth: int) -> int:
+    return prod(plan.extent(loop) or 1 for loop in plan.nest.paths[name][depth:])
+
+
+def _unroll_short_loops(plan: Plan, loop: Loop, work: int) -> None:
+    for handle, _ in reversed(list(tree.loops(loop.body))):
+        short = plan.loop(handle)
+        copies = _copies(plan, short.statements[0], plan.depth(short))
+        if plan.extent(short) not in (None, 1) and copies * work <= MOST_UNROLLED_OPERATIONS:
+            plan.unroll(short)

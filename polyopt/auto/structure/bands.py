@@ -1,4 +1,4 @@
-"""Asks for an order that no simpler primitive gives, by way of `affine`."""
+"""Writes a schedule tree as an `affine` step, for orders that no simpler primitive gives."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Separates the statements of a loop that want different treatment, and keeps the rest together."""
+"""Loop distribution: separates statements that need different schedules, and keeps the rest together."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ def distribute(plan: Plan, loop: Loop, in_tile: bool = False) -> None:
 
 
 def _innermost_groups(plan: Plan, loop: Loop, cycles: list[list[str]]) -> list[list[str]]:
-    """Work hides in the latency of a recurrence, so it is taken out only if there is much of it."""
+    """Independent work overlaps with a recurrence's latency, so it is distributed only if there is much."""
     work = {True: 0, False: 0}
     for cycle in cycles:
         is_recurrence = carries(plan, loop, cycle) is Carries.DEPENDENCE

@@ -1,4 +1,4 @@
-"""Two ways to make an instance of a reduction leave its state alone."""
+"""Makes an instance of a reduction add the identity: by a mask, or by neutral values in its operands."""
 
 from __future__ import annotations
 

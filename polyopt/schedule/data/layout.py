@@ -52,13 +52,6 @@ def layout(nest: Nest, temporary: str, isl_map_text: str) -> Nest:
     mapping, host = _mapping(nest, array, isl_map_text)
     if host is not None:
         require_fit(array, host, users, mapping.dim(OUT))
-    return _stored_by(nest, array, users, mapping, host)
-
-
-def _stored_by(
-    nest: Nest, array: Array, users: list[Statement], mapping: isl.Map, host: Array | None
-) -> Nest:
-    temporary = array.name
     touched = united(a.relation.range() for user in users for a in user.accesses if a.array == temporary)
     touched = touched.reset_tuple_id().intersect_params(nest.program.context)
     if not touched.is_subset(mapping.domain()):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import product
+from itertools import permutations, product
 
 import islpy as isl
 
@@ -13,6 +13,7 @@ from polyopt.errors import ScheduleError
 from polyopt.model.analysis.conflicts import conflicts, in_order, same_iteration
 from polyopt.model.tree import Loop, items, shared_loops
 from polyopt.schedule.legality.violation import Fault, Violation
+from polyopt.schedule.loops.fusion import ordered_components
 from polyopt.schedule.names import find_loop, find_nested_loops, loop_names, qualified_name
 from polyopt.schedule.nest import Nest
 from polyopt.schedule.script import Step
@@ -50,21 +51,21 @@ class _Search:
             yield from self._shifts([find_loop(self._nest, loop) for loop in args])
         elif name == "distribute":
             loop = find_loop(self._nest, args[0])
-            if len(groups := dependent_groups(self._nest, loop)) > 1:
+            if len(groups := _dependent_groups(self._nest, loop)) > 1:
                 yield [Step("distribute", (args[0], groups))]
         elif name in ("tile", "reorder", "wavefront"):
-            yield from self._permutable(self._named_loops())
+            yield from self.permutable(self.named_loops())
             yield from self._fused_first()
         elif name == "unroll_and_jam":
             path = self._nest.paths[self._violation.second.name]
             loop = find_loop(self._nest, args[0])
-            yield from self._permutable(path[path.index(loop) :] if loop in path else [loop])
+            yield from self.permutable(path[path.index(loop) :] if loop in path else [loop])
         elif name in ("parallel", "vectorize", "reverse"):
             yield from self._independent(
                 find_nested_loops(self._nest, args if name == "parallel" else args[:1])[0]
             )
 
-    def _named_loops(self) -> list[Loop]:
+    def named_loops(self) -> list[Loop]:
         """The loops that the step nests anew, outermost first."""
         args = self._step.args
         loops = find_nested_loops(self._nest, list(args[0] if self._step.name == "tile" else args))
@@ -72,7 +73,7 @@ class _Search:
 
     def _fused_first(self) -> Iterator[list[Step]]:
         """The sweeps of a stencil cannot be parted, so they must become one nest, each behind the last."""
-        inner = [qualified_name(loop) for loop in self._named_loops()[1:]]
+        inner = [qualified_name(loop) for loop in self.named_loops()[1:]]
         for lag in 1, 2:
             steps: list[Step] = []
             nest: Nest | None = self._nest
@@ -82,7 +83,7 @@ class _Search:
             if nest and steps:
                 self._attempts_left = MOST_ATTEMPTS
                 search = _Search(nest, self._step, self._violation, partial(self._attempt_after, steps))
-                yield from ([*steps, *more] for more in search._permutable(search._named_loops()))
+                yield from ([*steps, *more] for more in search.permutable(search.named_loops()))
 
     def _attempt_after(self, first: list[Step], steps: list[Step]) -> Nest | None:
         return self._attempt([*first, *steps])
@@ -107,7 +108,7 @@ class _Search:
         least = violation.pairs.apply_domain(first).apply_range(second).deltas().dim_min_val(0)
         return [-int(least.to_python())] if least.is_int() else []
 
-    def _permutable(self, loops: Sequence[Loop]) -> Iterator[list[Step]]:
+    def permutable(self, loops: Sequence[Loop]) -> Iterator[list[Step]]:
         """Skew, so that no dependence runs backwards along any of the loops, given outermost first."""
         names = [self._names[loop] for loop in loops]
         for n, inner in enumerate(loops):
@@ -136,7 +137,7 @@ class _Search:
     def _independent(self, loop: Loop) -> Iterator[list[Step]]:
         """Move the dependences that a loop carries out of it."""
         step, name = self._step, self._names[loop]
-        groups = dependent_groups(self._nest, loop)
+        groups = _dependent_groups(self._nest, loop)
         if len(groups) > 1 and (step.name != "parallel" or len(step.args) == 1):
             is_plain = groups == [[statement] for statement in loop.statements]
             steps = [Step("distribute", (name,) if is_plain else (name, groups))]
@@ -169,22 +170,14 @@ def _staggered_fusion(nest: Nest, name: str, lag: int) -> list[Step]:
     return [*shifts, Step("fuse", tuple(names))] if shifts else []
 
 
-def dependent_groups(nest: Nest, loop: Loop) -> list[list[str]]:
+def _dependent_groups(nest: Nest, loop: Loop) -> list[list[str]]:
     """The statements of a loop in the smallest groups that it can be distributed over, in a legal order."""
     names = loop.statements
     if len(names) > MOST_STATEMENTS_GROUPED:
         return [list(names)]
-    needs = {b: {a for a in names if a == b or _must_precede(nest, loop, a, b)} for b in names}
-    for via, name in product(names, names):
-        if via in needs[name]:
-            needs[name] |= needs[via]
-    groups: list[list[str]] = []
-    left = list(names)
-    while left:
-        ready = next(a for a in left if all(a in needs[b] for b in needs[a].intersection(left)))
-        groups.append([name for name in left if name in needs[ready]])
-        left = [name for name in left if name not in needs[ready]]
-    return groups
+    return ordered_components(
+        names, (pair for pair in permutations(names, 2) if _must_precede(nest, loop, *pair))
+    )
 
 
 def _must_precede(nest: Nest, loop: Loop, first: str, second: str) -> bool:

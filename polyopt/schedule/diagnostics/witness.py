@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import reduce
 
 import islpy as isl
 
@@ -92,9 +93,7 @@ def _shared_elements(violation: Violation) -> Iterator[tuple[Conflict, isl.Set]]
             for one in ones
             for other in others
         ]
-        triples = parts[0]
-        for part in parts[1:]:
-            triples = triples.union(part)
+        triples = reduce(isl.Set.union, parts)
         if not triples.is_empty():
             yield conflict, triples
 

@@ -1,4 +1,4 @@
-"""When a parallel or vector loop may carry conflicting pairs all the same."""
+"""The dependences that a parallel or vector loop may carry: reductions, and those a vector apart."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Keeps the marks on loops true after a step has moved them."""
+"""Checks and updates the marks of loops (parallel, vector, unrolled, tensorized) after a step."""
 
 from __future__ import annotations
 

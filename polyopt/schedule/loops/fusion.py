@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import product
 
 from polyopt.errors import ScheduleError
 from polyopt.model import tree
@@ -84,6 +85,23 @@ def distribute(
     members = [[name] for name in found.statements] if groups is None else _members(nest, found, groups)
     copies = tree.sequence(_with_own_names(nest, tree.restrict(found, set(group))) for group in members)
     return nest.with_node(found, copies), tree.top_loops(copies)
+
+
+def ordered_components(names: Sequence[str], edges: Iterable[tuple[str, str]]) -> list[list[str]]:
+    """The strongly connected components of a graph, in topological order, and otherwise as in `names`."""
+    needs = {name: {name} for name in names}
+    for source, sink in edges:
+        needs[sink].add(source)
+    for via, name in product(names, names):
+        if via in needs[name]:
+            needs[name] |= needs[via]
+    groups: list[list[str]] = []
+    left = list(names)
+    while left:
+        ready = next(a for a in left if all(a in needs[b] for b in needs[a].intersection(left)))
+        groups.append([name for name in left if name in needs[ready]])
+        left = [name for name in left if name not in needs[ready]]
+    return groups
 
 
 def _members(nest: Nest, loop: Loop, groups: Sequence[Sequence[str] | str]) -> list[list[str]]:

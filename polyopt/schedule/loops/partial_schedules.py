@@ -1,4 +1,4 @@
-"""The positions that splitting makes, and a memory of what has been worked out about positions.
+"""The partial schedules that strip-mining makes, and a memo table of facts about them.
 
 Successive trees share their position objects, so anything that is computed from positions is remembered by
 their identity. Knowing that a position is the quotient or the remainder of another settles most questions
