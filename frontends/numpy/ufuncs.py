@@ -1,11 +1,10 @@
-"""What NumPy's ufuncs, by name, are in the model's operators, once their operands have one type."""
+"""NumPy's comparisons and logical ufuncs, which do not simply convert their operands to one type."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
 
-from polyopt.model.definitions import apply
 from polyopt.model.dtypes import BOOL, DType
 from polyopt.model.expr import Const, Expr, all_of, any_of, cast, const, negation, op
 from polyopt.model.operators import BY_UFUNC, Group
@@ -17,11 +16,6 @@ LOGICAL: dict[str, Callable[..., Expr]] = {
     "logical_xor": partial(op, "xor"),
     "logical_not": negation,
 }
-FLOAT_TESTS = tuple(name for name, row in BY_UFUNC.items() if row.group is Group.FLOAT_TEST)
-BIT_OPERATORS = {name: row.name for name, row in BY_UFUNC.items() if row.group is Group.BITWISE}
-OPERATOR_OF = {name: row.name for name, row in BY_UFUNC.items() if not row.is_predicate}
-FORMULAS = {name: partial(apply, row.name) for name, row in BY_UFUNC.items() if row.is_inlined}
-primitive = apply
 
 
 def compare_mixed_signs(name: str, left: Expr, right: Expr) -> Expr:

@@ -18,9 +18,11 @@ from polyopt.model import operators
 from polyopt.model.dtypes import BOOL, INDEX, DType
 from polyopt.model.operators import Group, names_in
 
+# For code that treats a whole group alike. Operators that have a definition are in none of these sets.
 DIVISIONS, EXTREMA, BITWISE = names_in(Group.DIVISION), names_in(Group.EXTREMUM), names_in(Group.BITWISE)
 COMPARISONS, PREDICATES = names_in(Group.COMPARISON), names_in(Group.COMPARISON, Group.FLOAT_TEST)
 MATH, OPERATORS = names_in(Group.FUNCTION), names_in(*Group)
+
 SLOW_OPERATIONS = frozenset(name for name, row in operators.OPERATORS.items() if row.cost >= operators.SLOW)
 
 

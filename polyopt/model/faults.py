@@ -32,7 +32,6 @@ from polyopt.model.operators import OPERATORS
 
 Test = tuple[Expr, Failure]  # a condition under which the kernel stops, and why
 
-DOMAINS = {name: row.domain for name, row in OPERATORS.items() if row.domain}
 _DIVIDING = ("div", "floordiv", "mod")
 RAISING_ON_FLOATS = frozenset(
     {
@@ -122,8 +121,8 @@ def overflows(node: Raising) -> Expr:
 def _on_floats(node: Raising) -> Iterator[Test]:
     name, x, y, result = node.name, node.args[0], node.args[-1], node.plain
     are_finite = all_of(*(op("isfinite", arg) for arg in node.args if not _is_finite_constant(arg)))
-    if name in DOMAINS:
-        low, high = DOMAINS[name]
+    if domain := OPERATORS[name].domain:
+        low, high = domain
         above = _compare("gt", x, high) if high < math.inf else FALSE
         yield any_of(_compare("lt", x, low), above), _OUTSIDE_DOMAIN
     elif name in _DIVIDING:
