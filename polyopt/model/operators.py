@@ -163,6 +163,7 @@ _ROWS = (
     _libm("erfc", numpy="", scipy="erfc", image=_FROM_ZERO),
     _libm("tgamma", numpy="", scipy="gamma", math="gamma", overflows=True),
     _libm("lgamma", numpy="", scipy="gammaln", overflows=True),
+    _defined("logaddexp", 2, f"x + {math.log(2)} if x == y else maximum(x, y) + log1p(exp(-abs(x - y)))"),
     _inlined("positive", "x", numpy="positive conjugate", kinds="iuf"),
     _inlined("square", "x * x", kinds="iuf"),
     _inlined("reciprocal", "1 / x", kinds="iuf"),

@@ -145,6 +145,18 @@ def test_functions_of_math_raise_where_python_does(tmp_path):
                     assert_agrees(row, np.array([got]), [expected], message)
 
 
+def test_logaddexp_sums_weights_that_exp_cannot_hold():
+    @po.kernel
+    def log_sum(x):
+        total = -np.inf
+        for i in range(len(x)):
+            total = np.logaddexp(total, x[i])
+        return total
+
+    x = np.array([-np.inf, -np.inf, 999.0, 1000.0, 1000.0, -5.0])
+    assert log_sum(x) == pytest.approx(scipy.special.logsumexp(x), rel=1e-15)
+
+
 @pytest.mark.parametrize("dtype", [dtype for dtype in DType if dtype is not DType.BOOL], ids=str)
 def test_the_record_of_a_type_agrees_with_numpy(dtype):
     assert (dtype.kind, dtype.itemsize) == (dtype.numpy.kind, dtype.numpy.itemsize)
