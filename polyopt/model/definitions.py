@@ -41,12 +41,8 @@ def apply(name: str, *args: Expr) -> Expr:
 def expand(node: Expr) -> Expr:
     """An operator that has a definition, in operators that have none. Any other node is returned as it is."""
     if isinstance(node, Op) and node.name in OPERATORS and (formula := OPERATORS[node.name].definition):
-        return expand_all(_build(node.args, _parse(formula)))
+        return rewrite(_build(node.args, _parse(formula)), expand)
     return node
-
-
-def expand_all(expr: Expr) -> Expr:
-    return rewrite(expr, expand)
 
 
 @cache

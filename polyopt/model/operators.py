@@ -3,14 +3,11 @@
 The operands of an operator have one type, which is also the result's unless it is a predicate. Integers wrap
 round. A front end finds a row by its spelling, and applies it with `definitions.apply`.
 
-A back end translates an `Op` on floats by the first of these that it can. It then needs no change for a new
-row:
+A new function is a row and nothing else. It needs a `definition`, or a function of libm:
 
-1. its own instruction or infix symbol, for the operators that it knows by name;
-2. printed Python: the row's `numpy[0]`. Compiled code: `definitions.expand(node)` if the row has a
-   `definition`, since that vectorises (`definitions.expand_all` does it for a whole tree);
-3. printed Python: the `definition`, else `math` or `scipy`. Compiled code: a call of
-   `row.c[0] + dtype.libm_suffix` in libm.
+- Compiled code has the definition, which vectorises (`codegen.passes.definitions`). Without one it calls
+  `row.c[0] + dtype.libm_suffix` in libm, a lane at a time.
+- Printed Python has the row's `numpy[0]`, else the definition, else its name in `math` or `scipy`.
 
 `faults.fault_tests(node)` gives the conditions under which a node stops the kernel.
 """

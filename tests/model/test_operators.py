@@ -100,6 +100,15 @@ def test_ufuncs(tmp_path, front_end, dtype):
             assert_agrees(row, got[kept], ufunc(*(x, y)[: row.arity])[kept], f"{name} in {way}")
 
 
+@np.errstate(all="ignore")
+def test_the_reference_of_a_definition(tmp_path):
+    cases = [case for case in ufuncs(DType.FLOAT64) if case[0] not in ONLY_POSITIVE]
+    x, y = operands(DType.FLOAT64)
+    results = through_compute(tmp_path, cases, x, y).reference(x, y)
+    for (name, row, ufunc), got in zip(cases, results, strict=True):
+        assert_agrees(row, got, ufunc(*(x, y)[: row.arity]), name)
+
+
 @pytest.mark.parametrize("dtype", [DType.FLOAT32, DType.FLOAT64], ids=str)
 @np.errstate(all="ignore")
 def test_functions_of_c(tmp_path, dtype):
