@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Mapping
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 from polyopt.codegen.ir import (
@@ -36,6 +37,7 @@ from polyopt.model.expr import (
     Var,
     all_of,
     const,
+    may_fault,
     op,
     operands,
     replace_nodes,
@@ -138,7 +140,9 @@ def with_values(block: Block, values: Mapping[str, Expr]) -> Block:
     """The block with variables replaced, and its subscripts, bounds and affine conditions simplified."""
 
     def tidy(node: Expr) -> Expr:
-        return node.with_children(tuple(map(simplify, node.indices))) if isinstance(node, Load) else node
+        if not isinstance(node, Load):
+            return node
+        return node.with_children(tuple(_simplified(index) or simplify(index) for index in node.indices))
 
     def rule(node: Stmt) -> Block:
         def change(expr: Expr) -> Expr:
@@ -154,6 +158,12 @@ def with_values(block: Block, values: Mapping[str, Expr]) -> Block:
         return (changed,)
 
     return rewrite_nodes(block, rule)
+
+
+@lru_cache(maxsize=1 << 12)  # the copies of an unrolled body share most subscripts
+def _simplified(index: Expr) -> Expr | None:
+    """None if it may fault, since equal tests can have different places in the source."""
+    return None if may_fault(index) else simplify(index)
 
 
 def varying_in(loop: For) -> set[str]:
