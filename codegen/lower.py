@@ -99,12 +99,12 @@ def _products_in_order(node: Stmt) -> Block:
 
 def portable_ir(function: Function, backend: Backend = C) -> Function:
     """Plain IR after all of a back end's passes."""
-    return legal_ir(_optimised(function, backend), backend)
+    return legal_ir(_run(function, backend, legalise=False), backend)
 
 
 def machine_ir(function: Function, target: Target) -> Function:
     """Plain IR after the passes before legalisation, as `emit_llvm` takes it."""
-    return _optimised(function, llvm_backend(target))
+    return _run(function, llvm_backend(target), legalise=False)
 
 
 def legal_ir(function: Function, backend: Backend) -> Function:
@@ -112,12 +112,8 @@ def legal_ir(function: Function, backend: Backend) -> Function:
     return _run(function, backend, legalise=True)
 
 
-def _optimised(function: Function, backend: Backend) -> Function:
-    return _run(function, backend, legalise=False)
-
-
 def _run(function: Function, backend: Backend, legalise: bool) -> Function:
-    """Runs one half of the list."""
+    """Runs the passes from `lower_faults` on if it is to `legalise`, and otherwise those before."""
     every = passes(function, backend)
     middle = [each.run for each in every].index(lower_faults)
     done, to_do = (every[:middle], every[middle:]) if legalise else ([], every[:middle])
@@ -125,12 +121,12 @@ def _run(function: Function, backend: Backend, legalise: bool) -> Function:
     dumped = _dumped([INPUT, *(each.run.__name__ for each in every)])
     verifier = Verifier() if os.environ.get("POLYOPT_VERIFY_IR") else None
 
-    def inspect(name: str, is_changed: bool) -> None:
+    def inspect(name: str, is_changed: bool, removes: bool = False) -> None:
         if name in dumped:
             is_shown = is_changed or os.environ["POLYOPT_DUMP_IR"] != "all"
             text = f"\n{ir_text(function)}" if is_shown else ": unchanged"
             print(f"# {function.program.name} for {backend.language}, after {name}{text}", file=sys.stderr)
-        if verifier:
+        if verifier and (is_changed or removes):
             verifier.verify(function, name, removed)
 
     if not legalise:
@@ -141,7 +137,8 @@ def _run(function: Function, backend: Backend, legalise: bool) -> Function:
             body = each.run(before) if isinstance(each, BlockPass) else each.run(function, backend)
             function = replace(function, body=body)
             removed += each.removes
-            inspect(each.run.__name__, bool(dumped) and body != before)
+            if dumped or verifier:
+                inspect(each.run.__name__, body != before, bool(each.removes))
     return function
 
 

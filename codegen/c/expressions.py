@@ -9,17 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from polyopt.codegen import ir
 from polyopt.codegen.c.helpers import Helpers, integer_literal
 from polyopt.codegen.c.names import Names
-from polyopt.codegen.ir import (
-    BitCast,
-    Inline,
-    Opaque,
-    Register,
-    always_evaluated,
-    parameters,
-    with_shared_values_named,
-)
 from polyopt.codegen.passes.loop_ranges import is_positive
 from polyopt.model.dtypes import BOOL, INDEX, DType
 from polyopt.model.expr import (
@@ -95,15 +87,15 @@ class ExpressionPrinter:
         match expr:
             case Const():
                 return self._constant(expr)
-            case Var(name) | Register(name):
+            case Var(name) | ir.Register(name):
                 return Text(self.names[name])
             case Load():
                 return self._element(expr)
-            case Opaque(value):
+            case ir.Opaque(value):
                 return self._print(value, False)
-            case Inline(_, args):
+            case ir.Inline(_, args):
                 return self._call(self._helper(expr), args, False)
-            case BitCast(value, dtype):
+            case ir.BitCast(value, dtype):
                 members = f"{self.helpers.type_name(value.dtype)} from; {self.helpers.type_name(dtype)} to;"
                 return Text(f"(union {{ {members} }}){{{self.value(value)}}}.to")
             case Cast(value, wraps=True):
@@ -123,13 +115,13 @@ class ExpressionPrinter:
             return self._float(expr)
         return self._integer(expr, is_index)
 
-    def _helper(self, call: Inline) -> str:
+    def _helper(self, call: ir.Inline) -> str:
         """A shared value gets a variable, unless a condition may be guarding an integer division in it."""
         inner = ExpressionPrinter({}, Names(()), self.helpers)
-        safe = {*always_evaluated([call.body]), *(node for node in walk(call.body) if not _divides(node))}
-        steps, result = with_shared_values_named(call.body, () if self.helpers.embedded else safe)
+        safe = {*ir.always_evaluated([call.body]), *(node for node in walk(call.body) if not _divides(node))}
+        steps, result = ir.with_shared_values_named(call.body, () if self.helpers.embedded else safe)
         lines = [f"const {self.helpers.type_name(t.dtype)} {t.name} = {inner.value(e)};" for t, e in steps]
-        operands = [(each.name, each.dtype) for each in parameters(call.args)]
+        operands = [(each.name, each.dtype) for each in ir.parameters(call.args)]
         return self.helpers.define(call.name, operands, call.dtype, lines, inner.value(result))
 
     def _constant(self, constant: Const) -> Text:
@@ -204,7 +196,7 @@ class ExpressionPrinter:
             return self._call(prefix + row.c[0] + dtype.libm_suffix, expr.args, False)
         if expr.name == "neg":
             return self._negated(expr.args[0], False)
-        if expr.name in ("add", "sub", "mul", "div"):
+        if expr.name in _INFIX:
             return self._infix(expr.name, expr.args, False)
         return self._call(self.helpers.operator(expr.name, dtype), expr.args, False)
 
@@ -270,7 +262,7 @@ def _divides(expr: Expr) -> bool:
 
 
 def _is_truth_value(expr: Expr) -> bool:
-    if isinstance(expr, Cast | Opaque) and not expr.dtype.is_float:
+    if isinstance(expr, Cast | ir.Opaque) and not expr.dtype.is_float:
         return _is_truth_value(expr.value)
     return expr.dtype is BOOL and not isinstance(expr, Const)
 
@@ -291,7 +283,7 @@ def _is_long(expr: Expr) -> bool:
     """False if C may take an int64 expression for an int, as it does a small literal."""
     if isinstance(expr, Select):
         return _is_long(expr.then) or _is_long(expr.otherwise)
-    if isinstance(expr, Opaque):
+    if isinstance(expr, ir.Opaque):
         return _is_long(expr.value)
     if isinstance(expr, Op):
         return any(map(_is_long, expr.args))

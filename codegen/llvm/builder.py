@@ -57,7 +57,7 @@ def constants(numbers: Sequence[int], dtype: DType) -> Value:
 
 
 @contextmanager
-def forgetting(table: dict[Any, Any]) -> Iterator[None]:
+def scoped(table: dict[Any, Any]) -> Iterator[None]:
     """On exit, drops the keys that were added meanwhile."""
     size = len(table)
     yield
@@ -128,7 +128,7 @@ class Builder:
     def side(self, label: str) -> Iterator[None]:
         """Begins code that does not dominate what follows it."""
         self.begin(label)
-        with forgetting(self._available):
+        with scoped(self._available):
             yield
 
     @contextmanager

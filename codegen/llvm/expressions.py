@@ -7,37 +7,15 @@ from contextlib import contextmanager
 from functools import lru_cache
 from typing import NamedTuple
 
-from polyopt.codegen.ir import (
-    BitCast,
-    Blend,
-    Check,
-    Inline,
-    Lanes,
-    Opaque,
-    Register,
-    Shuffle,
-    Unlikely,
-    always_evaluated,
-    parameters,
-)
-from polyopt.codegen.llvm.builder import SIGNED, Value, constant, constants, forgetting
+from polyopt.codegen import ir
+from polyopt.codegen.llvm.builder import SIGNED, Value, constant, constants, scoped
 from polyopt.codegen.llvm.casts import convert
 from polyopt.codegen.llvm.floats import float_operator, is_long
 from polyopt.codegen.llvm.integers import integer_operator, truncate
 from polyopt.codegen.llvm.memory import Access
 from polyopt.codegen.llvm.routine import Routine, raw_type, strides
 from polyopt.model.dtypes import INDEX, DType
-from polyopt.model.expr import (
-    COMPARISONS,
-    ZERO,
-    Cast,
-    Const,
-    Expr,
-    Load,
-    Op,
-    Select,
-    Var,
-)
+from polyopt.model.expr import COMPARISONS, ZERO, Cast, Const, Expr, Load, Op, Select, Var
 from polyopt.model.linear import Linear, constant_value, linear
 
 _SMALL = 2**20  # a step between lanes below this cannot overflow 32 bits
@@ -73,8 +51,8 @@ class Evaluator:
     @contextmanager
     def certainly_evaluating(self, roots: Iterable[Expr]) -> Iterator[None]:
         """The elements that `roots` always access exist, so other accesses of them need no guard."""
-        with forgetting(self._certain):
-            for node in always_evaluated(roots):
+        with scoped(self._certain):
+            for node in ir.always_evaluated(roots):
                 if isinstance(node, Load) and all(map(_is_index_arithmetic, node.indices)):
                     self._certain.setdefault(node, self.mask)
             yield
@@ -91,32 +69,32 @@ class Evaluator:
                 return self._operator(expr)
             case Load():
                 return self._load(expr)
-            case Register():
+            case ir.Register():
                 return self.routine.read(expr)
             case Const(number):
                 return constant(number, expr.dtype)
             case Var(name):
                 return self.routine.variable(name)
-            case Lanes(count):
+            case ir.Lanes(count):
                 return constants(range(count), INDEX)
             case Cast():
                 return self._cast(expr)
             case Select():
                 return self._select(expr)
-            case Check():
+            case ir.Check():
                 self._check(expr)
                 return self.code.splat(self.value(expr.value), expr.lanes)
-            case Inline(_, args, body):
-                bound: dict[Expr, Value] = dict(zip(parameters(args), map(self.value, args), strict=True))
+            case ir.Inline(_, args, body):
+                bound: dict[Expr, Value] = dict(zip(ir.parameters(args), map(self.value, args), strict=True))
                 outer, self._values = self._values, bound
                 result = self.code.splat(self.value(body), expr.lanes)
                 self._values = outer
                 return result
-            case Opaque(value):
+            case ir.Opaque(value):
                 return self.value(value)
-            case BitCast(value, dtype):
+            case ir.BitCast(value, dtype):
                 return self.code.convert("bitcast", self.value(value), dtype)
-            case Shuffle(vectors, chosen):
+            case ir.Shuffle(vectors, chosen):
                 return self.code.shuffle([self.value(vector) for vector in vectors], chosen)
         raise AssertionError(f"{expr} is not machine IR")
 
@@ -167,13 +145,13 @@ class Evaluator:
     def _select(self, expr: Select) -> Value:
         code = self.code
         condition = self.value(expr.condition)
-        if isinstance(expr, Unlikely):
+        if isinstance(expr, ir.Unlikely):
             return self._unlikely(expr, condition)
-        if isinstance(expr, Blend) or not self._is_lazy(expr):
+        if isinstance(expr, ir.Blend) or not self._is_lazy(expr):
             return code.select(condition, self.value(expr.then), self.value(expr.otherwise))
 
         def side(chosen: Expr) -> Value:
-            with forgetting(self._values):
+            with scoped(self._values):
                 return code.splat(self.value(chosen), expr.lanes)
 
         if condition.lanes == 1:
@@ -185,10 +163,10 @@ class Evaluator:
         with self.masked(self.within_mask(code.negation(condition)), has_a_lane=False):
             return code.select(condition, then, side(expr.otherwise))
 
-    def _unlikely(self, expr: Unlikely, condition: Value) -> Value:
+    def _unlikely(self, expr: ir.Unlikely, condition: Value) -> Value:
         code, usual = self.code, self.code.splat(self.value(expr.otherwise), expr.lanes)
         is_needed = code.intrinsic("expect", code.any(condition), 0)
-        with forgetting(self._values):
+        with scoped(self._values):
             result = code.either(
                 is_needed, lambda: code.select(condition, self.value(expr.then), usual), lambda: usual
             )
@@ -207,12 +185,12 @@ class Evaluator:
             stack += node.children
             if _may_stop(node) or (isinstance(node, Load) and node.indices and node not in self._certain):
                 return True
-            is_costly = isinstance(node, Op | Inline) and node.dtype.is_float and is_long(node.name)
+            is_costly = isinstance(node, Op | ir.Inline) and node.dtype.is_float and is_long(node.name)
             if is_costly and expr.condition.lanes == 1:
                 return True
         return False
 
-    def _check(self, check: Check) -> None:
+    def _check(self, check: ir.Check) -> None:
         code, is_wrong = self.code, self.value(check.fails)
         details = list(map(self.value, check.details))
         mask = self._lanes_on(self.mask, is_wrong.lanes)
@@ -251,14 +229,14 @@ class Evaluator:
                     pointer, code.binary("mul nsw", self._sum(uniform), self.value(stride)), kind
                 )
             for atom, coefficient in form.terms.items():
-                if atom.lanes > 1 and isinstance(atom, Lanes):
+                if atom.lanes > 1 and isinstance(atom, ir.Lanes):
                     step += stride * coefficient
                 elif atom.lanes > 1:
                     scattered.append(self.value(atom * (stride * coefficient)))
         pointer = code.offset(pointer, displacement, kind)
         lanes = lanes or element.lanes
         if scattered:
-            offsets = self.value(Lanes(lanes) * step)
+            offsets = self.value(ir.Lanes(lanes) * step)
             for part in scattered:
                 offsets = code.binary("add", offsets, part)
             return Access(self.routine, array, pointer, offsets, lanes)
@@ -305,7 +283,7 @@ class Evaluator:
         else:
             access.store(value, mask)
 
-    def write(self, register: Register, value: Value) -> None:
+    def write(self, register: ir.Register, value: Value) -> None:
         mask = self._lanes_on(self.mask, register.count)
         value = self.code.splat(value, register.count)
         if mask:
@@ -322,7 +300,7 @@ def _ramp(expr: Expr) -> _Ramp | None:
     """`expr` as `first + step * Lanes`, if it is a scalar or a modest sum of loop variables and sizes."""
     if expr.lanes == 1:
         return _Ramp(expr, 0)
-    form, lanes = linear(expr), Lanes(expr.lanes)
+    form, lanes = linear(expr), ir.Lanes(expr.lanes)
     rest = form.without(lanes)
     is_modest = all(abs(c) < _SMALL for c in form.terms.values()) and abs(form.constant) < _SMALL**2
     if is_modest and all(atom.lanes == 1 and _is_index_arithmetic(atom) for atom in rest.terms):
@@ -331,12 +309,12 @@ def _ramp(expr: Expr) -> _Ramp | None:
 
 
 def _may_stop(node: Expr) -> bool:
-    return isinstance(node, Check) or (isinstance(node, Inline) and node.may_stop)
+    return isinstance(node, ir.Check) or (isinstance(node, ir.Inline) and node.may_stop)
 
 
 @lru_cache(maxsize=1 << 12)
 def _is_index_arithmetic(expr: Expr) -> bool:
     """Whether it depends on no data, and cannot fault."""
-    if isinstance(expr, Load | Register | Opaque) or _may_stop(expr):
+    if isinstance(expr, Load | ir.Register | ir.Opaque) or _may_stop(expr):
         return False
     return all(map(_is_index_arithmetic, expr.children))

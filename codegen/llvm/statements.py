@@ -4,19 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 
-from polyopt.codegen.ir import (
-    Allocate,
-    Assign,
-    Block,
-    Call,
-    For,
-    If,
-    Prefetch,
-    Register,
-    expressions,
-    is_parallel,
-    own_expressions,
-)
+from polyopt.codegen import ir
 from polyopt.codegen.llvm.builder import Value
 from polyopt.codegen.llvm.expressions import Evaluator
 from polyopt.codegen.llvm.routine import Routine, stored_dtype
@@ -39,7 +27,7 @@ class StatementWriter:
         self._value = self._evaluator.value
         self._stack_arrays: dict[Array, str] = {}
 
-    def block(self, block: Block) -> None:
+    def block(self, block: ir.Block) -> None:
         for piece, is_outlined in self._routine.module.outliner.pieces(block):
             if is_outlined and not self._evaluator.mask:
                 task = Task(self._routine, piece, is_parallel=False)
@@ -50,28 +38,30 @@ class StatementWriter:
             else:
                 self.sequence(piece)
 
-    def sequence(self, block: Block) -> None:
-        always = (expr for node in block if isinstance(node, Assign | If) for expr in own_expressions(node))
+    def sequence(self, block: ir.Block) -> None:
+        always = (
+            expr for node in block if isinstance(node, ir.Assign | ir.If) for expr in ir.own_expressions(node)
+        )
         with self._evaluator.certainly_evaluating(always):
             for node in block:
                 self._evaluator.forget_values()
                 match node:
-                    case Assign():
+                    case ir.Assign():
                         self._assign(node)
-                    case If():
+                    case ir.If():
                         self._if(node)
-                    case For():
+                    case ir.For():
                         self._for(node)
-                    case Allocate():
+                    case ir.Allocate():
                         self._allocate(node)
-                    case Prefetch():
+                    case ir.Prefetch():
                         self._prefetch(node)
-                    case Call():
+                    case ir.Call():
                         self._call(node)
                     case _:
                         raise AssertionError(f"{node} is not machine IR")
 
-    def _assign(self, node: Assign) -> None:
+    def _assign(self, node: ir.Assign) -> None:
         check_time()
         evaluator = self._evaluator
         values = list(map(self._value, node.values))
@@ -81,12 +71,12 @@ class StatementWriter:
                 access = evaluator.access(target, max(target.lanes, value.lanes))
                 writes.append(partial(evaluator.store, target, access, value))
             else:
-                assert isinstance(target, Register)
+                assert isinstance(target, ir.Register)
                 writes.append(partial(evaluator.write, target, value))
         for write in writes:
             write()
 
-    def _if(self, node: If) -> None:
+    def _if(self, node: ir.If) -> None:
         code, evaluator = self._code, self._evaluator
         condition = self._value(node.condition)
         if condition.lanes == 1:
@@ -101,15 +91,15 @@ class StatementWriter:
                 with code.when(code.any(on)), evaluator.masked(on, has_a_lane=True):
                     self.block(block)
 
-    def _for(self, node: For) -> None:
+    def _for(self, node: ir.For) -> None:
         start, stop = self._value(node.start), self._value(node.stop)
-        if is_parallel(node) and not self._routine.is_parallel and not self._evaluator.mask:
+        if ir.is_parallel(node) and not self._routine.is_parallel and not self._evaluator.mask:
             self._parallel(node, start, stop)
             return
         with self._code.loop(start, stop, node.step) as index:
             self.iteration(node, index)
 
-    def iteration(self, loop: For, index: Value) -> None:
+    def iteration(self, loop: ir.For, index: Value) -> None:
         variables = self._routine.variables
         shadowed = variables.get(loop.variable)
         variables[loop.variable] = index
@@ -118,7 +108,7 @@ class StatementWriter:
         if shadowed:
             variables[loop.variable] = shadowed
 
-    def _parallel(self, loop: For, start: Value, stop: Value) -> None:
+    def _parallel(self, loop: ir.For, start: Value, stop: Value) -> None:
         code = self._code
         low, high = (start, stop) if loop.step > 0 else (stop, start)
         is_worthwhile, grains = self._value(loop.worth_threads), self._value(loop.grains)
@@ -136,7 +126,7 @@ class StatementWriter:
                 StatementWriter(task).iteration(loop, index)
             task.fork(count, is_worthwhile, grains)
 
-    def _allocate(self, node: Allocate) -> None:
+    def _allocate(self, node: ir.Allocate) -> None:
         routine = self._routine
         arrays, body = allocated_together(node)
         heap = routine.heap
@@ -164,11 +154,11 @@ class StatementWriter:
                 )
         return self._stack_arrays[array]
 
-    def _prefetch(self, node: Prefetch) -> None:
+    def _prefetch(self, node: ir.Prefetch) -> None:
         pointer = self._evaluator.access(node.element).pointer
         self._code.do(f"call void @llvm.prefetch.p0(ptr {pointer}, i32 0, i32 3, i32 1)")
 
-    def _call(self, node: Call) -> None:
+    def _call(self, node: ir.Call) -> None:
         code = self._code
         arguments = []
         for operand in node.operands:
@@ -182,10 +172,10 @@ class StatementWriter:
         code.do(f'call void @"{node.symbol}"({", ".join(arguments)})')
 
 
-def _is_cheaper_than_a_branch(block: Block) -> bool:
+def _is_cheaper_than_a_branch(block: ir.Block) -> bool:
     """Whether it only blends a little into registers, as a running maximum does at unpredictable times."""
-    if not all(isinstance(node, Assign) for node in block):
+    if not all(isinstance(node, ir.Assign) for node in block):
         return False
-    targets = (target for node in block if isinstance(node, Assign) for target in node.targets)
-    is_small = sum(1 for _ in walk(*expressions(block))) <= _MOST_UNGUARDED_NODES
-    return is_small and all(isinstance(target, Register) for target in targets)
+    targets = (target for node in block if isinstance(node, ir.Assign) for target in node.targets)
+    is_small = sum(1 for _ in walk(*ir.expressions(block))) <= _MOST_UNGUARDED_NODES
+    return is_small and all(isinstance(target, ir.Register) for target in targets)

@@ -1,1 +1,1 @@
-"""Passes over the loop IR, one to a file. Their order is in codegen/lower.py."""
+"""Passes over the loop IR, and what they share. Their order is in codegen/lower.py."""

@@ -9,27 +9,10 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 from itertools import combinations, count
 
+from polyopt.codegen import ir
 from polyopt.codegen.backend import Backend
-from polyopt.codegen.ir import (
-    Allocate,
-    Assign,
-    Block,
-    Call,
-    For,
-    Function,
-    If,
-    Prefetch,
-    Register,
-    Stmt,
-    inner_blocks,
-    map_blocks,
-    map_expressions,
-    nodes,
-    own_expressions,
-    rewrite_nodes,
-)
 from polyopt.codegen.passes.loop_ranges import (
-    are_apart,
+    are_disjoint,
     assignments,
     depends_on_data,
     guarded,
@@ -39,7 +22,7 @@ from polyopt.codegen.passes.loop_ranges import (
     varying_in,
 )
 from polyopt.codegen.passes.sum_blocks import BLOCKS
-from polyopt.codegen.passes.tile_updates import streamlined
+from polyopt.codegen.passes.tile_updates import unmask_tile_updates
 from polyopt.model.analysis.summation import Summation
 from polyopt.model.expr import (
     Expr,
@@ -62,7 +45,7 @@ MOST_REGISTERS = 64
 Conditions = tuple[Expr, ...]
 
 
-def promote_accumulators(function: Function, backend: Backend) -> Block:
+def promote_accumulators(function: ir.Function, backend: Backend) -> ir.Block:
     """A contraction is summed a block at a time: its registers start from zero, and are added on after."""
     blocked = {
         statement.name
@@ -72,54 +55,54 @@ def promote_accumulators(function: Function, backend: Backend) -> Block:
     }
     numbers = count()
 
-    def in_block(inner: Block) -> Block:
+    def in_block(inner: ir.Block) -> ir.Block:
         return tuple(new for node in inner for new in promoted(node))
 
-    def promoted(node: Stmt) -> Block:
-        is_candidate = isinstance(node, For) and not any(map(_is_opaque, nodes((node,))))
-        guards = _accumulators(node) if isinstance(node, For) and is_candidate else {}
+    def promoted(node: ir.Stmt) -> ir.Block:
+        is_candidate = isinstance(node, ir.For) and not any(map(_is_call_or_parallel, ir.nodes((node,))))
+        guards = _accumulators(node) if isinstance(node, ir.For) and is_candidate else {}
         from_zero = _only_summed(node, blocked) if guards else set()
-        if not guards or (from_zero and isinstance(node, For) and node.variable.endswith(BLOCKS)):
-            return (map_blocks(node, in_block),)
-        registers = {e: Register(f"{e.array}$acc{next(numbers)}", e.dtype, e.lanes) for e in guards}
-        load: Block = ()
-        store: Block = ()
+        if not guards or (from_zero and isinstance(node, ir.For) and node.variable.endswith(BLOCKS)):
+            return (ir.map_blocks(node, in_block),)
+        registers = {e: ir.Register(f"{e.array}$acc{next(numbers)}", e.dtype, e.lanes) for e in guards}
+        load: ir.Block = ()
+        store: ir.Block = ()
         for element, register in registers.items():
             if element.array in from_zero:
-                load += (Assign((register,), (const(-0.0, element.dtype),)),)
+                load += (ir.Assign((register,), (const(-0.0, element.dtype),)),)
             else:
-                load += guarded(guards[element], (Assign((register,), (element,)),))
+                load += guarded(guards[element], (ir.Assign((register,), (element,)),))
             result = element + register if element.array in from_zero else register
-            store += guarded(guards[element], (Assign((element,), (result,)),))
-        needed = rewrite_nodes(
-            (node,), lambda n: () if isinstance(n, Prefetch) and n.element in guards else (n,)
+            store += guarded(guards[element], (ir.Assign((element,), (result,)),))
+        needed = ir.rewrite_nodes(
+            (node,), lambda n: () if isinstance(n, ir.Prefetch) and n.element in guards else (n,)
         )
-        (loop,) = map_expressions(needed, lambda expr: replace_nodes(expr, registers))
-        assert isinstance(loop, For)
-        updates = streamlined(replace(loop, body=in_block(loop.body)), set(registers.values()))
+        (loop,) = ir.map_expressions(needed, lambda expr: replace_nodes(expr, registers))
+        assert isinstance(loop, ir.For)
+        updates = unmask_tile_updates(replace(loop, body=in_block(loop.body)), set(registers.values()))
         return guarded(has_iterations(loop), (*load, *updates, *store))
 
     return in_block(function.body)
 
 
-def _only_summed(loop: Stmt, statements: Collection[str]) -> set[str]:
+def _only_summed(loop: ir.Stmt, statements: Collection[str]) -> set[str]:
     """The arrays that these statements add to, and that nothing else in the loop uses."""
     if not statements:
         return set()
     sums = [assign for assign in assignments((loop,)) if assign.statement in statements]
-    others = (n for n in nodes((loop,)) if isinstance(n, Assign | If) and n not in sums)
-    used = {element.array for node in others for element in loads(*own_expressions(node))}
+    others = (n for n in ir.nodes((loop,)) if isinstance(n, ir.Assign | ir.If) and n not in sums)
+    used = {element.array for node in others for element in loads(*ir.own_expressions(node))}
     return {target.array for assign in sums for target in assign.targets if isinstance(target, Load)} - used
 
 
-def _is_opaque(node: Stmt) -> bool:
-    return isinstance(node, Call) or (isinstance(node, For) and node.kind is LoopKind.PARALLEL)
+def _is_call_or_parallel(node: ir.Stmt) -> bool:
+    return isinstance(node, ir.Call) or (isinstance(node, ir.For) and node.kind is LoopKind.PARALLEL)
 
 
-def _accumulators(loop: For) -> dict[Load, Expr]:
+def _accumulators(loop: ir.For) -> dict[Load, Expr]:
     """The elements to promote, each with the condition under which the loop writes it."""
     varying = varying_in(loop)
-    local = {node.array.name for node in nodes(loop.body) if isinstance(node, Allocate)}
+    local = {node.array.name for node in ir.nodes(loop.body) if isinstance(node, ir.Allocate)}
     writes = [t for assign in assignments(loop.body) for t in assign.targets if isinstance(t, Load)]
     arrays = (
         {t.array for t in writes if t.indices} - local - {t.array for t in writes if not is_fixed(t, varying)}
@@ -136,26 +119,26 @@ def _accumulators(loop: For) -> dict[Load, Expr]:
             continue
         guards = {element: _guard(uses, loop) for element, uses in elements.items()}
         fits = all(guard and guard.lanes in (1, element.lanes) for element, guard in guards.items())
-        if fits and all(are_apart(one, other) for one, other in combinations(elements, 2)):
+        if fits and all(are_disjoint(one, other) for one, other in combinations(elements, 2)):
             promoted |= {element: guard for element, guard in guards.items() if guard}
     return promoted
 
 
-def _references(block: Block, conditions: Conditions) -> Iterator[tuple[Load, bool, Conditions]]:
+def _references(block: ir.Block, conditions: Conditions) -> Iterator[tuple[Load, bool, Conditions]]:
     """Each reference, whether it is a write, and the conditions that it stands under."""
     for node in block:
-        for element in loads(*own_expressions(node)):
-            yield element, isinstance(node, Assign) and element in node.targets, conditions
-        if isinstance(node, If):
+        for element in loads(*ir.own_expressions(node)):
+            yield element, isinstance(node, ir.Assign) and element in node.targets, conditions
+        if isinstance(node, ir.If):
             yield from _references(node.then, (*conditions, *operands(node.condition, "and")))
             yield from _references(node.otherwise, (*conditions, negation(node.condition)))
         else:
-            runs = (has_iterations(node),) if isinstance(node, For) else ()
-            for inner in inner_blocks(node):
+            runs = (has_iterations(node),) if isinstance(node, ir.For) else ()
+            for inner in ir.inner_blocks(node):
                 yield from _references(inner, (*conditions, *runs))
 
 
-def _guard(uses: list[tuple[bool, Conditions]], loop: For) -> Expr | None:
+def _guard(uses: list[tuple[bool, Conditions]], loop: ir.For) -> Expr | None:
     """When the loop writes the element, provided that it reads it at no other time."""
     writes = list(dict.fromkeys(conditions for is_write, conditions in uses if is_write))
     if not all(any(set(write) <= set(conditions) for write in writes) for _, conditions in uses):
@@ -164,7 +147,7 @@ def _guard(uses: list[tuple[bool, Conditions]], loop: For) -> Expr | None:
     return any_of(*(guard for guard in guards if guard)) if all(guards) else None
 
 
-def _in_some_iteration(conditions: Conditions, loop: For) -> Expr | None:
+def _in_some_iteration(conditions: Conditions, loop: ir.For) -> Expr | None:
     """Inequalities that all ease towards one end of the loop hold somewhere if they hold at that end."""
     inner = varying_in(loop) - {loop.variable}
     if any(depends_on_data(term) or not term.variables.isdisjoint(inner) for term in conditions):

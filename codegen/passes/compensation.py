@@ -16,7 +16,7 @@ from itertools import count
 from polyopt.codegen.backend import Backend
 from polyopt.codegen.ir import Allocate, Assign, Block, For, Function, Stmt, map_blocks, nodes, rewrite_nodes
 from polyopt.codegen.passes.loop_ranges import assignments, guarded
-from polyopt.codegen.passes.sum_blocks import SummedLoops, in_blocks, stays_put, summed_loops, updates
+from polyopt.codegen.passes.sum_blocks import SummedLoops, in_blocks, is_invariant, summed_loops, updates
 from polyopt.model.analysis.summation import Summation
 from polyopt.model.expr import ZERO, Expr, Load, Var, any_of, const, op, select
 from polyopt.model.linear import Interval, Linear, interval, linear, simplify
@@ -163,7 +163,7 @@ def _box(like: Array, array: str, loop: For, family: list[str]) -> tuple[Array, 
     ranges = {
         axis: _range(indices, loop) or (ZERO, extent)
         for axis, (indices, extent) in enumerate(zip(axes, like.shape, strict=True))
-        if len(set(indices)) > 1 or not stays_put(indices[0], loop)
+        if len(set(indices)) > 1 or not is_invariant(indices[0], loop)
     }
     errors = Array(like.name, like.dtype, tuple(extent for _, extent in ranges.values()), Role.TEMPORARY)
     return errors, lambda e: errors.at(*(simplify(e.indices[n] - first) for n, (first, _) in ranges.items()))
@@ -178,7 +178,7 @@ def _range(indices: tuple[Expr, ...], loop: For) -> tuple[Expr, Expr] | None:
         if node.window and node.variable not in unbounded:
             low, high = windows.get(Var(node.variable), node.window)
             windows[Var(node.variable)] = min(low, node.window[0]), max(high, node.window[1])
-    fixed = Linear({a: c for a, c in linear(indices[0]).terms.items() if stays_put(a, loop)})
+    fixed = Linear({a: c for a, c in linear(indices[0]).terms.items() if is_invariant(a, loop)})
     lows, highs = zip(*(interval((linear(index) - fixed).expr(), windows) for index in indices), strict=True)
     if max(highs) - min(lows) > 2**16:
         return None

@@ -32,8 +32,7 @@ _HALF_PI = sum((Fraction(2**n, (2 * n + 1) * math.comb(2 * n, n)) for n in range
 
 @dataclass(frozen=True)
 class _Format:
-    fraction_bits: int
-    bias: int
+    dtype: DType
     exp_limit: float  # beyond it, exp is 0 or infinite
     tanh_limit: float  # beyond it, tanh rounds to 1
     erf_limit: float  # and erf
@@ -45,9 +44,13 @@ class _Format:
     angle_bits: int  # `sine` takes angles below 2 to this power
 
     @property
+    def fraction_bits(self) -> int:
+        return self.dtype.significand_bits - 1
+
+    @property
     def ln2(self) -> tuple[float, float]:
         """In two parts. The first is so short that its product with any exponent is exact."""
-        unit = 1 << (self.fraction_bits - self.bias.bit_length() - 1)
+        unit = 1 << (self.fraction_bits - self.dtype.exponent_bits)
         high = Fraction(round(_LN2 * unit), unit)
         return float(high), float(_LN2 - high)
 
@@ -62,8 +65,7 @@ class _Format:
 
 _FORMATS = {
     DType.FLOAT32: _Format(
-        fraction_bits=23,
-        bias=127,
+        DType.FLOAT32,
         exp_limit=110,
         tanh_limit=10,
         erf_limit=4,
@@ -75,8 +77,7 @@ _FORMATS = {
         angle_bits=11,
     ),
     DType.FLOAT64: _Format(
-        fraction_bits=52,
-        bias=1023,
+        DType.FLOAT64,
         exp_limit=760,
         tanh_limit=20,
         erf_limit=6,
@@ -115,9 +116,11 @@ def _body(name: str, parameters: tuple[Expr, ...], has_fma: bool) -> Expr:
 def exp(x: Expr) -> Expr:
     """exp(x) = 2^k exp(r). 2^k may be out of range when the result is not, so it comes in two factors."""
     form = _FORMATS[x.dtype]
-    exponent, r = _reduce(_op("max", _op("min", x, form.exp_limit), -form.exp_limit), bias=2 * form.bias)
+    exponent, r = _reduce(
+        _op("max", _op("min", x, form.exp_limit), -form.exp_limit), bias=2 * x.dtype.exponent_bias
+    )
     slope = _polynomial((1.0, *series.exp_tail(form.exp_terms)), r)
-    half = form.bias // 2
+    half = x.dtype.exponent_bias // 2
     first = _blend(op("signbit", x), const(2.0**-half, x.dtype), 2.0**half)
     return _muladd(slope, r, 1) * first * ir.BitCast(exponent - _bits(first), x.dtype)
 
@@ -126,7 +129,7 @@ def tanh(x: Expr) -> Expr:
     """tanh|x| = e / (e + 2), where e = exp(2|x|) - 1 = 2^k (exp(r) - 1) + (2^k - 1)."""
     form = _FORMATS[x.dtype]
     size = _op("min", op("abs", x), form.tanh_limit)
-    exponent, r = _reduce(size + size, bias=form.bias)
+    exponent, r = _reduce(size + size, bias=x.dtype.exponent_bias)
     power = ir.BitCast(exponent, x.dtype)
     e = _muladd(power, _muladd(r * r, _polynomial(series.exp_tail(form.tanh_terms), r), r), power - 1)
     return op("copysign", op("div", e, e + 2), x)
@@ -203,13 +206,13 @@ def _split(x: Expr) -> tuple[Expr, Expr]:
     form = _FORMATS[x.dtype]
     width = form.fraction_bits
     is_subnormal = _op("lt", x, x.dtype.smallest_normal)
-    one = form.bias << width
+    one = x.dtype.exponent_bias << width
     root_half = one - (1 << width) + round((math.sqrt(2) - 1) * 2**width)
     moved = _bits(x * _blend(is_subnormal, const(2.0**width, x.dtype), 1)) + (one - root_half)
     significand = _op("and", moved, (1 << width) - 1) + root_half
     # An integer in the low bits of 2^width is added to it.
-    biased = _op("or", _op("shr", moved, width), (form.bias + width) << width)
-    zero = 2.0**width + form.bias
+    biased = _op("or", _op("shr", moved, width), (x.dtype.exponent_bias + width) << width)
+    zero = 2.0**width + x.dtype.exponent_bias
     origin = _blend(is_subnormal, const(zero + width, x.dtype), zero)
     return ir.BitCast(biased, x.dtype) - origin, ir.BitCast(significand, x.dtype) - 1
 

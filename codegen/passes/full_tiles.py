@@ -11,7 +11,14 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from polyopt.codegen.ir import Block, For, If, Prefetch, Stmt, map_blocks, nodes, rewrite_nodes
-from polyopt.codegen.passes.loop_ranges import assignments, depends_on_data, guarded, is_block, slack, squared
+from polyopt.codegen.passes.loop_ranges import (
+    assignments,
+    depends_on_data,
+    guarded,
+    is_straight_line,
+    slack,
+    with_constant_bounds,
+)
 from polyopt.model.expr import FALSE, TRUE, Expr, Var, all_of, op, operands, select
 from polyopt.model.linear import Linear, compare_with_zero, simplify
 from polyopt.model.tree import LoopKind
@@ -22,7 +29,7 @@ def separate_full_tiles(block: Block) -> Block:
 
 
 def _separated(node: Stmt) -> Block:
-    if is_block(node):
+    if is_straight_line(node):
         conditions: list[Expr] = []
         full = _assuming_full((node,), {}, set(), conditions)
         return guarded(all_of(*conditions), full, _edge(node))
@@ -30,7 +37,7 @@ def _separated(node: Stmt) -> Block:
     if isinstance(node, For) and node.kind is not LoopKind.PARALLEL:
         match node.body:
             case (*hints, If(condition, full, edge)) if edge and not depends_on_data(condition):
-                if any(map(is_block, nodes(full))) and all(map(_only_prefetches, hints)):
+                if any(map(is_straight_line, nodes(full))) and all(map(_only_prefetches, hints)):
                     return _test_moved_out(node, operands(condition, "and"), (*hints, *full), edge)
     return (node,)
 
@@ -67,8 +74,8 @@ def _assuming_full(
             result += guarded(all_of(*kept), _assuming_full(node.then, windows, serial, conditions))
             continue
         inner_windows, inner_serial = windows, serial
-        if isinstance(node, For) and is_block(node):
-            node = squared(node)
+        if isinstance(node, For) and is_straight_line(node):
+            node = with_constant_bounds(node)
             assert node.window
             inner_windows = {**windows, node.variable: node.window}
         elif isinstance(node, For):
@@ -105,8 +112,8 @@ def _test_moved_out(loop: For, conditions: list[Expr], full: Block, edge: Block)
         return guarded(fixed, (replace(loop, body=full),), (replace(loop, body=edge),))
     targets = [target for assign in assignments(full) for target in assign.targets]
     accumulates = all(loop.variable not in target.variables for target in targets)
-    is_innermost = all(is_block(node) for node in nodes(full) if isinstance(node, For))
-    if not (accumulates or is_innermost) or is_block(loop) or loop.step != 1:
+    is_innermost = all(is_straight_line(node) for node in nodes(full) if isinstance(node, For))
+    if not (accumulates or is_innermost) or is_straight_line(loop) or loop.step != 1:
         return (loop,)
 
     start, stop = loop.start, loop.stop

@@ -9,20 +9,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import reduce
 
+from polyopt.codegen import ir
 from polyopt.codegen.backend import Backend
-from polyopt.codegen.ir import (
-    Allocate,
-    Assign,
-    Block,
-    Call,
-    For,
-    Function,
-    If,
-    Stmt,
-    inner_blocks,
-    nodes,
-    rewrite_nodes,
-)
 from polyopt.codegen.passes.loop_ranges import guarded
 from polyopt.model.expr import ONE, ZERO, Expr, Load, all_of, op, substitute
 from polyopt.model.linear import simplify
@@ -57,34 +45,34 @@ class Tensorized:
     operands: tuple[Operand, ...] = ()
 
 
-def call_intrinsics(function: Function, backend: Backend) -> Block:
+def call_intrinsics(function: ir.Function, backend: Backend) -> ir.Block:
     """An intrinsic that has a body only in another language keeps its loops, which mean the same."""
 
-    def rule(node: Stmt) -> Block:
-        if not isinstance(node, For):
+    def rule(node: ir.Stmt) -> ir.Block:
+        if not isinstance(node, ir.For):
             return (node,)
         mark = node.intrinsic
         if isinstance(mark, Tensorized) and mark.symbol:
             bodies = {"llvm": mark.llvm, "c": mark.c}
             if bodies.get(backend.language) or not any(bodies.values()):
                 return _called(node, mark, mark.symbol)
-        if node.kind is LoopKind.VECTOR and any(isinstance(inner, Call) for inner in nodes(node.body)):
+        if node.kind is LoopKind.VECTOR and any(isinstance(inner, ir.Call) for inner in ir.nodes(node.body)):
             return (replace(node, kind=LoopKind.SERIAL, partials=()),)
         return (node,)
 
-    return rewrite_nodes(function.body, rule)
+    return ir.rewrite_nodes(function.body, rule)
 
 
-def _called(nest: For, mark: Tensorized, symbol: str) -> Block:
+def _called(nest: ir.For, mark: Tensorized, symbol: str) -> ir.Block:
     places = {assign.statement: (assign, around) for assign, around in _assignments((nest,), ())}
-    local = {node.array.name for node in nodes(nest.body) if isinstance(node, Allocate)}
+    local = {node.array.name for node in ir.nodes(nest.body) if isinstance(node, ir.Allocate)}
     operands: list[tuple[Load, ...]] = []
     cells: list[Array] = []
-    before: list[Stmt] = []
-    after: list[Stmt] = []
+    before: list[ir.Stmt] = []
+    after: list[ir.Stmt] = []
     for number, operand in enumerate(mark.operands):
         assign, around = places[operand.statement]
-        loops = {node.level - nest.level: node for node in around if isinstance(node, For)}
+        loops = {node.level - nest.level: node for node in around if isinstance(node, ir.For)}
         roots = (*assign.values, *assign.targets)
         found = reduce(lambda node, n: node.children[n], operand.path[1:], roots[operand.path[0]])
         if isinstance(found, Load) and found.array in local:
@@ -95,32 +83,34 @@ def _called(nest: For, mark: Tensorized, symbol: str) -> Block:
         # A scalar has no address, so it is passed in a cell.
         cells.append(Array(f"{nest.variable}${symbol}${number}", found.dtype, (ONE,), Role.TEMPORARY))
         cell = cells[-1].at(ZERO)
-        before.append(Assign((cell,), (substitute(found, _iteration(loops)),)))
-        after += [Assign((found,), (cell,))] if operand.is_written else []
+        before.append(ir.Assign((cell,), (substitute(found, _iteration(loops)),)))
+        after += [ir.Assign((found,), (cell,))] if operand.is_written else []
         operands.append((cell,) * (1 + len(operand.probes)))
-    block: Block = (*before, Call(symbol, tuple(operands), mark.llvm, mark.c), *after)
+    block: ir.Block = (*before, ir.Call(symbol, tuple(operands), mark.llvm, mark.c), *after)
     for array in cells:
-        block = (Allocate(array, block),)
+        block = (ir.Allocate(array, block),)
     return guarded(_is_reached(next(iter(places.values()))[1]), block)
 
 
-def _assignments(block: Block, around: tuple[Stmt, ...]) -> Iterator[tuple[Assign, tuple[Stmt, ...]]]:
+def _assignments(
+    block: ir.Block, around: tuple[ir.Stmt, ...]
+) -> Iterator[tuple[ir.Assign, tuple[ir.Stmt, ...]]]:
     for node in block:
-        if isinstance(node, Assign):
+        if isinstance(node, ir.Assign):
             yield node, around
-        for inner in inner_blocks(node):
+        for inner in ir.inner_blocks(node):
             yield from _assignments(inner, (*around, node))
 
 
-def _is_reached(around: tuple[Stmt, ...]) -> Expr:
+def _is_reached(around: tuple[ir.Stmt, ...]) -> Expr:
     """A tile is full or absent. isl may leave the test for which inside the tensorized loop."""
-    loops = {depth: node for depth, node in enumerate(around) if isinstance(node, For)}
-    tests = [node.condition for node in around if isinstance(node, If)]
+    loops = {depth: node for depth, node in enumerate(around) if isinstance(node, ir.For)}
+    tests = [node.condition for node in around if isinstance(node, ir.If)]
     tests += [op("lt" if loop.step > 0 else "gt", loop.start, loop.stop) for loop in loops.values()]
     return simplify(substitute(all_of(*tests), _iteration(loops)))
 
 
-def _iteration(loops: Mapping[int, For], stepped: int | None = None) -> dict[str, Expr]:
+def _iteration(loops: Mapping[int, ir.For], stepped: int | None = None) -> dict[str, Expr]:
     """The lowest value of each loop, and the next of the one that is `stepped`."""
     values: dict[str, Expr] = {}
     for depth, loop in loops.items():
@@ -129,7 +119,7 @@ def _iteration(loops: Mapping[int, For], stepped: int | None = None) -> dict[str
     return values
 
 
-def _elements(reference: Load, operand: Operand, loops: Mapping[int, For]) -> tuple[Load, ...]:
+def _elements(reference: Load, operand: Operand, loops: Mapping[int, ir.For]) -> tuple[Load, ...]:
     """The operand's first element, and its neighbour along each axis. Subscripts are linear in the loops."""
 
     def subscripts(stepped: int | None) -> list[Expr]:

@@ -4,21 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from polyopt.codegen.ir import (
-    Allocate,
-    Assign,
-    Block,
-    Call,
-    For,
-    Prefetch,
-    Register,
-    Shuffle,
-    Stmt,
-    arrays_in,
-    expressions,
-    nodes,
-    rewrite_nodes,
-)
+from polyopt.codegen import ir
 from polyopt.codegen.passes.loop_ranges import assignments, guarded, is_fixed, varying_in, with_state_moved
 from polyopt.model.dtypes import BOOL
 from polyopt.model.expr import FALSE, TRUE, Expr, Load, Slot, all_of, fill, loads, op
@@ -32,7 +18,7 @@ class NotVectorizable(Exception):
     """The loop has a form that only scalar code can run."""
 
 
-def can_span(outer: For, vector: For) -> bool:
+def can_span(outer: ir.For, vector: ir.For) -> bool:
     """Whether the vector loop's partial results may be kept across the serial loop directly round it."""
     if outer.kind is not LoopKind.SERIAL or not vector.partials:
         return False
@@ -42,7 +28,7 @@ def can_span(outer: For, vector: For) -> bool:
     assigns = assignments(vector.body)
     targets = {target for assign in assigns for target in assign.targets}
     written = {load.array for load in loads(*targets)}
-    others = [load for load in loads(*expressions(vector.body)) if load not in targets]
+    others = [load for load in loads(*ir.expressions(vector.body)) if load not in targets]
     return (
         all(assign.statement in accumulating for assign in assigns)
         and len({assign.statement for assign in assigns}) == len(vector.partials)
@@ -51,7 +37,7 @@ def can_span(outer: For, vector: For) -> bool:
     )
 
 
-def with_lane_partials(loop: For, width: int, span: For) -> tuple[Block, Block, Block]:
+def with_lane_partials(loop: ir.For, width: int, span: ir.For) -> tuple[ir.Block, ir.Block, ir.Block]:
     """What comes before `span`, the loop's body with registers as its accumulators, and what comes after."""
     states = {
         assign.targets: partial.reduction
@@ -60,27 +46,27 @@ def with_lane_partials(loop: For, width: int, span: For) -> tuple[Block, Block, 
         if assign.statement in partial.statements
     }
     accumulating = {name for partial in loop.partials for name in partial.statements}
-    before: list[Stmt] = []
-    after: list[Stmt] = []
-    merges: list[Stmt] = []
+    before: list[ir.Stmt] = []
+    after: list[ir.Stmt] = []
+    merges: list[ir.Stmt] = []
     sums: list[Expr] = []
     body = loop.body
     for number, (state, reduction) in enumerate(states.items()):
         if not all(is_fixed(element, varying_in(span)) for element in state):
             raise NotVectorizable
         name = f"{loop.variable}$partial{number}"
-        lanes = tuple(Register(f"{name}.{n}", element.dtype, width) for n, element in enumerate(state))
-        before.append(Assign(lanes, reduction.identity))
+        lanes = tuple(ir.Register(f"{name}.{n}", element.dtype, width) for n, element in enumerate(state))
+        before.append(ir.Assign(lanes, reduction.identity))
         steps, total = _across_lanes(lanes, _interleaving(reduction), f"{name}.merged")
         after += steps
         sums += total if reduction.name == "sum" and not reduction.exact else ()
-        merge: Block = (Assign(state, tuple(fill(part, state + total) for part in reduction.merge)),)
-        always_runs = span is loop and any(isinstance(n, Assign) and n.targets == state for n in body)
+        merge: ir.Block = (ir.Assign(state, tuple(fill(part, state + total) for part in reduction.merge)),)
+        always_runs = span is loop and any(isinstance(n, ir.Assign) and n.targets == state for n in body)
         if any(element.children for element in state) and not always_runs:
             # If no iteration reaches the element, it may not exist, or may be another thread's.
-            reached = Register(f"{name}.reached", BOOL, width)
-            before.append(Assign((reached,), (FALSE,)))
-            body = _noting(body, state, Assign((reached,), (TRUE,)))
+            reached = ir.Register(f"{name}.reached", BOOL, width)
+            before.append(ir.Assign((reached,), (FALSE,)))
+            body = _noting(body, state, ir.Assign((reached,), (TRUE,)))
             steps, (anywhere,) = _across_lanes(
                 (reached,), (op("or", Slot(0, BOOL), Slot(1, BOOL)),), f"{name}.any"
             )
@@ -93,23 +79,23 @@ def with_lane_partials(loop: For, width: int, span: For) -> tuple[Block, Block, 
     return tuple(before), body, (*after, *guarded(is_finite, tuple(merges), again))
 
 
-def _in_order(span: For, accumulating: set[str]) -> Block:
+def _in_order(span: ir.For, accumulating: set[str]) -> ir.Block:
     """The reductions alone and without lanes, or nothing if the rest of the loop has changed their items."""
-    private = {node.array.name for node in nodes(span.body) if isinstance(node, Allocate)}
+    private = {node.array.name for node in ir.nodes(span.body) if isinstance(node, ir.Allocate)}
     changed: set[str] = set()
 
-    def rule(node: Stmt) -> Block:
-        if isinstance(node, Assign) and node.statement not in accumulating:
+    def rule(node: ir.Stmt) -> ir.Block:
+        if isinstance(node, ir.Assign) and node.statement not in accumulating:
             written = {target.array for target in node.targets if isinstance(target, Load)} - private
             changed.update(written)
             return () if written else (node,)
-        if isinstance(node, For):
+        if isinstance(node, ir.For):
             return (replace(node, kind=LoopKind.SERIAL, partials=()),)
-        return () if isinstance(node, Prefetch) else (node,)
+        return () if isinstance(node, ir.Prefetch) else (node,)
 
-    again = rewrite_nodes((span,), rule)
-    has_calls = any(isinstance(node, Call) for node in nodes(again))
-    return again if changed.isdisjoint(arrays_in(again)) and not has_calls else ()
+    again = ir.rewrite_nodes((span,), rule)
+    has_calls = any(isinstance(node, ir.Call) for node in ir.nodes(again))
+    return again if changed.isdisjoint(ir.arrays_in(again)) and not has_calls else ()
 
 
 def _interleaving(reduction: Reduction) -> State:
@@ -118,20 +104,22 @@ def _interleaving(reduction: Reduction) -> State:
     return reduction.merge_interleaved or reduction.merge
 
 
-def _noting(body: Block, state: State, note: Assign) -> Block:
-    return rewrite_nodes(body, lambda n: (n, note) if isinstance(n, Assign) and n.targets == state else (n,))
+def _noting(body: ir.Block, state: State, note: ir.Assign) -> ir.Block:
+    return ir.rewrite_nodes(
+        body, lambda n: (n, note) if isinstance(n, ir.Assign) and n.targets == state else (n,)
+    )
 
 
-def _across_lanes(state: State, merge: State, name: str) -> tuple[Block, State]:
+def _across_lanes(state: State, merge: State, name: str) -> tuple[ir.Block, State]:
     """Steps that merge the halves of a vector state until one lane is left, and that lane."""
-    steps: list[Stmt] = []
+    steps: list[ir.Stmt] = []
 
     def part(of: State, lanes: range) -> State:
-        return tuple(Shuffle((vector,), tuple(lanes)) for vector in of)
+        return tuple(ir.Shuffle((vector,), tuple(lanes)) for vector in of)
 
     def merged(left: State, right: State) -> State:
-        result = tuple(Register(f"{name}{len(steps)}.{n}", v.dtype, v.lanes) for n, v in enumerate(left))
-        steps.append(Assign(result, tuple(fill(template, left + right) for template in merge)))
+        result = tuple(ir.Register(f"{name}{len(steps)}.{n}", v.dtype, v.lanes) for n, v in enumerate(left))
+        steps.append(ir.Assign(result, tuple(fill(template, left + right) for template in merge)))
         return result
 
     odd_lanes: list[State] = []

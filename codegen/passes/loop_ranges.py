@@ -8,20 +8,7 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
-from polyopt.codegen.ir import (
-    THREADS,
-    Assign,
-    Block,
-    For,
-    If,
-    Lanes,
-    Register,
-    Stmt,
-    map_blocks,
-    map_own_expressions,
-    nodes,
-    rewrite_nodes,
-)
+from polyopt.codegen import ir
 from polyopt.model.dtypes import INDEX
 from polyopt.model.expr import (
     FALSE,
@@ -49,16 +36,16 @@ from polyopt.model.linear import Linear, Ranges, interval, linear, simplify
 from polyopt.model.tree import LoopKind
 
 
-def trip_count(loop: For) -> Expr:
+def trip_count(loop: ir.For) -> Expr:
     span = (loop.stop - loop.start) * (1 if loop.step > 0 else -1)
     return simplify(op("max", (span + (abs(loop.step) - 1)) // abs(loop.step), ZERO))
 
 
-def has_iterations(loop: For) -> Expr:
+def has_iterations(loop: ir.For) -> Expr:
     return simplify(op("lt" if loop.step > 0 else "gt", loop.start, loop.stop))
 
 
-def within(loop: For, value: Expr) -> Expr:
+def within(loop: ir.For, value: Expr) -> Expr:
     """Whether `value` lies between the loop's bounds, as one comparison for each term of a min or max."""
     if loop.step > 0:
         after = [op("ge", value, bound) for bound in operands(loop.start, "max")]
@@ -89,34 +76,34 @@ def slack(condition: Expr, variables: Collection[str] = ()) -> Linear | None:
 
 
 def depends_on_data(expr: Expr) -> bool:
-    return any(isinstance(node, Load | Register) for node in walk(expr))
+    return any(isinstance(node, Load | ir.Register) for node in walk(expr))
 
 
 def is_positive(expr: Expr) -> bool:
     """Whether it is known to be, provided that nothing overflows."""
     if isinstance(expr, Const):
         return bool(expr.value > 0)
-    return expr.dtype is INDEX and interval(expr, {THREADS: (1, math.inf)})[0] > 0
+    return expr.dtype is INDEX and interval(expr, {ir.THREADS: (1, math.inf)})[0] > 0
 
 
 def is_affine(element: Load) -> bool:
     inside = walk(*element.indices)
-    return not any(isinstance(node, Load | Register | Checked | Guarded | Raising) for node in inside)
+    return not any(isinstance(node, Load | ir.Register | Checked | Guarded | Raising) for node in inside)
 
 
-def is_block(node: Stmt) -> bool:
-    """Whether it is a loop that disappears: unrolled in full, or a single vector."""
-    if not isinstance(node, For):
+def is_straight_line(node: ir.Stmt) -> bool:
+    """Whether it is a loop that becomes straight-line code: unrolled in full, or a single vector."""
+    if not isinstance(node, ir.For):
         return False
     return node.kind is LoopKind.UNROLLED or (node.kind is LoopKind.VECTOR and _fits_window(node))
 
 
-def _fits_window(loop: For) -> bool:
+def _fits_window(loop: ir.For) -> bool:
     return abs(loop.step) == 1 and loop.window is not None and loop.window[1] - loop.window[0] < loop.width
 
 
-def squared(loop: For) -> For:
-    """A block loop with constant bounds, whose body skips the iterations that the loop did not have."""
+def with_constant_bounds(loop: ir.For) -> ir.For:
+    """A straight-line loop over its whole width, whose body skips the iterations that it did not have."""
     variable = Var(loop.variable)
     if loop.window and _fits_window(loop):
         low, high = loop.window
@@ -130,13 +117,13 @@ def squared(loop: For) -> For:
     return replace(loop, start=ZERO, stop=const(loop.width), step=1, window=window, body=body)
 
 
-def guarded(condition: Expr, then: Block, otherwise: Block = ()) -> Block:
+def guarded(condition: Expr, then: ir.Block, otherwise: ir.Block = ()) -> ir.Block:
     if condition in (TRUE, FALSE):
         return then if condition == TRUE else otherwise
-    return (If(condition, then, otherwise),) if then or otherwise else ()
+    return (ir.If(condition, then, otherwise),) if then or otherwise else ()
 
 
-def with_values(block: Block, values: Mapping[str, Expr]) -> Block:
+def with_values(block: ir.Block, values: Mapping[str, Expr]) -> ir.Block:
     """The block with variables replaced, and its subscripts, bounds and affine conditions simplified."""
 
     def tidy(node: Expr) -> Expr:
@@ -144,20 +131,20 @@ def with_values(block: Block, values: Mapping[str, Expr]) -> Block:
             return node
         return node.with_children(tuple(_simplified(index) or simplify(index) for index in node.indices))
 
-    def rule(node: Stmt) -> Block:
+    def rule(node: ir.Stmt) -> ir.Block:
         def change(expr: Expr) -> Expr:
             if expr.variables.isdisjoint(values):
                 return expr
             expr = substitute(expr, values)
-            is_index = isinstance(node, For | If) and not depends_on_data(expr)
+            is_index = isinstance(node, ir.For | ir.If) and not depends_on_data(expr)
             return simplify(expr) if is_index else rewrite(expr, tidy)
 
-        changed = map_own_expressions(node, change)
-        if isinstance(changed, If):
+        changed = ir.map_own_expressions(node, change)
+        if isinstance(changed, ir.If):
             return guarded(changed.condition, changed.then, changed.otherwise)
         return (changed,)
 
-    return rewrite_nodes(block, rule)
+    return ir.rewrite_nodes(block, rule)
 
 
 @lru_cache(maxsize=1 << 12)  # the copies of an unrolled body share most subscripts
@@ -166,9 +153,9 @@ def _simplified(index: Expr) -> Expr | None:
     return None if may_fault(index) else simplify(index)
 
 
-def varying_in(loop: For) -> set[str]:
+def varying_in(loop: ir.For) -> set[str]:
     """The variables of the loop and of those inside it."""
-    return {node.variable for node in nodes((loop,)) if isinstance(node, For)}
+    return {node.variable for node in ir.nodes((loop,)) if isinstance(node, ir.For)}
 
 
 def is_fixed(element: Expr, varying: set[str]) -> bool:
@@ -176,33 +163,33 @@ def is_fixed(element: Expr, varying: set[str]) -> bool:
     return element.variables.isdisjoint(varying) and not any(map(depends_on_data, element.children))
 
 
-def assignments(block: Block) -> list[Assign]:
-    return [node for node in nodes(block) if isinstance(node, Assign)]
+def assignments(block: ir.Block) -> list[ir.Assign]:
+    return [node for node in ir.nodes(block) if isinstance(node, ir.Assign)]
 
 
-def with_state_moved(block: Block, statements: Collection[str], places: Mapping[Any, Expr]) -> Block:
+def with_state_moved(block: ir.Block, statements: Collection[str], places: Mapping[Any, Expr]) -> ir.Block:
     """Each of the statements, and its guard, with its own targets in other places.
 
     Any other use of such an element runs only at times when the reduction does not, and stays as it is.
     """
 
-    def moved(node: Stmt) -> Stmt:
+    def moved(node: ir.Stmt) -> ir.Stmt:
         owners = (assign for assign in assignments((node,)) if assign.statement in statements)
         own = {target: places[target] for assign in owners for target in assign.targets if target in places}
-        return map_own_expressions(map_blocks(node, in_block), lambda expr: replace_nodes(expr, own))
+        return ir.map_own_expressions(ir.map_blocks(node, in_block), lambda expr: replace_nodes(expr, own))
 
-    def in_block(inner: Block) -> Block:
+    def in_block(inner: ir.Block) -> ir.Block:
         return tuple(map(moved, inner))
 
     return in_block(block)
 
 
-def are_apart(one: Load, other: Load) -> bool:
+def are_disjoint(one: Load, other: Load) -> bool:
     """Whether two references to one array are sure to have no element in common."""
 
     def differ(left: Expr, right: Expr) -> bool:
         # Either may be in any lane, so the right side's lanes are a variable of their own.
-        vectors = [node for node in walk(left, right) if isinstance(node, Lanes)]
+        vectors = [node for node in walk(left, right) if isinstance(node, ir.Lanes)]
         twins = {lanes: Var(f"$lane{lanes.count}") for lanes in vectors}
         ranges: Ranges = {
             node: (0, lanes.count - 1) for lanes, twin in twins.items() for node in (lanes, twin)

@@ -17,20 +17,8 @@ from dataclasses import replace
 from itertools import combinations
 from typing import TypeGuard
 
+from polyopt.codegen import ir
 from polyopt.codegen.backend import Backend
-from polyopt.codegen.ir import (
-    Assign,
-    Block,
-    Function,
-    If,
-    Stmt,
-    map_expressions,
-    map_own_expressions,
-    muladd,
-    nodes,
-    own_expressions,
-    rewrite_nodes,
-)
 from polyopt.codegen.passes.loop_ranges import assignments
 from polyopt.codegen.passes.value_classes import ValueClasses
 from polyopt.model.expr import Const, Expr, Op, const, op, rewrite, walk
@@ -38,35 +26,40 @@ from polyopt.model.expr import Const, Expr, Op, const, op, rewrite, walk
 Term = tuple[bool, Op]  # whether it is subtracted, and the product
 
 
-def fuse_products(function: Function, backend: Backend) -> Block:
+def fuse_products(function: ir.Function, backend: Backend) -> ir.Block:
     """A compiler that `may_contract` is left the contractions, and kept from any other product."""
-    block = map_expressions(function.body, lambda expr: rewrite(expr, _square_as_product))
-    roots = [expr for node in nodes(block) if isinstance(node, Assign | If) for expr in own_expressions(node)]
+    block = ir.map_expressions(function.body, lambda expr: rewrite(expr, _square_as_product))
+    roots = [
+        expr
+        for node in ir.nodes(block)
+        if isinstance(node, ir.Assign | ir.If)
+        for expr in ir.own_expressions(node)
+    ]
     if not any(map(_is_product, walk(*roots))):
         return block
     classes = ValueClasses(roots, assignments(block))
     contractions = {id(each): terms for each in assignments(block) if (terms := _contracted(each, classes))}
     seen: list[Expr] = []
-    for node in nodes(block):
+    for node in ir.nodes(block):
         if id(node) in contractions:
             seen += (factor for _, product in contractions[id(node)] for factor in product.args)
-        elif isinstance(node, Assign | If):
-            seen += own_expressions(node)
+        elif isinstance(node, ir.Assign | ir.If):
+            seen += ir.own_expressions(node)
     fused = _Fusion(seen, classes, backend.may_contract).rewritten
 
-    def rule(node: Stmt) -> Block:
-        if not (isinstance(node, Assign) and id(node) in contractions):
-            return (map_own_expressions(node, fused) if isinstance(node, Assign | If) else node,)
+    def rule(node: ir.Stmt) -> ir.Block:
+        if not (isinstance(node, ir.Assign) and id(node) in contractions):
+            return (ir.map_own_expressions(node, fused) if isinstance(node, ir.Assign | ir.If) else node,)
         total = target = fused(node.targets[0])
         for is_subtracted, product in contractions[id(node)]:
             factors = tuple(map(fused, product.args))
             if backend.may_contract:
                 total = op("sub" if is_subtracted else "add", total, product.with_children(factors))
             else:
-                total = muladd(op("neg", factors[0]) if is_subtracted else factors[0], factors[1], total)
+                total = ir.muladd(op("neg", factors[0]) if is_subtracted else factors[0], factors[1], total)
         return (replace(node, targets=(target,), values=(total,)),)
 
-    return rewrite_nodes(block, rule)
+    return ir.rewrite_nodes(block, rule)
 
 
 def _square_as_product(node: Expr) -> Expr:
@@ -84,7 +77,7 @@ def _is_sum(node: Expr) -> TypeGuard[Op]:
     return isinstance(node, Op) and node.name in ("add", "sub") and node.dtype.is_float
 
 
-def _contracted(assign: Assign, classes: ValueClasses) -> list[Term]:
+def _contracted(assign: ir.Assign, classes: ValueClasses) -> list[Term]:
     """The terms of `C[i, j] += A[i, k] * B[k, j] + ...`, in which each factor serves many elements."""
     if assign.reduction is None or not _is_sum(assign.values[0]):
         return []
@@ -138,12 +131,12 @@ class _Fusion:
                 if _is_product(term) and self._is_fused(term):
                     x, y, z = map(self.rewritten, (*term.args, node.args[1 - position]))
                     if node.name == "add":
-                        return muladd(x, y, z)
-                    return muladd(op("neg", x), y, z) if position else muladd(x, y, op("neg", z))
+                        return ir.muladd(x, y, z)
+                    return ir.muladd(op("neg", x), y, z) if position else ir.muladd(x, y, op("neg", z))
         children = tuple(map(self.rewritten, node.children))
         if _is_product(node) and self._classes.of(node) in self._added:
             # Adding -0.0 changes no value. It rounds the product, at no cost, and vectorises.
-            return muladd(children[0], children[1], const(-0.0, node.dtype))
+            return ir.muladd(children[0], children[1], const(-0.0, node.dtype))
         return node if children == node.children else node.with_children(children)
 
     def _is_fused(self, product: Op) -> bool:

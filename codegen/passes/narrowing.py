@@ -10,8 +10,6 @@ from __future__ import annotations
 from dataclasses import replace
 from itertools import product
 
-import numpy as np
-
 from polyopt.codegen.ir import Assign, Block, If, Register, Stmt, map_blocks
 from polyopt.model.dtypes import BOOL, DType
 from polyopt.model.expr import COMPARISONS, Cast, Const, Expr, Load, Op, Select, cast, const, op
@@ -132,12 +130,10 @@ def _converted(value: Expr, dtype: DType) -> Expr:
 
 
 def _limits(dtype: DType) -> Range:
-    if dtype is BOOL:
-        return 0, 1
     if dtype.is_float:
-        exact = 2 << np.finfo(dtype.numpy).nmant  # every whole number up to this
+        exact = 1 << dtype.significand_bits  # every whole number up to this
         return -exact, exact
-    return int(np.iinfo(dtype.numpy).min), int(np.iinfo(dtype.numpy).max)
+    return int(dtype.lowest), int(dtype.highest)
 
 
 def _holds(dtype: DType, values: Range) -> bool:

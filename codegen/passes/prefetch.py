@@ -7,18 +7,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from polyopt.codegen.ir import (
-    Allocate,
-    Assign,
-    Block,
-    For,
-    Prefetch,
-    Stmt,
-    inner_blocks,
-    nodes,
-    own_expressions,
-    rewrite_nodes,
-)
+from polyopt.codegen import ir
 from polyopt.codegen.passes.loop_ranges import depends_on_data, with_values
 from polyopt.model.expr import ZERO, Load, Var, loads
 from polyopt.model.linear import step_along
@@ -27,8 +16,8 @@ from polyopt.model.tree import LoopKind
 CACHE_LINE_BYTES = 64
 
 
-def insert_prefetches(block: Block) -> Block:
-    return rewrite_nodes(block, _with_prefetches)
+def insert_prefetches(block: ir.Block) -> ir.Block:
+    return ir.rewrite_nodes(block, _with_prefetches)
 
 
 def lanes_to_prefetch(element: Load, variable: str, width: int) -> range:
@@ -45,11 +34,11 @@ def _per_line(element: Load) -> int:
     return CACHE_LINE_BYTES // element.dtype.itemsize
 
 
-def _with_prefetches(node: Stmt) -> Block:
-    if not isinstance(node, For) or not node.prefetches:
+def _with_prefetches(node: ir.Stmt) -> ir.Block:
+    if not isinstance(node, ir.For) or not node.prefetches:
         return (node,)
-    local = {inner.array.name for inner in nodes(node.body) if isinstance(inner, Allocate)}
-    requests: list[Stmt] = []
+    local = {inner.array.name for inner in ir.nodes(node.body) if isinstance(inner, ir.Allocate)}
+    requests: list[ir.Stmt] = []
     for array, distance in node.prefetches:
         if array not in local:
             later = Var(node.variable) + distance * node.step
@@ -57,26 +46,26 @@ def _with_prefetches(node: Stmt) -> Block:
     return (replace(node, body=(*requests, *node.body)),)
 
 
-def _touching(block: Block, array: str) -> Block:
+def _touching(block: ir.Block, array: str) -> ir.Block:
     """The loops of the block, doing nothing but prefetch each cache line of `array` that they touch."""
-    requests: list[Stmt] = []
+    requests: list[ir.Stmt] = []
     for node in block:
-        if isinstance(node, For) and (inner := _touching(node.body, array)):
+        if isinstance(node, ir.For) and (inner := _touching(node.body, array)):
             requests += _line_by_line(node, inner)
-        elif isinstance(node, Assign):
-            elements = [element for element in loads(*own_expressions(node)) if element.array == array]
-            requests += [Prefetch(e) for e in elements if not any(map(depends_on_data, e.indices))]
-        elif not isinstance(node, For):
-            requests += [request for inner in inner_blocks(node) for request in _touching(inner, array)]
+        elif isinstance(node, ir.Assign):
+            elements = [element for element in loads(*ir.own_expressions(node)) if element.array == array]
+            requests += [ir.Prefetch(e) for e in elements if not any(map(depends_on_data, e.indices))]
+        elif not isinstance(node, ir.For):
+            requests += [request for inner in ir.inner_blocks(node) for request in _touching(inner, array)]
     return tuple(dict.fromkeys(requests))
 
 
-def _line_by_line(loop: For, requests: Block) -> Block:
-    elements: list[Load] = [node.element for node in nodes(requests) if isinstance(node, Prefetch)]
+def _line_by_line(loop: ir.For, requests: ir.Block) -> ir.Block:
+    elements: list[Load] = [node.element for node in ir.nodes(requests) if isinstance(node, ir.Prefetch)]
     if not any(loop.variable in element.variables for element in elements):
         return with_values(requests, {loop.variable: loop.start})
     along_rows = all(_is_along_rows(element, loop.variable) for element in elements if element.indices)
     step = loop.step * (_per_line(elements[0]) if along_rows else 1)
     if loop.kind is LoopKind.UNROLLED and not along_rows:
         return (replace(loop, body=requests, prefetches=()),)
-    return (For(loop.variable, loop.start, loop.stop, step, requests),)
+    return (ir.For(loop.variable, loop.start, loop.stop, step, requests),)

@@ -10,59 +10,47 @@ from __future__ import annotations
 from dataclasses import replace
 from itertools import count
 
-from polyopt.codegen.ir import (
-    Assign,
-    Block,
-    For,
-    If,
-    Prefetch,
-    Register,
-    Stmt,
-    always_evaluated,
-    map_expressions,
-    nodes,
-    own_expressions,
-    rewrite_nodes,
-)
-from polyopt.codegen.passes.loop_ranges import are_apart, assignments, guarded, is_affine
-from polyopt.model.expr import Expr, Load, Var, op, replace_nodes, substitute
-from polyopt.model.linear import constant_value, simplify
+from polyopt.codegen import ir
+from polyopt.codegen.passes.loop_ranges import are_disjoint, assignments, guarded, has_iterations, is_affine
+from polyopt.model.expr import Expr, Load, Var, replace_nodes, substitute
+from polyopt.model.linear import constant_value
 from polyopt.model.tree import LoopKind
 
 MOST_REGISTERS = 8
 MOST_REFERENCES = 64  # to arrays that the loop writes; the search is quadratic in them
 
 
-def carry_recurrences(block: Block) -> Block:
+def carry_recurrences(block: ir.Block) -> ir.Block:
     numbers = count()
 
-    def carried(node: Stmt) -> Block:
-        if not isinstance(node, For) or node.kind is not LoopKind.SERIAL:
+    def carried(node: ir.Stmt) -> ir.Block:
+        if not isinstance(node, ir.For) or node.kind is not LoopKind.SERIAL:
             return (node,)
         sources = _sources(node)
         if not sources:
             return (node,)
-        registers = {e: Register(f"{e.array}$last{next(numbers)}", e.dtype, e.lanes) for e in sources}
+        registers = {e: ir.Register(f"{e.array}$last{next(numbers)}", e.dtype, e.lanes) for e in sources}
         targets = tuple(registers.values())
-        first = Assign(targets, tuple(substitute(e, {node.variable: node.start}) for e in sources))
+        first = ir.Assign(targets, tuple(substitute(e, {node.variable: node.start}) for e in sources))
         # LLVM takes a load that follows a store of the same element from the stored value.
-        shift = Assign(targets, tuple(registers.get(source, source) for source in sources.values()))
-        body = map_expressions(node.body, lambda expr: replace_nodes(expr, registers))
-        has_iterations = simplify(op("lt" if node.step > 0 else "gt", node.start, node.stop))
-        return guarded(has_iterations, (first, replace(node, body=(*body, shift))))
+        shift = ir.Assign(targets, tuple(registers.get(source, source) for source in sources.values()))
+        body = ir.map_expressions(node.body, lambda expr: replace_nodes(expr, registers))
+        return guarded(has_iterations(node), (first, replace(node, body=(*body, shift))))
 
-    return rewrite_nodes(block, carried)
+    return ir.rewrite_nodes(block, carried)
 
 
-def _sources(loop: For) -> dict[Load, Load]:
+def _sources(loop: ir.For) -> dict[Load, Load]:
     """Each element to carry, with the reference that is the same element one iteration earlier."""
-    if not all(isinstance(node, Assign | If | Prefetch) for node in nodes(loop.body)):
+    if not all(isinstance(node, ir.Assign | ir.If | ir.Prefetch) for node in ir.nodes(loop.body)):
         return {}
     writes = {t for assign in assignments(loop.body) for t in assign.targets if isinstance(t, Load)}
     arrays = {write.array for write in writes}
-    roots = (expr for node in loop.body if not isinstance(node, Prefetch) for expr in own_expressions(node))
+    roots = (
+        expr for node in loop.body if not isinstance(node, ir.Prefetch) for expr in ir.own_expressions(node)
+    )
     certain = [
-        e for e in always_evaluated(roots) if isinstance(e, Load) and e.array in arrays and is_affine(e)
+        e for e in ir.always_evaluated(roots) if isinstance(e, Load) and e.array in arrays and is_affine(e)
     ]
     if len(certain) > MOST_REFERENCES:
         return {}
@@ -72,13 +60,13 @@ def _sources(loop: For) -> dict[Load, Load]:
         for element in certain:
             if element not in earlier and len(sources) < MOST_REGISTERS and _follows(element, source, loop):
                 rivals = (write for write in writes if write.array == element.array)
-                if all(is_affine(write) and are_apart(write, element) for write in rivals):
+                if all(is_affine(write) and are_disjoint(write, element) for write in rivals):
                     sources[element] = source
                     earlier.append(element)
     return sources
 
 
-def _follows(element: Load, source: Load, loop: For) -> bool:
+def _follows(element: Load, source: Load, loop: ir.For) -> bool:
     """Whether `element`, in the next iteration, is what `source` is in this one."""
     if element.array != source.array:
         return False

@@ -13,23 +13,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import accumulate
 
-import numpy as np
-
-from polyopt.codegen.ir import (
-    Allocate,
-    Assign,
-    Block,
-    For,
-    If,
-    Partial,
-    Stmt,
-    expressions,
-    map_blocks,
-    map_expressions,
-    nodes,
-    rewrite_nodes,
-)
-from polyopt.codegen.passes.loop_ranges import assignments, is_block
+from polyopt.codegen import ir
+from polyopt.codegen.passes.loop_ranges import assignments, is_straight_line
 from polyopt.model.analysis.reductions import operator_reduction
 from polyopt.model.expr import (
     ZERO,
@@ -67,39 +52,39 @@ class _Buffer:
         return [number for number, factor in enumerate(self.factors) if factor.children or factor.variables]
 
 
-def guard_scales(block: Block) -> Block:
-    if not any(isinstance(node, Regrouped) for node in walk(*expressions(block))):
+def guard_scales(block: ir.Block) -> ir.Block:
+    if not any(isinstance(node, Regrouped) for node in walk(*ir.expressions(block))):
         return block
     return tuple(map(_guarded, block))
 
 
-def _guarded(node: Stmt) -> Stmt:
+def _guarded(node: ir.Stmt) -> ir.Stmt:
     arrays: list[Array] = []
-    items: Block = (node,)
-    while items and isinstance(last := items[-1], Allocate):
+    items: ir.Block = (node,)
+    while items and isinstance(last := items[-1], ir.Allocate):
         arrays.append(last.array)
         items = (*items[:-1], *last.body)
     buffers = {array.name: buffer for array in arrays if (buffer := _buffer(array, items))}
     fills = [n for n, item in enumerate(items) if _written((item,)) & buffers.keys()]
     if not fills or not _written(items[fills[0] : fills[-1] + 1]) <= {array.name for array in arrays}:
-        return map_blocks(node, guard_scales)
+        return ir.map_blocks(node, guard_scales)
     first, middle = fills[0], fills[-1] + 1
     end = 1 + max(n for n, item in enumerate(items) if not item.arrays.isdisjoint(buffers))
     if any(_products(items[first:middle], name) for name in buffers):
-        return map_blocks(node, guard_scales)
+        return ir.map_blocks(node, guard_scales)
     versions = _versions(buffers, items[first:middle], items[middle:end])
     body = (*guard_scales(items[:first]), versions, *guard_scales(items[end:]))
     for array in reversed(arrays):
-        body = (Allocate(array, body),)
+        body = (ir.Allocate(array, body),)
     return body[0]
 
 
-def _written(block: Block) -> set[str]:
+def _written(block: ir.Block) -> set[str]:
     return {t.array for assign in assignments(block) for t in assign.targets if isinstance(t, Load)}
 
 
-def _products(block: Block, array: str) -> list[Regrouped]:
-    found = (node for node in walk(*expressions(block)) if isinstance(node, Regrouped))
+def _products(block: ir.Block, array: str) -> list[Regrouped]:
+    found = (node for node in walk(*ir.expressions(block)) if isinstance(node, Regrouped))
     return [node for node in found if isinstance(node.args[0], Load) and node.args[0].array == array]
 
 
@@ -111,66 +96,66 @@ def _factors(value: Expr, count: int) -> tuple[Expr, ...]:
     return left and (*left, value.children[1])
 
 
-def _buffer(array: Array, block: Block) -> _Buffer | None:
+def _buffer(array: Array, block: ir.Block) -> _Buffer | None:
     """The array, if it holds the groups of regrouped products and serves nothing else."""
     products = _products(block, array.name)
     fills = [assign for assign in assignments(block) if array.name in _written((assign,))]
     if not products or not fills or len({product.grouped for product in products}) > 1:
         return None
     factors = [_factors(assign.values[0], products[0].grouped) for assign in fills]
-    users = (node for node in walk(*expressions(block)) if node not in products)
+    users = (node for node in walk(*ir.expressions(block)) if node not in products)
     reads = (child for node in users for child in node.children if isinstance(child, Load))
     values = (value for assign in assignments(block) for value in assign.values if isinstance(value, Load))
     is_shared = any(read.array == array.name for read in (*reads, *values))
     return _Buffer(array, factors[0]) if all(factors) and not is_shared else None
 
 
-def _versions(buffers: dict[str, _Buffer], fills: Block, users: Block) -> Stmt:
+def _versions(buffers: dict[str, _Buffer], fills: ir.Block, users: ir.Block) -> ir.Stmt:
     dtype = next(iter(buffers.values())).array.dtype
     found = Array(f"{next(iter(buffers))}$marked", dtype, (), Role.TEMPORARY)
     count = max(
-        (n.width for n in nodes(fills) if isinstance(n, For) and n.kind is LoopKind.VECTOR), default=1
+        (n.width for n in ir.nodes(fills) if isinstance(n, ir.For) and n.kind is LoopKind.VECTOR), default=1
     )
     lanes = Array(f"{found.name}$lanes", dtype, (const(count),), Role.TEMPORARY)
     any_found = operator_reduction("max", dtype)
     zero, one = const(0, dtype), const(1, dtype)
 
-    def filled(node: Stmt) -> tuple[Load, _Buffer, tuple[Expr, ...]] | None:
+    def filled(node: ir.Stmt) -> tuple[Load, _Buffer, tuple[Expr, ...]] | None:
         match node:
-            case Assign((Load(name) as element,), (value,)) if name in buffers:
+            case ir.Assign((Load(name) as element,), (value,)) if name in buffers:
                 return element, buffers[name], _factors(value, len(buffers[name].factors))
         return None
 
-    def search(block: Block, test: Callable[[Load, tuple[Expr, ...]], Expr], cell: Load) -> Block:
+    def search(block: ir.Block, test: Callable[[Load, tuple[Expr, ...]], Expr], cell: Load) -> ir.Block:
         """The loops of the fills, to find an element that meets a test."""
         return tuple(new for node in block for new in searching(node, test, cell))
 
-    def searching(node: Stmt, test: Callable[[Load, tuple[Expr, ...]], Expr], cell: Load) -> Block:
+    def searching(node: ir.Stmt, test: Callable[[Load, tuple[Expr, ...]], Expr], cell: Load) -> ir.Block:
         if parts := filled(node):
-            return (Assign((cell,), (select(test(parts[0], parts[2]), one, cell),), found.name),)
-        if isinstance(node, For) and node.kind is LoopKind.VECTOR:
-            if is_block(node) and node.window:
+            return (ir.Assign((cell,), (select(test(parts[0], parts[2]), one, cell),), found.name),)
+        if isinstance(node, ir.For) and node.kind is LoopKind.VECTOR:
+            if is_straight_line(node) and node.window:
                 cell = lanes.at(Var(node.variable) - node.window[0])
             else:
-                node = replace(node, partials=(Partial((found.name,), any_found),))
+                node = replace(node, partials=(ir.Partial((found.name,), any_found),))
             return (replace(node, body=search(node.body, test, cell)),)
-        node = map_blocks(node, lambda inner: search(inner, test, cell))
-        return () if isinstance(node, Assign) else _plain(node)
+        node = ir.map_blocks(node, lambda inner: search(inner, test, cell))
+        return () if isinstance(node, ir.Assign) else _plain(node)
 
-    def finding(test: Callable[[Load, tuple[Expr, ...]], Expr]) -> Block:
+    def finding(test: Callable[[Load, tuple[Expr, ...]], Expr]) -> ir.Block:
         lane = Var(f"{found.name}$lane")
-        clear = For(lane.name, ZERO, const(count), 1, (Assign((lanes.at(lane),), (zero,)),))
-        join = Assign((found.at(),), (op("max", found.at(), lanes.at(lane)),))
+        clear = ir.For(lane.name, ZERO, const(count), 1, (ir.Assign((lanes.at(lane),), (zero,)),))
+        join = ir.Assign((found.at(),), (op("max", found.at(), lanes.at(lane)),))
         steps = (clear, *search(fills, test, found.at()), replace(clear, body=(join,)))
-        return Assign((found.at(),), (zero,)), Allocate(lanes, steps)
+        return ir.Assign((found.at(),), (zero,)), ir.Allocate(lanes, steps)
 
-    def separating(node: Stmt) -> Block:
+    def separating(node: ir.Stmt) -> ir.Block:
         if parts := filled(node):
             element, buffer, factors = parts
             return tuple(
-                Assign((buffer.apart(n).at(*element.indices),), (factors[n],)) for n in buffer.varying
+                ir.Assign((buffer.apart(n).at(*element.indices),), (factors[n],)) for n in buffer.varying
             )
-        return () if isinstance(node, Assign) else _plain(node)
+        return () if isinstance(node, ir.Assign) else _plain(node)
 
     def as_written(node: Expr) -> Expr:
         match node:
@@ -183,20 +168,20 @@ def _versions(buffers: dict[str, _Buffer], fills: Block, users: Block) -> Stmt:
                 return fill(node.source, (other, *factors))
         return node
 
-    slow = map_expressions(rewrite_nodes(users, _plain), lambda expr: rewrite(expr, as_written))
-    slow = (*rewrite_nodes(fills, separating), *slow)
+    slow = ir.map_expressions(ir.rewrite_nodes(users, _plain), lambda expr: rewrite(expr, as_written))
+    slow = (*ir.rewrite_nodes(fills, separating), *slow)
     for buffer in buffers.values():
         for number in buffer.varying[1:]:
-            slow = (Allocate(buffer.apart(number), slow),)
+            slow = (ir.Allocate(buffer.apart(number), slow),)
     # The buffer is in the cache, so it is searched first. Only what is odd in it needs the source.
     exact = finding(lambda _, factors: _leaves_range(factors))
     if all(len(buffer.factors) == 2 for buffer in buffers.values()):
-        exact = (*finding(lambda element, _: _is_abnormal(element)), If(op("ne", found.at(), zero), exact))
-    return Allocate(found, (*fills, *exact, If(op("eq", found.at(), zero), guard_scales(users), slow)))
+        exact = (*finding(lambda element, _: _is_abnormal(element)), ir.If(op("ne", found.at(), zero), exact))
+    return ir.Allocate(found, (*fills, *exact, ir.If(op("eq", found.at(), zero), guard_scales(users), slow)))
 
 
 def _is_abnormal(value: Expr) -> Expr:
-    least = const(np.finfo(value.dtype.numpy).smallest_normal, value.dtype)
+    least = const(value.dtype.smallest_normal, value.dtype)
     return any_of(op("lt", op("abs", value), least), op("isinf", value))
 
 
@@ -207,9 +192,9 @@ def _leaves_range(factors: tuple[Expr, ...]) -> Expr:
     return all_of(*are_ordinary, any_of(*map(_is_abnormal, products)))
 
 
-def _plain(node: Stmt) -> Block:
+def _plain(node: ir.Stmt) -> ir.Block:
     """Rare code is worth no copies and no vectors."""
-    if not isinstance(node, For):
+    if not isinstance(node, ir.For):
         return (node,)
-    plain = For(node.variable, node.start, node.stop, node.step, node.body, window=node.window)
+    plain = ir.For(node.variable, node.start, node.stop, node.step, node.body, window=node.window)
     return (plain,) if node.body else ()

@@ -17,26 +17,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from itertools import count
 
+from polyopt.codegen import ir
 from polyopt.codegen.backend import Backend
-from polyopt.codegen.ir import (
-    Allocate,
-    Assign,
-    Block,
-    For,
-    Prefetch,
-    Stmt,
-    expressions,
-    inner_blocks,
-    map_blocks,
-    nodes,
-    own_expressions,
-    rewrite_nodes,
-)
 from polyopt.codegen.passes.loop_ranges import (
     assignments,
     guarded,
     has_iterations,
-    is_block,
+    is_straight_line,
     trip_count,
     varying_in,
 )
@@ -61,17 +48,17 @@ SummedLoops = dict[str, set[str]]  # for each statement, the variables of the lo
 class Update:
     """An assignment that adds to a long sum, and the nodes round it, outermost first."""
 
-    assign: Assign
+    assign: ir.Assign
     target: Load
     value: Summation
-    path: tuple[Stmt, ...]
+    path: tuple[ir.Stmt, ...]
 
     @property
-    def loops(self) -> list[For]:
-        return [node for node in self.path if isinstance(node, For)]
+    def loops(self) -> list[ir.For]:
+        return [node for node in self.path if isinstance(node, ir.For)]
 
     @property
-    def tile(self) -> list[For]:
+    def tile(self) -> list[ir.For]:
         """The loops that go from one sum to another."""
         return [loop for loop in self.loops if loop.variable in self.target.variables]
 
@@ -81,16 +68,16 @@ class Update:
         return math.prod(unknown if math.isinf(length) else length for length in lengths)
 
 
-def updates(block: Block, path: tuple[Stmt, ...] = ()) -> Iterator[Update]:
+def updates(block: ir.Block, path: tuple[ir.Stmt, ...] = ()) -> Iterator[Update]:
     for node in block:
         match node:
-            case Assign((Load() as target,), (Summation() as value,)) if value.args[0] == target:
+            case ir.Assign((Load() as target,), (Summation() as value,)) if value.args[0] == target:
                 yield Update(node, target, value, path)
-        for inner in inner_blocks(node):
+        for inner in ir.inner_blocks(node):
             yield from updates(inner, (*path, node))
 
 
-def summed_loops(block: Block) -> SummedLoops:
+def summed_loops(block: ir.Block) -> SummedLoops:
     found: SummedLoops = defaultdict(set)
     for update in updates(block):
         along = {
@@ -102,26 +89,26 @@ def summed_loops(block: Block) -> SummedLoops:
     return found
 
 
-def stays_put(index: Expr, loop: For) -> bool:
+def is_invariant(index: Expr, loop: ir.For) -> bool:
     """Whether a subscript, or all those of an element, are the same throughout the loop."""
     written = {t.array for assign in assignments(loop.body) for t in assign.targets if isinstance(t, Load)}
     return index.variables.isdisjoint(varying_in(loop)) and written.isdisjoint(e.array for e in loads(index))
 
 
-def in_blocks(block: Block, summed: SummedLoops, backend: Backend) -> Block:
+def in_blocks(block: ir.Block, summed: SummedLoops, backend: Backend) -> ir.Block:
     """Adds the loops that it makes to `summed`."""
     return _Blocker(summed, backend).block(block)
 
 
-def _values(loop: For) -> float:
+def _values(loop: ir.For) -> float:
     return loop.window[1] - loop.window[0] + 1 if loop.window else math.inf
 
 
-def _lanes(loop: For) -> int:
+def _lanes(loop: ir.For) -> int:
     return loop.width if loop.kind is LoopKind.VECTOR else 1
 
 
-def _terms(loop: For) -> float:
+def _terms(loop: ir.For) -> float:
     if loop.kind is LoopKind.UNROLLED:
         return loop.width
     return math.ceil(_values(loop) / abs(loop.step) / _lanes(loop)) if loop.window else math.inf
@@ -134,17 +121,17 @@ class _Blocker:
         self._numbers = count()
         self._settled: set[int] = set()  # the updates of register tiles, by identity
 
-    def block(self, block: Block) -> Block:
+    def block(self, block: ir.Block) -> ir.Block:
         return tuple(new for node in block for new in self._node(node))
 
-    def _node(self, node: Stmt) -> Block:
-        if not isinstance(node, For) or node.kind is LoopKind.PARALLEL:
-            return (map_blocks(node, self.block),)
+    def _node(self, node: ir.Stmt) -> ir.Block:
+        if not isinstance(node, ir.For) or node.kind is LoopKind.PARALLEL:
+            return (ir.map_blocks(node, self.block),)
         found = self._eligible(node)
         long = [u for u in found if not u.value.is_contraction and u.terms() > MOST_PLAIN_TERMS]
         if long and node.kind is LoopKind.VECTOR:
             # Each lane first finishes its inner sums, in a variable of its own.
-            body = self._apart(node.body, long, TRUE, is_long=True)
+            body = self._in_new_sums(node.body, long, TRUE, is_long=True)
             return self._node(replace(node, body=body))
         if len(found) > len(long):
             return self._split(node, [update for update in found if update not in long], self.block)
@@ -153,7 +140,7 @@ class _Blocker:
         lasts = [update for update in self._eligible(outer) if update.terms() == 1] if long else []
         return self._split(outer, lasts, tuple) if lasts else (outer,)
 
-    def _split(self, node: For, found: list[Update], inside: Callable[[Block], Block]) -> Block:
+    def _split(self, node: ir.For, found: list[Update], inside: Callable[[ir.Block], ir.Block]) -> ir.Block:
         """The loop with these sums in blocks. `inside` sees to any others."""
         length = min(map(_block_length, found))
         # `accumulators` starts a register tile from zero, which saves a pass through memory.
@@ -162,22 +149,22 @@ class _Blocker:
         others = [update for update in found if update not in tiles]
         lanes = _lanes(node) if self._has_registers else min(_lanes(node), ASSUMED_LANES)
         first, step = Var(node.variable + BLOCKS), node.step * length * lanes
-        if is_block(node) or _values(node) <= abs(step):
-            return inside(self._apart((node,), others, has_iterations(node)))
+        if is_straight_line(node) or _values(node) <= abs(step):
+            return inside(self._in_new_sums((node,), others, has_iterations(node)))
         for variables in self._summed.values():
             if node.variable in variables:
                 variables.add(first.name)
         stop, last = node.stop, simplify(op("min" if step > 0 else "max", first + step, node.stop))
-        rest: Block = ()
-        if _is_light(node) and not any(update.value.is_contraction for update in found):
+        rest: ir.Block = ()
+        if _is_cheap_to_copy(node) and not any(update.value.is_contraction for update in found):
             # The last block stands apart, so that a short sum does not pay for working out its bounds.
             stop, last = simplify(node.start + trip_count(node) // (length * lanes) * step), first + step
             remainder = replace(node, start=stop)
-            rest = self._apart((remainder,), others, has_iterations(remainder))
-        whole = self._apart((replace(node, start=first, stop=last),), others, TRUE)
-        return For(first.name, node.start, stop, step, inside(whole)), *inside(rest)
+            rest = self._in_new_sums((remainder,), others, has_iterations(remainder))
+        whole = self._in_new_sums((replace(node, start=first, stop=last),), others, TRUE)
+        return ir.For(first.name, node.start, stop, step, inside(whole)), *inside(rest)
 
-    def _eligible(self, loop: For) -> list[Update]:
+    def _eligible(self, loop: ir.For) -> list[Update]:
         """The sums along the loop whose elements are few, and of no concern to anything else in it."""
         found = [
             update
@@ -188,22 +175,24 @@ class _Blocker:
         if not found:
             return []
         own = {id(update.assign): update.value.args[1:] for update in found}
-        inside = [node for node in nodes(loop.body) if not isinstance(node, Prefetch)]
-        used = {e.array for node in inside for e in loads(*own.get(id(node), own_expressions(node)))}
-        used |= {node.array.name for node in inside if isinstance(node, Allocate)}
+        inside = [node for node in ir.nodes(loop.body) if not isinstance(node, ir.Prefetch)]
+        used = {e.array for node in inside for e in loads(*own.get(id(node), ir.own_expressions(node)))}
+        used |= {node.array.name for node in inside if isinstance(node, ir.Allocate)}
         return [
             update
             for update in found
             if update.target.array not in used
-            and all(stays_put(read, loop) for read in loads(*update.target.indices))
+            and all(is_invariant(read, loop) for read in loads(*update.target.indices))
             and math.prod(map(_values, update.tile)) <= MOST_CELLS
             and all(inner.kind is not LoopKind.PARALLEL for inner in update.loops)
         ]
 
-    def _apart(self, body: Block, found: list[Update], runs: Expr, is_long: bool = False) -> Block:
+    def _in_new_sums(
+        self, body: ir.Block, found: list[Update], runs: Expr, is_long: bool = False
+    ) -> ir.Block:
         """The body with these sums in new variables that start from zero, and are added on afterwards."""
-        before: Block = ()
-        after: Block = ()
+        before: ir.Block = ()
+        after: ir.Block = ()
         arrays = []
         for update in found:
             assign, target, value = update.assign, update.target, update.value
@@ -221,18 +210,18 @@ class _Blocker:
             total = replace(assign, values=(replace(value, name="add", args=(target, cell)),))
             # An element that no item reached may not exist, or may be another thread's.
             reached = op("ne", cell, const(0, cell.dtype)) if update.path else runs
-            before += _over(update.tile, (Assign((cell,), (const(-0.0, cell.dtype),)),))
+            before += _over(update.tile, (ir.Assign((cell,), (const(-0.0, cell.dtype),)),))
             after += _over(update.tile, guarded(reached, (total,)))
         result = (*before, *body, *after)
         for array in arrays:
-            result = (Allocate(array, result),)
+            result = (ir.Allocate(array, result),)
         return result
 
 
-def _is_light(loop: For) -> bool:
+def _is_cheap_to_copy(loop: ir.For) -> bool:
     """Whether a second copy of it is quick to compile."""
-    is_flat = all(is_block(node) for node in nodes(loop.body) if isinstance(node, For))
-    parts = list(walk(*expressions(loop.body)))
+    is_flat = all(is_straight_line(node) for node in ir.nodes(loop.body) if isinstance(node, ir.For))
+    parts = list(walk(*ir.expressions(loop.body)))
     is_slow = any(isinstance(part, Op) and part.name in SLOW_OPERATIONS for part in parts)
     return is_flat and not is_slow and len(parts) <= MOST_NODES_COPIED
 
@@ -243,9 +232,9 @@ def _block_length(update: Update) -> int:
     return int(MOST_PLAIN_TERMS // update.terms())
 
 
-def _with_update(block: Block, old: Assign, new: Assign) -> Block:
-    def rule(node: Stmt) -> Block:
-        if not isinstance(node, For) or not any(inner is new for inner in nodes(node.body)):
+def _with_update(block: ir.Block, old: ir.Assign, new: ir.Assign) -> ir.Block:
+    def rule(node: ir.Stmt) -> ir.Block:
+        if not isinstance(node, ir.For) or not any(inner is new for inner in ir.nodes(node.body)):
             return (new if node is old else node,)
         left = {assign.statement for assign in assignments(node.body)}
         partials = [
@@ -256,15 +245,15 @@ def _with_update(block: Block, old: Assign, new: Assign) -> Block:
         ]
         return (replace(node, partials=tuple(partials)),)
 
-    return rewrite_nodes(block, rule)
+    return ir.rewrite_nodes(block, rule)
 
 
-def _over(tile: list[For], body: Block) -> Block:
+def _over(tile: list[ir.For], body: ir.Block) -> ir.Block:
     """The body for every value that the loops may take."""
     for loop in reversed(tile):
         assert loop.window
         is_alike = abs(loop.step) == 1 and (loop.kind is LoopKind.VECTOR or _values(loop) <= loop.width)
         kind = loop.kind if is_alike else LoopKind.SERIAL
         start, stop = const(loop.window[0]), const(loop.window[1] + 1)
-        body = (For(loop.variable, start, stop, 1, body, kind, loop.width, loop.window, independent=True),)
+        body = (ir.For(loop.variable, start, stop, 1, body, kind, loop.width, loop.window, independent=True),)
     return body

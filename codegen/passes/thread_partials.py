@@ -6,15 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import reduce
 
-from polyopt.codegen.ir import (
-    THREADS,
-    Allocate,
-    Assign,
-    Block,
-    For,
-    Function,
-    Partial,
-)
+from polyopt.codegen import ir
 from polyopt.codegen.passes.loop_ranges import (
     assignments,
     guarded,
@@ -53,32 +45,32 @@ class _Copy:
         return all_of(*(all_of(op("ge", i, ZERO), op("lt", i, extent)) for i, extent in axes if i))
 
 
-def with_thread_partials(loop: For, function: Function) -> Block:
+def with_thread_partials(loop: ir.For, function: ir.Function) -> ir.Block:
     copies = [_copies(loop, partial, function) for partial in loop.partials]
     if not all(copies):
         return (replace(loop, kind=LoopKind.SERIAL, partials=()),)
-    run, runs = Var(f"{loop.variable}$run"), select(loop.worth_threads, THREADS, ONE)
+    run, runs = Var(f"{loop.variable}$run"), select(loop.worth_threads, ir.THREADS, ONE)
     start, stop = (loop.start + trip_count(loop) * n // runs * loop.step for n in (run, run + 1))
-    work: Block = (For(loop.variable, start, stop, loop.step, loop.body),)
-    merges: Block = ()
+    work: ir.Block = (ir.For(loop.variable, start, stop, loop.step, loop.body),)
+    merges: ir.Block = ()
     for partial, state in zip(loop.partials, copies, strict=True):
         work = (*_cleared(state, run, partial), *_redirected(work, state, run, partial))
         merges += _merged(state, run, partial, loop)
-    result: Block = (
-        For(run.name, ZERO, runs, 1, work, LoopKind.PARALLEL, worth_threads=loop.worth_threads),
-        For(run.name, ZERO, runs, 1, merges),
+    result: ir.Block = (
+        ir.For(run.name, ZERO, runs, 1, work, LoopKind.PARALLEL, worth_threads=loop.worth_threads),
+        ir.For(run.name, ZERO, runs, 1, merges),
     )
     for copy in (copy for state in copies for copy in state):
-        result = (Allocate(copy.array, result),)
+        result = (ir.Allocate(copy.array, result),)
     return result
 
 
-def _states(block: Block, partial: Partial) -> list[list[Load]]:
+def _states(block: ir.Block, partial: ir.Partial) -> list[list[Load]]:
     assigns = (assign for assign in assignments(block) if assign.statement in partial.statements)
     return [[target for target in assign.targets if isinstance(target, Load)] for assign in assigns]
 
 
-def _copies(loop: For, partial: Partial, function: Function) -> list[_Copy]:
+def _copies(loop: ir.For, partial: ir.Partial, function: ir.Function) -> list[_Copy]:
     """One for each part of the state, or none if the parts are not laid out alike."""
     varying = varying_in(loop)
     states = _states(loop.body, partial)
@@ -90,7 +82,10 @@ def _copies(loop: For, partial: Partial, function: Function) -> list[_Copy]:
         fixed = tuple(
             a[0] if len(set(a)) == 1 and is_fixed(original.at(a[0]), varying) else None for a in axes
         )
-        shape = (THREADS, *(extent for extent, index in zip(original.shape, fixed, strict=True) if not index))
+        shape = (
+            ir.THREADS,
+            *(extent for extent, index in zip(original.shape, fixed, strict=True) if not index),
+        )
         name = f"{original.name}${loop.variable}$partial{number or ''}{tag}"
         copies.append(_Copy(original, fixed, Array(name, original.dtype, shape, Role.TEMPORARY)))
     for state in states:
@@ -99,22 +94,22 @@ def _copies(loop: For, partial: Partial, function: Function) -> list[_Copy]:
     return copies
 
 
-def _over_elements(state: list[_Copy], body: Callable[[tuple[Expr, ...]], Assign]) -> Block:
+def _over_elements(state: list[_Copy], body: Callable[[tuple[Expr, ...]], ir.Assign]) -> ir.Block:
     all_extents = zip(*(copy.array.shape[1:] for copy in state), strict=True)
     extents = [simplify(reduce(lambda a, b: op("min", a, b), axis)) for axis in all_extents]
     indices = tuple(Var(f"{state[0].original.name}$index{n}") for n in range(len(extents)))
-    block: Block = (body(indices),)
+    block: ir.Block = (body(indices),)
     for index, extent in reversed(list(zip(indices, extents, strict=True))):
-        block = (For(index.name, ZERO, extent, 1, block),)
+        block = (ir.For(index.name, ZERO, extent, 1, block),)
     return block
 
 
-def _cleared(state: list[_Copy], run: Expr, partial: Partial) -> Block:
+def _cleared(state: list[_Copy], run: Expr, partial: ir.Partial) -> ir.Block:
     identity = partial.reduction.identity
-    return _over_elements(state, lambda at: Assign(tuple(c.array.at(run, *at) for c in state), identity))
+    return _over_elements(state, lambda at: ir.Assign(tuple(c.array.at(run, *at) for c in state), identity))
 
 
-def _redirected(block: Block, state: list[_Copy], run: Expr, partial: Partial) -> Block:
+def _redirected(block: ir.Block, state: list[_Copy], run: Expr, partial: ir.Partial) -> ir.Block:
     private = {
         element: copy.private(run, element)
         for elements in _states(block, partial)
@@ -123,18 +118,18 @@ def _redirected(block: Block, state: list[_Copy], run: Expr, partial: Partial) -
     return with_state_moved(block, partial.statements, private)
 
 
-def _merged(state: list[_Copy], run: Var, partial: Partial, loop: For) -> Block:
+def _merged(state: list[_Copy], run: Var, partial: ir.Partial, loop: ir.For) -> ir.Block:
     sums = [update for update in updates(loop.body) if update.assign.statement in partial.statements]
     along = [pair for update in sums for pair in update.assign.instance[-update.value.axes :]]
     # A long sum stays accurate over hundreds of threads, and over the loops round them.
     is_repeated = any(value.variables - varying_in(loop) for _, value in along)
 
-    def merge(at: tuple[Expr, ...]) -> Assign:
+    def merge(at: tuple[Expr, ...]) -> ir.Assign:
         shared = tuple(copy.shared(at) for copy in state)
         both = (*shared, *(copy.array.at(run, *at) for copy in state))
         if sums and (is_repeated or not at):
             total = Summation("add", both, shared[0].dtype, axes=len(along) + 1)
-            return Assign(shared, (total,), run.name, instance=(*along, (run.name, run)))
-        return Assign(shared, tuple(fill(template, both) for template in partial.reduction.merge))
+            return ir.Assign(shared, (total,), run.name, instance=(*along, (run.name, run)))
+        return ir.Assign(shared, tuple(fill(template, both) for template in partial.reduction.merge))
 
     return guarded(simplify(all_of(*(copy.exists() for copy in state))), _over_elements(state, merge))

@@ -1,4 +1,4 @@
-"""Makes the updates of a register tile as cheap as they can be, now that they write no memory."""
+"""Takes the mask off the updates of a register tile, since they write no memory. Its loads keep it."""
 
 from __future__ import annotations
 
@@ -7,21 +7,11 @@ from dataclasses import replace
 
 from polyopt.codegen.ir import Assign, Block, For, If, Lanes, Register, Stmt, inner_blocks, rewrite_nodes
 from polyopt.codegen.passes.loop_ranges import guarded, slack, varying_in
-from polyopt.model.expr import (
-    Expr,
-    Select,
-    all_of,
-    const,
-    loads,
-    may_fault,
-    operands,
-    replace_nodes,
-    walk,
-)
+from polyopt.model.expr import Expr, Select, all_of, const, loads, may_fault, operands, replace_nodes, walk
 from polyopt.model.linear import simplify
 
 
-def streamlined(loop: For, accumulators: Collection[Register]) -> Block:
+def unmask_tile_updates(loop: For, accumulators: Collection[Register]) -> Block:
     varying = varying_in(loop)
     always_tested: dict[Expr, frozenset[Expr]] = {}  # the conditions that every write of a target is under
     for target, conditions in _writes(loop.body, frozenset()):

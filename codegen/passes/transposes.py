@@ -14,26 +14,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count
 
+from polyopt.codegen import ir
 from polyopt.codegen.backend import Backend
-from polyopt.codegen.ir import (
-    Assign,
-    Block,
-    Function,
-    If,
-    Lanes,
-    Prefetch,
-    Register,
-    Shuffle,
-    Stmt,
-    always_evaluated,
-    expressions,
-    map_blocks,
-    map_own_expressions,
-    nodes,
-    own_expressions,
-    rewrite_nodes,
-)
-from polyopt.codegen.passes.loop_ranges import are_apart, assignments, is_affine
+from polyopt.codegen.passes.loop_ranges import are_disjoint, assignments, is_affine
 from polyopt.model.expr import Expr, Load, const, loads, replace_nodes
 from polyopt.model.linear import linear, simplify
 from polyopt.model.program import Array
@@ -58,11 +41,13 @@ class _Columns:
         size, rows = len(self.elements), self._rows()
         return _transposed([_joined(rows[first::size]) for first in range(size)])
 
-    def stored(self, vectors: Sequence[Expr]) -> Assign:
+    def stored(self, vectors: Sequence[Expr]) -> ir.Assign:
         size, rows, turned = len(self.elements), self._rows(), _transposed(vectors)
         places = (divmod(lane, size) for lane in range(len(rows)))
-        parts = (Shuffle((turned[which],), tuple(range(at * size, (at + 1) * size))) for at, which in places)
-        return Assign(tuple(rows), tuple(parts))
+        parts = (
+            ir.Shuffle((turned[which],), tuple(range(at * size, (at + 1) * size))) for at, which in places
+        )
+        return ir.Assign(tuple(rows), tuple(parts))
 
     def _rows(self) -> list[Expr]:
         first = self.elements[0]
@@ -79,48 +64,50 @@ class _Interleaved:
     def loaded(self) -> list[Expr]:
         return list(self.elements)  # the back end shares their wide loads
 
-    def stored(self, vectors: Sequence[Expr]) -> Assign:
+    def stored(self, vectors: Sequence[Expr]) -> ir.Assign:
         lanes, size = vectors[0].lanes, len(vectors)
         every = _joined([*vectors, vectors[-1]] if size == 3 else vectors)
-        woven = Shuffle((every,), tuple(n * lanes + lane for lane in range(lanes) for n in range(size)))
-        return Assign((_run_from(self.elements[0], 0, self.axis, lanes * size),), (woven,))
+        woven = ir.Shuffle((every,), tuple(n * lanes + lane for lane in range(lanes) for n in range(size)))
+        return ir.Assign((_run_from(self.elements[0], 0, self.axis, lanes * size),), (woven,))
 
 
 Group = _Columns | _Interleaved
 
 
-def transpose_in_registers(function: Function, backend: Backend) -> Block:
+def transpose_in_registers(function: ir.Function, backend: Backend) -> ir.Block:
     numbers = count()
 
-    def in_block(inner: Block) -> Block:
-        if all(isinstance(node, Assign | If | Prefetch) for node in nodes(inner)):
+    def in_block(inner: ir.Block) -> ir.Block:
+        if all(isinstance(node, ir.Assign | ir.If | ir.Prefetch) for node in ir.nodes(inner)):
             for group in _groups(inner, function.arrays):
                 inner = _in_registers(inner, group, next(numbers))
-        return tuple(node if _is_masked(node) else map_blocks(node, in_block) for node in inner)
+        return tuple(node if _is_masked(node) else ir.map_blocks(node, in_block) for node in inner)
 
     return in_block(function.body)
 
 
-def _is_masked(node: Stmt) -> bool:
-    return isinstance(node, If) and node.condition.lanes > 1
+def _is_masked(node: ir.Stmt) -> bool:
+    return isinstance(node, ir.If) and node.condition.lanes > 1
 
 
-def _groups(block: Block, arrays: Mapping[str, Array]) -> Iterator[Group]:
+def _groups(block: ir.Block, arrays: Mapping[str, Array]) -> Iterator[Group]:
     """Those whose elements all exist, and which nothing else in the block disturbs."""
-    roots = (expr for node in block if not isinstance(node, Prefetch) for expr in own_expressions(node))
-    certain = [e for e in always_evaluated(roots) if isinstance(e, Load) and e.lanes > 1 and is_affine(e)]
+    roots = (expr for node in block if not isinstance(node, ir.Prefetch) for expr in ir.own_expressions(node))
+    certain = [e for e in ir.always_evaluated(roots) if isinstance(e, Load) and e.lanes > 1 and is_affine(e)]
     if not 1 < len(certain) <= MOST_REFERENCES:
         return
     written = {target for assign in assignments(block) for target in assign.targets}
-    overwritten = {target for node in block if isinstance(node, Assign) for target in node.targets}
+    overwritten = {target for node in block if isinstance(node, ir.Assign) for target in node.targets}
     for are_stored in True, False:
         chosen = (e for e in certain if (e in overwritten if are_stored else e not in written))
         for group in _neighbours(chosen, arrays):
             array = group.elements[0].array
-            others = (e for e in loads(*expressions(block)) if e.array == array and e not in group.elements)
+            others = (
+                e for e in loads(*ir.expressions(block)) if e.array == array and e not in group.elements
+            )
             rivals = [other for other in others if are_stored or other in written]
             is_useful = are_stored or isinstance(group, _Columns)
-            if is_useful and all(are_apart(e, other) for other in rivals for e in group.elements):
+            if is_useful and all(are_disjoint(e, other) for other in rivals for e in group.elements):
                 yield group
 
 
@@ -137,7 +124,7 @@ def _neighbours(elements: Iterator[Load], arrays: Mapping[str, Array]) -> Iterat
         first = next(iter(by_place.values()))
         axis = arrays[first.array].contiguous_axis
         assert axis is not None
-        steps = [linear(index).coefficient(Lanes(first.lanes)) for index in first.indices]
+        steps = [linear(index).coefficient(ir.Lanes(first.lanes)) for index in first.indices]
         along = steps.pop(axis)
         size = columns_in_group(first.dtype.itemsize)
         if along == 0 and any(steps) and first.lanes >= size:
@@ -153,43 +140,48 @@ def _runs(by_place: Mapping[int, Load], size: int) -> Iterator[tuple[Load, ...]]
             yield tuple(left.pop(start + n) for n in range(size))
 
 
-def _in_registers(block: Block, group: Group, number: int) -> Block:
+def _in_registers(block: ir.Block, group: Group, number: int) -> ir.Block:
     """Load the group before its first use if that needs it, and store it after its last if it is written."""
     elements = group.elements
     registers = {
-        e: Register(f"{e.array}$group{number}.{n}", e.dtype, e.lanes) for n, e in enumerate(elements)
+        e: ir.Register(f"{e.array}$group{number}.{n}", e.dtype, e.lanes) for n, e in enumerate(elements)
     }
     users = [n for n, node in enumerate(block) if not registers.keys().isdisjoint(_used((node,)))]
     first, stop = users[0], users[-1] + 1
     unwritten: set[Expr] = set(elements)
     needs_loading = False
     for node in block[first:stop]:
-        targets = node.targets if isinstance(node, Assign) else ()
-        values = node.values if isinstance(node, Assign) else _used((node,))
+        targets = node.targets if isinstance(node, ir.Assign) else ()
+        values = node.values if isinstance(node, ir.Assign) else _used((node,))
         reads = loads(*values, *(index for target in targets for index in target.children))
         needs_loading |= not unwritten.isdisjoint(reads)
         unwritten -= set(targets)
 
-    def rule(node: Stmt) -> Block:
-        is_hint = isinstance(node, Prefetch)
-        return (node if is_hint else map_own_expressions(node, lambda e: replace_nodes(e, registers)),)
+    def rule(node: ir.Stmt) -> ir.Block:
+        is_hint = isinstance(node, ir.Prefetch)
+        return (node if is_hint else ir.map_own_expressions(node, lambda e: replace_nodes(e, registers)),)
 
     vectors = tuple(registers.values())
-    before = (Assign(vectors, tuple(group.loaded())),) if needs_loading else ()
+    before = (ir.Assign(vectors, tuple(group.loaded())),) if needs_loading else ()
     after = () if unwritten else (group.stored(vectors),)
-    return *block[:first], *before, *rewrite_nodes(block[first:stop], rule), *after, *block[stop:]
+    return *block[:first], *before, *ir.rewrite_nodes(block[first:stop], rule), *after, *block[stop:]
 
 
-def _used(block: Block) -> list[Load]:
+def _used(block: ir.Block) -> list[Load]:
     return loads(
-        *(e for node in nodes(block) if not isinstance(node, Prefetch) for e in own_expressions(node))
+        *(
+            e
+            for node in ir.nodes(block)
+            if not isinstance(node, ir.Prefetch)
+            for e in ir.own_expressions(node)
+        )
     )
 
 
 def _run_from(element: Load, lane: int, axis: int, length: int) -> Load:
     """The adjacent elements that begin with one lane of a vector."""
-    indices = [replace_nodes(index, {Lanes(element.lanes): const(lane)}) for index in element.indices]
-    indices[axis] += Lanes(length)
+    indices = [replace_nodes(index, {ir.Lanes(element.lanes): const(lane)}) for index in element.indices]
+    indices[axis] += ir.Lanes(length)
     return element.with_children(tuple(map(simplify, indices)))
 
 
@@ -198,7 +190,7 @@ def _joined(vectors: Sequence[Expr]) -> Expr:
     if len(vectors) == 1:
         return vectors[0]
     halves = _joined(vectors[: len(vectors) // 2]), _joined(vectors[len(vectors) // 2 :])
-    return Shuffle(halves, tuple(range(2 * halves[0].lanes)))
+    return ir.Shuffle(halves, tuple(range(2 * halves[0].lanes)))
 
 
 def _transposed(vectors: Sequence[Expr]) -> list[Expr]:
@@ -210,5 +202,5 @@ def _transposed(vectors: Sequence[Expr]) -> list[Expr]:
     ]
     result = list(vectors)
     for _ in range(size.bit_length() - 1):
-        result = [Shuffle((result[n], result[n + half]), chosen) for n in range(half) for chosen in zips]
+        result = [ir.Shuffle((result[n], result[n + half]), chosen) for n in range(half) for chosen in zips]
     return result

@@ -9,77 +9,50 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import reduce
 
+from polyopt.codegen import ir
 from polyopt.codegen.backend import Backend
-from polyopt.codegen.ir import (
-    Allocate,
-    Block,
-    Call,
-    For,
-    Function,
-    If,
-    Lanes,
-    Prefetch,
-    Register,
-    Stmt,
-    expressions,
-    map_blocks,
-    map_expressions,
-    nodes,
-    rewrite_nodes,
-)
 from polyopt.codegen.passes.lane_partials import NotVectorizable, can_span, with_lane_partials
 from polyopt.codegen.passes.loop_ranges import (
     assignments,
     guarded,
     has_iterations,
-    is_block,
-    squared,
+    is_straight_line,
     trip_count,
+    with_constant_bounds,
     with_values,
     within,
 )
 from polyopt.codegen.passes.prefetch import lanes_to_prefetch
-from polyopt.model.expr import (
-    Const,
-    Expr,
-    Load,
-    Op,
-    Var,
-    const,
-    loads,
-    op,
-    rewrite,
-    substitute,
-)
+from polyopt.model.expr import Const, Expr, Load, Op, Var, const, loads, op, rewrite, substitute
 from polyopt.model.linear import evaluate, linear, simplify, step_along
 from polyopt.model.tree import LoopKind
 
 
-def vectorize(function: Function, backend: Backend) -> Block:
+def vectorize(function: ir.Function, backend: Backend) -> ir.Block:
     return _in_block(function.body, backend.vector_bytes)
 
 
-def _in_block(block: Block, vector_bytes: int) -> Block:
+def _in_block(block: ir.Block, vector_bytes: int) -> ir.Block:
     return tuple(new for node in block for new in _vectorized(node, vector_bytes))
 
 
-def _is_vector(node: Stmt) -> bool:
-    return isinstance(node, For) and node.kind is LoopKind.VECTOR
+def _is_vector(node: ir.Stmt) -> bool:
+    return isinstance(node, ir.For) and node.kind is LoopKind.VECTOR
 
 
-def _vectorized(node: Stmt, vector_bytes: int) -> Block:
-    if not isinstance(node, For):
-        return (map_blocks(node, lambda inner: _in_block(inner, vector_bytes)),)
+def _vectorized(node: ir.Stmt, vector_bytes: int) -> ir.Block:
+    if not isinstance(node, ir.For):
+        return (ir.map_blocks(node, lambda inner: _in_block(inner, vector_bytes)),)
     try:
         match node.body:
-            case (For() as inner,) if (
-                _is_innermost_vector(inner) and is_block(inner) and can_span(node, inner)
+            case (ir.For() as inner,) if (
+                _is_innermost_vector(inner) and is_straight_line(inner) and can_span(node, inner)
             ):
                 return _single_vector(inner, lambda body: (replace(node, body=body),), node)
         if _is_innermost_vector(node):
             return (
                 _single_vector(node, lambda body: body, node)
-                if is_block(node)
+                if is_straight_line(node)
                 else _strips(node, vector_bytes)
             )
     except NotVectorizable:
@@ -88,14 +61,14 @@ def _vectorized(node: Stmt, vector_bytes: int) -> Block:
     return (replace(node, kind=kind, body=_in_block(node.body, vector_bytes)),)
 
 
-def _is_innermost_vector(loop: For) -> bool:
-    return _is_vector(loop) and loop.width > 1 and not any(map(_is_vector, nodes(loop.body)))
+def _is_innermost_vector(loop: ir.For) -> bool:
+    return _is_vector(loop) and loop.width > 1 and not any(map(_is_vector, ir.nodes(loop.body)))
 
 
-def _single_vector(loop: For, around: Callable[[Block], Block], span: For) -> Block:
+def _single_vector(loop: ir.For, around: Callable[[ir.Block], ir.Block], span: ir.For) -> ir.Block:
     """`around` makes `span` of the vector's statements: that is the loop itself, or the one round it."""
     is_alone = span is loop
-    loop = squared(loop)
+    loop = with_constant_bounds(loop)
     width = evaluate(trip_count(loop), {})
     if width == 1:
         return around(with_values(loop.body, {loop.variable: loop.start}))
@@ -115,15 +88,15 @@ def _power_of_two(most: int) -> int:
     return 1 << most.bit_length() - 1
 
 
-def _strips(loop: For, vector_bytes: int) -> Block:
+def _strips(loop: ir.For, vector_bytes: int) -> ir.Block:
     """Whole vectors, then single registers if the vectors are several, then what is left."""
-    itemsize = max((load.dtype.itemsize for load in loads(*expressions(loop.body))), default=8)
+    itemsize = max((load.dtype.itemsize for load in loads(*ir.expressions(loop.body))), default=8)
     native = min(max(vector_bytes // itemsize, 1), _power_of_two(loop.width))
-    has_inner_loops = any(isinstance(node, For) for node in nodes(loop.body))
+    has_inner_loops = any(isinstance(node, ir.For) for node in ir.nodes(loop.body))
     widest = _power_of_two(loop.width)
     overlaps = native > 1 and _may_repeat(loop)
     widths = [widest, native] if widest > 2 * native and not has_inner_loops and not overlaps else [widest]
-    result: list[Stmt] = []
+    result: list[ir.Stmt] = []
     start = loop.start
     for width in widths:
         stop = simplify(loop.start + trip_count(loop) // width * (width * loop.step))
@@ -140,69 +113,69 @@ def _strips(loop: For, vector_bytes: int) -> Block:
     return *result, *(_strip(rest, native, masked=True) if is_masked else (rest,))
 
 
-def _may_repeat(loop: For) -> bool:
+def _may_repeat(loop: ir.For) -> bool:
     """Whether running its last iterations twice changes nothing: it reads no array that it writes."""
-    inside = list(nodes(loop.body))
-    if not loop.independent or loop.partials or loop.step != 1 or any(isinstance(n, Call) for n in inside):
+    inside = list(ir.nodes(loop.body))
+    if not loop.independent or loop.partials or loop.step != 1 or any(isinstance(n, ir.Call) for n in inside):
         return False
     assigns = assignments(loop.body)
     targets = [target for assign in assigns for target in assign.targets]
-    roots = [node.condition for node in inside if isinstance(node, If)]
+    roots = [node.condition for node in inside if isinstance(node, ir.If)]
     roots += [value for assign in assigns for value in assign.values]
     reads = loads(*roots, *(index for target in targets for index in target.children))
-    private = {node.array.name for node in inside if isinstance(node, Allocate)}
+    private = {node.array.name for node in inside if isinstance(node, ir.Allocate)}
     written = {target.array for target in targets if isinstance(target, Load)} - private
     return written.isdisjoint(read.array for read in reads)
 
 
-def _ending_on_a_vector(loop: For, width: int) -> For:
+def _ending_on_a_vector(loop: ir.For, width: int) -> ir.For:
     """The last vector is moved back to end where the loop does, over iterations that have already run."""
     first = op("min", Var(loop.variable), simplify(loop.stop - width))
-    return For(loop.variable, loop.start, loop.stop, width, _in_lanes(loop, first, width))
+    return ir.For(loop.variable, loop.start, loop.stop, width, _in_lanes(loop, first, width))
 
 
-def _is_contiguous(loop: For) -> bool:
+def _is_contiguous(loop: ir.For) -> bool:
     """Whether the lanes stay within rows. Under a mask, any other access is a branch for each lane."""
-    elements = loads(*expressions(loop.body))
+    elements = loads(*ir.expressions(loop.body))
     return not any(loop.variable in index.variables for element in elements for index in element.indices[:-1])
 
 
-def _strip(loop: For, width: int, masked: bool) -> Block:
+def _strip(loop: ir.For, width: int, masked: bool) -> ir.Block:
     variable = Var(loop.variable)
     before_stop = op("lt" if loop.step > 0 else "gt", variable, loop.stop)
     if masked:
         loop = replace(loop, body=guarded(before_stop, loop.body))
     before, body, after = with_lane_partials(loop, width, loop)
     body = _in_lanes(replace(loop, body=body), variable, width)
-    strip = For(loop.variable, loop.start, loop.stop, loop.step * width, body)
+    strip = ir.For(loop.variable, loop.start, loop.stop, loop.step * width, body)
     return guarded(has_iterations(loop), (*before, strip, *after)) if before else (strip,)
 
 
-def _in_lanes(loop: For, first: Expr, width: int) -> Block:
+def _in_lanes(loop: ir.For, first: Expr, width: int) -> ir.Block:
     """The loop's body for `width` iterations at once, from `first`."""
     # What stays scalar speaks of the first lane by another name, so that it does not become a vector.
     lane = f"{loop.variable}$first"
     ends = [{loop.variable: Var(lane) + n * loop.step} for n in (0, width - 1)]
 
-    def widened(node: Stmt) -> Block:
-        if isinstance(node, Allocate):
+    def widened(node: ir.Stmt) -> ir.Block:
+        if isinstance(node, ir.Allocate):
             return _private_to_lanes(node, width)
-        if isinstance(node, Prefetch):
+        if isinstance(node, ir.Prefetch):
             lanes = lanes_to_prefetch(node.element, loop.variable, width)
             firsts = ({loop.variable: Var(lane) + n * loop.step} for n in lanes)
             return tuple(request for values in firsts for request in with_values((node,), values))
-        if isinstance(node, For) and loop.variable in node.start.variables | node.stop.variables:
+        if isinstance(node, ir.For) and loop.variable in node.start.variables | node.stop.variables:
             return (_common_range(node, loop.variable, ends),)
         return (node,)
 
-    body = rewrite_nodes(loop.body, widened)
-    body = with_values(body, {loop.variable: first + Lanes(width) * loop.step, lane: first})
+    body = ir.rewrite_nodes(loop.body, widened)
+    body = with_values(body, {loop.variable: first + ir.Lanes(width) * loop.step, lane: first})
     if any(target.lanes == 1 for assign in assignments(body) for target in assign.targets):
         raise NotVectorizable
     return body
 
 
-def _private_to_lanes(allocation: Allocate, width: int) -> Block:
+def _private_to_lanes(allocation: ir.Allocate, width: int) -> ir.Block:
     array = allocation.array
     wide = replace(array, name=f"{array.name}${width}", shape=(*array.shape, const(width)))
 
@@ -210,14 +183,16 @@ def _private_to_lanes(allocation: Allocate, width: int) -> Block:
         if not isinstance(node, Load) or node.array != array.name:
             return node
         return (
-            wide.at(*node.indices, Lanes(width)) if array.shape else Register(wide.name, array.dtype, width)
+            wide.at(*node.indices, ir.Lanes(width))
+            if array.shape
+            else ir.Register(wide.name, array.dtype, width)
         )
 
-    body = map_expressions(allocation.body, lambda expr: rewrite(expr, per_lane))
-    return (Allocate(wide, body),) if array.shape else body
+    body = ir.map_expressions(allocation.body, lambda expr: rewrite(expr, per_lane))
+    return (ir.Allocate(wide, body),) if array.shape else body
 
 
-def _common_range(inner: For, variable: str, ends: list[dict[str, Expr]]) -> For:
+def _common_range(inner: ir.For, variable: str, ends: list[dict[str, Expr]]) -> ir.For:
     """An inner loop whose bounds differ between lanes runs over all their values, under a mask."""
     if abs(inner.step) != 1:
         raise NotVectorizable
