@@ -122,7 +122,7 @@ class _Translator:
             case ast.Constant(value):
                 return repr(value) + self._suffix * isinstance(value, float)
             case ast.Attribute(attr="inf"):
-                return "INFINITY"
+                return "INFINITY" if self._suffix else "(double)INFINITY"
             case ast.Attribute(attr="pi"):
                 return repr(np.pi)
             case ast.Call(ast.Name("len"), [ast.Name(array)]):
