@@ -4,99 +4,171 @@ from __future__ import annotations
 
 import contextlib
 import datetime
-import os
-import tempfile
-import time
+import functools
+import math
 import timeit
-import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
-from unittest import mock
 
 import numpy as np
 
 import polyopt as po
 from benchmarks import peers
+from benchmarks.checkout import Checkout
+from benchmarks.isolation import Stopped, in_child, time_limit
 from benchmarks.kernels.matmul import ijk
 from benchmarks.registry import Benchmark
+from benchmarks.timing import Timed, best_time, difference
 from polyopt.tools.timing import Trial
 
 Record = dict[str, Any]
-SLOW = 2.0  # seconds; a peer that takes longer is not tried again with other options
+_ORDER = ("numpy", "numba-prange", "polly", "gcc", "clang", "numba")  # the likely winners first
+_LEAST_LIMIT = 0.25  # seconds; a shorter first run may be mostly page faults and the start of threads
 
 
-def measure(
-    benchmark: Benchmark, chosen: Sequence[str], threads: int, small: bool, announce: Callable[[str], None]
-) -> Record:
-    threads = benchmark.threads or threads
-    args = benchmark.arguments(small)
-    seconds = 0.01 if small else 0.4
-    record: Record = {
+@dataclass(frozen=True)
+class Method:
+    peers: Sequence[str]
+    threads: int
+    small: bool
+    seconds: float  # for each contestant
+    stop_after: float = math.inf  # times the best compiler so far
+    against: Checkout | None = None
+
+
+def compile_peers(benchmark: Benchmark, method: Method) -> None:
+    """Fills the peers' cache. What fails here fails again when it is measured, and is reported then."""
+    compilers = [peer for peer in method.peers if peer != "numpy" and benchmark.group != "matmul"]
+    args = benchmark.arguments(method.small) if compilers else ()
+    for peer in compilers:
+        for _, build in peers.recipes(peer, benchmark, args, benchmark.threads or method.threads):
+            with contextlib.suppress(Exception):
+                build()
+
+
+def measure(benchmark: Benchmark, method: Method, announce: Callable[[str], None]) -> Record:
+    threads = benchmark.threads or method.threads
+    args = benchmark.arguments(method.small)
+    times: Record = {}
+    announce("polyopt")
+    try:
+        ours = _time_polyopt(benchmark, args, threads, method, times)
+    except Exception as error:  # one failure must not lose the rest of a long run
+        times = {"polyopt": _failure(error)}
+    else:
+        _time_peers(benchmark, args, threads, method, ours.trial.args, times, announce)
+        _judge(benchmark, ours, times)
+    return {
         "group": benchmark.group,
-        "sizes": {name: size[small] for name, size in benchmark.sizes.items()},
+        "sizes": {name: size[method.small] for name, size in benchmark.sizes.items()},
         "dtype": benchmark.dtype,
         "threads": threads,
         "argument_bytes": sum(arg.nbytes for arg in args if isinstance(arg, np.ndarray)),
-        "times": {},
+        "times": times,
     }
-    reference: tuple[str, list[Any]] | None = None
-    for peer in chosen if benchmark.group != "matmul" else {"numpy"}.intersection(chosen):
-        announce(peer)
-        for contestant in peers.contestants(peer, benchmark, args, threads):
-            trial = Trial(args)
-            with _library_threads(threads):
-                entry = _entry(_best(trial, contestant.run, seconds), note=contestant.note)
-            results = results_of(benchmark, trial.args, trial.result if peer == "numpy" else None)
-            reference = reference or (contestant.name, results)
-            entry["error"] = difference(results, reference[1])
-            rival = record["times"].get(contestant.name)
-            if rival is None or (not entry["error"] and entry["seconds"] < rival["seconds"]):
-                record["times"][contestant.name] = entry
-            if entry["seconds"] > SLOW and peer == "polly":
-                break
-    announce("polyopt")
-    try:
-        record["times"]["polyopt"] = _polyopt(benchmark, args, threads, seconds, reference)
-    except Exception as error:  # one failure must not lose the rest of a long run
-        record["times"]["polyopt"] = _entry(None, error=f"{type(error).__name__}: {error}")
-    return record
 
 
-def _best(trial: Trial, function: Callable[..., Any], seconds: float) -> float:
-    """Only what takes over a second is run just once."""
-    best = trial.best(function, seconds)
-    return min(best, trial.run(function)) if seconds / 2 < best < 1 else best
+def _time_polyopt(
+    benchmark: Benchmark, args: Sequence[Any], threads: int, method: Method, times: Record
+) -> Timed:
+    """Times it in turns with the other checkout, and then on one thread."""
+    ours, other = Timed(benchmark, args, threads), method.against
+
+    def ask(*request: Any) -> Any:
+        nonlocal other
+        try:
+            return other and other.ask(*request)
+        except RuntimeError as error:
+            other, times["against"] = None, _failure(error)
+
+    ask("start", benchmark.name, method.small, threads)
+    for _ in range(2):
+        figures, theirs = ours.turn(method.seconds / 2), ask("turn", method.seconds / 2)
+    times["polyopt"] = _entry(**figures, workspace_bytes=ours.kernel.workspace_bytes(*args))
+    error = ask("finish", ours.trial.args)
+    if other:
+        times["against"] = _entry(**theirs, error=error)
+    if threads > 1 and benchmark.threads is None:
+        single = Timed(benchmark, args, 1)
+        figures = single.turn(method.seconds)
+        times["one-thread"] = _entry(**figures, error=difference(single.trial.args, ours.trial.args))
+    return ours
 
 
-def _polyopt(
-    benchmark: Benchmark, args: Sequence[Any], threads: int, seconds: float, reference: Any
-) -> Record:
-    trial = Trial(args)
-    with _nothing_cached(), warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", po.FallbackWarning)
-        start = time.perf_counter()
-        kernel = benchmark.compile(threads)
-        first = time.perf_counter() - start + trial.run(kernel)
-        best = min(trial.run(kernel), trial.best(kernel, seconds))
-        workspace = kernel.workspace_bytes(*args)
-        if reference is None:
-            ours, theirs = benchmark.arguments(small=True), benchmark.arguments(small=True)
-            kernel(*ours)
-            benchmark.function(*theirs)
-            against, error = "plain Python at small sizes", difference(ours, theirs)
-        else:
-            against, error = reference[0], difference(trial.args, reference[1])
-    note = "; ".join(str(warning.message) for warning in caught if warning.category is po.FallbackWarning)
-    extras = {
-        "compile_seconds": max(first - best, 0),
-        "workspace_bytes": workspace,
-        "checked_against": against,
-    }
-    return _entry(best, error=error, note=note, **extras)
+def _time_peers(
+    benchmark: Benchmark,
+    args: Sequence[Any],
+    threads: int,
+    method: Method,
+    ours: Sequence[Any],
+    times: Record,
+    announce: Callable[[str], None],
+) -> None:
+    """Only a compiler whose result agrees with ours sets the time limit for those after it."""
+
+    def run(build: Callable[[], peers.Contestant], limit: float | None, is_redundant: bool) -> Record:
+        contestant, trial = build(), Trial(args)
+        if contestant.note == peers.NOT_FIRED and is_redundant:
+            return _entry(None, note=contestant.note)
+
+        def first_run(*args: Any) -> Any:
+            with time_limit(limit):
+                return contestant.run(*args)
+
+        with _library_threads(threads):
+            seconds = best_time(trial, contestant.run, trial.run(first_run), method.seconds)
+        results = results_of(benchmark, trial.args, trial.result if contestant.name == "numpy" else None)
+        return _entry(seconds, note=contestant.note, error=difference(results, ours))
+
+    recipes = [each for peer in method.peers for each in peers.recipes(peer, benchmark, args, threads)]
+    best = math.inf
+    for name, build in sorted(recipes, key=lambda recipe: _ORDER.index(recipe[0])):
+        announce(name)
+        limit = max(method.stop_after * best, _LEAST_LIMIT)
+        try:
+            timed = functools.partial(
+                run, build, limit if limit < math.inf else None, "clang" in method.peers
+            )
+            entry = in_child(timed)
+        except Stopped:
+            entry = _entry(None, more_than=limit)
+        except peers.Refused as reason:
+            entry = _entry(None, note=str(reason))
+        except Exception as error:
+            entry = _failure(error)
+        times[name] = min(times.get(name, entry), entry, key=_rank)
+        if name != "numpy" and entry["seconds"] and not entry["error"]:
+            best = min(best, entry["seconds"])
+
+
+def _rank(entry: Record) -> tuple[bool, float]:
+    return bool(entry["error"]), entry["seconds"] or entry.get("more_than", math.inf)
+
+
+def _judge(benchmark: Benchmark, ours: Timed, times: Record) -> None:
+    """polyopt is right if a peer agrees with it, and wrong if peers finished and none does."""
+    finished = [name for name in _ORDER if times.get(name, {}).get("seconds")]
+    agreeing = [name for name in finished if not times[name]["error"]]
+    if agreeing:
+        times["polyopt"]["checked_against"] = ", ".join(agreeing)
+    elif finished:
+        times["polyopt"]["error"] = f"no peer agrees; {finished[-1]} has {times[finished[-1]]['error']}"
+    else:
+        actual, expected = benchmark.arguments(small=True), benchmark.arguments(small=True)
+        ours.kernel(*actual)
+        benchmark.function(*expected)
+        error = difference(actual, expected)
+        times["polyopt"] |= {"checked_against": "plain Python at small sizes", "error": error}
 
 
 def _entry(seconds: float | None, **details: Any) -> Record:
-    return {"seconds": seconds, "when": datetime.datetime.now().isoformat(timespec="seconds"), **details}
+    when = datetime.datetime.now().isoformat(timespec="seconds")
+    return {"seconds": seconds, "when": when, "error": None, "note": "", **details}
+
+
+def _failure(error: Exception) -> Record:
+    return _entry(None, error=f"{type(error).__name__}: {error}")
 
 
 def results_of(benchmark: Benchmark, args: Sequence[Any], returned: Any) -> list[Any]:
@@ -104,24 +176,6 @@ def results_of(benchmark: Benchmark, args: Sequence[Any], returned: Any) -> list
     if benchmark.library_returns and returned is not None:
         return [*args[: -len(returned)], *returned]
     return list(args)
-
-
-def difference(actual: Sequence[Any], expected: Sequence[Any]) -> str | None:
-    """What is wrong, if any element of any argument differs by more than rounding explains."""
-    for position, (ours, theirs) in enumerate(zip(actual, expected, strict=True)):
-        if not isinstance(theirs, np.ndarray):
-            continue
-        if not np.isfinite(theirs).all():
-            return f"argument {position} is not finite in the reference"
-        if np.array_equal(ours, theirs):
-            continue
-        rtol = {"float32": 1e-4, "float64": 1e-10}.get(theirs.dtype.name, 0)
-        # An element near zero may be a difference of larger ones, so the typical size counts too.
-        wrong = ~np.isclose(ours, theirs, rtol, rtol * np.abs(theirs).mean())
-        if wrong.any():
-            at = tuple(map(int, np.unravel_index(wrong.argmax(), wrong.shape)))
-            return f"argument {position}: {wrong.sum()} wrong, such as {at}: {ours[at]} for {theirs[at]}"
-    return None
 
 
 def call_overhead() -> float:
@@ -132,15 +186,7 @@ def call_overhead() -> float:
     return min(timeit.repeat("kernel(A, B, C)", globals=names, number=2000, repeat=15)) / 2000
 
 
-@contextlib.contextmanager
-def _nothing_cached() -> Iterator[None]:
-    with tempfile.TemporaryDirectory() as folder, mock.patch.dict(os.environ, POLYOPT_CACHE_DIR=folder):
-        yield
-
-
 def _library_threads(threads: int) -> contextlib.AbstractContextManager[Any]:
     from threadpoolctl import threadpool_limits
 
-    with contextlib.suppress(ImportError):
-        import scipy.linalg  # noqa: F401  (it has a BLAS of its own, which must be loaded to be limited)
     return threadpool_limits(threads, user_api="blas")

@@ -1,15 +1,18 @@
-"""The peers. Each gets the same loops, and may reassociate and fuse floating-point operations."""
+"""The peers. Each gets the same loops, and may reassociate and fuse floating-point operations.
+
+What they compile is kept on disk, under a digest of all that went into it.
+"""
 
 from __future__ import annotations
 
-import ast
 import ctypes
 import functools
+import hashlib
 import importlib.util
-import inspect
+import os
 import shutil
 import subprocess
-import tempfile
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,14 +21,17 @@ from typing import Any
 import numpy as np
 
 from benchmarks.c_source import c_source
+from benchmarks.numba_source import is_marked, numba_source
 from benchmarks.registry import Benchmark
+from polyopt.target import Target
 
-PEERS = ("gcc", "polly", "numba", "numpy")
+PEERS = ("gcc", "clang", "polly", "numba", "numpy")
 NOT_FIRED = "Polly found nothing that it could optimise"
 C_FLAGS = (
     *("-O3", "-march=native", "-ffp-contract=fast", "-fno-math-errno"),
     *("-fassociative-math", "-fno-signed-zeros", "-fno-trapping-math"),
 )
+CACHE = Path(__file__).parent / "results" / "peers"
 
 
 @dataclass(frozen=True)
@@ -37,78 +43,127 @@ class Contestant:
     note: str = ""
 
 
-def contestants(peer: str, benchmark: Benchmark, args: Sequence[Any], threads: int) -> Iterator[Contestant]:
-    """Each is compiled only when it is asked for."""
+class Refused(Exception):
+    """A peer cannot take a kernel."""
+
+
+def recipes(
+    peer: str, benchmark: Benchmark, args: Sequence[Any], threads: int
+) -> list[tuple[str, Callable[[], Contestant]]]:
+    """The name of each way to run a peer, and a function that compiles it or raises Refused."""
     if peer == "numpy":
-        if benchmark.library:
-            benchmark.library(*benchmark.arguments(small=True))  # it may have SciPy to import
-            yield Contestant("numpy", benchmark.library)
-    elif peer != "numba" and not _has_c(benchmark, args):
-        return
-    elif peer == "gcc":
-        yield Contestant("gcc", _compile_c(["gcc"], c_source(benchmark.function, args))[0])
-    elif peer == "polly":
-        for extra in [], ["-mllvm", "-polly-vectorizer=stripmine"]:
-            run, remarks = _compile_c(_polly_command(threads) + extra, c_source(benchmark.function, args))
-            fired = "SCoP ends here." in remarks
-            yield Contestant("polly", run, "".join(extra[1:]) if fired else NOT_FIRED)
-    else:
-        yield from _numba(benchmark, threads)
+        return [(peer, functools.partial(_library, benchmark))] if benchmark.library else []
+    if benchmark.group == "matmul":
+        return []
+    if peer == "numba":
+        names = ["numba-prange"] * (threads > 1 and is_marked(benchmark.function)) + ["numba"]
+        return [(name, functools.partial(_numba, name, benchmark, threads)) for name in names]
+    if peer == "polly":
+        extras = [], ["-mllvm", "-polly-vectorizer=stripmine"]
+        return [(peer, functools.partial(_polly, benchmark, args, threads, extra)) for extra in extras]
+    return [(peer, lambda: Contestant(peer, _compile_c([_compiler(peer)], benchmark, args)[0]))]
 
 
-def _has_c(benchmark: Benchmark, args: Sequence[Any]) -> bool:
-    try:
-        c_source(benchmark.function, args)
-    except NotImplementedError:
-        return False
-    return not benchmark.wraps
+def contestants(peer: str, benchmark: Benchmark, args: Sequence[Any], threads: int) -> Iterator[Contestant]:
+    """Those that take the kernel. Each is compiled only when it is asked for."""
+    for _, build in recipes(peer, benchmark, args, threads):
+        try:
+            yield build()
+        except Refused:
+            continue
 
 
 def why_absent(peer: str) -> str | None:
-    if peer == "gcc":
-        return None if shutil.which("gcc") else "gcc is not installed"
+    if peer in ("gcc", "clang"):
+        return None if _compiler(peer) else f"{peer} is not installed"
     if peer == "polly":
-        return None if _clang_with_polly() else "no clang with Polly (Debian: clang-19 and libpolly-19-dev)"
+        return None if _compiler(peer) else "no clang with Polly (Debian: clang-19 and libpolly-19-dev)"
     module = {"numba": "numba", "numpy": "scipy"}[peer]
     return None if importlib.util.find_spec(module) else f"{module} is not installed"
 
 
+def load(peer: str) -> None:
+    """Does once what each forked process would otherwise repeat. It starts no threads of OpenMP."""
+    version(peer)
+    if peer in ("numba", "numpy") and importlib.util.find_spec("scipy"):
+        import scipy.linalg  # noqa: F401  (it has a BLAS of its own, which must be loaded to be limited)
+    if peer == "numba":
+        import numba
+
+        numba.njit(lambda x: x + 1)(1)
+
+
 def version(peer: str) -> str:
-    if peer in ("gcc", "polly"):
-        compiler = "gcc" if peer == "gcc" else _clang_with_polly()
-        return subprocess.check_output([compiler, "--version"], text=True).splitlines()[0]
+    if peer in ("gcc", "clang", "polly"):
+        return _compiler_version(_compiler(peer))
     modules = {"numba": ["numba"], "numpy": ["numpy", "scipy"]}[peer]
     return ", ".join(f"{name} {importlib.import_module(name).__version__}" for name in modules)
 
 
 @functools.cache
-def _clang_with_polly() -> str | None:
-    for name in filter(shutil.which, [*(f"clang-{n}" for n in range(24, 13, -1)), "clang"]):
+def _compiler_version(compiler: str) -> str:
+    return subprocess.check_output([compiler, "--version"], text=True).splitlines()[0]
+
+
+@functools.cache
+def _compiler(peer: str) -> str | None:
+    names = ["gcc"] if peer == "gcc" else [*(f"clang-{n}" for n in range(24, 13, -1)), "clang"]
+    for name in filter(shutil.which, names):
         probe = [name, "-O3", "-mllvm", "-polly", "-S", "-o", "-", "-x", "c", "-"]
-        if subprocess.run(probe, input=b"", capture_output=True).returncode == 0:
+        if peer != "polly" or subprocess.run(probe, input=b"", capture_output=True).returncode == 0:
             return name
     return None
 
 
-def _polly_command(threads: int) -> list[str]:
+def _cached(suffix: str, *inputs: Any) -> Path:
+    CACHE.mkdir(parents=True, exist_ok=True)
+    return CACHE / f"peer_{hashlib.sha256(repr(inputs).encode()).hexdigest()[:20]}{suffix}"
+
+
+def _write(path: Path, text: str) -> None:
+    """Other processes see all of the file or none."""
+    partial = path.with_suffix(f".{os.getpid()}.partial")
+    partial.write_text(text, encoding="utf-8")
+    partial.replace(path)
+
+
+def _library(benchmark: Benchmark) -> Contestant:
+    benchmark.library(*benchmark.arguments(small=True))  # it may have SciPy to import
+    return Contestant("numpy", benchmark.library)
+
+
+def _polly(benchmark: Benchmark, args: Sequence[Any], threads: int, extra: list[str]) -> Contestant:
     # A copy loop that has become a memcpy makes Polly give up the nest round it.
     options = ["-polly", "-disable-loop-idiom-memcpy"]
     options += ["-polly-parallel", f"-polly-num-threads={threads}"] * (threads > 1)
     flags = [flag for option in options for flag in ("-mllvm", option)]
-    return [_clang_with_polly(), *flags, "-Rpass-analysis=polly-scops", "-lgomp"]
+    command = [_compiler("polly"), *flags, *extra, "-Rpass-analysis=polly-scops", "-lgomp"]
+    run, remarks = _compile_c(command, benchmark, args)
+    return Contestant("polly", run, "".join(extra[1:]) if "SCoP ends here." in remarks else NOT_FIRED)
 
 
-def _compile_c(command: list[str], source: str) -> tuple[Callable[..., None], str]:
+def _compile_c(
+    command: list[str], benchmark: Benchmark, args: Sequence[Any]
+) -> tuple[Callable[..., None], str]:
     """The kernel as a Python function, and what the compiler said."""
-    with tempfile.TemporaryDirectory() as folder:
-        path, library = Path(folder, "kernel.c"), str(Path(folder, "kernel.so"))
-        path.write_text(source)
-        line = [command[0], *C_FLAGS, "-shared", "-fPIC", str(path), "-o", library, *command[1:], "-lm"]
-        result = subprocess.run(line, capture_output=True, text=True)
+    if benchmark.wraps:
+        raise Refused("no C for negative subscripts")
+    try:
+        source = c_source(benchmark.function, args)
+    except NotImplementedError:
+        raise Refused("no C for NumPy statements") from None
+    remarks = _cached(".txt", source, command, C_FLAGS, _compiler_version(command[0]), Target())
+    library = remarks.with_suffix(".so")
+    if not (remarks.exists() and library.exists()):
+        partial = remarks.with_suffix(f".{os.getpid()}.so")
+        line = [command[0], *C_FLAGS, "-shared", "-fPIC", "-x", "c", "-", "-o", partial, *command[1:], "-lm"]
+        result = subprocess.run(line, input=source, capture_output=True, text=True)
         if result.returncode:
             raise RuntimeError(result.stderr)
-        kernel = ctypes.CDLL(library).kernel
-    return lambda *args: kernel(*map(_c_argument, args)), result.stderr
+        partial.replace(library)
+        _write(remarks, result.stderr)
+    kernel = ctypes.CDLL(str(library)).kernel
+    return lambda *args: kernel(*map(_c_argument, args)), remarks.read_text(encoding="utf-8")
 
 
 def _c_argument(value: Any) -> Any:
@@ -117,28 +172,20 @@ def _c_argument(value: Any) -> Any:
     return value if isinstance(value, int) else np.ctypeslib.as_ctypes_type(np.dtype(type(value)))(value)
 
 
-def _numba(benchmark: Benchmark, threads: int) -> Iterator[Contestant]:
+def _numba(name: str, benchmark: Benchmark, threads: int) -> Contestant:
     import numba
 
-    def compiled(function: Callable[..., Any], parallel: bool) -> Callable[..., Any]:
-        options = {"fastmath": {"reassoc", "contract", "nsz"}, "error_model": "numpy", "parallel": parallel}
-        kernel = numba.njit(**options)(function)
-        kernel(*benchmark.arguments(small=True))
-        return kernel
-
-    yield Contestant("numba", compiled(benchmark.function, False))
-    if benchmark.group == "extras" and threads > 1:
+    source = numba_source(benchmark.function, parallel=name == "numba-prange")
+    path = _cached(".py", source, numba.__version__)
+    if not path.exists():
+        _write(path, source)
+    spec = importlib.util.spec_from_file_location(path.stem, path)
+    module = sys.modules[path.stem] = importlib.util.module_from_spec(spec)  # Numba's cache imports it
+    spec.loader.exec_module(module)
+    if name == "numba-prange":
         numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
-        yield Contestant("numba-prange", compiled(_with_prange(benchmark.function, numba.prange), True))
-
-
-def _with_prange(function: Callable[..., Any], prange: Any) -> Callable[..., Any]:
-    module = ast.parse(inspect.getsource(function))
-    (definition,) = module.body
-    definition.decorator_list = []
-    for loop in definition.body:
-        if isinstance(loop, ast.For):
-            loop.iter.func.id = "prange"
-    namespace = {**function.__globals__, "prange": prange}
-    exec(compile(module, inspect.getfile(function), "exec"), namespace)
-    return namespace[definition.name]
+    try:
+        module.kernel(*benchmark.arguments(small=True))
+    except numba.core.errors.NumbaError as error:
+        raise Refused(f"Numba does not compile it ({type(error).__name__})") from None
+    return Contestant(name, module.kernel)

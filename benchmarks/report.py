@@ -4,45 +4,60 @@ from __future__ import annotations
 
 import statistics
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
 
-from benchmarks import BENCHMARKS, CORE_GROUPS, select
+from benchmarks import BENCHMARKS, CORE_GROUPS, GROUPS, select
 from benchmarks.kernels.matmul import ORDERS, SHAPES
-from benchmarks.peers import NOT_FIRED
+from benchmarks.kernels.shapes import ROWS
+from benchmarks.ratios import (
+    ALL_PEERS,
+    COMPILERS,
+    LABELS,
+    NUMBA,
+    SERIAL,
+    Record,
+    beside_best_spelling,
+    fastest,
+    format_ratio,
+    mean,
+    seconds,
+    speedup,
+)
 from polyopt.tools.timing import format_seconds
 
-Record = dict[str, Any]
-LABELS = {
-    "gcc": "gcc",
-    "polly": "Polly",
-    "numba": "Numba",
-    "numba-prange": "Numba prange",
-    "numpy": "NumPy/SciPy",
+# Kinds of kernel that are easy to compile badly, each with what its author would otherwise use.
+# No peers means the best spelling of the same computation.
+PITFALLS = {
+    "normalise-channels": NUMBA,
+    "state-space": NUMBA,
+    "gravity": NUMBA,
+    "undistort": NUMBA,
+    "scrambler": NUMBA,
+    "invert": ("numpy",),
+    "elementary": ("numpy",),
+    "three-factors": ("numpy",),
+    "rows-1": ("numpy",),
+    "routes/if": (),
+    "merges/lengths": (),
+    "matched/tuple": (),
 }
 
 
-def seconds(record: Record, contestant: str) -> float | None:
-    """A time counts only if the result was right."""
-    entry = record["times"].get(contestant, {})
-    return None if entry.get("error") else entry.get("seconds")
-
-
-def speedup(record: Record, *peers: str, of: str = "polyopt") -> float | None:
-    """How many times faster `of` is than the fastest of the peers."""
-    ours, theirs = seconds(record, of), [time for peer in peers if (time := seconds(record, peer))]
-    return min(theirs) / ours if ours and theirs else None
-
-
 def report(results: Record, shown: Iterable[str]) -> str:
-    """Tables of the `shown` benchmarks, and the goals over all that have been measured."""
+    """Tables of the `shown` benchmarks, and a summary of all that have been measured."""
     records = {name: results["benchmarks"][name] for name in BENCHMARKS if name in results["benchmarks"]}
     listed = {name: records[name] for name in shown if name in records}
+    groups = {record["group"] for record in listed.values()}
     machine = results["machine"]
     sections = [
-        f"{machine['cpu']}, {results['threads']} threads{', small sizes' * results['small']}.",
+        f"{machine['cpu']}, {results['threads']} threads{', small sizes' * results['small']}. "
+        "Above 1, polyopt is the faster. The compilers are gcc, clang, Polly and Numba, with and without "
+        "prange. The best peer is the best of those and the library call. > marks a peer that was stopped.",
+        _headline_table(records),
         _kernel_table({name: record for name, record in listed.items() if record["group"] != "matmul"}),
-        _matmul_table(records) if any(record["group"] == "matmul" for record in listed.values()) else "",
-        _table(["measure", "goal", "measured", ""], list(_goals(records, results.get("call_seconds")))),
+        _spelling_table(records) if "spellings" in groups else "",
+        _matmul_table(records) if "matmul" in groups else "",
+        _table(["measure", "kernels", "geometric mean", "worst"], list(_summary(records))),
+        _table(["latency", "median", "worst"], list(_latencies(records, results.get("call_seconds")))),
         "\n".join(_remarks(listed)),
     ]
     return "\n\n".join(filter(None, sections)) + "\n"
@@ -61,30 +76,51 @@ def _table(head: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     return "\n".join(map(line, [head, rule, *rows]))
 
 
-def _ratio(value: float | None) -> str:
-    return "" if value is None else f"{value:.2f}" if value < 10 else f"{value:.1f}"
-
-
-def _mean(values: Iterable[float | None]) -> float | None:
-    known = [value for value in values if value]
-    return statistics.geometric_mean(known) if known else None
+def _headline_table(records: dict[str, Record]) -> str:
+    """Geometric means of the ratios to each kernel's own best peer."""
+    sets = {"core": CORE_GROUPS} | {group: (group,) for group in GROUPS if group not in CORE_GROUPS}
+    sets["all but matmul"] = tuple(group for group in GROUPS if group != "matmul")
+    rows = []
+    for label, groups in sets.items():
+        if members := [record for record in records.values() if record["group"] in groups]:
+            means = [mean(speedup(r, *peers) for r in members) for peers in (ALL_PEERS, COMPILERS, ["numpy"])]
+            means.append(mean(speedup(record, *SERIAL, of="one-thread") for record in members))
+            rows.append([label, str(len(members)), *map(format_ratio, means)])
+    head = ["group", "kernels", "x best peer", "x best compiler", "x library", "1 thread x best serial"]
+    return _table(head, rows)
 
 
 def _kernel_table(records: dict[str, Record]) -> str:
     peers = [peer for peer in LABELS if any(peer in record["times"] for record in records.values())]
+    head = ["kernel", "polyopt", "1 thread", "x best compiler", "which"]
+    head += [*(f"x {LABELS[peer]}" for peer in peers), "compile", "scratch"]
     rows = []
     for name, record in records.items():
-        ours = record["times"]["polyopt"]
-        figures = ["FAILED", *[""] * (len(peers) + 2)]
+        ours, single = record["times"]["polyopt"], seconds(record, "one-thread")
+        figures = ["FAILED", *[""] * (len(head) - 2)]
         if not ours["error"]:
             figures = [
                 format_seconds(ours["seconds"]),
-                *(_ratio(speedup(record, peer)) for peer in peers),
+                format_seconds(single) if single else "",
+                format_ratio(speedup(record, *COMPILERS)),
+                LABELS.get(fastest(record, *COMPILERS), ""),
+                *(format_ratio(speedup(record, peer)) for peer in peers),
                 f"{ours['compile_seconds']:.2f} s",
                 f"{ours['workspace_bytes'] / record['argument_bytes']:.0%}",
             ]
         rows.append([name, *figures])
-    return _table(["kernel", "polyopt", *(f"x {LABELS[peer]}" for peer in peers), "compile", "scratch"], rows)
+    return _table(head, rows)
+
+
+def _spelling_table(records: dict[str, Record]) -> str:
+    cells: dict[str, list[str]] = {}
+    for name, ratio in beside_best_spelling(records).items():
+        computation, spelling = name.split("/")
+        cells.setdefault(computation, []).append(f"{spelling} {format_ratio(ratio)}")
+    width = max(map(len, cells.values()), default=0)
+    rows = [[computation, *row, *[""] * (width - len(row))] for computation, row in cells.items()]
+    table = _table(["computation", *[""] * width], rows)
+    return table and f"polyopt's speed on each spelling, as a fraction of that on the best:\n\n{table}"
 
 
 def _matmul_table(records: dict[str, Record]) -> str:
@@ -93,61 +129,66 @@ def _matmul_table(records: dict[str, Record]) -> str:
     for order in (function.__name__ for function in ORDERS):
         names = [f"matmul-{order}-{dtype}-{shape}-t{n}" for dtype, shape, n in cases]
         ratios = [speedup(records[name], "numpy") if name in records else None for name in names]
-        rows.append([order, *map(_ratio, ratios), _ratio(_mean(ratios))])
+        rows.append([order, *map(format_ratio, ratios), format_ratio(mean(ratios))])
     head = ["order", *(f"f{dtype[-2:]} {shape} t{n}" for dtype, shape, n in cases), "mean"]
     return f"Speed as a fraction of numpy.matmul's, on one thread (t1) and two:\n\n{_table(head, rows)}"
 
 
-def _goals(records: dict[str, Record], call_seconds: float | None) -> Iterator[list[str]]:
-    def at_least(
-        label: str, goal: float, names: Sequence[str], *peers: str, worst: bool = False
-    ) -> list[str]:
-        ratios = {name: speedup(records[name], *peers) for name in names if name in records}
-        known = {name: ratio for name, ratio in ratios.items() if ratio}
-        if not known:
-            return [label, f"at least {goal}", "", "not run"]
-        value = min(known.values()) if worst else _mean(known.values())
-        text = _ratio(value) + f" ({min(known, key=known.get)})" * worst
-        verdict = _verdict(value >= goal) if len(known) == len(names) else f"{len(known)} of {len(names)} run"
-        return [label, f"at least {goal}", text, verdict]
+def _summary(records: dict[str, Record]) -> Iterator[list[str]]:
+    def beside(peers: Sequence[str], *names: str) -> dict[str, float | None]:
+        return {
+            b.name: speedup(records[b.name], *peers) if b.name in records else None for b in select(*names)
+        }
 
-    def under(label: str, goal: float, value: float | None) -> list[str]:
-        measured = ["", "not run"] if value is None else [format_seconds(value), _verdict(value < goal)]
-        return [label, f"under {format_seconds(goal)}", *measured]
-
-    core = [benchmark.name for benchmark in select(*CORE_GROUPS)]
-    for peer, goal in ("gcc", 5), ("polly", 2), ("numba", 5):
-        yield at_least(f"the 30, geometric mean, x {LABELS[peer]}", goal, core, peer)
-    yield at_least("the worst of the 30, x gcc", 0.95, core, "gcc", worst=True)
-    yield at_least("plain matmul, x NumPy", 0.95, [benchmark.name for benchmark in select("matmul")], "numpy")
-    for label, name, goal, peers in [
-        ("49 x 576 x 64 product, x NumPy", "small-product", 1, ["numpy"]),
-        ("row argmax, x NumPy", "argmax", 1, ["numpy"]),
-        ("row softmax, x SciPy", "softmax", 4, ["numpy"]),
-        ("uint8 downscale, x NumPy", "downscale", 20, ["numpy"]),
-        ("uint8 downscale, x Numba at its best", "downscale", 1, ["numba", "numba-prange"]),
-    ]:
-        yield at_least(label, goal, [name, f"{name}-compute"], *peers, worst=True)
-    entries = (record["times"]["polyopt"] for record in records.values() if record["group"] != "matmul")
-    compiles = [entry["compile_seconds"] for entry in entries if "compile_seconds" in entry]
-    yield under("first call, nothing cached, median", 1.5, statistics.median(compiles) if compiles else None)
-    yield under("first call, nothing cached, worst", 10, max(compiles, default=None))
-    yield under("a call on tiny arrays", 2e-6, call_seconds)
+    spellings = {b.name: None for b in select("spellings")} | beside_best_spelling(records)
+    pitfalls = {
+        name: beside(peers, name)[name] if peers else spellings[name] for name, peers in PITFALLS.items()
+    }
+    measures = {
+        "the 30, x best peer": beside(ALL_PEERS, "core"),
+        "any kernel, x best compiler": beside(COMPILERS, *(group for group in GROUPS if group != "matmul")),
+        "common pitfalls, x the usual alternative": pitfalls,
+        "a spelling, x the best spelling": spellings,
+        "other fields, x Numba at its best": beside(NUMBA, "fields"),
+        "edit distance, LCS and DTW, x Numba": beside(NUMBA, "alignment"),
+        "products of 1 to 16 rows, x NumPy": beside(["numpy"], *(f"rows-{rows}" for rows in ROWS)),
+        "perceptron, x NumPy": beside(["numpy"], "perceptron"),
+        "Cholesky, LU and trmm, x LAPACK and BLAS": beside(["numpy"], "cholesky", "lu", "trmm"),
+        "plain matmul, x NumPy": beside(["numpy"], "matmul"),
+        "any kernel, x the other checkout": beside(["against"]),
+    }
+    for label, ratios in measures.items():
+        if known := {name: ratio for name, ratio in ratios.items() if ratio}:
+            worst = min(known, key=known.get)
+            figures = format_ratio(mean(known.values())), f"{format_ratio(known[worst])} ({worst})"
+            yield [label, f"{len(known)} of {len(ratios)}", *figures]
 
 
-def _verdict(is_met: bool) -> str:
-    return "met" if is_met else "MISSED"
+def _latencies(records: dict[str, Record], call_seconds: float | None) -> Iterator[list[str]]:
+    for contestant, whose in ("polyopt", ""), ("against", ", the other checkout"):
+        entries = {
+            name: r["times"].get(contestant, {}) for name, r in records.items() if r["group"] != "matmul"
+        }
+        if known := {name: e["compile_seconds"] for name, e in entries.items() if "compile_seconds" in e}:
+            worst = max(known, key=known.get)
+            figures = (
+                format_seconds(statistics.median(known.values())),
+                f"{format_seconds(known[worst])} ({worst})",
+            )
+            yield [f"first call, nothing cached{whose}", *figures]
+    if call_seconds:
+        yield ["a call on tiny arrays", format_seconds(call_seconds), ""]
 
 
 def _remarks(records: dict[str, Record]) -> Iterator[str]:
+    notes: dict[str, dict[str, None]] = {}
     for name, record in records.items():
         for contestant, entry in record["times"].items():
-            if entry.get("error"):
+            if entry["error"]:
                 yield f"- {name}: {contestant} FAILED: {entry['error']}"
-            elif entry["note"] == NOT_FIRED or (contestant == "polyopt" and entry["note"]):
-                yield f"- {name}: {entry['note']}"
-    lightly = [
-        name for name, r in records.items() if "small" in r["times"]["polyopt"].get("checked_against", "")
-    ]
-    if lightly:
-        yield f"- No peer ran for {len(lightly)} of these, so they were checked at small sizes only."
+            elif entry["note"] and contestant not in ("one-thread", "against"):
+                notes.setdefault(entry["note"], {})[name] = None
+        if "small" in record["times"]["polyopt"].get("checked_against", ""):
+            notes.setdefault("no peer ran, so checked at small sizes only", {})[name] = None
+    for note, names in notes.items():
+        yield f"- {note}: {', '.join(names)}"
