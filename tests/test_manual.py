@@ -1,4 +1,4 @@
-"""The API reference is complete, and the recipe in CONTRIBUTING.md works."""
+"""The API reference is complete, and the recipes in CONTRIBUTING.md work."""
 
 import inspect
 import re
@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import polyopt as po
+from polyopt.auto import nest_walk, strategy
 from polyopt.schedule import schedule
 from polyopt.schedule.loops import reordering
 from tests.test_docs import script_of
@@ -27,9 +28,29 @@ def test_the_reference_names_the_real_parameters():
         assert documented == list(inspect.signature(getattr(po, name)).parameters), name
 
 
-def test_the_recipe_for_a_primitive(monkeypatch):
-    namespace = dict(vars(reordering))
-    exec(script_of(ROOT / "CONTRIBUTING.md"), namespace)
+@pytest.fixture
+def namespace():
+    names = vars(reordering) | vars(strategy)
+    exec(script_of(ROOT / "CONTRIBUTING.md"), names)
+    return names
+
+
+def test_the_recipe_for_a_strategy(monkeypatch, namespace):
+    monkeypatch.setattr(nest_walk, "STRATEGIES", (namespace["split_in_strips"], *nest_walk.STRATEGIES))
+
+    @po.kernel
+    def double(x):
+        for i in range(len(x)):
+            x[i] *= 2
+
+    x = np.ones(65)
+    s = po.auto(double.program(x))
+    assert re.findall(r"(\w+)\(", s.script) == ["split", "parallel", "vectorize"]
+    po.compile(s)(x)
+    assert (x == 2).all()
+
+
+def test_the_recipe_for_a_primitive(monkeypatch, namespace):
     monkeypatch.setattr(schedule, "_PRIMITIVES", dict(schedule._PRIMITIVES))
     monkeypatch.setattr(po.Schedule, "interleave", schedule.primitive(namespace["interleave"]), raising=False)
 
