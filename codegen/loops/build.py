@@ -119,7 +119,7 @@ class _LoopBuilder:
         for name, hull in hulls.items():
             test = self._domains[name].gist(hull)
             is_outer = test.dim(SET) <= innermost or not test.involves_dims(SET, innermost, 1)
-            if is_outer and not test.plain_is_equal(test.remove_divs()):
+            if is_outer and _is_periodic(test):
                 self._domains[name] = hull
                 self._in_turns.add(name)
 
@@ -311,6 +311,14 @@ class _LoopBuilder:
 
 def _position(loop: Loop, statement: Statement) -> Expr:
     return value_expr(loop.positions[statement.name], [Var(name) for name in statement.iterators])
+
+
+def _is_periodic(test: isl.Set) -> bool:
+    """Whether it tests a remainder. The edge of a block has a division too, but relates two loops."""
+    if test.plain_is_equal(test.remove_divs()):
+        return False
+    loops = sum(test.involves_dims(SET, n, 1) for n in range(test.dim(SET)))
+    return loops == 1 or test.affine_hull().dim(isl.dim_type.div) > 0
 
 
 def _anchored(node: isl.ScheduleNode) -> isl.ScheduleNode:

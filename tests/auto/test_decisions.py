@@ -52,6 +52,13 @@ def register_tiles(schedule):
     ]
 
 
+@pytest.mark.parametrize(("name", "update"), [("lu-right-looking", "vfnmadd"), ("nussinov", "vpmaxsd")])
+def test_a_register_tile_among_wavefronts_has_no_tests_or_stores(name, update):
+    blocks = re.split(r"\n\.LBB|\n\tj", schedule_of(name).emit("asm"))
+    tiles = [block for block in blocks if block.count(update) == 12]
+    assert any(not re.search(r"vxorp|%ymm\d+, \S*\(", tile) for tile in tiles)
+
+
 def test_the_printed_product(golden):
     golden("gemm", str(schedule_of("gemm")))
 
