@@ -7,23 +7,14 @@ from collections.abc import Iterable, Mapping
 from polyopt.codegen import ir
 from polyopt.codegen.backend import EMBEDDED_C
 from polyopt.codegen.c.expressions import ExpressionPrinter
-from polyopt.codegen.c.function import local_names
+from polyopt.codegen.c.function import local_names, thread_queries
 from polyopt.codegen.c.helpers import Helpers
 from polyopt.codegen.c.layout import indented
 from polyopt.codegen.c.names import Names
 from polyopt.codegen.c.statements import BodyWriter
 from polyopt.codegen.lower import portable_ir
 
-THREAD_QUERIES = [
-    "#ifdef _OPENMP",
-    "extern int omp_get_max_threads(void), omp_get_thread_num(void);",
-    "#define po_threads() omp_get_max_threads()",
-    "#define po_thread() omp_get_thread_num()",
-    "#else",
-    "#define po_threads() 1",
-    "#define po_thread() 0",
-    "#endif",
-]
+THREAD_QUERIES = thread_queries("extern int omp_get_max_threads(void), omp_get_thread_num(void);")
 
 
 class Embedded:
@@ -39,7 +30,7 @@ class Embedded:
         self.printer.nested = {name for name in existing if not function.arrays[name].flat}
 
     def statements(self, on_success: str) -> list[str]:
-        """They do nothing at all if there is no memory for the temporaries."""
+        """The loops, then `on_success`. Neither runs if the temporaries cannot be allocated."""
         writer = BodyWriter(self._function.body, self.printer)
         lines = [*writer.lines, on_success]
         if not writer.buffers:

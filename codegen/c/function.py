@@ -5,9 +5,6 @@ from __future__ import annotations
 import re
 import textwrap
 from collections.abc import Iterable
-from functools import reduce
-
-import islpy as isl
 
 from polyopt.codegen import ir
 from polyopt.codegen.c.expressions import ExpressionPrinter
@@ -17,21 +14,21 @@ from polyopt.codegen.c.layout import WIDTH, indented
 from polyopt.codegen.c.names import Names, function_name
 from polyopt.codegen.c.statements import BodyWriter
 from polyopt.codegen.lower import portable_ir
-from polyopt.model.analysis.bounds import in_bounds
-from polyopt.model.expr import FALSE, Expr, negation
-from polyopt.model.polyhedra.affine import set_expr, size_set
-from polyopt.model.program import Array, Program, Role
+from polyopt.model.analysis.conditions import (
+    Assumption,
+    Conditions,
+    Extent,
+    InRange,
+    OutputShape,
+    SizeCondition,
+    merged,
+)
+from polyopt.model.dtypes import INDEX
+from polyopt.model.expr import Expr, negation
+from polyopt.model.program import Array, Program, Requirement, Role
 
 _WITHOUT_OPENMP = """#if defined(__GNUC__) && !defined(_OPENMP)
 #pragma GCC diagnostic ignored "-Wunknown-pragmas"
-#endif"""
-_THREAD_QUERIES = """#ifdef _OPENMP
-#include <omp.h>
-#define po_threads() omp_get_max_threads()
-#define po_thread() omp_get_thread_num()
-#else
-#define po_threads() 1
-#define po_thread() 0
 #endif"""
 _NO_CONTRACTION = """/* No fused multiply-add: every operation rounds as it does in the source. */
 #if defined(__GNUC__) && !defined(__clang__)
@@ -48,10 +45,10 @@ def emit_c(function: ir.Function) -> str:
     calls = {node.symbol: node for node in ir.nodes(function.body) if isinstance(node, ir.Call)}
     names = Names((*signature(program), *local_names(function)), avoided=calls)
     printer = ExpressionPrinter(function.arrays, names, Helpers(embedded=False))
-    printer.pointers = {name for name, array in program.arrays.items() if _is_pointer(array)}
+    printer.pointers = {name for name, array in program.arrays.items() if is_pointer(array)}
     body = _body(function, printer)
-    parameters = [_parameter(name, function, printer) for name in signature(program)]
-    definition = "\n".join([_head(function_name(program.name), parameters), "{", *indented(body), "}"])
+    head = function_head(function_name(program.name), program, names, restrict=not function.may_overlap)
+    definition = "\n".join([head, "{", *indented(body), "}"])
     statuses = [
         f"{status.identifier} = {status.value}" for status in Status if status.identifier in definition
     ]
@@ -59,7 +56,7 @@ def emit_c(function: ir.Function) -> str:
     bodiless = [each for each in program.statements if each.declared_accesses is not None]
     parts = [
         _includes("\n".join([*helpers, definition])),
-        _THREAD_QUERIES if "po_thread" in definition else "",
+        "\n".join(thread_queries("#include <omp.h>")) if "po_thread" in definition else "",
         _WITHOUT_OPENMP if "#pragma omp" in definition else "",
         _NO_CONTRACTION if function.strict_fp else "",
         f"enum {{ {', '.join(statuses)} }};" if statuses else "",
@@ -87,22 +84,33 @@ def local_names(function: ir.Function) -> list[str]:
     return [*function.program.sizes, *function.arrays, *loops]
 
 
-def preconditions(program: Program) -> list[Expr]:
-    """What optimised code takes for granted of the sizes."""
-    required = (requirement.condition for requirement in program.requirements)
-    conditions = dict.fromkeys((*required, *program.conditions, *in_bounds(program)))
-    failures = {condition: size_set(negation(condition)) for condition in conditions}
-    others = [condition for condition, sizes in failures.items() if sizes is None]
-    # Many accesses fail at the same sizes, so the union is much shorter than the list.
-    affine = (sizes for sizes in failures.values() if sizes is not None)
-    union = reduce(isl.Set.union, affine, isl.Set("{ : false }")).coalesce()
-    return [*others, *(negation(set_expr(isl.Set.from_basic_set(each))) for each in union.get_basic_sets())]
+def _preconditions(program: Program) -> list[Expr]:
+    """The conditions on sizes that the function tests."""
+    known = {*signature(program), *program.derived}
+
+    def is_tested(condition: SizeCondition) -> bool:
+        match condition:
+            case Extent() | OutputShape():  # C passes no shapes
+                return False
+            case InRange(size):
+                return size in known
+            case Requirement() | Assumption():
+                return True
+
+    return merged(filter(is_tested, Conditions.of(program, program).on_sizes))
+
+
+def thread_queries(declaration: str) -> list[str]:
+    """Defines `po_threads()` and `po_thread()`. `declaration` makes OpenMP's functions known."""
+    openmp = "#define po_threads() omp_get_max_threads()", "#define po_thread() omp_get_thread_num()"
+    serial = "#define po_threads() 1", "#define po_thread() 0"
+    return ["#ifdef _OPENMP", declaration, *openmp, "#else", *serial, "#endif"]
 
 
 def used_constants(values: dict[str, str], printer: ExpressionPrinter, code: Iterable[str]) -> list[str]:
     """Declares the integers that the code mentions. A value may mention earlier ones."""
     used = set(re.findall(r"\w+", "\n".join(code)))
-    spelled = printer.helpers.type_name(ir.THREADS.dtype)
+    spelled = printer.helpers.type_name(INDEX)
     lines: list[str] = []
     for name, value in reversed(values.items()):
         if printer.names[name] in used:
@@ -114,12 +122,8 @@ def used_constants(values: dict[str, str], printer: ExpressionPrinter, code: Ite
 def _body(function: ir.Function, printer: ExpressionPrinter) -> list[str]:
     writer = BodyWriter(function.body, printer)
     status, done = printer.names["$status"], printer.names["$done"]
-    failures = [negation(condition) for condition in preconditions(function.program)]
-    lines = [
-        f"if ({printer.index(failure)}) return {Status.BAD_SIZES.identifier};"
-        for failure in failures
-        if failure != FALSE
-    ]
+    failures = map(negation, _preconditions(function.program))
+    lines = [f"if ({printer.index(failure)}) return {Status.BAD_SIZES.identifier};" for failure in failures]
     has_status = bool(writer.buffers or writer.faults)
     if has_status:
         lines.append(f"int {status} = 0;")
@@ -136,23 +140,25 @@ def _body(function: ir.Function, printer: ExpressionPrinter) -> list[str]:
     return [*used_constants({ir.THREADS.name: "po_threads()", **derived}, printer, lines), *lines]
 
 
-def _is_pointer(array: Array) -> bool:
-    return array.role in (Role.ARGUMENT, Role.OUTPUT)
+def is_pointer(array: Array | None) -> bool:
+    """Whether a parameter is passed by address. None stands for a size."""
+    return array is not None and array.role in (Role.ARGUMENT, Role.OUTPUT)
 
 
-def _parameter(name: str, function: ir.Function, printer: ExpressionPrinter) -> str:
-    array = function.program.arrays.get(name)
-    spelled = printer.helpers.type_name(array.dtype if array else ir.THREADS.dtype)
-    if array is None or not _is_pointer(array):
-        return f"{spelled} {printer.names[name]}"
-    constant = "" if name in function.program.arrays_written else "const "
-    return f"{constant}{spelled} *{'' if function.may_overlap else 'restrict '}{printer.names[name]}"
+def function_head(name: str, program: Program, names: Names, restrict: bool) -> str:
+    """The declarator of the function, for its definition or for a header."""
 
+    def declaration(parameter: str) -> str:
+        array = program.arrays.get(parameter)
+        spelled = Helpers(embedded=False).type_name(array.dtype if array else INDEX)
+        if not is_pointer(array):
+            return f"{spelled} {names[parameter]}"
+        constant = "" if parameter in program.arrays_written else "const "
+        return f"{constant}{spelled} *{'restrict ' * restrict}{names[parameter]}"
 
-def _head(name: str, parameters: list[str]) -> str:
     lines = [f"int {name}("]
     margin = " " * len(lines[0])
-    for parameter in parameters or ["void"]:
+    for parameter in [*map(declaration, signature(program))] or ["void"]:
         if len(lines[-1]) + len(parameter) > WIDTH and lines[-1].endswith(", "):
             lines[-1:] = [lines[-1].rstrip(), margin]
         lines[-1] += f"{parameter}, "
@@ -164,7 +170,7 @@ def _contract(function: ir.Function, printer: ExpressionPrinter) -> str:
         printer.names[name]
         + "".join(f"[{printer.index(extent)}]".replace(" ", "\0") for extent in array.shape)
         for name, array in function.program.arrays.items()
-        if _is_pointer(array) and array.shape and name in signature(function.program)
+        if is_pointer(array) and array.shape and name in signature(function.program)
     ]
     overlap = "" if function.may_overlap else ", and one that is written overlaps no other"
     arrays = f" Arrays are dense and row-major{overlap}: {', '.join(shapes)}." if shapes else ""

@@ -50,7 +50,7 @@ class BodyWriter:
         self._line("}")
 
     def _scope(self, block: ir.Block, registers: Iterable[ir.Register]) -> None:
-        """A block that declares those of the registers that no parallel loop inside has to itself."""
+        """Writes a block, after declaring the registers that are not private to a parallel loop in it."""
         private = {register for loop in self._parallel_loops(block) for register in self._private_to(loop)}
         for register in registers:
             if register not in private:

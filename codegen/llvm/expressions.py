@@ -107,7 +107,7 @@ class Evaluator:
         match expr:
             case Op("muladd", (Op("neg", (x,)), y, z)) if x.lanes < y.lanes:
                 # LLVM folds a negation into the multiply-add, but not across a broadcast.
-                expr = expr.with_children((x, -y, z))
+                return self.value(expr.with_children((x, -y, z)))
         args = list(map(self.value, expr.args))
         if last.dtype.is_float:
             return float_operator(self.code, expr.name, args)

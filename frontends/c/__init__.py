@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from polyopt import limits
 from polyopt.errors import Location, SourceError
@@ -39,32 +39,27 @@ def from_c(
     from polyopt.frontends.c.lowering import lower_region
     from polyopt.frontends.c.regions import find_region
 
-    with bounded_nesting(path):
-        unit = read_unit(path, defines, include_dirs, undefines, target)
+    with read_unit(path, defines, include_dirs, undefines, target) as unit:
         return lower_region(unit, find_region(unit, function)).program
 
 
-def c_names(
+def c_names(path: Path, **flags: Any) -> list[str]:
+    """What `from_c` can be asked for: the file's regions or, if it has none, its functions with loops."""
+    from polyopt.frontends.c.regions import region_names
+
+    with read_unit(path, **flags) as unit:
+        return region_names(unit)
+
+
+@contextmanager
+def read_unit(
     path: Path,
     defines: Mapping[str, object] | None = None,
     include_dirs: Iterable[Path] = (),
     undefines: Iterable[str] = (),
     target: Target | None = None,
-) -> list[str]:
-    """What `from_c` can be asked for: the file's regions or, if it has none, its functions with loops."""
-    from polyopt.frontends.c.regions import region_names
-
-    with bounded_nesting(path):
-        return region_names(read_unit(path, defines, include_dirs, undefines, target))
-
-
-def read_unit(
-    path: Path,
-    defines: Mapping[str, object] | None,
-    include_dirs: Iterable[Path],
-    undefines: Iterable[str],
-    target: Target | None,
-) -> Unit:
+) -> Iterator[Unit]:
+    """The preprocessed file. The limits on time and nesting also cover the body of the `with`."""
     from polyopt.frontends.c.preprocessor.directives import preprocess
     from polyopt.frontends.c.unit import Unit
 
@@ -72,20 +67,14 @@ def read_unit(
         raise SourceError(f"expected the path of a C file, not {type(path).__name__}")
     if not isinstance(defines or {}, Mapping):
         raise SourceError('defines must map names to values, as in {"N": 100}')
-    folders = [include_dirs] if isinstance(include_dirs, str | os.PathLike) else include_dirs
     if not isinstance(target, Target | None):
         raise SourceError(f'target must be a Target, such as Target.named("neon"), not {target!r}')
+    folders = [include_dirs] if isinstance(include_dirs, str | os.PathLike) else include_dirs
     names = [undefines] if isinstance(undefines, str) else undefines
-    triple = (target or Target.host()).triple
-    return Unit(
-        preprocess(os.fspath(path), defines or {}, names, [os.fspath(each) for each in folders], triple)
-    )
-
-
-@contextmanager
-def bounded_nesting(path: Path) -> Iterator[None]:
+    file, triple = os.fspath(path), (target or Target.host()).triple
+    searched = [os.fspath(each) for each in folders]
     try:
-        with reading(os.path.basename(path), Location(os.fspath(path), 1)):
-            yield
+        with reading(os.path.basename(file), Location(file, 1)):
+            yield Unit(preprocess(file, defines or {}, names, searched, triple))
     except RecursionError:
-        raise SourceError(TOO_DEEP, Location(os.fspath(path), 1)) from None
+        raise SourceError(TOO_DEEP, Location(file, 1)) from None

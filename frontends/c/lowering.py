@@ -32,7 +32,7 @@ from polyopt.model.tree import Node, restrict, sequence
 class Lowered:
     program: Program
     links: Links
-    around: RegionContext
+    context: RegionContext
 
 
 def lower_region(

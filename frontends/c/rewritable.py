@@ -30,7 +30,7 @@ class Piece:
     lowered: Lowered
     start: int
     end: int
-    premises: MacroAssumptions
+    assumptions: MacroAssumptions
 
 
 class Rewritable:
@@ -103,7 +103,7 @@ class Rewritable:
         lowered = lower_region(
             unit, region, embedded=True, also_used=self._conditionally_used(region, start, end)
         )
-        return Piece(lowered, start, end, macro_assumptions(lowered.around, start, end))
+        return Piece(lowered, start, end, macro_assumptions(lowered.context, start, end))
 
     def _extent(self, region: Region, span: range) -> tuple[int, int]:
         tokens, pragmas = self.unit.tokens, self.unit.source.pragmas

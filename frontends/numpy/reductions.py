@@ -6,7 +6,7 @@ import numpy as np
 
 from polyopt.errors import SourceError
 from polyopt.model import definitions
-from polyopt.model.analysis.reductions import Contest, operator_reduction
+from polyopt.model.analysis.reductions import SelectionRule, operator_reduction
 from polyopt.model.dtypes import DType
 from polyopt.model.expr import Expr, const
 
@@ -39,6 +39,6 @@ def step(name: str, state: Expr, item: Expr) -> Expr:
     return definitions.apply(OPERATOR_OF[name], state, item)
 
 
-def selection_rule(name: str) -> Contest:
+def selection_rule(name: str) -> SelectionRule:
     """Of argmax or argmin: the first of equal items wins, and so does the first NaN."""
-    return Contest("gt" if name == "argmax" else "lt", nan_wins=True)
+    return SelectionRule("gt" if name == "argmax" else "lt", nan_wins=True)

@@ -46,15 +46,7 @@ def run(options: argparse.Namespace) -> None:
         raise UsageError(f"{output} is the input file; write the result to another")
     if output is None and options.json:
         raise UsageError("--json needs -o, since the C would go to standard output too")
-    result = rewrite_c(
-        path,
-        lambda each: _schedule(each, options),
-        name,
-        shared.defines(options),
-        options.include_dirs,
-        options.undefines,
-        options.target,
-    )
+    result = rewrite_c(path, lambda each: _schedule(each, options), name, **shared.c_flags(options))
     for note in result.notes:
         message(f"note: {note}")
     if output is None:

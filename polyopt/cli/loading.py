@@ -11,7 +11,7 @@ from typing import Any
 
 from polyopt.auto.driver import auto
 from polyopt.cli import python_files
-from polyopt.cli.options import UsageError, defines, given_sizes, script
+from polyopt.cli.options import UsageError, c_flags, given_sizes, script
 from polyopt.cli.output import message
 from polyopt.compiled import Compiled, compile
 from polyopt.errors import ArgumentError
@@ -104,11 +104,10 @@ def load_all(spec: str, options: argparse.Namespace, only_one: bool = False) -> 
         intrinsics = {value.name: value for value in namespace.values() if isinstance(value, Intrinsic)}
         return [_python_subject(value, options, intrinsics).named(key) for key, value in found.items()]
     if suffix == ".c":
-        flags = defines(options), options.include_dirs, options.undefines, options.target
-        names = [name] if name else c_names(path, *flags)
+        names = [name] if name else c_names(path, **c_flags(options))
         if only_one and len(names) > 1:
             raise UsageError(f"{path} has several programs; say which, as in {path}:NAME: {', '.join(names)}")
-        return [Subject(from_c(path, each or None, *flags), options) for each in names or [""]]
+        return [Subject(from_c(path, each or None, **c_flags(options)), options) for each in names or [""]]
     if suffix == ".isl" and name is None:
         return [Subject(load_isl(path), options)]
     problem = "holds one program, so give no name" if suffix == ".isl" else "is not a .py, .c or .isl file"

@@ -89,9 +89,11 @@ def _target(name: str) -> Target:
         raise argparse.ArgumentTypeError(str(error)) from None
 
 
-def defines(options: argparse.Namespace) -> dict[str, str]:
+def c_flags(options: argparse.Namespace) -> dict[str, Any]:
+    """The keyword arguments of the C front end."""
     parts = (definition.partition("=") for definition in options.defines)
-    return {name: value if equals else "1" for name, equals, value in parts}
+    defines = {name: value if equals else "1" for name, equals, value in parts}
+    return {"defines": defines} | {key: vars(options)[key] for key in ("include_dirs", "undefines", "target")}
 
 
 def script(options: argparse.Namespace) -> str | None:

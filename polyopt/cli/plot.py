@@ -13,7 +13,7 @@ from polyopt.cli.loading import load
 from polyopt.cli.options import UsageError, add_shared_options
 from polyopt.cli.output import message, print_json
 from polyopt.errors import Error, IllegalTransform
-from polyopt.schedule.schedule import _read
+from polyopt.schedule.schedule import read_steps
 from polyopt.tools.plot.spaces import Window
 
 _FORMATS = (".svg", ".png", ".pdf")
@@ -40,7 +40,7 @@ def run(options: argparse.Namespace) -> None:
     window = Window(subject.program, subject.sizes, options.axes and options.axes.replace(" ", "").split(","))
     schedule = subject.schedule if subject.script is None else subject.as_written
     before = window.source_space()
-    for step in _read(subject.script or "", subject.intrinsics):
+    for step in read_steps(subject.script or "", subject.intrinsics):
         try:
             schedule = schedule.take(step)
         except IllegalTransform as refusal:

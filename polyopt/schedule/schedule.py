@@ -178,7 +178,7 @@ class Schedule:
     @locked
     def apply(self, script: str, intrinsics: Mapping[str, object] | None = None) -> Schedule:
         """Take the steps of a script. `intrinsics` holds those that its `tensorize` steps name."""
-        steps = _read(script, intrinsics)
+        steps = read_steps(script, intrinsics)
         try:
             with time_limit(step_seconds(len(self.nest.paths) + len(steps))):
                 return functools.reduce(Schedule.take, steps, self)
@@ -190,7 +190,7 @@ class Schedule:
     @locked
     def is_legal(self, script: str, intrinsics: Mapping[str, object] | None = None) -> bool:
         """Whether `apply` would accept every step. It raises only if the script cannot be read."""
-        return self._nest_after(_read(script, intrinsics)) is not None
+        return self._nest_after(read_steps(script, intrinsics)) is not None
 
     @locked
     def emit(self, form: str = "loops") -> str:
@@ -345,7 +345,7 @@ def _replay(
     return Schedule(program, strict_fp, target).apply(script, intrinsics)
 
 
-def _read(script: str, intrinsics: Mapping[str, object] | None) -> list[Step]:
+def read_steps(script: str, intrinsics: Mapping[str, object] | None) -> list[Step]:
     return [_step(step.name, step.args, step.keywords, intrinsics) for step in parse_script(script)]
 
 

@@ -8,13 +8,11 @@ from __future__ import annotations
 
 import ctypes
 import math
-import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from polyopt.codegen.c.faults import STATUSES, Status
-from polyopt.codegen.c.function import signature
-from polyopt.codegen.c.helpers import Helpers
+from polyopt.codegen.c.function import function_head, is_pointer, signature
 from polyopt.codegen.c.names import Names, function_name
 from polyopt.codegen.frame import THREADS_SLOT, KernelModule
 from polyopt.codegen.llvm import emit_llvm
@@ -58,7 +56,7 @@ def export(schedule: Schedule, name: str | None = None, threads: int | None = No
     name = _checked_name(name or function_name(source.name))
     with deep_recursion(source.name, source.location):
         working = schedule.nest.program
-        row_major = {a.name: replace(a, unit_axis=-1) for a in working.arrays.values() if _is_pointer(a)}
+        row_major = {a.name: replace(a, unit_axis=-1) for a in working.arrays.values() if is_pointer(a)}
         function = machine_ir(schedule.lowered(row_major)[1], target)
         module = emit_llvm(function, target, symbol=f"polyopt.kernel.{name}")
         has_threads = POOL_SYMBOL in module.text
@@ -72,10 +70,6 @@ def _checked_name(name: str) -> str:
     if function_name(name) != name or name in _CPP_KEYWORDS.split() or hasattr(ctypes.CDLL(None), name):
         raise Error(f"{name!r} cannot name a C function, or the C library has it; choose another with --name")
     return name
-
-
-def _is_pointer(array: Array | None) -> bool:
-    return array is not None and array.role in (Role.ARGUMENT, Role.OUTPUT)
 
 
 class _Entry(Checks):
@@ -110,7 +104,7 @@ class _Entry(Checks):
 
     def _declaration(self, name: str) -> str:
         array = self._contract.arrays.get(name)
-        kind = "ptr" if _is_pointer(array) else raw_type(array) if array else type_of(INDEX)
+        kind = "ptr" if is_pointer(array) else raw_type(array) if array else type_of(INDEX)
         return f"{kind} {self._parameters[name]}"
 
     def _sized_views(self) -> dict[str, View]:
@@ -121,7 +115,7 @@ class _Entry(Checks):
             self.define(Var(name), value)
         for name, expr in contract.conditions.solve(given).items():
             self.define(Var(name), self.value(expr))
-        views = {array.name: self._view(array) for array in contract.arrays.values() if _is_pointer(array)}
+        views = {array.name: self._view(array) for array in contract.arrays.values() if is_pointer(array)}
         self.check_sizes(contract.conditions, given, views)
         return views
 
@@ -172,16 +166,7 @@ extern "C"
 
 
 def _header(name: str, program: Program, target: Target) -> str:
-    parameters = signature(program)
-    names, helpers = Names(parameters, avoided=_CPP_KEYWORDS.split()), Helpers(embedded=False)
-
-    def declaration(parameter: str) -> str:
-        array = program.arrays.get(parameter)
-        kind = helpers.type_name(array.dtype if array else INDEX)
-        if not _is_pointer(array):
-            return f"{kind} {names[parameter]}"
-        return f"{'const ' * (parameter not in program.arrays_written)}{kind} *{names[parameter]}"
-
+    names = Names(signature(program), avoided=_CPP_KEYWORDS.split())
     spelled: dict[str, Expr] = {size: Var(names[size]) for size in program.sizes}
     for size, value in program.derived.items():
         spelled[size] = substitute(value, spelled)
@@ -189,17 +174,12 @@ def _header(name: str, program: Program, target: Target) -> str:
         f"\n     {names[array.name]}"
         + "".join(f"[{expression_text(substitute(e, spelled))}]" for e in array.shape)
         for array in program.arrays.values()
-        if _is_pointer(array) and array.shape
+        if is_pointer(array) and array.shape
     )
-    statuses = {status.identifier: status.value for status in Status}
-    unbroken = ", ".join(declaration(parameter).replace(" ", "\0") for parameter in parameters) or "void"
-    margin = " " * len(f"int {name}(")
     return _HEADER.format(
         sign=HEADER_SIGN,
         machine=f"{target.cpu} ({target.triple})",
-        statuses=",\n".join(f"    {identifier} = {value}" for identifier, value in statuses.items()),
+        statuses=",\n".join(f"    {status.identifier} = {status.value}" for status in Status),
         shapes="".join(shapes),
-        prototype=textwrap.fill(f"int\0{name}({unbroken});", 100, subsequent_indent=margin).replace(
-            "\0", " "
-        ),
+        prototype=function_head(name, program, names, restrict=False) + ";",
     )

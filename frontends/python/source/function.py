@@ -7,6 +7,7 @@ import inspect
 import io
 import weakref
 from dataclasses import dataclass
+from operator import attrgetter
 from types import CellType, CodeType, FunctionType
 from typing import Any
 
@@ -51,7 +52,7 @@ def signature_of(function: FunctionType) -> inspect.Signature:
 
 
 def builtins_of(function: FunctionType) -> dict[str, Any]:
-    builtins: dict[str, Any] = function.__builtins__  # type: ignore[attr-defined]
+    builtins: dict[str, Any] = attrgetter("__builtins__")(function)
     return builtins
 
 

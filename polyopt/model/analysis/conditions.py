@@ -1,9 +1,9 @@
 """The conditions of a call, as data: what must hold of its sizes and its memory for compiled code to run.
 
 Callers only render them: `runtime.call.sizes` and `binder` in Python, `runtime.call.native_checks` in LLVM
-for the native entry and for exported objects, and `tools.cc.guards` in C. A renderer may refuse a call that
-it cannot decide, but never accepts one that violates a condition. Each matches exhaustively on the kinds of
-condition, so mypy names every place that a new kind needs.
+for the native entry and for exported objects, and `codegen.c.function` and `tools.cc.guards` in C. A renderer
+may refuse a call that it cannot decide, but never accepts one that violates a condition. Each matches
+exhaustively on the kinds of condition, so mypy names every place that a new kind needs.
 """
 
 from __future__ import annotations
@@ -197,12 +197,15 @@ def _on_memory(program: Program, names: list[str], written: frozenset[str]) -> I
     yield from (Disjoint(pair) for pair in combinations(names, 2) if not written.isdisjoint(pair))
 
 
-def merged(conditions: Iterable[Expr]) -> list[Expr]:
-    """An equivalent list that prints shorter, since many accesses leave their arrays at the same sizes."""
-    failures = {condition: size_set(negation(condition)) for condition in conditions}
+def merged(conditions: Iterable[SizeCondition]) -> list[Expr]:
+    """Equivalent tests that print shorter, since many accesses leave their arrays at the same sizes."""
+    tests = {each.condition: isinstance(each, InRange) for each in conditions}
+    # The ranges come first, since the other tests may overflow outside them.
+    ranges = [test for test, is_range in tests.items() if is_range]
+    failures = {test: size_set(negation(test)) for test in tests if test not in ranges}
     affine = (sizes for sizes in failures.values() if sizes is not None)
     union = reduce(isl.Set.union, affine, isl.Set("{ : false }")).coalesce()
-    others = [condition for condition, sizes in failures.items() if sizes is None]
+    others = ranges + [test for test, sizes in failures.items() if sizes is None]
     return [*others, *(negation(set_expr(isl.Set.from_basic_set(each))) for each in union.get_basic_sets())]
 
 

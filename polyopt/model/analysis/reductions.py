@@ -104,9 +104,6 @@ class SelectionRule:
         return any_of(beats, all_of(op("isnan", item), negation(op("isnan", best))))
 
 
-Contest = SelectionRule
-
-
 @dataclass(frozen=True)
 class Key:
     """A target that records where the best item was found, and the loop variables that it tells apart."""

@@ -7,7 +7,6 @@ when it was read, and the conditions of a call hold.
 from __future__ import annotations
 
 import math
-import sys
 from functools import reduce
 
 import islpy as isl
@@ -27,18 +26,12 @@ from polyopt.model.statement import Access
 
 _UNBOUNDED = 2**56  # the extent of what a pointer points to
 _ADDRESS = "unsigned long long"
-_C_TYPES = {
-    DType.BOOL: ["_Bool: 1"],
-    DType.INT8: ["signed char: 1", "char: (char)-1 < 0"],
-    DType.UINT8: ["unsigned char: 1", "char: (char)-1 > 0"],
-    DType.INT16: ["short: 1"],
-    DType.UINT16: ["unsigned short: 1"],
-    DType.INT32: ["int: 1"],
-    DType.UINT32: ["unsigned: 1"],
-    DType.INT64: ["long: sizeof(long) == 8", "long long: 1"],
-    DType.UINT64: ["unsigned long: sizeof(long) == 8", "unsigned long long: 1"],
-    DType.FLOAT32: ["float: 1"],
-    DType.FLOAT64: ["double: 1"],
+# For `_Generic`: the further C types that may be the same element type, each with the test that it is.
+_SYNONYMS = {
+    DType.INT8: "char: (char)-1 < 0, ",
+    DType.UINT8: "char: (char)-1 > 0, ",
+    DType.INT64: "long: sizeof(long) == 8, ",
+    DType.UINT64: "unsigned long: sizeof(long) == 8, ",
 }
 
 
@@ -51,16 +44,16 @@ class Guards:
 
     def __init__(self, piece: Piece, optimised: Program, printer: ExpressionPrinter) -> None:
         self.macros: dict[str, str] = {}
-        self._premises = piece.premises
+        self._assumptions = piece.assumptions
         self._program, self._links = piece.lowered.program, piece.lowered.links
-        self._around = piece.lowered.around
+        self._context = piece.lowered.context
         self._printer = printer
         self._names = printer.names
         self._rows: dict[Variable, Expr | None] = {}
-        self._used = [each for each in self._links.used if not self._around.is_declared_inside(each)]
+        self._used = [each for each in self._links.used if not self._context.is_declared_inside(each)]
         for variable in self._used:
             self._check_reachable(variable)
-        if name := piece.premises.untestable:
+        if name := piece.assumptions.untestable:
             raise Unguardable(
                 f"it depends on the macro {name}, whose meaning flags could change unseen from there"
             )
@@ -77,19 +70,19 @@ class Guards:
             raise Unguardable(
                 f"the rows of {variable.name} are separate pointers, which may overlap anything"
             )
-        if self._around.is_per_thread(variable):
+        if self._context.is_per_thread(variable):
             raise Unguardable(f"each thread has its own {variable.name}")
-        if not self._around.is_in_scope(variable):
+        if not self._context.is_in_scope(variable):
             raise Unguardable(f"a function that it calls uses {variable.name}, which is not in scope there")
 
     def same_macros(self) -> tuple[list[str], list[str]]:
         """Statements and a test. Both sides are spelled by the compiler, which knows its own headers."""
-        if not self._premises.expansions:
+        if not self._assumptions.expansions:
             return [], []
         self.macros["po_quote"] = "(...) #__VA_ARGS__"
         self.macros["po_spell"] = "(...) po_quote(__VA_ARGS__)"
         now, then = self._names.fresh("macros_now"), self._names.fresh("macros_then")
-        uses, meanings = ("; ".join(side) for side in zip(*self._premises.expansions.items(), strict=True))
+        uses, meanings = ("; ".join(side) for side in zip(*self._assumptions.expansions.items(), strict=True))
         lines = [
             f"const char *{now} = po_spell({uses});",
             f"const char *{then} = po_spell({meanings});",
@@ -102,18 +95,23 @@ class Guards:
         typed = [(each.name + "[0]" * each.type.rank, each.type.dtype) for each in self._used]
         typed += [
             (f"(*({name} *)0){'[0]' * ctype.rank}" if ctype.rank else f"({name})0", ctype.dtype)
-            for name, ctype in self._premises.types.items()
+            for name, ctype in self._assumptions.types.items()
         ]
-        constants = self._premises.constants
+        constants = self._assumptions.constants
         typed += [(name, value.dtype) for name, value in constants.items()]
         tests = []
         for text, dtype in typed:
             assert dtype is not None
             macro = f"po_is_{short_name(dtype)}"
-            self.macros[macro] = f"(x) _Generic(x, {', '.join(_C_TYPES[dtype])}, default: 0)"
+            own = self._printer.helpers.type_name(dtype)
+            self.macros[macro] = f"(x) _Generic(x, {own}: 1, {_SYNONYMS.get(dtype, '')}default: 0)"
             tests.append(f"{macro}({text})")
-        tests += [_has_value(name, value.expr) for name, value in constants.items()]
+        tests += [self._has_value(name, value.expr) for name, value in constants.items()]
         return tests + [f"{variable.name} == {value}" for variable, value in self._links.constants.items()]
+
+    def _has_value(self, name: str, value: Expr) -> str:
+        is_nan = isinstance(value, Const) and math.isnan(value.value)
+        return f"{name} != {name}" if is_nan else f"{name} == {self._printer.value(value)}"
 
     def sizes(self) -> dict[str, str]:
         """The value of each size, in C. What a pointer points to is taken to be as long as it is used."""
@@ -138,11 +136,8 @@ class Guards:
         limits = -LARGEST_OPTIMISED_SIZE, LARGEST_OPTIMISED_SIZE
         ranges: dict[Expr, tuple[float, float]] = dict.fromkeys(map(Var, self._program.sizes), limits)
         unbounded = [name for name in self._links.extents if not self._is_measured(name)]
-        needed = [each for each in self._conditions.on_sizes if self._can_fail(each)]
-        # The ranges come first, since the other tests may overflow outside them.
-        conditions = [each.condition for each in needed if isinstance(each, call.InRange)]
-        others = call.merged(each.condition for each in needed if not isinstance(each, call.InRange))
-        conditions += (_without_extents(each, unbounded, ranges) for each in others)
+        needed = call.merged(filter(self._can_fail, self._conditions.on_sizes))
+        conditions = (_without_extents(each, unbounded, ranges) for each in needed)
         tests = [self._printer.operand(each, AND) for each in conditions if each != TRUE]
         # A size is a signed 64-bit integer here.
         huge = (name for name, each in self._links.variables.items() if each.type.dtype is DType.UINT64)
@@ -194,7 +189,7 @@ class Guards:
                 return [] if unknown else pair
 
     def _is_addressable(self, scalar: Variable) -> bool:
-        return scalar.kind is Kind.STATIC or scalar in self._around.escaped
+        return scalar.kind is Kind.STATIC or scalar in self._context.escaped
 
     def _array(self, variable: Variable) -> Array:
         (name,) = (name for name, each in self._links.variables.items() if each is variable)
@@ -220,18 +215,6 @@ class Guards:
             self._printer.operand(each, UNARY) for each in array.shape[: array.rank if array.flat else 1]
         )
         return " * ".join([f"sizeof {variable.name}[0]", *extents])
-
-
-def _has_value(name: str, value: Expr) -> str:
-    assert isinstance(value, Const)
-    number = value.value
-    if math.isnan(number):
-        return f"{name} != {name}"
-    if math.isinf(number):
-        return f"{name} > {sys.float_info.max!r}"
-    if number == DType.INT64.lowest:  # which has no literal
-        return f"{name} + 1 == {number + 1}"
-    return f"{name} == {number!r}{'' if value.dtype.is_float or value.dtype.is_signed else 'u'}"
 
 
 def _rows_used(accesses: list[Access]) -> Expr | None:

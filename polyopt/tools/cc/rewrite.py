@@ -4,20 +4,20 @@ from __future__ import annotations
 
 import re
 import textwrap
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from polyopt.codegen.c.embedded import THREAD_QUERIES, Embedded
 from polyopt.codegen.c.function import used_constants
 from polyopt.codegen.c.layout import WIDTH, broken, indented
 from polyopt.codegen.ir import THREADS
 from polyopt.errors import Location, SourceError
-from polyopt.frontends.c import Path, bounded_nesting, read_unit
+from polyopt.frontends.c import Path, read_unit
 from polyopt.frontends.c.rewritable import Piece, Rewritable
 from polyopt.frontends.files import source_bytes
 from polyopt.model.program import Program
 from polyopt.schedule.schedule import Schedule
-from polyopt.target import Target
 from polyopt.tools.cc.guards import Guards, Unguardable
 
 _PUSH_DIAGNOSTICS = [
@@ -39,17 +39,11 @@ class Rewritten:
 
 
 def rewrite_c(
-    path: Path,
-    scheduler: Callable[[Program], Schedule],
-    function: str | None = None,
-    defines: Mapping[str, object] | None = None,
-    include_dirs: Iterable[Path] = (),
-    undefines: Iterable[str] = (),
-    target: Target | None = None,
+    path: Path, scheduler: Callable[[Program], Schedule], function: str | None = None, **flags: Any
 ) -> Rewritten:
     """Rewrite each `#pragma scop` region or, in a file that has none, each loop nest that can be read."""
-    with bounded_nesting(path):
-        source = Rewritable(read_unit(path, defines, include_dirs, undefines, target))
+    with read_unit(path, **flags) as unit:
+        source = Rewritable(unit)
         regions = source.regions(function)
         pieces = [piece for region in regions for piece in source.pieces(region)]
     if not pieces and not any(region.is_marked for region in regions):
@@ -58,7 +52,7 @@ def rewrite_c(
     notes = [f"{error.location}: left as written: {error.reason}" for error in source.skipped]
     scripts = []
     for piece in pieces:
-        place = source.unit.location(piece.lowered.around.region.statements[0])
+        place = unit.location(piece.lowered.context.region.statements[0])
         schedule = scheduler(piece.lowered.program)
         try:
             edits.append((piece.start, piece.end, _replacement(piece, schedule, source.text)))
@@ -77,7 +71,7 @@ def _replacement(piece: Piece, schedule: Schedule, text: str) -> str:
     program, links = function.program, piece.lowered.links
     existing = {name: variable.name for name, variable in links.variables.items() if name in program.arrays}
     visible = (variable.name for variable in links.variables.values())
-    code = Embedded(function, existing, {*piece.premises.macros, *visible})
+    code = Embedded(function, existing, {*piece.assumptions.macros, *visible})
     done = code.names.fresh("is_optimised" + "_" * ("is_optimised" in text))
     original = text[piece.start : piece.end]
     margin = re.search(r"^([ \t]*)[^\s#]|\Z", original, re.MULTILINE)
@@ -93,9 +87,8 @@ def _replacement(piece: Piece, schedule: Schedule, text: str) -> str:
 
 
 def _is_directive(line: str) -> bool:
-    return line.lstrip().startswith("#") and not line.lstrip().startswith(
-        ("#pragma omp", "#pragma GCC unroll")
-    )
+    """A loop's pragma does not count: it is indented with its loop."""
+    return bool(re.match(r"\s*#(?!pragma (omp|GCC unroll))", line))
 
 
 def _comment(schedule: Schedule) -> list[str]:
@@ -124,11 +117,11 @@ def _optimised(piece: Piece, program: Program, code: Embedded, on_success: str) 
     compiler = (
         "defined(__GNUC__)" if "__builtin_" in text else "(defined(__GNUC__) || __STDC_VERSION__ >= 201112L)"
     )
-    plain = " && ".join(f"!defined({name})" for name in piece.premises.plain_names)
+    plain = " && ".join(f"!defined({name})" for name in piece.assumptions.plain_names)
     wrapped = textwrap.wrap(
         f"!defined(__cplusplus) && {compiler} && {plain}", WIDTH - 14, break_long_words=False
     )
-    conditions = dict.fromkeys(piece.premises.conditions)
+    conditions = dict.fromkeys(piece.assumptions.conditions)
     return [
         *(
             f"{'    ' if n else '#if '}{line}{_CONTINUED * (n + 1 < len(wrapped))}"
