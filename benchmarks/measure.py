@@ -6,6 +6,7 @@ import contextlib
 import datetime
 import functools
 import math
+import time
 import timeit
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -25,6 +26,7 @@ from polyopt.tools.timing import Trial
 Record = dict[str, Any]
 _ORDER = ("numpy", "numba-prange", "polly", "gcc", "clang", "numba")  # the likely winners first
 _LEAST_LIMIT = 0.25  # seconds; a shorter first run may be mostly page faults and the start of threads
+_TURN = 0.04  # seconds
 
 
 @dataclass(frozen=True)
@@ -83,8 +85,11 @@ def _time_polyopt(
             other, times["against"] = None, _failure(error)
 
     ask("start", benchmark.name, method.small, threads)
-    for _ in range(2):
-        figures, theirs = ours.turn(method.seconds / 2), ask("turn", method.seconds / 2)
+    # The speed of a shared machine drifts within a second, so two checkouts take many short turns.
+    turn = min(method.seconds / 2, _TURN if other else math.inf)
+    deadline, turns = time.perf_counter() + method.seconds * (2 if other else 1), 0
+    while turns < 2 or time.perf_counter() < deadline:
+        figures, theirs, turns = ours.turn(turn), ask("turn", turn), turns + 1
     times["polyopt"] = _entry(**figures, workspace_bytes=ours.kernel.workspace_bytes(*args))
     error = ask("finish", ours.trial.args)
     if other:

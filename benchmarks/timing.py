@@ -44,7 +44,7 @@ class Timed:
         """Times it some more, and gives the figures so far."""
         if not self._turns or self._best < 1:
             self._best = min(self._best, self.trial.best(self.kernel, seconds))
-            wait_until_idle()
+        wait_until_idle()
         self._turns += 1
         return {"seconds": self._best, "compile_seconds": self._first - self._best, "note": self._note}
 
