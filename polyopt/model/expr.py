@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -33,6 +34,7 @@ class Expr:
     """
 
     dtype: DType
+    _hash: int | None = None
 
     @property
     def children(self) -> tuple[Expr, ...]:
@@ -45,17 +47,19 @@ class Expr:
         """What identifies the node, children included."""
         raise NotImplementedError
 
-    @cached_property
-    def _hash(self) -> int:
-        return hash((type(self).__name__, self._key()))
-
     def __hash__(self) -> int:
-        return self._hash
+        # Most new nodes are hashed at once, and before Python 3.12 a `cached_property` takes a lock.
+        value = self._hash
+        if value is None:
+            value = self.__dict__["_hash"] = hash((type(self).__name__, self._key()))
+        return value
 
     def __eq__(self, other: object) -> bool:
         if self is other:
             return True
-        return type(other) is type(self) and hash(self) == hash(other) and self._key() == other._key()
+        if not isinstance(other, Expr) or type(other) is not type(self):
+            return False
+        return (self._hash or hash(self)) == (other._hash or hash(other)) and self._key() == other._key()
 
     def __getstate__(self) -> dict[str, Any]:
         # String hashes differ between processes.
@@ -429,28 +433,22 @@ def may_fault(*roots: Expr) -> bool:
 
 def rewrite(expr: Expr, rule: Callable[[Expr], Expr]) -> Expr:
     """Apply `rule` to every node, children first."""
-    done: dict[Expr, Expr] = {}
-
-    def visit(node: Expr) -> Expr:
-        if node not in done:
-            children = tuple(map(visit, node.children))
-            done[node] = rule(node if children == node.children else node.with_children(children))
-        return done[node]
-
-    return visit(expr)
+    return _rewritten(expr, rule, {})
 
 
 def replace_nodes(expr: Expr, replacements: Mapping[Any, Expr]) -> Expr:
     """Replace whole subtrees, all at once. Replacements are not searched again."""
-    done: dict[Expr, Expr] = dict(replacements)
+    return _rewritten(expr, lambda node: node, dict(replacements))
 
-    def visit(node: Expr) -> Expr:
-        if node not in done:
-            children = tuple(map(visit, node.children))
-            done[node] = node if children == node.children else node.with_children(children)
-        return done[node]
 
-    return visit(expr)
+def _rewritten(node: Expr, rule: Callable[[Expr], Expr], done: dict[Expr, Expr]) -> Expr:
+    # This is not a closure: one that calls itself leaves `done` to the cycle collector.
+    result = done.get(node)
+    if result is None:
+        old = node.children
+        new = tuple(map(_rewritten, old, repeat(rule), repeat(done))) if old else old
+        result = done[node] = rule(node if new == old else node.with_children(new))
+    return result
 
 
 def substitute(expr: Expr, values: Mapping[str, Expr]) -> Expr:
