@@ -105,7 +105,7 @@ class Builder:
         self._names.add(array.name)
         for extent in array.shape if array.role is Role.ARGUMENT else ():
             if isinstance(extent, Var) and extent.name not in self.derived:
-                self._learn(op("ge", extent, ZERO))
+                self.learn(op("ge", extent, ZERO))
         return array
 
     def temporary(
@@ -120,7 +120,7 @@ class Builder:
         on_sizes = self._whenever_reached(condition)
         if on_sizes != TRUE and all(known.condition != on_sizes for known in self.requirements):
             self.requirements.append(Requirement(on_sizes, message, location, kind))
-            self._learn(on_sizes)
+            self.learn(on_sizes)
 
     def assume(self, condition: Expr) -> None:
         """As `require`, but a call that breaks the condition runs the program's fallback.
@@ -138,9 +138,10 @@ class Builder:
                 if earlier.variables != on_sizes.variables or not _is_implied(earlier, sizes)
             ]
         self.conditions.append(on_sizes)
-        self._learn(on_sizes)
+        self.learn(on_sizes)
 
-    def _learn(self, fact: Expr) -> None:
+    def learn(self, fact: Expr) -> None:
+        """Note a fact about the sizes that holds in every call."""
         sizes = size_set(fact)
         if sizes is not None and sizes.n_basic_set() == 1:
             self._known = self._known.intersect(sizes)

@@ -17,6 +17,7 @@ from polyopt.errors import SourceError
 from polyopt.frontends.builder import Builder
 from polyopt.frontends.python.emit.emitter import Emitter
 from polyopt.frontends.python.emit.facts import Facts
+from polyopt.frontends.python.emit.integers import within
 from polyopt.frontends.python.interpreter.expressions import constant
 from polyopt.frontends.python.interpreter.results import Results
 from polyopt.frontends.python.interpreter.statements import Interpreter, frame_for
@@ -28,6 +29,7 @@ from polyopt.frontends.python.source.function import Source, signature_of, sourc
 from polyopt.frontends.python.values.tensors import Tensor, Value, whole
 from polyopt.frontends.python.values.unions import without_needless_ties
 from polyopt.model.budgets.work import reading
+from polyopt.model.dtypes import DType
 from polyopt.model.expr import ONE, cast, rewrite
 from polyopt.model.program import Array, Parameter, Program, Role
 from polyopt.model.signature import ArgumentType, ArrayType
@@ -123,7 +125,10 @@ class _Pass:
             )
             return whole(self.builder.declare(Array(name, kind.dtype, shape, Role.ARGUMENT, kind.unit_axis)))
         if kind.dtype.is_integer:
-            return Tensor(cast(self.builder.size(name), kind.dtype), frozenset({kind}))
+            size = self.builder.size(name)
+            if kind.dtype is DType.INT32:
+                self.builder.learn(within(size, kind.dtype))
+            return Tensor(cast(size, kind.dtype), frozenset({kind}))
         return Tensor(self.builder.declare(Array(name, kind.dtype, (), Role.SCALAR)).at(), frozenset({kind}))
 
     def finish(self, results: Results, returns_tuple: bool) -> Program:

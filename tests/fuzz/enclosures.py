@@ -76,6 +76,11 @@ def is_float(value):
     )
 
 
+def _is_huge(value):
+    """A kernel raises for such an integer, or computes it in floats if it is a product."""
+    return type(value) is int and not -(2**63) <= value < 2**63
+
+
 def exactly(value, is_product=False):
     if isinstance(value, np.ndarray) and is_float(value):  # a store may give it width
         return Span(value, value.copy(), value.copy(), is_product)
@@ -276,7 +281,9 @@ class Enclosure:
             copy[index] = value
             return copy[index]
 
+        is_huge = _is_huge(span.value) and is_float(array.value)
         span, array.is_product = _monotonic(stored, span), array.is_product or span.is_product
+        span = _by_ulps(span, ELEMENTARY_ULPS) if is_huge else span
         array.low[index], array.high[index], array.value[index] = span.low, span.high, span.value
 
     def update(self, target, name, old, item):
@@ -355,6 +362,8 @@ class Enclosure:
                 span, *args = self.all([owner, *args])
                 if name in ("astype", "copy"):
                     return self.call(getattr(type(span.value), name), span, *args)
+                if name in ("sum", "mean"):
+                    self.check_fusable(span)
                 return _reduced(
                     name, span, **{each.arg: self.evaluate(each.value).value for each in keywords}
                 )
@@ -369,9 +378,14 @@ class Enclosure:
         raise NotImplementedError(ast.unparse(node))
 
     def noted(self, span):
-        if type(span.value) is int and not -(2**63) <= span.value < 2**63:
+        if _is_huge(span.value):
             self.limits.add(OverflowError)
         return span
+
+    def check_fusable(self, *terms):
+        may_fuse = self.product_overflows and not self.strict_fp
+        if may_fuse and any(term.is_product and np.any(np.isinf(term.value)) for term in terms):
+            raise Undecided("a product that overflows unless it is fused")
 
     def call(self, function, *spans):
         name, values = function.__name__, [span.value for span in spans]
@@ -381,11 +395,14 @@ class Enclosure:
             and np.any(values[1] == 0)
         ):
             self.limits.add(ZeroDivisionError)
+        if name == "pow" and all(type(value) in (int, float) for value in values):
+            base, exponent = values
+            if (base < 0 and exponent % 1) if is_float(exponent) else (exponent < 0 and not is_float(base)):
+                self.limits.add(ValueError)
         if name in ("matmul", "dot") and is_float(value := function(*values)):
             return _summed(value, _by_ulps(_monotonic(operator.mul, *spans), 1), len(values[1]) + 1, -1)
         if name in ("add", "sub") and not self.strict_fp:
-            if self.product_overflows and any(s.is_product and np.any(np.isinf(s.value)) for s in spans):
-                raise Undecided("a product that overflows unless it is fused")
+            self.check_fusable(*spans)
             spans = [_by_ulps(span, 1) if span.is_product else span for span in spans]
         if any(span.has_width for span in spans):
             if name in ("eq", "ne"):
@@ -408,7 +425,7 @@ class Enclosure:
             span = _widened(
                 span, (np.maximum(*values) < 0) * ELEMENTARY_ULPS * np.finfo(np.result_type(span.value)).eps
             )
-        if name in ELEMENTARY:
+        if name in ELEMENTARY or any(map(_is_huge, values)):
             span = _by_ulps(span, ELEMENTARY_ULPS)
         if name in ("maximum", "minimum", "clip"):
             span = _either_zero(span, sum(np.int8(value == 0) for value in values))

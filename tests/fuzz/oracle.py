@@ -176,7 +176,7 @@ def _judge_error(case, want, got, enclosure):
     if isinstance(got, tuple(enclosed.errors)):
         return "both raise, at different places"
     if isinstance(got, tuple(enclosed.limits)):
-        return "only the kernel raises, past 64 bits or at an integer division by zero"
+        return "only the kernel raises, past 64 bits, at an integer division by zero or at a power"
     if isinstance(want, Exception):
         return "wrong error"
     return f"only the kernel raises: {_reason(got)}"

@@ -6,8 +6,8 @@ from functools import partial
 
 from polyopt.errors import SourceError
 from polyopt.frontends.python.emit.emitter import Emitter
+from polyopt.frontends.python.emit.integers import as_index, widened
 from polyopt.frontends.python.emit.shapes import broadcast
-from polyopt.frontends.python.values.arithmetic import as_index, widened
 from polyopt.frontends.python.values.tensors import (
     Tensor,
     Value,
@@ -45,9 +45,9 @@ def subscripted(out: Emitter, base: Tensor, key: Value) -> Tensor:
             shape.append(length)
         elif n in gathered:
             index = gathered[n].at([axis(gather_at + m) for m in range(len(gather_shape))])
-            indices.append(_checked(out, base, len(indices), widened(index)))
+            indices.append(_checked(out, base, len(indices), widened(out, index)))
         else:
-            indices.append(_position(out, base, len(indices), as_index(item, "a subscript"), is_element))
+            indices.append(_position(out, base, len(indices), as_index(out, item, "a subscript"), is_element))
     shape[gather_at:gather_at] = gather_shape
     result = base.viewed(indices, shape)
     return result.read() if arrays else result
@@ -160,7 +160,7 @@ def _slice(out: Emitter, item: slice, extent: Expr) -> tuple[Expr, int, Expr]:
 
 
 def _slice_bound(out: Emitter, extent: Expr, low: Expr, high: Expr, written: Value) -> Expr:
-    bound = out.builder.affine(as_index(written, "a bound of a slice"), out.location)
+    bound = out.builder.affine(as_index(out, written, "a bound of a slice"), out.location)
     if bound is None:
         raise SourceError(
             "the bounds of a slice must be affine in the loops' variables, and not depend on data"
@@ -188,14 +188,14 @@ def _tuple_item(out: Emitter, items: tuple[Value, ...], key: Value) -> Value:
         parts = (key.start, key.stop, key.step)
         bounds = (part if part is None else known_integer(part, "a slice of a tuple") for part in parts)
         return type(items)(items[slice(*bounds)])
-    index = simplify(as_index(key, "the subscript of a tuple"))
+    index = simplify(as_index(out, key, "the subscript of a tuple"))
     if not index.variables and not loads(index):
         number = known_integer(key, "the subscript of a tuple")
         if not -len(items) <= number < len(items):
             raise SourceError(f"index {number} is out of range for a tuple of {len(items)}")
         return items[number]
     position = _position(
-        out, Tensor(ZERO, frozenset(), (const(len(items)),)), 0, as_index(key, "a subscript")
+        out, Tensor(ZERO, frozenset(), (const(len(items)),)), 0, as_index(out, key, "a subscript")
     )
     return _chosen(position, items)
 

@@ -8,7 +8,7 @@ from functools import reduce
 from polyopt.errors import SourceError
 from polyopt.frontends.numpy.axes import normalised_axes
 from polyopt.frontends.python.emit.emitter import Emitter
-from polyopt.frontends.python.values.arithmetic import as_index
+from polyopt.frontends.python.emit.integers import as_index
 from polyopt.frontends.python.values.tensors import Tensor, Value, axis, is_slow, known_integer, tensor
 from polyopt.model.expr import ONE, ZERO, Const, Expr, Var, any_of, op, select
 from polyopt.model.linear import constant_value, simplify
@@ -106,7 +106,7 @@ def reused(out: Emitter, value: Tensor) -> Tensor:
 def shape_from(out: Emitter, spec: Value) -> tuple[Expr, ...]:
     shape = []
     for value in spec if isinstance(spec, tuple) else (spec,):
-        extent = out.builder.affine(as_index(value, "an extent"), out.location)
+        extent = out.builder.affine(as_index(out, value, "an extent"), out.location)
         if extent is None:
             raise SourceError(
                 "the shape of an array must not depend on data, and must be affine in the loops"

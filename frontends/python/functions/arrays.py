@@ -12,6 +12,7 @@ from polyopt.errors import SourceError
 from polyopt.frontends.numpy.promotion import element_type
 from polyopt.frontends.python.emit.emitter import Emitter
 from polyopt.frontends.python.emit.indexing import subscripted
+from polyopt.frontends.python.emit.integers import as_index, require_fit
 from polyopt.frontends.python.emit.shapes import (
     axis_number,
     axis_numbers,
@@ -24,7 +25,7 @@ from polyopt.frontends.python.emit.shapes import (
 from polyopt.frontends.python.emit.stores import Pending, store
 from polyopt.frontends.python.functions.elementwise import as_type
 from polyopt.frontends.python.functions.iteration import range_of
-from polyopt.frontends.python.values.arithmetic import as_index, common_type
+from polyopt.frontends.python.values.arithmetic import common_type
 from polyopt.frontends.python.values.python_numbers import wrapped
 from polyopt.frontends.python.values.tensors import (
     Tensor,
@@ -54,6 +55,7 @@ def _made(out: Emitter, shape: tuple[Expr, ...], fill_value: Value, dtype: DType
         return Pending("scratch", dtype, shape, frozenset(), lambda target, update: None)
     value = tensor(fill_value)
     filling = typed(wrapped(value, dtype), value.shape) if value.dtype.is_float else as_type(dtype, value)
+    require_fit(out, filling.expr)
     return broadcast_to(out, filling, shape)
 
 
@@ -87,7 +89,7 @@ def _arange(out: Emitter, first: Value, stop: Value = None, step: Value = 1, /, 
 
 def _eye(out: Emitter, /, N: Value, M: Value = None, k: Value = 0, dtype: Value = None) -> Value:
     element = _type_or(dtype, DType.FLOAT64)
-    on_diagonal = op("eq", axis(0) + as_index(k, "k"), axis(1))
+    on_diagonal = op("eq", axis(0) + as_index(out, k, "k"), axis(1))
     shape = shape_from(out, (N, N if M is None else M))
     return typed(select(on_diagonal, const(1, element), const(0, element)), shape)
 
@@ -96,7 +98,7 @@ def _triangle(comparison: str, out: Emitter, /, m: Value, k: Value = 0) -> Value
     value = tensor(m)
     if value.rank < 2:
         raise SourceError("a triangle needs an array of two or more dimensions")
-    inside = op(comparison, axis(value.rank - 1), axis(value.rank - 2) + as_index(k, "k"))
+    inside = op(comparison, axis(value.rank - 1), axis(value.rank - 2) + as_index(out, k, "k"))
     return typed(select(inside, value.expr, const(0, value.dtype)), value.shape)
 
 
@@ -139,7 +141,7 @@ def _flip(out: Emitter, /, m: Value, axis: Value = None) -> Value:
 
 
 def _roll(out: Emitter, /, a: Value, shift: Value, axis: Value = None) -> Value:
-    value, offset = tensor(a), out.builder.affine(as_index(shift, "the shift"), out.location)
+    value, offset = tensor(a), out.builder.affine(as_index(out, shift, "the shift"), out.location)
     if offset is None or (axis is None and value.rank != 1):
         raise SourceError("np.roll needs one axis, and a shift that does not depend on data")
     along = axis_number(0 if axis is None else axis, value.rank)

@@ -12,12 +12,14 @@ import numpy as np
 
 from polyopt.errors import ConstantDivision, ConstantOverflow, ConstantValue, SourceError
 from polyopt.frontends.numpy.elementwise import rounded, where_wraps
-from polyopt.frontends.numpy.promotion import check_output, element_type, is_python_int
+from polyopt.frontends.numpy.promotion import PYTHON_INT, check_output, element_type, is_python_int
+from polyopt.frontends.numpy.ufuncs import COMPARING
 from polyopt.frontends.python.emit.emitter import Emitter
+from polyopt.frontends.python.emit.integers import require_fit, widened
 from polyopt.frontends.python.emit.shapes import broadcast
 from polyopt.frontends.python.emit.stores import items_as, store
 from polyopt.frontends.python.values.arithmetic import apply, common_type, one_of, truth
-from polyopt.frontends.python.values.python_numbers import coerced, fitted, marked
+from polyopt.frontends.python.values.python_numbers import PythonCast, coerced, fitted, marked
 from polyopt.frontends.python.values.tensors import (
     Tensor,
     Value,
@@ -34,7 +36,7 @@ from polyopt.frontends.python.values.tensors import (
 )
 from polyopt.model import definitions
 from polyopt.model.dtypes import BOOL, INDEX, DType
-from polyopt.model.expr import Const, Expr, cast, const, op, select
+from polyopt.model.expr import Const, Expr, cast, const, loads, op, select, walk
 from polyopt.model.operators import BY_MATH, OPERATORS
 from polyopt.model.signature import ScalarType
 
@@ -76,7 +78,20 @@ def operate(out: Emitter, function: Callable[..., Any], ufunc: np.ufunc, operand
         raise SourceError("arithmetic on tuples and lists is not supported: use an array")
     if ufunc is np.power and is_array(operands[0]) and type(operands[1]) is int and operands[1] == 2:
         ufunc, operands = np.square, operands[:1]  # as NumPy does, which shows in the type for bools
-    return apply(ufunc, broadcast(out, operands), is_operator=True, location=out.location)
+    return _applied(out, ufunc, operands, is_operator=True)
+
+
+def _applied(out: Emitter, ufunc: np.ufunc, operands: Sequence[Value], is_operator: bool = False) -> Tensor:
+    tensors = broadcast(out, operands)
+    exprs = [each.expr for each in tensors]
+    if ufunc.__name__ in COMPARING and not loads(*exprs) and all(expr.dtype.is_integer for expr in exprs):
+        tensors = [typed(widened(out, t.expr), t.shape) if t.dtype is DType.INT32 else t for t in tensors]
+    result = apply(ufunc, tensors, is_operator, out.location if is_operator else None)
+    if result.shape and (integers := [each.expr for each in tensors if each.kinds == {PYTHON_INT}]):
+        for node in walk(result.expr):
+            if isinstance(node, PythonCast) and node.value in integers:
+                require_fit(out, node)
+    return result
 
 
 def call_ufunc(ufunc: np.ufunc, emitter: Emitter, /, *operands: Value, out: Value = None) -> Value:
@@ -86,7 +101,7 @@ def call_ufunc(ufunc: np.ufunc, emitter: Emitter, /, *operands: Value, out: Valu
     if len(operands) != ufunc.nin:
         raise SourceError(f"{ufunc.__name__} takes {ufunc.nin} operands, not {len(operands)}")
     is_constant = all(map(is_number, operands))
-    result = folded(ufunc, operands) if is_constant else apply(ufunc, broadcast(emitter, operands))
+    result = folded(ufunc, operands) if is_constant else _applied(emitter, ufunc, operands)
     return stored_in_out(emitter, result, out)
 
 
@@ -194,13 +209,13 @@ def _clip(
     dtype = common_type([value, *(tensor(bound) for _, bound in bounds)])
     own, value = value.dtype, as_type(dtype, value)
     for ufunc, bound in bounds:
-        limit = _clip_limit(tensor(bound), own, dtype, is_low=ufunc is np.maximum)
+        limit = _clip_limit(emitter, tensor(bound), own, dtype, is_low=ufunc is np.maximum)
         if limit is not None:
-            value = apply(ufunc, broadcast(emitter, [value, limit]))
+            value = _applied(emitter, ufunc, [value, limit])
     return stored_in_out(emitter, value, out)
 
 
-def _clip_limit(bound: Tensor, clipped: DType, dtype: DType, is_low: bool) -> Tensor | None:
+def _clip_limit(out: Emitter, bound: Tensor, clipped: DType, dtype: DType, is_low: bool) -> Tensor | None:
     """NumPy drops a bound that is a Python integer at or beyond its own end of the array's type."""
     if not (clipped.is_integer and all(map(is_python_int, bound.kinds))):
         return bound
@@ -210,7 +225,9 @@ def _clip_limit(bound: Tensor, clipped: DType, dtype: DType, is_low: bool) -> Te
     if not bound.dtype.lowest <= end <= bound.dtype.highest:
         return bound
     is_dropped = op("le" if is_low else "ge", bound.expr, const(end, bound.dtype))
-    return typed(select(is_dropped, const(neutral, dtype), coerced(bound, dtype)))
+    limit = coerced(bound, dtype)
+    require_fit(out, limit, unless=is_dropped)
+    return typed(select(is_dropped, const(neutral, dtype), limit))
 
 
 def _round_array(out: Emitter, /, a: Value, decimals: Value = 0) -> Value:

@@ -9,7 +9,7 @@ from functools import reduce
 from polyopt.errors import SourceError
 from polyopt.frontends.python.emit.emitter import Emitter
 from polyopt.frontends.python.emit.indexing import element
-from polyopt.frontends.python.values.arithmetic import as_index
+from polyopt.frontends.python.emit.integers import as_index
 from polyopt.frontends.python.values.tensors import Tensor, Value, describe, known_integer, python_number
 from polyopt.model.expr import ZERO, Expr, const, op
 from polyopt.model.linear import simplify
@@ -62,7 +62,8 @@ def iteration(out: Emitter, value: Value) -> Iteration:
 
 def range_of(out: Emitter, first: Value, stop: Value = None, step: Value = 1, /) -> Iteration:
     bounds = (
-        as_index(bound, "a bound of a range") for bound in ((0, first) if stop is None else (first, stop))
+        as_index(out, bound, "a bound of a range")
+        for bound in ((0, first) if stop is None else (first, stop))
     )
     start, end = (out.builder.affine(bound, out.location) or bound for bound in bounds)
     if known_integer(step, "the step of a range") == 0:
@@ -71,7 +72,7 @@ def range_of(out: Emitter, first: Value, stop: Value = None, step: Value = 1, /)
 
 
 def _enumerate(out: Emitter, iterable: Value, start: Value = 0) -> Value:
-    first = as_index(start, "the start of enumerate")
+    first = as_index(out, start, "the start of enumerate")
     if isinstance(iterable, tuple):
         return tuple((python_number(first + n), item) for n, item in enumerate(iterable))
     if not out.builder.is_affine(first):

@@ -30,15 +30,12 @@ from polyopt.frontends.python.values.tensors import (
     Tensor,
     Value,
     converted,
-    describe,
-    is_scalar,
     joined_kinds,
-    tensor,
 )
 from polyopt.frontends.python.values.unions import applied, compared_exactly, one_of_two
 from polyopt.model import definitions
 from polyopt.model.dtypes import BOOL, INDEX, DType
-from polyopt.model.expr import Cast, Const, Expr, Op, cast, const, loads, op
+from polyopt.model.expr import Expr, cast, const, loads, op
 from polyopt.model.operators import BY_UFUNC, Group
 from polyopt.model.signature import ScalarType
 
@@ -117,27 +114,8 @@ def _predicate(name: str, operands: Sequence[Tensor]) -> Expr:
         if (exact := compared_exactly(COMPARING[name], *operands)) is not None:
             return exact
         if all(arg.dtype.is_integer and arg.dtype is not DType.UINT64 for arg in args) and not loads(*args):
-            return op(COMPARING[name], *map(widened, args))  # in int64, where it can be affine
+            return op(COMPARING[name], *(cast(arg, INDEX) for arg in args))  # where it can be affine
     return predicate(name, args, frozenset().union(*(operand.kinds for operand in operands)))
-
-
-def widened(expr: Expr) -> Expr:
-    """An integer as int64. Sums of int32 sizes and loop variables are taken not to overflow."""
-    if expr.dtype is DType.INT32 and not loads(expr):
-        match expr:
-            case Cast(value) if value.dtype is INDEX:
-                return value
-            case Op("add" | "sub" | "neg" | "min" | "max" | "floordiv" | "mod" as name, args):
-                return op(name, *map(widened, args))
-            case Op("mul", args) if any(isinstance(arg, Const) and abs(arg.value) <= 1024 for arg in args):
-                return op("mul", *map(widened, args))
-    return cast(expr, INDEX)
-
-
-def as_index(value: Value, what: str) -> Expr:
-    if not is_scalar(value) or not (scalar := tensor(value)).dtype.is_integer:
-        raise SourceError(f"{what} must be an integer, not {describe(value)}")
-    return converted(scalar, INDEX) if isinstance(scalar.expr, Const) else widened(scalar.expr)
 
 
 def truth(value: Value) -> Expr:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 
 from polyopt.errors import Location
 from polyopt.frontends.numpy.promotion import PYTHON_FLOAT, PYTHON_INT, check_fits, fits
-from polyopt.frontends.python.values.tensors import Tensor, converted, from_own_type
+from polyopt.frontends.python.values.tensors import Accuracy, Tensor, chosen_from, converted, from_own_type
 from polyopt.model.dtypes import INDEX, DType
 from polyopt.model.expr import (
     FALSE,
@@ -161,6 +161,8 @@ def coerced(value: Tensor, dtype: DType) -> Expr:
 @from_own_type
 def stored(value: Tensor, dtype: DType) -> Expr:
     """The value as an assignment to an array converts it. For a signed type, NumPy's scalars must fit too."""
+    if (value.dtype, dtype) == (DType.FLOAT32, DType.FLOAT64) and value.accuracy > Accuracy.EXACT:
+        return chosen_from(value.parts(), lambda part: coerced(part, dtype))
     is_literal = all(isinstance(kind, int) for kind in value.kinds)
     if dtype.is_signed and not value.is_array and not is_literal:
         return fitted(value.expr, dtype)

@@ -69,6 +69,8 @@ def applied(name: str, operation: Operation, operands: Sequence[Tensor]) -> Tens
     accuracy = max(each.accuracy for each in mixed)
     if name in _CANCELLING and any(_is_inexact_python(each, result.dtype) for each in operands):
         accuracy = max(accuracy, Accuracy.CLOSE if result.dtype is _SINGLE else Accuracy.ROUNDED)
+    elif result.dtype is _SINGLE:
+        accuracy = max(accuracy, Accuracy.SCALED)
     return replace(result, cases=Cases(result.expr, partial(_on_each_path, operation, operands), accuracy))
 
 
@@ -157,7 +159,7 @@ def _needs_case_split(name: str, operation: Operation, operands: Sequence[Tensor
         return False
     if _SINGLE in types and any(_is_beyond_single(name, each) for each in operands):
         return True
-    if _SINGLE in types and any(each.accuracy is Accuracy.WIDENED for each in mixed):
+    if _SINGLE in types and any(e.accuracy is Accuracy.WIDENED or _has_numpy_integer(e.kinds) for e in mixed):
         return True
     if name in _CANCELLING and any(each.accuracy is Accuracy.CLOSE for each in mixed):
         return True

@@ -40,6 +40,8 @@ CASES = [
         [[0.1, 0.503, 1]],
         [np.float64(0.1)],
     ),
+    (f"{EACH}t = a[i] if a[i] > 5 else 7\n out[i] = t * x", "float32", SINGLES, [2.6032454268071503]),
+    (f"t = x\n{EACH}out[i] = t + 1e-3\n t = a[i]", "float32", SINGLES, [np.uint16(1)]),
     (f"{EACH}out[i] = i < x", "float32", SINGLES, [2.0, 2.5, np.nan]),
     (f"{EACH}out[i] = (x, a[i], 3)[i % 3] - 1_700_000_000", "float32", SINGLES, [START]),
     (f"{EACH}t = a[i] if a[i] > 5 else x\n out[i] = t * t", "float32", SINGLES, [np.int32(50_001)]),

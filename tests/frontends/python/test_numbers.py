@@ -36,7 +36,7 @@ def outcome(function, args):
         warnings.simplefilter("ignore", RuntimeWarning)
         try:
             return function(*args), args
-        except (ArithmeticError, ValueError, po.Error) as error:
+        except (ArithmeticError, ValueError, AssertionError, po.Error) as error:
             return error
 
 
@@ -312,3 +312,41 @@ def test_c_and_llvm_wrap_floats_alike(dtype):
     compile_c(po.auto(program))(a, in_c)
     assert ours.tolist() == in_c.tolist()
     assert ours[4] == np.int64(300).astype(dtype)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "return np.where(a == a, a, a + n)",
+        "return np.where(a < 9, a, np.minimum(a, n))",
+        "return n << a[:0]",
+        "return a[:0] | (n + n)",
+        "return np.clip(a[:0], -1, n)",
+        "return np.full(0, n, a.dtype)",
+        "return (a + n).sum() if a[0] > 0 else 0",
+        "for i in range(len(a)):\n    if a[i] > 9:\n        a[:] = a + n",
+    ],
+)
+def test_an_integer_must_fit_an_array_even_if_no_element_uses_it(body):
+    alike(kernel_of(body, "a, n"), *((np.arange(3, dtype="uint8"), n) for n in (2, 300, -4)))
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "return 2 < 100 + n",
+        "for i in range(n + 1):\n    a[i % 9] = 1",
+        "for i in range(len(a)):\n    if i + n > 3:\n        a[i] = 1",
+        "return a[n + n + 2]",
+        "return a[: n * 2].sum()",
+    ],
+)
+def test_an_int32_that_steers_does_not_go_on_in_64_bits(body):
+    function, a = kernel_of(body, "a, n"), np.arange(9.0)
+    alike(function, (a, np.int32(3)), (a, np.int32(0)))
+    with pytest.raises(OverflowError, match="int32 overflows"):
+        po.kernel(function)(a, np.int32(2**31 - 1))
+
+
+def test_an_array_of_positions_wraps_round_as_int32():
+    alike(kernel_of("return (np.arange(n) * 2**20).astype(np.int32) > 0", "n"), (3000,), (0,))
