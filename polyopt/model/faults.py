@@ -50,6 +50,10 @@ POLE = Failure("pole", "zero cannot be raised to a negative power")
 _OUTSIDE_DOMAIN = Failure("value", "math domain error")
 
 
+def out_of_bounds(dtype: DType) -> Failure:
+    return Failure("overflow", f"this number is out of bounds for {dtype}")
+
+
 @lru_cache(maxsize=1 << 10)
 def _tests(node: Raising) -> tuple[Test, ...]:
     if node.name == "cast":
@@ -79,7 +83,7 @@ def _compare(name: str, value: Expr, number: float) -> Expr:
 
 def _conversion(value: Expr, dtype: DType) -> Iterator[Test]:
     source, lowest, highest = value.dtype, dtype.lowest, dtype.highest
-    why = Failure("overflow", f"this number is out of bounds for {dtype}")
+    why = out_of_bounds(dtype)
     if not source.is_float:
         below = _compare("lt", value, lowest) if source.lowest < lowest else FALSE
         yield any_of(below, _compare("gt", value, highest) if source.highest > highest else FALSE), why

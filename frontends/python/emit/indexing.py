@@ -188,15 +188,13 @@ def _tuple_item(out: Emitter, items: tuple[Value, ...], key: Value) -> Value:
         parts = (key.start, key.stop, key.step)
         bounds = (part if part is None else known_integer(part, "a slice of a tuple") for part in parts)
         return type(items)(items[slice(*bounds)])
-    index = simplify(as_index(out, key, "the subscript of a tuple"))
-    if not index.variables and not loads(index):
+    index = as_index(out, key, "the subscript of a tuple")
+    if not (simplest := simplify(index)).variables and not loads(simplest):
         number = known_integer(key, "the subscript of a tuple")
         if not -len(items) <= number < len(items):
             raise SourceError(f"index {number} is out of range for a tuple of {len(items)}")
         return items[number]
-    position = _position(
-        out, Tensor(ZERO, frozenset(), (const(len(items)),)), 0, as_index(out, key, "a subscript")
-    )
+    position = _position(out, Tensor(ZERO, frozenset(), (const(len(items)),)), 0, index)
     return _chosen(position, items)
 
 

@@ -7,7 +7,8 @@ from polyopt.frontends.python.emit.emitter import Emitter
 from polyopt.frontends.python.values.python_numbers import PythonCast
 from polyopt.frontends.python.values.tensors import Value, converted, describe, is_scalar, tensor
 from polyopt.model.dtypes import INDEX, DType
-from polyopt.model.expr import Cast, Const, Expr, Op, Slot, all_of, cast, const, loads, op, walk
+from polyopt.model.expr import Cast, Const, Expr, Load, Op, Slot, all_of, cast, const, op, walk
+from polyopt.model.faults import out_of_bounds
 
 _LARGEST_FACTOR = 1024  # a larger one is more likely a hash's, which is meant to wrap round
 
@@ -26,8 +27,7 @@ def as_index(out: Emitter, value: Value, what: str) -> Expr:
 
 def widened(out: Emitter, expr: Expr) -> Expr:
     """An integer as int64. isl cannot wrap round, so affine int32 arithmetic is required not to overflow."""
-    is_invariant = not any(isinstance(node, Slot) for node in walk(expr)) and not loads(expr)
-    if expr.dtype is not DType.INT32 or not is_invariant:
+    if expr.dtype is not DType.INT32 or any(isinstance(node, Slot | Load) for node in walk(expr)):
         return cast(expr, INDEX)
     match expr:
         case Cast(value) if value.dtype is INDEX:
@@ -51,5 +51,5 @@ def require_fit(out: Emitter, conversion: Expr, unless: Expr | None = None) -> N
         return
     if conversion.value.dtype is INDEX and out.builder.is_affine(conversion.value):
         fits = within(conversion.value, conversion.dtype)
-        why = f"this number is out of bounds for {conversion.dtype}"
-        out.require(fits if unless is None else op("or", unless, fits), why, "overflow")
+        why = out_of_bounds(conversion.dtype)
+        out.require(fits if unless is None else op("or", unless, fits), why.message, why.kind)

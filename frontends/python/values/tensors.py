@@ -88,7 +88,7 @@ class Accuracy(enum.IntEnum):
     """How well one expression stands for a scalar whose type depends on the path."""
 
     EXACT = 0
-    SCALED = 1  # it was computed in float32, where some path computes it from Python numbers in float64
+    SCALED = 1  # it was computed in float32, where some path may compute it in float64
     CLOSE = 2  # a Python number was added in float32, where some path adds it in float64
     WIDENED = 3  # the expression is a float64, and some path has a float32
     ROUNDED = 4  # some path has a value that the expression's type may not hold
