@@ -21,6 +21,7 @@ from polyopt.runtime.call.keywords import Positions
 from polyopt.runtime.digest import digest
 from polyopt.runtime.jit.executable import Code, Executable, check_runnable, generate
 from polyopt.runtime.jit.fallback import Fallback
+from polyopt.runtime.pool.cpus import usable_cores
 from polyopt.runtime.pool.limits import check_threads, default_threads
 from polyopt.schedule.schedule import Schedule
 from polyopt.target import Target
@@ -72,6 +73,7 @@ class Compiled:
         self._strict_fp = strict_fp
         self._types = types or {}
         self.threads = default_threads() if threads is None else int(threads)
+        self._cores = max(self.threads, usable_cores())  # calls on fewer threads share the code
         self._subject: Schedule | Program | None = None
         self._schedule: Schedule | None = None
         self._is_degraded = False
@@ -110,7 +112,9 @@ class Compiled:
         with COMPILING:
             if self._schedule is None:
                 subject = self._source()
-                self._schedule = subject if isinstance(subject, Schedule) else auto(subject, self._strict_fp)
+                if not isinstance(subject, Schedule):
+                    subject = auto(subject, self._strict_fp, threads=self._cores)
+                self._schedule = subject
             return self._schedule
 
     def __repr__(self) -> str:
@@ -168,7 +172,8 @@ class Compiled:
             return code
 
         # A stage may have fallen back only because the machine was busy, so such code is not cached.
-        return cached(self._key and f"{self._key} {layouts}", build, lambda: not self._is_degraded)
+        key = self._key and f"{self._key} {self._cores} {layouts}"
+        return cached(key, build, lambda: not self._is_degraded)
 
     def _generate(self, layouts: Layouts) -> Code:
         schedule = self.schedule

@@ -19,6 +19,7 @@ from polyopt.model.budgets.lock import locked
 from polyopt.model.budgets.work import OverBudget, budget
 from polyopt.model.program import Program
 from polyopt.model.tree import top_loops
+from polyopt.runtime.pool.limits import check_threads
 from polyopt.schedule.schedule import Schedule
 from polyopt.target import Target
 
@@ -32,12 +33,14 @@ def auto(
     strict_fp: bool = False,
     target: Target | None = None,
     sizes: Mapping[str, int] | None = None,
+    threads: int | None = None,
 ) -> Schedule:
     """The optimiser's schedule for a program. Its `.script` says what was done, and can be edited.
 
-    `sizes` are typical values to tune for; the result is right at any size.
+    `sizes` and `threads` are typical values to tune for; the result is right at any others.
     """
-    return optimise(program, Options(strict_fp=strict_fp, target=target, sizes=sizes or {}))
+    check_threads(threads)
+    return optimise(program, Options(strict_fp=strict_fp, target=target, sizes=sizes or {}, cores=threads))
 
 
 @locked

@@ -15,6 +15,7 @@ from polyopt.model.budgets.work import check_time
 from polyopt.model.expr import Var, const, op
 from polyopt.model.statement import Statement
 from polyopt.model.tree import Loop, Node
+from polyopt.runtime.pool.cpus import usable_cores
 from polyopt.schedule.data import cache, compute_at, layout, rfactor
 from polyopt.schedule.handles import Halves, forward
 from polyopt.schedule.loops import affine, fusion, mapping, partitioning, reordering
@@ -27,6 +28,8 @@ from polyopt.target import Target
 P = ParamSpec("P")
 T = TypeVar("T")
 
+TYPICAL_CORES = 8
+
 
 @dataclass(frozen=True)
 class Options:
@@ -35,6 +38,7 @@ class Options:
     sizes: Mapping[str, int] = field(default_factory=dict)
     tile: bool = True
     threads: bool = True
+    cores: int | None = None  # to keep busy; by default those of this process, if it is the target
     fuse: bool = True
     seconds: float = math.inf  # of processor time, if it is to have less than its share of the compilation
     # Values to use in place of the optimiser's own, by the names that `Plan.choose` is given.
@@ -102,6 +106,7 @@ class Plan:
         self.schedule = schedule
         self.options = options
         self.target = schedule.target
+        self.cores = options.cores or (usable_cores() if self.target == Target() else TYPICAL_CORES)
         self._reasons: list[str] = []
         self._choices: dict[str, int] = {}
         self._last: list[Callable[[], object]] = []
