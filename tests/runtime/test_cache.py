@@ -141,7 +141,7 @@ def test_it_can_be_turned_off(folder, monkeypatch):
 
 
 def test_code_that_was_settled_for_is_not_kept(compilations, monkeypatch):
-    def hurried(program, strict_fp):
+    def hurried(program, strict_fp, **hints):
         with compilation() as current:
             current.settle("out of time", None)
         return po.Schedule(program)
