@@ -169,6 +169,8 @@ class Evaluator:
 
     def _unlikely(self, expr: ir.Unlikely, condition: Value) -> Value:
         code, usual = self.code, self.code.splat(self.value(expr.otherwise), expr.lanes)
+        if self.mask and self.mask.on.lanes == condition.lanes:
+            condition = self.within_mask(condition)
         is_needed = code.intrinsic("expect", code.any(condition), 0)
         with scoped(self._values):
             result = code.either(

@@ -10,7 +10,7 @@ import polyopt as po
 from polyopt.codegen import backend, lower
 from polyopt.codegen.c.faults import Status
 from polyopt.codegen.llvm import emit_llvm
-from polyopt.codegen.passes.elementary import FUNCTIONS
+from polyopt.codegen.passes.elementary import UNFUSED
 from polyopt.model import operators
 from polyopt.model.dtypes import INDEX, DType
 from polyopt.model.expr import Raising, op
@@ -61,7 +61,7 @@ def test_c_can_translate_the_elementary_functions(monkeypatch, dtype):
         lambda target: replace(backend.llvm_backend(target), has_fma=False),
     )
     x = np.array([*np.random.default_rng(0).uniform(-9, 9, 400), 0, 1e7, np.inf, np.nan], dtype.numpy)
-    formulas = [lambda a, _, name=name: op(name, a) for name in FUNCTIONS]
+    formulas = [lambda a, _, name=name: op(name, a) for name in UNFUSED]
     expected = tabulate(dtype, formulas, x, x, 4, "host")
     np.testing.assert_array_equal(compile_elementwise(dtype, formulas)(x, x), expected)
 

@@ -1,0 +1,70 @@
+"""Replaces the elementary functions by arithmetic, which runs in vectors.
+
+    exp(x)      ->      k = rint(x / ln 2);  r = x - k ln 2;  2^k (1 + r + r^2 / 2 + ...)
+
+Each function reduces its argument to a short interval, where a polynomial stands in for it. A scalar goes
+through the same operations as a lane, so both give the same bits. To add one, write it from `Expr` to `Expr`
+and list it here. A value may be used any number of times: it is computed once.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import lru_cache, partial
+
+from polyopt.codegen import ir
+from polyopt.codegen.backend import Backend
+from polyopt.codegen.passes.elementary import error_functions, exponentials, logarithms, powers, trigonometry
+from polyopt.model.dtypes import DType
+from polyopt.model.expr import Const, Expr, Op, rewrite
+
+Formula = Callable[..., Expr]
+
+
+def _by_name(*formulas: Formula) -> dict[str, Formula]:
+    return {formula.__name__: formula for formula in formulas}
+
+
+UNFUSED: dict[str, Formula] = {
+    **_by_name(exponentials.exp, exponentials.tanh, logarithms.log, error_functions.erf),
+    **{name: partial(trigonometry.sine, name, has_fma=False) for name in ("sin", "cos")},
+}
+# These rely on a multiply-add that rounds once. A machine without one calls libm.
+_FUSED: dict[str, Formula] = {
+    **UNFUSED,
+    **_by_name(exponentials.exp2, exponentials.expm1, exponentials.sinh, exponentials.cosh),
+    **_by_name(logarithms.log2, logarithms.log10, logarithms.log1p),
+    **_by_name(logarithms.asinh, logarithms.acosh, logarithms.atanh),
+    **_by_name(trigonometry.tan, trigonometry.asin, trigonometry.acos, trigonometry.atan, trigonometry.atan2),
+    **_by_name(powers.cbrt, powers.hypot, error_functions.erfc),
+    **{name: partial(trigonometry.sine, name, has_fma=True) for name in ("sin", "cos")},
+    "pow": powers.power,
+}
+
+
+def expand_elementary(function: ir.Function, backend: Backend) -> ir.Block:
+    def expanded(node: Expr) -> Expr:
+        if not isinstance(node, Op) or node.dtype not in (DType.FLOAT32, DType.FLOAT64):
+            return node
+        name, args = node.name, node.args
+        if name == "pow" and isinstance(args[1], Const):
+            body = _constant_power(*ir.parameters(args[:1]), args[1].value, backend.has_fma)
+            if body:
+                return ir.Inline(name, args[:1], body)
+        if name in (_FUSED if backend.has_fma else UNFUSED):
+            return ir.Inline(name, args, _body(name, ir.parameters(args), backend.has_fma))
+        return node
+
+    return ir.rewrite_everywhere(function.body, expanded)
+
+
+_constant_power = lru_cache(maxsize=1024)(powers.constant_power)
+
+
+@lru_cache(maxsize=1024)
+def _body(name: str, parameters: tuple[Expr, ...], has_fma: bool) -> Expr:
+    def unfused(node: Expr) -> Expr:
+        is_fused = isinstance(node, Op) and node.name == "muladd"
+        return node.children[0] * node.children[1] + node.children[2] if is_fused else node
+
+    return _FUSED[name](*parameters) if has_fma else rewrite(UNFUSED[name](*parameters), unfused)

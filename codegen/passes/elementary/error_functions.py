@@ -1,0 +1,38 @@
+"""erf and erfc."""
+
+from __future__ import annotations
+
+import math
+
+from polyopt.codegen.passes.elementary import series
+from polyopt.codegen.passes.elementary.arithmetic import blend, by_type, call, muladd, polynomial, product
+from polyopt.codegen.passes.elementary.exponentials import exp, exp_of_pair, scaled
+from polyopt.model.expr import Expr, const, op
+
+
+def erf(x: Expr) -> Expr:
+    """Its Taylor series below 1. Above, 1 - exp(-x^2) g(t), where g is smooth in t = (x - c) / (x + c)."""
+    limit = by_type(x, 4, 6)  # beyond which it rounds to 1
+    size = call("min", op("abs", x), limit)
+    near = muladd(polynomial(series.erf_tail(by_type(x, 7, 13)), size * size), size, size)
+    centre = math.sqrt(limit)
+    t = op("div", call("sub", size, centre), call("add", size, centre))
+    g = polynomial(series.scaled_erfc(by_type(x, 7, 17), centre), t)
+    far = call("sub", 1, exp(call("sub", 0, size * size)) * g)
+    return op("copysign", blend(call("lt", size, 1), near, far), x)
+
+
+def erfc(x: Expr) -> Expr:
+    """exp(-x^2) (1 + p) / (1 + 2x) for x >= 0, where p is small, and smooth in u = x / (x + c)."""
+    limit, centre = by_type(x, (10.1, 2), (27.3, 4))  # beyond the limit it rounds to 0
+    size = call("min", op("abs", x), limit)
+    width = muladd(size, 2, 1)
+    both = call("div", 1, width * (size + centre))
+    u, inverse = size * (both * width), both * (size + centre)
+    p = u * polynomial(series.erfc_tail(by_type(x, 10, 24), centre, limit), call("sub", u, 0.5))
+    gaussian, biased = exp_of_pair(product(-size, size))
+    # A step of Newton's method mends the roundings of the quotient and of its denominator.
+    rough = muladd(gaussian, p, gaussian) * inverse
+    residual = muladd(gaussian, p, muladd(rough * -2, size, gaussian - rough))
+    result = scaled(muladd(residual, inverse, rough), biased, const(-1, x.dtype))
+    return blend(call("lt", x, 0), call("sub", 2, result), result)
