@@ -538,6 +538,31 @@ def parse_chart(P):
                 P[i, j] += P[i, k] * P[k, j]
 
 
+@kernel(lambda n: (positive(5, n * 2), positive(n * 2, n * 3), positive(5, n * 3)))
+def five_rows(X, W, Y):
+    for i in range(5):
+        for j in range(W.shape[1]):
+            for k in range(len(W)):
+                Y[i, j] += X[i, k] * W[k, j]
+
+
+@kernel(lambda n: (positive(n * 3, n * 2), positive(n * 2, 3), positive(n * 3, 3)))
+def three_columns(X, W, Y):
+    for j in range(3):
+        for k in range(len(W)):
+            for i in range(len(X)):
+                Y[i, j] += 0.5 * X[i, k] * W[k, j]
+
+
+@kernel(lambda n: (positive(n * 2, n * 3), positive(n * 2, 15), positive(n * 3, 15)))
+def fifteen_projections(X, W, Y):
+    for i in range(X.shape[1]):
+        for j in range(15):
+            Y[i, j] = 0.0
+            for k in range(len(W)):
+                Y[i, j] += X[k, i] * W[k, j]
+
+
 @kernel(lambda n: (positive(n + 8, n + 8), positive(17), n))
 def few_steps(A, W, m):
     for i in range(5):

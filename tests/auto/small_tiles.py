@@ -4,7 +4,7 @@ SMALL_TILES = {
     "block depth": 4,
     "block rows": 5,
     "block tiles across": 1,
-    "block tiles down": 1,
+    "block tiles down": 2,
     "diamond width": 4,
     "interval tile": 4,
     "pivot block": 4,

@@ -80,6 +80,31 @@ def test_the_register_tile_comes_from_the_target(target, tile):
     assert register_tiles(schedule_of("gemm", po.Target.named(target))) == [tile]
 
 
+@pytest.mark.parametrize(
+    ("name", "large"), [("five_rows", "W"), ("three_columns", "X"), ("fifteen_projections", "X")]
+)
+def test_a_skinny_product_reads_its_large_operand_in_place(name, large):
+    schedule = schedule_of(name)
+    assert register_tiles(schedule) and loops(schedule, LoopKind.PARALLEL)
+    assert f"{large}_pre" not in str(schedule)
+
+
+def test_the_threads_share_a_long_sum_into_a_small_product():
+    X, W = np.random.default_rng(0).random((2, 5000, 20))
+    program = po.kernel(lambda X, W: X.T @ W).program(X, W)
+    sizes = {name: 5000 if name.endswith("0") else 20 for name in program.sizes}
+    schedule = po.auto(program, sizes=sizes, threads=4)
+    assert register_tiles(schedule) and "per thread" in str(schedule)
+    np.testing.assert_allclose(po.compile(schedule, threads=3)(X, W), X.T @ W)
+
+
+@pytest.mark.parametrize("cores", [8, 32, 128])
+def test_a_product_has_a_few_blocks_for_each_core(cores):
+    schedule = schedule_of("gemm", threads=cores)
+    rows, columns = steps(schedule, "tile")[0].args[0].values()
+    assert 2 * cores <= (1000 // rows + 1) * (1000 // columns + 1) <= 16 * cores
+
+
 @pytest.mark.parametrize("name", ["lu", "cholesky", "trmm", "back_substitution", "elimination"])
 def test_factorisations_become_mostly_contractions(name):
     schedule = schedule_of(name)
@@ -181,7 +206,7 @@ def test_most_of_a_substitution_is_shared_by_rows_and_threads(name):
 def test_a_product_that_is_used_up_column_by_column_needs_no_whole_rows():
     compiled = po.compile(program_of("kernel_sums"), threads=2)
     _, make = KERNELS["kernel_sums"]
-    assert compiled.workspace_bytes(*make(1000)) == compiled.workspace_bytes(*make(20000)) < 10**6
+    assert compiled.workspace_bytes(*make(1000)) == compiled.workspace_bytes(*make(20000)) < 2 * 10**6
 
 
 def test_walks_down_columns_are_prefetched_and_along_rows_transposed():

@@ -7,7 +7,7 @@ qualify as matrix products do.
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 
 from polyopt.auto.analysis.dependence_graph import recurrent
@@ -18,16 +18,25 @@ from polyopt.model.expr import TRUE, Expr, Load, Op, loads, op, operands
 from polyopt.model.statement import Statement
 from polyopt.model.tree import Loop
 
+FEW = 16  # rows or columns; with no more, a product takes about as long as reading its large operand
+LONG_SUM = 32
+
 
 @dataclass(frozen=True)
 class Contraction:
-    """The vectors run along `column`, and what they load serves every `row`."""
+    """The vectors run along `column`, and what they load serves every `row`.
+
+    A skinny product has few rows or few columns, and the other of the two is `wide`. Its large operand is
+    read once and in place. It is streamed if it lies along `wide`, so that each term is a run of memory.
+    """
 
     statement: Statement
     row: Loop
     column: Loop
     sums: tuple[Loop, ...]
     iterators: dict[Loop, str]
+    wide: Loop | None = None
+    is_streamed: bool = False
 
     @property
     def batch(self) -> list[Loop]:
@@ -46,17 +55,48 @@ def find_contraction(plan: Plan, name: str, depth: int) -> Contraction | None:
     (target,) = statement.targets
     free = free_loops(plan, name, depth)
     sums = tuple(loop for loop, iterator in free.items() if iterator not in target.variables)
-    space = [loop for loop in reversed(free) if loop not in sums and not is_short(plan, loop)]
     if not sums or (len(sums) == 1 and (plan.extent(sums[0]) or 8) < 8):
         return None
+    space = [loop for loop in reversed(free) if loop not in sums]
+    short = [loop for loop in space if is_short(plan, loop)]
     summed = {free[loop] for loop in sums}
     reads = [element.variables for element in references(statement) if element.variables & summed]
-    for column in sorted(space, key=lambda loop: stride(plan, target, free[loop])):
-        for row in space:
-            uses = {(free[row] in read, free[column] in read) for read in reads}
-            if uses >= {(True, False), (False, True)} and (True, True) not in uses:
-                return Contraction(statement, row, column, sums, free)
+    columns = sorted(space, key=lambda loop: stride(plan, target, free[loop]))
+    pairs = [(row, column) for column in columns for row in space]
+    for row, column in sorted(pairs, key=lambda pair: any(loop in short for loop in pair)):
+        uses = {(free[row] in read, free[column] in read) for read in reads}
+        if uses >= {(True, False), (False, True)} and (True, True) not in uses:
+            product = Contraction(statement, row, column, sums, free)
+            if skinny := _as_skinny(plan, product):
+                return skinny
+            if row not in short and column not in short:
+                return product
     return None
+
+
+def _as_skinny(plan: Plan, product: Contraction) -> Contraction | None:
+    few, wide = sorted((product.row, product.column), key=lambda loop: plan.extent(loop) or FEW + 1)
+    if (plan.extent(few) or FEW + 1) > FEW or (plan.extent(wide) or FEW + 1) <= FEW:
+        return None
+    if plan.nest.memory.division_of(few.positions[product.statement.name]):
+        return None  # they are a block of many
+    if len(product.sums) > 1 or (plan.extent(product.sums[0]) or LONG_SUM) < LONG_SUM:
+        return None
+    large = shared_operands(plan, product, of_columns=wide is product.column)
+    if is_short(plan, product.sums[0]) or any(is_overwritten(product, operand) for operand in large):
+        return None
+    if all(is_contiguous(plan, operand, product.iterators[wide]) for operand in large):
+        return replace(product, wide=wide, is_streamed=True)
+    return replace(product, row=wide, column=few, wide=wide)
+
+
+def is_contiguous(plan: Plan, operand: Expr, iterator: str) -> bool:
+    return all(stride(plan, element, iterator) <= 1 for element in loads(operand))
+
+
+def is_overwritten(product: Contraction, operand: Expr) -> bool:
+    """Whether the operand comes from the array of the result."""
+    return any(element.array in product.statement.arrays_written for element in loads(operand))
 
 
 def has_independent_tiles(plan: Plan, product: Contraction, depth: int) -> bool:

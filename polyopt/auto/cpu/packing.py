@@ -2,24 +2,24 @@
 
 from __future__ import annotations
 
-from polyopt.auto.analysis.contractions import Contraction, shared_operands
-from polyopt.auto.analysis.strides import lanes, stride
+from polyopt.auto.analysis.contractions import Contraction, is_contiguous, is_overwritten, shared_operands
+from polyopt.auto.analysis.strides import lanes
 from polyopt.auto.cpu.prefetching import group_size, unroll_by
 from polyopt.auto.plan import Plan
 from polyopt.codegen.python import expression_text
-from polyopt.model.expr import Expr, Load, loads
+from polyopt.model.expr import Expr, Load
 from polyopt.model.tree import Loop
 from polyopt.schedule.handles import Halves, Loops
 
 
 def is_read_in_place(plan: Plan, contraction: Contraction, operand: Expr, along: str | None = None) -> bool:
-    """Whether an operand is already in order along an iterator, by default the innermost sum's."""
-    is_plain = isinstance(operand, Load) and operand.array not in contraction.statement.arrays_written
+    """Whether an operand is used only once, or lies along an iterator, by default the innermost sum's."""
+    if contraction.wide and contraction.iterators[contraction.wide] in operand.variables:
+        return True
+    is_plain = isinstance(operand, Load) and not is_overwritten(contraction, operand)
+    if is_plain and contraction.is_streamed and not along:
+        return True  # a few terms of a few rows
     return is_plain and is_contiguous(plan, operand, along or contraction.iterators[contraction.sums[-1]])
-
-
-def is_contiguous(plan: Plan, operand: Expr, iterator: str) -> bool:
-    return all(stride(plan, element, iterator) <= 1 for element in loads(operand))
 
 
 def pack(plan: Plan, contraction: Contraction, rows: Halves, columns: Halves, sums: list[Loop]) -> None:
@@ -30,7 +30,7 @@ def pack(plan: Plan, contraction: Contraction, rows: Halves, columns: Halves, su
 
     for operand in shared_operands(plan, contraction, of_columns=True):
         # The windows of a convolution overlap, so a copy would be many times the size of its source.
-        if len(sums) > 1 and is_read_in_place(plan, contraction, operand, along_column):
+        if (len(sums) > 1 or contraction.wide) and is_read_in_place(plan, contraction, operand, along_column):
             continue
         if copy := _precompute(plan, operand, block, [columns.outer, *sums, columns.inner]):
             panels, *depths, vector = copy

@@ -6,21 +6,18 @@ block in the second-level cache, and the rows' operand from a few rows in the fi
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import partial
 from itertools import takewhile
 
 from polyopt.auto.analysis.contractions import Contraction, find_contraction, shared_operands
 from polyopt.auto.analysis.dependence_graph import Carries, carries
 from polyopt.auto.analysis.strides import (
-    depends_on_outer_loops,
     is_private,
     is_short,
-    lanes,
-    needs_single_registers,
     users,
 )
-from polyopt.auto.cpu.packing import is_contiguous, is_read_in_place, pack
+from polyopt.auto.cpu.blocking import TYPICAL_EXTENT, cache_block, is_triangle, register_tile
+from polyopt.auto.cpu.packing import is_read_in_place, pack
 from polyopt.auto.plan import Plan, Threads
 from polyopt.auto.strategies.general import descend
 from polyopt.auto.strategy import Outcome, Region, Site
@@ -29,50 +26,7 @@ from polyopt.auto.structure.fusion import fuse_neighbours
 from polyopt.auto.structure.interchange import perfect_chain
 from polyopt.model.tree import Loop
 
-WIDEST_BLOCK = 128  # columns; wider blocks would leave the threads too few to share
-
-
-@dataclass(frozen=True)
-class Blocking:
-    """The sizes of the register tile and of the cache blocks, in elements."""
-
-    tile_rows: int
-    tile_columns: int
-    rows: int
-    columns: int
-    depth: int
-
-
-def blocking(plan: Plan, contraction: Contraction) -> Blocking:
-    statement, target = contraction.statement, plan.target
-    row_operands, column_operands = (shared_operands(plan, contraction, side) for side in (False, True))
-    usual = 2 if target.vector_registers < 32 else 4
-    vectors = plan.choose("tile vectors", 1 if needs_single_registers([statement]) else usual)
-    # Beside the accumulators go the columns' operands, one of a row's, and one register to spare.
-    room = target.vector_registers - vectors * len(column_operands) - 2
-    tile_rows = plan.choose("tile rows", max(room // vectors, 1))
-    tile_columns = vectors * lanes(plan, [statement])
-    itemsize = statement.targets[0].dtype.itemsize
-    # A tile's rows, and their source if they are a copy, fit the first cache. A block is half the second.
-    copies = sum(1 if is_read_in_place(plan, contraction, operand) else 2 for operand in row_operands) or 1
-    depth = plan.choose(
-        "block depth", min(_power_of_two(target.l1_bytes // (tile_rows * copies * itemsize)), 512)
-    )
-    across = target.l2_bytes // 2 // (depth * max(len(column_operands), 1) * itemsize * tile_columns)
-    across = min(across, WIDEST_BLOCK // tile_columns)
-    if copies == len(row_operands):
-        # Rows that are read in place cost little to read again, so narrow blocks can keep all threads busy on
-        # a small product. There, packing is much of the time, and most of all if it transposes.
-        along = contraction.iterators[contraction.column]
-        across = min(
-            across, 4 if all(is_contiguous(plan, operand, along) for operand in column_operands) else 2
-        )
-    columns = plan.choose("block tiles across", max(across, 1)) * tile_columns
-    return Blocking(tile_rows, tile_columns, plan.choose("block tiles down", 64) * tile_rows, columns, depth)
-
-
-def _power_of_two(limit: int) -> int:
-    return 1 << max(limit.bit_length() - 1, 4)
+STRIP_TILES, STRIP_COLUMNS = 16, 256
 
 
 def tile_contraction(plan: Plan, site: Site) -> Outcome | None:
@@ -87,14 +41,34 @@ def tile_contraction(plan: Plan, site: Site) -> Outcome | None:
     name = product.statement.name
     if loop not in (product.row, product.column):
         return descend(plan, loop, threads)
-    if blocks := plan.all_or_nothing(_tile_for_caches, plan, product, loop):
+    cores = _cores(plan, loop, threads)
+    shares_sum = threads is Threads.FREE and _has_only_terms_to_share(plan, product)
+    if not shares_sum and (blocks := plan.all_or_nothing(_tile_for_caches, plan, product, loop, cores)):
         regions = _regions_of_block(plan, name, blocks[-1])
         return Outcome(*regions, then=lambda: threads is not Threads.TAKEN and plan.parallel(*blocks))
     if is_alone:
-        return Outcome() if _register_tile(plan, name, plan.depth(loop)) else None
+        return Outcome() if _register_tile(plan, name, plan.depth(loop), shares_sum) else None
     distribute(plan, loop, in_tile=True)
     parts = plan.copies(loop)
     return Outcome(Region(parts, threads, in_tile=True)) if len(parts) > 1 else None
+
+
+def _cores(plan: Plan, loop: Loop, threads: Threads) -> int:
+    """How many cores there are for one run of the loop."""
+    if threads is Threads.JOIN:
+        return -(-plan.cores // (plan.extent(plan.nest.outer_loops(loop)[-1]) or plan.cores))
+    return plan.cores if threads is Threads.FREE else 1
+
+
+def _has_only_terms_to_share(plan: Plan, product: Contraction) -> bool:
+    """Whether the result is so small, and the sum so long, that each thread should have a copy of it."""
+    m, n, terms = (plan.extent(x) or TYPICAL_EXTENT for x in (product.row, product.column, product.sums[0]))
+    if len(product.sums) > 1 or product.batch or not plan.nest.may_regroup(product.statement):
+        return False
+    fits = m * n * product.statement.targets[0].dtype.itemsize <= plan.target.l2_bytes // 4
+    least = max(register_tile(plan, product).depth, 128) * 2 * plan.cores
+    # Whole rows of a streamed operand are read faster than strips of them.
+    return fits and terms >= least and (product.is_streamed or terms >= 8 * max(m, n))
 
 
 def _batch_loops_outermost(plan: Plan, site: Site) -> tuple[Loop, Contraction]:
@@ -108,16 +82,21 @@ def _batch_loops_outermost(plan: Plan, site: Site) -> tuple[Loop, Contraction]:
     return loop, find_contraction(plan, product.statement.name, plan.depth(loop)) or product
 
 
-def _tile_for_caches(plan: Plan, product: Contraction, loop: Loop) -> list[Loop]:
+def _tile_for_caches(plan: Plan, product: Contraction, loop: Loop, cores: int) -> list[Loop]:
     """Tile those of the rows and columns that all statements of `loop` share. Returns the outer loops."""
-    sizes = blocking(plan, product)
-    blocks = {product.row: sizes.rows, product.column: sizes.columns}
-    if any(depends_on_outer_loops(plan, other, blocks.keys() - {other}) for other in blocks):
+    tile = register_tile(plan, product)
+    blocks = dict(zip((product.row, product.column), cache_block(plan, product, tile, cores), strict=True))
+    if product.wide:
+        blocks = {product.wide: blocks[product.wide]}
+    elif is_triangle(plan, product):
         # In a triangle the threads share only the outer blocks, and there are more across than down.
         blocks = dict(reversed(blocks.items()))
     if product.column.statements != loop.statements:
         # Whole rows of a temporary pass from one statement to the next, so there are fewer of them.
-        blocks = {product.row: plan.choose("strip tiles", 16) * sizes.tile_rows}
+        each = (plan.extent(product.row) or TYPICAL_EXTENT) // (2 * cores * tile.rows)
+        if each < 2 and cores > 1:
+            return []  # too few strips: the products have more blocks apart
+        blocks = {product.row: plan.choose("strip tiles", min(max(each, 2), STRIP_TILES)) * tile.rows}
     blocks = {
         other: size
         for other, size in blocks.items()
@@ -148,7 +127,7 @@ def _cut_strip(plan: Plan, name: str, row: Loop) -> bool:
         return False
     column, result = product.column, product.statement.targets[0].array
     is_used_up = all(user.name in column.statements for user in users(plan, result))
-    size = plan.choose("strip columns", 2 * WIDEST_BLOCK)
+    size = plan.choose("strip columns", STRIP_COLUMNS)
     if not (is_used_up and is_private(plan, result, column)) or (plan.extent(column) or 2 * size) <= size:
         return False
     above = plan.nest.outer_loops(column)[plan.depth(row) :]
@@ -157,7 +136,7 @@ def _cut_strip(plan: Plan, name: str, row: Loop) -> bool:
     return plan.reorder(halves.outer, *above)
 
 
-def _register_tile(plan: Plan, name: str, depth: int) -> bool:
+def _register_tile(plan: Plan, name: str, depth: int, shares_sum: bool = False) -> bool:
     """Tile a contraction that has its loops to itself, and is within one cache block, for the registers."""
     contraction = find_contraction(plan, name, depth)
     if contraction is None:
@@ -167,9 +146,9 @@ def _register_tile(plan: Plan, name: str, depth: int) -> bool:
     if outer := contraction.sums[: contraction.sums.index(long[-2]) + 1] if len(long) > 1 else ():
         is_moved = plan.reorder(*outer, contraction.row, contraction.column)
         return is_moved and _register_tile(plan, name, plan.depth(plan.loop(outer[-1])) + 1)
-    sizes = blocking(plan, contraction)
+    sizes = register_tile(plan, contraction)
     row, column, sums = contraction.row, contraction.column, list(contraction.sums)
-    factors = {row: sizes.tile_rows, column: sizes.tile_columns}
+    factors = {row: sizes.rows, column: sizes.columns}
     if len(sums) == 1 and (plan.extent(sums[0]) or 2 * sizes.depth) >= 2 * sizes.depth:
         factors = {sums[0]: sizes.depth, **factors}
     if not (tiles := plan.tile(factors)):
@@ -179,12 +158,18 @@ def _register_tile(plan: Plan, name: str, depth: int) -> bool:
     inner = [*summed, rows.inner, columns.inner]
     if any(plan.extent(plan.loop(loop)) == 1 for loop in inner) or not plan.reorder(*inner):
         return False
-    if not (plan.unroll(rows.inner) and plan.vectorize(columns.inner, sizes.tile_columns)):
+    if not (plan.unroll(rows.inner) and plan.vectorize(columns.inner, sizes.columns)):
         return False
     if (plan.extent(plan.loop(summed[-1])) or 8) <= 4:
         plan.unroll(summed[-1])
+    if contraction.wide is column and all(
+        is_read_in_place(plan, contraction, operand) for operand in shared_operands(plan, contraction, False)
+    ):
+        plan.reorder(columns.outer, rows.outer)  # all the rows use a part of the large operand at once
+    if shares_sum and depths:
+        plan.parallel(depths[0].outer)
     plan.explain(
-        f"{name} is a contraction: {sizes.tile_rows} x {sizes.tile_columns} of "
+        f"{name} is a contraction: {sizes.rows} x {sizes.columns} of "
         f"{contraction.statement.targets[0].array} stay in registers along {', '.join(s.name for s in sums)}"
     )
     plan.at_the_end(partial(pack, plan, contraction, rows, columns, summed))

@@ -10,8 +10,8 @@ from math import lcm
 
 from polyopt.auto.analysis.contractions import find_contraction
 from polyopt.auto.analysis.strides import deepest, free_loops
+from polyopt.auto.cpu.blocking import register_tile
 from polyopt.auto.plan import Plan, Threads
-from polyopt.auto.strategies.contraction_tiling import blocking
 from polyopt.auto.strategies.factorisations import side_of, with_partial_sum
 from polyopt.auto.strategy import Outcome, Region, Site
 
@@ -27,8 +27,8 @@ def tile_intervals(plan: Plan, site: Site) -> Outcome | None:
     if product is None or rivals or free != [loop, loop.body, *product.sums] or len(free) != 3:
         return None
     sides = [side_of(plan, name, end, free[2]) for end in free[:2]]
-    tile = blocking(plan, product)
-    whole = lcm(tile.tile_rows, tile.tile_columns)  # a whole number of register tiles
+    tile = register_tile(plan, product)
+    whole = lcm(tile.rows, tile.columns)  # a whole number of register tiles
     size = plan.choose("interval tile", whole * max(USUAL_SIZE // whole, 1))
     if sorted(sides) != [-1, 1] or (plan.extent(loop) or 4 * size) < 4 * size:
         return None

@@ -1,0 +1,114 @@
+"""The sizes of a contraction's register tile, and of the cache blocks that the threads share."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from polyopt.auto.analysis.contractions import Contraction, is_contiguous, shared_operands
+from polyopt.auto.analysis.strides import depends_on_outer_loops, lanes, needs_single_registers
+from polyopt.auto.cpu.packing import is_read_in_place
+from polyopt.auto.plan import Plan
+
+TYPICAL_EXTENT = 1000
+DEEPEST_BLOCK = 512  # terms, which also bounds the rounding error of a sum
+STREAMS = 16  # rows of an array that the hardware can prefetch at once
+TALLEST_TILE = 12  # rows that are read in place; each takes a general register
+WIDEST_GUESS = 128  # columns; if there may be few, wider blocks could leave threads idle
+# What a block pays besides its updates, in updates: to pack an element, to fetch one that is read in place,
+# and to start on a run of memory.
+PACKING_COST, FETCHING_COST, RUN_COST = 32, 8, 2000
+
+
+@dataclass(frozen=True)
+class Tile:
+    """`rows` by `columns` elements of the result stay in registers for `depth` terms."""
+
+    rows: int
+    columns: int
+    depth: int
+
+
+def register_tile(plan: Plan, product: Contraction) -> Tile:
+    statement, target = product.statement, plan.target
+    row_operands, column_operands = (shared_operands(plan, product, side) for side in (False, True))
+    register = lanes(plan, [statement])
+    m, n = (plan.extent(loop) or TYPICAL_EXTENT for loop in (product.row, product.column))
+
+    def most_rows(vectors: int) -> int:
+        """Beside the accumulators go the columns' operands, one of a row's, and one register to spare."""
+        return max((target.vector_registers - vectors * len(column_operands) - 2) // vectors, 1)
+
+    vectors = 1 if needs_single_registers([statement]) else 2 if target.vector_registers < 32 else 4
+    if product.wide is product.column and m > most_rows(vectors):
+        vectors = min(vectors, 2)  # a taller tile takes fewer passes over the large operand
+    vectors = plan.choose("tile vectors", min(vectors, _power_of_two_above(_tiles(n, register))))
+    rows = most_rows(vectors) if m <= most_rows(vectors) else min(most_rows(vectors), TALLEST_TILE)
+    rows = plan.choose("tile rows", _tiles(m, _tiles(m, rows)) if m < 4 * rows else rows)
+    # A tile's rows, and their source if they are a copy, fit the first cache.
+    copies = sum(1 if is_read_in_place(plan, product, operand) else 2 for operand in row_operands) or 1
+    fitting = target.l1_bytes // (rows * copies * statement.targets[0].dtype.itemsize)
+    # Rows are copied once for each block of columns, and a shallower block can be wider.
+    deepest = DEEPEST_BLOCK // 2 if copies > len(row_operands) > 0 else DEEPEST_BLOCK
+    depth = STREAMS if product.is_streamed else min(max(_power_of_two_below(fitting), 16), deepest)
+    return Tile(rows, min(vectors * register, _power_of_two_above(n)), plan.choose("block depth", depth))
+
+
+def cache_block(plan: Plan, product: Contraction, tile: Tile, cores: int) -> tuple[int, int]:
+    """The rows and columns of the block with which so many cores should finish first.
+
+    Small blocks pack and fetch their operands more often. Large ones leave cores idle at the end: by Graham's
+    bound, for up to the time of one block.
+    """
+    m, n, terms = (plan.extent(x) or TYPICAL_EXTENT for x in (product.row, product.column, product.sums[-1]))
+    row_operands, column_operands = (shared_operands(plan, product, side) for side in (False, True))
+    depth, room = (
+        min(tile.depth, terms),
+        plan.target.l2_bytes // 2 // product.statement.targets[0].dtype.itemsize,
+    )
+    along = product.iterators[product.column]
+    # Packing takes twice as long if it transposes.
+    per_column = sum(PACKING_COST * (1 if is_contiguous(plan, x, along) else 2) for x in column_operands)
+    per_row = sum(FETCHING_COST if is_read_in_place(plan, product, x) else PACKING_COST for x in row_operands)
+    per_row += RUN_COST // terms
+    if product.is_streamed:
+        per_row, per_column = (RUN_COST, 0) if product.wide is product.column else (0, RUN_COST)
+    widest = room // (depth * max(len(column_operands), 1))
+    if plan.extent(product.column) is None and not product.is_streamed:
+        widest = min(widest, WIDEST_GUESS * tile.depth // depth)
+    share = 0.5 if is_triangle(plan, product) else 1
+
+    def time(block: tuple[int, int]) -> float:
+        rows, columns = min(block[0], m), min(block[1], n)
+        blocks = share * m * n / (rows * columns)
+        return (blocks + cores - 1) * (rows * columns + per_row * rows + per_column * columns)
+
+    heights = [tile.rows << power for power in range(2, 9)]
+    if plan.extent(product.row) is None:
+        heights = [height for height in heights if 2 * height < m] or heights
+    elif share == 1:  # blocks of one height, with no sliver at the end
+        heights = [_tiles(m, _tiles(m, height) * tile.rows) * tile.rows for height in heights]
+    widths = [tile.columns << power for power in range(max(widest // tile.columns, 1).bit_length())]
+    # A short sum costs little more than the passes that start and finish a block, so those must share it.
+    fitting = [(h, w) for h in heights for w in widths if terms > depth or min(h, m) * min(w, n) <= room]
+    rows, columns = min(fitting or [(tile.rows, tile.columns)], key=time)
+    return (
+        plan.choose("block tiles down", rows // tile.rows) * tile.rows,
+        plan.choose("block tiles across", columns // tile.columns) * tile.columns,
+    )
+
+
+def is_triangle(plan: Plan, product: Contraction) -> bool:
+    row, column = product.row, product.column
+    return depends_on_outer_loops(plan, row, [column]) or depends_on_outer_loops(plan, column, [row])
+
+
+def _tiles(extent: int, size: int) -> int:
+    return -(-extent // size)
+
+
+def _power_of_two_below(limit: int) -> int:
+    return 1 << max(limit.bit_length() - 1, 0)
+
+
+def _power_of_two_above(limit: int) -> int:
+    return 1 << (limit - 1).bit_length()
