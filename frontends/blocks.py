@@ -32,6 +32,8 @@ from polyopt.model.polyhedra.affine import SET, Scope, isl_name
 from polyopt.model.statement import Statement
 from polyopt.model.tree import Leaf, Loop, Node, sequence
 
+LONG_CHAIN = 16  # branches; liveness analysis follows the flags of no more
+
 
 @dataclass(frozen=True)
 class Region:
@@ -217,7 +219,7 @@ def _joined(first: Assign, second: Assign) -> Assign:
 class Flattener:
     """Turns blocks into `statements` and their order. `new_flag` gives the scalar that saves a condition."""
 
-    def __init__(self, new_flag: Callable[[], Load], arguments: Collection[str]) -> None:
+    def __init__(self, new_flag: Callable[[str], Load], arguments: Collection[str]) -> None:
         self._arguments = arguments
         self._new_flag = new_flag
         self.statements: dict[str, Statement] = {}
@@ -249,21 +251,47 @@ class Flattener:
         positions = {name: self.statements[name].scope.value(Var(loop.name)) for name in body.statements}
         return [Loop(loop.name, positions, body, loop.descending)] if positions else []
 
-    def _branch(self, branch: If, guard: Expr) -> list[Node]:
+    def _branch(self, branch: If, guard: Expr, in_long_chain: bool = False) -> list[Node]:
         if branch.data == TRUE:
             return [self.order(branch.then + branch.otherwise, guard)]
         nodes: list[Node] = []
+        link = _next_link(branch)
+        in_long_chain = in_long_chain or _links(branch) > LONG_CHAIN
         data, taken = branch.data, both(guard, branch.data)
+        not_taken: Expr | None = None
         if _must_be_saved(branch, self._arguments):
-            data = flag = self._new_flag()
+            data = flag = self._new_flag("taken")
             name = f"{next(assignments([branch])).name}_if"
             while name in self.statements:
                 name += "_if"
             save = Assign(name, branch.region.where(branch.affine), (flag,), (taken,), branch.location)
+            if in_long_chain and link and branch.affine == TRUE:
+                # Otherwise each branch would test the flags of all those before it.
+                not_taken = passed_by = self._new_flag("passed")
+                passed = both(guard, negation(branch.data))
+                save = replace(save, targets=(flag, passed_by), values=(taken, passed))
             nodes += self._statement(save, TRUE)
             taken = flag
-        not_taken = both(guard, negation(select(branch.affine, data, FALSE)))
-        return [*nodes, self.order(branch.then, taken), self.order(branch.otherwise, not_taken)]
+        not_taken = not_taken or both(guard, negation(select(branch.affine, data, FALSE)))
+        nodes.append(self.order(branch.then, taken))
+        if link:
+            return nodes + self._branch(link, not_taken, in_long_chain)
+        return [*nodes, self.order(branch.otherwise, not_taken)]
+
+
+def _next_link(branch: If) -> If | None:
+    """The `elif` that follows a branch."""
+    match branch.otherwise:
+        case [If() as link]:
+            return link
+    return None
+
+
+def _links(branch: If | None) -> int:
+    count = 0
+    while branch:
+        count, branch = count + 1, _next_link(branch)
+    return count
 
 
 def _must_be_saved(branch: If, arguments: Collection[str]) -> bool:

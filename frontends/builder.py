@@ -334,7 +334,7 @@ class Builder:
     def build(self, name: str, parameters: Sequence[Parameter], **fields: Any) -> Program:
         """The finished program. `fields` are any others of `Program`."""
         arguments = {array.name for array in self.arrays.values() if array.role is Role.ARGUMENT}
-        flattener = Flattener(lambda: self.temporary("taken", BOOL, is_users=False).at(), arguments)
+        flattener = Flattener(lambda name: self.temporary(name, BOOL, is_users=False).at(), arguments)
         order = flattener.order(merged(self._blocks, arguments))
         statements = tuple(flattener.statements.values())
         used = {

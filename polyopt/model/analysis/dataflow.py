@@ -5,6 +5,7 @@ A write that may leave an element as it was also counts as a read of it, so ever
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, reduce
@@ -14,6 +15,7 @@ import islpy as isl
 
 from polyopt.model.analysis.conflicts import same_iteration
 from polyopt.model.budgets.work import is_isl_defect
+from polyopt.model.expr import Var
 from polyopt.model.polyhedra.affine import IN, user_name
 from polyopt.model.polyhedra.lexopt import extreme, has_divisions
 from polyopt.model.statement import Access, Statement, union_map
@@ -83,6 +85,9 @@ class ArrayFlow:
 
     def last_writes(self, statement: Statement, access: Access) -> Flow:
         """Nests are searched one at a time, latest first, which keeps long programs about linear in time."""
+        if writer := self._written_just_before(statement, access):
+            pairs = access.relation.domain().identity().set_tuple_id(IN, writer.domain.get_tuple_id())
+            return Flow(statement, access, {writer.name: pairs}, isl.Map.empty(access.relation.get_space()))
         sources: dict[str, isl.Map] = {}
         unwritten = access.relation
         touched = unwritten.range()
@@ -100,6 +105,24 @@ class ArrayFlow:
         return Flow(
             statement, access, dict(sorted(sources.items(), key=lambda s: self._ranks[s[0]])), unwritten
         )
+
+    def _written_just_before(self, reader: Statement, access: Access) -> Statement | None:
+        """The previous writer, if it plainly writes the element in the same iteration of the same loops."""
+        place = bisect_left(self.writers, self._ranks[reader.name], key=lambda s: self._ranks[s.name])
+        if not place or access.reference is None or not access.exact:
+            return None
+        writer, path = self.writers[place - 1], self.program.paths[reader.name]
+        if self.program.paths[writer.name] != path or access.reference not in writer.targets:
+            return None
+        if not writer.iterators == reader.iterators == tuple(loop.name for loop in path):
+            return None
+        positions = ((each, loop) for loop in path for each in (writer, reader))
+        if not all(
+            loop.positions[s.name].plain_is_equal(s.scope.value(Var(loop.name))) for s, loop in positions
+        ):
+            return None
+        instances = access.relation.domain().set_tuple_id(writer.domain.get_tuple_id())
+        return writer if not instances.is_empty() and instances.is_subset(writer.domain) else None
 
     def _order_of(self, reader: str, writers: list[str]) -> Node:
         nests = dict.fromkeys(self._nest_of[name] for name in (*writers, reader))

@@ -8,6 +8,7 @@ branch's condition in a flag, so the cases in which a value is live are conjunct
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cache
 
 import islpy as isl
 
@@ -17,6 +18,7 @@ from polyopt.model.dtypes import BOOL
 from polyopt.model.expr import TRUE, Const, Expr, Load, Op, Select, loads, may_fault
 from polyopt.model.program import Program
 from polyopt.model.statement import Statement
+from polyopt.model.tree import Loop
 
 Literal = tuple[str, bool]  # a flag and its value
 Case = frozenset[Literal]  # all of these hold
@@ -38,7 +40,7 @@ class Liveness:
         self._setters = {
             name: setter
             for name, (setter, *others) in writers.items()
-            if not others and setter.guard == TRUE and setter.targets == (Load(name, (), BOOL),)
+            if not others and setter.guard == TRUE and all(map(_is_truth_value, setter.targets))
         }
         self._facts: dict[str, Case] = {}
 
@@ -87,9 +89,9 @@ class Liveness:
         name = statement.name
         if name not in self._facts:
             self._facts[name] = frozenset()
-            is_setter = any(self._setters.get(target.array) is statement for target in statement.targets)
-            terms = _terms(statement.values[0] if is_setter else statement.guard)
-            facts = {literal for literal in map(self._literal, terms) if literal}
+            is_setter = all(self._setters.get(target.array) is statement for target in statement.targets)
+            conditions = statement.values if is_setter and statement.values else (statement.guard,)
+            facts = set.intersection(*({*filter(None, map(self._literal, _terms(c)))} for c in conditions))
             for flag in [flag for flag, value in facts if value]:
                 facts |= self._implied(flag, statement)
             self._facts[name] = frozenset(facts)
@@ -109,15 +111,23 @@ class Liveness:
     def _lasting(self, case: Case, pairs: isl.Map, first: str, second: str) -> Case:
         """The literals whose flags are not reassigned between the two instances of any pair."""
 
+        @cache
+        def stay_in(loops: tuple[Loop, ...]) -> bool:
+            return bool(pairs.is_subset(same_iteration(pairs, loops, first, second)))
+
         def is_constant(flag: str) -> bool:
             setter = self._setters[flag].name
             loops = self._program.paths[setter]
             return all(
                 self._ranks[setter] < self._ranks[name] and self._program.paths[name][: len(loops)] == loops
                 for name in (first, second)
-            ) and bool(pairs.is_subset(same_iteration(pairs, loops, first, second)))
+            ) and stay_in(loops)
 
         return frozenset(literal for literal in case if is_constant(literal[0]))
+
+
+def _is_truth_value(target: Load) -> bool:
+    return target.dtype is BOOL and not target.indices
 
 
 def _terms(condition: Expr) -> list[Expr]:
