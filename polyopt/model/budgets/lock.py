@@ -2,10 +2,12 @@
 
 isl's options and its budget of operations belong to its context, so one thread's would spoil another's work.
 We share islpy's default context, so that what we hand out mixes with the user's own objects. While the lock
-is held it has isl's default options, and afterwards the user's again.
+is held it has isl's default options, and afterwards the user's again. Python's cycle collector pauses
+meanwhile: a compilation keeps most of what it makes, and a full collection walks the user's whole heap.
 """
 
 import functools
+import gc
 import math
 import os
 import threading
@@ -42,6 +44,7 @@ class _Lock:
         self._lock = threading.RLock()
         self.acquire, self.release = self._lock.acquire, self._lock.release
         self._depth = self._owner = 0
+        self._was_collecting = False
         self._ours = self._theirs = _options_of(isl.Context())
 
     @property
@@ -57,6 +60,8 @@ class _Lock:
                 self._owner = threading.get_ident()
                 self._theirs = _options_of(isl.DEFAULT_CONTEXT)
                 _set_options(self._ours)
+                self._was_collecting = gc.isenabled()
+                gc.disable()
         except BaseException:  # Ctrl-C
             self.__exit__()
             raise
@@ -66,6 +71,8 @@ class _Lock:
             self._depth -= 1
             if not self._depth:
                 self._owner = 0
+                if self._was_collecting:
+                    gc.enable()
                 ALARM.set(math.inf)
                 _set_options(self._theirs)
                 isl.DEFAULT_CONTEXT.reset_operations()  # our work must not use up the user's `max_operations`
