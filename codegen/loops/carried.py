@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from itertools import combinations_with_replacement
+from collections import defaultdict
 
 from polyopt.codegen.ir import Partial
 from polyopt.model.analysis.conflicts import conflicts, same_iteration
+from polyopt.model.analysis.pairs import bits, pair_classes
 from polyopt.model.program import Program
 from polyopt.model.statement import Reduction
 from polyopt.model.tree import Loop, LoopKind
@@ -16,21 +17,28 @@ def carried_by(program: Program, path: tuple[Loop, ...]) -> tuple[tuple[Partial,
     *outer, loop = path
     inside = [program.by_name[name] for name in loop.statements]
     is_parallel = loop.kind is LoopKind.PARALLEL  # then it was proved to carry nothing else
-    accumulating: dict[tuple[str, Reduction], dict[str, None]] = {}
+    accumulating: dict[tuple[str, Reduction], int] = defaultdict(int)
     independent = True
-    for first, second in combinations_with_replacement(inside, 2):
-        if is_parallel and not (first.reduction and second.reduction):
+    for each in pair_classes(inside, dict.fromkeys(loop.statements, path)):
+        first, second = each.first, each.second
+        is_mirrored = each.array is None and loop.statements.index(second.name) < each.members[0][0]
+        if is_mirrored or (is_parallel and not (first.reduction and second.reduction)):
             continue
         for conflict in conflicts(first, second):
+            if each.array not in (None, conflict.array):
+                continue
             if not conflict.reducing and (is_parallel or not independent):
                 continue
             pairs = same_iteration(conflict.relation, outer, first.name, second.name)
             if pairs.is_subset(loop.positions[first.name].eq_map(loop.positions[second.name])):
                 continue
             if conflict.reducing and first.reduction:
-                group = accumulating.setdefault((first.targets[0].array, first.reduction), {})
-                group |= dict.fromkeys((first.name, second.name))
+                for n, mask in each.members:
+                    accumulating[first.targets[0].array, first.reduction] |= mask | 1 << n
             else:
                 independent = False
-    partials = (Partial(tuple(names), reduction) for (_, reduction), names in accumulating.items())
+    partials = (
+        Partial(tuple(loop.statements[n] for n in bits(mask)), reduction)
+        for (_, reduction), mask in accumulating.items()
+    )
     return tuple(partials), independent

@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
+from math import inf
 
 import islpy as isl
 
 from polyopt.errors import Location
 from polyopt.model.expr import TRUE, Checked, Const, Expr, Load, Op, Select, loads, walk
-from polyopt.model.polyhedra.affine import OUT, Scope, isl_name
+from polyopt.model.linear import Interval
+from polyopt.model.polyhedra.affine import IN, OUT, Scope, isl_name
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,23 @@ class Access:
         """By axis, the subscripts that are plain numbers."""
         indices = self.reference.indices if self.reference else ()
         return {axis: index.value for axis, index in enumerate(indices) if isinstance(index, Const)}
+
+    @cached_property
+    def pattern(self) -> str:
+        """The relation without the statement's name: equal for statements that touch elements alike."""
+        return str(self.relation.reset_tuple_id(IN))
+
+    @cached_property
+    def box(self) -> list[Interval]:
+        """For each axis, constant bounds on the subscript at any sizes."""
+        elements = self.relation.range()
+
+        def bounds(axis: int) -> Interval:
+            low, high = elements.dim_min_val(axis), elements.dim_max_val(axis)
+            return low.to_python() if low.is_int() else -inf, high.to_python() if high.is_int() else inf
+
+        fixed = self.constant_subscripts
+        return [(fixed[n], fixed[n]) if n in fixed else bounds(n) for n in range(self.relation.dim(OUT))]
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,16 +5,15 @@ from __future__ import annotations
 import enum
 from collections.abc import Collection, Iterable, Sequence
 from functools import reduce
-from itertools import permutations
 
 import islpy as isl
 
 from polyopt.auto.plan import Plan
 from polyopt.model.analysis.conflicts import conflicts, in_order, same_iteration
+from polyopt.model.analysis.pairs import FEW, PairClass, pair_classes, strong_components
 from polyopt.model.statement import Statement
 from polyopt.model.tree import Loop, shared_loops
 from polyopt.schedule.legality.check import related_pairs
-from polyopt.schedule.loops.fusion import ordered_components
 
 Edge = tuple[str, str]
 
@@ -26,14 +25,20 @@ class Carries(enum.IntEnum):
 
 
 def dependences(
-    plan: Plan, first: Statement, second: Statement, outer: Sequence[Loop], reducing: bool = False
+    plan: Plan,
+    first: Statement,
+    second: Statement,
+    outer: Sequence[Loop],
+    reducing: bool = False,
+    array: str | None = None,
 ) -> isl.Map | None:
     """The pairs in one iteration of `outer` that must keep their order, or those that only accumulate."""
     nest = plan.nest
 
     def in_program_order() -> isl.Map | None:
         relaxed = nest.may_regroup(first)
-        parts = [c.relation for c in conflicts(first, second) if (c.reducing and relaxed) == reducing]
+        found = (c for c in conflicts(first, second) if array in (None, c.array))
+        parts = [c.relation for c in found if (c.reducing and relaxed) == reducing]
         if not parts:
             return None
         loops = shared_loops(nest.program.paths[first.name], nest.program.paths[second.name])
@@ -44,12 +49,12 @@ def dependences(
         plan.check_time()
         if not outer:
             pairs = in_program_order()
-        elif (pairs := dependences(plan, first, second, outer[:-1], reducing)) is not None:
+        elif (pairs := dependences(plan, first, second, outer[:-1], reducing, array)) is not None:
             pairs = same_iteration(pairs, outer[-1:], first.name, second.name)
         return None if pairs is None or pairs.is_empty() else pairs
 
     positions = (loop.positions[s.name] for loop in outer for s in (first, second))
-    return nest.memory.recall(("dependences", reducing), (first, second, *positions), compute)
+    return nest.memory.recall(("dependences", reducing, array), (first, second, *positions), compute)
 
 
 def edges(plan: Plan, names: Iterable[str], outer: Sequence[Loop]) -> dict[Edge, isl.Map]:
@@ -60,14 +65,24 @@ def edges(plan: Plan, names: Iterable[str], outer: Sequence[Loop]) -> dict[Edge,
 
 def carries(plan: Plan, loop: Loop, names: Iterable[str] | None = None) -> Carries:
     """What the loop carries between some of its statements, by default all of them."""
-    outer = plan.nest.outer_loops(loop)
-    result = Carries.NOTHING
-    for first, second in related_pairs([plan.statement(name) for name in names or loop.statements]):
-        if _is_carried(plan, loop, outer, first, second, False):
-            return Carries.DEPENDENCE
-        if first.reduction and _is_carried(plan, loop, outer, first, second, True):
-            result = Carries.REDUCTION
-    return result
+    outer, chosen = plan.nest.outer_loops(loop), tuple(names or loop.statements)
+    if FEW < len(chosen) < len(loop.statements) and carries(plan, loop) is Carries.NOTHING:
+        return Carries.NOTHING
+
+    def compute() -> Carries:
+        result = Carries.NOTHING
+        for each in _classes(plan, chosen):
+            if _is_carried(plan, loop, outer, each.first, each.second, False):
+                return Carries.DEPENDENCE
+            if each.first.reduction and _is_carried(plan, loop, outer, each.first, each.second, True):
+                result = Carries.REDUCTION
+        return result
+
+    return plan.nest.memory.recall(("carries", chosen), (plan.nest.program, *outer, loop), compute)
+
+
+def _classes(plan: Plan, names: Sequence[str]) -> list[PairClass]:
+    return pair_classes([plan.statement(name) for name in names], plan.nest.program.paths, plan.nest.paths)
 
 
 def _is_carried(
@@ -87,11 +102,21 @@ def components(plan: Plan, loop: Loop, together: Iterable[Collection[str]] = ())
     names = loop.statements
     if len(names) == 1:
         return [list(names)]
-    ties = (pair for group in together for pair in permutations(group, 2))
-    return ordered_components(names, [*edges(plan, names, plan.nest.outer_loops(loop)), *ties])
+    outer = plan.nest.outer_loops(loop)
+    numbers = {name: n for n, name in enumerate(names)}
+    successors = [0] * len(names)
+    for each in _classes(plan, names):
+        if dependences(plan, each.first, each.second, outer, array=each.array) is not None:
+            for source, sinks in each.members:
+                successors[source] |= sinks
+    for group in together:
+        mask = sum(1 << numbers[name] for name in set(group))
+        for name in group:
+            successors[numbers[name]] |= mask
+    return [[names[n] for n in component] for component in strong_components(successors)]
 
 
 def recurrent(plan: Plan, loop: Loop) -> set[str]:
     """The statements on a cycle that the loop carries: no distribution lets them run in its vectors."""
-    cycles = components(plan, loop)
+    cycles = components(plan, loop) if carries(plan, loop) is Carries.DEPENDENCE else []
     return {name for cycle in cycles if carries(plan, loop, cycle) is Carries.DEPENDENCE for name in cycle}

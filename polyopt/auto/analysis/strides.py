@@ -53,9 +53,10 @@ def free_loops(plan: Plan, name: str, depth: int) -> dict[Loop, str]:
 def is_short(plan: Plan, loop: Loop) -> bool:
     """Whether the loop has few iterations, or runs over a convolution's window, which is seldom long."""
     extent = plan.extent(loop)
-    if extent is not None:
-        return extent <= SHORT_LOOP or (extent <= 2 * SHORT_LOOP + 1 and _is_window(plan, loop))
-    return _is_window(plan, loop)
+    if extent is not None and not SHORT_LOOP < extent <= 2 * SHORT_LOOP + 1:
+        return extent <= SHORT_LOOP
+    objects = (plan.nest.program, *plan.nest.outer_loops(loop), loop)
+    return plan.nest.memory.recall("window", objects, lambda: _is_window(plan, loop))
 
 
 def has_long_loops_inside(plan: Plan, loop: Loop) -> bool:
@@ -199,4 +200,5 @@ def deepest(plan: Plan, node: Node) -> list[str]:
         name: sum(not is_short(plan, loop) and loop in iterators(plan, name) for loop in path)
         for name, path in tree.paths(node).items()
     }
-    return [name for name, count in counts.items() if count == max(counts.values())]
+    most = max(counts.values(), default=0)
+    return [name for name, count in counts.items() if count == most]

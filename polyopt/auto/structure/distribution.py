@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cache
 
 from polyopt.auto.analysis.contractions import find_contraction
 from polyopt.auto.analysis.dependence_graph import Carries, carries, components
@@ -52,13 +53,17 @@ def _groups(plan: Plan, loop: Loop, cycles: list[list[str]], in_tile: bool) -> l
     def is_serial(names: Sequence[str]) -> bool:
         return carries(plan, loop, names) is Carries.DEPENDENCE
 
+    is_held = cache(lambda array: is_private(plan, array, loop))
+
+    @cache
+    def own_grids(name: str) -> set[str]:
+        free = set(free_loops(plan, name, depth).values())
+        wide = (e.array for e in references(plan.statement(name)) if len(e.variables & free) > 1)
+        return set(filter(is_held, wide))
+
     def grids(part: list[str]) -> set[str]:
         """The temporaries that distribution would turn from a row or less into a whole grid."""
-        free = {name: set(free_loops(plan, name, depth).values()) for name in part}
-        wide = (
-            e for name in part for e in references(plan.statement(name)) if len(e.variables & free[name]) > 1
-        )
-        return {element.array for element in wide if is_private(plan, element.array, loop)}
+        return set().union(*map(own_grids, part))
 
     def is_misordered(part: list[str]) -> bool:
         """Whether it is one statement to interchange, and no row of a temporary is lost by doing so."""

@@ -7,14 +7,13 @@ are relaxed as far as their reduction allows.
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from functools import partial
 
 import islpy as isl
 
 from polyopt.model import tree
 from polyopt.model.analysis.conflicts import may_conflict
+from polyopt.model.analysis.pairs import pair_classes
 from polyopt.model.statement import Statement
 from polyopt.model.tree import Loop, LoopKind, Node, shared_loops
 from polyopt.schedule.legality.concurrency import concurrency_violation
@@ -32,8 +31,8 @@ def find_violation(nest: Nest, previous: Nest | None = None) -> Violation | None
         for statement in statements:
             if violation := _simultaneous(nest, statement):
                 return violation
-        for first, second in nest.memory.recall("related", statements, partial(related_pairs, statements)):
-            if violation := _pair_violation(nest, first, second):
+        for each in pair_classes(statements, nest.program.paths, nest.paths):
+            if violation := _pair_violation(nest, each.first, each.second):
                 return violation
     return None
 
@@ -73,18 +72,10 @@ def _run_alike(old: Loop, new: Loop) -> bool:
 
 def related_pairs(statements: Sequence[Statement]) -> list[tuple[Statement, Statement]]:
     """The ordered pairs that may conflict, found by way of the arrays that they use."""
-    users: dict[str, list[int]] = defaultdict(list)
-    for n, statement in enumerate(statements):
-        for array in statement.arrays_read | statement.arrays_written:
-            users[array].append(n)
-    sharing = {
-        (min(n, user), max(n, user))
-        for n, writer in enumerate(statements)
-        for array in writer.arrays_written
-        for user in users[array]
-    }
-    related = {(a, b) for a, b in sharing if may_conflict(statements[a], statements[b])}
-    return [(statements[a], statements[b]) for a, b in sorted(related | {(b, a) for a, b in related})]
+    pairs = {pair for each in pair_classes(statements) for pair in each.pairs()}
+    return [
+        (statements[a], statements[b]) for a, b in sorted(pairs) if may_conflict(statements[a], statements[b])
+    ]
 
 
 def _simultaneous(nest: Nest, statement: Statement) -> Violation | None:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from itertools import product
 
 from polyopt.errors import ScheduleError
 from polyopt.model import tree
+from polyopt.model.analysis.pairs import strong_components
 from polyopt.model.program import fresh_name
 from polyopt.model.tree import Loop, LoopKind, Node, shared_loops
 from polyopt.schedule.arguments import Misuse, at_least
@@ -89,19 +89,11 @@ def distribute(
 
 def ordered_components(names: Sequence[str], edges: Iterable[tuple[str, str]]) -> list[list[str]]:
     """The strongly connected components of a graph, in topological order, and otherwise as in `names`."""
-    needs = {name: {name} for name in names}
+    numbers = {name: n for n, name in enumerate(names)}
+    successors = [0] * len(names)
     for source, sink in edges:
-        needs[sink].add(source)
-    for via, name in product(names, names):
-        if via in needs[name]:
-            needs[name] |= needs[via]
-    groups: list[list[str]] = []
-    left = list(names)
-    while left:
-        ready = next(a for a in left if all(a in needs[b] for b in needs[a].intersection(left)))
-        groups.append([name for name in left if name in needs[ready]])
-        left = [name for name in left if name not in needs[ready]]
-    return groups
+        successors[numbers[source]] |= 1 << numbers[sink]
+    return [[names[n] for n in component] for component in strong_components(successors)]
 
 
 def _members(nest: Nest, loop: Loop, groups: Sequence[Sequence[str] | str]) -> list[list[str]]:

@@ -47,12 +47,19 @@ def most_iterations(nest: Nest, loop: Loop) -> int | None:
 def _from_times(nest: Nest, loop: Loop, question: str, compute: Callable[[isl.Set], T]) -> T:
     """Ask about the set of values that the loop and those round it take together."""
     path = (*nest.outer_loops(loop), loop)
-    domains = [nest.program.domains[name] for name in loop.statements]
-    positions = [[each.positions[name] for each in path] for name in loop.statements]
 
-    def answer() -> T:
-        parts = (tuple_map(*pair).range() for pair in zip(domains, positions, strict=True))
-        return compute(reduce(isl.Set.union, parts).intersect_params(nest.program.context))
+    def by_positions() -> T:
+        domains = [nest.program.domains[name] for name in loop.statements]
+        positions = [[each.positions[name] for each in path] for name in loop.statements]
 
-    objects = (nest.program.context, *domains, *(position for row in positions for position in row))
-    return nest.memory.recall(question, objects, answer)
+        def answer() -> T:
+            parts = (tuple_map(*pair).range() for pair in zip(domains, positions, strict=True))
+            return compute(reduce(isl.Set.union, parts).intersect_params(nest.program.context))
+
+        objects = (nest.program.context, *domains, *(position for row in positions for position in row))
+        return nest.memory.recall(question, objects, answer)
+
+    # The first key is quick to make, however many statements there are. The second outlasts more steps.
+    return nest.memory.recall(
+        (question, "of loop"), (nest.program.context, nest.program.domains, *path), by_positions
+    )
