@@ -11,6 +11,7 @@ from polyopt import limits
 from polyopt.auto.nest_walk import optimise_region
 from polyopt.auto.normalise.inlining import prepare_producers
 from polyopt.auto.normalise.privatisation import privatise_work_arrays
+from polyopt.auto.normalise.updates import normalise_updates
 from polyopt.auto.plan import Options, Plan, Threads
 from polyopt.auto.strategy import Region
 from polyopt.errors import Error
@@ -59,6 +60,7 @@ def _optimised(as_written: Schedule, options: Options) -> Schedule:
         operations = int(min(max(compile_seconds(), limits.COMPILE_SECONDS), 1000) * OPERATIONS_PER_SECOND)
         try:
             with budget(operations, seconds):
+                normalise_updates(plan)
                 privatise_work_arrays(plan)
                 prepare_producers(plan)
                 threads = Threads.FREE if options.threads else Threads.TAKEN

@@ -38,6 +38,7 @@ from polyopt.schedule.data.compute_at import compute_at, inline
 from polyopt.schedule.data.layout import layout
 from polyopt.schedule.data.pad import pad
 from polyopt.schedule.data.rfactor import rfactor
+from polyopt.schedule.data.statements import if_convert, split_targets
 from polyopt.schedule.diagnostics.refusal import refusal
 from polyopt.schedule.diagnostics.repairs import find_repair
 from polyopt.schedule.emit import emit
@@ -137,6 +138,8 @@ class Schedule:
     pad = primitive(pad)
     layout = primitive(layout)
     rfactor = primitive(rfactor)
+    split_targets = primitive(split_targets)
+    if_convert = primitive(if_convert)
     specialize = primitive(specialization.specialize)
 
     @property

@@ -130,7 +130,7 @@ class _Writer:
         self.statements_left -= 1
         value = self.value(loops)
         kinds = ["store"] * 4 + ["add"] * 4 + ["sum", "max", "temporary", "row", "histogram", "cell"]
-        match self.random.choice(kinds + ["argmax"] * self.arithmetic.is_exact):
+        match self.random.choice([*kinds, "tuple"] + ["argmax", "choice"] * self.arithmetic.is_exact):
             case "store":
                 return [f"{self.element(loops, 'AV')} = {value}"]
             case "add":
@@ -147,10 +147,28 @@ class _Writer:
             case "cell":
                 cell = f"V[{self.random.randint(0, 2)}]"
                 return [f"{cell} += {value}" if self.chance(0.5) else f"{cell} = min({cell}, {value})"]
+            case "tuple":
+                first, second = self.element(loops, "AV"), self.element(loops, "AV")
+                other = self.random.choice([first, f"{second} + {self.value(loops)}"])
+                return [f"{first}, {second} = {self.random.choice([first, second])} + {value}, {other}"]
+            case "choice":
+                return self.choice(loops, value)
             case "histogram":
                 return [f"V[P[{self.subscript(loops)}]] += {value}"]
         comparison = self.random.choice([">", ">", ">=", "<"])
         return [f"if {value} {comparison} {self.local('best')}:", f"    best, at = {value}, {loops[-1]}"]
+
+    def choice(self, loops, value):
+        """A least or greatest value, in one of its spellings."""
+        pick = self.random.choice
+        target = self.element(loops[:-1] or loops, "AV")
+        lines, item = ([f"{self.local('t')} = {value}"], "t") if self.chance(0.5) else ([], value)
+        test = f" {pick(['<', '<=', '>', '>='])} ".join(self.random.sample([item, target], 2))
+        test = pick(["{}", "{}", "not {}", "{} and {} > 0", "{1} > 0 and {0}"]).format(
+            test, self.element(loops)
+        )
+        spellings = [f"if {test}: {target} = {item}", f"{target} = {item} if {test} else {target}"]
+        return [*lines, pick([*spellings, f"{target} = {target} if {test} else {item}"])]
 
     def value(self, loops):
         value = self.operand(loops)

@@ -12,6 +12,7 @@ WEIGHTS = {
     **{"fuse": 3, "distribute": 2, "reorder_statements": 1, "partition": 1, "affine": 1},
     **{"parallel": 4, "vectorize": 5, "unroll": 2, "unroll_and_jam": 1, "prefetch": 0.3, "specialize": 1},
     **{"cache": 2, "precompute": 1, "compute_at": 3, "inline": 2, "rfactor": 1, "layout": 1, "pad": 0.5},
+    **{"split_targets": 1, "if_convert": 1},
 }
 LAYOUTS = ["{ [x] -> [x mod 4, floor(x / 4)] }", "{ [x] -> [x mod 2] }", "{ [x, y] -> [y, x] }"]
 
@@ -100,6 +101,13 @@ class _Arguments:
     def specialize(self):
         sizes = [name for name in "mn" if name in self.nest.program.sizes]
         return sizes and {self.random.choice(sizes): self.random.randint(0, 7)}
+
+    def split_targets(self):
+        names = [s.name for s in self.nest.program.statements if len(s.targets) > 1]
+        return names and (self.random.choice(names),)
+
+    def if_convert(self):
+        return (self.statement.name,)
 
     def array(self):
         return self.random.choice(sorted(self.statement.arrays_read | self.statement.arrays_written))

@@ -159,15 +159,21 @@ def _marked(program: Program, statement: Statement) -> Statement:
     read = {access.reference for access in statement.accesses if not access.is_write}
     if statement.reduction is not None or not statement.targets or not read.issuperset(statement.targets):
         return statement
-    guard, *values = (rewrite(expr, _normalised) for expr in (statement.guard, *statement.values))
     if len(statement.targets) > 1:
+        guard, *values = (rewrite(expr, _normalised) for expr in (statement.guard, *statement.values))
         reduction = _selection_in(program, statement, guard, values)
     else:
-        (state,) = statement.targets
-        operators = _operators(select(guard, values[0], state), state)
-        kinds = {operator_reduction(operator, state.dtype) for operator in operators or ()}
-        reduction = kinds.pop() if len(kinds) == 1 else None
+        reduction = folding(statement)
     return statement if reduction is None else replace(statement, reduction=reduction)
+
+
+def folding(statement: Statement) -> Reduction | None:
+    """The reduction by which a statement with one target folds items into it, if it does nothing else."""
+    (state,), (value,) = statement.targets, statement.values
+    guard, value = rewrite(statement.guard, _normalised), rewrite(value, _normalised)
+    operators = _operators(select(guard, value, state), state)
+    kinds = {operator_reduction(operator, state.dtype) for operator in operators or ()}
+    return kinds.pop() if len(kinds) == 1 else None
 
 
 def _normalised(node: Expr) -> Expr:
@@ -255,6 +261,17 @@ def _extremum_in(value: Select, state: Load) -> set[str] | None:
         return None
     rule = _rule_in(condition, item, state, (state,))
     return None if rule is None else {rule.extremum}
+
+
+def as_extremum(test: Expr, item: Expr, state: Load, keeps_zero: bool) -> Expr | None:
+    """`item if test else state` as a minimum or maximum. With `keeps_zero`, ties must go the same way too."""
+    test = rewrite(test, _normalised)
+    rule = _rule_in(test, rewrite(item, _normalised), state, (state,))
+    if rule is None or len(operands(test, "and")) > 1:
+        return None
+    if keeps_zero and state.dtype.is_float and (rule.nan_wins or not rule.is_strict):
+        return None
+    return op(rule.extremum, state, item)
 
 
 def _rule_in(guard: Expr, item: Expr, best: Load, states: tuple[Load, ...]) -> SelectionRule | None:

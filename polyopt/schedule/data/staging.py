@@ -98,6 +98,11 @@ class Place:
         return node
 
 
+def leaf_of(nest: Nest, statement: str) -> Node:
+    siblings = tree.items(Place(nest, nest.paths[statement]).body)
+    return next(item for item in siblings if isinstance(item, Leaf) and item.statement == statement)
+
+
 def iteration_map(statement: Statement, loops: Iterable[Loop]) -> isl.Map:
     return tuple_map(statement.domain, (loop.positions[statement.name] for loop in loops))
 

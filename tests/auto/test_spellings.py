@@ -1,0 +1,107 @@
+"""Spellings of one computation meet before the walk."""
+
+import numpy as np
+import pytest
+
+import polyopt as po
+from polyopt.auto.normalise.inlining import prepare_producers
+from polyopt.auto.normalise.updates import normalise_updates
+from polyopt.auto.plan import Options, Plan
+from tests.beside import assert_same, numbers, schedule_of
+
+
+def normal_form(function, *args, strict_fp=False):
+    plan = Plan(schedule_of(function, *args, strict_fp=strict_fp), Options())
+    normalise_updates(plan)
+    prepare_producers(plan)
+    return plan.schedule
+
+
+def statements(schedule):
+    return [line.partition("  #")[0].strip() for line in str(schedule).splitlines() if "  # S" in line]
+
+
+def matrices(count, dtype=np.float64):
+    return [tuple(numbers(count, n, n, dtype=dtype)) for n in (7, 0, 1)]
+
+
+def named(A, B, C):
+    for i in range(len(A)):
+        for j in range(len(A)):
+            for k in range(len(A)):
+                old, new = C[i, j], A[i, k] + B[k, j]
+                C[i, j] = new if new < old else old
+
+
+def hoisted(A, B, C):
+    for i, row in enumerate(A):
+        for k, a in enumerate(row):
+            for j in range(len(A)):
+                if C[i, j] > a + B[k, j]:
+                    C[i, j] = a + B[k, j]
+
+
+def in_a_scalar(A, B, C):
+    for i in range(len(A)):
+        for j in range(len(A)):
+            best = C[i, j]
+            for k in range(len(A)):
+                cost = A[i, k] + B[k, j]
+                if cost <= best:
+                    best = cost
+            C[i, j] = best
+
+
+def by_rows(A, B, C):
+    for i in range(len(A)):
+        for k in range(len(A)):
+            costs = A[i, k] + B[k]
+            C[i] = np.where(costs < C[i], costs, C[i])
+
+
+@pytest.mark.parametrize("function", [named, hoisted, in_a_scalar, by_rows])
+def test_min_plus_products(function):
+    s = normal_form(function, *matrices(3)[0])
+    assert statements(s) == ["C[i, j] = min(C[i, j], A[i, k] + B[k, j])"]
+    assert_same(function, s, *matrices(3))
+
+
+def test_nested_guards_become_one_contraction():
+    def positive(A, B, C):
+        for i in range(len(A)):
+            for j in range(len(A)):
+                for k in range(len(A)):
+                    if A[i, k] > 0 and B[k, j] > 0:
+                        cost = A[i, k] + B[k, j]
+                        if cost < C[i, j]:
+                            C[i, j] = cost
+
+    s = po.auto(po.kernel(positive).program(*matrices(3)[0]))
+    assert any("is a contraction" in reason for reason in s.reasons)
+    assert_same(positive, s, *matrices(3))
+
+
+def test_a_pivot_that_the_loop_overwrites_is_not_forwarded():
+    def paths(D):
+        for k in range(len(D)):
+            for i in range(len(D)):
+                first = D[i, k]
+                for j in range(len(D)):
+                    if first + D[k, j] < D[i, j]:
+                        D[i, j] = first + D[k, j]
+
+    s = normal_form(paths, *matrices(1)[0])
+    assert statements(s) == ["first = D[i, k]", "D[i, j] = min(D[i, j], first + D[k, j])"]
+    assert_same(paths, s, *matrices(1))
+
+
+def test_sums_in_a_tuple_are_reductions():
+    def moments(x):
+        first, second = 0.0, 0.0
+        for value in x:
+            first, second = first + value, second + value * value
+        return first, second
+
+    s = po.auto(po.kernel(moments).program(numbers(3)))
+    assert "vectorize" in s.script
+    assert_same(moments, s, (numbers(37),), (numbers(0),))
