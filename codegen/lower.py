@@ -18,6 +18,7 @@ from polyopt.codegen.passes.compensation import accurate_sums
 from polyopt.codegen.passes.definitions import expand_definitions
 from polyopt.codegen.passes.elementary import expand_elementary
 from polyopt.codegen.passes.faults import hoist_checks, lower_faults
+from polyopt.codegen.passes.flat_rows import flatten_rows
 from polyopt.codegen.passes.full_tiles import separate_full_tiles
 from polyopt.codegen.passes.intrinsics import call_intrinsics
 from polyopt.codegen.passes.muladds import fuse_products
@@ -70,6 +71,7 @@ def passes(function: Function, backend: Backend) -> list[FunctionPass | BlockPas
         FunctionPass(accurate_sums),
         FunctionPass(fuse_products, when=backend.has_fma and may_round),
         BlockPass(separate_full_tiles),
+        FunctionPass(flatten_rows, when=has_vectors),
         BlockPass(unroll, when=has_vectors, removes=(LoopKind.UNROLLED,)),
         FunctionPass(vectorize, when=has_vectors, removes=(LoopKind.VECTOR,)),
         BlockPass(blend_selects, when=has_vectors),

@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from polyopt.auto.driver import auto
+from polyopt.auto.driver import Options, optimise
 from polyopt.errors import Error, ScheduleError
 from polyopt.model.budgets.compilation import compilation
 from polyopt.model.budgets.lock import COMPILING
 from polyopt.model.budgets.work import OverBudget, deep_recursion, step_seconds
 from polyopt.model.program import Program
 from polyopt.model.signature import ArgumentType, ArrayType
-from polyopt.runtime.cache import cached
+from polyopt.runtime import cache
 from polyopt.runtime.call.binder import Call, Layouts, bind_names
 from polyopt.runtime.call.contract import Contract
 from polyopt.runtime.call.keywords import Positions
+from polyopt.runtime.call.size_classes import Classifier, Guard, SizeClass, least_work
 from polyopt.runtime.digest import digest
 from polyopt.runtime.jit.executable import Code, Executable, check_runnable, generate
 from polyopt.runtime.jit.fallback import Fallback
@@ -27,6 +28,7 @@ from polyopt.schedule.schedule import Schedule
 from polyopt.target import Target
 
 _LEAST_SECONDS = 3.0  # for the passes, which a simpler schedule would need too
+_MOST_STORED = 32  # variants of one program
 
 
 def compile(s: Schedule | Program, threads: int | None = None, strict_fp: bool = False) -> Compiled:
@@ -52,7 +54,26 @@ def compile(s: Schedule | Program, threads: int | None = None, strict_fp: bool =
         else:
             key = digest(program, Target(), bool(strict_fp))
         subject = s
-        return Compiled(lambda: subject, key, threads, bool(strict_fp))
+        compiled = Compiled(lambda: subject, key, threads, bool(strict_fp))
+        compiled.load_general_code()
+        return compiled
+
+
+@dataclass(frozen=True)
+class _Variant:
+    """The calls of a class of sizes whose arguments have these layouts, and otherwise the program's own."""
+
+    sizes: SizeClass = field(default_factory=SizeClass)
+    layouts: Layouts = ()
+
+
+@dataclass(frozen=True)
+class _Record:
+    """What the disk cache has for a program: how to check and classify a call, and the code made so far."""
+
+    contract: Contract
+    classifier: Classifier
+    codes: dict[_Variant, Code] = field(default_factory=dict)
 
 
 class Compiled:
@@ -68,19 +89,22 @@ class Compiled:
     ) -> None:
         """`make_subject` is called only when something is needed that the disk cache lacks under `key`."""
         self._make_subject = make_subject
-        self._key = key
         self._asked_threads = threads
         self._strict_fp = strict_fp
         self._types = types or {}
         self.threads = default_threads() if threads is None else int(threads)
         self._cores = max(self.threads, usable_cores())  # calls on fewer threads share the code
+        self._key = key and f"{key} {self._cores}"
         self._subject: Schedule | Program | None = None
-        self._schedule: Schedule | None = None
+        self._schedules: dict[SizeClass, Schedule] = {}
         self._is_degraded = False
         self._fallback: Fallback | None = None
-        self._variants: dict[Layouts, Executable] = {}
+        self._variants: dict[_Variant, Executable] = {}
         self.entries: tuple[Callable[..., Any], ...] = ()
-        self.contract = self._variant(()).contract
+        stored = cache.load(self._key)
+        self._is_stored = stored is not None
+        self._record = stored if isinstance(stored, _Record) else self._new_record(types is not None)
+        self.contract = self._record.contract
         parameters = self.contract.parameters
         self.__name__ = self.contract.name
         self._positions = Positions(
@@ -108,14 +132,13 @@ class Compiled:
 
     @property
     def schedule(self) -> Schedule:
-        """The schedule that the code follows."""
-        with COMPILING:
-            if self._schedule is None:
-                subject = self._source()
-                if not isinstance(subject, Schedule):
-                    subject = auto(subject, self._strict_fp, threads=self._cores)
-                self._schedule = subject
-            return self._schedule
+        """The schedule of the general code, which is right at any sizes."""
+        return self._schedule(SizeClass())
+
+    def schedule_for(self, /, *args: Any, **keywords: Any) -> Schedule:
+        """The schedule that such a call follows. Its program has that call's short extents compiled in."""
+        call = Call(self.contract, bind_names(self.contract, args, keywords))
+        return self._schedule(self._variant_for(call).sizes if call.meets_assumptions() else SizeClass())
 
     def __repr__(self) -> str:
         return f"<compiled {self.__name__}({', '.join(self._positions.names)})>"
@@ -141,7 +164,12 @@ class Compiled:
     def prepare(self, values: Mapping[str, Any]) -> tuple[Executable, Call]:
         call = Call(self.contract, values)
         if call.meets_assumptions():
-            return self._variant(call.other_layouts()), call
+            executable = self._executable(self._variant_for(call))
+            ours, theirs = self.contract, executable.contract
+            if theirs.frame != ours.frame or theirs.conditions.on_sizes != ours.conditions.on_sizes:
+                call = Call(theirs, call.values)
+            if call.meets_assumptions():
+                return executable, call
         if self._fallback is None:
             with COMPILING:
                 subject = self._source()
@@ -155,35 +183,100 @@ class Compiled:
                 self._subject = self._make_subject()
             return self._subject
 
-    def _variant(self, layouts: Layouts) -> Executable:
-        """The code for arguments with these layouts, and otherwise the program's own."""
-        if layouts not in self._variants:
+    def load_general_code(self) -> None:
+        self._executable(_Variant())
+
+    def store(self) -> None:
+        """Put on disk what a later process would otherwise have to parse or compile again."""
+        if not self._is_stored and not self._is_degraded:
+            cache.store(self._key, self._record)
+            self._is_stored = True
+
+    def _new_record(self, follows_ranges: bool) -> _Record:
+        subject = self._source()
+        with compilation(), COMPILING:
+            if isinstance(subject, Schedule):
+                return _Record(Contract.of(subject.nest.program, subject.program), Classifier())
+            with deep_recursion(subject.name, subject.location):
+                classifier = Classifier.of(subject, self._strict_fp, follows_ranges)
+                return _Record(Contract.of(subject, subject), classifier)
+
+    def _least_work(self) -> int:
+        return least_work(sum(bool(each.sizes.constants or each.sizes.ranges) for each in self._variants))
+
+    def _variant_for(self, call: Call) -> _Variant:
+        if (facts := call.facts()) is None:
+            return _Variant(layouts=call.other_layouts())
+        least = self._least_work()
+        loaded = [(variant, each.contract) for variant, each in self._variants.items()]
+        stored = [(variant, code.contract) for variant, code in list(self._record.codes.items())]
+        for variant, contract in loaded + stored:
+            if not variant.layouts and contract.guard.admits(facts, least):
+                return variant
+        return _Variant(self._record.classifier.classify(facts, least))
+
+    def _executable(self, variant: _Variant) -> Executable:
+        if variant not in self._variants:
             with COMPILING:
-                if layouts not in self._variants:
-                    executable = self._variants[layouts] = Executable(self._code(layouts), self.threads)
-                    self.entries += (executable.entry,) if executable.entry else ()
-        return self._variants[layouts]
+                if variant not in self._variants:
+                    self._add(variant)
+        return self._variants[variant]
 
-    def _code(self, layouts: Layouts) -> Code:
-        def build() -> Code:
+    def _add(self, variant: _Variant) -> None:
+        try:
+            executable = Executable(self._code(variant), self.threads)
+        except Error:
+            if variant.sizes == SizeClass():
+                raise
+            executable = self._executable(_Variant())
+        # Where several admit a call, the one that knows most about it comes first.
+        known = (*self._variants.items(), (variant, executable))
+        self._variants = dict(sorted(known, key=lambda item: -len(item[1].contract.guard.needs)))
+        entries = (each.entry(self._least_work()) for each in dict.fromkeys(self._variants.values()))
+        self.entries = tuple(filter(None, entries))
+
+    def _code(self, variant: _Variant) -> Code:
+        codes = self._record.codes
+        if variant not in codes:
             with compilation() as current:
-                code = self._generate(layouts)
+                codes[variant] = self._generate(variant)
+                # A stage may have fallen back only because the machine was busy, so such code is not cached.
                 self._is_degraded |= bool(current.fallbacks)
-            return code
+            if len(codes) > _MOST_STORED:
+                del codes[next(iter(codes))]
+            self._is_stored = False
+            self.store()
+        return codes[variant]
 
-        # A stage may have fallen back only because the machine was busy, so such code is not cached.
-        key = self._key and f"{self._key} {self._cores} {layouts}"
-        return cached(key, build, lambda: not self._is_degraded)
+    def _schedule(self, sizes: SizeClass) -> Schedule:
+        with COMPILING:
+            if sizes not in self._schedules:
+                subject = self._source()
+                if not isinstance(subject, Schedule):
+                    with compilation(), deep_recursion(subject.name, subject.location):
+                        options = Options(self._strict_fp, cores=self._cores, typical=sizes.typical)
+                        subject = optimise(sizes.program(subject, self._strict_fp), options)
+                self._schedules[sizes] = subject
+            return self._schedules[sizes]
 
-    def _generate(self, layouts: Layouts) -> Code:
-        schedule = self.schedule
+    def _contract(self, variant: _Variant, schedule: Schedule, lowered: Program) -> Contract:
+        source = self._source()
+        if isinstance(source, Schedule):
+            return Contract.of(lowered, source.program)
+        guard = self._record.classifier.guard(variant.sizes, schedule.consulted)
+        # Other layouts have only the general code.
+        return Contract.of_variant(lowered, source, Guard() if variant.layouts else guard)
+
+    def _generate(self, variant: _Variant) -> Code:
+        schedule, layouts = self._schedule(variant.sizes), variant.layouts
         program, types = schedule.nest.program, dict(self._types)
         changed = {name: replace(program.arrays[name], unit_axis=axis) for name, axis in layouts}
         types |= {name: ArrayType(a.dtype, a.rank, a.unit_axis) for name, a in changed.items()}
         with compilation() as current, deep_recursion(program.name, program.location):
             while True:
                 schedule, function = schedule.lowered(changed)
-                self._schedule, contract = schedule, Contract.of(function.program, schedule.program)
+                self._schedules[variant.sizes] = schedule
+                contract = self._contract(variant, schedule, function.program)
                 count = len(function.program.statements)
                 seconds = step_seconds(count) if schedule.steps else math.inf
                 if schedule.simpler is not None:

@@ -100,6 +100,7 @@ class Kernel:
             executable, call = self.specialised(args).prepare(
                 dict(zip(self._positions.names, args, strict=True))
             )
+        self._gather_entries()
         return executable.run(call)
 
     @locked
@@ -121,6 +122,12 @@ class Kernel:
         return self.specialised(values).workspace_bytes(
             **dict(zip(self._positions.names, values, strict=True))
         )
+
+    def schedule_for(self, /, *args: Any, **keywords: Any) -> Schedule:
+        """The schedule that such a call follows. Its program has that call's short extents compiled in."""
+        self._refresh()
+        values = self.bind(args, keywords)
+        return self.specialised(values).schedule_for(**dict(zip(self._positions.names, values, strict=True)))
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else self._refuse_method
@@ -179,7 +186,16 @@ class Kernel:
         general = self._compiled_for(argument_types)
         contract = general.contract
         broadcast = broadcast_types(contract, contract.conditions.assumptions, argument_types, args)
-        return self._compiled_for(broadcast, general) if broadcast else general
+        if not broadcast:
+            return general
+        general.store()
+        return self._compiled_for(broadcast, general)
+
+    def _gather_entries(self) -> None:
+        compiled = self._compiled
+        self._entries = tuple(entry for each in list(compiled.values()) for entry in each.entries)
+        if self._compiled is not compiled:  # another thread has just dropped that code
+            self._entries = ()
 
     def _compiled_for(
         self, argument_types: Mapping[str, ArgumentType], general: Compiled | None = None
@@ -197,7 +213,6 @@ class Kernel:
                         raise
                     compiled = general
                 self._compiled[signature] = compiled
-                self._entries = tuple(entry for each in self._compiled.values() for entry in each.entries)
         return compiled
 
     def _compile(self, argument_types: Mapping[str, ArgumentType]) -> Compiled:

@@ -11,7 +11,7 @@ from polyopt.codegen.llvm.builder import Builder, Value, constant, type_of
 from polyopt.codegen.llvm.outlining import Outliner
 from polyopt.codegen.llvm.workspace import Workspace
 from polyopt.model.dtypes import INDEX, DType
-from polyopt.model.expr import ONE, Expr, Var
+from polyopt.model.expr import ONE, Expr, Var, const
 from polyopt.model.program import Array, Role
 from polyopt.target import Target
 
@@ -22,7 +22,7 @@ SLOT_BYTES = 8
 def strides(array: Array) -> list[Expr]:
     """In elements."""
     if array.role is not Role.TEMPORARY:
-        return [ONE if axis == array.contiguous_axis else _stride(array, axis) for axis in range(array.rank)]
+        return [const(step) if step else _stride(array, n) for n, step in enumerate(array.known_strides)]
     found: list[Expr] = [ONE] * len(array.shape)
     for axis in reversed(range(len(found) - 1)):
         found[axis] = found[axis + 1] * array.shape[axis + 1]

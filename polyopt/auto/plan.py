@@ -6,13 +6,17 @@ import copy
 import enum
 import math
 from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import count, islice
 from typing import Concatenate, ParamSpec, TypeVar
 
 from polyopt.model import tree
+from polyopt.model.analysis.extents import trip_counts
 from polyopt.model.budgets.work import check_time
-from polyopt.model.expr import Var, const, op
+from polyopt.model.expr import Expr, Var, all_of, const, op
+from polyopt.model.linear import evaluate
+from polyopt.model.polyhedra.affine import IN, size_set
 from polyopt.model.statement import Statement
 from polyopt.model.tree import Loop, Node
 from polyopt.runtime.pool.cpus import usable_cores
@@ -44,6 +48,7 @@ class Options:
     seconds: float = math.inf  # of processor time, if it is to have less than its share of the compilation
     # Values to use in place of the optimiser's own, by the names that `Plan.choose` is given.
     choices: Mapping[str, int] = field(default_factory=dict)
+    typical: Mapping[str, int] = field(default_factory=dict)  # sizes that only `Plan.typical` goes by
 
 
 class Threads(enum.Enum):
@@ -112,6 +117,7 @@ class Plan:
         self.cores = options.cores or (usable_cores() if self.target == Target() else TYPICAL_CORES)
         self._reasons: list[str] = []
         self._choices: dict[str, int] = {}
+        self._consulted: set[str] = set()
         self._last: list[Callable[[], object]] = []
         program = schedule.nest.program
         self._source_loops = {loop.name for loop, _ in tree.loops(program.order)}
@@ -177,6 +183,34 @@ class Plan:
             vars(nest.program)["context"] = self._hints
         return most_iterations(nest, loop)
 
+    def typical(self, loop: Loop) -> int | None:
+        """The loop's iterations in a typical call, if that is known. It is no bound.
+
+        Code that rests on the answer is kept for a class of sizes, so ask only where it changes a decision.
+        """
+        sizes = sorted(
+            {
+                name
+                for statement in self.statements(loop)
+                for n, trips in enumerate(trip_counts(statement))
+                if loop.positions[statement.name].involves_dims(IN, n, 1)
+                for name in trips.variables
+            }
+        )
+        values = {Var(name): self.typical_value(Var(name)) for name in sizes}
+        facts = (op("eq", size, const(value)) for size, value in values.items() if value is not None)
+        program = replace(self.nest.program)
+        vars(program)["context"] = size_set(all_of(*facts))
+        return most_iterations(replace(self.nest, program=program), loop)
+
+    def typical_value(self, expr: Expr) -> int | None:
+        """The same for an expression of sizes."""
+        self._consulted |= expr.variables
+        known = {**self.options.typical, **self.options.sizes}
+        with suppress(ZeroDivisionError):
+            return evaluate(expr, known) if expr.variables <= known.keys() else None
+        return None
+
     def choose(self, name: str, default: int) -> int:
         """A number that `tune` may vary."""
         self._choices.setdefault(name, default)
@@ -222,4 +256,5 @@ class Plan:
     def result(self) -> Schedule:
         schedule = copy.copy(self.schedule)
         schedule.reasons, schedule.choices = tuple(self._reasons), dict(self._choices)
+        schedule.consulted = frozenset(self._consulted)
         return schedule

@@ -46,6 +46,8 @@ class Array:
     # An argument that is passed with one dimension and used as a row-major array of `shape`. Its first
     # extent is a size of its own: the number of whole rows that fit.
     flat: bool = False
+    # The strides of an argument or an output, in elements, with 0 for one that is known only at the call.
+    strides: tuple[int, ...] = ()
 
     @property
     def rank(self) -> int:
@@ -54,6 +56,20 @@ class Array:
     @property
     def contiguous_axis(self) -> int | None:
         return None if self.unit_axis is None or not self.rank else self.unit_axis % self.rank
+
+    @property
+    def inner_axes(self) -> tuple[int, ...]:
+        """The axes from the contiguous one outwards, if the layout may be C's or Fortran's."""
+        axes = tuple(range(self.rank))
+        if self.flat or self.expanded or self.contiguous_axis not in (0, self.rank - 1):
+            return ()
+        return axes if self.contiguous_axis == 0 else axes[::-1]
+
+    @property
+    def known_strides(self) -> tuple[int, ...]:
+        """`strides` for every axis, the contiguous one included."""
+        given = self.strides or (0,) * self.rank
+        return tuple(1 if axis == self.contiguous_axis else step for axis, step in enumerate(given))
 
     def at(self, *indices: Expr) -> Load:
         return Load(self.name, indices, self.dtype)

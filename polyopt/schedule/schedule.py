@@ -108,6 +108,7 @@ class Schedule:
         # What the optimiser says of a schedule that it made: why, and the numbers that it chose.
         self.reasons: tuple[str, ...] = ()
         self.choices: Mapping[str, int] = {}
+        self.consulted: frozenset[str] = frozenset()  # the sizes whose typical values it asked for
         # What to run instead if this order is too intricate to turn into loops.
         self.simpler: Callable[[], Schedule] | None = None
 

@@ -13,6 +13,7 @@ from unittest import mock
 import numpy as np
 
 import polyopt as po
+from polyopt.runtime.call import size_classes
 from tests.fuzz.enclosures import PYTHON_ERRORS, Enclosure, Undecided, exactly, is_float
 
 FAILURES = ("wrong result", "no error", "wrong error", "must run", "crash")
@@ -31,7 +32,9 @@ class Report:
 
 def trial(case):
     report = Report(Counter({"programs": 1, f"family: {case.family}": 1}))
-    with warnings.catch_warnings(), np.errstate(all="ignore"):
+    # Calls this small would never get code for their own sizes.
+    variants = mock.patch.object(size_classes, "LEAST_WORK", size_classes.LEAST_WORK * (case.seed % 2))
+    with warnings.catch_warnings(), np.errstate(all="ignore"), variants:
         warnings.simplefilter("ignore")
         warnings.filterwarnings("error", "optimising .* met an internal error")
         try:

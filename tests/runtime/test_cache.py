@@ -141,12 +141,12 @@ def test_it_can_be_turned_off(folder, monkeypatch):
 
 
 def test_code_that_was_settled_for_is_not_kept(compilations, monkeypatch):
-    def hurried(program, strict_fp, **hints):
+    def hurried(program, options):
         with compilation() as current:
             current.settle("out of time", None)
         return po.Schedule(program)
 
-    monkeypatch.setattr(polyopt.compiled, "auto", hurried)
+    monkeypatch.setattr(polyopt.compiled, "optimise", hurried)
     for _ in range(2):
         with pytest.warns(po.FallbackWarning, match="out of time"):
             filled()

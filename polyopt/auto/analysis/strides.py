@@ -111,6 +111,13 @@ def stride(plan: Plan, element: Load, iterator: str) -> int:
         return 0
     array = plan.nest.program.arrays[element.array]
     axis = array.contiguous_axis
+    if array.strides:
+        steps = [step_along(index, iterator) for index in element.indices]
+        moves = [
+            (step or 0) * known for step, known in zip(steps, array.known_strides, strict=True) if step != 0
+        ]
+        if all(moves):
+            return min(abs(sum(moves)), FAR)
     # Storage drops an axis of a temporary that only repeats another.
     repeated = element.indices[-1] if array.role is Role.TEMPORARY else None
     others = (index for n, index in enumerate(element.indices) if n != axis and index != repeated)

@@ -13,6 +13,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from itertools import combinations
+from weakref import WeakKeyDictionary
 
 import islpy as isl
 
@@ -24,6 +25,8 @@ from polyopt.model.expr import ONE, ZERO, Expr, Op, Var, all_of, const, negation
 from polyopt.model.linear import linear
 from polyopt.model.polyhedra.affine import set_expr, size_set
 from polyopt.model.program import Array, Program, Requirement, Role
+
+_IN_BOUNDS: WeakKeyDictionary[Program, tuple[Expr, ...]] = WeakKeyDictionary()  # all its variants share them
 
 
 @dataclass(frozen=True)
@@ -136,8 +139,10 @@ class Conditions:
         on_sizes += program.requirements
         if source is not None:
             on_sizes += map(InRange, sorted(steering_sizes(source).intersection(program.sizes)))
-            with reading(source.name, source.location):
-                assumed = dict.fromkeys([*source.conditions, *program.conditions, *in_bounds(source)])
+            if source not in _IN_BOUNDS:
+                with reading(source.name, source.location):
+                    _IN_BOUNDS[source] = in_bounds(source)
+            assumed = dict.fromkeys([*source.conditions, *program.conditions, *_IN_BOUNDS[source]])
             on_sizes += map(Assumption, assumed)
         on_sizes += (OutputShape(output) for output in outputs if output.shape)
         names = [array.name for array in arguments + outputs] if in_memory is None else list(in_memory)
@@ -212,6 +217,11 @@ def merged(conditions: Iterable[SizeCondition]) -> list[Expr]:
 def dimension(array: str, axis: int) -> Var:
     """The extent that an argument really has. Its name is the Python expression for it."""
     return Var(f"{array}.shape[{axis}]")
+
+
+def stride_of(array: str, axis: int) -> Var:
+    """The stride in elements that the kernel is given for an array. It is 1 along an axis of one element."""
+    return Var(f"{array}.strides[{axis}]")
 
 
 def row_length(array: Array, axis: int) -> Expr:

@@ -26,6 +26,7 @@ from polyopt.model.analysis.conditions import (
     UnitStride,
     Writable,
     row_length,
+    stride_of,
 )
 from polyopt.model.dtypes import INDEX
 from polyopt.model.expr import Expr, Load
@@ -173,6 +174,20 @@ class Call:
         strided = (name for name in self._violating(UnitStride) if name not in copied)
         return tuple((name, arguments.unit_axis(self.arrays[name])) for name in strided)
 
+    def facts(self) -> dict[str, int] | None:
+        """The sizes and strides that decide the class of the call. None if some memory needs a remedy."""
+        if self._violated:
+            return None
+        found = dict(self.sizes)
+        for name, array in self._memory.items():
+            found.update((stride_of(name, axis).name, step) for axis, step in enumerate(_strides(array)))
+        for output in (output for output in self.contract.outputs if output.name not in self._memory):
+            step, shape = 1, shape_at(output, self.sizes)
+            for axis in output.inner_axes:
+                found[stride_of(output.name, axis).name] = step if shape[axis] > 1 else 1
+                step *= shape[axis]
+        return found
+
     def run(self, execute: Callable[[NDArray[np.int64]], None], threads: int) -> Any:
         """Call `execute` with the filled frame, and return what the program returns."""
         copied = self.copied_arguments()
@@ -209,9 +224,7 @@ class Call:
             words[slot] = self.sizes[name]
         for name, array in storage.items():
             declared, slot = self.contract.arrays[name], layout.arrays[name]
-            strides = [
-                s // array.itemsize if n > 1 else 1 for s, n in zip(array.strides, array.shape, strict=True)
-            ]
+            strides = _strides(array)
             if declared.flat:
                 rows = (evaluate(row_length(declared, axis), self.sizes) for axis in range(declared.rank))
                 # A row that is longer than the whole array is never stepped over.
@@ -246,6 +259,10 @@ class Call:
         if declared.role is Role.ARGUMENT:
             return self._values[name]
         return self._out.get(name, storage[name] if declared.rank else storage[name][()])
+
+
+def _strides(array: NDArray[Any]) -> list[int]:
+    return [s // array.itemsize if n > 1 else 1 for s, n in zip(array.strides, array.shape, strict=True)]
 
 
 def _allocate(declared: Array, shape: tuple[int, ...]) -> NDArray[Any]:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from polyopt.codegen.frame import Frame
 from polyopt.model.analysis.conditions import Conditions
 from polyopt.model.program import Alternative, Array, Parameter, Program, Role
+from polyopt.runtime.call.size_classes import Guard
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +25,7 @@ class Contract:
     alternatives: Mapping[str, tuple[Alternative, ...]]
     frame: Frame
     conditions: Conditions
+    guard: Guard = field(default_factory=Guard)  # which of the valid calls this code takes
 
     @staticmethod
     def of(program: Program, source: Program | None = None) -> Contract:
@@ -39,6 +41,17 @@ class Contract:
             Frame.of(program),
             Conditions.of(program, source),
         )
+
+    @staticmethod
+    def of_variant(program: Program, source: Program, guard: Guard) -> Contract:
+        """The contract of code for one class of sizes. Its calls have the source's shapes, and its errors."""
+        seen = {name: array for name, array in source.arrays.items() if array.role is not Role.TEMPORARY}
+        arrays = {
+            name: replace(seen[name], unit_axis=array.unit_axis) if name in seen else array
+            for name, array in program.arrays.items()
+        }
+        called = replace(program, arrays=arrays, requirements=source.requirements)
+        return replace(Contract.of(called, source), guard=guard)
 
     @cached_property
     def outputs(self) -> tuple[Array, ...]:

@@ -48,6 +48,7 @@ class _Writer(Checks):
         super().__init__()
         self._contract = contract
         self._types = types
+        self._needs = list(contract.guard.needs)
         self._objects: dict[str, str] = {}  # the Python object of each argument and output
         self._views: dict[str, View] = {}
         # Where the references that the entry owns are kept: one for each output and each boxed result.
@@ -62,8 +63,12 @@ class _Writer(Checks):
         has_out = self._check_count()
         given = self._read_arguments()
         self.check_sizes(contract.conditions, given, self._views)
+        self._check_needs()
+        self.check_wants(contract.guard, self._known("least_work", "i64"))
         for output in contract.outputs:
             self._prepare_output(output, has_out)
+        self._check_needs()
+        assert not self._needs
         self.check_memory(contract.conditions, self._views)
         self.fill_frame(contract, self._views)
         self._prepare_alternatives()
@@ -135,6 +140,14 @@ class _Writer(Checks):
             has_out = self.compare("eq", "%count", len(contract.parameters) + len(contract.outputs))
         self.require(self.either(is_bare, has_out))
         return has_out
+
+    def _check_needs(self) -> None:
+        """Those that can be tested by now. Outputs are made only for a call that this code may take."""
+        for name, view in self._views.items():
+            self.define_strides(name, view)
+        for need in [need for need in self._needs if self.knows(need)]:
+            self.require(self.holds(need))
+            self._needs.remove(need)
 
     def _read_arguments(self) -> dict[str, str]:
         """The sizes that are parameters."""

@@ -21,10 +21,12 @@ from polyopt.model.analysis.conditions import (
     Writable,
     dimension,
     row_length,
+    stride_of,
 )
 from polyopt.model.dtypes import BOOL
-from polyopt.model.expr import Const, Expr, Op, Select, Var
+from polyopt.model.expr import TRUE, Const, Expr, Op, Select, Var
 from polyopt.runtime.call.contract import Contract
+from polyopt.runtime.call.size_classes import Guard
 
 DECLARATIONS = "\n".join(
     f"declare {{i64, i1}} @llvm.s{name}.with.overflow.i64(i64, i64)" for name in ("add", "sub", "mul")
@@ -224,16 +226,34 @@ class Checks:
         """The address of a slot of `%frame`."""
         return self.let(f"getelementptr i64, ptr %frame, i64 {slot}")
 
+    def define_strides(self, name: str, view: View) -> None:
+        shift = view.itemsize.bit_length() - 1
+        for axis, (extent, step) in enumerate(zip(view.shape, view.strides, strict=True)):
+            if stride_of(name, axis) not in self._values:
+                elements = self.let(f"ashr i64 {step}, {shift}")
+                self.define(stride_of(name, axis), self.choose(self.compare("sle", extent, 1), 1, elements))
+
+    def knows(self, expr: Expr) -> bool:
+        return all(Var(name) in self._values for name in expr.variables)
+
+    def check_wants(self, guard: Guard, least_work: str) -> None:
+        """Leave a call to better code, if it has enough work to be worth that."""
+        if guard.wants != TRUE:
+            done = self.fresh()
+            self.require(self.compare("sge", self.value(guard.work), least_work), otherwise=done)
+            certain = dict(self._values)  # what follows is not evaluated on every path
+            self.require(self.holds(guard.wants))
+            self._values = certain
+            self.do(f"br label %{done}")
+            self.label(done)
+
     def fill_frame(self, contract: Contract, views: Mapping[str, View]) -> None:
         """Store the sizes and the arrays in `%frame`."""
         values = {slot: self.value(Var(name)) for name, slot in contract.frame.sizes.items()}
         for name, view in views.items():
             array = contract.arrays[name]
-            shift = view.itemsize.bit_length() - 1
-            strides = [
-                self.choose(self.compare("sle", extent, 1), 1, self.let(f"ashr i64 {stride}, {shift}"))
-                for extent, stride in zip(view.shape, view.strides, strict=True)
-            ]
+            self.define_strides(name, view)
+            strides = [self.value(stride_of(name, axis)) for axis in range(len(view.shape))]
             if array.flat:
                 rows = [self.value(row_length(array, axis)) for axis in range(array.rank)]
                 strides = [self.let(f"mul i64 {strides[0]}, {row}") for row in rows]

@@ -80,7 +80,7 @@ def check_runnable(target: Target) -> None:
 
 
 class Executable:
-    """Loaded code. `entry` is its native entry, and `run` takes a call that the binder has checked."""
+    """Loaded code. `run` takes a call that the binder has checked."""
 
     def __init__(self, code: Code, threads: int) -> None:
         self.contract = code.contract
@@ -90,12 +90,17 @@ class Executable:
         self._library = load_object(code.kernel, [code.symbol])
         address = self._library.address(code.symbol)
         self._kernel = _KERNEL(address)
-        self.entry: Callable[..., Any] | None = None
-        if code.entry is not None:
-            library = load_object(code.entry, [entry.SYMBOL])
-            self.entry = cpython.builtin_function(
-                library.address(entry.SYMBOL), address, threads, self._on_fault, (library, self._library)
-            )
+        self._address = address
+        self._entry = None if code.entry is None else load_object(code.entry, [entry.SYMBOL])
+
+    def entry(self, least_work: int) -> Callable[..., Any] | None:
+        """The native entry. It leaves a call of `least_work` or more to code that suits it better."""
+        if self._entry is None:
+            return None
+        start, libraries = self._entry.address(entry.SYMBOL), (self._entry, self._library)
+        return cpython.builtin_function(
+            start, self._address, self._threads, least_work, self._on_fault, libraries
+        )
 
     def run(self, call: Call) -> Any:
         return call.run(self._execute, self._threads)

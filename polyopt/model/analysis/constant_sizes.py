@@ -1,0 +1,68 @@
+"""A program at some fixed values of its sizes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import islpy as isl
+
+from polyopt.model import tree
+from polyopt.model.analysis.summation import Summation
+from polyopt.model.expr import TRUE, Checked, Expr, Load, Var, const, rewrite, substitute
+from polyopt.model.linear import simplify
+from polyopt.model.polyhedra.affine import PARAM, fix_sizes, value_expr
+from polyopt.model.program import Program
+from polyopt.model.statement import Statement
+
+
+def with_constant_sizes(program: Program, sizes: Mapping[str, int]) -> Program:
+    """The program with these numbers in its domains, expressions and shapes, and no idle statements.
+
+    It keeps the names among its sizes, so it is called with the same frame.
+    """
+    if not sizes:
+        return program
+    values = {name: const(value) for name, value in sizes.items()}
+
+    def folded(expr: Expr) -> Expr:
+        return expr if expr.variables.isdisjoint(values) else simplify(substitute(expr, values))
+
+    def rule(node: Expr) -> Expr:
+        match node:
+            case Var(name):
+                return values.get(name, node)
+            case Load(indices=indices):
+                return node.with_children(
+                    tuple(i if isinstance(i, Checked) else simplify(i) for i in indices)
+                )
+            case Summation():
+                return replace(node, length=folded(node.length))
+        return node
+
+    def fixed(statement: Statement) -> Statement:
+        domain = fix_sizes(statement.domain, sizes).coalesce()
+        return replace(statement.rewritten(lambda expr: rewrite(expr, rule)), domain=domain)
+
+    def position(value: isl.PwAff, statement: Statement) -> isl.PwAff:
+        if not value.involves_dims(PARAM, 0, value.dim(PARAM)):
+            return value.drop_unused_params()
+        return statement.scope.value(folded(value_expr(value, [Var(i) for i in statement.iterators])))
+
+    def placed(node: tree.Node) -> tree.Node:
+        if isinstance(node, tree.Loop):
+            positions = {name: position(at, program.by_name[name]) for name, at in node.positions.items()}
+            return replace(node, positions=positions, body=placed(node.body))
+        return node if isinstance(node, tree.Leaf) else tree.sequence(map(placed, node.children))
+
+    statements = tuple(each for each in map(fixed, program.statements) if not each.domain.is_empty())
+    requirements = (replace(each, condition=folded(each.condition)) for each in program.requirements)
+    return replace(
+        program,
+        statements=statements,
+        order=placed(tree.restrict(program.order, {each.name for each in statements})),
+        arrays={name: replace(a, shape=tuple(map(folded, a.shape))) for name, a in program.arrays.items()},
+        requirements=tuple(each for each in requirements if each.condition != TRUE),
+        conditions=tuple(each for each in map(folded, program.conditions) if each != TRUE),
+        fallback=None,
+    )

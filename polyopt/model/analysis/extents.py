@@ -1,0 +1,78 @@
+"""How long a program's loops are, as expressions of its sizes. They are estimates, and prove nothing."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from functools import lru_cache
+
+import islpy as isl
+
+from polyopt.model.expr import ONE, ZERO, Expr, Var, op
+from polyopt.model.linear import simplify
+from polyopt.model.polyhedra.affine import SET, value_expr
+from polyopt.model.program import Program, Role
+from polyopt.model.statement import Statement
+
+_LARGEST_SAMPLE = 40  # nodes
+_MOST_NESTS = 6  # that a call's work is judged by
+
+
+def trip_counts(statement: Statement) -> tuple[Expr, ...]:
+    """The range of each iterator, with those outside it at the middle of theirs."""
+    return _trip_counts(str(statement.domain.reset_tuple_id()))
+
+
+@lru_cache(maxsize=256)  # the statements of a nest share a domain
+def _trip_counts(domain: str) -> tuple[Expr, ...]:
+    hull = isl.Set(domain).remove_divs().simple_hull()
+    count = hull.dim(SET)
+    samples: list[Expr] = []
+    trips: list[Expr] = []
+    for n in range(count):
+        bounds = list(_bounds(hull.remove_dims(SET, n + 1, count - n - 1), samples))
+        # Of several bounds, the shortest is most often the one that the source gave.
+        low, high = (
+            min((bound for side, bound in bounds if side == wanted), key=lambda e: e.size, default=ZERO)
+            for wanted in (1, -1)
+        )
+        trips.append(simplify(high - low + 1))
+        middle = simplify((low + high) // 2)
+        samples.append(middle if middle.size <= _LARGEST_SAMPLE else low)
+    return tuple(trips)
+
+
+def _bounds(points: isl.BasicSet, samples: list[Expr]) -> Iterator[tuple[int, Expr]]:
+    """The lower (1) and upper (-1) bounds on the last coordinate, at these values of the others."""
+    for constraint in points.get_constraints():
+        if factor := int(constraint.get_coefficient_val(SET, len(samples)).to_python()):
+            rest = value_expr(isl.PwAff.from_aff(constraint.get_aff()), [*samples, ZERO])
+            side = 1 if factor > 0 else -1
+            bound = simplify(rest * -side // abs(factor))
+            yield from ((each, bound) for each in ((1, -1) if constraint.is_equality() else (side,)))
+
+
+def estimated_work(program: Program) -> Expr:
+    """About how many statement instances the deepest nests have."""
+    nests = Counter(map(trip_counts, program.statements))
+    total: Expr = ZERO
+    for trips in sorted(nests, key=len, reverse=True)[:_MOST_NESTS]:
+        total += math.prod((simplify(op("max", trip, ZERO)) for trip in trips), start=ONE) * nests[trips]
+    return total
+
+
+def shaping_sizes(program: Program) -> tuple[str, ...]:
+    """The sizes that give better code as constants, if they are small: those of loops, and of rows.
+
+    A number that only counts the steps of an outermost loop is not one, nor is an offset.
+    """
+    arrays = [array for array in program.arrays.values() if array.role is not Role.TEMPORARY]
+    extents = {name for array in arrays for extent in array.shape for name in extent.variables}
+    found: set[str] = set()
+    for statement in program.statements:
+        for depth, trip in enumerate(trip_counts(statement)):
+            found |= trip.variables if depth and len(trip.variables) == 1 else trip.variables & extents
+    for array in arrays:
+        found.update(e.name for n in array.inner_axes[:-1] if isinstance(e := array.shape[n], Var))
+    return tuple(name for name in program.sizes if name in found)
