@@ -9,6 +9,7 @@ from functools import cache
 
 from polyopt import limits
 from polyopt.auto.nest_walk import optimise_region
+from polyopt.auto.normalise.coordinates import restore_coordinates
 from polyopt.auto.normalise.inlining import prepare_producers
 from polyopt.auto.normalise.privatisation import privatise_work_arrays
 from polyopt.auto.normalise.updates import normalise_updates
@@ -61,6 +62,7 @@ def _optimised(as_written: Schedule, options: Options) -> Schedule:
         try:
             with budget(operations, seconds):
                 normalise_updates(plan)
+                restore_coordinates(plan)
                 privatise_work_arrays(plan)
                 prepare_producers(plan)
                 threads = Threads.FREE if options.threads else Threads.TAKEN

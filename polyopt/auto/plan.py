@@ -23,7 +23,7 @@ from polyopt.runtime.pool.cpus import usable_cores
 from polyopt.schedule.data import cache, compute_at, layout, rfactor
 from polyopt.schedule.data.statements import if_convert, split_targets
 from polyopt.schedule.handles import Halves, forward
-from polyopt.schedule.loops import affine, fusion, mapping, partitioning, reordering
+from polyopt.schedule.loops import affine, fusion, mapping, partitioning, reindexing, reordering
 from polyopt.schedule.loops.trip_counts import most_iterations
 from polyopt.schedule.names import find_loop, names_near
 from polyopt.schedule.nest import Nest
@@ -97,6 +97,7 @@ class Plan:
     distribute = _making(fusion.distribute)
     partition = _making(partitioning.partition)
     affine = _making(affine.affine)
+    reindex = _step(reindexing.reindex)
     parallel = _step(mapping.parallel)
     vectorize = _step(mapping.vectorize)
     unroll = _step(mapping.unroll)

@@ -47,7 +47,7 @@ from polyopt.schedule.legality.check import find_violation
 from polyopt.schedule.legality.marks import settle_marks
 from polyopt.schedule.legality.preservation import Unpreserved
 from polyopt.schedule.legality.size_limits import check_magnitudes
-from polyopt.schedule.loops import fusion, mapping, partitioning, reordering, specialization
+from polyopt.schedule.loops import fusion, mapping, partitioning, reindexing, reordering, specialization
 from polyopt.schedule.loops.affine import affine
 from polyopt.schedule.names import find_loop, loop_names, script_name
 from polyopt.schedule.nest import Nest
@@ -124,6 +124,7 @@ class Schedule:
     reorder_statements = primitive(fusion.reorder_statements)
     partition = primitive(partitioning.partition)
     affine = primitive(affine)
+    reindex = primitive(reindexing.reindex)
 
     parallel = primitive(mapping.parallel)
     vectorize = primitive(mapping.vectorize)

@@ -9,7 +9,7 @@ from polyopt.schedule.script import Step
 
 WEIGHTS = {
     **{"split": 2, "tile": 3, "reorder": 4, "skew": 2, "shift": 1, "reverse": 2, "wavefront": 1},
-    **{"fuse": 3, "distribute": 2, "reorder_statements": 1, "partition": 1, "affine": 1},
+    **{"fuse": 3, "distribute": 2, "reorder_statements": 1, "partition": 1, "affine": 1, "reindex": 1},
     **{"parallel": 4, "vectorize": 5, "unroll": 2, "unroll_and_jam": 1, "prefetch": 0.3, "specialize": 1},
     **{"cache": 2, "precompute": 1, "compute_at": 3, "inline": 2, "rfactor": 1, "layout": 1, "pad": 0.5},
     **{"split_targets": 1, "if_convert": 1},
@@ -97,6 +97,28 @@ class _Arguments:
             for i in self.random.sample(iterators, len(iterators))
         ]
         return (f"{{ {self.statement.name}[{', '.join(iterators)}] -> [{', '.join(times)}] }}",)
+
+    def reindex(self):
+        """Of all the statements in a loop that have the same iterators, so that their temporaries follow."""
+        old = self.statement.iterators
+        forms = [
+            "{0}",
+            "{0}",
+            "-{0}",
+            "{0} + {1}",
+            "{0} - 2 * {1} + n",
+            "2 * {0}",
+            "floor({0} / 2)",
+            "{0} mod 2",
+        ]
+        values = [self.random.choice(forms).format(i, self.random.choice(old)) for i in old]
+        values += [f"{self.random.choice(old)} mod 2"] * (bool(old) and self.random.random() < 0.3)
+        self.random.shuffle(values)
+        new = ", ".join(f"{old[0]}_{n} = {value}" for n, value in enumerate(values))
+        siblings = self.nest.paths[self.statement.name][0].statements
+        names = [name for name in siblings if self.nest.program.by_name[name].iterators == old]
+        maps = (f"{name}[{', '.join(old)}] -> [{new}]" for name in names)
+        return (f"{{ {'; '.join(maps)} }}",)
 
     def specialize(self):
         sizes = [name for name in "mn" if name in self.nest.program.sizes]

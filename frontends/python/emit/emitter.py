@@ -50,6 +50,7 @@ class OpenLoop:
     start_time: int
     variable: Var
     start: Expr
+    stop: Expr
     step: int
     used: list[Origin] = field(default_factory=list)  # named before the loop and used in it
 
@@ -263,7 +264,7 @@ class Emitter:
     def source_loop(self, name: str, start: Expr, stop: Expr, step: int) -> Iterator[Var]:
         """A loop of the user's. A write anywhere in it comes before a use in its next iteration."""
         with self.builder.loop(name, start, stop, step, self.location) as variable:
-            self.loops.append(OpenLoop(self.time, variable, start, step))
+            self.loops.append(OpenLoop(self.time, variable, start, stop, step))
             yield variable
         for origin in self.loops.pop().used:
             if self.written_since(origin.time, origin.reads):
@@ -320,6 +321,14 @@ class Emitter:
             return False
         self.builder.assume(condition)
         return True
+
+    def assume_blocks_begin_within(self, start: Expr, extent: Expr) -> None:
+        """In `A[i : i + 32]` for `i` in `range(0, n, 32)`, only the end is clamped if A has `n` rows."""
+        for loop in self.loops:
+            if loop.step > 1 and start == loop.variable and not self.builder.holds(op("le", start, extent)):
+                is_inside = op("le", loop.stop, extent)
+                if self.builder.is_of_sizes(is_inside) and self.builder.is_affine(is_inside):
+                    self.try_assume(is_inside)
 
     def is_likely(self, condition: Expr) -> bool:
         """Whether an affine condition holds throughout for some large sizes, whatever their remainders."""

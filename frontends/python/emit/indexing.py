@@ -18,8 +18,22 @@ from polyopt.frontends.python.values.tensors import (
     tensor,
 )
 from polyopt.frontends.python.values.unions import one_of_many
-from polyopt.model.dtypes import BOOL
-from polyopt.model.expr import ONE, ZERO, Checked, Expr, Load, all_of, const, loads, op, select
+from polyopt.model.dtypes import BOOL, DType
+from polyopt.model.expr import (
+    ONE,
+    ZERO,
+    Checked,
+    Const,
+    Expr,
+    Load,
+    Op,
+    all_of,
+    const,
+    loads,
+    op,
+    rewrite,
+    select,
+)
 from polyopt.model.linear import simplify
 
 
@@ -115,7 +129,7 @@ def _position(out: Emitter, base: Tensor, number: int, written: Expr, is_element
     An element's bounds are tested with its access. A row may never be accessed, so it is tested here.
     """
     builder, extent = out.builder, base.shape[number]
-    index = builder.affine(written, out.location)
+    index = builder.affine(rewrite(written, _as_parity), out.location)
     if index is None:
         return _checked(out, base, number, written)
     is_forward = op("ge", index, ZERO)
@@ -132,6 +146,16 @@ def _position(out: Emitter, base: Tensor, number: int, written: Expr, is_element
     return index if out.try_assume(is_forward) else _from_the_end(out, index, extent)
 
 
+def _as_parity(node: Expr) -> Expr:
+    """`t & 1` and `t & 1 ^ 1` as remainders, which are affine."""
+    match node:
+        case Op("and", (value, Const(1)) | (Const(1), value), DType.INT64):
+            return value % 2
+        case Op("xor", (Op("mod", (value, Const(2))), Const(1)) | (Const(1), Op("mod", (value, Const(2))))):
+            return (value + 1) % 2
+    return node
+
+
 def _from_the_end(out: Emitter, index: Expr, extent: Expr) -> Expr:
     is_backward = op("lt", index, ZERO)
     wrapped = simplify(extent + index)
@@ -145,6 +169,8 @@ def _slice(out: Emitter, item: slice, extent: Expr) -> tuple[Expr, int, Expr]:
         raise SourceError("the step of a slice cannot be zero")
     first, last = (ZERO, extent) if step > 0 else (extent - 1, const(-1))
     clamped = partial(_slice_bound, out, extent, *((first, last) if step > 0 else (last, first)))
+    if item.start is not None and step > 0:
+        out.assume_blocks_begin_within(as_index(out, item.start, "a bound of a slice"), extent)
     start = first if item.start is None else clamped(item.start)
     stop = last if item.stop is None else clamped(item.stop)
     span = simplify(stop - start if step > 0 else start - stop)

@@ -37,16 +37,26 @@ def affine(nest: Nest, isl_map_text: str | isl.UnionMap | isl.Schedule) -> tuple
             for j in range(n):    ->      for i in range(max(0, d - n + 1), min(m, d + 1)):
                 S(i, j)                       S(i, d - i)
     """
-    maps = _by_statement(nest, parse_map(nest, isl_map_text, "{ S0[i, j] -> [j, i] }"))
+    maps = statement_maps(nest, isl_map_text, "{ S0[i, j] -> [j, i] }")
     try:
         with budget(_OPERATIONS_PER_STATEMENT * len(maps)):
-            for statement, time in maps.items():
-                _check_function(nest, statement, time)
             new = tree_from_times(maps, {*nest.program.arrays, *nest.program.sizes})
     except OverBudget:
         raise ScheduleError("the map is too intricate to turn into loops") from None
     result = _grafted(nest, nest.order, _inheriting(nest, new))
     return result, tuple(dict.fromkeys(loop for name in new.statements for loop in result.paths[name]))
+
+
+def statement_maps(nest: Nest, text: object, example: str) -> dict[Statement, isl.Map]:
+    """The function on its instances that the text gives each statement, in the order printed."""
+    maps = _by_statement(nest, parse_map(nest, text, example))
+    try:
+        with budget(_OPERATIONS_PER_STATEMENT * len(maps)):
+            for statement, time in maps.items():
+                _check_function(nest, statement, time)
+    except OverBudget:
+        raise ScheduleError("the map is too intricate to turn into loops") from None
+    return maps
 
 
 def _inheriting(nest: Nest, node: Node) -> Node:
