@@ -10,7 +10,7 @@ import islpy as isl
 
 from polyopt.model.budgets.work import OverBudget, budget
 from polyopt.model.expr import Checked, Const, Expr
-from polyopt.model.polyhedra.affine import IN, OUT, tuple_map
+from polyopt.model.polyhedra.affine import IN, OUT, SET, tuple_map
 from polyopt.model.statement import Access
 from polyopt.model.tree import Loop, LoopKind, items
 
@@ -69,12 +69,18 @@ def foldings(uses: Uses, private: tuple[Loop, ...], extents: Mapping[int, Expr])
 
 
 def _moduli(together: isl.Map, extents: Mapping[int, Expr]) -> dict[int, int]:
-    distances = together.deltas()
-    moduli = {}
-    for axis, extent in extents.items():
-        most = isl.Val(0) if distances.is_empty() else distances.dim_max_val(axis)
-        if most.is_int() and not (isinstance(extent, Const) and most.to_python() + 1 >= extent.value):
-            moduli[axis] = most.to_python() + 1
+    """One piece at a time, simplest first: a piece that spans an axis spares the work on all the others."""
+    moduli = dict.fromkeys(extents, 1)
+    for piece in sorted(together.get_basic_maps(), key=lambda piece: piece.dim(isl.dim_type.div)):
+        pairs = isl.Set.from_basic_set(piece.wrap())
+        space = isl.LocalSpace.from_space(pairs.get_space())
+        for axis in list(moduli):
+            first, second = (isl.Aff.var_on_domain(space, SET, n) for n in (axis, piece.dim(IN) + axis))
+            most, extent = pairs.max_val(second.sub(first)), extents[axis]
+            if most.is_int():
+                moduli[axis] = max(moduli[axis], most.to_python() + 1)
+            if most.is_infty() or (isinstance(extent, Const) and moduli[axis] >= extent.value):
+                del moduli[axis]
     return moduli
 
 
