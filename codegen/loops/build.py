@@ -154,7 +154,9 @@ class _LoopBuilder:
                 return band.band_member_set_ast_loop_type(0, isl.ast_loop_type.atomic)
             if 1 < len(loop.statements) <= MOST_STATEMENTS_SEPARATED:
                 return band.band_member_set_ast_loop_type(0, isl.ast_loop_type.separate)
-        elif len(loop.statements) > 1 and not self._in_turns.isdisjoint(loop.statements):
+        elif (len(loop.statements) > 1 and not self._in_turns.isdisjoint(loop.statements)) or (
+            len(loop.statements) > MOST_STATEMENTS_SEPARATED and tree.top_loops(loop.body)
+        ):
             return band.band_member_set_ast_loop_type(0, isl.ast_loop_type.atomic)
         return band
 
