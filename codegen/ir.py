@@ -21,7 +21,8 @@ from polyopt.codegen.frame import Fault
 from polyopt.errors import Location
 from polyopt.model.budgets.work import check_time
 from polyopt.model.dtypes import INDEX, DType
-from polyopt.model.expr import TRUE, Expr, Load, Op, Select, Var, const, loads, rewrite, walk
+from polyopt.model.expr import TRUE, Checked, Expr, Load, Op, Select, Var, const, loads, rewrite, walk
+from polyopt.model.linear import linear
 from polyopt.model.program import Array, Program
 from polyopt.model.statement import Reduction
 from polyopt.model.tree import LoopKind
@@ -102,7 +103,61 @@ class Blend(Select):
 
 @dataclass(frozen=True, eq=False)
 class Unlikely(Blend):
-    """A choice that seldom takes `then`, which is evaluated only when some lane does. No side faults."""
+    """A choice that seldom takes `then`, which is evaluated only when some lane does, and for all."""
+
+
+@dataclass(frozen=True, eq=False)
+class Fallback(Blend):
+    """`then` is right in every case. `otherwise` is quicker, and stands in if no lane meets the condition."""
+
+
+@dataclass(frozen=True, eq=False)
+class Bounded(Expr):
+    """An integer as a subscript. It is in [0, extent), and any other such value would give an element too."""
+
+    value: Expr
+    extent: Expr
+    dtype = INDEX
+
+    @property
+    def children(self) -> tuple[Expr, ...]:
+        return self.value, self.extent
+
+    def with_children(self, children: tuple[Expr, ...]) -> Expr:
+        return Bounded(*children)
+
+    def _key(self) -> tuple[object, ...]:
+        return self.children
+
+
+def is_bounded(element: Load) -> bool:
+    """Whether it is a vector, whose lanes differ only by subscripts that are tested."""
+    atoms = (atom for index in element.indices if index.lanes > 1 for atom in linear(index).terms)
+    return element.lanes > 1 and all(isinstance(atom, Bounded | Checked) for atom in atoms if atom.lanes > 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Pairs(Expr):
+    """The lanes of a load that `is_bounded`, and then the elements that come next in memory."""
+
+    element: Expr
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "dtype", self.element.dtype)
+
+    @property
+    def children(self) -> tuple[Expr, ...]:
+        return (self.element,)
+
+    def with_children(self, children: tuple[Expr, ...]) -> Expr:
+        return Pairs(*children)
+
+    def _key(self) -> tuple[object, ...]:
+        return self.children
+
+    @cached_property
+    def lanes(self) -> int:
+        return 2 * self.element.lanes
 
 
 @dataclass(frozen=True, eq=False)
@@ -178,8 +233,8 @@ class Inline(Expr):
 
     @property
     def may_stop(self) -> bool:
-        """A body makes its tests first."""
-        return isinstance(self.body, Check)
+        """A body makes its tests first, or else in a case that is rare."""
+        return isinstance(self.body.then if isinstance(self.body, Unlikely) else self.body, Check)
 
 
 def parameters(args: Iterable[Expr]) -> tuple[Register, ...]:

@@ -26,6 +26,7 @@ from polyopt.codegen.passes.narrowing import narrow_integers
 from polyopt.codegen.passes.prefetch import insert_prefetches
 from polyopt.codegen.passes.recurrences import carry_recurrences
 from polyopt.codegen.passes.scales import guard_scales
+from polyopt.codegen.passes.subscripts import group_subscripts
 from polyopt.codegen.passes.threads import prepare_threads
 from polyopt.codegen.passes.transposes import transpose_in_registers
 from polyopt.codegen.passes.unroll import unroll
@@ -80,6 +81,7 @@ def passes(function: Function, backend: Backend) -> list[FunctionPass | BlockPas
         FunctionPass(transpose_in_registers, when=keeps_elements),
         BlockPass(narrow_argmax_indices, when=has_vectors),
         BlockPass(narrow_integers, when=has_vectors),
+        FunctionPass(group_subscripts, when=has_vectors),
         # Legalisation: the rest rewrite what a back end cannot translate.
         FunctionPass(lower_faults, removes=(Checked, Guarded, Raising)),
         FunctionPass(hoist_checks, when=backend.checks is not Checks.EXPRESSIONS, removes=(Check,)),

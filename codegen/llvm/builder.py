@@ -121,8 +121,9 @@ class Builder:
     def jump(self, label: str) -> None:
         self.do(f"br label %{label}")
 
-    def branch(self, condition: Value, then: str, otherwise: str) -> None:
-        self.do(f"br {condition}, label %{then}, label %{otherwise}")
+    def branch(self, condition: Value, then: str, otherwise: str, is_rare: bool = False) -> None:
+        weights = ', !prof !{!"branch_weights", i32 1, i32 2000}' if is_rare else ""
+        self.do(f"br {condition}, label %{then}, label %{otherwise}{weights}")
 
     @contextmanager
     def side(self, label: str) -> Iterator[None]:
@@ -141,11 +142,15 @@ class Builder:
         self.begin(after)
 
     def either(
-        self, condition: Value, then: Callable[[], Value | None], otherwise: Callable[[], Value | None]
+        self,
+        condition: Value,
+        then: Callable[[], Value | None],
+        otherwise: Callable[[], Value | None],
+        is_rare: bool = False,
     ) -> Value | None:
         """Runs the code that one of the two functions writes, and gives its value if it has one."""
         labels, after = (self.fresh("then"), self.fresh("else")), self.fresh("after")
-        self.branch(condition, *labels)
+        self.branch(condition, *labels, is_rare)
         incoming = []
         for label, write in zip(labels, (then, otherwise), strict=True):
             with self.side(label):
@@ -247,6 +252,13 @@ class Builder:
             return self.vector([self.lane(last if which else first, lane) for which, lane in places])
         text = self.pure(f"shufflevector {first}, {last}, {constants(chosen, DType.INT32)}")
         return Value(text, first.dtype, len(chosen))
+
+    def joined(self, vectors: Sequence[Value]) -> Value:
+        """A power of two of vectors, end to end."""
+        if len(vectors) == 1:
+            return vectors[0]
+        halves = self.joined(vectors[: len(vectors) // 2]), self.joined(vectors[len(vectors) // 2 :])
+        return self.shuffle(halves, range(2 * halves[0].lanes))
 
     def padded(self, vector: Value) -> Value:
         """With zeros after it, up to a power of two of lanes."""

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from functools import lru_cache
+from functools import lru_cache, partial, reduce
 from typing import NamedTuple
 
 from polyopt.codegen import ir
 from polyopt.codegen.llvm.builder import SIGNED, Value, constant, constants, scoped
 from polyopt.codegen.llvm.casts import convert
 from polyopt.codegen.llvm.floats import float_operator, is_long
+from polyopt.codegen.llvm.gathers import Gather
 from polyopt.codegen.llvm.integers import integer_operator, truncate
 from polyopt.codegen.llvm.memory import Access
-from polyopt.codegen.llvm.routine import Routine, raw_type, strides
+from polyopt.codegen.llvm.routine import Routine, raw_type, stored_dtype, strides
 from polyopt.model.dtypes import INDEX, DType
 from polyopt.model.expr import COMPARISONS, ZERO, Cast, Const, Expr, Load, Op, Select, Var
 from polyopt.model.linear import Linear, constant_value, linear
@@ -92,6 +93,10 @@ class Evaluator:
                 return result
             case ir.Opaque(value):
                 return self.value(value)
+            case ir.Bounded(value):
+                return convert(self.code, self.value(value), INDEX)
+            case ir.Pairs(Load() as element):
+                return self._gather(element, count=2)
             case ir.BitCast(value, dtype):
                 return self.code.convert("bitcast", self.value(value), dtype)
             case ir.Shuffle(vectors, chosen):
@@ -135,13 +140,16 @@ class Evaluator:
             return convert(code, truncate(code, value, expr.conversion_type, expr.dtype), expr.dtype)
         ramp = _ramp(source) if expr.lanes > 1 and source.dtype is INDEX and expr.dtype.is_float else None
         if ramp is None:
+            if source.dtype is INDEX and expr.dtype.is_float and self.routine.module.target.has("avx512dq"):
+                return code.convert("sitofp", value, expr.dtype)
             return convert(code, value, expr.dtype)
         first = self.value(ramp.first)
         steps = constants([ramp.step * lane for lane in range(expr.lanes)], DType.INT32)
         result = code.either(
-            code.intrinsic("expect", code.compare("ult", code.binary("add", first, 2**30), 2**31), 1),
-            lambda: convert(code, code.binary("add", convert(code, first, DType.INT32), steps), expr.dtype),
+            code.compare("uge", code.binary("add", first, 2**30), 2**31),
             lambda: convert(code, value, expr.dtype),
+            lambda: convert(code, code.binary("add", convert(code, first, DType.INT32), steps), expr.dtype),
+            is_rare=True,
         )
         assert result
         return result
@@ -151,7 +159,9 @@ class Evaluator:
         condition = self.value(expr.condition)
         if isinstance(expr, ir.Unlikely):
             return self._unlikely(expr, condition)
-        if isinstance(expr, ir.Blend) or not self._is_lazy(expr):
+        if is_rare := isinstance(expr, ir.Fallback):
+            condition = self._in_any_lane(condition)
+        elif isinstance(expr, ir.Blend) or not self._is_lazy(expr):
             return code.select(condition, self.value(expr.then), self.value(expr.otherwise))
 
         def side(chosen: Expr) -> Value:
@@ -159,7 +169,7 @@ class Evaluator:
                 return code.splat(self.value(chosen), expr.lanes)
 
         if condition.lanes == 1:
-            result = code.either(condition, lambda: side(expr.then), lambda: side(expr.otherwise))
+            result = code.either(condition, lambda: side(expr.then), lambda: side(expr.otherwise), is_rare)
             assert result
             return result
         with self.masked(self.within_mask(condition), has_a_lane=False):
@@ -169,15 +179,22 @@ class Evaluator:
 
     def _unlikely(self, expr: ir.Unlikely, condition: Value) -> Value:
         code, usual = self.code, self.code.splat(self.value(expr.otherwise), expr.lanes)
-        if self.mask and self.mask.on.lanes == condition.lanes:
-            condition = self.within_mask(condition)
-        is_needed = code.intrinsic("expect", code.any(condition), 0)
+        is_needed = self._in_any_lane(condition)
+
+        def rare() -> Value:
+            then = code.splat(self.value(expr.then), expr.lanes)
+            return then if condition.lanes == 1 else code.select(condition, then, usual)
+
         with scoped(self._values):
-            result = code.either(
-                is_needed, lambda: code.select(condition, self.value(expr.then), usual), lambda: usual
-            )
+            result = code.either(is_needed, rare, lambda: usual, is_rare=True)
         assert result
         return result
+
+    def _in_any_lane(self, condition: Value) -> Value:
+        """Of those that are on."""
+        if self.mask and self.mask.on.lanes == condition.lanes:
+            condition = self.within_mask(condition)
+        return self.code.any(condition)
 
     def _is_lazy(self, expr: Select) -> bool:
         """Whether a side might fault, or is worth a branch."""
@@ -198,12 +215,13 @@ class Evaluator:
 
     def _check(self, check: ir.Check) -> None:
         code, is_wrong = self.code, self.value(check.fails)
-        details = list(map(self.value, check.details))
         mask = self._lanes_on(self.mask, is_wrong.lanes)
         wrong = code.binary("and", is_wrong, mask) if mask else is_wrong
 
         def report() -> tuple[Value, Value, Value]:
-            index, extent = [code.first_where(wrong, part) for part in details] or [constant(0, INDEX)] * 2
+            with scoped(self._values):
+                details = [code.first_where(wrong, self.value(part)) for part in check.details]
+            index, extent = [convert(code, part, INDEX) for part in details] or [constant(0, INDEX)] * 2
             return self.routine.module.status(check.fault), index, extent
 
         self.routine.stop_if(code.any(wrong), report)
@@ -260,7 +278,39 @@ class Evaluator:
             return constant(form.constant, INDEX)
         return self.code.binary("add nsw", total, form.constant) if form.constant else total
 
+    def _gather(self, element: Load, count: int = 1) -> Value:
+        """For a load that `is_bounded`. If some lane is on, those that are off can take the subscripts 0."""
+        code, array = self.code, self.routine.arrays[element.array]
+        mask = self._lanes_on(self.mask, element.lanes)
+        uniform, parts, reaches = [], [], []
+        for index, stride in zip(element.indices, strides(array), strict=True):
+            form = linear(index)
+            for atom in form.terms:
+                if isinstance(atom, ir.Bounded) and atom.lanes > 1:
+                    value, scale = self.value(atom.value), stride * form.terms[atom]
+                    value = code.select(mask, value, 0) if mask else value
+                    parts.append((value, scale))
+                    reaches.append((atom.extent - 1) * scale if (constant_value(scale) or 0) > 0 else None)
+                    form = form.without(atom)
+                elif atom.lanes == 1:
+                    self.value(atom)  # so that its tests come in order
+            uniform.append(form.expr())
+        offsets = parts[0][0]
+        if parts[1:] or constant_value(parts[0][1]) != 1:
+            scaled = (code.binary("mul", convert(code, x, INDEX), self.value(scale)) for x, scale in parts)
+            offsets = reduce(partial(code.binary, "add"), scaled)
+        reach = self.value(sum(filter(None, reaches), ZERO)) if all(reaches) else None
+        pointer = self.access(element.with_children(tuple(uniform))).pointer
+        load = partial(Gather(self.routine, array, pointer, offsets, reach).load, count)
+        any_lane = self._lanes_on(self.mask, 1)
+        zeros = constant(0, stored_dtype(array.dtype), count * element.lanes)
+        result = code.either(any_lane, load, lambda: zeros) if any_lane else load()
+        assert result
+        return convert(code, result, array.dtype)
+
     def _load(self, element: Load) -> Value:
+        if ir.is_bounded(element):
+            return self._gather(element)
         access = self.access(element)
         mask = (
             self._lanes_on(self._certain.get(element, self.mask), access.lanes) if element.indices else None
@@ -321,6 +371,6 @@ def _may_stop(node: Expr) -> bool:
 @lru_cache(maxsize=1 << 12)
 def _is_index_arithmetic(expr: Expr) -> bool:
     """Whether it depends on no data, and cannot fault."""
-    if isinstance(expr, Load | ir.Register | ir.Opaque) or _may_stop(expr):
+    if isinstance(expr, Load | ir.Register | ir.Opaque | ir.Bounded) or _may_stop(expr):
         return False
     return all(map(_is_index_arithmetic, expr.children))

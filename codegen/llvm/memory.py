@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from polyopt.codegen.llvm.builder import SIGNED, Value, constant, constants, type_of
 from polyopt.codegen.llvm.casts import convert
+from polyopt.codegen.llvm.gathers import has_quick_gathers
 from polyopt.codegen.llvm.routine import Routine, raw_type, stored_dtype
 from polyopt.model.dtypes import BOOL, INDEX, DType
 from polyopt.model.program import Array
@@ -101,10 +102,13 @@ class Access:
         return zeros._replace(text=code.let(f"call {zeros.type} {call}, {self._tag}"))
 
     def _gather_wins(self, mask: Value | None) -> bool:
-        """Before AVX-512 a gather is no faster than its loads. With it, it saves unpacking a vector."""
-        needs_unpacking = bool(mask) or (isinstance(self.step, Value) and self.step.lanes > 1)
-        has_gather = self.routine.module.target.has("avx512f") and self.array.dtype.itemsize >= 4
-        return has_gather and needs_unpacking and self.lanes >= 4
+        """A gather saves unpacking a vector. Under a mask, that is worth even a slow one."""
+        target, is_scattered = (
+            self.routine.module.target,
+            isinstance(self.step, Value) and self.step.lanes > 1,
+        )
+        is_quicker = target.has("avx512f") if mask else is_scattered and has_quick_gathers(target)
+        return is_quicker and self.array.dtype.itemsize >= 4 and self.lanes >= 4
 
     def _at(self, elements: int) -> str:
         return self.routine.code.offset(self.pointer, elements, raw_type(self.array))

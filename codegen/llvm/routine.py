@@ -111,11 +111,15 @@ class Routine:
         """An address for the accesses of lanes that are off."""
         return self.code.variable(constant(0, INDEX))
 
+    def scratch(self, like: Value) -> str:
+        """The address of new memory for such a value."""
+        return self.code.let(f"alloca {like.type}, align 64", at_entry=True)
+
     def stop_if(self, condition: Value, report: Callable[[], tuple[Value, Value, Value]]) -> None:
         """Leaves the function if `condition` holds. `report` gives the status, subscript and extent."""
         code = self.code
         stop, carry_on = code.fresh("stop"), code.fresh("ok")
-        code.branch(code.intrinsic("expect", condition, 0), stop, carry_on)
+        code.branch(condition, stop, carry_on, is_rare=True)
         with code.side(stop):
             details = report()
             self._fault_edges.append((code.block, details))

@@ -16,6 +16,7 @@ from polyopt.codegen import ir
 from polyopt.codegen.backend import Backend, Checks
 from polyopt.codegen.frame import Fault
 from polyopt.codegen.passes.loop_ranges import depends_on_data, is_positive
+from polyopt.codegen.passes.subscripts import widens
 from polyopt.errors import Location
 from polyopt.model.dtypes import BOOL, INDEX, DType
 from polyopt.model.expr import (
@@ -31,6 +32,8 @@ from polyopt.model.expr import (
     Raising,
     Select,
     all_of,
+    cast,
+    const,
     may_fault,
     negation,
     op,
@@ -57,6 +60,8 @@ def lower_faults(function: ir.Function, backend: Backend) -> ir.Block:
 
 
 def _with_checks(backend: Backend, location: Location | None, node: Expr) -> Expr:
+    is_lazy = backend.checks is Checks.EXPRESSIONS
+
     def checked(value: Expr, tests: list[Test]) -> Expr:
         for test, why in reversed(tests):
             value = ir.Check(test, value, Fault(why.kind, "", why.location or location, why.message))
@@ -71,6 +76,11 @@ def _with_checks(backend: Backend, location: Location | None, node: Expr) -> Exp
         if has_flag and backend.has_overflow_flags:
             flag = {overflows(whole): Op(f"{whole.name}_overflows", whole.args, BOOL)}
             tests = [(replace_nodes(test, flag), why) for test, why in tests]
+        if whole.name == "cast" and whole.args[0].dtype.is_float and whole.dtype is INDEX and is_lazy:
+            # One test passes every float that fits, and those need no saturation.
+            value = ir.Opaque(Cast(whole.args[0], INDEX, wraps=True), INDEX)
+            fits = op("lt", op("abs", whole.args[0]), const(2**63, whole.args[0].dtype))
+            return ir.Unlikely(negation(fits), checked(value, tests), value)
         return checked(
             ir.Opaque(whole.plain, whole.dtype), (fault_tests(whole.plain) if _may_fail(node) else []) + tests
         )
@@ -78,7 +88,14 @@ def _with_checks(backend: Backend, location: Location | None, node: Expr) -> Exp
     match node:
         case Checked():
             fault = Fault("subscript", node.array, node.location or location)
-            return _sharing_operands("subscript", node, partial(_subscript, fault, node.wraps))
+            if not is_lazy:
+                return _sharing_operands("subscript", node, partial(_subscript, fault, node.wraps))
+            index, wraps = node.index, node.wraps
+            if index.lanes > 1 and isinstance(index, Cast) and widens(index):
+                node = node.with_children((index.value, node.extent))
+            index = _sharing_operands("subscript", node, partial(_quick_subscript, fault, wraps))
+            is_vector = index.lanes > 1 and node.children[1].lanes == 1
+            return ir.Bounded(index, node.children[1]) if is_vector else cast(index, INDEX)
         case Guarded(_, value):
             return checked(value, fault_tests(node))
         case Op(name) | Raising(name) if isinstance(node, Raising) or _may_fail(node):
@@ -100,7 +117,8 @@ def _sharing_operands(name: str, node: Expr, build: Callable[..., Expr]) -> Expr
     bound = tuple(child for child in node.children if not isinstance(child, Const))
     names = iter(ir.parameters(bound))
     body = build(*(child if isinstance(child, Const) else next(names) for child in node.children))
-    return ir.Inline(name, bound, body) if isinstance(body, ir.Check) else _applied(body, bound)
+    call = ir.Inline(name, bound, body)
+    return call if call.may_stop else _applied(body, bound)
 
 
 def _applied(body: Expr, args: tuple[Expr, ...]) -> Expr:
@@ -117,6 +135,19 @@ def _subscript(fault: Fault, wraps: bool, given: Expr, extent: Expr) -> Expr:
     return ir.Check(
         op("ge", Cast(index, DType.UINT64), Cast(limit, DType.UINT64)), index, fault, (given, extent)
     )
+
+
+def _quick_subscript(fault: Fault, wraps: bool, given: Expr, extent: Expr) -> Expr:
+    """The usual case takes one comparison, in the type of the index. An unsigned one keeps its type."""
+    dtype, limit = given.dtype, extent if is_positive(extent) else op("max", extent, ZERO)
+    unsigned = DType.of(f"uint{dtype.bits}")
+    clamped = limit if dtype is INDEX else op("min", limit, const(dtype.highest))
+    is_outside = op("ge", cast(given, unsigned), Cast(clamped, unsigned))
+    if not dtype.is_signed:
+        fails = op("and", is_outside, op("le", limit, const(dtype.highest)))
+        return ir.Check(fails, given, fault, (given, extent))
+    full = _subscript(fault, wraps, cast(given, INDEX), extent)
+    return ir.Unlikely(is_outside, full, cast(given, INDEX)) if wraps or dtype is not INDEX else full
 
 
 def hoist_checks(function: ir.Function, backend: Backend) -> ir.Block:

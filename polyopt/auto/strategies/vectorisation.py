@@ -38,7 +38,7 @@ from polyopt.model.tree import Loop
 
 MOST_UNROLLED_OPERATIONS = 400
 CHUNK = 8192  # iterations of an innermost loop that a thread takes at a time
-CHECKED_COST = 6  # operations that vectors must save for each subscript that is not affine
+CHECKED_COST = 6  # operations that vectors must save for each store whose subscript is not affine
 
 
 def innermost_loop(plan: Plan, site: Site) -> Outcome | None:
@@ -162,12 +162,12 @@ def _period(plan: Plan, loop: Loop) -> int:
 
 
 def _checked_along(plan: Plan, loop: Loop) -> int:
-    """How many subscripts would be worked out, tested and followed lane by lane."""
+    """How many subscripts of stores would be followed lane by lane. A gather costs what its loads do."""
     return sum(
         isinstance(index, Checked) and iterators(plan, statement.name).get(loop) in index.variables
         for statement in plan.statements(loop)
-        for element in references(statement)
-        for index in element.indices
+        for element in statement.targets
+        for index in element.children
     )
 
 

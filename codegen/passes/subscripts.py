@@ -1,0 +1,155 @@
+"""Tests neighbouring subscripts that depend on data all at once, and loads neighbouring elements together.
+
+    t[checked(k)] + t[checked(k + 1)]      ->      t[k] + t[k + 1] if 0 <= k < n - 1 else (as it was)
+
+The usual case then has no tests for negative indices or for overflow, and its addresses share their parts.
+A vector of subscripts `i + shift` is tested at its ends, and is then a plain load.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import replace
+
+from polyopt.codegen import ir
+from polyopt.codegen.backend import Backend
+from polyopt.codegen.passes.loop_ranges import depends_on_data
+from polyopt.model.dtypes import INDEX, DType
+from polyopt.model.expr import (
+    ONE,
+    ZERO,
+    Cast,
+    Checked,
+    Const,
+    Expr,
+    Load,
+    Op,
+    Raising,
+    Select,
+    any_of,
+    cast,
+    const,
+    may_fault,
+    op,
+    replace_nodes,
+    rewrite,
+    walk,
+)
+from polyopt.model.linear import Linear, linear
+from polyopt.model.program import Array
+
+MOST_NODES = 600  # of an expression that is written twice
+MOST_OFFSET = 64
+
+
+def group_subscripts(function: ir.Function, backend: Backend) -> ir.Block:
+    def in_sides(node: Expr) -> Expr:
+        if type(node) is not Select:
+            return node
+        return Select(node.condition, *(_grouped(side, function.arrays) for side in node.children[1:]))
+
+    def rule(node: ir.Stmt) -> ir.Block:
+        if not isinstance(node, ir.Assign) or not any(isinstance(n, Checked) for n in walk(*node.values)):
+            return (node,)
+        values = tuple(_grouped(rewrite(value, in_sides), function.arrays) for value in node.values)
+        return (replace(node, values=values),)
+
+    return ir.rewrite_nodes(function.body, rule)
+
+
+def _grouped(root: Expr, arrays: Mapping[str, Array]) -> Expr:
+    if root.size > MOST_NODES:
+        return root
+    groups: dict[tuple[Expr, Expr], dict[Checked, int]] = defaultdict(dict)
+    outside: list[Expr] = []
+    plain: dict[Expr, Expr] = {}
+    for node in ir.always_evaluated([root]):
+        if not isinstance(node, Checked) or node.extent.lanes > 1:
+            continue
+        if found := _as_run(node):
+            plain[node], *tests = found
+            outside += tests
+            continue
+        index = node.index
+        base, offset = _split(index.value if isinstance(index, Cast) and widens(index) else index)
+        if abs(offset) <= MOST_OFFSET and not may_fault(base, node.extent):
+            groups[base, node.extent][node] = offset
+    for (base, extent), offsets in groups.items():
+        low, high = min(offsets.values()), max(offsets.values())
+        if low < high:
+            first = cast(base + low, INDEX)
+            if base.dtype is not INDEX:  # no neighbour may wrap round
+                extent = op("min", extent, const(base.dtype.highest + 1))
+            room = op("max", extent - (high - low), ZERO)
+            outside.append(_is_outside(first, room))
+            plain |= {node: ir.Bounded(first, room) + (offset - low) for node, offset in offsets.items()}
+    if not plain:
+        return root
+    return ir.Fallback(any_of(*outside), root, _in_pairs(replace_nodes(root, plain), arrays))
+
+
+def _is_outside(index: Expr, extent: Expr) -> Expr:
+    return op("ge", Cast(index, DType.UINT64), Cast(extent, DType.UINT64))
+
+
+def _as_run(node: Checked) -> tuple[Expr, ...] | None:
+    """For `i + shift` or `(i + shift) % n` in a vector: evenly spaced lanes, and when it is not those."""
+    index, extent, modulus = node.index, node.extent, None
+    if isinstance(index, Op) and index.name == "mod" and index.args[1].lanes == 1:
+        index, modulus = index.args
+    form, lanes = _sum(index), ir.Lanes(index.lanes)
+    step, rest = form.terms.get(lanes, 0), form.without(lanes)
+    # With one term that may be huge, a sum that is small has not overflowed on the way.
+    data = [factor for term, factor in rest.terms.items() if depends_on_data(term) or may_fault(term)]
+    if not 0 < abs(step) <= MOST_OFFSET or data not in ([], [1], [-1]) or rest.expr().lanes > 1:
+        return None
+    low, span = min(step, 0) * (lanes.count - 1), abs(step) * (lanes.count - 1)
+    first, tests = rest.expr() + low, []
+    if modulus:
+        tests.append(_is_outside(first + 2**61, const(2**62)))
+        first, extent = first % op("max", modulus, ONE), op("min", extent, modulus)
+    room = op("max", extent, const(span)) - span
+    return ir.Opaque(first, INDEX) + (lanes * step - low), _is_outside(first, room), *tests
+
+
+def _sum(index: Expr) -> Linear:
+    """The linear form of a vector, without the tests for overflow."""
+    match index.plain if isinstance(index, Raising) else index:
+        case Op("add" | "sub" as name, (left, right)) if index.lanes > 1:
+            one, other = _sum(left), _sum(right)
+            if one.terms.keys().isdisjoint(other.terms):  # so that none cancel
+                return one + other if name == "add" else one - other
+    return Linear({index: 1}) if depends_on_data(index) or may_fault(index) else linear(index)
+
+
+def widens(node: Cast) -> bool:
+    return node.value.dtype.is_integer and node.value.dtype.itemsize < INDEX.itemsize
+
+
+def _split(index: Expr) -> tuple[Expr, int]:
+    """As a base and a constant."""
+    match index.plain if isinstance(index, Raising) else index:
+        case Op("add" | "sub" as name, (rest, Const(number))) | Op("add" as name, (Const(number), rest)):
+            base, offset = _split(rest)
+            return base, offset + (number if name == "add" else -number)
+    return index, 0
+
+
+def _in_pairs(root: Expr, arrays: Mapping[str, Array]) -> Expr:
+    """A lane takes as long to load two adjacent elements as one."""
+    lines: dict[object, dict[int, Load]] = defaultdict(dict)
+    for node in ir.always_evaluated([root]):
+        if isinstance(node, Load) and ir.is_bounded(node) and node.lanes & (node.lanes - 1) == 0:
+            axis = arrays[node.array].contiguous_axis
+            if axis is not None:
+                form, others = linear(node.indices[axis]), node.indices[:axis] + node.indices[axis + 1 :]
+                lines[node.array, others, frozenset(form.terms.items())][form.constant] = node
+    halves: dict[Expr, Expr] = {}
+    for line in lines.values():
+        for place, first in sorted(line.items()):
+            if place + 1 in line and first not in halves:
+                for n in 0, 1:
+                    lanes = range(n * first.lanes, (n + 1) * first.lanes)
+                    halves[line[place + n]] = ir.Shuffle((ir.Pairs(first),), tuple(lanes))
+    return replace_nodes(root, halves)
