@@ -20,6 +20,7 @@ from polyopt.codegen.passes.elementary import expand_elementary
 from polyopt.codegen.passes.faults import hoist_checks, lower_faults
 from polyopt.codegen.passes.flat_rows import flatten_rows
 from polyopt.codegen.passes.full_tiles import separate_full_tiles
+from polyopt.codegen.passes.guards import hoist_guards
 from polyopt.codegen.passes.intrinsics import call_intrinsics
 from polyopt.codegen.passes.muladds import fuse_products
 from polyopt.codegen.passes.narrowing import narrow_integers
@@ -65,6 +66,7 @@ def passes(function: Function, backend: Backend) -> list[FunctionPass | BlockPas
     has_vectors, may_round = bool(backend.vector_bytes), not function.strict_fp
     keeps_elements = has_vectors and not function.may_overlap  # in registers, across writes to other arrays
     return [
+        BlockPass(hoist_guards, when=not function.may_overlap),
         BlockPass(guard_scales),
         FunctionPass(prepare_threads, removes=(PARALLEL_REDUCTION,)),
         FunctionPass(call_intrinsics),

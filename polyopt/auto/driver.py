@@ -12,6 +12,7 @@ from polyopt.auto.nest_walk import optimise_region
 from polyopt.auto.normalise.coordinates import restore_coordinates
 from polyopt.auto.normalise.inlining import prepare_producers
 from polyopt.auto.normalise.privatisation import privatise_work_arrays
+from polyopt.auto.normalise.product_order import order_products
 from polyopt.auto.normalise.updates import normalise_updates
 from polyopt.auto.plan import Options, Plan, Threads
 from polyopt.auto.strategy import Region
@@ -63,6 +64,7 @@ def _optimised(as_written: Schedule, options: Options) -> Schedule:
             with budget(operations, seconds):
                 normalise_updates(plan)
                 restore_coordinates(plan)
+                order_products(plan)
                 privatise_work_arrays(plan)
                 prepare_producers(plan)
                 threads = Threads.FREE if options.threads else Threads.TAKEN

@@ -48,6 +48,8 @@ def optimise_region(plan: Plan, region: Region) -> None:
     if region.regroup:
         region = _regrouped(plan, region)
     for loop in region.loops:
+        if plan.nest.rare.issuperset(plan.loop(loop).statements):
+            continue
         site = Site(plan, plan.loop(loop), region.threads)
         outcome = next(filter(None, (plan.all_or_nothing(strategy, plan, site) for strategy in STRATEGIES)))
         for inner in outcome.regions:

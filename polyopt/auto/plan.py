@@ -21,6 +21,7 @@ from polyopt.model.statement import Statement
 from polyopt.model.tree import Loop, Node
 from polyopt.runtime.pool.cpus import usable_cores
 from polyopt.schedule.data import cache, compute_at, layout, rfactor
+from polyopt.schedule.data.reassociate import reassociate
 from polyopt.schedule.data.statements import if_convert, split_targets
 from polyopt.schedule.handles import Halves, forward
 from polyopt.schedule.loops import affine, fusion, mapping, partitioning, reindexing, reordering
@@ -108,6 +109,7 @@ class Plan:
     compute_at = _step(compute_at.compute_at)
     layout = _step(layout.layout)
     rfactor = _step(rfactor.rfactor)
+    reassociate = _step(reassociate)
     split_targets = _step(split_targets)
     if_convert = _step(if_convert)
 

@@ -30,6 +30,8 @@ class Nest:
     origins: Mapping[str, str] = field(default_factory=dict)
     # The statements that only fill or empty a buffer. Their loops borrow the names of the loops they serve.
     copies: frozenset[str] = frozenset()
+    # The statements that run only on unusual data, such as products that overflow.
+    rare: frozenset[str] = frozenset()
     memory: Memory = field(default_factory=Memory, repr=False)
 
     @cached_property

@@ -37,6 +37,7 @@ from polyopt.schedule.data.cache import cache, precompute
 from polyopt.schedule.data.compute_at import compute_at, inline
 from polyopt.schedule.data.layout import layout
 from polyopt.schedule.data.pad import pad
+from polyopt.schedule.data.reassociate import reassociate
 from polyopt.schedule.data.rfactor import rfactor
 from polyopt.schedule.data.statements import if_convert, split_targets
 from polyopt.schedule.diagnostics.refusal import refusal
@@ -140,6 +141,7 @@ class Schedule:
     pad = primitive(pad)
     layout = primitive(layout)
     rfactor = primitive(rfactor)
+    reassociate = primitive(reassociate)
     split_targets = primitive(split_targets)
     if_convert = primitive(if_convert)
     specialize = primitive(specialization.specialize)

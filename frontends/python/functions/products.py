@@ -13,6 +13,7 @@ from polyopt.frontends.numpy.contractions import Contraction
 from polyopt.frontends.numpy.promotion import result_type
 from polyopt.frontends.python.emit.emitter import Emitter
 from polyopt.frontends.python.emit.shapes import broadcast, same_extent
+from polyopt.frontends.python.emit.stores import computed
 from polyopt.frontends.python.functions.elementwise import as_type, stored_in_out
 from polyopt.frontends.python.functions.reductions import reduction
 from polyopt.frontends.python.values.arithmetic import apply
@@ -61,6 +62,22 @@ def matmul(emitter: Emitter, x1: Value, x2: Value, /, out: Value = None) -> Valu
     return _product(contractions.matmul, emitter, x1, x2, out)
 
 
+def _multi_dot(emitter: Emitter, /, arrays: Value, *, out: Value = None) -> Value:
+    """The optimiser chooses the order. Without it, a vector at the end goes first."""
+    if not isinstance(arrays, tuple) or len(arrays) < 2:
+        raise SourceError("np.linalg.multi_dot takes a list of at least two arrays")
+    factors = [tensor(each) for each in arrays]
+    if len(factors) > 2 and any(
+        f.rank != 2 and (f.rank != 1 or 0 < n < len(factors) - 1) for n, f in enumerate(factors)
+    ):
+        raise SourceError("np.linalg.multi_dot takes matrices, and a vector only at either end")
+    while len(factors) > 2:
+        n = len(factors) - 2 if factors[-1].rank == 1 else 0
+        pair = _product(contractions.dot, emitter, factors[n], factors[n + 1])
+        factors[n : n + 2] = [tensor(computed(emitter, pair))]
+    return _product(contractions.dot, emitter, factors[0], factors[1], out)
+
+
 def _outer(out: Emitter, /, a: Value, b: Value) -> Value:
     if tensor(a).rank != 1 or tensor(b).rank != 1:
         raise SourceError("np.outer is supported for one-dimensional arrays only")
@@ -78,6 +95,7 @@ def _einsum(out: Emitter, subscripts: Value, /, *operands: Value, optimize: Valu
 FUNCTIONS: dict[object, Callable[..., Value]] = {
     np.matmul: matmul,
     np.dot: partial(_product, contractions.dot),
+    np.linalg.multi_dot: _multi_dot,
     np.outer: _outer,
     np.einsum: _einsum,
 }

@@ -1,0 +1,123 @@
+import numpy as np
+import pytest
+
+import polyopt as po
+from tests.beside import assert_same, numbers, schedule_of
+
+
+def loops(A, B, v, y):
+    for i in range(len(A)):
+        for j in range(len(B)):
+            for k in range(len(v)):
+                y[i] -= A[i, j] * B[j, k] * v[k]
+
+
+def operators(A, B, v, y):
+    y += A @ B @ v
+
+
+def einsum(A, B, v, y):
+    return np.einsum("ij,jk,k->i", A, B, v)
+
+
+def scalars(A, B, v, y):
+    for i in range(len(A)):
+        total = 0.0
+        for j in range(len(B)):
+            a = 2 * A[i, j]
+            row = 0.0
+            for k in range(len(v)):
+                row += B[j, k] * v[k]
+            total += a * row
+        y[i] = total
+
+
+def sandwich(A, B, v, y):
+    return y @ (A @ B) @ v
+
+
+def arguments(m, n, p, dtype=np.float64):
+    return tuple(numbers(*shape, dtype=dtype) for shape in [(m, n), (n, p), (p,), (m,)])
+
+
+CALLS = [arguments(*sizes) for sizes in [(7, 5, 19), (0, 2, 3), (2, 0, 3), (2, 3, 0), (1, 1, 1)]]
+
+
+def depth(schedule):
+    nest = schedule.nest
+    return max(len(s.iterators) for s in nest.program.statements if s.name not in nest.rare)
+
+
+@pytest.mark.parametrize("function", [loops, operators, einsum, scalars, sandwich])
+def test_auto_takes_a_loop_out_of_each_spelling(function):
+    s = po.auto(po.kernel(function).program(*CALLS[0]))
+    assert depth(s) == 2
+    assert_same(function, s, *CALLS)
+    assert "reassociate" not in po.auto(s.program, strict_fp=True).script
+
+
+@pytest.mark.filterwarnings("ignore:overflow")
+def test_integers_need_no_second_version():
+    args = arguments(7, 5, 19, np.int8)
+    s = schedule_of(operators, *args, strict_fp=True).reassociate("y", (0, (1, 2)))
+    assert max(map(len, s.nest.paths.values())) == 2
+    assert_same(operators, s, args)
+
+
+@pytest.mark.filterwarnings("ignore:.*encountered in")
+@pytest.mark.parametrize("function", [loops, operators])
+def test_what_leaves_the_range_of_floats_runs_as_written(function):
+    A, B, v, y = (np.abs(each) + 1 for each in arguments(3, 4, 5))
+    big, signs = 2.0**600, np.array([1.0, -1, 1, 1, 1])
+    calls = [(A / big, B * big, v * big, 0 * y), (A * big, B / big, v / big, 0 * y)]
+    calls += [(A * np.inf, B, v * signs, y), (A, B * np.nan, v, y), (A, B, 0 * v, y)]
+    calls += [(A[:, :0], B[:0], v * np.inf, y)]
+    s = schedule_of(function, *calls[0]).reassociate("y", (0, (1, 2)))
+    assert_same(function, s, *calls)
+
+
+def test_the_sizes_choose_the_order_of_matrices():
+    def three(A, B, C):
+        return np.linalg.multi_dot([A, B, C])
+
+    args = numbers(5, 3), numbers(3, 4), numbers(4, 2)
+    program = po.kernel(three).program(*args)
+    thin_middle = dict(zip(program.sizes, (900, 30, 30, 900, 900, 30), strict=True))
+    assert "reassociate" not in po.auto(program).script
+    s = po.auto(program, sizes=thin_middle)
+    assert "[0, [1, 2]]" in s.script
+    assert_same(three, s, args)
+
+
+def test_a_chain_inside_a_loop_that_changes_its_factors():
+    def iterate(A, x, steps):
+        for _ in range(steps):
+            x[:] = A.T @ A @ x
+
+    args = numbers(5, 3), numbers(3), 3
+    s = po.auto(po.kernel(iterate).program(*args))
+    assert depth(s) == 3
+    assert_same(iterate, s, args)
+
+
+def test_refusals():
+    def in_place(A, y):
+        for i in range(len(A)):
+            for j in range(len(A)):
+                for k in range(j):
+                    y[i] += A[i, j] * A[j, k] * A[k, 0]
+            A[i, 0] = 1
+
+    s = schedule_of(in_place, numbers(3, 3), numbers(3))
+    with pytest.raises(po.IllegalTransform, match="a factor of S0 is written meanwhile"):
+        s.reassociate("S0", (0, (1, 2)))
+    with pytest.raises(po.ScheduleError, match="S1 is not a plain sum"):
+        s.reassociate("S1", 0)
+    with pytest.raises(po.ScheduleError, match="each number below 3 once"):
+        s.reassociate("S0", (0, 1), at="i")
+    with pytest.raises(po.ScheduleError, match="or a pair of groupings"):
+        s.reassociate("S0", (0, 1, 2), at="i")
+    with pytest.raises(po.ScheduleError, match="take this step first"):
+        s.shift("j", 1).reassociate("S0", (0, (1, 2)), at="i")
+    with pytest.raises(po.IllegalTransform, match="strict_fp"):
+        s.reassociate("S0", (0, (1, 2)), at="i").with_strict_fp()
