@@ -70,7 +70,10 @@ class Register(Expr):
 
 @dataclass(frozen=True, eq=False)
 class Shuffle(Expr):
-    """The chosen lanes of one vector, or of two of equal width laid end to end. One lane is a scalar."""
+    """The chosen lanes of one vector, or of two of equal width laid end to end. One lane is a scalar.
+
+    The second may be a scalar too, which is broadcast.
+    """
 
     vectors: tuple[Expr, ...]
     chosen: tuple[int, ...]

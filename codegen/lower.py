@@ -22,11 +22,13 @@ from polyopt.codegen.passes.flat_rows import flatten_rows
 from polyopt.codegen.passes.full_tiles import separate_full_tiles
 from polyopt.codegen.passes.guards import hoist_guards
 from polyopt.codegen.passes.intrinsics import call_intrinsics
+from polyopt.codegen.passes.lane_forwarding import forward_between_lanes
 from polyopt.codegen.passes.muladds import fuse_products
 from polyopt.codegen.passes.narrowing import narrow_integers
 from polyopt.codegen.passes.prefetch import insert_prefetches
 from polyopt.codegen.passes.recurrences import carry_recurrences
 from polyopt.codegen.passes.scales import guard_scales
+from polyopt.codegen.passes.steady_state import separate_steady_state
 from polyopt.codegen.passes.subscripts import group_subscripts
 from polyopt.codegen.passes.threads import prepare_threads
 from polyopt.codegen.passes.transposes import transpose_in_registers
@@ -73,12 +75,14 @@ def passes(function: Function, backend: Backend) -> list[FunctionPass | BlockPas
         BlockPass(insert_prefetches, when=backend.has_prefetch),
         FunctionPass(accurate_sums),
         FunctionPass(fuse_products, when=backend.has_fma and may_round),
+        BlockPass(separate_steady_state, when=keeps_elements),
         BlockPass(separate_full_tiles),
         FunctionPass(flatten_rows, when=has_vectors),
         BlockPass(unroll, when=has_vectors, removes=(LoopKind.UNROLLED,)),
         FunctionPass(vectorize, when=has_vectors, removes=(LoopKind.VECTOR,)),
         BlockPass(blend_selects, when=has_vectors),
         FunctionPass(promote_accumulators, when=keeps_elements),
+        FunctionPass(forward_between_lanes, when=keeps_elements),
         BlockPass(carry_recurrences, when=keeps_elements),
         FunctionPass(transpose_in_registers, when=keeps_elements),
         BlockPass(narrow_argmax_indices, when=has_vectors),

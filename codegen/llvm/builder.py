@@ -247,6 +247,11 @@ class Builder:
     def shuffle(self, vectors: Sequence[Value], chosen: Sequence[int]) -> Value:
         """The chosen lanes of one vector, or of two laid end to end."""
         first, last = self.alike(vectors[0], vectors[-1])
+        if vectors[-1].lanes < first.lanes and last.dtype.itemsize >= 4:
+            # LLVM would insert the scalar in two steps, which lengthens a chain of shifts by as much again.
+            real = DType.FLOAT32 if last.dtype.itemsize == 4 else DType.FLOAT64
+            fenced = self.intrinsic("arithmetic.fence", self.convert("bitcast", last, real))
+            last = self.convert("bitcast", fenced, last.dtype)
         if first.lanes == 1 or len(chosen) == 1:
             places = (divmod(position, first.lanes) for position in chosen)
             return self.vector([self.lane(last if which else first, lane) for which, lane in places])

@@ -154,11 +154,22 @@ class _LoopBuilder:
                 return band.band_member_set_ast_loop_type(0, isl.ast_loop_type.atomic)
             if 1 < len(loop.statements) <= MOST_STATEMENTS_SEPARATED:
                 return band.band_member_set_ast_loop_type(0, isl.ast_loop_type.separate)
-        elif (len(loop.statements) > 1 and not self._in_turns.isdisjoint(loop.statements)) or (
-            len(loop.statements) > MOST_STATEMENTS_SEPARATED and tree.top_loops(loop.body)
+        elif len(loop.statements) > 1 and (
+            not self._in_turns.isdisjoint(loop.statements)
+            or (len(loop.statements) > MOST_STATEMENTS_SEPARATED and tree.top_loops(loop.body))
+            or self._holds_one_vector(loop)
         ):
             return band.band_member_set_ast_loop_type(0, isl.ast_loop_type.atomic)
         return band
+
+    def _holds_one_vector(self, loop: Loop) -> bool:
+        """Whether it is a perfect nest round a single vector, whose edges the passes separate."""
+        if isinstance(loop.body, Loop):
+            return self._holds_one_vector(loop.body)
+        if loop.kind is not LoopKind.VECTOR:
+            return False
+        low, high = self._range_of(loop)
+        return high - low < loop.width
 
     def _constant_range(self, loop: Loop) -> Interval:
         low, high = math.inf, -math.inf

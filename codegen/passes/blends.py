@@ -21,7 +21,7 @@ def blend_selects(block: Block) -> Block:
 
 
 def _blended(node: Expr) -> Expr:
-    if type(node) is not Select or not _is_data_only(node.condition):
+    if type(node) is not Select or not is_data_only(node.condition):
         return node
     sides = node.then, node.otherwise
     if may_fault(*sides) or not any(element.indices for element in loads(*sides)):
@@ -32,8 +32,8 @@ def _blended(node: Expr) -> Expr:
     return node if is_heavy and node.condition.lanes == 1 else Blend(*node.children)
 
 
-def _is_data_only(condition: Expr) -> bool:
+def is_data_only(condition: Expr) -> bool:
     """Whether it has no part such as `i > 0`, from which the model would learn where a side is read."""
     if all(child.dtype is BOOL for child in condition.children) and isinstance(condition, Op | Select):
-        return all(isinstance(child, Const) or _is_data_only(child) for child in condition.children)
+        return all(isinstance(child, Const) or is_data_only(child) for child in condition.children)
     return depends_on_data(condition)

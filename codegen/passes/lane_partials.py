@@ -25,13 +25,13 @@ def can_span(outer: ir.For, vector: ir.For) -> bool:
     accumulating = {
         name for part in vector.partials if part.reduction.commutative for name in part.statements
     }
-    assigns = assignments(vector.body)
+    assigns = [assign for assign in assignments(vector.body) if assign.statement in accumulating]
     targets = {target for assign in assigns for target in assign.targets}
     written = {load.array for load in loads(*targets)}
     others = [load for load in loads(*ir.expressions(vector.body)) if load not in targets]
+    others += loads(*ir.expressions(a for a in assignments(vector.body) if a.statement not in accumulating))
     return (
-        all(assign.statement in accumulating for assign in assigns)
-        and len({assign.statement for assign in assigns}) == len(vector.partials)
+        len({assign.statement for assign in assigns}) == len(vector.partials)
         and all(is_fixed(target, varying_in(outer)) for target in targets)
         and not any(load.array in written for load in others)
     )

@@ -123,6 +123,11 @@ def guarded(condition: Expr, then: ir.Block, otherwise: ir.Block = ()) -> ir.Blo
     return (ir.If(condition, then, otherwise),) if then or otherwise else ()
 
 
+def binding(variable: str, value: Expr, body: ir.Block) -> ir.Block:
+    """A loop of one iteration names a value, and keeps it out of the bounds and subscripts inside it."""
+    return (ir.For(variable, value, value + 1, 1, body),)
+
+
 def with_values(block: ir.Block, values: Mapping[str, Expr]) -> ir.Block:
     """The block with variables replaced, and its subscripts, bounds and affine conditions simplified."""
 

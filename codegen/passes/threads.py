@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from polyopt.codegen.backend import Backend
 from polyopt.codegen.ir import Assign, Block, For, Function, Stmt, inner_blocks, map_blocks, rewrite_nodes
-from polyopt.codegen.passes.loop_ranges import trip_count
+from polyopt.codegen.passes.loop_ranges import binding, trip_count
 from polyopt.codegen.passes.thread_partials import with_thread_partials
 from polyopt.model.expr import (
     SLOW_OPERATIONS,
@@ -82,15 +82,10 @@ def _collapsed(outer: For) -> For:
             if outer.variable not in inner.start.variables | inner.stop.variables:
                 both = Var(f"{outer.variable}${inner.variable}")
                 columns = simplify(op("max", trip_count(inner), const(1)))  # plainly not a division by zero
-                body = _binding(inner.variable, inner.start + both % columns * inner.step, inner.body)
-                body = _binding(outer.variable, outer.start + both // columns * outer.step, body)
+                body = binding(inner.variable, inner.start + both % columns * inner.step, inner.body)
+                body = binding(outer.variable, outer.start + both // columns * outer.step, body)
                 return For(both.name, ZERO, trip_count(outer) * trip_count(inner), 1, body, LoopKind.PARALLEL)
     return outer
-
-
-def _binding(variable: str, value: Expr, body: Block) -> Block:
-    """A loop of one iteration keeps the division out of the bounds and subscripts inside it."""
-    return (For(variable, value, value + 1, 1, body),)
 
 
 def _work(block: Block, samples: Mapping[str, Expr]) -> Expr:

@@ -31,7 +31,7 @@ def columns_in_group(itemsize: int) -> int:
 
 
 @dataclass(frozen=True)
-class _Columns:
+class Columns:
     """Vectors across the rows of an array, at consecutive places along its contiguous axis."""
 
     elements: tuple[Load, ...]
@@ -71,7 +71,7 @@ class _Interleaved:
         return ir.Assign((_run_from(self.elements[0], 0, self.axis, lanes * size),), (woven,))
 
 
-Group = _Columns | _Interleaved
+Group = Columns | _Interleaved
 
 
 def transpose_in_registers(function: ir.Function, backend: Backend) -> ir.Block:
@@ -106,7 +106,7 @@ def _groups(block: ir.Block, arrays: Mapping[str, Array]) -> Iterator[Group]:
                 e for e in loads(*ir.expressions(block)) if e.array == array and e not in group.elements
             )
             rivals = [other for other in others if are_stored or other in written]
-            is_useful = are_stored or isinstance(group, _Columns)
+            is_useful = are_stored or isinstance(group, Columns)
             if is_useful and all(are_disjoint(e, other) for other in rivals for e in group.elements):
                 yield group
 
@@ -128,7 +128,7 @@ def _neighbours(elements: Iterator[Load], arrays: Mapping[str, Array]) -> Iterat
         along = steps.pop(axis)
         size = columns_in_group(first.dtype.itemsize)
         if along == 0 and any(steps) and first.lanes >= size:
-            yield from (_Columns(run, axis) for run in _runs(by_place, size))
+            yield from (Columns(run, axis) for run in _runs(by_place, size))
         elif along and 1 < along <= MOST_INTERLEAVED and all(step == 0 for step in steps):
             yield from (_Interleaved(run, axis) for run in _runs(by_place, along))
 

@@ -11,6 +11,7 @@ from polyopt import limits
 from polyopt.auto.nest_walk import optimise_region
 from polyopt.auto.normalise.coordinates import restore_coordinates
 from polyopt.auto.normalise.inlining import prepare_producers
+from polyopt.auto.normalise.occupancy import drop_unread
 from polyopt.auto.normalise.privatisation import privatise_work_arrays
 from polyopt.auto.normalise.product_order import order_products
 from polyopt.auto.normalise.updates import normalise_updates
@@ -62,6 +63,7 @@ def _optimised(as_written: Schedule, options: Options) -> Schedule:
         operations = int(min(max(compile_seconds(), limits.COMPILE_SECONDS), 1000) * OPERATIONS_PER_SECOND)
         try:
             with budget(operations, seconds):
+                drop_unread(plan)
                 normalise_updates(plan)
                 restore_coordinates(plan)
                 order_products(plan)

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from polyopt.auto.plan import Plan
 from polyopt.auto.strategies import (
+    antidiagonals,
     contraction_tiling,
     factorisations,
     floyd_warshall,
@@ -31,6 +32,7 @@ STRATEGIES: tuple[Strategy, ...] = (
     contraction_tiling.tile_contraction,
     time_tiling.tile_in_time,
     recurrences.split_at_source,
+    antidiagonals.vectorize_antidiagonals,
     recurrences.skew_into_wavefront,
     recurrences.independent_strips,
     floyd_warshall.block_floyd_warshall,

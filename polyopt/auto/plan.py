@@ -20,7 +20,7 @@ from polyopt.model.polyhedra.affine import IN, size_set
 from polyopt.model.statement import Statement
 from polyopt.model.tree import Loop, Node
 from polyopt.runtime.pool.cpus import usable_cores
-from polyopt.schedule.data import cache, compute_at, layout, rfactor
+from polyopt.schedule.data import cache, compute_at, layout, prune, rfactor
 from polyopt.schedule.data.reassociate import reassociate
 from polyopt.schedule.data.statements import if_convert, split_targets
 from polyopt.schedule.handles import Halves, forward
@@ -108,6 +108,7 @@ class Plan:
     inline = _step(compute_at.inline)
     compute_at = _step(compute_at.compute_at)
     layout = _step(layout.layout)
+    prune = _step(prune.prune)
     rfactor = _step(rfactor.rfactor)
     reassociate = _step(reassociate)
     split_targets = _step(split_targets)

@@ -37,6 +37,7 @@ from polyopt.schedule.data.cache import cache, precompute
 from polyopt.schedule.data.compute_at import compute_at, inline
 from polyopt.schedule.data.layout import layout
 from polyopt.schedule.data.pad import pad
+from polyopt.schedule.data.prune import prune
 from polyopt.schedule.data.reassociate import reassociate
 from polyopt.schedule.data.rfactor import rfactor
 from polyopt.schedule.data.statements import if_convert, split_targets
@@ -140,6 +141,7 @@ class Schedule:
     inline = primitive(inline)
     pad = primitive(pad)
     layout = primitive(layout)
+    prune = primitive(prune)
     rfactor = primitive(rfactor)
     reassociate = primitive(reassociate)
     split_targets = primitive(split_targets)

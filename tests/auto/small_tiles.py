@@ -5,6 +5,7 @@ SMALL_TILES = {
     "block rows": 5,
     "block tiles across": 1,
     "block tiles down": 2,
+    "diagonal lanes": 4,
     "diamond width": 4,
     "interval tile": 4,
     "pivot block": 4,
@@ -16,4 +17,5 @@ SMALL_TILES = {
     "transpose tile": 4,
     "wavefront columns": 8,
     "wavefront rows": 8,
+    "wavefront strips": 2,
 }

@@ -121,7 +121,7 @@ def test_stencils_are_tiled_in_time(name):
 
 @pytest.mark.parametrize("name", ["seidel-2d", "edit_distance"])
 def test_two_recurrences_run_by_diagonals(name):
-    assert steps(schedule_of(name), "wavefront")
+    assert '.vectorize("lane", ' in schedule_of(name).script and steps(schedule_of(name), "parallel")
 
 
 def test_rows_of_recurrences_run_in_lanes():

@@ -168,6 +168,17 @@ def is_private(plan: Plan, array: str, loop: Loop) -> bool:
     return bool(axes)
 
 
+def is_rolling(plan: Plan, array: str, loop: Loop) -> bool:
+    """Whether it is a temporary table that the loop fills from itself, and of which a row at most is kept."""
+    table = plan.nest.program.arrays[array]
+    if table.role is not Role.TEMPORARY or table.rank != 2:
+        return False
+    inside = [s for s in users(plan, array) if s.name in loop.statements]
+    readers = (s for s in users(plan, array) if s.name not in loop.statements and array in s.arrays_read)
+    is_filled = any(array in s.arrays_written and array in s.arrays_read for s in inside)
+    return is_filled and all(len(s.iterators) < 2 for s in readers)
+
+
 def users(plan: Plan, array: str) -> list[Statement]:
     program = plan.nest.program
 

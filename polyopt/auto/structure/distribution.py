@@ -8,7 +8,7 @@ from functools import cache
 from polyopt.auto.analysis.contractions import find_contraction
 from polyopt.auto.analysis.dependence_graph import Carries, carries, components
 from polyopt.auto.analysis.scratch import oversized_groups
-from polyopt.auto.analysis.strides import deepest, free_loops, is_private, operations, references
+from polyopt.auto.analysis.strides import deepest, free_loops, is_private, is_rolling, operations, references
 from polyopt.auto.plan import Plan
 from polyopt.auto.structure.interchange import wants_inside
 from polyopt.model import tree
@@ -53,7 +53,7 @@ def _groups(plan: Plan, loop: Loop, cycles: list[list[str]], in_tile: bool) -> l
     def is_serial(names: Sequence[str]) -> bool:
         return carries(plan, loop, names) is Carries.DEPENDENCE
 
-    is_held = cache(lambda array: is_private(plan, array, loop))
+    is_held = cache(lambda array: is_private(plan, array, loop) or is_rolling(plan, array, loop))
 
     @cache
     def own_grids(name: str) -> set[str]:

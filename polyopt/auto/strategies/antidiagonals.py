@@ -1,0 +1,126 @@
+"""Two loops that both carry a dependence, as in edit distance, Gauss-Seidel sweeps and error diffusion.
+
+Neighbouring rows run in the lanes of a vector, each a little behind the last. The back end hands values from
+lane to lane in registers. Diagonals of tiles fill the threads.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import islpy as isl
+
+from polyopt.auto.analysis.dependence_graph import recurrent
+from polyopt.auto.analysis.skews import distances, least_skew
+from polyopt.auto.analysis.strides import deepest, free_loops, is_short, lanes, position
+from polyopt.auto.normalise.occupancy import contract_tables
+from polyopt.auto.plan import Plan, Threads
+from polyopt.auto.strategy import Outcome, Site
+from polyopt.auto.structure.bands import reordered
+from polyopt.model import tree
+from polyopt.model.expr import ZERO, Expr
+from polyopt.model.polyhedra.affine import value_expr
+from polyopt.model.program import fresh_name
+from polyopt.model.tree import Leaf, Loop, Node
+from polyopt.schedule.loops.fusion import ordered_components
+
+MOST_STATEMENTS = 24
+MOST_LANES = 16
+MOST_PHASES = 3
+
+
+def vectorize_antidiagonals(plan: Plan, site: Site) -> Outcome | None:
+    if not site.is_recurrence or not plan.options.tile or len(site.loop.statements) > MOST_STATEMENTS:
+        return None
+    loop, depth, inner = site.loop, plan.depth(site.loop), plan.inside(site.loop)
+    if not inner or any(is_short(plan, each) or any(tree.loops(each.body)) for each in inner):
+        return None
+    heavy = deepest(plan, loop)
+    if is_short(plan, loop) or loop not in free_loops(plan, heavy[0], depth):
+        return None
+    if not any(recurrent(plan, each) for each in inner) or _phases(plan, loop, heavy[0]) > 1:
+        return None
+    contract_tables(plan, loop)
+    loop = plan.loop(loop)
+    points = _points(plan, loop)
+    band = points and _band(plan, loop, points)
+    if not band:
+        return None
+    columns, order = band
+    phases = _phases(plan, loop, heavy[0])
+    statements = plan.statements(loop)
+    # Each step waits for the last, so a second register's worth comes nearly free. Each lane is a stream.
+    width = plan.choose("diagonal lanes", min(2 * lanes(plan, statements), MOST_LANES))
+    rows = {name: row for name, (row, _) in points.items()}
+    steps = {name: columns[name] + rows[name] // phases for name in rows}
+    levels: dict[str, dict[str, Expr]] = {}
+    if site.threads is Threads.FREE:
+        height = width * phases * plan.choose("wavefront strips", 4)
+        length = plan.choose("wavefront columns", 512 if plan.cores <= 4 else 128)
+        levels["wave"] = {name: rows[name] // height + steps[name] // length for name in rows}
+        levels["tile"] = {name: rows[name] // height for name in rows}
+    levels["strip"] = {name: row // (width * phases) for name, row in rows.items()}
+    levels["step"] = steps
+    levels["lane"] = {name: row // phases % width for name, row in rows.items()}
+    taken = plan.nest.program.names | {other.name for s in statements for other in plan.nest.paths[s.name]}
+    names = [fresh_name(name, taken) for name in levels]
+    new: Node = tree.sequence(map(Leaf, order))
+    for name, values in reversed(list(zip(names, levels.values(), strict=True))):
+        new = Loop(name, {s.name: s.scope.value(values[s.name]) for s in statements}, new)
+    made = reordered(plan, loop, new, names)
+    if not made or not plan.vectorize(made[-1], width):
+        return None
+    if site.threads is Threads.FREE:
+        plan.parallel(made[1])
+    plan.explain(f"{loop.name}, {inner[0].name}: both carry a dependence, so vectors run on anti-diagonals")
+    return Outcome()
+
+
+def _points(plan: Plan, loop: Loop) -> dict[str, tuple[Expr, Expr]]:
+    """The row, from zero, and the column of each statement. One outside the inner loops is at a row's end."""
+
+    def time(of: Loop, name: str) -> Expr:
+        return position(plan, of, plan.statement(name)) * (-1 if of.descending else 1)
+
+    def end(of: Loop, is_last: bool) -> Expr | None:
+        name = of.statements[0]
+        values = plan.statement(name).domain.apply(isl.Map.from_pw_aff(of.time(name))).remove_divs()
+        pieces = (values.dim_max(0) if is_last else values.dim_min(0)).coalesce().get_pieces()
+        return value_expr(isl.PwAff.from_aff(pieces[0][1])) if pieces else None
+
+    first_row = end(loop, is_last=False) or ZERO
+    items, points = tree.items(loop.body), {}
+    for place, item in enumerate(items):
+        following = tree.top_loops(tree.sequence(items[place:]))
+        nearest = following[0] if following else tree.top_loops(loop.body)[-1]
+        for name in item.statements:
+            column = time(nearest, name) if nearest is item else end(nearest, is_last=not following)
+            if column is None:
+                return {}
+            points[name] = time(loop, name) - first_row, column
+    return points
+
+
+def _band(
+    plan: Plan, loop: Loop, points: Mapping[str, tuple[Expr, Expr]]
+) -> tuple[dict[str, Expr], list[str]] | None:
+    """Skewed and shifted columns that no dependence goes back along, and the statements' order at a point."""
+    deltas = distances(plan, loop, points)
+    found = least_skew(deltas, loop.statements)
+    if found is None:
+        return None
+    skew, shifts = found
+    ties = (
+        (a, b)
+        for (a, b), each in deltas.items()
+        if not each.is_disjoint(isl.Set(f"{{ [0, {shifts[a] - shifts[b]}] }}"))
+    )
+    order = [name for group in ordered_components(loop.statements, ties) for name in group]
+    return {name: column + row * skew + shifts[name] for name, (row, column) in points.items()}, order
+
+
+def _phases(plan: Plan, loop: Loop, name: str) -> int:
+    """How many rows a lane takes: one of each kind, where rows take turns as two buffers that swap do."""
+    rows = plan.statement(name).domain.apply(isl.Map.from_pw_aff(loop.positions[name]))
+    stride = int(rows.get_stride(0).to_python())
+    return stride if stride <= MOST_PHASES else 1
