@@ -28,6 +28,11 @@ class Backend:
     inlines_math: bool = False  # whether it prefers our elementary functions to libm's
 
 
+def most_interleaved(itemsize: int, vector_bytes: int) -> int:
+    """Up to this step between lanes, shuffles of whole registers beat a load or a store for each lane."""
+    return min(max(vector_bytes // itemsize + 1, 4), 16)
+
+
 def llvm_backend(target: Target) -> Backend:
     return Backend(
         language="llvm",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache, partial, reduce
 from typing import NamedTuple
@@ -18,6 +18,7 @@ from polyopt.codegen.llvm.routine import Routine, raw_type, stored_dtype, stride
 from polyopt.model.dtypes import INDEX, DType
 from polyopt.model.expr import COMPARISONS, ZERO, Cast, Const, Expr, Load, Op, Select, Var
 from polyopt.model.linear import Linear, constant_value, linear
+from polyopt.model.program import Array
 
 _SMALL = 2**20  # a step between lanes below this cannot overflow 32 bits
 
@@ -320,15 +321,32 @@ class Evaluator:
     def _margins(self, element: Load, access: Access) -> tuple[int, int]:
         """How far below and above a strided load its neighbours read. They can then all share wide loads."""
         assert isinstance(access.step, int)
-        if access.array.contiguous_axis != access.array.rank - 1:
+        others = (other for other, mask in self._certain.items() if not mask)
+        distances = [0, *filter(None, (_distance(element, other, access.array) for other in others))]
+        if self._certain.get(element, self.mask):
             return 0, 0
-        own, distances = linear(element.indices[-1]), [0]
-        for other, mask in self._certain.items():
-            if other.array == element.array and other.indices[:-1] == element.indices[:-1] and not mask:
-                apart = linear(other.indices[-1]) - own
-                if not apart.terms and abs(apart.constant) < abs(access.step):
-                    distances.append(apart.constant)
-        return -min(distances), max(distances)
+        below = -min(distances) % abs(access.step)
+        return below, min(max(distances), abs(access.step) - 1 - below)
+
+    def store_all(self, stores: Sequence[tuple[Load, Access, Value]]) -> None:
+        """Vectors that fill each other's gaps are stored together."""
+        first, access, _ = stores[0]
+        if (
+            stores[1:]
+            and isinstance(access.step, int)
+            and access.can_store_fields(len(stores), self.mask and self.mask.on)
+        ):
+            places = [_distance(first, element, access.array) for element, _, _ in stores]
+            fields = {
+                n: x
+                for n, (_, _, x) in zip(places, stores, strict=True)
+                if n is not None and 0 <= n < abs(access.step)
+            }
+            if len(fields) == len(stores):
+                access.store_fields(fields, self._lanes_on(self.mask, access.lanes))
+                return
+        for store in stores:
+            self.store(*store)
 
     def store(self, element: Load, access: Access, value: Value) -> None:
         mask = self._lanes_on(self.mask, access.lanes)
@@ -345,6 +363,17 @@ class Evaluator:
         if mask:
             value = self.code.select(mask, value, self.routine.read(register))
         self.code.do(f"store {value}, ptr {self.routine.register(register)}")
+
+
+def _distance(element: Load, other: Load, array: Array) -> int | None:
+    """How many elements further along its contiguous axis the other is, if that is all the difference."""
+    axis = array.contiguous_axis
+    if other.array != element.array or axis is None:
+        return None
+    if any(n != axis and index != other.indices[n] for n, index in enumerate(element.indices)):
+        return None
+    apart = linear(other.indices[axis]) - linear(element.indices[axis])
+    return None if apart.terms else apart.constant
 
 
 class _Ramp(NamedTuple):

@@ -6,17 +6,18 @@ stores, such as that of three truncated int64s, and its optimiser makes truncati
 
 from __future__ import annotations
 
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
+from polyopt.codegen.backend import most_interleaved
 from polyopt.codegen.llvm.builder import SIGNED, Value, constant, constants, type_of
 from polyopt.codegen.llvm.casts import convert
 from polyopt.codegen.llvm.gathers import has_quick_gathers
+from polyopt.codegen.llvm.interleaving import field, records
 from polyopt.codegen.llvm.routine import Routine, raw_type, stored_dtype
 from polyopt.model.dtypes import BOOL, INDEX, DType
 from polyopt.model.program import Array
-
-# Up to this distance between lanes, loading everything and shuffling beats loading each lane.
-MAX_SHUFFLED_STEP_BYTES = 16
+from polyopt.target import Target
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,8 @@ class Access:
         value = code.splat(convert(code, value, stored_dtype(value.dtype)), self.lanes)
         if self.lanes > 1 and self.step == -1:
             self._backwards().store(code.reversed(value), mask and code.reversed(mask))
+        elif self.can_store_fields(1, mask):
+            self.store_fields({0: value}, mask)
         elif self.lanes > 1 and self.step == 1 and mask:
             if self._stores_powers_of_two:
                 value, mask = code.padded(value), code.padded(mask)
@@ -54,15 +57,51 @@ class Access:
             for lane, pointer in enumerate(self._lane_pointers(mask)):
                 code.do(f"store {code.lane(value, lane)}, ptr {pointer}, align 1, {self._tag}")
 
+    def can_store_fields(self, count: int, mask: Value | None) -> bool:
+        """A gap between the fields may be another thread's, and so needs a mask."""
+        return self.is_shuffled and (self._has_masks or (self.step in (count, -count) and not mask))
+
+    def store_fields(self, values: Mapping[int, Value], mask: Value | None) -> None:
+        """Stores several vectors, each the given number of elements after this access and less than a step."""
+        assert isinstance(self.step, int)
+        code, step, width = self.routine.code, self.step, self._register_lanes
+        values = {
+            n: code.splat(convert(code, x, stored_dtype(x.dtype)), self.lanes) for n, x in values.items()
+        }
+        if step < 0:
+            turned = {n: code.reversed(value) for n, value in values.items()}
+            self._backwards().store_fields(turned, mask and code.reversed(mask))
+            return
+        for first in range(0, self.lanes, width):
+            fields = [code.part(values[n], first, width) if n in values else None for n in range(step)]
+            nothing = Value("poison", values[0].dtype, width)
+            registers = records(code, [each or nothing for each in fields])
+            masks = self._record_masks(mask and code.part(mask, first, width), values)
+            for n, (register, on) in enumerate(zip(registers, masks, strict=True)):
+                self._run(first * step + n * width).store(register, on if mask or not all(fields) else None)
+
     @property
     def is_shuffled(self) -> bool:
-        if isinstance(self.step, Value) or self.lanes == 1:
+        """Whether to move whole registers, gaps and all, and rearrange them."""
+        if isinstance(self.step, Value) or self.lanes == 1 or self.lanes & (self.lanes - 1):
             return False
-        return abs(self.step) > 1 and abs(self.step) * self.array.dtype.itemsize <= MAX_SHUFFLED_STEP_BYTES
+        return 1 < abs(self.step) <= most_interleaved(self.array.dtype.itemsize, self._target.vector_bytes)
+
+    @property
+    def _target(self) -> Target:
+        return self.routine.module.target
+
+    @property
+    def _has_masks(self) -> bool:
+        return self._target.has("avx512bw")
+
+    @property
+    def _register_lanes(self) -> int:
+        return min(self.lanes, self._target.lanes(self.array.dtype.itemsize))
 
     @property
     def _stores_powers_of_two(self) -> bool:
-        return self.routine.module.target.triple.startswith(("aarch64", "arm64"))
+        return self._target.triple.startswith(("aarch64", "arm64"))
 
     @property
     def _tag(self) -> str:
@@ -70,7 +109,7 @@ class Access:
 
     def _opaque(self, value: Value) -> Value:
         """LLVM turns `x = select(c, y, x)` into a masked store, which is slow before AVX-512."""
-        code, target = self.routine.code, self.routine.module.target
+        code, target = self.routine.code, self._target
         if self.lanes == 1 or not target.has("avx") or target.has("avx512f") or value.dtype.itemsize < 4:
             return value
         real = DType.FLOAT32 if value.dtype.itemsize == 4 else DType.FLOAT64
@@ -78,7 +117,7 @@ class Access:
 
     def load_raw(self, mask: Value | None, margins: tuple[int, int]) -> Value:
         code = self.routine.code
-        is_shuffled = self.is_shuffled and not mask
+        is_shuffled = self.is_shuffled and (self._has_masks or not mask)
         if (
             self.lanes > 1
             and isinstance(self.step, int)
@@ -89,7 +128,7 @@ class Access:
         if self.step == 1 and not mask:
             return self._adjacent(self.pointer, self.lanes)
         if is_shuffled:
-            return self._every_nth(*margins)
+            return self._every_nth(mask, *margins)
         zeros = constant(0, stored_dtype(self.array.dtype), self.lanes)
         if self.lanes > 1 and self.step == 1:
             call = f"@llvm.masked.load.{zeros.suffix}.p0(ptr align 1 {self.pointer}, {mask}, {zeros})"
@@ -104,7 +143,7 @@ class Access:
     def _gather_wins(self, mask: Value | None) -> bool:
         """A gather saves unpacking a vector. Under a mask, that is worth even a slow one."""
         target, is_scattered = (
-            self.routine.module.target,
+            self._target,
             isinstance(self.step, Value) and self.step.lanes > 1,
         )
         is_quicker = target.has("avx512f") if mask else is_scattered and has_quick_gathers(target)
@@ -124,19 +163,50 @@ class Access:
         text = self.routine.code.let(f"load {type_of(dtype, count)}, ptr {pointer}, align 1, {self._tag}")
         return Value(text, dtype, count)
 
-    def _every_nth(self, below: int, above: int) -> Value:
-        """Two wide loads, one from each end of what may be read, and a shuffle."""
+    def _every_nth(self, mask: Value | None, below: int, above: int) -> Value:
         assert isinstance(self.step, int)
-        width = (self.lanes + 1) // 2 * self.step
-        first = -below
-        second = self.step * (self.lanes - 1) + min(above, self.step - 1 - below) + 1 - width
-        word = SIGNED.get(self.step * self.array.dtype.itemsize)
-        if word and self.array.dtype.itemsize < 4 and self.lanes % 2 == 0:
-            return self._from_words(word, first, second - width)
-        halves = [self._adjacent(self._at(start), width) for start in (first, second)]
-        wanted = range(0, self.step * self.lanes, self.step)
-        chosen = [at - first if at - first < width else at - second + width for at in wanted]
-        return self.routine.code.shuffle(halves, chosen)
+        code, step, width = self.routine.code, self.step, self._register_lanes
+        excess = step - 1 - below - above  # of the last register, beyond what may be read
+        word = SIGNED.get(step * self.array.dtype.itemsize)
+        if word and self.array.dtype.itemsize < 4 and not mask:
+            return self._from_words(word, -below, -below - excess)
+
+        def register(start: int) -> Value:
+            back = max(start + width + excess - step * self.lanes, 0)
+            loaded = self._adjacent(self._at(start - below - back), width)
+            return code.shuffle([loaded], [min(lane + back, width - 1) for lane in range(width)])
+
+        parts = []
+        for first in range(0, self.lanes, width):
+            starts = range(first * step, (first + width) * step, width)
+            if mask:
+                masks = self._record_masks(code.part(mask, first, width), {below})
+                registers = [
+                    self._run(at - below).load_raw(on, (0, 0)) for at, on in zip(starts, masks, strict=True)
+                ]
+            else:
+                registers = list(map(register, starts))
+            parts.append(field(code, registers, below))
+        return code.joined(parts)
+
+    def _run(self, start: int) -> Access:
+        """A register of adjacent elements."""
+        return Access(self.routine, self.array, self._at(start), 1, self._register_lanes)
+
+    def _record_masks(self, mask: Value | None, fields: Collection[int]) -> list[Value]:
+        """For the registers that hold some records: the lanes of these fields, in the records that are on."""
+        assert isinstance(self.step, int)
+        code, step, width = self.routine.code, self.step, self._register_lanes
+        masks = []
+        for start in range(0, step * width, width):
+            places = range(start, start + width)
+            wanted = constants([place % step in fields for place in places], BOOL)
+            if mask:
+                words = code.convert("sext", mask, SIGNED[self.array.dtype.itemsize])
+                on = code.compare("slt", code.shuffle([words], [place // step for place in places]), 0)
+                wanted = code.binary("and", wanted, on)
+            masks.append(wanted)
+        return masks
 
     def _from_words(self, word: DType, first: int, second: int) -> Value:
         """Each lane lies in a word of its own, and a shift is cheaper than a shuffle of bytes.

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from functools import partial
-
 from polyopt.codegen import ir
 from polyopt.codegen.llvm.builder import Value
 from polyopt.codegen.llvm.expressions import Evaluator
@@ -65,16 +63,16 @@ class StatementWriter:
         check_time()
         evaluator = self._evaluator
         values = list(map(self._value, node.values))
-        writes = []
+        stores = [
+            (target, evaluator.access(target, max(target.lanes, value.lanes)), value)
+            for target, value in zip(node.targets, values, strict=True)
+            if isinstance(target, Load)
+        ]
+        if stores:
+            evaluator.store_all(stores)
         for target, value in zip(node.targets, values, strict=True):
-            if isinstance(target, Load):
-                access = evaluator.access(target, max(target.lanes, value.lanes))
-                writes.append(partial(evaluator.store, target, access, value))
-            else:
-                assert isinstance(target, ir.Register)
-                writes.append(partial(evaluator.write, target, value))
-        for write in writes:
-            write()
+            if isinstance(target, ir.Register):
+                evaluator.write(target, value)
 
     def _if(self, node: ir.If) -> None:
         code, evaluator = self._code, self._evaluator

@@ -199,7 +199,9 @@ def are_disjoint(one: Load, other: Load) -> bool:
         ranges: Ranges = {
             node: (0, lanes.count - 1) for lanes, twin in twins.items() for node in (lanes, twin)
         }
-        low, high = interval(left - replace_nodes(right, twins), ranges)
-        return low > 0 or high < 0
+        apart = left - replace_nodes(right, twins)
+        low, high = interval(apart, ranges)
+        period = math.gcd(*linear(apart).terms.values()) or 1
+        return low > 0 or high < 0 or linear(apart).constant % period != 0
 
     return any(map(differ, one.indices, other.indices))

@@ -15,14 +15,13 @@ from dataclasses import dataclass
 from itertools import count
 
 from polyopt.codegen import ir
-from polyopt.codegen.backend import Backend
+from polyopt.codegen.backend import Backend, most_interleaved
 from polyopt.codegen.passes.loop_ranges import are_disjoint, assignments, is_affine
 from polyopt.model.expr import Expr, Load, const, loads, replace_nodes
 from polyopt.model.linear import linear, simplify
 from polyopt.model.program import Array
 
 ROW_BYTES = 16  # shuffles within this much of a register are the cheap ones
-MOST_INTERLEAVED = 4
 MOST_REFERENCES = 256  # in one block; the search is quadratic in them
 
 
@@ -56,7 +55,7 @@ class Columns:
 
 @dataclass(frozen=True)
 class _Interleaved:
-    """Vectors along the contiguous axis, as many as there are elements from one lane to the next."""
+    """Vectors along the contiguous axis, all within the step from one lane to the next."""
 
     elements: tuple[Load, ...]
     axis: int
@@ -65,10 +64,7 @@ class _Interleaved:
         return list(self.elements)  # the back end shares their wide loads
 
     def stored(self, vectors: Sequence[Expr]) -> ir.Assign:
-        lanes, size = vectors[0].lanes, len(vectors)
-        every = _joined([*vectors, vectors[-1]] if size == 3 else vectors)
-        woven = ir.Shuffle((every,), tuple(n * lanes + lane for lane in range(lanes) for n in range(size)))
-        return ir.Assign((_run_from(self.elements[0], 0, self.axis, lanes * size),), (woven,))
+        return ir.Assign(self.elements, tuple(vectors))  # which the back end stores as one
 
 
 Group = Columns | _Interleaved
@@ -79,7 +75,7 @@ def transpose_in_registers(function: ir.Function, backend: Backend) -> ir.Block:
 
     def in_block(inner: ir.Block) -> ir.Block:
         if all(isinstance(node, ir.Assign | ir.If | ir.Prefetch) for node in ir.nodes(inner)):
-            for group in _groups(inner, function.arrays):
+            for group in _groups(inner, function.arrays, backend.vector_bytes):
                 inner = _in_registers(inner, group, next(numbers))
         return tuple(node if _is_masked(node) else ir.map_blocks(node, in_block) for node in inner)
 
@@ -90,7 +86,7 @@ def _is_masked(node: ir.Stmt) -> bool:
     return isinstance(node, ir.If) and node.condition.lanes > 1
 
 
-def _groups(block: ir.Block, arrays: Mapping[str, Array]) -> Iterator[Group]:
+def _groups(block: ir.Block, arrays: Mapping[str, Array], vector_bytes: int) -> Iterator[Group]:
     """Those whose elements all exist, and which nothing else in the block disturbs."""
     roots = (expr for node in block if not isinstance(node, ir.Prefetch) for expr in ir.own_expressions(node))
     certain = [e for e in ir.always_evaluated(roots) if isinstance(e, Load) and e.lanes > 1 and is_affine(e)]
@@ -100,7 +96,7 @@ def _groups(block: ir.Block, arrays: Mapping[str, Array]) -> Iterator[Group]:
     overwritten = {target for node in block if isinstance(node, ir.Assign) for target in node.targets}
     for are_stored in True, False:
         chosen = (e for e in certain if (e in overwritten if are_stored else e not in written))
-        for group in _neighbours(chosen, arrays):
+        for group in _neighbours(chosen, arrays, vector_bytes):
             array = group.elements[0].array
             others = (
                 e for e in loads(*ir.expressions(block)) if e.array == array and e not in group.elements
@@ -111,7 +107,7 @@ def _groups(block: ir.Block, arrays: Mapping[str, Array]) -> Iterator[Group]:
                 yield group
 
 
-def _neighbours(elements: Iterator[Load], arrays: Mapping[str, Array]) -> Iterator[Group]:
+def _neighbours(elements: Iterator[Load], arrays: Mapping[str, Array], vector_bytes: int) -> Iterator[Group]:
     lines: dict[object, dict[int, Load]] = defaultdict(dict)
     for element in elements:
         axis = arrays[element.array].contiguous_axis
@@ -127,10 +123,14 @@ def _neighbours(elements: Iterator[Load], arrays: Mapping[str, Array]) -> Iterat
         steps = [linear(index).coefficient(ir.Lanes(first.lanes)) for index in first.indices]
         along = steps.pop(axis)
         size = columns_in_group(first.dtype.itemsize)
-        if along == 0 and any(steps) and first.lanes >= size:
-            yield from (Columns(run, axis) for run in _runs(by_place, size))
-        elif along and 1 < along <= MOST_INTERLEAVED and all(step == 0 for step in steps):
-            yield from (_Interleaved(run, axis) for run in _runs(by_place, along))
+        is_along_row = along and all(step == 0 for step in steps)
+        if along and is_along_row and abs(along) <= most_interleaved(first.dtype.itemsize, vector_bytes):
+            for start in sorted({at - (at - min(by_place)) % abs(along) for at in by_place}):
+                run = tuple(by_place[at] for at in range(start, start + abs(along)) if at in by_place)
+                yield from (_Interleaved(run, axis),) if run[1:] else ()
+        elif (is_along_row or (along == 0 and any(steps))) and first.lanes >= size:
+            if not along or abs(along) >= size:  # or else the lanes of a group would overlap
+                yield from (Columns(run, axis) for run in _runs(by_place, size))
 
 
 def _runs(by_place: Mapping[int, Load], size: int) -> Iterator[tuple[Load, ...]]:

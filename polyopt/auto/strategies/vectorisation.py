@@ -30,7 +30,6 @@ from polyopt.auto.strategies.general import descend
 from polyopt.auto.strategies.recurrences import split_at_source
 from polyopt.auto.strategy import Outcome, Site
 from polyopt.auto.structure.interchange import CLEAR_GAIN
-from polyopt.codegen.passes.transposes import MOST_INTERLEAVED
 from polyopt.model import tree
 from polyopt.model.expr import Checked, Op, walk
 from polyopt.model.linear import constant_value
@@ -38,6 +37,7 @@ from polyopt.model.tree import Loop
 
 MOST_UNROLLED_OPERATIONS = 400
 CHUNK = 8192  # iterations of an innermost loop that a thread takes at a time
+LONGEST_PERIOD = 4  # of subscripts such as `j // 2`, for which a loop is split
 CHECKED_COST = 6  # operations that vectors must save for each store whose subscript is not affine
 
 
@@ -158,7 +158,7 @@ def _period(plan: Plan, loop: Loop) -> int:
         if iterators(plan, statement.name).get(loop) in node.variables
     }
     period = lcm(*divisors)
-    return period if period <= MOST_INTERLEAVED and not any(tree.loops(loop.body)) else 1
+    return period if period <= LONGEST_PERIOD and not any(tree.loops(loop.body)) else 1
 
 
 def _checked_along(plan: Plan, loop: Loop) -> int:

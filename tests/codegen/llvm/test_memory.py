@@ -30,7 +30,7 @@ def strided_copies(step, dtype, lanes):
     return function([wide, packed, spread], each(lanes, body))
 
 
-@pytest.mark.parametrize("step", [1, -1, 2, -2, 3, 4, 8, 9])
+@pytest.mark.parametrize("step", [1, -1, 2, -2, 3, 4, 6, -7, 8, 9])
 @pytest.mark.parametrize(
     ("dtype", "lanes", "target"),
     [("uint8", 16, "host"), ("float32", 8, "host"), ("float64", 3, "host"), ("int16", 2, RUNNABLE[1])]
@@ -190,3 +190,35 @@ def test_a_prefetch_may_lie_outside_its_array():
     kernel = Compiled(function([x], Prefetch(x.at(n + 8))))
     assert "llvm.prefetch" in kernel.module.text
     assert kernel(1, guarded(np.zeros(1))) is None
+
+
+@pytest.mark.parametrize("is_masked", [False, True])
+@pytest.mark.parametrize(
+    ("step", "fields", "dtype", "lanes", "target"),
+    [
+        (3, (0, 1, 2), "uint8", 128, "host"),
+        (4, (0, 1, 3), "int16", 16, "host"),
+        (-5, (0, 2), "float32", 16, "host"),
+        (9, range(9), "float64", 8, "host"),
+        (12, range(12), "int32", 16, "host"),
+        *((step, range(abs(step)), "float32", 8, target) for step in (-3, 4) for target in RUNNABLE[1:3]),
+    ],
+)
+def test_fields_of_records(step, fields, dtype, lanes, target, is_masked):
+    x, y, on = argument("x", dtype), argument("y", dtype), argument("on", "bool")
+
+    def body(at):
+        targets, values = (tuple(each.at(strided(at, step) + field) for field in fields) for each in (y, x))
+        turn = Assign(targets, (*values[1:], values[0]))
+        return [If(on.at(at), (turn,)) if is_masked else turn]
+
+    kernel = Compiled(function([x, y, on], each(lanes, body)), target)
+    for side in SIDES:
+        for size in 1, lanes, 2 * lanes + 3:
+            source = guarded(np.arange(1, abs(step) * (size - 1) + fields[-1] + 2).astype(dtype), side)
+            result, expected = guarded(np.zeros_like(source), side), np.zeros_like(source)
+            chosen = np.arange(size) % 3 != 1 if is_masked else np.ones(size, bool)
+            kernel(size, source, result, chosen)
+            places = np.add.outer(abs(step) * np.flatnonzero(chosen[:: np.sign(step)]), fields)
+            expected[places] = np.roll(source[places], -1, axis=1)
+            np.testing.assert_array_equal(result, expected)

@@ -126,7 +126,7 @@ def repeated(x, y):
 
 
 @pytest.mark.parametrize("dtype", ["int8", "float32", "float64"])
-@pytest.mark.parametrize(("function", "arrays"), [(pairs, "y"), (triples, "y"), (gaps, ""), (repeated, "y")])
+@pytest.mark.parametrize(("function", "arrays"), [(pairs, "y"), (triples, "y"), (gaps, "y"), (repeated, "y")])
 def test_vectors_that_fill_each_others_gaps(function, arrays, dtype):
     calls = [(numbers(n + 2, dtype=dtype), numbers(n, dtype=dtype)) for n in (2, 0, 1, 96, 97, 1031)]
     schedule = po.auto(po.kernel(function).program(*calls[0]))
