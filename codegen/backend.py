@@ -23,6 +23,7 @@ class Backend:
     vector_bytes: int = 0  # 0 leaves unrolling, vectors and registers to the compiler of its output
     has_fma: bool = False  # whether "muladd" is cheap
     may_contract: bool = False  # whether that compiler fuses a product and a sum of its own accord
+    has_slow_division: bool = False  # whether a vector's takes as long as a dozen multiply-adds
     has_prefetch: bool = False
     has_overflow_flags: bool = False  # whether it translates "add_overflows" and the like, on scalars
     inlines_math: bool = False  # whether it prefers our elementary functions to libm's
@@ -39,6 +40,7 @@ def llvm_backend(target: Target) -> Backend:
         checks=Checks.EXPRESSIONS,
         vector_bytes=target.vector_bytes,
         has_fma=target.has("fma") or not target.triple.startswith("x86_64"),
+        has_slow_division=target.has("fma"),
         has_prefetch=True,
         has_overflow_flags=True,
         inlines_math=True,

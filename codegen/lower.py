@@ -16,6 +16,7 @@ from polyopt.codegen.passes.argmax_indices import narrow_argmax_indices
 from polyopt.codegen.passes.blends import blend_selects
 from polyopt.codegen.passes.compensation import accurate_sums
 from polyopt.codegen.passes.definitions import expand_definitions
+from polyopt.codegen.passes.divisions import divide_by_reciprocals
 from polyopt.codegen.passes.elementary import expand_elementary
 from polyopt.codegen.passes.faults import hoist_checks, lower_faults
 from polyopt.codegen.passes.flat_rows import flatten_rows
@@ -88,6 +89,7 @@ def passes(function: Function, backend: Backend) -> list[FunctionPass | BlockPas
         BlockPass(narrow_argmax_indices, when=has_vectors),
         BlockPass(narrow_integers, when=has_vectors),
         FunctionPass(group_subscripts, when=has_vectors),
+        BlockPass(divide_by_reciprocals, when=backend.has_slow_division),
         # Legalisation: the rest rewrite what a back end cannot translate.
         FunctionPass(lower_faults, removes=(Checked, Guarded, Raising)),
         FunctionPass(hoist_checks, when=backend.checks is not Checks.EXPRESSIONS, removes=(Check,)),

@@ -62,7 +62,7 @@ class Access:
         return self.is_shuffled and (self._has_masks or (self.step in (count, -count) and not mask))
 
     def store_fields(self, values: Mapping[int, Value], mask: Value | None) -> None:
-        """Stores several vectors, each the given number of elements after this access and less than a step."""
+        """Stores several vectors, each some elements after this access, but less than a step."""
         assert isinstance(self.step, int)
         code, step, width = self.routine.code, self.step, self._register_lanes
         values = {

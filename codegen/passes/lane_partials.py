@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from polyopt.codegen import ir
 from polyopt.codegen.passes.loop_ranges import assignments, guarded, is_fixed, varying_in, with_state_moved
+from polyopt.codegen.passes.thread_partials import is_run
 from polyopt.model.dtypes import BOOL
 from polyopt.model.expr import FALSE, TRUE, Expr, Load, Slot, all_of, fill, loads, op
 from polyopt.model.statement import Reduction
@@ -62,7 +63,8 @@ def with_lane_partials(loop: ir.For, width: int, span: ir.For) -> tuple[ir.Block
         sums += total if reduction.name == "sum" and not reduction.exact else ()
         merge: ir.Block = (ir.Assign(state, tuple(fill(part, state + total) for part in reduction.merge)),)
         always_runs = span is loop and any(isinstance(n, ir.Assign) and n.targets == state for n in body)
-        if any(element.children for element in state) and not always_runs:
+        is_threads_own = all(is_run(index) for element in state for index in element.children)
+        if not is_threads_own and not always_runs:
             # If no iteration reaches the element, it may not exist, or may be another thread's.
             reached = ir.Register(f"{name}.reached", BOOL, width)
             before.append(ir.Assign((reached,), (FALSE,)))

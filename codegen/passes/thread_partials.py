@@ -22,6 +22,8 @@ from polyopt.model.linear import simplify
 from polyopt.model.program import Array, Role
 from polyopt.model.tree import LoopKind
 
+UNEVEN_RUNS = 16  # for each thread, where iterations differ in work and the partial results are scalars
+
 
 @dataclass(frozen=True)
 class _Copy:
@@ -46,10 +48,16 @@ class _Copy:
 
 
 def with_thread_partials(loop: ir.For, function: ir.Function) -> ir.Block:
-    copies = [_copies(loop, partial, function) for partial in loop.partials]
+    copies = [_copies(loop, partial, function, ir.THREADS) for partial in loop.partials]
     if not all(copies):
         return (replace(loop, kind=LoopKind.SERIAL, partials=()),)
-    run, runs = Var(f"{loop.variable}$run"), select(loop.worth_threads, ir.THREADS, ONE)
+    most: Expr = ir.THREADS
+    inner = (node for node in ir.nodes(loop.body) if isinstance(node, ir.For))
+    is_uneven = any(loop.variable in trip_count(node).variables for node in inner)
+    if is_uneven and all(copy.array.rank == 1 for state in copies for copy in state):
+        most = ir.THREADS * UNEVEN_RUNS
+        copies = [_copies(loop, partial, function, most) for partial in loop.partials]
+    run, runs = Var(f"{loop.variable}$run"), select(loop.worth_threads, most, ONE)
     start, stop = (loop.start + trip_count(loop) * n // runs * loop.step for n in (run, run + 1))
     work: ir.Block = (ir.For(loop.variable, start, stop, loop.step, loop.body),)
     merges: ir.Block = ()
@@ -65,12 +73,17 @@ def with_thread_partials(loop: ir.For, function: ir.Function) -> ir.Block:
     return result
 
 
+def is_run(index: Expr) -> bool:
+    """Whether it is the subscript that picks a thread's partial result."""
+    return isinstance(index, Var) and index.name.endswith("$run")
+
+
 def _states(block: ir.Block, partial: ir.Partial) -> list[list[Load]]:
     assigns = (assign for assign in assignments(block) if assign.statement in partial.statements)
     return [[target for target in assign.targets if isinstance(target, Load)] for assign in assigns]
 
 
-def _copies(loop: ir.For, partial: ir.Partial, function: ir.Function) -> list[_Copy]:
+def _copies(loop: ir.For, partial: ir.Partial, function: ir.Function, count: Expr) -> list[_Copy]:
     """One for each part of the state, or none if the parts are not laid out alike."""
     varying = varying_in(loop)
     states = _states(loop.body, partial)
@@ -83,7 +96,7 @@ def _copies(loop: ir.For, partial: ir.Partial, function: ir.Function) -> list[_C
             a[0] if len(set(a)) == 1 and is_fixed(original.at(a[0]), varying) else None for a in axes
         )
         shape = (
-            ir.THREADS,
+            count,
             *(extent for extent, index in zip(original.shape, fixed, strict=True) if not index),
         )
         name = f"{original.name}${loop.variable}$partial{number or ''}{tag}"

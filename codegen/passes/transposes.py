@@ -128,9 +128,10 @@ def _neighbours(elements: Iterator[Load], arrays: Mapping[str, Array], vector_by
             for start in sorted({at - (at - min(by_place)) % abs(along) for at in by_place}):
                 run = tuple(by_place[at] for at in range(start, start + abs(along)) if at in by_place)
                 yield from (_Interleaved(run, axis),) if run[1:] else ()
-        elif (is_along_row or (along == 0 and any(steps))) and first.lanes >= size:
-            if not along or abs(along) >= size:  # or else the lanes of a group would overlap
-                yield from (Columns(run, axis) for run in _runs(by_place, size))
+        elif first.lanes >= size and (
+            is_along_row and abs(along) >= size if along else along == 0 and any(steps)
+        ):
+            yield from (Columns(run, axis) for run in _runs(by_place, size))
 
 
 def _runs(by_place: Mapping[int, Load], size: int) -> Iterator[tuple[Load, ...]]:

@@ -36,7 +36,7 @@ _FUSED: dict[str, Formula] = {
     **_by_name(logarithms.log2, logarithms.log10, logarithms.log1p),
     **_by_name(logarithms.asinh, logarithms.acosh, logarithms.atanh),
     **_by_name(trigonometry.tan, trigonometry.asin, trigonometry.acos, trigonometry.atan, trigonometry.atan2),
-    **_by_name(powers.cbrt, powers.hypot, error_functions.erfc),
+    **_by_name(powers.cbrt, powers.hypot, powers.truncmod, error_functions.erfc),
     **{name: partial(trigonometry.sine, name, has_fma=True) for name in ("sin", "cos")},
     "pow": powers.power,
 }

@@ -93,6 +93,16 @@ def hypot(x: Expr, y: Expr) -> Expr:
     return blend(any_of(op("isinf", x), op("isinf", y)), math.inf, result)
 
 
+def truncmod(x: Expr, y: Expr) -> Expr:
+    """Exact. Rounding can make the quotient one too large, and no more unless it is huge."""
+    size, unit = op("abs", x), op("abs", y)
+    quotient = op("trunc", op("div", size, unit))
+    rest = muladd(-quotient, unit, size)
+    usual = op("copysign", blend(call("lt", rest, 0), rest + unit, rest), x)
+    is_rare = any_of(call("ge", quotient, 2.0 ** fraction_bits(x)), op("isinf", y))
+    return ir.Unlikely(is_rare, op("truncmod", x, y), usual)
+
+
 def _fractional(x: Expr, value: Expr, at_infinity: float) -> Expr:
     """A power differs from a root at -0 and -inf."""
     return blend(call("eq", x, -math.inf), at_infinity, op("abs", value))

@@ -12,6 +12,7 @@ from tests.machine_ir import RUNNABLE, Compiled, argument, assign, each, functio
 UNFUSED = {"exp": 1.6, "log": 1.6, "tanh": 3.0, "erf": 2.5, "sin": 3.0, "cos": 3.0}
 MOST_ULP = {
     **UNFUSED,
+    "truncmod": 0,
     **dict.fromkeys(["pow", "cbrt"], 1.2),
     **dict.fromkeys(["exp2", "log2", "log10", "log1p", "hypot", "acos", "cosh"], 2.0),
     **dict.fromkeys(["expm1", "sinh", "asin", "atan", "atan2", "asinh", "acosh", "atanh"], 3.0),
