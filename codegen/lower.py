@@ -13,6 +13,7 @@ from polyopt.codegen.ir import Block, Check, For, Function, Stmt, rewrite_nodes
 from polyopt.codegen.loops.build import build_loops
 from polyopt.codegen.passes.accumulators import promote_accumulators
 from polyopt.codegen.passes.argmax_indices import narrow_argmax_indices
+from polyopt.codegen.passes.balanced_sums import balance_sums
 from polyopt.codegen.passes.blends import blend_selects
 from polyopt.codegen.passes.compensation import accurate_sums
 from polyopt.codegen.passes.definitions import expand_definitions
@@ -77,6 +78,7 @@ def passes(function: Function, backend: Backend) -> list[FunctionPass | BlockPas
         FunctionPass(accurate_sums),
         FunctionPass(fuse_products, when=backend.has_fma and may_round),
         BlockPass(separate_steady_state, when=keeps_elements),
+        BlockPass(balance_sums, when=has_vectors and may_round),
         BlockPass(separate_full_tiles),
         FunctionPass(flatten_rows, when=has_vectors),
         BlockPass(unroll, when=has_vectors, removes=(LoopKind.UNROLLED,)),

@@ -13,6 +13,7 @@ from polyopt.auto.strategies import (
     general,
     interval_programs,
     recurrences,
+    short_loops,
     time_tiling,
     transposition,
     triangular_solves,
@@ -27,6 +28,7 @@ from polyopt.model.tree import Loop
 # The first that applies is used. The last always applies.
 STRATEGIES: tuple[Strategy, ...] = (
     general.skip_single_iteration,
+    short_loops.unroll_short_nest,
     vectorisation.innermost_loop,
     factorisations.block_by_pivots,
     contraction_tiling.tile_contraction,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from polyopt.auto.analysis.short_nests import short_nest
 from polyopt.auto.analysis.strides import is_short, references, users
 from polyopt.auto.plan import Plan
 from polyopt.model.expr import Expr, Var
@@ -26,7 +27,10 @@ def _is_long_sum(plan: Plan, statement: Statement, array: Array) -> bool:
     """A short one is unrolled, and stays in a register."""
     if statement.reduction is None or array.name not in statement.arrays_written:
         return False
-    return not all(is_short(plan, loop) for loop in plan.nest.paths[statement.name][array.expanded :])
+    path = plan.nest.paths[statement.name]
+    if all(is_short(plan, loop) for loop in path[array.expanded :]):
+        return False
+    return not any(short_nest(plan, loop) for loop in path[: array.expanded])
 
 
 def _layout(plan: Plan, array: Array, reader: Statement) -> str | None:

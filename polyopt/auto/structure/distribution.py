@@ -8,6 +8,7 @@ from functools import cache
 from polyopt.auto.analysis.contractions import find_contraction
 from polyopt.auto.analysis.dependence_graph import Carries, carries, components
 from polyopt.auto.analysis.scratch import oversized_groups
+from polyopt.auto.analysis.short_nests import short_nest
 from polyopt.auto.analysis.strides import deepest, free_loops, is_private, is_rolling, operations, references
 from polyopt.auto.plan import Plan
 from polyopt.auto.structure.interchange import wants_inside
@@ -22,6 +23,10 @@ def distribute(plan: Plan, loop: Loop, in_tile: bool = False) -> None:
     is_innermost = all(isinstance(item, tree.Leaf) for item in tree.items(loop.body))
     if is_innermost and plan.allows(plan.vectorize, loop):
         return
+    if not is_innermost and short_nest(plan, loop):  # its body will be straight code
+        if carries(plan, loop) is not Carries.DEPENDENCE:
+            return
+        is_innermost = True
     cycles = components(plan, loop, oversized_groups(plan, loop))
     groups = _innermost_groups(plan, loop, cycles) if is_innermost else _groups(plan, loop, cycles, in_tile)
     if len(groups) > 1 and plan.distribute(loop, groups):

@@ -1,0 +1,107 @@
+"""Schedules a long loop whose body is a small nest of constant extents."""
+
+from __future__ import annotations
+
+import math
+
+from polyopt.auto.analysis.dependence_graph import Carries, carries
+from polyopt.auto.analysis.short_nests import MOST_INSTRUCTIONS, ShortNest, short_nest
+from polyopt.auto.analysis.strides import depends_on_outer_loops, operations
+from polyopt.auto.cpu.peeling import peel_borders
+from polyopt.auto.cpu.threads import share_out
+from polyopt.auto.plan import Plan, Threads
+from polyopt.auto.strategy import Outcome, Site
+from polyopt.auto.structure.interchange import CLEAR_GAIN
+from polyopt.model.tree import Loop
+
+CHUNK = 1 << 15  # statement instances that a thread takes at a time
+MOST_ROLLED = 16  # iterations round the straight code; a larger body is better off in register tiles
+
+
+def unroll_short_nest(plan: Plan, site: Site) -> Outcome | None:
+    """Unroll the short loops, with vectors wherever they take the fewest instructions."""
+    if not (nest := short_nest(plan, site.loop)):
+        return None
+    if (interior := peel_borders(plan, site.loop)) is not site.loop and not (
+        nest := short_nest(plan, interior)
+    ):
+        return None
+    loop, within = nest.loop, nest.within()
+    if math.prod(nest.extents[each] for each in nest.rolled(within.vectors)) > MOST_ROLLED:
+        return None
+    is_free = carries(plan, loop) is not Carries.DEPENDENCE
+    shares = is_free and site.threads is Threads.FREE and not depends_on_outer_loops(plan, loop)
+    if is_free and plan.all_or_nothing(_as_one_run, plan, nest, shares):
+        return Outcome()
+    if (
+        is_free
+        and nest.across() < CLEAR_GAIN * within.cost
+        and plan.all_or_nothing(_across, plan, nest, shares)
+    ):
+        return Outcome()
+    if shares:
+        share_out(plan, loop, _chunk(nest))
+    _unroll(plan, nest, within.vectors)
+    for vector in within.vectors:
+        plan.vectorize(vector, _power_of_two(nest.extents[vector]))
+    plan.explain(f"{loop.name}: the short loops inside it are straight code")
+    return Outcome()
+
+
+def _across(plan: Plan, nest: ShortNest, shares: bool) -> bool:
+    loop = share_out(plan, nest.loop, _chunk(nest)) if shares else nest.loop
+    work = sum((operations(each) + 1) * nest.copies(each) for each in nest.statements)
+    _unroll(plan, nest)
+    plan.explain(f"{nest.loop.name}: its iterations are vectorised, and the short loops inside it unrolled")
+    return plan.vectorize(loop, nest.lanes * plan.choose("vector registers", 2 if work <= 16 else 1))
+
+
+def _as_one_run(plan: Plan, nest: ShortNest, shares: bool) -> bool:
+    """`x` and `c` as one loop over `3 * x + c`, if that is how every array that moves with `x` lies.
+
+    What depends on `c` alone repeats after a few vectors. Those are unrolled, so that it stays in registers.
+    """
+    loop, short = nest.loop, nest.loop.body
+    if not isinstance(short, Loop) or loop.descending or short.descending:
+        return False
+    extent = nest.extents[short]
+    steps = {(nest.step(each, e, loop), nest.step(each, e, short)) for each, e in nest.elements}
+    if {pair for pair in steps if pair[0]} != {(extent, 1)} or depends_on_outer_loops(plan, short):
+        return False
+    if carries(plan, loop) is not Carries.NOTHING or carries(plan, short) is not Carries.NOTHING:
+        return False
+    if not (plan.skew(short, loop, extent) and plan.reorder(short, loop)):
+        return False
+    repeats = any(along and not across for across, along in steps)
+    vectors = extent // math.gcd(extent, nest.lanes) if repeats else 1
+    work = sum((operations(each) + 1) * nest.copies(each, but=[short]) for each in nest.statements)
+    if vectors > 1 and vectors * work > MOST_INSTRUCTIONS:
+        return False
+    width = nest.lanes * (4 if vectors * work <= 4 else 2 if vectors * work <= 64 else 1)
+    run = share_out(plan, short, vectors * width * max(_chunk(nest) // width, 1)) if shares else short
+    _unroll(plan, nest, (short,))
+    if repeats:
+        if not (period := plan.split(run, vectors * width)):
+            return False
+        run = period.inner
+        if vectors > 1:
+            if not (halves := plan.split(run, width)) or not plan.unroll(halves.outer):
+                return False
+            run = halves.inner
+    plan.explain(f"{loop.name} and {short.name} are one run through memory")
+    return plan.vectorize(run, width)
+
+
+def _unroll(plan: Plan, nest: ShortNest, vectors: tuple[Loop, ...] = ()) -> None:
+    kept = {*vectors, *nest.rolled(vectors)}
+    for loop in reversed(nest.extents):
+        if loop not in kept and nest.extents[loop] > 1:
+            plan.unroll(loop)
+
+
+def _chunk(nest: ShortNest) -> int:
+    return max(CHUNK // _power_of_two(sum(map(nest.copies, nest.statements))), 2 * nest.lanes)
+
+
+def _power_of_two(least: int) -> int:
+    return 1 << (least - 1).bit_length()

@@ -1,0 +1,69 @@
+"""Where the vectors go when the short extents are compiled in. The fuzzer compares the results."""
+
+import numpy as np
+import pytest
+
+import polyopt as po
+from polyopt.codegen import ir
+from polyopt.codegen.lower import machine_ir
+from polyopt.model.expr import Op
+from polyopt.model.tree import LoopKind, loops
+
+AVX512 = po.Target.named("avx512")
+
+
+def gains(picture, factors, out):
+    for x in range(len(picture)):
+        for c in range(picture.shape[1]):
+            out[x, c] = picture[x, c] * factors[c]
+
+
+def products(A, B, C):
+    for b in range(len(C)):
+        for i in range(C.shape[1]):
+            for j in range(C.shape[2]):
+                for k in range(A.shape[2]):
+                    C[b, i, j] += A[b, i, k] * B[b, k, j]
+
+
+def states(A, b, u, x):
+    for t in range(len(u)):
+        for i in range(len(b)):
+            x[t + 1, i] = b[i] * u[t]
+            for j in range(len(b)):
+                x[t + 1, i] += A[i, j] * x[t, j]
+
+
+def scheduled(function, *shapes, strict_fp=False):
+    program = po.kernel(function).schedule_for(*map(np.zeros, shapes)).program
+    schedule = po.auto(program, strict_fp, AVX512)
+    assert str(po.Schedule(program, strict_fp, AVX512).apply(schedule.script)) == str(schedule)
+    return schedule
+
+
+def names(schedule, kind):
+    return [loop.name[0] for loop, _ in loops(schedule.nest.order) if loop.kind is kind]
+
+
+def test_channels_run_in_whole_vectors():
+    schedule = scheduled(gains, (50_000, 3), 3, (50_000, 3))
+    assert "x and c are one run through memory" in schedule.reasons
+
+
+@pytest.mark.parametrize(("n", "vector"), [(2, "b"), (8, "j")])
+def test_tiny_products_are_vectorised_across_the_batch_and_larger_ones_along_their_rows(n, vector):
+    schedule = scheduled(products, *[(9000, n, n)] * 3)
+    assert names(schedule, LoopKind.VECTOR) == [vector]
+    assert names(schedule, LoopKind.PARALLEL) == ["b"]
+
+
+@pytest.mark.parametrize(("strict_fp", "longest"), [(False, 4), (True, 8)])
+def test_a_small_state_is_one_step_of_straight_code_with_short_chains(strict_fp, longest):
+    def chain(expr):
+        is_sum = isinstance(expr, Op) and expr.name in ("add", "muladd") and expr.dtype.is_float
+        return 1 + max(map(chain, expr.args)) if is_sum else 0
+
+    schedule = scheduled(states, (8, 8), 8, 9000, (9001, 8), strict_fp=strict_fp)
+    assert names(schedule, LoopKind.SERIAL) == ["t"]
+    nodes = ir.nodes(machine_ir(schedule.lowered()[1], AVX512).body)
+    assert sum(chain(node.values[0]) for node in nodes if isinstance(node, ir.Assign)) == longest
