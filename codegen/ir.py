@@ -30,7 +30,11 @@ from polyopt.model.tree import LoopKind
 THREADS = Var("$threads")  # how many threads this call may use
 PLENTY = const(2**40)
 # Operators that only passes make, each with the row of the table that it takes operands like.
-MACHINE_OPERATORS = {"muladd": "fma", **{f"{name}_overflows": name for name in ("add", "sub", "mul")}}
+MACHINE_OPERATORS = {
+    "muladd": "fma",
+    "scale": "mul",
+    **{f"{name}_overflows": name for name in ("add", "sub", "mul")},
+}
 
 
 @dataclass(frozen=True, eq=False)

@@ -161,7 +161,7 @@ class Evaluator:
         if isinstance(expr, ir.Unlikely):
             return self._unlikely(expr, condition)
         if is_rare := isinstance(expr, ir.Fallback):
-            condition = self._in_any_lane(condition)
+            condition = self._in_any_lane(expr.condition)
         elif isinstance(expr, ir.Blend) or not self._is_lazy(expr):
             return code.select(condition, self.value(expr.then), self.value(expr.otherwise))
 
@@ -180,7 +180,7 @@ class Evaluator:
 
     def _unlikely(self, expr: ir.Unlikely, condition: Value) -> Value:
         code, usual = self.code, self.code.splat(self.value(expr.otherwise), expr.lanes)
-        is_needed = self._in_any_lane(condition)
+        is_needed = self._in_any_lane(expr.condition)
 
         def rare() -> Value:
             then = code.splat(self.value(expr.then), expr.lanes)
@@ -191,11 +191,18 @@ class Evaluator:
         assert result
         return result
 
-    def _in_any_lane(self, condition: Value) -> Value:
-        """Of those that are on."""
-        if self.mask and self.mask.on.lanes == condition.lanes:
-            condition = self.within_mask(condition)
-        return self.code.any(condition)
+    def _in_any_lane(self, condition: Expr) -> Value:
+        """Of those that are on. The masks of several registers are cheaper to merge than to join."""
+        code, on = self.code, self.value(condition)
+        if self.mask and self.mask.on.lanes == on.lanes:
+            on = self.within_mask(on)
+        compared = condition
+        while compared.dtype is DType.BOOL and compared.children:
+            compared = compared.children[0]
+        while on.lanes % 2 == 0 and on.lanes > self.routine.module.target.lanes(compared.dtype.itemsize):
+            half = on.lanes // 2
+            on = code.binary("or", code.part(on, 0, half), code.part(on, half, half))
+        return code.any(on)
 
     def _is_lazy(self, expr: Select) -> bool:
         """Whether a side might fault, or is worth a branch."""

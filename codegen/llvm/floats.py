@@ -29,6 +29,8 @@ def float_operator(code: Builder, name: str, args: list[Value]) -> Value:
     match name:
         case "muladd":
             return code.intrinsic("fma", *args)
+        case "scale":
+            return _scale(code, *code.alike(x, y))
         case "div":
             return code.binary("fdiv", x, y)
         case "neg":
@@ -50,6 +52,19 @@ def _extremum(code: Builder, name: str, x: Value, y: Value) -> Value:
         return plain
     # With a NaN on either side, `plain` is x.
     return code.select(code.compare("uno", x if name in ("fmin", "fmax") else y, 0), y, plain)
+
+
+def _scale(code: Builder, x: Value, k: Value) -> Value:
+    """x 2^k, by AVX-512's instruction, a register at a time."""
+    size, letter = x.dtype.itemsize, "s" if x.dtype.itemsize == 4 else "d"
+    width = min(max(x.lanes, 16 // size), 64 // size)
+    name = f"llvm.x86.avx512.mask.scalef.p{letter}.{8 * size * width}"
+    rest = f"i{max(width, 8)} -1" + ", i32 4" * (size * width == 64)  # every lane, and the usual rounding
+    parts = []
+    for first in range(0, x.lanes, width):
+        a, b = (code.shuffle([each], [(first + n) % x.lanes for n in range(width)]) for each in (x, k))
+        parts.append(a._replace(text=code.pure(f"call {a.type} @{name}({a}, {b}, {a}, {rest})")))
+    return code.part(code.joined(parts), 0, x.lanes)
 
 
 def _libm(code: Builder, name: str, args: list[Value]) -> Value:

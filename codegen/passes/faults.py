@@ -9,6 +9,7 @@ expressions cannot jump. In either, an operation is tested after its operands, a
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from functools import partial
 
@@ -43,6 +44,7 @@ from polyopt.model.expr import (
     rewrite,
 )
 from polyopt.model.faults import Test, fault_tests, overflows
+from polyopt.model.operators import OPERATORS
 
 
 def lower_faults(function: ir.Function, backend: Backend) -> ir.Block:
@@ -78,12 +80,22 @@ def _with_checks(backend: Backend, location: Location | None, node: Expr) -> Exp
             tests = [(replace_nodes(test, flag), why) for test, why in tests]
         if whole.name == "cast" and whole.args[0].dtype.is_float and whole.dtype is INDEX and is_lazy:
             # One test passes every float that fits, and those need no saturation.
-            value = ir.Opaque(Cast(whole.args[0], INDEX, wraps=True), INDEX)
+            value: Expr = ir.Opaque(Cast(whole.args[0], INDEX, wraps=True), INDEX)
             fits = op("lt", op("abs", whole.args[0]), const(2**63, whole.args[0].dtype))
             return ir.Unlikely(negation(fits), checked(value, tests), value)
-        return checked(
-            ir.Opaque(whole.plain, whole.dtype), (fault_tests(whole.plain) if _may_fail(node) else []) + tests
-        )
+        value = ir.Opaque(whole.plain, whole.dtype)
+        if (
+            whole.dtype.is_float
+            and whole.name != "cast"
+            and OPERATORS[whole.name].overflows
+            and is_lazy
+            and tests
+        ):
+            # Whatever makes one of these raise also makes its result infinite or NaN.
+            size = value if OPERATORS[whole.name].image == (0, math.inf) else op("abs", value)
+            is_finite = op("lt", size, const(math.inf, whole.dtype))
+            return ir.Unlikely(negation(is_finite), checked(value, tests), value)
+        return checked(value, (fault_tests(whole.plain) if _may_fail(node) else []) + tests)
 
     match node:
         case Checked():

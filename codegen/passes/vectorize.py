@@ -11,6 +11,7 @@ from functools import reduce
 
 from polyopt.codegen import ir
 from polyopt.codegen.backend import Backend
+from polyopt.codegen.passes.elementary import has_functions
 from polyopt.codegen.passes.lane_partials import NotVectorizable, can_span, with_lane_partials
 from polyopt.codegen.passes.loop_ranges import (
     assignments,
@@ -108,8 +109,9 @@ def _strips(loop: ir.For, vector_bytes: int) -> ir.Block:
     if overlaps:
         is_long = simplify(op("ge", trip_count(loop), const(native)))
         return *result, *guarded(is_long, (_ending_on_a_vector(rest, native),), (rest,))
-    # A masked pass costs more than a few scalar iterations, unless each of those is a loop of its own.
-    is_masked = has_inner_loops and native > 1 and _is_contiguous(loop)
+    # A masked pass costs more than a few scalar iterations, unless each of those is long.
+    is_long_body = has_inner_loops or has_functions(*ir.expressions(loop.body))
+    is_masked = is_long_body and native > 1 and _is_contiguous(loop)
     return *result, *(_strip(rest, native, masked=True) if is_masked else (rest,))
 
 

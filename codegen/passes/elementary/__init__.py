@@ -16,7 +16,7 @@ from polyopt.codegen import ir
 from polyopt.codegen.backend import Backend
 from polyopt.codegen.passes.elementary import error_functions, exponentials, logarithms, powers, trigonometry
 from polyopt.model.dtypes import DType
-from polyopt.model.expr import Const, Expr, Op, rewrite
+from polyopt.model.expr import Const, Expr, Op, Raising, rewrite, walk
 
 Formula = Callable[..., Expr]
 
@@ -42,6 +42,18 @@ _FUSED: dict[str, Formula] = {
 }
 
 
+def has_functions(*roots: Expr) -> bool:
+    """Whether some part is a long chain of operations, each of which waits for the last."""
+    calls = (node for node in walk(*roots) if isinstance(node, Op | Raising) and node.dtype.is_float)
+    return any(
+        call.name in _FUSED and (call.name != "pow" or not _is_short_power(call.args[1])) for call in calls
+    )
+
+
+def _is_short_power(exponent: Expr) -> bool:
+    return isinstance(exponent, Const) and exponent.value in (-1, 0, 0.5, 1, 2, 3, 4)
+
+
 def expand_elementary(function: ir.Function, backend: Backend) -> ir.Block:
     def expanded(node: Expr) -> Expr:
         if not isinstance(node, Op) or node.dtype not in (DType.FLOAT32, DType.FLOAT64):
@@ -52,7 +64,7 @@ def expand_elementary(function: ir.Function, backend: Backend) -> ir.Block:
             if body:
                 return ir.Inline(name, args[:1], body)
         if name in (_FUSED if backend.has_fma else UNFUSED):
-            return ir.Inline(name, args, _body(name, ir.parameters(args), backend.has_fma))
+            return ir.Inline(name, args, _body(name, ir.parameters(args), backend))
         return node
 
     return ir.rewrite_everywhere(function.body, expanded)
@@ -62,9 +74,13 @@ _constant_power = lru_cache(maxsize=1024)(powers.constant_power)
 
 
 @lru_cache(maxsize=1024)
-def _body(name: str, parameters: tuple[Expr, ...], has_fma: bool) -> Expr:
-    def unfused(node: Expr) -> Expr:
-        is_fused = isinstance(node, Op) and node.name == "muladd"
-        return node.children[0] * node.children[1] + node.children[2] if is_fused else node
+def _body(name: str, parameters: tuple[Expr, ...], backend: Backend) -> Expr:
+    def legal(node: Expr) -> Expr:
+        match node:
+            case Op("muladd", (x, y, z)) if not backend.has_fma:
+                return x * y + z
+            case Op("scale", (value, k)) if not (backend.has_scale and node.lanes & (node.lanes - 1) == 0):
+                return exponentials.scaled_in_steps(value, k)
+        return node
 
-    return _FUSED[name](*parameters) if has_fma else rewrite(UNFUSED[name](*parameters), unfused)
+    return rewrite((_FUSED if backend.has_fma else UNFUSED)[name](*parameters), legal)

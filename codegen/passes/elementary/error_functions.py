@@ -6,8 +6,8 @@ import math
 
 from polyopt.codegen.passes.elementary import series
 from polyopt.codegen.passes.elementary.arithmetic import blend, by_type, call, muladd, polynomial, product
-from polyopt.codegen.passes.elementary.exponentials import exp, exp_of_pair, scaled
-from polyopt.model.expr import Expr, const, op
+from polyopt.codegen.passes.elementary.exponentials import exp_in_range, exp_of_pair, scaled
+from polyopt.model.expr import Expr, op
 
 
 def erf(x: Expr) -> Expr:
@@ -18,7 +18,7 @@ def erf(x: Expr) -> Expr:
     centre = math.sqrt(limit)
     t = op("div", call("sub", size, centre), call("add", size, centre))
     g = polynomial(series.scaled_erfc(by_type(x, 7, 17), centre), t)
-    far = call("sub", 1, exp(call("sub", 0, size * size)) * g)
+    far = muladd(-exp_in_range(-(size * size)), g, 1)
     return op("copysign", blend(call("lt", size, 1), near, far), x)
 
 
@@ -30,9 +30,9 @@ def erfc(x: Expr) -> Expr:
     both = call("div", 1, width * (size + centre))
     u, inverse = size * (both * width), both * (size + centre)
     p = u * polynomial(series.erfc_tail(by_type(x, 10, 24), centre, limit), call("sub", u, 0.5))
-    gaussian, biased = exp_of_pair(product(-size, size))
+    gaussian, k = exp_of_pair(product(-size, size))
     # A step of Newton's method mends the roundings of the quotient and of its denominator.
     rough = muladd(gaussian, p, gaussian) * inverse
     residual = muladd(gaussian, p, muladd(rough * -2, size, gaussian - rough))
-    result = scaled(muladd(residual, inverse, rough), biased, const(-1, x.dtype))
+    result = scaled(muladd(residual, inverse, rough), k)
     return blend(call("lt", x, 0), call("sub", 2, result), result)

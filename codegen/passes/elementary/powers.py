@@ -32,7 +32,7 @@ def power(x: Expr, y: Expr) -> Expr:
     size = op("abs", x)
     log = log_as_pair(size)
     t = product(y, log.high)
-    usual = scaled(*exp_of_pair(Pair(t.high, muladd(y, log.low, t.low))), t.high)
+    usual = scaled(*exp_of_pair(Pair(t.high, muladd(y, log.low, t.low))))
     is_in_range = call("lt", op("abs", t.high), exp_limit(x))
 
     is_extreme = any_of(call("eq", size, 0), op("isinf", size), negation(is_in_range))

@@ -30,6 +30,7 @@ from polyopt.auto.strategies.general import descend
 from polyopt.auto.strategies.recurrences import split_at_source
 from polyopt.auto.strategy import Outcome, Site
 from polyopt.auto.structure.interchange import CLEAR_GAIN
+from polyopt.codegen.passes.elementary import has_functions
 from polyopt.model import tree
 from polyopt.model.expr import Checked, Op, walk
 from polyopt.model.linear import constant_value
@@ -140,8 +141,12 @@ def _registers(plan: Plan, loop: Loop, work: int) -> int:
     states = sum(len(s.targets) for s in plan.statements(loop) if s.reduction)
     if not any(tree.loops(loop.body)) and carries(plan, loop) is not Carries.REDUCTION:
         states = 0
-    if work > 24 or needs_single_registers(plan.statements(loop)):
+    if needs_single_registers(plan.statements(loop)):
         return 1
+    if (
+        work > 24
+    ):  # the chains of a function are too long for the processor to overlap those of two iterations
+        return 2 if has_functions(*(value for s in plan.statements(loop) for value in s.values)) else 1
     if is_jammed(plan, loop):
         return 1 if states > 1 else 2
     is_long_and_light = work <= 3 and plan.extent(loop) is None
