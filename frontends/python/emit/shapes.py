@@ -89,7 +89,11 @@ def _stretched(out: Emitter, value: Tensor, shape: Sequence[Expr], checks: bool)
             continue
         if checks:
             out.require(any_of(op("eq", own, wanted), op("eq", own, ONE)), _mismatch(_MISMATCH, own, wanted))
-        indices.append(op("min", axis(n), own - 1))
+        if out.general and out.builder.is_of_sizes(own):
+            # Not affine, on purpose: each `min` would double the pieces of the subscript in isl.
+            indices.append(axis(n) * out.builder.opaque(select(op("eq", own, ONE), ZERO, ONE)))
+        else:
+            indices.append(op("min", axis(n), own - 1))
     return value.viewed(indices, shape).read()
 
 
