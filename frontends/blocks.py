@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import reduce
+from functools import cached_property, reduce
 
 import islpy as isl
 
@@ -42,7 +42,7 @@ class Region:
     iterators: tuple[str, ...]
     points: isl.Set
 
-    @property
+    @cached_property
     def scope(self) -> Scope:
         return Scope("", self.iterators)
 

@@ -79,6 +79,9 @@ class Builder:
         self._statement_names: set[str] = set()
         self._numbered = 0
         self._known = isl.Set("{ : }")  # of the sizes
+        # A region, the facts about sizes, the points that both allow, and the conditions tested on those.
+        self._reached = self.region, self._known, self.region.points
+        self._answers: dict[Expr, bool] = {}
         self._branches = 0  # how many that the sizes decide are open
         self._blocks: list[Block] = []
 
@@ -163,7 +166,14 @@ class Builder:
         if simplify(condition) == TRUE:
             return True
         points = self.region.scope.where(condition)
-        return points is not None and bool(self.region.points.intersect_params(self._known).is_subset(points))
+        if points is None:
+            return False
+        if self._reached[0] is not self.region or self._reached[1] is not self._known:
+            self._reached = self.region, self._known, self.region.points.intersect_params(self._known)
+            self._answers.clear()
+        if condition not in self._answers:
+            self._answers[condition] = bool(self._reached[2].is_subset(points))
+        return self._answers[condition]
 
     def is_affine(self, expr: Expr) -> bool:
         scope = self.region.scope

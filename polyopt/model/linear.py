@@ -151,8 +151,14 @@ def simplify(expr: Expr, ranges: Ranges | None = None) -> Expr:
 
     It assumes that nothing overflows, so it is not for the values that a program computes.
     """
-    known = ranges or {}
-    return rewrite(expr, lambda node: _simplify_node(node, known))
+    if not expr.children:
+        return expr
+    return rewrite(expr, lambda node: _simplify_node(node, ranges)) if ranges else _simplified(expr)
+
+
+@lru_cache(maxsize=1 << 12)
+def _simplified(expr: Expr) -> Expr:
+    return rewrite(expr, lambda node: _simplify_node(node, {}))
 
 
 def _simplify_node(node: Expr, ranges: Ranges) -> Expr:

@@ -28,7 +28,7 @@ entry:
   %abort = extractvalue {ptr, ptr, ptr, i64, i32} %fields, 0
   %context = extractvalue {ptr, ptr, ptr, i64, i32} %fields, 1
   %cancel = extractvalue {ptr, ptr, ptr, i64, i32} %fields, 2
-  %deadline = extractvalue {ptr, ptr, ptr, i64, i32} %fields, 3
+  %deadline_at = getelementptr {ptr, ptr, ptr, i64, i32}, ptr %arguments, i32 0, i32 3
   %clock = extractvalue {ptr, ptr, ptr, i64, i32} %fields, 4
   br label %wait
 wait:
@@ -42,6 +42,7 @@ look:
   %fraction = extractvalue [2 x i64] %time, 1
   %whole = mul i64 %seconds, 1000000000
   %nanoseconds = add i64 %whole, %fraction
+  %deadline = load atomic i64, ptr %deadline_at monotonic, align 8
   %is_late = icmp sge i64 %nanoseconds, %deadline
   br i1 %is_late, label %stop, label %wait
 stop:
@@ -97,6 +98,12 @@ class _Alarm:
         isl.DEFAULT_CONTEXT.resume()
         if deadline < _NEVER and not self.has_expired():
             self._start()
+
+    def postpone(self, seconds: float) -> None:
+        """Move a deadline that has not passed. The watchdog reads it at each look, so it need not restart."""
+        self.deadline += seconds
+        if self._arguments is not None:
+            self._arguments.deadline = math.ceil(min(self.deadline, _NEVER) * 1e9)
 
     def has_expired(self) -> bool:
         if self.deadline < _NEVER and now() >= self.deadline:

@@ -134,7 +134,7 @@ def allow_for_statements(count: float) -> None:
     """Extend the current deadline by the time for `count` more statements."""
     if ALARM.deadline < math.inf:
         check_time()
-        ALARM.set(ALARM.deadline + limits.SECONDS_PER_STATEMENT * count)
+        ALARM.postpone(limits.SECONDS_PER_STATEMENT * count)
 
 
 @contextmanager

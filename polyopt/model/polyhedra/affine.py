@@ -34,6 +34,7 @@ _KEYWORDS = frozenset(
 _ESCAPE = "_x_"
 
 
+@lru_cache(maxsize=1 << 12)
 def isl_name(name: str) -> str:
     """A spelling of a user's name that isl can parse. `user_name` undoes it."""
     is_plain = re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name) and not name.startswith(_ESCAPE)
