@@ -161,6 +161,11 @@ class Program:
         return paths(self.order)
 
     @cached_property
+    def rank(self) -> Mapping[str, int]:
+        """Each statement's place in the order printed."""
+        return {name: n for n, name in enumerate(self.order.statements)}
+
+    @cached_property
     def arrays_written(self) -> frozenset[str]:
         return frozenset().union(*(statement.arrays_written for statement in self.statements))
 

@@ -10,6 +10,7 @@ import enum
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
+from itertools import chain
 
 import islpy as isl
 
@@ -42,7 +43,7 @@ class Sequence:
 
     @cached_property
     def statements(self) -> tuple[str, ...]:
-        return tuple(name for child in self.children for name in child.statements)
+        return tuple(chain.from_iterable([child.statements for child in self.children]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,9 +83,23 @@ class Loop:
     def __repr__(self) -> str:
         return f"<loop {self.name} round {', '.join(self.statements)}>"
 
-    @property
+    @cached_property
     def statements(self) -> tuple[str, ...]:
         return self.body.statements
+
+    @cached_property
+    def inner_loops(self) -> tuple[Loop, ...]:
+        """All the loops inside it. A step leaves most of a tree as it was, so this is worth keeping."""
+        return all_loops(self.body)
+
+    @cached_property
+    def inner_paths(self) -> Mapping[str, tuple[Loop, ...]]:
+        return paths(self.body)
+
+    @cached_property
+    def has_unrolled(self) -> bool:
+        """Whether it or a loop inside it is unrolled."""
+        return any(loop.kind is LoopKind.UNROLLED for loop in (self, *self.inner_loops))
 
     def time(self, statement: str) -> isl.PwAff:
         """The position, negated if need be so that it grows as the loop runs."""
@@ -114,6 +129,15 @@ def top_loops(node: Node) -> tuple[Loop, ...]:
     return tuple(item for item in items(node) if isinstance(item, Loop))
 
 
+def all_loops(node: Node) -> tuple[Loop, ...]:
+    """Each loop, in the order printed."""
+    found: list[Loop] = []
+    for item in items(node):
+        if isinstance(item, Loop):
+            found += (item, *item.inner_loops)
+    return tuple(found)
+
+
 def loops(node: Node, outer: tuple[Loop, ...] = ()) -> Iterator[tuple[Loop, tuple[Loop, ...]]]:
     """Each loop, in the order printed, with the loops round it."""
     for item in items(node):
@@ -127,7 +151,9 @@ def paths(node: Node, outer: tuple[Loop, ...] = ()) -> dict[str, tuple[Loop, ...
     found: dict[str, tuple[Loop, ...]] = {}
     for item in items(node):
         if isinstance(item, Loop):
-            found |= paths(item.body, (*outer, item))
+            around = (*outer, item)
+            for name, inner in item.inner_paths.items():
+                found[name] = around + inner
         else:
             found |= dict.fromkeys(item.statements, outer)
     return found
@@ -159,10 +185,15 @@ def replace_node(
     if isinstance(root, Leaf) or old.statements[0] not in root.statements:
         return root
     if isinstance(root, Sequence):
-        return sequence(replace_node(child, old, new, position) for child in root.children)
+        place = next(n for n, child in enumerate(root.children) if old.statements[0] in child.statements)
+        inside = replace_node(root.children[place], old, new, position)
+        flat = (*root.children[:place], *items(inside), *root.children[place + 1 :])
+        return flat[0] if len(flat) == 1 else Sequence(flat)
     body = replace_node(root.body, old, new, position)
     if not body.statements:
         return Sequence(())
+    if body.statements == root.statements:
+        return replace(root, body=body)
     positions = {
         name: root.positions[name] if position is None or name in root.positions else position(root, name)
         for name in body.statements

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from polyopt.model import tree
 from polyopt.model.tree import Loop
 from polyopt.schedule.nest import Nest
 
@@ -31,5 +30,5 @@ def forward(nest: Nest, handle: Loop, statement: str | None = None) -> list[Loop
 
 def with_new_loops(old: Nest, new: Nest) -> tuple[Nest, Loops]:
     """`new`, and handles to the loops that `old` lacks."""
-    known = {token for loop, _ in tree.loops(old.order) for token in loop.identity}
-    return new, tuple(loop for loop, _ in tree.loops(new.order) if known.isdisjoint(loop.identity))
+    known = {token for loop in old.loops for token in loop.identity}
+    return new, tuple(loop for loop in new.loops if known.isdisjoint(loop.identity))

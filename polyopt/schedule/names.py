@@ -6,7 +6,6 @@ import difflib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
-from polyopt.model import tree
 from polyopt.model.statement import Statement
 from polyopt.model.tree import Loop
 from polyopt.schedule.arguments import Misuse
@@ -16,9 +15,8 @@ from polyopt.schedule.nest import Nest
 
 def loop_names(nest: Nest) -> dict[Loop, str]:
     """For each loop, in the order printed, the shortest name that means it alone."""
-    every = [loop for loop, _ in tree.loops(nest.order)]
-    uses = Counter(name for loop in every for name in {loop.name, *loop.aliases})
-    return {loop: loop.name if uses[loop.name] == 1 else qualified_name(loop) for loop in every}
+    uses = Counter(name for loop in nest.loops for name in {loop.name, *loop.aliases})
+    return {loop: loop.name if uses[loop.name] == 1 else qualified_name(loop) for loop in nest.loops}
 
 
 def qualified_name(loop: Loop) -> str:
@@ -78,7 +76,7 @@ def matching_loops(nest: Nest, name: LoopRef) -> list[Loop]:
             around = (_loop_on_path(nest.paths[statement], variable) for statement in statements)
             if found := [loop for loop in dict.fromkeys(around) if loop is not None]:
                 return found
-    elif found := [loop for loop, _ in tree.loops(nest.order) if name in (loop.name, *loop.aliases)]:
+    elif found := [loop for loop in nest.loops if name == loop.name or name in loop.aliases]:
         return [loop for loop in found if not nest.copies.issuperset(loop.statements)] or found
     raise _unknown(f"there is no loop {name!r}", "loops", loop_names(nest).values(), name)
 

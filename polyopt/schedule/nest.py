@@ -45,13 +45,18 @@ class Nest:
         return {name: n for n, name in enumerate(self.order.statements)}
 
     @cached_property
-    def reference_rank(self) -> Mapping[str, int]:
-        return {name: n for n, name in enumerate(self.program.order.statements)}
+    def loops(self) -> Collection[Loop]:
+        """All the loops, in the order printed."""
+        return dict.fromkeys(tree.all_loops(self.order))
 
-    @cached_property
+    @property
+    def reference_rank(self) -> Mapping[str, int]:
+        return self.program.rank
+
+    @property
     def context_text(self) -> str:
         """What is known of the sizes, as a key to answers that rest on it."""
-        return str(self.program.context)
+        return self.memory.recall("context text", (self.program.context,), self.program.context.__str__)
 
     def may_regroup(self, statement: Statement) -> bool:
         """Whether the statement is a reduction whose items may be combined in another grouping."""

@@ -33,6 +33,8 @@ class Scop(Protocol):
     def domains(self) -> Mapping[str, isl.Set]: ...
     @property
     def paths(self) -> Mapping[str, tuple[Loop, ...]]: ...
+    @property
+    def rank(self) -> Mapping[str, int]: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +66,7 @@ class ArrayFlow:
 
     def __init__(self, program: Scop, array: str) -> None:
         self.program, self.array = program, array
-        self._ranks = {name: rank for rank, name in enumerate(program.paths)}
+        self._ranks = program.rank
         statements = [program.by_name[name] for name in program.paths]
         self.readers = [statement for statement in statements if array in statement.arrays_read]
         self.writers = [statement for statement in statements if array in statement.arrays_written]

@@ -31,7 +31,7 @@ class Liveness:
 
     def __init__(self, program: Program) -> None:
         self._program = program
-        self._ranks = {name: rank for rank, name in enumerate(program.paths)}
+        self._ranks = program.rank
         writers: dict[str, list[Statement]] = {}
         for statement in program.statements:
             for target in statement.targets:

@@ -66,7 +66,10 @@ def _run_alike(old: Loop, new: Loop) -> bool:
         old.kind not in _CONCURRENT
         and new.kind not in _CONCURRENT
         and old.descending == new.descending
-        and all(old.positions[name] is new.positions[name] for name in new.statements)
+        and (
+            old.positions is new.positions
+            or all(old.positions[name] is new.positions[name] for name in new.statements)
+        )
     )
 
 

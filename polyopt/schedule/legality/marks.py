@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import replace
 
 from polyopt import limits
@@ -15,21 +16,24 @@ from polyopt.schedule.nest import Nest
 def settle_marks(nest: Nest, previous: Nest) -> Nest:
     """The nest with a true bound on each unrolled loop. Raises if a mark no longer makes sense."""
     _check_intrinsics(nest, previous)
-    order = _settled(nest, nest.order, None)
+    order = _settled(nest, nest.order, None, previous.loops)
     return nest if order is nest.order else replace(nest, order=order)
 
 
-def _settled(nest: Nest, node: Node, vector: Loop | None) -> Node:
+def _settled(nest: Nest, node: Node, vector: Loop | None, known: Collection[Loop]) -> Node:
+    """Of the loops that are `known` to have been in order, only an unrolled one depends on those round it."""
     if isinstance(node, Leaf):
         return node
     if isinstance(node, tree.Sequence):
-        children = tuple(_settled(nest, child, vector) for child in node.children)
+        children = tuple(_settled(nest, child, vector, known) for child in node.children)
         return node if children == node.children else tree.Sequence(children)
+    if vector is None and node in known and not node.has_unrolled:
+        return node
     if vector is not None and node.kind in (LoopKind.PARALLEL, LoopKind.VECTOR):
         raise ScheduleError(
             f"the {node.kind.value} loop {node.name!r} cannot lie inside the vector loop {vector.name!r}"
         )
-    body = _settled(nest, node.body, node if node.kind is LoopKind.VECTOR else vector)
+    body = _settled(nest, node.body, node if node.kind is LoopKind.VECTOR else vector, known)
     width = _unrolled_width(nest, node, body) if node.kind is LoopKind.UNROLLED else node.width
     return node if body is node.body and width == node.width else replace(node, body=body, width=width)
 
@@ -55,7 +59,7 @@ def _copies(node: Node) -> int:
 
 def _check_intrinsics(nest: Nest, previous: Nest) -> None:
     """An intrinsic was matched against the nest that it replaces, so that must stay as it is."""
-    for old, _ in tree.loops(previous.order):
+    for old in previous.loops:
         if old.intrinsic is not None:
             path = nest.paths.get(old.statements[0], ())
             if not any(new.intrinsic is old.intrinsic and _same_nest(old, new) for new in path):

@@ -14,19 +14,18 @@ from polyopt.schedule.nest import Nest
 
 
 def check_magnitudes(nest: Nest, previous: Nest) -> None:
-    for name, path in nest.paths.items():
-        if path == previous.paths.get(name):
+    if max(map(len, nest.paths.values()), default=0) > limits.MAX_SCHEDULED_DEPTH:
+        name = next(name for name, path in nest.paths.items() if len(path) > limits.MAX_SCHEDULED_DEPTH)
+        raise ScheduleError(f"{name} would lie in more than the limit of {limits.MAX_SCHEDULED_DEPTH} loops")
+    known = previous.loops
+    for loop in [loop for loop in nest.loops if loop not in known]:
+        if any(loop.positions is old.positions for old in previous.paths.get(loop.statements[0], ())):
             continue
-        if len(path) > limits.MAX_SCHEDULED_DEPTH:
+        if any(_scale(nest.memory, loop.positions[name]) > limits.MAX_FACTOR for name in loop.statements):
             raise ScheduleError(
-                f"{name} would lie in more than the limit of {limits.MAX_SCHEDULED_DEPTH} loops"
+                f"the factors in the loop {loop.name!r} multiply to more than "
+                f"the limit of {limits.MAX_FACTOR}"
             )
-        for loop in path:
-            if _scale(nest.memory, loop.positions[name]) > limits.MAX_FACTOR:
-                raise ScheduleError(
-                    f"the factors in the loop {loop.name!r} multiply to more than "
-                    f"the limit of {limits.MAX_FACTOR}"
-                )
 
 
 def _scale(memory: Memory, position: isl.PwAff) -> int:
