@@ -56,7 +56,8 @@ class Nest:
     @property
     def context_text(self) -> str:
         """What is known of the sizes, as a key to answers that rest on it."""
-        return self.memory.recall("context text", (self.program.context,), self.program.context.__str__)
+        context = self.program.context
+        return self.memory.recall("context text", (context,), lambda: str(context))
 
     def may_regroup(self, statement: Statement) -> bool:
         """Whether the statement is a reduction whose items may be combined in another grouping."""
