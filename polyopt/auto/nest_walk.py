@@ -1,9 +1,12 @@
-"""Walks the nest from the outside in: regroups sibling loops, then gives each to a strategy."""
+"""Walks the nest from the outside in: regroups sibling loops, then gives each to the best strategy."""
 
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 
+from polyopt.auto.cost.choice import challenge
+from polyopt.auto.cost.estimate import Limit
 from polyopt.auto.plan import Plan
 from polyopt.auto.strategies import (
     antidiagonals,
@@ -12,7 +15,9 @@ from polyopt.auto.strategies import (
     floyd_warshall,
     general,
     interval_programs,
+    permutable_bands,
     recurrences,
+    register_blocking,
     short_loops,
     time_tiling,
     transposition,
@@ -25,7 +30,7 @@ from polyopt.auto.structure.fusion import fuse_neighbours
 from polyopt.auto.structure.interchange import interchange
 from polyopt.model.tree import Loop
 
-# The first that applies is used. The last always applies.
+# The first that applies gives the first candidate. The last always applies.
 STRATEGIES: tuple[Strategy, ...] = (
     general.skip_single_iteration,
     short_loops.unroll_short_nest,
@@ -46,19 +51,55 @@ STRATEGIES: tuple[Strategy, ...] = (
     vectorisation.outer_loop,
     general.keep_loop,
 )
+_UNTILED = (vectorisation.outer_loop, general.keep_loop)  # tiles of a permutable band may beat these
 
 
 def optimise_region(plan: Plan, region: Region) -> None:
+    """Some loops may be better off as they stand, with their inner state in registers, than regrouped."""
+    loops = [plan.loop(loop) for loop in region.loops]
+    rivals = [loop for loop in loops if region.regroup and register_blocking.has_inner_state(plan, loop)]
+    threads, start = region.threads if len(loops) == 1 else region.threads.uncollapsed, plan.snapshot()
+    _walk(plan, region)
+
+    def blocked(chosen: list[Loop]) -> bool:
+        return all(register_blocking.block_for_registers(plan, plan.loop(loop), threads) for loop in chosen)
+
+    def with_the_rest(chosen: list[Loop]) -> bool:
+        if is_blocked := blocked(chosen):
+            _walk(plan, Region([loop for loop in loops if loop not in chosen], threads, region.in_tile))
+        return is_blocked
+
+    if len(loops) > 1:
+        # Each is tried alone first. But a loop that stays apart may have gained from being fused.
+        rivals = [
+            r for r in rivals if plan.allows(challenge, plan, start, [r], threads, partial(blocked, [r]))
+        ]
+    if rivals:
+        challenge(plan, start, loops, threads, partial(with_the_rest, rivals))
+
+
+def _walk(plan: Plan, region: Region) -> None:
     if region.regroup:
         region = _regrouped(plan, region)
-    for loop in region.loops:
-        if plan.nest.rare.issuperset(plan.loop(loop).statements):
+    for handle in region.loops:
+        loop = plan.loop(handle)
+        if plan.nest.rare.issuperset(loop.statements):
             continue
-        site = Site(plan, plan.loop(loop), region.threads)
-        outcome = next(filter(None, (plan.all_or_nothing(strategy, plan, site) for strategy in STRATEGIES)))
+        site, start = Site(plan, loop, region.threads), plan.snapshot()
+        has_reuse = site.has_reuse
+        chosen = next(strategy for strategy in STRATEGIES if _finished(plan, strategy, site))
+        if has_reuse and chosen in _UNTILED:
+            tiled = partial(_finished, plan, permutable_bands.tile_band, site)
+            challenge(plan, start, [loop], site.threads, tiled, (Limit.MEMORY, Limit.THREADS))
+
+
+def _finished(plan: Plan, strategy: Strategy, site: Site) -> bool:
+    outcome = plan.all_or_nothing(strategy, plan, site)
+    if outcome:
         for inner in outcome.regions:
             optimise_region(plan, inner)
         outcome.then()
+    return bool(outcome)
 
 
 def _regrouped(plan: Plan, region: Region) -> Region:

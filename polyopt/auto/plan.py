@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import count, islice
-from typing import Concatenate, ParamSpec, TypeVar
+from typing import Concatenate, NamedTuple, ParamSpec, TypeVar
 
 from polyopt.model import tree
 from polyopt.model.analysis.extents import trip_counts
@@ -63,6 +63,12 @@ class Threads(enum.Enum):
     def uncollapsed(self) -> Threads:
         """For a loop that cannot be collapsed with the parallel loop round it."""
         return Threads.TAKEN if self is Threads.JOIN else self
+
+
+class Snapshot(NamedTuple):
+    schedule: Schedule
+    reasons: tuple[str, ...]
+    last_steps: tuple[Callable[[], object], ...]
 
 
 def _step(primitive: Callable[Concatenate[Nest, P], object]) -> Callable[Concatenate[Plan, P], bool]:
@@ -225,26 +231,24 @@ class Plan:
 
     def allows(self, steps: Callable[P, object], /, *args: P.args, **keywords: P.kwargs) -> bool:
         """Whether `steps` would succeed. The plan stays as it is."""
-        undo = self._checkpoint()
+        before = self.snapshot()
         is_legal = bool(steps(*args, **keywords))
-        undo()
+        self.restore(before)
         return is_legal
 
     def all_or_nothing(self, steps: Callable[P, T], /, *args: P.args, **keywords: P.kwargs) -> T:
         """What `steps` gives. If that is false, whatever it did is undone."""
-        undo = self._checkpoint()
+        before = self.snapshot()
         if not (result := steps(*args, **keywords)):
-            undo()
+            self.restore(before)
         return result
 
-    def _checkpoint(self) -> Callable[[], None]:
-        schedule, reasons, last = self.schedule, len(self._reasons), len(self._last)
+    def snapshot(self) -> Snapshot:
+        return Snapshot(self.schedule, tuple(self._reasons), tuple(self._last))
 
-        def undo() -> None:
-            self.schedule = schedule
-            del self._reasons[reasons:], self._last[last:]
-
-        return undo
+    def restore(self, snapshot: Snapshot) -> None:
+        # `finish` may be running through the last steps, so the lists stay the same objects.
+        self.schedule, self._reasons[:], self._last[:] = snapshot
 
     def at_the_end(self, steps: Callable[[], object]) -> None:
         """Steps that add statements come last, so that the analysis of the rest never sees them."""

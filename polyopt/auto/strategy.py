@@ -11,6 +11,7 @@ from functools import cached_property
 
 from polyopt.auto.analysis.contractions import Contraction, find_contraction, has_independent_tiles
 from polyopt.auto.analysis.dependence_graph import Carries, carries
+from polyopt.auto.analysis.strides import deepest, free_loops, has_long_loops_inside, iterators, references
 from polyopt.auto.plan import Plan, Threads
 from polyopt.model.tree import Loop
 
@@ -22,6 +23,22 @@ class Site:
     plan: Plan
     loop: Loop
     threads: Threads
+
+    @cached_property
+    def is_tiled(self) -> bool:
+        """Whether a loop round this one runs over tiles."""
+        moved = iterators(self.plan, self.loop.statements[0])
+        return any(outer not in moved for outer in self.plan.nest.outer_loops(self.loop))
+
+    @cached_property
+    def has_reuse(self) -> bool:
+        """Whether later iterations come back to what the long loops inside have been through."""
+        if self.is_tiled or not has_long_loops_inside(self.plan, self.loop):
+            return False
+        name = deepest(self.plan, self.loop)[0]
+        free = free_loops(self.plan, name, self.plan.depth(self.loop))
+        swept = (e for e in references(self.plan.statement(name)) if e.variables & set(free.values()))
+        return self.is_recurrence or any(free.get(self.loop) not in element.variables for element in swept)
 
     @cached_property
     def is_recurrence(self) -> bool:

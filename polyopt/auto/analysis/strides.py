@@ -127,6 +127,12 @@ def stride(plan: Plan, element: Load, iterator: str) -> int:
     return min(abs(step_along(element.indices[axis], iterator) or FAR), FAR)
 
 
+def stored_stride(plan: Plan, element: Load, iterator: str) -> int:
+    """The same within a tile, where the last subscript of a packed copy, such as `j % 8`, steps by one."""
+    is_packed = not plan.nest.program.arrays[element.array].shape
+    return 1 if is_packed and iterator in element.indices[-1].variables else stride(plan, element, iterator)
+
+
 def lanes(plan: Plan, statements: Iterable[Statement]) -> int:
     """How many of the widest data fit a register."""
 

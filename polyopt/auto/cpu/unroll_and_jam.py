@@ -18,11 +18,12 @@ from polyopt.model.expr import Expr, Load, Var, substitute
 from polyopt.model.linear import simplify
 from polyopt.model.polyhedra.affine import IN, OUT, tuple_map
 from polyopt.model.tree import Loop, LoopKind
+from polyopt.schedule.loops.trip_counts import stride
 
 
 def _rows_to_jam(plan: Plan, outer: Loop, inner: Loop) -> int:
     """How many iterations of `outer` should share what one iteration of `inner` loads or stores."""
-    if any(tree.loops(inner.body)) or not _is_rectangle(plan, outer, inner):
+    if any(tree.loops(inner.body)) or not _is_rectangle(plan, outer, inner) or stride(plan.nest, inner) > 1:
         return 1
     rows = 1
     for statement in plan.statements(inner):

@@ -12,13 +12,14 @@ import islpy as isl
 
 from polyopt.auto.analysis.dependence_graph import recurrent
 from polyopt.auto.analysis.skews import distances, least_skew
-from polyopt.auto.analysis.strides import deepest, free_loops, is_short, lanes, position
+from polyopt.auto.analysis.strides import deepest, free_loops, is_short, iterators, lanes, position
 from polyopt.auto.normalise.occupancy import contract_tables
 from polyopt.auto.plan import Plan, Threads
 from polyopt.auto.strategy import Outcome, Site
 from polyopt.auto.structure.bands import reordered
 from polyopt.model import tree
-from polyopt.model.expr import ZERO, Expr
+from polyopt.model.expr import ZERO, Expr, Op
+from polyopt.model.linear import linear, simplify
 from polyopt.model.polyhedra.affine import value_expr
 from polyopt.model.program import fresh_name
 from polyopt.model.tree import Leaf, Loop, Node
@@ -88,7 +89,7 @@ def _points(plan: Plan, loop: Loop) -> dict[str, tuple[Expr, Expr]]:
         pieces = (values.dim_max(0) if is_last else values.dim_min(0)).coalesce().get_pieces()
         return value_expr(isl.PwAff.from_aff(pieces[0][1])) if pieces else None
 
-    first_row = end(loop, is_last=False) or ZERO
+    first_row = _start_of_tile(plan, loop) or end(loop, is_last=False) or ZERO
     items, points = tree.items(loop.body), {}
     for place, item in enumerate(items):
         following = tree.top_loops(tree.sequence(items[place:]))
@@ -99,6 +100,26 @@ def _points(plan: Plan, loop: Loop) -> dict[str, tuple[Expr, Expr]]:
                 return {}
             points[name] = time(loop, name) - first_row, column
     return points
+
+
+def _start_of_tile(plan: Plan, loop: Loop) -> Expr | None:
+    """If the rows are tiled already, an offset under which strips and tiles begin together."""
+    statement = plan.statement(deepest(plan, loop)[0])
+    row = position(plan, loop, statement) * (-1 if loop.descending else 1)
+    for outer in reversed(plan.nest.outer_loops(loop)):
+        for tile in linear(position(plan, outer, statement)).terms:
+            offset = simplify(row - tile.args[0]) if isinstance(tile, Op) and tile.name == "floordiv" else row
+            fixed = {
+                i
+                for each, i in iterators(plan, statement.name).items()
+                if plan.depth(each) < plan.depth(loop)
+            }
+            is_known = all(
+                offset.variables <= {*s.iterators, *plan.nest.program.sizes} for s in plan.statements(loop)
+            )
+            if is_known and offset.variables & set(statement.iterators) <= fixed:
+                return offset
+    return None
 
 
 def _band(
