@@ -21,6 +21,7 @@ from polyopt.model.statement import Statement
 from polyopt.model.tree import Loop, Node
 from polyopt.runtime.pool.cpus import usable_cores
 from polyopt.schedule.data import cache, compute_at, layout, prune, rfactor
+from polyopt.schedule.data.accumulators import seed_sum, store_first
 from polyopt.schedule.data.reassociate import reassociate
 from polyopt.schedule.data.statements import if_convert, split_targets
 from polyopt.schedule.handles import Halves, forward
@@ -117,6 +118,8 @@ class Plan:
     prune = _step(prune.prune)
     rfactor = _step(rfactor.rfactor)
     reassociate = _step(reassociate)
+    seed_sum = _step(seed_sum)
+    store_first = _step(store_first)
     split_targets = _step(split_targets)
     if_convert = _step(if_convert)
 

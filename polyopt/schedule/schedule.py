@@ -33,6 +33,7 @@ from polyopt.model.polyhedra.affine import user_text
 from polyopt.model.program import Array, Program
 from polyopt.model.tree import Loop, to_isl
 from polyopt.schedule.arguments import Misuse, public_errors
+from polyopt.schedule.data.accumulators import seed_sum, store_first
 from polyopt.schedule.data.cache import cache, precompute
 from polyopt.schedule.data.compute_at import compute_at, inline
 from polyopt.schedule.data.layout import layout
@@ -144,6 +145,8 @@ class Schedule:
     prune = primitive(prune)
     rfactor = primitive(rfactor)
     reassociate = primitive(reassociate)
+    seed_sum = primitive(seed_sum)
+    store_first = primitive(store_first)
     split_targets = primitive(split_targets)
     if_convert = primitive(if_convert)
     specialize = primitive(specialization.specialize)

@@ -105,3 +105,89 @@ def test_sums_in_a_tuple_are_reductions():
     s = po.auto(po.kernel(moments).program(numbers(3)))
     assert "vectorize" in s.script
     assert_same(moments, s, (numbers(37),), (numbers(0),))
+
+
+def plain_sweep(A, B):
+    for i in range(1, len(A)):
+        for j in range(1, len(A)):
+            A[i, j] = min(A[i - 1, j - 1] + B[i, 0], A[i - 1, j], A[i, j - 1])
+
+
+def sweep_by_steps(A, B):
+    for i in range(1, len(A)):
+        b = B[i, 0]
+        for j in range(1, len(A)):
+            best = A[i - 1, j - 1]
+            best += b
+            if A[i - 1, j] < best:
+                best = A[i - 1, j]
+            if best > A[i, j - 1]:
+                best = A[i, j - 1]
+            A[i, j] = best
+
+
+def sweep_in_registers(A, B):
+    for i in range(1, len(A)):
+        left, corner = A[i, 0], A[i - 1, 0]
+        for j in range(1, len(A)):
+            up = A[i - 1, j]
+            left = min(corner + B[i, 0], up, left)
+            A[i, j] = left
+            corner = up
+
+
+@pytest.mark.parametrize("function", [sweep_by_steps, sweep_in_registers])
+def test_recurrences(function):
+    s = normal_form(function, *matrices(2)[0], strict_fp=True)
+    assert statements(s) == statements(schedule_of(plain_sweep, *matrices(2)[0]))
+    assert_same(function, s, *matrices(2))
+
+
+def test_a_window_of_scalars_becomes_subscripts():
+    def bends(x, y):
+        a, b = x[0], x[1]
+        for i in range(2, len(x)):
+            c = x[i]
+            y[i] = a - 2 * b + c
+            a, b = b, c
+
+    s = normal_form(bends, numbers(9), numbers(9))
+    assert statements(s) == ["y[i] = x[i - 2] - 2.0 * x[i - 1] + x[i]"]
+    assert_same(bends, s, (numbers(9), numbers(9)), (numbers(2), numbers(2)))
+
+
+def test_a_carried_value_that_its_array_has_lost_stays_a_scalar():
+    def differences(x):
+        previous = x[0]
+        for i in range(1, len(x)):
+            current = x[i]
+            x[i] = current - previous
+            previous = current
+
+    assert_same(differences, normal_form(differences, numbers(9)), (numbers(9),))
+
+
+def test_dot_products_of_a_substitution_are_taken_in_place():
+    def solve(L, B):
+        for j in range(len(B)):
+            for i in range(len(L)):
+                B[i, j] = (B[i, j] - L[i, :i] @ B[:i, j]) * L[i, i]
+
+    s = normal_form(solve, *matrices(2)[0])
+    assert statements(s) == ["B[i, j] -= L[i, k] * B[k, j]", "B[i, j] *= L[i, i]"]
+    assert_same(solve, s, *matrices(2))
+    assert "seed_sum" not in normal_form(solve, *matrices(2)[0], strict_fp=True).script
+
+
+def test_a_fault_is_not_moved_under_a_guard():
+    def looks_up(x, at):
+        total = 0.0
+        for i in range(len(at)):
+            for j in range(at.shape[1]):
+                value = x[at[i, j]]
+                if at[i, j] < 3:
+                    total += value
+        return total
+
+    with pytest.raises(IndexError):
+        po.kernel(looks_up)(numbers(3), np.full((2, 2), 5))

@@ -115,7 +115,22 @@ class _Writer:
         while not body or (self.statements_left > 0 and self.chance(0.45)):
             goes_deeper = len(inside) < len(ITERATORS) and self.chance(0.7 - 0.2 * len(outer))
             body += self.loop(inside) if goes_deeper else self.guarded(inside)
+        if self.chance(0.2):
+            return self.with_scalar(outer, name, start, header, body)
         return [header, *_indented(body)]
+
+    def with_scalar(self, outer, name, start, header, body):
+        """The loop with a scalar that it sums into, or that it hands on."""
+        scalar, inside = f"{name}_scalar", outer + name
+        if outer and self.chance(0.6):
+            target, zero = self.element(outer, "AV"), f"np.{self.arithmetic.dtype}(0)"
+            first, last = self.random.choice([(target, scalar), (zero, f"{target} + {scalar}")])
+            body = [*body * self.chance(0.3), f"{scalar} += {self.value(inside)}"]
+            return [f"{scalar} = {first}", header, *_indented(body), f"{target} = {last}"]
+        array, back = self.random.choice("VW"), self.random.choice([1, 1, 1, 2])
+        use = f"{self.element(inside, 'AV')} += {scalar}"
+        body = [*body * self.chance(0.3), use, f"{scalar} = {array}[{name} + {MARGIN}]"]
+        return [f"{scalar} = {array}[{start} + {MARGIN - back}]", header, *_indented(body)]
 
     def guarded(self, loops):
         if not self.chance(0.15):
@@ -130,7 +145,9 @@ class _Writer:
         self.statements_left -= 1
         value = self.value(loops)
         kinds = ["store"] * 4 + ["add"] * 4 + ["sum", "max", "temporary", "row", "histogram", "cell"]
-        match self.random.choice([*kinds, "tuple"] + ["argmax", "choice"] * self.arithmetic.is_exact):
+        match self.random.choice(
+            [*kinds, "tuple", "stored", "steps"] + ["argmax", "choice"] * self.arithmetic.is_exact
+        ):
             case "store":
                 return [f"{self.element(loops, 'AV')} = {value}"]
             case "add":
@@ -151,6 +168,13 @@ class _Writer:
                 first, second = self.element(loops, "AV"), self.element(loops, "AV")
                 other = self.random.choice([first, f"{second} + {self.value(loops)}"])
                 return [f"{first}, {second} = {self.random.choice([first, second])} + {value}, {other}"]
+            case "stored":
+                return [f"{self.local('t')} = {value}", f"{self.element(loops, 'AV')} = t"]
+            case "steps":
+                test = f"if {self.element(loops)} > t: " * self.arithmetic.is_exact
+                between = [f"{self.element(loops, 'AV')} = {self.value(loops)}"] * self.chance(0.3)
+                steps = [f"{self.local('t')} = {value}", *between, f"{test}t += {self.value(loops)}"]
+                return [*steps, f"{self.element(loops, 'AV')} = t"]
             case "choice":
                 return self.choice(loops, value)
             case "histogram":

@@ -2,7 +2,7 @@
 
 from polyopt.codegen.python import expression_text
 from polyopt.model import tree
-from polyopt.model.expr import Op, walk
+from polyopt.model.expr import Load, Op, walk
 from polyopt.model.program import Role
 from polyopt.schedule.names import loop_names
 from polyopt.schedule.script import Step
@@ -12,7 +12,7 @@ WEIGHTS = {
     **{"fuse": 3, "distribute": 2, "reorder_statements": 1, "partition": 1, "affine": 1, "reindex": 1},
     **{"parallel": 4, "vectorize": 5, "unroll": 2, "unroll_and_jam": 1, "prefetch": 0.3, "specialize": 1},
     **{"cache": 2, "precompute": 1, "compute_at": 3, "inline": 2, "rfactor": 1, "layout": 1, "pad": 0.5},
-    **{"split_targets": 1, "if_convert": 1, "prune": 1},
+    **{"split_targets": 1, "if_convert": 1, "store_first": 1, "seed_sum": 1, "prune": 1},
 }
 LAYOUTS = ["{ [x] -> [x mod 4, floor(x / 4)] }", "{ [x] -> [x mod 2] }", "{ [x, y] -> [y, x] }"]
 
@@ -131,6 +131,10 @@ class _Arguments:
     def if_convert(self):
         return (self.statement.name,)
 
+    def store_first(self):
+        copies = [s.name for s in self.nest.program.statements if isinstance(s.values[0], Load)]
+        return copies and (self.random.choice(copies),)
+
     def array(self):
         return self.random.choice(sorted(self.statement.arrays_read | self.statement.arrays_written))
 
@@ -154,6 +158,8 @@ class _Arguments:
     def inline(self):
         name = self.temporary()
         return name and (name,)
+
+    seed_sum = inline
 
     prune = inline
 

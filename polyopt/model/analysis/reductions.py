@@ -204,7 +204,7 @@ def _holds_all(wide: DType, narrow: DType) -> bool:
     return bool(np.can_cast(narrow.numpy, wide.numpy)) and not is_rounded
 
 
-def _mentions(expr: Expr, *states: Load) -> bool:
+def _mentions(expr: Expr, *states: Expr) -> bool:
     return any(node in states for node in walk(expr))
 
 
@@ -263,7 +263,7 @@ def _extremum_in(value: Select, state: Load) -> set[str] | None:
     return None if rule is None else {rule.extremum}
 
 
-def as_extremum(test: Expr, item: Expr, state: Load, keeps_zero: bool) -> Expr | None:
+def as_extremum(test: Expr, item: Expr, state: Expr, keeps_zero: bool) -> Expr | None:
     """`item if test else state` as a minimum or maximum. With `keeps_zero`, ties must go the same way too."""
     test = rewrite(test, _normalised)
     rule = _rule_in(test, rewrite(item, _normalised), state, (state,))
@@ -274,7 +274,7 @@ def as_extremum(test: Expr, item: Expr, state: Load, keeps_zero: bool) -> Expr |
     return op(rule.extremum, state, item)
 
 
-def _rule_in(guard: Expr, item: Expr, best: Load, states: tuple[Load, ...]) -> SelectionRule | None:
+def _rule_in(guard: Expr, item: Expr, best: Expr, states: tuple[Expr, ...]) -> SelectionRule | None:
     """The rule by which `guard` compares `item` with `best`, beside tests that ignore the state."""
     terms = operands(guard, "and")
     tests = [term for term in terms if _mentions(term, *states)]

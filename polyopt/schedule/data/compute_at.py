@@ -13,7 +13,8 @@ from polyopt.errors import ScheduleError
 from polyopt.model import tree
 from polyopt.model.analysis.dataflow import ArrayFlow, Flow
 from polyopt.model.analysis.expansion import loop_values, redirected
-from polyopt.model.expr import TRUE, Expr, Load, Var, loads, select, substitute
+from polyopt.model.dtypes import INDEX
+from polyopt.model.expr import TRUE, Expr, Load, Var, loads, op, select, substitute
 from polyopt.model.polyhedra.affine import IN, OUT, Scope, isl_name, set_expr, tuple_map
 from polyopt.model.polyhedra.lexopt import as_function, extreme
 from polyopt.model.program import Array, Role
@@ -30,7 +31,9 @@ from polyopt.schedule.data.staging import (
     united,
     users_of,
     with_reads,
+    without_target,
 )
+from polyopt.schedule.data.substitution import substituted
 from polyopt.schedule.handles import LoopRef
 from polyopt.schedule.legality.preservation import Timeline, Unpreserved, later_write, write_crossed
 from polyopt.schedule.names import listed
@@ -48,30 +51,55 @@ def inline(nest: Nest, tensor: str) -> Nest:
     A temporary disappears. An argument or an output is still written, since the caller sees it.
     """
     array = find_array(nest, tensor)
-    flows = ArrayFlow(replace(nest.program, order=nest.order), tensor)
-    require_rewritable(nest, [*flows.writers, *flows.readers])
+    require_rewritable(nest, users_of(nest.program.statements, tensor))
+    changed = substituted(nest, tensor) or _inlined(nest, array)
+    order = tree.restrict(nest.order, set(nest.paths) - {each.name for each in changed if not each.targets})
+    return nest.with_program(rebuilt(nest, order, map(_within_limits, changed)))
+
+
+def _inlined(nest: Nest, array: Array) -> list[Statement]:
+    """The statements that change."""
+    flows = ArrayFlow(replace(nest.program, order=nest.order), array.name)
     _require_plain_definition(flows)
     timeline = Timeline(nest.order)
     replacements: dict[Statement, dict[Expr, Expr]] = defaultdict(dict)
     for flow in flows.of_reads:
-        reference = flow.access.reference
+        reader, reference = flow.statement, flow.access.reference
         assert reference is not None
-        for source, pairs in flow.sources.items():
-            known = replacements[flow.statement]
-            value = _recomputed(nest, timeline, flow, nest.program.by_name[source], pairs)
-            where = pairs.range().gist(flow.statement.domain)
-            is_last = reference not in known and _is_all_written(flows, flow.statement, reference)
-            condition = TRUE if is_last else set_expr(where, [Var(name) for name in flow.statement.iterators])
-            known[reference] = select(condition, value, known.get(reference, reference))
+        pieces = [
+            (_recomputed(nest, timeline, flow, nest.program.by_name[source], pairs), pairs.range())
+            for source, pairs in flow.sources.items()
+        ]
+        for value, instances in _merged(reader, pieces):
+            known = replacements[reader]
+            is_last = reference not in known and _is_all_written(flows, reader, reference)
+            where = (
+                TRUE if is_last else set_expr(instances.gist(reader.domain), [*map(Var, reader.iterators)])
+            )
+            known[reference] = select(where, value, known.get(reference, reference))
     if not replacements:
-        raise ScheduleError(f"nothing reads the values that are written to {tensor}")
-    changed = [_within_limits(with_reads(reader, new)) for reader, new in replacements.items()]
-    order = nest.order
-    if array.role is Role.TEMPORARY:
-        writers = [_without_target(writer, tensor) for writer in flows.writers]
-        order = tree.restrict(order, set(order.statements) - {w.name for w in writers if not w.targets})
-        changed += writers
-    return nest.with_program(rebuilt(nest, order, changed))
+        raise ScheduleError(f"nothing reads the values that are written to {array.name}")
+    changed = [with_reads(reader, new) for reader, new in replacements.items()]
+    is_seen = array.role is not Role.TEMPORARY
+    return changed if is_seen else changed + [without_target(w, array.name) for w in flows.writers]
+
+
+def _merged(reader: Statement, pieces: list[tuple[Expr, isl.Set]]) -> list[tuple[Expr, isl.Set]]:
+    """Values and the instances that read them, without an `A[0]` that `A[i - 1]` takes in."""
+
+    def agree(one: Expr, other: Expr) -> bool:
+        if (
+            one.dtype is other.dtype is INDEX
+            and (equal := reader.scope.where(op("eq", one, other))) is not None
+        ):
+            return bool(pieces[0][1].is_subset(equal))
+        if type(one) is not type(other) or len(one.children) != len(other.children):
+            return False
+        return one.with_children(other.children) == other and all(map(agree, one.children, other.children))
+
+    if len(pieces) == 2 and agree(pieces[0][0], pieces[1][0]):
+        return [(pieces[1][0], pieces[0][1].union(pieces[1][1]))]
+    return pieces
 
 
 def _require_plain_definition(flows: ArrayFlow) -> None:
@@ -105,12 +133,6 @@ def _recomputed(nest: Nest, timeline: Timeline, flow: Flow, producer: Statement,
             raise Unpreserved(nest, violation, f"{reader.name} would read it again after that write.")
     instance = functions_of(pairs.reverse(), reader.iterators)
     return substitute(value, dict(zip(producer.iterators, instance, strict=True)))
-
-
-def _without_target(statement: Statement, array: str) -> Statement:
-    kept = [n for n, target in enumerate(statement.targets) if target.array != array]
-    targets, values = tuple(statement.targets[n] for n in kept), tuple(statement.values[n] for n in kept)
-    return replace(statement, targets=targets, values=values)
 
 
 def _within_limits(statement: Statement) -> Statement:

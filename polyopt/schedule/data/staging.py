@@ -6,6 +6,7 @@ import keyword
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, reduce
+from typing import Any
 
 import islpy as isl
 
@@ -209,7 +210,7 @@ def _uses_of_state(statement: Statement) -> int:
     return sum(map(count, statement.expressions))
 
 
-def with_reads(statement: Statement, replacements: Mapping[Expr, Expr]) -> Statement:
+def with_reads(statement: Statement, replacements: Mapping[Any, Expr]) -> Statement:
     """The statement with parts of what it evaluates replaced. It goes on writing the same elements."""
 
     def changed(expressions: Iterable[Expr]) -> tuple[Expr, ...]:
@@ -218,6 +219,12 @@ def with_reads(statement: Statement, replacements: Mapping[Expr, Expr]) -> State
     guard, *values = changed((statement.guard, *statement.values))
     targets = tuple(target.with_children(changed(target.indices)) for target in statement.targets)
     return replace(statement, guard=guard, values=tuple(values), targets=targets)
+
+
+def without_target(statement: Statement, array: str) -> Statement:
+    kept = [n for n, target in enumerate(statement.targets) if target.array != array]
+    targets, values = tuple(statement.targets[n] for n in kept), tuple(statement.values[n] for n in kept)
+    return replace(statement, targets=targets, values=values)
 
 
 def answering_to(statement: Statement, array: str) -> Statement:

@@ -16,7 +16,6 @@ from polyopt.model.expr import (
     TRUE,
     Const,
     Expr,
-    Load,
     Select,
     all_of,
     any_of,
@@ -28,7 +27,7 @@ from polyopt.model.expr import (
     walk,
 )
 from polyopt.model.polyhedra.affine import isl_name
-from polyopt.model.program import Role, fresh_name
+from polyopt.model.program import fresh_name
 from polyopt.model.statement import Statement
 from polyopt.model.tree import Leaf
 from polyopt.schedule.data.staging import leaf_of, rebuilt, require_rewritable
@@ -123,8 +122,6 @@ def if_converted(nest: Nest, statement: Statement) -> Statement | None:
     if len(statement.targets) != 1 or not statement.accesses[-1].exact:
         return None
     (state,) = statement.targets
-    if statement.guard != TRUE and _has_no_old_value(nest, statement):
-        return replace(statement, guard=TRUE, reduction=None)
 
     def converted(node: Expr) -> Expr:
         if not isinstance(node, Select):
@@ -145,16 +142,12 @@ def if_converted(nest: Nest, statement: Statement) -> Statement | None:
     return replace(statement, values=(value,), guard=TRUE, reduction=None)
 
 
-def _has_no_old_value(nest: Nest, statement: Statement) -> bool:
-    """Whether it is the first to write a temporary, so that it may as well do so where its guard fails."""
-    array = statement.targets[0].array
-    if nest.program.arrays[array].role is not Role.TEMPORARY or may_fault(statement.guard, *statement.values):
-        return False
-    writers = [other for other in nest.program.statements if array in other.arrays_written]
-    return writers == [statement] and bool(statement.accesses[-1].relation.is_injective())
+def chosen(condition: Expr, item: Expr, state: Expr, strict_fp: bool) -> Expr:
+    """`item if condition else state`, as an extremum if it is one."""
+    return _extremum(condition, item, state, strict_fp) or select(condition, item, state)
 
 
-def _extremum(condition: Expr, item: Expr, state: Load, strict_fp: bool) -> Expr | None:
+def _extremum(condition: Expr, item: Expr, state: Expr, strict_fp: bool) -> Expr | None:
     """`item if condition else state`, where one term of the condition compares the two."""
     if isinstance(condition, Select) and condition.otherwise == FALSE:
         inner = _extremum(condition.then, item, state, strict_fp)
