@@ -66,15 +66,17 @@ def _inline(plan: Plan, scalar: Load) -> bool:
     return is_done
 
 
+def _other_values(plan: Plan, scalar: Load, writer: Statement) -> list[Expr]:
+    others = (other for other in writers(plan, scalar) if other is not writer)
+    return [s.values[n] for s in others for n, target in enumerate(s.targets) if target.array == scalar.array]
+
+
 def _read_back(plan: Plan, copy: Statement) -> bool:
     """A scalar that is stored at once, as in `f = ...; A[i, k] = f`, is read from that element instead."""
     source = stored_value(plan.nest, copy)
     if source is None or not is_scalar(plan, scalar := source.targets[0]) or is_scalar(plan, copy.targets[0]):
         return False
-    others = (writer for writer in writers(plan, scalar) if writer is not source)
-    starts = [
-        writer.values[n] for writer in others for n, t in enumerate(writer.targets) if t.array == scalar.array
-    ]
+    starts = _other_values(plan, scalar, source)
     if not all(isinstance(start, Load) and start.array == copy.targets[0].array for start in starts):
         return False
     if not starts and readers(plan, scalar) == [copy]:
@@ -105,6 +107,12 @@ def _forward_carried(plan: Plan, loop: Loop) -> bool:
     except CycleError:
         return False
     if any(work(value) > LITTLE_WORK or may_fault(value) for value in carried.values()):
+        return False
+    # A start that is no element takes a choice in each iteration, which only vectors make up for.
+    written = {target.array for s in leaves for target in s.targets if target not in carried}
+    starts = (start for target, _, s in handed for start in _other_values(plan, target, s))
+    is_recurrence = any(read.array in written for read in loads(*carried.values()))
+    if is_recurrence and not all(isinstance(start, Load) for start in starts):
         return False
     before = _choices(plan, loop)
     for statement in dict.fromkeys(statement for _, _, statement in handed if len(statement.targets) > 1):

@@ -107,7 +107,12 @@ def _laid_out(statement: Statement, array: str, store: Array, subscripts: list[E
                 f"{statement.name} has a subscript of {array} that is not affine; a layout can move such an "
                 "axis, but not change it"
             )
-        return store.at(*(i if isinstance(i, Checked) else _tidied(i) for i in indices))
+        new = store.at(*(i if isinstance(i, Checked) else _tidied(i) for i in indices))
+        # An element has one spelling in a statement, or an update of it would not be recognised.
+        others = (other for other in loads(*statement.expressions) if other.array == new.array != array)
+        return next(
+            (other for other in others if [*map(linear, other.indices)] == [*map(linear, new.indices)]), new
+        )
 
     references = (load for load in loads(*statement.expressions) if load.array == array)
     return redirected(statement, {load: relocated(load) for load in references})
