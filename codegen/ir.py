@@ -101,6 +101,25 @@ class Shuffle(Expr):
 
 
 @dataclass(frozen=True, eq=False)
+class Address(Expr):
+    """Where an element is in memory, in bytes. It is not accessed, and need not exist."""
+
+    array: str
+    indices: tuple[Expr, ...]
+    dtype = INDEX
+
+    @property
+    def children(self) -> tuple[Expr, ...]:
+        return self.indices
+
+    def with_children(self, children: tuple[Expr, ...]) -> Expr:
+        return Address(self.array, children)
+
+    def _key(self) -> tuple[object, ...]:
+        return self.array, self.indices
+
+
+@dataclass(frozen=True, eq=False)
 class Blend(Select):
     """A `Select` that evaluates both sides."""
 

@@ -25,12 +25,14 @@ from polyopt.codegen.passes.full_tiles import separate_full_tiles
 from polyopt.codegen.passes.guards import hoist_guards
 from polyopt.codegen.passes.intrinsics import call_intrinsics
 from polyopt.codegen.passes.lane_forwarding import forward_between_lanes
+from polyopt.codegen.passes.invariant_divisors import multiply_by_reciprocals
 from polyopt.codegen.passes.muladds import fuse_products
 from polyopt.codegen.passes.narrowing import narrow_integers
 from polyopt.codegen.passes.prefetch import insert_prefetches
 from polyopt.codegen.passes.recurrences import carry_recurrences
 from polyopt.codegen.passes.scales import guard_scales
 from polyopt.codegen.passes.steady_state import separate_steady_state
+from polyopt.codegen.passes.stencil_rows import LINE_BYTES, align_rows, shift_neighbours
 from polyopt.codegen.passes.subscripts import group_subscripts
 from polyopt.codegen.passes.threads import prepare_threads
 from polyopt.codegen.passes.transposes import transpose_in_registers
@@ -69,6 +71,7 @@ def passes(function: Function, backend: Backend) -> list[FunctionPass | BlockPas
     """Every pass of every back end, in order."""
     has_vectors, may_round = bool(backend.vector_bytes), not function.strict_fp
     keeps_elements = has_vectors and not function.may_overlap  # in registers, across writes to other arrays
+    fills_lines = keeps_elements and backend.vector_bytes == LINE_BYTES
     return [
         BlockPass(hoist_guards, when=not function.may_overlap),
         BlockPass(guard_scales),
@@ -82,12 +85,15 @@ def passes(function: Function, backend: Backend) -> list[FunctionPass | BlockPas
         BlockPass(separate_full_tiles),
         FunctionPass(flatten_rows, when=has_vectors),
         BlockPass(unroll, when=has_vectors, removes=(LoopKind.UNROLLED,)),
+        FunctionPass(align_rows, when=fills_lines),
         FunctionPass(vectorize, when=has_vectors, removes=(LoopKind.VECTOR,)),
         BlockPass(blend_selects, when=has_vectors),
         FunctionPass(promote_accumulators, when=keeps_elements),
         FunctionPass(forward_between_lanes, when=keeps_elements),
         BlockPass(carry_recurrences, when=keeps_elements),
         FunctionPass(transpose_in_registers, when=keeps_elements),
+        FunctionPass(shift_neighbours, when=fills_lines),
+        BlockPass(multiply_by_reciprocals, when=fills_lines and backend.has_fma),
         BlockPass(narrow_argmax_indices, when=has_vectors),
         BlockPass(narrow_integers, when=has_vectors),
         FunctionPass(group_subscripts, when=has_vectors),

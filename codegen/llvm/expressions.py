@@ -100,6 +100,9 @@ class Evaluator:
                 return self._gather(element, count=2)
             case ir.BitCast(value, dtype):
                 return self.code.convert("bitcast", self.value(value), dtype)
+            case ir.Address(array, indices):
+                pointer = self.access(self.routine.arrays[array].at(*indices)).pointer
+                return Value(self.code.pure(f"ptrtoint ptr {pointer} to i64"), INDEX, 1)
             case ir.Shuffle(vectors, chosen):
                 return self.code.shuffle([self.value(vector) for vector in vectors], chosen)
         raise AssertionError(f"{expr} is not machine IR")

@@ -1,0 +1,78 @@
+"""Aligned rows and reciprocals change no bit, wherever the arrays lie. Both are for 64-byte registers."""
+
+import numpy as np
+import pytest
+
+import polyopt as po
+from polyopt.codegen import ir
+from polyopt.codegen.lower import machine_ir
+from polyopt.model.expr import walk
+from tests.guard_pages import SIDES, guarded
+
+WIDE = po.Target(vector_bytes=64)
+
+
+def neighbours(A, B):
+    for i in range(1, B.shape[0]):
+        for j in range(2, B.shape[1] - 1):
+            B[i, j] = A[i, j - 2] - A[i, j + 1] + A[i - 1, j]
+
+
+def in_place(A, B):
+    for i in range(B.shape[0]):
+        for j in range(B.shape[1] - 1):
+            B[i, j] += B[i, j + 1] + A[i, j] - A[i, j + 1]
+
+
+def divided(A, B, d):
+    for j in range(len(A)):
+        B[j] = A[j] / d[0]
+
+
+def built(function, *arguments):
+    schedule = po.Schedule(po.kernel(function).program(*arguments), strict_fp=True, target=WIDE)
+    schedule = schedule.vectorize("j", 128 // arguments[0].itemsize)
+    nodes = walk(*ir.expressions(machine_ir(schedule.lowered()[1], WIDE).body))
+    return po.compile(schedule), {type(node) for node in nodes}
+
+
+@pytest.mark.parametrize("function", [neighbours, in_place])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int32])
+def test_rows_of_any_length_and_alignment(function, dtype):
+    compiled, kinds = built(function, *np.ones((2, 3, 3), dtype))
+    assert kinds >= {ir.Address, ir.Shuffle}
+    for n in *range(20), 37, 70, 101:
+        for side in SIDES:
+            A, B = (np.random.default_rng(n).random((2, 5, n)) * 99).astype(dtype)
+            ours = guarded(B, side)
+            compiled(guarded(A, side), ours)
+            function(A, B)
+            np.testing.assert_array_equal(ours, B)
+
+
+@pytest.mark.skipif(not WIDE.has("fma"), reason="needs fused multiply-adds")
+@pytest.mark.parametrize(("dtype", "word"), [(np.float32, np.uint32), (np.float64, np.uint64)])
+def test_a_quotient_by_an_invariant_is_exact(dtype, word):
+    compiled, kinds = built(divided, *np.ones((3, 3), dtype))
+    assert ir.Inline in kinds
+    rng, limits = np.random.default_rng(0), np.finfo(dtype)
+    special = np.array([0, -0.0, np.inf, np.nan, limits.max, limits.tiny, limits.smallest_subnormal], dtype)
+    anything = np.sort(rng.integers(0, np.iinfo(word).max, 20_000, word)).view(dtype)
+    A = np.concatenate(
+        [np.repeat(special, 40), anything, rng.random(20_000, dtype), np.arange(999, dtype=dtype)]
+    )
+    divisors = [
+        *special,
+        3,
+        -3,
+        49,
+        1 - limits.epsneg,
+        1 + limits.eps,
+        *anything[::200],
+        *rng.random(200, dtype),
+    ]
+    for d in np.array(divisors, dtype)[:, None]:
+        with np.errstate(all="ignore"):
+            B, expected = np.empty_like(A), A / d
+        compiled(A, B, d)
+        assert ((B.view(word) == expected.view(word)) | (np.isnan(B) & np.isnan(expected))).all()
