@@ -113,7 +113,7 @@ def test_factorisations_become_mostly_contractions(name):
 
 @pytest.mark.parametrize("name", ["jacobi-1d", "heat-3d", "fdtd-2d", "jacobi-2d-copy", "jacobi_on_slices"])
 def test_stencils_are_tiled_in_time(name):
-    schedule = schedule_of(name)
+    schedule = schedule_of(name, threads=2)
     (diamonds,) = loops(schedule, LoopKind.PARALLEL)
     assert len(schedule.nest.outer_loops(diamonds)) == 1
     assert schedule.loop("t") in dict(tree.loops(diamonds.body))

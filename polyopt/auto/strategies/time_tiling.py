@@ -1,12 +1,17 @@
 """Time tiling: several steps of a stencil on one piece of the grid, while that piece is in cache.
 
 Along the first axis the tiles are diamonds, bounded by `skew * t + x` and `skew * t - x`, so that a whole
-row of them can start at once whatever the number of steps. Along the others they are parallelograms.
+row of them can start at once whatever the number of steps. Along the second they are parallelograms,
+which run in a pipeline if the diamonds alone are too few for the cores.
 """
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import reduce
+from itertools import takewhile
+from math import prod
+from operator import add
 
 import islpy as isl
 
@@ -23,8 +28,9 @@ from polyopt.auto.analysis.strides import (
 from polyopt.auto.plan import Plan, Threads
 from polyopt.auto.strategy import Outcome, Region, Site
 from polyopt.auto.structure.bands import reordered
+from polyopt.codegen.python import expression_text
 from polyopt.model import tree
-from polyopt.model.expr import Expr, Var
+from polyopt.model.expr import Expr, Op, Select, Var, op
 from polyopt.model.linear import linear
 from polyopt.model.polyhedra.affine import PARAM, SET, tuple_map
 from polyopt.model.program import fresh_name
@@ -32,7 +38,12 @@ from polyopt.model.statement import Statement
 from polyopt.model.tree import Loop, Node
 
 MOST_STATEMENTS = 16
+MOST_STATEMENTS_FOLDED = 4
 STEEPEST_SKEW = 8
+USUAL_POINTS = (1_000_000, 1000, 128, 32)  # along each axis of a grid of unknown size, by its rank
+TASKS_PER_CORE = 3
+FEWEST_ROWS = 12  # across a diamond; each row is loaded once for half as many sweeps
+SHORTEST_ROW = 256
 ROW_BYTES = 16384  # enough for the hardware's prefetcher, and to make the ends of vector loops rare
 
 
@@ -48,12 +59,16 @@ def tile_in_time(plan: Plan, site: Site) -> Outcome | None:
         return None
     if any(recurrent(plan, inner) for inner, _ in tree.loops(loop.body) if not is_short(plan, inner)):
         return None
-    if not _reuse_storage(plan, loop) or not (tiles := _tile(plan, plan.loop(loop), len(space))):
+    if not _reuse_storage(plan, loop):
         return None
-    diamonds = tiles[1]
+    grid = [plan.typical(axis) or USUAL_POINTS[len(space) - 1] for axis in space]
+    cores = plan.cores if site.threads is Threads.FREE else 1
+    plain = plan.all_or_nothing(_tile, plan, plan.loop(loop), grid, cores)
+    if not (tasks := plain or _tile_folded(plan, plan.loop(loop), grid, cores)):
+        return None
     return Outcome(
-        Region(plan.inside(loop), Threads.TAKEN),
-        then=lambda: site.threads is Threads.FREE and plan.parallel(diamonds),
+        Region(plan.inside(loop), Threads.TAKEN, regroup=bool(plain)),
+        then=lambda: site.threads is Threads.FREE and plan.parallel(*tasks),
     )
 
 
@@ -62,7 +77,8 @@ def _revisits(plan: Plan, loop: Loop, name: str) -> bool:
     time = iterators(plan, name).get(loop)
     arrays = plan.nest.program.arrays
     subscripts = (i for t in plan.statement(name).targets for i in t.indices[arrays[t.array].expanded :])
-    return time is not None and not any(time in index.variables for index in subscripts)
+    steps = (atom for index in subscripts for atom in linear(index).terms if time in atom.variables)
+    return time is not None and all(isinstance(atom, Op) and atom.name == "mod" for atom in steps)
 
 
 def _reuse_storage(plan: Plan, loop: Loop) -> bool:
@@ -80,12 +96,37 @@ def _reuse_storage(plan: Plan, loop: Loop) -> bool:
     return all(plan.layout(array, layout) for array, layout in layouts.items())
 
 
-def _tile(plan: Plan, loop: Loop, rank: int) -> list[Loop]:
-    """The loops over tiles that now stand round the time loop, outermost first."""
+def _tile_folded(plan: Plan, loop: Loop, grid: Sequence[int], cores: int) -> list[Loop]:
+    """A periodic first axis is folded in the middle, so that its two ends are neighbours."""
     statements = plan.statements(loop)
-    points = {s.name: _coordinates(plan, s, rank) for s in statements}
+    rows = {s.name: _coordinates(plan, s, len(grid))[:1] for s in statements}
+    ends = {
+        plan.nest.program.arrays[e.array].shape[-len(grid)]
+        for s in statements
+        for e in references(s)
+        if len(plan.nest.program.arrays[e.array].shape) >= len(grid)
+        and isinstance(e.indices[-len(grid)], Select)
+    }
+    if not ends or len(statements) > MOST_STATEMENTS_FOLDED:
+        return []
+    end = min(ends, key=expression_text)
+    for sweep in plan.inside(loop):
+        if any(rows[s.name] != [position(plan, sweep, s)] for s in plan.statements(sweep)):
+            return []
+        plan.partition(sweep, expression_text((end + 1) // 2))
+    return _tile(plan, plan.loop(loop), grid, cores, fold=end)
+
+
+def _tile(plan: Plan, loop: Loop, grid: Sequence[int], cores: int, fold: Expr | None = None) -> list[Loop]:
+    """The loops over those tiles that can run at once. They stand round the time loop."""
+    statements = plan.statements(loop)
+    points = {s.name: _coordinates(plan, s, len(grid)) for s in statements}
     if not all(points.values()):
         return []
+    for statement in statements:
+        row = points[statement.name][0]
+        if fold and statement.domain.is_subset(statement.scope.where(op("ge", row * 2, fold))):
+            points[statement.name][0] = fold - 1 - row
     times = {s.name: position(plan, loop, s) * (-1 if loop.descending else 1) for s in statements}
     places = {
         s.name: tuple_map(s.domain, map(s.scope.value, (times[s.name], *points[s.name]))) for s in statements
@@ -93,20 +134,23 @@ def _tile(plan: Plan, loop: Loop, rank: int) -> list[Loop]:
     distances = {}
     for (a, b), pairs in edges(plan, loop.statements, plan.nest.outer_loops(loop)).items():
         deltas = pairs.apply_domain(places[a]).apply_range(places[b]).deltas()
+        deltas = deltas.intersect_params(plan.nest.program.context)
         distances[a, b] = deltas.project_out(PARAM, 0, deltas.dim(PARAM)).coalesce()
 
-    sizes = _tile_sizes(plan, statements, rank)
-    faces: list[dict[str, Expr]] = []
-    for axis, sign, size in [(0, -1, sizes[0]), *((axis, 1, size) for axis, size in enumerate(sizes))]:
-        found = _skew(distances, loop.statements, axis, sign)
-        if found is None:
-            return []
-        skew, shifts = found
-        faces.append({s: (times[s] * skew + points[s][axis] * sign + shifts[s]) // size for s in times})
-    faces[0] = {name: faces[0][name] + faces[1][name] for name in times}
+    sides = [(0, -1), (0, 1), (1, 1)][: len(grid) + 1]
+    skews = list(takewhile(bool, (_skew(distances, loop.statements, *side) for side in sides)))
+    if len(skews) < 2:
+        return []
+    sizes, is_pipelined = _tile_sizes(plan, statements, grid, cores, len(skews) > 2, 2 if fold else 1)
+    faces = [
+        {s: (times[s] * skew + points[s][axis] * sign + shifts[s]) // sizes[axis] for s in times}
+        for (axis, sign), (skew, shifts) in zip(sides, filter(None, skews), strict=False)
+    ]
+    at_once = 2 if is_pipelined else 1
+    faces[0] = {name: reduce(add, (face[name] for face in faces[: at_once + 1])) for name in times}
 
     taken = plan.nest.program.names | {other.name for s in statements for other in plan.nest.paths[s.name]}
-    names = [fresh_name(name, taken) for name in ("wave", "diamond", "tile", "tile_2")[: len(faces)]]
+    names = [fresh_name(name, taken) for name in ("wave", "diamond", "tile")[: len(faces)]]
     new: Node = loop
     for name, face in reversed(list(zip(names, faces, strict=True))):
         new = Loop(name, {s.name: s.scope.value(face[s.name]) for s in statements}, new)
@@ -116,7 +160,8 @@ def _tile(plan: Plan, loop: Loop, rank: int) -> list[Loop]:
     # `affine` drops a loop of one iteration. A nest that has one is not a stencil, and is left untiled.
     deepest_path = max(len(plan.nest.paths[name]) for name in times)
     tiles = reordered(plan, loop, new, names)
-    return tiles if max(len(plan.nest.paths[name]) for name in times) == deepest_path + len(faces) else []
+    is_whole = max(len(plan.nest.paths[name]) for name in times) == deepest_path + len(faces)
+    return tiles[1 : at_once + 1] if is_whole else []
 
 
 def _coordinates(plan: Plan, statement: Statement, rank: int) -> list[Expr]:
@@ -134,17 +179,43 @@ def _coordinates(plan: Plan, statement: Statement, rank: int) -> list[Expr]:
     return []
 
 
-def _tile_sizes(plan: Plan, statements: Sequence[Statement], rank: int) -> list[int]:
-    """Sizes for the leading axes, such that the rows in use at one step stay near the core."""
-    arrays = {e.array: e.dtype.itemsize for s in statements for e in references(s) if len(e.indices) == rank}
-    point_bytes = sum(arrays.values()) or 8
-    row = ROW_BYTES // max(arrays.values(), default=8)
+def _tile_sizes(
+    plan: Plan, statements: Sequence[Statement], grid: Sequence[int], cores: int, cuts_rows: bool, layers: int
+) -> tuple[list[int], bool]:
+    """Sizes for the leading axes, and whether the tiles along the second must run in a pipeline.
+
+    The points of a tile at one step stay in the core's own cache, and a wave has a few tiles for each core.
+    """
+    rank, innermost = len(grid), {s.name: plan.nest.paths[s.name][-1] for s in statements}
+    arrays = {
+        e.array: e.dtype.itemsize
+        for s in statements
+        for e in references(s)
+        if len(e.indices) >= rank and not is_private(plan, e.array, innermost[s.name])
+    }
+    planes = {e.indices[:-rank] for s in statements for e in references(s) if e.array in arrays}
+    point_bytes = layers * max(sum(arrays.values()), len(planes) * max(arrays.values(), default=8))
+    height, tasks = grid[0] // layers, TASKS_PER_CORE * cores if cores > 1 else 1
     if rank == 1:
-        return [plan.choose("diamond width", max(plan.target.l1_bytes // 4 // point_bytes, 64))]
-    rows = max(2 * plan.target.l2_bytes // (row * point_bytes), 16)
-    if rank == 2:
-        return [plan.choose("diamond width", 2 * rows), plan.choose("tile width", row)]
-    return [plan.choose("diamond width", 16), plan.choose("tile width", max(rows // 2, 8))]
+        width = min(plan.target.l1_bytes * 2 // 3 // point_bytes, max(height // tasks, SHORTEST_ROW * 4))
+        return [plan.choose("diamond width", _even(width))], False
+    points = plan.target.l2_bytes * 5 // 8 // point_bytes // prod(grid[2:])
+    if not cuts_rows:
+        rows = min(points // grid[1], height // tasks)
+        return [plan.choose("diamond width", _even(max(rows, FEWEST_ROWS)))], False
+    longest = ROW_BYTES // max(arrays.values(), default=8) if rank == 2 else max(points // FEWEST_ROWS, 8)
+    columns = longest if rank == 2 else min(longest, grid[1])
+    rows = _even(max(min(points // min(columns, grid[1]), height // tasks), FEWEST_ROWS))
+    is_pipelined = bool(plan.choose("pipelined tiles", int(height // rows < cores > 1)))
+    if is_pipelined:
+        shortest = SHORTEST_ROW if rank == 2 else 4
+        columns = min(columns, max(grid[1] * max(height // rows, 1) // tasks, shortest))
+    return [plan.choose("diamond width", rows), plan.choose("tile width", _even(columns))], is_pipelined
+
+
+def _even(size: int) -> int:
+    """A size with many factors of two, so that skews divide it and the loops' bounds stay simple."""
+    return max(size // 8 * 8 if size > 32 else size // 4 * 4, 4)
 
 
 def _skew(
