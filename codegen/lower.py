@@ -24,8 +24,8 @@ from polyopt.codegen.passes.flat_rows import flatten_rows
 from polyopt.codegen.passes.full_tiles import separate_full_tiles
 from polyopt.codegen.passes.guards import hoist_guards
 from polyopt.codegen.passes.intrinsics import call_intrinsics
-from polyopt.codegen.passes.lane_forwarding import forward_between_lanes
 from polyopt.codegen.passes.invariant_divisors import multiply_by_reciprocals
+from polyopt.codegen.passes.lane_forwarding import forward_between_lanes
 from polyopt.codegen.passes.muladds import fuse_products
 from polyopt.codegen.passes.narrowing import narrow_integers
 from polyopt.codegen.passes.prefetch import insert_prefetches

@@ -14,7 +14,7 @@ from polyopt import limits
 from polyopt.codegen.ir import Assign, Block, For, If, inner_blocks, statements_in
 from polyopt.codegen.loops.carried import carried_by
 from polyopt.codegen.loops.coverage import is_wrong
-from polyopt.codegen.loops.lifting import has_wavefront, schedule_to_scan
+from polyopt.codegen.loops.lifting import FILLER, diamond_loops, has_wavefront, schedule_to_scan
 from polyopt.codegen.storage.allocation import Storage
 from polyopt.errors import ScheduleError
 from polyopt.model import tree
@@ -74,6 +74,7 @@ class _LoopBuilder:
         self._storage = storage
         self._domains = dict(program.domains)  # what the loops scan
         self._in_turns: set[str] = set()  # see `_scan_every_step`
+        self._time_loops = {tiles[-1].body for nest in tree.items(order) if (tiles := diamond_loops(nest))}
         self._tests: set[Expr] = set()  # whether a point that is scanned is an instance
         self._range_of = cache(self._constant_range)
         self._position = cache(_position)
@@ -142,7 +143,7 @@ class _LoopBuilder:
         context.set_ast_build_scale_strides(0)
         # One iteration must stay in one piece of its loop, which is where its temporaries live.
         context.set_ast_build_group_coscheduled(1)
-        schedule = schedule_to_scan(nest, self._domains, self._set_options)
+        schedule = schedule_to_scan(nest, self._domains, self._program.context, self._set_options)
         schedule = schedule.map_schedule_node_bottom_up(_anchored)
         build = isl.AstBuild.from_context(self._program.context).set_iterators(iterators)
         return build.node_from_schedule(schedule)
@@ -156,6 +157,7 @@ class _LoopBuilder:
                 return band.band_member_set_ast_loop_type(0, isl.ast_loop_type.separate)
         elif len(loop.statements) > 1 and (
             not self._in_turns.isdisjoint(loop.statements)
+            or loop in self._time_loops
             or (len(loop.statements) > MOST_STATEMENTS_SEPARATED and tree.top_loops(loop.body))
             or self._holds_one_vector(loop)
         ):
@@ -186,9 +188,10 @@ class _LoopBuilder:
         if kind == isl.ast_node_type.block:
             return tuple(new for child in _children(node) for new in self._block(child, around))
         if kind == isl.ast_node_type.for_:
-            return self._loop(node, around)
+            return () if _first_statement(node) == FILLER else self._loop(node, around)
         if kind == isl.ast_node_type.user:
-            return self._instance(node.user_get_expr(), around)
+            call = node.user_get_expr()
+            return () if _statement_name(call) == FILLER else self._instance(call, around)
         condition = as_condition(around.expr(node.if_get_cond()))
         then = self._block(node.if_get_then_node(), around)
         otherwise = self._block(node.if_get_else_node(), around) if node.if_has_else_node() else ()

@@ -24,7 +24,9 @@ _Call = tuple[str, list[Expr], tuple[str, ...], Expr]
 def is_wrong(ast: isl.AstNode, program: Program) -> bool:
     """Whether the AST is shown to miss an instance, or to run one that does not exist."""
     calls = list(_calls(ast, (), ()))
-    doubtful = {name for name, _, _, condition in calls if _has_nested_divisions(condition)}
+    doubtful = {
+        name for name, _, _, condition in calls if _has_nested_divisions(condition)
+    } & program.domains.keys()
     try:
         with budget(_OPERATIONS):
             return any(_differs([call for call in calls if call[0] == name], program) for name in doubtful)

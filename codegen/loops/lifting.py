@@ -8,18 +8,26 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import reduce
 
 import islpy as isl
 
 from polyopt.model import tree
 from polyopt.model.expr import Op, Var
 from polyopt.model.linear import linear
-from polyopt.model.polyhedra.affine import IN, SET, isl_name, tuple_map, value_expr
+from polyopt.model.polyhedra.affine import IN, OUT, SET, isl_name, tuple_map, value_expr
+from polyopt.model.statement import union_map
 from polyopt.model.tree import Leaf, Loop, Node
+
+FILLER = "$filler"  # a statement that does nothing
+_TILE = "$tile"  # the statement that stands for all that a tile holds
 
 
 def schedule_to_scan(
-    nest: Node, domains: Mapping[str, isl.Set], decorate: Callable[[isl.ScheduleNode, Loop], isl.ScheduleNode]
+    nest: Node,
+    domains: Mapping[str, isl.Set],
+    context: isl.Set,
+    decorate: Callable[[isl.ScheduleNode, Loop], isl.ScheduleNode],
 ) -> isl.Schedule:
     if not has_wavefront(nest):
         return tree.to_isl(nest, domains, decorate)
@@ -40,7 +48,58 @@ def schedule_to_scan(
         originals[loop] = node
         return loop
 
-    return tree.to_isl(on_coordinates(nest, 0), lifted, lambda band, loop: decorate(band, originals[loop]))
+    def decorated(band: isl.ScheduleNode, loop: Loop) -> isl.ScheduleNode:
+        return decorate(band, originals[loop])
+
+    root = on_coordinates(nest, 0)
+    tiles = diamond_loops(nest)
+    shadow = _shadow(lifted, domains, context, len(tiles)) if tiles else None
+    if shadow is None:
+        return tree.to_isl(root, lifted, decorated)
+    outer: Node = Leaf(_TILE)
+    for depth in reversed(range(len(tiles))):
+        assert isinstance(root, Loop)
+        value = isl.PwAff.var_on_domain(isl.LocalSpace.from_space(shadow.get_space()), SET, depth)
+        root, outer = root.body, replace(tiles[depth], positions={_TILE: value}, body=outer)
+        originals[outer] = tiles[depth]
+    to_tile = (
+        tuple_map(
+            isl.Set.universe(points.get_space()), (coordinate(name, n) for n in range(len(tiles))), _TILE
+        )
+        for name, points in lifted.items()
+    )
+    # isl would set the empty tiles apart, exactly, if they held nothing at all.
+    filler = shadow.set_tuple_name(isl_name(FILLER))
+    to_shadow = isl.Set.universe(filler.get_space()).identity().set_tuple_name(OUT, isl_name(_TILE))
+    contraction = isl.UnionPwMultiAff.from_union_map(union_map((*to_tile, to_shadow)))
+    inside = tree.to_isl(tree.sequence((root, Leaf(FILLER))), {**lifted, FILLER: filler}, decorated)
+    return tree.to_isl(outer, {_TILE: shadow}, decorated).expand(contraction, inside)
+
+
+def diamond_loops(nest: Node) -> list[Loop]:
+    """The loops over tiles with which the nest begins, if the first sums two quotients of the same loops."""
+    if not isinstance(nest, Loop):
+        return []
+    quotients = ([atom.variables for atom in _quotients(position)] for position in nest.positions.values())
+    loops = [nest] if any(len(set(each)) < len(each) for each in quotients) else []
+    while (
+        loops and isinstance(body := loops[-1].body, Loop) and all(map(_quotients, body.positions.values()))
+    ):
+        loops.append(body)
+    return loops
+
+
+def _shadow(
+    lifted: Mapping[str, isl.Set], domains: Mapping[str, isl.Set], context: isl.Set, count: int
+) -> isl.Set | None:
+    """A convex set that has every tile with an instance, and a few empty ones. The exact set is intricate."""
+    parts = []
+    for name, points in lifted.items():
+        first = domains[name].dim(SET)
+        leading = points.remove_divs().remove_dims(SET, first + count, points.dim(SET) - first - count)
+        parts.append(leading.remove_dims(SET, 0, first).set_tuple_name(isl_name(_TILE)))
+    hull = isl.Set.from_basic_set(reduce(isl.Set.union, parts).intersect_params(context).simple_hull())
+    return hull if hull.is_bounded() else None
 
 
 def has_wavefront(nest: Node) -> bool:
@@ -52,8 +111,12 @@ def has_wavefront(nest: Node) -> bool:
 def _sums_quotients(position: isl.PwAff) -> bool:
     if all(aff.dim(isl.dim_type.div) < 2 for _, aff in position.get_pieces()):
         return False
+    return len({atom.args[0] for atom in _quotients(position)}) > 1
+
+
+def _quotients(position: isl.PwAff) -> list[Op]:
     form = linear(value_expr(position, [Var(f"${n}") for n in range(position.dim(IN))]))
-    return len({atom.args[0] for atom in form.terms if isinstance(atom, Op) and atom.name == "floordiv"}) > 1
+    return [atom for atom in form.terms if isinstance(atom, Op) and atom.name == "floordiv"]
 
 
 def _lifted(name: str, domain: isl.Set, path: tuple[Loop, ...]) -> isl.Set:

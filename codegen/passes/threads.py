@@ -7,13 +7,15 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial, reduce
 
 from polyopt.codegen.backend import Backend
 from polyopt.codegen.ir import Assign, Block, For, Function, Stmt, inner_blocks, map_blocks, rewrite_nodes
-from polyopt.codegen.passes.loop_ranges import binding, trip_count
+from polyopt.codegen.passes.loop_ranges import binding, guarded, trip_count
 from polyopt.codegen.passes.thread_partials import with_thread_partials
 from polyopt.model.expr import (
     SLOW_OPERATIONS,
+    TRUE,
     ZERO,
     Expr,
     Load,
@@ -75,17 +77,28 @@ def _on_one_thread(block: Block) -> Block:
 
 
 def _collapsed(outer: For) -> For:
-    """One loop over a rectangle of parallel loops. In other shapes the threads share out the outer loop."""
+    """One loop over a rectangle or a band of parallel loops. In other shapes the threads share the outer."""
     match outer.body:
         case (For(kind=LoopKind.PARALLEL) as inner,) if not outer.partials and not inner.partials:
             inner = _collapsed(inner)
-            if outer.variable not in inner.start.variables | inner.stop.variables:
+            if (most := _most_iterations(inner, outer.variable)) is not None:
                 both = Var(f"{outer.variable}${inner.variable}")
-                columns = simplify(op("max", trip_count(inner), const(1)))  # plainly not a division by zero
-                body = binding(inner.variable, inner.start + both % columns * inner.step, inner.body)
+                columns = simplify(op("max", most, const(1)))  # plainly not a division by zero
+                exists = TRUE if most == trip_count(inner) else op("lt", Var(inner.variable), inner.stop)
+                place = inner.start + both % columns * inner.step
+                body = binding(inner.variable, place, guarded(exists, inner.body))
                 body = binding(outer.variable, outer.start + both // columns * outer.step, body)
-                return For(both.name, ZERO, trip_count(outer) * trip_count(inner), 1, body, LoopKind.PARALLEL)
+                return For(both.name, ZERO, trip_count(outer) * most, 1, body, LoopKind.PARALLEL)
     return outer
+
+
+def _most_iterations(loop: For, outer: str) -> Expr | None:
+    """A bound that holds for every value of the variable `outer`."""
+    if outer not in loop.start.variables | loop.stop.variables:
+        return trip_count(loop)
+    spans = (simplify(b - a) for a in operands(loop.start, "max") for b in operands(loop.stop, "min"))
+    fixed = [span for span in spans if outer not in span.variables and loop.step == 1]
+    return simplify(op("max", reduce(partial(op, "min"), fixed), ZERO)) if fixed else None
 
 
 def _work(block: Block, samples: Mapping[str, Expr]) -> Expr:

@@ -34,7 +34,9 @@ def _rows_to_jam(plan: Plan, outer: Loop, inner: Loop) -> int:
             if any(moved[outer] not in element.variables for element in along):
                 return 4
             # In three dimensions the rows of other planes would be too many streams.
-            if all(len(element.indices) <= 2 for element in along) and _recurring(along, moved[outer]) > 1:
+            # Registers as wide as a cache line gain more by aligning each row on its own.
+            is_flat = all(len(element.indices) <= 2 for element in along) and plan.target.vector_bytes < 64
+            if is_flat and _recurring(along, moved[outer]) > 1:
                 rows = 2
     return rows
 
