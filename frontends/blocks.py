@@ -41,6 +41,7 @@ class Region:
 
     iterators: tuple[str, ...]
     points: isl.Set
+    residues: int = 0  # how many values of remainders `else` has ruled out, with no division for each
 
     @cached_property
     def scope(self) -> Scope:
@@ -51,14 +52,14 @@ class Region:
         points = self.points.add_dims(SET, len(names))
         for position, name in enumerate(names, len(self.iterators)):
             points = points.set_dim_name(SET, position, isl_name(name))
-        return Region((*self.iterators, *names), points)
+        return Region((*self.iterators, *names), points, self.residues)
 
     def where(self, condition: Expr) -> Region:
         """The part in which an affine condition holds."""
         points = self.points
         for conjunct in conjuncts(condition):
             points = points.intersect(self.scope.where(conjunct))
-        return Region(self.iterators, points.coalesce())
+        return replace(self, points=points.coalesce())
 
 
 @dataclass(frozen=True)

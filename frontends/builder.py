@@ -17,6 +17,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
 from functools import reduce
 from typing import Any
 
@@ -296,12 +297,13 @@ class Builder:
         remainders = sum(
             isinstance(node, Op) and node.name in DIVISIONS for node in walk(condition) if not loads(node)
         )
-        remainders += max((piece.dim(isl.dim_type.div) for piece in pieces), default=0) if remainders else 0
+        divisions = max([self.region.residues, *(piece.dim(isl.dim_type.div) for piece in pieces)])
+        remainders += divisions if remainders else 0
         return len(pieces) <= _MAX_PIECES and remainders <= _MAX_REMAINDERS
 
     def otherwise(self, branch: If) -> AbstractContextManager[None]:
         """The `else` of a condition that has just been left."""
-        region = branch.region.where(negation(branch.affine)) if branch.data == TRUE else branch.region
+        region = _where_not(branch.region, branch.affine) if branch.data == TRUE else branch.region
         return self._inside(branch.otherwise, region, branch)
 
     @contextmanager
@@ -372,6 +374,16 @@ def within_limits(expr: Expr, location: Location | None) -> Expr:
     if expr.size > limits.MAX_EXPRESSION_NODES:
         raise SourceError(f"an expression has more than {limits.MAX_EXPRESSION_NODES} parts", location)
     return expr
+
+
+def _where_not(region: Region, condition: Expr) -> Region:
+    """isl's complements of `x % n == 0`, `x % n == 1`, ... have a division each. Inequalities share one."""
+    match condition:
+        case Op("eq", (Op("mod" | "truncmod", (_, Const(divisor))) as remainder, Const() as value)):
+            if divisor > _MAX_REMAINDERS:
+                others = region.where(any_of(op("lt", remainder, value), op("gt", remainder, value)))
+                return replace(others, residues=region.residues + 1)
+    return region.where(negation(condition))
 
 
 def _is_implied(condition: Expr, sizes: isl.Set) -> bool:

@@ -14,6 +14,8 @@ from polyopt.model.expr import TRUE, Checked, Const, Expr, Load, Op, Select, loa
 from polyopt.model.linear import Interval
 from polyopt.model.polyhedra.affine import IN, OUT, Scope, isl_name
 
+MOST_PERIODIC_CHOICES = 8
+
 
 @dataclass(frozen=True)
 class Reduction:
@@ -106,7 +108,7 @@ class Statement:
         if self.declared_accesses is not None:
             return self.declared_accesses
         certain = self.guard == TRUE
-        reads = _ReadCollector(self.scope)
+        reads = _ReadCollector(self.scope, self.expressions)
         reads.visit(self.guard, self.domain, True)
         for expr in (*self.values, *(index for target in self.targets for index in target.indices)):
             reads.visit(expr, self.domain, certain)
@@ -154,14 +156,21 @@ def union_map(maps: Iterable[isl.Map]) -> isl.UnionMap:
 class _ReadCollector:
     """Finds the instances in which each reference is read, following affine `Select`s exactly."""
 
-    def __init__(self, scope: Scope) -> None:
+    def __init__(self, scope: Scope, expressions: tuple[Expr, ...]) -> None:
         self._scope = scope
+        choices = {node.condition for node in walk(*expressions) if isinstance(node, Select)}
+        periodic = {choice for choice in choices if _has_remainders(choice) and not loads(choice)}
+        # Each of those adds a division to the instances. Too many are taken to depend on data.
+        self._unfollowed = periodic if len(periodic) > MOST_PERIODIC_CHOICES else set()
         self._instances: dict[tuple[Load, bool], isl.Set] = {}
 
     def visit(self, expr: Expr, instances: isl.Set, certain: bool) -> None:
         if not any(isinstance(node, Select) for node in walk(expr)):
             for load in loads(expr):
                 self.record(load, instances, certain)
+        elif isinstance(expr, Select) and expr.condition in self._unfollowed:
+            self.visit(expr.then, instances, False)
+            self.visit(expr.otherwise, instances, False)
         elif isinstance(expr, Select):
             self.visit(expr.condition, instances, certain)
             chosen = self._scope.where(expr.condition)
@@ -205,6 +214,10 @@ class _ReadCollector:
             for (load, certain), instances in self._instances.items()
             if certain or not is_covered(load, instances)
         ]
+
+
+def _has_remainders(condition: Expr) -> bool:
+    return any(isinstance(node, Op) and node.name in ("mod", "truncmod") for node in walk(condition))
 
 
 def _access(scope: Scope, reference: Load, instances: isl.Set, is_write: bool, certain: bool) -> Access:

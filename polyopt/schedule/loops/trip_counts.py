@@ -14,6 +14,8 @@ from polyopt.schedule.nest import Nest
 
 T = TypeVar("T")
 
+_FEW_PIECES = 3  # the work grows with the square of their number
+
 
 def stride(nest: Nest, loop: Loop) -> int:
     """The constant step between the loop's values, in any one iteration of the loops round it."""
@@ -54,7 +56,8 @@ def _from_times(nest: Nest, loop: Loop, question: str, compute: Callable[[isl.Se
 
         def answer() -> T:
             parts = (tuple_map(*pair).range() for pair in zip(domains, positions, strict=True))
-            return compute(reduce(isl.Set.union, parts).intersect_params(nest.program.context))
+            times = reduce(isl.Set.union, parts).intersect_params(nest.program.context)
+            return compute(times.coalesce() if times.n_basic_set() > _FEW_PIECES else times)
 
         objects = (nest.program.context, *domains, *(position for row in positions for position in row))
         return nest.memory.recall(question, objects, answer)
