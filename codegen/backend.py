@@ -25,6 +25,7 @@ class Backend:
     may_contract: bool = False  # whether that compiler fuses a product and a sum of its own accord
     has_slow_division: bool = False  # whether a vector's takes as long as a dozen multiply-adds
     has_scale: bool = False  # whether it translates "scale", on a power of two of lanes
+    converts_int64: bool = False  # whether vectors of them become floats, and multiply, as vectors
     has_prefetch: bool = False
     has_overflow_flags: bool = False  # whether it translates "add_overflows" and the like, on scalars
     inlines_math: bool = False  # whether it prefers our elementary functions to libm's
@@ -43,6 +44,7 @@ def llvm_backend(target: Target) -> Backend:
         has_fma=target.has("fma") or not target.triple.startswith("x86_64"),
         has_slow_division=target.has("fma"),
         has_scale=target.has("avx512vl"),
+        converts_int64=target.has("avx512dq"),
         has_prefetch=True,
         has_overflow_flags=True,
         inlines_math=True,

@@ -187,6 +187,25 @@ class Pairs(Expr):
 
 
 @dataclass(frozen=True, eq=False)
+class Table(Expr):
+    """`entries[index]`, for a scalar index that is in range."""
+
+    index: Expr
+    entries: tuple[int, ...]
+    dtype = INDEX
+
+    @property
+    def children(self) -> tuple[Expr, ...]:
+        return (self.index,)
+
+    def with_children(self, children: tuple[Expr, ...]) -> Expr:
+        return Table(children[0], self.entries)
+
+    def _key(self) -> tuple[object, ...]:
+        return self.index, self.entries
+
+
+@dataclass(frozen=True, eq=False)
 class BitCast(Expr):
     """The bits of `value` as a type of the same width."""
 

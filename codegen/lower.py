@@ -14,6 +14,7 @@ from polyopt.codegen.loops.build import build_loops
 from polyopt.codegen.passes.accumulators import promote_accumulators
 from polyopt.codegen.passes.argmax_indices import narrow_argmax_indices
 from polyopt.codegen.passes.balanced_sums import balance_sums
+from polyopt.codegen.passes.bit_recurrences import collapse_bit_recurrences
 from polyopt.codegen.passes.blends import blend_selects
 from polyopt.codegen.passes.compensation import accurate_sums
 from polyopt.codegen.passes.definitions import expand_definitions
@@ -23,6 +24,7 @@ from polyopt.codegen.passes.faults import hoist_checks, lower_faults
 from polyopt.codegen.passes.flat_rows import flatten_rows
 from polyopt.codegen.passes.full_tiles import separate_full_tiles
 from polyopt.codegen.passes.guards import hoist_guards
+from polyopt.codegen.passes.integer_divisions import divide_integers_as_floats
 from polyopt.codegen.passes.intrinsics import call_intrinsics
 from polyopt.codegen.passes.invariant_divisors import multiply_by_reciprocals
 from polyopt.codegen.passes.lane_forwarding import forward_between_lanes
@@ -88,6 +90,7 @@ def passes(function: Function, backend: Backend) -> list[FunctionPass | BlockPas
         FunctionPass(align_rows, when=fills_lines),
         FunctionPass(vectorize, when=has_vectors, removes=(LoopKind.VECTOR,)),
         BlockPass(blend_selects, when=has_vectors),
+        BlockPass(collapse_bit_recurrences, when=has_vectors),
         FunctionPass(promote_accumulators, when=keeps_elements),
         FunctionPass(forward_between_lanes, when=keeps_elements),
         BlockPass(carry_recurrences, when=keeps_elements),
@@ -102,6 +105,7 @@ def passes(function: Function, backend: Backend) -> list[FunctionPass | BlockPas
         FunctionPass(lower_faults, removes=(Checked, Guarded, Raising)),
         FunctionPass(hoist_checks, when=backend.checks is not Checks.EXPRESSIONS, removes=(Check,)),
         BlockPass(expand_definitions, removes=(DEFINED_OPERATOR,)),
+        FunctionPass(divide_integers_as_floats, when=has_vectors),
         FunctionPass(expand_elementary, when=backend.inlines_math and may_round),
     ]
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -105,6 +106,13 @@ class Builder:
         self.do(f"store {initial}, ptr {address}", at_entry=True)
         return address
 
+    def table(self, entries: Sequence[int]) -> str:
+        """The address of constant int64s."""
+        text = f"[{len(entries)} x i64] [{', '.join(f'i64 {entry}' for entry in entries)}]"
+        name = f"@table.{hashlib.sha256(text.encode()).hexdigest()[:16]}"
+        self.definitions[name] = f"{name} = private constant {text}, align 64"
+        return name
+
     def offset(self, pointer: str, amount: Value | int, element: str = "i8", at_entry: bool = False) -> str:
         if amount == 0:
             return pointer
@@ -194,11 +202,13 @@ class Builder:
         opcode = "fcmp" if left.dtype.is_float else "icmp"
         return Value(self.pure(f"{opcode} {predicate} {left}, {right.text}"), BOOL, left.lanes)
 
-    def select(self, condition: Value, then: Operand, otherwise: Operand) -> Value:
+    def select(self, condition: Value, then: Operand, otherwise: Operand, is_erratic: bool = False) -> Value:
+        """LLVM makes a branch of some choices, unless it is told that they cannot be predicted."""
         then, otherwise = self.alike(then, otherwise, lanes=condition.lanes)
         if then.dtype is BOOL:  # LLVM takes a vector of them apart to choose by a scalar
             condition = self.splat(condition, then.lanes)
-        return then._replace(text=self.pure(f"select {condition}, {then}, {otherwise}"))
+        hint = ", !unpredictable !{}" if is_erratic else ""
+        return then._replace(text=self.pure(f"select {condition}, {then}, {otherwise}{hint}"))
 
     def negation(self, condition: Value) -> Value:
         return self.binary("xor", condition, 1)

@@ -94,6 +94,9 @@ class Evaluator:
                 return result
             case ir.Opaque(value):
                 return self.value(value)
+            case ir.Table(index, entries):
+                pointer = self.code.offset(self.code.table(entries), self.value(index), "i64")
+                return Value(self.code.pure(f"load i64, ptr {pointer}"), INDEX)
             case ir.Bounded(value):
                 return convert(self.code, self.value(value), INDEX)
             case ir.Pairs(Load() as element):
@@ -166,7 +169,8 @@ class Evaluator:
         if is_rare := isinstance(expr, ir.Fallback):
             condition = self._in_any_lane(expr.condition)
         elif isinstance(expr, ir.Blend) or not self._is_lazy(expr):
-            return code.select(condition, self.value(expr.then), self.value(expr.otherwise))
+            is_erratic = isinstance(expr, ir.Blend) and expr.lanes == 1 and not expr.dtype.is_float
+            return code.select(condition, self.value(expr.then), self.value(expr.otherwise), is_erratic)
 
         def side(chosen: Expr) -> Value:
             with scoped(self._values):

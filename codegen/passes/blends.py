@@ -8,16 +8,42 @@ and no other thread writes them meanwhile.
 
 from __future__ import annotations
 
-from polyopt.codegen.ir import Blend, Block, map_expressions
+from dataclasses import replace
+
+from polyopt.codegen.ir import Assign, Blend, Block, If, Stmt, map_expressions, rewrite_nodes
 from polyopt.codegen.passes.loop_ranges import depends_on_data
 from polyopt.model.dtypes import BOOL
-from polyopt.model.expr import SLOW_OPERATIONS, Const, Expr, Op, Select, loads, may_fault, rewrite, walk
+from polyopt.model.expr import SLOW_OPERATIONS, Const, Expr, Load, Op, Select, loads, may_fault, rewrite, walk
 
 MOST_SCALAR_NODES = 40  # past this, a branch that skips one side costs less than both
+MOST_UNGUARDED_NODES = 12
 
 
 def blend_selects(block: Block) -> Block:
-    return map_expressions(block, lambda expr: rewrite(expr, _blended))
+    return rewrite_nodes(map_expressions(block, lambda expr: rewrite(expr, _blended)), _without_branch)
+
+
+def _without_branch(node: Stmt) -> Block:
+    """`if c: state = 1` is a blend too. A running maximum seldom changes, so its branch is the quicker."""
+    match node:
+        case If(condition, (Assign(targets, values) as assign,), ()) if condition.lanes == 1:
+            are_scalars = all(isinstance(t, Load) and not t.indices and t.dtype.is_integer for t in targets)
+            parts = list(walk(*values))
+            is_cheap = len(parts) <= MOST_UNGUARDED_NODES and not any(map(_is_slow, parts))
+            is_safe = not may_fault(condition, *values) and not any(
+                element.indices for element in loads(*values)
+            )
+            is_extreme = isinstance(condition, Op) and not set(targets).isdisjoint(condition.args)
+            if are_scalars and is_cheap and is_safe and is_data_only(condition) and not is_extreme:
+                blends = (
+                    Blend(condition, value, target) for value, target in zip(values, targets, strict=True)
+                )
+                return (replace(assign, values=tuple(blends)),)
+    return (node,)
+
+
+def _is_slow(node: Expr) -> bool:
+    return isinstance(node, Op) and node.name in SLOW_OPERATIONS
 
 
 def _blended(node: Expr) -> Expr:
@@ -27,7 +53,7 @@ def _blended(node: Expr) -> Expr:
     if may_fault(*sides) or not any(element.indices for element in loads(*sides)):
         return node
     parts = list(walk(*sides))
-    is_slow = any(isinstance(part, Op) and part.name in SLOW_OPERATIONS for part in parts)
+    is_slow = any(map(_is_slow, parts))
     is_heavy = is_slow or len(parts) > MOST_SCALAR_NODES
     return node if is_heavy and node.condition.lanes == 1 else Blend(*node.children)
 

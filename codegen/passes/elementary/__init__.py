@@ -10,6 +10,7 @@ and list it here. A value may be used any number of times: it is computed once.
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import lru_cache, partial
 
 from polyopt.codegen import ir
@@ -60,7 +61,7 @@ def expand_elementary(function: ir.Function, backend: Backend) -> ir.Block:
             return node
         name, args = node.name, node.args
         if name == "pow" and isinstance(args[1], Const):
-            body = _constant_power(*ir.parameters(args[:1]), args[1].value, backend.has_fma)
+            body = _constant_power(*ir.parameters(args[:1]), args[1].value, backend)
             if body:
                 return ir.Inline(name, args[:1], body)
         if name in (_FUSED if backend.has_fma else UNFUSED):
@@ -70,17 +71,26 @@ def expand_elementary(function: ir.Function, backend: Backend) -> ir.Block:
     return ir.rewrite_everywhere(function.body, expanded)
 
 
-_constant_power = lru_cache(maxsize=1024)(powers.constant_power)
+@lru_cache(maxsize=1024)
+def _constant_power(x: Expr, exponent: float, backend: Backend) -> Expr | None:
+    body = powers.constant_power(x, exponent, backend.has_fma)
+    return body and _for_machine(body, backend)
 
 
 @lru_cache(maxsize=1024)
 def _body(name: str, parameters: tuple[Expr, ...], backend: Backend) -> Expr:
+    return _for_machine((_FUSED if backend.has_fma else UNFUSED)[name](*parameters), backend)
+
+
+def _for_machine(body: Expr, backend: Backend) -> Expr:
     def legal(node: Expr) -> Expr:
         match node:
+            case ir.Inline():
+                return replace(node, body=rewrite(node.body, legal))
             case Op("muladd", (x, y, z)) if not backend.has_fma:
                 return x * y + z
             case Op("scale", (value, k)) if not (backend.has_scale and node.lanes & (node.lanes - 1) == 0):
                 return exponentials.scaled_in_steps(value, k)
         return node
 
-    return rewrite((_FUSED if backend.has_fma else UNFUSED)[name](*parameters), legal)
+    return rewrite(body, legal)

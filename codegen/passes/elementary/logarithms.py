@@ -67,12 +67,18 @@ def atanh(x: Expr) -> Expr:
     return op("copysign", call("mul", _with_edges(excess + 1, _log1p(excess)), 0.5), x)
 
 
-def log_as_pair(x: Expr) -> Pair:
-    """For a finite x > 0, with ten bits to spare: the terms 2s and 2s^3 / 3 are pairs themselves."""
+def log_as_pair(x: Expr, is_precise: bool) -> Pair:
+    """For a finite x > 0. With the term 2s as a pair it has five bits to spare; with 2s^3 / 3 too, ten."""
     k, f = _split(x)
     inverse = call("div", 1, f + 2)
     s = f * inverse
     s_low = muladd(-s, f, muladd(s, -2, f)) * inverse
+    ln2_high, ln2_low = short_parts(series.LN2, x)
+    head = ordered_sum(call("mul", k, ln2_high), s + s)
+    if not is_precise:
+        rest = muladd(k, ln2_low, muladd(s_low, 2, head.low))
+        tail = polynomial(series.atanh_tail(by_type(x, 4, 8)), s * s)
+        return ordered_sum(head.high, muladd(s * s * s, tail, rest))
     square = product(s, s)
     cube = product(square.high, s)
     high, low = parts(Fraction(2, 3), x)
@@ -81,8 +87,6 @@ def log_as_pair(x: Expr) -> Pair:
     # The slope of 2 atanh(s) is 2 / (1 - s^2).
     slope = muladd(muladd(square.high, 2, 2), square.high, 2)
     rest = muladd(s_low, slope, muladd(muladd(square.low, s, cube.low), high, second.low))
-    ln2_high, ln2_low = short_parts(series.LN2, x)
-    head = ordered_sum(call("mul", k, ln2_high), s + s)
     total = ordered_sum(head.high, second.high)
     return ordered_sum(total.high, muladd(cube.high, tail, muladd(k, ln2_low, rest + head.low + total.low)))
 

@@ -22,15 +22,24 @@ from polyopt.codegen.passes.elementary.arithmetic import (
 )
 from polyopt.codegen.passes.elementary.exponentials import exp_limit, exp_of_pair, scaled
 from polyopt.codegen.passes.elementary.logarithms import log_as_pair
-from polyopt.model.expr import Expr, all_of, any_of, const, negation, op
+from polyopt.model.expr import Const, Expr, Select, all_of, any_of, const, negation, op
 
 MOST_MULTIPLIED = 64  # the largest exponent for which products are the quicker
 
 
 def power(x: Expr, y: Expr) -> Expr:
+    """The commonest exponents give the products that they do as constants."""
+    is_small = any_of(*(call("eq", y, exponent) for exponent in (2, 3, 4)))
+    products = x * x * blend(call("eq", y, 2), 1, blend(call("eq", y, 3), x, x * x))
+    if y.lanes > 1:
+        return ir.Unlikely(is_small, products, _any_power(x, y))
+    return Select(is_small, products, ir.Inline("pow", (x, y), _any_power(x, y)))
+
+
+def _any_power(x: Expr, y: Expr) -> Expr:
     """exp(y log|x|), in pairs. What is not a positive number in range is put right afterwards."""
     size = op("abs", x)
-    log = log_as_pair(size)
+    log = log_as_pair(size, is_precise=not (isinstance(y, Const) and abs(y.value) <= 8))
     t = product(y, log.high)
     usual = scaled(*exp_of_pair(Pair(t.high, muladd(y, log.low, t.low))))
     is_in_range = call("lt", op("abs", t.high), exp_limit(x))
@@ -72,7 +81,7 @@ def constant_power(x: Expr, exponent: float, has_fma: bool) -> Expr | None:
         return _fractional(x, blend(call("lt", x, 0), math.nan, value), math.inf)
     if abs(exponent) <= MOST_MULTIPLIED and exponent == int(exponent):
         return _whole_power(x, int(exponent))
-    return None
+    return _any_power(x, const(exponent, x.dtype))
 
 
 def cbrt(x: Expr) -> Expr:

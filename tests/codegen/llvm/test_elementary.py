@@ -13,12 +13,12 @@ UNFUSED = {"exp": 1.6, "log": 1.6, "tanh": 3.0, "erf": 2.5, "sin": 3.0, "cos": 3
 MOST_ULP = {
     **UNFUSED,
     "truncmod": 0,
-    **dict.fromkeys(["pow", "cbrt"], 1.2),
-    **dict.fromkeys(["exp2", "log2", "log10", "log1p", "hypot", "acos", "cosh"], 2.0),
+    "cbrt": 1.0,
+    **dict.fromkeys(["exp2", "log2", "log10", "log1p", "pow", "hypot", "acos", "cosh"], 2.0),
     **dict.fromkeys(["expm1", "sinh", "asin", "atan", "atan2", "asinh", "acosh", "atanh"], 3.0),
     **dict.fromkeys(["tan", "erfc"], 3.5),
     # A number stands for the power with that constant exponent.
-    **dict.fromkeys([-12, -3, -2, 5, 6, 7, 64, 1 / 3, 2.2], 1.6),
+    **dict.fromkeys([-12, -3, -2, 5, 6, 7, 64, 1 / 3, 2.2, -7.9, 31.5], 1.6),
     **dict.fromkeys([-2.5, -1.5, -0.5, 0.25, 0.5, 0.75, 1.5, 2.5, 3, 4], 3.5),
 }
 CASES = [(name, dtype) for name in MOST_ULP for dtype in ("float32", "float64")]

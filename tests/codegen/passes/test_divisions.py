@@ -6,6 +6,8 @@ import pytest
 import polyopt as po
 from polyopt.codegen.dump import ir_text
 from polyopt.codegen.lower import machine_ir
+from polyopt.model.expr import op
+from tests.machine_ir import RUNNABLE, Compiled, argument, assign, each, function
 
 
 def rows(x, b, out):
@@ -62,3 +64,20 @@ def test_python_still_refuses_zero():
     assert out.tolist() == [1 / 3] * 64
     with pytest.raises(ZeroDivisionError):
         kernel(x, 0.0, out)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint16", "int32", "uint32", "int64"])
+@pytest.mark.parametrize("target", ["host", RUNNABLE[-2]])
+def test_integers(dtype, target):
+    names = "floordiv", "mod", "truncdiv", "truncmod"
+    a, b, *outs = (argument(name, dtype) for name in ("a", "b", *names))
+    loop = each(8, lambda at: [assign(out.at(at), op(out.name, a.at(at), b.at(at))) for out in outs])
+    info, random = np.iinfo(dtype), np.random.default_rng(0)
+    values = random.integers(info.min, info.max, 120, dtype) >> random.integers(0, info.bits, 120, dtype)
+    values = np.concatenate([values, np.array([info.min, info.min + 1, info.max, 0, 1, 2, 3], dtype)])
+    x, y = (each.ravel() for each in np.meshgrid(values, [*values[values != 0], ~values.dtype.type(0)]))
+    x, y = np.concatenate([x, x * y, x * y - 1]), np.tile(y, 3)
+    results = np.zeros((4, len(x)), dtype)
+    Compiled(function([a, b, *outs], loop), target)(len(x), x, y, *results)
+    with np.errstate(all="ignore"):
+        np.testing.assert_array_equal(results, [x // y, x % y, (x - np.fmod(x, y)) // y, np.fmod(x, y)])

@@ -1,0 +1,93 @@
+"""Steps of shift registers that are taken at once, beside plain Python."""
+
+import random
+
+import numpy as np
+import pytest
+
+import polyopt as po
+from polyopt.codegen import ir
+from polyopt.codegen.lower import machine_ir
+from polyopt.codegen.passes.bit_recurrences import collapse_bit_recurrences
+from polyopt.model.dtypes import DType
+from polyopt.model.expr import ZERO, Select, cast, const, op, walk
+from tests.machine_ir import Compiled, argument, assign, function, i, n, temporary
+
+
+def reflected(data, crc):
+    for byte in data:
+        crc ^= int(byte)
+        for _ in range(8):
+            crc = (crc >> 1) ^ (0xEDB88320 & -(crc & 1))
+    return crc
+
+
+def forwards(data, crc):
+    crc &= 0xFFFF
+    for byte in data:
+        crc ^= int(byte) << 8
+        for _ in range(8):
+            crc = ((crc << 1) ^ 0x1021 if crc & 0x8000 else crc << 1) & 0xFFFF
+    return crc
+
+
+def scrambled(data, state):
+    state &= 0x7FFF
+    for at in range(len(data)):
+        for k in range(8):
+            bit = ((int(data[at]) >> k) ^ (state >> 13) ^ (state >> 14)) % 2
+            state = (state * 2 + bit) & 0x7FFF
+    return state
+
+
+@pytest.mark.parametrize("source", [reflected, forwards, scrambled])
+def test_a_byte_at_a_time(source):
+    data = np.random.default_rng(0).integers(0, 256, 300, np.uint8)
+    schedule = po.auto(po.kernel(source).program(data, 1))
+    body = machine_ir(schedule.lowered()[1], schedule.target).body
+    assert any(isinstance(node, ir.Table) for node in walk(*ir.expressions(body)))
+    kernel = po.compile(schedule)
+    for start in 0, 0xFFFFFFFF, -(2**63), -12345:
+        assert kernel(data, start) == source(data, start)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint16", "int32", "int64", "uint64"])
+def test_random_steps_keep_their_result(dtype):
+    x, y, state = argument("x", "int16"), argument("y", dtype), temporary("state", dtype=dtype)
+    draw, kind, collapsed = random.Random(dtype), DType.of(dtype), 0
+
+    def number(bits=kind.bits):
+        return const(draw.getrandbits(bits), kind)
+
+    def value(depth):
+        if not depth:
+            return draw.choice([state.at(), state.at(), cast(x.at(i), kind)])
+        a, b, power = value(depth - 1), value(depth - 1), const(1 << draw.randrange(6), kind)
+        bit, test = (
+            op("and", b, const(1, kind)),
+            op(draw.choice(["eq", "ne"]), op("and", b, power), const(0, kind)),
+        )
+        return draw.choice(
+            [
+                op(draw.choice(["and", "or"]), op("invert", a), number()),
+                op("xor", op(draw.choice(["shl", "shr"]), a, number(3)), b),
+                op("xor", op(draw.choice(["mul", "floordiv", "mod"]), a, power), b),
+                op("xor", a, draw.choice([-bit, bit * number()])),
+                Select(test, op("xor", state.at(), number()), state.at()),
+                op("shl", a, const(1, kind)) + bit,
+            ]
+        )
+
+    for _ in range(6):
+        steps = [assign(state.at(), value(2)) for _ in range(14)]
+        body = (ir.Allocate(state, (ir.For("i", ZERO, n, 1, (*steps, assign(y.at(i), state.at()))),)),)
+        quick = collapse_bit_recurrences(body)
+        collapsed += len(quick[0].body[0].body) == 2
+        data, results = (
+            np.random.default_rng(0).integers(-(2**15), 2**15, 50, np.int16),
+            np.zeros((2, 50), dtype),
+        )
+        for version, result in zip((body, quick), results, strict=True):
+            Compiled(function([x, y], *version))(50, data, result)
+        np.testing.assert_array_equal(*results)
+    assert collapsed
