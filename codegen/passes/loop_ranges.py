@@ -32,7 +32,7 @@ from polyopt.model.expr import (
     substitute,
     walk,
 )
-from polyopt.model.linear import Linear, Ranges, interval, linear, simplify
+from polyopt.model.linear import Linear, Ranges, interval, linear, simplify, step_along
 from polyopt.model.tree import LoopKind
 
 
@@ -205,3 +205,12 @@ def are_disjoint(one: Load, other: Load) -> bool:
         return low > 0 or high < 0 or linear(apart).constant % period != 0
 
     return any(map(differ, one.indices, other.indices))
+
+
+def is_monotonic(bound: Expr, variable: str) -> bool:
+    if step_along(bound, variable) is not None:
+        return True
+    match [atom for atom in linear(bound).terms if variable in atom.variables]:
+        case [Op("floordiv", (value, Const()))]:
+            return is_monotonic(value, variable)
+    return False

@@ -11,7 +11,7 @@ from functools import partial, reduce
 
 from polyopt.codegen.backend import Backend
 from polyopt.codegen.ir import Assign, Block, For, Function, Stmt, inner_blocks, map_blocks, rewrite_nodes
-from polyopt.codegen.passes.loop_ranges import binding, guarded, trip_count
+from polyopt.codegen.passes.loop_ranges import binding, guarded, is_monotonic, trip_count
 from polyopt.codegen.passes.thread_partials import with_thread_partials
 from polyopt.model.expr import (
     SLOW_OPERATIONS,
@@ -77,11 +77,11 @@ def _on_one_thread(block: Block) -> Block:
 
 
 def _collapsed(outer: For) -> For:
-    """One loop over a rectangle or a band of parallel loops. In other shapes the threads share the outer."""
+    """One loop over the rectangle round two parallel loops. If none is known, the threads share the outer."""
     match outer.body:
         case (For(kind=LoopKind.PARALLEL) as inner,) if not outer.partials and not inner.partials:
             inner = _collapsed(inner)
-            if (most := _most_iterations(inner, outer.variable)) is not None:
+            if (most := _most_iterations(inner, outer)) is not None:
                 both = Var(f"{outer.variable}${inner.variable}")
                 columns = simplify(op("max", most, const(1)))  # plainly not a division by zero
                 exists = TRUE if most == trip_count(inner) else op("lt", Var(inner.variable), inner.stop)
@@ -92,13 +92,18 @@ def _collapsed(outer: For) -> For:
     return outer
 
 
-def _most_iterations(loop: For, outer: str) -> Expr | None:
-    """A bound that holds for every value of the variable `outer`."""
-    if outer not in loop.start.variables | loop.stop.variables:
+def _most_iterations(loop: For, outer: For) -> Expr | None:
+    """A bound that holds all through the outer loop. A span that is monotonic is widest at one end of it."""
+    if outer.variable not in loop.start.variables | loop.stop.variables:
         return trip_count(loop)
     spans = (simplify(b - a) for a in operands(loop.start, "max") for b in operands(loop.stop, "min"))
-    fixed = [span for span in spans if outer not in span.variables and loop.step == 1]
-    return simplify(op("max", reduce(partial(op, "min"), fixed), ZERO)) if fixed else None
+    ends = outer.start, outer.stop - (1 if outer.step > 0 else -1)
+    widest = [
+        op("max", *(substitute(span, {outer.variable: end}) for end in ends))
+        for span in spans
+        if is_monotonic(span, outer.variable) and loop.step == 1
+    ]
+    return simplify(op("max", reduce(partial(op, "min"), widest), ZERO)) if widest else None
 
 
 def _work(block: Block, samples: Mapping[str, Expr]) -> Expr:

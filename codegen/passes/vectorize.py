@@ -17,6 +17,7 @@ from polyopt.codegen.passes.loop_ranges import (
     assignments,
     guarded,
     has_iterations,
+    is_monotonic,
     is_straight_line,
     trip_count,
     with_constant_bounds,
@@ -24,8 +25,8 @@ from polyopt.codegen.passes.loop_ranges import (
     within,
 )
 from polyopt.codegen.passes.prefetch import lanes_to_prefetch
-from polyopt.model.expr import Const, Expr, Load, Op, Var, const, loads, op, rewrite, substitute, walk
-from polyopt.model.linear import evaluate, linear, simplify, step_along
+from polyopt.model.expr import Expr, Load, Op, Var, const, loads, op, rewrite, substitute, walk
+from polyopt.model.linear import evaluate, simplify
 from polyopt.model.tree import LoopKind
 
 
@@ -229,7 +230,7 @@ def _common_range(inner: ir.For, variable: str, ends: list[dict[str, Expr]]) -> 
     def extreme(name: str, bound: Expr) -> Expr:
         if isinstance(bound, Op) and bound.name in ("min", "max"):
             return op(bound.name, *(extreme(name, arg) for arg in bound.args))
-        if not _is_monotonic(bound, variable):
+        if not is_monotonic(bound, variable):
             raise NotVectorizable
         return reduce(lambda a, b: op(name, a, b), (substitute(bound, end) for end in ends))
 
@@ -238,12 +239,3 @@ def _common_range(inner: ir.For, variable: str, ends: list[dict[str, Expr]]) -> 
     return replace(
         inner, start=start, stop=stop, body=guarded(within(inner, Var(inner.variable)), inner.body)
     )
-
-
-def _is_monotonic(bound: Expr, variable: str) -> bool:
-    if step_along(bound, variable) is not None:
-        return True
-    match [atom for atom in linear(bound).terms if variable in atom.variables]:
-        case [Op("floordiv", (value, Const()))]:
-            return _is_monotonic(value, variable)
-    return False

@@ -20,7 +20,12 @@ def distances(plan: Plan, loop: Loop, points: Mapping[str, Sequence[Expr]]) -> d
     places = {s.name: tuple_map(s.domain, map(s.scope.value, points[s.name])) for s in plan.statements(loop)}
     found = {}
     for (a, b), pairs in edges(plan, loop.statements, plan.nest.outer_loops(loop)).items():
-        deltas = pairs.apply_domain(places[a]).apply_range(places[b]).deltas()
+        deltas = (
+            pairs.apply_domain(places[a])
+            .apply_range(places[b])
+            .deltas()
+            .intersect_params(plan.nest.program.context)
+        )
         found[a, b] = deltas.project_out(PARAM, 0, deltas.dim(PARAM)).coalesce()
     return found
 

@@ -133,12 +133,11 @@ def _keep_boxes(plan: Plan, coordinates: Coordinates) -> None:
 
 @lru_cache(maxsize=256)
 def _constraints(statement: Statement) -> list[dict[str, int]]:
-    """The coefficients of the iterators in each inequality of the domain."""
-    pieces = statement.domain.remove_divs().remove_redundancies().get_basic_sets()
+    """The coefficients of the iterators in each inequality of the domain's hull."""
+    hull = statement.domain.remove_divs().simple_hull().remove_redundancies()
     rows = (
         {name: c.get_coefficient_val(SET, n).to_python() for n, name in enumerate(statement.iterators)}
-        for piece in pieces
-        for c in piece.get_constraints()
+        for c in hull.get_constraints()
         if not c.is_equality()
     )
     return [{name: c for name, c in row.items() if c} for row in rows]
@@ -165,7 +164,8 @@ def _is_determined(plan: Plan, loop: Loop, coordinates: Coordinates) -> bool:
 
 def _window_offset(plan: Plan, loop: Loop) -> Expr | None:
     """`i - y`, if the loop gathers from the same few places round each `y` of the result."""
-    name, rows = loop.name, [row for s in plan.statements(loop) for row in _constraints(s)]
+    first, *others = map(_constraints, plan.statements(loop))
+    name, rows = loop.name, [row for row in first if all(row in other for other in others)]
     for outer in plan.nest.outer_loops(loop):
         slopes = [(row[name], row[outer.name]) for row in rows if row.keys() == {name, outer.name}]
         steps = {-other for own, other in slopes if own == 1} & {other for own, other in slopes if own == -1}

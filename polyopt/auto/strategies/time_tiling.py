@@ -7,15 +7,16 @@ which run in a pipeline if the diamonds alone are too few for the cores.
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import reduce
-from itertools import takewhile
+from itertools import pairwise, takewhile
 from math import prod
 from operator import add
 
 import islpy as isl
 
-from polyopt.auto.analysis.dependence_graph import Edge, edges, recurrent
+from polyopt.auto.analysis.dependence_graph import recurrent
+from polyopt.auto.analysis.skews import distances, least_skew
 from polyopt.auto.analysis.strides import (
     deepest,
     free_loops,
@@ -32,14 +33,12 @@ from polyopt.codegen.python import expression_text
 from polyopt.model import tree
 from polyopt.model.expr import Expr, Op, Select, Var, op
 from polyopt.model.linear import linear
-from polyopt.model.polyhedra.affine import PARAM, SET, tuple_map
 from polyopt.model.program import fresh_name
 from polyopt.model.statement import Statement
 from polyopt.model.tree import Loop, Node
 
 MOST_STATEMENTS = 16
 MOST_STATEMENTS_FOLDED = 4
-STEEPEST_SKEW = 8
 USUAL_POINTS = (1_000_000, 1000, 128, 32)  # along each axis of a grid of unknown size, by its rank
 TASKS_PER_CORE = 3
 FEWEST_ROWS = 12  # across a diamond; each row is loaded once for half as many sweeps
@@ -99,7 +98,7 @@ def _reuse_storage(plan: Plan, loop: Loop) -> bool:
 def _tile_folded(plan: Plan, loop: Loop, grid: Sequence[int], cores: int) -> list[Loop]:
     """A periodic first axis is folded in the middle, so that its two ends are neighbours."""
     statements = plan.statements(loop)
-    rows = {s.name: _coordinates(plan, s, len(grid))[:1] for s in statements}
+    rows = {name: point[:1] for name, point in _points(plan, loop, len(grid)).items()}
     ends = {
         plan.nest.program.arrays[e.array].shape[-len(grid)]
         for s in statements
@@ -120,25 +119,23 @@ def _tile_folded(plan: Plan, loop: Loop, grid: Sequence[int], cores: int) -> lis
 def _tile(plan: Plan, loop: Loop, grid: Sequence[int], cores: int, fold: Expr | None = None) -> list[Loop]:
     """The loops over those tiles that can run at once. They stand round the time loop."""
     statements = plan.statements(loop)
-    points = {s.name: _coordinates(plan, s, len(grid)) for s in statements}
+    points = _points(plan, loop, len(grid))
     if not all(points.values()):
         return []
     for statement in statements:
         row = points[statement.name][0]
         if fold and statement.domain.is_subset(statement.scope.where(op("ge", row * 2, fold))):
-            points[statement.name][0] = fold - 1 - row
+            points[statement.name] = [fold - 1 - row, *points[statement.name][1:]]
     times = {s.name: position(plan, loop, s) * (-1 if loop.descending else 1) for s in statements}
-    places = {
-        s.name: tuple_map(s.domain, map(s.scope.value, (times[s.name], *points[s.name]))) for s in statements
-    }
-    distances = {}
-    for (a, b), pairs in edges(plan, loop.statements, plan.nest.outer_loops(loop)).items():
-        deltas = pairs.apply_domain(places[a]).apply_range(places[b]).deltas()
-        deltas = deltas.intersect_params(plan.nest.program.context)
-        distances[a, b] = deltas.project_out(PARAM, 0, deltas.dim(PARAM)).coalesce()
-
+    deltas = distances(plan, loop, {name: [times[name], *points[name]] for name in times})
+    # Statements that share a loop stay level, so that their scalars never cross from one tile to another.
+    level = isl.Set(f"{{ [{', '.join('0' * (len(grid) + 1))}] }}")
+    for body in _bodies(plan, loop, len(grid)):
+        for edge in (*pairwise(body), *pairwise(reversed(body))):
+            deltas[edge] = deltas[edge].union(level) if edge in deltas else level
     sides = [(0, -1), (0, 1), (1, 1)][: len(grid) + 1]
-    skews = list(takewhile(bool, (_skew(distances, loop.statements, *side) for side in sides)))
+    found = (least_skew(deltas, loop.statements, axis + 1, sign, least=1) for axis, sign in sides)
+    skews = list(takewhile(bool, found))
     if len(skews) < 2:
         return []
     sizes, is_pipelined = _tile_sizes(plan, statements, grid, cores, len(skews) > 2, 2 if fold else 1)
@@ -162,6 +159,37 @@ def _tile(plan: Plan, loop: Loop, grid: Sequence[int], cores: int, fold: Expr | 
     tiles = reordered(plan, loop, new, names)
     is_whole = max(len(plan.nest.paths[name]) for name in times) == deepest_path + len(faces)
     return tiles[1 : at_once + 1] if is_whole else []
+
+
+def _bodies(plan: Plan, loop: Loop, rank: int) -> list[list[str]]:
+    """The statements that share their loops over the grid."""
+    found: dict[object, list[str]] = {}
+    for name in loop.statements:
+        long = [other for other in free_loops(plan, name, plan.depth(loop) + 1) if not is_short(plan, other)]
+        found.setdefault(long[-1] if len(long) >= rank else name, []).append(name)
+    return list(found.values())
+
+
+def _points(plan: Plan, loop: Loop, rank: int) -> dict[str, list[Expr]]:
+    """A statement that sets a scalar is where one beside it sets the grid."""
+    points = {}
+    for body in _bodies(plan, loop, rank):
+        own = {name: _coordinates(plan, plan.statement(name), rank) for name in body}
+        arrays = plan.nest.program.arrays
+        innermost = {name: plan.nest.paths[name][-1] for name in body}
+        lasting = [
+            name
+            for name in body
+            if any(
+                arrays[t.array].shape or not is_private(plan, t.array, innermost[name])
+                for t in plan.statement(name).targets
+            )
+        ]
+        for name in body:
+            shared = own[lasting[-1]] if lasting and name not in lasting else own[name]
+            known = {*plan.statement(name).iterators, *plan.nest.program.sizes}
+            points[name] = shared if all(index.variables <= known for index in shared) else own[name]
+    return points
 
 
 def _coordinates(plan: Plan, statement: Statement, rank: int) -> list[Expr]:
@@ -216,26 +244,3 @@ def _tile_sizes(
 def _even(size: int) -> int:
     """A size with many factors of two, so that skews divide it and the loops' bounds stay simple."""
     return max(size // 8 * 8 if size > 32 else size // 4 * 4, 4)
-
-
-def _skew(
-    distances: Mapping[Edge, isl.Set], names: Sequence[str], axis: int, sign: int
-) -> tuple[int, dict[str, int]] | None:
-    """The least skew, and shifts, such that `skew * t + sign * x + shift` never falls along a dependence."""
-    for skew in range(1, STEEPEST_SKEW + 1):
-        least = {}
-        for edge, deltas in distances.items():
-            space = isl.LocalSpace.from_space(deltas.get_space())
-            time, place = (isl.Aff.var_on_domain(space, SET, n) for n in (0, axis + 1))
-            value = deltas.min_val(time.scale_val(skew).add(place.scale_val(sign)))
-            if not value.is_int():
-                return None
-            least[edge] = value.to_python()
-        # Bellman-Ford: shift[sink] >= shift[source] - least. If that never settles, the skew is too small.
-        shifts = dict.fromkeys(names, 0)
-        for _ in range(len(names) + 1):
-            if all(shifts[b] >= shifts[a] - gap for (a, b), gap in least.items()):
-                return skew, shifts
-            for (a, b), gap in least.items():
-                shifts[b] = max(shifts[b], shifts[a] - gap)
-    return None
