@@ -28,6 +28,7 @@ from polyopt.model.statement import Reduction
 from polyopt.model.tree import LoopKind
 
 THREADS = Var("$threads")  # how many threads this call may use
+STREAMS = Var("$streams")  # while a loop holds it at 1, whole lines of outputs are stored past the caches
 PLENTY = const(2**40)
 # Operators that only passes make, each with the row of the table that it takes operands like.
 MACHINE_OPERATORS = {

@@ -26,11 +26,10 @@ from polyopt.codegen.passes.full_tiles import separate_full_tiles
 from polyopt.codegen.passes.guards import hoist_guards
 from polyopt.codegen.passes.integer_divisions import divide_integers_as_floats
 from polyopt.codegen.passes.intrinsics import call_intrinsics
-from polyopt.codegen.passes.invariant_divisors import multiply_by_reciprocals
 from polyopt.codegen.passes.lane_forwarding import forward_between_lanes
 from polyopt.codegen.passes.muladds import fuse_products
 from polyopt.codegen.passes.narrowing import narrow_integers
-from polyopt.codegen.passes.prefetch import insert_prefetches
+from polyopt.codegen.passes.prefetch import insert_prefetches, prefetch_next_rows
 from polyopt.codegen.passes.recurrences import carry_recurrences
 from polyopt.codegen.passes.scales import guard_scales
 from polyopt.codegen.passes.steady_state import separate_steady_state
@@ -87,6 +86,7 @@ def passes(function: Function, backend: Backend) -> list[FunctionPass | BlockPas
         BlockPass(separate_full_tiles),
         FunctionPass(flatten_rows, when=has_vectors),
         BlockPass(unroll, when=has_vectors, removes=(LoopKind.UNROLLED,)),
+        FunctionPass(prefetch_next_rows, when=backend.has_prefetch),
         FunctionPass(align_rows, when=fills_lines),
         FunctionPass(vectorize, when=has_vectors, removes=(LoopKind.VECTOR,)),
         BlockPass(blend_selects, when=has_vectors),
@@ -96,7 +96,6 @@ def passes(function: Function, backend: Backend) -> list[FunctionPass | BlockPas
         BlockPass(carry_recurrences, when=keeps_elements),
         FunctionPass(transpose_in_registers, when=keeps_elements),
         FunctionPass(shift_neighbours, when=fills_lines),
-        BlockPass(multiply_by_reciprocals, when=fills_lines and backend.has_fma),
         BlockPass(narrow_argmax_indices, when=has_vectors),
         BlockPass(narrow_integers, when=has_vectors),
         FunctionPass(group_subscripts, when=has_vectors),

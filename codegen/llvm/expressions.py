@@ -365,7 +365,10 @@ class Evaluator:
     def store(self, element: Load, access: Access, value: Value) -> None:
         mask = self._lanes_on(self.mask, access.lanes)
         is_whole = self._certain.get(element, self.mask) is None and access.step in (1, -1)
-        if mask and is_whole and not self.routine.module.target.has("avx512f"):
+        streams = self.routine.variables.get(ir.STREAMS.name)
+        if streams and not mask and access.step == 1 and access.lanes * element.dtype.itemsize >= 16:
+            access.stream(value, self.code.compare("ne", streams, 0))
+        elif mask and is_whole and not self.routine.module.target.has("avx512f"):
             # Masked stores are slow. This iteration accesses every lane, so no other thread writes one.
             access.store(self.code.select(mask, value, access.load()))
         else:

@@ -38,6 +38,7 @@ def emit_llvm(function: Function, target: Target, symbol: str = "polyopt_kernel"
 def _define_body(module: Module, header: str) -> None:
     routine = FrameRoutine(module)
     StatementWriter(routine).block(module.function.body)
+    routine.finish_stores()
     routine.code.do("ret i32 0")
     report = routine.begin_fault_handler()
     if report:

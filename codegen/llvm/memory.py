@@ -57,6 +57,24 @@ class Access:
             for lane, pointer in enumerate(self._lane_pointers(mask)):
                 code.do(f"store {code.lane(value, lane)}, ptr {pointer}, align 1, {self._tag}")
 
+    def stream(self, value: Value, is_wanted: Value) -> None:
+        """Stores adjacent elements past the caches, if that is wanted and they are aligned."""
+        code, width = self.routine.code, self._register_lanes
+        raw = code.splat(convert(code, value, stored_dtype(value.dtype)), self.lanes)
+        alignment = width * raw.dtype.itemsize
+        address = Value(code.pure(f"ptrtoint ptr {self.pointer} to i64"), INDEX)
+        is_aligned = code.compare("eq", code.binary("and", address, alignment - 1), 0)
+
+        def past_the_caches() -> None:
+            # Without the barriers, LLVM would merge the two stores into an ordinary one.
+            code.do("call void @llvm.sideeffect()")
+            for first in range(0, self.lanes, width):
+                place = f"ptr {self._at(first)}, align {alignment}, !nontemporal !{{i32 1}}, {self._tag}"
+                code.do(f"store {code.part(raw, first, width)}, {place}")
+            code.do("call void @llvm.sideeffect()")
+
+        code.either(code.binary("and", is_wanted, is_aligned), past_the_caches, lambda: self.store(value))
+
     def can_store_fields(self, count: int, mask: Value | None) -> bool:
         """A gap between the fields may be another thread's, and so needs a mask."""
         return self.is_shuffled and (self._has_masks or (self.step in (count, -count) and not mask))

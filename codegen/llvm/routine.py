@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import cached_property
 
 from polyopt.codegen.frame import THREADS_SLOT, Fault, Frame
-from polyopt.codegen.ir import THREADS, Function, Register
+from polyopt.codegen.ir import STREAMS, THREADS, For, Function, Register, nodes
 from polyopt.codegen.llvm.builder import Builder, Value, constant, type_of
 from polyopt.codegen.llvm.outlining import Outliner
 from polyopt.codegen.llvm.workspace import Workspace
@@ -43,6 +43,9 @@ class Module:
         self.workspace = Workspace(function.body)
         self.outliner = Outliner(function.body)
         self.definitions: dict[str, str] = {}
+        self.has_streams = any(
+            isinstance(n, For) and n.variable == STREAMS.name for n in nodes(function.body)
+        )
         self._faults: dict[Fault, int] = {}
         self._alias_classes: dict[str, int] = {}
 
@@ -126,6 +129,11 @@ class Routine:
             code.jump("fault")
         code.begin(carry_on)
 
+    def finish_stores(self) -> None:
+        """Stores past the caches are not ordered like others, so other threads could miss them."""
+        if self.module.has_streams:
+            self.code.do("call void @llvm.x86.sse.sfence()")
+
     def begin_fault_handler(self) -> list[Value]:
         """Begins the block that all faults lead to, and gives their report. It is empty if there are none."""
         if not self._fault_edges:
@@ -135,6 +143,7 @@ class Routine:
         for part, dtype in enumerate((STATUS, INDEX, INDEX)):
             edges = ", ".join(f"[{details[part].text}, %{block}]" for block, details in self._fault_edges)
             report.append(Value(self.code.let(f"phi {type_of(dtype)} {edges}"), dtype))
+        self.finish_stores()
         return report
 
     def _outer_variable(self, name: str) -> Value:

@@ -92,6 +92,7 @@ class Task(Routine):
         with self._ready() as (name, context):
 
             def on_threads() -> None:
+                self._parent.finish_stores()
                 team = code.let(f"call i64 @{TEAM_SYMBOL}({grains}, {threads})")
                 code.do(f"call void @{POOL_SYMBOL}(ptr {name}, ptr {context}, {count}, i64 {team})")
 
@@ -104,6 +105,7 @@ class Task(Routine):
     @contextmanager
     def _ready(self) -> Iterator[tuple[str, str]]:
         """Gives the function and its filled context, and afterwards passes on its fault."""
+        self.finish_stores()
         self.code.do("ret void")
         report = self.begin_fault_handler()
         if report:

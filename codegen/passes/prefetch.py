@@ -8,16 +8,64 @@ from __future__ import annotations
 from dataclasses import replace
 
 from polyopt.codegen import ir
-from polyopt.codegen.passes.loop_ranges import depends_on_data, with_values
-from polyopt.model.expr import ZERO, Load, Var, loads
+from polyopt.codegen.backend import Backend
+from polyopt.codegen.passes.loop_ranges import assignments, depends_on_data, trip_count, with_values
+from polyopt.model.expr import ZERO, Expr, Load, Var, const, loads, op, select
 from polyopt.model.linear import step_along
+from polyopt.model.program import Role
 from polyopt.model.tree import LoopKind
 
 CACHE_LINE_BYTES = 64
+LONGEST_ROW = 16384  # elements; a longer one might leave the cache before its turn
 
 
 def insert_prefetches(block: ir.Block) -> ir.Block:
     return ir.rewrite_nodes(block, _with_prefetches)
+
+
+def prefetch_next_rows(function: ir.Function, backend: Backend) -> ir.Block:
+    """Of several sweeps over a row only the first waits for memory. So the second asks for the next row."""
+
+    def rule(outer: ir.Stmt) -> ir.Block:
+        if not isinstance(outer, ir.For) or outer.kind not in (LoopKind.SERIAL, LoopKind.PARALLEL):
+            return (outer,)
+        inside = [node for node in ir.nodes(outer.body) if isinstance(node, ir.For | ir.Prefetch)]
+        sweeps = [n for n in inside if isinstance(n, ir.For) and n.kind is LoopKind.VECTOR and not n.window]
+        if not 1 < len(sweeps) == len(inside):
+            return (outer,)
+        rows = [_rows(function, outer, sweep) for sweep in sweeps]
+        if set(rows[0]).isdisjoint(row for later in rows[1:] for row in later):
+            return (outer,)
+        first, second = sweeps[:2]
+        wanted = dict.fromkeys(row for each in rows for row in each)
+        read = {e.array for assign in assignments(outer.body) for e in loads(*assign.values)}
+        is_short = op("le", trip_count(first), const(LONGEST_ROW))
+        following = Var(outer.variable) + select(is_short, const(outer.step), ZERO)
+        requests = tuple(
+            ir.Prefetch(function.arrays[array].at(*row, Var(second.variable)))
+            for array, row in wanted
+            if array in read
+        )
+        changed = replace(second, body=(*with_values(requests, {outer.variable: following}), *second.body))
+        return (
+            replace(outer, body=ir.rewrite_nodes(outer.body, lambda n: (changed if n == second else n,))),
+        )
+
+    return ir.rewrite_nodes(function.body, rule)
+
+
+def _rows(function: ir.Function, outer: ir.For, sweep: ir.For) -> list[tuple[str, tuple[Expr, ...]]]:
+    """The rows of arguments that the sweep runs along, and that each iteration of `outer` has for itself."""
+    return [
+        (element.array, element.indices[:-1])
+        for element in loads(*ir.expressions(sweep.body))
+        if function.arrays[element.array].role is not Role.TEMPORARY
+        and function.arrays[element.array].contiguous_axis == len(element.indices) - 1
+        and element.indices[-1] == Var(sweep.variable)
+        and _is_along_rows(element, sweep.variable)
+        and outer.variable in element.variables
+        and not any(map(depends_on_data, element.indices))
+    ]
 
 
 def lanes_to_prefetch(element: Load, variable: str, width: int) -> range:

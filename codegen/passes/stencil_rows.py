@@ -5,7 +5,8 @@ There every access that is not aligned touches two lines, and costs twice as muc
     vector j in range(1, n): B[j] = A[j - 1] + A[j + 1]
 
 `align_rows` runs vectors over whole lines of B, with masks at the two ends. Arrays of one shape are usually
-aligned alike, so `shift_neighbours` then makes A[j - 1] and A[j + 1] by shuffles of A[j].
+aligned alike, so `shift_neighbours` then makes A[j - 1] and A[j + 1] by shuffles of A[j]. The rows of a large
+output are aligned too, for `streams`.
 """
 
 from __future__ import annotations
@@ -16,7 +17,10 @@ from dataclasses import replace
 from polyopt.codegen import ir
 from polyopt.codegen.backend import Backend
 from polyopt.codegen.passes.loop_ranges import assignments, guarded, is_affine, with_values
+from polyopt.codegen.passes.streams import only_written, streams_if
 from polyopt.model.expr import (
+    FALSE,
+    ONE,
     SLOW_OPERATIONS,
     TRUE,
     ZERO,
@@ -29,6 +33,7 @@ from polyopt.model.expr import (
     loads,
     op,
     replace_nodes,
+    select,
     substitute,
     walk,
 )
@@ -43,38 +48,55 @@ MOST_OPERATIONS_PER_LOAD = 4  # past this, the arithmetic hides the cost of the 
 
 
 def align_rows(function: ir.Function, backend: Backend) -> ir.Block:
-    def aligned(loop: ir.Stmt) -> ir.Block:
-        if not isinstance(loop, ir.For) or loop.kind is not LoopKind.VECTOR:
-            return (loop,)
-        target = _row_written(function, loop)
-        if target is None:
-            return (loop,)
-        size, name = target.dtype.itemsize, loop.variable
-        lanes, first, strip = LINE_BYTES // size, Var(f"{name}{ALIGNED}"), Var(f"{name}$strip")
-        address = ir.Address(target.array, substitute(target, {name: loop.start}).children)
-        last = first + op("max", loop.stop - first, ZERO) // loop.width * loop.width
+    def in_nest(nest: ir.Stmt) -> ir.Block:
+        # The sweeps beside a stencil, such as a copy back, are in cache too.
+        has_stencil, outputs = _has_stencil(nest), only_written(function, nest)
 
-        def vectors(start: Expr, stop: Expr, width: int, mask: Expr) -> ir.For:
-            body = with_values(guarded(mask, loop.body), {name: strip + Var(name)})
-            one = replace(loop, start=ZERO, stop=const(width), width=width, window=(0, width - 1), body=body)
-            return ir.For(strip.name, start, stop, width, (one,))
+        def aligned(loop: ir.Stmt) -> ir.Block:
+            if (
+                not isinstance(loop, ir.For)
+                or loop.kind is not LoopKind.VECTOR
+                or not (has_stencil or outputs)
+            ):
+                return (loop,)
+            targets = _rows_written(function, loop)
+            streams = streams_if(function, backend, loop, targets, outputs)
+            if has_stencil and targets and _is_bound_by_loads(loop, targets[0]):
+                return _in_lines(loop, targets[0], streams)
+            return (
+                (loop,) if streams == FALSE else guarded(streams, _in_lines(loop, targets[0], TRUE), (loop,))
+            )
 
-        before_stop = op("lt", Var(name), loop.stop)
-        head = vectors(first - lanes, first, lanes, all_of(op("ge", Var(name), loop.start), before_stop))
-        rows = (
-            *guarded(op("gt", first, loop.start), (head,)),
-            vectors(first, last, loop.width, TRUE),
-            vectors(last, loop.stop, lanes, before_stop),
-        )
-        start = loop.start + -address % LINE_BYTES // size
-        return (ir.For(first.name, start, start + 1, 1, rows),)
+        return ir.rewrite_nodes((nest,), aligned)
 
-    # The sweeps beside a stencil, such as a copy back, are in cache too.
-    return tuple(
-        new
-        for nest in function.body
-        for new in (ir.rewrite_nodes((nest,), aligned) if _has_stencil(nest) else (nest,))
+    return tuple(new for nest in function.body for new in in_nest(nest))
+
+
+def _in_lines(loop: ir.For, target: Load, streams: Expr) -> ir.Block:
+    size, name = target.dtype.itemsize, loop.variable
+    line, first, strip = LINE_BYTES // size, Var(f"{name}{ALIGNED}"), Var(f"{name}$strip")
+    lanes, whole = min(line, loop.width), max(line, loop.width)
+    address = ir.Address(target.array, substitute(target, {name: loop.start}).children)
+    last = first + op("max", loop.stop - first, ZERO) // whole * whole
+
+    def vectors(start: Expr, stop: Expr, width: int, mask: Expr) -> ir.For:
+        body = with_values(guarded(mask, loop.body), {name: strip + Var(name)})
+        one = replace(loop, start=ZERO, stop=const(width), width=width, window=(0, width - 1), body=body)
+        return ir.For(strip.name, start, stop, width, (one,))
+
+    before_stop = op("lt", Var(name), loop.stop)
+    head = vectors(first - line, first, lanes, all_of(op("ge", Var(name), loop.start), before_stop))
+    middle = vectors(first, last, loop.width, TRUE)
+    if streams != FALSE:
+        flag = select(streams, ONE, ZERO)
+        middle = ir.For(ir.STREAMS.name, flag, flag + 1, 1, (middle,))
+    rows = (
+        *guarded(op("gt", first, loop.start), (head,)),
+        middle,
+        vectors(last, loop.stop, lanes, before_stop),
     )
+    start = loop.start + -address % LINE_BYTES // size
+    return (ir.For(first.name, start, start + 1, 1, rows),)
 
 
 def _has_stencil(nest: ir.Stmt) -> bool:
@@ -88,27 +110,32 @@ def _has_stencil(nest: ir.Stmt) -> bool:
     return False
 
 
-def _row_written(function: ir.Function, loop: ir.For) -> Load | None:
-    """An element that the loop stores at each step along a row, if it does little but load and store."""
+def _rows_written(function: ir.Function, loop: ir.For) -> list[Load]:
+    """The elements that the loop stores, if it does nothing but step along rows."""
     inside = list(ir.nodes(loop.body))
-    if loop.step != 1 or loop.partials or not all(isinstance(n, ir.Assign | ir.Allocate) for n in inside):
-        return None
-    nodes = list(walk(*ir.expressions(loop.body)))
-    moving = [e for e in nodes if isinstance(e, Load) and loop.variable in e.variables]
+    is_plain = all(isinstance(node, ir.Assign | ir.Allocate | ir.Prefetch) for node in inside)
+    if loop.step != 1 or loop.partials or not is_plain:
+        return []
+    moving = [e for e in loads(*ir.expressions(loop.body)) if loop.variable in e.variables]
     private = {node.array.name for node in inside if isinstance(node, ir.Allocate)}
     if not all(e.array not in private and _is_along_row(function, e, loop.variable) for e in moving):
-        return None
+        return []
+    return [
+        t for assign in assignments(loop.body) for t in assign.targets if isinstance(t, Load) and t in moving
+    ]
+
+
+def _is_bound_by_loads(loop: ir.For, target: Load) -> bool:
+    nodes = list(walk(*ir.expressions(loop.body)))
+    moving = [e for e in nodes if isinstance(e, Load) and loop.variable in e.variables]
     work = [node.name for node in nodes if isinstance(node, Op) and node.dtype.is_float]
     if len(work) > MOST_OPERATIONS_PER_LOAD * len(moving) or not SLOW_OPERATIONS.isdisjoint(
         set(work) - {"div"}
     ):
-        return None
-    targets = [t for assign in assignments(loop.body) for t in assign.targets if t in moving]
-    if not targets or not isinstance(targets[0], Load):
-        return None
-    lanes = LINE_BYTES // targets[0].dtype.itemsize
+        return False
+    lanes = LINE_BYTES // target.dtype.itemsize
     is_short = loop.window and loop.window[1] - loop.window[0] < FEWEST_REGISTERS * lanes
-    return None if is_short or lanes > 16 or loop.width not in (lanes, 2 * lanes, 4 * lanes) else targets[0]
+    return not is_short and lanes <= 16 and loop.width in (lanes, 2 * lanes, 4 * lanes)
 
 
 def _is_along_row(function: ir.Function, element: Load, variable: str) -> bool:

@@ -1,0 +1,51 @@
+"""Says which loops store past the caches.
+
+An ordinary store first reads its line from memory, which is a third of the traffic of a copy. A loop that
+writes whole lines of an output too large for the caches can spare that.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+
+from polyopt.codegen import ir
+from polyopt.codegen.backend import Backend
+from polyopt.codegen.passes.elementary import has_functions
+from polyopt.codegen.passes.loop_ranges import assignments, trip_count
+from polyopt.model.expr import FALSE, ONE, Expr, Load, all_of, const, loads, op
+from polyopt.model.linear import simplify
+from polyopt.model.program import Role
+
+SHORTEST_ROW_BYTES = 1024
+MOST_NODES = 250  # of a body that memory might hold up
+
+
+def only_written(function: ir.Function, nest: ir.Stmt) -> set[str]:
+    """The arguments and results that a nest writes and never reads."""
+    written = {t.array for assign in assignments((nest,)) for t in assign.targets if isinstance(t, Load)}
+    written = {name for name in written if function.arrays[name].role is not Role.TEMPORARY}
+    for node in ir.nodes((nest,)):
+        if not written.isdisjoint(node.arrays):
+            roots = ir.own_expressions(node)
+            if isinstance(node, ir.Assign):
+                roots = (*node.values, *(index for target in node.targets for index in target.children))
+            written -= {element.array for element in loads(*roots)}
+    return written
+
+
+def streams_if(
+    function: ir.Function, backend: Backend, loop: ir.For, targets: Sequence[Load], outputs: Collection[str]
+) -> Expr:
+    """The condition, for a vector loop that stores `targets` along rows."""
+    if not backend.streamed_bytes or not targets or not all(target.array in outputs for target in targets):
+        return FALSE
+    roots, size = ir.expressions(loop.body), targets[0].dtype.itemsize
+    is_short = loop.window and (loop.window[1] - loop.window[0]) * size < SHORTEST_ROW_BYTES
+    is_even = loop.width & (loop.width - 1) == 0 and loop.width * size >= 16
+    if is_short or not is_even or has_functions(*roots) or sum(root.size for root in roots) > MOST_NODES:
+        return FALSE
+    elements: Expr = ONE
+    for extent in function.arrays[targets[0].array].shape:
+        elements *= extent
+    is_large = op("ge", elements, const(backend.streamed_bytes // size))
+    return simplify(all_of(is_large, op("ge", trip_count(loop), const(SHORTEST_ROW_BYTES // size))))
