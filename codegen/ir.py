@@ -300,6 +300,17 @@ class _Node:
         own = frozenset(load.array for load in loads(*own_expressions(node)))
         return own.union(*map(arrays_in, inner_blocks(node)))
 
+    @cached_property
+    def statements(self) -> frozenset[str]:
+        node = cast("Stmt", self)
+        own = frozenset({node.statement} if isinstance(node, Assign) else ())
+        return own.union(*map(statements_in, inner_blocks(node)))
+
+    @cached_property
+    def loop_count(self) -> int:
+        node = cast("Stmt", self)
+        return isinstance(node, For) + sum(each.loop_count for block in inner_blocks(node) for each in block)
+
 
 @dataclass(frozen=True)
 class Assign(_Node):
@@ -452,7 +463,7 @@ def expressions(block: Iterable[Stmt]) -> list[Expr]:
 
 
 def statements_in(block: Iterable[Stmt]) -> set[str]:
-    return {node.statement for node in nodes(block) if isinstance(node, Assign)}
+    return set().union(*(node.statements for node in block))
 
 
 def arrays_in(block: Iterable[Stmt]) -> frozenset[str]:
@@ -513,6 +524,16 @@ def map_own_expressions(node: Stmt, change: Callable[[Expr], Expr]) -> Stmt:
 
 def map_expressions(block: Block, change: Callable[[Expr], Expr]) -> Block:
     return rewrite_nodes(block, lambda node: (map_own_expressions(node, change),))
+
+
+def rewrite_uses(block: Block, array: str, rule: Callable[[Expr], Expr]) -> Block:
+    """Apply `rule` to every expression of the nodes that use an array. The others cost next to nothing."""
+
+    def visit(node: Stmt) -> Stmt:
+        inside = map_blocks(node, lambda inner: rewrite_uses(inner, array, rule))
+        return map_own_expressions(inside, lambda expr: rewrite(expr, rule))
+
+    return tuple(visit(node) if array in node.arrays else node for node in block)
 
 
 def rewrite_everywhere(block: Block, rule: Callable[[Expr], Expr]) -> Block:

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property
 
-from polyopt.codegen.ir import Assign, Block, For, Register, expressions, nodes
+from polyopt.codegen.ir import Assign, Block, Register, expressions, nodes
 from polyopt.model.expr import walk
 
 MOST_LOOPS_IN_A_FUNCTION = 64
@@ -19,7 +19,7 @@ class Outliner:
 
     def pieces(self, block: Block) -> Iterator[tuple[Block, bool]]:
         """The block in order, and for each piece whether it should be a function."""
-        counts = [sum(isinstance(inner, For) for inner in nodes((node,))) for node in block]
+        counts = [node.loop_count for node in block]
         if sum(counts) <= MOST_LOOPS_IN_A_FUNCTION:
             yield block, False
             return

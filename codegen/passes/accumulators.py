@@ -149,8 +149,10 @@ def _guard(uses: list[tuple[bool, Conditions]], loop: ir.For) -> Expr | None:
 
 def _in_some_iteration(conditions: Conditions, loop: ir.For) -> Expr | None:
     """Inequalities that all ease towards one end of the loop hold somewhere if they hold at that end."""
+    if any(map(depends_on_data, conditions)):
+        return None
     inner = varying_in(loop) - {loop.variable}
-    if any(depends_on_data(term) or not term.variables.isdisjoint(inner) for term in conditions):
+    if any(not term.variables.isdisjoint(inner) for term in conditions):
         return None
     forms = [slack(term, {loop.variable}) for term in conditions if loop.variable in term.variables]
     factors = [form.coefficient(Var(loop.variable)) if form else None for form in forms]

@@ -179,12 +179,14 @@ def with_state_moved(block: ir.Block, statements: Collection[str], places: Mappi
     """
 
     def moved(node: ir.Stmt) -> ir.Stmt:
+        if isinstance(node, ir.Allocate):
+            return ir.map_blocks(node, in_block)
         owners = (assign for assign in assignments((node,)) if assign.statement in statements)
         own = {target: places[target] for assign in owners for target in assign.targets if target in places}
         return ir.map_own_expressions(ir.map_blocks(node, in_block), lambda expr: replace_nodes(expr, own))
 
     def in_block(inner: ir.Block) -> ir.Block:
-        return tuple(map(moved, inner))
+        return tuple(node if node.statements.isdisjoint(statements) else moved(node) for node in inner)
 
     return in_block(block)
 

@@ -57,7 +57,7 @@ def _sources(loop: ir.For) -> dict[Load, Load]:
     sources: dict[Load, Load] = {}
     earlier = [element for element in certain if element in writes]
     for source in earlier:  # which grows: A[i - 2] comes from A[i - 1]
-        for element in certain:
+        for element in (each for each in certain if each.array == source.array):
             if element not in earlier and len(sources) < MOST_REGISTERS and _follows(element, source, loop):
                 rivals = (write for write in writes if write.array == element.array)
                 if all(is_affine(write) and are_disjoint(write, element) for write in rivals):
@@ -68,8 +68,6 @@ def _sources(loop: ir.For) -> dict[Load, Load]:
 
 def _follows(element: Load, source: Load, loop: ir.For) -> bool:
     """Whether `element`, in the next iteration, is what `source` is in this one."""
-    if element.array != source.array:
-        return False
     following: dict[str, Expr] = {loop.variable: Var(loop.variable) + loop.step}
     pairs = zip(element.indices, source.indices, strict=True)
     return all(constant_value(substitute(one, following) - other) == 0 for one, other in pairs)

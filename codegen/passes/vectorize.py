@@ -25,7 +25,7 @@ from polyopt.codegen.passes.loop_ranges import (
     within,
 )
 from polyopt.codegen.passes.prefetch import lanes_to_prefetch
-from polyopt.model.expr import Expr, Load, Op, Var, const, loads, op, rewrite, substitute, walk
+from polyopt.model.expr import Expr, Load, Op, Var, const, loads, op, substitute, walk
 from polyopt.model.linear import evaluate, simplify
 from polyopt.model.tree import LoopKind
 
@@ -218,7 +218,7 @@ def _private_to_lanes(allocation: ir.Allocate, width: int) -> ir.Block:
             else ir.Register(wide.name, array.dtype, width)
         )
 
-    body = ir.map_expressions(allocation.body, lambda expr: rewrite(expr, per_lane))
+    body = ir.rewrite_uses(allocation.body, array.name, per_lane)
     return (ir.Allocate(wide, body),) if array.shape else body
 
 
