@@ -10,7 +10,8 @@ import islpy as isl
 
 from polyopt.auto.plan import Plan
 from polyopt.model.analysis.conflicts import conflicts, in_order, same_iteration
-from polyopt.model.analysis.pairs import FEW, PairClass, pair_classes, strong_components
+from polyopt.model.analysis.pairs import FEW, PairClass, pair_classes
+from polyopt.model.analysis.reachability import Reachability
 from polyopt.model.statement import Statement
 from polyopt.model.tree import Loop, shared_loops
 from polyopt.schedule.legality.check import related_pairs
@@ -104,16 +105,20 @@ def components(plan: Plan, loop: Loop, together: Iterable[Collection[str]] = ())
         return [list(names)]
     outer = plan.nest.outer_loops(loop)
     numbers = {name: n for n, name in enumerate(names)}
-    successors = [0] * len(names)
-    for each in _classes(plan, names):
-        if dependences(plan, each.first, each.second, outer, array=each.array) is not None:
-            for source, sinks in each.members:
-                successors[source] |= sinks
+    graph = Reachability(len(names))
     for group in together:
         mask = sum(1 << numbers[name] for name in set(group))
         for name in group:
-            successors[numbers[name]] |= mask
-    return [[names[n] for n in component] for component in strong_components(successors)]
+            graph.add(numbers[name], mask)
+    # Neighbours come first, since their edges often imply all the others.
+    for each in sorted(
+        _classes(plan, names), key=lambda c: abs(numbers[c.first.name] - numbers[c.second.name])
+    ):
+        is_new = not all(graph.has(source, sinks) for source, sinks in each.members)
+        if is_new and dependences(plan, each.first, each.second, outer, array=each.array) is not None:
+            for source, sinks in each.members:
+                graph.add(source, sinks)
+    return [[names[n] for n in component] for component in graph.components()]
 
 
 def recurrent(plan: Plan, loop: Loop) -> set[str]:

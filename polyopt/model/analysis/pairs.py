@@ -49,26 +49,6 @@ def _lowest(mask: int) -> int:
     return (mask & -mask).bit_length() - 1
 
 
-def strong_components(successors: Sequence[int]) -> list[list[int]]:
-    """The strongly connected components of a graph, in topological order, and otherwise lowest first."""
-    reached = [mask | 1 << n for n, mask in enumerate(successors)]
-    for via in range(len(reached)):
-        bit, onward = 1 << via, reached[via]
-        if onward != bit:
-            reached = [mask | onward if mask & bit else mask for mask in reached]
-    members: dict[int, list[int]] = defaultdict(list)  # nodes of one component reach the same nodes
-    for n, mask in enumerate(reached):
-        members[mask].append(n)
-    later = {nodes[0]: mask & ~sum(1 << n for n in nodes) for mask, nodes in members.items()}
-    found = []
-    while later:
-        waiting = reduce(or_, later.values())
-        ready = next(n for n in later if not waiting >> n & 1)
-        found.append(members[reached[ready]])
-        del later[ready]
-    return found
-
-
 def pair_classes(statements: Sequence[Statement], *orders: Paths) -> list[PairClass]:
     """Classes that hold every ordered pair that conflicts. They serve for questions about these orders."""
     users: dict[str, list[int]] = defaultdict(list)

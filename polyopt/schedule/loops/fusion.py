@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from polyopt.errors import ScheduleError
 from polyopt.model import tree
-from polyopt.model.analysis.pairs import strong_components
+from polyopt.model.analysis.reachability import Reachability
 from polyopt.model.program import fresh_name
 from polyopt.model.tree import Loop, LoopKind, Node, shared_loops
 from polyopt.schedule.arguments import Misuse, at_least
@@ -90,10 +90,10 @@ def distribute(
 def ordered_components(names: Sequence[str], edges: Iterable[tuple[str, str]]) -> list[list[str]]:
     """The strongly connected components of a graph, in topological order, and otherwise as in `names`."""
     numbers = {name: n for n, name in enumerate(names)}
-    successors = [0] * len(names)
+    graph = Reachability(len(names))
     for source, sink in edges:
-        successors[numbers[source]] |= 1 << numbers[sink]
-    return [[names[n] for n in component] for component in strong_components(successors)]
+        graph.add(numbers[source], 1 << numbers[sink])
+    return [[names[n] for n in component] for component in graph.components()]
 
 
 def _members(nest: Nest, loop: Loop, groups: Sequence[Sequence[str] | str]) -> list[list[str]]:

@@ -11,6 +11,7 @@ from polyopt.auto.plan import Options, Plan
 from polyopt.codegen.loops.carried import carried_by
 from polyopt.model import tree
 from polyopt.model.analysis import pairs
+from polyopt.model.analysis.reachability import Reachability
 from tests.beside import numbers
 
 ELEMENTS = ["A[i, j]"] * 4 + ["B[i, j]"] * 4 + ["A[i, j - 1]", "B[i - 1, j]", "B[0, j]", "A[i, 0]", "B[0, 1]"]
@@ -64,5 +65,7 @@ def test_classes_answer_as_their_pairs_do(seed, tmp_path, monkeypatch):
 
 
 def test_components_come_in_topological_order():
-    successors = [0b00000, 0b00100, 0b00011, 0b00000, 0b01000]  # 1 <-> 2 -> 0, and 4 -> 3
-    assert pairs.strong_components(successors) == [[1, 2], [0], [4], [3]]
+    graph = Reachability(5)
+    for source, sink in (2, 0), (1, 2), (4, 3), (2, 1):
+        graph.add(source, 1 << sink)
+    assert graph.components() == [[1, 2], [0], [4], [3]]
