@@ -55,7 +55,7 @@ from polyopt.model.expr import (
 )
 from polyopt.model.linear import simplify
 from polyopt.model.operators import OPERATORS
-from polyopt.model.polyhedra.affine import Scope, set_expr, size_set
+from polyopt.model.polyhedra.affine import Scope, most_divisions, set_expr, size_set
 from polyopt.model.program import Array, Parameter, Program, Requirement, Role, fresh_name
 
 _MAX_PIECES = 32
@@ -293,13 +293,12 @@ class Builder:
 
     def _can_split(self, condition: Expr) -> bool:
         """Each remainder can double the pieces of a domain. Past a point a condition is tested as data is."""
-        pieces = self.region.points.get_basic_sets()
         remainders = sum(
             isinstance(node, Op) and node.name in DIVISIONS for node in walk(condition) if not loads(node)
         )
-        divisions = max([self.region.residues, *(piece.dim(isl.dim_type.div) for piece in pieces)])
+        divisions = max(self.region.residues, most_divisions(self.region.points))
         remainders += divisions if remainders else 0
-        return len(pieces) <= _MAX_PIECES and remainders <= _MAX_REMAINDERS
+        return self.region.points.n_basic_set() <= _MAX_PIECES and remainders <= _MAX_REMAINDERS
 
     def otherwise(self, branch: If) -> AbstractContextManager[None]:
         """The `else` of a condition that has just been left."""

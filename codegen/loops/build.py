@@ -27,7 +27,9 @@ from polyopt.model.polyhedra.affine import (
     SET,
     Scope,
     as_condition,
+    context_for,
     from_ast,
+    most_divisions,
     set_expr,
     tuple_map,
     user_name,
@@ -40,6 +42,7 @@ from polyopt.model.tree import Loop, LoopKind, Node
 # isl may split a loop into 2**n pieces for n statements with unrelated ranges.
 MOST_STATEMENTS_SEPARATED = 4
 OPERATIONS_FOR_EXACT_LOOPS = 1_500_000
+MOST_DIVISIONS_IN_EXACT_LOOPS = 5  # with more, isl only uses up those operations
 
 
 @locked
@@ -87,7 +90,7 @@ class _LoopBuilder:
             self._scan_every_step(nest, hulls)
         if all(self._domains[name] is hull for name, hull in hulls.items()):
             ast = self._ast(nest)
-        else:
+        elif all(most_divisions(self._domains[name]) <= MOST_DIVISIONS_IN_EXACT_LOOPS for name in hulls):
             with suppress(OverBudget), budget(OPERATIONS_FOR_EXACT_LOOPS, seconds_left() / 2):
                 ast = self._ast(nest)
         if ast is None or self._is_wrong(ast, nest):
@@ -145,7 +148,9 @@ class _LoopBuilder:
         context.set_ast_build_group_coscheduled(1)
         schedule = schedule_to_scan(nest, self._domains, self._program.context, self._set_options)
         schedule = schedule.map_schedule_node_bottom_up(_anchored)
-        build = isl.AstBuild.from_context(self._program.context).set_iterators(iterators)
+        build = isl.AstBuild.from_context(context_for(schedule, self._program.context)).set_iterators(
+            iterators
+        )
         return build.node_from_schedule(schedule)
 
     def _set_options(self, band: isl.ScheduleNode, loop: Loop) -> isl.ScheduleNode:
@@ -176,7 +181,9 @@ class _LoopBuilder:
     def _constant_range(self, loop: Loop) -> Interval:
         low, high = math.inf, -math.inf
         for name in loop.statements:
-            instances = self._domains[name].intersect_params(self._program.context)
+            instances = self._domains[name].intersect_params(
+                context_for(self._domains[name], self._program.context)
+            )
             values = instances.apply(isl.Map.from_pw_aff(loop.positions[name]))
             least, most = values.dim_min_val(0), values.dim_max_val(0)
             low = min(low, least.to_python() if least.is_int() else -math.inf)

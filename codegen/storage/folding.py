@@ -10,7 +10,7 @@ import islpy as isl
 
 from polyopt.model.budgets.work import OverBudget, budget
 from polyopt.model.expr import Checked, Const, Expr
-from polyopt.model.polyhedra.affine import IN, OUT, SET, tuple_map
+from polyopt.model.polyhedra.affine import IN, OUT, SET, context_for, tuple_map
 from polyopt.model.statement import Access
 from polyopt.model.tree import Loop, LoopKind, items
 
@@ -27,7 +27,7 @@ class Uses:
     checked_axes: set[int] = field(default_factory=set)
 
     def add(self, statement: str, path: tuple[Loop, ...], access: Access, context: isl.Set) -> None:
-        relation = access.relation.intersect_params(context)
+        relation = access.relation.intersect_params(context_for(access.relation, context))
         known = self.elements.get(statement)
         self.elements[statement] = relation if known is None else known.union(relation).coalesce()
         self.paths[statement] = path

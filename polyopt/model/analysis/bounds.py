@@ -24,13 +24,24 @@ from polyopt.model.expr import (
     rewrite,
     substitute,
 )
-from polyopt.model.polyhedra.affine import OUT, SET, Scope, fix_sizes, set_expr, size_names, size_set
+from polyopt.model.polyhedra.affine import (
+    OUT,
+    SET,
+    Scope,
+    context_for,
+    fix_sizes,
+    most_divisions,
+    set_expr,
+    size_names,
+    size_set,
+)
 from polyopt.model.program import Program, Role
 from polyopt.model.statement import Access, Statement
 
 # Past this, even the loop bounds of the source order might overflow.
 LARGEST_VARIABLE_SIZE = 2**52
 _OPERATIONS = 300_000  # for one projection onto the sizes
+_MOST_DIVISIONS = 5  # with more, isl only uses up those operations
 _SUBSCRIPT, _EXTENT = Var("$subscript"), Var("$extent")
 
 
@@ -61,7 +72,7 @@ def in_bounds(program: Program) -> tuple[Expr, ...]:
     is_exact = True  # until that has once proved too costly
     for _, _, _, extent, outside in _out_of_range_subscripts(program, certain_only=False):
         sizes, overrun = outside.params(), None
-        if is_exact:
+        if is_exact and most_divisions(sizes) <= _MOST_DIVISIONS:
             with suppress(OverBudget):
                 overrun = _sizes_expr(sizes, extent, program.context)
         if overrun is None:
@@ -113,7 +124,7 @@ def _out_of_range(extent: Expr, wraps: bool) -> isl.Set:
 
 def _sizes_expr(sizes: isl.Set, extent: Expr, context: isl.Set) -> Expr:
     with budget(_OPERATIONS):
-        condition = set_expr(sizes.compute_divs().gist_params(context))
+        condition = set_expr(sizes.compute_divs().gist_params(context_for(sizes, context)))
     return substitute(condition, {_EXTENT.name: extent})
 
 

@@ -32,6 +32,7 @@ _KEYWORDS = frozenset(
     | {"false", "ceild", "floord", "mod", "ceil", "floor"}
 )
 _ESCAPE = "_x_"
+_FEW_SIZES = 24
 
 
 @lru_cache(maxsize=1 << 12)
@@ -53,6 +54,23 @@ def user_text(isl_object: object) -> str:
 def size_names(isl_object: isl.Set | isl.Map | isl.PwAff) -> list[str]:
     space = isl_object.get_space()
     return [user_name(space.get_dim_name(PARAM, n)) for n in range(space.dim(PARAM))]
+
+
+def about_sizes_of(subject: isl.Map | isl.Set | isl.Schedule, context: isl.Set) -> isl.Set:
+    """What the context says of the sizes that the subject has. Any others would only slow isl down."""
+    space = (subject.get_domain() if isinstance(subject, isl.Schedule) else subject).get_space()
+    aligned = context.align_params(space)
+    return aligned.project_out(PARAM, space.dim(PARAM), aligned.dim(PARAM) - space.dim(PARAM))
+
+
+def context_for(subject: isl.Map | isl.Set | isl.Schedule, context: isl.Set) -> isl.Set:
+    """The context, cut down if it has many sizes. The whole gives equal sizes one name in all loops."""
+    return about_sizes_of(subject, context) if context.dim(PARAM) > _FEW_SIZES else context
+
+
+def most_divisions(points: isl.Set) -> int:
+    """In any one piece."""
+    return max((piece.dim(isl.dim_type.div) for piece in points.get_basic_sets()), default=0)
 
 
 class Scope:

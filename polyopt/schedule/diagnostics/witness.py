@@ -11,10 +11,9 @@ import islpy as isl
 
 from polyopt.errors import Witness
 from polyopt.model.analysis.conflicts import Conflict, conflicts
-from polyopt.model.polyhedra.affine import PARAM, SET, size_names
+from polyopt.model.polyhedra.affine import PARAM, SET, about_sizes_of, size_names
 from polyopt.model.program import Program
 from polyopt.model.statement import Statement
-from polyopt.schedule.legality.directions import about_sizes_of
 from polyopt.schedule.legality.violation import Violation
 from polyopt.schedule.nest import Nest
 

@@ -13,7 +13,7 @@ from functools import cached_property, reduce
 import islpy as isl
 
 from polyopt.model.analysis.conflicts import conflicts
-from polyopt.model.polyhedra.affine import PARAM
+from polyopt.model.polyhedra.affine import about_sizes_of
 from polyopt.model.statement import Statement
 from polyopt.model.tree import Loop
 from polyopt.schedule.loops.partial_schedules import Memory
@@ -88,13 +88,6 @@ class _Conflicts:
         union = reduce(isl.Map.union, parts).coalesce() if len(parts) > 1 else parts[0]
         union = union.intersect_params(about_sizes_of(union, self._context))
         return union.reverse() if is_flipped else union
-
-
-def about_sizes_of(subject: isl.Map | isl.Set, context: isl.Set) -> isl.Set:
-    """What the context says of the sizes that the subject has. Any others would only slow isl down."""
-    count = subject.dim(PARAM)
-    aligned = context.align_params(subject.get_space())
-    return aligned.project_out(PARAM, count, aligned.dim(PARAM) - count)
 
 
 class Level:

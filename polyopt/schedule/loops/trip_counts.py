@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import islpy as isl
 
-from polyopt.model.polyhedra.affine import IN, OUT, tuple_map
+from polyopt.model.polyhedra.affine import IN, OUT, context_for, tuple_map
 from polyopt.model.tree import Loop
 from polyopt.schedule.nest import Nest
 
@@ -56,7 +56,8 @@ def _from_times(nest: Nest, loop: Loop, question: str, compute: Callable[[isl.Se
 
         def answer() -> T:
             parts = (tuple_map(*pair).range() for pair in zip(domains, positions, strict=True))
-            times = reduce(isl.Set.union, parts).intersect_params(nest.program.context)
+            times = reduce(isl.Set.union, parts)
+            times = times.intersect_params(context_for(times, nest.program.context))
             return compute(times.coalesce() if times.n_basic_set() > _FEW_PIECES else times)
 
         objects = (nest.program.context, *domains, *(position for row in positions for position in row))
