@@ -43,7 +43,65 @@ def many_arrays(count: int) -> str:
     return _function([*arrays, "for i in range(n):", *body])
 
 
-SHAPES: dict[str, Callable[[int], str]] = {f.__name__: f for f in (nests, one_array, many_arrays)}
+def _in_two_loops(lines: Iterable[str]) -> str:
+    return _function(["for i in range(n):", "    for j in range(n):", *(f"        {line}" for line in lines)])
+
+
+def time_loop(count: int) -> str:
+    """The same stencils as `nests`, at each of some steps."""
+    updates = (
+        f"    {'AB'[k % 2]}[1:-1] = {'BA'[k % 2]}[:-2] + {1 / (k + 2)} * {'BA'[k % 2]}[2:]"
+        for k in range(count)
+    )
+    return _function(["for t in range(n):", *updates])
+
+
+def temporaries(count: int) -> str:
+    """A chain of nests, each of which fills a temporary from the one before."""
+    arrays = [f"T{k} = np.empty((n, n))" for k in range(count - 1)]
+    names = ["A", *(f"T{k}" for k in range(count - 1)), "B"]
+    loop = "for i in range(n):\n        for j in range(n): {}[i, j] = {}[i, j] * 0.5 + {}"
+    return _function([*arrays, *(loop.format(names[k + 1], names[k], k) for k in range(count))])
+
+
+def one_element(count: int) -> str:
+    return _in_two_loops(f"B[i, j] = B[i, j] * A[i, j] + {k}" for k in range(count))
+
+
+def sums(count: int) -> str:
+    return _in_two_loops(f"B[i, 0] += A[i, j] * {k + 2}" for k in range(count))
+
+
+def scalars(count: int) -> str:
+    steps = (f"x{k + 1} = x{k} * x{k // 2} + {k}" for k in range(count - 2))
+    return _in_two_loops(["x0 = A[i, j]", *steps, f"B[i, j] = x{count - 2}"])
+
+
+def _elifs(count: int, test: str) -> str:
+    return _in_two_loops(
+        f"{'el' * (k > 0)}if {test.format(k)}: B[i, j] = A[i, j] * {k}" for k in range(count)
+    )
+
+
+def elifs_on_data(count: int) -> str:
+    return _elifs(count, "A[i, j] < {}")
+
+
+def elifs_on_index(count: int) -> str:
+    return _elifs(count, "j == {}")
+
+
+def elifs_on_remainder(count: int) -> str:
+    return _elifs(count, "j % 64 == {}")
+
+
+SHAPES: dict[str, Callable[[int], str]] = {
+    shape.__name__: shape
+    for shape in (
+        *(nests, time_loop, temporaries, one_array, many_arrays, one_element, sums, scalars),
+        *(elifs_on_data, elifs_on_index, elifs_on_remainder),
+    )
+}
 
 
 def load(source: str, folder: Path) -> Callable[..., object]:
@@ -79,7 +137,7 @@ def measure(shape: str, count: int) -> str:
 
 
 def main(words: list[str]) -> None:
-    counts = [int(word) for word in words if word.isdecimal()] or [20, 200]
+    counts = [int(word) for word in words if word.isdecimal()] or [10, 100]
     print("| shape | statements | read | `auto` | compile | in all | MB | fell back |\n" + "|---" * 8 + "|")
     for shape in [word for word in words if not word.isdecimal()] or SHAPES:
         for count in counts:

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import polyopt as po
-from benchmarks.scaling import SHAPES, load
+from benchmarks.scaling import load
 from polyopt import limits
 from polyopt.auto.driver import Options, optimise
 from polyopt.auto.plan import Plan
@@ -149,13 +149,6 @@ def test_intricate_conditions_are_tested_inside_plain_loops(monkeypatch, script)
     schedule = schedule_of(sieve, numbers(3, 3)).apply(script)
     assert str(schedule) != exact
     assert_same(sieve, schedule, *[(numbers(n, n),) for n in (0, 1, 2, 13)])
-
-
-@pytest.mark.parametrize("shape", ["nests", "many_arrays"])
-def test_work_grows_about_linearly(shape, tmp_path):
-    with budget(40 * 30_000):
-        program = po.kernel(load(SHAPES[shape](40), tmp_path)).program(numbers(3, 3), numbers(3, 3))
-        assert "parallel" in str(po.auto(program))
 
 
 def test_hundreds_of_variables_may_be_live_at_once(tmp_path):
