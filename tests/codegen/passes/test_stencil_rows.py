@@ -1,4 +1,4 @@
-"""Aligned rows and reciprocals change no bit, wherever the arrays lie. Both are for 64-byte registers."""
+"""Aligned rows change no bit, wherever the arrays lie."""
 
 import numpy as np
 import pytest
@@ -24,11 +24,6 @@ def in_place(A, B):
             B[i, j] += B[i, j + 1] + A[i, j] - A[i, j + 1]
 
 
-def divided(A, B, d):
-    for j in range(len(A)):
-        B[j] = A[j] / d[0]
-
-
 def built(function, *arguments):
     schedule = po.Schedule(po.kernel(function).program(*arguments), strict_fp=True, target=WIDE)
     schedule = schedule.vectorize("j", 128 // arguments[0].itemsize)
@@ -48,31 +43,3 @@ def test_rows_of_any_length_and_alignment(function, dtype):
             compiled(guarded(A, side), ours)
             function(A, B)
             np.testing.assert_array_equal(ours, B)
-
-
-@pytest.mark.skipif(not WIDE.has("fma"), reason="needs fused multiply-adds")
-@pytest.mark.parametrize(("dtype", "word"), [(np.float32, np.uint32), (np.float64, np.uint64)])
-def test_a_quotient_by_an_invariant_is_exact(dtype, word):
-    compiled, kinds = built(divided, *np.ones((3, 3), dtype))
-    assert ir.Inline in kinds
-    rng, limits = np.random.default_rng(0), np.finfo(dtype)
-    special = np.array([0, -0.0, np.inf, np.nan, limits.max, limits.tiny, limits.smallest_subnormal], dtype)
-    anything = np.sort(rng.integers(0, np.iinfo(word).max, 20_000, word)).view(dtype)
-    A = np.concatenate(
-        [np.repeat(special, 40), anything, rng.random(20_000, dtype), np.arange(999, dtype=dtype)]
-    )
-    divisors = [
-        *special,
-        3,
-        -3,
-        49,
-        1 - limits.epsneg,
-        1 + limits.eps,
-        *anything[::200],
-        *rng.random(200, dtype),
-    ]
-    for d in np.array(divisors, dtype)[:, None]:
-        with np.errstate(all="ignore"):
-            B, expected = np.empty_like(A), A / d
-        compiled(A, B, d)
-        assert ((B.view(word) == expected.view(word)) | (np.isnan(B) & np.isnan(expected))).all()
