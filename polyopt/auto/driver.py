@@ -9,6 +9,7 @@ from functools import cache
 
 from polyopt import limits
 from polyopt.auto.nest_walk import optimise_region
+from polyopt.auto.normalise.borders import cut_wide_borders
 from polyopt.auto.normalise.coordinates import restore_coordinates
 from polyopt.auto.normalise.inlining import prepare_producers
 from polyopt.auto.normalise.occupancy import drop_unread
@@ -69,6 +70,7 @@ def _optimised(as_written: Schedule, options: Options) -> Schedule:
                 order_products(plan)
                 privatise_work_arrays(plan)
                 prepare_producers(plan)
+                cut_wide_borders(plan)
                 threads = Threads.FREE if options.threads else Threads.TAKEN
                 optimise_region(plan, Region(top_loops(plan.nest.order), threads))
                 plan.finish()

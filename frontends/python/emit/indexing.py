@@ -27,6 +27,7 @@ from polyopt.model.expr import (
     Expr,
     Load,
     Op,
+    Var,
     all_of,
     const,
     loads,
@@ -34,7 +35,7 @@ from polyopt.model.expr import (
     rewrite,
     select,
 )
-from polyopt.model.linear import simplify
+from polyopt.model.linear import linear, simplify
 
 
 def subscripted(out: Emitter, base: Tensor, key: Value) -> Tensor:
@@ -129,6 +130,7 @@ def _position(out: Emitter, base: Tensor, number: int, written: Expr, is_element
     An element's bounds are tested with its access. A row may never be accessed, so it is tested here.
     """
     builder, extent = out.builder, base.shape[number]
+    _assume_one_period(out, written)
     index = builder.affine(rewrite(written, _as_parity), out.location)
     if index is None:
         return _checked(out, base, number, written)
@@ -144,6 +146,16 @@ def _position(out: Emitter, base: Tensor, number: int, written: Expr, is_element
     elif not out.try_assume(in_range):
         return _checked(out, base, number, index)
     return index if out.try_assume(is_forward) else _from_the_end(out, index, extent)
+
+
+def _assume_one_period(out: Emitter, index: Expr) -> None:
+    """`(i - k) % n` is affine if the window of `k`, a loop inside that of `i`, is no longer than the axis."""
+    match index:
+        case Op("mod", (value, period)) if period.variables and out.builder.is_affine(value - period):
+            loops = [Var(name) for name in out.builder.region.iterators if name in value.variables]
+            slides = len(loops) == 2 and all(linear(value).terms.get(loop) in (1, -1) for loop in loops)
+            if slides and out.builder.holds(all_of(op("le", ZERO, loops[0]), op("lt", loops[0], period))):
+                out.try_assume(all_of(op("le", -period, value), op("lt", value, period * 2)))
 
 
 def _as_parity(node: Expr) -> Expr:

@@ -26,7 +26,7 @@ def peel_borders(plan: Plan, loop: Loop) -> Loop:
     for statement in plan.statements(loop):
         iterator = iterators(plan, statement.name).get(loop)
         if iterator and position(plan, loop, statement) == Var(iterator):
-            for test in (*affine_tests(statement), *_clipped_windows(plan, statement, loop)):
+            for test in (*affine_tests(statement), *clipped_windows(plan, statement, loop)):
                 if iterator in test.variables:
                     _find_border(statement, loop, test, starts, stops)
     for name, cuts in ("max", starts), ("min", stops):
@@ -36,7 +36,7 @@ def peel_borders(plan: Plan, loop: Loop) -> Loop:
     return loop
 
 
-def _clipped_windows(plan: Plan, statement: Statement, loop: Loop) -> list[Expr]:
+def clipped_windows(plan: Plan, statement: Statement, loop: Loop) -> list[Expr]:
     """For each bound of the domain that involves a loop inside this one, the test that it is not reached."""
     inner = {
         i for other, i in iterators(plan, statement.name).items() if plan.depth(other) > plan.depth(loop)

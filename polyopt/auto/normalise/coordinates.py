@@ -2,14 +2,15 @@
 
 Each loop is given a coordinate, from the inside out:
 
-- A loop whose iterator is a subscript keeps it. The exception is a window, `i` in `range(y - 1, y + 2)`,
-  which runs over the offset `i - y`.
+- A loop whose iterator is a subscript keeps it. But a window, `i` in `range(y - 1, y + 2)`, runs over the
+  offset `i - y`, and a scatter to `B[i + k]` runs over `i + k`, so that it gathers.
 - A loop that the others determine, as a loop over tiles is, has none and goes.
 - Any other takes a subscript that it moves, such as `32 * block + i` or `i + gap`.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import chain, count, islice, permutations, product
@@ -21,7 +22,7 @@ from polyopt.auto.structure.interchange import perfect_chain
 from polyopt.model import tree
 from polyopt.model.dtypes import INDEX
 from polyopt.model.expr import Expr, Load, Var, loads
-from polyopt.model.linear import Linear, linear, simplify
+from polyopt.model.linear import Linear, linear, simplify, step_along
 from polyopt.model.polyhedra.affine import SET, tuple_map
 from polyopt.model.statement import Statement
 from polyopt.model.tree import Leaf, Loop, Node
@@ -93,8 +94,8 @@ def _without_data(form: Linear) -> Expr:
 def _choose(plan: Plan, loop: Loop, coordinates: Coordinates) -> None:
     forms, sizes = _forms(plan, loop), set(plan.nest.program.sizes)
     if any(form.variables - sizes == {loop.name} for form in forms):
-        if offset := _window_offset(plan, loop):
-            coordinates[loop] = offset
+        if form := _window_offset(plan, loop) or _scattered_to(plan, loop):
+            coordinates[loop] = form
         return
     taken = [each for other, _ in tree.loops(loop.body) if (each := coordinates.get(other))]
     free = [form for form in forms if not any(_are_parallel(form, each, sizes) for each in taken)]
@@ -119,7 +120,7 @@ def _keep_boxes(plan: Plan, coordinates: Coordinates) -> None:
     """A loop with bounds of its own, as a filter's has, is plain already, unless it runs inside a tile."""
     kept: set[str] = set()
     for loop, form in list(coordinates.items()):
-        if form is None or _window_offset(plan, loop) == form:
+        if form is None or form in (_window_offset(plan, loop), _scattered_to(plan, loop)):
             continue
         tiles = {other.name for other in plan.nest.outer_loops(loop) if coordinates.get(other, form) is None}
         is_clipped = not all(isinstance(atom, Var) for atom in linear(form).terms)
@@ -176,8 +177,40 @@ def _window_offset(plan: Plan, loop: Loop) -> Expr | None:
         is_placed = any(
             outer.name in target.variables for target in _elements(plan, outer, only_targets=True)
         )
-        if is_placed and all(len(each) < 2 for each in axes):
-            return simplify(Var(name) - Var(outer.name) * steps.pop())
+        offset = simplify(Var(name) - Var(outer.name) * steps.pop())
+        if is_placed and all(len(each) < 2 for each in axes) and not _is_shorter(plan, loop, offset):
+            return offset
+    return None
+
+
+def _is_shorter(plan: Plan, loop: Loop, offset: Expr) -> bool:
+    """Whether a convolution of two arrays is best summed over this loop's, and not over the offset's."""
+    sizes, arrays = set(plan.nest.program.sizes), plan.nest.program.arrays
+    axes = [
+        pair for e in _elements(plan, loop) for pair in zip(e.indices, arrays[e.array].shape, strict=True)
+    ]
+    own, other = (
+        [n for index, n in axes if _are_parallel(index, form, sizes)] for form in (Var(loop.name), offset)
+    )
+    if not own or not other:
+        return False
+    most = plan.extent(loop) or plan.typical_value(own[0])
+    length = plan.typical_value(other[0])
+    return length is None or (most is not None and most <= length)
+
+
+def _scattered_to(plan: Plan, loop: Loop) -> Expr | None:
+    """`i + k`, if the loop is the longer of two that add to the element there."""
+    statement, *others = plan.statements(loop)
+    if others or len(statement.targets) != 1 or not plan.nest.may_reorder(statement):
+        return None
+    path = plan.nest.paths[statement.name]
+    for index in statement.targets[0].indices:
+        pair = [other for other in path if other.name in index.variables]
+        slides = loop in pair and [step_along(index, each.name) in (1, -1) for each in pair] == [True, True]
+        if slides and can_be_spelled(index) and all(_bounded_by(plan, each, ()) == {1, -1} for each in pair):
+            longer = max(pair, key=lambda each: plan.extent(each) or plan.typical(each) or math.inf)
+            return index if longer is loop else None
     return None
 
 

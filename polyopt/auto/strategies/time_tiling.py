@@ -62,11 +62,11 @@ def tile_in_time(plan: Plan, site: Site) -> Outcome | None:
         return None
     grid = [plan.typical(axis) or USUAL_POINTS[len(space) - 1] for axis in space]
     cores = plan.cores if site.threads is Threads.FREE else 1
-    plain = plan.all_or_nothing(_tile, plan, plan.loop(loop), grid, cores)
-    if not (tasks := plain or _tile_folded(plan, plan.loop(loop), grid, cores)):
+    tasks = plan.all_or_nothing(_tile, plan, plan.loop(loop), grid, cores)
+    if not (tasks := tasks or _tile_folded(plan, plan.loop(loop), grid, cores)):
         return None
     return Outcome(
-        Region(plan.inside(loop), Threads.TAKEN, regroup=bool(plain)),
+        Region(plan.inside(loop), Threads.TAKEN),
         then=lambda: site.threads is Threads.FREE and plan.parallel(*tasks),
     )
 

@@ -12,6 +12,7 @@ from polyopt.auto.analysis.dependence_graph import Carries, carries
 from polyopt.auto.analysis.strides import deepest, iterators, operations, references, users
 from polyopt.auto.plan import Plan
 from polyopt.model import tree
+from polyopt.model.expr import Var
 from polyopt.model.linear import step_along
 from polyopt.model.polyhedra.affine import tuple_map
 from polyopt.model.program import Role
@@ -42,7 +43,7 @@ def _fuse(plan: Plan, first: Loop, second: Loop, products: bool) -> bool:
     shared = sorted({array for array, _ in _swept(plan, first) & _swept(plan, second)})
     if not shared or len(names) > MOST_STATEMENTS or first.descending != second.descending:
         return False
-    if _never_run_together(plan, first, second):
+    if _are_parts(plan, first, second) or _never_run_together(plan, first, second):
         return False
     depth = plan.depth(first)
     is_innermost = [not any(tree.loops(loop.body)) for loop in (first, second)]
@@ -65,6 +66,18 @@ def _fuse(plan: Plan, first: Loop, second: Loop, products: bool) -> bool:
         return carries(plan, plan.loop(first)) <= allowed
 
     return plan.all_or_nothing(fused)
+
+
+def _are_parts(plan: Plan, first: Loop, second: Loop) -> bool:
+    """Whether they are two sides of a partition, which fusion would only undo."""
+    one, other = (plan.statement(loop.statements[0]) for loop in (first, second))
+    if not plan.nest.origins.keys() >= {one.name, other.name}:
+        return False
+    shared = [name for name in one.iterators if name in other.iterators]
+    before, after = (
+        tuple_map(s.domain, (s.scope.value(Var(i)) for i in shared)).range() for s in (one, other)
+    )
+    return bool(before.is_disjoint(after))
 
 
 def _never_run_together(plan: Plan, first: Loop, second: Loop) -> bool:

@@ -80,7 +80,7 @@ def _part(statement: Statement, suffix: str, instances: isl.Set, taken: set[str]
     return replace(
         statement,
         name=name,
-        domain=instances.coalesce().set_tuple_name(isl_name(name)),
+        domain=instances.coalesce().remove_redundancies().set_tuple_name(isl_name(name)),
         aliases=(statement.name, *statement.aliases),
         declared_accesses=accesses,
     )
