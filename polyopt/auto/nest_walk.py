@@ -57,6 +57,8 @@ _UNTILED = (vectorisation.outer_loop, general.keep_loop)  # tiles of a permutabl
 def optimise_region(plan: Plan, region: Region) -> None:
     """Some loops may be better off as they stand, with their inner state in registers, than regrouped."""
     loops = [plan.loop(loop) for loop in region.loops]
+    loops = [loop for loop in loops if not plan.nest.rare.issuperset(loop.statements)]
+    region = replace(region, loops=loops)
     rivals = [loop for loop in loops if region.regroup and register_blocking.has_inner_state(plan, loop)]
     threads, start = region.threads if len(loops) == 1 else region.threads.uncollapsed, plan.snapshot()
     _walk(plan, region)
@@ -83,8 +85,6 @@ def _walk(plan: Plan, region: Region) -> None:
         region = _regrouped(plan, region)
     for handle in region.loops:
         loop = plan.loop(handle)
-        if plan.nest.rare.issuperset(loop.statements):
-            continue
         site, start = Site(plan, loop, region.threads), plan.snapshot()
         has_reuse = site.has_reuse
         chosen = next(strategy for strategy in STRATEGIES if _finished(plan, strategy, site))

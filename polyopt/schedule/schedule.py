@@ -41,6 +41,7 @@ from polyopt.schedule.data.pad import pad
 from polyopt.schedule.data.prune import prune
 from polyopt.schedule.data.reassociate import reassociate
 from polyopt.schedule.data.rfactor import rfactor
+from polyopt.schedule.data.speculation import speculate
 from polyopt.schedule.data.statements import if_convert, split_targets
 from polyopt.schedule.diagnostics.refusal import refusal
 from polyopt.schedule.diagnostics.repairs import find_repair
@@ -147,6 +148,7 @@ class Schedule:
     reassociate = primitive(reassociate)
     seed_sum = primitive(seed_sum)
     store_first = primitive(store_first)
+    speculate = primitive(speculate)
     split_targets = primitive(split_targets)
     if_convert = primitive(if_convert)
     specialize = primitive(specialization.specialize)

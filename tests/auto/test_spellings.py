@@ -191,3 +191,16 @@ def test_a_fault_is_not_moved_under_a_guard():
 
     with pytest.raises(IndexError):
         po.kernel(looks_up)(numbers(3), np.full((2, 2), 5))
+
+
+def test_slices_that_share_a_sum_share_their_loops():
+    def taps(h, x, y):
+        n = y.shape[1]
+        for k in range(len(h)):
+            y[0] += h[k] * x[k : k + n]
+            y[1] -= h[k] * x[k : k + n]
+
+    args = numbers(5), numbers(23), numbers(2, 19)
+    s = normal_form(taps, *args)
+    assert len(s.loops) == 2
+    assert_same(taps, s, args)

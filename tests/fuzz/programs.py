@@ -156,7 +156,7 @@ class _Writer:
                 return [f"{self.local('s')} += {value}"]
             case "max":
                 target = self.element(loops, "V") if self.chance(0.5) else self.local("s")
-                return [f"{target} = max({target}, {value})"]
+                return [f"{target} = max({', '.join(self.random.sample([target, value], 2))})"]
             case "temporary":
                 return [f"{self.local('t')} = {value}", f"{self.element(loops, 'AV')} = t + t * 2"]
             case "row":

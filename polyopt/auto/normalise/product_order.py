@@ -41,7 +41,8 @@ def order_products(plan: Plan) -> None:
         }
         grouping = _better_grouping(chain, extents)
         if grouping is not None and plan.reassociate(statement.name, grouping, *chain.place.loops[-1:]):
-            plan.explain(f"{statement.name}: its factors are multiplied as {grouping}, which is less work")
+            how = f"its factors are multiplied as {grouping}" if grouping else "its sum is found only once"
+            plan.explain(f"{statement.name}: {how}, which is less work")
 
 
 def _better_grouping(chain: Chain, extents: Mapping[str, int]) -> Grouping | None:

@@ -10,12 +10,17 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from polyopt.auto.normalise.forwarding import forward_values
-from polyopt.auto.normalise.names import is_product, is_update, named_values
+from polyopt.auto.analysis.dependence_graph import Carries, carries
+from polyopt.auto.analysis.strides import is_short
+from polyopt.auto.normalise.forwarding import LITTLE_WORK, forward_values
+from polyopt.auto.normalise.names import is_product, is_update, named_values, work, writers
 from polyopt.auto.normalise.storage_reuse import accumulate_in_place
 from polyopt.auto.plan import Plan
-from polyopt.model.expr import TRUE, Select, walk
+from polyopt.model import tree
+from polyopt.model.expr import TRUE, Select, loads, may_fault, walk
 from polyopt.model.statement import Statement
+from polyopt.model.tree import Loop
+from polyopt.schedule.data.speculation import without_forgetting
 from polyopt.schedule.data.staging import with_reads
 from polyopt.schedule.data.statements import if_converted
 
@@ -33,6 +38,12 @@ def normalise_updates(plan: Plan) -> None:
         if _gains_by_conversion(plan, statement):
             plan.if_convert(statement.name)
     accumulate_in_place(plan)
+    for statement in plan.nest.program.statements:
+        if statement.reduction is None and statement.iterators and without_forgetting(statement):
+            plan.all_or_nothing(_speculate, plan, statement.name)
+    for name in plan.nest.paths:
+        for depth in range(len(plan.nest.paths[name]) - 1):
+            _fuse_slices(plan, plan.nest.paths[name][depth], name)
 
 
 def _gains_by_conversion(plan: Plan, statement: Statement) -> bool:
@@ -40,3 +51,48 @@ def _gains_by_conversion(plan: Plan, statement: Statement) -> bool:
         return False
     new = if_converted(plan.nest, statement) if is_update(statement) else None
     return new is not None and (is_product(new) or not isinstance(new.values[0], Select))
+
+
+def _speculate(plan: Plan, name: str) -> bool:
+    """Only a long innermost loop needs it: the vectors of a window or a product go across other loops."""
+    statement, loop = plan.statement(name), plan.nest.paths[name][-1]
+    if (
+        statement.iterators[-1] in statement.targets[0].variables
+        or is_product(statement)
+        or is_short(plan, loop)
+    ):
+        return False
+    names = named_values(plan)
+    while read := next((x for x in loads(*plan.statement(name).expressions) if x in names), None):
+        if plan.nest.paths[writers(plan, read)[0].name][-1] is not plan.loop(loop):
+            del names[read]
+        elif work(names[read]) > LITTLE_WORK or may_fault(names[read]) or not plan.inline(read.array):
+            return False
+    plan.explain(f"{name} is a reduction, which runs again in order only if it meets a NaN")
+    return plan.speculate(name)
+
+
+def _fuse_slices(plan: Plan, loop: Loop, name: str) -> None:
+    """Updates of slices in a loop that they all sum over become one nest, so that the sum can move inside."""
+    inner = tree.items(loop.body)
+    if (
+        len(inner) < 2
+        or loop.statements[0] != name
+        or any(not isinstance(each, Loop) or len(each.statements) > 1 for each in inner)
+    ):
+        return
+    first, *others = statements = plan.statements(loop)
+    depth = plan.depth(loop)
+    if not all(s.reduction and s.iterators[depth] not in s.targets[0].variables for s in statements):
+        return
+    shared = frozenset.intersection(*(s.arrays_read - s.arrays_written for s in statements))
+    if shared and all(len(other.iterators) == len(first.iterators) for other in others):
+        plan.all_or_nothing(_fused, plan, loop)
+
+
+def _fused(plan: Plan, loop: Loop) -> bool:
+    while inner := plan.inside(loop):
+        if len(inner) < len(loop.statements) or not (fused := plan.fuse(*inner)):
+            return False
+        loop = fused
+    return carries(plan, plan.loop(loop)) is not Carries.DEPENDENCE

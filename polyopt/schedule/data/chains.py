@@ -95,7 +95,11 @@ def find_chain(place: Place, statement: Statement) -> Chain | None:
         return None
     own = zip(statement.iterators, place.nest.paths[statement.name], strict=True)
     chain.loops |= list(own)[len(place.loops) :]
-    _add(chain, Link(statement, {name: Var(name) for name in statement.iterators}), item)
+    link = Link(statement, {name: Var(name) for name in statement.iterators})
+    if chain.indices_of(statement.targets[0]) <= item.variables:
+        _add(chain, link, item)
+    else:  # many targets get the same sum, which need only be found once
+        chain.links, chain.factors = [link], [item]
     used = frozenset().union(*map(chain.indices_of, chain.factors))
     is_whole = used | chain.kept == chain.loops.keys() and len(chain.factors) <= MOST_FACTORS
     return chain if is_whole and not chain.kept.issuperset(statement.iterators[len(place.loops) :]) else None

@@ -163,7 +163,8 @@ class _Rewriter:
     def rewritten(self, grouping: Grouping) -> Nest:
         chain, place = self.chain, self.chain.place
         result = self._term(grouping).value
-        is_old = self._tests(result) if self.dtype.is_float else FALSE
+        is_exact = not self.dtype.is_float or len(chain.factors) == len(chain.links) == 1
+        is_old = FALSE if is_exact else self._tests(result)
         names = {statement.name for statement in chain.statements}
         order = place.surrounding(names, tree.sequence(self.nests), None, self.statements)
 
@@ -181,7 +182,7 @@ class _Rewriter:
         old = (replace(statement, guard=is_old) for statement in chain.statements)
         nest = self.nest.with_program(rebuilt(self.nest, order, [*old, *self.statements], self.arrays))
         rare = {s.name for s in self.statements if s.guard != TRUE and s is not merge}
-        return replace(nest, rare=nest.rare | names | rare)
+        return nest if is_exact else replace(nest, rare=nest.rare | names | rare)
 
     def _term(self, grouping: Grouping) -> _Term:
         if isinstance(grouping, int):
@@ -193,8 +194,9 @@ class _Rewriter:
 
     def _stored(self, term: _Term) -> _Term:
         is_whole = len(term.factors) == len(self.chain.factors)
-        used = self._in_order(*self.last.targets[: int(is_whole)], term.value)
-        needed = self.chain.kept if is_whole else self.chain.needed_outside(term.factors)
+        order = self._in_order(*self.last.targets[: int(is_whole)], term.value)
+        used = [index for index in order if index in term.value.variables]
+        needed = self.chain.needed_outside(term.factors)
         kept, summed = [i for i in used if i in needed], [i for i in used if i not in needed]
         before = self._shadow(self.unsummed)
         self.unsummed.difference_update(summed)

@@ -121,3 +121,18 @@ def test_refusals():
         s.shift("j", 1).reassociate("S0", (0, (1, 2)), at="i")
     with pytest.raises(po.IllegalTransform, match="strict_fp"):
         s.reassociate("S0", (0, (1, 2)), at="i").with_strict_fp()
+
+
+def test_a_sum_that_many_targets_share_is_found_once():
+    def pairs(X, S):
+        for i in range(len(X)):
+            for j in range(len(X)):
+                dot = norm = 0.0
+                for k in range(X.shape[1]):
+                    dot += X[i, k] * X[j, k]
+                    norm += X[j, k] * X[j, k]
+                S[i, j] = dot - norm
+
+    s = po.auto(po.kernel(pairs).program(numbers(5, 3), numbers(5, 5)))
+    assert s.nest.program.arrays["norm_part"].rank == 1 and not s.nest.rare
+    assert_same(pairs, s, (numbers(5, 3), numbers(5, 5)), (numbers(2, 0), numbers(2, 2)))
