@@ -5,7 +5,7 @@ for k: C[i] += A[k]      ->      r = C[i];  for k: r += A[k];  C[i] = r
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from itertools import combinations, count
 
@@ -37,7 +37,7 @@ from polyopt.model.expr import (
     replace_nodes,
     substitute,
 )
-from polyopt.model.linear import simplify
+from polyopt.model.linear import constant_value, simplify, step_along
 from polyopt.model.tree import LoopKind
 
 MOST_REGISTERS = 64
@@ -111,7 +111,7 @@ def _accumulators(loop: ir.For) -> dict[Load, Expr]:
         return {}
     found: dict[str, dict[Load, list[tuple[bool, Conditions]]]] = {}
     for element, is_write, conditions in _references(loop.body, ()):
-        if element.array in arrays:
+        if element.array in arrays and (is_write or not _passes_by(element, writes, loop)):
             found.setdefault(element.array, {}).setdefault(element, []).append((is_write, conditions))
     promoted: dict[Load, Expr] = {}
     for elements in found.values():
@@ -122,6 +122,26 @@ def _accumulators(loop: ir.For) -> dict[Load, Expr]:
         if fits and all(are_disjoint(one, other) for one, other in combinations(elements, 2)):
             promoted |= {element: guard for element, guard in guards.items() if guard}
     return promoted
+
+
+def _passes_by(read: Load, writes: list[Load], loop: ir.For) -> bool:
+    """Whether a subscript of the read keeps to one side of each write's, as k < i does in a substitution."""
+
+    def gaps(gap: Expr, ends: Iterable[Expr]) -> Iterator[int]:
+        values = (constant_value(substitute(gap, {loop.variable: end})) for end in ends)
+        return (value for value in values if value is not None)
+
+    def keeps_aside(moving: Expr, fixed: Expr) -> bool:
+        gap = (moving - fixed) * loop.step  # it grows by one in each iteration
+        if abs(loop.step) != 1 or step_along(moving, loop.variable) != 1:
+            return False
+        later, earlier = ("max", "min")[:: loop.step]
+        return any(first > 0 for first in gaps(gap, operands(loop.start, later))) or any(
+            beyond <= 0 for beyond in gaps(gap, operands(loop.stop, earlier))
+        )
+
+    own = (write for write in writes if write.array == read.array)
+    return all(any(map(keeps_aside, read.indices, write.indices)) for write in own)
 
 
 def _references(block: ir.Block, conditions: Conditions) -> Iterator[tuple[Load, bool, Conditions]]:
