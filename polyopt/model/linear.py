@@ -218,7 +218,9 @@ def _divide(form: Linear, divisor: int, ranges: Ranges) -> tuple[Expr, Expr]:
         coarse = Linear({atom: c // factor for atom, c in rest.terms.items() if c % factor == 0})
         fine = rest - coarse * factor
         low, high = _form_interval(fine, ranges)
-        if low >= 0 and high < factor:
+        if math.isfinite(low) and math.isfinite(high) and low // factor == high // factor:
+            carry = Linear({}, int(low // factor))
+            coarse, fine = coarse + carry, fine - carry * factor
             quotient, remainder = _divide(coarse, divisor // factor, ranges)
             return (whole + linear(quotient)).expr(), (linear(remainder) * factor + fine).expr()
     return (whole + linear(rest.expr() // divisor)).expr(), rest.expr() % divisor
