@@ -11,17 +11,15 @@ from polyopt.auto.plan import Plan
 from polyopt.auto.strategies import (
     antidiagonals,
     contraction_tiling,
-    factorisations,
-    floyd_warshall,
     general,
-    interval_programs,
+    index_set_splitting,
     permutable_bands,
+    pivots,
     recurrences,
     register_blocking,
     short_loops,
     time_tiling,
     transposition,
-    triangular_solves,
     vectorisation,
 )
 from polyopt.auto.strategy import Region, Site, Strategy
@@ -35,17 +33,14 @@ STRATEGIES: tuple[Strategy, ...] = (
     general.skip_single_iteration,
     short_loops.unroll_short_nest,
     vectorisation.innermost_loop,
-    factorisations.block_by_pivots,
+    index_set_splitting.split_at_blocks,
     contraction_tiling.tile_contraction,
     time_tiling.tile_in_time,
     recurrences.split_at_source,
     antidiagonals.vectorize_antidiagonals,
     recurrences.skew_into_wavefront,
     recurrences.independent_strips,
-    floyd_warshall.block_floyd_warshall,
-    interval_programs.tile_intervals,
-    triangular_solves.block_rows,
-    factorisations.pivots_outermost,
+    pivots.pivots_outermost,
     transposition.transpose_blocks,
     transposition.tile_transposition,
     vectorisation.outer_loop,
@@ -61,7 +56,10 @@ def optimise_region(plan: Plan, region: Region) -> None:
     region = replace(region, loops=loops)
     rivals = [loop for loop in loops if region.regroup and register_blocking.has_inner_state(plan, loop)]
     threads, start = region.threads if len(loops) == 1 else region.threads.uncollapsed, plan.snapshot()
+    cycles = [loop for loop in rivals if not Site(plan, loop, threads).has_independent_tiles]
     _walk(plan, region)
+    # A cycle that has been cut at blocks already has nearly all of its work in register tiles.
+    rivals = [r for r in rivals if r not in cycles or plan.nest.paths.keys() >= set(r.statements)]
 
     def blocked(chosen: list[Loop]) -> bool:
         return all(register_blocking.block_for_registers(plan, plan.loop(loop), threads) for loop in chosen)

@@ -52,10 +52,12 @@ def register_tiles(schedule):
     ]
 
 
-@pytest.mark.parametrize(("name", "update"), [("lu-right-looking", "vfnmadd"), ("nussinov", "vpmaxsd")])
-def test_a_register_tile_among_wavefronts_has_no_tests_or_stores(name, update):
+@pytest.mark.parametrize(
+    ("name", "update", "count"), [("lu-right-looking", "vfnmadd", 12), ("nussinov", "vpmaxsd", 8)]
+)
+def test_a_register_tile_among_wavefronts_has_no_tests_or_stores(name, update, count):
     blocks = re.split(r"\n\.LBB|\n\tj", schedule_of(name).emit("asm"))
-    tiles = [block for block in blocks if block.count(update) == 12]
+    tiles = [block for block in blocks if block.count(update) == count]
     assert any(not re.search(r"vxorp|%ymm\d+, \S*\(", tile) for tile in tiles)
 
 
@@ -66,7 +68,16 @@ def test_the_printed_product(golden):
 @pytest.mark.parametrize(
     "name",
     [
-        *("min-plus", "distances", "syrk", "convolution", "doitgen", "batched_product", "fortran_product"),
+        *(
+            "min-plus",
+            "distances",
+            "syrk",
+            "trmm",
+            "convolution",
+            "doitgen",
+            "batched_product",
+            "fortran_product",
+        ),
         "product_through_a_work_array",
         *("nearest_centre", "mttkrp", "channels_last_convolution", "matmul-kji-float32-1024-t1"),
     ],
@@ -105,7 +116,7 @@ def test_a_product_has_a_few_blocks_for_each_core(cores):
     assert 2 * cores <= (1000 // rows + 1) * (1000 // columns + 1) <= 16 * cores
 
 
-@pytest.mark.parametrize("name", ["lu", "cholesky", "trmm", "back_substitution", "elimination"])
+@pytest.mark.parametrize("name", ["lu", "cholesky", "back_substitution", "elimination"])
 def test_factorisations_become_mostly_contractions(name):
     schedule = schedule_of(name)
     assert steps(schedule, "partition") and register_tiles(schedule)

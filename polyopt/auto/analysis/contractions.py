@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 
-from polyopt.auto.analysis.dependence_graph import recurrent
+from polyopt.auto.analysis.dependence_graph import dependences, recurrent
 from polyopt.auto.analysis.strides import free_loops, is_short, references, stride
 from polyopt.auto.plan import Plan
 from polyopt.model.analysis.conflicts import conflicts, same_iteration
@@ -43,12 +43,16 @@ class Contraction:
         return [loop for loop in self.iterators if loop not in (self.row, self.column, *self.sums)]
 
 
+def accumulates(statement: Statement) -> bool:
+    """Whether it updates one element. It need not be a reduction, since tiles keep the order of the terms."""
+    is_plain = len(statement.targets) == 1 and statement.guard == TRUE
+    return is_plain and statement.targets[0] in loads(*statement.values)
+
+
 def find_contraction(plan: Plan, name: str, depth: int) -> Contraction | None:
     """The contraction that a statement's loops from `depth` inwards make, if they make one."""
     statement = plan.statement(name)
-    if not plan.options.tile or statement.reduction is None or statement.guard != TRUE:
-        return None
-    if len(statement.targets) != 1 or len(plan.nest.paths[name]) - depth < 3:
+    if not plan.options.tile or len(plan.nest.paths[name]) - depth < 3 or not accumulates(statement):
         return None
     if not all(access.exact for access in statement.accesses if access.is_write):
         return None
@@ -85,6 +89,8 @@ def _as_skinny(plan: Plan, product: Contraction) -> Contraction | None:
     large = shared_operands(plan, product, of_columns=wide is product.column)
     if is_short(plan, product.sums[0]) or any(is_overwritten(product, operand) for operand in large):
         return None
+    if is_short(plan, few) and any(plan.nest.program.arrays[e.array].expanded for e in loads(*large)):
+        return None  # the operand is made as it is used, like the forces between bodies, and never stored
     if all(is_contiguous(plan, operand, product.iterators[wide]) for operand in large):
         return replace(product, wide=wide, is_streamed=True)
     return replace(product, row=wide, column=few, wide=wide)
@@ -100,7 +106,7 @@ def is_overwritten(product: Contraction, operand: Expr) -> bool:
 
 
 def has_independent_tiles(plan: Plan, product: Contraction, depth: int) -> bool:
-    """Whether the contraction has no dependences but those of its own sum, which tiles can keep in order."""
+    """Whether the contraction has no dependences but those that any tiles keep in order."""
     statement = product.statement
     path = plan.nest.paths[statement.name]
     if len(path[depth].statements) > 1:
@@ -109,8 +115,15 @@ def has_independent_tiles(plan: Plan, product: Contraction, depth: int) -> bool:
             for loop in path[depth:]
             if loop not in product.sums or len(loop.statements) > 1
         )
-    others = (c.relation for c in conflicts(statement, statement) if not c.reducing)
-    return all(same_iteration(c, path[:depth], statement.name, statement.name).is_empty() for c in others)
+    name, element = statement.name, [loop for loop in path if loop not in product.sums]
+    pairs = dependences(plan, statement, statement, path[:depth])
+    if pairs is None or pairs.is_subset(same_iteration(pairs, element, name, name)):
+        return True
+    # An operand that is overwritten only after its last use, as in an in-place triangular product.
+    flows = (c.relation for c in conflicts(statement, statement) if c.kind == "flow" and not c.reducing)
+    return all(pairs.is_subset(loop.time(name).le_map(loop.time(name))) for loop in path[depth:]) and all(
+        pairs.intersect(flow).is_empty() for flow in flows
+    )
 
 
 def shared_operands(plan: Plan, contraction: Contraction, of_columns: bool) -> list[Expr]:

@@ -14,9 +14,10 @@ from polyopt.auto.analysis.dependence_graph import Carries, carries
 from polyopt.auto.analysis.strides import (
     is_private,
     is_short,
+    references,
     users,
 )
-from polyopt.auto.cpu.blocking import TYPICAL_EXTENT, cache_block, is_triangle, register_tile
+from polyopt.auto.cpu.blocking import cache_block, is_triangle, length, register_tile
 from polyopt.auto.cpu.packing import is_read_in_place, pack
 from polyopt.auto.plan import Plan, Threads
 from polyopt.auto.strategies.general import descend
@@ -62,7 +63,7 @@ def _cores(plan: Plan, loop: Loop, threads: Threads) -> int:
 
 def _has_only_terms_to_share(plan: Plan, product: Contraction) -> bool:
     """Whether the result is so small, and the sum so long, that each thread should have a copy of it."""
-    m, n, terms = (plan.extent(x) or TYPICAL_EXTENT for x in (product.row, product.column, product.sums[0]))
+    m, n, terms = (length(plan, x) for x in (product.row, product.column, product.sums[0]))
     if len(product.sums) > 1 or product.batch or not plan.nest.may_regroup(product.statement):
         return False
     fits = m * n * product.statement.targets[0].dtype.itemsize <= plan.target.l2_bytes // 4
@@ -85,15 +86,16 @@ def _batch_loops_outermost(plan: Plan, site: Site) -> tuple[Loop, Contraction]:
 def _tile_for_caches(plan: Plan, product: Contraction, loop: Loop, cores: int) -> list[Loop]:
     """Tile those of the rows and columns that all statements of `loop` share. Returns the outer loops."""
     tile = register_tile(plan, product)
-    blocks = dict(zip((product.row, product.column), cache_block(plan, product, tile, cores), strict=True))
+    whole = [other for other in (product.row, product.column) if _has_antidependence(plan, product, other)]
+    blocks = cache_block(plan, product, tile, cores, whole)
     if product.wide:
-        blocks = {product.wide: blocks[product.wide]}
+        blocks = {other: size for other, size in blocks.items() if other is product.wide}
     elif is_triangle(plan, product):
         # In a triangle the threads share only the outer blocks, and there are more across than down.
         blocks = dict(reversed(blocks.items()))
     if product.column.statements != loop.statements:
         # Whole rows of a temporary pass from one statement to the next, so there are fewer of them.
-        each = (plan.extent(product.row) or TYPICAL_EXTENT) // (2 * cores * tile.rows)
+        each = length(plan, product.row) // (2 * cores * tile.rows)
         if each < 2 and cores > 1:
             return []  # too few strips: the products have more blocks apart
         blocks = {product.row: plan.choose("strip tiles", min(max(each, 2), STRIP_TILES)) * tile.rows}
@@ -107,6 +109,14 @@ def _tile_for_caches(plan: Plan, product: Contraction, loop: Loop, cores: int) -
         return []
     outer = [halves.outer for halves in tiles]
     return outer if not above or plan.reorder(*outer, *above) else []
+
+
+def _has_antidependence(plan: Plan, product: Contraction, loop: Loop) -> bool:
+    name = product.statement.name
+    is_in_place = (
+        sum(e.array == product.statement.targets[0].array for e in set(references(product.statement))) > 1
+    )
+    return is_in_place and carries(plan, loop, [name]) is Carries.DEPENDENCE
 
 
 def _regions_of_block(plan: Plan, name: str, block: Loop) -> list[Region]:

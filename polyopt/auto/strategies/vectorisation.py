@@ -34,6 +34,7 @@ from polyopt.codegen.passes.elementary import has_functions
 from polyopt.model import tree
 from polyopt.model.expr import Checked, Op, walk
 from polyopt.model.linear import constant_value
+from polyopt.model.program import Role
 from polyopt.model.tree import Loop
 
 MOST_UNROLLED_OPERATIONS = 400
@@ -120,6 +121,11 @@ def _vectorize_innermost(plan: Plan, loop: Loop, threads: Threads) -> bool:
     widest = register * MOST_UNROLLED_OPERATIONS // max(unrolled, 1)
     while width > register and ((extent or width) < width or register <= widest < width):
         width //= 2
+    if extent and register < extent <= 8 * register and _is_ragged(plan, loop):
+        # In a tile of a triangle, a scalar remainder would be much of each row. Aligned vectors take masks.
+        width = min(4 * register, 1 << extent.bit_length() - 1)
+        halves = plan.split(loop, width)
+        return halves is not None and plan.vectorize(halves.inner, width)
     candidates = dict.fromkeys((width, register))
     width = next((w for w in candidates if plan.allows(plan.vectorize, loop, w)), 0)
     if not width:
@@ -134,6 +140,19 @@ def _vectorize_innermost(plan: Plan, loop: Loop, threads: Threads) -> bool:
         loop = halves.outer
     _unroll_short_loops(plan, plan.loop(loop), work * width // register)
     return plan.vectorize(loop, width)
+
+
+def _is_ragged(plan: Plan, loop: Loop) -> bool:
+    """Whether its bounds move with an outer loop, and it only walks along the rows of the arguments."""
+    arrays = plan.nest.program.arrays
+    if any(tree.loops(loop.body)) or not depends_on_outer_loops(plan, loop):
+        return False
+    return carries(plan, loop) is Carries.NOTHING and all(
+        stride(plan, element, iterators(plan, statement.name).get(loop, "")) <= 1
+        for statement in plan.statements(loop)
+        for element in references(statement)
+        if arrays[element.array].role is not Role.TEMPORARY
+    )
 
 
 def _registers(plan: Plan, loop: Loop, work: int) -> int:

@@ -1,89 +1,29 @@
-"""Cycles that hold a reduction, as in LU, Cholesky, triangular solves and interval dynamic programs.
+"""Pivots, which order a cycle that holds a reduction, as in LU, triangular solves and programs on intervals.
 
 Each statement instance is given a pivot: for the reduction, the value of its summed loop. If no dependence
-leads to an earlier pivot, the pivots can be the outermost loop. By blocks of pivots, nearly all the work
-then updates elements outside the block, and is a plain contraction.
+leads to an earlier pivot, the pivots can be the outermost loop.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 import islpy as isl
 
 from polyopt.auto.analysis.dependence_graph import edges, recurrent
 from polyopt.auto.analysis.strides import cost, deepest, free_loops
 from polyopt.auto.plan import Plan
-from polyopt.auto.strategies.general import serial
 from polyopt.auto.strategy import Outcome, Region, Site
 from polyopt.auto.structure.bands import reordered
 from polyopt.auto.structure.interchange import CLEAR_GAIN
 from polyopt.model import tree
 from polyopt.model.tree import Loop, Node
-from polyopt.schedule.expression_text import affine_value
 from polyopt.schedule.loops.fusion import ordered_components
 from polyopt.schedule.loops.nesting import assembled
-from polyopt.schedule.names import names_near
 
 MOST_STATEMENTS = 12
 
 Pivots = dict[str, Loop]  # for each statement, the loop whose value is its pivot
-
-
-def block_by_pivots(plan: Plan, site: Site) -> Outcome | None:
-    """Put a loop over blocks of pivots round the nest, and split off what lies outside the block."""
-    if site.has_independent_tiles:
-        return None
-    loop, size = site.loop, plan.choose("pivot block", 64)
-    products = [c for c in site.contractions if len(c.sums) == 1]
-    if not products or (plan.extent(products[0].sums[0]) or 2 * size) < 2 * size:
-        return None
-    for pivots, descending in _pivots(plan, loop, {c.statement.name: c.sums[0] for c in products}):
-        sides = {
-            (c.statement.name, c.iterators[other]): side
-            for c in products
-            for other in (c.row, c.column)
-            if (side := side_of(plan, c.statement.name, other, c.sums[0]))
-        }
-        taken = plan.nest.program.names | names_near(plan.nest, loop) | {loop.name, products[0].sums[0].name}
-        name = next(plan.level_names(products[0].sums[0], taken))
-        divide = plan.nest.memory.divide
-        positions = {s: divide(pivot.positions[s], size).quotient for s, pivot in pivots.items()}
-        if not sides or not (made := reordered(plan, loop, Loop(name, positions, loop, descending), [name])):
-            continue
-        (block,) = made
-        start = f"{size} * {block.name}" if block.descending == descending else f"-{size} * {block.name}"
-        _split_at_block(plan, block, {key: f"{start} + {size * (side > 0)}" for key, side in sides.items()})
-        names = ", ".join(loop.statements)
-        plan.explain(f"{names}: by blocks of {size} pivots, most of the updates are a contraction")
-        return serial(plan, block, site.threads)
-    return None
-
-
-def _split_at_block(plan: Plan, outer: Loop, cuts: Mapping[tuple[str, str], str]) -> None:
-    """Partition the loops inside `outer`. `cuts` has the point for a statement and one of its iterators."""
-    for handle in plan.inside(outer):
-        loop = plan.loop(handle)
-        for name in loop.statements:
-            iterator = free_loops(plan, name, plan.depth(loop)).get(loop, "")
-            wholes = (whole for whole, cut_along in cuts if cut_along == iterator)
-            cut = next((cuts[whole, iterator] for whole in wholes if name in plan.nest.parts([whole])), None)
-            if cut and _straddles(plan, loop, name, cut):
-                plan.partition(loop, cut)
-                break
-        _split_at_block(plan, loop, cuts)
-
-
-def _straddles(plan: Plan, loop: Loop, name: str, cut: str) -> bool:
-    domain = plan.statement(name).domain
-    below = loop.positions[name].lt_set(affine_value(plan.nest, cut, name))
-    return not (domain.is_subset(below) or domain.is_disjoint(below))
-
-
-def side_of(plan: Plan, name: str, loop: Loop, pivot: Loop) -> int:
-    """1 if the loop's value is never below the pivot, -1 if never above, else 0."""
-    domain, value, limit = plan.statement(name).domain, loop.positions[name], pivot.positions[name]
-    return 1 if domain.is_subset(value.ge_set(limit)) else -1 if domain.is_subset(value.le_set(limit)) else 0
 
 
 def pivots_outermost(plan: Plan, site: Site) -> Outcome | None:
@@ -132,7 +72,7 @@ def _hoist_with_partial_sums(plan: Plan, loop: Loop, sums: Pivots) -> list[Loop]
 
 def _hoist_pivots(plan: Plan, loop: Loop, sums: Pivots) -> list[Loop]:
     """The new loop over the pivots, if there can be one."""
-    for pivots, descending in _pivots(plan, loop, sums):
+    for pivots, descending in find_pivots(plan, loop, sums):
         positions = {name: pivot.positions[name] for name, pivot in pivots.items()}
         outer = Loop(next(iter(sums.values())).name, positions, loop, descending)
         graph = edges(plan, loop.statements, (*plan.nest.outer_loops(loop), outer))
@@ -153,7 +93,7 @@ def _without_pivots(loop: Loop, order: Sequence[str], pivots: Pivots) -> Node:
     return tree.sequence(assembled([part]) for part in parts)
 
 
-def _pivots(plan: Plan, loop: Loop, given: Pivots) -> Iterator[tuple[Pivots, bool]]:
+def find_pivots(plan: Plan, loop: Loop, given: Pivots) -> Iterator[tuple[Pivots, bool]]:
     """Choices of a pivot for every statement that no dependence runs against, and their direction."""
     if len(loop.statements) > MOST_STATEMENTS:
         return

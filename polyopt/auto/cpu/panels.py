@@ -1,0 +1,90 @@
+"""Panels: many independent solves with one diagonal block. Each solve takes a lane of a vector."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+
+from polyopt.auto.analysis.strides import deepest, free_loops, iterators, lanes, references, stride
+from polyopt.auto.cpu.blocking import WIDEST_TILE
+from polyopt.auto.cpu.prefetching import stream_inner_loops
+from polyopt.auto.plan import Plan, Threads
+from polyopt.auto.structure.bands import reordered
+from polyopt.codegen.python import expression_text
+from polyopt.model import tree
+from polyopt.model.tree import Loop, Node
+
+WIDEST_TRANSPOSE = 16  # lanes; more take long to compile
+
+
+def vectorise_panel(plan: Plan, loop: Loop, solves: Mapping[str, Loop], threads: Threads) -> bool:
+    """`solves` has each statement's loop over the solves. Those become one loop round the rest, in strips."""
+    statements, first = plan.statements(loop), solves[deepest(plan, loop)[0]]
+    positions = {name: each.positions[name] for name, each in solves.items()}
+    body = _without(loop, set(solves.values()))
+    taken = {each.name for each, _ in tree.loops(body)}
+    name = next(plan.level_names(first, taken)) if first.name in taken else first.name
+    if not (made := reordered(plan, loop, Loop(name, positions, body), [name])):
+        return False
+    width = plan.choose("panel lanes", min(4 * lanes(plan, statements), WIDEST_TILE))
+    if not (strips := plan.split(made[0], width)):
+        return False
+    heavy = plan.statement(deepest(plan, plan.loop(strips.inner))[0])
+    lane = iterators(plan, heavy.name)[plan.loop(strips.inner)]
+    # A sum reads the strip over and over, which is faster from aligned rows that lie together.
+    is_sum = list(iterators(plan, heavy.name).values())[-1] not in heavy.targets[0].variables
+    steps = {
+        element.array: stride(plan, element, lane)
+        for element in references(heavy)
+        if lane in element.variables
+    }
+    for array in sorted(array for array, step in steps.items() if step > 1 or is_sum):
+        plan.all_or_nothing(_copy_strips, plan, array, strips.outer, strips.inner)
+    if not plan.vectorize(strips.inner, width):
+        return False
+    if threads is Threads.FREE:
+        plan.parallel(strips.outer)
+    plan.explain(f"{', '.join(solves)}: {width} solves of a panel run in the lanes of vectors")
+    return True
+
+
+def _without(node: Node, loops: Collection[Loop]) -> Node:
+    if isinstance(node, Loop):
+        body = _without(node.body, loops)
+        return body if node in loops else replace(node, body=body)
+    return node if isinstance(node, tree.Leaf) else tree.sequence(_without(n, loops) for n in node.children)
+
+
+def _copy_strips(plan: Plan, array: str, strips: Loop, vector: Loop) -> bool:
+    """Work on a copy of each strip in which the solves lie side by side."""
+    axes = set[int]()
+    block = next(reversed(plan.nest.outer_loops(plan.loop(strips))), None)
+    for name in plan.loop(vector).statements:
+        statement, free = plan.statement(name), free_loops(plan, name, plan.depth(plan.loop(vector)))
+        lane = free.pop(plan.loop(vector))
+        for element in dict.fromkeys(e for e in references(statement) if e.array == array):
+            if lane in element.variables:
+                axes |= {axis for axis, index in enumerate(element.indices) if lane in index.variables}
+            elif element in references(plan.statement(name)):
+                # The diagonal block gets a copy of its own.
+                layout = [loop for loop, iterator in free.items() if iterator in element.variables]
+                if not plan.precompute(expression_text(element), at=block, layout=layout):
+                    return False
+    before = set(plan.nest.program.arrays)
+    if len(axes) > 1 or not plan.cache(array, at=strips):
+        return False
+    (copy,) = plan.nest.program.arrays.keys() - before
+    rank = plan.nest.program.arrays[copy].rank
+    subscripts = [f"x{axis}" for axis in range(rank)]
+    moved = subscripts[axes.pop() - plan.nest.program.arrays[array].rank]
+    turned = [*(other for other in subscripts if other != moved), moved]
+    if not plan.layout(copy, f"{{ [{', '.join(subscripts)}] -> [{', '.join(turned)}] }}"):
+        return False
+    for nest in plan.inside(strips):
+        if (name := nest.statements[0]).startswith(copy):
+            statement, free = plan.statement(name), free_loops(plan, name, plan.depth(nest))
+            (cell,) = {element for element in references(statement) if element.array == copy}
+            for solves in (loop for loop, iterator in free.items() if stride(plan, cell, iterator) == 1):
+                plan.vectorize(solves, min(lanes(plan, [statement]), WIDEST_TRANSPOSE))
+                stream_inner_loops(plan, plan.loop(solves))
+    return True
