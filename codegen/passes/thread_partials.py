@@ -17,12 +17,14 @@ from polyopt.codegen.passes.loop_ranges import (
 )
 from polyopt.codegen.passes.sum_blocks import updates
 from polyopt.model.analysis.summation import Summation
-from polyopt.model.expr import ONE, ZERO, Expr, Load, Var, all_of, fill, op, select
+from polyopt.model.expr import ONE, ZERO, Expr, Load, Var, all_of, const, fill, op, select
 from polyopt.model.linear import simplify
 from polyopt.model.program import Array, Role
 from polyopt.model.tree import LoopKind
 
 UNEVEN_RUNS = 16  # for each thread, where iterations differ in work and the partial results are scalars
+LANES, MERGED_CHUNK = 8, 64  # elements
+LEAST_MERGED_FOR_THREADS = 30_000
 
 
 @dataclass(frozen=True)
@@ -61,16 +63,31 @@ def with_thread_partials(loop: ir.For, function: ir.Function) -> ir.Block:
     start, stop = (loop.start + trip_count(loop) * n // runs * loop.step for n in (run, run + 1))
     work: ir.Block = (ir.For(loop.variable, start, stop, loop.step, loop.body),)
     merges: ir.Block = ()
+    shared_merges: ir.Block = ()
     for partial, state in zip(loop.partials, copies, strict=True):
         work = (*_cleared(state, run, partial), *_redirected(work, state, run, partial))
-        merges += _merged(state, run, partial, loop)
+        match _merged(state, run, partial, loop):
+            case (ir.For(kind=LoopKind.VECTOR) as row,):
+                shared_merges += (_by_chunks(row, run, runs),)
+            case block:
+                merges += block
     result: ir.Block = (
         ir.For(run.name, ZERO, runs, 1, work, LoopKind.PARALLEL, worth_threads=loop.worth_threads),
-        ir.For(run.name, ZERO, runs, 1, merges),
+        *([ir.For(run.name, ZERO, runs, 1, merges)] if merges else []),
+        *shared_merges,
     )
     for copy in (copy for state in copies for copy in state):
         result = (ir.Allocate(copy.array, result),)
     return result
+
+
+def _by_chunks(row: ir.For, run: Var, runs: Expr) -> ir.For:
+    """With many threads, merging a row takes as long as their work, so they share that too."""
+    chunk = Var(f"{row.variable}$chunk")
+    part = replace(row, start=chunk, stop=op("min", chunk + MERGED_CHUNK, row.stop))
+    worth = op("ge", runs * row.stop, const(LEAST_MERGED_FOR_THREADS))
+    body = (ir.For(run.name, ZERO, runs, 1, (part,)),)
+    return ir.For(chunk.name, ZERO, row.stop, MERGED_CHUNK, body, LoopKind.PARALLEL, worth_threads=worth)
 
 
 def is_run(index: Expr) -> bool:
@@ -111,9 +128,12 @@ def _over_elements(state: list[_Copy], body: Callable[[tuple[Expr, ...]], ir.Ass
     all_extents = zip(*(copy.array.shape[1:] for copy in state), strict=True)
     extents = [simplify(reduce(lambda a, b: op("min", a, b), axis)) for axis in all_extents]
     indices = tuple(Var(f"{state[0].original.name}$index{n}") for n in range(len(extents)))
-    block: ir.Block = (body(indices),)
+    block: ir.Block = (assign := body(indices),)
+    is_plain = not isinstance(assign.values[0], Summation)
     for index, extent in reversed(list(zip(indices, extents, strict=True))):
-        block = (ir.For(index.name, ZERO, extent, 1, block),)
+        loop = ir.For(index.name, ZERO, extent, 1, block)
+        is_vector = is_plain and index == indices[-1]
+        block = (replace(loop, kind=LoopKind.VECTOR, width=LANES, independent=True) if is_vector else loop,)
     return block
 
 

@@ -26,9 +26,9 @@ class Site:
 
     @cached_property
     def is_tiled(self) -> bool:
-        """Whether a loop round this one runs over tiles."""
-        moved = iterators(self.plan, self.loop.statements[0])
-        return any(outer not in moved for outer in self.plan.nest.outer_loops(self.loop))
+        """Whether this loop, or one round it, runs over tiles."""
+        moved = iterators(self.plan, self.loop.statements[-1])
+        return any(each not in moved for each in (*self.plan.nest.outer_loops(self.loop), self.loop))
 
     @cached_property
     def has_reuse(self) -> bool:

@@ -85,6 +85,11 @@ def _trips(plan: Plan, name: str) -> Trips:
             else level
             for level in levels
         ]
+    else:
+        # A part of a partition, or a stage that is computed in strips, has tighter bounds than its source.
+        for iterator in moved.values():
+            own = (level.trips for level in levels if level.iterator == iterator)
+            extents[iterator] = min(extents[iterator], math.prod(own))
     return Trips(tuple(levels), extents)
 
 

@@ -21,6 +21,7 @@ from polyopt.auto.analysis.strides import (
     references,
     stride,
 )
+from polyopt.auto.cost.trips import USUAL_EXTENT
 from polyopt.auto.cpu.peeling import peel_borders
 from polyopt.auto.cpu.prefetching import stream_inner_loops
 from polyopt.auto.cpu.threads import share_out
@@ -80,10 +81,20 @@ def outer_loop(plan: Plan, site: Site) -> Outcome | None:
     register = lanes(plan, plan.statements(loop))
     # Down columns, whole cache lines at a time. Along rows every lane is a stream, and few can be followed.
     is_strided = FAR in _strides(plan, loop)
-    width = plan.choose("outer lanes", max(register, 8) if is_strided else 4 * register)
+    width = max(register, 8) if is_strided else 4 * register
+    # Many cores need more tasks than they need wide ones.
+    is_short_of_tasks = site.threads is Threads.FREE and plan.cores > 4
+    per_core = (plan.typical(loop) or USUAL_EXTENT) // plan.cores if is_short_of_tasks else 2 * width
+    while width > max(per_core, register):
+        width //= 2
+    width = plan.choose("outer lanes", width)
     if not plan.allows(plan.vectorize, loop, width):
         return None
-    vector = loop if site.threads is Threads.TAKEN else share_out(plan, loop, 2 * width)
+    vector = (
+        loop
+        if site.threads is Threads.TAKEN
+        else share_out(plan, loop, width * (1 + (per_core >= 2 * width)))
+    )
     plan.explain(f"{loop.name}: its iterations are vectorised, because the loops inside it cannot be")
     if not plan.vectorize(vector, width):
         return None
