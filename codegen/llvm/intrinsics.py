@@ -8,6 +8,8 @@ from typing import Any
 from polyopt.codegen.ir import Call
 from polyopt.errors import ScheduleError
 
+FITS_TARGET = "; every instruction was chosen for the target\n"  # ends a module that has no user's code
+
 
 def with_intrinsics(text: str, calls: Iterable[Call]) -> str:
     by_symbol: dict[str, Call] = {}
@@ -16,7 +18,7 @@ def with_intrinsics(text: str, calls: Iterable[Call]) -> str:
             raise ScheduleError(f"two different intrinsics have the symbol {call.symbol}; rename one")
     with_bodies = [call for call in by_symbol.values() if call.llvm is not None]
     if not with_bodies:
-        return text
+        return f"{text}{FITS_TARGET}"
     import llvmlite.binding as llvm
 
     with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:

@@ -15,6 +15,7 @@ from typing import Any
 import llvmlite.binding as llvm
 from llvmlite.binding.newpassmanagers import NewPassManager
 
+from polyopt.codegen.llvm.intrinsics import FITS_TARGET
 from polyopt.codegen.llvm.tasks import POOL_SYMBOL, TEAM_SYMBOL
 from polyopt.errors import Error, ScheduleError
 from polyopt.model.budgets.lock import COMPILING
@@ -30,7 +31,7 @@ _pool_library: Library | None = None
 _pending_unloads: list[tuple[Any, Any]] = []
 _LIBRARIES_PER_ENGINE = 64
 _POOL_ENTRIES = (POOL_SYMBOL, TEAM_SYMBOL)
-# LLVM ends the process on an instruction that the machine lacks. Ours are only the pool's pauses.
+# LLVM ends the process on an instruction that the machine lacks. The pool's pauses are always there.
 _MACHINE_SPECIFIC = re.compile(r"@llvm\.(?!x86\.sse2\.pause|aarch64\.isb)(x86|aarch64|arm|nvvm)\.| asm ")
 
 
@@ -111,7 +112,9 @@ def _prepared(text: str | Sequence[str], target: Target, optimise: bool) -> Iter
             for other in others:
                 module.link_in(parsed(other))
             module.verify()
-            if any(map(_MACHINE_SPECIFIC.search, (first, *others))):
+            if any(
+                _MACHINE_SPECIFIC.search(each) for each in (first, *others) if not each.endswith(FITS_TARGET)
+            ):
                 _check_instructions(module, target)
             if optimise:
                 _optimise(module, machine)

@@ -4,6 +4,7 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import polyopt as po
@@ -74,3 +75,15 @@ def test_an_instruction_that_the_machine_lacks_is_an_error():
     assert "vrcpps" in assembly(text, po.Target.named("avx2"))
     with pytest.raises(po.ScheduleError, match="LLVM body cannot be compiled for x86-64"):
         assembly(text, po.Target.named("sse2"))
+
+
+def test_our_own_instructions_need_no_trial_in_another_process(monkeypatch):
+    def lookup(table, places, out):
+        for i in range(len(out)):
+            out[i] = np.exp(table[places[i]])
+
+    program = po.kernel(lookup).program(np.ones(3), np.zeros(3, np.int64), np.ones(3))
+    schedule = po.auto(program, target=po.Target.named("avx512"))
+    assert "@llvm.x86." in schedule.emit("llvm")
+    monkeypatch.setattr("polyopt.runtime.jit.loader.compile_error", pytest.fail)
+    assert "zmm" in schedule.emit("asm")
