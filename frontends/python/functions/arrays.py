@@ -271,6 +271,7 @@ def shape(value: Tensor) -> Value:
 
 FUNCTIONS: dict[object, Callable[..., Value]] = {
     np.empty: partial(_filled, None),
+    np.ndarray: partial(_filled, None),
     np.zeros: partial(_filled, 0),
     np.ones: partial(_filled, 1),
     np.full: _full,
