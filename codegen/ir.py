@@ -121,6 +121,30 @@ class Address(Expr):
 
 
 @dataclass(frozen=True, eq=False)
+class Realigned(Expr):
+    """Whole registers of adjacent elements, taken from the 64-byte lines that hold them.
+
+    `shift` is 0, or else how many bytes into its line the first lies, and then a multiple of 4.
+    """
+
+    element: Expr
+    shift: Expr
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "dtype", self.element.dtype)
+
+    @property
+    def children(self) -> tuple[Expr, ...]:
+        return self.element, self.shift
+
+    def with_children(self, children: tuple[Expr, ...]) -> Expr:
+        return Realigned(*children)
+
+    def _key(self) -> tuple[object, ...]:
+        return self.children
+
+
+@dataclass(frozen=True, eq=False)
 class Blend(Select):
     """A `Select` that evaluates both sides."""
 

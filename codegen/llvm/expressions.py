@@ -106,6 +106,10 @@ class Evaluator:
             case ir.Address(array, indices):
                 pointer = self.access(self.routine.arrays[array].at(*indices)).pointer
                 return Value(self.code.pure(f"ptrtoint ptr {pointer} to i64"), INDEX, 1)
+            case ir.Realigned(Load() as element, shift) if self.routine.module.target.has("avx512f"):
+                return self.access(element).load_by_lines(self.value(shift))
+            case ir.Realigned(element):
+                return self.value(element)
             case ir.Shuffle(vectors, chosen):
                 return self.code.shuffle([self.value(vector) for vector in vectors], chosen)
         raise AssertionError(f"{expr} is not machine IR")

@@ -1,4 +1,4 @@
-"""Loads and stores of one element for each lane. None touches memory beyond the lanes that are on.
+"""Loads and stores of one element for each lane. None touches a cache line in which no lane is on.
 
 On AArch64, every vector that is stored has a power of two of lanes. LLVM's back end aborts on some other
 stores, such as that of three truncated int64s, and its optimiser makes truncations of its own.
@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 
 from polyopt.codegen.backend import most_interleaved
 from polyopt.codegen.llvm.builder import SIGNED, Value, constant, constants, type_of
@@ -33,6 +34,27 @@ class Access:
     def load(self, mask: Value | None = None, margins: tuple[int, int] = (0, 0)) -> Value:
         """Lanes that are off are 0. `margins` counts the elements below and above that may be read too."""
         return convert(self.routine.code, self.load_raw(mask, margins), self.array.dtype)
+
+    def load_by_lines(self, shift: Value) -> Value:
+        """See `ir.Realigned`. It reads only lines that hold a lane, so it cannot fault."""
+        code, word, words = self.routine.code, DType.INT32, 16
+        count = self.lanes * self.array.dtype.itemsize // 64
+        first = code.offset(self.pointer, code.binary("mul", shift, -1))
+        past = code.binary("mul", convert(code, code.compare("ne", shift, 0), INDEX), 64)
+        pointers = [code.offset(first, 64 * n) for n in range(count)]
+        lines = [self._adjacent(each, words, word) for each in (*pointers, code.offset(pointers[-1], past))]
+        chosen = code.binary(
+            "add", constants(range(words), word), convert(code, code.binary("lshr", shift, 2), word)
+        )
+        kind, parts = type_of(self.array.dtype, self.lanes // count), []
+        for low, high in pairwise(lines):
+            both = code.pure(f"call {low.type} @llvm.x86.avx512.vpermi2var.d.512({low}, {chosen}, {high})")
+            parts.append(
+                Value(
+                    code.pure(f"bitcast {low.type} {both} to {kind}"), self.array.dtype, self.lanes // count
+                )
+            )
+        return code.joined(parts)
 
     def store(self, value: Value, mask: Value | None = None) -> None:
         code = self.routine.code

@@ -13,6 +13,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from dataclasses import replace
+from functools import partial, reduce
 
 from polyopt.codegen import ir
 from polyopt.codegen.backend import Backend
@@ -44,6 +45,7 @@ from polyopt.model.tree import LoopKind
 LINE_BYTES = 64
 ALIGNED = "$aligned"  # ends the name of the first aligned iteration
 FEWEST_REGISTERS = 6  # in a row that is worth aligning
+MOST_ROWS_REALIGNED = 8  # each takes a register, and two for its addresses
 MOST_OPERATIONS_PER_LOAD = 4  # past this, the arithmetic hides the cost of the loads
 
 
@@ -152,18 +154,50 @@ def _row_axis(function: ir.Function, element: Load) -> int | None:
 
 
 def shift_neighbours(function: ir.Function, backend: Backend) -> ir.Block:
-    def shifted(loop: ir.Stmt) -> ir.Block:
-        if not isinstance(loop, ir.For) or not (
-            isinstance(loop.start, Var) and loop.start.name.endswith(ALIGNED)
+    def shifted(loop: ir.Stmt, is_cached: bool) -> ir.Block:
+        if not (
+            isinstance(loop, ir.For) and isinstance(loop.start, Var) and loop.start.name.endswith(ALIGNED)
         ):
             return (loop,)
         if not all(isinstance(node, ir.Assign | ir.Allocate) for node in ir.nodes(loop.body)):
             return (loop,)
-        return (
-            replace(loop, body=ir.rewrite_nodes(loop.body, lambda node: (_with_shuffles(function, node),))),
-        )
+        loop = replace(loop, body=ir.rewrite_nodes(loop.body, lambda node: (_with_shuffles(function, node),)))
+        return _realigned(loop) if is_cached else (loop,)
 
-    return ir.rewrite_nodes(function.body, shifted)
+    nests = (ir.rewrite_nodes((nest,), partial(shifted, is_cached=_revisits(nest))) for nest in function.body)
+    return tuple(new for nest in nests for new in nest)
+
+
+def _revisits(node: ir.Stmt) -> bool:
+    """Whether it is a loop over steps or waves, whose grid is in cache. In memory, alignment gains little."""
+    if not isinstance(node, ir.For):
+        return any(_revisits(inner) for block in ir.inner_blocks(node) for inner in block)
+    targets = (t for assign in assignments(node.body) for t in assign.targets if t.lanes > 1)
+    return node.kind is LoopKind.SERIAL and any(node.variable not in target.variables for target in targets)
+
+
+def _realigned(loop: ir.For) -> ir.Block:
+    """If some row is not aligned as the target is, every row is loaded by lines and shifted in registers."""
+    assigns = assignments(loop.body)
+    stored = {target for assign in assigns for target in assign.targets}
+    shifts: dict[Expr, Expr] = {}
+    for element in ir.always_evaluated(value for assign in assigns for value in assign.values):
+        if isinstance(element, Load) and element not in stored and element.dtype.itemsize >= 4:
+            size = element.lanes * element.dtype.itemsize
+            if element.lanes > 1 and size % LINE_BYTES == 0:
+                first = replace_nodes(
+                    element, {Var(loop.variable): loop.start, ir.Lanes(element.lanes): ZERO}
+                )
+                address = ir.Address(element.array, first.children)
+                shifts[element] = select(op("eq", address % 4, ZERO), address % LINE_BYTES, ZERO)
+    # The rows of a volume are too short to pay for the test.
+    is_volume = sum(len(set(axis)) > 1 for axis in zip(*(e.children[:-1] for e in shifts), strict=False)) > 1
+    if is_volume or not 2 <= len(shifts) <= MOST_ROWS_REALIGNED:
+        return (loop,)
+    by_lines = {element: ir.Realigned(element, shift) for element, shift in shifts.items()}
+    other = ir.map_expressions((loop,), lambda expr: replace_nodes(expr, by_lines))
+    is_off = op("ne", reduce(partial(op, "or"), shifts.values()), ZERO)
+    return (ir.If(is_off, other, (loop,)),)
 
 
 def _with_shuffles(function: ir.Function, node: ir.Stmt) -> ir.Stmt:

@@ -24,6 +24,13 @@ def in_place(A, B):
             B[i, j] += B[i, j + 1] + A[i, j] - A[i, j + 1]
 
 
+def repeated(A, B):
+    for _ in range(2):
+        for i in range(1, B.shape[0] - 1):
+            for j in range(B.shape[1]):
+                B[i, j] += A[i - 1, j] - A[i + 1, j]
+
+
 def built(function, *arguments):
     schedule = po.Schedule(po.kernel(function).program(*arguments), strict_fp=True, target=WIDE)
     schedule = schedule.vectorize("j", 128 // arguments[0].itemsize)
@@ -31,11 +38,11 @@ def built(function, *arguments):
     return po.compile(schedule), {type(node) for node in nodes}
 
 
-@pytest.mark.parametrize("function", [neighbours, in_place])
+@pytest.mark.parametrize("function", [neighbours, in_place, repeated])
 @pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int32])
 def test_rows_of_any_length_and_alignment(function, dtype):
     compiled, kinds = built(function, *np.ones((2, 3, 3), dtype))
-    assert kinds >= {ir.Address, ir.Shuffle}
+    assert kinds >= {ir.Address, ir.Realigned if function is repeated else ir.Shuffle}
     for n in *range(20), 37, 70, 101:
         for side in SIDES:
             A, B = (np.random.default_rng(n).random((2, 5, n)) * 99).astype(dtype)
