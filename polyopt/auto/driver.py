@@ -11,6 +11,7 @@ from polyopt import limits
 from polyopt.auto.nest_walk import optimise_region
 from polyopt.auto.normalise.borders import cut_wide_borders
 from polyopt.auto.normalise.coordinates import restore_coordinates
+from polyopt.auto.normalise.grid_copies import swap_grids
 from polyopt.auto.normalise.inlining import prepare_producers
 from polyopt.auto.normalise.occupancy import drop_unread
 from polyopt.auto.normalise.privatisation import privatise_work_arrays
@@ -68,6 +69,7 @@ def _optimised(as_written: Schedule, options: Options) -> Schedule:
                 normalise_updates(plan)
                 restore_coordinates(plan)
                 order_products(plan)
+                swap_grids(plan)
                 privatise_work_arrays(plan)
                 prepare_producers(plan)
                 cut_wide_borders(plan)

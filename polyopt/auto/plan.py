@@ -22,6 +22,7 @@ from polyopt.model.tree import Loop, Node
 from polyopt.runtime.pool.cpus import usable_cores
 from polyopt.schedule.data import cache, compute_at, layout, prune, rfactor
 from polyopt.schedule.data.accumulators import seed_sum, store_first
+from polyopt.schedule.data.double_buffer import double_buffer
 from polyopt.schedule.data.reassociate import reassociate
 from polyopt.schedule.data.speculation import speculate
 from polyopt.schedule.data.statements import if_convert, split_targets
@@ -117,6 +118,7 @@ class Plan:
     compute_at = _step(compute_at.compute_at)
     layout = _step(layout.layout)
     prune = _step(prune.prune)
+    double_buffer = _step(double_buffer)
     rfactor = _step(rfactor.rfactor)
     reassociate = _step(reassociate)
     seed_sum = _step(seed_sum)

@@ -36,6 +36,7 @@ from polyopt.schedule.arguments import Misuse, public_errors
 from polyopt.schedule.data.accumulators import seed_sum, store_first
 from polyopt.schedule.data.cache import cache, precompute
 from polyopt.schedule.data.compute_at import compute_at, inline
+from polyopt.schedule.data.double_buffer import double_buffer
 from polyopt.schedule.data.layout import layout
 from polyopt.schedule.data.pad import pad
 from polyopt.schedule.data.prune import prune
@@ -144,6 +145,7 @@ class Schedule:
     pad = primitive(pad)
     layout = primitive(layout)
     prune = primitive(prune)
+    double_buffer = primitive(double_buffer)
     rfactor = primitive(rfactor)
     reassociate = primitive(reassociate)
     seed_sum = primitive(seed_sum)

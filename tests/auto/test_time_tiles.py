@@ -48,18 +48,39 @@ def clamped(steps, U, V):
         U, V = V, U
 
 
+def copied_back(steps, U, V):
+    for _ in range(steps):
+        V[1:-1, 1:-1] = U[:-2, 1:-1] + U[2:, 2:] - U[1:-1, :-2]
+        U[:] = V
+
+
+def in_place(steps, U, V):
+    for _ in range(steps):
+        U[1:-1, 1:-1] = U[:-2, 1:-1] + U[2:, 2:] - U[1:-1, :-2]
+
+
 def grids(steps, m, n):
     return steps, *np.random.default_rng(m).integers(0, 9, (2, m, n))
 
 
 @pytest.mark.parametrize(
-    ("function", "pipelined"), [(by_parity, 0), (by_parity, 1), (on_a_torus, 0), (on_a_ring, 0), (clamped, 0)]
+    ("function", "pipelined"),
+    [
+        (by_parity, 0),
+        (by_parity, 1),
+        (on_a_torus, 0),
+        (on_a_ring, 0),
+        (clamped, 0),
+        (copied_back, 0),
+        (in_place, 0),
+    ],
 )
 def test_results(function, pipelined, monkeypatch):
     monkeypatch.setattr("polyopt.codegen.passes.threads.LEAST_WORK_FOR_THREADS", 0)
     program = po.kernel(function).program(*grids(2, 5, 5))
     schedule = optimise(program, Options(choices={**SMALL_TILES, "pipelined tiles": pipelined}))
     assert "diamond" in schedule.script
+    assert ("double_buffer" in schedule.script) == (function in (copied_back, in_place))
     compiled = po.compile(schedule, threads=3)
     for sizes in (0, 3, 3), (3, 1, 1), (1, 2, 3), (6, 4, 2), (13, 19, 37), (8, 16, 9):
         ours = grids(*sizes)
