@@ -87,7 +87,8 @@ def _cuts(plan: Plan, loop: Loop, statement: Statement) -> Iterator[tuple[Expr, 
     for test in tests:
         if name not in test.variables or test.variables & set(statement.iterators) - inner - {name}:
             continue
-        holds = statement.scope.where(test)
+        if (holds := statement.scope.where(test)) is None:
+            continue
         sides = [side.apply(values).gist_params(sizes) for side in (holds, holds.complement())]
         start = next(filter(None, (_bound(side, is_upper=True) for side in sides)), None)
         stop = next(filter(None, (_bound(side, is_upper=False) for side in sides)), None)
