@@ -11,7 +11,7 @@ from polyopt.auto.driver import Options, optimise
 from polyopt.errors import Error, ScheduleError
 from polyopt.model.budgets.compilation import compilation
 from polyopt.model.budgets.lock import COMPILING
-from polyopt.model.budgets.work import OverBudget, deep_recursion, step_seconds
+from polyopt.model.budgets.work import OverBudget, deep_recursion, reading, step_seconds
 from polyopt.model.program import Program
 from polyopt.model.signature import ArgumentType, ArrayType
 from polyopt.runtime import cache
@@ -254,8 +254,10 @@ class Compiled:
                 subject = self._source()
                 if not isinstance(subject, Schedule):
                     with compilation(), deep_recursion(subject.name, subject.location):
+                        with reading(subject.name, subject.location, len(subject.statements)):
+                            program = sizes.program(subject, self._strict_fp)
                         options = Options(self._strict_fp, cores=self._cores, typical=sizes.typical)
-                        subject = optimise(sizes.program(subject, self._strict_fp), options)
+                        subject = optimise(program, options)
                 self._schedules[sizes] = subject
             return self._schedules[sizes]
 

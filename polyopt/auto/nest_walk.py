@@ -31,6 +31,7 @@ from polyopt.model.tree import Loop
 # The first that applies gives the first candidate. The last always applies.
 STRATEGIES: tuple[Strategy, ...] = (
     general.skip_single_iteration,
+    short_loops.sink_short_loop,
     short_loops.unroll_short_nest,
     vectorisation.innermost_loop,
     index_set_splitting.split_at_blocks,

@@ -61,7 +61,7 @@ class Array:
     def inner_axes(self) -> tuple[int, ...]:
         """The axes from the contiguous one outwards, if the layout may be C's or Fortran's."""
         axes = tuple(range(self.rank))
-        if self.flat or self.expanded or self.contiguous_axis not in (0, self.rank - 1):
+        if self.expanded or self.contiguous_axis not in (0, self.rank - 1):
             return ()
         return axes if self.contiguous_axis == 0 else axes[::-1]
 

@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
-from polyopt.auto.analysis.dependence_graph import Carries, carries
+from polyopt.auto.analysis.dependence_graph import Carries, carries, recurrent
 from polyopt.auto.analysis.strides import (
     FAR,
     depends_on_outer_loops,
@@ -141,6 +141,12 @@ class ShortNest:
             depends_on_outer_loops(self.plan, loop)
             or any(depends_on_outer_loops(self.plan, other, [loop]) for other in inner)
             or carries(self.plan, loop) is Carries.DEPENDENCE
+            # Each step would wait for the sum of the lanes.
+            or (
+                not loop.statements[1:]
+                and carries(self.plan, loop)
+                and loop.statements[0] in recurrent(self.plan, self.loop)
+            )
         )
 
     def _cost(self, statement: Statement, vector: Loop | None) -> float:
@@ -151,8 +157,10 @@ class ShortNest:
             step = self.step(statement, element, vector) if vector else 0
             pieces = max(registers, extent.bit_count()) if step else 1
             is_fixed = not self.step(statement, element, self.loop) and element not in statement.targets
-            if (step > 1 and not is_fixed) or any(isinstance(index, Checked) for index in element.indices):
+            if step > 1 and not is_fixed:
                 pieces = SHUFFLE * extent
+            if vector and any(isinstance(index, Checked) for index in element.indices):
+                pieces = 2 * SHUFFLE * extent
             total += (
                 self.copies(statement, element, but) * pieces * (STORE if element in statement.targets else 1)
             )

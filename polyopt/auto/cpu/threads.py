@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from polyopt.auto.analysis.dependence_graph import Carries, carries
-from polyopt.auto.analysis.strides import is_short, iterators
+from polyopt.auto.analysis.strides import FAR, depends_on_outer_loops, is_short, iterators
 from polyopt.auto.plan import Plan, Threads
 from polyopt.model.tree import Loop
+
+FEW_TASKS = 16
 
 
 def suits_threads(plan: Plan, loop: Loop, threads: Threads) -> bool:
@@ -25,6 +27,14 @@ def suits_threads(plan: Plan, loop: Loop, threads: Threads) -> bool:
             if moved.get(loop) not in target.variables and len(target.variables & inner) > 1:
                 return False
     return threads is Threads.FREE and plan.allows(plan.parallel, loop)
+
+
+def wants_chunks(plan: Plan, loop: Loop, threads: Threads) -> bool:
+    """Whether the threads need chunks of an innermost loop: they have no loop round it, or a short one."""
+    if threads is Threads.JOIN:
+        is_few = (plan.extent(plan.nest.outer_loops(loop)[-1]) or FAR) <= FEW_TASKS and plan.depth(loop) == 1
+        return is_few and carries(plan, loop) is Carries.NOTHING and not depends_on_outer_loops(plan, loop)
+    return threads is Threads.FREE and not depends_on_outer_loops(plan, loop)
 
 
 def share_out(plan: Plan, loop: Loop, size: int) -> Loop:

@@ -5,16 +5,25 @@ from __future__ import annotations
 import math
 
 from polyopt.auto.analysis.dependence_graph import Carries, carries
-from polyopt.auto.analysis.short_nests import MOST_INSTRUCTIONS, ShortNest, short_nest
-from polyopt.auto.analysis.strides import depends_on_outer_loops, operations
+from polyopt.auto.analysis.short_nests import LONGEST, MOST_INSTRUCTIONS, ShortNest, short_nest
+from polyopt.auto.analysis.strides import (
+    deepest,
+    depends_on_outer_loops,
+    free_loops,
+    iterators,
+    operations,
+    references,
+    stride,
+)
 from polyopt.auto.cpu.peeling import peel_borders
-from polyopt.auto.cpu.threads import share_out
-from polyopt.auto.plan import Plan, Threads
-from polyopt.auto.strategy import Outcome, Site
+from polyopt.auto.cpu.threads import share_out, wants_chunks
+from polyopt.auto.plan import Plan
+from polyopt.auto.strategy import Outcome, Region, Site
 from polyopt.auto.structure.interchange import CLEAR_GAIN
 from polyopt.model.tree import Loop
 
 CHUNK = 1 << 15  # statement instances that a thread takes at a time
+MOST_STREAMS = 4
 MOST_ROLLED = 16  # iterations round the straight code; a larger body is better off in register tiles
 
 
@@ -30,7 +39,7 @@ def unroll_short_nest(plan: Plan, site: Site) -> Outcome | None:
     if math.prod(nest.extents[each] for each in nest.rolled(within.vectors)) > MOST_ROLLED:
         return None
     is_free = carries(plan, loop) is not Carries.DEPENDENCE
-    shares = is_free and site.threads is Threads.FREE and not depends_on_outer_loops(plan, loop)
+    shares = is_free and wants_chunks(plan, loop, site.threads)
     if is_free and plan.all_or_nothing(_as_one_run, plan, nest, shares):
         return Outcome()
     if (
@@ -46,6 +55,34 @@ def unroll_short_nest(plan: Plan, site: Site) -> Outcome | None:
         plan.vectorize(vector, _power_of_two(nest.extents[vector]))
     plan.explain(f"{loop.name}: the short loops inside it are straight code")
     return Outcome()
+
+
+def sink_short_loop(plan: Plan, site: Site) -> Outcome | None:
+    """Move a short loop inside the long ones, if each of its iterations passes over the same memory."""
+    loop, extent = site.loop, plan.extent(site.loop) or 1
+    if not 1 < extent <= LONGEST or plan.nest.memory.division_of(loop.positions[loop.statements[0]]):
+        return None
+    name, *others = heavy = deepest(plan, loop)
+    inner = free_loops(plan, name, plan.depth(loop) + 1)
+    long = [each for each in inner if (plan.extent(each) or LONGEST + 1) > LONGEST]
+    if not long or site.contractions or not set(others).issubset(long[-1].statements):
+        return None
+    steps = [
+        (stride(plan, element, moved[loop]), stride(plan, element, moved[long[-1]]))
+        for each in heavy
+        if (moved := iterators(plan, each)).keys() >= {loop, *long}
+        for element in references(plan.statement(each))
+        if element.variables.issuperset(moved[other] for other in long)
+    ]
+    is_interleaved = any(0 < short < along <= LONGEST for short, along in steps)
+    is_shared = extent <= MOST_STREAMS and (0, 1) in steps and not site.is_recurrence
+    if not (is_interleaved or is_shared) or not plan.reorder(*long, loop):
+        return None
+    plan.explain(
+        f"{loop.name}: it runs inside {long[-1].name}, so that one pass through memory serves it all"
+    )
+    outermost = plan.nest.paths[name][plan.depth(plan.loop(long[0], name))]
+    return Outcome(Region([outermost], site.threads.uncollapsed, regroup=False))
 
 
 def _across(plan: Plan, nest: ShortNest, shares: bool) -> bool:

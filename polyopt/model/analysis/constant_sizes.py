@@ -8,9 +8,12 @@ from dataclasses import replace
 import islpy as isl
 
 from polyopt.model import tree
-from polyopt.model.analysis.summation import Summation
-from polyopt.model.expr import TRUE, Checked, Expr, Load, Var, const, rewrite, substitute
-from polyopt.model.linear import simplify
+from polyopt.model.analysis.bounds import in_bounds, steering_sizes
+from polyopt.model.analysis.conditions import InRange
+from polyopt.model.analysis.extents import trip_counts
+from polyopt.model.analysis.summation import Summation, summation
+from polyopt.model.expr import TRUE, Checked, Expr, Load, Op, Var, const, rewrite, substitute
+from polyopt.model.linear import evaluate, simplify
 from polyopt.model.polyhedra.affine import PARAM, fix_sizes, value_expr
 from polyopt.model.program import Program
 from polyopt.model.statement import Statement
@@ -21,8 +24,6 @@ def with_constant_sizes(program: Program, sizes: Mapping[str, int]) -> Program:
 
     It keeps the names among its sizes, so it is called with the same frame.
     """
-    if not sizes:
-        return program
     values = {name: const(value) for name, value in sizes.items()}
 
     def folded(expr: Expr) -> Expr:
@@ -66,3 +67,45 @@ def with_constant_sizes(program: Program, sizes: Mapping[str, int]) -> Program:
         conditions=tuple(each for each in map(folded, program.conditions) if each != TRUE),
         fallback=None,
     )
+
+
+def without_checks(program: Program, sizes: Mapping[str, int]) -> Program:
+    """The program with no test on a checked subscript that is affine, as `s * i + j` is once `s` is fixed.
+
+    Its `conditions` take the place of the tests. They must hold at these `sizes`, or else nothing changes.
+    """
+
+    def unchecked(statement: Statement) -> Statement:
+        def rule(node: Expr) -> Expr:
+            is_affine = isinstance(node, Checked) and statement.scope.value(node.index) is not None
+            return simplify(node.children[0]) if is_affine else node
+
+        return statement.rewritten(lambda expr: rewrite(expr, rule))
+
+    statements = tuple(map(unchecked, program.statements))
+    if all(
+        new.expressions == old.expressions for new, old in zip(statements, program.statements, strict=True)
+    ):
+        return program
+    result = replace(program, statements=statements)
+    ranges = (InRange(name).condition for name in sorted(steering_sizes(result) - steering_sizes(program)))
+    conditions = (*ranges, *in_bounds(result))
+    holds = all(evaluate(condition, sizes) for condition in conditions)
+    return replace(result, conditions=(*program.conditions, *conditions)) if holds else program
+
+
+def with_short_sums_plain(program: Program) -> Program:
+    """A sum of a few terms is accurate as it is, and needs neither blocks nor compensation."""
+
+    def plain(statement: Statement) -> Statement:
+        def rule(node: Expr) -> Expr:
+            if not isinstance(node, Summation):
+                return node
+            summed = slice(len(statement.iterators) - node.axes, None)
+            update = Op(node.name, node.args, node.dtype)
+            again = summation(update, statement.iterators[summed], trip_counts(statement)[summed])
+            return node if isinstance(again, Summation) else update
+
+        return replace(statement, values=tuple(map(rule, statement.values)))
+
+    return replace(program, statements=tuple(map(plain, program.statements)))

@@ -9,7 +9,7 @@ from functools import lru_cache
 
 import islpy as isl
 
-from polyopt.model.expr import ONE, ZERO, Expr, Var, op
+from polyopt.model.expr import ONE, ZERO, Checked, Expr, Op, Var, loads, op, walk
 from polyopt.model.linear import simplify
 from polyopt.model.polyhedra.affine import SET, value_expr
 from polyopt.model.program import Program, Role
@@ -63,7 +63,7 @@ def estimated_work(program: Program) -> Expr:
 
 
 def shaping_sizes(program: Program) -> tuple[str, ...]:
-    """The sizes that give better code as constants, if they are small: those of loops, and of rows.
+    """The sizes that give better code as constants, if they are small: those of loops, rows and steps.
 
     A number that only counts the steps of an outermost loop is not one, nor is an offset.
     """
@@ -73,6 +73,9 @@ def shaping_sizes(program: Program) -> tuple[str, ...]:
     for statement in program.statements:
         for depth, trip in enumerate(trip_counts(statement)):
             found |= trip.variables if depth and len(trip.variables) == 1 else trip.variables & extents
+        for node in walk(*(each.index for each in walk(*statement.expressions) if isinstance(each, Checked))):
+            if isinstance(node, Op) and node.name in ("mul", "floordiv", "mod") and not loads(node):
+                found.update(arg.name for arg in node.args if isinstance(arg, Var))
     for array in arrays:
         found.update(e.name for n in array.inner_axes[:-1] if isinstance(e := array.shape[n], Var))
     return tuple(name for name in program.sizes if name in found)

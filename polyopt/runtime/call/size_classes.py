@@ -13,7 +13,7 @@ from dataclasses import dataclass, field, replace
 
 from polyopt.model.analysis.collapse import collapsed
 from polyopt.model.analysis.conditions import stride_of
-from polyopt.model.analysis.constant_sizes import with_constant_sizes
+from polyopt.model.analysis.constant_sizes import with_constant_sizes, with_short_sums_plain, without_checks
 from polyopt.model.analysis.extents import estimated_work, shaping_sizes
 from polyopt.model.budgets.work import OverBudget, allowance, budget
 from polyopt.model.expr import (
@@ -69,13 +69,19 @@ class SizeClass:
     is_collapsed: bool = False
     constants: tuple[tuple[str, int], ...] = ()
     strides: tuple[tuple[str, tuple[int, ...]], ...] = ()  # as in `Array`
-    ranges: tuple[int, ...] = ()  # that of each typical size
-    typical: Mapping[str, int] = field(default_factory=dict, compare=False)
+    ranges: tuple[int, ...] = ()  # that of each size, if the optimiser is told them
+    example: Mapping[str, int] = field(default_factory=dict, compare=False)  # the sizes of one such call
+
+    @property
+    def typical(self) -> Mapping[str, int]:
+        return self.example if self.ranges else {}
 
     def program(self, source: Program, strict_fp: bool) -> Program:
         """The source, as it is for these calls."""
         program = collapsed(source, strict_fp)[0] if self.is_collapsed else source
-        program = with_constant_sizes(program, dict(self.constants))
+        if self.constants:
+            program = without_checks(with_constant_sizes(program, dict(self.constants)), self.example)
+            program = program if strict_fp else with_short_sums_plain(program)
         arrays = {name: replace(program.arrays[name], strides=known) for name, known in self.strides}
         return replace(program, arrays={**program.arrays, **arrays}) if arrays else program
 
@@ -113,7 +119,7 @@ class _Form:
             *(
                 any_of(op("eq", stride_of(array.name, axis), const(step)), op("le", extent, ONE))
                 for axis, step in enumerate(strides)
-                if step and (extent := substitute(array.shape[axis], self.sizes)) != ONE
+                if step and not array.flat and (extent := substitute(array.shape[axis], self.sizes)) != ONE
             )
         )
 
@@ -148,9 +154,8 @@ class Classifier:
             for array, steps in form.dense_strides(constants)
             if evaluate(form.has_strides(array, steps), facts)
         )
-        typical = {n: size for n, size in sizes.items() if self.follows_ranges and n not in constants}
-        ranges = tuple(bisect.bisect_left(RANGE_ENDS, size) for size in typical.values())
-        return SizeClass(form is self.collapsed, tuple(constants.items()), strides, ranges, typical)
+        ranges = tuple(bisect.bisect_left(RANGE_ENDS, size) for size in sizes.values() if self.follows_ranges)
+        return SizeClass(form is self.collapsed, tuple(constants.items()), strides, ranges, sizes)
 
     def guard(self, chosen: SizeClass, consulted: Collection[str]) -> Guard:
         """`consulted` has the sizes whose typical values the optimiser asked for."""
