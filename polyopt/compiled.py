@@ -104,7 +104,7 @@ class Compiled:
         stored = cache.load(self._key)
         self._is_stored = stored is not None
         self._record = stored if isinstance(stored, _Record) else self._new_record(types is not None)
-        self.contract = self._record.contract
+        self.contract, self.work = self._record.contract, self._record.classifier.work
         parameters = self.contract.parameters
         self.__name__ = self.contract.name
         self._positions = Positions(

@@ -22,7 +22,7 @@ from polyopt.model.program import Program
 from polyopt.model.signature import ArgumentType
 from polyopt.model.texts import keep_file
 from polyopt.runtime.call.arguments import argument_type
-from polyopt.runtime.call.broadcasts import broadcast_types
+from polyopt.runtime.call.broadcasts import broadcast_types, linear_types
 from polyopt.runtime.call.contract import Contract
 from polyopt.runtime.call.keywords import Positions
 from polyopt.runtime.digest import digest
@@ -185,11 +185,11 @@ class Kernel:
         argument_types = self._types(args)
         general = self._compiled_for(argument_types)
         contract = general.contract
-        broadcast = broadcast_types(contract, contract.conditions.assumptions, argument_types, args)
-        if not broadcast:
+        others = broadcast_types(contract, contract.conditions.assumptions, argument_types, args)
+        if not (others := others or linear_types(contract, general.work, argument_types, args)):
             return general
         general.store()
-        return self._compiled_for(broadcast, general)
+        return self._compiled_for(others, general)
 
     def _gather_entries(self) -> None:
         compiled = self._compiled

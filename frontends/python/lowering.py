@@ -65,7 +65,10 @@ def _fixed_point(function: Any, source: Source, types: Mapping[str, ArgumentType
                 )
                 if general:
                     return program
-                optimistic = with_rows(program)
+                linear = [
+                    name for name, kind in types.items() if isinstance(kind, ArrayType) and kind.is_linear
+                ]
+                optimistic = with_rows(program, linear)
                 assumes = limits_sizes or program.conditions or attempt.out.assumed_no_overlap
                 if optimistic is program and not assumes:
                     return program

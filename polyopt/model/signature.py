@@ -13,6 +13,7 @@ class ArrayType:
     ndim: int
     unit_axis: int | None = -1  # as in `Array`
     broadcast: tuple[int, ...] = ()  # the axes that are known to have extent 1
+    is_linear: bool = False  # a vector that is not to be read as a matrix, however it is subscripted
 
 
 @dataclass(frozen=True)

@@ -34,6 +34,11 @@ def states(A, b, u, x):
                 x[t + 1, i] += A[i, j] * x[t, j]
 
 
+def planes(picture, factors, out):
+    for c in range(len(factors)):
+        out[:, c] = picture[:, c] * factors[c]
+
+
 def scheduled(function, *shapes, strict_fp=False):
     program = po.kernel(function).schedule_for(*map(np.zeros, shapes)).program
     schedule = po.auto(program, strict_fp, AVX512)
@@ -45,9 +50,32 @@ def names(schedule, kind):
     return [loop.name[0] for loop, _ in loops(schedule.nest.order) if loop.kind is kind]
 
 
-def test_channels_run_in_whole_vectors():
-    schedule = scheduled(gains, (50_000, 3), 3, (50_000, 3))
-    assert "x and c are one run through memory" in schedule.reasons
+@pytest.mark.parametrize("function", [gains, planes])
+def test_channels_run_in_whole_vectors(function):
+    schedule = scheduled(function, (50_000, 3), 3, (50_000, 3))
+    assert schedule.reasons[-1].endswith("and c are one run through memory")
+
+
+def test_a_few_long_rows_are_shared_out_in_chunks():
+    def scaled(rows, factors):
+        rows *= factors[:, None]
+
+    assert len(names(scheduled(scaled, (3, 50_000), 3), LoopKind.PARALLEL)) == 2
+
+
+@pytest.mark.parametrize("taps", [2, 3, 5, 9])
+@pytest.mark.parametrize("is_backwards", [False, True])
+def test_a_recursive_filter_is_right(taps, is_backwards):
+    def filtered(a, y):
+        for t in range(len(a), len(y)):
+            for j in range(len(a)):
+                y[t] -= a[j] * y[t - 1 - j if is_backwards else t - len(a) + j]
+
+    a, y = np.linspace(0.1, -0.05, taps), np.sin(np.arange(20_000))
+    expected = y.copy()
+    filtered(a, expected)
+    po.kernel(filtered)(a, y)
+    np.testing.assert_allclose(y, expected, atol=1e-13)
 
 
 @pytest.mark.parametrize(("n", "vector"), [(2, "b"), (8, "j")])

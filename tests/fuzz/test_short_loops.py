@@ -37,6 +37,7 @@ def short_nest(draw):
             [f"s = {value('i')}", "Y[p, i] = max(s, v[i]) - s * v[0]"],
             [f"w[p] = max(w[p], {value('i')})"],
             [f"sums[i] += {value('i')}"],
+            ["w[p] -= v[i] * w[max(p - 1 - i, 0)]"],
             [f"for j in {j}: B[p, i, j] = {value('i', 'j')}"],
             *[
                 [
@@ -53,6 +54,8 @@ def short_nest(draw):
     long = draw.choice(["range(1, n - 1)"] * 4 + ["range(n - 2, 0, -1)", "range(1, n - 1, 2)"])
     parts = [line for _ in range(draw.choice([1, 1, 1, 2])) for line in part()]
     lines = ["n, d = X.shape", f"for p in {long}:", *parts]
+    if sum("for i" in line for line in parts) == 1 and draw.random() < 0.3:
+        lines[1:3] = parts[0].strip(), f"    {lines[1]}"
     return "def f(X, Y, M, B, v, w, sums):\n" + "".join(f"    {line}\n" for line in lines)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import replace
 
 from polyopt.frontends.blocks import Region
@@ -14,11 +14,19 @@ from polyopt.model.program import Array, Program, Role
 from polyopt.model.statement import Statement
 
 
-def with_rows(program: Program) -> Program:
-    """The program with affine subscripts in place of checked ones, where added `conditions` allow that."""
+def with_rows(program: Program, linear: Container[str] = ()) -> Program:
+    """The program with affine subscripts in place of checked ones, where added `conditions` allow that.
+
+    The `linear` arguments stay as they are.
+    """
     returned = {*program.results, *(each.array for some in program.alternatives.values() for each in some)}
     for array in program.arrays.values():
-        if array.role is Role.ARGUMENT and array.rank == 1 and array.name not in returned:
+        if (
+            array.role is Role.ARGUMENT
+            and array.rank == 1
+            and array.name not in returned
+            and array.name not in linear
+        ):
             program = _delinearised(program, array) or program
     return program
 

@@ -1,4 +1,8 @@
-"""Calls that broadcast an axis of extent 1. They get code that is specialised on that extent."""
+"""Calls that break an assumption of the front end, and are parsed again with other types.
+
+One that broadcasts an axis of extent 1 gets code for that extent. One in which `a[s * i + j]` is no matrix,
+because its rows overlap or the last is cut short, gets code for a vector.
+"""
 
 from __future__ import annotations
 
@@ -14,6 +18,7 @@ from polyopt.model.signature import ArgumentType, ArrayType
 from polyopt.runtime.call.arguments import as_array
 from polyopt.runtime.call.binder import Call
 from polyopt.runtime.call.contract import Contract
+from polyopt.runtime.call.size_classes import least_work
 
 
 def broadcast_types(
@@ -40,6 +45,23 @@ def broadcast_types(
             for node in walk(*failed)
         ):
             return {**types, **narrowed}
+    return None
+
+
+def linear_types(
+    contract: Contract, work: Expr, types: Mapping[str, ArgumentType], args: Sequence[Any]
+) -> dict[str, ArgumentType] | None:
+    """The types with no vector read as a matrix, if that would leave a large call in source order."""
+    linear = {
+        name: replace(kind, is_linear=True)
+        for name, kind in types.items()
+        if isinstance(kind, ArrayType) and contract.arrays[name].flat
+    }
+    with suppress(ArgumentError, ZeroDivisionError):
+        sizes = Call(contract, dict(zip(types, args, strict=True))).sizes if linear else None
+        if sizes and evaluate(work, sizes) >= least_work(0):
+            is_met = all(evaluate(condition, sizes) for condition in contract.conditions.assumptions)
+            return None if is_met else {**types, **linear}
     return None
 
 

@@ -8,7 +8,7 @@ import pytest
 import polyopt as po
 import polyopt.compiled
 from polyopt.auto import driver
-from polyopt.model.expr import Var
+from polyopt.model.expr import Var, may_fault
 from polyopt.model.tree import top_loops
 from polyopt.runtime.call import size_classes
 
@@ -155,6 +155,29 @@ def test_errors_speak_of_the_source(eager):
         kernel(np.ones((3, 2)), np.full(3, 2.0))
     with pytest.raises(IndexError, match="size 2"):
         kernel(np.ones((2, 2)), np.zeros(3))
+
+
+def decimated(a, taps, step, start, out):
+    for i in range(len(out)):
+        for j in range(len(taps)):
+            out[i] += taps[j] * a[start + step * i + j]
+
+
+def test_a_fixed_step_needs_no_tests_unless_the_subscripts_wrap_round(compilations):
+    def is_checked():
+        return any(may_fault(*each.expressions) for each in compilations[-1].statements)
+
+    kernel, a, taps = po.kernel(decimated), whole(20_007), whole(5)
+    agrees(kernel, decimated, a, taps, 2, 1, whole(10_000))
+    assert len(compilations) == 1 and not is_checked()
+    agrees(kernel, decimated, a, taps, 2, -3, whole(10_000))
+    with pytest.raises(IndexError):
+        kernel(a, taps, 2, 5, whole(10_000))
+    with pytest.raises((IndexError, OverflowError)):
+        kernel(a, taps, 2, 2**63 - 1, whole(10_000))
+    compilations.clear()
+    agrees(kernel, decimated, whole(60_000), taps, 3, -3, whole(15_000))
+    assert len(compilations) == 1 and is_checked()
 
 
 def views(*shape):
