@@ -3,7 +3,7 @@
     t[checked(k)] + t[checked(k + 1)]      ->      t[k] + t[k + 1] if 0 <= k < n - 1 else (as it was)
 
 The usual case then has no tests for negative indices or for overflow, and its addresses share their parts.
-A vector of subscripts `i + shift` is tested at its ends, and is then a plain load.
+A vector of subscripts `i + shift` is tested at its ends, and is then a plain load or store.
 """
 
 from __future__ import annotations
@@ -50,10 +50,21 @@ def group_subscripts(function: ir.Function, backend: Backend) -> ir.Block:
         return Select(node.condition, *(_grouped(side, function.arrays) for side in node.children[1:]))
 
     def rule(node: ir.Stmt) -> ir.Block:
-        if not isinstance(node, ir.Assign) or not any(isinstance(n, Checked) for n in walk(*node.values)):
+        if not isinstance(node, ir.Assign) or not any(
+            isinstance(n, Checked) for n in walk(*node.values, *node.targets)
+        ):
             return (node,)
         values = tuple(_grouped(rewrite(value, in_sides), function.arrays) for value in node.values)
-        return (replace(node, values=values),)
+        usual = replace(node, values=values)
+        indices = (index for target in node.targets for index in target.children if index.lanes > 1)
+        runs = {
+            i: run for i in indices if isinstance(i, Checked) and i.extent.lanes == 1 and (run := _as_run(i))
+        }
+        if not runs:
+            return (usual,)
+        plain = {index: run[0] for index, run in runs.items()}
+        stores = replace(usual, targets=tuple(replace_nodes(target, plain) for target in node.targets))
+        return (ir.If(any_of(*(test for run in runs.values() for test in run[1:])), (node,), (stores,)),)
 
     return ir.rewrite_nodes(function.body, rule)
 

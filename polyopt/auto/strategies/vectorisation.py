@@ -33,6 +33,7 @@ from polyopt.auto.strategy import Outcome, Site
 from polyopt.auto.structure.interchange import CLEAR_GAIN
 from polyopt.codegen.passes.elementary import has_functions
 from polyopt.model import tree
+from polyopt.model.analysis.rotations import rotation
 from polyopt.model.expr import Checked, Op, walk
 from polyopt.model.linear import constant_value
 from polyopt.model.program import Role
@@ -195,7 +196,9 @@ def _period(plan: Plan, loop: Loop) -> int:
 def _checked_along(plan: Plan, loop: Loop) -> int:
     """How many subscripts of stores would be followed lane by lane. A gather costs what its loads do."""
     return sum(
-        isinstance(index, Checked) and iterators(plan, statement.name).get(loop) in index.variables
+        isinstance(index, Checked)
+        and not rotation(index)
+        and iterators(plan, statement.name).get(loop) in index.variables
         for statement in plan.statements(loop)
         for element in statement.targets
         for index in element.children

@@ -12,6 +12,7 @@ from functools import lru_cache
 
 import islpy as isl
 
+from polyopt.model.analysis.rotations import kept_apart
 from polyopt.model.statement import Access, Statement
 from polyopt.model.tree import Loop
 
@@ -59,6 +60,8 @@ def conflicts(first: Statement, second: Statement) -> tuple[Conflict, ...]:
                 continue  # an accumulator is read and written, so these are the same pairs again
             key = (one.array, kind, reducing)
             pairs = one.relation.apply_range(other.relation.reverse())
+            if one.reference and not one.exact and one.reference == other.reference:
+                pairs = kept_apart(pairs, first, second, one.reference)
             found[key] = found[key].union(pairs) if key in found else pairs
     return tuple(
         Conflict(first, second, array, kind, pairs.coalesce(), reducing)

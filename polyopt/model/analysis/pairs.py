@@ -145,7 +145,7 @@ def _use(statement: Statement, array: str) -> Hashable:
     is_state = statement.reduction is not None and array in statement.arrays_written
     arrays = statement.arrays_written if is_state else {array}
     accesses = frozenset(
-        (access.pattern, access.is_write, statement.accumulates(access))
+        (access.pattern, access.exact or access.reference, access.is_write, statement.accumulates(access))
         for access in statement.accesses
         if access.array in arrays
     )
