@@ -132,7 +132,7 @@ class Evaluator:
     def _compare_ramps(self, expr: Op) -> Value | None:
         """a + s*Lanes < b + t*Lanes is (s - t)*Lanes < b - a, which fits narrow lanes once it is clamped."""
         left, right = map(_ramp, expr.args)
-        if left is None or right is None:
+        if left is None or right is None or expr.lanes <= self.routine.module.target.lanes(INDEX.itemsize):
             return None
         code, step = self.code, left.step - right.step
         reach = abs(step) * expr.lanes + 1

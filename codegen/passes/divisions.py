@@ -60,7 +60,7 @@ def _in_loop(loop: ir.Stmt) -> ir.Block:
         if not _is_quotient(node):
             return node
         x, b = node.children[:2]
-        if not is_fixed(b) or (isinstance(b, Const) and (b.value < 0 or math.frexp(b.value)[0] == 0.5)):
+        if not is_fixed(b) or (isinstance(b, Const) and abs(math.frexp(b.value)[0]) == 0.5):
             return node  # LLVM multiplies by the reciprocal of a power of two
         for fails, why in fault_tests(node):
             b = guarded(b, negation(fails), why)
@@ -71,12 +71,13 @@ def _in_loop(loop: ir.Stmt) -> ir.Block:
 
 @lru_cache(maxsize=64)
 def _quotient(x: Expr, b: Expr) -> Expr:
-    """A negative b would give a zero the wrong sign, so it counts as out of range."""
+    """A zero comes out right too, but for its sign if b is negative."""
     least = x.dtype.smallest_normal * 4.0 ** (x.dtype.significand_bits + 1)  # above it, remainders are exact
-    is_unfit = is_outside(b, least, 1 / least)
+    is_unfit = is_outside(op("abs", b), least, 1 / least)
     r = blend(is_unfit, math.nan, call("div", 1, b))
     q = x * r
     quotient = muladd(-muladd(q, b, -x), r, q)  # NaN if q has overflowed
-    is_large_enough = op("ge", op("abs", quotient), call("mul", call("max", r, 1), least))
-    is_rare = all_of(negation(is_large_enough), op("ne", x, blend(is_unfit, math.nan, const(0, x.dtype))))
+    is_large_enough = op("ge", op("abs", quotient), call("mul", call("max", op("abs", r), 1), least))
+    harmless = blend(call("gt", r, 0), const(0, x.dtype), math.nan)
+    is_rare = all_of(negation(is_large_enough), op("ne", x, harmless))
     return ir.Unlikely(is_rare, op("div", x, b), quotient)

@@ -28,6 +28,7 @@ FAMILIES = {
         "hashing": 1,
         "histogram": 0.5,
     },
+    **{"gather": 2, "records": 1, "register": 0.7},
     **{"unassigned": 2, "paths": 3, "nest": 1},
     **{"statement": 4, "reduction": 3, "twice": 0.7, "long": 0.3, "view": 0.7, "bits": 3},
 }
@@ -344,6 +345,58 @@ class _Writer:
         )
         result = self.pick("h", "h", f"h, g {mask}", f"h, {whole(1, 'g').replace('[i]', '[0]')} {mask}")
         return ["h, g, i = 1, 2, 0", "for i in range(len(a)):", *_indented(body), f"return {result}"]
+
+    def gather(self):
+        self.types["out"] = self.pick(*FLOATS)
+        self.elements()
+        place = self.pick(
+            *("int(b[i]) % len(a)", "int(b[i]) % 3", "min(max(int(b[i]), 1), len(a) - 2)", "int(b[i])"),
+            *("i + n", "(i + n) % len(a)", "(i + int(b[0])) % len(a)", "int(b[0]) % 3 - i", "int(i * 0.7)"),
+        )
+        items = [f"{self.pick('a[{}]', 'a[{}]', 'M[0, {}]', 'M[i % len(M), {}]')}" for _ in range(3)]
+        value = " + ".join(item.format(self.pick("k", "k", "k + 1", "k - 1", "k + 2")) for item in items)
+        test = self.pick(
+            *(f"{low} < k and k < len(a) - {self.pick(0, 2)}" for low in (0, "-len(a)")), "a[i] > x"
+        )
+        body = self.pick(
+            [f"k = {place}", f"out[i] = {value}"],
+            [f"k = {place}", f"if {test}:", f"    out[i] = {value}"],
+            [f"k = {place}", f"out[i] = {value} if {test} else {self.value('v', 1)}"],
+            [f"out[i] = a[{place}]"],
+        )
+        return ["for i in range(len(a)):", *_indented(body)]
+
+    def records(self):
+        step = self.pick(2, 3, 3, 4, 5, 6, 8, 9)
+        first = self.pick(f"{step} * i", f"{step} * i", f"{step} * (len(a) // {step} - 1 - i)")
+        for name in "a", "a", "b", "out":
+            self.read(name, f"{name}[{first} + {self.random.randrange(step)}]", 3)
+        fields = self.random.sample(range(step), self.pick(1, 2, step, step))
+        body = [f"out[{first} + {field}] = {self.value('v', 1)}" for field in fields]
+        body = self.pick(body, body, [f"if a[i] > {self.pick('x', 'b[i]')}:", *_indented(body)])
+        return [f"for i in range(len(a) // {step}):", *_indented(body)]
+
+    def register(self):
+        self.types["a"] = self.pick(*INTEGERS)
+        taps, item = self.random.getrandbits(self.pick(8, 16, 32)), "(int(a[i]) >> k)"
+        step = self.pick(
+            [f"h = (h >> 1) ^ ({taps} if (h ^ {item}) & 1 else 0)"],
+            [f"h = (h >> {self.pick(1, 2)}) ^ {taps} * (h & 1) ^ (int(a[i]) & 255)"],
+            ["if h & 128:", f"    h = (h << 1 ^ {taps}) & 0xFFFF", "else:", "    h = h << 1 & 0xFFFF"],
+            [f"g = ({item} ^ h >> 3 ^ h >> 9) & 1", "h = (h << 1 | g) & 0xFFF"],
+            [f"if {item} & 1:", f"    h = {self.pick('h ^ 5', 'h // 2', 'k')}"],
+        )
+        steps = [
+            f"for k in range({self.pick(4, 8, 8, 11)}):",
+            *_indented(step),
+            self.pick("pass", "out[i] = h"),
+        ]
+        return [
+            f"h = {self.pick('n', 'n & 0xFFFF', '1')}",
+            "for i in range(len(a)):",
+            *_indented(steps),
+            "return h",
+        ]
 
     def histogram(self):
         self.elements()

@@ -7,6 +7,7 @@ import polyopt as po
 from polyopt.codegen.c.faults import Status
 from polyopt.model.dtypes import DType
 from tests.c_runner import Stopped
+from tests.codegen.llvm import test_elementary as functions
 from tests.codegen.llvm import test_operators as operators
 from tests.codegen.llvm.test_memory import strided_copies
 from tests.emulator import NEON, EmulatedIR, emulated, needs_emulator
@@ -106,6 +107,14 @@ def test_automatic_schedules(function):
     schedule = po.auto(po.kernel(function).program(*CASES[function](7)), target=NEON)
     assert "vectorize" in schedule.script
     assert_agrees(function, emulated(schedule))
+
+
+@pytest.mark.parametrize("name", ["pow", "atan2", "log1p", "tan", -1.5])
+def test_elementary_functions(name, monkeypatch):
+    monkeypatch.setattr(functions, "compiled", functions.compiled.__wrapped__)
+    monkeypatch.setattr(functions, "Compiled", EmulatedIR)
+    args = [arg[::16] for arg in functions.samples(name, "float32")]
+    assert functions.errors_in_ulp(name, args, "neon").max() <= functions.MOST_ULP[name]
 
 
 def test_three_lanes():
