@@ -83,7 +83,11 @@ def _forms(plan: Plan, loop: Loop) -> list[Expr]:
             terms = {atom: c for atom, c in terms.items() if loads(atom)}
         yield from (form for atom in terms for child in atom.children for form in inside(child))
 
-    found = (form for element in _elements(plan, loop) for index in element.indices for form in inside(index))
+    # The temporary that takes the product of two slices counts from zero, wherever the slices start.
+    sums = {s.targets[0].array for s in plan.statements(loop) if s.reduction}
+    arrays = plan.nest.program.arrays
+    elements = [e for e in _elements(plan, loop) if e.array not in sums or not arrays[e.array].expanded]
+    found = (form for element in elements for index in element.indices for form in inside(index))
     return [form for form in dict.fromkeys(found) if loop.name in form.variables]
 
 
