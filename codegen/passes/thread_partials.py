@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -10,6 +11,7 @@ from polyopt.codegen import ir
 from polyopt.codegen.passes.loop_ranges import (
     assignments,
     guarded,
+    is_affine,
     is_fixed,
     trip_count,
     varying_in,
@@ -25,6 +27,7 @@ from polyopt.model.tree import LoopKind
 UNEVEN_RUNS = 16  # for each thread, where iterations differ in work and the partial results are scalars
 LANES, MERGED_CHUNK = 8, 64  # elements
 LEAST_MERGED_FOR_THREADS = 30_000
+OPERATIONS_PER_ELEMENT = 16  # of a scatter, for each element of each copy
 
 
 @dataclass(frozen=True)
@@ -49,15 +52,27 @@ class _Copy:
         return all_of(*(all_of(op("ge", i, ZERO), op("lt", i, extent)) for i, extent in axes if i))
 
 
-def with_thread_partials(loop: ir.For, function: ir.Function) -> ir.Block:
+def with_thread_partials(loop: ir.For, function: ir.Function, operations: Expr) -> ir.Block:
+    serial = replace(loop, kind=LoopKind.SERIAL, partials=())
     copies = [_copies(loop, partial, function, ir.THREADS) for partial in loop.partials]
     if not all(copies):
-        return (replace(loop, kind=LoopKind.SERIAL, partials=()),)
+        return (serial,)
     most: Expr = ir.THREADS
     inner = (node for node in ir.nodes(loop.body) if isinstance(node, ir.For))
     is_uneven = any(loop.variable in trip_count(node).variables for node in inner)
     if is_uneven and all(copy.array.rank == 1 for state in copies for copy in state):
         most = ir.THREADS * UNEVEN_RUNS
+        copies = [_copies(loop, partial, function, most) for partial in loop.partials]
+    targets = (e for partial in loop.partials for state in _states(loop.body, partial) for e in state)
+    is_scatter = not all(map(is_affine, targets)) and operations.variables <= {*function.program.sizes}
+    if is_scatter:
+        # The array may be far larger than the part that is reached, so the work must pay for each copy.
+        elements = reduce(
+            operator.add, (reduce(operator.mul, c.array.shape[1:], ONE) for s in copies for c in s)
+        )
+        most = op(
+            "min", most, op("max", operations, ZERO) // op("max", elements * OPERATIONS_PER_ELEMENT, ONE)
+        )
         copies = [_copies(loop, partial, function, most) for partial in loop.partials]
     run, runs = Var(f"{loop.variable}$run"), select(loop.worth_threads, most, ONE)
     start, stop = (loop.start + trip_count(loop) * n // runs * loop.step for n in (run, run + 1))
@@ -78,7 +93,9 @@ def with_thread_partials(loop: ir.For, function: ir.Function) -> ir.Block:
     )
     for copy in (copy for state in copies for copy in state):
         result = (ir.Allocate(copy.array, result),)
-    return result
+    return (
+        guarded(all_of(loop.worth_threads, op("gt", most, ONE)), result, (serial,)) if is_scatter else result
+    )
 
 
 def _by_chunks(row: ir.For, run: Var, runs: Expr) -> ir.For:

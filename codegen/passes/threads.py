@@ -53,7 +53,7 @@ def prepare_threads(function: Function, backend: Backend) -> Block:
         grains = simplify(work) // max(LEAST_WORK_FOR_THREADS // 2, 1)
         loop = _collapsed(node)
         loop = replace(loop, body=_on_one_thread(loop.body), worth_threads=worth)
-        return _with_grains(with_thread_partials(loop, function) if loop.partials else (loop,), grains)
+        return _with_grains(with_thread_partials(loop, function, work) if loop.partials else (loop,), grains)
 
     return prepared(function.body)
 

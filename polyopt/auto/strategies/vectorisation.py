@@ -24,7 +24,7 @@ from polyopt.auto.analysis.strides import (
 from polyopt.auto.cost.trips import USUAL_EXTENT
 from polyopt.auto.cpu.peeling import peel_borders
 from polyopt.auto.cpu.prefetching import stream_inner_loops
-from polyopt.auto.cpu.threads import share_out, wants_chunks
+from polyopt.auto.cpu.threads import share_out, suits_threads, wants_chunks
 from polyopt.auto.cpu.unroll_and_jam import is_jammed
 from polyopt.auto.plan import Plan, Threads
 from polyopt.auto.strategies.general import descend
@@ -58,7 +58,13 @@ def innermost_loop(plan: Plan, site: Site) -> Outcome | None:
         return descend(plan, loop, site.threads.uncollapsed)
     if 1 < (plan.extent(loop) or 0) <= 4:
         plan.unroll(loop)
+    elif _has_chunks(plan, loop, site.threads) and suits_threads(plan, loop, site.threads):
+        share_out(plan, loop, CHUNK)
     return Outcome()
+
+
+def _has_chunks(plan: Plan, loop: Loop, threads: Threads) -> bool:
+    return (plan.extent(loop) or 2 * CHUNK) >= 2 * CHUNK and wants_chunks(plan, loop, threads)
 
 
 def outer_loop(plan: Plan, site: Site) -> Outcome | None:
@@ -142,7 +148,7 @@ def _vectorize_innermost(plan: Plan, loop: Loop, threads: Threads) -> bool:
     width = next((w for w in candidates if plan.allows(plan.vectorize, loop, w)), 0)
     if not width:
         return False
-    if (extent or 2 * CHUNK) >= 2 * CHUNK and wants_chunks(plan, loop, threads):
+    if _has_chunks(plan, loop, threads):
         loop = share_out(plan, loop, CHUNK)
     if period > 1 and (halves := plan.split(loop, period)):
         loop = halves.outer
