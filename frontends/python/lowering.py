@@ -24,6 +24,7 @@ from polyopt.frontends.python.interpreter.statements import Interpreter, frame_f
 from polyopt.frontends.python.interpreter.variables import Variables
 from polyopt.frontends.python.passes.flat_arrays import with_rows
 from polyopt.frontends.python.passes.number_checks import with_checks
+from polyopt.frontends.python.passes.phases import with_affine_phases
 from polyopt.frontends.python.passes.rotations import with_exact_rotations
 from polyopt.frontends.python.passes.scalar_parameters import with_scalar_parameters
 from polyopt.frontends.python.source.function import Source, signature_of, source_of
@@ -69,7 +70,7 @@ def _fixed_point(function: Any, source: Source, types: Mapping[str, ArgumentType
                 linear = [
                     name for name, kind in types.items() if isinstance(kind, ArrayType) and kind.is_linear
                 ]
-                program = with_exact_rotations(program)
+                program = with_exact_rotations(with_affine_phases(program))
                 optimistic = with_rows(program, linear)
                 assumes = limits_sizes or program.conditions or attempt.out.assumed_no_overlap
                 if optimistic is program and not assumes:

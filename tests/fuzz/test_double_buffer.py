@@ -26,6 +26,8 @@ def source(rng):
         body = [rng.choice(UPDATES[::2]).format("V", "U"), rng.choice(COPIES).format("U", "V")]
     else:
         body = [rng.choice(COPIES).format("V", "U"), rng.choice(UPDATES).format("U", "V")]
+    if rng.random() < 0.3:
+        body = [rng.choice(COPIES).format("V", "U"), UPDATES[1].format("V", "U"), "U[:] = V"]
     for _ in range(rng.randint(0, 2)):
         body.insert(rng.randint(0, len(body)), rng.choice(EXTRAS))
     local = rng.choice(["pass", "V = U * 2"])

@@ -36,7 +36,7 @@ from polyopt.frontends.python.source.function import (
 )
 from polyopt.frontends.python.values.arithmetic import truth
 from polyopt.frontends.python.values.tensors import Tensor, TupleIterator, Value, is_array
-from polyopt.model.expr import FALSE, TRUE, ZERO, Const, Expr, negation, op
+from polyopt.model.expr import FALSE, TRUE, ZERO, Const, Expr, const, negation, op
 
 _RETURN = "return"  # the variable that holds a function's result; no name of the user's can be a keyword
 _MAX_CALL_DEPTH = 16
@@ -223,22 +223,25 @@ class Interpreter(Assigner):
         heads = {name: self.variables.at_loop_head(frame.bindings.get(name)) for name in names}
         with out.source_loop(self._loop_name(node, items), items.start, items.stop, items.step) as variable:
             frame.bindings |= heads
-            traded = {name: arrays[other] for name, other in swaps.items()}
+            turns = [{name: arrays[held] for name, held in turn.items()} for turn in _turns(swaps)]
             run = partial(self._iteration, node, partial(items.item, variable))
-            is_even = op("eq", items.ordinal(variable) % 2, ZERO) if swaps else TRUE
-            self._if_else(is_even, partial(run, arrays, traded), partial(run, traded, arrays))
+            body = partial(run, turns[-1], arrays)
+            for n in reversed(range(len(turns) - 1)):
+                is_its_turn = op("eq", items.ordinal(variable) % len(turns), const(n))
+                body = partial(self._if_else, is_its_turn, partial(run, turns[n], turns[n + 1]), body)
+            body()
         out.location = frame.source.location(node)
         ends = frame.bindings
         if not swaps and (found := _find_swaps(heads, ends)):
             out.facts.learn_swaps(site, found)
             raise SourceError("arrays are swapped")  # the facts have changed, so this only ends the pass
         ends |= {name: self.variables.at_loop_exit(head, ends[name], name) for name, head in heads.items()}
-        ends |= {name: self._after_swaps(name, arrays[name], traded[name], items.count) for name in swaps}
+        ends |= {name: self._after_swaps(name, [turn[name] for turn in turns], items.count) for name in swaps}
 
     def _iteration(
         self, node: ast.For, item: Callable[[], Value], before: dict[str, Tensor], after: dict[str, Tensor]
     ) -> bool:
-        """The body of a loop. If it swaps arrays, even and odd iterations each get their own code."""
+        """The body of a loop. If it swaps arrays, each arrangement of them gets its own code."""
         self.frame.bindings |= {name: Bound(array, ()) for name, array in before.items()}
         self._begin(node)
         self.assign([(node.target, item())])
@@ -250,16 +253,19 @@ class Interpreter(Assigner):
                 raise SourceError(f"{' and '.join(after)} must be swapped exactly once in each iteration")
         return False
 
-    def _after_swaps(self, name: str, own: Tensor, other: Tensor, count: Expr) -> Binding:
-        builder = self.out.builder
-        if own.rank == other.rank and all(
-            builder.holds(op("eq", *pair)) for pair in zip(own.shape, other.shape, strict=True)
-        ):
-            other = replace(other, shape=own.shape)
+    def _after_swaps(self, name: str, turns: list[Tensor], count: Expr) -> Binding:
+        builder, own = self.out.builder, turns[0]
         swapped = builder.affine(op("max", count, ZERO), self.out.location) or ZERO
-        view = either_view(op("eq", swapped % 2, ZERO), own, other)
-        if view is None:
-            raise SourceError(f"{name} can be swapped only with an array of the same type and rank")
+        view: Tensor | None = None
+        for n, other in reversed(list(enumerate(turns))):
+            pairs = zip(own.shape, other.shape, strict=False)
+            if own.rank == other.rank and all(builder.holds(op("eq", *pair)) for pair in pairs):
+                other = replace(other, shape=own.shape)
+            view = (
+                other if view is None else either_view(op("eq", swapped % len(turns), const(n)), other, view)
+            )
+            if view is None:
+                raise SourceError(f"{name} can be swapped only with an array of the same type and rank")
         return Bound(view, ())
 
     def _loop_name(self, node: ast.For, items: Iteration) -> str:
@@ -447,13 +453,26 @@ def _array(binding: Binding) -> object:
     return binding.value.expr, binding.value.shape, binding.value.origin
 
 
+def _turns(swaps: dict[str, str]) -> list[dict[str, str]]:
+    """For each iteration until they are all back, the name whose first array each name holds."""
+    turns = [{name: name for name in swaps}]
+    while (turn := {name: turns[-1][other] for name, other in swaps.items()}) != turns[0]:
+        turns.append(turn)
+    return turns
+
+
 def _find_swaps(heads: dict[str, Binding], ends: dict[str, Binding]) -> dict[str, str]:
-    """The pairs of names that end an iteration with each other's arrays."""
+    """The names that pass their arrays round in twos or threes, each with the one that it takes from."""
     arrays = [name for name, head in heads.items() if _array(head) is not None and ends[name] is not head]
-    return {
+    holders = [(_array(heads[name]), name) for name in arrays]
+    taken = {
         name: other
         for name in arrays
-        for other in arrays
-        if name != other
-        and (_array(ends[name]), _array(ends[other])) == (_array(heads[other]), _array(heads[name]))
+        for array, other in holders
+        if array == _array(ends[name]) and name != other
+    }
+    return {
+        name: other
+        for name, other in taken.items()
+        if name in (taken.get(other), taken.get(taken.get(other, "")))
     }

@@ -27,7 +27,7 @@ def distances(plan: Plan, loop: Loop, points: Mapping[str, Sequence[Expr]]) -> d
             .intersect_params(plan.nest.program.context)
         )
         found[a, b] = deltas.project_out(PARAM, 0, deltas.dim(PARAM)).coalesce()
-    return found
+    return {edge: deltas for edge, deltas in found.items() if not deltas.is_empty()}
 
 
 def least_skew(

@@ -22,7 +22,7 @@ def swap_grids(plan: Plan) -> None:
 def _copies_a_stencil(plan: Plan, loop: Loop) -> bool:
     """Whether a copy is a whole sweep of each step, which fusion could not remove."""
     for pair in copies_in(plan.nest, loop):
-        if pair.copy.name in deepest(plan, loop) and (plan.extent(loop) or FEWEST_STEPS) >= FEWEST_STEPS:
+        if pair.copies[0].name in deepest(plan, loop) and (plan.extent(loop) or FEWEST_STEPS) >= FEWEST_STEPS:
             grids = pair.state, pair.scratch
             places = {pair.place(e) for s in plan.statements(loop) for e in references(s) if e.array in grids}
             is_by_rows = plan.nest.program.arrays[pair.state].contiguous_axis == len(pair.offsets) - 1

@@ -28,7 +28,7 @@ from polyopt.auto.analysis.strides import (
 )
 from polyopt.auto.plan import Plan, Threads
 from polyopt.auto.strategy import Outcome, Region, Site
-from polyopt.auto.structure.bands import reordered
+from polyopt.auto.structure.bands import can_be_spelled, reordered
 from polyopt.codegen.python import expression_text
 from polyopt.model import tree
 from polyopt.model.expr import Expr, Op, Select, Var, op
@@ -60,6 +60,16 @@ def tile_in_time(plan: Plan, site: Site) -> Outcome | None:
         return None
     if not _reuse_storage(plan, loop):
         return None
+    arrays = plan.nest.program.arrays
+    counters = [item.statement for item in tree.items(loop.body) if isinstance(item, tree.Leaf)]
+    counters = [
+        name for name in counters if not any(arrays[e.array].shape for e in plan.statement(name).targets)
+    ]
+    rest = [name for name in loop.statements if name not in counters]
+    if counters:  # they have no place on the grid
+        if not (parts := plan.distribute(loop, [counters, rest]) or plan.distribute(loop, [rest, counters])):
+            return None
+        loop = next(part for part in parts if rest[0] in part.statements)
     grid = [plan.typical(axis) or USUAL_POINTS[len(space) - 1] for axis in space]
     cores = plan.cores if site.threads is Threads.FREE else 1
     tasks = plan.all_or_nothing(_tile, plan, plan.loop(loop), grid, cores)
@@ -202,7 +212,15 @@ def _coordinates(plan: Plan, statement: Statement, rank: int) -> list[Expr]:
         moving = [index for index in indices if not index.variables.isdisjoint(statement.iterators)]
         chosen = list(indices if len(indices) == rank else moving[-rank:])
         # Tiles along a subscript such as i // 2 nest one division in another, which isl may never finish.
-        if len(chosen) == rank and all(isinstance(atom, Var) for i in chosen for atom in linear(i).terms):
+        if (
+            len(chosen) == rank
+            and all(
+                isinstance(atom, Var) or atom.variables.isdisjoint(statement.iterators)
+                for i in chosen
+                for atom in linear(i).terms
+            )
+            and all(map(can_be_spelled, chosen))
+        ):
             return chosen
     return []
 

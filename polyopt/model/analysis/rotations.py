@@ -42,6 +42,7 @@ def kept_apart(pairs: isl.Map, first: Statement, second: Statement, element: Loa
         length = first.scope.value(period) if period.variables.isdisjoint(first.iterators) else None
         for x, amount in _moved(total) if is_exact and length is not None else ():
             here, there = first.scope.value(x), second.scope.value(x)
+            assert here is not None
             apart = here.lt_map(there).intersect(here.add(length).gt_map(there))
             apart = apart.union(here.gt_map(there).intersect(here.sub(length).lt_map(there)))
             for n, name in enumerate(first.iterators):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import islpy as isl
@@ -44,7 +44,7 @@ def double_buffer(nest: Nest, loop: LoopRef) -> Nest:
     statements = [nest.program.by_name[name] for name in found.statements]
     require_rewritable(nest, statements)
     first, last = _steps(nest, found, statements)
-    pairs = list(copies_in(nest, found))
+    pairs = copies_in(nest, found)
     arrays = [array for pair in pairs for array in (pair.state, pair.scratch)]
     if not pairs or len(set(arrays)) < len(arrays):
         raise ScheduleError(
@@ -75,7 +75,7 @@ def double_buffer(nest: Nest, loop: LoopRef) -> Nest:
     )
 
 
-def copies_in(nest: Nest, loop: Loop) -> Iterator[Planes]:
+def copies_in(nest: Nest, loop: Loop) -> list[Planes]:
     """The copies in a step, with the array that is first read as the state."""
     program, sizes = nest.program, set(nest.program.sizes)
     sweeps = [[program.by_name[name] for name in item.statements] for item in tree.items(loop.body)]
@@ -92,6 +92,7 @@ def copies_in(nest: Nest, loop: Loop) -> Iterator[Planes]:
         )
         return any(array in s.arrays_read for s in next(filter(None, whole)))
 
+    found: dict[object, Planes] = {}
     for copy in (s for sweep in sweeps if all(map(is_copy, sweep)) for s in sweep):
         assert isinstance(copy.values[0], Load)
         scratch, state = sorted((copy.targets[0], copy.values[0]), key=lambda e: is_read_first(e.array))
@@ -106,7 +107,9 @@ def copies_in(nest: Nest, loop: Loop) -> Iterator[Planes]:
         if users_of(alone, state.array) or users_of(alone, scratch.array):
             continue
         if is_shift and others == {extra} and extra in ((), (Var(copy.iterators[0]),)):
-            yield Planes(state.array, scratch.array, offsets, copy, sweeps, program.context)
+            pair = Planes(state.array, scratch.array, offsets, [], sweeps, program.context)
+            found.setdefault((state.array, scratch.array, offsets), pair).copies.append(copy)
+    return list(found.values())
 
 
 def _steps(nest: Nest, loop: Loop, statements: Sequence[Statement]) -> tuple[Expr, Expr]:
@@ -150,7 +153,7 @@ class _Builder:
 
     def steps(self, suffix: str, when: Callable[[Expr], Expr], parity: int | None = None) -> Node:
         """A copy of the loop, for some of its steps. With a `parity`, it uses the planes."""
-        dropped = set() if parity is None else {pair.copy.name for pair in self._pairs}
+        dropped = set() if parity is None else {copy.name for pair in self._pairs for copy in pair.copies}
 
         def copied(node: Node) -> tuple[Node, dict[str, str]]:
             if isinstance(node, tree.Sequence):
@@ -224,6 +227,6 @@ class _Builder:
         target, source = ends if is_load else ends[::-1]
         domain = domain_of(name, iterators, cells.gist_params(pair.context).coalesce())
         self.statements.append(
-            Statement(name, iterators, domain, (target,), (source,), location=pair.copy.location)
+            Statement(name, iterators, domain, (target,), (source,), location=pair.copies[0].location)
         )
         return place.nest_for(self.statements[-1], names)

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import reduce
 
 import islpy as isl
 
@@ -28,7 +29,7 @@ class Planes:
     state: str
     scratch: str
     offsets: tuple[Expr, ...]
-    copy: Statement
+    copies: list[Statement]
     sweeps: Sequence[Sequence[Statement]]
     context: isl.Set
     # By statement, reference and whether it is written.
@@ -41,10 +42,10 @@ class Planes:
         return tuple(simplify(index + offset) for index, offset in pairs)
 
     def cells(self, is_write: bool, *arrays: str) -> isl.Set:
-        """Those that statements other than the copy write, or read."""
+        """Those that statements other than the copies write, or read."""
         found = self.nowhere
         for statement, access in self._accesses([s for sweep in self.sweeps for s in sweep]):
-            if access.is_write == is_write and access.array in arrays and statement is not self.copy:
+            if access.is_write == is_write and access.array in arrays and statement not in self.copies:
                 found = found.union(self._cells(statement, access))
         return found.coalesce()
 
@@ -60,13 +61,13 @@ class Planes:
     @property
     def changed(self) -> isl.Set:
         """The cells of the state that a step writes."""
-        written = self.cells(True, self.state)
-        return written.union(self._copied) if self.copy.targets[0].array == self.state else written
+        arriving = (self._copied(copy) for copy in self.copies if self.state in copy.arrays_written)
+        return reduce(isl.Set.union, arriving, self.cells(True, self.state))
 
     def handed_on(self, starts_equal: bool) -> isl.Set:
         """The cells of the state that each step leaves in the new plane. It reads no others in the old one.
 
-        With `starts_equal`, the copy has run once already.
+        With `starts_equal`, a whole step has run already.
         """
         if not self._within(self.cells(True, self.scratch), self.changed):
             raise ScheduleError(f"{self.scratch} is written where {self.state} is not")
@@ -75,25 +76,24 @@ class Planes:
             raise ScheduleError(f"the steps do not all leave the same cells of {self.state} in place")
         return kept
 
-    @property
-    def _copied(self) -> isl.Set:
-        return self._cells(self.copy, self.copy.accesses[-1])
+    def _copied(self, copy: Statement) -> isl.Set:
+        return self._cells(copy, copy.accesses[-1])
 
     def _step(self, start: isl.Set, starts_equal: bool) -> isl.Set:
-        equal = self.constant.intersect(self._copied) if starts_equal else self.nowhere
+        equal = self.constant.intersect(self._copied(self.copies[-1])) if starts_equal else self.nowhere
         holds = {(self.state, OLD): start, (self.state, NEW): self.constant}
         holds |= {(self.scratch, plane): equal for plane in (OLD, NEW)}
         plane = OLD
         for sweep in self.sweeps:
             if any(access.array == self.scratch for _, access in self._accesses(sweep)):
                 plane = NEW
-            if self.copy not in sweep:
+            if (copy := next((each for each in self.copies if each in sweep), None)) is None:
                 holds = self._sweep(sweep, holds, plane)
                 continue
-            target, copied = self.copy.targets[0].array, self._copied
+            target, copied = copy.targets[0].array, self._copied(copy)
             source = self._other(target)
             if not self._within(copied, holds[source, OLD].union(holds[source, NEW])):
-                raise ScheduleError(f"{self.copy.name} copies cells of {source} from an earlier step")
+                raise ScheduleError(f"{copy.name} copies cells of {source} from an earlier step")
             for each in OLD, NEW:
                 arriving = holds[source, each].intersect(copied)
                 holds[target, each] = holds[target, each].subtract(copied).union(arriving).coalesce()

@@ -460,6 +460,43 @@ def test_generator_expressions():
     agrees(f, (data(5, 5), data(5)), rtol=1e-14)
 
 
+def test_three_buffers_that_go_round():
+    def f(A, B, C, steps):
+        for _ in range(steps):
+            C[1:] = B[:-1] - A[1:]
+            A, B, C = B, C, A
+        A[0] = 7
+        return B[1]
+
+    agrees(f, *((data(6), data(6, seed=1), data(6, seed=2), steps) for steps in range(-1, 6)))
+
+
+def test_subscripts_that_take_turns_are_affine():
+    def f(A, steps):
+        old, now, new, side, count = 0, 1, 2, 1, 0
+        for _ in range(2, steps):
+            A[new, 1:] = A[now, :-1] - A[old, 1:]
+            old, now, new = now, new, old
+            count += 1
+        for _ in range(steps):
+            A[1 - side, 0] += A[side, 1]
+            side ^= 1
+            A[side, 2] += count
+        return A[now, 1]
+
+    def by_data(A, steps):
+        side = 0
+        for _ in range(steps):
+            A[side, 0] += 1
+            if A[0, 0] > 2:
+                side = 1 - side
+
+    statements = po.kernel(f).program(data(3, 4), 2).statements
+    assert all(access.exact for s in statements if s.iterators for access in s.accesses)
+    for function in f, by_data:
+        agrees(function, *((data(3, 4), steps) for steps in range(8)))
+
+
 def test_buffers_that_are_swapped_are_not_copied():
     def f(A, B, steps):
         for _ in range(steps):
