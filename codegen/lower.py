@@ -29,7 +29,7 @@ from polyopt.codegen.passes.intrinsics import call_intrinsics
 from polyopt.codegen.passes.lane_forwarding import forward_between_lanes
 from polyopt.codegen.passes.muladds import fuse_products
 from polyopt.codegen.passes.narrowing import narrow_integers
-from polyopt.codegen.passes.prefetch import insert_prefetches, prefetch_next_rows
+from polyopt.codegen.passes.prefetch import insert_prefetches, prefetch_next_rows, prefetch_streams
 from polyopt.codegen.passes.recurrences import carry_recurrences
 from polyopt.codegen.passes.scales import guard_scales
 from polyopt.codegen.passes.steady_state import separate_steady_state
@@ -88,6 +88,7 @@ def passes(function: Function, backend: Backend) -> list[FunctionPass | BlockPas
         BlockPass(unroll, when=has_vectors, removes=(LoopKind.UNROLLED,)),
         FunctionPass(prefetch_next_rows, when=backend.has_prefetch),
         FunctionPass(align_rows, when=fills_lines),
+        FunctionPass(prefetch_streams, when=fills_lines),
         FunctionPass(vectorize, when=has_vectors, removes=(LoopKind.VECTOR,)),
         BlockPass(blend_selects, when=has_vectors),
         BlockPass(collapse_bit_recurrences, when=has_vectors),

@@ -136,7 +136,9 @@ class Evaluator:
             return None
         code, step = self.code, left.step - right.step
         reach = abs(step) * expr.lanes + 1
-        gap = code.intrinsic("ssub.sat", self.value(right.first), self.value(left.first))
+        ends = self.value(right.first), self.value(left.first)
+        is_small = _is_modest(linear(left.first)) and _is_modest(linear(right.first))
+        gap = code.binary("sub", *ends) if is_small else code.intrinsic("ssub.sat", *ends)
         gap = code.intrinsic("smin", code.intrinsic("smax", gap, -reach), reach)
         room = self.routine.module.target.vector_bytes // expr.lanes
         dtype = SIGNED[next((size for size in (1, 2) if room <= size and reach < 1 << (8 * size - 1)), 4)]
@@ -408,10 +410,14 @@ def _ramp(expr: Expr) -> _Ramp | None:
         return _Ramp(expr, 0)
     form, lanes = linear(expr), ir.Lanes(expr.lanes)
     rest = form.without(lanes)
-    is_modest = all(abs(c) < _SMALL for c in form.terms.values()) and abs(form.constant) < _SMALL**2
-    if is_modest and all(atom.lanes == 1 and _is_index_arithmetic(atom) for atom in rest.terms):
+    if _is_modest(form) and all(atom.lanes == 1 for atom in rest.terms):
         return _Ramp(rest.expr(), form.terms.get(lanes, 0))
     return None
+
+
+def _is_modest(form: Linear) -> bool:
+    are_small = all(abs(c) < _SMALL and _is_index_arithmetic(atom) for atom, c in form.terms.items())
+    return are_small and abs(form.constant) < _SMALL**2
 
 
 def _may_stop(node: Expr) -> bool:

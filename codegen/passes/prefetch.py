@@ -10,17 +10,57 @@ from dataclasses import replace
 from polyopt.codegen import ir
 from polyopt.codegen.backend import Backend
 from polyopt.codegen.passes.loop_ranges import assignments, depends_on_data, trip_count, with_values
-from polyopt.model.expr import ZERO, Expr, Load, Var, const, loads, op, select
-from polyopt.model.linear import step_along
+from polyopt.model.dtypes import INDEX
+from polyopt.model.expr import ZERO, Expr, Load, Op, Var, const, loads, op, select, walk
+from polyopt.model.linear import interval, step_along
 from polyopt.model.program import Role
 from polyopt.model.tree import LoopKind
 
 CACHE_LINE_BYTES = 64
+AHEAD_BYTES = 512
+MOST_STREAMS = 10
+MOST_OPERATIONS_PER_STREAM = 6  # more would hide the wait
 LONGEST_ROW = 16384  # elements; a longer one might leave the cache before its turn
 
 
 def insert_prefetches(block: ir.Block) -> ir.Block:
     return ir.rewrite_nodes(block, _with_prefetches)
+
+
+def prefetch_streams(function: ir.Function, backend: Backend) -> ir.Block:
+    """NumPy does not align arrays, and a load across two lines is slow unless both are in the first cache."""
+
+    def rule(loop: ir.Stmt) -> ir.Block:
+        if not isinstance(loop, ir.For) or loop.kind is not LoopKind.VECTOR or loop.step != 1:
+            return (loop,)
+        if any(isinstance(node, ir.For | ir.Prefetch) for node in ir.nodes(loop.body)):
+            return (loop,)
+        longest = loop.window[1] - loop.window[0] if loop.window else interval(trip_count(loop), {})[1]
+        values = [value for assign in assignments(loop.body) for value in assign.values]
+        values += [node.condition for node in ir.nodes(loop.body) if isinstance(node, ir.If)]
+        rows = {
+            (e.array, e.indices[:-1], step_along(e.indices[-1], loop.variable)): e
+            for e in loads(*values)
+            if _is_in_argument_row(function, e, loop.variable)
+            and longest * e.dtype.itemsize >= 8 * AHEAD_BYTES
+            if loop.width * e.dtype.itemsize >= CACHE_LINE_BYTES
+        }
+        work = sum(isinstance(node, Op) and node.dtype is not INDEX for node in walk(*values))
+        if not rows or len(rows) > MOST_STREAMS or work > MOST_OPERATIONS_PER_STREAM * len(rows):
+            return (loop,)
+        ahead = ({loop.variable: Var(loop.variable) + AHEAD_BYTES // e.dtype.itemsize} for e in rows.values())
+        requests = (with_values((ir.Prefetch(e),), at)[0] for e, at in zip(rows.values(), ahead, strict=True))
+        return (replace(loop, body=(*requests, *loop.body)),)
+
+    return ir.rewrite_nodes(function.body, rule)
+
+
+def _is_in_argument_row(function: ir.Function, element: Load, variable: str) -> bool:
+    array = function.arrays[element.array]
+    is_contiguous = array.role is not Role.TEMPORARY and array.contiguous_axis == array.rank - 1
+    return (
+        is_contiguous and _is_along_rows(element, variable) and not any(map(depends_on_data, element.indices))
+    )
 
 
 def prefetch_next_rows(function: ir.Function, backend: Backend) -> ir.Block:
@@ -59,12 +99,9 @@ def _rows(function: ir.Function, outer: ir.For, sweep: ir.For) -> list[tuple[str
     return [
         (element.array, element.indices[:-1])
         for element in loads(*ir.expressions(sweep.body))
-        if function.arrays[element.array].role is not Role.TEMPORARY
-        and function.arrays[element.array].contiguous_axis == len(element.indices) - 1
+        if _is_in_argument_row(function, element, sweep.variable)
         and element.indices[-1] == Var(sweep.variable)
-        and _is_along_rows(element, sweep.variable)
         and outer.variable in element.variables
-        and not any(map(depends_on_data, element.indices))
     ]
 
 

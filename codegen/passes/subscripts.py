@@ -9,8 +9,10 @@ A vector of subscripts `i + shift` is tested at its ends, and is then a plain lo
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
+from itertools import count
 
 from polyopt.codegen import ir
 from polyopt.codegen.backend import Backend
@@ -41,6 +43,7 @@ from polyopt.model.program import Array
 
 MOST_NODES = 600  # of an expression that is written twice
 MOST_OFFSET = 64
+MOST_STATEMENTS = 16  # that are searched for the other half of a pair
 
 
 def group_subscripts(function: ir.Function, backend: Backend) -> ir.Block:
@@ -66,7 +69,64 @@ def group_subscripts(function: ir.Function, backend: Backend) -> ir.Block:
         stores = replace(usual, targets=tuple(replace_nodes(target, plain) for target in node.targets))
         return (ir.If(any_of(*(test for run in runs.values() for test in run[1:])), (node,), (stores,)),)
 
-    return ir.rewrite_nodes(function.body, rule)
+    def in_block(block: ir.Block) -> ir.Block:
+        inner = tuple(ir.map_blocks(node, in_block) for node in block)
+        return _with_records_loaded(inner, function, numbers)
+
+    if not any(isinstance(node, Checked) for node in walk(*ir.expressions(function.body))):
+        return function.body
+    numbers = count()
+    return in_block(ir.rewrite_nodes(function.body, rule))
+
+
+def _with_records_loaded(block: ir.Block, function: ir.Function, numbers: Iterator[int]) -> ir.Block:
+    """Pairs such as `p[k, 0]` and `p[k, 1]`, in any statements, are loaded by the first that needs one."""
+    result, before = list(block), dict[int, list[ir.Assign]]()
+    for start in range(len(block)):
+        stop, written = start, set[object]()
+        while (
+            stop < len(block)
+            and isinstance(node := result[stop], ir.Assign)
+            and stop - start < MOST_STATEMENTS
+        ):
+            written |= {target.array if isinstance(target, Load) else target for target in node.targets}
+            stop += 1
+        first = result[start]
+        if not isinstance(first, ir.Assign) or first.targets[0].lanes == 1 or function.may_overlap:
+            continue
+        values = [
+            value for node in result[start:stop] if isinstance(node, ir.Assign) for value in node.values
+        ]
+        own, registers = set(_certain(first.values)), dict[Expr, Expr]()
+        loading = []
+        for pair in _pairs(_certain(values), function.arrays):
+            read = {node.array if isinstance(node, Load) else node for node in walk(pair[0])}
+            if not own.isdisjoint(pair) and written.isdisjoint(read):
+                name = f"{pair[0].array}$pair{next(numbers)}"
+                halves = tuple(ir.Register(f"{name}.{n}", pair[0].dtype, pair[0].lanes) for n in (0, 1))
+                loading.append(ir.Assign(halves, _halves(pair[0]), location=first.location))
+                registers |= zip(pair, halves, strict=True)
+        if loading:
+            change = partial(replace_nodes, replacements=registers)
+            result[start:stop] = [
+                replace(node, values=tuple(map(change, node.values))) if isinstance(node, ir.Assign) else node
+                for node in result[start:stop]
+            ]
+            before[start] = loading
+    return tuple(new for n, node in enumerate(result) for new in (*before.get(n, ()), node))
+
+
+def _certain(roots: Iterable[Expr]) -> list[Expr]:
+    """The loads that are always evaluated, but for those that are grouped already."""
+    return [
+        node
+        for node in ir.always_evaluated(r for r in roots if not _has_fallback(r))
+        if isinstance(node, Load)
+    ]
+
+
+def _has_fallback(root: Expr) -> bool:
+    return any(isinstance(node, ir.Fallback) for node in walk(root))
 
 
 def _grouped(root: Expr, arrays: Mapping[str, Array]) -> Expr:
@@ -148,19 +208,26 @@ def _split(index: Expr) -> tuple[Expr, int]:
 
 
 def _in_pairs(root: Expr, arrays: Mapping[str, Array]) -> Expr:
-    """A lane takes as long to load two adjacent elements as one."""
+    pairs = _pairs(ir.always_evaluated([root]), arrays)
+    return replace_nodes(
+        root, {e: half for pair in pairs for e, half in zip(pair, _halves(pair[0]), strict=True)}
+    )
+
+
+def _pairs(nodes: Iterable[Expr], arrays: Mapping[str, Array]) -> Iterator[tuple[Load, Load]]:
+    """Gathers of adjacent elements. A lane takes as long to load two of those as one."""
     lines: dict[object, dict[int, Load]] = defaultdict(dict)
-    for node in ir.always_evaluated([root]):
-        if isinstance(node, Load) and ir.is_bounded(node) and node.lanes & (node.lanes - 1) == 0:
+    for node in nodes:
+        if isinstance(node, Load) and node.lanes & (node.lanes - 1) == 0 and ir.is_bounded(node):
             axis = arrays[node.array].contiguous_axis
             if axis is not None:
                 form, others = linear(node.indices[axis]), node.indices[:axis] + node.indices[axis + 1 :]
                 lines[node.array, others, frozenset(form.terms.items())][form.constant] = node
-    halves: dict[Expr, Expr] = {}
     for line in lines.values():
-        for place, first in sorted(line.items()):
-            if place + 1 in line and first not in halves:
-                for n in 0, 1:
-                    lanes = range(n * first.lanes, (n + 1) * first.lanes)
-                    halves[line[place + n]] = ir.Shuffle((ir.Pairs(first),), tuple(lanes))
-    return replace_nodes(root, halves)
+        for place in sorted(line):
+            if place in line and place + 1 in line:
+                yield line[place], line.pop(place + 1)
+
+
+def _halves(first: Load) -> tuple[Expr, ...]:
+    return tuple(ir.Shuffle((ir.Pairs(first),), tuple(range(n, n + first.lanes))) for n in (0, first.lanes))

@@ -32,6 +32,15 @@ def shifted(x, shifts, out):
         out[i] = x[i + shifts[0]] + x[(i + shifts[1]) % len(x)] + x[shifts[2] - i]
 
 
+def lengths(points, ends, out):
+    for i in range(len(out)):
+        a, b = ends[i, 0], ends[i, 1]
+        dx = points[a, 0] - points[b, 0]
+        dy = points[a, 1] - points[b, 1]
+        a = ends[i, 1] // 2
+        out[i] = dx * dy + points[b, 2] * points[b, 3] + points[a, 1]
+
+
 def compiled(source, args, lanes, target="host"):
     schedule = po.Schedule(po.kernel(source).program(*args), target=po.Target.named(target))
     return po.compile(schedule.vectorize("i", lanes) if lanes > 1 else schedule, threads=1)
@@ -88,6 +97,18 @@ def test_lanes_that_are_off_load_nothing(dtype, lanes):
             kernel(picture, rows, columns, out)
     rows[40] = -(2.0**63)
     assert_like_python(sample, kernel, picture, rows, columns, out)
+
+
+@pytest.mark.parametrize(("dtype", "lanes"), [("float64", 8), ("int16", 32)])
+def test_fields_of_gathered_records(dtype, lanes):
+    random = np.random.default_rng(0)
+    points, ends = random.integers(0, 9, (23, 4)).astype(dtype), random.integers(-23, 23, (100, 2))
+    kernel = compiled(lengths, [points, ends, np.zeros(100, dtype)], lanes)
+    for side in SIDES:
+        assert_like_python(lengths, kernel, guarded(points, side), ends, np.zeros(100, dtype))
+    ends[9, 1] = 23
+    with pytest.raises(IndexError):
+        kernel(points, ends, np.zeros(100, dtype))
 
 
 def test_a_shift_that_depends_on_data():
