@@ -70,9 +70,20 @@ def matmul(left_rank: int, right_rank: int) -> Contraction:
 
 def dot(left_rank: int, right_rank: int) -> Contraction:
     """It sums the last axis of the left with the last but one of the right, or its only one."""
+    axes = ([left_rank - 1], [max(right_rank - 2, 0)]) if left_rank and right_rank else ([], [])
+    return tensordot(*axes, left_rank, right_rank)
+
+
+def tensordot(
+    left_axes: Sequence[int], right_axes: Sequence[int], left_rank: int, right_rank: int
+) -> Contraction:
+    """It sums each of some axes of the left with one of the right."""
+    for axes, rank in (left_axes, left_rank), (right_axes, right_rank):
+        if len(set(axes).intersection(range(rank))) != len(axes) or len(axes) != len(left_axes):
+            raise SourceError("tensordot sums the same number of distinct axes of each operand")
     left, right = [f"l{n}" for n in range(left_rank)], [f"r{n}" for n in range(right_rank)]
-    if left and right:
-        right[max(right_rank - 2, 0)] = left[-1]
+    for ours, theirs in zip(left_axes, right_axes, strict=True):
+        right[theirs] = left[ours]
     return Contraction(
         [left, right], [label for label in left + right if (label in left) != (label in right)]
     )

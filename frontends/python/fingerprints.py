@@ -53,6 +53,8 @@ def _summary(value: Any, seen: _Seen) -> object:
         return type(value).__name__, [_summary(item, seen) for item in items[: 2 * MAX_CONSTANT_ELEMENTS + 1]]
     names = (getattr(value, name, None) for name in ("__module__", "__qualname__", "__name__"))
     parts: list[object] = [type(value).__name__, *(name for name in names if isinstance(name, str))]
+    if isinstance(owner := getattr(value, "__self__", None), np.ufunc):  # as for np.add.outer
+        parts.append(owner.__name__)
     if has_state(value) and not callable(value):
         with suppress(Exception):  # the kernel's own use of it will say what is wrong
             parts.append(repr(value))

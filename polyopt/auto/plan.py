@@ -23,8 +23,8 @@ from polyopt.runtime.pool.cpus import usable_cores
 from polyopt.schedule.data import cache, compute_at, layout, prune, rfactor
 from polyopt.schedule.data.accumulators import seed_sum, store_first
 from polyopt.schedule.data.double_buffer import double_buffer
+from polyopt.schedule.data.extrema import carry_best, speculate
 from polyopt.schedule.data.reassociate import reassociate
-from polyopt.schedule.data.speculation import speculate
 from polyopt.schedule.data.statements import if_convert, split_targets
 from polyopt.schedule.handles import Halves, forward
 from polyopt.schedule.loops import affine, fusion, mapping, partitioning, reindexing, reordering
@@ -123,6 +123,7 @@ class Plan:
     reassociate = _step(reassociate)
     seed_sum = _step(seed_sum)
     store_first = _step(store_first)
+    carry_best = _step(carry_best)
     speculate = _step(speculate)
     split_targets = _step(split_targets)
     if_convert = _step(if_convert)

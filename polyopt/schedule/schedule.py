@@ -37,12 +37,12 @@ from polyopt.schedule.data.accumulators import seed_sum, store_first
 from polyopt.schedule.data.cache import cache, precompute
 from polyopt.schedule.data.compute_at import compute_at, inline
 from polyopt.schedule.data.double_buffer import double_buffer
+from polyopt.schedule.data.extrema import carry_best, speculate
 from polyopt.schedule.data.layout import layout
 from polyopt.schedule.data.pad import pad
 from polyopt.schedule.data.prune import prune
 from polyopt.schedule.data.reassociate import reassociate
 from polyopt.schedule.data.rfactor import rfactor
-from polyopt.schedule.data.speculation import speculate
 from polyopt.schedule.data.statements import if_convert, split_targets
 from polyopt.schedule.diagnostics.refusal import refusal
 from polyopt.schedule.diagnostics.repairs import find_repair
@@ -150,6 +150,7 @@ class Schedule:
     reassociate = primitive(reassociate)
     seed_sum = primitive(seed_sum)
     store_first = primitive(store_first)
+    carry_best = primitive(carry_best)
     speculate = primitive(speculate)
     split_targets = primitive(split_targets)
     if_convert = primitive(if_convert)

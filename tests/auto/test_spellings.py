@@ -204,3 +204,13 @@ def test_slices_that_share_a_sum_share_their_loops():
     s = normal_form(taps, *args)
     assert len(s.loops) == 2
     assert_same(taps, s, args)
+
+
+def test_a_product_with_the_tail_of_a_matrix_is_a_contraction():
+    def gram(X, C):
+        for i in range(len(C)):
+            C[i:, i] = C[i, i:] = X[:, i] @ X[:, i:]
+
+    s = po.auto(po.kernel(gram).program(*matrices(2)[0]))
+    assert any("is a contraction" in reason for reason in s.reasons)
+    assert_same(gram, s, *matrices(2))

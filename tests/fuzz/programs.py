@@ -90,10 +90,13 @@ class _Writer:
         setup = {
             "s": ["s = V[0]"],
             "t": ["t = V[1]"],
+            "place": ["place = 1"],
             "best": ["best = V[2]", "at = -1"],
             "T": [f"T = np.zeros({LENGTH}, np.{self.arithmetic.dtype})"],
         }
-        results = [name for name in self.used if name in ("s", "best") or (name == "t" and self.chance(0.5))]
+        results = [
+            name for name in self.used if name in ("s", "best", "place") or (name == "t" and self.chance(0.5))
+        ]
         results += ["at"] * ("best" in results)
         lines = [line for name in self.used for line in setup[name]] + body
         lines += [f"return {', '.join(results)}"] * bool(results)
@@ -146,7 +149,7 @@ class _Writer:
         value = self.value(loops)
         kinds = ["store"] * 4 + ["add"] * 4 + ["sum", "max", "temporary", "row", "histogram", "cell"]
         match self.random.choice(
-            [*kinds, "tuple", "stored", "steps"] + ["argmax", "choice"] * self.arithmetic.is_exact
+            [*kinds, "tuple", "stored", "steps"] + ["argmax", "choice", "search"] * self.arithmetic.is_exact
         ):
             case "store":
                 return [f"{self.element(loops, 'AV')} = {value}"]
@@ -175,12 +178,26 @@ class _Writer:
                 between = [f"{self.element(loops, 'AV')} = {self.value(loops)}"] * self.chance(0.3)
                 steps = [f"{self.local('t')} = {value}", *between, f"{test}t += {self.value(loops)}"]
                 return [*steps, f"{self.element(loops, 'AV')} = t"]
+            case "search":
+                return self.search(loops, value)
             case "choice":
                 return self.choice(loops, value)
             case "histogram":
                 return [f"V[P[{self.subscript(loops)}]] += {value}"]
         comparison = self.random.choice([">", ">", ">=", "<"])
         return [f"if {value} {comparison} {self.local('best')}:", f"    best, at = {value}, {loops[-1]}"]
+
+    def search(self, loops, value):
+        """A search that keeps only a place or a mark, or that starts itself."""
+        i, place, best = loops[-1], self.local("place"), self.element(loops[:-1] or loops, "V")
+        comparison = self.random.choice(["<", ">="])
+        return self.random.choice(
+            [
+                [f"if W[{i} + {MARGIN}] {comparison} W[{place}]: {place} = {i} + {MARGIN}"],
+                [f"if {value} > 0: {place} = {self.random.choice([i, '3'])}"],
+                [f"if {i} == 0 or {value} > {best}: {best} = {value}"],
+            ]
+        )
 
     def choice(self, loops, value):
         """A least or greatest value, in one of its spellings."""

@@ -12,7 +12,15 @@ WEIGHTS = {
     **{"fuse": 3, "distribute": 2, "reorder_statements": 1, "partition": 1, "affine": 1, "reindex": 1},
     **{"parallel": 4, "vectorize": 5, "unroll": 2, "unroll_and_jam": 1, "prefetch": 0.3, "specialize": 1},
     **{"cache": 2, "precompute": 1, "compute_at": 3, "inline": 2, "rfactor": 1, "layout": 1, "pad": 0.5},
-    **{"split_targets": 1, "if_convert": 1, "store_first": 1, "seed_sum": 1, "speculate": 0.5, "prune": 1},
+    **{
+        "split_targets": 1,
+        "if_convert": 1,
+        "store_first": 1,
+        "seed_sum": 1,
+        "speculate": 0.5,
+        "carry_best": 0.5,
+        "prune": 1,
+    },
 }
 LAYOUTS = ["{ [x] -> [x mod 4, floor(x / 4)] }", "{ [x] -> [x mod 2] }", "{ [x, y] -> [y, x] }"]
 
@@ -131,7 +139,7 @@ class _Arguments:
     def if_convert(self):
         return (self.statement.name,)
 
-    speculate = if_convert
+    speculate = carry_best = if_convert
 
     def store_first(self):
         copies = [s.name for s in self.nest.program.statements if isinstance(s.values[0], Load)]

@@ -12,13 +12,15 @@ from polyopt.frontends.numpy import contractions
 from polyopt.frontends.numpy.contractions import Contraction
 from polyopt.frontends.numpy.promotion import result_type
 from polyopt.frontends.python.emit.emitter import Emitter
-from polyopt.frontends.python.emit.shapes import broadcast, same_extent
+from polyopt.frontends.python.emit.shapes import axis_number, broadcast, same_extent
 from polyopt.frontends.python.emit.stores import computed
-from polyopt.frontends.python.functions.elementwise import as_type, stored_in_out
+from polyopt.frontends.python.functions.elementwise import as_type, call_ufunc, stored_in_out
+from polyopt.frontends.python.functions.reductions import FUNCTIONS as REDUCTIONS
 from polyopt.frontends.python.functions.reductions import reduction
 from polyopt.frontends.python.values.arithmetic import apply
-from polyopt.frontends.python.values.tensors import Tensor, Value, axis, tensor
-from polyopt.model.expr import ONE, Expr
+from polyopt.frontends.python.values.tensors import Tensor, Value, axis, known_integer, tensor
+from polyopt.model.expr import ONE, Expr, op
+from polyopt.model.linear import simplify
 
 
 def _contract(out: Emitter, operands: Sequence[Tensor], form: Contraction) -> Value:
@@ -49,11 +51,11 @@ def _product(
     left, right = tensor(a), tensor(b)
     form = form_for(left.rank, right.rank)
     for label in form.summed:
-        n = form.operands[1].index(label)
+        m, n = (labels.index(label) for labels in form.operands)
         extent = same_extent(
-            emitter, left.shape[-1], right.shape[n], "the inner dimensions of a product differ"
+            emitter, left.shape[m], right.shape[n], "the inner dimensions of a product differ"
         )
-        left = Tensor(left.expr, left.kinds, (*left.shape[:-1], extent))
+        left = Tensor(left.expr, left.kinds, (*left.shape[:m], extent, *left.shape[m + 1 :]))
         right = Tensor(right.expr, right.kinds, (*right.shape[:n], extent, *right.shape[n + 1 :]))
     return stored_in_out(emitter, _contract(emitter, [left, right], form), out)
 
@@ -78,6 +80,37 @@ def _multi_dot(emitter: Emitter, /, arrays: Value, *, out: Value = None) -> Valu
     return _product(contractions.dot, emitter, factors[0], factors[1], out)
 
 
+def _tensordot(out: Emitter, /, a: Value, b: Value, axes: Value = 2) -> Value:
+    left, right = tensor(a), tensor(b)
+    if isinstance(axes, tuple) and len(axes) == 2:
+        sides = (side if isinstance(side, tuple) else (side,) for side in axes)
+        ours, theirs = (
+            [axis_number(n, each.rank) for n in side] for side, each in zip(sides, (left, right), strict=True)
+        )
+    else:
+        count = known_integer(axes, "axes")
+        ours, theirs = [*range(left.rank - count, left.rank)], [*range(count)]
+    return _product(partial(contractions.tensordot, ours, theirs), out, left, right)
+
+
+def _inner(out: Emitter, /, a: Value, b: Value) -> Value:
+    return _tensordot(out, a, b, (-1, -1) if tensor(a).rank and tensor(b).rank else 0)
+
+
+def _trace(out: Emitter, /, a: Value) -> Value:
+    matrix = tensor(a)
+    if matrix.rank != 2:
+        raise SourceError("np.trace is supported for two-dimensional arrays only")
+    diagonal = matrix.viewed([axis(0), axis(0)], [simplify(op("min", *matrix.shape))])
+    return REDUCTIONS[np.sum](out, diagonal)
+
+
+def _ufunc_outer(ufunc: np.ufunc, emitter: Emitter, a: Value, b: Value, /, out: Value = None) -> Value:
+    left, right = tensor(a), tensor(b)
+    widened = left.viewed([*map(axis, range(left.rank))], [*left.shape, *[ONE] * right.rank])
+    return call_ufunc(ufunc, emitter, widened, right, out=out)
+
+
 def _outer(out: Emitter, /, a: Value, b: Value) -> Value:
     if tensor(a).rank != 1 or tensor(b).rank != 1:
         raise SourceError("np.outer is supported for one-dimensional arrays only")
@@ -92,10 +125,18 @@ def _einsum(out: Emitter, subscripts: Value, /, *operands: Value, optimize: Valu
     return _contract(out, tensors, form)
 
 
+_BINARY = [
+    each for each in vars(np).values() if isinstance(each, np.ufunc) and each.nin == 2 and not each.signature
+]
+
 FUNCTIONS: dict[object, Callable[..., Value]] = {
     np.matmul: matmul,
     np.dot: partial(_product, contractions.dot),
     np.linalg.multi_dot: _multi_dot,
+    np.tensordot: _tensordot,
+    np.inner: _inner,
+    np.trace: _trace,
+    **{ufunc.outer: partial(_ufunc_outer, ufunc) for ufunc in _BINARY},
     np.outer: _outer,
     np.einsum: _einsum,
 }

@@ -5,7 +5,7 @@ from __future__ import annotations
 from polyopt.auto.analysis.dependence_graph import Carries, carries
 from polyopt.auto.analysis.strides import iterators, operations, references, users
 from polyopt.auto.normalise.last_values import peel_last_values
-from polyopt.auto.normalise.storage_reuse import store_in_place
+from polyopt.auto.normalise.storage_reuse import accumulate_in_place, store_in_place
 from polyopt.auto.plan import Plan
 from polyopt.model.expr import TRUE, Expr, Var
 from polyopt.model.linear import linear
@@ -16,6 +16,7 @@ STRIP_ROWS = 32
 
 
 def prepare_producers(plan: Plan) -> None:
+    accumulate_in_place(plan)  # again, since its loops may have new coordinates
     store_in_place(plan)
     peel_last_values(plan)
     arrays = [a.name for a in plan.nest.program.arrays.values() if a.role is Role.TEMPORARY and a.rank >= 2]

@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+from functools import partial
 from itertools import combinations
 
 from polyopt.auto.analysis.strides import users
 from polyopt.auto.plan import Plan
+from polyopt.model.analysis.affine_choices import settled
 from polyopt.model.analysis.reductions import folding
 from polyopt.model.expr import (
+    FALSE,
     SLOW_OPERATIONS,
     TRUE,
+    Const,
     Expr,
     Load,
     Op,
     Raising,
+    Var,
     loads,
     replace_nodes,
     select,
@@ -21,6 +26,7 @@ from polyopt.model.expr import (
 )
 from polyopt.model.program import Role
 from polyopt.model.statement import Statement
+from polyopt.schedule.data.staging import with_reads
 
 MOST_NODES = 400  # in a value that is forwarded
 
@@ -70,7 +76,18 @@ def is_update(statement: Statement) -> bool:
         return False
     if statement.guard == TRUE and statement.targets[0] not in loads(*statement.values):
         return False
-    return folding(statement) is not None or is_product(statement)
+    return folding(statement) is not None or is_product(statement) or second_iteration(statement) is not None
+
+
+def second_iteration(statement: Statement) -> int | None:
+    """Where an update begins to be a reduction, if it starts itself, as `if j == 0 or x > best` does."""
+    for node in walk(statement.guard, *statement.values):
+        match node:
+            case Op("eq", (Var(name), Const(first))) if (name,) == statement.iterators[-1:]:
+                rest = with_reads(statement, {node: FALSE}).rewritten(partial(settled, statement))
+                is_summed = len(rest.targets) == 1 and name not in rest.targets[0].variables
+                return first + 1 if is_summed and folding(rest) else None
+    return None
 
 
 def is_product(update: Statement) -> bool:

@@ -38,6 +38,26 @@ def store_in_place(plan: Plan) -> None:
             plan.all_or_nothing(_store_in_result, plan, array.name, is_shared=False)
 
 
+def align_slices(plan: Plan) -> None:
+    """The sums for a slice `[i:]` are numbered from 0. Numbered from `i`, they have its subscripts."""
+    for array in _accumulators(plan):
+        if array.shape:
+            sinks = (user for user in users(plan, array.name) if array.name not in user.arrays_written)
+            offsets = {
+                _offset(read) for sink in sinks for read in references(sink) if read.array == array.name
+            }
+            if len(offsets) == 1 and (axis := offsets.pop()) is not None:
+                names = [f"x{n}" for n in range(array.rank)]
+                places = [*names[:-1], f"{names[-1]} + {names[axis]}"]
+                plan.layout(array.name, f"{{ [{', '.join(names)}] -> [{', '.join(places)}] }}")
+
+
+def _offset(element: Load) -> int | None:
+    """The axis whose subscript is taken from the last, as `i` is in `T[i, j - i]`."""
+    terms = linear(element.indices[-1]).terms
+    return next((n for n, index in enumerate(element.indices[:-1]) if terms.get(index) == -1), None)
+
+
 def _accumulators(plan: Plan) -> list[Array]:
     program = plan.nest.program
     updated = {

@@ -13,14 +13,14 @@ from dataclasses import replace
 from polyopt.auto.analysis.dependence_graph import Carries, carries
 from polyopt.auto.analysis.strides import is_short
 from polyopt.auto.normalise.forwarding import LITTLE_WORK, forward_values
-from polyopt.auto.normalise.names import is_product, is_update, named_values, work, writers
-from polyopt.auto.normalise.storage_reuse import accumulate_in_place
+from polyopt.auto.normalise.names import is_product, is_update, named_values, second_iteration, work, writers
+from polyopt.auto.normalise.storage_reuse import accumulate_in_place, align_slices
 from polyopt.auto.plan import Plan
 from polyopt.model import tree
 from polyopt.model.expr import TRUE, Select, loads, may_fault, walk
 from polyopt.model.statement import Statement
 from polyopt.model.tree import Loop
-from polyopt.schedule.data.speculation import without_forgetting
+from polyopt.schedule.data.extrema import compared_items, without_forgetting
 from polyopt.schedule.data.staging import with_reads
 from polyopt.schedule.data.statements import if_converted
 
@@ -35,15 +35,33 @@ def normalise_updates(plan: Plan) -> None:
             plan.split_targets(statement.name)
     forward_values(plan)
     for statement in plan.nest.program.statements:
+        if statement.reduction is None and statement.name in plan.nest.paths:
+            _make_reduction(plan, statement)
+    for statement in plan.nest.program.statements:
         if _gains_by_conversion(plan, statement):
             plan.if_convert(statement.name)
     accumulate_in_place(plan)
+    align_slices(plan)
     for statement in plan.nest.program.statements:
         if statement.reduction is None and statement.iterators and without_forgetting(statement):
             plan.all_or_nothing(_speculate, plan, statement.name)
     for name in plan.nest.paths:
         for depth in range(len(plan.nest.paths[name]) - 1):
             _fuse_slices(plan, plan.nest.paths[name][depth], name)
+
+
+def _make_reduction(plan: Plan, statement: Statement) -> None:
+    if compared_items(statement) and plan.carry_best(statement.name):
+        plan.explain(f"{statement.name} keeps the best item beside its index, which makes it a reduction")
+    elif (second := second_iteration(statement)) is not None:
+        loop = plan.nest.paths[statement.name][-1]
+        if len(loop.statements) == 1 and not loop.descending and not is_short(plan, loop):
+            plan.all_or_nothing(_start_apart, plan, statement.name, loop, second)
+
+
+def _start_apart(plan: Plan, name: str, loop: Loop, second: int) -> bool:
+    plan.explain(f"{name}: without the first iteration of {loop.name}, it is a reduction")
+    return bool(plan.partition(loop, second)) and plan.if_convert(name)
 
 
 def _gains_by_conversion(plan: Plan, statement: Statement) -> bool:

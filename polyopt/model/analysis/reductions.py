@@ -163,7 +163,7 @@ def _marked(program: Program, statement: Statement) -> Statement:
         guard, *values = (rewrite(expr, _normalised) for expr in (statement.guard, *statement.values))
         reduction = _selection_in(program, statement, guard, values)
     else:
-        reduction = folding(statement)
+        reduction = folding(statement) or _marking(program, statement)
     return statement if reduction is None else replace(statement, reduction=reduction)
 
 
@@ -174,6 +174,26 @@ def folding(statement: Statement) -> Reduction | None:
     operators = _operators(select(guard, value, state), state)
     kinds = {operator_reduction(operator, state.dtype) for operator in operators or ()}
     return kinds.pop() if len(kinds) == 1 else None
+
+
+def _marking(program: Program, statement: Statement) -> Reduction | None:
+    """`if test: found = 1` or `if test: last = i`, on integers. A partial result starts as no such mark."""
+    (state,), (mark,) = statement.targets, statement.values
+    inner = statement.iterators[-1:]
+    if not state.dtype.is_integer or not inner or inner[0] in state.variables or may_fault(state):
+        return None
+    if statement.guard == TRUE or _mentions(statement.guard, state):
+        return None
+    old, new = Slot(0, state.dtype), Slot(1, state.dtype)
+    if isinstance(mark, Const):
+        merge = (select(op("eq", new, mark), new, old),)
+        return Reduction("mark", (const(mark.value + 1, state.dtype),), merge, True, merge, True)
+    path = program.paths[statement.name]
+    if mark != Var(inner[0]) or loop_values(statement, path) != tuple(map(Var, statement.iterators)):
+        return None
+    latest, never = ("min", INDEX.highest) if path[-1].descending else ("max", INDEX.lowest)
+    merge = (select(op("ne", new, const(never)), new, old),)
+    return Reduction("last index", (const(never),), merge, False, (op(latest, old, new),), True, inner)
 
 
 def _normalised(node: Expr) -> Expr:

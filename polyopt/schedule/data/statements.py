@@ -9,6 +9,7 @@ from itertools import permutations
 from polyopt import limits
 from polyopt.errors import ScheduleError
 from polyopt.model import tree
+from polyopt.model.analysis.affine_choices import settled
 from polyopt.model.analysis.reductions import as_extremum
 from polyopt.model.dtypes import BOOL
 from polyopt.model.expr import (
@@ -136,7 +137,7 @@ def if_converted(nest: Nest, statement: Statement) -> Statement | None:
             return any_of(state, condition) if item.value else all_of(state, negation(condition))
         return _extremum(condition, item, state, nest.strict_fp) or _logical(statement, node)
 
-    value = rewrite(select(statement.guard, statement.values[0], state), converted)
+    value = rewrite(settled(statement, select(statement.guard, statement.values[0], state)), converted)
     if value == statement.values[0] and statement.guard == TRUE:
         return None
     return replace(statement, values=(value,), guard=TRUE, reduction=None)

@@ -42,3 +42,50 @@ def test_refusals():
         s.speculate("S0")
     with pytest.raises(po.ScheduleError, match="S1 is no `m = max"):
         s.speculate("S1")
+
+
+def by_index(A, places):
+    for i in range(len(A)):
+        at = places[i]
+        for j in range(A.shape[1]):
+            if abs(A[i, at]) <= abs(A[i, j]):
+                at = j
+        places[i] = at
+
+
+def last_negative(A, places):
+    for i in range(len(A)):
+        for j in range(A.shape[1] - 1, -1, -1):
+            if A[i, j] < -3:
+                places[i] = j
+
+
+def marked(A, places):
+    for i in range(len(A)):
+        for j in range(A.shape[1]):
+            if A[i, j] < -3:
+                places[i] = 7
+
+
+def starts_itself(A, places):
+    for i in range(len(A)):
+        best = 9.0
+        for j in range(A.shape[1]):
+            item = A[i, j] - 9
+            if j == 0 or item > best:
+                best = item
+        places[i] = best < -5
+
+
+@pytest.mark.parametrize("function", [by_index, last_negative, marked, starts_itself])
+def test_searches_become_reductions(function):
+    A, places = numbers(6, 37), np.array([0, 5, -1, 8, 36, 20])
+    A[0], A[1, 5], A[2, 0] = 1, np.nan, np.nan
+    s = po.auto(po.kernel(function).program(A, places))
+    assert "partial" in str(s)
+    assert_same(function, s, (A, places), (A[:, :0], places))
+
+
+def test_carry_best_keeps_the_error_of_a_bad_start():
+    with pytest.raises(IndexError):
+        po.kernel(by_index)(numbers(1, 37), np.array([37]))
