@@ -15,7 +15,7 @@ from functools import lru_cache, partial
 
 from polyopt.codegen import ir
 from polyopt.codegen.backend import Backend
-from polyopt.codegen.passes.elementary import error_functions, exponentials, logarithms, powers, trigonometry
+from polyopt.codegen.passes.elementary import exponentials, logarithms, powers, special, trigonometry
 from polyopt.model.dtypes import DType
 from polyopt.model.expr import Const, Expr, Op, Raising, rewrite, walk
 
@@ -27,7 +27,7 @@ def _by_name(*formulas: Formula) -> dict[str, Formula]:
 
 
 UNFUSED: dict[str, Formula] = {
-    **_by_name(exponentials.exp, exponentials.tanh, logarithms.log, error_functions.erf),
+    **_by_name(exponentials.exp, exponentials.tanh, logarithms.log, special.erf),
     **{name: partial(trigonometry.sine, name, has_fma=False) for name in ("sin", "cos")},
 }
 # These rely on a multiply-add that rounds once. A machine without one calls libm.
@@ -37,7 +37,7 @@ _FUSED: dict[str, Formula] = {
     **_by_name(logarithms.log2, logarithms.log10, logarithms.log1p),
     **_by_name(logarithms.asinh, logarithms.acosh, logarithms.atanh),
     **_by_name(trigonometry.tan, trigonometry.asin, trigonometry.acos, trigonometry.atan, trigonometry.atan2),
-    **_by_name(powers.cbrt, powers.hypot, powers.truncmod, error_functions.erfc),
+    **_by_name(powers.cbrt, powers.hypot, powers.truncmod, special.erfc, special.lgamma),
     **{name: partial(trigonometry.sine, name, has_fma=True) for name in ("sin", "cos")},
     "pow": powers.power,
 }

@@ -161,3 +161,35 @@ def erfc_tail(terms: int, centre: int, limit: float) -> Coefficients:
         return ((1 + 2 * x) * _scaled_erfc(x) - 1) * (x + centre) / x
 
     return _fit(tail, -0.5, limit / (limit + centre) - 0.5, terms)
+
+
+@cache
+def _bernoulli(n: int) -> Fraction:
+    return (
+        -sum((math.comb(n + 1, k) * _bernoulli(k) for k in range(n)), Fraction()) / (n + 1)
+        if n
+        else Fraction(1)
+    )
+
+
+def _stirling(z: Decimal) -> Decimal:
+    """x (lgamma(x) - (x - 1/2) log(x) + x - log(2 pi) / 2) for x >= 8, where z = 1 / x^2."""
+    terms = (_bernoulli(2 * n) / (2 * n * (2 * n - 1)) for n in range(1, 16))
+    return sum((term.numerator * z**n / term.denominator for n, term in enumerate(terms)), Decimal())
+
+
+@cache
+def stirling_tail(terms: int) -> Coefficients:
+    return _fit(_stirling, 0, 1 / 64, terms)
+
+
+@cache
+def lgamma_near_two(terms: int) -> Coefficients:
+    """lgamma(2 + t) / (t (t + 1)) for -3/4 <= t <= 1/4."""
+
+    def ratio(t: Decimal) -> Decimal:
+        x = t + 30
+        large = (2 * x - 1) / 2 * x.ln() - x + (8 * _QUARTER_PI).ln() / 2 + _stirling(1 / (x * x)) / x
+        return (large - math.prod((t + n for n in range(2, 30)), start=Decimal(1)).ln()) / (t * (t + 1))
+
+    return _fit(ratio, -0.75, 0.25, terms)

@@ -1,3 +1,4 @@
+import ctypes.util
 import functools
 import itertools
 import math
@@ -150,3 +151,15 @@ def test_results_that_a_float_can_hold_are_exact(dtype):
 def test_strict_fp_gives_the_bits_of_libm(name):
     x = np.random.default_rng(0).uniform(0.01, 5, 2000)
     assert apply(name, x, strict_fp=True).tolist() == list(map(getattr(math, name), x))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_lgamma(dtype):
+    """Beside libm's in more precision. Python's own is less accurate near 1 and 2."""
+    libm = ctypes.CDLL(ctypes.util.find_library("m"))
+    libm.lgammal.argtypes, libm.lgammal.restype = [ctypes.c_longdouble], ctypes.c_longdouble
+    (x,) = samples("lgamma", dtype, 1000)
+    x = np.concatenate([abs(x), x[:200], abs(x) + 1, [0, 1, 2, np.inf, np.nan]], dtype=dtype)
+    got, expected = apply("lgamma", x), rounded(np.array(list(map(libm.lgammal, x.tolist()))), dtype)
+    np.testing.assert_array_max_ulp(got, expected, 3)
+    np.testing.assert_array_equal(got, apply("lgamma", x, lanes=1))

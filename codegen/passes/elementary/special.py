@@ -1,12 +1,22 @@
-"""erf and erfc."""
+"""erf, erfc and lgamma."""
 
 from __future__ import annotations
 
 import math
 
+from polyopt.codegen import ir
 from polyopt.codegen.passes.elementary import series
-from polyopt.codegen.passes.elementary.arithmetic import blend, by_type, call, muladd, polynomial, product
+from polyopt.codegen.passes.elementary.arithmetic import (
+    blend,
+    by_type,
+    call,
+    is_outside,
+    muladd,
+    polynomial,
+    product,
+)
 from polyopt.codegen.passes.elementary.exponentials import exp_in_range, exp_of_pair, scaled
+from polyopt.codegen.passes.elementary.logarithms import log_as_pair
 from polyopt.model.expr import Expr, op
 
 
@@ -36,3 +46,20 @@ def erfc(x: Expr) -> Expr:
     residual = muladd(gaussian, p, muladd(rough * -2, size, gaussian - rough))
     result = scaled(muladd(residual, inverse, rough), k)
     return blend(call("lt", x, 0), call("sub", 2, result), result)
+
+
+def lgamma(x: Expr) -> Expr:
+    """Stirling's series from 8 on. Below, gamma(x + 1) = x gamma(x) leads to 2 + t. Negative x go to libm."""
+    whole = op("floor", call("add", x, 0.75))
+    t, is_large, is_small = x - whole, call("ge", x, 8), call("lt", whole, 2)
+    factors = blend(call("eq", whole, 0), muladd(x, x, x), blend(is_small, x, 1))
+    for n in range(2, 8):
+        factors = blend(call("gt", whole, n), factors * (t + n), factors)
+    log = log_as_pair(blend(is_large, x, factors), is_precise=False)
+    high, low = (blend(is_small, call("sub", 0, part), part) for part in log)
+    near = muladd(muladd(t, t, t), polynomial(series.lgamma_near_two(by_type(x, 10, 21)), t), high) + low
+    inverse, less_half = call("div", 1, x), call("sub", x, 0.5)
+    tail = polynomial(series.stirling_tail(by_type(x, 2, 6)), inverse * inverse)
+    rest = muladd(less_half, log.low, muladd(inverse, tail, (math.log(2 * math.pi) - 1) / 2))
+    usual = blend(is_large, muladd(less_half, log.high - 1, rest), near)
+    return ir.Unlikely(is_outside(x, x.dtype.smallest_normal, x.dtype.largest), op("lgamma", x), usual)
