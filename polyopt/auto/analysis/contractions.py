@@ -20,6 +20,7 @@ from polyopt.model.tree import Loop
 
 FEW = 16  # rows or columns; with no more, a product takes about as long as reading its large operand
 LONG_SUM = 32
+FEW_CORES = 32  # strips along one loop are enough for so many
 
 
 @dataclass(frozen=True)
@@ -119,7 +120,10 @@ def has_independent_tiles(plan: Plan, product: Contraction, depth: int) -> bool:
     pairs = dependences(plan, statement, statement, path[:depth])
     if pairs is None or pairs.is_subset(same_iteration(pairs, element, name, name)):
         return True
-    # An operand that is overwritten only after its last use, as in an in-place triangular product.
+    # An operand that is overwritten only after its last use, as in an in-place triangular product, leaves
+    # the threads just one of the two loops.
+    if plan.cores > FEW_CORES:
+        return False
     flows = (c.relation for c in conflicts(statement, statement) if c.kind == "flow" and not c.reducing)
     return all(pairs.is_subset(loop.time(name).le_map(loop.time(name))) for loop in path[depth:]) and all(
         pairs.intersect(flow).is_empty() for flow in flows

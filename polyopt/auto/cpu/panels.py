@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from polyopt.auto.analysis.strides import deepest, free_loops, iterators, lanes, references, stride
-from polyopt.auto.cpu.blocking import WIDEST_TILE
+from polyopt.auto.cpu.blocking import WIDEST_TILE, length
 from polyopt.auto.cpu.prefetching import stream_inner_loops
 from polyopt.auto.plan import Plan, Threads
 from polyopt.auto.structure.bands import reordered
@@ -24,9 +24,13 @@ def vectorise_panel(plan: Plan, loop: Loop, solves: Mapping[str, Loop], threads:
     body = _without(loop, set(solves.values()))
     taken = {each.name for each, _ in tree.loops(body)}
     name = next(plan.level_names(first, taken)) if first.name in taken else first.name
+    register, cores = lanes(plan, statements), plan.cores if threads is Threads.FREE else 1
+    width = min(4 * register, WIDEST_TILE)  # four sums hide each other's latency
+    while width > register and 2 * cores * width > length(plan, first):
+        width //= 2
     if not (made := reordered(plan, loop, Loop(name, positions, body), [name])):
         return False
-    width = plan.choose("panel lanes", min(4 * lanes(plan, statements), WIDEST_TILE))
+    width = plan.choose("panel lanes", width)
     if not (strips := plan.split(made[0], width)):
         return False
     heavy = plan.statement(deepest(plan, plan.loop(strips.inner))[0])

@@ -15,7 +15,7 @@ from functools import reduce
 
 import islpy as isl
 
-from polyopt.auto.analysis.contractions import accumulates
+from polyopt.auto.analysis.contractions import FEW_CORES, accumulates
 from polyopt.auto.analysis.dependence_graph import Carries, carries, components, dependences
 from polyopt.auto.analysis.scratch import oversized_groups
 from polyopt.auto.analysis.strides import deepest, free_loops, is_short, references, stride
@@ -30,7 +30,7 @@ from polyopt.model.tree import Loop
 from polyopt.schedule.expression_text import affine_value
 from polyopt.schedule.names import names_near
 
-LEAST_TILE = 32
+BLOCK, SMALL_BLOCK = 64, 32
 
 
 @dataclass(frozen=True)
@@ -57,11 +57,17 @@ def _candidates(plan: Plan, site: Site) -> Iterator[tuple[list[Pivots], int]]:
             return
         if products[0].statement.targets[0].dtype.itemsize < 4 and not plan.target.has("avx512bw"):
             return  # the edges of register tiles need masked loads
-        yield [{each.statement.name: each.sums[0] for each in products}], plan.choose("pivot block", 64)
+        # One core works on the diagonal block, or on each tile of a wavefront. Many need smaller ones.
+        is_crowded = length(plan, products[0].sums[0]) < 2 * BLOCK * plan.cores
+        sums = {each.statement.name: each.sums[0] for each in products}
+        yield (
+            [sums],
+            plan.choose("pivot block", SMALL_BLOCK if is_crowded and plan.cores > FEW_CORES else BLOCK),
+        )
         # If a sum needs results from both of its ends, the blocks are tiles of the result.
         rows = {each.statement.name: each.row for each in products}
         columns = {each.statement.name: each.column for each in products}
-        size = max(register_tile(plan, products[0]).columns, LEAST_TILE)
+        size = SMALL_BLOCK if is_crowded else max(register_tile(plan, products[0]).columns, SMALL_BLOCK)
         yield [rows, columns], plan.choose("interval tile", size)
     elif site.threads is Threads.FREE and site.is_recurrence:
         # With one matrix and no reuse, blocks are of its rows, so that each is read in long runs.
