@@ -50,7 +50,9 @@ def _extremum(code: Builder, name: str, x: Value, y: Value) -> Value:
     plain = code.select(code.compare("olt" if "min" in name else "ogt", y, x), y, x)
     if name in ("min", "max"):
         return plain
-    # With a NaN on either side, `plain` is x.
+    # With a NaN on either side, `plain` is x. Unless it is frozen, LLVM joins the two choices, and `plain`
+    # is no longer one instruction.
+    plain = plain._replace(text=code.pure(f"freeze {plain}"))
     return code.select(code.compare("uno", x if name in ("fmin", "fmax") else y, 0), y, plain)
 
 
