@@ -191,7 +191,8 @@ class _Webs:
         if web.loops is None:
             web.loops = []
             for loop in shared_loops(*(self._program.paths[name] for name, _ in web.sites)):
-                if self._reuses_elements(web, web.loops, loop) and all(_stays_in(e, loop) for e in web.edges):
+                stays = (_stays_in(edge, loop, self._program.context) for edge in web.edges)
+                if self._reuses_elements(web, web.loops, loop) and all(stays):
                     web.loops.append(loop)
         return web.loops
 
@@ -267,6 +268,7 @@ class _Webs:
         return select(set_expr(iteration.domain().gist(reader.domain), iterators), element, otherwise)
 
 
-def _stays_in(edge: _Edge, loop: Loop) -> bool:
-    """Whether each value is read in the iteration that wrote it."""
-    return bool(edge.pairs.is_subset(same_iteration(edge.pairs, (loop,), edge.source[0], edge.sink[0])))
+def _stays_in(edge: _Edge, loop: Loop, context: isl.Set) -> bool:
+    """Whether each value is read in the iteration that wrote it. Two slices may only be assumed equal."""
+    within = same_iteration(edge.pairs, (loop,), edge.source[0], edge.sink[0])
+    return bool(edge.pairs.is_subset(within) or edge.pairs.intersect_params(context).is_subset(within))
