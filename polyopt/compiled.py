@@ -189,8 +189,9 @@ class Compiled:
     def store(self) -> None:
         """Put on disk what a later process would otherwise have to parse or compile again."""
         if not self._is_stored and not self._is_degraded:
-            cache.store(self._key, self._record)
-            self._is_stored = True
+            with COMPILING:
+                cache.store(self._key, self._record)
+                self._is_stored = True
 
     def _new_record(self, follows_ranges: bool) -> _Record:
         subject = self._source()
@@ -202,7 +203,8 @@ class Compiled:
                 return _Record(Contract.of(subject, subject), classifier)
 
     def _least_work(self) -> int:
-        return least_work(sum(bool(each.sizes.constants or each.sizes.ranges) for each in self._variants))
+        count = sum(bool(each.sizes.constants or each.sizes.ranges) for each in self._variants)
+        return least_work(count, has_code=bool(self._variants))
 
     def _variant_for(self, call: Call) -> _Variant:
         if (facts := call.facts()) is None:

@@ -89,3 +89,51 @@ def compare(seed):
         actual = [guarded(array, side) for array in args]
         kernel(*actual)
         np.testing.assert_equal(actual, expected, f"n = {n}, d = {d}, {dtype.__name__}:\n{source}")
+
+
+def whole_arrays(draw):
+    """The source of a kernel on three-dimensional A, B and `out`, a plane P and a row r."""
+
+    def value(depth=2):
+        if not depth or draw.random() < 0.2:
+            return draw.choice(["A", "A", "B", "B", "out", "P", "r", "P[:, :1]", "A[:, :, :1]", "A[::-1]"])
+        a, b, axes = value(depth - 1), value(depth - 1), draw.choice(["0", "2", "(1, 2)", "(0, 1)", "None"])
+        reduced = f"(A + {a}).{draw.choice(['sum', 'sum', 'max'])}(axis={axes}, keepdims=True)"
+        return draw.choice([f"({a} + {b})", f"({a} * {b})", f"np.where({a} > 0, {b}, A)", reduced])
+
+    def line():
+        return draw.choice(
+            [
+                *[f"out[:] = {value()}", f"out -= {value()}", f"B = A + {value()}"] * 2,
+                *[f"s += (A - {value()}).sum()", f"P[:] = (A - {value()}).sum(axis=0)"],
+                *["out[1:] = out[:-1]", "out[:, 1:] += A[:, :-1]", f"for _ in range(2): out += {value(1)}"],
+            ]
+        )
+
+    lines = ["s = 0.0", *(line() for _ in range(draw.choice([1, 1, 2]))), f"return s, B * {value(1)}"]
+    return "def f(A, B, out, P, r):\n" + "".join(f"    {each}\n" for each in lines)
+
+
+@pytest.mark.filterwarnings("error::polyopt.FallbackWarning")
+@over_seeds(quick=8, one_in=20)
+def test_whole_arrays_agree_with_numpy_in_any_layout(seed):
+    draw = random.Random(seed)
+    function = defined(source := whole_arrays(draw))
+    kernel = po.kernel(function, strict_fp=draw.random() < 0.2)
+
+    def arguments(shape, layouts):
+        rng = np.random.default_rng(seed)
+        for extents, layout in zip((shape, shape, shape, shape[1:], shape[2:]), layouts, strict=True):
+            margins = [layout == axis for axis in range(-len(extents), 0)]
+            larger = rng.integers(-3, 4, np.add(extents, margins)).astype(float)
+            yield np.asarray(larger, order="F" if layout == "F" else "C")[tuple(map(slice, extents))]
+
+    with mock.patch("polyopt.runtime.call.size_classes.LEAST_WORK", 0):
+        for usual in "C", draw.choice(["C", "C", "F"]):
+            shape = tuple(draw.choice([1, 2, 3, 4, 17, 19, 21]) for _ in range(3))
+            layouts = [draw.choice([usual] * 10 + [-1, -2]) for _ in range(5)]
+            for _ in range(2):  # the second call is the native entry's
+                actual, expected = list(arguments(shape, layouts)), list(arguments(shape, layouts))
+                ours, theirs = [*kernel(*actual), *actual], [*function(*expected), *expected]
+                for one, other in zip(ours, theirs, strict=True):
+                    np.testing.assert_allclose(one, other, 1e-12, err_msg=f"{shape} {layouts}\n{source}")

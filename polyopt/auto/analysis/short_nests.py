@@ -11,6 +11,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
+from polyopt.auto.analysis.contractions import find_contraction
 from polyopt.auto.analysis.dependence_graph import Carries, carries, recurrent
 from polyopt.auto.analysis.strides import (
     FAR,
@@ -62,7 +63,14 @@ def short_nest(plan: Plan, loop: Loop) -> ShortNest | None:
         return None
     nest = ShortNest(plan, loop, extents)
     is_interleaved = any(1 < nest.step(each, e, loop) < FAR for each, e in nest.elements)
-    return nest if is_interleaved or carries(plan, loop) is Carries.DEPENDENCE else None
+    if not is_interleaved and carries(plan, loop) is not Carries.DEPENDENCE:
+        return None
+    for each in (each for each in nest.statements if each.reduction):
+        # A long sum of products needs a register tile, to hide its latency and share its loads.
+        is_long = nest.copies(each) > LONGEST * nest.copies(each, each.targets[0])
+        if is_long and find_contraction(plan, each.name, plan.depth(loop)):
+            return None
+    return nest
 
 
 @dataclass(frozen=True)
@@ -105,8 +113,9 @@ class ShortNest:
         def size(statement: Statement) -> int:
             return (operations(statement) + 1) * self.copies(statement, but=kept)
 
+        most = min(MOST_INSTRUCTIONS, 2 * MOST_INSTRUCTIONS // len(tree.top_loops(self.loop.body)))
         for loop in self.extents:
-            if loop not in kept and sum(map(size, self.plan.statements(loop))) > MOST_INSTRUCTIONS:
+            if loop not in kept and sum(map(size, self.plan.statements(loop))) > most:
                 kept.add(loop)
                 found.append(loop)
         return found

@@ -36,7 +36,8 @@ def unroll_short_nest(plan: Plan, site: Site) -> Outcome | None:
     ):
         return None
     loop, within = nest.loop, nest.within()
-    if math.prod(nest.extents[each] for each in nest.rolled(within.vectors)) > MOST_ROLLED:
+    unrolled = nest.extents.keys() - nest.rolled(within.vectors)
+    if any(nest.copies(each, but=unrolled) > MOST_ROLLED for each in nest.statements):
         return None
     is_free = carries(plan, loop) is not Carries.DEPENDENCE
     shares = is_free and wants_chunks(plan, loop, site.threads)

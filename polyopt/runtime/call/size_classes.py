@@ -42,8 +42,10 @@ _NEVER = 2**63 - 1
 Facts = Mapping[str, int]  # a call's sizes and strides
 
 
-def least_work(variants: int) -> int:
+def least_work(variants: int, has_code: bool = True) -> int:
     """The work of a call that is worth another variant. It grows, so sizes that keep changing get few."""
+    if not has_code:  # something must be compiled anyway
+        return LEAST_WORK // 10
     return int(LEAST_WORK * 3**variants) if variants < MOST_VARIANTS else _NEVER
 
 
