@@ -76,8 +76,8 @@ def sink_short_loop(plan: Plan, site: Site) -> Outcome | None:
         if element.variables.issuperset(moved[other] for other in long)
     ]
     is_interleaved = any(0 < short < along <= LONGEST for short, along in steps)
-    is_shared = extent <= MOST_STREAMS and (0, 1) in steps and not site.is_recurrence
-    if not (is_interleaved or is_shared) or not plan.reorder(*long, loop):
+    is_shared = extent <= MOST_STREAMS and any(0 == short < along <= LONGEST for short, along in steps)
+    if not (is_interleaved or (is_shared and not site.is_recurrence)) or not plan.reorder(*long, loop):
         return None
     plan.explain(
         f"{loop.name}: it runs inside {long[-1].name}, so that one pass through memory serves it all"

@@ -147,10 +147,12 @@ class Classifier:
         form = self.collapsed
         if form is None or not all(evaluate(need, facts) for need in form.needs):
             form = self.plain
-        if min(evaluate(self.work, facts), _NEVER - 1) < least:
-            return SizeClass(form is self.collapsed)
         sizes = {name: evaluate(value, facts) for name, value in form.sizes.items()}
         constants = {name: sizes[name] for name in form.shaping if 1 <= sizes[name] <= LONGEST_CONSTANT}
+        if len(constants) == len(form.shaping):  # with no long loop, a small call gains little
+            least = max(least, LEAST_WORK)
+        if min(evaluate(self.work, facts), _NEVER - 1) < least:
+            return SizeClass(form is self.collapsed)
         strides = tuple(
             (array.name, steps)
             for array, steps in form.dense_strides(constants)
