@@ -32,6 +32,8 @@ def _separated(node: Stmt) -> Block:
     if is_straight_line(node):
         conditions: list[Expr] = []
         full = _assuming_full((node,), {}, set(), conditions)
+        if isinstance(node, For) and node.kind is LoopKind.VECTOR:
+            full = rewrite_nodes(full, _separated_if_serial)  # a single vector may hold long loops of tiles
         return guarded(all_of(*conditions), full, _edge(node))
     node = map_blocks(node, separate_full_tiles)
     if isinstance(node, For) and node.kind is not LoopKind.PARALLEL:
@@ -40,6 +42,15 @@ def _separated(node: Stmt) -> Block:
                 if any(map(is_straight_line, nodes(full))) and all(map(_only_prefetches, hints)):
                     return _test_moved_out(node, operands(condition, "and"), (*hints, *full), edge)
     return (node,)
+
+
+def _separated_if_serial(node: Stmt) -> Block:
+    is_serial = isinstance(node, For) and node.kind is LoopKind.SERIAL
+    return _separated(node) if is_serial and all(map(is_straight_line, _loops_inside(node))) else (node,)
+
+
+def _loops_inside(node: Stmt) -> list[Stmt]:
+    return [inner for inner in nodes((node,)) if isinstance(inner, For) and inner is not node]
 
 
 def _only_prefetches(node: Stmt) -> bool:

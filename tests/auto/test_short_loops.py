@@ -63,6 +63,24 @@ def test_a_few_long_rows_are_shared_out_in_chunks():
     assert len(names(scheduled(scaled, (3, 50_000), 3), LoopKind.PARALLEL)) == 2
 
 
+@pytest.mark.parametrize("channels", [2, 5, 8, 12])
+def test_a_few_recurrences_run_side_by_side(channels):
+    def smoothed(x, y):
+        for c in range(len(x)):
+            last = 0.0
+            for t in range(x.shape[1]):
+                last = x[c, t] - last
+                y[c, t] = last
+
+    x = np.arange(channels * 1501.0).reshape(channels, -1) % 17
+    y, expected = np.zeros((2, *x.shape))
+    kernel = po.kernel(smoothed, threads=2)
+    smoothed(x, expected)
+    kernel(x, y)
+    np.testing.assert_array_equal(y, expected)
+    assert kernel.schedule_for(x, y).script
+
+
 @pytest.mark.parametrize("taps", [2, 3, 5, 9])
 @pytest.mark.parametrize("is_backwards", [False, True])
 def test_a_recursive_filter_is_right(taps, is_backwards):

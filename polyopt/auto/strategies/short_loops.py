@@ -7,6 +7,7 @@ import math
 from polyopt.auto.analysis.dependence_graph import Carries, carries
 from polyopt.auto.analysis.short_nests import LONGEST, MOST_INSTRUCTIONS, ShortNest, short_nest
 from polyopt.auto.analysis.strides import (
+    SHORT_LOOP,
     deepest,
     depends_on_outer_loops,
     free_loops,
@@ -17,7 +18,7 @@ from polyopt.auto.analysis.strides import (
 )
 from polyopt.auto.cpu.peeling import peel_borders
 from polyopt.auto.cpu.threads import share_out, wants_chunks
-from polyopt.auto.plan import Plan
+from polyopt.auto.plan import Plan, Threads
 from polyopt.auto.strategy import Outcome, Region, Site
 from polyopt.auto.structure.interchange import CLEAR_GAIN
 from polyopt.model.tree import Loop
@@ -59,7 +60,7 @@ def unroll_short_nest(plan: Plan, site: Site) -> Outcome | None:
 
 
 def sink_short_loop(plan: Plan, site: Site) -> Outcome | None:
-    """Move a short loop inside the long ones, if each of its iterations passes over the same memory."""
+    """Move a short loop inside the long ones, if its iterations pass over the same memory, or are serial."""
     loop, extent = site.loop, plan.extent(site.loop) or 1
     if not 1 < extent <= LONGEST or plan.nest.memory.division_of(loop.positions[loop.statements[0]]):
         return None
@@ -77,11 +78,16 @@ def sink_short_loop(plan: Plan, site: Site) -> Outcome | None:
     ]
     is_interleaved = any(0 < short < along <= LONGEST for short, along in steps)
     is_shared = extent <= MOST_STREAMS and any(0 == short < along <= LONGEST for short, along in steps)
-    if not (is_interleaved or (is_shared and not site.is_recurrence)) or not plan.reorder(*long, loop):
+    # A few independent recurrences hide each other's latency, unless each can have a core.
+    are_chains = extent <= SHORT_LOOP and all(carries(plan, each) is Carries.DEPENDENCE for each in long)
+    if not is_interleaved and (site.is_recurrence or not (is_shared or are_chains)):
         return None
-    plan.explain(
-        f"{loop.name}: it runs inside {long[-1].name}, so that one pass through memory serves it all"
-    )
+    has_cores = site.threads is Threads.FREE and extent <= plan.cores
+    if are_chains and not is_interleaved and has_cores and plan.parallel(loop):
+        return Outcome(Region(plan.inside(loop), Threads.TAKEN))
+    if not plan.reorder(*long, loop):
+        return None
+    plan.explain(f"{loop.name}: it runs inside {long[-1].name}, so that its iterations share one pass")
     outermost = plan.nest.paths[name][plan.depth(plan.loop(long[0], name))]
     return Outcome(Region([outermost], site.threads.uncollapsed, regroup=False))
 

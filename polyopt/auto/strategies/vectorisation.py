@@ -137,7 +137,8 @@ def _vectorize_innermost(plan: Plan, loop: Loop, threads: Threads) -> bool:
     # Straight code in fewer registers is faster than a short loop in more.
     unrolled = work * max(_copies(plan, each, depth + 1) for each in loop.statements)
     widest = register * MOST_UNROLLED_OPERATIONS // max(unrolled, 1)
-    while width > register and ((extent or width) < width or register <= widest < width):
+    least = 2 * register if any(statement.reduction for statement in statements) else register  # for latency
+    while width > register and ((extent or width) < width or least <= widest < width):
         width //= 2
     if extent and register < extent <= 8 * register and _is_ragged(plan, loop):
         # In a tile of a triangle, a scalar remainder would be much of each row. Aligned vectors take masks.
