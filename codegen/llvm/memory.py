@@ -113,7 +113,9 @@ class Access:
             self._backwards().store_fields(turned, mask and code.reversed(mask))
             return
         for first in range(0, self.lanes, width):
-            fields = [code.part(values[n], first, width) if n in values else None for n in range(step)]
+            fields = [
+                self._fenced(code.part(values[n], first, width)) if n in values else None for n in range(step)
+            ]
             nothing = Value("poison", values[0].dtype, width)
             registers = records(code, [each or nothing for each in fields])
             masks = self._record_masks(mask and code.part(mask, first, width), values)
@@ -146,6 +148,17 @@ class Access:
     @property
     def _tag(self) -> str:
         return self.routine.module.alias_tag(self.array)
+
+    def _fenced(self, value: Value) -> Value:
+        """LLVM's x86 back end can loop for ever on a shuffle of bytes that come from a truncation."""
+        words, rest = divmod(value.lanes * value.dtype.itemsize, 4)
+        if value.dtype.itemsize >= 4 or rest or words < 2 or not self._target.has("avx512f"):
+            return value
+        code = self.routine.code
+        real = Value(code.let(f"bitcast {value} to {type_of(DType.FLOAT32, words)}"), DType.FLOAT32, words)
+        return value._replace(
+            text=code.let(f"bitcast {code.intrinsic('arithmetic.fence', real)} to {value.type}")
+        )
 
     def _opaque(self, value: Value) -> Value:
         """LLVM turns `x = select(c, y, x)` into a masked store, which is slow before AVX-512."""

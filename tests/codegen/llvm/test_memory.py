@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import polyopt as po
 from polyopt.codegen.ir import Assign, For, If, Lanes, Prefetch, Register, Shuffle
 from polyopt.codegen.llvm import emit_llvm
 from polyopt.model.dtypes import DType
@@ -222,3 +223,18 @@ def test_fields_of_records(step, fields, dtype, lanes, target, is_masked):
             places = np.add.outer(abs(step) * np.flatnonzero(chosen[:: np.sign(step)]), fields)
             expected[places] = np.roll(source[places], -1, axis=1)
             np.testing.assert_array_equal(result, expected)
+
+
+@pytest.mark.parametrize(("dtype", "step"), [("uint8", 2), ("uint8", 4), ("int16", 2)])
+def test_narrow_elements_go_from_one_stride_to_another(dtype, step):
+    """LLVM never finished compiling this."""
+
+    def differences(x, y, out):
+        for i in range(1, len(x) - 1, step):
+            out[i] = x[i + 1] - y[i]
+
+    x, y = np.arange(1500).astype(dtype) // 2 + 3, np.arange(1500).astype(dtype) % 3
+    out, expected = np.ones((2, 1500), dtype)
+    differences(x, y, expected)
+    po.kernel(differences)(x, y, out)
+    np.testing.assert_array_equal(out, expected)
