@@ -16,6 +16,7 @@ from polyopt.auto.normalise.inlining import prepare_producers
 from polyopt.auto.normalise.occupancy import drop_unread
 from polyopt.auto.normalise.privatisation import privatise_work_arrays
 from polyopt.auto.normalise.product_order import order_products
+from polyopt.auto.normalise.unrolled_loops import reroll_loops
 from polyopt.auto.normalise.updates import normalise_updates
 from polyopt.auto.plan import Options, Plan, Threads
 from polyopt.auto.strategy import Region
@@ -67,6 +68,7 @@ def _optimised(as_written: Schedule, options: Options) -> Schedule:
             with budget(operations, seconds):
                 drop_unread(plan)
                 normalise_updates(plan)
+                reroll_loops(plan)
                 restore_coordinates(plan)
                 order_products(plan)
                 swap_grids(plan)

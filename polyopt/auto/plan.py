@@ -27,7 +27,7 @@ from polyopt.schedule.data.extrema import carry_best, speculate
 from polyopt.schedule.data.reassociate import reassociate
 from polyopt.schedule.data.statements import if_convert, split_targets
 from polyopt.schedule.handles import Halves, forward
-from polyopt.schedule.loops import affine, fusion, mapping, partitioning, reindexing, reordering
+from polyopt.schedule.loops import affine, fusion, mapping, partitioning, reindexing, reordering, rerolling
 from polyopt.schedule.loops.trip_counts import most_iterations
 from polyopt.schedule.names import find_loop, names_near
 from polyopt.schedule.nest import Nest
@@ -108,6 +108,7 @@ class Plan:
     partition = _making(partitioning.partition)
     affine = _making(affine.affine)
     reindex = _step(reindexing.reindex)
+    reroll = _step(rerolling.reroll)
     parallel = _step(mapping.parallel)
     vectorize = _step(mapping.vectorize)
     unroll = _step(mapping.unroll)

@@ -52,7 +52,15 @@ from polyopt.schedule.legality.check import find_violation
 from polyopt.schedule.legality.marks import settle_marks
 from polyopt.schedule.legality.preservation import Unpreserved
 from polyopt.schedule.legality.size_limits import check_magnitudes
-from polyopt.schedule.loops import fusion, mapping, partitioning, reindexing, reordering, specialization
+from polyopt.schedule.loops import (
+    fusion,
+    mapping,
+    partitioning,
+    reindexing,
+    reordering,
+    rerolling,
+    specialization,
+)
 from polyopt.schedule.loops.affine import affine
 from polyopt.schedule.names import find_loop, loop_names, script_name
 from polyopt.schedule.nest import Nest
@@ -130,6 +138,7 @@ class Schedule:
     partition = primitive(partitioning.partition)
     affine = primitive(affine)
     reindex = primitive(reindexing.reindex)
+    reroll = primitive(rerolling.reroll)
 
     parallel = primitive(mapping.parallel)
     vectorize = primitive(mapping.vectorize)

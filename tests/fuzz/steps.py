@@ -9,7 +9,16 @@ from polyopt.schedule.script import Step
 
 WEIGHTS = {
     **{"split": 2, "tile": 3, "reorder": 4, "skew": 2, "shift": 1, "reverse": 2, "wavefront": 1},
-    **{"fuse": 3, "distribute": 2, "reorder_statements": 1, "partition": 1, "affine": 1, "reindex": 1},
+    **{
+        "fuse": 3,
+        "distribute": 2,
+        "reorder_statements": 1,
+        "partition": 1,
+        "affine": 1,
+        "reindex": 1,
+        "reroll": 0.3,
+        "double_buffer": 0.3,
+    },
     **{"parallel": 4, "vectorize": 5, "unroll": 2, "unroll_and_jam": 1, "prefetch": 0.3, "specialize": 1},
     **{"cache": 2, "precompute": 1, "compute_at": 3, "inline": 2, "rfactor": 1, "layout": 1, "pad": 0.5},
     **{
@@ -53,7 +62,7 @@ class _Arguments:
     def only_loop(self):
         return (self.loop,)
 
-    reverse = distribute = unroll = rfactor = only_loop
+    reverse = distribute = unroll = reroll = double_buffer = rfactor = only_loop
 
     def loop_and_factor(self):
         return self.loop, self.factor

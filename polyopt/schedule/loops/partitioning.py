@@ -52,14 +52,14 @@ def partition(nest: Nest, loop: LoopRef, at: int | str) -> tuple[Nest, Loops]:
     if len(statements) > limits.MAX_STATEMENTS:
         raise ScheduleError(f"this would make more than the limit of {limits.MAX_STATEMENTS} statements")
 
-    whole = _with_parts(nest, found, parts, {})
+    whole = with_parts(nest, found, parts, {})
     sides = [tree.restrict(whole, low), tree.restrict(whole, set(whole.statements) - low)]
     both = tree.sequence(sides[::-1] if found.descending else sides)
-    reference = _with_parts(nest, nest.program.order, parts, {})
+    reference = with_parts(nest, nest.program.order, parts, {})
     result = replace(
         nest,
         program=replace(nest.program, statements=statements, order=reference) if parts else nest.program,
-        order=_with_parts(nest, nest.order, parts, {found: both}),
+        order=with_parts(nest, nest.order, parts, {found: both}),
         origins={
             **nest.origins,
             **{part.name: nest.origins.get(name, name) for name in parts for part in parts[name]},
@@ -86,7 +86,7 @@ def _part(statement: Statement, suffix: str, instances: isl.Set, taken: set[str]
     )
 
 
-def _with_parts(
+def with_parts(
     nest: Nest, node: Node, parts: Mapping[str, Sequence[Statement]], replaced: Mapping[Node, Node]
 ) -> Node:
     """The tree with each statement's parts in its place, and some nodes replaced outright."""
@@ -99,9 +99,9 @@ def _with_parts(
             else node
         )
     if not isinstance(node, Loop):
-        children = tuple(_with_parts(nest, child, parts, replaced) for child in node.children)
+        children = tuple(with_parts(nest, child, parts, replaced) for child in node.children)
         return node if children == node.children else tree.sequence(children)
-    body = _with_parts(nest, node.body, parts, replaced)
+    body = with_parts(nest, node.body, parts, replaced)
     if body is node.body:
         return node
     positions = dict(node.positions) | {

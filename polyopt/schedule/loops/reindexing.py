@@ -20,6 +20,7 @@ from polyopt.model.polyhedra.lexopt import as_function
 from polyopt.model.program import Program, Role
 from polyopt.model.statement import Statement
 from polyopt.model.tree import Leaf, Node
+from polyopt.schedule.data.staging import domain_of
 from polyopt.schedule.loops.affine import statement_maps
 from polyopt.schedule.nest import Nest
 
@@ -54,7 +55,7 @@ class _Change:
         exact = change.intersect_domain(old.domain)
         if not exact.is_injective():
             raise ScheduleError(f"the map gives the same iterators to different instances of {old.name}")
-        self._domain = self._scope.universe().intersect(_plainly(exact.range()))
+        self._domain = domain_of(old.name, names, plainly(exact.range()))
         self._inverse = as_function(exact.reverse())
         self._values = {name: self._expr(self._inverse.get_pw_aff(n)) for n, name in enumerate(old.iterators)}
         self._change = change
@@ -125,7 +126,7 @@ def _names(nest: Nest, statement: Statement, change: isl.Map) -> tuple[str, ...]
     return tuple(names)
 
 
-def _plainly(points: isl.Set) -> isl.Set:
+def plainly(points: isl.Set) -> isl.Set:
     """The set without divisions of its variables, if it needs none, as a union of whole tiles does not."""
     hull = points.remove_divs().coalesce()
     if hull.is_subset(points):
@@ -133,7 +134,8 @@ def _plainly(points: isl.Set) -> isl.Set:
     for n in range(points.dim(SET)):
         variable = isl.PwAff.var_on_domain(isl.LocalSpace.from_space(points.get_space()), SET, n)
         last = points.dim_max(n).gist_params(points.params()).insert_domain(points.get_space())
-        hull = hull.intersect(variable.le_set(last))
+        alone = points.eliminate(SET, n + 1, points.dim(SET) - n - 1).eliminate(SET, 0, n)
+        hull = hull.intersect(variable.le_set(last) if points.get_stride(n).is_one() else alone)
     return hull.coalesce() if hull.is_equal(points) else points.coalesce()
 
 
