@@ -15,13 +15,28 @@ from polyopt.codegen import ir
 from polyopt.codegen.passes.loop_ranges import (
     assignments,
     binding,
+    depends_on_data,
     guarded,
     is_straight_line,
     slack,
     with_constant_bounds,
 )
 from polyopt.model.dtypes import INDEX
-from polyopt.model.expr import FALSE, TRUE, ZERO, Expr, Load, Op, Var, all_of, op, operands, select
+from polyopt.model.expr import (
+    FALSE,
+    TRUE,
+    ZERO,
+    Expr,
+    Load,
+    Op,
+    Var,
+    all_of,
+    may_fault,
+    negation,
+    op,
+    operands,
+    select,
+)
 from polyopt.model.linear import Linear, compare_with_zero, linear, simplify
 from polyopt.model.tree import LoopKind
 
@@ -42,7 +57,7 @@ def _separated(steps: ir.Stmt) -> ir.Block:
     vector = with_constant_bounds(vector)
     facts = _Facts(steps, vector)
     full = replace(vector, body=facts.assumed_in(vector.body))
-    start, stop, fixed = [steps.start], [steps.stop], []
+    start, stop, fixed = [steps.start], [steps.stop], list(facts.fixed)
     for form in facts.at_worst_lane():
         factor = form.coefficient(Var(steps.variable))
         if factor is None:
@@ -80,12 +95,18 @@ def _rolled(node: ir.Stmt) -> ir.Block:
     )
 
 
+def _is_equation(term: Expr) -> bool:
+    is_index = isinstance(term, Op) and term.name == "eq" and term.args[0].dtype is INDEX
+    return is_index and not depends_on_data(term) and not may_fault(term)
+
+
 class _Facts:
     """Linear forms that are taken to be at least zero in every lane."""
 
     def __init__(self, steps: ir.For, vector: ir.For) -> None:
         assert vector.window
         self._moving = {steps.variable, vector.variable}
+        self.fixed: list[Expr] = []  # other conditions, the same in every step and lane
         self._lane, self._window = Var(vector.variable), vector.window
         self._constants: dict[frozenset[tuple[Expr, int]], int] = {}
 
@@ -96,14 +117,19 @@ class _Facts:
     def _assumed(self, node: ir.Stmt) -> ir.Block:
         if not isinstance(node, ir.If):
             return (node if isinstance(node, ir.For) else ir.map_blocks(node, self.assumed_in),)
-        condition = all_of(*(self._decided(t, not node.otherwise) for t in operands(node.condition, "and")))
+        terms = operands(node.condition, "and")
+        rare = [t for t in terms if _is_equation(t) and t.variables.isdisjoint(self._moving)]
+        if rare:  # such as the test for the first row
+            self.fixed.append(negation(all_of(*rare)))
+            return self.assumed_in(node.otherwise)
+        condition = all_of(*(self._decided(term, not node.otherwise) for term in terms))
         then = () if condition == FALSE else self.assumed_in(node.then)
         return guarded(condition, then, () if condition == TRUE else self.assumed_in(node.otherwise))
 
     def _decided(self, term: Expr, may_be_new: bool) -> Expr:
         """A test that is parallel to a fact has one outcome far enough from that fact's edge."""
-        if isinstance(term, Op) and term.name == "eq" and term.args[0].dtype is INDEX:
-            sides = (slack(op(name, *term.args), self._moving) for name in ("gt", "lt"))
+        if _is_equation(term):
+            sides = (slack(op(name, *term.children), self._moving) for name in ("gt", "lt"))
             return FALSE if any(form and self._tightened(form) for form in sides) else term
         form = slack(term, self._moving)
         if form is None or form.coefficient(self._lane) is None:

@@ -35,18 +35,19 @@ def recurrence(draw):
     for _ in range(draw.choice([0, 0, 1, 2])):
         update = f"{here.format(0) if kind == 'local' else cell((0, 0, 1))} = {value()}"
         extras = [update, f"if {cell()} > y[j]: {update}", f"best = max(best, {cell()})"]
-        body.append(draw.choice([*extras, f"x[i] = {value()}"]))
+        extras += [f"if {here.format(0)} > top: top, at = {here.format(0)}, 100 * i + j", f"x[i] = {value()}"]
+        body.append(draw.choice([*extras, f"if {draw.choice(['i == 2', 'j == 2', 'j == n - 3'])}: {update}"]))
     border = [f"{here.format(0).replace('j + ', '')} = x[i]"] * (kind != "local" and draw.random() < 0.3)
     lines = [
         "m, n = W.shape",
-        "best = y[0]",
+        "best, top, at = y[0], y[1], 0",
         *["T = np.zeros((m, n), W.dtype)"] * (kind == "local"),
         f"for i in range({rows[kind != 'local' and draw.random() < 0.25]}):",
         *(f"    {line}" for line in border),
         f"    for j in range({'n - 3, 1, -1' if back else '2, n - 2'}):",
         *(f"        {line}" for line in body),
         "if m > 4: r[0] = T[m - 3, n - 3]",
-        "return best",
+        "return best, top, at",
     ]
     return f"def f(x, y, W, r, {'U' if kind == 'local' else 'T'}):\n" + "".join(f"    {s}\n" for s in lines)
 

@@ -41,8 +41,10 @@ def vectorize_antidiagonals(plan: Plan, site: Site) -> Outcome | None:
         return None
     if not any(recurrent(plan, each) for each in inner) or _phases(plan, loop, heavy[0]) > 1:
         return None
-    contract_tables(plan, loop)
-    loop = plan.loop(loop)
+    if any(s.reduction and not s.reduction.commutative for s in plan.statements(loop)):
+        plan.rfactor(loop)  # ties go to the first in the source's order, so each row searches for itself
+    contract_tables(plan, plan.loop(loop, heavy[0]))
+    loop = plan.loop(loop, heavy[0])
     points = _points(plan, loop)
     band = points and _band(plan, loop, points)
     if not band:
