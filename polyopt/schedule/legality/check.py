@@ -26,6 +26,8 @@ _CONCURRENT = (LoopKind.PARALLEL, LoopKind.VECTOR)
 
 def find_violation(nest: Nest, previous: Nest | None = None) -> Violation | None:
     """Why the nest is illegal, or None. What it shares with a legal `previous` nest is not proved again."""
+    if previous and nest.memory.has("same order", _identities(nest, previous)):
+        return None
     for group in _in_question(nest, previous):
         statements = tuple(nest.program.by_name[name] for name in group)
         for statement in statements:
@@ -35,6 +37,15 @@ def find_violation(nest: Nest, previous: Nest | None = None) -> Violation | None
             if violation := _pair_violation(nest, each.first, each.second):
                 return violation
     return None
+
+
+def note_same_order(nest: Nest, previous: Nest) -> None:
+    """Record that two nests run the same instances in the same order, so that both are legal if one is."""
+    nest.memory.recall("same order", _identities(nest, previous), lambda: True)
+
+
+def _identities(*nests: Nest) -> tuple[object, ...]:
+    return tuple(part for nest in nests for part in (nest.program, nest.order))
 
 
 def _in_question(nest: Nest, previous: Nest | None) -> Iterator[Sequence[str]]:

@@ -43,6 +43,9 @@ class Memory:
         answer: T = self._results[key][0]
         return answer
 
+    def has(self, question: Hashable, objects: tuple[object, ...]) -> bool:
+        return (question, *map(id, objects)) in self._results
+
     def divide(self, position: isl.PwAff, divisor: int) -> Division:
         def compute() -> Division:
             by = isl.Val(str(divisor))

@@ -4,19 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import reduce
 
 import islpy as isl
 
 from polyopt import limits
 from polyopt.errors import ScheduleError
 from polyopt.model import tree
-from polyopt.model.polyhedra.affine import IN, isl_name
+from polyopt.model.polyhedra.affine import IN, OUT, isl_name, tuple_map
 from polyopt.model.program import fresh_name
 from polyopt.model.statement import Statement
-from polyopt.model.tree import Leaf, Loop, Node
+from polyopt.model.tree import Leaf, Loop, LoopKind, Node
 from polyopt.schedule.arguments import integer
 from polyopt.schedule.expression_text import affine_value
 from polyopt.schedule.handles import LoopRef, Loops
+from polyopt.schedule.legality.check import note_same_order
 from polyopt.schedule.names import find_loop
 from polyopt.schedule.nest import Nest
 
@@ -38,10 +40,12 @@ def partition(nest: Nest, loop: LoopRef, at: int | str) -> tuple[Nest, Loops]:
     taken = set(nest.program.names)
     parts: dict[str, list[Statement]] = {}
     low: set[str] = set()
+    cuts: dict[str, tuple[isl.Set, isl.Set]] = {}
     for name in found.statements:
         statement = nest.program.by_name[name]
         is_below = found.positions[name].lt_set(affine_value(nest, point, name))
         below, above = statement.domain.intersect(is_below), statement.domain.subtract(is_below)
+        cuts[name] = below, above
         if above.is_empty():
             low.add(name)
         elif not below.is_empty():
@@ -65,7 +69,27 @@ def partition(nest: Nest, loop: LoopRef, at: int | str) -> tuple[Nest, Loops]:
             **{part.name: nest.origins.get(name, name) for name in parts for part in parts[name]},
         },
     )
+    if parts and _keeps_order(nest, found, cuts):
+        note_same_order(result, nest)
     return result, tree.top_loops(both)
+
+
+def _keeps_order(nest: Nest, loop: Loop, cuts: Mapping[str, tuple[isl.Set, isl.Set]]) -> bool:
+    """Whether the loop is serial and is cut at one point. That spares the proof for every pair of parts."""
+    path = (*nest.outer_loops(loop), loop)
+    if any(other.kind is not LoopKind.SERIAL for other in (*path, *loop.inner_loops)):
+        return False
+    if any(s.reduction and len(s.targets) > 1 for s in map(nest.program.by_name.__getitem__, cuts)):
+        return False  # its parts no longer count as one reduction
+
+    def times(side: int) -> isl.Set:
+        parts = (tuple_map(cut[side], (each.positions[name] for each in path)) for name, cut in cuts.items())
+        return reduce(isl.Set.union, (part.range() for part in parts))
+
+    pairs = isl.Map.from_domain_and_range(times(0), times(1))
+    for depth in range(len(path) - 1):
+        pairs = pairs.equate(IN, depth, OUT, depth)
+    return bool(pairs.order_ge(IN, len(path) - 1, OUT, len(path) - 1).is_empty())
 
 
 def _part(statement: Statement, suffix: str, instances: isl.Set, taken: set[str]) -> Statement:
