@@ -7,6 +7,7 @@ from collections import defaultdict
 from polyopt.codegen.ir import Partial
 from polyopt.model.analysis.conflicts import conflicts, same_iteration
 from polyopt.model.analysis.pairs import bits, pair_classes
+from polyopt.model.polyhedra.affine import order_map
 from polyopt.model.program import Program
 from polyopt.model.statement import Reduction
 from polyopt.model.tree import Loop, LoopKind
@@ -30,7 +31,7 @@ def carried_by(program: Program, path: tuple[Loop, ...]) -> tuple[tuple[Partial,
             if not conflict.reducing and (is_parallel or not independent):
                 continue
             pairs = same_iteration(conflict.relation, outer, first.name, second.name)
-            if pairs.is_subset(loop.positions[first.name].eq_map(loop.positions[second.name])):
+            if pairs.is_subset(order_map(loop.positions[first.name], loop.positions[second.name], 0)):
                 continue
             if conflict.reducing and first.reduction:
                 for n, mask in each.members:

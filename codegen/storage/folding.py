@@ -12,7 +12,7 @@ from polyopt.model.budgets.work import OverBudget, budget
 from polyopt.model.expr import Checked, Const, Expr
 from polyopt.model.polyhedra.affine import IN, OUT, SET, context_for, tuple_map
 from polyopt.model.statement import Access
-from polyopt.model.tree import Loop, LoopKind, items
+from polyopt.model.tree import Loop, LoopKind, items, shared_loops
 
 OPERATIONS = 300_000
 SMALL_EXTENT = 16  # wrapping subscripts cost more than an axis this short could save
@@ -61,7 +61,7 @@ def foldings(uses: Uses, private: tuple[Loop, ...], extents: Mapping[int, Expr])
     try:
         with budget(OPERATIONS):
             # What passes from one nest to the next is cheap to find, and usually settles it.
-            for elements in _handed_on(uses, private):
+            for elements in _handed_on(uses):
                 extents = {axis: extents[axis] for axis in _moduli(elements, extents)}
             return _moduli(_live_together(uses, private), extents) if extents else {}
     except OverBudget:
@@ -84,14 +84,13 @@ def _moduli(together: isl.Map, extents: Mapping[int, Expr]) -> dict[int, int]:
     return moduli
 
 
-def _handed_on(uses: Uses, private: tuple[Loop, ...]) -> list[isl.Map]:
-    """The pairs of elements that the first nest and the last both touch, if those are two nests."""
-    depth = len(private)
+def _handed_on(uses: Uses) -> list[isl.Map]:
+    """The pairs of elements that the first nest and the last both touch, in one iteration of their loops."""
     first, *_, last = [*uses.paths, *uses.paths]
-    nests = [uses.paths[name][depth : depth + 1] for name in (first, last)]
-    if nests[0] == nests[1]:
+    shared = shared_loops(uses.paths[first], uses.paths[last])
+    if len(uses.paths[first]) == len(uses.paths[last]) == len(shared):
         return []
-    ends = [touched_by_iteration(Uses({name: uses.elements[name]}), private) for name in (first, last)]
+    ends = [touched_by_iteration(Uses({name: uses.elements[name]}), shared) for name in (first, last)]
     both = ends[0].intersect(ends[1])
     return [both.reverse().apply_range(both)]
 

@@ -26,6 +26,8 @@ class DType(enum.Enum):
     FLOAT32 = "float32", "f", 32, "float", 24, "f"
     FLOAT64 = "float64", "f", 64, "double", 53, ""
 
+    __hash__ = object.__hash__  # every expression's hash takes it, and Enum's own is written in Python
+
     def __new__(cls, name: str, *_: object) -> DType:
         dtype = object.__new__(cls)
         dtype._value_ = name

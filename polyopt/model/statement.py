@@ -12,7 +12,7 @@ import islpy as isl
 from polyopt.errors import Location
 from polyopt.model.expr import TRUE, Checked, Const, Expr, Load, Op, Select, loads, walk
 from polyopt.model.linear import Interval
-from polyopt.model.polyhedra.affine import IN, OUT, Scope, isl_name
+from polyopt.model.polyhedra.affine import IN, OUT, Scope, isl_name, tuple_map
 
 MOST_PERIODIC_CHOICES = 8
 
@@ -221,19 +221,25 @@ def _has_remainders(condition: Expr) -> bool:
 
 
 def _access(scope: Scope, reference: Load, instances: isl.Set, is_write: bool, certain: bool) -> Access:
-    relation = isl.Map.from_domain(instances)
-    for index in reference.indices:
-        relation = relation.flat_range_product(_subscript_map(scope, index))
-    relation = relation.set_tuple_name(OUT, isl_name(reference.array))
     exact = not any(isinstance(index, Checked) for index in reference.indices)
+    if exact:
+        relation = tuple_map(instances, (_subscript(scope, index) for index in reference.indices))
+    else:
+        axes = (_subscript_map(scope, index) for index in reference.indices)
+        relation = reduce(isl.Map.flat_range_product, axes, isl.Map.from_domain(instances))
+    relation = relation.set_tuple_name(OUT, isl_name(reference.array))
     return Access(reference.array, relation, is_write, reference, exact, certain)
+
+
+def _subscript(scope: Scope, index: Expr) -> isl.PwAff:
+    value = scope.value(index)
+    assert value is not None, f"a subscript must be affine or checked: {index}"
+    return value
 
 
 def _subscript_map(scope: Scope, index: Expr) -> isl.Map:
     if not isinstance(index, Checked):
-        value = scope.value(index)
-        assert value is not None, f"a subscript must be affine or checked: {index}"
-        return isl.Map.from_pw_aff(value)
+        return isl.Map.from_pw_aff(_subscript(scope, index))
     anywhere = isl.Map.from_domain_and_range(scope.universe(), isl.Set("{ [x] : x >= 0 }"))
     extent = scope.value(index.extent)
     if extent is None:

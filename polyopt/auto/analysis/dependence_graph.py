@@ -12,6 +12,7 @@ from polyopt.auto.plan import Plan
 from polyopt.model.analysis.conflicts import conflicts, in_order, same_iteration
 from polyopt.model.analysis.pairs import FEW, PairClass, pair_classes
 from polyopt.model.analysis.reachability import Reachability
+from polyopt.model.polyhedra.affine import order_map
 from polyopt.model.statement import Statement
 from polyopt.model.tree import Loop, shared_loops
 from polyopt.schedule.legality.check import related_pairs
@@ -94,7 +95,7 @@ def _is_carried(
         return False
     source, sink = loop.positions[first.name], loop.positions[second.name]
     return plan.nest.memory.recall(
-        "carried", (pairs, source, sink), lambda: not pairs.is_subset(source.eq_map(sink))
+        "carried", (pairs, source, sink), lambda: not pairs.is_subset(order_map(source, sink, 0))
     )
 
 

@@ -8,11 +8,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, reduce
 
 import islpy as isl
 
 from polyopt.model.analysis.rotations import kept_apart
+from polyopt.model.polyhedra.affine import order_map
 from polyopt.model.statement import Access, Statement
 from polyopt.model.tree import Loop
 
@@ -72,16 +73,15 @@ def conflicts(first: Statement, second: Statement) -> tuple[Conflict, ...]:
 
 def same_iteration(pairs: isl.Map, loops: Iterable[Loop], first: str, second: str) -> isl.Map:
     """Those pairs of instances of `first` and `second` that run in one iteration of all the loops."""
-    for loop in loops:
-        pairs = pairs.intersect(loop.positions[first].eq_map(loop.positions[second]))
-    return pairs
+    ties = [order_map(loop.positions[first], loop.positions[second], 0) for loop in loops]
+    return pairs.intersect(reduce(isl.Map.intersect, ties)) if ties else pairs
 
 
 def in_order(pairs: isl.Map, loops: Iterable[Loop], first: str, second: str, ties: bool) -> isl.Map:
     """Those pairs whose `first` runs in an earlier iteration of the loops, or with `ties` in the same."""
     ordered = isl.Map.empty(pairs.get_space())
     for loop in loops:
-        ordered = ordered.union(pairs.intersect(loop.time(first).lt_map(loop.time(second))))
+        ordered = ordered.union(pairs.intersect(order_map(loop.time(first), loop.time(second), 1)))
         pairs = same_iteration(pairs, (loop,), first, second)
         if pairs.is_empty():
             return ordered

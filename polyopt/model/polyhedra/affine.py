@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import lru_cache, reduce
 
 import islpy as isl
@@ -167,10 +168,42 @@ def _where(space: str, iterators: tuple[str, ...], condition: Expr) -> isl.Set |
 
 def tuple_map(domain: isl.Set, values: Iterable[isl.PwAff], name: str = "") -> isl.Map:
     """The map from each point of `domain` to `name[values]`."""
-    result = isl.Map.from_domain(domain)
-    for value in values:
-        result = result.flat_range_product(isl.Map.from_pw_aff(value))
+    parts = list(values)
+    if parts and all(part.isa_aff() for part in parts):  # isl simplifies each product of maps, which is slow
+        function = reduce(isl.MultiAff.flat_range_product, (isl.MultiAff.from_aff(p.as_aff()) for p in parts))
+        result = isl.Map.from_multi_aff(function.align_params(domain.get_space())).intersect_domain(domain)
+    else:
+        result = reduce(
+            isl.Map.flat_range_product, map(isl.Map.from_pw_aff, parts), isl.Map.from_domain(domain)
+        )
     return result.set_tuple_name(OUT, isl_name(name)) if name else result
+
+
+def order_map(first: isl.PwAff, second: isl.PwAff, sign: int) -> isl.Map:
+    """The pairs of points at which `second - first` has this sign."""
+    if first.dim(PARAM) or second.dim(PARAM) or not (first.has_tuple_id(IN) and second.has_tuple_id(IN)):
+        return (first.gt_map, first.eq_map, first.lt_map)[sign + 1](second)
+    # Most statements have the same few positions, under other names.
+    pairs = _unnamed_order_map(_Unnamed.of(first), _Unnamed.of(second), sign)
+    return pairs.set_tuple_id(IN, first.get_tuple_id(IN)).set_tuple_id(OUT, second.get_tuple_id(IN))
+
+
+@dataclass(frozen=True)
+class _Unnamed:
+    """A function of an unnamed tuple. It compares as its text does."""
+
+    text: str
+    value: isl.PwAff = field(compare=False)
+
+    @staticmethod
+    def of(named: isl.PwAff) -> _Unnamed:
+        value = named.reset_tuple_id(IN)
+        return _Unnamed(str(value), value)
+
+
+@lru_cache(maxsize=1 << 10)
+def _unnamed_order_map(first: _Unnamed, second: _Unnamed, sign: int) -> isl.Map:
+    return (first.value.gt_map, first.value.eq_map, first.value.lt_map)[sign + 1](second.value)
 
 
 _AST_OPERATORS = {

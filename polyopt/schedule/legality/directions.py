@@ -13,7 +13,7 @@ from functools import cached_property, reduce
 import islpy as isl
 
 from polyopt.model.analysis.conflicts import conflicts
-from polyopt.model.polyhedra.affine import about_sizes_of
+from polyopt.model.polyhedra.affine import about_sizes_of, order_map
 from polyopt.model.statement import Statement
 from polyopt.model.tree import Loop
 from polyopt.schedule.loops.partial_schedules import Memory
@@ -40,8 +40,7 @@ class Axis:
 
     def relation(self, sign: int) -> isl.Map:
         if sign not in self._relations:
-            compare = (self._first.gt_map, self._first.eq_map, self._first.lt_map)[sign + 1]
-            self._relations[sign] = compare(self._second)
+            self._relations[sign] = order_map(self._first, self._second, sign)
         return self._relations[sign]
 
     def joined(self, tied: frozenset[Axis]) -> frozenset[Axis]:
@@ -68,8 +67,8 @@ def forward(loop: Loop) -> int:
 
 def level_along(pairs: isl.Map, tied: frozenset[Axis]) -> isl.Map:
     """Those pairs that are level along all the axes. A whole stands for its parts, which have divisions."""
-    needed = (axis for axis in tied if not (axis.whole and axis.whole.follows_from(tied)))
-    return reduce(isl.Map.intersect, (axis.relation(0) for axis in needed), pairs)
+    ties = [axis.relation(0) for axis in tied if not (axis.whole and axis.whole.follows_from(tied))]
+    return pairs.intersect(reduce(isl.Map.intersect, ties)) if ties else pairs
 
 
 class _Conflicts:

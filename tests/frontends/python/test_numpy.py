@@ -20,7 +20,7 @@ EXPRESSIONS = [
     "np.linalg.norm(A, axis=0), A[:2].prod(axis=0), np.count_nonzero(A), A.size, A.ndim, A.shape[-1]",
     "A.argmax(), A.argmax(1), np.argmin(A, 0, keepdims=True), (A > 0).any(1), np.all(A)",
     "np.zeros_like(A), np.ones((2, len(x)), np.int8), np.full(3, x[0]), A.copy(), A.astype('f4')",
-    "A ** 2, (A > 0) ** 2, np.power(A > 0, 2), np.einsum('...j,j', A, x), np.ndarray((2, 3), A.dtype).shape[1]",
+    "A ** 2, (A > 0) ** 2, np.power(A > 0, 2), np.einsum('...j,j', A, x), np.ndarray((2, 3)).size",
     "np.arange(1, len(x), 2) / 2, np.eye(len(x)), np.tril(A, -1), np.array([x[0], 2]), np.cumsum(A, axis=1)",
     "np.roll(A, 1, axis=1), np.roll(x, -2), np.flip(A), x.reshape(-1, 1), np.swapaxes(A, 0, 1) + 0",
     "np.pad(A, 1), np.pad(A, ((0, 2), (1, 0)), 'edge'), np.pad(x, (1, 2), constant_values=7), A[[0, -1]]",
