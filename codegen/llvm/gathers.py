@@ -41,11 +41,14 @@ class Gather:
         registers, width = self._table_shape()
         if not (self.reach and registers and lanes >= 4 and lanes & (lanes - 1) == 0):
             return self._from_memory(count)
-        result = code.either(
-            code.compare("ult", self.reach, registers * width),
-            lambda: code.joined([self._from_table(n, registers, width) for n in range(count)]),
-            lambda: self._from_memory(count),
-        )
+
+        def from_table() -> Value:
+            return code.joined([self._from_table(n, registers, width) for n in range(count)])
+
+        if self.reach.text.isdigit():
+            return from_table() if int(self.reach.text) < registers * width else self._from_memory(count)
+        fits = code.compare("ult", self.reach, registers * width)
+        result = code.either(fits, from_table, lambda: self._from_memory(count))
         assert result
         return result
 
