@@ -230,8 +230,8 @@ def test_narrow_elements_go_from_one_stride_to_another(dtype, step):
     """LLVM never finished compiling this."""
 
     def differences(x, y, out):
-        for i in range(1, len(x) - 1, step):
-            out[i] = x[i + 1] - y[i]
+        for at in range(1, len(x) - 1, step):
+            out[at] = x[at + 1] - y[at]
 
     x, y = np.arange(1500).astype(dtype) // 2 + 3, np.arange(1500).astype(dtype) % 3
     out, expected = np.ones((2, 1500), dtype)
