@@ -161,7 +161,7 @@ def shift_neighbours(function: ir.Function, backend: Backend) -> ir.Block:
             return (loop,)
         if not all(isinstance(node, ir.Assign | ir.Allocate) for node in ir.nodes(loop.body)):
             return (loop,)
-        loop = replace(loop, body=ir.rewrite_nodes(loop.body, lambda node: (_with_shuffles(function, node),)))
+        loop = _with_shuffles(function, loop)
         return _realigned(loop) if is_cached else (loop,)
 
     nests = (ir.rewrite_nodes((nest,), partial(shifted, is_cached=_revisits(nest))) for nest in function.body)
@@ -184,7 +184,7 @@ def _realigned(loop: ir.For) -> ir.Block:
     for element in ir.always_evaluated(value for assign in assigns for value in assign.values):
         if isinstance(element, Load) and element not in stored and element.dtype.itemsize >= 4:
             size = element.lanes * element.dtype.itemsize
-            if element.lanes > 1 and size % LINE_BYTES == 0:
+            if element.lanes > 1 and size % LINE_BYTES == 0 and loop.variable in element.variables:
                 first = replace_nodes(
                     element, {Var(loop.variable): loop.start, ir.Lanes(element.lanes): ZERO}
                 )
@@ -200,11 +200,10 @@ def _realigned(loop: ir.For) -> ir.Block:
     return (ir.If(is_off, other, (loop,)),)
 
 
-def _with_shuffles(function: ir.Function, node: ir.Stmt) -> ir.Stmt:
-    if not isinstance(node, ir.Assign):
-        return node
+def _with_shuffles(function: ir.Function, loop: ir.For) -> ir.For:
+    """The statements of an unrolled window share a row. A shuffle loads what it needs wherever it stands."""
     rows: dict[tuple[object, ...], dict[int, Load]] = defaultdict(dict)
-    for element in ir.always_evaluated(node.values):
+    for element in ir.always_evaluated(value for assign in assignments(loop.body) for value in assign.values):
         if isinstance(element, Load) and element.lanes > 1 and element.dtype.itemsize >= 4:
             axis = _row_axis(function, element)
             assert axis is not None
@@ -214,7 +213,13 @@ def _with_shuffles(function: ir.Function, node: ir.Stmt) -> ir.Stmt:
     shuffles: dict[Expr, Expr] = {}
     for row in rows.values():
         shuffles |= _from_the_middle(function, row) if len(row) > 1 else {}
-    return replace(node, values=tuple(replace_nodes(value, shuffles) for value in node.values))
+
+    def rule(node: ir.Stmt) -> ir.Block:
+        if not isinstance(node, ir.Assign):
+            return (node,)
+        return (replace(node, values=tuple(replace_nodes(value, shuffles) for value in node.values)),)
+
+    return replace(loop, body=ir.rewrite_nodes(loop.body, rule))
 
 
 def _from_the_middle(function: ir.Function, row: dict[int, Load]) -> dict[Expr, Expr]:

@@ -55,7 +55,7 @@ def copied_back(steps, U, V):
 
 
 def in_place(steps, U, V):
-    for _ in range(steps):
+    for _ in range(steps, 0, -1):
         U[1:-1, 1:-1] = U[:-2, 1:-1] + U[2:, 2:] - U[1:-1, :-2]
 
 
@@ -88,6 +88,16 @@ def test_results(function, pipelined, monkeypatch):
         compiled(*ours)
         function(*theirs)
         np.testing.assert_array_equal(ours[1:], theirs[1:])
+
+
+def test_a_grid_by_columns_gets_a_buffer_by_columns():
+    steps, U, V = grids(9, 7, 12)
+    ours = np.asfortranarray(U)
+    schedule = po.auto(po.kernel(in_place).program(steps, ours, V))
+    assert "U_odd[j + 1, i + 1]" in str(schedule)
+    po.compile(schedule)(steps, ours, V)
+    in_place(steps, U, V)
+    np.testing.assert_array_equal(ours, U)
 
 
 def tiles_in_the_middle_wave(block, values):

@@ -13,6 +13,7 @@ COPIES = ["{0}[1:-1] = {1}[1:-1]", *["{0}[:] = {1}"] * 4, "{0}[1:] = {1}[1:]"]
 UPDATES = [
     "{0}[1:-1] = ({1}[:-2] + 3 * {1}[2:] + t) % 101",
     "{0}[1:-1] += {1}[:-2] % 7 - {1}[2:] % 5",
+    "for i in range(1, n - 1): {0}[i] = {1}[i - 1] % 9; {0}[i] += {1}[i + 1] % 9",
     "for i in range(n): {0}[i] = ({1}[i - 1] + 2 * {1}[min(i + 1, n - 1)]) % 101",
 ]
 EXTRAS = [
@@ -23,7 +24,7 @@ EXTRAS = [
 
 def source(rng):
     if rng.random() < 0.5:
-        body = [rng.choice(UPDATES[::2]).format("V", "U"), rng.choice(COPIES).format("U", "V")]
+        body = [rng.choice(UPDATES[:1] + UPDATES[2:]).format("V", "U"), rng.choice(COPIES).format("U", "V")]
     else:
         body = [rng.choice(COPIES).format("V", "U"), rng.choice(UPDATES).format("U", "V")]
     if rng.random() < 0.3:

@@ -218,7 +218,8 @@ class Interpreter(Assigner):
         swaps = out.facts.swaps.get(site, {})
         arrays = {name: out.writable(self.variables.value(frame.bindings.get(name), name)) for name in swaps}
         for name, other in swaps.items():
-            assume_one_shape(out, arrays[name], arrays[other])
+            if arrays[name].rank > 1 or _depth(node) < 3:  # a flat grid's length must stay unused
+                assume_one_shape(out, arrays[name], arrays[other])
         names = [name for name in assigned_names([node]) if name not in swaps]
         heads = {name: self.variables.at_loop_head(frame.bindings.get(name)) for name in names}
         with out.source_loop(self._loop_name(node, items), items.start, items.stop, items.step) as variable:
@@ -451,6 +452,11 @@ def _array(binding: Binding) -> object:
     if not (isinstance(binding, Bound) and is_array(binding.value)):
         return None
     return binding.value.expr, binding.value.shape, binding.value.origin
+
+
+def _depth(node: ast.AST) -> int:
+    """Of the loops that nest in it."""
+    return isinstance(node, ast.For) + max(map(_depth, ast.iter_child_nodes(node)), default=0)
 
 
 def _turns(swaps: dict[str, str]) -> list[dict[str, str]]:

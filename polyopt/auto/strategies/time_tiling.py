@@ -90,15 +90,22 @@ def _revisits(plan: Plan, loop: Loop, name: str) -> bool:
     return time is not None and all(isinstance(atom, Op) and atom.name == "mod" for atom in steps)
 
 
+def _is_scalar(plan: Plan, array: str, name: str) -> bool:
+    """Whether each point of the grid has the temporary to itself."""
+    path = plan.nest.paths[name]
+    return is_private(
+        plan, array, next((each for each in reversed(path) if not is_short(plan, each)), path[-1])
+    )
+
+
 def _reuse_storage(plan: Plan, loop: Loop) -> bool:
     """A grid that expansion has copied for each step goes back to being one, or it would stay that large."""
     layouts = {}
     for statement in plan.statements(loop):
         time = Var(iterators(plan, statement.name).get(loop, ""))
-        innermost = plan.nest.paths[statement.name][-1]
         for target in statement.targets:
             is_copied = time in target.indices and is_private(plan, target.array, loop)
-            if is_copied and not is_private(plan, target.array, innermost):
+            if is_copied and not _is_scalar(plan, target.array, statement.name):
                 axes = [f"x{n}" for n in range(len(target.indices))]
                 kept = [axis for axis, index in zip(axes, target.indices, strict=True) if index != time]
                 layouts[target.array] = f"{{ [{', '.join(axes)}] -> [{', '.join(kept)}] }}"
@@ -186,12 +193,11 @@ def _points(plan: Plan, loop: Loop, rank: int) -> dict[str, list[Expr]]:
     for body in _bodies(plan, loop, rank):
         own = {name: _coordinates(plan, plan.statement(name), rank) for name in body}
         arrays = plan.nest.program.arrays
-        innermost = {name: plan.nest.paths[name][-1] for name in body}
         lasting = [
             name
             for name in body
             if any(
-                arrays[t.array].shape or not is_private(plan, t.array, innermost[name])
+                arrays[t.array].shape or not _is_scalar(plan, t.array, name)
                 for t in plan.statement(name).targets
             )
         ]
@@ -232,12 +238,12 @@ def _tile_sizes(
 
     The points of a tile at one step stay in the core's own cache, and a wave has a few tiles for each core.
     """
-    rank, innermost = len(grid), {s.name: plan.nest.paths[s.name][-1] for s in statements}
+    rank = len(grid)
     arrays = {
         e.array: e.dtype.itemsize
         for s in statements
         for e in references(s)
-        if len(e.indices) >= rank and not is_private(plan, e.array, innermost[s.name])
+        if len(e.indices) >= rank and not _is_scalar(plan, e.array, s.name)
     }
     planes = {e.indices[:-rank] for s in statements for e in references(s) if e.array in arrays}
     point_bytes = layers * max(sum(arrays.values()), len(planes) * max(arrays.values(), default=8))

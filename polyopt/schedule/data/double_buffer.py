@@ -87,10 +87,8 @@ def copies_in(nest: Nest, loop: Loop) -> list[Planes]:
 
     def is_read_first(array: str) -> bool:
         """By the sweeps over the whole grid, and not those along its boundary."""
-        whole = (
-            [s for s in users_of(each, array) if len(s.iterators) >= len(copy.iterators)] for each in sweeps
-        )
-        return any(array in s.arrays_read for s in next(filter(None, whole)))
+        users = (s for sweep in sweeps for s in users_of(sweep, array))
+        return array in next(s for s in users if len(s.iterators) >= len(copy.iterators)).arrays_read
 
     found: dict[object, Planes] = {}
     for copy in (s for sweep in sweeps if all(map(is_copy, sweep)) for s in sweep):
@@ -107,7 +105,7 @@ def copies_in(nest: Nest, loop: Loop) -> list[Planes]:
         if users_of(alone, state.array) or users_of(alone, scratch.array):
             continue
         if is_shift and others == {extra} and extra in ((), (Var(copy.iterators[0]),)):
-            pair = Planes(state.array, scratch.array, offsets, [], sweeps, program.context)
+            pair = Planes(state.array, scratch.array, offsets, [], sweeps, replace(program, order=nest.order))
             found.setdefault((state.array, scratch.array, offsets), pair).copies.append(copy)
     return list(found.values())
 
@@ -202,8 +200,7 @@ class _Builder:
             for pair in self._pairs:
                 if element.array in (pair.state, pair.scratch):
                     plane = pair.chosen.get((statement.name, element, is_write), OLD)
-                    array = self.buffers[pair.state].name if plane != parity else pair.state
-                    return Load(array, pair.place(element), element.dtype)
+                    return self._element(pair, pair.place(element), in_buffer=plane != parity)
             return node
 
         def read(expr: Expr) -> Expr:
@@ -214,6 +211,13 @@ class _Builder:
         values = tuple(map(read, statement.values))
         return replace(statement, targets=targets, values=values, guard=read(statement.guard), reduction=None)
 
+    def _element(self, pair: Planes, place: Sequence[Expr], in_buffer: bool) -> Load:
+        """The buffer is contiguous along the same axis of the grid as the state is."""
+        state = self._nest.program.arrays[pair.state]
+        if not in_buffer:
+            return state.at(*place)
+        return self.buffers[pair.state].at(*(place[::-1] if state.contiguous_axis == 0 else place))
+
     def transfer(self, pair: Planes, cells: isl.Set, when: Expr, is_load: bool) -> Node:
         """A copy of some cells from the state to the buffer, or back."""
         buffer, place = self.buffers[pair.state], Place(self._nest, ())
@@ -222,8 +226,7 @@ class _Builder:
             return tree.sequence(())
         names = place.loop_names(([] for _ in pair.offsets), buffer.name)
         iterators, name = place.iterators(names), buffer.name + ("_load" if is_load else "_store")
-        here = buffer.at(*map(Var, iterators))
-        ends = here, Load(pair.state, here.indices, here.dtype)
+        ends = [self._element(pair, list(map(Var, iterators)), each) for each in (True, False)]
         target, source = ends if is_load else ends[::-1]
         domain = domain_of(name, iterators, cells.gist_params(pair.context).coalesce())
         self.statements.append(

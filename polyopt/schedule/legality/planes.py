@@ -14,9 +14,11 @@ from functools import reduce
 import islpy as isl
 
 from polyopt.errors import ScheduleError
+from polyopt.model.analysis.dataflow import ArrayFlow
 from polyopt.model.expr import Checked, Expr, Load
 from polyopt.model.linear import simplify
-from polyopt.model.polyhedra.affine import Scope, tuple_map
+from polyopt.model.polyhedra.affine import IN, OUT, Scope, tuple_map
+from polyopt.model.program import Program
 from polyopt.model.statement import Access, Statement
 
 OLD, NEW = 0, 1
@@ -31,9 +33,13 @@ class Planes:
     offsets: tuple[Expr, ...]
     copies: list[Statement]
     sweeps: Sequence[Sequence[Statement]]
-    context: isl.Set
+    program: Program  # in its present order
     # By statement, reference and whether it is written.
     chosen: dict[tuple[str, Load, bool], int] = field(default_factory=dict)
+
+    @property
+    def context(self) -> isl.Set:
+        return self.program.context
 
     def place(self, element: Load) -> tuple[Expr, ...]:
         if element.array == self.state:
@@ -121,10 +127,26 @@ class Planes:
             is_update = len(writes) == 1 and element in statement.targets and _writes_once(writes[0][1])
             states = [before] if is_update else [before, after]
             fit = (p for p in (OLD, NEW) if all(self._within(cells, s[element.array, p]) for s in states))
-            if (found := next(fit, None)) is None:
+            found = next(fit, None)
+            if found is None and {write.array for _, write in writes} == {element.array}:
+                found = plane if self._is_written_in(sweep, statement, element) else None
+            if found is None:
                 raise ScheduleError(f"{statement.name} reads both old and new values of {element.array}")
             self.chosen[statement.name, element, False] = found
         return after
+
+    def _is_written_in(self, sweep: Sequence[Statement], reader: Statement, element: Load) -> bool:
+        """Whether the read always sees a write of this sweep and this step, as that of a sum does."""
+        flows, names = ArrayFlow(self.program, element.array), {statement.name for statement in sweep}
+        reads = (a for a in reader.accesses if a.reference == element and not a.is_write)
+        return all(
+            flow.unwritten.is_empty()
+            and all(
+                name in names and pairs.is_subset(pairs.equate(IN, 0, OUT, 0))
+                for name, pairs in flow.sources.items()
+            )
+            for flow in (flows.last_writes(reader, read) for read in reads)
+        )
 
     def _accesses(self, statements: Sequence[Statement]) -> Iterator[tuple[Statement, Access]]:
         return ((s, a) for s in statements for a in s.accesses if a.array in (self.state, self.scratch))
