@@ -36,6 +36,7 @@ class Contraction:
     column: Loop
     sums: tuple[Loop, ...]
     iterators: dict[Loop, str]
+    most_terms: int | None  # of the innermost sum
     wide: Loop | None = None
     is_streamed: bool = False
 
@@ -71,7 +72,7 @@ def find_contraction(plan: Plan, name: str, depth: int) -> Contraction | None:
     for row, column in sorted(pairs, key=lambda pair: any(loop in short for loop in pair)):
         uses = {(free[row] in read, free[column] in read) for read in reads}
         if uses >= {(True, False), (False, True)} and (True, True) not in uses:
-            product = Contraction(statement, row, column, sums, free)
+            product = Contraction(statement, row, column, sums, free, plan.extent(sums[-1]))
             if skinny := _as_skinny(plan, product):
                 return skinny
             if row not in short and column not in short:

@@ -12,6 +12,7 @@ from polyopt.auto.plan import Plan, Threads
 from polyopt.auto.structure.bands import reordered
 from polyopt.codegen.python import expression_text
 from polyopt.model import tree
+from polyopt.model.program import Role
 from polyopt.model.tree import Loop, Node
 
 WIDEST_TRANSPOSE = 16  # lanes; more take long to compile
@@ -35,14 +36,14 @@ def vectorise_panel(plan: Plan, loop: Loop, solves: Mapping[str, Loop], threads:
         return False
     heavy = plan.statement(deepest(plan, plan.loop(strips.inner))[0])
     lane = iterators(plan, heavy.name)[plan.loop(strips.inner)]
-    # A sum reads the strip over and over, which is faster from aligned rows that lie together.
-    is_sum = list(iterators(plan, heavy.name).values())[-1] not in heavy.targets[0].variables
-    steps = {
-        element.array: stride(plan, element, lane)
+    # A strip is read over and over, which is faster from aligned rows that lie together.
+    arrays = plan.nest.program.arrays
+    copied = {
+        element.array
         for element in references(heavy)
-        if lane in element.variables
+        if stride(plan, element, lane) > (1 if arrays[element.array].role is Role.TEMPORARY else 0)
     }
-    for array in sorted(array for array, step in steps.items() if step > 1 or is_sum):
+    for array in sorted(copied):
         plan.all_or_nothing(_copy_strips, plan, array, strips.outer, strips.inner)
     if not plan.vectorize(strips.inner, width):
         return False
@@ -82,7 +83,7 @@ def _copy_strips(plan: Plan, array: str, strips: Loop, vector: Loop) -> bool:
     subscripts = [f"x{axis}" for axis in range(rank)]
     moved = subscripts[axes.pop() - plan.nest.program.arrays[array].rank]
     turned = [*(other for other in subscripts if other != moved), moved]
-    if not plan.layout(copy, f"{{ [{', '.join(subscripts)}] -> [{', '.join(turned)}] }}"):
+    if turned != subscripts and not plan.layout(copy, f"{{ [{', '.join(subscripts)}] -> [{', '.join(turned)}] }}"):
         return False
     for nest in plan.inside(strips):
         if (name := nest.statements[0]).startswith(copy):

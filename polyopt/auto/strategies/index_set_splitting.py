@@ -16,7 +16,7 @@ from functools import reduce
 import islpy as isl
 
 from polyopt.auto.analysis.contractions import FEW_CORES, accumulates
-from polyopt.auto.analysis.dependence_graph import Carries, carries, components, dependences
+from polyopt.auto.analysis.dependence_graph import components, dependences
 from polyopt.auto.analysis.scratch import oversized_groups
 from polyopt.auto.analysis.strides import deepest, free_loops, is_short, references, stride
 from polyopt.auto.cpu.blocking import length, register_tile
@@ -26,6 +26,7 @@ from polyopt.auto.strategies.pivots import MOST_STATEMENTS, Pivots, find_pivots,
 from polyopt.auto.strategy import Outcome, Region, Site
 from polyopt.auto.structure.bands import reordered
 from polyopt.codegen.python import expression_text
+from polyopt.model import tree
 from polyopt.model.tree import Loop
 from polyopt.schedule.expression_text import affine_value
 from polyopt.schedule.names import names_near
@@ -111,12 +112,11 @@ def _regions(plan: Plan, cycle: Loop, block: Loop, size: int, threads: Threads) 
     site = Site(plan, plan.loop(cycle), threads)
     long = {name: _long_loops(plan, name, block, size) for name in site.loop.statements}
     if not any(long.values()):
-        # Where each row of a diagonal block overwrites its own operand, vectors would take many more cuts.
-        names = (product.statement.name for product in site.contractions)
-        is_left = any(
-            carries(plan, plan.nest.paths[name][-1], [name]) is Carries.DEPENDENCE for name in names
-        )
-        return [] if is_left else [Region([cycle], Threads.TAKEN, in_tile=True)]
+        if any(product.sums[0] is site.loop for product in site.contractions):
+            # With the pivots outermost, vectors along the rows are all that a diagonal block is worth.
+            innermost = [loop for loop, _ in tree.loops(site.loop) if not any(tree.loops(loop.body))]
+            return [Region(innermost, Threads.TAKEN, regroup=False)]
+        return [Region([cycle], Threads.TAKEN, in_tile=True)]
     solves = {name: loops[0] for name, loops in long.items() if len(loops) == 1}
     is_panel = len(solves) == len(long) and not site.has_independent_tiles
     if is_panel and plan.all_or_nothing(vectorise_panel, plan, site.loop, solves, threads):
@@ -187,13 +187,13 @@ def _cut(plan: Plan, outer: Loop, block: Block, tied: set[tuple[str, str]], size
         below = loop.positions[name].lt_set(affine_value(plan.nest, edge, name))
         return not (statement.domain.is_subset(below) or statement.domain.is_disjoint(below))
 
+    for inner in plan.inside(outer):  # first, while there is one copy of each
+        _cut(plan, inner, block, tied, size)
     for edge in block.start, f"{block.start} + {size}":
         for handle in plan.inside(outer):
             loop = plan.loop(handle)
             if _is_long(plan, loop, size) and any(straddles(loop, name, edge) for name in loop.statements):
                 plan.partition(loop, edge)
-    for inner in plan.inside(outer):
-        _cut(plan, inner, block, tied, size)
 
 
 def _is_long(plan: Plan, loop: Loop, size: int) -> bool:
