@@ -83,7 +83,9 @@ def _copy_strips(plan: Plan, array: str, strips: Loop, vector: Loop) -> bool:
     subscripts = [f"x{axis}" for axis in range(rank)]
     moved = subscripts[axes.pop() - plan.nest.program.arrays[array].rank]
     turned = [*(other for other in subscripts if other != moved), moved]
-    if turned != subscripts and not plan.layout(copy, f"{{ [{', '.join(subscripts)}] -> [{', '.join(turned)}] }}"):
+    if turned != subscripts and not plan.layout(
+        copy, f"{{ [{', '.join(subscripts)}] -> [{', '.join(turned)}] }}"
+    ):
         return False
     for nest in plan.inside(strips):
         if (name := nest.statements[0]).startswith(copy):
