@@ -28,7 +28,10 @@ def random_source(random):
 
     def operands(indices):
         matrices = (f"B[{pick(indices)}, {name}]" for name in indices[1:])
-        return [*matrices, pick([f"W[{indices[0]}]", f"W[{indices[0]}]", f"V[{indices[0]}]", "2"])]
+        return [
+            *matrices,
+            pick([f"W[{indices[0]}]", f"W[{indices[0]}]", f"V[{indices[0]}]", f"-W[{indices[0]}]", "2"]),
+        ]
 
     lines, indices = [], random.sample("ijk", random.randint(2, 3))
     factors = operands(indices)

@@ -50,9 +50,10 @@ def readers(plan: Plan, element: Load) -> list[Statement]:
 def named_values(plan: Plan) -> Names:
     """The last value of each scalar that is private to an iteration, in terms of no other such scalar."""
     names: Names = {}
+    kept: set[Load] = set()
     for statement in plan.nest.program.statements:
         for target, value in zip(statement.targets, statement.values, strict=True):
-            if not statement.iterators or statement.pinned or not is_scalar(plan, target):
+            if not statement.iterators or statement.pinned or target in kept or not is_scalar(plan, target):
                 continue
             is_private = all(target.variables.issuperset(each.iterators) for each in writers(plan, target))
             whole = replace_nodes(select(statement.guard, value, target) if target in names else value, names)
@@ -60,6 +61,7 @@ def named_values(plan: Plan) -> Names:
                 names[target] = whole
             else:
                 names.pop(target, None)
+                kept.add(target)
     return names
 
 

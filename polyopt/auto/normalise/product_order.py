@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from functools import cache
 from itertools import combinations
 
 from polyopt.auto.plan import Plan
-from polyopt.model.expr import Expr, substitute
-from polyopt.schedule.data.chains import Chain, find_chain, item_of
+from polyopt.model.expr import Expr, loads, substitute
+from polyopt.schedule.data.chains import Chain, Link, find_chain, item_of
 from polyopt.schedule.data.reassociate import Grouping
 from polyopt.schedule.data.staging import Place
 
 LONG_LOOP = 1000  # iterations, where nothing is known
 ELEMENT_COST = 8  # in multiplications: to store an element of a partial product, test it and read it
+UNTILED_COST = 4  # of a multiplication whose operands are not reused in registers
 LEAST_GAIN = 2
 
 
@@ -57,23 +58,32 @@ def _better_grouping(chain: Chain, extents: Mapping[str, int]) -> Grouping | Non
     targets = (substitute(link.statement.targets[0], link.values) for link in chain.links)
     largest = max(count(indices_in(each)) for each in (*chain.factors, *targets))
 
+    def work(operands: Sequence[frozenset[str]], kept: frozenset[str]) -> int:
+        reused = (one & kept for one in operands if not one <= kept)
+        is_tiled = any(one - other and other - one for one, other in combinations(reused, 2))
+        return count(kept.union(*operands)) * (1 if is_tiled else UNTILED_COST)
+
+    def work_as_written(link: Link) -> int:
+        statement = link.statement
+        target, *reads = (substitute(e, link.values) for e in (*statement.targets, *loads(*statement.values)))
+        return work([*map(indices_in, reads)], indices_in(target))
+
     @cache
     def best(numbers: frozenset[int]) -> tuple[float, Grouping]:
         kept = chain.needed_outside(numbers)
         first, *others = sorted(numbers)
         if not others:
             used = chain.indices_of(chain.factors[first])
-            return (0 if used == kept else count(used) + ELEMENT_COST * count(kept)), first
+            return (0 if used == kept else work([used], kept) + ELEMENT_COST * count(kept)), first
         options = []
         for size in range(len(others)):
             for chosen in combinations(others, size):
                 left = frozenset({first, *chosen})
                 (one, of_left), (other, of_right) = best(left), best(numbers - left)
-                work = count(chain.needed_outside(left) | chain.needed_outside(numbers - left))
-                options.append((one + other + work, (of_left, of_right)))
+                sides = [chain.needed_outside(side) for side in (left, numbers - left)]
+                options.append((one + other + work(sides, kept), (of_left, of_right)))
         cost, grouping = min(options, key=lambda option: option[0])
         return cost + ELEMENT_COST * count(kept) if count(kept) <= largest else math.inf, grouping
 
     cost, grouping = best(frozenset(range(len(chain.factors))))
-    written = sum(count(indices_in(*link.values.values())) for link in chain.links)
-    return grouping if LEAST_GAIN * cost < written else None
+    return grouping if LEAST_GAIN * cost < sum(map(work_as_written, chain.links)) else None

@@ -13,6 +13,8 @@ from polyopt.model.program import Array, Role
 from polyopt.model.statement import Statement
 from polyopt.schedule.data.accumulators import unseeded_sum
 
+MOST_USERS = 32  # of the array that takes an accumulator in; the proof looks at each pair of them
+
 
 def accumulate_in_place(plan: Plan) -> None:
     """An accumulator that starts from the element that it ends in is that element."""
@@ -34,7 +36,7 @@ def accumulate_in_place(plan: Plan) -> None:
 
 def store_in_place(plan: Plan) -> None:
     for array in _accumulators(plan):
-        if array.rank >= 2 and any(_is_long_sum(plan, s, array) for s in users(plan, array.name)):
+        if any(_is_long_sum(plan, s, array) for s in users(plan, array.name)):
             plan.all_or_nothing(_store_in_result, plan, array.name, is_shared=False)
 
 
@@ -64,7 +66,11 @@ def _accumulators(plan: Plan) -> list[Array]:
         s.targets[0].array for s in program.statements if s.name not in plan.nest.rare and is_update(s)
     }
     found = (array for array in program.arrays.values() if array.name in updated)
-    return [a for a in found if a.role is Role.TEMPORARY and a.expanded and len(users(plan, a.name)) > 2]
+    return [
+        a
+        for a in found
+        if a.role is Role.TEMPORARY and a.expanded and a.rank > 1 and len(users(plan, a.name)) > 2
+    ]
 
 
 def _is_long_sum(plan: Plan, statement: Statement, array: Array) -> bool:
@@ -91,6 +97,8 @@ def _store_in_result(plan: Plan, array: str, is_shared: bool = True) -> bool:
     if len(sums) != 1 or plan.nest.program.arrays[target.array].role is Role.TEMPORARY:
         return False
     element = sums.pop()
+    if len(users(plan, target.array)) > MOST_USERS:
+        return False
     if not is_shared and not element.variables <= target.variables:
         return False
     layout = _layout(element, target, last[0])

@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from polyopt.model import tree
-from polyopt.model.expr import TRUE, Const, Expr, Load, Op, Var, loads, may_fault, operands, substitute
+from polyopt.model.expr import TRUE, Const, Expr, Load, Op, Var, const, loads, may_fault, op, substitute
 from polyopt.model.program import Role, fresh_name
 from polyopt.model.statement import Statement
 from polyopt.model.tree import Loop
@@ -115,7 +115,7 @@ def _is_plain(chain: Chain, statement: Statement) -> bool:
 
 def _add(chain: Chain, link: Link, item: Expr) -> None:
     chain.links.append(link)
-    factors = operands(item, "mul")
+    factors = _factors(item)
     for factor in factors:
         producer = None
         if isinstance(factor, Load) and len(chain.links) < MOST_FACTORS:
@@ -127,8 +127,20 @@ def _add(chain: Chain, link: Link, item: Expr) -> None:
             chain.factors.append(substitute(factor, link.values))
 
 
+def _factors(item: Expr) -> list[Expr]:
+    """A sign, or a divisor that is no array's element, is a factor too."""
+    match item:
+        case Op("mul", args):
+            return [factor for arg in args for factor in _factors(arg)]
+        case Op("neg", (value,)):
+            return [const(-1, item.dtype), *_factors(value)]
+        case Op("div", (value, divisor)) if not any(read.indices for read in loads(divisor)):
+            return [*_factors(value), op("div", const(1, item.dtype), divisor)]
+    return [item]
+
+
 def _producer(chain: Chain, reader: Link, element: Load) -> tuple[Link, Expr] | None:
-    """The sum from zero, or the assignment to a scalar, that gives an element that nothing else reads."""
+    """The sum from zero, the scalar or the scaled array behind an element that nothing else reads."""
     nest, depth = chain.place.nest, len(chain.place.loops)
     array = nest.program.arrays[element.array]
     if array.role is not Role.TEMPORARY:
@@ -144,8 +156,11 @@ def _producer(chain: Chain, reader: Link, element: Load) -> tuple[Link, Expr] | 
                 if isinstance(writer.values[0], Op) and writer.values[0].name == "add"
                 else None
             )
-        case [writer] if not array.shape and array.name not in writer.arrays_read:
-            item = writer.values[0]
+        case [writer] if array.name not in writer.arrays_read:
+            # Any other array may hold what is costly to compute again.
+            arrays = [factor for factor in _factors(writer.values[0]) if factor.variables]
+            is_scaled = len(arrays) == 1 and isinstance(arrays[0], Load)
+            item = writer.values[0] if is_scaled or not array.shape else None
         case _:
             return None
     if item is None or any(link.statement is writer for link in chain.links):

@@ -5,11 +5,12 @@ from __future__ import annotations
 import keyword
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, reduce
+from functools import cache, lru_cache, reduce
 from typing import Any
 
 import islpy as isl
 
+from polyopt import limits
 from polyopt.errors import ScheduleError
 from polyopt.model import tree
 from polyopt.model.analysis.reductions import with_reductions
@@ -188,11 +189,16 @@ def rebuilt(nest: Nest, order: Node, changed: Iterable[Statement], arrays: Itera
     old = nest.program.by_name
     by_name = {**old, **{s.name: _without_stale_reduction(s, old.get(s.name, s)) for s in changed}}
     statements = tuple(by_name[name] for name in order.statements)
-    used = {access.array for statement in statements for access in statement.accesses}
-    used |= {node.array for statement in statements for node in loads(*statement.expressions)}
+    used = frozenset().union(*map(_arrays_in, statements))
     every = {**nest.program.arrays, **{array.name: array for array in arrays}}
     kept = {name: array for name, array in every.items() if name in used or array.role is not Role.TEMPORARY}
     return with_reductions(replace(nest.program, arrays=kept, statements=statements, order=order))
+
+
+@lru_cache(maxsize=2 * limits.MAX_STATEMENTS)
+def _arrays_in(statement: Statement) -> frozenset[str]:
+    mentioned = (load.array for load in loads(*statement.expressions))
+    return statement.arrays_read.union(statement.arrays_written, mentioned)
 
 
 def _without_stale_reduction(new: Statement, old: Statement) -> Statement:

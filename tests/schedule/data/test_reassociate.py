@@ -33,7 +33,7 @@ def scalars(A, B, v, y):
 
 
 def sandwich(A, B, v, y):
-    return y @ (A @ B) @ v
+    return y @ (-(A @ B) / 4) @ v
 
 
 def arguments(m, n, p, dtype=np.float64):
@@ -136,3 +136,13 @@ def test_a_sum_that_many_targets_share_is_found_once():
     s = po.auto(po.kernel(pairs).program(numbers(5, 3), numbers(5, 5)))
     assert s.nest.program.arrays["norm_part"].rank == 1 and not s.nest.rare
     assert_same(pairs, s, (numbers(5, 3), numbers(5, 5)), (numbers(2, 0), numbers(2, 2)))
+
+
+def test_many_quadratic_forms_become_a_matrix_product():
+    def forms(X, S):
+        return np.einsum("ni,ij,nj->n", X, S, X)
+
+    args = numbers(7, 5), numbers(5, 5)
+    s = po.auto(po.kernel(forms).program(*args))
+    assert any("is a contraction" in reason for reason in s.reasons)
+    assert_same(forms, s, args)
