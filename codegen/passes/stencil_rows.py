@@ -197,7 +197,8 @@ def _realigned(loop: ir.For) -> ir.Block:
     by_lines = {element: ir.Realigned(element, shift) for element, shift in shifts.items()}
     other = ir.map_expressions((loop,), lambda expr: replace_nodes(expr, by_lines))
     is_off = op("ne", reduce(partial(op, "or"), shifts.values()), ZERO)
-    return (ir.If(is_off, other, (loop,)),)
+    is_long = op("ge", loop.stop - loop.start, const(FEWEST_REGISTERS * loop.step))
+    return (ir.If(select(is_long, is_off, FALSE), other, (loop,)),)
 
 
 def _with_shuffles(function: ir.Function, loop: ir.For) -> ir.For:

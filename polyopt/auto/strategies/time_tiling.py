@@ -60,10 +60,11 @@ def tile_in_time(plan: Plan, site: Site) -> Outcome | None:
         return None
     if not _reuse_storage(plan, loop):
         return None
-    arrays = plan.nest.program.arrays
-    counters = [item.statement for item in tree.items(loop.body) if isinstance(item, tree.Leaf)]
+    once = (plan.statement(item.statement) for item in tree.items(loop.body) if isinstance(item, tree.Leaf))
     counters = [
-        name for name in counters if not any(arrays[e.array].shape for e in plan.statement(name).targets)
+        s.name
+        for s in once
+        if all(isinstance(i, Var) and i.name in s.iterators for t in s.targets for i in t.indices)
     ]
     rest = [name for name in loop.statements if name not in counters]
     if counters:  # they have no place on the grid

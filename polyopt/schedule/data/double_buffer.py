@@ -9,7 +9,7 @@ import islpy as isl
 
 from polyopt.errors import ScheduleError
 from polyopt.model import tree
-from polyopt.model.expr import TRUE, ZERO, Expr, Load, Var, all_of, loads, op, rewrite
+from polyopt.model.expr import FALSE, TRUE, ZERO, Expr, Load, Var, all_of, loads, op, rewrite, select
 from polyopt.model.linear import simplify
 from polyopt.model.polyhedra.affine import SET, isl_name, size_set, value_expr
 from polyopt.model.program import Array, Role, fresh_name
@@ -25,7 +25,7 @@ from polyopt.schedule.data.staging import (
     users_of,
 )
 from polyopt.schedule.handles import LoopRef
-from polyopt.schedule.legality.planes import OLD, Planes
+from polyopt.schedule.legality.planes import Planes
 from polyopt.schedule.names import find_loop
 from polyopt.schedule.nest import Nest
 
@@ -144,9 +144,10 @@ class _Builder:
         self.buffers: dict[str, Array] = {}
         for pair in pairs:
             name = buffer_name(nest, None, f"{pair.state}_odd", ("_load", "_store"))
-            self.buffers[pair.state] = new_buffer(
-                name, nest.program.arrays[pair.state].dtype, len(pair.offsets)
-            )
+            state = nest.program.arrays[pair.state]
+            shape = state.shape[::-1] if state.contiguous_axis == 0 else state.shape
+            buffer = Array(name, state.dtype, shape, Role.TEMPORARY)
+            self.buffers[pair.state] = new_buffer(name, state.dtype, state.rank) if state.expanded else buffer
             self._taken |= {name, f"{name}_load", f"{name}_store"}
 
     def steps(self, suffix: str, when: Callable[[Expr], Expr], parity: int | None = None) -> Node:
@@ -199,8 +200,8 @@ class _Builder:
         def placed(node: Expr, element: Load, is_write: bool) -> Expr:
             for pair in self._pairs:
                 if element.array in (pair.state, pair.scratch):
-                    plane = pair.chosen.get((statement.name, element, is_write), OLD)
-                    return self._element(pair, pair.place(element), in_buffer=plane != parity)
+                    new, old = (self._element(pair, pair.place(element), parity == n) for n in (0, 1))
+                    return select(pair.chosen.get((statement.name, element, is_write), FALSE), new, old)
             return node
 
         def read(expr: Expr) -> Expr:

@@ -15,9 +15,10 @@ import islpy as isl
 
 from polyopt.errors import ScheduleError
 from polyopt.model.analysis.dataflow import ArrayFlow
-from polyopt.model.expr import Checked, Expr, Load
+from polyopt.model.dtypes import BOOL
+from polyopt.model.expr import Checked, Expr, Load, Var, const
 from polyopt.model.linear import simplify
-from polyopt.model.polyhedra.affine import IN, OUT, Scope, tuple_map
+from polyopt.model.polyhedra.affine import IN, OUT, Scope, set_expr, tuple_map
 from polyopt.model.program import Program
 from polyopt.model.statement import Access, Statement
 
@@ -34,8 +35,8 @@ class Planes:
     copies: list[Statement]
     sweeps: Sequence[Sequence[Statement]]
     program: Program  # in its present order
-    # By statement, reference and whether it is written.
-    chosen: dict[tuple[str, Load, bool], int] = field(default_factory=dict)
+    # By statement, reference and whether it is written: when it is in the new plane.
+    chosen: dict[tuple[str, Load, bool], Expr] = field(default_factory=dict)
 
     @property
     def context(self) -> isl.Set:
@@ -115,7 +116,7 @@ class Planes:
             after[write.array, plane] = after[write.array, plane].union(self._cells(statement, write))
         for statement, write in writes:
             assert write.reference is not None
-            self.chosen[statement.name, write.reference, True] = plane
+            self.chosen[statement.name, write.reference, True] = const(plane == NEW, BOOL)
             for stale in (write.array, 1 - plane), (self._other(write.array), plane):
                 after[stale] = after[stale].subtract(self._cells(statement, write)).coalesce()
         reads: dict[tuple[Statement, Load], isl.Set] = {}
@@ -126,13 +127,22 @@ class Planes:
         for (statement, element), cells in reads.items():
             is_update = len(writes) == 1 and element in statement.targets and _writes_once(writes[0][1])
             states = [before] if is_update else [before, after]
-            fit = (p for p in (OLD, NEW) if all(self._within(cells, s[element.array, p]) for s in states))
-            found = next(fit, None)
-            if found is None and {write.array for _, write in writes} == {element.array}:
-                found = plane if self._is_written_in(sweep, statement, element) else None
-            if found is None:
+            old, new = (reduce(isl.Set.intersect, (s[element.array, p] for s in states)) for p in (OLD, NEW))
+            if self._within(cells, old) or self._within(cells, new):
+                is_new: Expr = const(not self._within(cells, old), BOOL)
+            elif self._within(cells, old.union(new)):  # as where one boundary is copied along another
+                places = tuple_map(statement.domain, map(statement.scope.value, self.place(element)))
+                in_new = (
+                    places.intersect_range(new).domain().gist(statement.domain.intersect_params(self.context))
+                )
+                is_new = set_expr(in_new, [Var(name) for name in statement.iterators])
+            elif {write.array for _, write in writes} == {element.array} and self._is_written_in(
+                sweep, statement, element
+            ):
+                is_new = const(plane == NEW, BOOL)
+            else:
                 raise ScheduleError(f"{statement.name} reads both old and new values of {element.array}")
-            self.chosen[statement.name, element, False] = found
+            self.chosen[statement.name, element, False] = is_new
         return after
 
     def _is_written_in(self, sweep: Sequence[Statement], reader: Statement, element: Load) -> bool:

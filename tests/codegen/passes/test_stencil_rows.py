@@ -43,7 +43,7 @@ def built(function, *arguments):
 def test_rows_of_any_length_and_alignment(function, dtype):
     compiled, kinds = built(function, *np.ones((2, 3, 3), dtype))
     assert kinds >= {ir.Address, ir.Realigned if function is repeated else ir.Shuffle}
-    for n in *range(20), 37, 70, 101:
+    for n in *range(20), 37, 70, 101, 263:
         for side in SIDES:
             A, B = (np.random.default_rng(n).random((2, 5, n)) * 99).astype(dtype)
             ours = guarded(B, side)
