@@ -24,14 +24,17 @@ from polyopt.auto.analysis.strides import (
     stride,
 )
 from polyopt.auto.plan import Plan
+from polyopt.codegen.backend import most_interleaved
 from polyopt.model import tree
 from polyopt.model.expr import Checked, Load
 from polyopt.model.statement import Statement
 from polyopt.model.tree import Loop, LoopKind
+from polyopt.schedule.loops import trip_counts
 
 LONGEST = 16
 MOST_STATEMENTS = 48
 MOST_INSTRUCTIONS = 700  # of straight code
+MOST_MOVES = 1500  # to and from lanes; more take LLVM seconds
 STORE, SHUFFLE = 2, 2  # in loads or arithmetic, of which a core does twice as many
 
 
@@ -96,7 +99,8 @@ class ShortNest:
 
     def step(self, statement: Statement, element: Load, loop: Loop) -> int:
         iterator = iterators(self.plan, statement.name).get(loop)
-        return stride(self.plan, element, iterator) if iterator else 0
+        step = stride(self.plan, element, iterator) if iterator else 0
+        return step and min(step * trip_counts.stride(self.plan.nest, loop), FAR)
 
     def copies(self, statement: Statement, element: Load | None = None, but: Iterable[Loop] = ()) -> int:
         """How many instances of the statement there are in the body, or different elements of a reference."""
@@ -128,9 +132,12 @@ class ShortNest:
         for each, element in self.elements:
             step = self.step(each, element, self.loop)
             is_shared = not any(self.step(each, element, loop) for loop in rolled)
-            shuffles = _shuffles(step) if step <= 1 or (is_shared and step <= self.lanes + 1) else self.lanes
+            longest = (
+                most_interleaved(element.dtype.itemsize, self.plan.target.vector_bytes) if is_shared else 1
+            )
+            shuffles = _shuffles(step) if step <= longest else self.lanes
             moves[element, element in each.targets] = self.copies(each, element) * (1 + SHUFFLE * shuffles)
-        return (total + sum(moves.values())) / self.lanes
+        return (total + moved) / self.lanes if (moved := sum(moves.values())) <= MOST_MOVES else math.inf
 
     def within(self, node: tree.Node | None = None) -> Choice:
         """The cheapest way with no vectors across the long loop."""
