@@ -75,7 +75,7 @@ def compare(seed):
     function = defined(source := short_nest(draw))
     kernel = po.kernel(function, threads=2, strict_fp=draw.random() < 0.2)
     dtype = draw.choice([np.float32, np.float64, np.float64, np.int32, np.int16, np.uint8])
-    d = draw.choice([1, 2, 3, 3, 3, 4, 4, 5, 6, 7, 8, 9, 12, 16])
+    d = draw.choice([1, 2, 3, 3, 3, 4, 4, 5, 6, 7, 8, 9, 11, 12, 16, 16])
     for n in 17, 67, 2, 3, 131 if d < 5 else 35:
         # Floats stay small whole numbers, so their sums are exact in any order.
         shapes = (n, d), (n, d), (d, d), (n, d, d), d, n, d

@@ -26,7 +26,7 @@ from polyopt.auto.analysis.strides import (
 from polyopt.auto.plan import Plan
 from polyopt.codegen.backend import most_interleaved
 from polyopt.model import tree
-from polyopt.model.expr import Checked, Load
+from polyopt.model.expr import Checked, Load, may_fault
 from polyopt.model.statement import Statement
 from polyopt.model.tree import Loop, LoopKind
 from polyopt.schedule.loops import trip_counts
@@ -35,6 +35,7 @@ LONGEST = 16
 MOST_STATEMENTS = 48
 MOST_INSTRUCTIONS = 700  # of straight code
 MOST_MOVES = 1500  # to and from lanes; more take LLVM seconds
+MOST_HOISTED = 100  # loads that LLVM moves out of a loop
 STORE, SHUFFLE = 2, 2  # in loads or arithmetic, of which a core does twice as many
 
 
@@ -109,6 +110,18 @@ class ShortNest:
         return math.prod(
             self.extents[loop] for loop in inner if not element or moved.get(loop) in element.variables
         )
+
+    def crossed_tables(self, vector: Loop) -> dict[Load, list[Loop]]:
+        """The larger fixed operands that a short vector loop strides through, with their other loops."""
+        written = frozenset().union(*(each.arrays_written for each in self.statements))
+        return {
+            element: [loop for loop in self.extents if loop is not vector and self.step(each, element, loop)]
+            for each, element in self.elements
+            if self.step(each, element, vector) > 1 and self.copies(each, element) > MOST_HOISTED
+            if not self.step(each, element, self.loop)
+            and element.array not in written
+            and not may_fault(element)
+        }
 
     def rolled(self, vectors: Iterable[Loop] = ()) -> list[Loop]:
         """The loops that stay loops, outermost first, so that the straight code inside them is not long."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 
 from polyopt.auto.analysis.dependence_graph import Carries, carries
 from polyopt.auto.analysis.short_nests import LONGEST, MOST_INSTRUCTIONS, ShortNest, short_nest
@@ -21,6 +22,8 @@ from polyopt.auto.cpu.threads import share_out, wants_chunks
 from polyopt.auto.plan import Plan, Threads
 from polyopt.auto.strategy import Outcome, Region, Site
 from polyopt.auto.structure.interchange import CLEAR_GAIN
+from polyopt.codegen.python import expression_text
+from polyopt.model.expr import Load
 from polyopt.model.tree import Loop
 
 CHUNK = 1 << 15  # statement instances that a thread takes at a time
@@ -50,6 +53,9 @@ def unroll_short_nest(plan: Plan, site: Site) -> Outcome | None:
         and plan.all_or_nothing(_across, plan, nest, shares)
     ):
         return Outcome()
+    for vector in within.vectors:
+        for element, others in nest.crossed_tables(vector).items():
+            plan.at_the_end(partial(_copy_across, plan, element, plan.depth(loop), [*others, vector]))
     if shares:
         share_out(plan, loop, _chunk(nest))
     _unroll(plan, nest, within.vectors)
@@ -134,6 +140,13 @@ def _as_one_run(plan: Plan, nest: ShortNest, shares: bool) -> bool:
             run = halves.inner
     plan.explain(f"{loop.name} and {short.name} are one run through memory")
     return plan.vectorize(run, width)
+
+
+def _copy_across(plan: Plan, element: Load, depth: int, layout: list[Loop]) -> None:
+    """Transpose a small matrix once, before the long loop. LLVM would hoist only some of its shuffles."""
+    if len(plan.copies(*layout)) == len(layout):
+        outer = plan.nest.outer_loops(plan.loop(layout[-1]))[:depth]
+        plan.precompute(expression_text(element), at=outer[-1] if outer else None, layout=layout)
 
 
 def _unroll(plan: Plan, nest: ShortNest, vectors: tuple[Loop, ...] = ()) -> None:
