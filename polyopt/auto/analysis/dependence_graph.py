@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 from collections.abc import Collection, Iterable, Sequence
 from functools import reduce
+from itertools import pairwise
 
 import islpy as isl
 
@@ -12,9 +13,9 @@ from polyopt.auto.plan import Plan
 from polyopt.model.analysis.conflicts import conflicts, in_order, same_iteration
 from polyopt.model.analysis.pairs import FEW, PairClass, pair_classes
 from polyopt.model.analysis.reachability import Reachability
-from polyopt.model.polyhedra.affine import order_map
+from polyopt.model.polyhedra.affine import context_for, order_map
 from polyopt.model.statement import Statement
-from polyopt.model.tree import Loop, shared_loops
+from polyopt.model.tree import Loop, Node, items, shared_loops
 from polyopt.schedule.legality.check import related_pairs
 
 Edge = tuple[str, str]
@@ -120,6 +121,28 @@ def components(plan: Plan, loop: Loop, together: Iterable[Collection[str]] = ())
             for source, sinks in each.members:
                 graph.add(source, sinks)
     return [[names[n] for n in component] for component in graph.components()]
+
+
+def prevents_fusion(plan: Plan, first: Loop, second: Loop) -> bool:
+    """A quick, partial test for a dependence that fusion would reverse, or siblings that must part them."""
+    outer, context = plan.nest.outer_loops(first), plan.nest.program.context
+
+    def flow(source: Node, sink: Node) -> isl.Map | None:
+        one, other = plan.statement(source.statements[-1]), plan.statement(sink.statements[0])
+        pairs = dependences(plan, one, other, outer)
+        if pairs is not None:
+            pairs = pairs.intersect_params(context_for(pairs, context))
+        return None if pairs is None or pairs.is_empty() else pairs
+
+    siblings = items(outer[-1].body if outer else plan.nest.order)
+    if second not in siblings:
+        return False
+    between = siblings[siblings.index(first) + 1 : siblings.index(second)]
+    if between and all(flow(a, b) is not None for a, b in pairwise((first, *between, second))):
+        return True
+    pairs = flow(first, second)
+    backward = order_map(first.time(first.statements[-1]), second.time(second.statements[0]), -1)
+    return pairs is not None and not pairs.is_disjoint(backward)
 
 
 def recurrent(plan: Plan, loop: Loop) -> set[str]:

@@ -8,7 +8,7 @@ from functools import reduce
 import islpy as isl
 
 from polyopt.auto.analysis.contractions import find_contraction
-from polyopt.auto.analysis.dependence_graph import Carries, carries
+from polyopt.auto.analysis.dependence_graph import Carries, carries, prevents_fusion
 from polyopt.auto.analysis.strides import deepest, iterators, operations, references, users
 from polyopt.auto.plan import Plan
 from polyopt.model import tree
@@ -55,6 +55,8 @@ def _fuse(plan: Plan, first: Loop, second: Loop, products: bool) -> bool:
         return False
     before = [carries(plan, first), carries(plan, second)]
     if Carries.DEPENDENCE in before and not (min(before) is Carries.DEPENDENCE and all(is_innermost)):
+        return False
+    if prevents_fusion(plan, first, second):
         return False
     # Partial sums in a nest of products would cost it its tiles.
     allowed = Carries.NOTHING if has_product else max(before)
