@@ -8,7 +8,6 @@ import os
 import resource
 import sys
 import tempfile
-import time
 import warnings
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -116,6 +115,11 @@ def load(source: str, folder: Path) -> Callable[..., object]:
     return function
 
 
+def _seconds() -> float:
+    """Of CPU, with those of the child process in which LLVM takes a large module."""
+    return sum(os.times()[:4])
+
+
 def measure(shape: str, count: int) -> str:
     """A row of the table: CPU seconds for each stage, and how far the peak of memory rose."""
     os.environ["POLYOPT_CACHE_BYTES"] = "0"
@@ -124,13 +128,13 @@ def measure(shape: str, count: int) -> str:
         warnings.simplefilter("always")
         po.kernel(load(nests(1), Path(folder)))(*arguments)  # the imports are not part of it
         function = load(SHAPES[shape](count), Path(folder))
-        peak, start = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.process_time()
+        peak, start = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, _seconds()
         program = po.kernel(function).program(*arguments)
-        read = time.process_time()
+        read = _seconds()
         schedule = po.auto(program)
-        optimised = time.process_time()
+        optimised = _seconds()
         po.compile(schedule)
-        end = time.process_time()
+        end = _seconds()
     megabytes = (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - peak) / 1024
     seconds = " | ".join(f"{t:.2f}" for t in (read - start, optimised - read, end - optimised, end - start))
     return f"| {shape} | {count} | {seconds} | {megabytes:.0f} | {'yes' if fallbacks else 'no'} |"
