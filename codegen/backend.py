@@ -32,9 +32,9 @@ class Backend:
     inlines_math: bool = False  # whether it prefers our elementary functions to libm's
 
 
-def most_interleaved(itemsize: int, vector_bytes: int) -> int:
-    """Up to this step between lanes, shuffles of whole registers beat a load or a store for each lane."""
-    return min(max(vector_bytes // itemsize + 1, 4), 16)
+def most_interleaved(lanes: int) -> int:
+    """Up to this step, shuffles of registers with so many lanes beat a load or a store for each lane."""
+    return min(max(lanes + 1, 4), 16)
 
 
 def llvm_backend(target: Target) -> Backend:

@@ -275,9 +275,9 @@ class Builder:
         halves = self.joined(vectors[: len(vectors) // 2]), self.joined(vectors[len(vectors) // 2 :])
         return self.shuffle(halves, range(2 * halves[0].lanes))
 
-    def padded(self, vector: Value) -> Value:
+    def padded(self, vector: Value, least: int = 1) -> Value:
         """With zeros after it, up to a power of two of lanes."""
-        lanes = 1 << (vector.lanes - 1).bit_length()
+        lanes = max(1 << (vector.lanes - 1).bit_length(), least)
         if lanes == vector.lanes:
             return vector
         chosen = [min(lane, vector.lanes) for lane in range(lanes)]

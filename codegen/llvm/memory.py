@@ -66,6 +66,9 @@ class Access:
         elif self.lanes > 1 and self.step == 1 and mask:
             if self._stores_powers_of_two:
                 value, mask = code.padded(value), code.padded(mask)
+            elif self._target.has("avx512f") and not value.dtype.is_float and value.dtype.itemsize < 8:
+                least = 16 // value.dtype.itemsize
+                value, mask = self._fenced(code.padded(value, least)), code.padded(mask, least)
             call = f"@llvm.masked.store.{value.suffix}.p0({value}, ptr align 1 {self.pointer}, {mask})"
             code.do(f"call void {call}, {self._tag}")
         elif self.step == 1 and not mask:
@@ -127,7 +130,7 @@ class Access:
         """Whether to move whole registers, gaps and all, and rearrange them."""
         if isinstance(self.step, Value) or self.lanes == 1 or self.lanes & (self.lanes - 1):
             return False
-        return 1 < abs(self.step) <= most_interleaved(self.array.dtype.itemsize, self._target.vector_bytes)
+        return 1 < abs(self.step) <= most_interleaved(self._register_lanes)
 
     @property
     def _target(self) -> Target:
@@ -150,9 +153,18 @@ class Access:
         return self.routine.module.alias_tag(self.array)
 
     def _fenced(self, value: Value) -> Value:
-        """LLVM's x86 back end can loop for ever on a shuffle of bytes that come from a truncation."""
+        """Hides a truncation from LLVM's x86 back end, which can loop for ever on a shuffle of one.
+
+        It also stores one at its full width, under a constant mask that has a single lane on.
+        """
         words, rest = divmod(value.lanes * value.dtype.itemsize, 4)
-        if value.dtype.itemsize >= 4 or rest or words < 2 or not self._target.has("avx512f"):
+        if (
+            value.dtype.is_float
+            or value.dtype.itemsize > 4
+            or rest
+            or words < 2
+            or not self._target.has("avx512f")
+        ):
             return value
         code = self.routine.code
         real = Value(code.let(f"bitcast {value} to {type_of(DType.FLOAT32, words)}"), DType.FLOAT32, words)

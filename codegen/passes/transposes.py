@@ -124,7 +124,11 @@ def _neighbours(elements: Iterator[Load], arrays: Mapping[str, Array], vector_by
         along = steps.pop(axis)
         size = columns_in_group(first.dtype.itemsize)
         is_along_row = along and all(step == 0 for step in steps)
-        if along and is_along_row and abs(along) <= most_interleaved(first.dtype.itemsize, vector_bytes):
+        if (
+            along
+            and is_along_row
+            and abs(along) <= most_interleaved(min(first.lanes, vector_bytes // first.dtype.itemsize))
+        ):
             for start in sorted({at - (at - min(by_place)) % abs(along) for at in by_place}):
                 run = tuple(by_place[at] for at in range(start, start + abs(along)) if at in by_place)
                 yield from (_Interleaved(run, axis),) if run[1:] else ()

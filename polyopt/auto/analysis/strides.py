@@ -9,7 +9,7 @@ from polyopt.auto.plan import Plan
 from polyopt.model import tree
 from polyopt.model.analysis.affine_choices import settled
 from polyopt.model.dtypes import BOOL, INDEX
-from polyopt.model.expr import SLOW_OPERATIONS, Expr, Load, Op, Raising, Var, loads, walk
+from polyopt.model.expr import SLOW_OPERATIONS, Checked, Expr, Load, Op, Raising, Var, loads, walk
 from polyopt.model.linear import linear, step_along
 from polyopt.model.polyhedra.affine import SET, value_expr
 from polyopt.model.program import Role
@@ -124,7 +124,19 @@ def stride(plan: Plan, element: Load, iterator: str) -> int:
     if any(iterator in index.variables for index in others):
         return FAR
     assert axis is not None
-    return min(abs(step_along(element.indices[axis], iterator) or FAR), FAR)
+    return min(abs(step_along(_unshifted(element.indices[axis], iterator), iterator) or FAR), FAR)
+
+
+def _unshifted(index: Expr, iterator: str) -> Expr:
+    """A tested `i + shift` or `(i + shift) % n` steps as `i` does, nearly always."""
+    match index.plain if isinstance(index, Raising) else index:
+        case Checked(Op("mod", (value, modulus))) if iterator not in modulus.variables:
+            return _unshifted(value, iterator)
+        case Checked(value):
+            return _unshifted(value, iterator)
+        case Op("add" | "sub", (left, right)) as whole:
+            return whole.with_children((_unshifted(left, iterator), _unshifted(right, iterator)))
+    return index
 
 
 def stored_stride(plan: Plan, element: Load, iterator: str) -> int:

@@ -238,3 +238,14 @@ def test_narrow_elements_go_from_one_stride_to_another(dtype, step):
     differences(x, y, expected)
     po.kernel(differences)(x, y, out)
     np.testing.assert_array_equal(out, expected)
+
+
+@pytest.mark.parametrize("step", [4, 5, 6])
+def test_a_truncated_store_of_one_lane(step):
+    """LLVM would store the element at its former width."""
+    a, b, y = argument("a", "int32"), argument("b", "int32"), argument("y", "uint8")
+    at = (i + Lanes(4)) * step
+    store = assign(y.at(at), cast(a.at(at) - b.at(at), y.dtype))
+    result, ones = np.zeros(8 * step, np.uint8), np.ones(8 * step, np.int32)
+    Compiled(function([a, b, y], For("i", ZERO, n, 4, (store,))))(8, -ones, ones, result)
+    assert result.tolist() == [254, *[0] * (step - 1)] * 8
