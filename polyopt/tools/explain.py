@@ -76,7 +76,7 @@ def _advice(schedule: Schedule) -> Iterator[str]:
     nest = schedule.nest
     threaded: set[Loop] = set()  # those that could be parallel
     for (loop, outer), facts in zip(tree.loops(nest.order), analyse_loops(schedule), strict=True):
-        if loop.kind is not LoopKind.SERIAL or nest.copies.issuperset(loop.statements):
+        if loop.kind is not LoopKind.SERIAL or (nest.copies | nest.rare).issuperset(loop.statements):
             continue
         inner = [each for each, _ in tree.loops(loop.body)]
         if any(each.intrinsic for each in (*outer, loop)):

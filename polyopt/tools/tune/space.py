@@ -170,7 +170,7 @@ def _swaps(schedule: Schedule) -> Iterator[str]:
     nest = schedule.nest
     names = loop_names(nest)
     for loop, outer in tree.loops(nest.order):
-        if outer and not nest.copies.issuperset(loop.statements):
+        if outer and not (nest.copies | nest.rare).issuperset(loop.statements):
             is_free = all(each.kind in (LoopKind.SERIAL, LoopKind.PARALLEL) for each in (loop, outer[-1]))
             step = str(Step("reorder", (names[loop], names[outer[-1]])))
             if is_free and schedule.is_legal(step):

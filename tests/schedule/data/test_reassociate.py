@@ -146,3 +146,7 @@ def test_many_quadratic_forms_become_a_matrix_product():
     s = po.auto(po.kernel(forms).program(*args))
     assert any("is a contraction" in reason for reason in s.reasons)
     assert_same(forms, s, args)
+
+
+def test_explain_has_no_advice_for_the_second_version():
+    assert "as_written" not in str(po.explain(schedule_of(loops, *CALLS[0]).reassociate("y", (0, (1, 2)))))
