@@ -145,9 +145,7 @@ class ShortNest:
         for each, element in self.elements:
             step = self.step(each, element, self.loop)
             is_shared = not any(self.step(each, element, loop) for loop in rolled)
-            longest = (
-                most_interleaved(element.dtype.itemsize, self.plan.target.vector_bytes) if is_shared else 1
-            )
+            longest = most_interleaved(self.plan.target.lanes(element.dtype.itemsize)) if is_shared else 1
             shuffles = _shuffles(step) if step <= longest else self.lanes
             moves[element, element in each.targets] = self.copies(each, element) * (1 + SHUFFLE * shuffles)
         return (total + moved) / self.lanes if (moved := sum(moves.values())) <= MOST_MOVES else math.inf
