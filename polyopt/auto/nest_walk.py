@@ -56,6 +56,9 @@ def optimise_region(plan: Plan, region: Region) -> None:
     loops = [loop for loop in loops if not plan.nest.rare.issuperset(loop.statements)]
     region = replace(region, loops=loops)
     rivals = [loop for loop in loops if region.regroup and register_blocking.has_inner_state(plan, loop)]
+    rivals = [
+        loop for loop in rivals if not contraction_tiling.is_matrix_product(Site(plan, loop, region.threads))
+    ]
     threads, start = region.threads if len(loops) == 1 else region.threads.uncollapsed, plan.snapshot()
     cycles = [loop for loop in rivals if not Site(plan, loop, threads).has_independent_tiles]
     _walk(plan, region)

@@ -100,6 +100,15 @@ def test_a_skinny_product_reads_its_large_operand_in_place(name, large):
     assert f"{large}_pre" not in str(schedule)
 
 
+@pytest.mark.parametrize("order", "CF")
+def test_two_columns_are_dot_products_along_the_rows(order):
+    kernel, rng = po.kernel(lambda X, W: X @ W), np.random.default_rng(0)
+    X, W = rng.random((203, 1031)), np.asarray(rng.random((1031, 2)), order=order)
+    np.testing.assert_allclose(kernel(X, W), X @ W)
+    if po.Target().vector_bytes >= 32:
+        assert any("dot products" in reason for reason in kernel.schedule_for(X, W).reasons)
+
+
 def test_the_threads_share_a_long_sum_into_a_small_product():
     X, W = np.random.default_rng(0).random((2, 5000, 20))
     program = po.kernel(lambda X, W: X.T @ W).program(X, W)

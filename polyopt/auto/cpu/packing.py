@@ -79,6 +79,13 @@ def _pack_rows(plan: Plan, contraction: Contraction, rows: Halves, sums: list[Lo
             plan.vectorize(copy[-1], 2 * lanes(plan, [contraction.statement]) if is_by_rows else height)
 
 
+def pack_along_sum(plan: Plan, contraction: Contraction, columns: Halves, terms: Halves) -> None:
+    """For vectors that run along the sum, each column's terms must lie together."""
+    for operand in shared_operands(plan, contraction, of_columns=True):
+        if not is_read_in_place(plan, contraction, operand):
+            _precompute(plan, operand, columns.outer, [columns.inner, terms.inner])
+
+
 def _precompute(plan: Plan, operand: Expr, at: Loop | None, layout: list[Loop]) -> Loops | None:
     """The loops that fill the buffer, one for each of `layout`."""
     if copy := plan.precompute(expression_text(operand), at=at, layout=layout):

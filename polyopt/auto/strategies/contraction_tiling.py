@@ -9,16 +9,23 @@ from __future__ import annotations
 from functools import partial
 from itertools import takewhile
 
-from polyopt.auto.analysis.contractions import Contraction, find_contraction, shared_operands
+from polyopt.auto.analysis.contractions import (
+    FEW,
+    Contraction,
+    find_contraction,
+    is_contiguous,
+    shared_operands,
+)
 from polyopt.auto.analysis.dependence_graph import Carries, carries
 from polyopt.auto.analysis.strides import (
     is_private,
     is_short,
+    lanes,
     references,
     users,
 )
-from polyopt.auto.cpu.blocking import cache_block, is_triangle, length, register_tile
-from polyopt.auto.cpu.packing import is_read_in_place, pack
+from polyopt.auto.cpu.blocking import DEEPEST_BLOCK, cache_block, is_triangle, length, register_tile
+from polyopt.auto.cpu.packing import is_read_in_place, pack, pack_along_sum
 from polyopt.auto.plan import Plan, Threads
 from polyopt.auto.strategies.general import descend
 from polyopt.auto.strategy import Outcome, Region, Site
@@ -52,6 +59,20 @@ def tile_contraction(plan: Plan, site: Site) -> Outcome | None:
     distribute(plan, loop, in_tile=True)
     parts = plan.copies(loop)
     return Outcome(Region(parts, threads, in_tile=True)) if len(parts) > 1 else None
+
+
+def is_matrix_product(site: Site) -> bool:
+    """Whether the nest is a product with a long sum, for which no other register tile does better."""
+    return site.has_independent_tiles and any(
+        len(each.sums) == 1
+        and (each.most_terms or FEW + 1) > FEW
+        and (each.wide or not _is_small(site.plan, each))
+        for each in site.contractions
+    )
+
+
+def _is_small(plan: Plan, product: Contraction) -> bool:
+    return any((plan.extent(loop) or FEW + 1) <= FEW for loop in (product.row, product.column))
 
 
 def _cores(plan: Plan, loop: Loop, threads: Threads) -> int:
@@ -146,6 +167,25 @@ def _cut_strip(plan: Plan, name: str, row: Loop) -> bool:
     return plan.reorder(halves.outer, *above)
 
 
+def _dot_products(plan: Plan, product: Contraction) -> bool:
+    """If the columns would fill little of a vector, the vectors run along the sum and the large operand."""
+    (*_, summed), register = product.sums, lanes(plan, [product.statement])
+    few, along = plan.extent(product.column) or register, product.iterators[summed]
+    if product.wide is not product.row or 2 * few > register or length(plan, summed) < 16 * register:
+        return False
+    if not all(is_contiguous(plan, operand, along) for operand in shared_operands(plan, product, False)):
+        return False
+    height = max(min((plan.target.vector_registers - few - 2) // few, 4), 1)
+    if not (tiles := plan.tile({summed: DEEPEST_BLOCK * register, product.column: few, product.row: height})):
+        return False
+    terms, columns, rows = tiles
+    if not plan.reorder(terms.inner, rows.inner, columns.inner) or not plan.vectorize(terms.inner, register):
+        return False
+    plan.explain(f"{product.statement.name} is a contraction: {height} x {few} dot products run together")
+    plan.at_the_end(partial(pack_along_sum, plan, product, columns, terms))
+    return plan.unroll(rows.inner) and plan.unroll(columns.inner)
+
+
 def _register_tile(plan: Plan, name: str, depth: int, shares_sum: bool = False) -> bool:
     """Tile a contraction that has its loops to itself, and is within one cache block, for the registers."""
     contraction = find_contraction(plan, name, depth)
@@ -156,6 +196,8 @@ def _register_tile(plan: Plan, name: str, depth: int, shares_sum: bool = False) 
     if outer := contraction.sums[: contraction.sums.index(long[-2]) + 1] if len(long) > 1 else ():
         is_moved = plan.reorder(*outer, contraction.row, contraction.column)
         return is_moved and _register_tile(plan, name, plan.depth(plan.loop(outer[-1])) + 1)
+    if not shares_sum and plan.all_or_nothing(_dot_products, plan, contraction):
+        return True
     sizes = register_tile(plan, contraction)
     row, column, sums = contraction.row, contraction.column, list(contraction.sums)
     factors = {row: sizes.rows, column: sizes.columns}

@@ -7,11 +7,21 @@ from polyopt.auto.cpu.threads import suits_threads
 from polyopt.auto.cpu.unroll_and_jam import jam
 from polyopt.auto.plan import Plan, Threads
 from polyopt.auto.strategy import Outcome, Region, Site
-from polyopt.model.tree import Loop, LoopKind
+from polyopt.model.tree import Loop, LoopKind, top_loops
 
 
 def skip_single_iteration(plan: Plan, site: Site) -> Outcome | None:
-    return serial(plan, site.loop, site.threads) if plan.extent(site.loop) == 1 else None
+    if plan.extent(site.loop) == 1:
+        return serial(plan, site.loop, site.threads)
+    # A single column would stand between a matrix's rows and the sums that they could share.
+    inner = site.loop.body
+    if site.threads is not Threads.FREE or not isinstance(inner, Loop) or not top_loops(inner.body):
+        return None
+    return (
+        serial(plan, inner, site.threads)
+        if plan.extent(inner) == 1 and plan.reorder(inner, site.loop)
+        else None
+    )
 
 
 def keep_loop(plan: Plan, site: Site) -> Outcome:
