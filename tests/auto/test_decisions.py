@@ -109,6 +109,17 @@ def test_two_columns_are_dot_products_along_the_rows(order):
         assert any("dot products" in reason for reason in kernel.schedule_for(X, W).reasons)
 
 
+@pytest.mark.parametrize("terms", [9, 37])
+def test_a_short_sum_is_started_and_finished_in_its_register_tile(terms):
+    def layer(X, W, b):
+        return np.maximum(X @ W + b, 0)
+
+    kernel, rng = po.kernel(layer), np.random.default_rng(0)
+    arguments = rng.random((499, terms)) - 0.5, rng.random((terms, 797)), rng.random(797) - 0.5
+    np.testing.assert_allclose(kernel(*arguments), layer(*arguments), atol=1e-12)
+    assert len({path[:4] for path in paths(kernel.schedule_for(*arguments))}) == 1
+
+
 def test_the_threads_share_a_long_sum_into_a_small_product():
     X, W = np.random.default_rng(0).random((2, 5000, 20))
     program = po.kernel(lambda X, W: X.T @ W).program(X, W)

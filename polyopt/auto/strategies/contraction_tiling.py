@@ -21,6 +21,7 @@ from polyopt.auto.analysis.strides import (
     is_private,
     is_short,
     lanes,
+    operations,
     references,
     users,
 )
@@ -33,7 +34,10 @@ from polyopt.auto.structure.distribution import distribute
 from polyopt.auto.structure.fusion import fuse_neighbours
 from polyopt.auto.structure.interchange import perfect_chain
 from polyopt.model.tree import Loop
+from polyopt.schedule.handles import Halves
 
+SHORT_SUM = 96  # terms
+LIGHT_WORK = 6  # operations on each element, which a tile writes out many times
 STRIP_TILES, STRIP_COLUMNS = 16, 256
 
 
@@ -49,10 +53,14 @@ def tile_contraction(plan: Plan, site: Site) -> Outcome | None:
     name = product.statement.name
     if loop not in (product.row, product.column):
         return descend(plan, loop, threads)
+    is_one_pass = _is_one_pass(plan, product, loop)
     cores = _cores(plan, loop, threads)
     shares_sum = threads is Threads.FREE and _has_only_terms_to_share(plan, product)
     if not shares_sum and (blocks := plan.all_or_nothing(_tile_for_caches, plan, product, loop, cores)):
-        regions = _regions_of_block(plan, name, blocks[-1])
+        is_done = is_one_pass and plan.all_or_nothing(
+            _register_tile, plan, name, plan.depth(plan.loop(blocks[-1])) + 1
+        )
+        regions = [] if is_done else _regions_of_block(plan, name, blocks[-1])
         return Outcome(*regions, then=lambda: threads is not Threads.TAKEN and plan.parallel(*blocks))
     if is_alone:
         return Outcome() if _register_tile(plan, name, plan.depth(loop), shares_sum) else None
@@ -91,6 +99,18 @@ def _has_only_terms_to_share(plan: Plan, product: Contraction) -> bool:
     least = max(register_tile(plan, product).depth, 128) * 2 * plan.cores
     # Whole rows of a streamed operand are read faster than strips of them.
     return fits and terms >= least and (product.is_streamed or terms >= 8 * max(m, n))
+
+
+def _is_one_pass(plan: Plan, product: Contraction, loop: Loop) -> bool:
+    """Whether the sum is so short that each register tile should also be started and finished at once.
+
+    A pass of its own would only wait for memory.
+    """
+    others = [other for other in plan.statements(loop) if other.name != product.statement.name]
+    if not others or product.wide or len(product.sums) > 1 or sum(map(operations, others)) > LIGHT_WORK:
+        return False
+    is_by_element = all(set(plan.nest.paths[s.name][-2:]) == {product.row, product.column} for s in others)
+    return is_by_element and length(plan, product.sums[0]) <= SHORT_SUM
 
 
 def _batch_loops_outermost(plan: Plan, site: Site) -> tuple[Loop, Contraction]:
@@ -187,7 +207,7 @@ def _dot_products(plan: Plan, product: Contraction) -> bool:
 
 
 def _register_tile(plan: Plan, name: str, depth: int, shares_sum: bool = False) -> bool:
-    """Tile a contraction that has its loops to itself, and is within one cache block, for the registers."""
+    """Tile a contraction within one cache block for the registers, with what starts or ends its elements."""
     contraction = find_contraction(plan, name, depth)
     if contraction is None:
         return False
@@ -201,7 +221,8 @@ def _register_tile(plan: Plan, name: str, depth: int, shares_sum: bool = False) 
     sizes = register_tile(plan, contraction)
     row, column, sums = contraction.row, contraction.column, list(contraction.sums)
     factors = {row: sizes.rows, column: sizes.columns}
-    if len(sums) == 1 and (plan.extent(sums[0]) or 2 * sizes.depth) >= 2 * sizes.depth:
+    is_alone = len(row.statements) == 1
+    if is_alone and len(sums) == 1 and (plan.extent(sums[0]) or 2 * sizes.depth) >= 2 * sizes.depth:
         factors = {sums[0]: sizes.depth, **factors}
     if not (tiles := plan.tile(factors)):
         return False
@@ -210,14 +231,20 @@ def _register_tile(plan: Plan, name: str, depth: int, shares_sum: bool = False) 
     inner = [*summed, rows.inner, columns.inner]
     if any(plan.extent(plan.loop(loop)) == 1 for loop in inner) or not plan.reorder(*inner):
         return False
-    if not (plan.unroll(rows.inner) and plan.vectorize(columns.inner, sizes.columns)):
+    if not all(map(plan.unroll, plan.copies(rows.inner))):
         return False
+    if not all(plan.vectorize(each, sizes.columns) for each in plan.copies(columns.inner)):
+        return False
+    rows, columns = (Halves(each.outer, plan.loop(each.inner, name)) for each in (rows, columns))
     if (plan.extent(plan.loop(summed[-1])) or 8) <= 4:
         plan.unroll(summed[-1])
     if contraction.wide is column and all(
         is_read_in_place(plan, contraction, operand) for operand in shared_operands(plan, contraction, False)
     ):
         plan.reorder(columns.outer, rows.outer)  # all the rows use a part of the large operand at once
+    if not is_alone and not contraction.most_terms:
+        # With a constant sum the first stores are dead. Otherwise the last loads wait for them.
+        plan.prefetch(contraction.statement.targets[0].array, columns.outer, 1)
     if shares_sum and depths:
         plan.parallel(depths[0].outer)
     plan.explain(
