@@ -21,6 +21,7 @@ from polyopt.codegen.passes.loop_ranges import (
     slack,
     with_constant_bounds,
 )
+from polyopt.codegen.passes.unroll import unroll
 from polyopt.model.dtypes import INDEX
 from polyopt.model.expr import (
     FALSE,
@@ -56,7 +57,7 @@ def _separated(steps: ir.Stmt) -> ir.Block:
             return ()
     vector = with_constant_bounds(vector)
     facts = _Facts(steps, vector)
-    full = replace(vector, body=facts.assumed_in(vector.body))
+    full = replace(vector, body=facts.assumed_in(unroll(vector.body)))
     start, stop, fixed = [steps.start], [steps.stop], list(facts.fixed)
     for form in facts.at_worst_lane():
         factor = form.coefficient(Var(steps.variable))

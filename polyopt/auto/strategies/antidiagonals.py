@@ -6,6 +6,7 @@ lane to lane in registers. Diagonals of tiles fill the threads.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 
 import islpy as isl
@@ -16,12 +17,13 @@ from polyopt.auto.analysis.strides import deepest, free_loops, is_short, iterato
 from polyopt.auto.normalise.occupancy import contract_tables
 from polyopt.auto.plan import Plan, Threads
 from polyopt.auto.strategy import Outcome, Site
-from polyopt.auto.structure.bands import reordered
+from polyopt.auto.structure.bands import iterator_map, reordered
 from polyopt.model import tree
-from polyopt.model.expr import ZERO, Expr, Op
-from polyopt.model.linear import linear, simplify
+from polyopt.model.expr import ZERO, Expr, Op, Var, walk
+from polyopt.model.linear import constant_value, linear, simplify
 from polyopt.model.polyhedra.affine import value_expr
 from polyopt.model.program import fresh_name
+from polyopt.model.statement import Statement
 from polyopt.model.tree import Leaf, Loop, Node
 from polyopt.schedule.loops.fusion import ordered_components
 
@@ -39,18 +41,21 @@ def vectorize_antidiagonals(plan: Plan, site: Site) -> Outcome | None:
     heavy = deepest(plan, loop)
     if is_short(plan, loop) or loop not in free_loops(plan, heavy[0], depth):
         return None
-    if not any(recurrent(plan, each) for each in inner) or _phases(plan, loop, heavy[0]) > 1:
+    if not any(recurrent(plan, each) for each in inner):
         return None
     if any(s.reduction and not s.reduction.commutative for s in plan.statements(loop)):
         plan.rfactor(loop)  # ties go to the first in the source's order, so each row searches for itself
-    contract_tables(plan, plan.loop(loop, heavy[0]))
+    phases = _phases(plan, plan.loop(loop, heavy[0]), heavy[0])
+    if phases == 1:
+        contract_tables(plan, plan.loop(loop, heavy[0]))
+    else:
+        _count_turns(plan, plan.loop(loop, heavy[0]))
     loop = plan.loop(loop, heavy[0])
     points = _points(plan, loop)
     band = points and _band(plan, loop, points)
     if not band:
         return None
     columns, order = band
-    phases = _phases(plan, loop, heavy[0])
     statements = plan.statements(loop)
     # Each step waits for the last, so a second register's worth comes nearly free. Each lane is a stream.
     width = plan.choose("diagonal lanes", min(2 * lanes(plan, statements), MOST_LANES))
@@ -65,16 +70,21 @@ def vectorize_antidiagonals(plan: Plan, site: Site) -> Outcome | None:
     levels["strip"] = {name: row // (width * phases) for name, row in rows.items()}
     levels["step"] = steps
     levels["lane"] = {name: row // phases % width for name, row in rows.items()}
+    if phases > 1:
+        levels["phase"] = {name: row % phases for name, row in rows.items()}
     taken = plan.nest.program.names | {other.name for s in statements for other in plan.nest.paths[s.name]}
     names = [fresh_name(name, taken) for name in levels]
     new: Node = tree.sequence(map(Leaf, order))
     for name, values in reversed(list(zip(names, levels.values(), strict=True))):
         new = Loop(name, {s.name: s.scope.value(values[s.name]) for s in statements}, new)
-    made = reordered(plan, loop, new, names)
-    if not made or not plan.vectorize(made[-1], width):
+    made = {each.name: each for each in reordered(plan, loop, new)}
+    chosen = {role: made.get(name) for role, name in zip(levels, names, strict=True)}
+    if not chosen["lane"] or not plan.vectorize(chosen["lane"], width):
         return None
-    if site.threads is Threads.FREE:
-        plan.parallel(made[1])
+    if phase := chosen.get("phase"):
+        plan.unroll(phase)
+    if tile := chosen.get("tile"):
+        plan.parallel(tile)
     plan.explain(f"{loop.name}, {inner[0].name}: both carry a dependence, so vectors run on anti-diagonals")
     return Outcome()
 
@@ -144,6 +154,35 @@ def _band(
 
 def _phases(plan: Plan, loop: Loop, name: str) -> int:
     """How many rows a lane takes: one of each kind, where rows take turns as two buffers that swap do."""
-    rows = plan.statement(name).domain.apply(isl.Map.from_pw_aff(loop.positions[name]))
-    stride = int(rows.get_stride(0).to_python())
-    return stride if stride <= MOST_PHASES else 1
+    statement, row = plan.statement(name), iterators(plan, name)[loop]
+    remainders = (
+        node for target in statement.targets for node in walk(*target.indices) if isinstance(node, Op)
+    )
+    periods = [
+        constant_value(node.args[1]) or 1
+        for node in remainders
+        if node.name == "mod" and row in node.variables
+    ]
+    period = math.lcm(_turns(statement, row), *periods)
+    return period if period <= MOST_PHASES else 1
+
+
+def _turns(statement: Statement, row: str) -> int:
+    """The statement runs in one of every so many rows."""
+    return max(int(statement.domain.get_stride(statement.iterators.index(row)).to_python()), 1)
+
+
+def _count_turns(plan: Plan, loop: Loop) -> None:
+    """Number each statement's own rows from one to the next, since isl is slow to scan tiles with gaps."""
+    maps = []
+    for statement in plan.statements(loop):
+        row = iterators(plan, statement.name).get(loop)
+        if row and (turns := _turns(statement, row)) > 1:
+            turn = fresh_name("turn", plan.nest.program.names | set(statement.iterators))
+            new = {
+                (turn if i == row else i): Var(i) // turns if i == row else Var(i)
+                for i in statement.iterators
+            }
+            maps.append(iterator_map(statement, new))
+    if maps:
+        plan.reindex(f"{{ {'; '.join(maps)} }}")
