@@ -16,6 +16,7 @@ from polyopt.target import Target
 
 LINES_IN_PROCESS = 12_000  # they take about a second, and several if they are all in one block
 LEAST_SECONDS = 2.0
+_ALLOWANCES_PER_STATEMENT = 3  # one in a nest of its own becomes a task with several vector loops
 
 _CHILD = """
 import pickle, signal, sys
@@ -36,7 +37,8 @@ def compile_in_time(text: str, target: Target, program: Program) -> bytes:
         return compile_object(text, target)
     with compilation() as current:
         # Unoptimised code takes little time to make, so nearly all that is left can go to the attempt.
-        seconds = max(current.spare_seconds(len(program.statements), share=0.8), LEAST_SECONDS)
+        statements = _ALLOWANCES_PER_STATEMENT * len(program.statements)
+        seconds = max(current.spare_seconds(statements, share=0.8), LEAST_SECONDS)
         code = _compile_apart(text, target, min(seconds, 1e6))
         if code is not None:
             return code
