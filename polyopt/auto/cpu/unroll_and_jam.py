@@ -14,7 +14,7 @@ from polyopt.auto.analysis.strides import (
 )
 from polyopt.auto.plan import Plan
 from polyopt.model import tree
-from polyopt.model.expr import Expr, Load, Var, substitute
+from polyopt.model.expr import Expr, Load, Var, loads, substitute
 from polyopt.model.linear import simplify
 from polyopt.model.polyhedra.affine import IN, OUT, tuple_map
 from polyopt.model.tree import Loop, LoopKind
@@ -31,7 +31,10 @@ def _rows_to_jam(plan: Plan, outer: Loop, inner: Loop) -> int:
         if outer in moved and inner in moved:
             used = [e for e in references(statement) if not is_private(plan, e.array, outer)]
             along = [element for element in used if moved[inner] in element.variables]
-            if any(moved[outer] not in element.variables for element in along):
+            # A map from rows to rows is bound by memory, which serves one stream best if the rows are short.
+            is_map = not any(target in loads(*statement.values) for target in statement.targets)
+            is_map = is_map and not statement.reduction and all(len(t.indices) > 1 for t in statement.targets)
+            if not is_map and any(moved[outer] not in element.variables for element in along):
                 return 4
             # In three dimensions the rows of other planes would be too many streams.
             # Registers as wide as a cache line gain more by aligning each row on its own.

@@ -6,6 +6,8 @@ jammed, so that its iterations share what the lanes load. This is a contraction'
 
 from __future__ import annotations
 
+import math
+
 from polyopt.auto.analysis.dependence_graph import Carries, carries
 from polyopt.auto.analysis.strides import (
     deepest,
@@ -90,7 +92,10 @@ def block_for_registers(plan: Plan, loop: Loop, threads: Threads) -> bool:
     ):
         vectors //= 2
     width = register * plan.choose("outer vectors", vectors)
-    if not (halves := plan.split(vector, width)):
+    count = plan.extent(vector) or 0
+    if not row and strided(vector) and count < 4 * width:
+        width = math.gcd(width, count)  # a partial vector of streams would run as scalars
+    if width < 2 or not (halves := plan.split(vector, width)):
         return False
     others = [each for each in chain if each is not vector and each is not row]
     order = [*others, halves.outer, *([row] if row else []), halves.inner]
