@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from polyopt.auto.cost.core import core_cost, least_cycles
-from polyopt.auto.cost.memory import BANDWIDTHS, USABLE, footprint, memory_cycles
+from polyopt.auto.cost.memory import BANDWIDTHS, USABLE, footprint, memory_cycles, touched_bytes
 from polyopt.auto.cost.trips import trips
 from polyopt.auto.plan import Plan
 from polyopt.model.tree import Loop, LoopKind
@@ -78,7 +78,11 @@ def _on_threads(plan: Plan, name: str, serial: float, depth: int, cores: int) ->
         math.ceil(tasks / cores) if float(tasks).is_integer() else max(tasks / cores + 0.5 - 0.5 / cores, 1)
     )
     forks = math.prod(level.trips for level in counted.levels[: shared[0]])
-    return min(serial, serial * rounds / tasks + forks * FORK_AND_JOIN)
+    # Each thread clears a copy of what the loop accumulates, and the copies are merged.
+    statement, spans = plan.statement(name), counted.spans(shared[0])
+    copied = (t for t in statement.targets if counted.levels[shared[0]].iterator not in t.variables)
+    copying = 3 * sum(touched_bytes(plan, t, spans) for t in copied if statement.reduction) / BANDWIDTHS[1]
+    return min(serial, serial * rounds / tasks + forks * (FORK_AND_JOIN + copying))
 
 
 def _fetched_once(plan: Plan, names: list[str], depth: int) -> float:
