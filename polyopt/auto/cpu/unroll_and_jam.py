@@ -35,7 +35,10 @@ def _rows_to_jam(plan: Plan, outer: Loop, inner: Loop) -> int:
             is_map = not any(target in loads(*statement.values) for target in statement.targets)
             is_map = is_map and not statement.reduction and all(len(t.indices) > 1 for t in statement.targets)
             if not is_map and any(moved[outer] not in element.variables for element in along):
-                return 4
+                # A vector times a matrix only waits for memory, which more streams keep busier.
+                is_alone = len(inner.statements) == 1 and operations(statement) <= 2
+                is_summed = all(moved[outer] not in target.variables for target in statement.targets)
+                return 8 if is_alone and is_summed and statement.reduction else 4
             # In three dimensions the rows of other planes would be too many streams.
             # Registers as wide as a cache line gain more by aligning each row on its own.
             is_flat = all(len(element.indices) <= 2 for element in along) and plan.target.vector_bytes < 64
