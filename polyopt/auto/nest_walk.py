@@ -61,6 +61,8 @@ def optimise_region(plan: Plan, region: Region) -> None:
     ]
     threads, start = region.threads if len(loops) == 1 else region.threads.uncollapsed, plan.snapshot()
     cycles = [loop for loop in rivals if not Site(plan, loop, threads).has_independent_tiles]
+    has_scalars = len(loops) == len(rivals) == 1 and register_blocking.has_scalar_state(plan, loops[0])
+    has_scalars = has_scalars and not Site(plan, loops[0], threads).contractions
     _walk(plan, region)
     # A cycle that has been cut at blocks already has nearly all of its work in register tiles.
     rivals = [r for r in rivals if r not in cycles or plan.nest.paths.keys() >= set(r.statements)]
@@ -79,7 +81,8 @@ def optimise_region(plan: Plan, region: Region) -> None:
             r for r in rivals if plan.allows(challenge, plan, start, [r], threads, partial(blocked, [r]))
         ]
     if rivals:
-        challenge(plan, start, loops, threads, partial(with_the_rest, rivals))
+        is_spread = has_scalars and len(plan.copies(*loops)) > 1  # distribution has made arrays of them
+        challenge(plan, start, loops, threads, partial(with_the_rest, rivals), saves_scratch=is_spread)
 
 
 def _walk(plan: Plan, region: Region) -> None:

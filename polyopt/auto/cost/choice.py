@@ -21,8 +21,12 @@ def challenge(
     threads: Threads,
     rival: Callable[[], bool],
     lifts: Collection[Limit] = tuple(Limit),
+    saves_scratch: bool = False,
 ) -> bool:
-    """Take the rival's steps in place of those since `start`, if that makes sibling loops clearly faster."""
+    """Take the rival's steps in place of those since `start`, if that makes sibling loops clearly faster.
+
+    A rival that saves scratch memory need only be as fast.
+    """
     before, statements = start.schedule.nest, [name for loop in loops for name in loop.statements]
     depth, cores = len(before.outer_loops(loops[0])), plan.cores if threads is Threads.FREE else 1
 
@@ -31,7 +35,8 @@ def challenge(
 
     first = cost()
     hoped = max(first.cycles - sum(first.due[limit] for limit in lifts), NEAR_THE_LEAST * first.least)
-    if first.cycles < CLEAR_GAIN * hoped:
+    needed = min(CLEAR_GAIN, 1) if saves_scratch else CLEAR_GAIN
+    if first.cycles < needed * hoped:
         return False
 
     def wins() -> bool:
@@ -44,6 +49,6 @@ def challenge(
         lifted = max(Limit, key=lambda limit: first.due[limit] - second.due[limit])
         gain = first.cycles / second.cycles
         plan.explain(f"{loops[0].name}: about {gain:.1f} times as fast as its rival, since it {lifted.value}")
-        return gain >= CLEAR_GAIN and second is not first
+        return gain >= needed and second is not first
 
     return plan.all_or_nothing(wins)

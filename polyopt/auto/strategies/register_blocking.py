@@ -41,6 +41,10 @@ def has_inner_state(plan: Plan, loop: Loop) -> bool:
     return bool(_state(plan, loop))
 
 
+def has_scalar_state(plan: Plan, loop: Loop) -> bool:
+    return not any(plan.nest.program.arrays[element.array].shape for element in _state(plan, loop))
+
+
 def _state(plan: Plan, loop: Loop) -> set[Load]:
     found = set()
     for statement in map(plan.statement, deepest(plan, loop)):
