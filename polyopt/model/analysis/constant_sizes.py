@@ -73,12 +73,21 @@ def without_checks(program: Program, sizes: Mapping[str, int]) -> Program:
     """The program with no test on a checked subscript that is affine, as `s * i + j` is once `s` is fixed.
 
     Its `conditions` take the place of the tests. They must hold at these `sizes`, or else nothing changes.
+    They speak of whole axes, so a subscript of a view or of a constant table keeps its test.
     """
 
     def unchecked(statement: Statement) -> Statement:
+        def plain(index: Expr, extent: Expr) -> Expr:
+            if not isinstance(index, Checked) or simplify(index.extent) != simplify(extent):
+                return index
+            return index if statement.scope.value(index.index) is None else simplify(index.index)
+
         def rule(node: Expr) -> Expr:
-            is_affine = isinstance(node, Checked) and statement.scope.value(node.index) is not None
-            return simplify(node.children[0]) if is_affine else node
+            if not isinstance(node, Load):
+                return node
+            array = program.arrays[node.array]
+            own = map(plain, node.indices[array.expanded :], array.shape)
+            return node.with_children((*node.indices[: array.expanded], *own))
 
         return statement.rewritten(lambda expr: rewrite(expr, rule))
 

@@ -10,6 +10,7 @@ import islpy as isl
 
 from polyopt.errors import IllegalTransform, ScheduleError
 from polyopt.model import tree
+from polyopt.model.analysis.conflicts import same_iteration
 from polyopt.model.analysis.dataflow import accesses_to, elements
 from polyopt.model.analysis.expansion import loop_values
 from polyopt.model.analysis.summation import Summation, summation
@@ -125,6 +126,9 @@ def _require_same_values(chain: Chain) -> None:
         )
         if not is_set or is_reset or later_write(timeline, reader, read, [first, link.statement]):
             raise IllegalTransform(f"reassociate: {reader.name} does not read finished sums of {array}")
+        pairs = elements(link.statement, array, True).apply_range(read.relation.reverse())
+        if not pairs.is_subset(same_iteration(pairs, chain.place.loops, link.statement.name, reader.name)):
+            raise IllegalTransform(f"reassociate: {reader.name} reads {array} from an earlier iteration")
 
 
 def _first_summed(chain: Chain) -> int:

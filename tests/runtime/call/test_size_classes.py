@@ -180,6 +180,22 @@ def test_a_fixed_step_needs_no_tests_unless_the_subscripts_wrap_round(compilatio
     assert len(compilations) == 1 and is_checked()
 
 
+def test_a_fixed_step_keeps_the_ends_of_a_view_and_of_a_table(eager):
+    def sliced(a, step, start, out):
+        middle = a[5:30]
+        for i in range(len(out)):
+            out[i] = middle[start + step * i]
+
+    def signs(a, period):
+        for i in range(len(a)):
+            a[i] *= (1.0, -1.0, 2.0)[i % period - 1]
+
+    agrees(po.kernel(sliced), sliced, np.arange(50.0), 2, -1, whole(10))
+    with pytest.raises(IndexError):
+        po.kernel(sliced)(whole(50), 2, 9, whole(10))
+    agrees(po.kernel(signs), signs, np.ones(20), 3)
+
+
 def views(*shape):
     """Of this shape, with gaps along each axis in turn, and in other orders."""
     yield whole(*shape)

@@ -123,6 +123,38 @@ def test_refusals():
         s.reassociate("S0", (0, (1, 2)), at="i").with_strict_fp()
 
 
+def test_a_link_from_an_earlier_iteration_is_refused():
+    def scaled_once(A, B, v, y):
+        for t in range(len(v)):
+            if t == 0:
+                a = 2 * v[0]
+            for i in range(len(A)):
+                for j in range(len(B)):
+                    for k in range(len(v)):
+                        y[i] += a * A[i, j] * B[j, k] * v[k]
+            v[t] += 1
+
+    def summed_over_steps(A, B, v, y):
+        P = np.empty((len(A), len(v)), A.dtype)
+        for t in range(3):
+            A[t, t] += 1
+            if t == 0:
+                P[:] = 0
+            for i in range(len(A)):
+                for j in range(len(B)):
+                    for k in range(len(v)):
+                        P[i, k] += A[i, j] * B[j, k]
+            if t == 2:
+                for i in range(len(A)):
+                    for k in range(len(v)):
+                        y[i] += P[i, k] * v[k]
+
+    args = [numbers(*shape, dtype=np.int64) for shape in ((4, 5), (5, 3), (3,), (4,))]
+    for function, grouping in (scaled_once, ((0, 1), (2, (3, 4)))), (summed_over_steps, (0, (1, 2))):
+        with pytest.raises(po.IllegalTransform, match="from an earlier iteration"):
+            schedule_of(function, *args).reassociate("y", grouping, at="t")
+
+
 def test_a_sum_that_many_targets_share_is_found_once():
     def pairs(X, S):
         for i in range(len(X)):
