@@ -180,6 +180,10 @@ def is_parallel(node: Stmt) -> bool:
     return isinstance(node, For) and node.kind is LoopKind.PARALLEL
 
 
+def is_masked(node: Stmt) -> bool:
+    return isinstance(node, If) and node.condition.lanes > 1
+
+
 def inner_blocks(node: Stmt) -> tuple[Block, ...]:
     if isinstance(node, If):
         return node.then, node.otherwise

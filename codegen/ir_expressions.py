@@ -163,9 +163,11 @@ class Bounded(Expr):
 
 
 def is_bounded(element: Load) -> bool:
-    """Whether it is a vector, whose lanes differ only by subscripts that are tested."""
+    """Whether it is a vector, whose lanes differ only by subscripts that are tested against one extent."""
     atoms = (atom for index in element.indices if index.lanes > 1 for atom in linear(index).terms)
-    return element.lanes > 1 and all(isinstance(atom, Bounded | Checked) for atom in atoms if atom.lanes > 1)
+    return element.lanes > 1 and all(
+        isinstance(atom, Bounded | Checked) and atom.extent.lanes == 1 for atom in atoms if atom.lanes > 1
+    )
 
 
 @dataclass(frozen=True, eq=False)

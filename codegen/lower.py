@@ -91,7 +91,7 @@ def passes(function: Function, backend: Backend) -> list[FunctionPass | BlockPas
         FunctionPass(prefetch_streams, when=fills_lines),
         FunctionPass(vectorize, when=has_vectors, removes=(LoopKind.VECTOR,)),
         BlockPass(blend_selects, when=has_vectors),
-        BlockPass(collapse_bit_recurrences, when=has_vectors),
+        BlockPass(collapse_bit_recurrences, when=keeps_elements),
         FunctionPass(promote_accumulators, when=keeps_elements),
         FunctionPass(forward_between_lanes, when=keeps_elements),
         BlockPass(carry_recurrences, when=keeps_elements),

@@ -15,9 +15,10 @@ from polyopt.codegen.llvm.gathers import Gather
 from polyopt.codegen.llvm.integers import integer_operator, truncate
 from polyopt.codegen.llvm.memory import Access
 from polyopt.codegen.llvm.routine import Routine, raw_type, stored_dtype, strides
+from polyopt.model.analysis.ranges import LARGEST_OPTIMISED_SIZE
 from polyopt.model.dtypes import INDEX, DType
 from polyopt.model.expr import COMPARISONS, ZERO, Cast, Const, Expr, Load, Op, Select, Var
-from polyopt.model.linear import Linear, constant_value, linear
+from polyopt.model.linear import Linear, constant_value, interval, linear
 from polyopt.model.program import Array
 
 _SMALL = 2**20  # a step between lanes below this cannot overflow 32 bits
@@ -137,13 +138,25 @@ class Evaluator:
         code, step = self.code, left.step - right.step
         reach = abs(step) * expr.lanes + 1
         ends = self.value(right.first), self.value(left.first)
-        is_small = _is_modest(linear(left.first)) and _is_modest(linear(right.first))
+        is_small = self._is_small(left.first) and self._is_small(right.first)
         gap = code.binary("sub", *ends) if is_small else code.intrinsic("ssub.sat", *ends)
         gap = code.intrinsic("smin", code.intrinsic("smax", gap, -reach), reach)
         room = self.routine.module.target.vector_bytes // expr.lanes
         dtype = SIGNED[next((size for size in (1, 2) if room <= size and reach < 1 << (8 * size - 1)), 4)]
         ramp = constants([step * lane for lane in range(expr.lanes)], dtype)
         return integer_operator(code, expr.name, [ramp, convert(code, gap, dtype)])
+
+    def _is_small(self, index: Expr) -> bool:
+        """Extents and loop variables are far from the ends of an int64. An integer argument may not be."""
+        program = self.routine.module.function.program
+        extents = {extent for array in program.arrays.values() for extent in array.shape}
+        small = (
+            n for n in index.variables if Var(n) in extents or n not in (*program.sizes, *program.derived)
+        )
+        low, high = interval(
+            index, {Var(n): (-LARGEST_OPTIMISED_SIZE, LARGEST_OPTIMISED_SIZE) for n in small}
+        )
+        return _is_index_arithmetic(index) and max(-low, high) < 2**61
 
     def _cast(self, expr: Cast) -> Value:
         """A ramp becomes floats by way of 32-bit lanes if it fits them: few machines convert 64-bit ones."""

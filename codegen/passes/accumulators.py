@@ -135,6 +135,8 @@ def _passes_by(read: Load, writes: list[Load], loop: ir.For) -> bool:
         gap = (moving - fixed) * loop.step  # it grows by one in each iteration
         if abs(loop.step) != 1 or step_along(moving, loop.variable) != 1:
             return False
+        if fixed.lanes > 1:  # a lane that keeps clear of its own element may still meet another lane's
+            return False
         later, earlier = ("max", "min")[:: loop.step]
         return any(first > 0 for first in gaps(gap, operands(loop.start, later))) or any(
             beyond <= 0 for beyond in gaps(gap, operands(loop.stop, earlier))

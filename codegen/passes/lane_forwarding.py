@@ -66,14 +66,19 @@ def forward_between_lanes(function: ir.Function, backend: Backend) -> ir.Block:
         streams = len(assigns) == len(body) and list(_streams(node, assigns, function.arrays, numbers))
         return _rewritten(node, assigns, streams) if streams else (node,)
 
-    return ir.rewrite_nodes(function.body, rule)
+    def in_block(block: ir.Block) -> ir.Block:
+        """Under a mask, the lanes that are off have no elements to hand on."""
+        inner = (node if ir.is_masked(node) else ir.map_blocks(node, in_block) for node in block)
+        return tuple(new for node in inner for new in rule(node))
+
+    return in_block(function.body)
 
 
 def _if_converted(block: ir.Block, numbers: Iterator[int]) -> Iterator[ir.Stmt]:
     """A store that data decides writes the old value back. The model counts it as made in any case."""
     for node in block:
-        is_masked = isinstance(node, ir.If) and node.condition.lanes > 1 and is_data_only(node.condition)
-        if not isinstance(node, ir.If) or not is_masked or may_fault(*ir.expressions((node,))):
+        is_on_data = isinstance(node, ir.If) and ir.is_masked(node) and is_data_only(node.condition)
+        if not isinstance(node, ir.If) or not is_on_data or may_fault(*ir.expressions((node,))):
             yield node
             continue
         mask = ir.Register(f"$mask{next(numbers)}", BOOL, node.condition.lanes)

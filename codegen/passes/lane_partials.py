@@ -23,16 +23,16 @@ def can_span(outer: ir.For, vector: ir.For) -> bool:
     """Whether the vector loop's partial results may be kept across the serial loop directly round it."""
     if outer.kind is not LoopKind.SERIAL or not vector.partials:
         return False
-    accumulating = {
-        name for part in vector.partials if part.reduction.commutative for name in part.statements
-    }
+    accumulating = {name for part in vector.partials for name in part.statements}
     assigns = [assign for assign in assignments(vector.body) if assign.statement in accumulating]
     targets = {target for assign in assigns for target in assign.targets}
     written = {load.array for load in loads(*targets)}
     others = [load for load in loads(*ir.expressions(vector.body)) if load not in targets]
-    others += loads(*ir.expressions(a for a in assignments(vector.body) if a.statement not in accumulating))
+    rest = (node for node in ir.nodes(vector.body) if node.statements.isdisjoint(accumulating))
+    others += loads(*ir.expressions(rest))  # the other statements, and their guards
     return (
-        len({assign.statement for assign in assigns}) == len(vector.partials)
+        all(part.reduction.commutative for part in vector.partials)
+        and len({assign.statement for assign in assigns}) == len(vector.partials)
         and all(is_fixed(target, varying_in(outer)) for target in targets)
         and not any(load.array in written for load in others)
     )

@@ -218,7 +218,9 @@ def _with_shuffles(function: ir.Function, loop: ir.For) -> ir.For:
     def rule(node: ir.Stmt) -> ir.Block:
         if not isinstance(node, ir.Assign):
             return (node,)
-        return (replace(node, values=tuple(replace_nodes(value, shuffles) for value in node.values)),)
+        # In the side of a choice, the lanes that are off would not be loaded for their neighbours.
+        own = {e: shuffles[e] for e in ir.always_evaluated(node.values) if e in shuffles}
+        return (replace(node, values=tuple(replace_nodes(value, own) for value in node.values)),)
 
     return replace(loop, body=ir.rewrite_nodes(loop.body, rule))
 

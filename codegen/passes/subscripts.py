@@ -107,7 +107,7 @@ def _with_records_loaded(block: ir.Block, function: ir.Function, numbers: Iterat
                 loading.append(ir.Assign(halves, _halves(pair[0]), location=first.location))
                 registers |= zip(pair, halves, strict=True)
         if loading:
-            change = partial(replace_nodes, replacements=registers)
+            change = partial(_with_loads_replaced, replacements=registers)
             result[start:stop] = [
                 replace(node, values=tuple(map(change, node.values))) if isinstance(node, ir.Assign) else node
                 for node in result[start:stop]
@@ -209,9 +209,15 @@ def _split(index: Expr) -> tuple[Expr, int]:
 
 def _in_pairs(root: Expr, arrays: Mapping[str, Array]) -> Expr:
     pairs = _pairs(ir.always_evaluated([root]), arrays)
-    return replace_nodes(
+    return _with_loads_replaced(
         root, {e: half for pair in pairs for e, half in zip(pair, _halves(pair[0]), strict=True)}
     )
+
+
+def _with_loads_replaced(root: Expr, replacements: Mapping[Expr, Expr]) -> Expr:
+    """The load inside `Pairs` gives an address and not a value, so it stays."""
+    kept: dict[Expr, Expr] = {node: node for node in walk(root) if isinstance(node, ir.Pairs)}
+    return replace_nodes(root, {**replacements, **kept})
 
 
 def _pairs(nodes: Iterable[Expr], arrays: Mapping[str, Array]) -> Iterator[tuple[Load, Load]]:

@@ -77,13 +77,9 @@ def transpose_in_registers(function: ir.Function, backend: Backend) -> ir.Block:
         if all(isinstance(node, ir.Assign | ir.If | ir.Prefetch) for node in ir.nodes(inner)):
             for group in _groups(inner, function.arrays, backend.vector_bytes):
                 inner = _in_registers(inner, group, next(numbers))
-        return tuple(node if _is_masked(node) else ir.map_blocks(node, in_block) for node in inner)
+        return tuple(node if ir.is_masked(node) else ir.map_blocks(node, in_block) for node in inner)
 
     return in_block(function.body)
-
-
-def _is_masked(node: ir.Stmt) -> bool:
-    return isinstance(node, ir.If) and node.condition.lanes > 1
 
 
 def _groups(block: ir.Block, arrays: Mapping[str, Array], vector_bytes: int) -> Iterator[Group]:

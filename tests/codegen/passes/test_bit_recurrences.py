@@ -91,3 +91,15 @@ def test_random_steps_keep_their_result(dtype):
             Compiled(function([x, y], *version))(50, data, result)
         np.testing.assert_array_equal(*results)
     assert collapsed
+
+
+def fed_by_another(state, other):
+    for _ in range(8):
+        state[()] = (state[()] >> 1) ^ ((other[()] & 1) * 77)
+
+
+def test_arguments_that_are_one_scalar():
+    ours, theirs = np.array(123456789), np.array(123456789)
+    po.kernel(fed_by_another)(ours, ours)
+    fed_by_another(theirs, theirs)
+    assert ours == theirs

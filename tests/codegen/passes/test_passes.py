@@ -159,3 +159,45 @@ def test_the_last_vector_overlaps_only_if_that_is_harmless(function, width):
             compiled(guarded(x, side), y)
         function(x, expected)
         np.testing.assert_equal(y, expected)
+
+
+def sum_or_test(A, B):
+    total = 0.0
+    for i in range(len(A)):
+        for j in range(8):
+            B[i, j] = A[i, j]
+            if i % 2 == 0:
+                total += A[i, j]
+            elif total > 5:
+                B[i, j] = 0
+    return total
+
+
+def adds_later_elements(A, B):
+    for i in range(1, len(A)):
+        for j in range(8):
+            B[0, j] += B[0, i + j]
+
+
+def copies_some_rows(A, B):
+    for j in range(len(A)):
+        if A[j, 0] > 5:
+            for i in range(A.shape[1] // 8 * 8):
+                B[j, i] = A[j, i]
+
+
+@pytest.mark.parametrize("function", [sum_or_test, adds_later_elements, copies_some_rows])
+def test_registers_stand_in_for_memory_only_where_they_may(function):
+    A, B = numbers(11, 19) + 5, numbers(12, 19)
+    assert_same(function, po.Schedule(po.kernel(function).program(A, B)).vectorize("j", 8), (A, B))
+
+
+def below(out, limit):
+    for i in range(len(out)):
+        out[i] = 1 if i - 100 < limit else 2
+
+
+def test_lanes_are_compared_with_any_integer():
+    out = np.zeros(200, np.int32)
+    schedule = po.Schedule(po.kernel(below).program(out, 0)).vectorize("i", 32)
+    assert_same(below, schedule, *((out, limit) for limit in (-(2**63), 7, 2**63 - 1)))

@@ -50,3 +50,19 @@ def test_rows_of_any_length_and_alignment(function, dtype):
             compiled(guarded(A, side), ours)
             function(A, B)
             np.testing.assert_array_equal(ours, B)
+
+
+def neighbour_in_a_choice(A, B, C):
+    for j in range(1, len(A) - 1):
+        both = np.empty(2)
+        for side in range(2):
+            both[side] = A[j + 2 * side - 1]
+        B[j] = both[0] * both[1]
+        C[j] = A[j - 1] if j % 3 == 0 else 0.0
+
+
+def test_a_neighbour_that_only_some_lanes_read():
+    ours, theirs = ([np.arange(200.0), *np.zeros((2, 200))] for _ in range(2))
+    built(neighbour_in_a_choice, *ours)[0](*ours)
+    neighbour_in_a_choice(*theirs)
+    np.testing.assert_array_equal(ours, theirs)

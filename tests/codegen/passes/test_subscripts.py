@@ -120,3 +120,30 @@ def test_a_shift_that_depends_on_data():
     for shifts in [14, 0, 36], [-51, 0, 36], [0, 0, 50], [0, 0, -15], [2**63 - 3, 0, 36]:
         with pytest.raises((IndexError, OverflowError)):
             kernel(x, np.array(shifts), out)
+
+
+def pair_in_a_choice(points, table, at, out):
+    for i in range(len(out)):
+        k = at[i]
+        out[i] = table[k] + table[k + 1] + (table[k] * table[k + 1] if k > 5 else 0.0)
+
+
+def pair_in_two_statements(points, table, at, out):
+    for i in range(len(out)):
+        k = at[i]
+        out[i] = points[k, 0] + points[k, 1]
+        out[i] += points[k, 0] * points[k, 1] + table[k] + table[k + 1]
+
+
+def pair_in_a_prefix(points, table, at, out):
+    for i in range(len(out)):
+        seen = points[: i + 12]
+        out[i] = seen[at[i], 0] + seen[at[i], 1]
+
+
+@pytest.mark.parametrize("source", [pair_in_a_choice, pair_in_two_statements, pair_in_a_prefix])
+def test_pairs_wherever_they_stand(source):
+    random = np.random.default_rng(0)
+    points, table = random.integers(0, 9, (50, 9)) * 1.0, np.arange(50.0)
+    args = [points, table, np.arange(35) % 15 - 3, np.zeros(35)]
+    assert_like_python(source, compiled(source, args, 8), *args)
