@@ -54,6 +54,19 @@ def by_the_first_index(n, A, B):
         B[0, j + 1] = j
 
 
+def unequal_buffers(n, A, B):
+    for j in range(0, n, 2):
+        short, long = np.empty(3, A.dtype), np.empty(9, A.dtype)
+        for k in range(3):
+            short[k] = A[j, k]
+        for k in range(3):
+            B[j, k] = short[k] + short[0]
+        for k in range(9):
+            long[k] = A[j + 1, k]
+        for k in range(9):
+            B[j + 1, k] = long[k] + long[0]
+
+
 def arguments(n):
     return n, *np.random.default_rng(n).integers(0, 9, (2, 14, 14))
 
@@ -71,7 +84,9 @@ def test_copies_are_rolled_up(function, count):
         np.testing.assert_array_equal(ours[1:], theirs[1:])
 
 
-@pytest.mark.parametrize("function", [out_of_turn, jammed_across_a_dependence, crossed, by_the_first_index])
+@pytest.mark.parametrize(
+    "function", [out_of_turn, jammed_across_a_dependence, crossed, by_the_first_index, unequal_buffers]
+)
 def test_refusals(function):
     with pytest.raises(po.ScheduleError, match="cop"):
         po.Schedule(po.kernel(function).program(*arguments(3))).reroll("j")

@@ -96,6 +96,9 @@ def _copies(
     arrays = [*renamings[0], *(array for renaming in renamings for array in renaming.values())]
     if len(set(arrays)) < len(arrays):
         raise ScheduleError(f"the copies in {loop.name!r} share a temporary")
+    declared = nest.program.arrays
+    if any(declared[a].shape != declared[b].shape for renaming in renamings for a, b in renaming.items()):
+        raise ScheduleError(f"the copies in {loop.name!r} have temporaries of different shapes")
     return found
 
 
