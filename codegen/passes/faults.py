@@ -51,6 +51,8 @@ def lower_faults(function: ir.Function, backend: Backend) -> ir.Block:
     def lowered(node: ir.Stmt) -> ir.Block:
         if not may_fault(*ir.own_expressions(node)):
             return (node,)
+        if isinstance(node, ir.Prefetch):  # it names an element that the program may never reach
+            return ()
         rule = partial(_with_checks, backend, node.location if isinstance(node, ir.Assign) else None)
         return (ir.map_own_expressions(node, lambda expr: rewrite(expr, rule)),)
 

@@ -61,3 +61,20 @@ def test_the_second_sweep_asks_for_the_next_row():
     assert "llvm.prefetch" in schedule.emit("llvm")
     po.compile(schedule)(x, y)
     np.testing.assert_array_equal(y, x - x.sum(axis=1, keepdims=True))
+
+
+def sampled_rows(x, y, step):
+    for i in range(y.shape[0]):
+        total = 0.0
+        for j in range(x.shape[1]):
+            total += x[i * step, j]
+        for k in range(x.shape[1]):
+            y[i, k] = x[i * step, k] - total
+
+
+def test_asking_for_a_row_that_does_not_exist_is_no_error():
+    x, y = np.arange(700.0).reshape(7, 100), np.zeros((4, 100))
+    po.compile(po.Schedule(po.kernel(sampled_rows).program(x, y, 2)).vectorize("j", 8).vectorize("k", 8))(
+        x, y, 2
+    )
+    np.testing.assert_array_equal(y, x[::2] - x[::2].sum(axis=1, keepdims=True))
