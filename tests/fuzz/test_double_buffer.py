@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import polyopt as po
+from tests.beside import assert_same, numbers
 from tests.fuzz.differential import printed_python
 
 COPIES = ["{0}[1:-1] = {1}[1:-1]", *["{0}[:] = {1}"] * 4, "{0}[1:] = {1}[1:]"]
@@ -58,3 +59,30 @@ def test_random_steps(tmp_path, shard):
             function(*theirs)
             assert np.array_equal(ours[1:], theirs[1:]), (text, sizes)
     assert accepted
+
+
+def recorded(U, H):
+    for t in range(len(H)):
+        H[t] = U
+        U[1:-1] = H[t, :-2] + H[t, 2:]
+
+
+def summed(U, H):
+    history = np.zeros(H.shape, H.dtype)
+    for t in range(len(H)):
+        history[t, 1:-1] = U[:-2] + U[2:]
+        U[1:-1] = history[t, 1:-1]
+    return history.sum()
+
+
+def with_boundaries(U, H):
+    history = H.copy()
+    for t in range(len(H)):
+        history[t, 1:-1] = U[:-2] + U[2:]
+        U[:] = history[t]
+
+
+@pytest.mark.parametrize("function", [recorded, summed, with_boundaries])
+def test_a_history_keeps_every_step(function):
+    args = numbers(9, dtype=np.int64), numbers(12, 9, dtype=np.int64)
+    assert_same(function, po.auto(po.kernel(function).program(*args)), args)

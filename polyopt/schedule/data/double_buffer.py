@@ -104,7 +104,9 @@ def copies_in(nest: Nest, loop: Loop) -> list[Planes]:
         alone = [s for sweep in sweeps if copy in sweep for s in sweep if s is not copy]
         if users_of(alone, state.array) or users_of(alone, scratch.array):
             continue
-        if is_shift and others == {extra} and extra in ((), (Var(copy.iterators[0]),)):
+        # A grid for each step is a history, unless nothing outside the loop sets or sees it.
+        is_local = extra == (Var(copy.iterators[0]),) and not _is_seen(nest, loop, scratch.array)
+        if is_shift and others == {extra} and (not extra or is_local):
             pair = Planes(state.array, scratch.array, offsets, [], sweeps, replace(program, order=nest.order))
             found.setdefault((state.array, scratch.array, offsets), pair).copies.append(copy)
     return list(found.values())
@@ -128,10 +130,15 @@ def _steps(nest: Nest, loop: Loop, statements: Sequence[Statement]) -> tuple[Exp
 
 def _needs_last_step(nest: Nest, loop: Loop, pair: Planes, kept: isl.Set) -> bool:
     """Whether something after the loop may read a cell that the planes do not hold."""
-    is_seen = nest.program.arrays[pair.scratch].role is not Role.TEMPORARY or any(
-        user.name not in loop.statements for user in users_of(nest.program.statements, pair.scratch)
+    changed = pair.changed.intersect_params(pair.context)
+    return _is_seen(nest, loop, pair.scratch) or not changed.is_subset(kept)
+
+
+def _is_seen(nest: Nest, loop: Loop, array: str) -> bool:
+    """Whether the caller, or a statement outside the loop, uses the array."""
+    return nest.program.arrays[array].role is not Role.TEMPORARY or any(
+        user.name not in loop.statements for user in users_of(nest.program.statements, array)
     )
-    return is_seen or not pair.changed.intersect_params(pair.context).is_subset(kept)
 
 
 class _Builder:
