@@ -26,7 +26,7 @@ from polyopt.auto.strategy import Region, Site, Strategy
 from polyopt.auto.structure.distribution import distribute
 from polyopt.auto.structure.fusion import fuse_neighbours
 from polyopt.auto.structure.interchange import interchange
-from polyopt.model.tree import Loop
+from polyopt.model.tree import Loop, shared_loops
 
 # The first that applies gives the first candidate. The last always applies.
 STRATEGIES: tuple[Strategy, ...] = (
@@ -81,7 +81,11 @@ def optimise_region(plan: Plan, region: Region) -> None:
             r for r in rivals if plan.allows(challenge, plan, start, [r], threads, partial(blocked, [r]))
         ]
     if rivals:
-        is_spread = has_scalars and len(plan.copies(*loops)) > 1  # distribution has made arrays of them
+        # Distribution makes arrays of the scalars.
+        paths = (plan.nest.paths[name] for name in plan.nest.parts(loops[0].statements))
+        is_spread = has_scalars and len(shared_loops(*paths)) == len(
+            start.schedule.nest.outer_loops(loops[0])
+        )
         challenge(plan, start, loops, threads, partial(with_the_rest, rivals), saves_scratch=is_spread)
 
 

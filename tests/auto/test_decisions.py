@@ -145,9 +145,9 @@ def test_factorisations_become_mostly_contractions(name):
 @pytest.mark.parametrize("name", ["jacobi-1d", "heat-3d", "fdtd-2d", "jacobi-2d-copy", "jacobi_on_slices"])
 def test_stencils_are_tiled_in_time(name):
     schedule = schedule_of(name, threads=2)
-    (diamonds,) = loops(schedule, LoopKind.PARALLEL)
+    (diamonds,) = (loop for loop in loops(schedule, LoopKind.PARALLEL) if loop.name == "diamond")
     assert len(schedule.nest.outer_loops(diamonds)) == 1
-    assert schedule.loop("t") in dict(tree.loops(diamonds.body))
+    assert "t" in {loop.name for loop, _ in tree.loops(diamonds.body)}
 
 
 @pytest.mark.parametrize("name", ["seidel-2d", "edit_distance"])

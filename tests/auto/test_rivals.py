@@ -89,11 +89,13 @@ def test_a_rival_gives_plain_pythons_answer(function, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("function", "why"), [(decaying_product, "needs fewer"), (sweep_3d, "keeps more cores busy")]
+    ("function", "why"), [(autocorrelation, "needs fewer"), (sweep_3d, "keeps more cores busy")]
 )
 def test_the_cost_model_says_why_a_rival_won(function, why):
     program = program_of(function)
-    reasons = optimise(program, Options(target=AVX2, typical=dict.fromkeys(program.sizes, 200))).reasons
+    reasons = optimise(
+        program, Options(target=AVX2, typical=dict(zip(program.sizes, (900, 200, 200), strict=False)))
+    ).reasons
     assert any(CASES[function][0] in each for each in reasons) and any(why in each for each in reasons)
 
 

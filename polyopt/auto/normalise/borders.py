@@ -98,8 +98,9 @@ def _cuts(plan: Plan, loop: Loop, statement: Statement) -> Iterator[tuple[Expr, 
 
 def _bound(values: isl.Set, is_upper: bool) -> Expr | None:
     """The greatest or the least of the values, if there is one, and it has one formula."""
-    has_bound = values.dim_has_upper_bound if is_upper else values.dim_has_lower_bound
-    if values.is_empty() or not has_bound(SET, 0):
+    # isl's own tests for a bound only look for a constraint, which a remainder satisfies too.
+    one_side = (values.lower_bound_val if is_upper else values.upper_bound_val)(SET, 0, isl.Val(0))
+    if values.is_empty() or not one_side.is_bounded():
         return None
     bound = (values.dim_max(0) if is_upper else values.dim_min(0)).coalesce()
     return value_expr(bound) if bound.n_piece() == 1 else None
