@@ -106,7 +106,8 @@ def _trace(out: Emitter, /, a: Value) -> Value:
 
 
 def _ufunc_outer(ufunc: np.ufunc, emitter: Emitter, a: Value, b: Value, /, out: Value = None) -> Value:
-    left, right = tensor(a), tensor(b)
+    """NumPy makes arrays of both, so a Python number does not take the other's type."""
+    left, right = (as_type(tensor(each).dtype, each) for each in (a, b))
     widened = left.viewed([*map(axis, range(left.rank))], [*left.shape, *[ONE] * right.rank])
     return call_ufunc(ufunc, emitter, widened, right, out=out)
 
