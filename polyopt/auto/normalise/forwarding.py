@@ -13,6 +13,7 @@ from polyopt.auto.normalise.names import (
     is_product,
     is_scalar,
     is_update,
+    keeps_errors,
     named_values,
     readers,
     work,
@@ -61,7 +62,7 @@ def _choices(plan: Plan, loop: Loop) -> int:
 
 
 def _inline(plan: Plan, scalar: Load) -> bool:
-    if is_done := plan.inline(scalar.array):
+    if is_done := keeps_errors(plan, scalar.array) and plan.inline(scalar.array):
         plan.explain(f"{scalar.array} is inlined, so that the statements that use it show their operands")
     return is_done
 
@@ -151,9 +152,6 @@ def _forward_names(plan: Plan, cyclic: set[str]) -> None:
 
 def _joins(plan: Plan, value: Expr, sink: Statement, is_for_update: bool) -> bool:
     """Whether a value is to go into the one statement that uses it, in the same body."""
-    has_choice = sink.guard != TRUE or any(isinstance(node, Select) for node in walk(*sink.values))
-    if has_choice and may_fault(value):
-        return False
     if is_for_update:
         return len(sink.iterators) > 1 or sink.reduction is None
     own = (read for read in loads(*sink.values) if read.array in sink.arrays_written)

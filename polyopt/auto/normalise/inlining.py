@@ -5,6 +5,7 @@ from __future__ import annotations
 from polyopt.auto.analysis.dependence_graph import Carries, carries
 from polyopt.auto.analysis.strides import iterators, operations, references, users
 from polyopt.auto.normalise.last_values import peel_last_values
+from polyopt.auto.normalise.names import keeps_errors
 from polyopt.auto.normalise.storage_reuse import accumulate_in_place, store_in_place
 from polyopt.auto.plan import Plan
 from polyopt.model.expr import TRUE, Expr, Var
@@ -36,6 +37,8 @@ def _is_term(plan: Plan, array: str, writer: Statement, readers: list[Statement]
     if len(path) < 3 or writer.guard != TRUE or array in writer.arrays_read or operations(writer) > 16:
         return False
     if len(readers) != 1 or readers[0].reduction is None:
+        return False
+    if plan.nest.paths[readers[0].name] == path and not keeps_errors(plan, array):
         return False
     return len(writer.targets[0].indices) == len(readers[0].iterators) == len(path)
 

@@ -18,8 +18,10 @@ from polyopt.model.expr import (
     Load,
     Op,
     Raising,
+    Select,
     Var,
     loads,
+    may_fault,
     replace_nodes,
     select,
     walk,
@@ -45,6 +47,19 @@ def writers(plan: Plan, element: Load) -> list[Statement]:
 def readers(plan: Plan, element: Load) -> list[Statement]:
     """Those that do not write it too."""
     return [user for user in users(plan, element.array) if element.array not in user.arrays_written]
+
+
+def keeps_errors(plan: Plan, array: str) -> bool:
+    """Whether each of its values that can raise an error would still be computed, once inlined."""
+    for writer, later in combinations(users(plan, array), 2):
+        if array in writer.arrays_written and may_fault(*writer.expressions):
+            if later.guard != TRUE or any(isinstance(node, Select) for node in walk(*later.expressions)):
+                return False
+            if len(writer.iterators) != len(later.iterators):
+                return False
+            if not writer.domain.reset_tuple_id().is_subset(later.domain.reset_tuple_id()):
+                return False
+    return True
 
 
 def named_values(plan: Plan) -> Names:
