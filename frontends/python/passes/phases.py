@@ -66,13 +66,16 @@ def _rewritten(program: Program, loop: Loop, inside: Sequence[Statement]) -> dic
     used = {e for s in inside for n in walk(*s.expressions) if isinstance(n, Checked) for e in loads(n.index)}
     while more := {e for s in updates if not used.isdisjoint(s.targets) for e in loads(*s.values)} - used:
         used |= more
-    start = {scalar: value for scalar, value in state.items() if scalar in used}
+    # Any other write may also come before the statements that are printed above it.
+    unknown = {target for s in inside if s not in updates for target in s.targets}
+    start = {scalar: value for scalar, value in state.items() if scalar in used - unknown}
     seen: dict[str, list[State]] = {s.name: [] for s in inside}
     state = start
     for _ in range(LONGEST_CYCLE if start else 0):
         for statement in inside:
             seen[statement.name].append(state)
             state = _after(state, statement, statement in updates)
+            state = {scalar: value for scalar, value in state.items() if scalar not in unknown}
         if start.items() <= state.items():
             step = simplify(Var(loop.name) - value_expr(steps.dim_min(0)))
             users = (
