@@ -9,6 +9,7 @@ from itertools import product
 from polyopt.model import tree
 from polyopt.model.dtypes import INDEX
 from polyopt.model.expr import (
+    FALSE,
     TRUE,
     Checked,
     Const,
@@ -18,6 +19,7 @@ from polyopt.model.expr import (
     Var,
     const,
     loads,
+    op,
     replace_nodes,
     rewrite,
     walk,
@@ -35,12 +37,17 @@ State = Mapping[Expr, Expr]  # the numbers that scalars hold
 
 def with_affine_phases(program: Program) -> Program:
     changed: dict[str, Statement] = {}
+    conditions = list(program.conditions)
     for loop in tree.top_loops(program.order):
         inside = [program.by_name[name] for name in loop.statements]
         if any(len(s.iterators) == 1 and _sets_integers(program, s) for s in inside) and not loop.descending:
-            changed |= _rewritten(program, loop, inside)
+            changed |= _rewritten(program, loop, inside, conditions)
     statements = tuple(changed.get(s.name, s) for s in program.statements)
-    return replace(program, statements=statements) if changed else program
+    return (
+        replace(program, statements=statements, conditions=tuple(dict.fromkeys(conditions)))
+        if changed
+        else program
+    )
 
 
 def _sets_integers(program: Program, statement: Statement) -> bool:
@@ -48,7 +55,9 @@ def _sets_integers(program: Program, statement: Statement) -> bool:
     return all(a.role is Role.TEMPORARY and a.dtype is INDEX and not a.shape for a in arrays)
 
 
-def _rewritten(program: Program, loop: Loop, inside: Sequence[Statement]) -> dict[str, Statement]:
+def _rewritten(
+    program: Program, loop: Loop, inside: Sequence[Statement], conditions: list[Expr]
+) -> dict[str, Statement]:
     updates = [s for s in inside if len(s.iterators) == 1 and _sets_integers(program, s)]
     steps = updates[0].domain.reset_tuple_id()
     if steps.n_basic_set() != 1 or not steps.plain_is_equal(steps.remove_divs()):
@@ -83,7 +92,7 @@ def _rewritten(program: Program, loop: Loop, inside: Sequence[Statement]) -> dic
                 for s in inside
                 if s.domain.project_out(SET, 1, len(s.iterators) - 1).reset_tuple_id().is_subset(steps)
             )
-            return {s.name: _with_remainders(s, seen[s.name], step) for s in users}
+            return {s.name: _with_remainders(s, seen[s.name], step, conditions) for s in users}
     return {}
 
 
@@ -109,14 +118,21 @@ def _value(state: State, expr: Expr) -> Const | None:
     return const(number, expr.dtype) if abs(number) <= LONGEST_CYCLE else None
 
 
-def _with_remainders(statement: Statement, states: Sequence[State], step: Expr) -> Statement:
+def _with_remainders(
+    statement: Statement, states: Sequence[State], step: Expr, conditions: list[Expr]
+) -> Statement:
+    """It adds the `conditions` that the axes are long enough: nothing else tests a slice's or a table's."""
     period = len(states)
 
     def rule(node: Expr) -> Expr:
         if isinstance(node, Checked) and loads(node.index):
+            fits = simplify(op("le", const(period), node.extent))
+            if fits == FALSE or loads(fits) or not fits.variables.isdisjoint(statement.iterators):
+                return node
             values = [_value(state, node.index) for state in states]
             for sign, offset in product((1, -1), range(period)):
                 if values == [const((sign * n + offset) % period) for n in range(period)]:
+                    conditions.extend({fits} - {TRUE})
                     return simplify((step * sign + offset) % period)
         return node
 

@@ -1,7 +1,9 @@
-"""A subscript is a function of the step only if the steps alone change it."""
+"""Subscripts that go round a short cycle."""
 
 import numpy as np
+import pytest
 
+import polyopt as po
 from tests.frontends.python.agreement import agrees, data
 
 
@@ -29,3 +31,24 @@ def test_a_counter_that_is_set_in_a_step_without_the_update():
                 k = 0
 
     agrees(late_start, (data(5), np.zeros(2)))
+
+
+def test_a_cycle_that_leaves_a_slice_or_a_table_raises():
+    weights = np.array([2.0, 3.0])
+
+    def in_slice(A, n):
+        head, k = A[:n], 0
+        for _ in range(len(A)):
+            head[k] += 1
+            k = 1 - k
+
+    def in_table(A, n):
+        k = 0
+        for t in range(len(A)):
+            A[t] *= weights[k]
+            k = (k + 1) % 3
+
+    for function in in_slice, in_table:
+        agrees(function, (data(2), 2))
+        with pytest.raises(IndexError):
+            po.kernel(function, schedule="")(data(5), 1)
