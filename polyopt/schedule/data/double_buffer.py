@@ -95,12 +95,14 @@ def copies_in(nest: Nest, loop: Loop) -> list[Planes]:
         assert isinstance(copy.values[0], Load)
         scratch, state = sorted((copy.targets[0], copy.values[0]), key=lambda e: is_read_first(e.array))
         rank, extra = len(state.indices), scratch.indices[: -len(state.indices)]
-        if is_read_first(scratch.array) or not is_read_first(state.array) or len(scratch.indices) < rank:
+        if is_read_first(scratch.array) or not is_read_first(state.array):
+            continue
+        if not 0 < rank <= len(scratch.indices):
             continue
         offsets = tuple(simplify(a - b) for a, b in zip(state.indices, scratch.indices[-rank:], strict=True))
         elements = (e for sweep in sweeps for s in sweep for e in loads(*s.expressions))
         others = {e.indices[:-rank] for e in elements if e.array == scratch.array}
-        is_shift = rank and all(offset.variables <= sizes and not loads(offset) for offset in offsets)
+        is_shift = all(offset.variables <= sizes and not loads(offset) for offset in offsets)
         alone = [s for sweep in sweeps if copy in sweep for s in sweep if s is not copy]
         if users_of(alone, state.array) or users_of(alone, scratch.array):
             continue
