@@ -35,6 +35,8 @@ from polyopt.model.expr import (
 from polyopt.model.linear import Linear, Ranges, interval, linear, simplify, step_along
 from polyopt.model.tree import LoopKind
 
+LARGEST_OFFSET = 2**56
+
 
 def trip_count(loop: ir.For) -> Expr:
     span = (loop.stop - loop.start) * (1 if loop.step > 0 else -1)
@@ -57,12 +59,15 @@ def within(loop: ir.For, value: Expr) -> Expr:
 def slack(condition: Expr, variables: Collection[str] = ()) -> Linear | None:
     """A form that is at least zero exactly when an inequality between indices holds.
 
-    If the `variables` stand in one division by a constant, that is multiplied out.
+    If the `variables` stand in one division by a constant, that is multiplied out. Passes rearrange the form
+    and test it early, so there is none if that could overflow or stop the kernel.
     """
     if not isinstance(condition, Op) or condition.name not in ("lt", "le", "gt", "ge"):
         return None
     left, right = condition.args
-    if left.dtype is not INDEX or depends_on_data(condition):
+    if left.dtype is not INDEX or depends_on_data(condition) or may_fault(condition):
+        return None
+    if any(isinstance(node, Const) and abs(node.value) > LARGEST_OFFSET for node in walk(condition)):
         return None
     difference = linear(left - right if condition.name[0] == "g" else right - left)
     form = difference - Linear({}, int(condition.name[1] == "t"))

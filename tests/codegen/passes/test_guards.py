@@ -28,3 +28,33 @@ def test_only_a_guard_that_cannot_change_leaves_its_loop(function, script):
     *_, inner = (node for node in ir.nodes(body) if isinstance(node, ir.For))
     assert isinstance(inner.body[0], ir.Assign) == (function is skips_zeros)
     assert_same(function, s, *calls)
+
+
+def divides_where_it_may(A):
+    for t in range(3):
+        for j in range(len(A)):
+            A[j] += 1
+            if j < 40 * t:  # noqa: SIM102
+                if j < len(A) // t:
+                    A[j] += 1
+
+
+@pytest.mark.parametrize("mark", ['unroll("b")', 'vectorize("b", 4)'])
+def test_a_guard_that_may_raise_is_not_tested_for_a_whole_tile(mark):
+    s = schedule_of(divides_where_it_may, numbers(11)).split("j", 4, ["a", "b"]).apply(mark)
+    assert_same(divides_where_it_may, s, (numbers(11),))
+
+
+def never_past_a_huge_limit(D):
+    for t in range(2):
+        for i in range(1, D.shape[0]):
+            for j in range(1, D.shape[1]):
+                D[i, j] = max(D[i - 1, j], D[i, j - 1])
+                if j > t ^ (2**63 - 1):
+                    D[i, j] += 1
+
+
+def test_a_huge_limit_does_not_bound_the_steady_state():
+    times = (f"S{n}[t, i, j] -> [t, floor((i - 1)/4), i + j, lane = (i - 1) mod 4, {n}]" for n in (0, 1))
+    s = schedule_of(never_past_a_huge_limit, numbers(9, 30)).affine("{" + "; ".join(times) + "}")
+    assert_same(never_past_a_huge_limit, s.vectorize("lane", 4), (numbers(9, 30),))
