@@ -14,6 +14,7 @@ from polyopt import limits
 from polyopt.codegen.ir import Assign, Block, For, If, inner_blocks, statements_in
 from polyopt.codegen.loops.carried import carried_by
 from polyopt.codegen.loops.coverage import is_wrong
+from polyopt.codegen.loops.idle_limits import without_idle_limits
 from polyopt.codegen.loops.lifting import FILLER, diamond_loops, has_wavefront, schedule_to_scan
 from polyopt.codegen.storage.allocation import Storage
 from polyopt.errors import ScheduleError
@@ -47,6 +48,7 @@ MOST_DIVISIONS_IN_EXACT_LOOPS = 5  # with more, isl only uses up those operation
 
 @locked
 def build_loops(program: Program, order: Node) -> Block:
+    program = without_idle_limits(program)
     order = tree.restrict(order, {s.name for s in program.statements if not s.domain.is_empty()})
     storage = Storage(program, order)
     builder = _LoopBuilder(program, order, storage)

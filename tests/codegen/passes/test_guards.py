@@ -34,7 +34,7 @@ def divides_where_it_may(A):
     for t in range(3):
         for j in range(len(A)):
             A[j] += 1
-            if j < 40 * t:  # noqa: SIM102
+            if j < 40 * t:
                 if j < len(A) // t:
                     A[j] += 1
 
