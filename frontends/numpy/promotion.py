@@ -101,7 +101,13 @@ def storage_type(kinds: Kinds) -> DType:
     candidates = [dtype] if PYTHON_INT not in kinds or dtype is DType.UINT64 else []
     candidates += [INDEX, DType.UINT64] if dtype is not DType.UINT64 else []
     holding = (each for each in candidates if all(fits(integer, each) for integer in literals))
-    return next(holding, DType.FLOAT64)
+    found = next(holding, None)
+    if not found and not strong and all(fits(n, INDEX) or fits(n, DType.UINT64) for n in literals):
+        raise SourceError(
+            f"no 64-bit integer holds both {min(literals)} and {max(literals)}, which this value can be; "
+            "use a float, or np.uint64 on every path"
+        )
+    return found or DType.FLOAT64
 
 
 def loop_type(ufunc: np.ufunc, kinds: Sequence[Kind]) -> DType:

@@ -278,7 +278,8 @@ def _rounded_down(bound: Any, dtype: DType) -> float:
 
 
 def _add(x: Range, y: Range) -> Range:
-    return Range(x.low + y.low, x.high + y.high, x.is_number and y.is_number)
+    low, high = x.low + y.low, x.high + y.high
+    return Range(low, high, x.is_number and y.is_number) if low == low and high == high else _UNBOUNDED
 
 
 def _corners(function: Callable[[Any, Any], Any], x: Range, y: Range) -> Range:

@@ -518,3 +518,24 @@ def test_buffers_that_are_swapped_are_not_copied():
     assert temporaries(f, data(5), data(5), 2) == {}
     agrees(f, *((data(6), data(6, seed=1), steps) for steps in (-1, 0, 1, 2, 5)))
     agrees(g, *((data(6), steps) for steps in (0, 3, 4, 7)))
+
+
+def test_a_variable_that_no_integer_type_holds_is_refused():
+    def f(a):
+        best = -1
+        for value in a:
+            if value > 0:
+                best = 2**64 - 129
+        return best
+
+    with pytest.raises(po.SourceError, match="no 64-bit integer holds both -1 and 18446744073709551487"):
+        po.kernel(f)(np.ones(1))
+
+
+def test_a_subscript_from_a_float_that_overflows():
+    def f(out, c):
+        for _ in range(3):
+            out[min(max(math.floor(1e300 - c), 0), len(out) - 1)] += 1
+
+    with pytest.raises(OverflowError):
+        po.kernel(f)(np.zeros(4), np.float32(1))
