@@ -2,8 +2,10 @@
 
 import sys
 
+import numpy as np
 import pytest
 
+import polyopt as po
 from tests.beside import assert_same, numbers, schedule_of
 
 
@@ -31,3 +33,23 @@ def never(A):
 @pytest.mark.parametrize("function", [in_an_endless_band, backwards, never])
 def test_a_limit_that_is_never_reached(function, script):
     assert_same(function, schedule_of(function, numbers(11)).apply(script), (numbers(11),), (numbers(0),))
+
+
+def below_a_sum(x, n):
+    for j in range(len(x)):
+        if j + n <= sys.maxsize:
+            x[j] += 1
+
+
+def below_a_difference(x, n):
+    for j in range(len(x)):
+        if j <= sys.maxsize - n:
+            x[j] += 1
+
+
+@pytest.mark.parametrize("function", [below_a_sum, below_a_difference])
+@pytest.mark.parametrize("n", [0, 1, 9])
+def test_a_limit_that_an_argument_can_bring_within_reach(function, n):
+    x = np.zeros(37)
+    po.kernel(function)(x, n)
+    assert x.tolist() == [1] * 37

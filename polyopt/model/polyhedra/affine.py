@@ -24,7 +24,7 @@ from polyopt.model.expr import (
     op,
     select,
 )
-from polyopt.model.linear import compare_with_zero, constant_value, simplify
+from polyopt.model.linear import compare_with_zero, constant_value, linear, simplify
 
 PARAM, IN, OUT, SET = isl.dim_type.param, isl.dim_type.in_, isl.dim_type.out, isl.dim_type.set
 
@@ -152,6 +152,9 @@ def _where(space: str, iterators: tuple[str, ...], condition: Expr) -> isl.Set |
         case Const(holds):
             return isl.Set(f"{{ {space} : {'true' if holds else 'false'} }}")
         case Op(name, (left, right)) if name in COMPARISONS and left.dtype is INDEX:
+            gap = linear(left) - linear(right)
+            if abs(gap.constant) > 2**62 and len(gap.terms) > 1 and condition.variables & set(iterators):
+                return None  # as a loop's bound, such as `i < 2**63 - n`, it could overflow
             first, second = _value(space, iterators, left), _value(space, iterators, right)
             return None if first is None or second is None else getattr(first, f"{name}_set")(second)
         case Op("and" | "or" | "invert") | Select() if condition.dtype is BOOL:
