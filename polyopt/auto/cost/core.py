@@ -20,6 +20,7 @@ OPERATION, LOAD, VECTOR_LOAD, STORE, SHUFFLE = 0.5, 0.5, 0.8, 1.0, 1.0
 LANE_BY_LANE = 1.0  # for each element of a vector whose lanes are far apart
 FLOAT_LATENCY, INTEGER_LATENCY = 4, 1
 LOOP_ENTRY, MERGE_OF_LANES = 6, 20
+RAMP = 12  # for an instance at the end of a skewed vector's row
 MOST_SHUFFLED = 8  # the greatest stride, in elements
 PACKED_REUSE = 100  # how often a register tile's operand is read for each time that it is packed
 OVERLAPPED = 100  # the operations ahead that a core sees, and can start while an earlier chain finishes
@@ -73,6 +74,11 @@ def core_cost(plan: Plan, name: str) -> CoreCost:
     per_entry = together * steady.trips / (width if steady is vector else 1)
     is_merged = steady is vector and statement.reduction and not _moves_along(statement, steady)
     throughput += (LOOP_ENTRY + MERGE_OF_LANES * bool(is_merged)) / per_entry / len(steady.loop.statements)
+    if vector and steady.iterator and _is_skewed(plan, statement, vector):
+        # Both ends of a row run as scalars. So do those of a tile, unless it is cut along the anti-diagonals.
+        tiles = (level.variables for level in levels if level.is_tile)
+        is_cut = any(steady.iterator in each and vector.iterator not in each for each in tiles)
+        throughput += RAMP * width / (steady.trips if is_cut else trips(plan, name).extents[steady.iterator])
     chains = width * math.prod(level.trips for level in copies if _moves_along(statement, level))
     ahead = max(OVERLAPPED / (per_entry * throughput / OPERATION), 1)
     return CoreCost(steady.loop, throughput, _chain(plan, statement, steady) / chains / ahead)
@@ -106,15 +112,18 @@ def _access(
     if step <= MOST_SHUFFLED:
         return (VECTOR_LOAD + SHUFFLE) * step / 2 / register
     if vector.is_straight_line:
-        outer = plan.nest.outer_loops(vector.loop)[-1:]
-        if any(vector.iterator in position(plan, loop, statement).variables for loop in outer[:1]):
-            is_skewed = bool(step_along(position(plan, outer[0], statement), vector.iterator))
-            if is_skewed:  # handed from lane to lane
-                return 3 * SHUFFLE / register
+        if _is_skewed(plan, statement, vector):  # handed from lane to lane
+            return 3 * SHUFFLE / register
         if statement.reduction and any(level.iterator not in element.variables for level in copies):
             return VECTOR_LOAD / register + LANE_BY_LANE / PACKED_REUSE
     is_transposed = any(stored_stride(plan, element, level.iterator) == 1 for level in copies)
     return LANE_BY_LANE / (2 if is_transposed else 1)
+
+
+def _is_skewed(plan: Plan, statement: Statement, vector: Level) -> bool:
+    """Whether it is a single vector along an anti-diagonal."""
+    steps = (position(plan, loop, statement) for loop in plan.nest.outer_loops(vector.loop)[-1:])
+    return vector.is_straight_line and any(step_along(step, vector.iterator) for step in steps)
 
 
 def _waste(vector: Level | None, register: float) -> float:

@@ -9,7 +9,14 @@ import islpy as isl
 
 from polyopt.auto.analysis.contractions import find_contraction
 from polyopt.auto.analysis.dependence_graph import Carries, carries, prevents_fusion
-from polyopt.auto.analysis.strides import deepest, iterators, operations, references, users
+from polyopt.auto.analysis.strides import (
+    deepest,
+    has_long_loops_inside,
+    iterators,
+    operations,
+    references,
+    users,
+)
 from polyopt.auto.plan import Plan
 from polyopt.model import tree
 from polyopt.model.expr import Var
@@ -46,7 +53,7 @@ def _fuse(plan: Plan, first: Loop, second: Loop, products: bool) -> bool:
     if _are_parts(plan, first, second) or _never_run_together(plan, first, second):
         return False
     depth = plan.depth(first)
-    is_innermost = [not any(tree.loops(loop.body)) for loop in (first, second)]
+    is_innermost = [not has_long_loops_inside(plan, loop) for loop in (first, second)]
     if all(is_innermost) and sum(operations(plan.statement(name)) for name in names) > MOST_OPERATIONS:
         return False
     shrinks = any(_lives_in(plan, array, names) for array in shared)
