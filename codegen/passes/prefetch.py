@@ -48,6 +48,9 @@ def prefetch_streams(function: ir.Function, backend: Backend) -> ir.Block:
         work = sum(isinstance(node, Op) and node.dtype is not INDEX for node in walk(*values))
         if not rows or len(rows) > MOST_STREAMS or work > MOST_OPERATIONS_PER_STREAM * len(rows):
             return (loop,)
+        is_triangle = not loop.window and not trip_count(loop).variables <= {*function.program.sizes}
+        if is_triangle and not any(row for _, row, _ in rows):
+            return (loop,)  # it sweeps the same vectors again and again, so they are short and at hand
         ahead = ({loop.variable: Var(loop.variable) + AHEAD_BYTES // e.dtype.itemsize} for e in rows.values())
         requests = (with_values((ir.Prefetch(e),), at)[0] for e, at in zip(rows.values(), ahead, strict=True))
         return (replace(loop, body=(*requests, *loop.body)),)
