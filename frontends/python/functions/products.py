@@ -106,8 +106,10 @@ def _trace(out: Emitter, /, a: Value) -> Value:
 
 
 def _ufunc_outer(ufunc: np.ufunc, emitter: Emitter, a: Value, b: Value, /, out: Value = None) -> Value:
-    """NumPy makes arrays of both, so a Python number does not take the other's type."""
-    left, right = (as_type(tensor(each).dtype, each) for each in (a, b))
+    """Older releases of NumPy make arrays of both, so that a Python number does not take the other's type."""
+    left, right = tensor(a), tensor(b)
+    if np.add.outer(np.zeros(1, np.int8), 1).dtype != np.int8:
+        left, right = (as_type(each.dtype, each) for each in (left, right))
     widened = left.viewed([*map(axis, range(left.rank))], [*left.shape, *[ONE] * right.rank])
     return call_ufunc(ufunc, emitter, widened, right, out=out)
 
