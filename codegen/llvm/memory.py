@@ -17,7 +17,7 @@ from polyopt.codegen.llvm.gathers import has_quick_gathers
 from polyopt.codegen.llvm.interleaving import field, records
 from polyopt.codegen.llvm.routine import Routine, raw_type, stored_dtype
 from polyopt.model.dtypes import BOOL, INDEX, DType
-from polyopt.model.program import Array
+from polyopt.model.program import Array, Role
 from polyopt.target import Target
 
 
@@ -203,7 +203,14 @@ class Access:
             call = f"@llvm.masked.gather.{zeros.suffix}.v{self.lanes}p0({pointers}, {every}, {zeros})"
         else:
             return code.vector([self._adjacent(pointer, 1) for pointer in self._lane_pointers(mask)])
-        return zeros._replace(text=code.let(f"call {zeros.type} {call}, {self._tag}"))
+        loaded = zeros._replace(text=code.let(f"call {zeros.type} {call}, {self._tag}"))
+        function = self.routine.module.function
+        is_input = self.array.role is Role.ARGUMENT and self.array.name not in function.program.arrays_written
+        if mask and (not is_input or function.may_overlap):
+            # LLVM moves a masked load down to a select that is its only use, even past a store.
+            code.do(f"call void (...) @llvm.fake.use({loaded})")
+            self.routine.module.definitions["llvm.fake.use"] = "declare void @llvm.fake.use(...)"
+        return loaded
 
     def _gather_wins(self, mask: Value | None) -> bool:
         """A gather saves unpacking a vector. Under a mask, that is worth even a slow one."""
