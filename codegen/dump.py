@@ -38,6 +38,14 @@ class _Printer:
                 mark = "" if kind is LoopKind.SERIAL else f"  # {kind.name.lower()} {width or ''}".rstrip()
                 yield f"for {variable} in range({self._list(start, stop)}, {step}):{mark}"
                 yield from self.block(body)
+            case ir.While(variable, start, stop, step, body):
+                end = "..." if stop is None else self._list(stop)
+                yield f"while {variable} in range({self._list(start)}, {end}, {step}):"
+                yield from self.block(body)
+            case ir.Break():
+                yield "break"
+            case ir.Let(variable, value, body):
+                yield from (f"let {variable} = {self._list(value)}:", *self.block(body))
             case ir.Allocate(array, body):
                 yield from (
                     f"allocate {array.name}: {array.dtype}[{self._list(*array.shape)}]",

@@ -65,7 +65,15 @@ class _Node:
     @cached_property
     def loop_count(self) -> int:
         node = cast("Stmt", self)
-        return isinstance(node, For) + sum(each.loop_count for block in inner_blocks(node) for each in block)
+        inside = sum(each.loop_count for block in inner_blocks(node) for each in block)
+        return isinstance(node, For | While) + inside
+
+    @cached_property
+    def may_break(self) -> bool:
+        """Whether it holds a `Break` of a loop round it."""
+        node = cast("Stmt", self)
+        inside = () if isinstance(node, While) else inner_blocks(node)
+        return isinstance(node, Break) or any(each.may_break for block in inside for each in block)
 
 
 @dataclass(frozen=True)
@@ -98,7 +106,10 @@ class Partial:
 
 @dataclass(frozen=True)
 class For(_Node):
-    """`for variable in range(start, stop, step)`. The bounds are scalar and depend on no data."""
+    """`for variable in range(start, stop, step)`, to the end.
+
+    The bounds are scalar and read no memory: they depend on sizes and on the variables in scope.
+    """
 
     variable: str
     start: Expr
@@ -118,10 +129,35 @@ class For(_Node):
 
 
 @dataclass(frozen=True)
+class While(_Node):
+    """A serial loop that a `Break` may leave. Its bounds are as in a `For`; with no stop it has no end."""
+
+    variable: str
+    start: Expr
+    stop: Expr | None
+    step: int
+    body: Block
+
+
+@dataclass(frozen=True)
+class Break(_Node):
+    """Leaves the innermost `While`. No `For` lies between the two."""
+
+
+@dataclass(frozen=True)
+class Let(_Node):
+    """Evaluates an int64 once, which may read memory, and names it for as long as `body` runs."""
+
+    variable: str
+    value: Expr
+    body: Block
+
+
+@dataclass(frozen=True)
 class Allocate(_Node):
     """A temporary that lives, uninitialised, for as long as `body` runs.
 
-    It is dense and row-major. Its extents depend only on sizes and `THREADS`, and are never negative.
+    It is dense and row-major. Its extents depend on `THREADS` and on what bounds may, and are never negative.
     Inside a parallel loop each thread has its own.
     """
 
@@ -157,7 +193,7 @@ class Stop(_Node):
     fault: Fault
 
 
-Stmt = Assign | If | For | Allocate | Prefetch | Call | Stop
+Stmt = Assign | If | For | While | Break | Let | Allocate | Prefetch | Call | Stop
 Block = tuple[Stmt, ...]
 
 
@@ -187,7 +223,7 @@ def is_masked(node: Stmt) -> bool:
 def inner_blocks(node: Stmt) -> tuple[Block, ...]:
     if isinstance(node, If):
         return node.then, node.otherwise
-    return (node.body,) if isinstance(node, For | Allocate) else ()
+    return (node.body,) if isinstance(node, For | While | Let | Allocate) else ()
 
 
 def own_expressions(node: Stmt) -> tuple[Expr, ...]:
@@ -200,13 +236,17 @@ def own_expressions(node: Stmt) -> tuple[Expr, ...]:
         case For():
             estimates = (node.grains,) if node.kind is LoopKind.PARALLEL else ()
             return node.start, node.stop, node.worth_threads, *estimates
+        case While():
+            return (node.start,) if node.stop is None else (node.start, node.stop)
+        case Let():
+            return (node.value,)
         case Allocate():
             return node.array.shape
         case Prefetch():
             return (node.element,)
         case Call():
             return tuple(element for operand in node.operands for element in operand)
-        case Stop():
+        case Stop() | Break():
             return ()
 
 
@@ -248,7 +288,7 @@ def map_blocks(node: Stmt, change: Callable[[Block], Block]) -> Stmt:
     check_time()
     if isinstance(node, If):
         return If(node.condition, change(node.then), change(node.otherwise))
-    return replace(node, body=change(node.body)) if isinstance(node, For | Allocate) else node
+    return replace(node, body=change(node.body)) if isinstance(node, For | While | Let | Allocate) else node
 
 
 def rewrite_nodes(block: Block, rule: Callable[[Stmt], Iterable[Stmt]]) -> Block:
@@ -274,7 +314,12 @@ def map_own_expressions(node: Stmt, change: Callable[[Expr], Expr]) -> Stmt:
             start, stop, worth, *estimates = map(change, own_expressions(node))
             grains = estimates[0] if estimates else PLENTY
             return replace(node, start=start, stop=stop, worth_threads=worth, grains=grains)
-        case Allocate() | Stop():
+        case While():
+            start, *stops = map(change, own_expressions(node))
+            return replace(node, start=start, stop=stops[0] if stops else None)
+        case Let():
+            return replace(node, value=change(node.value))
+        case Allocate() | Stop() | Break():
             return node
         case Prefetch():
             return Prefetch(element(node.element))

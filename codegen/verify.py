@@ -32,18 +32,18 @@ class Verifier:
         program = function.program
         sizes = frozenset({*program.sizes, ir.THREADS.name})
         given = {name: array for name, array in program.arrays.items() if array.role is not Role.TEMPORARY}
+        if any(node.may_break for node in function.body):
+            raise InvalidIR(f"after {after}: a break is outside any loop")
         stack = [(node, sizes, given, 1) for node in function.body]
         while stack:
             node, variables, arrays, mask = stack.pop()
             try:
                 _check_statement(node, mask)
-                self._check_contents(
-                    node, sizes if isinstance(node, ir.Allocate) else variables, arrays, removed
-                )
+                self._check_contents(node, variables, arrays, removed)
             except InvalidIR as error:
                 head = ir_text(ir.Function(program, (node,))).splitlines()[1]
                 raise InvalidIR(f"after {after}: {error}, in\n{head}") from None
-            if isinstance(node, ir.For):
+            if isinstance(node, ir.For | ir.While | ir.Let):
                 variables |= {node.variable}
             elif isinstance(node, ir.Allocate):
                 arrays = {**arrays, node.array.name: node.array}
@@ -102,12 +102,15 @@ def _check_statement(node: ir.Stmt, mask: int) -> None:
         case ir.If(condition):
             _require(condition.dtype is BOOL, "a condition is not a bool")
             _require(mask == 1 or condition.lanes in (1, mask), "two masks differ in lanes")
-        case ir.For(_, start, stop, step):
-            _require(
-                all(e.dtype is INDEX and e.lanes == 1 for e in (start, stop)), "a bound is no scalar index"
-            )
+        case ir.Let(_, value):
+            _require(value.dtype is INDEX and value.lanes == 1, "a variable's value is no scalar index")
+        case ir.For(_, start, stop, step) | ir.While(_, start, stop, step):
+            bounds = (start,) if stop is None else (start, stop)
+            _require(all(e.dtype is INDEX and e.lanes == 1 for e in bounds), "a bound is no scalar index")
             _require(step, "a loop's step is 0")
-            _require(node.width or node.kind is not LoopKind.VECTOR, "a vector loop has no width")
+            if isinstance(node, ir.For):
+                _require(node.width or node.kind is not LoopKind.VECTOR, "a vector loop has no width")
+                _require(not any(each.may_break for each in node.body), "a break leaves a for loop")
 
 
 def _check_expression(expr: Expr) -> None:

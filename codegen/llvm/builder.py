@@ -170,19 +170,28 @@ class Builder:
         return value and value._replace(text=self.let(f"phi {value.type} {', '.join(incoming)}"))
 
     @contextmanager
-    def loop(self, start: Value, stop: Value, step: int) -> Iterator[Value]:
-        """`for index in range(start, stop, step)`, tested once in front and then at the bottom."""
-        going = "slt" if step > 0 else "sgt"
-        head, latch, after = self.fresh("loop"), self.fresh("latch"), self.fresh("done")
+    def loop(self, start: Value, stop: Value | None, step: int, after: str = "") -> Iterator[Value]:
+        """`for index in range(start, stop, step)`, tested once in front and then at the bottom.
+
+        A jump to the label `after` leaves it.
+        """
+        head, latch, after = self.fresh("loop"), self.fresh("latch"), after or self.fresh("done")
         following, before = self.fresh("%next"), self.block
-        self.branch(self.compare(going, start, stop), head, after)
+
+        def go_on(index: Value) -> None:
+            if stop is None:
+                self.jump(head)
+            else:
+                self.branch(self.compare("slt" if step > 0 else "sgt", index, stop), head, after)
+
+        go_on(start)
         with self.side(head):
             index = self.let(f"phi i64 [{start.text}, %{before}], [{following}, %{latch}]")
             yield start._replace(text=index)
             self.jump(latch)
             self.begin(latch)
             self.do(f"{following} = add nsw i64 {index}, {step}")
-            self.branch(self.compare(going, start._replace(text=following), stop), head, after)
+            go_on(start._replace(text=following))
         self.begin(after)
 
     # Values

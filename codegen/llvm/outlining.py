@@ -29,7 +29,8 @@ class Outliner:
             if following is None or loops + following > MOST_LOOPS_IN_A_PIECE:
                 piece = block[start:end]
                 is_worth_a_call = MOST_LOOPS_IN_A_PIECE // 3 <= loops <= MOST_LOOPS_IN_A_FUNCTION
-                yield piece, is_worth_a_call and self._owns_its_registers(piece)
+                is_whole = not any(node.may_break for node in piece)
+                yield piece, is_worth_a_call and is_whole and self._owns_its_registers(piece)
                 start, loops = end, 0
 
     def _owns_its_registers(self, piece: Block) -> bool:

@@ -24,6 +24,7 @@ class StatementWriter:
         self._evaluator = Evaluator(routine)
         self._value = self._evaluator.value
         self._stack_arrays: dict[Array, str] = {}
+        self._exits: list[str] = []  # the labels after the enclosing `While`s
 
     def block(self, block: ir.Block) -> None:
         for piece, is_outlined in self._routine.module.outliner.pieces(block):
@@ -37,11 +38,11 @@ class StatementWriter:
                 self.sequence(piece)
 
     def sequence(self, block: ir.Block) -> None:
-        always = (
-            expr for node in block if isinstance(node, ir.Assign | ir.If) for expr in ir.own_expressions(node)
-        )
+        end = next((n + 1 for n, node in enumerate(block) if node.may_break), len(block))
+        reached = (node for node in block[:end] if isinstance(node, ir.Assign | ir.If))
+        always = (expr for node in reached for expr in ir.own_expressions(node))
         with self._evaluator.certainly_evaluating(always):
-            for node in block:
+            for node in block[:end]:
                 self._evaluator.forget_values()
                 match node:
                     case ir.Assign():
@@ -50,6 +51,13 @@ class StatementWriter:
                         self._if(node)
                     case ir.For():
                         self._for(node)
+                    case ir.While():
+                        self._while(node)
+                    case ir.Break():
+                        self._code.jump(self._exits[-1])
+                        self._code.begin(self._code.fresh("unreachable"))
+                    case ir.Let():
+                        self.iteration(node, self._value(node.value))
                     case ir.Allocate():
                         self._allocate(node)
                     case ir.Prefetch():
@@ -58,6 +66,8 @@ class StatementWriter:
                         self._call(node)
                     case _:
                         raise AssertionError(f"{node} is not machine IR")
+            if block[end:]:
+                self.sequence(block[end:])
 
     def _assign(self, node: ir.Assign) -> None:
         check_time()
@@ -97,7 +107,14 @@ class StatementWriter:
         with self._code.loop(start, stop, node.step) as index:
             self.iteration(node, index)
 
-    def iteration(self, loop: ir.For, index: Value) -> None:
+    def _while(self, node: ir.While) -> None:
+        start, stop = self._value(node.start), None if node.stop is None else self._value(node.stop)
+        self._exits.append(self._code.fresh("done"))
+        with self._code.loop(start, stop, node.step, self._exits[-1]) as index:
+            self.iteration(node, index)
+        self._exits.pop()
+
+    def iteration(self, loop: ir.For | ir.While | ir.Let, index: Value) -> None:
         variables = self._routine.variables
         shadowed = variables.get(loop.variable)
         variables[loop.variable] = index
