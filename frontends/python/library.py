@@ -15,10 +15,17 @@ from polyopt.errors import SourceError
 from polyopt.frontends.numpy.promotion import element_type
 from polyopt.frontends.python.emit.emitter import Emitter
 from polyopt.frontends.python.functions import arrays, elementwise, iteration, products, reductions
+from polyopt.frontends.python.kernels import registry
 from polyopt.frontends.python.values.tensors import Tensor, Value, is_number
 
 Handler = Callable[..., Value]  # takes the emitter, then the function's own arguments
 
+
+def _inlining(kernel: Callable[..., Value]) -> Handler:
+    return lambda out, /, *positional, **keywords: out.inline(kernel, *positional, **keywords)
+
+
+_KERNELS = {function: _inlining(kernel) for function, kernel in registry.KERNELS.items()}
 _FUNCTIONS: dict[object, Handler] = {
     **elementwise.SCALAR_FUNCTIONS,
     **elementwise.FUNCTIONS,
@@ -26,6 +33,8 @@ _FUNCTIONS: dict[object, Handler] = {
     **reductions.FUNCTIONS,
     **products.FUNCTIONS,
     **arrays.FUNCTIONS,
+    **registry.INTRINSICS,
+    **{function: handler for function, handler in _KERNELS.items() if not isinstance(function, str)},
     slice: lambda out, first, /, *rest: slice(first, *rest[:2]),
 }
 _METHODS: dict[str, Handler] = arrays.METHODS | {
@@ -35,6 +44,7 @@ _METHODS: dict[str, Handler] = arrays.METHODS | {
     and getattr(np, name, None) is function
     and name not in (*arrays.METHODS, "shape", "size", "ndim")
 }
+_METHODS |= {name: handler for name, handler in _KERNELS.items() if isinstance(name, str)}
 _TYPE_QUERIES = (np.dtype, np.finfo, np.iinfo, np.result_type, np.issubdtype)
 
 
@@ -82,6 +92,8 @@ def _is_scalar_type(function: Value) -> bool:
 def _handler(function: Value) -> Handler | None:
     if isinstance(function, Hashable) and not isinstance(function, Tensor | tuple) and function in _FUNCTIONS:
         return _FUNCTIONS[function]
+    if registry.is_kernel(function):
+        return _inlining(function)
     if isinstance(function, np.ufunc):
         return partial(elementwise.call_ufunc, function)
     if _is_scalar_type(function):

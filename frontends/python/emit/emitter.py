@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import chain, count
+from typing import Any
 
 import islpy as isl
 
@@ -69,11 +70,14 @@ class Emitter:
     arguments do not overlap. A `general` one, which makes the fallback, assumes none of it.
     """
 
+    inline: Callable[..., Any]  # the interpreter's: runs a library kernel here, on these arguments
+
     def __init__(self, builder: Builder, facts: Facts, general: bool) -> None:
         self.builder = builder
         self.facts = facts
         self.general = general
         self.location: Location | None = None
+        self.in_library = False  # the names here are not the user's
         self.time = 0
         self.loops: list[OpenLoop] = []
         self.accesses: list[Access] = []
@@ -156,6 +160,7 @@ class Emitter:
 
     def allocate(self, name: str, dtype: DType, shape: Sequence[Expr], is_users: bool = False) -> Tensor:
         """A new temporary. Where its shape varies with a loop, it has room for the largest."""
+        is_users &= not self.in_library
         array = self.builder.temporary(name, dtype, [self._largest(extent) for extent in shape], is_users)
         return replace(whole(array), shape=tuple(shape))
 

@@ -100,6 +100,7 @@ class Evaluator(ABC):
         self.out = variables.out
         self.frame = frame
         self._calls = 0
+        self.node: ast.expr | ast.stmt = frame.source.definition  # the innermost that is being read
         check_inline_limits(frame.source)
 
     @abstractmethod
@@ -116,12 +117,15 @@ class Evaluator(ABC):
     @contextmanager
     def at(self, node: ast.expr | ast.stmt) -> Iterator[None]:
         """Errors inside that have no place yet are placed at the node."""
+        outer, self.node = self.node, node
         try:
             yield
         except SourceError as error:
             if error.location is not None:
                 raise
             raise error.placed(self.frame.source.location(node)) from None
+        finally:
+            self.node = outer
 
     def evaluate(self, node: ast.expr, may_be_pending: bool = False) -> Value:
         with self.at(node):

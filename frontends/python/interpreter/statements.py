@@ -88,6 +88,7 @@ class Interpreter(Assigner):
         super().__init__(variables, frame)
         self._steps = 0
         self._used_up: list[Iteration] = []
+        self.out.inline = self._inline_kernel
 
     def run(self, definition: Definition, arguments: dict[str, Value]) -> Value:
         """Run the current frame's function, and give what it returns."""
@@ -274,7 +275,7 @@ class Interpreter(Assigner):
         target = node.target
         while isinstance(target, ast.Tuple | ast.List) and target.elts:
             target = target.elts[0]
-        if isinstance(target, ast.Name) and items.counts:
+        if isinstance(target, ast.Name) and items.counts and not self.out.in_library:
             return target.id
         return self.out.loop_name(avoiding=self.frame.local_names)
 
@@ -353,13 +354,21 @@ class Interpreter(Assigner):
             function = Closure(source, source.definition, signature_of(helper))
         if not isinstance(function, Closure):
             return MISSING
-        name = ast.unparse(node.func)
+        return self._inline(function, node, ast.unparse(node.func), *self.arguments(node))
+
+    def _inline_kernel(self, kernel: Callable[..., Value], /, *positional: Value, **keywords: Value) -> Value:
+        source = replace(source_of(kernel), call_site=self.frame.source.location(self.node))
+        function = Closure(source, source.definition, signature_of(source.function))
+        return self._inline(function, (self.node, kernel), kernel.__name__, [*positional], keywords)
+
+    def _inline(
+        self, function: Closure, call: object, name: str, positional: list[Value], keywords: dict[str, Value]
+    ) -> Value:
         if len(self.frame.path) >= _MAX_CALL_DEPTH:
             raise SourceError(f"calls of {name} are nested more than {_MAX_CALL_DEPTH} deep: use a loop")
-        positional, keywords = self.arguments(node)
         bound = library.bind_arguments(function.signature, name, positional, keywords)
         bound.apply_defaults()
-        frame = frame_for(function.source, function.definition, (*self.frame.path, node), function.outer)
+        frame = frame_for(function.source, function.definition, (*self.frame.path, call), function.outer)
         with self._entered(frame):
             return self.run(
                 function.definition, {key: constant(v, key) for key, v in bound.arguments.items()}
@@ -368,8 +377,9 @@ class Interpreter(Assigner):
     @contextmanager
     def _entered(self, frame: Frame) -> Iterator[None]:
         caller, location = self.frame, self.out.location
-        self.frame = frame
+        self.frame, self.out.in_library = frame, bool(frame.source.call_site)
         yield
+        self.out.in_library = bool(caller.source.call_site)
         self.frame, self.out.location = caller, location
         self.out.next_statement()
 

@@ -29,8 +29,11 @@ class Source:
     function: FunctionType
     definition: Definition
     lines: list[str]
+    call_site: Location | None = None  # a library kernel's code is all placed at the user's call
 
     def location(self, node: ast.stmt | ast.expr | ast.arg) -> Location:
+        if self.call_site:
+            return self.call_site
         text = self.lines[node.lineno - 1].rstrip("\r\n")
         column = len(text.encode()[: node.col_offset].decode(errors="ignore"))
         return Location(self.function.__code__.co_filename, node.lineno, column, text)

@@ -1,0 +1,8 @@
+"""NumPy's functions as plain kernels, which are inlined and so optimised with their callers.
+
+They are read, never run. Importing a module here registers its functions.
+"""
+
+from polyopt.frontends.python.kernels import calculus
+
+__all__ = ["calculus"]
