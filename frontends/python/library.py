@@ -14,9 +14,17 @@ import numpy as np
 from polyopt.errors import SourceError
 from polyopt.frontends.numpy.promotion import element_type
 from polyopt.frontends.python.emit.emitter import Emitter
-from polyopt.frontends.python.functions import arrays, elementwise, iteration, products, reductions
+from polyopt.frontends.python.emit.selections import Selection, compacted
+from polyopt.frontends.python.functions import (
+    arrays,
+    elementwise,
+    iteration,
+    products,
+    reductions,
+    selections,
+)
 from polyopt.frontends.python.kernels import registry
-from polyopt.frontends.python.values.tensors import Tensor, Value, is_number
+from polyopt.frontends.python.values.tensors import Tensor, Value, is_number, tensor
 
 Handler = Callable[..., Value]  # takes the emitter, then the function's own arguments
 
@@ -51,7 +59,7 @@ _TYPE_QUERIES = (np.dtype, np.finfo, np.iinfo, np.result_type, np.issubdtype)
 @dataclass(frozen=True)
 class Method:
     handler: Handler
-    owner: Tensor
+    owner: Tensor | Selection
 
 
 def is_library_name(module: str) -> bool:
@@ -66,7 +74,12 @@ def is_from_library(function: FunctionType | None) -> bool:
     return is_standard or is_library_name(function.__module__ or "")
 
 
-def attribute(out: Emitter, owner: Tensor, name: str) -> Value:
+def attribute(out: Emitter, owner: Value, name: str) -> Value:
+    if isinstance(owner, Selection) and name in selections.METHODS:
+        return Method(getattr(np, name), owner)
+    if isinstance(owner, Selection) and (found := selections.attribute(out, owner, name)) is not None:
+        return found
+    owner = tensor(compacted(out, owner))
     if name in _METHODS:
         return Method(_METHODS[name], owner)
     match name:
@@ -106,6 +119,20 @@ def knows(function: Value) -> bool:
 
 
 def call(
+    out: Emitter, function: Value, name: str, positional: list[Value], keywords: dict[str, Value]
+) -> Value:
+    """The arguments may be selections."""
+    if isinstance(function, Method) and isinstance(function.owner, Selection):
+        function, positional = function.handler, [function.owner, *positional]
+    if any(isinstance(value, Selection) for value in positional):
+        on_arrays = partial(_call, out, function, name, keywords=keywords)
+        if (result := selections.call(out, function, positional, keywords, on_arrays)) is not None:
+            return result
+    keywords = {key: compacted(out, value) for key, value in keywords.items()}
+    return _call(out, function, name, [compacted(out, value) for value in positional], keywords)
+
+
+def _call(
     out: Emitter, function: Value, name: str, positional: list[Value], keywords: dict[str, Value]
 ) -> Value:
     if isinstance(function, Method):

@@ -215,27 +215,30 @@ class Emitter:
 
     def defer(self, value: Tensor, site: Site, name: str, is_users: bool = True) -> Tensor:
         """A value for later use. It is recomputed at each use, unless an earlier pass materialised it."""
-        if (
-            site in self.facts.materialised
-            or value.expr.depth > _MAX_DEFERRED_DEPTH
-            or value.expr.size > _MAX_DEFERRED_NODES
-        ):
+        if self.needs_memory(site, value.expr):
             if value.shape or not value.is_mixed:
                 return self.to_temporary(value, name, is_users)
             cell = self.cell(site, name, value.kinds, value.accuracy, is_users)
             targets, values = zip(cell.store(value), *cell.record(value), strict=True)
             self.emit(targets, values, "" if is_users else "stage")
             return cell.holding(value)
-        parts = tuple(part for part in self._in_use if part.reads <= value.reads)
-        origin = Origin(site, self.time, value.reads, len(self.loops), is_cheap(value.expr), parts)
-        self._deferred.append(origin)
-        return replace(value, origin=origin)
+        return replace(value, origin=self.origin(site, value.expr))
+
+    def needs_memory(self, site: Site, expr: Expr) -> bool:
+        is_large = expr.depth > _MAX_DEFERRED_DEPTH or expr.size > _MAX_DEFERRED_NODES
+        return is_large or site in self.facts.materialised
+
+    def origin(self, site: Site, expr: Expr) -> Origin:
+        """Records that a value is deferred from here."""
+        reads = frozenset(load.array for load in loads(expr))
+        parts = tuple(part for part in self._in_use if part.reads <= reads)
+        self._deferred.append(Origin(site, self.time, reads, len(self.loops), is_cheap(expr), parts))
+        return self._deferred[-1]
 
     def use(self, value: object) -> None:
         """Note a use of a deferred value. It needs memory if it is stale, or costly and used repeatedly."""
-        if not isinstance(value, Tensor) or value.origin is None:
+        if not isinstance(origin := getattr(value, "origin", None), Origin):
             return
-        origin = value.origin
         origin.uses += 1
         self._in_use[origin] = None
         repeats = len(self.loops) > origin.loop_depth
@@ -246,8 +249,8 @@ class Emitter:
         self.check_unchanged(value)
 
     def check_unchanged(self, value: object) -> None:
-        origin = value.origin if isinstance(value, Tensor) else None
-        if origin is not None and self.written_since(origin.time, origin.reads):
+        origin = getattr(value, "origin", None)
+        if isinstance(origin, Origin) and self.written_since(origin.time, origin.reads):
             self.materialise(origin)
 
     def materialise(self, origin: Origin) -> None:

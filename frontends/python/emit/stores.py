@@ -9,6 +9,7 @@ import islpy as isl
 
 from polyopt.frontends.blocks import Region
 from polyopt.frontends.python.emit.emitter import Emitter
+from polyopt.frontends.python.emit.selections import compacted
 from polyopt.frontends.python.emit.shapes import broadcast_to
 from polyopt.frontends.python.values.python_numbers import stored
 from polyopt.frontends.python.values.tensors import Tensor, Value, addressing, axis, memory, tensor, typed
@@ -49,9 +50,9 @@ class Pending:
 
 
 def computed(out: Emitter, value: Value, users_name: str = "") -> Value:
-    """The value, computed into a temporary if it is pending."""
+    """The value, computed into a temporary if it is pending or a selection."""
     if not isinstance(value, Pending):
-        return value
+        return compacted(out, value, users_name)
     result = out.allocate(users_name or value.name, value.dtype, value.shape, bool(users_name))
     value.write(result, "")
     return result if result.shape else result.read()

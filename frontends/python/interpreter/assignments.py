@@ -204,7 +204,7 @@ class Assigner(Evaluator):
     def _run_augassign(self, node: ast.AugAssign) -> None:
         mask = None
         if isinstance(node.target, ast.Name):
-            view, current = None, self._on_name(node.target)
+            view, current = None, computed(self.out, self._on_name(node.target))
             if isinstance(current, FixedList):
                 raise SourceError("a list cannot be changed in a kernel: use an array")
             if is_array(current):

@@ -20,11 +20,12 @@ from polyopt.frontends.blocks import both, either
 from polyopt.frontends.builder import within_limits
 from polyopt.frontends.numpy.promotion import element_type
 from polyopt.frontends.python import library
-from polyopt.frontends.python.emit.indexing import element
+from polyopt.frontends.python.emit.selections import Selection, elementwise, named
 from polyopt.frontends.python.emit.stores import Pending, computed
 from polyopt.frontends.python.functions.elementwise import operate
 from polyopt.frontends.python.functions.iteration import Iteration
 from polyopt.frontends.python.functions.products import matmul
+from polyopt.frontends.python.functions.selections import subscript
 from polyopt.frontends.python.interpreter.inline_limits import check_inline_limits, too_many_calls
 from polyopt.frontends.python.interpreter.variables import Binding, Variables, either_view
 from polyopt.frontends.python.source.function import MISSING, Source, captured
@@ -139,7 +140,12 @@ class Evaluator(ABC):
                 _check_items(value)
             return value if may_be_pending else computed(self.out, value)
 
-    def operands(self, nodes: Sequence[ast.expr]) -> list[Value]:
+    def uncompacted(self, node: ast.expr) -> Value:
+        """As `evaluate`, but `x[mask]` stays a Selection, also in a tuple."""
+        value = self.evaluate(node, may_be_pending=True)
+        return computed(self.out, value) if isinstance(value, Pending) else value
+
+    def operands(self, nodes: Sequence[ast.expr], keeps_selections: bool = False) -> list[Value]:
         """Values from left to right. A call on the right must not change one on its left."""
         values: list[Value] = []
         held = []
@@ -149,7 +155,7 @@ class Evaluator(ABC):
                 values += self._unpacked(node)
                 _check_items(values)
                 continue
-            values.append(self.evaluate(node))
+            values.append(self.uncompacted(node) if keeps_selections else self.evaluate(node))
             if n < last_call:
                 values[-1] = self.deferred(node, values[-1])
                 held.append(values[-1])
@@ -165,6 +171,8 @@ class Evaluator(ABC):
 
     def deferred(self, node: ast.AST, value: Value) -> Value:
         """A value that must stay valid while the calls to its right run."""
+        if isinstance(value, Selection):
+            return named(self.out, value, self.site(node, "operand"), "")
         if not isinstance(value, Tensor) or value.is_view or value.origin or not value.reads:
             return value
         return self.out.defer(value, self.site(node, "operand"), "operand", is_users=False)
@@ -228,16 +236,16 @@ class Evaluator(ABC):
     def _on_attribute(self, node: ast.Attribute) -> Value:
         if (value := self._captured(node)) is not MISSING:
             return constant(value, node.attr)
-        owner = self.evaluate(node.value)
-        if isinstance(owner, Tensor | np.generic):
-            return library.attribute(self.out, tensor(owner), node.attr)
+        owner = self.uncompacted(node.value)
+        if isinstance(owner, Tensor | Selection | np.generic):
+            return library.attribute(self.out, owner, node.attr)
         is_library = isinstance(owner, ModuleType) and library.is_library_name(owner.__name__)
         if is_library or isinstance(owner, np.dtype | np.finfo | np.iinfo):
             return _attribute(owner, node.attr)
         raise SourceError(f"the attribute {node.attr} of {describe(owner)} is not supported")
 
     def _on_tuple(self, node: ast.Tuple) -> Value:
-        return tuple(self.operands(node.elts))
+        return tuple(self.operands(node.elts, keeps_selections=True))
 
     def _on_list(self, node: ast.List) -> Value:
         return FixedList(self.operands(node.elts))
@@ -246,12 +254,12 @@ class Evaluator(ABC):
         return slice(*(part and self.evaluate(part) for part in (node.lower, node.upper, node.step)))
 
     def _on_subscript(self, node: ast.Subscript) -> Value:
-        base, key = self.operands([node.value, node.slice])
+        base, key = self.operands([node.value, node.slice], keeps_selections=True)
         if isinstance(base, dict):
             if isinstance(key, Tensor) or key not in base:
                 raise SourceError("the key of a dictionary must be a constant that is in it")
             return constant(base[key], str(key))
-        return element(self.out, base, key)
+        return subscript(self.out, base, key)
 
     def _on_lambda(self, node: ast.Lambda) -> Value:
         return self.closure(node)
@@ -259,10 +267,12 @@ class Evaluator(ABC):
     def _on_unaryop(self, node: ast.UnaryOp) -> Value:
         if isinstance(node.op, ast.Not):
             return python_number(self.condition(node))
-        return operate(self.out, *OPERATORS[type(node.op)], [self.evaluate(node.operand)])
+        function = partial(operate, self.out, *OPERATORS[type(node.op)])
+        return elementwise(self.out, function, [self.uncompacted(node.operand)])
 
     def _on_binop(self, node: ast.BinOp) -> Value:
-        return self.binary(node.op, *self.operands([node.left, node.right]))
+        operands = self.operands([node.left, node.right], not isinstance(node.op, ast.MatMult))
+        return elementwise(self.out, lambda sides: self.binary(node.op, *sides), operands)
 
     def binary(self, symbol: ast.operator, left: Value, right: Value) -> Value:
         if isinstance(symbol, ast.MatMult):
@@ -272,8 +282,9 @@ class Evaluator(ABC):
         return operate(self.out, *OPERATORS[type(symbol)], [left, right])
 
     def _on_compare(self, node: ast.Compare) -> Value:
-        left, right = self.operands([node.left, node.comparators[0]])
-        result = self._compare(node.ops[0], left, right)
+        is_elementwise = len(node.ops) == 1 and type(node.ops[0]) in OPERATORS
+        left, right = self.operands([node.left, node.comparators[0]], is_elementwise)
+        result = elementwise(self.out, lambda sides: self._compare(node.ops[0], *sides), [left, right])
         for symbol, operand in zip(node.ops[1:], node.comparators[1:], strict=True):
             if truth(result) == FALSE:
                 break
@@ -349,13 +360,15 @@ class Evaluator(ABC):
             return result
         if not library.knows(function):
             raise SourceError(f"calling {ast.unparse(node.func)} is not supported in a kernel")
-        return library.call(self.out, function, ast.unparse(node.func), *self.arguments(node))
+        return library.call(self.out, function, ast.unparse(node.func), *self.arguments(node, True))
 
-    def arguments(self, node: ast.Call) -> tuple[list[Value], dict[str, Value]]:
+    def arguments(
+        self, node: ast.Call, keeps_selections: bool = False
+    ) -> tuple[list[Value], dict[str, Value]]:
         names = [keyword.arg for keyword in node.keywords if keyword.arg]
         if len(names) < len(node.keywords):
             raise SourceError("`**` in a call is not supported")
-        values = self.operands([*node.args, *(keyword.value for keyword in node.keywords)])
+        values = self.operands([*node.args, *(keyword.value for keyword in node.keywords)], keeps_selections)
         positional = len(values) - len(names)
         return values[:positional], dict(zip(names, values[positional:], strict=True))
 

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from polyopt.errors import SourceError
+from polyopt.frontends.python.emit.selections import compacted
 from polyopt.frontends.python.emit.stores import store
 from polyopt.frontends.python.interpreter.variables import Variables
 from polyopt.frontends.python.values.python_numbers import unmarked
@@ -36,6 +37,7 @@ class Results:
 
     def __init__(self, variables: Variables, returned: Value) -> None:
         self._names, self._out, self._builder = variables.aliases, variables.out, variables.out.builder
+        returned = compacted(self._out, returned)
         items = returned if isinstance(returned, tuple) else () if returned is None else (returned,)
         for item in items:
             if not (isinstance(item, Tensor) or is_number(item)):

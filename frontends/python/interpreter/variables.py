@@ -14,6 +14,7 @@ from polyopt.errors import SourceError
 from polyopt.frontends.numpy.promotion import Kinds
 from polyopt.frontends.python.emit.cells import Cell, Stores
 from polyopt.frontends.python.emit.emitter import Emitter
+from polyopt.frontends.python.emit.selections import Selection, named
 from polyopt.frontends.python.emit.shapes import same_extent
 from polyopt.frontends.python.emit.stores import Pending, computed, store
 from polyopt.frontends.python.functions.iteration import Iteration
@@ -137,6 +138,8 @@ class Variables:
             return type(value)(
                 self.bind((*place, n, name), item, stores, is_lazy) for n, item in enumerate(value)
             )
+        if isinstance(value, Selection):
+            value = named(self.out, value, site, _name(site))
         if isinstance(value, Pending) and not (value.shape and site in self.out.facts.webs):
             value = computed(self.out, value, "" if site in self.out.facts.webs else _name(site))
             is_lazy = True
@@ -304,7 +307,7 @@ class Variables:
             raise SourceError(f"{name} is a tuple of one length on some paths, and something else on others")
         if not found:
             return self._from_last_iteration(binding, name)
-        values = [source.value for source in found]
+        values = [computed(self.out, source.value) for source in found]
         if not all(map(is_scalar, values)) and not all(map(is_array, values)):
             if all(value is values[0] for value in values) and not isinstance(values[0], Iteration | slice):
                 return values[0]

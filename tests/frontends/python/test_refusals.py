@@ -25,7 +25,6 @@ LOOP = "for i in range(n):\n  "
         ("A[True] = 1", "a subscript must be an integer"),
         ("n[0] = 1", "cannot assign to an item of a value of type int64"),
         ("A[A > 0] = A", "only a scalar can be assigned through a mask"),
-        ("A[A > 0].sum()", "the shape of a selection by a mask depends on data"),
         ("A[I] = 1", "assigning through an array of subscripts"),
         ("A[I[0]:] = 1", "the bounds of a slice must be affine"),
         ("A.shape = 1", "only names, elements and slices"),

@@ -1,0 +1,102 @@
+"""`x[mask]`, kept as its values and its mask for as long as nothing needs the items side by side."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+
+from polyopt.errors import SourceError
+from polyopt.frontends.python.emit.emitter import Emitter
+from polyopt.frontends.python.emit.shapes import same_extent
+from polyopt.frontends.python.values.tensors import Origin, Site, Tensor, Value, is_scalar, typed
+from polyopt.model.dtypes import BOOL
+from polyopt.model.expr import Expr, const, select
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The items of `values` where `mask` holds, in row-major order. The mask's axes are its first.
+
+    `values` may fault where the mask does not hold, so it must be evaluated only under the mask.
+    """
+
+    values: Tensor
+    mask: Tensor
+    origin: Origin | None = field(default=None, compare=False)
+
+    @property
+    def item_shape(self) -> tuple[Expr, ...]:
+        return self.values.shape[self.mask.rank :]
+
+    @property
+    def reads(self) -> frozenset[str]:
+        return self.values.reads | self.mask.reads
+
+    def filled(self, others: Expr) -> Tensor:
+        """The values, with `others` in place of those that are not selected."""
+        return typed(select(self.mask.expr, self.values.expr, others), self.values.shape)
+
+    def has_mask(self, mask: Tensor) -> bool:
+        return (self.mask.expr, self.mask.shape) == (mask.expr, mask.shape)
+
+
+def is_mask(key: Value) -> bool:
+    return isinstance(key, Tensor) and key.dtype is BOOL and bool(key.shape)
+
+
+def selected(out: Emitter, base: Tensor, mask: Tensor) -> Selection:
+    """`base[mask]`."""
+    if mask.rank > base.rank:
+        raise SourceError(f"a mask of {mask.rank} dimensions cannot select from an array of {base.rank}")
+    for extents in zip(base.shape, mask.shape, strict=False):
+        same_extent(out, *extents, "a mask must have the shape of its array")
+    return Selection(typed(base.expr, (*mask.shape, *base.shape[mask.rank :])), mask.read())
+
+
+def under_mask(operand: Value, mask: Tensor, item_rank: int) -> Value | None:
+    """An operand of an element-wise operation on a selection, as it is before anything is selected.
+
+    That is the values of a selection by the same mask, or whatever is the same for each item. None otherwise.
+    """
+    if isinstance(operand, Selection):
+        return operand.values if operand.has_mask(mask) and len(operand.item_shape) == item_rank else None
+    is_uniform = is_scalar(operand) or (isinstance(operand, Tensor) and operand.rank <= item_rank)
+    return operand if is_uniform else None
+
+
+def elementwise(out: Emitter, function: Callable[[list[Value]], Value], operands: Sequence[Value]) -> Value:
+    """An element-wise function of operands that may be selections. One mask gives a selection again."""
+    first = next((each for each in operands if isinstance(each, Selection)), None)
+    if first is None:
+        return function([compacted(out, each) for each in operands])
+    whole = [
+        under_mask(each, first.mask, len(first.item_shape)) if _is_data(each) else each for each in operands
+    ]
+    if any(new is None and old is not None for new, old in zip(whole, operands, strict=True)):
+        return function([compacted(out, each) for each in operands])
+    return Selection(function(whole).read(), first.mask)
+
+
+def _is_data(value: Value) -> bool:
+    return isinstance(value, Selection | Tensor | tuple)
+
+
+def named(out: Emitter, selection: Selection, site: Site, name: str) -> Value:
+    """A selection for later use. As with `Emitter.defer`, an earlier pass says whether it needs memory."""
+    expr = selection.filled(const(0, selection.values.dtype)).expr
+    if site in out.facts.webs or out.needs_memory(site, expr):
+        return compacted(out, selection, name)
+    return selection if selection.origin else replace(selection, origin=out.origin(site, expr))
+
+
+def has_selection(value: Value) -> bool:
+    return any(map(has_selection, value)) if isinstance(value, tuple) else isinstance(value, Selection)
+
+
+def compacted(out: Emitter, value: Value, name: str = "") -> Value:
+    """The value, with each selection in it as an array."""
+    if not has_selection(value):
+        return value
+    if isinstance(value, tuple):
+        return type(value)(compacted(out, item) for item in value)
+    raise SourceError("the shape of a selection by a mask depends on data: use np.where")
