@@ -39,7 +39,7 @@ from polyopt.codegen.ir_expressions import muladd as muladd
 from polyopt.codegen.ir_expressions import parameters as parameters
 from polyopt.errors import Location
 from polyopt.model.budgets.work import check_time
-from polyopt.model.expr import TRUE, Expr, Load, Select, Var, const, loads, rewrite, walk
+from polyopt.model.expr import TRUE, Expr, Load, Select, Var, const, loads, negation, rewrite, walk
 from polyopt.model.program import Array, Program
 from polyopt.model.statement import Reduction
 from polyopt.model.tree import LoopKind
@@ -67,6 +67,13 @@ class _Node:
         node = cast("Stmt", self)
         inside = sum(each.loop_count for block in inner_blocks(node) for each in block)
         return isinstance(node, For | While) + inside
+
+    @cached_property
+    def is_static(self) -> bool:
+        """Whether it holds no `Let`, `While` or `Break`, so that its loops are known before it starts."""
+        node = cast("Stmt", self)
+        inside = (each.is_static for block in inner_blocks(node) for each in block)
+        return not isinstance(node, Let | While | Break) and all(inside)
 
     @cached_property
     def may_break(self) -> bool:
@@ -262,6 +269,24 @@ def expressions(block: Iterable[Stmt]) -> list[Expr]:
     return [expr for node in nodes(block) for expr in own_expressions(node)]
 
 
+def variables_bound(block: Iterable[Stmt]) -> list[str]:
+    return [node.variable for node in nodes(block) if isinstance(node, For | While | Let)]
+
+
+def uses_variable(block: Iterable[Stmt], name: str) -> bool:
+    return any(name in expr.variables for expr in expressions(block))
+
+
+def as_source_while(loop: While) -> tuple[Expr, Block] | None:
+    """The condition and the body of `while condition:`, for a loop that has no use for its counter."""
+    if loop.stop is not None or uses_variable(loop.body, loop.variable):
+        return None
+    match loop.body:
+        case (If(leaves, (Break(),), ()), *rest):
+            return negation(leaves), tuple(rest)
+    return TRUE, loop.body
+
+
 def statements_in(block: Iterable[Stmt]) -> set[str]:
     return set().union(*(node.statements for node in block))
 
@@ -319,7 +344,12 @@ def map_own_expressions(node: Stmt, change: Callable[[Expr], Expr]) -> Stmt:
             return replace(node, start=start, stop=stops[0] if stops else None)
         case Let():
             return replace(node, value=change(node.value))
-        case Allocate() | Stop() | Break():
+        case Allocate():
+            shape = tuple(map(change, node.array.shape))
+            return (
+                node if shape == node.array.shape else Allocate(replace(node.array, shape=shape), node.body)
+            )
+        case Stop() | Break():
             return node
         case Prefetch():
             return Prefetch(element(node.element))

@@ -80,8 +80,7 @@ def signature(program: Program) -> list[str]:
 
 
 def local_names(function: ir.Function) -> list[str]:
-    loops = (node.variable for node in ir.nodes(function.body) if isinstance(node, ir.For))
-    return [*function.program.sizes, *function.arrays, *loops]
+    return [*function.program.sizes, *function.arrays, *ir.variables_bound(function.body)]
 
 
 def _preconditions(program: Program) -> list[Expr]:

@@ -27,7 +27,7 @@ class Accumulator:
 
 def with_accumulators(loop: For) -> tuple[For, list[Accumulator]] | None:
     """The loop with each reduction into a variable of its own, or None if OpenMP cannot vectorise it."""
-    if not loop.independent or any(isinstance(node, Call) for node in nodes(loop.body)):
+    if not loop.independent or not loop.is_static or any(isinstance(node, Call) for node in nodes(loop.body)):
         return None
     reducing = {name: partial.reduction for partial in loop.partials for name in partial.statements}
     body: list[Stmt] = []

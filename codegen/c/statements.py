@@ -14,7 +14,7 @@ from polyopt.codegen.c.layout import INDENT, broken
 from polyopt.codegen.c.simd import with_accumulators
 from polyopt.codegen.c.storage import HeapBuffer, is_small
 from polyopt.model.dtypes import INDEX
-from polyopt.model.expr import Const, Expr, Load, Op, Var, loads, op, rewrite, walk
+from polyopt.model.expr import TRUE, Const, Expr, Load, Op, Var, loads, op, rewrite, walk
 from polyopt.model.linear import constant_value, interval, linear, simplify
 from polyopt.model.tree import LoopKind
 
@@ -75,7 +75,7 @@ class BodyWriter:
             self._line(f"(void){self._names[name]};")
 
     def _block(self, block: ir.Block) -> None:
-        for node in block:
+        for place, node in enumerate(block, 1):
             match node:
                 case ir.Assign():
                     self._assign(node)
@@ -86,6 +86,13 @@ class BodyWriter:
                         self._only_iteration(node)
                 case ir.For():
                     self._for(node)
+                case ir.While():
+                    self._while(node)
+                case ir.Break():
+                    self._line("break;")
+                case ir.Let():
+                    with nullcontext() if place == len(block) else self._braces():
+                        self._let(node)
                 case ir.Allocate():
                     with nullcontext() if len(block) == 1 else self._braces():
                         self._allocate(node)
@@ -153,31 +160,44 @@ class BodyWriter:
 
     def _only_iteration(self, loop: ir.For) -> None:
         self._note_range(loop)
-        if any(loop.variable in expr.variables for expr in ir.expressions(loop.body)):
+        if ir.uses_variable(loop.body, loop.variable):
             value = self._printer.index(loop.start)
             self._line(f"const {self._type_name(INDEX)} {self._names[loop.variable]} = {value};")
         self._block(loop.body)
 
-    def _note_range(self, loop: ir.For) -> None:
+    def _let(self, node: ir.Let) -> None:
+        self._printer.ranges.pop(Var(node.variable), None)
+        if ir.uses_variable(node.body, node.variable):  # its tests are statements of their own
+            value = self._printer.value(node.value)
+            self._line(f"const {self._type_name(INDEX)} {self._names[node.variable]} = {value};")
+        self._block(node.body)
+
+    def _while(self, loop: ir.While) -> None:
+        condition, body = ir.as_source_while(loop) or (None, loop.body)
+        head = "for (;;)" if condition == TRUE else condition and f"while ({self._printer.value(condition)})"
+        with self._braces(head or self._header(loop)):
+            self._block(body)
+
+    def _note_range(self, loop: ir.For | ir.While) -> None:
         """A variable that is never negative can be divided by C's own operators."""
         ranges = self._printer.ranges
-        least = loop.start if loop.step > 0 else loop.stop + 1
-        ranges[Var(loop.variable)] = interval(least, ranges)[0], math.inf
+        least = loop.start if loop.step > 0 else loop.stop and loop.stop + 1
+        ranges[Var(loop.variable)] = interval(least, ranges)[0] if least else -math.inf, math.inf
 
     def _serial_for(self, loop: ir.For) -> None:
         with self._braces(self._header(loop)):
             self._block(loop.body)
 
-    def _header(self, loop: ir.For) -> str:
+    def _header(self, loop: ir.For | ir.While) -> str:
         self._note_range(loop)
         name, size = self._names[loop.variable], abs(loop.step)
         sign, comparison = ("+", "<") if loop.step > 0 else ("-", ">")
         stop = loop.stop
-        if linear(stop).constant * loop.step == size and (loop.step < 0 or stop.variables):
+        if stop and linear(stop).constant * loop.step == size and (loop.step < 0 or stop.variables):
             stop, comparison = simplify(stop - loop.step // size), comparison + "="
         start, step = self._printer.index(loop.start), sign * 2 if size == 1 else f" {sign}= {size}"
-        test = f"{name} {comparison} {self._printer.operand(stop, SUM)}"
-        return f"for ({self._type_name(INDEX)} {name} = {start}; {test}; {name}{step})"
+        test = f" {name} {comparison} {self._printer.operand(stop, SUM)}" if stop else ""
+        return f"for ({self._type_name(INDEX)} {name} = {start};{test}; {name}{step})"
 
     def _parallel_for(self, loop: ir.For) -> None:
         assert not loop.partials, "partial results are lowered before C is written"
@@ -305,6 +325,7 @@ def _names_read(block: ir.Block) -> set[str]:
 
 def _is_uneven(loop: ir.For) -> bool:
     """Whether iterations differ in length, and are long enough to be handed out one at a time."""
-    inner = [node for node in ir.nodes(loop.body) if isinstance(node, ir.For)]
-    is_deep = any(isinstance(node, ir.For) for each in inner for node in ir.nodes(each.body))
-    return is_deep and any(loop.variable in simplify(each.stop - each.start).variables for each in inner)
+    inner = [node for node in ir.nodes(loop.body) if isinstance(node, ir.For | ir.While)]
+    spans = (simplify(each.stop - each.start) for each in inner if each.stop)
+    differs = not loop.is_static or any(loop.variable in span.variables for span in spans)
+    return differs and any(each.loop_count > 1 for each in inner)

@@ -147,12 +147,11 @@ class Evaluator:
         return integer_operator(code, expr.name, [ramp, convert(code, gap, dtype)])
 
     def _is_small(self, index: Expr) -> bool:
-        """Extents and loop variables are far from the ends of an int64. An integer argument may not be."""
+        """Extents and loop variables are far from the ends of an int64. An argument or data may not be."""
         program = self.routine.module.function.program
         extents = {extent for array in program.arrays.values() for extent in array.shape}
-        small = (
-            n for n in index.variables if Var(n) in extents or n not in (*program.sizes, *program.derived)
-        )
+        any_size = {*program.sizes, *program.derived, *self.routine.module.from_data}
+        small = (n for n in index.variables if Var(n) in extents or n not in any_size)
         low, high = interval(
             index, {Var(n): (-LARGEST_OPTIMISED_SIZE, LARGEST_OPTIMISED_SIZE) for n in small}
         )

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import cached_property
 
 from polyopt.codegen.frame import THREADS_SLOT, Fault, Frame
-from polyopt.codegen.ir import STREAMS, THREADS, For, Function, Register, nodes
+from polyopt.codegen.ir import STREAMS, THREADS, For, Function, Let, Register, While, nodes
 from polyopt.codegen.llvm.builder import Builder, Value, constant, type_of
 from polyopt.codegen.llvm.outlining import Outliner
 from polyopt.codegen.llvm.workspace import Workspace
@@ -48,6 +48,15 @@ class Module:
         )
         self._faults: dict[Fault, int] = {}
         self._alias_classes: dict[str, int] = {}
+
+    @cached_property
+    def from_data(self) -> set[str]:
+        """The variables of `Let`s, and of the loops that start from those."""
+        found: set[str] = set()
+        for node in nodes(self.function.body):
+            if isinstance(node, Let) or (isinstance(node, For | While) and node.start.variables & found):
+                found.add(node.variable)
+        return found
 
     @property
     def faults(self) -> tuple[Fault, ...]:

@@ -1,16 +1,20 @@
 """Keeps the elements that a loop updates over and over in registers, for the length of the loop.
 
 for k: C[i] += A[k]      ->      r = C[i];  for k: r += A[k];  C[i] = r
+
+The model cannot know when data will end a `While`, so it counts all the accesses inside: their elements
+exist, and no other thread touches them meanwhile. A `While` that ends at once stores what it loaded.
 """
 
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import replace
 from itertools import combinations, count
+from typing import cast
 
 from polyopt.codegen import ir
 from polyopt.codegen.backend import Backend
+from polyopt.codegen.passes.blends import is_data_only
 from polyopt.codegen.passes.loop_ranges import (
     are_disjoint,
     assignments,
@@ -24,6 +28,7 @@ from polyopt.codegen.passes.loop_ranges import (
 from polyopt.codegen.passes.sum_blocks import BLOCKS
 from polyopt.codegen.passes.tile_updates import unmask_tile_updates
 from polyopt.model.analysis.summation import Summation
+from polyopt.model.dtypes import BOOL
 from polyopt.model.expr import (
     Expr,
     Load,
@@ -32,6 +37,7 @@ from polyopt.model.expr import (
     any_of,
     const,
     loads,
+    may_fault,
     negation,
     operands,
     replace_nodes,
@@ -43,6 +49,9 @@ from polyopt.model.tree import LoopKind
 MOST_REGISTERS = 64
 
 Conditions = tuple[Expr, ...]
+Loop = ir.For | ir.While
+# Conditions that stand for "no earlier `Break` was taken", where only data decides that and where not.
+_NOT_LEFT, _UNKNOWN = ir.Register("$not_left", BOOL), ir.Register("$unknown", BOOL)
 
 
 def promote_accumulators(function: ir.Function, backend: Backend) -> ir.Block:
@@ -59,10 +68,11 @@ def promote_accumulators(function: ir.Function, backend: Backend) -> ir.Block:
         return tuple(new for node in inner for new in promoted(node))
 
     def promoted(node: ir.Stmt) -> ir.Block:
-        is_candidate = isinstance(node, ir.For) and not any(map(_is_call_or_parallel, ir.nodes((node,))))
-        guards = _accumulators(node) if isinstance(node, ir.For) and is_candidate else {}
+        if not isinstance(node, Loop) or any(map(_is_call_or_parallel, ir.nodes((node,)))):
+            return (ir.map_blocks(node, in_block),)
+        guards = _accumulators(node)
         from_zero = _only_summed(node, blocked) if guards else set()
-        if not guards or (from_zero and isinstance(node, ir.For) and node.variable.endswith(BLOCKS)):
+        if not guards or (from_zero and node.variable.endswith(BLOCKS)):
             return (ir.map_blocks(node, in_block),)
         registers = {e: ir.Register(f"{e.array}$acc{next(numbers)}", e.dtype, e.lanes) for e in guards}
         load: ir.Block = ()
@@ -78,9 +88,10 @@ def promote_accumulators(function: ir.Function, backend: Backend) -> ir.Block:
             (node,), lambda n: () if isinstance(n, ir.Prefetch) and n.element in guards else (n,)
         )
         (loop,) = ir.map_expressions(needed, lambda expr: replace_nodes(expr, registers))
-        assert isinstance(loop, ir.For)
-        updates = unmask_tile_updates(replace(loop, body=in_block(loop.body)), set(registers.values()))
-        return guarded(has_iterations(loop), (*load, *updates, *store))
+        loop = ir.map_blocks(loop, in_block)
+        is_tile = isinstance(loop, ir.For) and loop.is_static
+        updates = unmask_tile_updates(cast(ir.For, loop), set(registers.values())) if is_tile else (loop,)
+        return guarded(has_iterations(node), (*load, *updates, *store))
 
     return in_block(function.body)
 
@@ -90,7 +101,7 @@ def _only_summed(loop: ir.Stmt, statements: Collection[str]) -> set[str]:
     if not statements:
         return set()
     sums = [assign for assign in assignments((loop,)) if assign.statement in statements]
-    others = (n for n in ir.nodes((loop,)) if isinstance(n, ir.Assign | ir.If) and n not in sums)
+    others = (n for n in ir.nodes((loop,)) if isinstance(n, ir.Assign | ir.If | ir.Let) and n not in sums)
     used = {element.array for node in others for element in loads(*ir.own_expressions(node))}
     return {target.array for assign in sums for target in assign.targets if isinstance(target, Load)} - used
 
@@ -99,7 +110,7 @@ def _is_call_or_parallel(node: ir.Stmt) -> bool:
     return isinstance(node, ir.Call) or (isinstance(node, ir.For) and node.kind is LoopKind.PARALLEL)
 
 
-def _accumulators(loop: ir.For) -> dict[Load, Expr]:
+def _accumulators(loop: Loop) -> dict[Load, Expr]:
     """The elements to promote, each with the condition under which the loop writes it."""
     varying = varying_in(loop)
     local = {node.array.name for node in ir.nodes(loop.body) if isinstance(node, ir.Allocate)}
@@ -117,14 +128,14 @@ def _accumulators(loop: ir.For) -> dict[Load, Expr]:
     for elements in found.values():
         if len(promoted) + len(elements) > MOST_REGISTERS or not all(is_fixed(e, varying) for e in elements):
             continue
-        guards = {element: _guard(uses, loop) for element, uses in elements.items()}
+        guards = {element: _guard(element, uses, loop) for element, uses in elements.items()}
         fits = all(guard and guard.lanes in (1, element.lanes) for element, guard in guards.items())
         if fits and all(are_disjoint(one, other) for one, other in combinations(elements, 2)):
             promoted |= {element: guard for element, guard in guards.items() if guard}
     return promoted
 
 
-def _passes_by(read: Load, writes: list[Load], loop: ir.For) -> bool:
+def _passes_by(read: Load, writes: list[Load], loop: Loop) -> bool:
     """Whether a subscript of the read keeps to one side of each write's, as k < i does in a substitution."""
 
     def gaps(gap: Expr, ends: Iterable[Expr]) -> Iterator[int]:
@@ -133,7 +144,7 @@ def _passes_by(read: Load, writes: list[Load], loop: ir.For) -> bool:
 
     def keeps_aside(moving: Expr, fixed: Expr) -> bool:
         gap = (moving - fixed) * loop.step  # it grows by one in each iteration
-        if abs(loop.step) != 1 or step_along(moving, loop.variable) != 1:
+        if loop.stop is None or abs(loop.step) != 1 or step_along(moving, loop.variable) != 1:
             return False
         if fixed.lanes > 1:  # a lane that keeps clear of its own element may still meet another lane's
             return False
@@ -155,13 +166,18 @@ def _references(block: ir.Block, conditions: Conditions) -> Iterator[tuple[Load,
             yield from _references(node.then, (*conditions, *operands(node.condition, "and")))
             yield from _references(node.otherwise, (*conditions, negation(node.condition)))
         else:
-            runs = (has_iterations(node),) if isinstance(node, ir.For) else ()
+            runs = (has_iterations(node),) if isinstance(node, Loop) else ()
             for inner in ir.inner_blocks(node):
                 yield from _references(inner, (*conditions, *runs))
+        if node.may_break:
+            tests = (n.condition for n in ir.nodes((node,)) if isinstance(n, ir.If) and n.may_break)
+            conditions += (_NOT_LEFT if all(map(is_data_only, tests)) else _UNKNOWN,)
 
 
-def _guard(uses: list[tuple[bool, Conditions]], loop: ir.For) -> Expr | None:
+def _guard(element: Load, uses: list[tuple[bool, Conditions]], loop: Loop) -> Expr | None:
     """When the loop writes the element, provided that it reads it at no other time."""
+    if not loop.is_static and not may_fault(element):
+        uses = [(w, tuple(c for c in terms if c == _UNKNOWN or not is_data_only(c))) for w, terms in uses]
     writes = list(dict.fromkeys(conditions for is_write, conditions in uses if is_write))
     if not all(any(set(write) <= set(conditions) for write in writes) for _, conditions in uses):
         return None
@@ -169,7 +185,7 @@ def _guard(uses: list[tuple[bool, Conditions]], loop: ir.For) -> Expr | None:
     return any_of(*(guard for guard in guards if guard)) if all(guards) else None
 
 
-def _in_some_iteration(conditions: Conditions, loop: ir.For) -> Expr | None:
+def _in_some_iteration(conditions: Conditions, loop: Loop) -> Expr | None:
     """Inequalities that all ease towards one end of the loop hold somewhere if they hold at that end."""
     if any(map(depends_on_data, conditions)):
         return None
@@ -181,5 +197,5 @@ def _in_some_iteration(conditions: Conditions, loop: ir.For) -> Expr | None:
     rising = {factor * loop.step > 0 for factor in factors if factor}
     if not all(factors) or len(rising) > 1 or (True in rising and abs(loop.step) != 1):
         return None
-    end = loop.stop - loop.step if True in rising else loop.start
-    return simplify(substitute(all_of(*conditions), {loop.variable: end}))
+    end = loop.stop and loop.stop - loop.step if True in rising else loop.start
+    return end and simplify(substitute(all_of(*conditions), {loop.variable: end}))

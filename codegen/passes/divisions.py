@@ -14,7 +14,7 @@ from functools import lru_cache
 
 from polyopt.codegen import ir
 from polyopt.codegen.passes.elementary.arithmetic import blend, call, is_outside, muladd
-from polyopt.codegen.passes.loop_ranges import assignments
+from polyopt.codegen.passes.loop_ranges import assignments, varying_in
 from polyopt.model.dtypes import DType
 from polyopt.model.expr import (
     Const,
@@ -43,7 +43,9 @@ def _is_quotient(node: Expr) -> bool:
 
 
 def _in_loop(loop: ir.Stmt) -> ir.Block:
-    if not isinstance(loop, ir.For) or any(isinstance(n, ir.For | ir.Call) for n in ir.nodes(loop.body)):
+    if not isinstance(loop, ir.For | ir.While) or loop.loop_count > 1:
+        return (loop,)
+    if any(isinstance(node, ir.Call) for node in ir.nodes(loop.body)):
         return (loop,)
     if not any(map(_is_quotient, walk(*ir.expressions(loop.body)))):
         return (loop,)
@@ -54,7 +56,7 @@ def _in_loop(loop: ir.Stmt) -> ir.Block:
         changes = (
             node.array in written if isinstance(node, Load) else node in targets for node in walk(value)
         )
-        return loop.variable not in value.variables and not any(changes)
+        return value.variables.isdisjoint(varying_in(loop)) and not any(changes)
 
     def rule(node: Expr) -> Expr:
         if not _is_quotient(node):

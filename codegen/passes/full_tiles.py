@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 
-from polyopt.codegen.ir import Block, For, If, Prefetch, Stmt, map_blocks, nodes, rewrite_nodes
+from polyopt.codegen.ir import Block, For, If, Let, Prefetch, Stmt, While, map_blocks, nodes, rewrite_nodes
 from polyopt.codegen.passes.loop_ranges import (
     assignments,
     depends_on_data,
@@ -89,7 +89,7 @@ def _assuming_full(
             node = with_constant_bounds(node)
             assert node.window
             inner_windows = {**windows, node.variable: node.window}
-        elif isinstance(node, For):
+        elif isinstance(node, For | While | Let):
             inner_serial = serial | {node.variable}
         result.append(_with_full_blocks(node, inner_windows, inner_serial, conditions))
     return tuple(result)

@@ -43,7 +43,9 @@ def trip_count(loop: ir.For) -> Expr:
     return simplify(op("max", (span + (abs(loop.step) - 1)) // abs(loop.step), ZERO))
 
 
-def has_iterations(loop: ir.For) -> Expr:
+def has_iterations(loop: ir.For | ir.While) -> Expr:
+    if loop.stop is None:
+        return TRUE
     return simplify(op("lt" if loop.step > 0 else "gt", loop.start, loop.stop))
 
 
@@ -146,7 +148,7 @@ def with_values(block: ir.Block, values: Mapping[str, Expr]) -> ir.Block:
             if expr.variables.isdisjoint(values):
                 return expr
             expr = substitute(expr, values)
-            is_index = isinstance(node, ir.For | ir.If) and not depends_on_data(expr)
+            is_index = isinstance(node, ir.For | ir.While | ir.If) and not depends_on_data(expr)
             return simplify(expr) if is_index else rewrite(expr, tidy)
 
         changed = ir.map_own_expressions(node, change)
@@ -163,9 +165,9 @@ def _simplified(index: Expr) -> Expr | None:
     return None if may_fault(index) else simplify(index)
 
 
-def varying_in(loop: ir.For) -> set[str]:
-    """The variables of the loop and of those inside it."""
-    return {node.variable for node in ir.nodes((loop,)) if isinstance(node, ir.For)}
+def varying_in(loop: ir.For | ir.While) -> set[str]:
+    """The variable of the loop, and those that are bound inside it."""
+    return set(ir.variables_bound((loop,)))
 
 
 def is_fixed(element: Expr, varying: set[str]) -> bool:

@@ -5,6 +5,7 @@
 A fused product is never rounded, so it differs from the same product anywhere else: with `z = x * g`, a fused
 `z - z.min()` can be negative. A product is therefore fused only if all that may have its value go into one
 and the same sum. The terms of a contraction, such as a matrix product, are always fused.
+Nothing else is fused that decides when a loop over scalars ends: one rounding can change an escape time.
 
 The result is the operator "muladd". No compiler is left to choose, since it may choose in two ways.
 """
@@ -21,19 +22,17 @@ from polyopt.codegen import ir
 from polyopt.codegen.backend import Backend
 from polyopt.codegen.passes.loop_ranges import assignments
 from polyopt.codegen.passes.value_classes import ValueClasses
-from polyopt.model.expr import Const, Expr, Op, const, op, rewrite, walk
+from polyopt.model.expr import Const, Expr, Load, Op, const, loads, op, rewrite, walk
 
 Term = tuple[bool, Op]  # whether it is subtracted, and the product
+_Computing = ir.Assign | ir.If | ir.Let
 
 
 def fuse_products(function: ir.Function, backend: Backend) -> ir.Block:
     """A compiler that `may_contract` is left the contractions, and kept from any other product."""
     block = ir.map_expressions(function.body, lambda expr: rewrite(expr, _square_as_product))
     roots = [
-        expr
-        for node in ir.nodes(block)
-        if isinstance(node, ir.Assign | ir.If)
-        for expr in ir.own_expressions(node)
+        expr for node in ir.nodes(block) if isinstance(node, _Computing) for expr in ir.own_expressions(node)
     ]
     if not any(map(_is_product, walk(*roots))):
         return block
@@ -43,13 +42,14 @@ def fuse_products(function: ir.Function, backend: Backend) -> ir.Block:
     for node in ir.nodes(block):
         if id(node) in contractions:
             seen += (factor for _, product in contractions[id(node)] for factor in product.args)
-        elif isinstance(node, ir.Assign | ir.If):
+        elif isinstance(node, _Computing):
             seen += ir.own_expressions(node)
+    seen += filter(_is_product, walk(*_deciding_exits(block)))
     fused = _Fusion(seen, classes, backend.may_contract).rewritten
 
     def rule(node: ir.Stmt) -> ir.Block:
         if not (isinstance(node, ir.Assign) and id(node) in contractions):
-            return (ir.map_own_expressions(node, fused) if isinstance(node, ir.Assign | ir.If) else node,)
+            return (ir.map_own_expressions(node, fused) if isinstance(node, _Computing) else node,)
         total = target = fused(node.targets[0])
         for is_subtracted, product in contractions[id(node)]:
             factors = tuple(map(fused, product.args))
@@ -60,6 +60,24 @@ def fuse_products(function: ir.Function, backend: Backend) -> ir.Block:
         return (replace(node, targets=(target,), values=(total,)),)
 
     return ir.rewrite_nodes(block, rule)
+
+
+def _deciding_exits(block: ir.Block) -> list[Expr]:
+    """The tests that end loops, and all that flows into them. A loop that sweeps over arrays is left out."""
+    found: list[Expr] = []
+    for loop in (node for node in ir.nodes(block) if isinstance(node, ir.While)):
+        inside = list(ir.nodes(loop.body))
+        sweeps = (each for node in inside if isinstance(node, ir.For) for each in assignments(node.body))
+        if not any(target.children for each in sweeps for target in each.targets):
+            found += (node.condition for node in inside if isinstance(node, ir.If) and node.may_break)
+    sources: dict[str, list[Expr]] = defaultdict(list)
+    for each in assignments(block) if found else ():
+        for target, value in zip(each.targets, each.values, strict=False):
+            if isinstance(target, Load):
+                sources[target.array].append(value)
+    for expr in found:  # which grows
+        found += (value for element in loads(expr) for value in sources.pop(element.array, ()))
+    return found
 
 
 def _square_as_product(node: Expr) -> Expr:

@@ -33,7 +33,7 @@ def prefetch_streams(function: ir.Function, backend: Backend) -> ir.Block:
     def rule(loop: ir.Stmt) -> ir.Block:
         if not isinstance(loop, ir.For) or loop.kind is not LoopKind.VECTOR or loop.step != 1:
             return (loop,)
-        if any(isinstance(node, ir.For | ir.Prefetch) for node in ir.nodes(loop.body)):
+        if any(isinstance(node, ir.For | ir.While | ir.Prefetch) for node in ir.nodes(loop.body)):
             return (loop,)
         longest = loop.window[1] - loop.window[0] if loop.window else interval(trip_count(loop), {})[1]
         values = [value for assign in assignments(loop.body) for value in assign.values]
@@ -74,7 +74,7 @@ def prefetch_next_rows(function: ir.Function, backend: Backend) -> ir.Block:
             return (outer,)
         inside = [node for node in ir.nodes(outer.body) if isinstance(node, ir.For | ir.Prefetch)]
         sweeps = [n for n in inside if isinstance(n, ir.For) and n.kind is LoopKind.VECTOR and not n.window]
-        if not 1 < len(sweeps) == len(inside):
+        if not 1 < len(sweeps) == len(inside) or not outer.is_static:
             return (outer,)
         rows = [_rows(function, outer, sweep) for sweep in sweeps]
         if set(rows[0]).isdisjoint(row for later in rows[1:] for row in later):
@@ -143,6 +143,8 @@ def _touching(block: ir.Block, array: str) -> ir.Block:
         elif isinstance(node, ir.Assign):
             elements = [element for element in loads(*ir.own_expressions(node)) if element.array == array]
             requests += [ir.Prefetch(e) for e in elements if not any(map(depends_on_data, e.indices))]
+        elif isinstance(node, ir.Let | ir.While):
+            requests += (r for r in _touching(node.body, array) if not ir.uses_variable((r,), node.variable))
         elif not isinstance(node, ir.For):
             requests += [request for inner in ir.inner_blocks(node) for request in _touching(inner, array)]
     return tuple(dict.fromkeys(requests))

@@ -70,7 +70,8 @@ def _guarded(node: ir.Stmt) -> ir.Stmt:
         return ir.map_blocks(node, guard_scales)
     first, middle = fills[0], fills[-1] + 1
     end = 1 + max(n for n, item in enumerate(items) if not item.arrays.isdisjoint(buffers))
-    if any(_products(items[first:middle], name) for name in buffers):
+    is_static = all(item.is_static for item in items[first:middle])  # so that its loops can be run again
+    if not is_static or any(_products(items[first:middle], name) for name in buffers):
         return ir.map_blocks(node, guard_scales)
     versions = _versions(buffers, items[first:middle], items[middle:end])
     body = (*guard_scales(items[:first]), versions, *guard_scales(items[end:]))

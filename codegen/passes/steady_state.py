@@ -51,7 +51,7 @@ def separate_steady_state(block: ir.Block) -> ir.Block:
 def _separated(steps: ir.Stmt) -> ir.Block:
     match steps:
         case ir.For(kind=LoopKind.SERIAL, step=1, body=(ir.For(kind=LoopKind.VECTOR) as vector,)):
-            if not is_straight_line(vector) or not _is_skewed(steps, vector):
+            if not is_straight_line(vector) or not vector.is_static or not _is_skewed(steps, vector):
                 return ()
         case _:
             return ()

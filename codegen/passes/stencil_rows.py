@@ -170,10 +170,11 @@ def shift_neighbours(function: ir.Function, backend: Backend) -> ir.Block:
 
 def _revisits(node: ir.Stmt) -> bool:
     """Whether it is a loop over steps or waves, whose grid is in cache. In memory, alignment gains little."""
-    if not isinstance(node, ir.For):
+    if not isinstance(node, ir.For | ir.While):
         return any(_revisits(inner) for block in ir.inner_blocks(node) for inner in block)
     targets = (t for assign in assignments(node.body) for t in assign.targets if t.lanes > 1)
-    return node.kind is LoopKind.SERIAL and any(node.variable not in target.variables for target in targets)
+    is_serial = isinstance(node, ir.While) or node.kind is LoopKind.SERIAL
+    return is_serial and any(node.variable not in target.variables for target in targets)
 
 
 def _realigned(loop: ir.For) -> ir.Block:

@@ -183,6 +183,7 @@ class _Blocker:
             for update in found
             if update.target.array not in used
             and all(is_invariant(read, loop) for read in loads(*update.target.indices))
+            and not any(isinstance(node, ir.Let | ir.While) for node in update.path)
             and math.prod(map(_values, update.tile)) <= MOST_CELLS
             and all(inner.kind is not LoopKind.PARALLEL for inner in update.loops)
         ]
@@ -223,7 +224,7 @@ def _is_cheap_to_copy(loop: ir.For) -> bool:
     is_flat = all(is_straight_line(node) for node in ir.nodes(loop.body) if isinstance(node, ir.For))
     parts = list(walk(*ir.expressions(loop.body)))
     is_slow = any(isinstance(part, Op) and part.name in SLOW_OPERATIONS for part in parts)
-    return is_flat and not is_slow and len(parts) <= MOST_NODES_COPIED
+    return is_flat and loop.is_static and not is_slow and len(parts) <= MOST_NODES_COPIED
 
 
 def _block_length(update: Update) -> int:

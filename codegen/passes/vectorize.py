@@ -64,7 +64,12 @@ def _vectorized(node: ir.Stmt, vector_bytes: int) -> ir.Block:
 
 
 def _is_innermost_vector(loop: ir.For) -> bool:
-    return _is_vector(loop) and loop.width > 1 and not any(map(_is_vector, ir.nodes(loop.body)))
+    return (
+        _is_vector(loop)
+        and loop.is_static
+        and loop.width > 1
+        and not any(map(_is_vector, ir.nodes(loop.body)))
+    )
 
 
 def _single_vector(loop: ir.For, around: Callable[[ir.Block], ir.Block], span: ir.For) -> ir.Block:
@@ -124,6 +129,7 @@ def _may_repeat(loop: ir.For) -> bool:
     assigns = assignments(loop.body)
     targets = [target for assign in assigns for target in assign.targets]
     roots = [node.condition for node in inside if isinstance(node, ir.If)]
+    roots += [node.value for node in inside if isinstance(node, ir.Let)]
     roots += [value for assign in assigns for value in assign.values]
     reads = loads(*roots, *(index for target in targets for index in target.children))
     private = {node.array.name for node in inside if isinstance(node, ir.Allocate)}

@@ -55,9 +55,10 @@ def with_comments(
         above: list[str] = []
         for node in block:
             inside = ir.statements_in([node])
-            texts = [text for names, text in parts.items() if inside <= names and text not in said]
+            texts = [text for names, text in parts.items() if inside and inside <= names and text not in said]
             if isinstance(node, ir.For) and inside:
-                texts += filter(None, [_wavefront(node, paths[min(inside)]), _register_tile(node)])
+                own = min(inside & paths.keys(), default=None)  # a nested program has a tree of its own
+                texts += filter(None, [own and _wavefront(node, paths[own]), _register_tile(node)])
             yield from (Comment((), (), text=text) for text in texts if text not in above)
             above, known = texts, said.union(texts)
             yield ir.map_blocks(node, lambda inner: tuple(visit(inner, known)))  # noqa: B023

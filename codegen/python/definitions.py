@@ -30,17 +30,18 @@ _LONGEST_BOUND = 56
 def with_definitions(function: ir.Function) -> ir.Block:
     program = function.program
     body = ir.rewrite_nodes(function.body, _without_estimates)
-    reserved = frozenset({program.name, *function.arrays, *program.sizes, *program.by_name})
+    reserved = frozenset(
+        {program.name, *function.arrays, *program.sizes, *program.by_name, *ir.statements_in(body)}
+    )
     reserved |= {parameter.name for parameter in program.parameters}
     body = _with_sums_named(body, _iterators(body), reserved, program.names | defined_in(body))
     taken = reserved | program.names | defined_in(body)
     return _with_bounds_named(body, 1, frozenset(program.sizes), taken)
 
 
-def defined_in(block: Iterable[ir.Stmt]) -> frozenset[str]:
+def defined_in(block: ir.Block) -> frozenset[str]:
     """The variables of the loops and the definitions."""
-    loops = (node.variable for node in ir.nodes(block) if isinstance(node, ir.For))
-    return frozenset({*loops, *(name for name, _ in _definitions(ir.nodes(block)))})
+    return frozenset({*ir.variables_bound(block), *(name for name, _ in _definitions(ir.nodes(block)))})
 
 
 def _definitions(nodes: Iterable[ir.Stmt]) -> list[tuple[str, Expr]]:
@@ -66,7 +67,8 @@ def _with_sums_named(
 
     def visit(node: ir.Stmt) -> ir.Stmt:
         if not isinstance(node, ir.For):
-            return ir.map_blocks(node, lambda inner: _with_sums_named(inner, iterators, reserved, taken))
+            around = reserved | {node.variable} if isinstance(node, ir.While | ir.Let) else reserved
+            return ir.map_blocks(node, lambda inner: _with_sums_named(inner, iterators, around, taken))
         body = _with_sums_named(node.body, iterators, reserved | {node.variable}, taken)
         inner = defined_in(body)
         named: dict[str, Expr] = {}
@@ -139,14 +141,14 @@ def _with_bounds_named(block: ir.Block, depth: int, known: frozenset[str], taken
             block, taken = _with_bound_named(block, bound, Var(name)), taken | {name}
 
     def visit(node: ir.Stmt) -> ir.Stmt:
-        inside = known | {node.variable} if isinstance(node, ir.For) else known
+        inside = known | {node.variable} if isinstance(node, ir.For | ir.While | ir.Let) else known
         return ir.map_blocks(node, lambda b: _with_bounds_named(b, _depth_inside(node, depth), inside, taken))
 
     return tuple(map(visit, block))
 
 
 def _depth_inside(node: ir.Stmt, depth: int) -> int:
-    return depth + (not isinstance(node, ir.Allocate))
+    return depth + (not isinstance(node, ir.Allocate | ir.Let))
 
 
 def _loops(block: ir.Block, depth: int) -> Iterator[tuple[ir.For, int]]:

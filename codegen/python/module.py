@@ -92,8 +92,13 @@ class _BodyWriter:
                     yield from self._branches(branches, "if") if branches else self._assignment(node)
                 case ir.If():
                     yield from self._branches(node, "if")
-                case ir.For():
+                case ir.For() | ir.While():
                     yield from self._loop(node) if self._loops < _MAX_NESTED_LOOPS else self._outlined(node)
+                case ir.Break():
+                    yield "break"
+                case ir.Let():
+                    yield f"{self._names.user(node.variable)} = {self._printer(node.value)}"
+                    yield from self._block(node.body)
                 case ir.Allocate():
                     yield from self._declaration(node.array, node.body)
                     yield from self._block(node.body)
@@ -118,17 +123,25 @@ class _BodyWriter:
             yield "else:"
             yield from _indented(self._block(node.otherwise))
 
-    def _loop(self, loop: ir.For) -> Iterator[str]:
-        bounds = [self._printer(loop.start), self._printer(loop.stop), str(loop.step)]
-        if loop.step == 1:
-            bounds = bounds[loop.start == ZERO : 2]
-        header = f"for {self._names.user(loop.variable)} in {self._names.ours('range')}({', '.join(bounds)}):"
-        yield _commented(header, remarks(loop))
+    def _loop(self, loop: ir.For | ir.While) -> Iterator[str]:
+        body = loop.body
+        if isinstance(loop, ir.While) and (plain := ir.as_source_while(loop)):
+            condition, body = plain
+            yield f"while {self._printer(condition)}:"
+        else:
+            header = f"for {self._names.user(loop.variable)} in {self._values(loop)}:"
+            yield _commented(header, remarks(loop) if isinstance(loop, ir.For) else "")
         self._loops += 1
-        yield from _indented(self._block(loop.body))
+        yield from _indented(self._block(body))
         self._loops -= 1
 
-    def _outlined(self, loop: ir.For) -> Iterator[str]:
+    def _values(self, loop: ir.For | ir.While) -> str:
+        bounds = [self._printer(bound) for bound in (loop.start, loop.stop) if bound is not None]
+        bounds = bounds[loop.start == ZERO :] if loop.step == 1 else [*bounds, str(loop.step)]
+        name = f"{self._names.ours('itertools')}.count" if loop.stop is None else self._names.ours("range")
+        return f"{name}({', '.join(bounds)})"
+
+    def _outlined(self, loop: ir.For | ir.While) -> Iterator[str]:
         inside = list(ir.nodes([loop]))
         local = {node.array.name for node in inside if isinstance(node, ir.Allocate)}
         targets = [target for node in inside if isinstance(node, ir.Assign) for target in node.targets]
@@ -210,7 +223,9 @@ def _as_branches(node: ir.Assign) -> ir.If | None:
 
 
 def _depth(block: ir.Block) -> int:
-    inner = (isinstance(node, ir.For) + _depth(body) for node in block for body in ir.inner_blocks(node))
+    inner = (
+        isinstance(node, ir.For | ir.While) + _depth(body) for node in block for body in ir.inner_blocks(node)
+    )
     return max(inner, default=0)
 
 

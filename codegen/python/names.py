@@ -9,7 +9,13 @@ from collections.abc import Iterable
 
 from polyopt.model.program import fresh_name
 
-_MODULES = {"math": "math", "fractions": "fractions", "np": "numpy", "special": "scipy.special"}
+_MODULES = {
+    "itertools": "itertools",
+    "math": "math",
+    "fractions": "fractions",
+    "np": "numpy",
+    "special": "scipy.special",
+}
 _BUILTINS = (
     *("abs", "float", "int", "len", "max", "min", "range", "type"),
     *("IndexError", "OverflowError", "UnboundLocalError", "ValueError", "ZeroDivisionError"),
