@@ -51,6 +51,8 @@ class _Printer:
                     f"allocate {array.name}: {array.dtype}[{self._list(*array.shape)}]",
                     *self.block(body),
                 )
+            case ir.Resize(end, keeps):
+                yield f"{'resize' if keeps else 'renew'} {self._list(end)}"
             case ir.Stop(fault):
                 yield f"stop({fault.kind!r})"
             case _:

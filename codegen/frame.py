@@ -16,6 +16,8 @@ from polyopt.model.program import Program, Role
 THREADS_SLOT = 0  # how many threads the call may use, at least 1
 FAULT_INDEX_SLOT = 1  # on a subscript fault the kernel leaves the subscript here,
 FAULT_EXTENT_SLOT = 2  # and the extent here
+# The record of a block from `malloc`: its address, its capacity in bytes, and then an array's extents.
+ADDRESS_WORD, CAPACITY_WORD, EXTENT_WORD = range(3)
 
 
 @dataclass(frozen=True)
@@ -23,7 +25,8 @@ class Frame:
     """Slot numbers. A size's slot holds its value, derived sizes included.
 
     A SCALAR's slot holds the value in its own type, in the low bytes. An ARGUMENT's or OUTPUT's holds the
-    address of its element [0, ..., 0], and is followed by the stride of each axis, in elements.
+    address of its element [0, ..., 0], and is followed by the stride of each axis, in elements. A resizable
+    result has a record, which the kernel fills. If it returns 0, the caller must free the block.
     """
 
     sizes: Mapping[str, int]
@@ -36,7 +39,10 @@ class Frame:
         slot = FAULT_EXTENT_SLOT + 1 + len(sizes)
         arrays = {}
         for array in program.arrays.values():
-            if array.role is not Role.TEMPORARY:
+            if array.role is Role.RESIZABLE and array.name in program.results:
+                arrays[array.name] = slot
+                slot += EXTENT_WORD + array.rank
+            elif array.role not in (Role.TEMPORARY, Role.RESIZABLE):
                 arrays[array.name] = slot
                 slot += 1 + array.rank
         return Frame(sizes, arrays, slot)
@@ -59,4 +65,4 @@ class KernelModule:
     text: str
     symbol: str
     faults: tuple[Fault, ...]
-    workspace_bytes: Expr  # of the sizes and `THREADS`
+    workspace_bytes: Expr  # of the sizes and `THREADS`, without the arrays whose sizes data decides

@@ -40,7 +40,7 @@ from polyopt.codegen.ir_expressions import parameters as parameters
 from polyopt.errors import Location
 from polyopt.model.budgets.work import check_time
 from polyopt.model.expr import TRUE, Expr, Load, Select, Var, const, loads, negation, rewrite, walk
-from polyopt.model.program import Array, Program
+from polyopt.model.program import VARYING, Array, Program, Role
 from polyopt.model.statement import Reduction
 from polyopt.model.tree import LoopKind
 
@@ -165,11 +165,23 @@ class Allocate(_Node):
     """A temporary that lives, uninitialised, for as long as `body` runs.
 
     It is dense and row-major. Its extents depend on `THREADS` and on what bounds may, and are never negative.
-    Inside a parallel loop each thread has its own.
+    Inside a parallel loop each thread has its own. A resizable array begins with no elements.
     """
 
     array: Array
     body: Block
+
+
+@dataclass(frozen=True)
+class Resize(_Node):
+    """Gives a resizable array new extents, which are not negative. It may move.
+
+    If it `keeps` its elements, they stay where they are in row-major order.
+    """
+
+    end: Load  # the extents, as subscripts
+    keeps: bool
+    statement: str = ""
 
 
 @dataclass(frozen=True)
@@ -200,7 +212,7 @@ class Stop(_Node):
     fault: Fault
 
 
-Stmt = Assign | If | For | While | Break | Let | Allocate | Prefetch | Call | Stop
+Stmt = Assign | If | For | While | Break | Let | Allocate | Resize | Prefetch | Call | Stop
 Block = tuple[Stmt, ...]
 
 
@@ -217,6 +229,25 @@ class Function:
     def arrays(self) -> Mapping[str, Array]:
         allocated = {node.array.name: node.array for node in nodes(self.body) if isinstance(node, Allocate)}
         return {**self.program.arrays, **allocated}
+
+
+def extent(array: str, axis: int) -> Var:
+    """What the last `Resize` made it. It is in scope wherever the array is."""
+    return Var(f"${array}.extent{axis}")
+
+
+def measured(array: Array) -> Array:
+    """The array as the IR has it, with a variable for each extent that varies."""
+    if array.role is not Role.RESIZABLE:
+        return array
+    shape = (extent(array.name, n) if each == VARYING else each for n, each in enumerate(array.shape))
+    return replace(array, shape=tuple(shape))
+
+
+def is_allocated_late(array: Array, sizes: Collection[str]) -> bool:
+    """Whether the array's size is not known when the kernel starts."""
+    is_known = all(name in sizes or name == THREADS.name for each in array.shape for name in each.variables)
+    return array.role is Role.RESIZABLE or not is_known
 
 
 def is_parallel(node: Stmt) -> bool:
@@ -248,7 +279,9 @@ def own_expressions(node: Stmt) -> tuple[Expr, ...]:
         case Let():
             return (node.value,)
         case Allocate():
-            return node.array.shape
+            return () if node.array.role is Role.RESIZABLE else node.array.shape
+        case Resize():
+            return (node.end,)
         case Prefetch():
             return (node.element,)
         case Call():
@@ -351,6 +384,8 @@ def map_own_expressions(node: Stmt, change: Callable[[Expr], Expr]) -> Stmt:
             )
         case Stop() | Break():
             return node
+        case Resize():
+            return replace(node, end=element(node.end))
         case Prefetch():
             return Prefetch(element(node.element))
         case Call():

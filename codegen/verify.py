@@ -30,7 +30,9 @@ class Verifier:
 
     def verify(self, function: ir.Function, after: str, removed: Collection[Construct] = ()) -> None:
         program = function.program
-        sizes = frozenset({*program.sizes, ir.THREADS.name})
+        resizable = (array for array in function.arrays.values() if array.role is Role.RESIZABLE)
+        extents = (ir.extent(array.name, axis).name for array in resizable for axis in range(array.rank))
+        sizes = frozenset({*program.sizes, ir.THREADS.name, *extents})
         given = {name: array for name, array in program.arrays.items() if array.role is not Role.TEMPORARY}
         if any(node.may_break for node in function.body):
             raise InvalidIR(f"after {after}: a break is outside any loop")

@@ -31,7 +31,7 @@ class Embedded:
 
     def statements(self, on_success: str) -> list[str]:
         """The loops, then `on_success`. Neither runs if the temporaries cannot be allocated."""
-        writer = BodyWriter(self._function.body, self.printer)
+        writer = BodyWriter(self._function, self.printer)
         lines = [*writer.lines, on_success]
         if not writer.buffers:
             return lines

@@ -13,6 +13,7 @@ from polyopt.codegen.c.helpers import Helpers
 from polyopt.codegen.c.layout import WIDTH, indented
 from polyopt.codegen.c.names import Names, function_name
 from polyopt.codegen.c.statements import BodyWriter
+from polyopt.codegen.c.storage import BLOCKS
 from polyopt.codegen.lower import portable_ir
 from polyopt.model.analysis.conditions import (
     Assumption,
@@ -60,6 +61,7 @@ def emit_c(function: ir.Function) -> str:
         _WITHOUT_OPENMP if "#pragma omp" in definition else "",
         _NO_CONTRACTION if function.strict_fp else "",
         f"enum {{ {', '.join(statuses)} }};" if statuses else "",
+        BLOCKS if "po_block" in definition else "",
         "\n".join(helpers),
         "\n".join(f"void {names[each.name]}({_integers(len(each.iterators))});" for each in bodiless),
         *(call.c or _prototype(call, printer) for call in calls.values()),
@@ -73,10 +75,15 @@ def signature(program: Program) -> list[str]:
     if program.has_opaque_statements:  # they are calls, which touch the arrays themselves
         return [each.name for each in program.parameters if each.name in program.sizes]
     outputs = [name for name, array in program.arrays.items() if array.role is Role.OUTPUT]
+    outputs += _resizable_results(program)
     sizes = [name for name in program.sizes if name not in program.derived]
     positional = [parameter.name for parameter in program.parameters if not parameter.keyword_only]
     keywords = [parameter.name for parameter in program.parameters if parameter.name not in sizes]
     return list(dict.fromkeys([*positional, *keywords, *outputs, *sizes]))
+
+
+def _resizable_results(program: Program) -> list[str]:
+    return [name for name in dict.fromkeys(program.results) if program.arrays[name].role is Role.RESIZABLE]
 
 
 def local_names(function: ir.Function) -> list[str]:
@@ -119,7 +126,7 @@ def used_constants(values: dict[str, str], printer: ExpressionPrinter, code: Ite
 
 
 def _body(function: ir.Function, printer: ExpressionPrinter) -> list[str]:
-    writer = BodyWriter(function.body, printer)
+    writer = BodyWriter(function, printer)
     status, done = printer.names["$status"], printer.names["$done"]
     failures = map(negation, _preconditions(function.program))
     lines = [f"if ({printer.index(failure)}) return {Status.BAD_SIZES.identifier};" for failure in failures]
@@ -133,7 +140,7 @@ def _body(function: ir.Function, printer: ExpressionPrinter) -> list[str]:
         lines += [f"if ({missing}) {{", *indented(failed), "}"]
     lines += ["", *writer.lines] if lines else writer.lines
     if has_status:
-        lines += ["", f"{done}:", *(f"free({buffer.identifier});" for buffer in writer.buffers)]
+        lines += ["", f"{done}:", *(line for buffer in writer.buffers for line in buffer.release(printer))]
     lines.append(f"return {status if has_status else 0};")
     derived = {name: printer.value(value) for name, value in function.program.derived.items()}
     return [*used_constants({ir.THREADS.name: "po_threads()", **derived}, printer, lines), *lines]
@@ -150,6 +157,9 @@ def function_head(name: str, program: Program, names: Names, restrict: bool) -> 
     def declaration(parameter: str) -> str:
         array = program.arrays.get(parameter)
         spelled = Helpers(embedded=False).type_name(array.dtype if array else INDEX)
+        if array and array.role is Role.RESIZABLE:
+            data, shape = names[f"${parameter}.data"], names[f"${parameter}.shape"]
+            return f"{spelled} **{data}, int64_t {shape}[{array.rank}]"
         if not is_pointer(array):
             return f"{spelled} {names[parameter]}"
         constant = "" if parameter in program.arrays_written else "const "
@@ -173,6 +183,8 @@ def _contract(function: ir.Function, printer: ExpressionPrinter) -> str:
     ]
     overlap = "" if function.may_overlap else ", and one that is written overlaps no other"
     arrays = f" Arrays are dense and row-major{overlap}: {', '.join(shapes)}." if shapes else ""
+    if made := [f"*{printer.names[f'${name}.data']}" for name in _resizable_results(function.program)]:
+        arrays += f" The caller must then free {' and '.join(made)}."
     text = textwrap.fill(f"/* Returns 0 on success.{arrays} */", WIDTH, subsequent_indent="   ")
     return text.replace("\0", " ")
 
@@ -182,7 +194,7 @@ def _includes(code: str) -> str:
         "math": True,
         "stdbool": re.search(r"\bbool\b", code),
         "stdint": True,
-        "stdlib": "malloc(" in code,
+        "stdlib": "alloc(" in code,
     }
     return "\n".join(f"#include <{header}.h>" for header, is_needed in needed.items() if is_needed)
 

@@ -13,7 +13,7 @@ _KEYWORDS = """alignas alignof asm auto bool break case char const constexpr con
 enum extern false float for goto if inline int long nullptr register restrict return short signed sizeof
 static static_assert struct switch thread_local true typedef typeof typeof_unqual union unsigned void volatile
 while defined"""
-_CALLED = "malloc free size_t omp_get_max_threads omp_get_thread_num"
+_CALLED = "malloc calloc realloc free size_t omp_get_max_threads omp_get_thread_num"
 _RESERVED = frozenset({*_KEYWORDS.split(), *_CALLED.split(), *BY_C, *(f"{name}f" for name in BY_C)})
 # Our helpers, and the macros and types of the headers that we include or of the compiler itself.
 _RESERVED_PATTERN = re.compile(

@@ -12,10 +12,11 @@ from polyopt.codegen.c.expressions import PRODUCT, SUM, UNARY, ExpressionPrinter
 from polyopt.codegen.c.faults import STATUSES, Status
 from polyopt.codegen.c.layout import INDENT, broken
 from polyopt.codegen.c.simd import with_accumulators
-from polyopt.codegen.c.storage import HeapBuffer, is_small
+from polyopt.codegen.c.storage import GrowingBuffer, HeapBuffer, is_small
 from polyopt.model.dtypes import INDEX
 from polyopt.model.expr import TRUE, Const, Expr, Load, Op, Var, loads, op, rewrite, walk
 from polyopt.model.linear import constant_value, interval, linear, simplify
+from polyopt.model.program import Array, Role
 from polyopt.model.tree import LoopKind
 
 _LONGEST_TERM = 30
@@ -25,7 +26,10 @@ _COMPOUND = {"add": "+=", "sub": "-=", "mul": "*=", "div": "/="}
 class BodyWriter:
     """Writes `lines`, and notes what must be declared before them."""
 
-    def __init__(self, body: ir.Block, printer: ExpressionPrinter) -> None:
+    def __init__(self, function: ir.Function, printer: ExpressionPrinter) -> None:
+        body, program = function.body, function.program
+        self._sizes = program.sizes
+        self._growing: dict[str, GrowingBuffer] = {}
         self.lines: list[str] = []
         self.buffers: list[HeapBuffer] = []
         self.faults: set[Status] = set()
@@ -36,7 +40,15 @@ class BodyWriter:
         self._in_parallel = False
         self._iteration_end: str | None = None
         self._register_uses = _register_uses(body)
-        self._scope(body, self._register_uses)
+        results = [
+            a for a in program.arrays.values() if a.role is Role.RESIZABLE and a.name in program.results
+        ]
+        with self._braces() if results else nullcontext():
+            for array in results:
+                self._allocate_late(array, body)
+            self._scope(body, self._register_uses)
+            for array in results:
+                self._hand_over(array)
 
     def _line(self, text: str) -> None:
         self.lines += [INDENT * self._depth + line for line in broken(text)]
@@ -96,6 +108,8 @@ class BodyWriter:
                 case ir.Allocate():
                     with nullcontext() if len(block) == 1 else self._braces():
                         self._allocate(node)
+                case ir.Resize():
+                    self._resize(node)
                 case ir.Call():
                     self._call(node)
                 case ir.Stop():
@@ -274,6 +288,8 @@ class BodyWriter:
         self._printer.nested.discard(array.name)
         if not array.shape:
             self._declare(array.name, f"{spelled} {{}} = 0;", node.body)
+        elif ir.is_allocated_late(array, self._sizes):
+            self._allocate_late(array, node.body)
         elif is_small(array):
             self._printer.nested.add(array.name)
             extents = "".join(f"[{constant_value(extent)}]" for extent in array.shape)
@@ -287,6 +303,38 @@ class BodyWriter:
                 start += f" + po_thread() * {self._printer.operand(element_count(array), UNARY)}"
             self._declare(array.name, f"{spelled} *restrict {{}} = {start};", node.body)
         self._block(node.body)
+
+    def _allocate_late(self, array: Array, scope: ir.Block) -> None:
+        buffer = GrowingBuffer(self._names.fresh(f"{array.name}_memory"), array, self._in_parallel)
+        self.buffers.append(buffer)
+        self._growing[array.name] = buffer
+        spelled = self._type_name(array.dtype)
+        if array.role is not Role.RESIZABLE:
+            self._reserve(buffer, array.shape)
+            self._declare(array.name, f"{spelled} *restrict {{}} = {buffer.data};", scope)
+            return
+        self._declare(array.name, f"{spelled} *{{}} = 0;", ())
+        for axis in range(array.rank):
+            self._declare(ir.extent(array.name, axis).name, f"{self._type_name(INDEX)} {{}} = 0;", ())
+
+    def _reserve(self, buffer: GrowingBuffer, extents: Iterable[Expr]) -> None:
+        with self._braces(f"if (!{buffer.reservation(self._printer, extents)})"):
+            self._stop(Status.OUT_OF_MEMORY)
+
+    def _resize(self, node: ir.Resize) -> None:
+        buffer = self._growing[node.end.array]
+        extents = [ir.extent(node.end.array, axis) for axis in range(buffer.array.rank)]
+        for extent, value in zip(extents, node.end.indices, strict=True):
+            self._line(f"{self._printer.value(extent)} = {self._printer.value(value)};")
+        self._reserve(buffer, extents)
+        self._line(f"{self._names[node.end.array]} = {buffer.data};")
+
+    def _hand_over(self, result: Array) -> None:
+        self._line(f"*{self._names[f'${result.name}.data']} = {self._names[result.name]};")
+        self._line(f"{self._growing[result.name].data} = 0;")
+        for axis in range(result.rank):
+            extent = self._printer.value(ir.extent(result.name, axis))
+            self._line(f"{self._names[f'${result.name}.shape']}[{axis}] = {extent};")
 
     def _call(self, node: ir.Call) -> None:
         arguments = []

@@ -271,7 +271,7 @@ class Evaluator:
     def access(self, element: Load, lanes: int = 0) -> Access:
         """Evaluates the subscripts. The address's constant part comes last, to fold into instructions."""
         code, array = self.code, self.routine.arrays[element.array]
-        pointer, kind = self.routine.address(array.name), raw_type(array)
+        pointer, kind = self.routine.first_element(array), raw_type(array)
         displacement = 0
         step: Expr = ZERO
         scattered: list[Value] = []

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import cached_property
 
-from polyopt.codegen.frame import THREADS_SLOT, Fault, Frame
-from polyopt.codegen.ir import STREAMS, THREADS, For, Function, Let, Register, While, nodes
+from polyopt.codegen.frame import ADDRESS_WORD, EXTENT_WORD, THREADS_SLOT, Fault, Frame
+from polyopt.codegen.ir import STREAMS, THREADS, For, Function, Let, Register, While, extent, nodes
 from polyopt.codegen.llvm.builder import Builder, Value, constant, type_of
 from polyopt.codegen.llvm.outlining import Outliner
 from polyopt.codegen.llvm.workspace import Workspace
@@ -21,7 +21,7 @@ SLOT_BYTES = 8
 
 def strides(array: Array) -> list[Expr]:
     """In elements."""
-    if array.role is not Role.TEMPORARY:
+    if array.role not in (Role.TEMPORARY, Role.RESIZABLE):
         return [const(step) if step else _stride(array, n) for n, step in enumerate(array.known_strides)]
     found: list[Expr] = [ONE] * len(array.shape)
     for axis in reversed(range(len(found) - 1)):
@@ -40,12 +40,16 @@ class Module:
         self.function = function
         self.target = target
         self.symbol = symbol
-        self.workspace = Workspace(function.body)
+        self.workspace = Workspace(function)
         self.outliner = Outliner(function.body)
         self.definitions: dict[str, str] = {}
         self.has_streams = any(
             isinstance(n, For) and n.variable == STREAMS.name for n in nodes(function.body)
         )
+        resizable = (array for array in function.arrays.values() if array.role is Role.RESIZABLE)
+        self.extents = {
+            extent(a.name, axis).name: (a.name, axis) for a in resizable for axis in range(a.rank)
+        }
         self._faults: dict[Fault, int] = {}
         self._alias_classes: dict[str, int] = {}
 
@@ -67,9 +71,15 @@ class Module:
 
     def alias_tag(self, array: Array) -> str:
         """What tells LLVM that an access touches no other array: to its alias analysis, each is a type."""
-        is_shared = self.function.may_overlap and array.role is not Role.TEMPORARY
-        number = self._alias_classes.setdefault("" if is_shared else array.name, len(self._alias_classes))
-        return f"!tbaa !{2 * number + 2}"
+        is_shared = self.function.may_overlap and array.role not in (Role.TEMPORARY, Role.RESIZABLE)
+        return self._tag("" if is_shared else array.name)
+
+    @property
+    def record_tag(self) -> str:
+        return self._tag("$records")
+
+    def _tag(self, alias_class: str) -> str:
+        return f"!tbaa !{2 * self._alias_classes.setdefault(alias_class, len(self._alias_classes)) + 2}"
 
     def text(self) -> str:
         metadata = ['!0 = !{!"arrays"}']
@@ -90,13 +100,17 @@ class Routine:
         self.code = Builder(module.definitions)
         self.variables: dict[str, Value] = {}
         self.arrays: dict[str, Array] = dict(module.function.program.arrays)
-        self.addresses: dict[str, str] = {}  # of the arrays' first elements
+        self.addresses: dict[str, str] = {}  # of the arrays' first elements, or a resizable one's record
         self.registers: dict[Register, str] = {}
         self.heap = "%heap"  # where the unused part of the workspace starts
+        self.records = "%records"  # the first of this thread's that is not in use: see `blocks`
         self.is_parallel = False  # whether it runs inside a parallel loop
         self._fault_edges: list[tuple[str, tuple[Value, ...]]] = []
 
     def variable(self, name: str) -> Value:
+        if name in self.module.extents:
+            array, axis = self.module.extents[name]
+            return Value(self.recorded(self.address(array), EXTENT_WORD + axis), INDEX)
         if name not in self.variables:
             self.variables[name] = self._outer_variable(name)
         return self.variables[name]
@@ -105,6 +119,17 @@ class Routine:
         if name not in self.addresses:
             self.addresses[name] = self._outer_address(self.arrays[name])
         return self.addresses[name]
+
+    def first_element(self, array: Array) -> str:
+        address = self.address(array.name)
+        return self.recorded(address, ADDRESS_WORD) if array.role is Role.RESIZABLE else address
+
+    def recorded(self, record: str, word: int) -> str:
+        """What a word of a block's record holds now."""
+        place = self.code.offset(record, SLOT_BYTES * word)
+        return self.code.let(
+            f"load {'ptr' if word == ADDRESS_WORD else 'i64'}, ptr {place}, {self.module.record_tag}"
+        )
 
     def register(self, register: Register) -> str:
         if register not in self.registers:
@@ -184,6 +209,8 @@ class FrameRoutine(Routine):
 
     def _outer_address(self, array: Array) -> str:
         slot = self.slot(self._frame.arrays[array.name])
+        if array.role is Role.RESIZABLE:
+            return slot
         if array.role is not Role.SCALAR:
             return self.code.let(f"load ptr, ptr {slot}", at_entry=True)
         return local_copy(

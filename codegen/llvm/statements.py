@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from polyopt.codegen import ir
+from polyopt.codegen.llvm import blocks
 from polyopt.codegen.llvm.builder import Value
 from polyopt.codegen.llvm.expressions import Evaluator
 from polyopt.codegen.llvm.routine import Routine, stored_dtype
@@ -32,6 +33,8 @@ class StatementWriter:
                 task = Task(self._routine, piece, is_parallel=False)
                 if self._workspace.on_heap:
                     task.heap = task.capture_pointer(self._routine.heap)
+                if self._workspace.late:
+                    task.records = task.capture_pointer(self._routine.records)
                 StatementWriter(task).sequence(piece)
                 task.call()
             else:
@@ -60,6 +63,9 @@ class StatementWriter:
                         self.iteration(node, self._value(node.value))
                     case ir.Allocate():
                         self._allocate(node)
+                    case ir.Resize(Load(name, extents), keeps):
+                        array = self._routine.arrays[name]
+                        blocks.resize(self._routine, array, list(map(self._value, extents)), keeps)
                     case ir.Prefetch():
                         self._prefetch(node)
                     case ir.Call():
@@ -135,6 +141,10 @@ class StatementWriter:
             if self._workspace.on_heap:
                 own = task.code.binary("mul", task.capture(self._value(thread_bytes)), THREAD)
                 task.heap = task.code.offset(task.capture_pointer(self._routine.heap), own)
+            if self._workspace.late:
+                row = self._workspace.records_per_thread * self._workspace.record_bytes
+                records = task.capture_pointer(self._routine.records)
+                task.records = task.code.offset(records, task.code.binary("mul", THREAD, row))
             first = task.capture(start) if start.text.startswith("%") else start
             with task.code.loop(BEGIN, END, 1) as number:
                 index = task.code.binary("add nsw", task.code.binary("mul nsw", number, loop.step), first)
@@ -144,19 +154,22 @@ class StatementWriter:
     def _allocate(self, node: ir.Allocate) -> None:
         routine = self._routine
         arrays, body = allocated_together(node)
-        heap = routine.heap
+        unused = routine.heap, routine.records
         for array in arrays:
             routine.arrays[array.name] = array
             if array in self._workspace.stack_bytes:
                 routine.addresses[array.name] = self._on_stack(array)
+            elif array in self._workspace.late:
+                extents = [self._value(each) for each in ir.own_expressions(ir.Allocate(array, ()))]
+                routine.addresses[array.name] = blocks.allocate(routine, array, extents)
             else:
                 routine.addresses[array.name] = routine.heap
                 routine.heap = self._code.offset(routine.heap, self._value(self._workspace.heap_bytes(array)))
-        if routine.heap != heap:
+        if (routine.heap, routine.records) != unused:
             # LLVM believes that different arrays never meet, but another may just have used this space.
             self._code.do('fence syncscope("singlethread") seq_cst')
         self.block(body)
-        routine.heap = heap
+        routine.heap, routine.records = unused
 
     def _on_stack(self, array: Array) -> str:
         if array not in self._stack_arrays:

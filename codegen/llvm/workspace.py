@@ -1,7 +1,8 @@
 """Where temporaries live: the small on the stack, and the others in one heap block for each call.
 
 The block is used like a stack, so temporaries that are never alive together share space. A parallel loop
-cuts what it needs into one part for each thread.
+cuts what it needs into one part for each thread. An array whose size is not known at the start has a block of
+its own: see `blocks`.
 """
 
 from __future__ import annotations
@@ -10,16 +11,29 @@ import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 
-from polyopt.codegen.ir import THREADS, Allocate, Block, For, inner_blocks, is_parallel, nodes
+from polyopt.codegen.frame import EXTENT_WORD
+from polyopt.codegen.ir import (
+    THREADS,
+    Allocate,
+    Block,
+    For,
+    Function,
+    inner_blocks,
+    is_allocated_late,
+    is_parallel,
+    nodes,
+)
 from polyopt.model.dtypes import DType
-from polyopt.model.expr import ZERO, Expr, cast, const, op
+from polyopt.model.expr import ONE, ZERO, Expr, cast, const, op
 from polyopt.model.linear import constant_value
-from polyopt.model.program import Array
+from polyopt.model.program import Array, Role
 
 ALIGNMENT = 64
 MAX_STACK_ARRAY_BYTES = 16 * 1024
 MAX_STACK_BYTES = 48 * 1024
 MAX_HEAP_BYTES = 2.0**60
+HUGE_PAGE_BYTES = 2**21
+MADV_HUGEPAGE = 14
 
 
 def allocated_together(node: Allocate) -> tuple[list[Array], Block]:
@@ -31,9 +45,18 @@ def allocated_together(node: Allocate) -> tuple[list[Array], Block]:
 
 
 class Workspace:
-    def __init__(self, body: Block) -> None:
-        self._body = body
-        arrays = dict.fromkeys(node.array for node in nodes(body) if isinstance(node, Allocate))
+    def __init__(self, function: Function) -> None:
+        self._body, program = function.body, function.program
+        every = dict.fromkeys(node.array for node in nodes(self._body) if isinstance(node, Allocate))
+        self.late = {array for array in every if is_allocated_late(array, program.sizes)}
+        self.results = [
+            a for a in program.arrays.values() if a.role is Role.RESIZABLE and a.name in program.results
+        ]
+        # Whole cache lines, so that no two threads write to one.
+        words = EXTENT_WORD + max((array.rank for array in self.late), default=0)
+        self.record_bytes = -(-8 * words // ALIGNMENT) * ALIGNMENT
+        self.records_per_thread = self._most_late(self._body) if self.late else 0
+        arrays = [array for array in every if array not in self.late]
         fixed = {array: size for array in arrays if (size := _constant_bytes(array)) is not None}
         self.stack_bytes: dict[Array, int] = {}
         total = 0
@@ -43,8 +66,21 @@ class Workspace:
                 self.stack_bytes[array] = fixed[array]
         self.on_heap = [array for array in arrays if array not in self.stack_bytes]
 
+    def _most_late(self, block: Block) -> int:
+        """How many arrays with blocks of their own are alive at once in one thread."""
+        most = 0
+        for node in block:
+            arrays, body = allocated_together(node) if isinstance(node, Allocate) else ([], None)
+            inside = map(self._most_late, inner_blocks(node) if body is None else [body])
+            most = max(most, len(self.late.intersection(arrays)) + max(inside, default=0))
+        return most
+
+    def record_count(self) -> Expr:
+        has_threads = any(is_parallel(node) and self._most_late((node,)) for node in nodes(self._body))
+        return (THREADS if has_threads else ONE) * self.records_per_thread
+
     def heap_bytes(self, array: Array) -> Expr:
-        if array in self.stack_bytes:
+        if array in self.stack_bytes or array in self.late:
             return ZERO
         return (_bytes(array) + (ALIGNMENT - 1)) // ALIGNMENT * ALIGNMENT
 
@@ -56,7 +92,7 @@ class Workspace:
 
     def reported_bytes(self) -> Expr:
         """The most that is alive at once, on the stack too, without scalars and padding."""
-        return _peak(self._body, lambda array: _bytes(array) if array.shape else ZERO, in_parallel=False)
+        return _peak(self._body, lambda a: _bytes(a) if a.shape and a not in self.late else ZERO, False)
 
     def is_countable(self) -> Expr:
         """That no size overflows. Floats do not wrap, so they can give an upper bound."""
@@ -65,7 +101,8 @@ class Workspace:
             _combine("mul", [op("abs", cast(factor, real)) for factor in _factors(array)])
             for array in self.on_heap
         ]
-        return op("lt", _combine("add", sizes) * cast(THREADS, real), const(MAX_HEAP_BYTES, real))
+        total = _combine("add", sizes or [const(0, real)])
+        return op("lt", total * cast(THREADS, real), const(MAX_HEAP_BYTES, real))
 
 
 def _factors(array: Array) -> list[Expr]:

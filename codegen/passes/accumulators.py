@@ -107,7 +107,9 @@ def _only_summed(loop: ir.Stmt, statements: Collection[str]) -> set[str]:
 
 
 def _is_call_or_parallel(node: ir.Stmt) -> bool:
-    return isinstance(node, ir.Call) or (isinstance(node, ir.For) and node.kind is LoopKind.PARALLEL)
+    return isinstance(node, ir.Call | ir.Resize) or (
+        isinstance(node, ir.For) and node.kind is LoopKind.PARALLEL
+    )
 
 
 def _accumulators(loop: Loop) -> dict[Load, Expr]:

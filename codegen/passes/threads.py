@@ -10,7 +10,18 @@ from dataclasses import replace
 from functools import partial, reduce
 
 from polyopt.codegen.backend import Backend
-from polyopt.codegen.ir import Assign, Block, For, Function, Stmt, inner_blocks, map_blocks, rewrite_nodes
+from polyopt.codegen.ir import (
+    Assign,
+    Block,
+    For,
+    Function,
+    Let,
+    Stmt,
+    While,
+    inner_blocks,
+    map_blocks,
+    rewrite_nodes,
+)
 from polyopt.codegen.passes.loop_ranges import binding, guarded, is_monotonic, trip_count
 from polyopt.codegen.passes.thread_partials import with_thread_partials
 from polyopt.model.expr import (
@@ -126,8 +137,9 @@ def _work(block: Block, samples: Mapping[str, Expr]) -> Expr:
             work = trips * _work(node.body, {**samples, node.variable: sample})
             total += work // min(node.width, 4) if node.kind is LoopKind.VECTOR else work
         else:
+            unknown = {node.variable: _UNKNOWN} if isinstance(node, Let | While) else {}
             for inner in inner_blocks(node)[:1]:
-                total += _work(inner, samples)
+                total += _work(inner, {**samples, **unknown})
     return total
 
 

@@ -17,7 +17,7 @@ from polyopt.model.budgets.lock import locked
 from polyopt.model.budgets.work import reading
 from polyopt.model.display import program_markdown
 from polyopt.model.dtypes import DType
-from polyopt.model.expr import ZERO, Expr, Load, op
+from polyopt.model.expr import ZERO, Expr, Load, const, op
 from polyopt.model.polyhedra.affine import size_set
 from polyopt.model.statement import Statement
 from polyopt.model.tree import Loop, Node, paths
@@ -28,6 +28,11 @@ class Role(enum.Enum):
     SCALAR = "scalar"  # a number passed by value, and never written
     OUTPUT = "output"  # made by the call and returned; the program writes every element
     TEMPORARY = "temporary"  # not observable, so its storage is the compiler's to choose
+    # Dense, and empty until a statement sets its extents. If it is a result, the caller is given its memory.
+    RESIZABLE = "resizable"
+
+
+VARYING = const(2**44)  # stands in a resizable array's shape for an extent that changes
 
 
 @dataclass(frozen=True)
