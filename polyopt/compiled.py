@@ -12,9 +12,11 @@ from polyopt.errors import Error, ScheduleError
 from polyopt.model.budgets.compilation import compilation
 from polyopt.model.budgets.lock import COMPILING
 from polyopt.model.budgets.work import OverBudget, deep_recursion, reading, step_seconds
+from polyopt.model.convention import Convention, Signature
 from polyopt.model.program import Program
-from polyopt.model.signature import ArgumentType, ArrayType
+from polyopt.model.signature import ArrayType
 from polyopt.runtime import cache
+from polyopt.runtime.call.adapter import adapted, flattened, nested
 from polyopt.runtime.call.binder import Call, Layouts, bind_names
 from polyopt.runtime.call.contract import Contract
 from polyopt.runtime.call.keywords import Positions
@@ -42,7 +44,7 @@ def compile(s: Schedule | Program, threads: int | None = None, strict_fp: bool =
         hint = ": call its .program(...) with example arguments" if hasattr(s, "py_func") else ""
         raise Error(f"compile takes a Schedule or a Program, not {type(s).__name__}{hint}")
     check_threads(threads)
-    program = s.program if isinstance(s, Schedule) else s
+    program = _program_of(s)
     if program.has_opaque_statements:
         raise Error(f"{program.name} cannot be compiled: statements that come from isl text have no bodies")
     with compilation(), COMPILING:
@@ -73,6 +75,7 @@ class _Record:
 
     contract: Contract
     classifier: Classifier
+    convention: Convention | None  # without its signature
     codes: dict[_Variant, Code] = field(default_factory=dict)
 
 
@@ -85,13 +88,15 @@ class Compiled:
         key: str | None,
         threads: int | None,
         strict_fp: bool,
-        types: Mapping[str, ArgumentType] | None = None,
+        signature: Signature | None = None,
     ) -> None:
-        """`make_subject` is called only when something is needed that the disk cache lacks under `key`."""
+        """`make_subject` is called only when something is needed that the disk cache lacks under `key`.
+
+        With a `signature`, the native entries take only arguments of just its types.
+        """
         self._make_subject = make_subject
         self._asked_threads = threads
         self._strict_fp = strict_fp
-        self._types = types or {}
         self.threads = default_threads() if threads is None else int(threads)
         self._cores = max(self.threads, usable_cores())  # calls on fewer threads share the code
         self._key = key and f"{key} {self._cores}"
@@ -103,16 +108,18 @@ class Compiled:
         self.entries: tuple[Callable[..., Any], ...] = ()
         stored = cache.load(self._key)
         self._is_stored = stored is not None
-        self._record = stored if isinstance(stored, _Record) else self._new_record(types is not None)
+        self._record = stored if isinstance(stored, _Record) else self._new_record(signature is not None)
         self.contract, self.work = self._record.contract, self._record.classifier.work
-        parameters = self.contract.parameters
         self.__name__ = self.contract.name
-        self._positions = Positions(
-            [parameter.name for parameter in parameters],
-            sum(not parameter.keyword_only for parameter in parameters),
-            {parameter.name: parameter.default for parameter in parameters if parameter.default is not None},
-        )
-        self._takes_out = "out" not in self._positions.names
+        self.convention = self._record.convention
+        if signature is None:  # programs with different conventions can share their code
+            self.convention = _program_of(self._source()).convention
+        elif self.convention is not None:
+            self.convention = replace(self.convention, signature=signature)
+        types = signature.types if signature else {}
+        self.leaf_types = self.convention.leaf_types(types) if self.convention else types
+        self._positions = _positions(self.contract, self.convention)
+        self._takes_out = "out" not in self._positions.names and self.convention is None
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
         is_plain = not keywords and len(args) == self._positions.plain_count
@@ -122,12 +129,16 @@ class Compiled:
                 result = entry(*arranged)
                 if result is not NotImplemented:
                     return result
-        executable, call = self.prepare(bind_names(self.contract, args, keywords))
-        return executable.run(call)
+        values = self.bind(args, keywords)
+        executable, call = self.prepare(values)
+        return nested(self.convention, executable.run(call), values)
+
+    def bind(self, args: tuple[Any, ...], keywords: Mapping[str, Any]) -> dict[str, Any]:
+        return bind_names(self.contract, args, keywords, self.convention)
 
     def workspace_bytes(self, /, *args: Any, **keywords: Any) -> int:
         """The scratch memory that such a call needs, registers not counted. Nothing is run."""
-        executable, call = self.prepare(bind_names(self.contract, args, keywords))
+        executable, call = self.prepare(self.bind(args, keywords))
         return executable.workspace_bytes(call)
 
     @property
@@ -137,7 +148,7 @@ class Compiled:
 
     def schedule_for(self, /, *args: Any, **keywords: Any) -> Schedule:
         """The schedule that such a call follows. Its program has that call's short extents compiled in."""
-        call = Call(self.contract, bind_names(self.contract, args, keywords))
+        call = Call(self.contract, flattened(self.convention, self.bind(args, keywords)))
         return self._schedule(self._variant_for(call).sizes if call.meets_assumptions() else SizeClass())
 
     def __repr__(self) -> str:
@@ -162,7 +173,7 @@ class Compiled:
         return arranged + outputs if arranged is not None and outputs else None
 
     def prepare(self, values: Mapping[str, Any]) -> tuple[Executable, Call]:
-        call = Call(self.contract, values)
+        call = Call(self.contract, flattened(self.convention, values))
         if call.meets_assumptions():
             executable = self._executable(self._variant_for(call))
             ours, theirs = self.contract, executable.contract
@@ -172,8 +183,7 @@ class Compiled:
                 return executable, call
         if self._fallback is None:
             with COMPILING:
-                subject = self._source()
-                program = subject.program if isinstance(subject, Schedule) else subject
+                program = _program_of(self._source())
                 self._fallback = self._fallback or Fallback(program, self._strict_fp, self.threads)
         return self._fallback.prepare(call.values)
 
@@ -195,12 +205,14 @@ class Compiled:
 
     def _new_record(self, follows_ranges: bool) -> _Record:
         subject = self._source()
+        convention = _program_of(subject).convention
+        convention = convention and replace(convention, signature=Signature())
         with compilation(), COMPILING:
             if isinstance(subject, Schedule):
-                return _Record(Contract.of(subject.nest.program, subject.program), Classifier())
+                return _Record(Contract.of(subject.nest.program, subject.program), Classifier(), convention)
             with deep_recursion(subject.name, subject.location):
                 classifier = Classifier.of(subject, self._strict_fp, follows_ranges)
-                return _Record(Contract.of(subject, subject), classifier)
+                return _Record(Contract.of(subject, subject), classifier, convention)
 
     def _least_work(self) -> int:
         count = sum(bool(each.sizes.constants or each.sizes.ranges) for each in self._variants)
@@ -235,7 +247,9 @@ class Compiled:
         known = (*self._variants.items(), (variant, executable))
         self._variants = dict(sorted(known, key=lambda item: -len(item[1].contract.guard.needs)))
         entries = (each.entry(self._least_work()) for each in dict.fromkeys(self._variants.values()))
-        self.entries = tuple(filter(None, entries))
+        native = tuple(filter(None, entries))
+        names = [parameter.name for parameter in self.contract.parameters]
+        self.entries = (adapted(self.convention, names, native),) if self.convention else native
 
     def _code(self, variant: _Variant) -> Code:
         codes = self._record.codes
@@ -273,7 +287,7 @@ class Compiled:
 
     def _generate(self, variant: _Variant) -> Code:
         schedule, layouts = self._schedule(variant.sizes), variant.layouts
-        program, types = schedule.nest.program, dict(self._types)
+        program, types = schedule.nest.program, dict(self.leaf_types)
         changed = {name: replace(program.arrays[name], unit_axis=axis) for name, axis in layouts}
         types |= {name: ArrayType(a.dtype, a.rank, a.unit_axis) for name, a in changed.items()}
         with compilation() as current, deep_recursion(program.name, program.location):
@@ -295,6 +309,22 @@ class Compiled:
                         ) from None
                     current.settle(f"{reason}, so a simpler one is used", program.location)
                     schedule = schedule.simpler()
+
+
+def _program_of(subject: Schedule | Program) -> Program:
+    return subject.program if isinstance(subject, Schedule) else subject
+
+
+def _positions(contract: Contract, convention: Convention | None) -> Positions:
+    if convention is not None:
+        own = convention.signature
+        return Positions(list(own.types), own.positional, own.defaults)
+    parameters = contract.parameters
+    return Positions(
+        [parameter.name for parameter in parameters],
+        sum(not parameter.keyword_only for parameter in parameters),
+        {parameter.name: parameter.default for parameter in parameters if parameter.default is not None},
+    )
 
 
 def _compile_here(

@@ -14,13 +14,17 @@ from typing import Any, NoReturn, overload
 from polyopt.compiled import Compiled
 from polyopt.errors import ArgumentError, Error, Location, SourceError
 from polyopt.frontends.python import fingerprint, parse
-from polyopt.frontends.python.source.function import signature_of
+from polyopt.frontends.python.fingerprints import captured_objects
+from polyopt.frontends.python.source.function import plain_function, signature_of
+from polyopt.frontends.python.source.numba_names import is_numbas
 from polyopt.frontends.python.watches import Watch, watches
 from polyopt.model.budgets.compilation import compilation
 from polyopt.model.budgets.lock import COMPILING, locked
+from polyopt.model.convention import Convention, Signature
 from polyopt.model.program import Program
 from polyopt.model.signature import ArgumentType
 from polyopt.model.texts import keep_file
+from polyopt.runtime.call.adapter import flattened, nested
 from polyopt.runtime.call.arguments import argument_type
 from polyopt.runtime.call.broadcasts import broadcast_types, linear_types
 from polyopt.runtime.call.contract import Contract
@@ -29,6 +33,24 @@ from polyopt.runtime.digest import digest
 from polyopt.runtime.pool.limits import check_threads
 from polyopt.schedule.schedule import Schedule
 from polyopt.target import Target
+
+# Numba's options, each with the reason why a kernel does without it.
+_NUMBA_OPTIONS = {
+    **dict.fromkeys(("nopython", "forceobj", "looplift"), "nothing ever falls back to the interpreter"),
+    **dict.fromkeys(
+        ("parallel", "target"), "every loop that can safely use threads does (threads=1 stops it)"
+    ),
+    **dict.fromkeys(("inline", "forceinline"), "helpers are always inlined"),
+    **dict.fromkeys(("locals", "signature", "signature_or_function"), "types are those of plain Python"),
+    **dict.fromkeys(
+        ("debug", "no_rewrites", "no_cpython_wrapper", "pipeline_class", "_nrt"), "it is Numba's"
+    ),
+    "fastmath": "sums are reordered and fused unless strict_fp=True, and NaN and infinity still count",
+    "cache": "machine code is always cached on disk",
+    "nogil": "the GIL is always released",
+    "error_model": "each operation raises or not as it does in plain Python",
+    "boundscheck": "subscripts are always checked, before the loops run where that is possible",
+}
 
 
 @overload
@@ -53,12 +75,14 @@ def kernel(
     schedule: str | None = None,
     threads: int | None = None,
     strict_fp: bool = False,
+    **others: Any,
 ) -> Kernel | Callable[[Callable[..., Any]], Kernel]:
     """Optimise and compile a function of plain loops, at its first call with each set of types and layouts.
 
     `schedule` is a script to follow in place of the automatic schedule; "" is the order as written.
     `threads` and `strict_fp` are as for `compile`.
     """
+    _refuse_numba_options(function, others)
     check_threads(threads)
     if not isinstance(schedule, str | None):
         hint = ": pass its .script" if isinstance(schedule, Schedule) else ""
@@ -67,11 +91,23 @@ def kernel(
     return decorate if function is None else decorate(function)
 
 
+def _refuse_numba_options(function: object, options: Mapping[str, Any]) -> None:
+    if unknown := [name for name in options if name not in _NUMBA_OPTIONS]:
+        raise TypeError(f"kernel() got an unexpected keyword argument {unknown[0]!r}")
+    reasons = [f"{name}= is not needed: {_NUMBA_OPTIONS[name]}" for name in options]
+    if isinstance(function, str | list | tuple) or (is_numbas(function) and not plain_function(function)):
+        reasons.insert(
+            0, "a signature is not needed: a kernel is compiled for the types that it is called with"
+        )
+    if reasons:
+        raise Error("\n".join([*reasons, "Write just @po.kernel"]))
+
+
 class Kernel:
     """A decorated function. `py_func` is the function itself, which defines the right answer."""
 
     def __init__(self, function: Any, script: str | None, threads: int | None, strict_fp: bool) -> None:
-        function = function.py_func if isinstance(function, Kernel) else function
+        function = plain_function(function) or function
         if not isinstance(function, types.FunctionType):
             raise Error(f"kernel takes a plain Python function, not {type(function).__name__}")
         functools.update_wrapper(self, function, updated=())
@@ -81,6 +117,7 @@ class Kernel:
         self._signature = signature_of(function)
         self._positions = _positions(function, self._signature)
         self._fingerprint = ""
+        self._captured: list[object] = []  # shared with the compiled code, which reads it at each call
         self._watches: tuple[Watch, ...] = ((object, None),)  # never holds, so the first call looks
         self._compiled: dict[tuple[ArgumentType, ...], Compiled] = {}
         self._entries: tuple[Callable[..., Any], ...] = ()
@@ -96,23 +133,26 @@ class Kernel:
             result = entry(*args)
             if result is not NotImplemented:
                 return result
+        values = dict(zip(self._positions.names, args, strict=True))
         with compilation():  # one call may need the code for several layouts
-            executable, call = self.specialised(args).prepare(
-                dict(zip(self._positions.names, args, strict=True))
-            )
+            compiled = self.specialised(args)
+            executable, call = compiled.prepare(values)
         self._gather_entries()
-        return executable.run(call)
+        return nested(compiled.convention, executable.run(call), values)
 
     @locked
     def program(self, /, *args: Any, **keywords: Any) -> Program:
         """The Program for arguments of these types and layouts. Its sizes stay symbolic."""
         self._refresh()
-        values = self.bind(args, keywords)
-        argument_types = self._types(values)
+        values = dict(zip(self._positions.names, self.bind(args, keywords), strict=True))
+        argument_types = self._types(tuple(values.values()))
         program = parse(self.py_func, argument_types)
-        if broadcast := broadcast_types(Contract.of(program), program.conditions, argument_types, values):
+        convention = program.convention
+        leaves = convention.leaf_types(argument_types) if convention else argument_types
+        flat = flattened(convention, values)
+        if broadcast := broadcast_types(Contract.of(program), program.conditions, leaves, flat):
             with suppress(SourceError):
-                program = parse(self.py_func, broadcast)
+                program = parse(self.py_func, _with_leaves(convention, broadcast))
         return program.with_fallback_made()
 
     def workspace_bytes(self, /, *args: Any, **keywords: Any) -> int:
@@ -178,18 +218,20 @@ class Kernel:
             self._signature = signature_of(self.py_func)
             self._positions = _positions(self.py_func, self._signature)
             if current != self._fingerprint:
-                self._fingerprint, self._compiled, self._entries = current, {}, ()
+                self._fingerprint, self._compiled, self._entries, self._captured = current, {}, (), []
+            self._captured[:] = [each for _, each in captured_objects(self.py_func)]
             self._watches = watched
 
     def specialised(self, args: tuple[Any, ...]) -> Compiled:
         argument_types = self._types(args)
         general = self._compiled_for(argument_types)
-        contract = general.contract
-        others = broadcast_types(contract, contract.conditions.assumptions, argument_types, args)
-        if not (others := others or linear_types(contract, general.work, argument_types, args)):
+        contract, leaves = general.contract, general.leaf_types
+        values = flattened(general.convention, dict(zip(argument_types, args, strict=True)))
+        others = broadcast_types(contract, contract.conditions.assumptions, leaves, values)
+        if not (others := others or linear_types(contract, general.work, leaves, values)):
             return general
         general.store()
-        return self._compiled_for(others, general)
+        return self._compiled_for(_with_leaves(general.convention, others), general)
 
     def _gather_entries(self) -> None:
         compiled = self._compiled
@@ -229,8 +271,15 @@ class Kernel:
             return program if self.script is None else Schedule(program, self.strict_fp).apply(self.script)
 
         options = self.script, self.strict_fp, Target()
-        key = digest(expected, _location(self.py_func), argument_types, *options)
-        return Compiled(subject, key, self.threads, self.strict_fp, argument_types)
+        key = digest(expected, _location(self.py_func), repr(argument_types), *options)
+        signature = Signature(
+            argument_types, self._positions.positional, self._positions.defaults, self._captured
+        )
+        return Compiled(subject, key, self.threads, self.strict_fp, signature)
+
+
+def _with_leaves(convention: Convention | None, leaves: dict[str, ArgumentType]) -> dict[str, ArgumentType]:
+    return convention.with_leaf_types(leaves) if convention else leaves
 
 
 def _location(function: types.FunctionType) -> Location:

@@ -12,6 +12,7 @@ MAX_VECTOR_WIDTH = 256
 MAX_FACTOR = 2**31 - 1
 MAX_INLINED_CALLS = 2000
 MAX_TUPLE_ITEMS = 10_000  # in a Python tuple and those inside it
+MAX_ARGUMENT_ITEMS = 128  # in one that is an argument, since each item is a parameter of the machine code
 MAX_SCRIPT_STEPS = 10_000
 MAX_DIGITS = 100  # of a number in isl's notation
 MAX_TUPLE_LENGTH = 1000  # in isl's notation

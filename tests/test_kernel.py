@@ -70,7 +70,7 @@ def test_keywords_and_defaults_take_the_native_entry(native_only):
         ((1, 2, 3, 4), {}, "too many positional arguments"),
         ((1, 2), {"x": 1}, "multiple values for argument 'x'"),
         ((1, 2), {"gamma": 1}, "unexpected keyword argument 'gamma'"),
-        (("text", 2), {}, "x must be an array or a number, not str"),
+        (({}, 2), {}, "x must be an array, a number or a tuple, not dict"),
         ((np.ones(1, complex), 2), {}, "x has dtype complex128; the supported ones are bool, int8"),
         ((np.float16(1), 2), {}, "x has dtype float16"),
     ],
@@ -199,7 +199,7 @@ def test_methods():
 
 
 def test_what_cannot_be_a_kernel():
-    for value in len, functools.partial(helper), "text":
+    for value in len, functools.partial(helper), 3:
         with pytest.raises(po.Error, match="kernel takes a plain Python function, not"):
             po.kernel(value)
     with pytest.raises(po.SourceError, match=r"a kernel cannot take \*arrays"):

@@ -10,6 +10,7 @@ import numpy as np
 
 from polyopt.codegen import ir
 from polyopt.codegen.python.comments import Comment, remarks
+from polyopt.codegen.python.conventions import own_names, returned
 from polyopt.codegen.python.definitions import defined_in, with_definitions
 from polyopt.codegen.python.expressions import INFIX, Printer, holds_numpy_scalar, is_variable, may_be_counter
 from polyopt.codegen.python.layout import INDENT, fitted
@@ -27,7 +28,7 @@ def emit_python(function: ir.Function) -> str:
     """A module with one function, which has the program's name, arguments and results."""
     program = function.program
     function = replace(function, body=with_definitions(function))
-    parameters = (parameter.name for parameter in program.parameters)
+    parameters = [*(parameter.name for parameter in program.parameters), *own_names(program.convention)]
     names = Names([program.name, *parameters, *function.arrays, *program.names, *defined_in(function.body)])
     printer = Printer(names, function.arrays)
     body = _BodyWriter(function, names, printer).lines()
@@ -60,7 +61,9 @@ class _BodyWriter:
         results = [self._result(name) for name in program.results]
         lines = [line for array in outputs for line in self._declaration(array, body)]
         lines += self._block(body)
-        if program.returns_tuple or len(results) > 1:
+        if program.convention and program.convention.result is not None:
+            lines.append(f"return {returned(program.convention.result, results, self._names)}")
+        elif program.returns_tuple or len(results) > 1:
             lines.append(f"return {', '.join(results) if len(results) > 1 else tuple_text(results)}")
         elif results:
             lines.append(f"return {results[0]}")

@@ -29,6 +29,14 @@ _HELPERS = {
     return index % extent""",
     "fail": """(error):
     raise error""",
+    "records": """(dtype, ndim, fields):
+    made = $np.zeros($np.shape([*fields.values()][0])[:ndim], dtype)
+    for path, value in fields.items():
+        view = made
+        for name in path:
+            view = view[name]
+        view[...] = value
+    return made[()]""",
     "low_bits": '''(x, may_wrap):
     """A Python int as an int64. It must fit, unless only its low bits will be used."""
     return $np.int64((x + 2**63) % 2**64 - 2**63 if may_wrap else x)''',

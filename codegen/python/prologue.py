@@ -7,6 +7,7 @@ from functools import reduce
 
 import numpy as np
 
+from polyopt.codegen.python.conventions import own_parameters, unpacking
 from polyopt.codegen.python.expressions import Printer, holds_numpy_scalar
 from polyopt.codegen.python.names import Names
 from polyopt.model.analysis.conditions import Conditions, dimension
@@ -21,6 +22,8 @@ def tuple_text(items: Sequence[str]) -> str:
 
 def signature(program: Program, names: Names, printer: Printer) -> str:
     parts: list[str] = []
+    if program.convention is not None:
+        return f"def {names.user(program.name)}({own_parameters(program.convention, names)}):"
     for parameter in program.parameters:
         if parameter.keyword_only and "*" not in parts:
             parts.append("*")
@@ -38,7 +41,7 @@ def prologue(program: Program, names: Names, printer: Printer) -> list[str]:
     flat = [array for array in program.arrays.values() if array.flat and names.is_used(array.name)]
     views = [_reshaped(array, names, printer) for array in flat]
     sizes = _sizes(program, names, printer)
-    return [*_scalars(program, names, printer), *sizes, *checks, *views]
+    return [*unpacking(program, names), *_scalars(program, names, printer), *sizes, *checks, *views]
 
 
 def _scalars(program: Program, names: Names, printer: Printer) -> Iterator[str]:

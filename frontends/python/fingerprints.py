@@ -12,18 +12,35 @@ from typing import Any
 
 import numpy as np
 
-from polyopt.frontends.python.interpreter.expressions import MAX_CONSTANT_ELEMENTS
 from polyopt.frontends.python.library import is_from_library
 from polyopt.frontends.python.source.bytecode import PADDING, check_size, constant_key, nested_code
 from polyopt.frontends.python.source.function import MISSING, captured, plain_function
+from polyopt.frontends.python.source.numba_names import thread_count, without_numba
+from polyopt.frontends.python.values.named_tuples import fields_of
 
+MAX_CONSTANT_ELEMENTS = 256
+
+Captured = tuple[str, object]  # an object from outside a function, with the name by which it was reached
 # The objects that a summary has met, by id, each with its number. Holding them keeps their ids apart.
-_Seen = dict[int, tuple[int, object]]
+_Seen = dict[int, tuple[int, Captured]]
 
 
 def fingerprint(function: Any) -> str:
     """Changes with the function's code and place, the constants that it captures, and its helpers."""
     return hashlib.sha256(repr(_summary(function, {})).encode()).hexdigest()
+
+
+def captured_objects(function: Any) -> list[Captured]:
+    """The tables, named tuples' classes and enums' members that it captures, in its fingerprint's order."""
+    seen: _Seen = {}
+    _summary(function, seen)
+    met = (each for _, each in seen.values())
+    return [(name, each) for name, each in met if is_table(each) or fields_of(each) or isinstance(each, Enum)]
+
+
+def is_table(value: object) -> bool:
+    """Whether it is an array that each call passes as a hidden argument. Any other is compiled in."""
+    return isinstance(value, np.ndarray) and (value.size > MAX_CONSTANT_ELEMENTS or bool(value.dtype.names))
 
 
 def has_state(value: object) -> bool:
@@ -32,11 +49,17 @@ def has_state(value: object) -> bool:
     return kind.__eq__ is not object.__eq__ or hasattr(kind, "__bool__") or hasattr(kind, "__len__")
 
 
-def _summary(value: Any, seen: _Seen) -> object:
+def _summary(value: Any, seen: _Seen, name: str = "") -> object:
+    value = without_numba(value)
+    if value is thread_count:
+        return "threads", thread_count()
+    if is_table(value) or isinstance(value, Enum):
+        number = seen.setdefault(id(value), (len(seen), (name, value)))[0]
+        is_enum = isinstance(value, Enum)
+        return number, constant_key(value) if is_enum else (repr(value.dtype), value.shape, value.strides)
     if isinstance(value, np.ndarray | np.generic):
-        elements = value.size <= MAX_CONSTANT_ELEMENTS and value.tobytes()
-        return type(value).__name__, value.dtype.str, value.shape, elements
-    if value is None or isinstance(value, int | float | str | range | slice | np.dtype | Enum):
+        return type(value).__name__, repr(value.dtype), value.shape, value.tobytes()
+    if value is None or isinstance(value, int | float | complex | str | range | slice | np.dtype):
         return constant_key(value)
     if isinstance(value, np.finfo | np.iinfo):
         return type(value).__name__, str(value.dtype)
@@ -44,15 +67,18 @@ def _summary(value: Any, seen: _Seen) -> object:
         return value.__name__
     if id(value) in seen:
         return seen[id(value)][0]
-    seen[id(value)] = len(seen), value
+    seen[id(value)] = len(seen), (name, value)
     function = plain_function(value)
     if function is not None and not is_from_library(function):
         return _function_summary(function, seen)
     if isinstance(value, tuple | list | dict):
         items = [part for pair in value.items() for part in pair] if isinstance(value, dict) else value
-        return type(value).__name__, [_summary(item, seen) for item in items[: 2 * MAX_CONSTANT_ELEMENTS + 1]]
-    names = (getattr(value, name, None) for name in ("__module__", "__qualname__", "__name__"))
-    parts: list[object] = [type(value).__name__, *(name for name in names if isinstance(name, str))]
+        kind = _summary(type(value), seen, name) if fields_of(type(value)) else type(value).__name__
+        return kind, [_summary(item, seen, name) for item in items[: 2 * MAX_CONSTANT_ELEMENTS + 1]]
+    names = (getattr(value, each, None) for each in ("__module__", "__qualname__", "__name__"))
+    parts: list[object] = [type(value).__name__, *(each for each in names if isinstance(each, str))]
+    if fields_of(value):
+        parts += [fields_of(value), _summary(value.__new__.__defaults__, seen, name)]
     if isinstance(owner := getattr(value, "__self__", None), np.ufunc):  # as for np.add.outer
         parts.append(owner.__name__)
     if has_state(value) and not callable(value):
@@ -65,16 +91,16 @@ def _summary(value: Any, seen: _Seen) -> object:
 def _function_summary(function: FunctionType, seen: _Seen) -> object:
     code = function.__code__
     text, paths = code_summary(code)
-    values = [function.__defaults__, function.__kwdefaults__]
+    values = [("default", function.__defaults__), ("default", function.__kwdefaults__)]
     for name, *attributes in paths:
         value = captured(function, name)
         for attribute in attributes:
             if isinstance(value, np.ndarray):
                 break
-            value = getattr(value, attribute, MISSING)
-        values.append(value)
+            name, value = attribute, getattr(value, attribute, MISSING)
+        values.append((name, value))
     place = code.co_filename, [list(each.co_lines()) for each in nested_code(code)]
-    return text, place, [_summary(value, seen) for value in values]
+    return text, place, [_summary(value, seen, name) for name, value in values]
 
 
 @lru_cache(maxsize=256)

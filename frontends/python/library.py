@@ -24,6 +24,7 @@ from polyopt.frontends.python.functions import (
     selections,
 )
 from polyopt.frontends.python.kernels import registry
+from polyopt.frontends.python.source.numba_names import HELPERS
 from polyopt.frontends.python.values.tensors import Tensor, Value, is_number, tensor
 
 Handler = Callable[..., Value]  # takes the emitter, then the function's own arguments
@@ -63,12 +64,12 @@ class Method:
 
 
 def is_library_name(module: str) -> bool:
-    return module.partition(".")[0] in {"numpy", "scipy", "polyopt", "math"}
+    return module.partition(".")[0] in {"numpy", "scipy", "polyopt", "math", "numba"}
 
 
 def is_from_library(function: FunctionType | None) -> bool:
     """Whether a Python function is someone else's, and so not a helper to inline."""
-    if function is None:
+    if function is None or function in HELPERS:
         return False
     is_standard = os.path.dirname(function.__code__.co_filename) == os.path.dirname(inspect.__file__)
     return is_standard or is_library_name(function.__module__ or "")

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import ast
 import inspect
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -17,7 +17,8 @@ from polyopt.errors import SourceError
 from polyopt.frontends.builder import Builder
 from polyopt.frontends.python.emit.emitter import Emitter
 from polyopt.frontends.python.emit.facts import Facts
-from polyopt.frontends.python.emit.integers import within
+from polyopt.frontends.python.fingerprints import Captured, captured_objects
+from polyopt.frontends.python.inputs import Inputs
 from polyopt.frontends.python.interpreter.expressions import constant
 from polyopt.frontends.python.interpreter.results import Results
 from polyopt.frontends.python.interpreter.statements import Interpreter, frame_for
@@ -28,12 +29,12 @@ from polyopt.frontends.python.passes.phases import with_affine_phases
 from polyopt.frontends.python.passes.rotations import with_exact_rotations
 from polyopt.frontends.python.passes.scalar_parameters import with_scalar_parameters
 from polyopt.frontends.python.source.function import Source, signature_of, source_of
-from polyopt.frontends.python.values.tensors import Tensor, Value, whole
+from polyopt.frontends.python.values.tensors import Value
 from polyopt.frontends.python.values.unions import without_needless_ties
 from polyopt.model.budgets.work import reading
-from polyopt.model.dtypes import DType
-from polyopt.model.expr import ONE, cast, rewrite
-from polyopt.model.program import Array, Parameter, Program, Role
+from polyopt.model.convention import Form, Packed
+from polyopt.model.expr import rewrite
+from polyopt.model.program import Program
 from polyopt.model.signature import ArgumentType, ArrayType
 
 _MAX_PASSES = 64
@@ -54,21 +55,21 @@ def _lower(function: Any, types: Mapping[str, ArgumentType], general: bool) -> P
 def _fixed_point(function: Any, source: Source, types: Mapping[str, ArgumentType], general: bool) -> Program:
     facts, location = Facts(), source.location(source.definition)
     refusal = SourceError("the types of the variables do not settle: give each a NumPy type", location)
+    captured = captured_objects(function)
     for number in range(_MAX_PASSES):
         facts.changed = False
-        attempt = _Pass(source, types, facts, general)
+        attempt = _Pass(source, types, captured, facts, general)
         try:
             result = attempt.run()
             attempt.out.materialise_costly_values(all_at_once=number >= _CAREFUL_PASSES)
             results = None if facts.changed else attempt.results(result)
             if results is not None and not facts.changed:
-                program, limits_sizes = with_checks(
-                    attempt.finish(results, isinstance(result, tuple)), general
-                )
+                program, limits_sizes = with_checks(attempt.finish(results, result), general)
                 if general:
                     return program
+                leaves = attempt.inputs.leaf_types
                 linear = [
-                    name for name, kind in types.items() if isinstance(kind, ArrayType) and kind.is_linear
+                    name for name, kind in leaves.items() if isinstance(kind, ArrayType) and kind.is_linear
                 ]
                 program = with_exact_rotations(with_affine_phases(program))
                 optimistic = with_rows(program, linear)
@@ -90,7 +91,12 @@ class _Pass:
     """One run of the interpreter over the function."""
 
     def __init__(
-        self, source: Source, types: Mapping[str, ArgumentType], facts: Facts, general: bool
+        self,
+        source: Source,
+        types: Mapping[str, ArgumentType],
+        captured: Sequence[Captured],
+        facts: Facts,
+        general: bool,
     ) -> None:
         self.source, self.types = source, types
         self.signature = signature_of(source.function)
@@ -99,13 +105,17 @@ class _Pass:
         self.out = Emitter(self.builder, facts, general)
         self.out.location = source.location(source.definition)
         self.variables = Variables(self.out)
+        self.inputs = Inputs(self.out, self.variables.extent, types, captured)
+        self._form: Form | None = None
 
     def run(self) -> Value:
         interpreter = Interpreter(self.variables, self.frame)
+        interpreter.inputs = self.inputs
         loops = [node.target for node in ast.walk(self.source.definition) if isinstance(node, ast.For)]
         for name in (*self.types, *(target.id for target in loops if isinstance(target, ast.Name))):
             self.builder.reserve(name)
         arguments = {name: self._argument(p) for name, p in self.signature.parameters.items()}
+        self.inputs.declare_tables()
         self.variables.clear_unset()
         try:
             return interpreter.run(self.source.definition, arguments)
@@ -114,7 +124,12 @@ class _Pass:
 
     def results(self, returned: Value) -> Results:
         self.variables.definite.settle()
-        return Results(self.variables, returned)
+        leaves: list[Value] = []
+        form = self.inputs.form(returned, leaves)
+        if returned is None or form in (0, Packed(tuple(range(len(leaves))))):
+            return Results(self.variables, returned)
+        self._form = form
+        return Results(self.variables, tuple(leaves))
 
     def _argument(self, parameter: inspect.Parameter) -> Value:
         name, kind = parameter.name, self.types.get(parameter.name)
@@ -124,36 +139,21 @@ class _Pass:
             if parameter.default is parameter.empty:
                 raise SourceError(f"the type of the parameter {name} is not known")
             return constant(parameter.default, name)
-        if isinstance(kind, ArrayType):
-            shape = tuple(
-                ONE if axis in kind.broadcast else self.variables.extent(name, axis)
-                for axis in range(kind.ndim)
-            )
-            return whole(self.builder.declare(Array(name, kind.dtype, shape, Role.ARGUMENT, kind.unit_axis)))
-        if kind.dtype.is_integer:
-            size = self.builder.size(name)
-            if kind.dtype is DType.INT32:
-                self.builder.learn(within(size, kind.dtype))
-            return Tensor(cast(size, kind.dtype), frozenset({kind}))
-        return Tensor(self.builder.declare(Array(name, kind.dtype, (), Role.SCALAR)).at(), frozenset({kind}))
+        return self.inputs.argument(name)
 
-    def finish(self, results: Results, returns_tuple: bool) -> Program:
+    def finish(self, results: Results, returned: Value) -> Program:
         self.variables.check_copies()
-        parameters = [
-            Parameter(p.name, p.kind is p.KEYWORD_ONLY, None if p.default is p.empty else p.default)
-            for p in self.signature.parameters.values()
-            if p.name in self.types
-        ]
         definition = self.source.definition
         program = self.builder.build(
             definition.name if isinstance(definition, ast.FunctionDef) else "kernel",
-            parameters,
+            (),
             results=results.names,
-            returns_tuple=returns_tuple,
+            returns_tuple=self._form is not None or isinstance(returned, tuple),
             alternatives=results.alternatives,
             reference=self.source.function,
             location=self.source.location(definition),
         )
-        plain = partial(rewrite, rule=partial(without_needless_ties, self.types.keys()))
+        plain = partial(rewrite, rule=partial(without_needless_ties, self.inputs.leaf_types.keys()))
         program = replace(program, statements=tuple(s.rewritten(plain) for s in program.statements))
-        return with_scalar_parameters(program, self.types)
+        program = self.inputs.finished(program, self.signature, self._form)
+        return with_scalar_parameters(program, self.inputs.leaf_types)

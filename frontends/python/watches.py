@@ -11,8 +11,13 @@ from types import FunctionType, ModuleType, NoneType
 
 import numpy as np
 
-from polyopt.frontends.python.fingerprints import code_summary, fingerprint, has_state
-from polyopt.frontends.python.interpreter.expressions import MAX_CONSTANT_ELEMENTS
+from polyopt.frontends.python.fingerprints import (
+    MAX_CONSTANT_ELEMENTS,
+    code_summary,
+    fingerprint,
+    has_state,
+    is_table,
+)
 from polyopt.frontends.python.library import is_from_library, is_library_name
 from polyopt.frontends.python.source.function import (
     MISSING,
@@ -21,6 +26,7 @@ from polyopt.frontends.python.source.function import (
     cell_contents,
     plain_function,
 )
+from polyopt.frontends.python.source.numba_names import thread_count, without_numba
 
 # A way to read something, and the very object that was read. They differ once it has changed.
 Watch = tuple[Callable[[], object], object]
@@ -33,6 +39,30 @@ def watches(function: FunctionType) -> tuple[Watch, ...]:
     watcher = _Watcher()
     watcher.visit(function)
     return tuple(watcher.found.values())
+
+
+def same_function(example: object, expected: str) -> Callable[[object], bool] | None:
+    """A quick test for functions with the example's fingerprint. None if that is not a function to inline."""
+    function = plain_function(example)
+    if function is None or is_from_library(function):
+        return None
+    code = function.__code__
+    last: tuple[object, tuple[Watch, ...]] = MISSING, ()
+
+    def is_same(value: object) -> bool:
+        nonlocal last
+        known, watched = last
+        if value is known and all(read() is before for read, before in watched):
+            return True
+        if (given := plain_function(value)) is None or given.__code__ != code:
+            return False
+        watched = watches(given)
+        if fingerprint(value) != expected:
+            return False
+        last = value, watched
+        return True
+
+    return is_same
 
 
 class _Watcher:
@@ -73,8 +103,10 @@ class _Watcher:
         if id(value) in self._visited:
             return
         self._visited.add(id(value))
-        function = plain_function(value)
-        if function is not None and not is_from_library(function):
+        function = plain_function(value := without_numba(value))
+        if value is thread_count:
+            self._watch(value, "", thread_count)
+        elif function is not None and not is_from_library(function):
             self.visit(function)
             # Unlike a kernel's, which are arguments, a helper's defaults are compiled in.
             for default in *(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values():
@@ -84,18 +116,29 @@ class _Watcher:
                 self._look_inside(item)
         elif has_state(value) and not (callable(value) or isinstance(value, _IMMUTABLE)):
             self.found[id(value), ""] = _unchanged(value), True
+            for item in _items(value) if isinstance(value, list | dict) else ():
+                self._look_inside(item)
 
 
 def _is_pythons_own(value: object) -> bool:
     return callable(value) and getattr(value, "__module__", None) == "builtins"
 
 
+def _items(container: list[object] | dict[object, object]) -> list[object]:
+    """As many as a kernel can use."""
+    items = [*container, *container.values()] if isinstance(container, dict) else container
+    return items[: 2 * MAX_CONSTANT_ELEMENTS + 1]
+
+
 def _unchanged(container: object) -> Callable[[], bool]:
-    if isinstance(container, np.ndarray) and container.size <= MAX_CONSTANT_ELEMENTS:
-        elements, shape = container.tobytes(), container.shape
+    if isinstance(container, np.ndarray):
+        shape, dtype = container.shape, container.dtype
+        if is_table(container):
+            return lambda: container.shape == shape and container.dtype is dtype
+        elements = container.tobytes()
         return lambda: container.tobytes() == elements and container.shape == shape
-    if isinstance(container, list) and all(isinstance(item, int | float | np.generic) for item in container):
-        items = list(container)
-        return lambda: len(container) == len(items) and all(map(operator.is_, container, items))
+    if isinstance(container, list | dict):
+        count, items = len(container), _items(container)
+        return lambda: len(container) == count and all(map(operator.is_, _items(container), items))
     before = fingerprint(container)
     return lambda: fingerprint(container) == before

@@ -15,6 +15,7 @@ from polyopt.errors import Error, Location
 from polyopt.model.analysis.dependences import Dependence, array_dependences, reversed_order
 from polyopt.model.budgets.lock import locked
 from polyopt.model.budgets.work import reading
+from polyopt.model.convention import Convention
 from polyopt.model.display import program_markdown
 from polyopt.model.dtypes import DType
 from polyopt.model.expr import ZERO, Expr, Load, const, op
@@ -152,6 +153,7 @@ class Program:
     location: Location | None = None
     # For a result that is a view, or whose type depends on the path. The first that applies is returned.
     alternatives: Mapping[str, tuple[Alternative, ...]] = field(default_factory=dict)
+    convention: Convention | None = None  # if the source is not called with just these parameters and results
 
     @cached_property
     def by_name(self) -> Mapping[str, Statement]:

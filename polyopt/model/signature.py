@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
 
 from polyopt.model.dtypes import DType
 
@@ -24,4 +27,27 @@ class ScalarType:
     weak: bool
 
 
-ArgumentType = ArrayType | ScalarType
+@dataclass(frozen=True)
+class RecordType:
+    """A structured array or, with no dimensions, one record."""
+
+    dtype: np.dtype[Any]
+    ndim: int
+
+
+@dataclass(frozen=True)
+class TupleType:
+    items: tuple[ArgumentType, ...]
+    kind: type = tuple  # or the class of a named tuple
+    fields: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class ConstantType:
+    """A value that is compiled in: None, a string, a member of an enum, a dtype or a function."""
+
+    value: Any = field(compare=False, repr=False)
+    fingerprint: str
+
+
+ArgumentType = ArrayType | ScalarType | RecordType | TupleType | ConstantType

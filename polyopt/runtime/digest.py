@@ -47,8 +47,8 @@ def _parts(value: object) -> list[object]:
     if isinstance(value, frozenset):
         return sorted(value, key=repr)
     if dataclasses.is_dataclass(value):
-        # The functions that a Program carries have no bearing on its code.
-        ignored = ("reference", "fallback") if isinstance(value, Program) else ()
+        # The Python objects that a Program carries have no bearing on its code.
+        ignored = ("reference", "fallback", "convention") if isinstance(value, Program) else ()
         return [
             getattr(value, field.name) for field in dataclasses.fields(value) if field.name not in ignored
         ]

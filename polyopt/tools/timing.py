@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from polyopt.runtime.call.adapter import map_leaves
+
 _SHORTEST_SAMPLE = 20e-6  # seconds; below this the clock itself shows, so calls are timed in batches
 
 
@@ -16,16 +18,22 @@ class Trial:
     """A private copy of some arguments, which starts each run as it was given."""
 
     def __init__(self, args: Sequence[Any]) -> None:
-        self._originals = args
-        self.args = [np.copy(arg) if isinstance(arg, np.ndarray) else arg for arg in args]
+        self._arrays: list[tuple[Any, Any]] = []  # each copy, with its original
+        self.args = [map_leaves(self._copy, arg) for arg in args]
         self.result: Any = None  # what the last run returned
-        self._changed: list[int] | None = None
+        self._changed: list[tuple[Any, Any]] | None = None
+
+    def _copy(self, value: Any) -> Any:
+        if not isinstance(value, np.ndarray):
+            return value
+        self._arrays.append((np.copy(value), value))
+        return self._arrays[-1][0]
 
     def run(self, function: Callable[..., Any], calls: int = 1) -> float:
         """The seconds that a call takes."""
         args = self.args
-        for n in self._changed or ():
-            np.copyto(args[n], self._originals[n])
+        for copy, original in self._changed or ():
+            np.copyto(copy, original)
         self.result = None
         start = time.perf_counter()
         for _ in range(calls):
@@ -33,8 +41,7 @@ class Trial:
         seconds = (time.perf_counter() - start) / calls
         self.result = result
         if self._changed is None:
-            arrays = (n for n, arg in enumerate(args) if isinstance(arg, np.ndarray))
-            self._changed = [n for n in arrays if not np.array_equal(args[n], self._originals[n])]
+            self._changed = [pair for pair in self._arrays if not np.array_equal(*pair)]
         return seconds
 
     def best(self, function: Callable[..., Any], seconds: float) -> float:

@@ -9,6 +9,7 @@ from polyopt.frontends.python.emit.emitter import Emitter
 from polyopt.frontends.python.emit.integers import as_index, widened
 from polyopt.frontends.python.emit.shapes import broadcast
 from polyopt.frontends.python.values.tensors import (
+    FixedList,
     Tensor,
     Value,
     axis,
@@ -92,7 +93,7 @@ def _gather_position(key: Value, items: list[Value]) -> int:
 
 def _parts(key: Value) -> tuple[Value, ...]:
     """A list is one array of subscripts, where a tuple has a subscript for each axis."""
-    return key if type(key) is tuple else (key,)
+    return key if isinstance(key, tuple) and not isinstance(key, FixedList) else (key,)
 
 
 def _expanded_key(key: Value, rank: int) -> list[Value]:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import ast
+import inspect
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from enum import Enum
 from functools import partial
 from types import ModuleType
 from typing import Any
@@ -22,14 +24,18 @@ from polyopt.frontends.numpy.promotion import element_type
 from polyopt.frontends.python import library
 from polyopt.frontends.python.emit.selections import Selection, elementwise, named
 from polyopt.frontends.python.emit.stores import Pending, computed
-from polyopt.frontends.python.functions.elementwise import operate
+from polyopt.frontends.python.fingerprints import MAX_CONSTANT_ELEMENTS, is_table
+from polyopt.frontends.python.functions.elementwise import folded, operate
 from polyopt.frontends.python.functions.iteration import Iteration
 from polyopt.frontends.python.functions.products import matmul
 from polyopt.frontends.python.functions.selections import subscript
+from polyopt.frontends.python.inputs import Inputs
 from polyopt.frontends.python.interpreter.inline_limits import check_inline_limits, too_many_calls
 from polyopt.frontends.python.interpreter.variables import Binding, Variables, either_view
 from polyopt.frontends.python.source.function import MISSING, Source, captured
+from polyopt.frontends.python.source.numba_names import is_numbas, thread_count, without_numba
 from polyopt.frontends.python.values.arithmetic import one_of, truth
+from polyopt.frontends.python.values.named_tuples import NamedItems, fields_of, stand_in, unnamed
 from polyopt.frontends.python.values.tensors import (
     FixedList,
     Origin,
@@ -45,8 +51,6 @@ from polyopt.frontends.python.values.tensors import (
 from polyopt.model.budgets.work import check_time
 from polyopt.model.dtypes import BOOL
 from polyopt.model.expr import FALSE, TRUE, Const, Expr, loads, negation, select
-
-MAX_CONSTANT_ELEMENTS = 256
 
 OPERATORS: dict[type, tuple[Callable[..., Any], np.ufunc]] = {
     ast.Add: (operator.add, np.add),
@@ -96,6 +100,8 @@ class Frame:
 
 
 class Evaluator(ABC):
+    inputs: Inputs
+
     def __init__(self, variables: Variables, frame: Frame) -> None:
         self.variables = variables
         self.out = variables.out
@@ -138,7 +144,14 @@ class Evaluator(ABC):
                 within_limits(value.expr, None)
             elif isinstance(value, tuple):
                 _check_items(value)
+            value = self._with_tables(value)
             return value if may_be_pending else computed(self.out, value)
+
+    def _with_tables(self, value: Value) -> Value:
+        if isinstance(value, tuple):
+            items = list(map(self._with_tables, value))
+            return value if all(map(operator.is_, items, value)) else type(value)(items)
+        return self.inputs.table(value) if isinstance(value, np.ndarray) else value
 
     def uncompacted(self, node: ast.expr) -> Value:
         """As `evaluate`, but `x[mask]` stays a Selection, also in a tuple."""
@@ -237,11 +250,15 @@ class Evaluator(ABC):
         if (value := self._captured(node)) is not MISSING:
             return constant(value, node.attr)
         owner = self.uncompacted(node.value)
-        if isinstance(owner, Tensor | Selection | np.generic):
+        if isinstance(owner, Tensor | Selection | np.generic) and not isinstance(owner, str):
             return library.attribute(self.out, owner, node.attr)
+        if isinstance(owner, NamedItems):
+            return partial(_replaced, owner) if node.attr == "_replace" else owner.field(node.attr)
+        if isinstance(owner, Enum) and node.attr in ("name", "value"):
+            return constant(getattr(owner, node.attr), node.attr)
         is_library = isinstance(owner, ModuleType) and library.is_library_name(owner.__name__)
-        if is_library or isinstance(owner, np.dtype | np.finfo | np.iinfo):
-            return _attribute(owner, node.attr)
+        if is_library or isinstance(owner, np.dtype | np.finfo | np.iinfo | str):
+            return constant(_attribute(owner, node.attr), node.attr)
         raise SourceError(f"the attribute {node.attr} of {describe(owner)} is not supported")
 
     def _on_tuple(self, node: ast.Tuple) -> Value:
@@ -259,6 +276,8 @@ class Evaluator(ABC):
             if isinstance(key, Tensor) or key not in base:
                 raise SourceError("the key of a dictionary must be a constant that is in it")
             return constant(base[key], str(key))
+        if isinstance(base, NamedItems) and isinstance(key, slice):
+            base = tuple(base)
         return subscript(self.out, base, key)
 
     def _on_lambda(self, node: ast.Lambda) -> Value:
@@ -278,7 +297,7 @@ class Evaluator(ABC):
         if isinstance(symbol, ast.MatMult):
             return matmul(self.out, left, right)
         if isinstance(left, tuple) and isinstance(right, tuple) and isinstance(symbol, ast.Add):
-            return type(left)(left + right)
+            return unnamed(left)(left + right)
         return operate(self.out, *OPERATORS[type(symbol)], [left, right])
 
     def _on_compare(self, node: ast.Compare) -> Value:
@@ -295,17 +314,20 @@ class Evaluator(ABC):
     def _compare(self, symbol: ast.cmpop, left: Value, right: Value) -> Value:
         is_negated = isinstance(symbol, ast.IsNot | ast.NotIn | ast.NotEq)
         if isinstance(symbol, ast.Is | ast.IsNot):
-            if left is not None and right is not None and any(map(_is_data, (left, right))):
+            is_unique = any(side is None or isinstance(side, Enum) for side in (left, right))
+            if not is_unique and any(map(_is_data, (left, right))):
                 raise SourceError("`is` can only test for None: compare values with ==")
             return (left is right) != is_negated
         if isinstance(symbol, ast.In | ast.NotIn):
+            if isinstance(right, str | dict | frozenset | set) and not isinstance(left, Tensor | tuple):
+                return bool(folded(operator.contains, [right, left])) != is_negated
             if not isinstance(right, tuple):
-                raise SourceError("`in` needs a tuple on its right")
+                raise SourceError("`in` needs a tuple on its right: for an array, write (array == x).any()")
             found = self._fold(either, FALSE, [(left, item) for item in right])
         elif isinstance(left, tuple) and isinstance(right, tuple) and isinstance(symbol, ast.Eq | ast.NotEq):
             pairs = list(zip(left, right, strict=False))
             found = self._fold(
-                both, TRUE if (type(left), len(left)) == (type(right), len(right)) else FALSE, pairs
+                both, TRUE if (unnamed(left), len(left)) == (unnamed(right), len(right)) else FALSE, pairs
             )
         elif isinstance(symbol, ast.Eq | ast.NotEq) and not (_is_data(left) and _is_data(right)):
             return bool(left == right) != is_negated
@@ -358,6 +380,20 @@ class Evaluator(ABC):
                 raise too_many_calls(None)
             check_time()
             return result
+        if fields_of(function):
+            return _named_tuple(function, *self.arguments(node))
+        if isinstance(function, partial) and function.func is _replaced:
+            return function(*self.arguments(node))
+        if isinstance(getattr(function, "__self__", None), str):  # as in `mode.lower()`
+            positional, keywords = self.arguments(node)
+            if not any(isinstance(value, Tensor) for value in (*positional, *keywords.values())):
+                return constant(folded(partial(function, **keywords), positional), function.__name__)
+        if function is thread_count:
+            return thread_count()
+        if is_numbas(function):
+            raise SourceError(
+                f"{ast.unparse(node.func)} is Numba's own: write it with arrays and plain loops"
+            )
         if not library.knows(function):
             raise SourceError(f"calling {ast.unparse(node.func)} is not supported in a kernel")
         return library.call(self.out, function, ast.unparse(node.func), *self.arguments(node, True))
@@ -371,6 +407,20 @@ class Evaluator(ABC):
         values = self.operands([*node.args, *(keyword.value for keyword in node.keywords)], keeps_selections)
         positional = len(values) - len(names)
         return values[:positional], dict(zip(names, values[positional:], strict=True))
+
+
+def _named_tuple(kind: Any, positional: list[Value], keywords: dict[str, Value]) -> Value:
+    if "_fields" not in vars(next(each for each in kind.__mro__ if "__new__" in vars(each))):
+        raise SourceError(f"{kind.__name__} has a __new__ of its own: use a plain named tuple")
+    bound = library.bind_arguments(inspect.signature(kind), kind.__name__, positional, keywords)
+    bound.apply_defaults()
+    return stand_in(kind)(constant(value, name) for name, value in bound.arguments.items())
+
+
+def _replaced(items: NamedItems, positional: list[Value], keywords: dict[str, Value]) -> Value:
+    return _named_tuple(
+        items.kind, positional, dict(zip(fields_of(items.kind), items, strict=True)) | keywords
+    )
 
 
 def has_call(nodes: Sequence[ast.AST]) -> bool:
@@ -411,20 +461,21 @@ def _attribute(owner: Any, name: str) -> Any:
 
 
 def constant(value: Any, name: str) -> Value:
-    """An object from outside the function, as a constant with its present value."""
+    """An object from outside the function, as a constant with its present value. A table stays itself."""
     if isinstance(value, range):
         return Iteration(tensor(value.start).expr, tensor(value.stop).expr, value.step, counts=True)
-    if not isinstance(value, tuple | list | np.ndarray | dict):
-        return value
-    if (value.size if isinstance(value, np.ndarray) else len(value)) > MAX_CONSTANT_ELEMENTS:
+    if not isinstance(value, tuple | list | np.ndarray | dict) or is_table(value):
+        return without_numba(value)
+    if not isinstance(value, np.ndarray) and len(value) > MAX_CONSTANT_ELEMENTS:
         raise SourceError(
-            f"the constant {name} has more than {MAX_CONSTANT_ELEMENTS} elements: pass it as an argument"
+            f"the constant {name} has more than {MAX_CONSTANT_ELEMENTS} elements: make it a NumPy array"
         )
     if isinstance(value, dict):
         return value
     if not isinstance(value, np.ndarray):
         _check_items(value)
-        return (FixedList if isinstance(value, list) else tuple)(constant(item, name) for item in value)
+        kind = stand_in(value.kind if isinstance(value, NamedItems) else type(value))
+        return (FixedList if isinstance(value, list) else kind)(constant(item, name) for item in value)
     element_type(value.dtype)
     if not value.ndim:
         return value[()]

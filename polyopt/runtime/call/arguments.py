@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import numbers
+from enum import Enum
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from polyopt import limits
 from polyopt.errors import ArgumentError
+from polyopt.frontends.python.fingerprints import fingerprint
+from polyopt.frontends.python.values.named_tuples import fields_of
 from polyopt.model.dtypes import BOOL, INDEX, DType
-from polyopt.model.signature import ArgumentType, ArrayType, ScalarType
+from polyopt.model.signature import ArgumentType, ArrayType, ConstantType, RecordType, ScalarType, TupleType
 from polyopt.runtime.call.torch_tensors import is_tensor, tensor_view
 
 _DTYPES = {(dtype.numpy.kind, dtype.itemsize): dtype for dtype in DType}
@@ -19,13 +23,34 @@ _PYTHON_NUMBERS = {bool: BOOL, int: INDEX, float: DType.FLOAT64}
 
 def argument_type(name: str, value: object) -> ArgumentType:
     """What a Python kernel is specialised on when it is given this value."""
+    if value is None or isinstance(value, str | Enum | np.dtype) or callable(value):
+        return ConstantType(value, fingerprint(value))
+    if isinstance(value, tuple):
+        _check_length(name, value)
+        items = tuple(argument_type(f"{name}[{n}]", item) for n, item in enumerate(value))
+        return TupleType(items, type(value), fields_of(type(value)))
+    if isinstance(value, np.ndarray | np.void) and value.dtype.names:
+        return RecordType(
+            value.dtype, value.ndim if isinstance(value, np.void) else as_array(name, value).ndim
+        )
     if isinstance(value, np.generic):
         return ScalarType(_element_type(name, value.dtype), weak=False)
     for kind, dtype in _PYTHON_NUMBERS.items():
         if isinstance(value, kind):
             return ScalarType(dtype, weak=True)
-    array = as_array(name, value, wanted="an array or a number")
+    array = as_array(name, value, wanted="an array, a number or a tuple")
     return ArrayType(_element_type(name, array.dtype), array.ndim, unit_axis(array))
+
+
+def _check_length(name: str, items: tuple[Any, ...]) -> None:
+    pending, count = [items], 0
+    while pending:
+        count += len(inner := pending.pop())
+        if count > limits.MAX_ARGUMENT_ITEMS:
+            raise ArgumentError(
+                f"{name} has more than {limits.MAX_ARGUMENT_ITEMS} items; pass np.asarray({name})"
+            )
+        pending += (item for item in inner if isinstance(item, tuple))
 
 
 def dtype_of(array: NDArray[Any]) -> DType | None:
@@ -57,6 +82,10 @@ def as_array(name: str, value: Any, wanted: str = "an array") -> NDArray[Any]:
     if view is None:
         is_convertible = isinstance(value, list | tuple) or hasattr(value, "__array__")
         hint = f"; pass np.asarray({name})" if is_convertible else ""
+        if "tuple" in wanted and isinstance(value, list):
+            hint += f", or tuple({name}) if it is short or holds arrays"
+        elif "tuple" in wanted and not hint:
+            hint = "; pass its contents as arrays, or in a named tuple"
         raise ArgumentError(f"{name} must be {wanted}, not {type(value).__name__}{hint}")
     return view
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from itertools import filterfalse
 from typing import Any
 
@@ -28,11 +29,13 @@ from polyopt.model.analysis.conditions import (
     row_length,
     stride_of,
 )
+from polyopt.model.convention import Convention
 from polyopt.model.dtypes import INDEX
 from polyopt.model.expr import Expr, Load
 from polyopt.model.linear import evaluate
-from polyopt.model.program import Array, Role
+from polyopt.model.program import Array, Parameter, Role
 from polyopt.runtime.call import arguments
+from polyopt.runtime.call.adapter import check_structure
 from polyopt.runtime.call.arguments import as_array, as_scalar, dtype_of
 from polyopt.runtime.call.contract import Contract
 from polyopt.runtime.call.faults import OutOfMemory
@@ -42,8 +45,24 @@ from polyopt.runtime.call.torch_tensors import record_write
 Layouts = tuple[tuple[str, int | None], ...]  # arguments by name, each with a `unit_axis`
 
 
-def bind_names(contract: Contract, args: Sequence[Any], keywords: Mapping[str, Any]) -> dict[str, Any]:
+def bind_names(
+    contract: Contract, args: Sequence[Any], keywords: Mapping[str, Any], convention: Convention | None = None
+) -> dict[str, Any]:
     """The arguments by name, as Python would bind them. Any size may be a keyword, and so may `out`."""
+    if convention is None:
+        return _bound(contract, args, keywords)
+    own = convention.signature
+    parameters = (Parameter(name, n >= own.positional) for n, name in enumerate(own.types))
+    defaults = {name: own.defaults[name] for name in list(own.types)[len(args) :] if name in own.defaults}
+    called = replace(contract, parameters=tuple(parameters))
+    values = _bound(called, args, {**defaults, **keywords})
+    if missing := own.types.keys() - values.keys():
+        raise ArgumentError(f"{_signature(called)} is missing {min(missing)}")
+    check_structure(convention, contract.name, values)
+    return values
+
+
+def _bound(contract: Contract, args: Sequence[Any], keywords: Mapping[str, Any]) -> dict[str, Any]:
     positional = [parameter.name for parameter in contract.parameters if not parameter.keyword_only]
     if len(args) > len(positional):
         count = f"{len(positional)} argument{'s' * (len(positional) != 1)}"

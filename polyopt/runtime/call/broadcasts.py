@@ -22,10 +22,12 @@ from polyopt.runtime.call.size_classes import least_work
 
 
 def broadcast_types(
-    contract: Contract, conditions: Sequence[Expr], types: Mapping[str, ArgumentType], args: Sequence[Any]
+    contract: Contract,
+    conditions: Sequence[Expr],
+    types: Mapping[str, ArgumentType],
+    values: Mapping[str, Any],
 ) -> dict[str, ArgumentType] | None:
     """The types with every extent of 1 made known, if one of them fails a condition that extents be equal."""
-    values = dict(zip(types, args, strict=True))
     narrowed = {
         name: replace(kind, broadcast=ones)
         for name, kind in types.items()
@@ -49,7 +51,7 @@ def broadcast_types(
 
 
 def linear_types(
-    contract: Contract, work: Expr, types: Mapping[str, ArgumentType], args: Sequence[Any]
+    contract: Contract, work: Expr, types: Mapping[str, ArgumentType], values: Mapping[str, Any]
 ) -> dict[str, ArgumentType] | None:
     """The types with no vector read as a matrix, if that would leave a large call in source order."""
     linear = {
@@ -58,7 +60,7 @@ def linear_types(
         if isinstance(kind, ArrayType) and contract.arrays[name].flat
     }
     with suppress(ArgumentError, ZeroDivisionError):
-        sizes = Call(contract, dict(zip(types, args, strict=True))).sizes if linear else None
+        sizes = Call(contract, values).sizes if linear else None
         if sizes and evaluate(work, sizes) >= least_work(0):
             is_met = all(evaluate(condition, sizes) for condition in contract.conditions.assumptions)
             return None if is_met else {**types, **linear}

@@ -13,20 +13,20 @@ class Positions:
         self.names = tuple(names)
         # How many positional arguments make a call that needs no arranging.
         self.plain_count = positional if positional == len(names) else -1
-        self._positional = positional
-        self._defaults = dict(defaults)
+        self.positional = positional
+        self.defaults = dict(defaults)
 
     def arrange(self, args: tuple[Any, ...], keywords: Mapping[str, Any]) -> tuple[Any, ...] | None:
         """A value for each parameter, in order, or None if the call does not give just that."""
-        if len(args) > self._positional:
+        if len(args) > self.positional:
             return None
         unused = len(keywords)
         for name in self.names[len(args) :]:
             if name in keywords:
                 args += (keywords[name],)
                 unused -= 1
-            elif name in self._defaults:
-                args += (self._defaults[name],)
+            elif name in self.defaults:
+                args += (self.defaults[name],)
             else:
                 return None
         return None if unused else args

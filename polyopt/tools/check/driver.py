@@ -19,7 +19,10 @@ from polyopt.model.dtypes import DType
 from polyopt.model.expr import Cast, Expr, walk
 from polyopt.model.linear import evaluate
 from polyopt.model.program import Program, Role
-from polyopt.runtime.call.binder import Call, bind_names
+from polyopt.model.signature import ArrayType
+from polyopt.runtime.call.adapter import flattened, map_leaves
+from polyopt.runtime.call.arguments import argument_type, as_array
+from polyopt.runtime.call.binder import Call
 from polyopt.schedule.schedule import Schedule
 from polyopt.tools.check.comparison import Inconclusive, Results, Tolerance, compare
 from polyopt.tools.check.coverage import Coverage
@@ -91,6 +94,21 @@ def check(
             raise CheckFailed(str(reason)) from None
 
 
+def _viewed(value: Any) -> Any:
+    """Another library's array as NumPy's, which can be copied."""
+    return as_array("an argument", value) if isinstance(argument_type("", value), ArrayType) else value
+
+
+def _numeric_parts(returned: Any) -> Iterator[Any]:
+    if isinstance(returned, tuple | list):
+        for item in returned:
+            yield from _numeric_parts(item)
+    elif (array := np.asarray(returned)).dtype.names:
+        yield from _numeric_parts([array[name] for name in array.dtype.names])
+    elif array.dtype.kind in "biufc":
+        yield array
+
+
 def _setting(reference: str, sizes: Mapping[str, int], data: str) -> str:
     return f"{reference} on {data}" + f" at {sizes_text(sizes)}" * bool(sizes)
 
@@ -111,8 +129,11 @@ class Checker:
         return compile(Schedule(self._program, strict_fp=True), threads=1)
 
     def bind(self, args: tuple[Any, ...]) -> tuple[Call, Values]:
-        contract = self._compiled.contract
-        call = Call(contract, bind_names(contract, args, self.sizer.named))
+        contract, convention = self._compiled.contract, self._compiled.convention
+        given = self._compiled.bind(args, self.sizer.named)
+        call = Call(contract, flattened(convention, given))
+        if convention is not None:
+            return call, {name: map_leaves(_viewed, given[name]) for name in convention.signature.types}
         parameters = {parameter.name for parameter in contract.parameters}
         return call, {name: value for name, value in call.values.items() if name in parameters}
 
@@ -219,7 +240,8 @@ class Checker:
                 yield self._results(source, perturbed(values, tolerance.rtol, rng))
             except _REJECTIONS:
                 raise Inconclusive("rounding alone can make the source stop") from None
-        if not any(np.asarray(value).dtype.kind == "f" for value in values.values()):
+        leaves = flattened(self._program.convention, values).values()
+        if not any(np.asarray(value).dtype.kind == "f" for value in leaves):
             # With no float input to perturb, the allowance comes from the results' mean magnitude.
             floats = {name: a for name, a in expected.items() if a.dtype.kind == "f" and a.size}
             yield {**expected, **{n: a + tolerance.rtol * np.abs(a).mean() for n, a in floats.items()}}
@@ -232,8 +254,9 @@ class Checker:
             warnings.simplefilter("ignore", RuntimeWarning)
             returned = function(*args, **keywords)
         arguments = (name for name, array in program.arrays.items() if array.role is Role.ARGUMENT)
-        results = {name: np.asarray(values[name]) for name in arguments if name in program.arrays_written}
-        parts = returned if isinstance(returned, tuple) else () if returned is None else (returned,)
+        leaves = flattened(program.convention, values)
+        results = {name: np.asarray(leaves[name]) for name in arguments if name in program.arrays_written}
+        parts = list(_numeric_parts(returned))
         for position, part in enumerate(parts):
             is_named = program.names_results and position < len(program.results)
             label = f"result {position}" if len(parts) > 1 else "the result"

@@ -5,6 +5,8 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial, reduce
+from operator import getitem
 from typing import Any
 
 import numpy as np
@@ -12,13 +14,16 @@ from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
 from polyopt.errors import ArgumentError
+from polyopt.model.convention import Convention, Place, items_of
 from polyopt.model.dtypes import BOOL, INDEX, DType
 from polyopt.model.expr import Cast, Checked, Op, loads, walk
 from polyopt.model.linear import evaluate
 from polyopt.model.program import Array, Program, Role
+from polyopt.model.signature import ArgumentType, ConstantType, RecordType, TupleType
+from polyopt.runtime.call.adapter import map_leaves
 from polyopt.runtime.call.sizes import shape_at
 
-Values = dict[str, Any]  # arguments by name
+Values = dict[str, Any]  # the source's arguments by name
 
 
 @dataclass(frozen=True)
@@ -56,12 +61,36 @@ def sample(program: Program, sizes: Mapping[str, int], distribution: Distributio
             value = _random(array, sizes, distribution, rng, limits.get(array.name))[()]
             value = value if parameter.default is None else array.dtype.numpy.type(parameter.default)
             values[array.name] = value.item() if _is_python_number(program, array) else value
-    return values
+    if (convention := program.convention) is None:
+        return values
+    types = convention.signature.types
+    return {name: _built(convention, values, Place(name), kind) for name, kind in types.items()}
+
+
+def _built(convention: Convention, leaves: Values, place: Place, kind: ArgumentType) -> Any:
+    """An argument of the source, from the Program's."""
+    if isinstance(kind, ConstantType):
+        return kind.value
+    if isinstance(kind, TupleType):
+        return tuple.__new__(
+            kind.kind if kind.fields else tuple,
+            [_built(convention, leaves, *item) for item in items_of(place, kind)],
+        )
+    places = ((convention.places[name], value) for name, value in leaves.items())
+    found = {at.fields: value for at, value in places if Place(at.name, at.items, (), at.captured) == place}
+    if not isinstance(kind, RecordType):
+        return found[()]
+    records = np.zeros(next((value.shape[: kind.ndim] for value in found.values()), ()), kind.dtype)
+    for path, value in found.items():
+        reduce(getitem, path, records)[...] = value
+    return records.view(np.recarray)
 
 
 def call_form(program: Program, values: Values) -> tuple[list[Any], Values]:
     """The arguments as a call takes them: by position, and by keyword."""
     positional = [parameter.name for parameter in program.parameters if not parameter.keyword_only]
+    if program.convention is not None:
+        positional = list(program.convention.signature.types)[: program.convention.signature.positional]
     keywords = {name: value for name, value in values.items() if name not in positional}
     return [values[name] for name in positional], keywords
 
@@ -124,24 +153,29 @@ def _is_python_number(program: Program, scalar: Array) -> bool:
 
 def copied(values: Values) -> Values:
     """A copy in which the arrays keep their strides, and overlap as they did."""
-    copies = dict(values)
-    arrays = {name: value for name, value in values.items() if isinstance(value, np.ndarray) and value.size}
-    for start, stop, names in _regions(arrays):
+    found: list[Any] = []
+    map_leaves(found.append, tuple(values.values()))
+    copies: dict[int, Any] = {}
+    arrays = {
+        id(each): np.asarray(each) for each in found if isinstance(each, np.ndarray | np.void) and each.size
+    }
+    for start, stop, keys in _regions(arrays):
         memory = np.empty(stop - start + 64, np.uint8)
         shift = (start - memory.ctypes.data) % 64
         ctypes.memmove(memory.ctypes.data + shift, start, stop - start)
-        for name in names:
-            old = arrays[name]
-            copies[name] = np.ndarray(
-                old.shape, old.dtype, memory, shift + old.ctypes.data - start, old.strides
-            )
-            copies[name].flags.writeable = old.flags.writeable
-    return copies
+        for key in keys:
+            old = arrays[key]
+            new = np.ndarray(old.shape, old.dtype, memory, shift + old.ctypes.data - start, old.strides)
+            new.flags.writeable = old.flags.writeable
+            copies[key] = new.view(np.recarray) if old.dtype.names else new  # so that `p.x` works in Python
+    return {
+        name: map_leaves(lambda each: copies.get(id(each), each), value) for name, value in values.items()
+    }
 
 
-def _regions(arrays: Mapping[str, NDArray[Any]]) -> Iterator[tuple[int, int, list[str]]]:
+def _regions(arrays: Mapping[int, NDArray[Any]]) -> Iterator[tuple[int, int, list[int]]]:
     """Disjoint stretches of memory, each with the arrays that lie in it."""
-    regions: list[tuple[int, int, list[str]]] = []
+    regions: list[tuple[int, int, list[int]]] = []
     for (start, stop), name in sorted((byte_bounds(array), name) for name, array in arrays.items()):
         if regions and start < regions[-1][1]:
             first, last, names = regions.pop()
@@ -153,12 +187,17 @@ def _regions(arrays: Mapping[str, NDArray[Any]]) -> Iterator[tuple[int, int, lis
 
 def perturbed(values: Values, amount: float, rng: np.random.Generator) -> Values:
     """A copy with each float moved at random, by up to `amount` of its value."""
-    copies = copied(values)
-    for name, value in copies.items():
-        if isinstance(value, np.ndarray) and value.dtype.kind == "f" and value.size:
-            value.flags.writeable = True
+    return {name: map_leaves(partial(_moved, amount, rng), value) for name, value in copied(values).items()}
+
+
+def _moved(amount: float, rng: np.random.Generator, value: Any) -> Any:
+    if isinstance(value, np.ndarray) and value.size:
+        value.flags.writeable = True
+        for name in value.dtype.names or ():
+            _moved(amount, rng, np.asarray(value)[name])
+        if value.dtype.kind in "fc":
             value[...] = value * rng.uniform(1 - amount, 1 + amount, value.shape)
-        elif isinstance(value, float | np.floating):
-            convert: Callable[[Any], Any] = type(value)
-            copies[name] = convert(value * rng.uniform(1 - amount, 1 + amount))
-    return copies
+    elif isinstance(value, float | complex | np.inexact):
+        convert: Callable[[Any], Any] = type(value)
+        return convert(value * rng.uniform(1 - amount, 1 + amount))
+    return value

@@ -15,6 +15,7 @@ from polyopt.errors import ArgumentError, Error
 from polyopt.kernel import Kernel
 from polyopt.model.budgets.lock import locked
 from polyopt.model.program import Program
+from polyopt.runtime.call.adapter import flattened
 from polyopt.runtime.call.binder import Call, bind_names
 from polyopt.runtime.call.contract import Contract
 from polyopt.runtime.pool.limits import check_threads, default_threads
@@ -142,7 +143,8 @@ def _check_numbers(budget: float, timeout: float | None, max_trials: int | None)
 def _check_arguments(s: Schedule, args: tuple[Any, ...], sizes: Mapping[str, int]) -> None:
     """This runs here and not in the worker, since pickled arrays no longer overlap."""
     contract = Contract.of(s.nest.program, s.program)
-    if not Call(contract, bind_names(contract, args, sizes)).meets_assumptions():
+    values = bind_names(contract, args, sizes, s.program.convention)
+    if not Call(contract, flattened(s.program.convention, values)).meets_assumptions():
         raise ArgumentError(
             "nothing can be tuned on these arguments: they overlap, or a subscript can be negative or "
             "out of bounds, so every schedule runs in source order"

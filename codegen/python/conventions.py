@@ -1,0 +1,72 @@
+"""The parts of a printed function that make it take and return what its source does.
+
+It names a captured table as the source does. A named tuple comes back as a plain one.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from polyopt.codegen.python.names import Names
+from polyopt.model.convention import Assembled, Convention, Form, Literal, Packed, Place
+from polyopt.model.program import Program
+
+
+def own_names(convention: Convention | None) -> list[str]:
+    if convention is None:
+        return []
+    return [*convention.signature.types, *(place.name for place in convention.places.values())]
+
+
+def own_parameters(convention: Convention, names: Names) -> str:
+    own = convention.signature
+    parts = [names.user(name) for name in own.types]
+    for n, name in reversed(list(enumerate(own.types))):
+        if name in own.defaults:
+            parts[n] += f"={_default(own.defaults[name], names)}"
+    return ", ".join(
+        [*parts[: own.positional], *["*"] * (own.positional < len(parts)), *parts[own.positional :]]
+    )
+
+
+def _default(value: object, names: Names) -> str:
+    """None stands for an object that has no literal, such as a function, which is compiled in anyway."""
+    if isinstance(value, tuple):
+        return _tuple([_default(item, names) for item in value])
+    if isinstance(value, float) and value - value != 0:
+        return f"{names.ours('float')}('{value}')"
+    value = value.item() if isinstance(value, np.generic) else value
+    return repr(value) if type(value) in (bool, int, float, complex, str) else "None"
+
+
+def _tuple(items: Sequence[str]) -> str:
+    return f"({', '.join(items)}{',' * (len(items) == 1)})"
+
+
+def _text(place: Place, names: Names) -> str:
+    return names.user(place.name) + "".join(f"[{step!r}]" for step in (*place.items, *place.fields))
+
+
+def unpacking(program: Program, names: Names) -> Iterator[str]:
+    """Call it last: it defines only the parameters that have been used by then."""
+    for name, place in program.convention.places.items() if program.convention else ():
+        if names.is_used(name) and (name != place.name or place.items or place.fields):
+            yield f"{names.user(name)} = {_text(place, names)}"
+
+
+def returned(form: Form, results: Sequence[str], names: Names) -> str:
+    match form:
+        case int():
+            return results[form]
+        case Place():
+            return _text(form, names)
+        case Literal(value):
+            return repr(value)
+        case Packed(items):
+            return _tuple([returned(item, results, names) for item in items])
+        case Assembled(dtype, ndim, fields):
+            pairs = ", ".join(f"{path!r}: {results[number]}" for path, number in fields)
+            plain = f"{names.ours('np')}.{np.dtype((np.void, dtype))!r}"
+            return f"{names.ours('records')}({plain}, {ndim}, {{{pairs}}})"

@@ -1,0 +1,151 @@
+"""Declares what a function is given, and the tables that it captures, as the Program's arrays and numbers."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from polyopt.errors import SourceError
+from polyopt.frontends.numpy.promotion import element_type
+from polyopt.frontends.python.emit.emitter import Emitter
+from polyopt.frontends.python.emit.integers import within
+from polyopt.frontends.python.fingerprints import Captured, fingerprint
+from polyopt.frontends.python.source.numba_names import without_numba
+from polyopt.frontends.python.values.named_tuples import NamedItems, stand_in
+from polyopt.frontends.python.values.tensors import Tensor, Value, describe, is_number, whole
+from polyopt.model.convention import Convention, Form, Literal, Packed, Place, Signature, items_of, parts
+from polyopt.model.dtypes import DType
+from polyopt.model.expr import ONE, Expr, cast, const
+from polyopt.model.program import Array, Parameter, Program, Role
+from polyopt.model.signature import ArgumentType, ArrayType, ConstantType, RecordType, TupleType
+
+_ONLY_OWN = "pass it as an argument, or name it in the kernel itself"
+
+
+class Inputs:
+    """`extent` declares the size of an argument's axis."""
+
+    def __init__(
+        self,
+        out: Emitter,
+        extent: Callable[[str, int], Expr],
+        types: Mapping[str, ArgumentType],
+        captured: Sequence[Captured],
+    ) -> None:
+        self._out, self._extent, self._types, self._captured = out, extent, types, captured
+        self.places: dict[str, Place] = {}
+        self.leaf_types: dict[str, ArgumentType] = {}
+        self._tables: dict[int, Value] = {}
+        self._optional: set[str] = set()  # the parameters that the Program has only if it uses them
+
+    def argument(self, name: str) -> Value:
+        return self._declared(name, Place(name), self._types[name])
+
+    def _fresh(self, wanted: str) -> str:
+        name = self._out.builder.fresh(wanted)
+        self._out.builder.reserve(name)
+        return name
+
+    def _declared(self, name: str, place: Place, kind: ArgumentType) -> Value:
+        builder = self._out.builder
+        if isinstance(kind, ConstantType):
+            if fingerprint(kind.value) != kind.fingerprint:
+                raise SourceError(f"what {name} captures changed while it was being compiled")
+            return without_numba(kind.value)
+        if isinstance(kind, TupleType):
+            labels = zip(kind.fields or range(len(kind.items)), items_of(place, kind), strict=True)
+            items = (self._declared(self._fresh(f"{name}_{label}"), *item) for label, item in labels)
+            return stand_in(kind.kind)(items)
+        if isinstance(kind, RecordType):
+            raise SourceError("structured arrays are not supported")
+        self.places[name], self.leaf_types[name] = place, kind
+        if isinstance(kind, ArrayType):
+            shape = tuple(ONE if n in kind.broadcast else self._extent(name, n) for n in range(kind.ndim))
+            return whole(builder.declare(Array(name, kind.dtype, shape, Role.ARGUMENT, kind.unit_axis)))
+        if kind.dtype.is_integer:
+            size = builder.size(name)
+            if kind.dtype is DType.INT32:
+                builder.learn(within(size, kind.dtype))
+            return Tensor(cast(size, kind.dtype), frozenset({kind}))
+        return Tensor(builder.declare(Array(name, kind.dtype, (), Role.SCALAR)).at(), frozenset({kind}))
+
+    def declare_tables(self) -> None:
+        """All are declared at the start, so that the Program and its fallback name them alike."""
+        for number, (wanted, table) in enumerate(self._captured):
+            if isinstance(table, np.ndarray) and _is_supported(table.dtype):
+                name, shape = self._fresh(wanted), tuple(map(const, table.shape))
+                axis = next((n for n in (-1, 0) if table.strides[n] == table.itemsize), None)
+                array = Array(name, element_type(table.dtype.newbyteorder("=")), shape, Role.ARGUMENT, axis)
+                self._tables[id(table)] = whole(self._out.builder.declare(array))
+                self.places[name] = Place(wanted, captured=number)
+                self._optional.add(name)
+
+    def table(self, array: np.ndarray[Any, Any]) -> Value:
+        if id(array) not in self._tables:
+            element_type(array.dtype)
+            raise SourceError(f"a call cannot find this array from outside the kernel: {_ONLY_OWN}")
+        return self._tables[id(array)]
+
+    def form(self, value: Value, leaves: list[Value]) -> Form:
+        """How to make a returned value from numbers and arrays, which are added to `leaves`."""
+        if isinstance(value, Tensor) or is_number(value):
+            leaves.append(value)
+            return len(leaves) - 1
+        if value is None or type(value) is str:
+            return Literal(value)
+        if isinstance(value, tuple):
+            like = self._place_of(value.kind) if isinstance(value, NamedItems) else None
+            return Packed(tuple(self.form(item, leaves) for item in value), like)
+        return self._place_of(value)
+
+    def _place_of(self, value: object) -> Place:
+        for number, (name, each) in enumerate(self._captured):
+            if each is value:
+                return Place(name, captured=number)
+        for place, kind in parts(self._types):
+            if value is (kind.kind if isinstance(kind, TupleType) else getattr(kind, "value", None)):
+                return place
+        if isinstance(value, type) and issubclass(value, tuple):
+            raise SourceError(f"a call cannot find the class {value.__name__}: {_ONLY_OWN}")
+        raise SourceError(f"a kernel returns numbers, arrays and tuples of them, not {describe(value)}")
+
+    def finished(self, program: Program, signature: inspect.Signature, result: Form | None) -> Program:
+        """The program with its parameters, and with a convention unless those are the function's."""
+        for name in program.arrays_written.intersection(self.places):
+            if self.places[name].captured is not None:
+                raise SourceError(
+                    f"{self.places[name].name} is from outside the kernel, and cannot be assigned to: "
+                    "pass it as an argument, or make a local copy",
+                    next(each.location for each in program.statements if name in each.arrays_written),
+                )
+        used = {access.array for each in program.statements for access in each.accesses}
+        used |= {*program.results, *(each.array for some in program.alternatives.values() for each in some)}
+        unused = self._optional - used
+        own = [each for each in signature.parameters.values() if each.name in self._types]
+        defaults = {each.name: each.default for each in own if each.default is not each.empty}
+        keywords = {each.name for each in own if each.kind is each.KEYWORD_ONLY}
+        convention = None
+        if result is not None or self.places != {name: Place(name) for name in self._types}:
+            types = {each.name: self._types[each.name] for each in own}
+            captured = [each for _, each in self._captured]
+            convention = Convention(
+                Signature(types, len(own) - len(keywords), defaults, captured), self.places, result
+            )
+        return replace(
+            program,
+            parameters=tuple(
+                Parameter(name, name in keywords, defaults.get(name))
+                for name in self.places
+                if name not in unused
+            ),
+            arrays={name: array for name, array in program.arrays.items() if name not in unused},
+            convention=convention,
+        )
+
+
+def _is_supported(dtype: np.dtype[Any]) -> bool:
+    return any((dtype.kind, dtype.itemsize) == (each.numpy.kind, each.numpy.itemsize) for each in DType)

@@ -1,0 +1,100 @@
+"""How a Python function is called, where that differs from its Program, which has only arrays and numbers.
+
+Each item of a tuple, each field of a structured array and each table that the function captures is a
+parameter of the Program, and a constant is none. Its results are the leaves of what the function returns.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from polyopt.model.signature import ArgumentType, ArrayType, ScalarType, TupleType
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a call finds an object: in a parameter of the function, or in something that it captures."""
+
+    name: str
+    items: tuple[int, ...] = ()  # subscripts of tuples
+    fields: tuple[str, ...] = ()  # and then of structured arrays
+    captured: int | None = None  # its number in `Signature.captured`
+
+
+@dataclass(frozen=True)
+class Literal:
+    value: str | None
+
+
+@dataclass(frozen=True)
+class Packed:
+    """A tuple. A named one has the place of its class, or of an instance."""
+
+    items: tuple[Form, ...]
+    like: Place | None = None
+
+
+@dataclass(frozen=True)
+class Assembled:
+    """A new structured array. Each of `fields` is a path of names, and the number of a result."""
+
+    dtype: np.dtype[Any]
+    ndim: int
+    fields: tuple[tuple[tuple[str, ...], int], ...]
+    is_read_only: bool  # Python would have returned a view
+
+
+# What the function returns. An integer is the number of one of the Program's results.
+Form = int | Place | Literal | Packed | Assembled
+
+
+@dataclass(frozen=True)
+class Signature:
+    """The function's own parameters, and the objects that a `Place` can refer to."""
+
+    types: Mapping[str, ArgumentType] = field(default_factory=dict)
+    positional: int = 0  # how many are not keyword-only
+    defaults: Mapping[str, Any] = field(default_factory=dict)
+    captured: Sequence[object] = ()
+
+
+@dataclass(frozen=True)
+class Convention:
+    """But for its `signature`, this is plain data, which the disk cache can hold."""
+
+    signature: Signature
+    places: Mapping[str, Place]  # of every parameter that the Program or its fallback may have
+    result: Form | None  # None if the function returns just what the Program does
+
+    def leaf_types(self, types: Mapping[str, ArgumentType]) -> dict[str, ArgumentType]:
+        """Of the Program's parameters that are the caller's own arrays and numbers."""
+        leaves = {place: kind for place, kind in parts(types) if isinstance(kind, ArrayType | ScalarType)}
+        return {name: leaves[place] for name, place in self.places.items() if place in leaves}
+
+    def with_leaf_types(self, leaves: Mapping[str, ArgumentType]) -> dict[str, ArgumentType]:
+        """The function's types, with some of the `leaf_types` changed."""
+        changed = {self.places[name]: kind for name, kind in leaves.items()}
+
+        def at(place: Place, kind: ArgumentType) -> ArgumentType:
+            if isinstance(kind, TupleType):
+                return replace(kind, items=tuple(at(*item) for item in items_of(place, kind)))
+            return changed.get(place, kind)
+
+        return {name: at(Place(name), kind) for name, kind in self.signature.types.items()}
+
+
+def items_of(place: Place, kind: TupleType) -> list[tuple[Place, ArgumentType]]:
+    return [(replace(place, items=(*place.items, n)), item) for n, item in enumerate(kind.items)]
+
+
+def parts(types: Mapping[str, ArgumentType]) -> Iterator[tuple[Place, ArgumentType]]:
+    """Each argument, and after a tuple its items."""
+    pending = [(Place(name), kind) for name, kind in reversed(list(types.items()))]
+    while pending:
+        place, kind = pending.pop()
+        yield place, kind
+        pending += reversed(items_of(place, kind)) if isinstance(kind, TupleType) else ()
