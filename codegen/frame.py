@@ -39,7 +39,7 @@ class Frame:
         slot = FAULT_EXTENT_SLOT + 1 + len(sizes)
         arrays = {}
         for array in program.arrays.values():
-            if array.role is Role.RESIZABLE and array.name in program.results:
+            if array.name in program.made:
                 arrays[array.name] = slot
                 slot += EXTENT_WORD + array.rank
             elif array.role not in (Role.TEMPORARY, Role.RESIZABLE):

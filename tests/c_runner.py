@@ -74,15 +74,30 @@ def _caller(program, function):
         given |= dict(zip((each.name for each in program.parameters), arguments, strict=False)) | keywords
         sizes = _sizes(program, given)
         values = {name: _value(program, name, given, sizes) for name in signature(program)}
-        status = function(*(_passed(value) for value in values.values()))
+        status = function(*(part for value in values.values() for part in _passed(value)))
         for name in program.arrays_written & given.keys():
             given[name][...] = values[name]
         if status:
             raise Stopped(Status(status))
-        results = tuple(given[name] if name in given else values[name][()] for name in program.results)
+        values |= {name: _adopted(program.arrays[name], *values[name]) for name in program.made}
+        results = tuple(
+            given[name] if name in given else _result(program, name, values) for name in program.results
+        )
         return results if program.returns_tuple or len(results) > 1 else results[0] if results else None
 
     return call
+
+
+def _adopted(array, address, shape):
+    data = ctypes.string_at(address, math.prod(shape) * array.dtype.itemsize)
+    ctypes.CDLL(None).free(address)
+    return np.frombuffer(data, array.dtype.numpy).reshape(shape)
+
+
+def _result(program, name, values):
+    if fields := program.lists.get(name):
+        return list(zip(*(values[field].tolist() for field in fields), strict=True))
+    return values[name].tolist() if name in program.lists else values[name][()]
 
 
 def _sizes(program, given):
@@ -117,6 +132,8 @@ def _value(program, name, given, sizes):
         return ctypes.c_int64(sizes.get(name, 0))
     if array.role is Role.SCALAR:
         return np.ctypeslib.as_ctypes_type(array.dtype.numpy)(array.dtype.numpy.type(given[name]).item())
+    if array.role is Role.RESIZABLE:
+        return ctypes.c_void_p(), np.zeros(array.rank, np.int64)
     if array.role is Role.OUTPUT:
         return np.empty([max(evaluate(extent, sizes), 0) for extent in array.shape], array.dtype.numpy)
     assert given[name].dtype == array.dtype.numpy
@@ -124,4 +141,6 @@ def _value(program, name, given, sizes):
 
 
 def _passed(value):
-    return ctypes.c_void_p(value.ctypes.data) if isinstance(value, np.ndarray) else value
+    if isinstance(value, tuple):
+        return [ctypes.byref(value[0]), *_passed(value[1])]
+    return [ctypes.c_void_p(value.ctypes.data) if isinstance(value, np.ndarray) else value]

@@ -75,15 +75,11 @@ def signature(program: Program) -> list[str]:
     if program.has_opaque_statements:  # they are calls, which touch the arrays themselves
         return [each.name for each in program.parameters if each.name in program.sizes]
     outputs = [name for name, array in program.arrays.items() if array.role is Role.OUTPUT]
-    outputs += _resizable_results(program)
+    outputs += program.made
     sizes = [name for name in program.sizes if name not in program.derived]
     positional = [parameter.name for parameter in program.parameters if not parameter.keyword_only]
     keywords = [parameter.name for parameter in program.parameters if parameter.name not in sizes]
     return list(dict.fromkeys([*positional, *keywords, *outputs, *sizes]))
-
-
-def _resizable_results(program: Program) -> list[str]:
-    return [name for name in dict.fromkeys(program.results) if program.arrays[name].role is Role.RESIZABLE]
 
 
 def local_names(function: ir.Function) -> list[str]:
@@ -183,7 +179,7 @@ def _contract(function: ir.Function, printer: ExpressionPrinter) -> str:
     ]
     overlap = "" if function.may_overlap else ", and one that is written overlaps no other"
     arrays = f" Arrays are dense and row-major{overlap}: {', '.join(shapes)}." if shapes else ""
-    if made := [f"*{printer.names[f'${name}.data']}" for name in _resizable_results(function.program)]:
+    if made := [f"*{printer.names[f'${name}.data']}" for name in function.program.made]:
         arrays += f" The caller must then free {' and '.join(made)}."
     text = textwrap.fill(f"/* Returns 0 on success.{arrays} */", WIDTH, subsequent_indent="   ")
     return text.replace("\0", " ")

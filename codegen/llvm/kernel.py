@@ -25,7 +25,7 @@ def emit_llvm(function: Function, target: Target, symbol: str = "polyopt_kernel"
     function = legal_ir(function, llvm_backend(target))
     module = Module(function, target, symbol)
     workspace = module.workspace
-    if workspace.on_heap or workspace.late or workspace.results:
+    if workspace.on_heap or workspace.late or function.program.made:
         body = f"@{symbol}.body"
         parameters = f"ptr %frame, ptr align {ALIGNMENT} %heap, ptr %records"
         _define_body(module, f"internal i32 {body}({parameters}) noinline")
@@ -78,7 +78,7 @@ def _define_owner(module: Module, body: str) -> None:
             with code.loop(constant(0, INDEX), table, workspace.record_bytes) as offset:
                 write(code, code.offset(heap, offset))
 
-    results = [routine.address(array.name) for array in workspace.results]
+    results = [routine.address(name) for name in module.function.program.made]
     for record in results:
         blocks.clear(code, record)
     each_record(blocks.clear)

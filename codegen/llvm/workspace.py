@@ -26,7 +26,7 @@ from polyopt.codegen.ir import (
 from polyopt.model.dtypes import DType
 from polyopt.model.expr import ONE, ZERO, Expr, cast, const, op
 from polyopt.model.linear import constant_value
-from polyopt.model.program import Array, Role
+from polyopt.model.program import Array
 
 ALIGNMENT = 64
 MAX_STACK_ARRAY_BYTES = 16 * 1024
@@ -49,9 +49,6 @@ class Workspace:
         self._body, program = function.body, function.program
         every = dict.fromkeys(node.array for node in nodes(self._body) if isinstance(node, Allocate))
         self.late = {array for array in every if is_allocated_late(array, program.sizes)}
-        self.results = [
-            a for a in program.arrays.values() if a.role is Role.RESIZABLE and a.name in program.results
-        ]
         # Whole cache lines, so that no two threads write to one.
         words = EXTENT_WORD + max((array.rank for array in self.late), default=0)
         self.record_bytes = -(-8 * words // ALIGNMENT) * ALIGNMENT

@@ -57,7 +57,11 @@ class _BodyWriter:
 
     def lines(self) -> list[str]:
         program, body = self._function.program, self._function.body
-        outputs = [array for array in program.arrays.values() if array.role is Role.OUTPUT]
+        outputs = [
+            array
+            for array in program.arrays.values()
+            if array.role is Role.OUTPUT or array.name in program.made
+        ]
         results = [self._result(name) for name in program.results]
         lines = [line for array in outputs for line in self._declaration(array, body)]
         lines += self._block(body)
@@ -71,6 +75,9 @@ class _BodyWriter:
 
     def _result(self, name: str) -> str:
         text = self._names.user(name)
+        if (fields := self._function.program.lists.get(name)) is not None:
+            columns = ", ".join(f"{self._names.user(each)}.tolist()" for each in fields or [name])
+            return f"[*{self._names.ours('zip')}({columns})]" if fields else columns
         for alternative in reversed(self._function.program.alternatives.get(name, ())):
             other = self._names.user(alternative.array)
             if alternative.start is not None:
@@ -79,7 +86,9 @@ class _BodyWriter:
                     f"{self._names.ours('np')}.dot({steps}, {other}.strides)" for steps in alternative.steps
                 ]
                 shape = [self._printer(extent) for extent in self._function.arrays[name].shape]
-                view = f"{other}[{corner}], {tuple_text(shape)}, {tuple_text(strides)}"
+                is_made = name in self._function.program.made
+                extents = f"{self._names.user(name)}.shape" if is_made else tuple_text(shape)
+                view = f"{other}[{corner}], {extents}, {tuple_text(strides)}"
                 other = f"{self._names.ours('np')}.lib.stride_tricks.as_strided({view})"
             when = alternative.when
             text = other if when == TRUE else f"{other} if {self._printer(when)} else {text}"
@@ -102,6 +111,10 @@ class _BodyWriter:
                 case ir.Let():
                     yield f"{self._names.user(node.variable)} = {self._printer(node.value)}"
                     yield from self._block(node.body)
+                case ir.Resize(end):
+                    extents = ", ".join(map(self._printer, end.indices))
+                    line = f"{self._names.user(end.array)}.resize({extents}, refcheck=False)"
+                    yield _commented(line, node.statement)
                 case ir.Allocate():
                     yield from self._declaration(node.array, node.body)
                     yield from self._block(node.body)
@@ -111,7 +124,8 @@ class _BodyWriter:
     def _declaration(self, array: Array, scope: ir.Block) -> Iterator[str]:
         name = self._names.user(array.name)
         if not is_variable(array):
-            extents = [self._printer(simplify(extent, self._known_sizes)) for extent in array.shape]
+            sizes = (ZERO,) * array.rank if array.role is Role.RESIZABLE else array.shape
+            extents = [self._printer(simplify(extent, self._known_sizes)) for extent in sizes]
             shape = extents[0] if len(extents) == 1 else tuple_text(extents)
             yield f"{name} = {self._names.ours('np')}.empty({shape}, {self._printer.type_name(array.dtype)})"
         elif self._is_deep or not _is_set_before_use(array, scope):

@@ -153,6 +153,16 @@ class Program:
     location: Location | None = None
     # For a result that is a view, or whose type depends on the path. The first that applies is returned.
     alternatives: Mapping[str, tuple[Alternative, ...]] = field(default_factory=dict)
+    # The resizable results that Python is given as lists. A list of tuples has an array for each field.
+    lists: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+
+    @cached_property
+    def made(self) -> tuple[str, ...]:
+        """The resizable arrays whose memory the caller is given."""
+        others = (each.array for some in self.alternatives.values() for each in some)
+        returned = {*self.results, *others}.union(*self.lists.values())
+        return tuple(a.name for a in self.arrays.values() if a.role is Role.RESIZABLE and a.name in returned)
+
     convention: Convention | None = None  # if the source is not called with just these parameters and results
 
     @cached_property

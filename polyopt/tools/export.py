@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 from polyopt.codegen.c.faults import STATUSES, Status
 from polyopt.codegen.c.function import function_head, is_pointer, signature
 from polyopt.codegen.c.names import Names, function_name
-from polyopt.codegen.frame import THREADS_SLOT, KernelModule
+from polyopt.codegen.frame import ADDRESS_WORD, EXTENT_WORD, THREADS_SLOT, KernelModule
 from polyopt.codegen.llvm import emit_llvm
 from polyopt.codegen.llvm.builder import type_of
 from polyopt.codegen.llvm.routine import raw_type
@@ -104,6 +104,8 @@ class _Entry(Checks):
 
     def _declaration(self, name: str) -> str:
         array = self._contract.arrays.get(name)
+        if name in self._contract.made:
+            return f"ptr {self._parameters[name]}, ptr {self._parameters[name]}.shape"
         kind = "ptr" if is_pointer(array) else raw_type(array) if array else type_of(INDEX)
         return f"{kind} {self._parameters[name]}"
 
@@ -138,6 +140,19 @@ class _Entry(Checks):
 
     def _run(self, module: KernelModule) -> None:
         fault, status = self.let(f"call i32 @{module.symbol}(ptr %frame)"), "0"
+        done = self.fresh()
+        self.require(self.let(f"icmp eq i32 {fault}, 0"), otherwise=done)
+        for name in self._contract.made:
+            slot, given = self._contract.frame.arrays[name], self._parameters[name]
+            places = {slot + ADDRESS_WORD: given}
+            for axis in range(self._contract.arrays[name].rank):
+                places[slot + EXTENT_WORD + axis] = self.let(
+                    f"getelementptr i64, ptr {given}.shape, i64 {axis}"
+                )
+            for word, place in places.items():
+                self.do(f"store i64 {self.let(f'load i64, ptr {self.frame_slot(word)}')}, ptr {place}")
+        self.do(f"br label %{done}")
+        self.label(done)
         for number, reason in enumerate(module.faults, 1):
             is_it = self.let(f"icmp eq i32 {fault}, {number}")
             status = self.let(f"select i1 {is_it}, i32 {STATUSES[reason.kind].value}, i32 {status}")
@@ -180,6 +195,8 @@ def _header(name: str, program: Program, target: Target) -> str:
         sign=HEADER_SIGN,
         machine=f"{target.cpu} ({target.triple})",
         statuses=",\n".join(f"    {status.identifier} = {status.value}" for status in Status),
-        shapes="".join(shapes),
+        shapes="".join(
+            [*shapes, *(f"\n     *{names[f'${each}.data']}, to be freed" for each in program.made)]
+        ),
         prototype=function_head(name, program, names, restrict=False) + ";",
     )

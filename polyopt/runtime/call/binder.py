@@ -207,8 +207,8 @@ class Call:
                 step *= shape[axis]
         return found
 
-    def run(self, execute: Callable[[NDArray[np.int64]], None], threads: int) -> Any:
-        """Call `execute` with the filled frame, and return what the program returns."""
+    def run(self, execute: Callable[[NDArray[np.int64]], Sequence[Any]], threads: int) -> Any:
+        """What the program returns. `execute` takes the filled frame, and gives each of `contract.made`."""
         copied = self.copied_arguments()
         if copied and (shared := set(self._violating(NoSelfOverlap, Disjoint)).intersection(copied)):
             raise ArgumentError(
@@ -226,7 +226,8 @@ class Call:
             if output.name not in self._out or output.name in unusable:
                 storage[output.name] = _allocate(output, shape_at(output, self.sizes))
         try:
-            execute(self._frame(storage, threads))
+            made = execute(self._frame(storage, threads))
+            storage.update(zip(self.contract.made, made, strict=True))
         finally:
             for name in self.contract.written.intersection(copied):
                 self.arrays[name][...] = storage[name]

@@ -23,6 +23,8 @@ class Contract:
     results: tuple[str, ...]
     returns_tuple: bool
     alternatives: Mapping[str, tuple[Alternative, ...]]
+    made: tuple[str, ...]
+    lists: Mapping[str, tuple[str, ...]]
     frame: Frame
     conditions: Conditions
     guard: Guard = field(default_factory=Guard)  # which of the valid calls this code takes
@@ -38,6 +40,8 @@ class Contract:
             program.results,
             program.returns_tuple,
             dict(program.alternatives),
+            program.made,
+            dict(program.lists),
             Frame.of(program),
             Conditions.of(program, source),
         )

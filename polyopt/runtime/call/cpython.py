@@ -42,7 +42,16 @@ _PYTHON_FUNCTIONS = (
 # Places in NumPy's table of functions.
 _NUMPY_FUNCTIONS = {"PyArray_Scalar": 60, "PyArray_New": 93, "PyArray_SetBaseObject": 282}
 # The 8-byte words that an entry finds in the first item of its `self`.
-TABLE = ("kernel", "threads", "least_work", "on_fault", *_OBJECTS, *_PYTHON_FUNCTIONS, *_NUMPY_FUNCTIONS)
+TABLE = (
+    "kernel",
+    "threads",
+    "least_work",
+    "on_fault",
+    "adopt",
+    *_OBJECTS,
+    *_PYTHON_FUNCTIONS,
+    *_NUMPY_FUNCTIONS,
+)
 
 _METH_FASTCALL = 0x80
 _NAME = b"entry"
@@ -101,14 +110,15 @@ def builtin_function(
     threads: int,
     least_work: int,
     on_fault: Callable[[int, int, int], None],
+    adopt: object,
     keep_alive: object,
 ) -> Callable[..., Any]:
     """The entry at `address` as a Python function."""
-    table = struct.pack(f"{len(TABLE)}Q", kernel, threads, least_work, id(on_fault), *_addresses())
+    table = struct.pack(f"{len(TABLE)}Q", kernel, threads, least_work, id(on_fault), id(adopt), *_addresses())
     # Bytes, unlike ctypes objects, are never cleared by the cycle collector while the function needs them.
     definition = struct.pack("4Q", id(_NAME) + FIRST_BYTE, address, _METH_FASTCALL, 0)
     new = _api("PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
     function: Callable[..., Any] = new(
-        id(definition) + FIRST_BYTE, (table, definition, on_fault, keep_alive), None
+        id(definition) + FIRST_BYTE, (table, definition, on_fault, adopt, keep_alive), None
     )
     return function

@@ -26,6 +26,7 @@ def entry_text(contract: Contract, types: Mapping[str, ArgumentType]) -> str:
     body = "\n".join(_Writer(contract, types).write())
     return (
         f'{DECLARATIONS}\n@fault_format = private constant [4 x i8] c"iLL\\00"\n'
+        '@address_format = private constant [2 x i8] c"L\\00"\n'
         f"define ptr @{SYMBOL}(ptr %self, ptr %args, i64 %count) nounwind {{\n{body}\n}}\n"
     )
 
@@ -55,7 +56,7 @@ class _Writer(Checks):
         names = dict.fromkeys([*(output.name for output in contract.outputs), *contract.results])
         self._owned = {name: f"%owned{n}" for n, name in enumerate(names)}
         self._chosen = {name: f"%chosen{n}" for n, name in enumerate(contract.alternatives)}
-        self._owned |= {place: place for place in self._chosen.values()}
+        self._owned |= {place: place for place in (*self._chosen.values(), *["%made"] * bool(contract.made))}
 
     def write(self) -> list[str]:
         contract = self._contract
@@ -73,6 +74,8 @@ class _Writer(Checks):
         self.fill_frame(contract, self._views)
         self._prepare_alternatives()
         self._run()
+        if contract.made:
+            self._adopt()
         self._leave(self._result(has_out))
         self.label("exhausted")
         self._call("void", "PyErr_Clear")
@@ -89,7 +92,13 @@ class _Writer(Checks):
 
     def _prologue(self) -> None:
         outputs = self._contract.outputs
-        rank = max((output.rank for output in outputs), default=0)
+        rank = max(
+            (
+                array.rank
+                for array in (*outputs, *map(self._contract.arrays.__getitem__, self._contract.made))
+            ),
+            default=0,
+        )
         self.do(f"%frame = alloca [{self._contract.frame.slots} x i64]")
         self.do(f"%shape = alloca [{rank} x i64]")
         self.do(f"%strides = alloca [{rank} x i64]")
@@ -280,6 +289,17 @@ class _Writer(Checks):
         )
         self.do("br label %fail")
         self.label(finished)
+
+    def _adopt(self) -> None:
+        contract, frame = self._contract, self.let("ptrtoint ptr %frame to i64")
+        arguments = f"ptr {self._known('adopt')}, ptr @address_format, i64 {frame}"
+        made = self._call("ptr (ptr, ptr, ...)", "PyObject_CallFunction", arguments)
+        self.do(f"store ptr {made}, ptr %made")
+        self.require(self.let(f"icmp ne ptr {made}, null"), otherwise="fail")
+        for number, name in enumerate(contract.made):
+            self._objects[name] = self._field("ptr", made, cpython.FIRST_ITEM + 8 * number)
+            if contract.alternatives and name not in contract.lists:
+                self._read_array(contract.arrays[name], self._objects[name])
 
     def _result(self, has_out: str) -> str:
         contract = self._contract

@@ -20,6 +20,7 @@ from polyopt.model.expr import Expr
 from polyopt.model.linear import evaluate
 from polyopt.model.signature import ArgumentType
 from polyopt.runtime.call import cpython, entry
+from polyopt.runtime.call.adoption import Adopter
 from polyopt.runtime.call.binder import Call
 from polyopt.runtime.call.contract import Contract
 from polyopt.runtime.call.faults import fault_error
@@ -87,6 +88,7 @@ class Executable:
         self._threads = threads
         self._workspace_bytes = code.workspace_bytes
         self._on_fault = partial(_raise_fault, code.faults)
+        self._adopt = Adopter(code.contract)
         self._library = load_object(code.kernel, [code.symbol])
         address = self._library.address(code.symbol)
         self._kernel = _KERNEL(address)
@@ -99,15 +101,16 @@ class Executable:
             return None
         start, libraries = self._entry.address(entry.SYMBOL), (self._entry, self._library)
         return cpython.builtin_function(
-            start, self._address, self._threads, least_work, self._on_fault, libraries
+            start, self._address, self._threads, least_work, self._on_fault, self._adopt, libraries
         )
 
     def run(self, call: Call) -> Any:
         return call.run(self._execute, self._threads)
 
-    def _execute(self, frame: NDArray[np.int64]) -> None:
+    def _execute(self, frame: NDArray[np.int64]) -> tuple[Any, ...]:
         if fault := self._kernel(frame.ctypes.data):
             self._on_fault(fault, int(frame[FAULT_INDEX_SLOT]), int(frame[FAULT_EXTENT_SLOT]))
+        return self._adopt(frame.ctypes.data) if self.contract.made else ()
 
     def workspace_bytes(self, call: Call) -> int:
         return evaluate(self._workspace_bytes, {**call.sizes, THREADS.name: self._threads})
