@@ -19,7 +19,7 @@ from polyopt.frontends.python.source.function import (
     source_of,
 )
 from polyopt.model.dtypes import BOOL, INDEX, DType
-from polyopt.model.signature import ArgumentType, ArrayType, ScalarType
+from polyopt.model.signature import ArgumentType, ArrayType, ScalarType, TupleType
 
 _BITWISE = (ast.BitAnd, ast.BitOr, ast.BitXor, ast.LShift, ast.RShift)
 _TAKE_SIZES = {"range", "zeros", "ones", "empty", "arange", "eye", "identity"}
@@ -49,6 +49,7 @@ class _Use:
     likely_rank: int = 0  # if nothing shows a rank
     is_integer: bool = False
     is_flag: bool = False
+    items: tuple[_Use, ...] = ()  # of the names that it is unpacked into
 
 
 def guess_types(function: Any, dtype: DType) -> dict[str, ArgumentType]:
@@ -74,6 +75,13 @@ def _text(annotation: object) -> str:
 
 def _guess(annotation: str, use: _Use, dtype: DType) -> ArgumentType:
     """An annotation is read as text: `int`, `np.float32`, `"float32[:, :]"`, `NDArray[np.uint8]`."""
+    if listed := re.fullmatch(r"(?:typing\.)?[tT]uple\[(.*)\]", annotation):
+        texts = [text.strip(" '") for text in re.findall(r"(?:[^,[]|\[[^]]*\]+)+", listed[1])]
+        texts = [texts[0]] * (len(use.items) or 2) if texts[-1:] == ["..."] else texts
+        uses = use.items if len(use.items) == len(texts) else [_Use()] * len(texts)
+        return TupleType(tuple(_guess(*item, dtype) for item in zip(texts, uses, strict=True)))
+    if use.items and not (annotation or use.rank or use.likely_rank):
+        return TupleType(tuple(_guess("", item, dtype) for item in use.items))
     named = re.findall(r"\b(?:u?int(?:8|16|32|64)|float(?:32|64)|bool)(?=_?\b)", annotation)
     axes = re.search(r"\[([:,\s1]+)\]", annotation)
     is_array = bool(axes) or "array" in annotation.lower()
@@ -151,6 +159,10 @@ class _Uses(ast.NodeVisitor):
                 self._note_assignment(*pair)
         elif isinstance(target, ast.Tuple) and isinstance(value, ast.Attribute) and value.attr == "shape":
             self._has_rank(value.value, len(target.elts))
+        elif isinstance(target, ast.Tuple) and isinstance(value, ast.Name) and value.id in self.parameters:
+            names = list(map(ast.unparse, target.elts))
+            self.parameters[value.id].items = tuple(self.parameters.setdefault(n, _Use()) for n in names)
+            self._rows |= {name: (name, 0) for name in names}
         elif isinstance(target, ast.Name):
             self._values.setdefault(target.id, []).append(value)
             if (row := self._row(value)) and target.id not in self.parameters:

@@ -21,7 +21,7 @@ from polyopt.frontends.python import guess_types, parse
 from polyopt.kernel import Kernel
 from polyopt.model.dtypes import DType
 from polyopt.model.program import Program, fresh_name
-from polyopt.model.signature import ArgumentType, ArrayType
+from polyopt.model.signature import ArgumentType, ArrayType, ScalarType, TupleType
 from polyopt.schedule.schedule import Schedule
 from polyopt.schedule.tensorize.intrinsics import Intrinsic
 from polyopt.target import Target
@@ -143,4 +143,7 @@ def _python_subject(value: Any, options: argparse.Namespace, intrinsics: Mapping
 def _type_text(argument: ArgumentType) -> str:
     if isinstance(argument, ArrayType):
         return f"{argument.dtype}[{', '.join(':' * argument.ndim)}]"
+    if isinstance(argument, TupleType):
+        return f"tuple[{', '.join(map(_type_text, argument.items))}]"
+    assert isinstance(argument, ScalarType)
     return str(argument.dtype).removesuffix("64") if argument.weak else str(argument.dtype)

@@ -7,8 +7,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from enum import Enum
-from functools import reduce
-from operator import getitem
 from typing import Any
 
 import numpy as np
@@ -26,8 +24,14 @@ _RECORD_TYPES = (np.ndarray, np.recarray, np.void, np.record)
 
 def find(convention: Convention, place: Place, values: Mapping[str, Any]) -> Any:
     found = values[place.name] if place.captured is None else convention.signature.captured[place.captured]
-    found = reduce(getitem, place.items, found)
-    return reduce(getitem, place.fields, np.asarray(found)) if place.fields else found
+    found = part_at(found, place.items)
+    return part_at(np.asarray(found), place.fields) if place.fields else found
+
+
+def part_at(whole: Any, path: Sequence[int | str]) -> Any:
+    for step in path:
+        whole = whole[step]
+    return whole
 
 
 def flattened(convention: Convention | None, values: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -95,7 +99,7 @@ def _packed(like: Any, items: tuple[Any, ...]) -> Any:
 def _assembled(form: Assembled, results: Sequence[Any]) -> Any:
     records = np.zeros(np.shape(results[form.fields[0][1]])[: form.ndim], form.dtype)
     for path, number in form.fields:
-        reduce(getitem, path, records)[...] = results[number]
+        part_at(records, path)[...] = results[number]
     records.flags.writeable = not form.is_read_only
     return records if form.ndim else records[()]
 

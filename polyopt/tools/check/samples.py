@@ -5,8 +5,7 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import partial, reduce
-from operator import getitem
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,7 +19,7 @@ from polyopt.model.expr import Cast, Checked, Op, loads, walk
 from polyopt.model.linear import evaluate
 from polyopt.model.program import Array, Program, Role
 from polyopt.model.signature import ArgumentType, ConstantType, RecordType, TupleType
-from polyopt.runtime.call.adapter import map_leaves
+from polyopt.runtime.call.adapter import map_leaves, part_at
 from polyopt.runtime.call.sizes import shape_at
 
 Values = dict[str, Any]  # the source's arguments by name
@@ -82,7 +81,7 @@ def _built(convention: Convention, leaves: Values, place: Place, kind: ArgumentT
         return found[()]
     records = np.zeros(next((value.shape[: kind.ndim] for value in found.values()), ()), kind.dtype)
     for path, value in found.items():
-        reduce(getitem, path, records)[...] = value
+        part_at(records, path)[...] = value
     return records.view(np.recarray)
 
 

@@ -13,6 +13,8 @@ import pytest
 
 import polyopt as po
 from polyopt.compiled import Compiled
+from polyopt.frontends.python import guess_types, parse
+from polyopt.model.dtypes import DType
 from tests.frontends.python.agreement import agrees, assert_same, data, defined, refusal
 
 Grid = namedtuple("Grid", "values step")
@@ -207,6 +209,17 @@ def test_named_tuples_are_tuples():
 def test_other_arguments_say_what_to_pass(argument, message):
     with pytest.raises(po.ArgumentError, match=message):
         po.kernel(lambda p: p[0])(copy.copy(argument))
+
+
+def test_tuples_are_guessed_for_the_command_line():
+    def f(arrays, window, scale: "tuple[float32[:, :], float]"):  # noqa: F821
+        x, y = arrays
+        low, high = window
+        y[low:high] = x[0, low:high] * scale[0][0, 0] + scale[1]
+
+    compiled = po.compile(parse(f, guess_types(f, DType.FLOAT64)))
+    ours, theirs = (((data(2, 5), data(5)), (1, 4), (data(1, 1, dtype="f4"), 0.5)) for _ in range(2))
+    assert_same((compiled(*ours), ours), (f(*theirs), theirs))
 
 
 def test_refusals():
