@@ -19,24 +19,26 @@ from polyopt.codegen.passes.loop_ranges import (
 )
 from polyopt.codegen.passes.sum_blocks import updates
 from polyopt.model.analysis.summation import Summation
-from polyopt.model.expr import ONE, ZERO, Expr, Load, Var, all_of, const, fill, op, select
+from polyopt.model.expr import ONE, TRUE, ZERO, Expr, Load, Var, all_of, const, fill, op, select
 from polyopt.model.linear import simplify
 from polyopt.model.program import Array, Role
 from polyopt.model.tree import LoopKind
 
-UNEVEN_RUNS = 16  # for each thread, where iterations differ in work and the partial results are scalars
+UNEVEN_RUNS = 16  # for each thread, where iterations differ in work and copies are cheap
 LANES, MERGED_CHUNK = 8, 64  # elements
-LEAST_MERGED_FOR_THREADS = 30_000
 OPERATIONS_PER_ELEMENT = 16  # of a scatter, for each element of each copy
 
 
 @dataclass(frozen=True)
 class _Copy:
-    """The part of an array that a reduction may touch, once for each run of iterations."""
+    """The part of an array that a reduction may touch. It is then `repeated` for each run of iterations."""
 
     original: Array
     fixed: tuple[Expr | None, ...]  # the subscript of each axis along which it never moves
     array: Array
+
+    def repeated(self, count: Expr) -> _Copy:
+        return replace(self, array=replace(self.array, shape=(count, *self.array.shape)))
 
     def private(self, run: Expr, element: Load) -> Load:
         moving = (index for index, fixed in zip(element.indices, self.fixed, strict=True) if fixed is None)
@@ -52,29 +54,15 @@ class _Copy:
         return all_of(*(all_of(op("ge", i, ZERO), op("lt", i, extent)) for i, extent in axes if i))
 
 
-def with_thread_partials(loop: ir.For, function: ir.Function, operations: Expr) -> ir.Block:
+def with_thread_partials(loop: ir.For, function: ir.Function, operations: Expr, least_work: int) -> ir.Block:
+    """`operations` is the work that may pay for copies, and `least_work` is what pays for threads."""
     serial = replace(loop, kind=LoopKind.SERIAL, partials=())
-    copies = [_copies(loop, partial, function, ir.THREADS) for partial in loop.partials]
-    if not all(copies):
+    parts = [_parts(loop, partial, function) for partial in loop.partials]
+    if not all(parts):
         return (serial,)
-    most: Expr = ir.THREADS
-    inner = (node for node in ir.nodes(loop.body) if isinstance(node, ir.For))
-    is_uneven = any(loop.variable in trip_count(node).variables for node in inner)
-    if is_uneven and all(copy.array.rank == 1 for state in copies for copy in state):
-        most = ir.THREADS * UNEVEN_RUNS
-        copies = [_copies(loop, partial, function, most) for partial in loop.partials]
-    targets = (e for partial in loop.partials for state in _states(loop.body, partial) for e in state)
-    is_scatter = not all(map(is_affine, targets)) and operations.variables <= {*function.program.sizes}
-    if is_scatter:
-        # The array may be far larger than the part that is reached, so the work must pay for each copy.
-        elements = reduce(
-            operator.add, (reduce(operator.mul, c.array.shape[1:], ONE) for s in copies for c in s)
-        )
-        most = op(
-            "min", most, op("max", operations, ZERO) // op("max", elements * OPERATIONS_PER_ELEMENT, ONE)
-        )
-        copies = [_copies(loop, partial, function, most) for partial in loop.partials]
-    run, runs = Var(f"{loop.variable}$run"), select(loop.worth_threads, most, ONE)
+    most, runs, is_split = _runs(loop, [part for state in parts for part in state], operations, least_work)
+    copies = [[part.repeated(most) for part in state] for state in parts]
+    run = Var(f"{loop.variable}$run")
     start, stop = (loop.start + trip_count(loop) * n // runs * loop.step for n in (run, run + 1))
     work: ir.Block = (ir.For(loop.variable, start, stop, loop.step, loop.body),)
     merges: ir.Block = ()
@@ -83,7 +71,7 @@ def with_thread_partials(loop: ir.For, function: ir.Function, operations: Expr) 
         work = (*_cleared(state, run, partial), *_redirected(work, state, run, partial))
         match _merged(state, run, partial, loop):
             case (ir.For(kind=LoopKind.VECTOR) as row,):
-                shared_merges += (_by_chunks(row, run, runs),)
+                shared_merges += (_by_chunks(row, run, runs, least_work),)
             case block:
                 merges += block
     result: ir.Block = (
@@ -93,16 +81,35 @@ def with_thread_partials(loop: ir.For, function: ir.Function, operations: Expr) 
     )
     for copy in (copy for state in copies for copy in state):
         result = (ir.Allocate(copy.array, result),)
-    return (
-        guarded(all_of(loop.worth_threads, op("gt", most, ONE)), result, (serial,)) if is_scatter else result
-    )
+    return guarded(is_split, result, (serial,))
 
 
-def _by_chunks(row: ir.For, run: Var, runs: Expr) -> ir.For:
+def _runs(loop: ir.For, parts: list[_Copy], operations: Expr, least_work: int) -> tuple[Expr, Expr, Expr]:
+    """How many copies to make, how many runs to cut the loop into, and whether to do so at all."""
+    inner = (node for node in ir.nodes(loop.body) if isinstance(node, ir.For))
+    is_uneven = not loop.is_static or any(loop.variable in trip_count(node).variables for node in inner)
+    if not any(part.array.shape for part in parts):
+        most = ir.THREADS * (UNEVEN_RUNS if is_uneven else 1)
+        # Where data decides the work, the loop may take threads whatever its estimate says.
+        fewest = ONE if loop.is_static else ir.THREADS * 2 - 1
+        return most, select(loop.worth_threads, most, fewest), TRUE
+    targets = (e for partial in loop.partials for state in _states(loop.body, partial) for e in state)
+    if loop.is_static and all(map(is_affine, targets)):
+        return ir.THREADS, select(loop.worth_threads, ir.THREADS, ONE), TRUE
+    # A scatter's array may be far larger than the part that is reached, so the work must pay for each copy.
+    elements = reduce(operator.add, (reduce(operator.mul, part.array.shape, ONE) for part in parts))
+    paid = op("max", operations, ZERO) // op("max", elements * OPERATIONS_PER_ELEMENT, ONE)
+    most = op("min", ir.THREADS, paid)
+    if not loop.is_static:
+        most = op("max", most, op("min", (ir.THREADS - 1) * UNEVEN_RUNS, paid // UNEVEN_RUNS))
+    return most, most, all_of(simplify(op("ge", operations, const(least_work))), op("gt", most, ONE))
+
+
+def _by_chunks(row: ir.For, run: Var, runs: Expr, least_work: int) -> ir.For:
     """With many threads, merging a row takes as long as their work, so they share that too."""
     chunk = Var(f"{row.variable}$chunk")
     part = replace(row, start=chunk, stop=op("min", chunk + MERGED_CHUNK, row.stop))
-    worth = op("ge", runs * row.stop, const(LEAST_MERGED_FOR_THREADS))
+    worth = op("ge", runs * row.stop, const(least_work))
     body = (ir.For(run.name, ZERO, runs, 1, (part,)),)
     return ir.For(chunk.name, ZERO, row.stop, MERGED_CHUNK, body, LoopKind.PARALLEL, worth_threads=worth)
 
@@ -117,7 +124,7 @@ def _states(block: ir.Block, partial: ir.Partial) -> list[list[Load]]:
     return [[target for target in assign.targets if isinstance(target, Load)] for assign in assigns]
 
 
-def _copies(loop: ir.For, partial: ir.Partial, function: ir.Function, count: Expr) -> list[_Copy]:
+def _parts(loop: ir.For, partial: ir.Partial, function: ir.Function) -> list[_Copy]:
     """One for each part of the state, or none if the parts are not laid out alike."""
     varying = varying_in(loop)
     states = _states(loop.body, partial)
@@ -129,10 +136,7 @@ def _copies(loop: ir.For, partial: ir.Partial, function: ir.Function, count: Exp
         fixed = tuple(
             a[0] if len(set(a)) == 1 and is_fixed(original.at(a[0]), varying) else None for a in axes
         )
-        shape = (
-            count,
-            *(extent for extent, index in zip(original.shape, fixed, strict=True) if not index),
-        )
+        shape = tuple(extent for extent, index in zip(original.shape, fixed, strict=True) if not index)
         name = f"{original.name}${loop.variable}$partial{number or ''}{tag}"
         copies.append(_Copy(original, fixed, Array(name, original.dtype, shape, Role.TEMPORARY)))
     for state in states:

@@ -20,9 +20,11 @@ from polyopt.codegen.ir import (
     While,
     inner_blocks,
     map_blocks,
+    nodes,
+    own_expressions,
     rewrite_nodes,
 )
-from polyopt.codegen.passes.loop_ranges import binding, guarded, is_monotonic, trip_count
+from polyopt.codegen.passes.loop_ranges import binding, depends_on_data, guarded, is_monotonic, trip_count
 from polyopt.codegen.passes.thread_partials import with_thread_partials
 from polyopt.model.expr import (
     SLOW_OPERATIONS,
@@ -33,6 +35,7 @@ from polyopt.model.expr import (
     Op,
     Var,
     const,
+    may_fault,
     op,
     operands,
     substitute,
@@ -46,27 +49,34 @@ LEAST_WORK_FOR_THREADS = 30_000
 SLOW_OPERATION_COST = 12
 LARGEST_ESTIMATE = 60  # nodes; past this, a tile is taken to be full
 LARGEST_SAMPLE = 400  # nodes; samples grow several times over with each loop of a skewed tile
-USUAL_LENGTH = 32
-_UNKNOWN = Var("$unknown")
+USUAL_LENGTH = 32  # of a loop whose bounds say nothing
+USUAL_DATA_LENGTH = 8  # of one that data ends; if it is longer, a call finds that out as it runs
+_UNKNOWN, _DATA = Var("$unknown"), Var("$data")
 
 
 def prepare_threads(function: Function, backend: Backend) -> Block:
-    def prepared(block: Block) -> Block:
-        return tuple(new for node in block for new in visit(node))
+    def prepared(block: Block, is_repeated: bool) -> Block:
+        return tuple(new for node in block for new in visit(node, is_repeated))
 
-    def visit(node: Stmt) -> Block:
-        if not isinstance(node, For) or node.kind is LoopKind.SERIAL:
-            return (map_blocks(node, prepared),)
-        if node.kind is not LoopKind.PARALLEL:
-            return (map_blocks(node, _on_one_thread if node.kind is LoopKind.VECTOR else prepared),)
+    def visit(node: Stmt, is_repeated: bool) -> Block:
+        if isinstance(node, For) and node.kind is LoopKind.VECTOR:
+            return (map_blocks(node, _on_one_thread),)
+        if not isinstance(node, For) or node.kind is not LoopKind.PARALLEL:
+            return (
+                map_blocks(node, partial(prepared, is_repeated=is_repeated or isinstance(node, For | While))),
+            )
         work = _work((node,), {})
         worth = simplify(op("ge", work, const(LEAST_WORK_FOR_THREADS)))
         grains = simplify(work) // max(LEAST_WORK_FOR_THREADS // 2, 1)
         loop = _collapsed(node)
         loop = replace(loop, body=_on_one_thread(loop.body), worth_threads=worth)
-        return _with_grains(with_thread_partials(loop, function, work) if loop.partials else (loop,), grains)
+        if not loop.partials:
+            return _with_grains((loop,), grains)
+        if not is_repeated and any(isinstance(each, While) for each in nodes(loop.body)):
+            work *= USUAL_LENGTH  # a few needless copies cost less than a long `while` on one thread
+        return _with_grains(with_thread_partials(loop, function, work, LEAST_WORK_FOR_THREADS), grains)
 
-    return prepared(function.body)
+    return prepared(function.body, False)
 
 
 def _with_grains(block: Block, grains: Expr) -> Block:
@@ -132,25 +142,35 @@ def _work(block: Block, samples: Mapping[str, Expr]) -> Expr:
             if node.window and (trips.size > LARGEST_ESTIMATE or sample.size > LARGEST_ESTIMATE):
                 trips, sample = const(node.window[1] - node.window[0] + 1), const(sum(node.window) // 2)
             elif trips.size > LARGEST_SAMPLE or _UNKNOWN.name in trips.variables:
-                trips = const(_full_length(node))
+                trips = const(_full_length(node, USUAL_LENGTH))
+            elif _DATA.name in trips.variables:
+                trips = const(_full_length(node, USUAL_DATA_LENGTH))
             sample = _UNKNOWN if sample.size > LARGEST_SAMPLE else sample
             work = trips * _work(node.body, {**samples, node.variable: sample})
             total += work // min(node.width, 4) if node.kind is LoopKind.VECTOR else work
+        elif isinstance(node, While):
+            total += _work(node.body, {**samples, node.variable: _DATA}) * USUAL_DATA_LENGTH
+        elif isinstance(node, Let):
+            value = substitute(node.value, samples)
+            is_known = not (depends_on_data(value) or may_fault(value)) and value.size <= LARGEST_ESTIMATE
+            total += _work(node.body, {**samples, node.variable: value if is_known else _DATA}) + 1
+        elif node.may_break:  # the test may be all that the loop does
+            total += sum(map(_cost, walk(*own_expressions(node))))
+            total += _work(tuple(each for inner in inner_blocks(node) for each in inner), samples)
         else:
-            unknown = {node.variable: _UNKNOWN} if isinstance(node, Let | While) else {}
             for inner in inner_blocks(node)[:1]:
-                total += _work(inner, {**samples, **unknown})
+                total += _work(inner, samples)
     return total
 
 
-def _full_length(loop: For) -> int:
+def _full_length(loop: For, usual: int) -> int:
     """The iterations in a whole tile, from a pair of bounds that are a constant apart."""
     low, high = (loop.start, loop.stop) if loop.step > 0 else (loop.stop, loop.start)
     spans = (constant_value(b - a) for a in operands(low, "max") for b in operands(high, "min"))
-    return max(min(filter(None, spans), default=USUAL_LENGTH) // abs(loop.step), 1)
+    return max(min(filter(None, spans), default=usual) // abs(loop.step), 1)
 
 
 def _cost(node: Expr) -> int:
-    if isinstance(node, Op) and node.dtype.is_float:
-        return SLOW_OPERATION_COST if node.name in SLOW_OPERATIONS else 1
+    if isinstance(node, Op):
+        return SLOW_OPERATION_COST if node.name in SLOW_OPERATIONS else int(node.dtype.is_float)
     return int(isinstance(node, Load))
