@@ -1,7 +1,7 @@
 """How a compiled kernel is called: `int32 kernel(int64 *frame)`.
 
 The frame is a row of 8-byte slots. The kernel trusts it: sizes, bounds and overlap are the caller's to
-check. The result is 0, or else the number of a `Fault`, counting from 1.
+check. The result is 0, `INTERRUPTED`, or else the number of a `Fault`, counting from 1.
 """
 
 from __future__ import annotations
@@ -16,6 +16,9 @@ from polyopt.model.program import Program, Role
 THREADS_SLOT = 0  # how many threads the call may use, at least 1
 FAULT_INDEX_SLOT = 1  # on a subscript fault the kernel leaves the subscript here,
 FAULT_EXTENT_SLOT = 2  # and the extent here
+
+INTERRUPTED = -1  # a signal's handler has raised an exception
+CANCELLED = -2  # a task has stopped because an earlier one did, whose status is the kernel's
 # The record of a block from `malloc`: its address, its capacity in bytes, and then an array's extents.
 ADDRESS_WORD, CAPACITY_WORD, EXTENT_WORD = range(3)
 

@@ -18,12 +18,14 @@ from polyopt.model.dtypes import BOOL, INDEX
 from polyopt.target import Target
 
 
-def emit_llvm(function: Function, target: Target, symbol: str = "polyopt_kernel") -> KernelModule:
-    """The LLVM module for machine IR."""
+def emit_llvm(
+    function: Function, target: Target, symbol: str = "polyopt_kernel", is_interruptible: bool = False
+) -> KernelModule:
+    """The LLVM module for machine IR. One that `is_interruptible` runs only in a Python process."""
     from polyopt.codegen.lower import legal_ir  # here, so that loading cached code imports no passes
 
     function = legal_ir(function, llvm_backend(target))
-    module = Module(function, target, symbol)
+    module = Module(function, target, symbol, is_interruptible)
     workspace = module.workspace
     if workspace.on_heap or workspace.late or function.program.made:
         body = f"@{symbol}.body"

@@ -8,7 +8,9 @@ from functools import cached_property
 from polyopt.codegen.frame import ADDRESS_WORD, EXTENT_WORD, THREADS_SLOT, Fault, Frame
 from polyopt.codegen.ir import STREAMS, THREADS, For, Function, Let, Register, While, extent, nodes
 from polyopt.codegen.llvm.builder import Builder, Value, constant, type_of
+from polyopt.codegen.llvm.costs import Costs
 from polyopt.codegen.llvm.outlining import Outliner
+from polyopt.codegen.llvm.polls import POLL_SYMBOL, Meter, call_poll
 from polyopt.codegen.llvm.workspace import Workspace
 from polyopt.model.dtypes import INDEX, DType
 from polyopt.model.expr import ONE, Expr, Var, const
@@ -36,10 +38,12 @@ def _stride(array: Array, axis: int) -> Var:
 class Module:
     """What the functions of one kernel share."""
 
-    def __init__(self, function: Function, target: Target, symbol: str) -> None:
+    def __init__(self, function: Function, target: Target, symbol: str, is_interruptible: bool) -> None:
         self.function = function
         self.target = target
         self.symbol = symbol
+        self.is_interruptible = is_interruptible
+        self.costs = Costs()
         self.workspace = Workspace(function)
         self.outliner = Outliner(function.body)
         self.definitions: dict[str, str] = {}
@@ -105,6 +109,7 @@ class Routine:
         self.heap = "%heap"  # where the unused part of the workspace starts
         self.records = "%records"  # the first of this thread's that is not in use: see `blocks`
         self.is_parallel = False  # whether it runs inside a parallel loop
+        self.meter = Meter(self.code, module.costs, self._poll, module.is_interruptible)
         self._fault_edges: list[tuple[str, tuple[Value, ...]]] = []
 
     def variable(self, name: str) -> Value:
@@ -144,6 +149,11 @@ class Routine:
         return Value(text, register.dtype, register.count)
 
     @cached_property
+    def cancellation(self) -> tuple[str, Value]:
+        """The arguments of a poll."""
+        return "null", constant(0, INDEX)
+
+    @cached_property
     def spare(self) -> str:
         """An address for the accesses of lanes that are off."""
         return self.code.variable(constant(0, INDEX))
@@ -162,6 +172,11 @@ class Routine:
             self._fault_edges.append((code.block, details))
             code.jump("fault")
         code.begin(carry_on)
+
+    def _poll(self) -> None:
+        symbol = POLL_SYMBOL if self.module.is_interruptible else f"{self.module.symbol}.poll"
+        status, zero = call_poll(self.code, symbol, *self.cancellation), constant(0, INDEX)
+        self.stop_if(self.code.compare("ne", status, 0), lambda: (status, zero, zero))
 
     def finish_stores(self) -> None:
         """Stores past the caches are not ordered like others, so other threads could miss them."""

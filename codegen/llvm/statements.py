@@ -7,7 +7,7 @@ from polyopt.codegen.llvm import blocks
 from polyopt.codegen.llvm.builder import Value
 from polyopt.codegen.llvm.expressions import Evaluator
 from polyopt.codegen.llvm.routine import Routine, stored_dtype
-from polyopt.codegen.llvm.tasks import BEGIN, END, THREAD, Task
+from polyopt.codegen.llvm.tasks import BEGIN, END, THREAD, ParallelTask, Task
 from polyopt.codegen.llvm.workspace import ALIGNMENT, allocated_together
 from polyopt.model.budgets.work import check_time
 from polyopt.model.dtypes import INDEX
@@ -30,7 +30,7 @@ class StatementWriter:
     def block(self, block: ir.Block) -> None:
         for piece, is_outlined in self._routine.module.outliner.pieces(block):
             if is_outlined and not self._evaluator.mask:
-                task = Task(self._routine, piece, is_parallel=False)
+                task = Task(self._routine, piece)
                 if self._workspace.on_heap:
                     task.heap = task.capture_pointer(self._routine.heap)
                 if self._workspace.late:
@@ -110,13 +110,13 @@ class StatementWriter:
         if ir.is_parallel(node) and not self._routine.is_parallel and not self._evaluator.mask:
             self._parallel(node, start, stop)
             return
-        with self._code.loop(start, stop, node.step) as index:
+        with self._routine.meter.loop(node, start, stop, node.step) as index:
             self.iteration(node, index)
 
     def _while(self, node: ir.While) -> None:
         start, stop = self._value(node.start), None if node.stop is None else self._value(node.stop)
         self._exits.append(self._code.fresh("done"))
-        with self._code.loop(start, stop, node.step, self._exits[-1]) as index:
+        with self._routine.meter.loop(node, start, stop, node.step, self._exits[-1]) as index:
             self.iteration(node, index)
         self._exits.pop()
 
@@ -136,7 +136,7 @@ class StatementWriter:
         with code.when(code.compare("slt", low, high)):
             span = code.binary("sub", code.binary("sub", high, low), 1)
             count = code.binary("add", code.binary("udiv", span, abs(loop.step)), 1)
-            task = Task(self._routine, loop.body, is_parallel=True)
+            task = ParallelTask(self._routine, loop)
             thread_bytes = self._workspace.thread_bytes(loop)
             if self._workspace.on_heap:
                 own = task.code.binary("mul", task.capture(self._value(thread_bytes)), THREAD)
@@ -146,7 +146,7 @@ class StatementWriter:
                 records = task.capture_pointer(self._routine.records)
                 task.records = task.code.offset(records, task.code.binary("mul", THREAD, row))
             first = task.capture(start) if start.text.startswith("%") else start
-            with task.code.loop(BEGIN, END, 1) as number:
+            with task.meter.loop(loop, BEGIN, END, 1) as number:
                 index = task.code.binary("add nsw", task.code.binary("mul nsw", number, loop.step), first)
                 StatementWriter(task).iteration(loop, index)
             task.fork(count, is_worthwhile, grains)

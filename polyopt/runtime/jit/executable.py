@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from polyopt.codegen.frame import FAULT_EXTENT_SLOT, FAULT_INDEX_SLOT, Fault
+from polyopt.codegen.frame import FAULT_EXTENT_SLOT, FAULT_INDEX_SLOT, INTERRUPTED, Fault
 from polyopt.codegen.ir import THREADS, Function
 from polyopt.errors import Error
 from polyopt.model.budgets.work import time_limit
@@ -24,6 +24,7 @@ from polyopt.runtime.call.adoption import Adopter
 from polyopt.runtime.call.binder import Call
 from polyopt.runtime.call.contract import Contract
 from polyopt.runtime.call.faults import fault_error
+from polyopt.runtime.jit.interrupts import reraise
 from polyopt.runtime.jit.loader import compile_object, load_object
 from polyopt.runtime.jit.machines import can_run
 from polyopt.runtime.jit.timed_llvm import compile_in_time
@@ -59,7 +60,7 @@ def generate(
     from polyopt.codegen.lower import machine_ir
 
     with time_limit(seconds):
-        module = emit_llvm(machine_ir(function, target), target)
+        module = emit_llvm(machine_ir(function, target), target, is_interruptible=True)
     has_entry = types is not None and cpython.is_supported()
     entry_code = _compile_entry(entry.entry_text(contract, types or {})) if has_entry else None
     kernel = compile_in_time(module.text, target, function.program)
@@ -117,4 +118,6 @@ class Executable:
 
 
 def _raise_fault(faults: tuple[Fault, ...], number: int, index: int, extent: int) -> None:
+    if number == INTERRUPTED:
+        reraise()
     raise fault_error(faults[number - 1], index, extent)

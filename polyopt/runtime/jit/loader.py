@@ -16,11 +16,13 @@ import llvmlite.binding as llvm
 from llvmlite.binding.newpassmanagers import NewPassManager
 
 from polyopt.codegen.llvm.intrinsics import FITS_TARGET
+from polyopt.codegen.llvm.polls import POLL_SYMBOL
 from polyopt.codegen.llvm.tasks import POOL_SYMBOL, TEAM_SYMBOL
 from polyopt.errors import Error, ScheduleError
 from polyopt.model.budgets.lock import COMPILING
 from polyopt.runtime.cache import cached
 from polyopt.runtime.digest import digest
+from polyopt.runtime.jit.interrupts import POLL_TEXT, STATE_ADDRESS, STATE_SYMBOL
 from polyopt.runtime.jit.machines import can_run, compile_error, target_machine
 from polyopt.runtime.pool.limits import pool_settings
 from polyopt.runtime.pool.workers import RESET_SYMBOL, SETTINGS_SYMBOL, pool_text
@@ -80,13 +82,15 @@ def assembly(text: str | Sequence[str], target: Target) -> str:
 
 
 def load_object(code: bytes, symbols: Iterable[str]) -> Library:
-    """Loads code for the host. It may call the thread pool."""
+    """Loads code for the host. It may call the thread pool, and poll."""
     with COMPILING:
         builder = llvm.JITLibraryBuilder().add_object_img(code)
         if POOL_SYMBOL.encode() in code:
             pool = _pool()
             for symbol in _POOL_ENTRIES:
                 builder.import_symbol(symbol, pool.address(symbol))
+        if POLL_SYMBOL.encode() in code:
+            builder.import_symbol(POLL_SYMBOL, _poll().address(POLL_SYMBOL))
         for symbol in symbols:
             builder.export_symbol(symbol)
         try:
@@ -124,7 +128,7 @@ def _prepared(text: str | Sequence[str], target: Target, optimise: bool) -> Iter
 def _check_callees(module: Any) -> None:
     process = ctypes.CDLL(None)
     for name in (function.name for function in module.functions if function.is_declaration):
-        if not (name.startswith("llvm.") or name in _POOL_ENTRIES or hasattr(process, name)):
+        if not (name.startswith("llvm.") or name in (*_POOL_ENTRIES, POLL_SYMBOL) or hasattr(process, name)):
             raise ScheduleError(
                 f"the kernel calls {name}, which is not in this process; load its library first, with "
                 "ctypes.CDLL(path, ctypes.RTLD_GLOBAL)"
@@ -170,12 +174,22 @@ def _pool() -> Library:
     global _pool_library
     settings = pool_settings()
     if _pool_library is None:
-        host = Target.host()
-        text = pool_text(host.triple)
-        build = functools.partial(compile_object, text, host, optimise=False)
-        builder = llvm.JITLibraryBuilder().add_object_img(cached(digest(text, host), build))
-        for symbol in *_POOL_ENTRIES, RESET_SYMBOL:
-            builder.export_symbol(symbol)
+        builder = _runtime(pool_text(Target.host().triple), *_POOL_ENTRIES, RESET_SYMBOL)
         _pool_library = Library(builder.import_symbol(SETTINGS_SYMBOL, settings))
         os.register_at_fork(after_in_child=ctypes.CFUNCTYPE(None)(_pool_library.address(RESET_SYMBOL)))
     return _pool_library
+
+
+@functools.cache
+def _poll() -> Library:
+    return Library(_runtime(POLL_TEXT, POLL_SYMBOL).import_symbol(STATE_SYMBOL, STATE_ADDRESS))
+
+
+def _runtime(text: str, *symbols: str) -> Any:
+    """The builder of a library that kernels call."""
+    host = Target.host()
+    build = functools.partial(compile_object, text, host, optimise=False)
+    builder = llvm.JITLibraryBuilder().add_object_img(cached(digest(text, host), build))
+    for symbol in symbols:
+        builder.export_symbol(symbol)
+    return builder

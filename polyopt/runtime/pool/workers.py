@@ -9,7 +9,7 @@ its help.
 
 from __future__ import annotations
 
-from polyopt.codegen.llvm.tasks import POOL_SYMBOL, TEAM_SYMBOL
+from polyopt.codegen.llvm.tasks import LEAST_PORTIONS, POOL_SYMBOL, TEAM_SYMBOL
 from polyopt.runtime.pool.standalone import standalone_template
 
 RESET_SYMBOL = "polyopt_pool_reset"  # for the child of a fork, which has none of the workers
@@ -39,6 +39,7 @@ _TEMPLATE = """
 @polyopt.burst = internal global i64 0
 @polyopt.spins = internal global i64 0, align 128
 @polyopt.slots = internal global [{max_threads} x %slot] zeroinitializer, align 128
+@polyopt.portions = internal constant i32 {least_portions}
 @polyopt.backoff = internal constant [2 x i64] [i64 0, i64 50000]
 
 declare i32 @pthread_create(ptr, ptr, ptr, ptr)
@@ -153,7 +154,7 @@ publish:
   atomicrmw sub ptr @polyopt.job, i64 %width seq_cst
   br label %join
 join:
-  %spins = phi i64 [0, %publish], [%spins.next, %spin], [%spins, %back_off]
+  %spins = phi i64 [0, %publish], [%spins.next, %spin], [%spins, %back_off], [%spins, %poll]
   %state = load atomic i64, ptr @polyopt.job acquire, align 8
   %active = and i64 %state, 65535
   %is_empty = icmp eq i64 %active, 0
@@ -166,6 +167,10 @@ spin:
   br label %join
 back_off:
   call i32 @nanosleep(ptr @polyopt.backoff, ptr null)
+  %is_bare = icmp eq ptr %context, null
+  br i1 %is_bare, label %join, label %poll
+poll:
+  call void %task(ptr %context, i64 0, i64 0, i64 0)
   br label %join
 done:
   store atomic i64 0, ptr @polyopt.busy release, align 8
@@ -308,13 +313,16 @@ unpark:
   br label %await
 }}
 
-; Empties each deque in turn, its own first, taking a quarter of what is left at a time.
+; Empties each deque in turn, its own first, taking a portion of what is left at a time.
 define internal void @polyopt.work(i64 %id, i64 %threads) nounwind {{
 entry:
   %task = load ptr, ptr getelementptr (%job, ptr @polyopt.job, i32 0, i32 1)
   %context = load ptr, ptr getelementptr (%job, ptr @polyopt.job, i32 0, i32 2)
   %each = load i64, ptr getelementptr (%job, ptr @polyopt.job, i32 0, i32 3)
   %extra = load i64, ptr getelementptr (%job, ptr @polyopt.job, i32 0, i32 4)
+  %is_bare = icmp eq ptr %context, null
+  %header = select i1 %is_bare, ptr @polyopt.portions, ptr %context
+  %portions = load i32, ptr %header
   br label %visit
 visit:
   %victim = phi i64 [%id, %entry], [%neighbour, %next_victim]
@@ -329,8 +337,11 @@ look:
   %is_empty = icmp eq i64 %left, 0
   br i1 %is_empty, label %next_victim, label %take
 take:
-  %rounded = add i64 %left, 3
-  %taken = lshr i64 %rounded, 2
+  %narrow = trunc i64 %left to i32
+  %fewer = sub i32 %narrow, 1
+  %share = udiv i32 %fewer, %portions
+  %wide = zext i32 %share to i64
+  %taken = add i64 %wide, 1
   %from_front = add i64 %range, %taken
   %shifted = shl i64 %taken, 32
   %from_back = sub i64 %range, %shifted
@@ -404,6 +415,7 @@ def pool_text(triple: str, standalone: bool = False) -> str:
         max_threads=MAX_THREADS,
         cpu_set_bytes=CPU_SET_BYTES,
         chunks_per_thread=_CHUNKS_PER_THREAD,
+        least_portions=LEAST_PORTIONS,
         spins_per_yield=_SPINS_PER_YIELD,
         spins_per_grain=_SPINS_PER_GRAIN,
         most_spins=_MOST_SPINS,

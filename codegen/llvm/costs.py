@@ -1,0 +1,99 @@
+"""Upper bounds on the operations of machine IR, and the loops that have none, which `polls` counts."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+
+from polyopt.codegen import ir
+from polyopt.model.expr import SLOW_OPERATIONS, Const, Expr, Load, Op, loads, walk
+from polyopt.model.linear import linear, step_along
+
+Loop = ir.For | ir.While
+
+MOST_UNCOUNTED = 2**16  # operations in a loop that counts as straight-line code
+_FUNCTION_COST, _CALL_COST = 16, 256
+_MOST_CASES = 48  # of the `min`s and `max`s in a loop's bounds
+
+
+class Costs:
+    def __init__(self) -> None:
+        self._known: dict[int, tuple[ir.Stmt, int, int | None]] = {}
+
+    def of(self, block: ir.Block) -> int:
+        """With one iteration of each open-ended loop."""
+        return sum(map(self._of_node, block))
+
+    def iteration(self, loop: Loop) -> int:
+        return self._measured(loop)[0]
+
+    def is_open_ended(self, node: ir.Stmt) -> bool:
+        """Whether it is a loop that may run for long."""
+        return isinstance(node, Loop) and self._measured(node)[1] is None
+
+    def has_open_ended(self, block: ir.Block) -> bool:
+        return any(map(self.is_open_ended, ir.nodes(block)))
+
+    def _of_node(self, node: ir.Stmt) -> int:
+        own = 1 + sum(map(_cost, walk(*ir.own_expressions(node))))
+        if isinstance(node, Loop):
+            each, trips = self._measured(node)
+            return own + each * (trips or 1)
+        inside = max(map(self.of, ir.inner_blocks(node)), default=0)
+        return own + inside + _CALL_COST * isinstance(node, ir.Call)
+
+    def _measured(self, loop: Loop) -> tuple[int, int | None]:
+        """The cost of an iteration, and the most iterations unless the loop is open-ended."""
+        if id(loop) not in self._known:  # hashing a node would walk all of it
+            each, trips = 1 + self.of(loop.body), _most_trips(loop)
+            self._known[id(loop)] = loop, each, int(trips) if each * trips <= MOST_UNCOUNTED else None
+        return self._known[id(loop)][1:]
+
+
+def _cost(node: Expr) -> int:
+    if isinstance(node, ir.Inline) or (isinstance(node, Op) and node.name in SLOW_OPERATIONS):
+        return _FUNCTION_COST
+    return int(isinstance(node, Op | Load))
+
+
+def walks_memory(loop: Loop) -> bool:
+    """Whether each iteration moves along an array, whose length then bounds the loop's."""
+    elements = loads(*ir.expressions(node for node in loop.body if not isinstance(node, ir.Prefetch)))
+    return any(step_along(index, loop.variable) for element in elements for index in element.indices)
+
+
+def _most_trips(loop: Loop) -> float:
+    if loop.stop is None:
+        return math.inf
+    if isinstance(loop, ir.For) and loop.window:
+        return (loop.window[1] - loop.window[0]) // abs(loop.step) + 1
+    span = linear(loop.stop - loop.start if loop.step > 0 else loop.start - loop.stop)
+    most = _upper_bound(span.terms, span.constant, iter(range(_MOST_CASES)))
+    return most if most == math.inf else max(math.ceil(most / abs(loop.step)), 0)
+
+
+def _upper_bound(terms: Mapping[Expr, float], constant: float, budget: Iterator[int]) -> float:
+    """Of a linear form, whatever its variables are, as for `n - n // 8 * 8` or `min(n, i + 32) - i`."""
+    if not terms:
+        return constant
+    atom = max(terms, key=lambda term: term.size)
+    factor = terms[atom]
+
+    def replaced(value: Expr, scale: float, error: float = 0) -> float:
+        form, new = linear(value), {term: c for term, c in terms.items() if term is not atom}
+        for term, c in form.terms.items():
+            new[term] = new.get(term, 0) + c * scale
+        rest = constant + form.constant * scale + error
+        return _upper_bound({term: c for term, c in new.items() if c}, rest, budget)
+
+    match atom:
+        case Op("floordiv", (value, Const(divisor))) if divisor > 0:
+            return replaced(value, factor / divisor, max(-factor, 0) * (divisor - 1) / divisor)
+        case Op("mod", (_, Const(divisor) as period)) if divisor > 0:
+            return replaced(period - 1, max(factor, 0))
+        case Op("min" | "max" as name, (left, right)) if next(budget, None) is not None:
+            first = replaced(left, factor)
+            if (name == "min") == (factor > 0):
+                return min(first, replaced(right, factor))
+            return first if first == math.inf else max(first, replaced(right, factor))
+    return math.inf
