@@ -25,8 +25,10 @@ from polyopt.codegen.ir_expressions import Blend as Blend
 from polyopt.codegen.ir_expressions import Bounded as Bounded
 from polyopt.codegen.ir_expressions import Check as Check
 from polyopt.codegen.ir_expressions import Fallback as Fallback
+from polyopt.codegen.ir_expressions import FirstLane as FirstLane
 from polyopt.codegen.ir_expressions import Inline as Inline
 from polyopt.codegen.ir_expressions import Lanes as Lanes
+from polyopt.codegen.ir_expressions import LaneVariable as LaneVariable
 from polyopt.codegen.ir_expressions import Opaque as Opaque
 from polyopt.codegen.ir_expressions import Pairs as Pairs
 from polyopt.codegen.ir_expressions import Realigned as Realigned
@@ -94,6 +96,7 @@ class Assign(_Node):
     location: Location | None = None
     # For printing plain IR: each iterator of the statement, with its value here. Passes do not update it.
     instance: tuple[tuple[str, Expr], ...] = field(default=(), compare=False)
+    unmasked: frozenset[Expr] = frozenset()  # registers whose lanes that are off may be written too
 
 
 @dataclass(frozen=True)
@@ -144,6 +147,7 @@ class While(_Node):
     stop: Expr | None
     step: int
     body: Block
+    lanes: int = 1  # those of the masks round its `Break`s. It runs until every lane has left.
 
 
 @dataclass(frozen=True)
@@ -255,7 +259,14 @@ def is_parallel(node: Stmt) -> bool:
 
 
 def is_masked(node: Stmt) -> bool:
-    return isinstance(node, If) and node.condition.lanes > 1
+    return node.condition.lanes > 1 if isinstance(node, If) else isinstance(node, While) and node.lanes > 1
+
+
+def breaking_lanes(block: Block) -> int:
+    """The lanes of the masks inside the block under which a `Break` leaves it."""
+    breaking = [node for node in block if node.may_break]
+    own = (node.condition.lanes for node in breaking if isinstance(node, If))
+    return max([1, *own, *(breaking_lanes(inner) for node in breaking for inner in inner_blocks(node))])
 
 
 def inner_blocks(node: Stmt) -> tuple[Block, ...]:

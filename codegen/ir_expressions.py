@@ -55,6 +55,33 @@ class Register(Expr):
 
 
 @dataclass(frozen=True, eq=False)
+class LaneVariable(Register):
+    """The variable of a `Let`, where it differs between lanes. The model has reasoned from tests of it."""
+
+
+@dataclass(frozen=True, eq=False)
+class FirstLane(Expr):
+    """The number of the first lane in which a condition holds, or else the count of lanes."""
+
+    condition: Expr
+    dtype = INDEX
+
+    @property
+    def children(self) -> tuple[Expr, ...]:
+        return (self.condition,)
+
+    def with_children(self, children: tuple[Expr, ...]) -> Expr:
+        return FirstLane(*children)
+
+    def _key(self) -> tuple[object, ...]:
+        return self.children
+
+    @cached_property
+    def lanes(self) -> int:
+        return 1
+
+
+@dataclass(frozen=True, eq=False)
 class Shuffle(Expr):
     """The chosen lanes of one vector, or of two of equal width laid end to end. One lane is a scalar.
 

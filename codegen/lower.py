@@ -18,6 +18,7 @@ from polyopt.codegen.passes.bit_recurrences import collapse_bit_recurrences
 from polyopt.codegen.passes.blends import blend_selects
 from polyopt.codegen.passes.compensation import accurate_sums
 from polyopt.codegen.passes.definitions import expand_definitions
+from polyopt.codegen.passes.divergence import unmask_dead_lanes
 from polyopt.codegen.passes.divisions import divide_by_reciprocals
 from polyopt.codegen.passes.elementary import expand_elementary
 from polyopt.codegen.passes.faults import hoist_checks, lower_faults
@@ -101,6 +102,7 @@ def passes(function: Function, backend: Backend) -> list[FunctionPass | BlockPas
         BlockPass(narrow_integers, when=has_vectors),
         FunctionPass(group_subscripts, when=has_vectors),
         BlockPass(divide_by_reciprocals, when=backend.has_slow_division),
+        BlockPass(unmask_dead_lanes, when=has_vectors),
         # Legalisation: the rest rewrite what a back end cannot translate.
         FunctionPass(lower_faults, removes=(Checked, Guarded, Raising)),
         FunctionPass(hoist_checks, when=backend.checks is not Checks.EXPRESSIONS, removes=(Check,)),

@@ -51,6 +51,7 @@ class Verifier:
                 arrays = {**arrays, node.array.name: node.array}
             elif isinstance(node, ir.If):
                 mask = max(mask, node.condition.lanes)
+            mask = max(mask, node.lanes) if isinstance(node, ir.While) else mask
             stack += [(inner, variables, arrays, mask) for block in ir.inner_blocks(node) for inner in block]
 
     def _check_contents(
@@ -113,6 +114,8 @@ def _check_statement(node: ir.Stmt, mask: int) -> None:
             if isinstance(node, ir.For):
                 _require(node.width or node.kind is not LoopKind.VECTOR, "a vector loop has no width")
                 _require(not any(each.may_break for each in node.body), "a break leaves a for loop")
+            else:
+                _require(node.lanes == ir.breaking_lanes(node.body), "a loop and its breaks differ in lanes")
 
 
 def _check_expression(expr: Expr) -> None:

@@ -76,6 +76,8 @@ class Builder:
         self._lines: list[str] = []
         self._available: dict[str, str] = {}  # the pure instructions that dominate this point
         self._count = 0
+        self._piece_lanes = 0
+        self._pieces: dict[str, list[Value]] = {}  # of the masks that were joined from them
 
     def text(self, header: str) -> str:
         entry = [f"define {header} {ATTRIBUTES} {{", "entry:", *self._entry, "  br label %start", "start:"]
@@ -204,6 +206,9 @@ class Builder:
 
     def binary(self, opcode: str, left: Operand, right: Operand) -> Value:
         left, right = self.alike(left, right)
+        if left.dtype is BOOL and self._is_cut(left):
+            pairs = zip(self.pieces(left), self.pieces(right), strict=True)
+            return self.from_pieces([self.binary(opcode, *pair) for pair in pairs])
         return Value(self.pure(f"{opcode} {left}, {right.text}"), left.dtype, left.lanes)
 
     def compare(self, predicate: str, left: Operand, right: Operand) -> Value:
@@ -298,9 +303,36 @@ class Builder:
     def reversed(self, vector: Value) -> Value:
         return self.shuffle([vector], range(vector.lanes - 1, -1, -1))
 
+    @contextmanager
+    def masks_in_pieces(self, lanes: int) -> Iterator[None]:
+        """Logic on a mask of several registers is done for each. LLVM would join them and cut them again."""
+        outer, self._piece_lanes = self._piece_lanes, self._piece_lanes or lanes
+        yield
+        self._piece_lanes = outer
+
+    def _is_cut(self, mask: Value) -> bool:
+        return 1 < self._piece_lanes < mask.lanes and mask.lanes.bit_count() == 1
+
+    def pieces(self, mask: Value) -> list[Value]:
+        if not self._is_cut(mask):
+            return [mask]
+        known, lanes = self._pieces.get(mask.text), self._piece_lanes
+        if known and known[0].lanes == lanes:
+            return known
+        return [self.part(mask, first, lanes) for first in range(0, mask.lanes, lanes)]
+
+    def from_pieces(self, pieces: list[Value]) -> Value:
+        mask = self.joined(pieces)
+        self._pieces[mask.text] = pieces
+        return mask
+
     def any(self, mask: Value) -> Value:
         if mask.lanes == 1:
             return mask
+        pieces = self.pieces(mask)
+        while pieces[1:]:
+            pieces = [*pieces[2:], self.binary("or", *pieces[:2])]
+        (mask,) = pieces
         return Value(self.pure(f"call i1 @llvm.vector.reduce.or.{mask.suffix}({mask})"), BOOL)
 
     def first_where(self, mask: Value, vector: Value) -> Value:

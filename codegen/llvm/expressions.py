@@ -80,6 +80,12 @@ class Evaluator:
                 return self.routine.variable(name)
             case ir.Lanes(count):
                 return constants(range(count), INDEX)
+            case ir.FirstLane(condition):
+                mask = self.value(condition)
+                bits = self.code.pure(f"bitcast {mask} to i{mask.lanes}")
+                word = Value(self.code.pure(f"zext i{mask.lanes} {bits} to i64"), INDEX)
+                word = self.code.binary("or", word, 1 << mask.lanes)
+                return Value(self.code.pure(f"call i64 @llvm.cttz.i64({word}, i1 true)"), INDEX)
             case Cast():
                 return self._cast(expr)
             case Select():
@@ -221,13 +227,14 @@ class Evaluator:
         code, on = self.code, self.value(condition)
         if self.mask and self.mask.on.lanes == on.lanes:
             on = self.within_mask(on)
-        compared = condition
-        while compared.dtype is DType.BOOL and compared.children:
-            compared = compared.children[0]
-        while on.lanes % 2 == 0 and on.lanes > self.routine.module.target.lanes(compared.dtype.itemsize):
-            half = on.lanes // 2
-            on = code.binary("or", code.part(on, 0, half), code.part(on, half, half))
-        return code.any(on)
+        with code.masks_in_pieces(self.register_lanes(condition)):
+            return code.any(on)
+
+    def register_lanes(self, condition: Expr) -> int:
+        """How many of the values that it compares fill a register."""
+        while condition.dtype is DType.BOOL and condition.children:
+            condition = condition.children[0]
+        return self.routine.module.target.lanes(condition.dtype.itemsize)
 
     def _is_lazy(self, expr: Select) -> bool:
         """Whether a side might fault, or is worth a branch."""
@@ -392,8 +399,8 @@ class Evaluator:
         else:
             access.store(value, mask)
 
-    def write(self, register: ir.Register, value: Value) -> None:
-        mask = self._lanes_on(self.mask, register.count)
+    def write(self, register: ir.Register, value: Value, is_masked: bool) -> None:
+        mask = self._lanes_on(self.mask, register.count) if is_masked else None
         value = self.code.splat(value, register.count)
         if mask:
             value = self.code.select(mask, value, self.routine.read(register))

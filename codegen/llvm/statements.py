@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from polyopt.codegen import ir
 from polyopt.codegen.llvm import blocks
-from polyopt.codegen.llvm.builder import Value
+from polyopt.codegen.llvm.builder import Value, constant
+from polyopt.codegen.llvm.exits import Exit
 from polyopt.codegen.llvm.expressions import Evaluator
 from polyopt.codegen.llvm.routine import Routine, stored_dtype
 from polyopt.codegen.llvm.tasks import BEGIN, END, THREAD, ParallelTask, Task
 from polyopt.codegen.llvm.workspace import ALIGNMENT, allocated_together
 from polyopt.model.budgets.work import check_time
-from polyopt.model.dtypes import INDEX
-from polyopt.model.expr import Load, walk
+from polyopt.model.dtypes import BOOL, INDEX
+from polyopt.model.expr import Load, loads, walk
 from polyopt.model.program import Array
 
 _MOST_UNGUARDED_NODES = 24
@@ -25,11 +26,12 @@ class StatementWriter:
         self._evaluator = Evaluator(routine)
         self._value = self._evaluator.value
         self._stack_arrays: dict[Array, str] = {}
-        self._exits: list[str] = []  # the labels after the enclosing `While`s
+        self._exits: list[Exit] = []  # of the enclosing `While`s
 
     def block(self, block: ir.Block) -> None:
-        for piece, is_outlined in self._routine.module.outliner.pieces(block):
-            if is_outlined and not self._evaluator.mask:
+        pieces = [(block, False)] if self._evaluator.mask else self._routine.module.outliner.pieces(block)
+        for piece, is_outlined in pieces:
+            if is_outlined:
                 task = Task(self._routine, piece)
                 if self._workspace.on_heap:
                     task.heap = task.capture_pointer(self._routine.heap)
@@ -57,8 +59,7 @@ class StatementWriter:
                     case ir.While():
                         self._while(node)
                     case ir.Break():
-                        self._code.jump(self._exits[-1])
-                        self._code.begin(self._code.fresh("unreachable"))
+                        self._exits[-1].leave(self._evaluator.mask.on if self._evaluator.mask else None)
                     case ir.Let():
                         self.iteration(node, self._value(node.value))
                     case ir.Allocate():
@@ -72,8 +73,23 @@ class StatementWriter:
                         self._call(node)
                     case _:
                         raise AssertionError(f"{node} is not machine IR")
-            if block[end:]:
+            if end and block[end - 1].may_break and self._exits[-1].is_masked:
+                self._after_masked_break(block[end:])
+            elif block[end:]:
                 self.sequence(block[end:])
+
+    def _after_masked_break(self, rest: ir.Block) -> None:
+        code, evaluator, way_out = self._code, self._evaluator, self._exits[-1]
+        if not way_out.is_whole(evaluator.mask and evaluator.mask.on):
+            self._under(evaluator.within_mask(way_out.staying()), rest)
+            return
+        # One test for the end of the loop serves several breaks with only arithmetic between them.
+        following = next((n for n, node in enumerate(rest) if node.may_break), None)
+        is_tested = following is None or not all(map(_only_uses_registers, ir.nodes(rest[: following + 1])))
+        if is_tested:
+            way_out.leave_unless(code.any(way_out.staying()))
+        with evaluator.masked(way_out.staying(), has_a_lane=is_tested):
+            self.sequence(rest)
 
     def _assign(self, node: ir.Assign) -> None:
         check_time()
@@ -88,7 +104,7 @@ class StatementWriter:
             evaluator.store_all(stores)
         for target, value in zip(node.targets, values, strict=True):
             if isinstance(target, ir.Register):
-                evaluator.write(target, value)
+                evaluator.write(target, value, target not in node.unmasked)
 
     def _if(self, node: ir.If) -> None:
         code, evaluator = self._code, self._evaluator
@@ -97,13 +113,15 @@ class StatementWriter:
             code.either(condition, lambda: self.block(node.then), lambda: self.block(node.otherwise))
             return
         for side, block in (condition, node.then), (code.negation(condition), node.otherwise):
-            on = evaluator.within_mask(side)
-            if _is_cheaper_than_a_branch(block):
-                with evaluator.masked(on, has_a_lane=False):
-                    self.block(block)
-            else:
-                with code.when(code.any(on)), evaluator.masked(on, has_a_lane=True):
-                    self.block(block)
+            self._under(evaluator.within_mask(side), block)
+
+    def _under(self, on: Value, block: ir.Block) -> None:
+        if _is_cheaper_than_a_branch(block):
+            with self._evaluator.masked(on, has_a_lane=False):
+                self.block(block)
+        else:
+            with self._code.when(self._code.any(on)), self._evaluator.masked(on, has_a_lane=True):
+                self.block(block)
 
     def _for(self, node: ir.For) -> None:
         start, stop = self._value(node.start), self._value(node.stop)
@@ -115,9 +133,21 @@ class StatementWriter:
 
     def _while(self, node: ir.While) -> None:
         start, stop = self._value(node.start), None if node.stop is None else self._value(node.stop)
-        self._exits.append(self._code.fresh("done"))
-        with self._routine.meter.loop(node, start, stop, node.step, self._exits[-1]) as index:
-            self.iteration(node, index)
+        code, evaluator = self._code, self._evaluator
+        if node.lanes == 1:
+            self._exits.append(way_out := Exit(code))
+            with self._routine.meter.loop(node, start, stop, node.step, way_out.label) as index:
+                self.iteration(node, index)
+        else:
+            tests = (n.condition for n in ir.nodes(node.body) if isinstance(n, ir.If) and ir.is_masked(n))
+            with code.masks_in_pieces(min(map(evaluator.register_lanes, tests))):
+                entering = evaluator.mask.on if evaluator.mask else constant(1, BOOL, node.lanes)
+                self._exits.append(way_out := Exit(code, entering))
+                with (
+                    self._routine.meter.loop(node, start, stop, node.step, way_out.label) as index,
+                    evaluator.masked(way_out.staying(), has_a_lane=True),
+                ):
+                    self.iteration(node, index)
         self._exits.pop()
 
     def iteration(self, loop: ir.For | ir.While | ir.Let, index: Value) -> None:
@@ -200,9 +230,14 @@ class StatementWriter:
         code.do(f'call void @"{node.symbol}"({", ".join(arguments)})')
 
 
+def _only_uses_registers(node: ir.Stmt) -> bool:
+    is_simple = isinstance(node, ir.Assign | ir.If | ir.Break)
+    return is_simple and not any(element.indices for element in loads(*ir.own_expressions(node)))
+
+
 def _is_cheaper_than_a_branch(block: ir.Block) -> bool:
     """Whether it only blends a little into registers, as a running maximum does at unpredictable times."""
-    if not all(isinstance(node, ir.Assign) for node in block):
+    if not all(isinstance(node, ir.Assign | ir.Break) for node in block):
         return False
     targets = (target for node in block if isinstance(node, ir.Assign) for target in node.targets)
     is_small = sum(1 for _ in walk(*ir.expressions(block))) <= _MOST_UNGUARDED_NODES

@@ -30,6 +30,8 @@ from polyopt.codegen.passes.tile_updates import unmask_tile_updates
 from polyopt.model.analysis.summation import Summation
 from polyopt.model.dtypes import BOOL
 from polyopt.model.expr import (
+    FALSE,
+    TRUE,
     Expr,
     Load,
     Var,
@@ -70,7 +72,8 @@ def promote_accumulators(function: ir.Function, backend: Backend) -> ir.Block:
     def promoted(node: ir.Stmt) -> ir.Block:
         if not isinstance(node, Loop) or any(map(_is_call_or_parallel, ir.nodes((node,)))):
             return (ir.map_blocks(node, in_block),)
-        guards = _accumulators(node)
+        constants = _invariant_reads(node) if ir.is_masked(node) else {}
+        guards = _accumulators(node) | constants
         from_zero = _only_summed(node, blocked) if guards else set()
         if not guards or (from_zero and node.variable.endswith(BLOCKS)):
             return (ir.map_blocks(node, in_block),)
@@ -83,7 +86,9 @@ def promote_accumulators(function: ir.Function, backend: Backend) -> ir.Block:
             else:
                 load += guarded(guards[element], (ir.Assign((register,), (element,)),))
             result = element + register if element.array in from_zero else register
-            store += guarded(guards[element], (ir.Assign((element,), (result,)),))
+            store += guarded(
+                FALSE if element in constants else guards[element], (ir.Assign((element,), (result,)),)
+            )
         needed = ir.rewrite_nodes(
             (node,), lambda n: () if isinstance(n, ir.Prefetch) and n.element in guards else (n,)
         )
@@ -137,6 +142,19 @@ def _accumulators(loop: Loop) -> dict[Load, Expr]:
     return promoted
 
 
+def _invariant_reads(loop: Loop) -> dict[Load, Expr]:
+    """LLVM would load them again in each iteration, since the mask changes."""
+    varying = varying_in(loop)
+    written = {t.array for assign in assignments(loop.body) for t in assign.targets if isinstance(t, Load)}
+    written |= {node.array.name for node in ir.nodes(loop.body) if isinstance(node, ir.Allocate)}
+    found: dict[Load, Expr] = {}
+    for element, _, conditions in _references(loop.body, (), always=True):
+        exists = not element.indices or all(term != _UNKNOWN and is_data_only(term) for term in conditions)
+        if exists and element.array not in written and is_fixed(element, varying) and not may_fault(element):
+            found[element] = TRUE
+    return dict(list(found.items())[:MOST_REGISTERS])
+
+
 def _passes_by(read: Load, writes: list[Load], loop: Loop) -> bool:
     """Whether a subscript of the read keeps to one side of each write's, as k < i does in a substitution."""
 
@@ -159,18 +177,23 @@ def _passes_by(read: Load, writes: list[Load], loop: Loop) -> bool:
     return all(any(map(keeps_aside, read.indices, write.indices)) for write in own)
 
 
-def _references(block: ir.Block, conditions: Conditions) -> Iterator[tuple[Load, bool, Conditions]]:
+def _references(
+    block: ir.Block, conditions: Conditions, always: bool = False
+) -> Iterator[tuple[Load, bool, Conditions]]:
     """Each reference, whether it is a write, and the conditions that it stands under."""
     for node in block:
-        for element in loads(*ir.own_expressions(node)):
-            yield element, isinstance(node, ir.Assign) and element in node.targets, conditions
+        roots = ir.own_expressions(node)
+        certain = set(ir.always_evaluated(roots)) if always else None
+        for element in loads(*roots):
+            chosen = (_UNKNOWN,) if certain is not None and element not in certain else ()
+            yield element, isinstance(node, ir.Assign) and element in node.targets, conditions + chosen
         if isinstance(node, ir.If):
-            yield from _references(node.then, (*conditions, *operands(node.condition, "and")))
-            yield from _references(node.otherwise, (*conditions, negation(node.condition)))
+            yield from _references(node.then, (*conditions, *operands(node.condition, "and")), always)
+            yield from _references(node.otherwise, (*conditions, negation(node.condition)), always)
         else:
             runs = (has_iterations(node),) if isinstance(node, Loop) else ()
             for inner in ir.inner_blocks(node):
-                yield from _references(inner, (*conditions, *runs))
+                yield from _references(inner, (*conditions, *runs), always)
         if node.may_break:
             tests = (n.condition for n in ir.nodes((node,)) if isinstance(n, ir.If) and n.may_break)
             conditions += (_NOT_LEFT if all(map(is_data_only, tests)) else _UNKNOWN,)

@@ -10,8 +10,17 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from polyopt.codegen.ir import Assign, Blend, Block, If, Stmt, map_expressions, rewrite_nodes
-from polyopt.codegen.passes.loop_ranges import depends_on_data
+from polyopt.codegen.ir import (
+    Assign,
+    Blend,
+    Block,
+    If,
+    LaneVariable,
+    Register,
+    Stmt,
+    map_expressions,
+    rewrite_nodes,
+)
 from polyopt.model.dtypes import BOOL
 from polyopt.model.expr import SLOW_OPERATIONS, Const, Expr, Load, Op, Select, loads, may_fault, rewrite, walk
 
@@ -62,4 +71,4 @@ def is_data_only(condition: Expr) -> bool:
     """Whether it has no part such as `i > 0`, from which the model would learn where a side is read."""
     if all(child.dtype is BOOL for child in condition.children) and isinstance(condition, Op | Select):
         return all(isinstance(child, Const) or is_data_only(child) for child in condition.children)
-    return depends_on_data(condition)
+    return any(isinstance(n, Load | Register) and not isinstance(n, LaneVariable) for n in walk(condition))

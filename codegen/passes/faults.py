@@ -80,6 +80,8 @@ def _with_checks(backend: Backend, location: Location | None, node: Expr) -> Exp
         if has_flag and backend.has_overflow_flags:
             flag = {overflows(whole): Op(f"{whole.name}_overflows", whole.args, BOOL)}
             tests = [(replace_nodes(test, flag), why) for test, why in tests]
+        elif whole.plain.lanes > 1 and (is_outside := _leaves_range(whole)):
+            tests = [(replace_nodes(test, {overflows(whole): is_outside}), why) for test, why in tests]
         if whole.name == "cast" and whole.args[0].dtype.is_float and whole.dtype is INDEX and is_lazy:
             # One test passes every float that fits, and those need no saturation.
             value: Expr = ir.Opaque(Cast(whole.args[0], INDEX, wraps=True), INDEX)
@@ -115,6 +117,20 @@ def _with_checks(backend: Backend, location: Location | None, node: Expr) -> Exp
         case Op(name) | Raising(name) if isinstance(node, Raising) or _may_fail(node):
             return _sharing_operands(name, node, operation)
     return node
+
+
+def _leaves_range(node: Raising) -> Expr | None:
+    """A sum or product with a constant overflows just where the other operand is outside an interval."""
+    match node.plain if node.dtype is INDEX else None:
+        case Op("add", (Const(c), x)) | Op("add" | "sub", (x, Const(c))):
+            shift = c if node.name == "add" else -c
+            return op(
+                "gt" if shift > 0 else "lt", x, const((INDEX.highest if shift > 0 else INDEX.lowest) - shift)
+            )
+        case Op("mul", (Const(c), x)) | Op("mul", (x, Const(c))) if c > 0:
+            low, high = -(-INDEX.lowest // c), INDEX.highest // c
+            return op("gt", Cast(x - low, DType.UINT64), const(high - low, DType.UINT64))
+    return None
 
 
 def _may_fail(node: Expr) -> bool:

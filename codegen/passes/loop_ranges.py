@@ -166,8 +166,10 @@ def _simplified(index: Expr) -> Expr | None:
 
 
 def varying_in(loop: ir.For | ir.While) -> set[str]:
-    """The variable of the loop, and those that are bound inside it."""
-    return set(ir.variables_bound((loop,)))
+    """The variable of the loop, those that are bound inside it, and the extents that it changes."""
+    ends = (node.end for node in ir.nodes(loop.body) if isinstance(node, ir.Resize))
+    extents = (ir.extent(end.array, axis).name for end in ends for axis in range(len(end.indices)))
+    return {*ir.variables_bound((loop,)), *extents}
 
 
 def is_fixed(element: Expr, varying: set[str]) -> bool:

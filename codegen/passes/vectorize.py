@@ -11,6 +11,7 @@ from functools import reduce
 
 from polyopt.codegen import ir
 from polyopt.codegen.backend import Backend
+from polyopt.codegen.passes.divergence import with_lanes_diverging
 from polyopt.codegen.passes.elementary import has_functions
 from polyopt.codegen.passes.lane_partials import NotVectorizable, can_span, with_lane_partials
 from polyopt.codegen.passes.loop_ranges import (
@@ -27,6 +28,7 @@ from polyopt.codegen.passes.loop_ranges import (
 from polyopt.codegen.passes.prefetch import lanes_to_prefetch
 from polyopt.model.expr import Expr, Load, Op, Var, const, loads, op, substitute, walk
 from polyopt.model.linear import evaluate, simplify
+from polyopt.model.program import Role
 from polyopt.model.tree import LoopKind
 
 
@@ -64,12 +66,7 @@ def _vectorized(node: ir.Stmt, vector_bytes: int) -> ir.Block:
 
 
 def _is_innermost_vector(loop: ir.For) -> bool:
-    return (
-        _is_vector(loop)
-        and loop.is_static
-        and loop.width > 1
-        and not any(map(_is_vector, ir.nodes(loop.body)))
-    )
+    return _is_vector(loop) and loop.width > 1 and not any(map(_is_vector, ir.nodes(loop.body)))
 
 
 def _single_vector(loop: ir.For, around: Callable[[ir.Block], ir.Block], span: ir.For) -> ir.Block:
@@ -101,6 +98,8 @@ def _strips(loop: ir.For, vector_bytes: int) -> ir.Block:
     native = min(max(vector_bytes // itemsize, 1), _power_of_two(loop.width))
     has_inner_loops = any(isinstance(node, ir.For) for node in ir.nodes(loop.body))
     widest = _power_of_two(loop.width)
+    if loop.loop_count > 1 and not loop.is_static:  # the loops inside need masks in any case
+        return _strip(loop, widest, masked=True)
     overlaps = native > 1 and _may_repeat(loop)
     widths = [widest, native] if widest > 2 * native and not has_inner_loops and not overlaps else [widest]
     result: list[ir.Stmt] = []
@@ -168,17 +167,21 @@ def _in_lanes(loop: ir.For, first: Expr, width: int) -> ir.Block:
 
     def widened(node: ir.Stmt) -> ir.Block:
         if isinstance(node, ir.Allocate):
+            is_uneven = any(loop.variable in extent.variables for extent in node.array.shape)
+            if is_uneven or node.array.role is Role.RESIZABLE:
+                raise NotVectorizable
             return _private_to_lanes(node, width)
         if isinstance(node, ir.Prefetch):
             lanes = lanes_to_prefetch(node.element, loop.variable, width)
             firsts = ({loop.variable: Var(lane) + n * loop.step} for n in lanes)
             return tuple(request for values in firsts for request in with_values((node,), values))
         if isinstance(node, ir.For) and loop.variable in node.start.variables | node.stop.variables:
-            return (_common_range(node, loop.variable, ends),)
+            return (_common_range(node, loop.variable, ends) if loop.is_static else node,)
         return (node,)
 
     body = ir.rewrite_nodes(loop.body, widened)
     body = with_values(body, {loop.variable: first + ir.Lanes(width) * loop.step, lane: first})
+    body = body if loop.is_static else with_lanes_diverging(body)
     if any(target.lanes == 1 for assign in assignments(body) for target in assign.targets):
         raise NotVectorizable
     return _with_masks_merged(body)
