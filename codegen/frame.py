@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from polyopt.errors import Location
 from polyopt.model.expr import Expr
-from polyopt.model.program import Program, Role
+from polyopt.model.program import Array, Program, Role
 
 THREADS_SLOT = 0  # how many threads the call may use, at least 1
 FAULT_INDEX_SLOT = 1  # on a subscript fault the kernel leaves the subscript here,
@@ -24,12 +24,20 @@ ADDRESS_WORD, CAPACITY_WORD, EXTENT_WORD = range(3)
 
 
 @dataclass(frozen=True)
+class WithAxisOfParts(Array):
+    """A complex array as a real one with one more axis. That is contiguous, and its stride has no slot."""
+
+
+@dataclass(frozen=True)
 class Frame:
     """Slot numbers. A size's slot holds its value, derived sizes included.
 
     A SCALAR's slot holds the value in its own type, in the low bytes. An ARGUMENT's or OUTPUT's holds the
     address of its element [0, ..., 0], and is followed by the stride of each axis, in elements. A resizable
     result has a record, which the kernel fills. If it returns 0, the caller must free the block.
+
+    The kernel sees complex numbers as their parts. So such a SCALAR has a slot for each, and strides count
+    parts.
     """
 
     sizes: Mapping[str, int]
@@ -47,7 +55,8 @@ class Frame:
                 slot += EXTENT_WORD + array.rank
             elif array.role not in (Role.TEMPORARY, Role.RESIZABLE):
                 arrays[array.name] = slot
-                slot += 1 + array.rank
+                is_pair = array.role is Role.SCALAR and array.dtype.is_complex
+                slot += 1 + is_pair + array.rank - isinstance(array, WithAxisOfParts)
         return Frame(sizes, arrays, slot)
 
 

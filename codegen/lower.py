@@ -17,6 +17,7 @@ from polyopt.codegen.passes.balanced_sums import balance_sums
 from polyopt.codegen.passes.bit_recurrences import collapse_bit_recurrences
 from polyopt.codegen.passes.blends import blend_selects
 from polyopt.codegen.passes.compensation import accurate_sums
+from polyopt.codegen.passes.complex_parts import split_complex
 from polyopt.codegen.passes.definitions import expand_definitions
 from polyopt.codegen.passes.divergence import unmask_dead_lanes
 from polyopt.codegen.passes.divisions import divide_by_reciprocals
@@ -53,9 +54,9 @@ INPUT = "input"  # what POLYOPT_DUMP_IR calls the IR before the first pass
 
 @dataclass(frozen=True)
 class FunctionPass:
-    """Gives a function's new body. It has the name of `run`, and nothing that it `removes` comes back."""
+    """Gives a new function, or its body. It has the name of `run`, and nothing it `removes` comes back."""
 
-    run: Callable[[Function, Backend], Block]
+    run: Callable[[Function, Backend], Block | Function]
     when: bool = True
     removes: tuple[Construct, ...] = ()
 
@@ -81,6 +82,7 @@ def passes(function: Function, backend: Backend) -> list[FunctionPass | BlockPas
         FunctionPass(call_intrinsics),
         BlockPass(insert_prefetches, when=backend.has_prefetch),
         FunctionPass(accurate_sums),
+        FunctionPass(split_complex),
         FunctionPass(fuse_products, when=backend.has_fma and may_round),
         BlockPass(separate_steady_state, when=keeps_elements),
         BlockPass(balance_sums, when=has_vectors and may_round),
@@ -161,10 +163,10 @@ def _run(function: Function, backend: Backend, legalise: bool) -> Function:
         if each.when:
             before = function.body
             body = each.run(before) if isinstance(each, BlockPass) else each.run(function, backend)
-            function = replace(function, body=body)
+            function = body if isinstance(body, Function) else replace(function, body=body)
             removed += each.removes
             if dumped or verifier:
-                inspect(each.run.__name__, body != before, bool(each.removes))
+                inspect(each.run.__name__, function.body != before, bool(each.removes))
     return function
 
 

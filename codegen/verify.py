@@ -127,7 +127,10 @@ def _check_expression(expr: Expr) -> None:
             _require(row and len(expr.args) == row.arity, f"no operator {name} takes these many operands")
             is_test = name.endswith("_overflows") or (row and row.is_predicate)
             _require(len({arg.dtype for arg in expr.args}) == 1, f"the operands of {name} differ in type")
-            _require(expr.dtype is (BOOL if is_test else types[0]), f"{name} has the wrong type")
+            _require(
+                expr.dtype is (BOOL if is_test or not row else row.result_type(types[0])),
+                f"{name} has the wrong type",
+            )
         case Load() | Checked():
             _require(all(dtype is INDEX for dtype in types), "a subscript is not an index")
         case Select() | Guarded() | ir.Check():

@@ -131,7 +131,9 @@ def _value(program, name, given, sizes):
     if array is None:
         return ctypes.c_int64(sizes.get(name, 0))
     if array.role is Role.SCALAR:
-        return np.ctypeslib.as_ctypes_type(array.dtype.numpy)(array.dtype.numpy.type(given[name]).item())
+        number = array.dtype.numpy.type(given[name])
+        kind = np.ctypeslib.as_ctypes_type(array.dtype.real.numpy)
+        return [kind(number.real), kind(number.imag)] if array.dtype.is_complex else kind(number.item())
     if array.role is Role.RESIZABLE:
         return ctypes.c_void_p(), np.zeros(array.rank, np.int64)
     if array.role is Role.OUTPUT:
@@ -141,6 +143,8 @@ def _value(program, name, given, sizes):
 
 
 def _passed(value):
+    if isinstance(value, list):
+        return value
     if isinstance(value, tuple):
         return [ctypes.byref(value[0]), *_passed(value[1])]
     return [ctypes.c_void_p(value.ctypes.data) if isinstance(value, np.ndarray) else value]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import textwrap
 from collections.abc import Iterable
+from dataclasses import replace
 
 from polyopt.codegen import ir
 from polyopt.codegen.c.expressions import ExpressionPrinter
@@ -41,13 +42,14 @@ _NO_CONTRACTION = """/* No fused multiply-add: every operation rounds as it does
 
 def emit_c(function: ir.Function) -> str:
     """Plain IR as a C file that defines one function, whose parameters are `signature(program)`."""
-    function = portable_ir(function)
+    failures = [*map(negation, _preconditions(function.program))]
+    function = portable_ir(replace(function, program=row_major(function.program)))
     program = function.program
     calls = {node.symbol: node for node in ir.nodes(function.body) if isinstance(node, ir.Call)}
     names = Names((*signature(program), *local_names(function)), avoided=calls)
     printer = ExpressionPrinter(function.arrays, names, Helpers(embedded=False))
     printer.pointers = {name for name, array in program.arrays.items() if is_pointer(array)}
-    body = _body(function, printer)
+    body = _body(function, printer, failures)
     head = function_head(function_name(program.name), program, names, restrict=not function.may_overlap)
     definition = "\n".join([head, "{", *indented(body), "}"])
     statuses = [
@@ -68,6 +70,12 @@ def emit_c(function: ir.Function) -> str:
         f"{_contract(function, printer)}\n{definition}",
     ]
     return "\n\n".join(part.strip() for part in parts if part) + "\n"
+
+
+def row_major(program: Program) -> Program:
+    """The program with the layout that its arrays have in C."""
+    laid_out = {a.name: replace(a, unit_axis=-1) for a in program.arrays.values() if is_pointer(a)}
+    return replace(program, arrays={**program.arrays, **laid_out})
 
 
 def signature(program: Program) -> list[str]:
@@ -121,10 +129,9 @@ def used_constants(values: dict[str, str], printer: ExpressionPrinter, code: Ite
     return lines
 
 
-def _body(function: ir.Function, printer: ExpressionPrinter) -> list[str]:
+def _body(function: ir.Function, printer: ExpressionPrinter, failures: list[Expr]) -> list[str]:
     writer = BodyWriter(function, printer)
     status, done = printer.names["$status"], printer.names["$done"]
-    failures = map(negation, _preconditions(function.program))
     lines = [f"if ({printer.index(failure)}) return {Status.BAD_SIZES.identifier};" for failure in failures]
     has_status = bool(writer.buffers or writer.faults)
     if has_status:

@@ -27,6 +27,7 @@ from polyopt.model.expr import (
     const,
     fill,
     op,
+    parts,
     rewrite,
     select,
     walk,
@@ -112,7 +113,7 @@ def _buffer(array: Array, block: ir.Block) -> _Buffer | None:
 
 
 def _versions(buffers: dict[str, _Buffer], fills: ir.Block, users: ir.Block) -> ir.Stmt:
-    dtype = next(iter(buffers.values())).array.dtype
+    dtype = next(iter(buffers.values())).array.dtype.real
     found = Array(f"{next(iter(buffers))}$marked", dtype, (), Role.TEMPORARY)
     count = max(
         (n.width for n in ir.nodes(fills) if isinstance(n, ir.For) and n.kind is LoopKind.VECTOR), default=1
@@ -132,8 +133,8 @@ def _versions(buffers: dict[str, _Buffer], fills: ir.Block, users: ir.Block) -> 
         return tuple(new for node in block for new in searching(node, test, cell))
 
     def searching(node: ir.Stmt, test: Callable[[Load, tuple[Expr, ...]], Expr], cell: Load) -> ir.Block:
-        if parts := filled(node):
-            return (ir.Assign((cell,), (select(test(parts[0], parts[2]), one, cell),), found.name),)
+        if fill_of := filled(node):
+            return (ir.Assign((cell,), (select(test(fill_of[0], fill_of[2]), one, cell),), found.name),)
         if isinstance(node, ir.For) and node.kind is LoopKind.VECTOR:
             if is_straight_line(node) and node.window:
                 cell = lanes.at(Var(node.variable) - node.window[0])
@@ -151,8 +152,8 @@ def _versions(buffers: dict[str, _Buffer], fills: ir.Block, users: ir.Block) -> 
         return ir.Assign((found.at(),), (zero,)), ir.Allocate(lanes, steps)
 
     def separating(node: ir.Stmt) -> ir.Block:
-        if parts := filled(node):
-            element, buffer, factors = parts
+        if fill_of := filled(node):
+            element, buffer, factors = fill_of
             return tuple(
                 ir.Assign((buffer.apart(n).at(*element.indices),), (factors[n],)) for n in buffer.varying
             )
@@ -182,6 +183,9 @@ def _versions(buffers: dict[str, _Buffer], fills: ir.Block, users: ir.Block) -> 
 
 
 def _is_abnormal(value: Expr) -> Expr:
+    if value.dtype.is_complex:  # where the parts of a product overflow, they may leave NaN
+        size = op("add", *(op("abs", part) for part in parts(value)))
+        return any_of(_is_abnormal(size), op("isnan", size))
     least = const(value.dtype.smallest_normal, value.dtype)
     return any_of(op("lt", op("abs", value), least), op("isinf", value))
 

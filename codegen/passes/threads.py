@@ -172,5 +172,6 @@ def _full_length(loop: For, usual: int) -> int:
 
 def _cost(node: Expr) -> int:
     if isinstance(node, Op):
-        return SLOW_OPERATION_COST if node.name in SLOW_OPERATIONS else int(node.dtype.is_float)
+        cost = SLOW_OPERATION_COST if node.name in SLOW_OPERATIONS else int(node.dtype.is_inexact)
+        return 4 * cost if node.dtype.is_complex else cost
     return int(isinstance(node, Load))

@@ -29,6 +29,7 @@ from polyopt.model.expr import (
     Raising,
     Select,
     Var,
+    parts,
 )
 from polyopt.model.operators import OPERATORS
 from polyopt.model.program import Array, Role
@@ -160,6 +161,14 @@ class Printer:
     def _constant(self, constant: Const) -> Text:
         value, dtype = constant.value, constant.dtype
         source = repr(value)
+        if dtype.is_complex:
+            real, imag = map(self.text, parts(constant))
+            is_literal = real.source == "0.0" and imag.source[0].isdigit()
+            source = (
+                f"{imag.source}j"
+                if is_literal
+                else f"{self._names.ours('complex')}({real.source}, {imag.source})"
+            )
         if dtype.is_float and not math.isfinite(value):
             source = f"{'-' * (value < 0)}{self._names.ours('np')}.{abs(value)}"
         elif dtype.is_float and dtype.numpy.type(short := float(str(dtype.numpy.type(value)))) == value:
@@ -240,7 +249,7 @@ class Printer:
         if dtype is BOOL:
             exact = value if value.dtype in PYTHON_TYPES else self.typed(value)
             return Text(f"{exact.within(Level.BIT_OR)} != 0", Level.COMPARISON, BOOL, False)
-        if value.dtype.is_float and value.dtype not in PYTHON_TYPES:
+        if value.dtype.is_inexact and value.dtype not in PYTHON_TYPES:
             value = self.typed(value)
         if value.dtype.is_float and dtype.is_integer:
             source = f"{self._names.ours('saturate')}({value.source}, {self.type_name(dtype)})"
@@ -256,6 +265,11 @@ class Printer:
         name = expr.name
         if expr.args[0].dtype is BOOL and name in ("and", "or", "xor", "invert"):
             return self._logic(expr)
+        if name in ("real", "imag"):
+            number = self.typed(self.text(expr.args[0]))
+            return Text(f"{number.within(Level.ATOM)}.{name}", Level.ATOM, expr.dtype, True)
+        if name in ("complex", "python_div"):
+            return self._python_complex(expr)
         args = self.operands(expr)
         typed = any(arg.typed for arg in args)
         magnitude = 0 if typed or expr.dtype is not INDEX else _magnitude(name, args)
@@ -271,6 +285,12 @@ class Printer:
         if name in ("min", "max") or (name in ("minimum", "maximum") and expr.dtype.is_integer):
             return self._extremum(expr, *args)
         return self._function(expr, args)
+
+    def _python_complex(self, expr: Op) -> Text:
+        make, args = self._names.ours("complex"), list(map(self.text, expr.args))
+        if expr.name == "complex":
+            return replace(_call(make, args, expr.dtype), typed=False)
+        return Text(*_infix("div", [_call(make, [arg], expr.dtype) for arg in args]), expr.dtype, False)
 
     def _function(self, expr: Op, args: list[Text]) -> Text:
         """A call by the operator's spelling in NumPy, else its definition, else its spelling elsewhere."""

@@ -213,7 +213,7 @@ class _BodyWriter:
         if is_variable(array):
             needs_type = holds_numpy_scalar(array) or (array.dtype is INDEX and not may_be_counter(text))
         else:
-            needs_type = text.dtype is not array.dtype and text.dtype.is_float and text.dtype.itemsize < 8
+            needs_type = text.dtype is not array.dtype and text.dtype.is_inexact and text.dtype.real.bits < 64
         return (self._printer.typed(text) if needs_type else text).source
 
     def _without_implied_cast(self, target: Load, value: Expr) -> Expr:

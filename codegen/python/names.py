@@ -17,7 +17,7 @@ _MODULES = {
     "special": "scipy.special",
 }
 _BUILTINS = (
-    *("abs", "float", "int", "len", "max", "min", "range", "type"),
+    *("abs", "complex", "float", "int", "len", "max", "min", "range", "type"),
     *("IndexError", "OverflowError", "UnboundLocalError", "ValueError", "ZeroDivisionError"),
 )
 

@@ -29,7 +29,7 @@ def signature(program: Program, names: Names, printer: Printer) -> str:
             parts.append("*")
         default = parameter.default.item() if isinstance(parameter.default, np.generic) else parameter.default
         text = printer(const(default, DType.FLOAT64)) if isinstance(default, float) else repr(default)
-        has_default = isinstance(default, int | float)
+        has_default = isinstance(default, int | float | complex)
         parts.append(names.user(parameter.name) + f"={text}" * has_default)
     return f"def {names.user(program.name)}({', '.join(parts)}):"
 

@@ -29,7 +29,9 @@ def apply(function: np.ufunc, *operands: Typed) -> Typed:
     if elementwise.is_predicate(name):
         expr = elementwise.predicate(name, [operand.expr for operand in operands], frozenset(kinds))
     else:
-        dtype = promotion.loop_type(function, kinds)
+        dtype = promotion.operand_type(
+            promotion.loop_type(function, kinds), (each.expr.dtype for each in operands)
+        )
         expr = elementwise.arithmetic(name, [convert(operand, dtype) for operand in operands], True)
         for test, failure in fault_tests(expr):
             if test == TRUE:
@@ -43,7 +45,7 @@ truth = elementwise.is_nonzero
 def _kinds(operands: Sequence[Typed]) -> list[Kind]:
     """An axis or a size may not fit a narrow integer, so among those it counts as the int64 that it is."""
     strong = [operand.expr.dtype for operand in operands if not operand.weak]
-    has_room = any(dtype.is_float or dtype is DType.UINT64 for dtype in strong)
+    has_room = any(dtype.is_inexact or dtype is DType.UINT64 for dtype in strong)
 
     def kind(operand: Typed) -> Kind:
         expr, is_weak = operand.expr, operand.weak and bool(strong)

@@ -226,7 +226,7 @@ class Reducer:
 
 def _rounds(node: Expr, commutative: bool) -> bool:
     """Whether regrouping may change a bit. Another order may also choose between 0.0 and -0.0."""
-    if not node.dtype.is_float or not node.children:
+    if not node.dtype.is_inexact or not node.children:
         return False
     return commutative or (isinstance(node, Op) and node.name not in EXTREMA | PREDICATES)
 

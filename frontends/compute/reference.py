@@ -23,6 +23,9 @@ from polyopt.model.operators import OPERATORS
 _BATCH = 2**14  # items at a time
 _WITHOUT_UFUNC = {
     "truncdiv": lambda x, y: (x - np.fmod(x, y)) // y,
+    "real": np.real,
+    "imag": np.imag,
+    "complex": np.vectorize(complex, otypes=[complex]),
     "min": lambda x, y: np.where(y < x, y, x),
     "max": lambda x, y: np.where(y > x, y, x),
 }

@@ -147,7 +147,7 @@ def index_expression(value: Any, what: str) -> Expr:
     expr = typed(value).expr
     if any(isinstance(node, Read | Result | State | Slot) for node in walk(expr)):
         raise mistake(f"{what} cannot depend on data; use po.sizes, or a fixed range and po.where")
-    if not expr.dtype.is_integer or any(node.dtype.is_float for node in walk(expr)):
+    if not expr.dtype.is_integer or any(node.dtype.is_inexact for node in walk(expr)):
         raise mistake(f"{what} must be computed in integers; divide with //")
     return simplify(cast(expr, INDEX))
 

@@ -15,7 +15,7 @@ from polyopt.frontends.compute.places import errors_at_caller, here, mistake
 from polyopt.frontends.compute.promotion import Typed, apply
 from polyopt.frontends.numpy import promotion
 from polyopt.model.dtypes import INDEX, DType
-from polyopt.model.expr import Const, Expr, Var, cast
+from polyopt.model.expr import Const, Expr, Var, cast, const, op
 from polyopt.model.linear import simplify
 
 
@@ -24,6 +24,16 @@ class Operand(NDArrayOperatorsMixin):
 
     def as_typed(self) -> Typed:
         raise NotImplementedError
+
+    @property
+    def real(self) -> Value:
+        operand = self.as_typed()
+        return Value(operand._replace(expr=cast(operand.expr, operand.expr.dtype.real)))
+
+    @property
+    def imag(self) -> Value:
+        expr, is_weak = self.as_typed()
+        return Value(Typed(op("imag", expr) if expr.dtype.is_complex else const(0, expr.dtype), is_weak))
 
     def astype(self, dtype: Any) -> Value:
         """The value in another type. Floats truncate towards zero and saturate, and NaN gives 0."""
@@ -98,7 +108,7 @@ def typed(value: Any) -> Typed:
         return value.as_typed()
     if isinstance(value, np.ndarray) and not value.ndim:
         value = value[()]
-    if not isinstance(value, int | float | np.generic):
+    if not isinstance(value, int | float | complex | np.generic):
         hint = "; pass an array as a po.placeholder" if isinstance(value, np.ndarray) else ""
         raise mistake(f"expected an expression or a number, not {describe(value)}{hint}")
     if isinstance(value, int) and not INDEX.lowest <= value <= DType.UINT64.highest:

@@ -12,7 +12,7 @@ from polyopt.frontends.numpy.promotion import Kinds, storage_type
 from polyopt.frontends.numpy.ufuncs import COMPARING, LOGICAL, compare_mixed_signs
 from polyopt.model import definitions
 from polyopt.model.dtypes import BOOL, DType
-from polyopt.model.expr import Const, Expr, cast, const, op
+from polyopt.model.expr import Const, Expr, cast, const, op, parts
 from polyopt.model.operators import BY_UFUNC, Group
 
 
@@ -48,10 +48,18 @@ def predicate(name: str, args: Sequence[Expr], kinds: Kinds) -> Expr:
 
 def arithmetic(name: str, args: Sequence[Expr], is_array_operator: bool = False) -> Expr:
     """Any other ufunc, of operands that have its `loop_type`."""
-    is_root = name == "power" and args[0].dtype.is_float and args[1] == const(0.5, args[0].dtype)
-    if is_root and (is_array_operator or _power_takes_roots()):
+    is_root = name == "power" and args[0].dtype.is_inexact and args[1] == const(0.5, args[0].dtype)
+    if is_root and (is_array_operator or (args[0].dtype.is_float and _power_takes_roots())):
         return op("sqrt", args[0])  # unlike C's pow at -0.0 and -inf
     return definitions.apply(BY_UFUNC[name].name, *args)
+
+
+def squared_magnitude(value: Expr) -> Expr:
+    """The items of a norm or a variance."""
+    if not value.dtype.is_complex:
+        return value * value
+    real, imag = parts(value)
+    return real * real + imag * imag
 
 
 @cache
@@ -77,6 +85,8 @@ def rounded(value: Expr, decimals: int = 0) -> Expr:
         raise SourceError(f"rounding {dtype} in this way is not supported: convert it to a float type")
     if dtype.is_integer:
         return value
+    if dtype.is_complex:
+        return op("complex", *(rounded(part, decimals) for part in parts(value)))
     if decimals == 0:
         return op("rint", value)
     scale = const(10.0 ** min(abs(decimals), 308), dtype)

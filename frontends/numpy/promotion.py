@@ -19,6 +19,7 @@ from polyopt.model.signature import ScalarType
 Kind = ScalarType | int
 Kinds = frozenset[Kind]
 PYTHON_BOOL, PYTHON_INT, PYTHON_FLOAT = (ScalarType(dtype, True) for dtype in (BOOL, INDEX, DType.FLOAT64))
+PYTHON_COMPLEX = ScalarType(DType.COMPLEX128, True)
 
 
 def element_type(spec: Any) -> DType:
@@ -32,12 +33,14 @@ def element_type(spec: Any) -> DType:
     raise SourceError(f"{name} is not a supported type: use one of {', '.join(map(str, DType))}")
 
 
-def literal(number: int | float | np.generic) -> tuple[Const, Kind]:
+def literal(number: complex | np.generic) -> tuple[Const, Kind]:
     """A Python or NumPy number as a constant. An integer beyond 64 bits is rounded to a float64."""
     if isinstance(number, np.generic):
         kind = ScalarType(element_type(number.dtype), False)
-    elif isinstance(number, bool | float):
-        kind = PYTHON_BOOL if isinstance(number, bool) else PYTHON_FLOAT
+    elif isinstance(number, bool):
+        kind = PYTHON_BOOL
+    elif not isinstance(number, int):
+        kind = PYTHON_FLOAT if isinstance(number, float) else PYTHON_COMPLEX
     else:
         return const(number, storage_type(frozenset({number}))), int(number)
     return const(number, kind.dtype), kind
@@ -52,7 +55,7 @@ def all_weak(kinds: Iterable[Kind]) -> bool:
 
 
 def fits(integer: int, dtype: DType) -> bool:
-    return dtype.is_float or (dtype.is_integer and dtype.lowest <= integer <= dtype.highest)
+    return dtype.is_inexact or (dtype.is_integer and dtype.lowest <= integer <= dtype.highest)
 
 
 def check_fits(integer: int, dtype: DType) -> None:
@@ -63,7 +66,7 @@ def check_fits(integer: int, dtype: DType) -> None:
 
 def converts_exactly(wide: DType, narrow: DType) -> bool:
     """Whether every value of `narrow` converts to `wide` unchanged."""
-    is_rounded = wide.is_float and not narrow.is_float and narrow.itemsize >= wide.itemsize
+    is_rounded = wide.is_inexact and not narrow.is_inexact and narrow.itemsize >= wide.real.itemsize
     return bool(np.can_cast(narrow.numpy, wide.numpy)) and not is_rounded
 
 
@@ -79,7 +82,9 @@ def _spelling(kind: Kind | DType) -> Any:
         return kind.numpy
     if isinstance(kind, int) or (kind.weak and kind.dtype.is_integer):
         return int
-    return float if kind.weak and kind.dtype.is_float else kind.dtype.numpy
+    if kind.weak and kind.dtype.is_inexact:
+        return complex if kind.dtype.is_complex else float
+    return kind.dtype.numpy
 
 
 def result_type(kinds: Iterable[Kind | DType]) -> DType:
@@ -94,7 +99,9 @@ def storage_type(kinds: Kinds) -> DType:
     literals = [kind for kind in kinds if isinstance(kind, int)]
     strong = [kind for kind in kinds if not all_weak([kind])]
     dtype = result_type(strong) if strong else BOOL
-    if dtype.is_float:
+    if PYTHON_COMPLEX in kinds:
+        return dtype.complex if dtype.is_inexact else DType.COMPLEX128
+    if dtype.is_inexact:
         return dtype
     if PYTHON_FLOAT in kinds:
         return DType.FLOAT64
@@ -111,7 +118,7 @@ def storage_type(kinds: Kinds) -> DType:
 
 
 def loop_type(ufunc: np.ufunc, kinds: Sequence[Kind]) -> DType:
-    """The type that a ufunc converts its operands to and gives. It must not be a predicate."""
+    """The type that a ufunc gives. It must not be a predicate. See `operand_type` too."""
     name, spellings = ufunc.__name__, tuple(map(_spelling, kinds))
     if name not in BY_UFUNC:
         raise SourceError(f"the ufunc {name} is not supported")
@@ -124,6 +131,11 @@ def loop_type(ufunc: np.ufunc, kinds: Sequence[Kind]) -> DType:
         return DType.of(result)
     except ValueError:
         raise SourceError(f"{name} of {types} gives {result} in NumPy: convert it to float32 first") from None
+
+
+def operand_type(result: DType, operands: Iterable[DType]) -> DType:
+    """What a ufunc converts its operands to: the type of its result, but for `abs` of a complex number."""
+    return result.complex if any(dtype.is_complex for dtype in operands) else result
 
 
 def float_type(dtype: DType) -> DType:

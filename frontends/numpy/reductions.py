@@ -25,7 +25,7 @@ def accumulator_type(name: str, items: DType) -> DType:
 
 def mean_type(items: DType, given: DType | None = None) -> DType:
     """The type in which a mean, a variance or a norm is computed."""
-    if given is not None and not given.is_float:
+    if given is not None and not given.is_inexact:
         raise SourceError(f"a mean in {given} is not supported: use a float type")
     return given or accumulator_type("mean", items)
 

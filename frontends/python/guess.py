@@ -37,7 +37,7 @@ _TAKE_ARRAYS |= {
 }
 _REDUCTIONS = {"sum", "prod", "mean", "var", "std", "max", "min", "argmax", "argmin", "any", "all", "cumsum"}
 _TAKE_MATRICES = {"T", "transpose", "dot", "matmul", "tril", "triu"}
-_PYTHON_TYPES = {"bool": BOOL, "int": INDEX, "float": DType.FLOAT64}
+_PYTHON_TYPES = {"bool": BOOL, "int": INDEX, "float": DType.FLOAT64, "complex": DType.COMPLEX128}
 _MAX_HELPER_DEPTH = 4
 
 
@@ -60,7 +60,7 @@ def guess_types(function: Any, dtype: DType) -> dict[str, ArgumentType]:
     annotations = source.function.__annotations__
     for name, parameter in signature_of(source.function).parameters.items():
         has_default = parameter.default is not parameter.empty
-        if not has_default or isinstance(parameter.default, int | float | np.generic):
+        if not has_default or isinstance(parameter.default, int | float | complex | np.generic):
             hint = type(parameter.default) if has_default else parameter.empty
             annotation = annotations.get(name, hint)
             types[name] = _guess(
@@ -82,7 +82,7 @@ def _guess(annotation: str, use: _Use, dtype: DType) -> ArgumentType:
         return TupleType(tuple(_guess(*item, dtype) for item in zip(texts, uses, strict=True)))
     if use.items and not (annotation or use.rank or use.likely_rank):
         return TupleType(tuple(_guess("", item, dtype) for item in use.items))
-    named = re.findall(r"\b(?:u?int(?:8|16|32|64)|float(?:32|64)|bool)(?=_?\b)", annotation)
+    named = re.findall(r"\b(?:u?int(?:8|16|32|64)|float(?:32|64)|complex(?:64|128)|bool)(?=_?\b)", annotation)
     axes = re.search(r"\[([:,\s1]+)\]", annotation)
     is_array = bool(axes) or "array" in annotation.lower()
     if annotation in _PYTHON_TYPES:

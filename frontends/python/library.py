@@ -17,6 +17,7 @@ from polyopt.frontends.python.emit.emitter import Emitter
 from polyopt.frontends.python.emit.selections import Selection, compacted
 from polyopt.frontends.python.functions import (
     arrays,
+    complex_numbers,
     elementwise,
     iteration,
     products,
@@ -38,6 +39,8 @@ _KERNELS = {function: _inlining(kernel) for function, kernel in registry.KERNELS
 _FUNCTIONS: dict[object, Handler] = {
     **elementwise.SCALAR_FUNCTIONS,
     **elementwise.FUNCTIONS,
+    **complex_numbers.SCALAR_FUNCTIONS,
+    **complex_numbers.FUNCTIONS,
     **iteration.FUNCTIONS,
     **reductions.FUNCTIONS,
     **products.FUNCTIONS,
@@ -51,8 +54,9 @@ _METHODS: dict[str, Handler] = arrays.METHODS | {
     for function, handler in _FUNCTIONS.items()
     if hasattr(np.ndarray, name := getattr(function, "__name__", ""))
     and getattr(np, name, None) is function
-    and name not in (*arrays.METHODS, "shape", "size", "ndim")
+    and name not in (*arrays.METHODS, "shape", "size", "ndim", *complex_numbers.PARTS)
 }
+_METHODS |= complex_numbers.METHODS
 _METHODS |= {name: handler for name, handler in _KERNELS.items() if isinstance(name, str)}
 _TYPE_QUERIES = (np.dtype, np.finfo, np.iinfo, np.result_type, np.issubdtype)
 
@@ -64,7 +68,7 @@ class Method:
 
 
 def is_library_name(module: str) -> bool:
-    return module.partition(".")[0] in {"numpy", "scipy", "polyopt", "math", "numba"}
+    return module.partition(".")[0] in {"numpy", "scipy", "polyopt", "math", "cmath", "numba"}
 
 
 def is_from_library(function: FunctionType | None) -> bool:
@@ -80,6 +84,8 @@ def attribute(out: Emitter, owner: Value, name: str) -> Value:
         return Method(getattr(np, name), owner)
     if isinstance(owner, Selection) and (found := selections.attribute(out, owner, name)) is not None:
         return found
+    if name in complex_numbers.PARTS:
+        return complex_numbers.part(name, out, compacted(out, owner))
     owner = tensor(compacted(out, owner))
     if name in _METHODS:
         return Method(_METHODS[name], owner)
@@ -150,9 +156,12 @@ def _call(
 
 
 def _is_constant(function: Value, arguments: list[Value]) -> bool:
-    is_scalar = (
-        function in elementwise.SCALAR_FUNCTIONS or function in (min, max) or _is_scalar_type(function)
-    )
+    is_scalar = function in (
+        *elementwise.SCALAR_FUNCTIONS,
+        *complex_numbers.SCALAR_FUNCTIONS,
+        min,
+        max,
+    ) or _is_scalar_type(function)
     return is_scalar and all(is_number(value) or isinstance(value, str) for value in arguments)
 
 

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from functools import cache, partial, reduce
 
 from polyopt.model.dtypes import BOOL, INDEX
-from polyopt.model.expr import Expr, Op, const, op, rewrite, select
+from polyopt.model.expr import Expr, Op, const, op, parts, rewrite, select
 from polyopt.model.operators import OPERATORS
 
 _SYMBOLS: dict[type, str] = {
@@ -25,10 +25,16 @@ def apply(name: str, *args: Expr) -> Expr:
     """`op` for front ends: it takes operands of any one type, and expands what is inlined."""
     row, dtype = OPERATORS[name], args[0].dtype
     formula = row.on_bools if dtype is BOOL else ""
-    formula = formula or ("" if dtype.is_float else row.on_integers)
+    formula = formula or ("" if dtype.is_inexact else row.on_integers)
+    if dtype.is_complex and name == "abs":
+        return op("hypot", *parts(args[0]))
+    if dtype.is_complex and name == "sign":
+        size = apply("abs", args[0])
+        unit = op("complex", *(op("div", part, size) for part in parts(args[0])))
+        return select(op("eq", size, const(0, size.dtype)), const(0, dtype), unit)
     if formula := formula or (row.definition if row.is_inlined else ""):
         return _build(args, _parse(formula))
-    if name == "abs" and dtype.kind in "bu":
+    if (name == "abs" and dtype.kind in "bu") or (name == "conj" and not dtype.is_complex):
         return args[0]
     if name == "pow" and args[1] == const(2, dtype):
         return args[0] * args[0]

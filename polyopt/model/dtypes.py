@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import enum
 import math
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 
 class DType(enum.Enum):
-    """An element type. A row has NumPy's name, its kind (bool, signed, unsigned or float), its bits and C's
-    name. A float's also has the bits of its significand, the implicit one included, and libm's suffix.
+    """An element type. A row has NumPy's name, its kind (bool, signed, unsigned, float or complex), its bits
+    and C's name. A float's also has the bits of its significand, the implicit one included, and libm's
+    suffix.
     """
 
     BOOL = "bool", "b", 8, "_Bool"
@@ -25,6 +27,8 @@ class DType(enum.Enum):
     UINT64 = "uint64", "u", 64, "uint64_t"
     FLOAT32 = "float32", "f", 32, "float", 24, "f"
     FLOAT64 = "float64", "f", 64, "double", 53, ""
+    COMPLEX64 = "complex64", "c", 64
+    COMPLEX128 = "complex128", "c", 128
 
     __hash__ = object.__hash__  # every expression's hash takes it, and Enum's own is written in Python
 
@@ -40,16 +44,28 @@ class DType(enum.Enum):
         self.kind, self.bits, self.itemsize = kind, bits, bits // 8
         self.c_name, self.libm_suffix = c, libm
         self.is_float, self.is_integer, self.is_signed = kind == "f", kind in "iu", kind == "i"
+        self.is_complex, self.is_inexact = kind == "c", kind in "fc"
         # No value is below `lowest` or above `highest`.
         self.lowest: int | float = -(1 << (bits - 1)) if self.is_signed else 0 if self.is_integer else False
         self.highest: int | float = self.lowest + (1 << bits) - 1 if self.is_integer else True
-        if self.is_float:
+        if self.is_inexact:
             self.lowest, self.highest = -math.inf, math.inf
+        if self.is_float:
             self.significand_bits, self.exponent_bits = digits, bits - digits
             self.exponent_bias = (1 << (self.exponent_bits - 1)) - 1
             self.epsilon = math.ldexp(1, 1 - digits)
             self.smallest_normal = math.ldexp(1, 1 - self.exponent_bias)
             self.largest = math.ldexp(2 - self.epsilon, self.exponent_bias)
+
+    @cached_property
+    def real(self) -> DType:
+        """The type of each part of a complex number. Any other type is its own."""
+        return DType(f"float{self.bits // 2}") if self.is_complex else self
+
+    @cached_property
+    def complex(self) -> DType:
+        """The narrowest complex type that NumPy promotes this one to."""
+        return DType.of(np.promote_types(self.numpy, np.complex64))
 
     @staticmethod
     def of(spec: Any) -> DType:

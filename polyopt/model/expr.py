@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from polyopt.errors import Location
+from polyopt.errors import Location, SourceError
 from polyopt.model import operators
 from polyopt.model.dtypes import BOOL, INDEX, DType
 from polyopt.model.operators import Group, names_in
@@ -173,6 +173,7 @@ class Op(Expr):
 class Cast(Expr):
     """A conversion. Integers wrap; floats truncate towards zero and saturate, and NaN gives 0.
 
+    A complex number converts only to the other complex type: `cast` takes its real part for any other.
     With `wraps`, a float becomes an integer as it does in NumPy on x86-64: see `conversion_type`.
     """
 
@@ -329,12 +330,32 @@ TRUE, FALSE = const(True, BOOL), const(False, BOOL)
 def op(name: str, *args: Expr) -> Expr:
     row = operators.OPERATORS[name]
     assert len(args) == row.arity and all(arg.dtype is args[0].dtype for arg in args), (name, args)
-    return Op(name, args, BOOL if row.is_predicate else args[0].dtype)
+    if args[0].dtype.is_complex and name not in operators.ON_COMPLEX:
+        has_order = row.group in (Group.COMPARISON, Group.EXTREMUM)
+        why = "have no order" if has_order else f"have no {(*row.numpy, name)[0]}"
+        raise SourceError(f"complex numbers {why}: use abs(z), z.real or z.imag")
+    return Op(name, args, row.result_type(args[0].dtype))
+
+
+def parts(number: Expr) -> tuple[Expr, Expr]:
+    """The real and the imaginary part of a complex number."""
+    dtype = number.dtype.real
+    match number:
+        case Const(value):
+            return const(value.real, dtype), const(value.imag, dtype)
+        case Op("complex", (real, imag)):
+            return real, imag
+        case Cast(value) if not value.dtype.is_complex:
+            return cast(value, dtype), const(0, dtype)
+    return op("real", number), op("imag", number)
 
 
 def cast(value: Expr, dtype: DType) -> Expr:
     if value.dtype is dtype:
         return value
+    if value.dtype.is_complex and not dtype.is_complex:
+        real, imag = parts(value)
+        return any_of(cast(real, BOOL), cast(imag, BOOL)) if dtype is BOOL else cast(real, dtype)
     if isinstance(value, Const) and not (value.dtype.is_float and dtype.is_integer):
         return const(value.value, dtype)
     return Cast(value, dtype)
@@ -349,6 +370,11 @@ def select(condition: Expr, then: Expr, otherwise: Expr) -> Expr:
 
 def guarded(value: Expr, holds: Expr, failure: Failure) -> Expr:
     return value if holds == TRUE else Guarded(holds, value, failure)
+
+
+def negative_zero(dtype: DType) -> Const:
+    """What leaves every number of the type as it is, when added."""
+    return const(complex(-0.0, -0.0) if dtype.is_complex else -0.0, dtype)
 
 
 def all_of(*conditions: Expr) -> Expr:

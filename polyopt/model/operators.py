@@ -1,13 +1,15 @@
 """The table of operators: one row for each, with all that front ends, analyses and back ends know of it.
 
-The operands of an operator have one type, which is also the result's unless it is a predicate. Integers wrap
-round. A front end finds a row by its spelling, and applies it with `definitions.apply`.
+The operands of an operator have one type, which is also the result's unless it is a predicate, or joins or
+parts a complex number. Integers wrap round. A front end finds a row by its spelling, and applies it with
+`definitions.apply`.
 
 A new function is a row and nothing else. It needs a `definition`, or a function of libm:
 
 - Compiled code has the definition, which vectorises (`codegen.passes.definitions`). Without one it calls
   `row.c[0] + dtype.libm_suffix` in libm, a lane at a time.
 - Printed Python has the row's `numpy[0]`, else the definition, else its name in `math` or `scipy`.
+- A row takes complex operands if it is in `ON_COMPLEX`, and `codegen.passes.complex_functions` has a formula.
 
 `faults.fault_tests(node)` gives the conditions under which a node stops the kernel.
 """
@@ -19,9 +21,9 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from polyopt.model.dtypes import DType
+from polyopt.model.dtypes import BOOL, DType
 
-Group = enum.Enum("Group", "ARITHMETIC DIVISION EXTREMUM BITWISE COMPARISON FLOAT_TEST FUNCTION")
+Group = enum.Enum("Group", "ARITHMETIC DIVISION EXTREMUM BITWISE COMPARISON FLOAT_TEST FUNCTION COMPLEX")
 SLOW = 8  # the cost of a division or a function, where an addition costs 1
 
 
@@ -62,6 +64,13 @@ class Operator:
     @property
     def is_predicate(self) -> bool:
         return self.group in (Group.COMPARISON, Group.FLOAT_TEST)
+
+    def result_type(self, operands: DType) -> DType:
+        if self.group is Group.COMPLEX:
+            return {"complex": operands.complex, "real": operands.real, "imag": operands.real}.get(
+                self.name, operands
+            )
+        return BOOL if self.is_predicate else operands
 
 
 def _row(name: str, arity: int, group: Group, numpy: str = "", c: str = "", **fields: Any) -> Operator:
@@ -169,7 +178,12 @@ _ROWS = (
     _defined("xlog1py", 2, "0 if x == 0 and y == y else x * log1p(y)", numpy="", scipy="xlog1py"),
     # Near 1/2 the logarithm's argument would round to 1. From 1/4 on, 2 * x - 1 is exact.
     _defined("logit", 1, "log(x / (1 - x)) if x < 0.25 else 2 * atanh(2 * x - 1)", numpy="", scipy="logit"),
-    _inlined("positive", "x", numpy="positive conjugate", kinds="iuf"),
+    _row("complex", 2, Group.COMPLEX, kinds="f", cost=0),
+    *(_row(name, 1, Group.COMPLEX, kinds="c", cost=0) for name in ("real", "imag")),
+    _row("conj", 1, Group.COMPLEX, "conjugate", kinds="c"),
+    # Python's own `/` divides both parts, where NumPy's multiplies them by a reciprocal.
+    _row("python_div", 2, Group.COMPLEX, kinds="c", cost=SLOW),
+    _inlined("positive", "x", kinds="iuf"),
     _inlined("square", "x * x", kinds="iuf"),
     _inlined("reciprocal", "1 / x", kinds="iuf"),
     _inlined("sign", "1 if x > 0 else -1 if x < 0 else x if isnan(x) else 0", kinds="iuf"),
@@ -180,6 +194,10 @@ _ROWS = (
 # fmt: on
 
 OPERATORS = {row.name: row for row in _ROWS}
+ON_COMPLEX = frozenset(
+    """add sub mul neg div pow eq ne isnan isinf isfinite rint sqrt exp exp2 expm1 log log2 log10 log1p
+    sin cos tan sinh cosh tanh asin acos atan asinh acosh atanh real imag conj python_div""".split()  # noqa: SIM905
+)
 BY_UFUNC = {name: row for row in _ROWS for name in (*row.numpy, row.scipy) if name}  # by `ufunc.__name__`
 BY_MATH = {row.math: row for row in _ROWS if hasattr(math, row.math)}
 BY_C = {name: row for row in _ROWS for name in row.c}
@@ -187,4 +205,5 @@ BY_C = {name: row for row in _ROWS for name in row.c}
 
 def names_in(*groups: Group) -> frozenset[str]:
     """The operators of these groups that have no definition, which every back end translates itself."""
-    return frozenset(row.name for row in _ROWS if row.group in groups and not row.definition)
+    rows = (row for row in _ROWS if row.group in groups and row.group is not Group.COMPLEX)
+    return frozenset(row.name for row in rows if not row.definition)

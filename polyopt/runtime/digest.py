@@ -11,7 +11,7 @@ import numpy as np
 
 from polyopt.model.program import Program
 
-_PLAIN = (str, bytes, int, float, type(None), enum.Enum, np.generic)
+_PLAIN = (str, bytes, int, float, complex, type(None), enum.Enum, np.generic)
 
 
 class _Opaque(Exception):

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from polyopt.codegen.c.faults import STATUSES, Status
-from polyopt.codegen.c.function import function_head, is_pointer, signature
+from polyopt.codegen.c.function import function_head, is_pointer, row_major, signature
 from polyopt.codegen.c.names import Names, function_name
 from polyopt.codegen.frame import ADDRESS_WORD, EXTENT_WORD, THREADS_SLOT, KernelModule
 from polyopt.codegen.llvm import emit_llvm
@@ -20,6 +20,7 @@ from polyopt.codegen.llvm.builder import type_of
 from polyopt.codegen.llvm.routine import raw_type
 from polyopt.codegen.llvm.tasks import POOL_SYMBOL
 from polyopt.codegen.lower import machine_ir
+from polyopt.codegen.passes.complex_parts import with_real_parameters
 from polyopt.codegen.python import expression_text
 from polyopt.errors import Error
 from polyopt.model.budgets.work import deep_recursion
@@ -55,15 +56,15 @@ def export(schedule: Schedule, name: str | None = None, threads: int | None = No
         raise Error(f"{source.name} cannot be built: statements that come from isl text have no bodies")
     name = _checked_name(name or function_name(source.name))
     with deep_recursion(source.name, source.location):
-        working = schedule.nest.program
-        row_major = {a.name: replace(a, unit_axis=-1) for a in working.arrays.values() if is_pointer(a)}
-        function = machine_ir(schedule.lowered(row_major)[1], target)
-        module = emit_llvm(function, target, symbol=f"polyopt.kernel.{name}")
+        arrays = row_major(schedule.nest.program).arrays
+        function = schedule.lowered({name: a for name, a in arrays.items() if is_pointer(a)})[1]
+        module = emit_llvm(machine_ir(function, target), target, symbol=f"polyopt.kernel.{name}")
         has_threads = POOL_SYMBOL in module.text
         entry = _Entry(Contract.of(function.program, source), signature(source))
         texts = [module.text, entry.text(name, module, threads if has_threads else 1)]
         texts += [pool_text(target.triple, standalone=True)] if has_threads else []
-        return Exported(name, compile_object(texts, target, standalone=True), _header(name, source, target))
+        header = _header(name, with_real_parameters(row_major(source)), target)
+        return Exported(name, compile_object(texts, target, standalone=True), header)
 
 
 def _checked_name(name: str) -> str:
@@ -91,23 +92,28 @@ class _Entry(Checks):
         self.fill_frame(contract, views)
         for array in contract.arrays.values():
             if array.role is Role.SCALAR:
-                slot = self.frame_slot(contract.frame.arrays[array.name])
-                self.do(f"store {self._declaration(array.name)}, ptr {slot}")
+                for slot, part in enumerate(
+                    self._declarations(array.name), contract.frame.arrays[array.name]
+                ):
+                    self.do(f"store {part}, ptr {self.frame_slot(slot)}")
         count = threads or self.let(f"call i64 @{THREAD_COUNT_SYMBOL}()")
         self.do(f"store i64 {count}, ptr {self.frame_slot(THREADS_SLOT)}")
         self._run(module)
         self.label("reject")
         self.do(f"ret i32 {self.let('load i32, ptr %refusal')}")
-        head = f"define i32 @{name}({', '.join(map(self._declaration, self._parameters))}) nounwind {{"
+        parameters = (part for each in self._parameters for part in self._declarations(each))
+        head = f"define i32 @{name}({', '.join(parameters)}) nounwind {{"
         declarations = f"declare i32 @{module.symbol}(ptr)", f"declare i64 @{THREAD_COUNT_SYMBOL}()"
         return "\n".join([*declarations, head, *self.lines, "}"])
 
-    def _declaration(self, name: str) -> str:
+    def _declarations(self, name: str) -> list[str]:
         array = self._contract.arrays.get(name)
         if name in self._contract.made:
-            return f"ptr {self._parameters[name]}, ptr {self._parameters[name]}.shape"
+            return [f"ptr {self._parameters[name]}", f"ptr {self._parameters[name]}.shape"]
+        if array and array.role is Role.SCALAR and array.dtype.is_complex:
+            return [f"{type_of(array.dtype.real)} {self._parameters[name]}.{x}" for x in ("real", "imag")]
         kind = "ptr" if is_pointer(array) else raw_type(array) if array else type_of(INDEX)
-        return f"{kind} {self._parameters[name]}"
+        return [f"{kind} {self._parameters[name]}"]
 
     def _sized_views(self) -> dict[str, View]:
         """C passes no shapes, so each array has the shape that the sizes give it."""

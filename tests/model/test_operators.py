@@ -173,5 +173,7 @@ def test_the_record_of_a_type_agrees_with_numpy(dtype):
         info = np.finfo(dtype.numpy)
         assert (dtype.significand_bits - 1, dtype.exponent_bits) == (info.nmant, info.nexp)
         assert (dtype.largest, dtype.smallest_normal, dtype.epsilon) == (info.max, info.tiny, info.eps)
+    elif dtype.is_complex:
+        assert dtype.real.numpy == np.finfo(dtype.numpy).dtype and dtype.real.complex is dtype
     else:
         assert (dtype.lowest, dtype.highest) == (np.iinfo(dtype.numpy).min, np.iinfo(dtype.numpy).max)

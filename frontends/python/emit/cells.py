@@ -53,7 +53,7 @@ class Cell:
     @cached_property
     def _tag(self) -> Expr:
         # As wide as the value, so that the two have the same lanes in vector code.
-        return self._allocate("_type", INDEX if self.dtype.itemsize == 8 else DType.INT32)
+        return self._allocate("_type", INDEX if self.dtype.real.itemsize == 8 else DType.INT32)
 
     @cached_property
     def _others(self) -> dict[DType, Expr]:
@@ -123,7 +123,7 @@ class Cell:
         return stores
 
     def _is_selection(self, value: Tensor, is_known: Callable[[Expr], bool]) -> bool:
-        if self._primary is None:
+        if self._primary is None or self.dtype.is_complex:
             return False
         new = cast(value.expr, self.dtype)
         if not value.is_mixed:

@@ -15,6 +15,7 @@ from polyopt.frontends.builder import Builder
 from polyopt.frontends.numpy.promotion import Kinds
 from polyopt.frontends.python.emit.cells import Cell
 from polyopt.frontends.python.emit.facts import Facts
+from polyopt.frontends.python.emit.parts import whole_elements
 from polyopt.frontends.python.values.tensors import Accuracy, Origin, Site, Tensor, is_cheap, typed, whole
 from polyopt.model.dtypes import DType
 from polyopt.model.expr import (
@@ -99,8 +100,7 @@ class Emitter:
             for _ in self.cases(choice.condition):
                 self.emit(targets, values, part)
             return
-        elements = [target for target in targets if isinstance(target, Load)]
-        values = [self.resolved(value) for value in values]
+        elements, values = whole_elements(targets, [self.resolved(value) for value in values])
         aliases: list[str] = []
         if not name:
             self._number = self._number or self.builder.next_name()

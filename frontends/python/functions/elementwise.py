@@ -124,7 +124,9 @@ def _scalar(value: Value) -> Tensor:
 
 
 def _double(value: Value) -> Expr:
-    return converted(_scalar(value), _FLOAT)
+    if (scalar := _scalar(value)).dtype.is_complex:
+        raise SourceError("this function takes real numbers: use z.real, abs(z), or a function of cmath")
+    return converted(scalar, _FLOAT)
 
 
 def _math(name: str, out: Emitter, /, *operands: Value) -> Value:

@@ -12,6 +12,7 @@ import numpy as np
 from polyopt.errors import SourceError
 from polyopt.frontends.numpy import reductions as rules
 from polyopt.frontends.numpy.axes import flat_index
+from polyopt.frontends.numpy.elementwise import squared_magnitude
 from polyopt.frontends.numpy.promotion import element_type
 from polyopt.frontends.python.emit.emitter import Emitter
 from polyopt.frontends.python.emit.indexing import element
@@ -133,6 +134,10 @@ def _as_float(a: Value, dtype: Value = None) -> Tensor:
     return as_type(rules.mean_type(tensor(a).dtype, None if dtype is None else element_type(dtype)), a)
 
 
+def _squares(items: Tensor) -> Tensor:
+    return typed(squared_magnitude(items.expr), items.shape)
+
+
 def _average(out: Emitter, items: Tensor, reduced: Sequence[int], keepdims: bool, count: Expr) -> Tensor:
     total = computed(out, reduction(out, "sum", items, reduced, keepdims))
     return typed(op("div", total.expr, cast(count, items.dtype)), total.shape)
@@ -155,7 +160,7 @@ def _variance(
     mean = _average(out, items, reduced, True, count)
     deviation = apply(np.subtract, broadcast(out, [items, mean]))
     freedom = op("max", count - lost, ZERO) if (lost := known_integer(ddof, "ddof")) else count
-    return _average(out, apply(np.square, [deviation]), reduced, _flag(keepdims), freedom)
+    return _average(out, _squares(deviation), reduced, _flag(keepdims), freedom)
 
 
 def _standard_deviation(
@@ -165,7 +170,7 @@ def _standard_deviation(
 
 
 def _norm(out: Emitter, /, x: Value, *, axis: Value = None, keepdims: Value = False) -> Value:
-    squares = apply(np.square, [_as_float(x)])
+    squares = _squares(_as_float(x))
     total = reduction(out, "sum", squares, axis_numbers(axis, squares.rank), _flag(keepdims))
     return apply(np.sqrt, [computed(out, total)])
 

@@ -12,6 +12,7 @@ from polyopt.frontends.python.emit.emitter import Emitter
 from polyopt.frontends.python.emit.indexing import element, subscripted
 from polyopt.frontends.python.emit.shapes import same_extent
 from polyopt.frontends.python.emit.stores import Pending, computed, store, writes_directly
+from polyopt.frontends.python.functions.complex_numbers import PARTS, part
 from polyopt.frontends.python.functions.iteration import Iteration
 from polyopt.frontends.python.interpreter.definite_assignment import Assigned
 from polyopt.frontends.python.interpreter.expressions import Evaluator, Frame, has_call
@@ -188,6 +189,12 @@ class Assigner(Evaluator):
 
     def _view(self, target: ast.expr) -> tuple[Tensor, Tensor | None]:
         """What a subscript target writes, and the mask if it is `array[mask]`."""
+        if (
+            isinstance(target, ast.Attribute)
+            and target.attr in PARTS
+            and is_array(whole := self.evaluate(target.value))
+        ):
+            return self.out.writable(part(target.attr, self.out, self.out.writable(whole))), None
         if not isinstance(target, ast.Subscript):
             raise SourceError("only names, elements and slices can be assigned to")
         base, key = self.operands([target.value, target.slice])

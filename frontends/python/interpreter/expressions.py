@@ -219,8 +219,6 @@ class Evaluator(ABC):
         return value
 
     def _on_constant(self, node: ast.Constant) -> Value:
-        if isinstance(node.value, complex):
-            raise SourceError("complex numbers are not supported")
         return node.value
 
     def _on_name(self, node: ast.Name) -> Value:
@@ -244,13 +242,17 @@ class Evaluator(ABC):
         if not isinstance(node, ast.Attribute):
             return MISSING
         owner = self._captured(node.value)
-        return MISSING if owner is MISSING or isinstance(owner, np.ndarray) else _attribute(owner, node.attr)
+        return (
+            MISSING
+            if owner is MISSING or isinstance(owner, np.ndarray | complex)
+            else _attribute(owner, node.attr)
+        )
 
     def _on_attribute(self, node: ast.Attribute) -> Value:
         if (value := self._captured(node)) is not MISSING:
             return constant(value, node.attr)
         owner = self.uncompacted(node.value)
-        if isinstance(owner, Tensor | Selection | np.generic) and not isinstance(owner, str):
+        if isinstance(owner, Tensor | Selection) or (is_number(owner) and not isinstance(owner, Enum)):
             return library.attribute(self.out, owner, node.attr)
         if isinstance(owner, NamedItems):
             return partial(_replaced, owner) if node.attr == "_replace" else owner.field(node.attr)

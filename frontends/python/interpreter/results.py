@@ -107,7 +107,9 @@ class Results:
             yield from self._aliases(view.then, all_of(when, view.condition))
             yield from self._aliases(view.otherwise, all_of(when, negation(view.condition)))
             return
-        assert isinstance(view, Load)
+        if not isinstance(view, Load):  # the real or imaginary parts
+            yield from ((holds, None) for holds, _ in self._aliases(view.children[0], when))
+            return
         if not self._shared.isdisjoint(self._names.names_for(view.array) - {view.array}):
             for holds, source in self._names.stands_for(view.array):
                 if source is None:

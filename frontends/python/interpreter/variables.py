@@ -177,9 +177,9 @@ class Variables:
         if is_substituted(value):
             return value
         if (
-            cell.dtype.is_float
+            cell.dtype.is_inexact
             and cell.dtype is not scalar.dtype
-            and scalar.dtype.itemsize >= cell.dtype.itemsize
+            and scalar.dtype.real.bits >= cell.dtype.real.bits
         ):
             return self.out.defer(scalar, site, _name(site))  # the variable has only the rounded value
         return cell.holding(scalar)
@@ -392,7 +392,7 @@ def either_view(condition: Expr, then: Value, otherwise: Value) -> Tensor | None
 def is_substituted(value: Value) -> bool:
     if not isinstance(value, Tensor):
         return is_number(value)
-    return not value.dtype.is_float and value.expr.size <= _MAX_SUBSTITUTED_NODES and not loads(value.expr)
+    return not value.dtype.is_inexact and value.expr.size <= _MAX_SUBSTITUTED_NODES and not loads(value.expr)
 
 
 def _is_stored_scalar(value: Value) -> bool:

@@ -140,7 +140,7 @@ class _Checker:
 
     def _with_float_products(self, statement: Statement, node: Expr) -> Expr:
         """A product that is wanted as a float, as in `1 / k**4`, is computed as one where it is large."""
-        if not (isinstance(node, Cast) and node.dtype.is_float and _is_product(node.value)):
+        if not (isinstance(node, Cast) and node.dtype.is_inexact and _is_product(node.value)):
             return node
         exact, estimate, degree = _product(node.value)
         is_large = any(self._overflows(statement, part) for part in _factors(node.value))

@@ -107,7 +107,7 @@ def _value(state: State, expr: Expr) -> Const | None:
     known = rewrite(
         replace_nodes(expr, state), lambda node: node.plain if isinstance(node, Raising) else node
     )
-    if known.variables or any(isinstance(node, Load) or node.dtype.is_float for node in walk(known)):
+    if known.variables or any(isinstance(node, Load) or node.dtype.is_inexact for node in walk(known)):
         return None
     if any(isinstance(node, Const) and abs(node.value) > LONGEST_CYCLE for node in walk(known)):
         return None

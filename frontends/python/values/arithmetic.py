@@ -12,15 +12,17 @@ from itertools import product
 import numpy as np
 
 from polyopt.errors import Location, SourceError
-from polyopt.frontends.numpy.elementwise import arithmetic, is_predicate, may_wrap, predicate
+from polyopt.frontends.numpy.elementwise import arithmetic, is_nonzero, is_predicate, may_wrap, predicate
 from polyopt.frontends.numpy.promotion import (
     PYTHON_BOOL,
+    PYTHON_COMPLEX,
     PYTHON_FLOAT,
     PYTHON_INT,
     Kind,
     Kinds,
     all_weak,
     loop_type,
+    operand_type,
     result_type,
     storage_type,
 )
@@ -35,7 +37,20 @@ from polyopt.frontends.python.values.tensors import (
 from polyopt.frontends.python.values.unions import applied, compared_exactly, one_of_two
 from polyopt.model import definitions
 from polyopt.model.dtypes import BOOL, INDEX, DType
-from polyopt.model.expr import Expr, cast, const, loads, op
+from polyopt.model.expr import (
+    FALSE,
+    Const,
+    Expr,
+    Failure,
+    any_of,
+    cast,
+    const,
+    guarded,
+    loads,
+    negation,
+    op,
+    parts,
+)
 from polyopt.model.operators import BY_UFUNC, Group
 from polyopt.model.signature import ScalarType
 
@@ -59,8 +74,10 @@ def _in_one_type(
     dtype = storage_type(kinds)
     if may_wrap(name) and not any(operand.is_mixed for operand in operands):
         _refuse_uncertain_wrap(kinds, dtype)
-    args = [coerced(operand, dtype) for operand in operands]
-    if name == "power" and is_operator and not shape:
+    args = [coerced(each, operand_type(dtype, (each.dtype for each in operands))) for each in operands]
+    if stays_python and dtype.is_complex and name in ("divide", "power"):
+        expr = (_python_quotient if name == "divide" else _python_power)(args[0], args[1], location)
+    elif name == "power" and is_operator and not shape:
         # A scalar's `** 0.5` is no square root, and Python's `x ** 2` overflows where `x * x` gives infinity.
         expr = op("pow", *args) if stays_python else definitions.apply("pow", *args)
     else:
@@ -71,10 +88,26 @@ def _in_one_type(
     return Tensor(marked(expr, stays_python, location) if is_pythons else wrapping(expr), kinds, shape)
 
 
+def _python_quotient(x: Expr, y: Expr, location: Location | None) -> Expr:
+    why = Failure("pole", "complex division by zero", location)
+    return guarded(op("python_div", x, y), is_nonzero(y), why)
+
+
+def _python_power(x: Expr, y: Expr, location: Location | None) -> Expr:
+    power, (real, imag) = definitions.apply("pow", x, y), parts(y)
+    if isinstance(real, Const) and real.value >= 0 and is_nonzero(imag) == FALSE:
+        return power
+    is_pole = any_of(op("lt", real, const(0, real.dtype)), is_nonzero(imag))
+    why = Failure("pole", "zero cannot be raised to a negative or complex power", location)
+    return guarded(power, any_of(is_nonzero(x), negation(is_pole)), why)
+
+
 def _result_kind(ufunc: np.ufunc, kinds: Sequence[Kind], is_operator: bool, stays_python: bool) -> Kind:
     if not (is_operator and all_weak(kinds)):
         return ScalarType(loop_type(ufunc, kinds), False)
     name, last = ufunc.__name__, kinds[-1]
+    if PYTHON_COMPLEX in kinds:
+        return PYTHON_FLOAT if name == "absolute" else PYTHON_COMPLEX
     if PYTHON_FLOAT in kinds and BY_UFUNC[name].group is Group.BITWISE:
         raise SourceError("a bitwise operator needs integers, not a float")
     if PYTHON_FLOAT in kinds or name == "divide" or (name == "power" and isinstance(last, int) and last < 0):
@@ -99,7 +132,7 @@ def _literal_result(ufunc: np.ufunc, literals: Sequence[Kind]) -> Kind:
 
 def _refuse_uncertain_wrap(kinds: Kinds, dtype: DType) -> None:
     for kind in kinds:
-        if isinstance(kind, int) or kind.weak or kind.dtype is dtype or kind.dtype.is_float:
+        if isinstance(kind, int) or kind.weak or kind.dtype is dtype or kind.dtype.is_inexact:
             continue
         if not kind.dtype.is_signed or kind.dtype.itemsize < 4:
             raise SourceError(

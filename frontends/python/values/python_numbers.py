@@ -8,8 +8,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 
-from polyopt.errors import Location
-from polyopt.frontends.numpy.promotion import PYTHON_FLOAT, PYTHON_INT, check_fits, fits
+from polyopt.errors import Location, SourceError
+from polyopt.frontends.numpy.promotion import PYTHON_COMPLEX, PYTHON_FLOAT, PYTHON_INT, check_fits, fits
 from polyopt.frontends.python.values.tensors import Accuracy, Tensor, chosen_from, converted, from_own_type
 from polyopt.model.dtypes import INDEX, DType
 from polyopt.model.expr import (
@@ -22,6 +22,7 @@ from polyopt.model.expr import (
     Op,
     Raising,
     all_of,
+    cast,
     const,
     guarded,
     loads,
@@ -34,6 +35,7 @@ from polyopt.model.linear import simplify
 # isl takes affine arithmetic for exact. With larger coefficients, loops of a plausible length overflow.
 _LARGEST_COEFFICIENT = 2**31
 _LARGEST_CONSTANT = 2**62
+_NOT_REAL = "a complex number does not convert to a real one: use z.real or abs(z)"
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +62,7 @@ class PythonCast(Cast):
 
 def marked(expr: Expr, is_certain: bool = True, location: Location | None = None) -> Expr:
     """Marks the root operator as Python's."""
-    if type(expr) is not Op:
+    if type(expr) is not Op or expr.args[0].dtype.is_complex:
         return expr
     if _has_huge_terms(expr):
         return Raising(expr.name, expr.args, expr.dtype, FALSE, location)
@@ -126,6 +128,8 @@ def simplified(expr: Expr) -> Expr:
 def fitted(value: Expr, dtype: DType) -> Expr:
     """A number as an integer type, as `int` truncates it. It is an error if it does not fit."""
     source = value.dtype
+    if source.is_complex:
+        raise SourceError(_NOT_REAL)
     if source is dtype:
         return value
     if source.is_float or source.lowest < dtype.lowest or source.highest > dtype.highest:
@@ -136,9 +140,10 @@ def fitted(value: Expr, dtype: DType) -> Expr:
 @from_own_type
 def wrapped(value: Tensor, dtype: DType) -> Expr:
     """The value as `astype` converts it."""
-    if not (value.dtype.is_float and dtype.is_integer):
+    if not (value.dtype.is_inexact and dtype.is_integer):
         return converted(value, dtype)
-    number, result = value.expr, Cast(value.expr, dtype, wraps=True)
+    number = cast(value.expr, value.dtype.real)
+    result = Cast(number, dtype, wraps=True)
     if dtype is not DType.UINT32:
         return result
     # Beyond this range NumPy's own result depends on the element's position.
@@ -150,6 +155,8 @@ def wrapped(value: Tensor, dtype: DType) -> Expr:
 @from_own_type
 def coerced(value: Tensor, dtype: DType) -> Expr:
     """The value as `np.uint8(value)` and its kin convert it: only a Python number must fit."""
+    if value.kinds == {PYTHON_COMPLEX} and dtype.kind not in "bc":
+        raise SourceError(_NOT_REAL)
     literals = [kind for kind in value.kinds if isinstance(kind, int) and not fits(kind, dtype)]
     if literals and len(value.kinds) == 1 and isinstance(value.expr, Const):
         check_fits(literals[0], dtype)
@@ -161,7 +168,7 @@ def coerced(value: Tensor, dtype: DType) -> Expr:
 @from_own_type
 def stored(value: Tensor, dtype: DType) -> Expr:
     """The value as an assignment to an array converts it. For a signed type, NumPy's scalars must fit too."""
-    if (value.dtype, dtype) == (DType.FLOAT32, DType.FLOAT64) and value.accuracy > Accuracy.EXACT:
+    if (value.dtype.real, dtype.real) == (DType.FLOAT32, DType.FLOAT64) and value.accuracy > Accuracy.EXACT:
         return chosen_from(value.parts(), lambda part: coerced(part, dtype))
     is_literal = all(isinstance(kind, int) for kind in value.kinds)
     if dtype.is_signed and not value.is_array and not is_literal:

@@ -6,8 +6,8 @@ at the call, be it a scalar or an array, is a `Tensor`.
 
 from __future__ import annotations
 
+import cmath
 import enum
-import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, wraps
@@ -125,7 +125,7 @@ class Tensor:
     expr: Expr
     kinds: Kinds
     shape: tuple[Expr, ...] = ()
-    is_view: bool = False  # it is memory: `expr` is a Load, or an affine choice between Loads
+    is_view: bool = False  # it is memory: `expr` is a Load, its real or imag, or an affine choice of those
     origin: Origin | None = field(default=None, compare=False)
     cases: Cases | None = field(default=None, compare=False)
 
@@ -171,7 +171,7 @@ class Tensor:
     def accuracy_in(self, dtype: DType) -> Accuracy:
         if not self.is_exact_in(dtype):
             return Accuracy.ROUNDED
-        is_widened = (self.dtype, dtype) == (DType.FLOAT32, DType.FLOAT64)
+        is_widened = (self.dtype.real, dtype.real) == (DType.FLOAT32, DType.FLOAT64)
         return max(self.accuracy, Accuracy.WIDENED if is_widened else Accuracy.EXACT)
 
     def parts(self) -> Sequence[Part]:
@@ -181,16 +181,18 @@ class Tensor:
         """Whether `expr` converts to the type unchanged."""
         if converts_exactly(dtype, self.dtype):
             return True
+        if self.dtype.is_complex and not dtype.is_complex:
+            return False
         if all(isinstance(kind, int) for kind in self.kinds):
             return all(const(kind, dtype).value == kind for kind in self.kinds)
-        return _has_only_constants_of(self.expr, dtype) if dtype.is_float else PYTHON_INT not in self.kinds
+        return _has_only_constants_of(self.expr, dtype) if dtype.is_inexact else PYTHON_INT not in self.kinds
 
 
 def _has_only_constants_of(expr: Expr, dtype: DType) -> bool:
     if isinstance(expr, Select):
         return _has_only_constants_of(expr.then, dtype) and _has_only_constants_of(expr.otherwise, dtype)
     return isinstance(expr, Const) and (
-        math.isnan(expr.value) or const(expr.value, dtype).value == expr.value
+        cmath.isnan(expr.value) or const(expr.value, dtype).value == expr.value
     )
 
 
@@ -210,8 +212,8 @@ def from_own_type(convert: Conversion) -> Conversion:
 
     @wraps(convert)
     def exactly(value: Tensor, dtype: DType) -> Expr:
-        if dtype.is_float:
-            shows = value.is_rounded and (value.dtype.is_integer or dtype.itemsize > value.dtype.itemsize)
+        if dtype.is_inexact:
+            shows = value.is_rounded and (value.dtype.is_integer or dtype.real.bits > value.dtype.real.bits)
         else:
             shows = value.is_rounded or (value.accuracy is Accuracy.CLOSE and dtype.is_integer)
         if not shows:
@@ -241,7 +243,7 @@ def typed(expr: Expr, shape: Sequence[Expr] = ()) -> Tensor:
 
 
 def python_number(expr: Expr) -> Value:
-    """A Python bool, int or float."""
+    """A Python bool, int, float or complex."""
     return expr.value if isinstance(expr, Const) else Tensor(expr, frozenset({ScalarType(expr.dtype, True)}))
 
 
@@ -253,6 +255,8 @@ def memory(view: Expr) -> list[Load]:
     """The references that a view chooses from."""
     if isinstance(view, Select):
         return memory(view.then) + memory(view.otherwise)
+    if isinstance(view, Op):
+        return memory(view.args[0])
     assert isinstance(view, Load)
     return [view]
 
@@ -263,7 +267,7 @@ def addressing(view: Tensor) -> list[str]:
 
 
 def is_number(value: Value) -> bool:
-    return isinstance(value, int | float | np.bool_ | np.number)
+    return isinstance(value, int | float | complex | np.bool_ | np.number)
 
 
 def is_scalar(value: Value) -> bool:

@@ -6,6 +6,7 @@ whose result could show the difference is done once for each type, and a select 
 
 from __future__ import annotations
 
+import cmath
 import math
 from collections.abc import Callable, Iterator, Sequence, Set
 from dataclasses import replace
@@ -51,6 +52,18 @@ Operation = Callable[[Sequence[Tensor]], Tensor]
 
 # Cancellation in these magnifies an operand's rounding error.
 _CANCELLING = ("add", "subtract", "remainder", "fmod")
+# These give the same for a finite real number as for that number made complex.
+_SAME_ON_COMPLEX = (
+    "add",
+    "subtract",
+    "multiply",
+    "square",
+    "negative",
+    "positive",
+    "conjugate",
+    "equal",
+    "not_equal",
+)
 _MAX_CHOICE_DEPTH = 12
 _SINGLE, _DOUBLE = DType.FLOAT32, DType.FLOAT64
 _WHOLE_SINGLES, _WHOLE_DOUBLES = 2**24, 2**53  # up to these, the type has every integer
@@ -68,8 +81,8 @@ def applied(name: str, operation: Operation, operands: Sequence[Tensor]) -> Tens
         return result
     accuracy = max(each.accuracy for each in mixed)
     if name in _CANCELLING and any(_is_inexact_python(each, result.dtype) for each in operands):
-        accuracy = max(accuracy, Accuracy.CLOSE if result.dtype is _SINGLE else Accuracy.ROUNDED)
-    elif result.dtype is _SINGLE:
+        accuracy = max(accuracy, Accuracy.CLOSE if result.dtype.real is _SINGLE else Accuracy.ROUNDED)
+    elif result.dtype.real is _SINGLE:
         accuracy = max(accuracy, Accuracy.SCALED)
     return replace(result, cases=Cases(result.expr, partial(_on_each_path, operation, operands), accuracy))
 
@@ -157,9 +170,12 @@ def _needs_case_split(name: str, operation: Operation, operands: Sequence[Tensor
         return True
     if len(types) == 1:
         return False
-    if _SINGLE in types and any(_is_beyond_single(name, each) for each in operands):
+    if len({dtype.is_complex for dtype in types}) > 1 and name not in _SAME_ON_COMPLEX:
         return True
-    if _SINGLE in types and any(e.accuracy is Accuracy.WIDENED or _has_numpy_integer(e.kinds) for e in mixed):
+    has_single = any(dtype.real is _SINGLE for dtype in types)
+    if has_single and any(_is_beyond_single(name, each) for each in operands):
+        return True
+    if has_single and any(e.accuracy is Accuracy.WIDENED or _has_numpy_integer(e.kinds) for e in mixed):
         return True
     if name in _CANCELLING and any(each.accuracy is Accuracy.CLOSE for each in mixed):
         return True
@@ -185,7 +201,7 @@ def _one_of_each_type(operand: Tensor) -> Iterator[Tensor]:
 
 
 def _has_numpy_integer(kinds: Kinds) -> bool:
-    return any(not (isinstance(kind, int) or kind.weak or kind.dtype.is_float) for kind in kinds)
+    return any(not (isinstance(kind, int) or kind.weak or kind.dtype.is_inexact) for kind in kinds)
 
 
 def _is_inexact_python(value: Tensor, dtype: DType) -> bool:
@@ -198,13 +214,13 @@ def _are_python_int_and_float(kinds: Kinds) -> bool:
 
 def _is_beyond_single(name: str, value: Tensor) -> bool:
     """Whether it is a Python constant that is too large or too small for arithmetic in float32."""
-    if not (isinstance(value.expr, Const) and all_weak(value.kinds) and math.isfinite(value.expr.value)):
+    if not (isinstance(value.expr, Const) and all_weak(value.kinds) and cmath.isfinite(value.expr.value)):
         return False
     size = abs(value.expr.value)
     if size >= _WHOLE_SINGLES and name in _CANCELLING:
         return True
     is_extreme = size >= _WHOLE_SINGLES or size < _SINGLE.smallest_normal
-    return is_extreme and not value.is_exact_in(_SINGLE)
+    return is_extreme and not value.is_exact_in(_SINGLE.complex)
 
 
 def one_of_two(

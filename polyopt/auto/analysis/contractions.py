@@ -146,7 +146,7 @@ def shared_operands(plan: Plan, contraction: Contraction, of_columns: bool) -> l
             factors = operands(expr, "mul")
             mine = [f for f in factors if other not in f.variables and (own in f.variables or of_columns)]
             others = [factor for factor in factors if factor not in mine]
-            if expr.dtype.is_float and len(mine) > 1 and len(others) > 1:
+            if expr.dtype.is_inexact and len(mine) > 1 and len(others) > 1:
                 # Only a group beside one other factor is tested for overflow once it is packed.
                 mine, others = [], list(expr.children)
             if mine:

@@ -154,7 +154,7 @@ def lanes(plan: Plan, statements: Iterable[Statement]) -> int:
 
     def widest(expr: Expr) -> int:
         inside = 1 if isinstance(expr, Load) else max(map(widest, expr.children), default=1)
-        return max(inside, expr.dtype.itemsize if expr.dtype is not INDEX or is_stored(expr) else 1)
+        return max(inside, expr.dtype.real.itemsize if expr.dtype is not INDEX or is_stored(expr) else 1)
 
     # The index that an argmax keeps beside its value does not set the pace.
     data = (e for s in statements for e in (*s.values[:1], *s.targets[:1], s.guard))
@@ -169,7 +169,13 @@ def needs_single_registers(statements: Iterable[Statement]) -> bool:
 def operations(statement: Statement) -> int:
     found = [node for node in walk(statement.guard, *statement.values) if isinstance(node, Op | Raising)]
     subscripts = set(walk(*(index for load in references(statement) for index in load.indices)))
-    return sum(8 if node.name in SLOW_OPERATIONS else 1 for node in found if node not in subscripts)
+    return sum(_cost(node) for node in found if node not in subscripts)
+
+
+def _cost(node: Op | Raising) -> int:
+    if not node.dtype.is_complex:
+        return 8 if node.name in SLOW_OPERATIONS else int(node.name not in ("real", "imag"))
+    return 32 if node.name in SLOW_OPERATIONS else {"mul": 4, "complex": 0, "conj": 1}.get(node.name, 2)
 
 
 def is_private(plan: Plan, array: str, loop: Loop) -> bool:

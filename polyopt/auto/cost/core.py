@@ -141,7 +141,7 @@ def _chain(plan: Plan, statement: Statement, steady: Level) -> float:
     """The cycles from one iteration's result to the next one's, or 0 if the next does not need it."""
     if not statement.targets:
         return 0
-    latency = FLOAT_LATENCY if statement.targets[0].dtype.is_float else INTEGER_LATENCY
+    latency = FLOAT_LATENCY if statement.targets[0].dtype.is_inexact else INTEGER_LATENCY
     reads = loads(*(e for other in plan.statements(steady.loop) for e in (other.guard, *other.values)))
     if statement.reduction and not _moves_along(statement, steady):
         return latency

@@ -45,11 +45,17 @@ def register_tile(plan: Plan, product: Contraction) -> Tile:
     register, itemsize = lanes(plan, [statement]), statement.targets[0].dtype.itemsize
     m, n = (length(plan, loop) for loop in (product.row, product.column))
 
+    parts = 2 if statement.targets[0].dtype.is_complex else 1  # each has a register of its own
+
     def most_rows(vectors: int) -> int:
         """Beside the accumulators go the columns' operands, one of a row's, and one register to spare."""
-        return max((target.vector_registers - vectors * len(column_operands) - 2) // vectors, 1)
+        return max(
+            (target.vector_registers - parts * vectors * len(column_operands) - 2) // (parts * vectors), 1
+        )
 
-    vectors = 1 if needs_single_registers([statement]) else 2 if target.vector_registers < 32 else 4
+    vectors = (
+        1 if needs_single_registers([statement]) else (2 if target.vector_registers < 32 else 4) // parts
+    )
     if product.wide is product.column and m > most_rows(vectors):
         vectors = min(vectors, 2)  # a taller tile takes fewer passes over the large operand
     if not _is_multiply_add(statement):
@@ -135,7 +141,7 @@ def is_triangle(plan: Plan, product: Contraction) -> bool:
 
 def _is_multiply_add(statement: Statement) -> bool:
     (value,) = statement.values
-    return value.dtype.is_float and isinstance(value, Op) and value.name in ("add", "sub")
+    return value.dtype.is_inexact and isinstance(value, Op) and value.name in ("add", "sub")
 
 
 def _even_sizes(extent: int, tile: int, counts: range) -> list[int]:

@@ -63,7 +63,7 @@ class Range(NamedTuple):
 
 
 def whole_range(dtype: DType) -> Range:
-    return Range(dtype.lowest + 0, dtype.highest + 0, not dtype.is_float)
+    return Range(dtype.lowest + 0, dtype.highest + 0, not dtype.is_inexact)
 
 
 def hull(ranges: Iterable[Range]) -> Range:
@@ -99,6 +99,8 @@ class Ranges:
         return self._values[key]
 
     def _evaluate(self, statement: Statement, expr: Expr) -> Range:
+        if any(node.dtype.is_complex for node in (expr, *expr.children)):
+            return whole_range(expr.dtype)
         match expr:
             case Const(value):
                 return Range(value + 0, value + 0) if value == value else whole_range(expr.dtype)

@@ -33,6 +33,7 @@ from polyopt.model.expr import (
     loads,
     may_fault,
     negation,
+    negative_zero,
     op,
     operands,
     rewrite,
@@ -68,16 +69,17 @@ def operator_reduction(operator: str, dtype: DType) -> Reduction:
         neutral = np.nan if operator in ("fmin", "fmax") else neutral
     else:
         name = {"add": "sum", "mul": "product"}.get(operator, operator)
-        neutral = {"add": -0.0, "mul": 1, "and": -1}.get(operator, 0)
+        neutral = {"mul": 1, "and": -1}.get(operator, 0)
     merge = (op(operator, Slot(0, dtype), Slot(1, dtype)),)
-    return Reduction(name, (const(neutral, dtype),), merge, True, merge, exact=not dtype.is_float)
+    identity = negative_zero(dtype) if operator == "add" else const(neutral, dtype)
+    return Reduction(name, (identity,), merge, True, merge, exact=not dtype.is_inexact)
 
 
 def is_float_product(reduction: Reduction | None) -> bool:
     """Its factors keep their order: split 2, 0.5, 2, 0.5, ... and one part overflows, one underflows."""
     match reduction and reduction.merge:
         case (Op("mul", (Slot(), Slot())) as merge,):
-            return merge.dtype.is_float
+            return merge.dtype.is_inexact
     return False
 
 
@@ -199,7 +201,7 @@ def _marking(program: Program, statement: Statement) -> Reduction | None:
 def _normalised(node: Expr) -> Expr:
     """One spelling for tests of NaN, for `and` and `or`, and for what C computes in a wider type."""
     match node:
-        case Op("ne" | "eq" as name, (left, right)) if left == right and left.dtype.is_float:
+        case Op("ne" | "eq" as name, (left, right)) if left == right and left.dtype.is_inexact:
             return op("isnan", left) if name == "ne" else negation(op("isnan", left))
         case Op("invert", (Op(name, (left, right)),)) if name in _OPPOSITE and not left.dtype.is_float:
             return op(_OPPOSITE[name], left, right)
@@ -220,7 +222,7 @@ def _normalised(node: Expr) -> Expr:
 
 def _holds_all(wide: DType, narrow: DType) -> bool:
     """Whether every value of one type converts to the other unchanged."""
-    is_rounded = wide.is_float and not narrow.is_float and narrow.itemsize >= wide.itemsize
+    is_rounded = wide.is_inexact and not narrow.is_inexact and narrow.itemsize >= wide.real.itemsize
     return bool(np.can_cast(narrow.numpy, wide.numpy)) and not is_rounded
 
 
@@ -258,7 +260,7 @@ def _operators(value: Expr, state: Load) -> set[str] | None:
 
 def _is_wider_arithmetic(dtype: DType, state: Load) -> bool:
     """Whether sums and products in `dtype`, converted back, are those of the state's type up to rounding."""
-    return dtype.kind in ("f" if state.dtype.is_float else "iu") and (
+    return dtype.kind in (state.dtype.kind if state.dtype.is_inexact else "iu") and (
         state.dtype is not BOOL and dtype.itemsize >= state.dtype.itemsize
     )
 
@@ -298,7 +300,9 @@ def _rule_in(guard: Expr, item: Expr, best: Expr, states: tuple[Expr, ...]) -> S
     """The rule by which `guard` compares `item` with `best`, beside tests that ignore the state."""
     terms = operands(guard, "and")
     tests = [term for term in terms if _mentions(term, *states)]
-    if len(tests) != 1 or _mentions(item, *states) or may_fault(*terms[terms.index(tests[0]) + 1 :]):
+    if len(tests) != 1 or best.dtype.is_complex:
+        return None
+    if _mentions(item, *states) or may_fault(*terms[terms.index(tests[0]) + 1 :]):
         return None
 
     def facing(node: Expr) -> Expr:

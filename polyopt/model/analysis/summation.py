@@ -32,7 +32,9 @@ class Summation(Op):
 
 def summation(update: Expr, iterators: Sequence[str], extents: Sequence[Expr]) -> Expr:
     """An update of a sum over the innermost `iterators`, marked unless it is exact or plainly short."""
-    if not (isinstance(update, Op) and update.name in ("add", "sub") and update.dtype.is_float and iterators):
+    if not (
+        isinstance(update, Op) and update.name in ("add", "sub") and update.dtype.is_inexact and iterators
+    ):
         return update
     known = [constant_value(extent) for extent in extents]
     if math.prod(math.inf if extent is None else extent for extent in known) <= MOST_PLAIN_TERMS:

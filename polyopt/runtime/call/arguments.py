@@ -18,7 +18,7 @@ from polyopt.model.signature import ArgumentType, ArrayType, ConstantType, Recor
 from polyopt.runtime.call.torch_tensors import is_tensor, tensor_view
 
 _DTYPES = {(dtype.numpy.kind, dtype.itemsize): dtype for dtype in DType}
-_PYTHON_NUMBERS = {bool: BOOL, int: INDEX, float: DType.FLOAT64}
+_PYTHON_NUMBERS = {bool: BOOL, int: INDEX, float: DType.FLOAT64, complex: DType.COMPLEX128}
 
 
 def argument_type(name: str, value: object) -> ArgumentType:
@@ -107,11 +107,12 @@ def as_scalar(name: str, value: Any, dtype: DType) -> Any:
     if isinstance(value, np.ndarray) and value.ndim == 0:
         value = value[()]
     is_whole = isinstance(value, numbers.Integral | np.bool_)
-    if not (is_whole or (dtype.is_float and isinstance(value, numbers.Real))):
-        wanted = "a number" if dtype.is_float else "a bool" if dtype is BOOL else "an integer"
+    is_number = isinstance(value, numbers.Complex if dtype.is_complex else numbers.Real)
+    if not (is_whole or (dtype.is_inexact and is_number)):
+        wanted = "a number" if dtype.is_inexact else "a bool" if dtype is BOOL else "an integer"
         raise ArgumentError(f"{name} must be {wanted}, not {type(value).__name__}")
     try:
-        if dtype.is_float:
+        if dtype.is_inexact:
             with np.errstate(over="ignore"):
                 return dtype.numpy.type(value)
         if dtype.lowest <= int(value) <= dtype.highest:

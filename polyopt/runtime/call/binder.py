@@ -113,7 +113,7 @@ class Call:
 
     def _argument(self, declared: Array, value: Any) -> NDArray[Any]:
         name, is_written = declared.name, declared.name in self.contract.written
-        if not declared.rank and not is_written and isinstance(value, int | float | np.generic):
+        if not declared.rank and not is_written and isinstance(value, int | float | complex | np.generic):
             value = np.asarray(as_scalar(name, value, declared.dtype))
         array = as_array(name, value)
         if declared.flat and array.ndim > 1 and array.flags.c_contiguous:
@@ -249,10 +249,13 @@ class Call:
                 rows = (evaluate(row_length(declared, axis), self.sizes) for axis in range(declared.rank))
                 # A row that is longer than the whole array is never stepped over.
                 strides = [strides[0] * max(min(row, array.size), 1) for row in rows]
+            strides = [2 * stride for stride in strides] if declared.dtype.is_complex else strides
             words[slot : slot + 1 + declared.rank] = array.ctypes.data, *strides
         frame = np.array(words, np.int64)
         for name, value in self._scalars.items():
-            frame[layout.arrays[name] :].view(value.dtype)[0] = value
+            parts = (value.real, value.imag) if value.dtype.kind == "c" else (value,)
+            for slot, part in enumerate(parts, layout.arrays[name]):
+                frame[slot:].view(part.dtype)[0] = part
         return frame
 
     def _result(self, name: str, storage: Mapping[str, NDArray[Any]]) -> Any:

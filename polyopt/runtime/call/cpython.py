@@ -17,14 +17,14 @@ HEADER = object.__basicsize__
 TYPE = HEADER - 8
 FIRST_ITEM = tuple.__basicsize__
 FIRST_BYTE = bytes.__basicsize__ - 1
-SCALAR_VALUE = HEADER  # of a NumPy scalar
+SCALAR_VALUE = HEADER  # of a NumPy scalar, or of Python's complex
 # These fields of arrays and dtypes are part of NumPy's binary interface.
 DATA, NDIM, SHAPE, STRIDES, DESCR, FLAGS = (HEADER + 8 * field for field in (0, 1, 2, 3, 5, 6))
 BYTE_ORDER, TYPE_NUMBER = HEADER + 10, HEADER + 12
 WRITEABLE = 0x400
 
 SCALAR_TYPES: dict[str, type] = {
-    **{kind.__name__: kind for kind in (bool, int, float)},
+    **{kind.__name__: kind for kind in (bool, int, float, complex)},
     **{f"np.{dtype}": dtype.numpy.type for dtype in DType},
 }
 _OBJECTS = {
@@ -59,7 +59,7 @@ _NAME = b"entry"
 
 def type_numbers(dtype: DType) -> set[int]:
     """NumPy's numbers for a type. `long` and `long long` have two, even where they are the same."""
-    return {np.dtype(code).num for code in "?bBhHiIlLqQfd" if np.dtype(code) == dtype.numpy}
+    return {np.dtype(code).num for code in "?bBhHiIlLqQfdFD" if np.dtype(code) == dtype.numpy}
 
 
 @functools.cache
@@ -81,6 +81,7 @@ def is_supported() -> bool:
         and read(ctypes.c_char, array.dtype, BYTE_ORDER) == b">"
         and read(ctypes.c_int, array.dtype, TYPE_NUMBER) == array.dtype.num
         and read(word, np.int64(41), SCALAR_VALUE) == 41
+        and read(ctypes.c_double, 41 + 1j, SCALAR_VALUE) == 41
         and read(word, (array,), FIRST_ITEM) == id(array)
         and read(ctypes.c_char, _NAME, FIRST_BYTE) == _NAME[:1]
     )

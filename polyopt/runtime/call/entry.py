@@ -106,7 +106,7 @@ class _Writer(Checks):
         self.do("%overflow = alloca i32")
         for place in self._owned.values():
             self.do(f"{place} = alloca ptr")
-            self.do(f"{place}.value = alloca i64")
+            self.do(f"{place}.value = alloca [2 x i64]")
             self.do(f"store ptr null, ptr {place}")
         table = self._field("ptr", "%self", cpython.FIRST_ITEM)
         self.do(f"%table = getelementptr i8, ptr {table}, i64 {cpython.FIRST_BYTE}")
@@ -166,6 +166,8 @@ class _Writer(Checks):
             array = contract.arrays.get(name)
             if array is not None and array.role is Role.ARGUMENT:
                 self._read_array(array, holder)
+            elif array is not None and array.dtype.is_complex:
+                self._read_complex(array, holder)
             elif array is not None:
                 self._read_scalar(name, array.dtype, holder, self.frame_slot(contract.frame.arrays[name]))
             elif name in contract.frame.sizes:
@@ -205,6 +207,16 @@ class _Writer(Checks):
             self.label(another)
         self.do("br label %reject")
         self.label(done)
+
+    def _read_complex(self, scalar: Array, holder: str) -> None:
+        exactly, part = self._types.get(scalar.name), scalar.dtype.real
+        kinds = [f"np.{scalar.dtype}", *["complex"] * (scalar.dtype is DType.COMPLEX128)]
+        kinds = [kinds[exactly.weak]] if isinstance(exactly, ScalarType) else kinds
+        self.require(self.either(*(self._is_a(holder, kind) for kind in kinds)))
+        for n in range(2):
+            value = self._field(part.c_name, holder, cpython.SCALAR_VALUE + n * part.itemsize)
+            slot = self.frame_slot(self._contract.frame.arrays[scalar.name] + n)
+            self.do(f"store {part.c_name} {value}, ptr {slot}")
 
     def _unboxed(self, holder: str, kind: str) -> tuple[str, DType]:
         if kind == "float":

@@ -257,6 +257,8 @@ class Checks:
             if array.flat:
                 rows = [self.value(row_length(array, axis)) for axis in range(array.rank)]
                 strides = [self.let(f"mul i64 {strides[0]}, {row}") for row in rows]
+            if array.dtype.is_complex:
+                strides = [self.let(f"mul i64 {stride}, 2") for stride in strides]
             values.update(enumerate((view.address, *strides), contract.frame.arrays[name]))
         for slot, value in values.items():
             self.do(f"store i64 {value}, ptr {self.frame_slot(slot)}")

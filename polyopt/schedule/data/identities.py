@@ -89,7 +89,7 @@ def _folded(expr: Expr) -> Any:
     args = list(map(_folded, expr.children))
     if any(arg is None for arg in args):
         return None
-    if isinstance(expr, Cast) and not (expr.value.dtype.is_float and expr.dtype.is_integer):
+    if isinstance(expr, Cast) and not (expr.value.dtype.is_inexact and expr.dtype.is_integer):
         return args[0].astype(expr.dtype.numpy)
     if isinstance(expr, Op) and expr.name in _FUNCTIONS:
         return _FUNCTIONS[expr.name](*args)

@@ -75,9 +75,9 @@ class Pattern:
         group = _product(chosen)
         if group in walk(product):
             return Match(statement, group)
-        is_guarded = group.dtype.is_float and len(others) == 1
+        is_guarded = group.dtype.is_inexact and len(others) == 1
         new = {product: regrouped(product, group, is_chosen) if is_guarded else _product([group, *others])}
-        return Match(statement.rewritten(lambda e: replace_nodes(e, new)), group, group.dtype.is_float)
+        return Match(statement.rewritten(lambda e: replace_nodes(e, new)), group, group.dtype.is_inexact)
 
 
 def text_of(expr: Expr) -> str:

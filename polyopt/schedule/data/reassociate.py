@@ -14,6 +14,7 @@ from polyopt.model.analysis.conflicts import same_iteration
 from polyopt.model.analysis.dataflow import accesses_to, elements
 from polyopt.model.analysis.expansion import loop_values
 from polyopt.model.analysis.summation import Summation, summation
+from polyopt.model.definitions import apply
 from polyopt.model.dtypes import BOOL, DType
 from polyopt.model.expr import (
     FALSE,
@@ -167,7 +168,7 @@ class _Rewriter:
     def rewritten(self, grouping: Grouping) -> Nest:
         chain, place = self.chain, self.chain.place
         result = self._term(grouping).value
-        is_exact = not self.dtype.is_float or len(chain.factors) == len(chain.links) == 1
+        is_exact = not self.dtype.is_inexact or len(chain.factors) == len(chain.links) == 1
         is_old = FALSE if is_exact else self._tests(result)
         names = {statement.name for statement in chain.statements}
         order = place.surrounding(names, tree.sequence(self.nests), None, self.statements)
@@ -250,17 +251,20 @@ class _Rewriter:
             )
 
         def is_below(value: Expr, limit: float) -> Expr:
-            return op("lt", op("abs", value), const(limit, self.dtype))
+            return op("lt", apply("abs", value), const(limit, self.dtype.real))
 
         for part in self.parts[:-1]:
-            search(is_odd, part, is_below(part, self.dtype.smallest_normal))
+            search(is_odd, part, is_below(part, self.dtype.real.smallest_normal))
         search(is_odd, result, negation(op("isfinite", result)))
-        count, bits = len(self.chain.factors), self.dtype.exponent_bias - 1
+        count, bits = len(self.chain.factors), self.dtype.real.exponent_bias - 1
         least, most = math.ldexp(1, -(bits // count)), math.ldexp(1, (bits - _BITS_FOR_SUMS) // count)
         for factor in self.chain.factors:
             is_tiny = all_of(is_below(factor, least), op("ne", factor, const(0, self.dtype)))
             search(
-                is_old, factor, any_of(is_tiny, op("gt", op("abs", factor), const(most, self.dtype))), is_odd
+                is_old,
+                factor,
+                any_of(is_tiny, op("gt", apply("abs", factor), const(most, self.dtype.real))),
+                is_odd,
             )
         return is_old
 

@@ -82,7 +82,7 @@ def _widest_type(nest: Nest, loop: Loop) -> int:
             inside = 0 if isinstance(expr, Load) else max(map(widest, expr.children), default=0)
             varies = inside or not expr.variables.issubset(nest.program.sizes)
             is_data = isinstance(expr, Load) or (expr.dtype is not INDEX and bool(varies))
-            sizes[expr] = max(inside, expr.dtype.itemsize * is_data)
+            sizes[expr] = max(inside, expr.dtype.real.itemsize * is_data)
         return sizes[expr]
 
     statements = (nest.program.by_name[name] for name in loop.statements)

@@ -126,6 +126,8 @@ def tensorize(nest: Nest, loop: LoopRef, intrinsic: Intrinsic) -> Nest:
         raise ScheduleError(
             f"the intrinsic must be made by po.intrinsic, not be a {type(intrinsic).__name__}"
         )
+    if intrinsic.symbol and any(array.dtype.is_complex for array in intrinsic.nest.program.arrays.values()):
+        raise ScheduleError("an intrinsic with an implementation cannot take complex arrays: use real ones")
     found = find_loop(nest, loop)
     require_rewritable(nest, Place(nest, (found,)).statements)
     outer = nest.outer_loops(found)

@@ -25,7 +25,9 @@ class _Tiler:
     def __init__(self, nest: Nest, box: Box) -> None:
         self._nest, self._box, statement = nest, box, box.statement
         self._extents = dict(zip(box.loops, box.extents, strict=True))
-        self._lanes = nest.target.lanes(max(load.dtype.itemsize for load in loads(*statement.expressions)))
+        self._lanes = nest.target.lanes(
+            max(load.dtype.real.itemsize for load in loads(*statement.expressions))
+        )
         self._free = [loop for loop in box.loops if any(self._step(statement.targets[0], loop))]
         self._reducing = [loop for loop in box.loops if loop not in self._free]
 

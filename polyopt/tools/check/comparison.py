@@ -57,14 +57,20 @@ def compare(actual: Results, expected: Results, tolerance: Tolerance, perturbed:
 def _distance(one: NDArray[Any], other: NDArray[Any]) -> NDArray[np.float64]:
     """Zero between equal infinities and between NaNs, and infinite from those to anything else."""
     same = (one == other) | ((one != one) & (other != other))
-    gap = np.abs(one.astype(np.float64) - other.astype(np.float64))
-    if other.dtype.kind != "f":
+    if other.dtype.kind == "c":  # which of its parts are infinite and which NaN is not specified
+        same |= ~np.isfinite(one) & ~np.isfinite(other)
+    gap = np.abs(_widened(one) - _widened(other))
+    if other.dtype.kind not in "fc":
         gap = np.maximum(gap, 1)  # large integers can round to one float
     return np.where(same, 0.0, np.where(np.isnan(gap), np.inf, gap))
 
 
+def _widened(array: NDArray[Any]) -> NDArray[Any]:
+    return array.astype(np.promote_types(array.dtype, np.float64))
+
+
 def _magnitudes(array: NDArray[Any]) -> NDArray[np.float64]:
-    return np.nan_to_num(np.abs(array.astype(np.float64)), nan=0.0, posinf=0.0)
+    return np.asarray(np.nan_to_num(np.abs(_widened(array)), nan=0.0, posinf=0.0))
 
 
 def _error(actual: NDArray[Any], expected: NDArray[Any]) -> float:
@@ -76,7 +82,7 @@ class _Mismatches:
 
     def __init__(self, name: str, actual: NDArray[Any], expected: NDArray[Any], tolerance: Tolerance) -> None:
         self.name, self._actual, self._expected = name, actual, expected
-        self._is_float = expected.dtype.kind == "f"
+        self._is_float = expected.dtype.kind in "fc"
         errors = _distance(actual, expected).ravel()
         allowed = _magnitudes(expected).ravel() * (tolerance.rtol * self._is_float)
         if tolerance.truncates and not self._is_float and np.count_nonzero(errors) <= self._few:

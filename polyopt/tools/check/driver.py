@@ -270,7 +270,7 @@ class Checker:
     def _tolerance(self, reference: str, sizes: Sizes) -> Tolerance:
         if self._rtol is not None:
             return Tolerance(self._rtol, adaptive=False)
-        floats = {node.dtype for node in self._nodes if node.dtype.is_float}
+        floats = {node.dtype.real for node in self._nodes if node.dtype.is_inexact}
         if not floats or (self._schedule.strict_fp and reference == AS_WRITTEN):
             return Tolerance(0, adaptive=False)
         visible = (a for a in self._program.arrays.values() if a.role is not Role.TEMPORARY)

@@ -103,18 +103,19 @@ def _random(
 ) -> NDArray[Any]:
     shape, dtype = shape_at(array, sizes), array.dtype
     try:
-        if dtype.is_float:
+        if dtype.is_inexact:
             low, high = (0, limit) if limit else distribution.floats
             data = np.asarray(rng.uniform(low, high, shape))
+            data = np.asarray(data + 1j * rng.uniform(low, high, shape)) if dtype.is_complex else data
         else:
             low, high = (0, limit) if limit and distribution is DISTRIBUTIONS[0] else distribution.integers
             low, high = (0, 2) if dtype is BOOL else (max(low, int(dtype.lowest)), high)
             data = np.asarray(rng.integers(low, min(high, int(dtype.highest) + 1), shape))
     except (MemoryError, ValueError):
         raise ArgumentError(f"not enough memory for {array.name}, of shape {shape}") from None
-    if dtype.is_float and distribution.dominant and len(shape) > 1:
+    if dtype.is_inexact and distribution.dominant and len(shape) > 1:
         data += 2 * max(shape[-2:]) * np.eye(shape[-2], shape[-1])
-    if dtype.is_float and distribution.shrunk and shape:
+    if dtype.is_inexact and distribution.shrunk and shape:
         data /= max(shape[-1], 1)
     return data.astype(dtype.numpy)
 
@@ -140,14 +141,14 @@ def _subscript_limits(program: Program, sizes: Mapping[str, int]) -> dict[str, i
 
 def _is_python_number(program: Program, scalar: Array) -> bool:
     """A Python number takes on the type of the data that it meets; a NumPy scalar widens the data."""
-    if scalar.dtype not in (BOOL, INDEX, DType.FLOAT64):
+    if scalar.dtype not in (BOOL, INDEX, DType.FLOAT64, DType.COMPLEX128):
         return False
     nodes = walk(*(expr for statement in program.statements for expr in statement.expressions))
     partners = (
         arg for node in nodes if isinstance(node, Op) and scalar.at() in node.args for arg in node.args
     )
     widened = (arg.value.dtype for arg in partners if isinstance(arg, Cast))
-    return not any(dtype.is_float == scalar.dtype.is_float for dtype in widened)
+    return not any(dtype.is_inexact == scalar.dtype.is_inexact for dtype in widened)
 
 
 def copied(values: Values) -> Values:

@@ -15,6 +15,7 @@ from polyopt.model.program import Array, Parameter, Role
 from tests.c_runner import Stopped, compile_c, needs_gcc
 
 pytestmark = needs_gcc
+REAL_TYPES = [dtype for dtype in DType if not dtype.is_complex]
 TRAP_UNDEFINED = ("-O1", "-fsanitize=undefined,float-cast-overflow", "-fsanitize-undefined-trap-on-error")
 
 
@@ -80,7 +81,7 @@ def cases(dtype):
         found["pow"] = (lambda a, b: op("pow", a, op("max", b, zero)), lambda a, b: a ** np.maximum(b, 0))
     found |= {name: (lambda a, b, name=name: op(name, a, b), answer) for name, answer in binary.items()}
     found |= {name: (lambda a, b, n=name: op(n, a), lambda a, b, f=f: f(a)) for name, f in unary.items()}
-    for to in DType:
+    for to in REAL_TYPES:
         found[f"to {to}"] = (lambda a, b, to=to: Cast(a, to), lambda a, b, to=to: saturated(a, to))
     for value in samples(dtype)[-12:]:
         found[f"{value!r}"] = (
@@ -90,7 +91,7 @@ def cases(dtype):
     return found
 
 
-@pytest.mark.parametrize("dtype", DType, ids=str)
+@pytest.mark.parametrize("dtype", REAL_TYPES, ids=str)
 def test_operators_match_numpy(dtype):
     a, b = np.array(list(itertools.product(samples(dtype), repeat=2)), dtype.numpy).T.copy()
     table = cases(dtype)

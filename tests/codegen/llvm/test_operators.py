@@ -25,6 +25,7 @@ from polyopt.runtime.jit.loader import compile_object
 from polyopt.target import Target
 from tests.machine_ir import RUNNABLE, TARGETS, Compiled, For, Lanes, argument, assign, each, function, i, n
 
+REAL_TYPES = [dtype for dtype in DType if not dtype.is_complex]
 INTEGERS = [dtype for dtype in DType if dtype.is_integer]
 FLOATS = [dtype for dtype in DType if dtype.is_float]
 BINARY_MATH = {"atan2", "hypot", "copysign"}
@@ -131,7 +132,7 @@ def assert_matches(name, got, x, y):
 
 
 @pytest.mark.parametrize(("lanes", "target"), SHAPES)
-@pytest.mark.parametrize("dtype", DType)
+@pytest.mark.parametrize("dtype", REAL_TYPES)
 def test_operators_agree_with_numpy(dtype, lanes, target):
     x, y = (grid.ravel() for grid in np.meshgrid(edge_values(dtype), edge_values(dtype)))
     names = operators_of(dtype)
@@ -155,7 +156,7 @@ def test_constant_right_operands(dtype, lanes):
 
 
 def casts():
-    return [lambda x, _, dtype=dtype: Cast(x, dtype) for dtype in DType]
+    return [lambda x, _, dtype=dtype: Cast(x, dtype) for dtype in REAL_TYPES]
 
 
 def saturated(number, dtype):
@@ -163,7 +164,7 @@ def saturated(number, dtype):
 
 
 @pytest.mark.parametrize(("lanes", "target"), SHAPES)
-@pytest.mark.parametrize("source", DType)
+@pytest.mark.parametrize("source", REAL_TYPES)
 def test_casts(source, lanes, target):
     x = edge_values(source)
     if source.is_float:
@@ -171,7 +172,7 @@ def test_casts(source, lanes, target):
         x = np.concatenate([x, limits, np.nextafter(limits, np.inf), np.nextafter(limits, -np.inf)])
     elif source.itemsize == 8:
         x = np.concatenate([x, np.array([2**53 + 1, 2**60 + 2**36 + 1, 2**32 - 1], source.numpy)])
-    for dtype, got in zip(DType, tabulate(source, casts(), x, x, lanes, target), strict=True):
+    for dtype, got in zip(REAL_TYPES, tabulate(source, casts(), x, x, lanes, target), strict=True):
         if source.is_float and dtype.is_integer:
             assert got.tolist() == [saturated(number, dtype) for number in x.tolist()], dtype
         else:

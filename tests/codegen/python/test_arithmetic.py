@@ -34,6 +34,7 @@ SHARED = [
     "mod",
     "truncmod",
 ]
+REAL_TYPES = [dtype for dtype in DType if not dtype.is_complex]
 OPERATORS = {
     "b": ["and", "or", "xor", "invert"],
     "i": [*SHARED, "and", "or", "xor", "invert", "shl", "shr", "truncdiv"],
@@ -87,7 +88,7 @@ class Generator:
             return self.leaf(dtype)
         if choice < 0.35:
             source, value = self.expr(
-                self.random.choice([each for each in DType if each is not dtype]), depth - 1
+                self.random.choice([each for each in REAL_TYPES if each is not dtype]), depth - 1
             )
             if source.dtype.is_float and dtype.is_integer:
                 value = 0 if value != value else int(min(max(float(value), dtype.lowest), dtype.highest))
@@ -98,7 +99,7 @@ class Generator:
             return Select(*parts), values[1] if values[0] else values[2]
         name = self.random.choice(OPERATORS[dtype.numpy.kind.replace("u", "i")])
         if dtype is BOOL and choice < 0.8:
-            name, dtype = self.random.choice(sorted(COMPARISONS)), self.random.choice(list(DType))
+            name, dtype = self.random.choice(sorted(COMPARISONS)), self.random.choice(REAL_TYPES)
         count = 1 if name in ("neg", "abs", "invert", "sqrt", "floor") else 2
         args, values = zip(*(self.expr(dtype, depth - 1) for _ in range(count)), strict=True)
         if dtype.is_integer and name in ("floordiv", "mod", "truncdiv", "truncmod") and not values[1]:

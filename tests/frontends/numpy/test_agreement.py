@@ -11,7 +11,7 @@ from polyopt.model.operators import BY_UFUNC
 from tests.frontends.compute.running import assert_same
 from tests.frontends.python.agreement import data, defined
 
-DTYPES = [str(dtype) for dtype in DType]
+DTYPES = [str(dtype) for dtype in DType if not dtype.is_complex]
 NAMES = [*BY_UFUNC, "logical_and", "logical_or", "logical_xor", "logical_not"]
 UFUNCS = [ufunc for name in NAMES if isinstance(ufunc := getattr(np, name, None), np.ufunc)]
 UNARY = [f"np.{ufunc.__name__}(x)" for ufunc in UFUNCS if ufunc.nin == 1]

@@ -26,7 +26,7 @@ def assert_same(actual, expected, rtol=0):
         return
     if isinstance(expected, np.ndarray | np.generic):
         assert (np.shape(actual), np.asarray(actual).dtype) == (expected.shape, expected.dtype)
-    if rtol and np.asarray(expected).dtype.kind == "f":
+    if rtol and np.asarray(expected).dtype.kind in "fc":
         np.testing.assert_allclose(actual, expected, rtol=rtol, atol=rtol)
     else:
         np.testing.assert_array_equal(actual, expected)
