@@ -34,10 +34,11 @@ from polyopt.model.expr import (
     op,
     parts,
     rewrite,
+    substitute,
     walk,
 )
 from polyopt.model.linear import simplify
-from polyopt.model.program import Array, Program, Role, fresh_name
+from polyopt.model.program import VARYING, Array, Program, Role, fresh_name
 from polyopt.model.statement import Reduction
 
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
@@ -49,7 +50,16 @@ def split_complex(function: ir.Function, backend: Backend) -> ir.Function:
     )
     if not is_complex:
         return function
-    body = ir.rewrite_nodes(function.body, _Splitter(function, backend).node)
+    # The last extent of a resizable array will count parts.
+    resizable = (a for a in function.arrays.values() if a.role is Role.RESIZABLE and a.dtype.is_complex)
+    lengths = {each.name: each // 2 for each in (ir.extent(a.name, a.rank - 1) for a in resizable)}
+
+    def halved(node: ir.Stmt) -> ir.Block:
+        has_own = bool(ir.own_expressions(node))
+        return (ir.map_own_expressions(node, partial(substitute, values=lengths)) if has_own else node,)
+
+    body = ir.rewrite_nodes(function.body, halved) if lengths else function.body
+    body = ir.rewrite_nodes(body, _Splitter(function, backend).node)
     return replace(function, program=with_real_parameters(function.program), body=body)
 
 
@@ -76,8 +86,10 @@ def _real_arrays(array: Array, program: Program) -> tuple[Array, ...]:
     if axis is None:
         shape, strides = (*array.shape, const(2)), strides and (*strides, 0)
         return (WithAxisOfParts(array.name, real.dtype, shape, array.role, flat=array.flat, strides=strides),)
-    shape = tuple(simplify(extent * 2) if n == axis else extent for n, extent in enumerate(array.shape))
-    return (replace(real, shape=shape, strides=strides),)
+    extents = list(array.shape)
+    if extents[axis] not in (VARYING, ir.extent(array.name, axis)):
+        extents[axis] = simplify(extents[axis] * 2)
+    return (replace(real, shape=tuple(extents), strides=strides),)
 
 
 def _flattened(values: Sequence[Expr]) -> tuple[Expr, ...]:
@@ -104,6 +116,12 @@ class _Splitter:
             case ir.Prefetch(element) if element.dtype.is_complex:
                 firsts = {e.array: e for e in reversed(parts(self._split(element))) if isinstance(e, Load)}
                 return tuple(map(ir.Prefetch, firsts.values()))
+            case ir.Resize(end) if end.dtype.is_complex:
+                return (
+                    replace(
+                        node, end=self._elements(end.with_children(tuple(map(self._split, end.indices))))[0]
+                    ),
+                )
             case ir.For(partials=partials) if partials:
                 split = (replace(each, reduction=self._reduction(each.reduction)) for each in partials)
                 return (replace(node, partials=tuple(split)),)

@@ -53,6 +53,7 @@ class Adopter:
         for slot, rank, dtype in self._arrays:
             record = words[slot : slot + EXTENT_WORD + rank]
             address, shape = record[ADDRESS_WORD], tuple(record[EXTENT_WORD:])
+            shape = (*shape[:-1], shape[-1] // 2) if dtype.kind == "c" else shape  # the kernel counts parts
             if (
                 record[CAPACITY_WORD]
                 > (size := math.prod(shape) * dtype.itemsize) * 9 // 8 + _MOST_SPARE_BYTES
