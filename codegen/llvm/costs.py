@@ -13,6 +13,7 @@ Loop = ir.For | ir.While
 
 MOST_UNCOUNTED = 2**16  # operations in a loop that counts as straight-line code
 _FUNCTION_COST, _CALL_COST = 16, 256
+_LIGHT_ELEMENT = 40  # operations
 _MOST_CASES = 48  # of the `min`s and `max`s in a loop's bounds
 
 
@@ -31,8 +32,32 @@ class Costs:
         """Whether it is a loop that may run for long."""
         return isinstance(node, Loop) and self._measured(node)[1] is None
 
+    def is_light_row(self, loop: Loop) -> bool:
+        """Whether it does a little to each element of an array, whose length then bounds its time."""
+        if self.iteration(loop) > _LIGHT_ELEMENT * abs(loop.step):
+            return False
+        elements = loads(*ir.expressions(node for node in loop.body if not isinstance(node, ir.Prefetch)))
+        return any(step_along(index, loop.variable) for element in elements for index in element.indices)
+
     def has_open_ended(self, block: ir.Block) -> bool:
         return any(map(self.is_open_ended, ir.nodes(block)))
+
+    def fixed_rows(self, block: ir.Block, varying: set[str]) -> Iterator[ir.For]:
+        """The open-ended light rows that the block has alike for all values of these variables."""
+        for node in block:
+            if ir.is_parallel(node) or not self.has_open_ended((node,)):
+                continue
+            if all(_is_fixed(expr, varying) for expr in ir.own_expressions(node)):
+                if isinstance(node, ir.If | ir.Allocate):
+                    yield from (
+                        row for inner in ir.inner_blocks(node) for row in self.fixed_rows(inner, varying)
+                    )
+                elif (
+                    isinstance(node, ir.For)
+                    and self.is_light_row(node)
+                    and not self.has_open_ended(node.body)
+                ):
+                    yield node
 
     def _of_node(self, node: ir.Stmt) -> int:
         own = 1 + sum(map(_cost, walk(*ir.own_expressions(node))))
@@ -56,10 +81,9 @@ def _cost(node: Expr) -> int:
     return int(isinstance(node, Op | Load))
 
 
-def walks_memory(loop: Loop) -> bool:
-    """Whether each iteration moves along an array, whose length then bounds the loop's."""
-    elements = loads(*ir.expressions(node for node in loop.body if not isinstance(node, ir.Prefetch)))
-    return any(step_along(index, loop.variable) for element in elements for index in element.indices)
+def _is_fixed(expr: Expr, varying: set[str]) -> bool:
+    is_plain = not any(isinstance(node, Load | ir.Register | ir.Check) for node in walk(expr))
+    return is_plain and expr.variables.isdisjoint(varying)
 
 
 def _most_trips(loop: Loop) -> float:

@@ -6,7 +6,7 @@ A function starts with `FUEL`, in a register, and its open-ended loops burn a un
 none is left it polls, and stops unless the answer is 0. `earliest` is null, or where a parallel loop keeps
 the first iteration of the earliest task that has stopped: a task that `begin`s later is `CANCELLED`.
 
-No innermost loop pays for each iteration, but for a `while`. It is charged once it ends, or runs in strips.
+A short iteration pays nothing, but in a `while`: its loop runs in strips, or is charged once it ends.
 """
 
 from __future__ import annotations
@@ -19,13 +19,15 @@ from functools import cached_property
 from polyopt.codegen import ir
 from polyopt.codegen.frame import CANCELLED
 from polyopt.codegen.llvm.builder import Builder, Operand, Value, constant
-from polyopt.codegen.llvm.costs import Costs, Loop, walks_memory
+from polyopt.codegen.llvm.costs import Costs, Loop
 from polyopt.model.dtypes import INDEX, DType
+from polyopt.model.expr import Expr
 
 POLL_SYMBOL = "polyopt_poll"
 FUEL = 2**21  # from a tenth of a millisecond in vectors, to some tens if every load misses the caches
 _LONG_ITERATION = 2**10  # operations, beside which a test of the fuel is nothing
-_LIGHT_ELEMENT = 40  # operations; a row of lighter ones is not worth cutting into strips
+
+Bounds = tuple[Value, Value | None, int]  # start, stop and step
 
 # The call saves no registers, and touches no memory that LLVM would keep in them.
 POLL_HEADER = "preserve_allcc i32 @{symbol}(ptr %earliest, i64 %begin) cold noinline nounwind"
@@ -60,6 +62,7 @@ class Meter:
         self._costs = costs
         self._ask = ask  # writes a poll
         self._depth = 0  # of open-ended loops
+        self._prepaid: set[int] = set()  # the loops that one round them pays for, by id
 
     @cached_property
     def _fuel(self) -> str:
@@ -70,16 +73,18 @@ class Meter:
         return self._code.variable(constant(0, INDEX))
 
     def counts(self, node: ir.Stmt) -> bool:
-        return self.is_on and self._costs.is_open_ended(node)
+        return self.is_on and id(node) not in self._prepaid and self._costs.is_open_ended(node)
 
     def burnt(self) -> Value:
         """About how many operations the function has done."""
         given = self._code.binary("mul", self._code.binary("add", self._read(self._refills), 1), FUEL)
         return self._code.binary("sub", given, self._read(self._fuel))
 
-    def burn(self, amount: Operand) -> None:
+    def burn(self, amount: Operand, tests: bool = False) -> None:
         if self.is_on:
             self._write(self._fuel, self._code.binary("sub", self._read(self._fuel), amount))
+        if tests or self._prepaid:  # a strip takes account only of the loops that it has paid for
+            self.poll_if(self._code.compare("slt", self._read(self._fuel), 0))
 
     def poll_if(self, condition: Value) -> None:
         code = self._code
@@ -92,58 +97,70 @@ class Meter:
 
     @contextmanager
     def loop(
-        self, node: Loop, start: Value, stop: Value | None, step: int, after: str = ""
+        self, node: Loop, bounds: Bounds, value: Callable[[Expr], Value], after: str = ""
     ) -> Iterator[Value]:
-        """`Builder.loop`, with the body of `node`."""
-        code = self._code
+        """`Builder.loop`, with the body of `node`. `value` evaluates the bounds of the loops inside."""
+        code, costs, (start, stop, step) = self._code, self._costs, bounds
         if not self.counts(node):
-            with code.loop(start, stop, step, after) as index:
+            with code.loop(*bounds, after) as index:
                 yield index
             return
-        cost, is_row = self._costs.iteration(node), self._depth > 0
+        cost, is_row = costs.iteration(node), self._depth > 0
         # A loop over the threads' shares of a reduction has no rows inside, but runs of a whole loop.
         levels = not (node.stop and ir.THREADS.name in node.stop.variables)
         self._depth += levels
-        if stop is None or cost >= _LONG_ITERATION or self._costs.has_open_ended(node.body):
-            with code.loop(start, stop, step, after) as index:
+        rows = list(costs.fixed_rows(node.body, set(ir.variables_bound((node,))))) if levels else []
+        if stop is None or cost >= _LONG_ITERATION or (not rows and costs.has_open_ended(node.body)):
+            with code.loop(*bounds, after) as index:
                 yield index
-                self.burn(cost)
-                self.poll_if(code.compare("slt", self._read(self._fuel), 0))
+                self.burn(cost, tests=True)
         else:
-            is_whole = is_row and cost <= _LIGHT_ELEMENT * abs(node.step) and walks_memory(node)
-            loop = (
-                code.loop(start, stop, step, after)
-                if is_whole
-                else self._strips(start, stop, step, cost, after)
-            )
+            each = constant(cost, INDEX)
+            for row in rows:
+                span = code.intrinsic("smax", self._span(value(row.start), value(row.stop), row.step), 0)
+                each = code.binary("add", each, self._work(span, costs.iteration(row), row.step))
+            loop = code.loop(*bounds, after)
+            if rows or not (is_row and costs.is_light_row(node)):
+                loop = self._strips(start, stop, step, each, after)
+            self._prepaid.update(map(id, rows))
             with code.when(code.compare("slt" if step > 0 else "sgt", start, stop)):
                 last = code.variable(constant(0, INDEX)) if after else None
-                if last:
-                    self._write(last, start)
                 with loop as index:
                     if last:
                         self._write(last, index)
                     yield index
-                end = self._read(last) if last else stop
-                span = code.binary("sub", *((end, start) if step > 0 else (start, end)))
-                shift = round(math.log2(cost / abs(step)))
-                self.burn(code.binary("shl" if shift > 0 else "lshr", span, min(abs(shift), 63)))
+                self._prepaid.difference_update(map(id, rows))
+                span = self._span(start, self._read(last) if last else stop, step)
+                self.burn(
+                    code.binary("mul", self._work(span, 1, step), each)
+                    if rows
+                    else self._work(span, cost, step)
+                )
         self._depth -= levels
 
+    def _span(self, start: Value, stop: Value, step: int) -> Value:
+        return self._code.binary("sub", *((stop, start) if step > 0 else (start, stop)))
+
+    def _work(self, span: Value, cost: int, step: int) -> Value:
+        """Roughly `span / step * cost`."""
+        shift = round(math.log2(cost / abs(step)))
+        return self._code.binary("shl" if shift > 0 else "lshr", span, min(abs(shift), 63))
+
     @contextmanager
-    def _strips(self, start: Value, stop: Value, step: int, cost: int, after: str) -> Iterator[Value]:
-        """A loop that has iterations, with a poll after each `FUEL` operations."""
+    def _strips(self, start: Value, stop: Value, step: int, cost: Value, after: str) -> Iterator[Value]:
+        """A loop that has iterations, with a poll after about each `FUEL` operations."""
         code, next_start = self._code, self._code.variable(constant(0, INDEX))
         head, more, after = code.fresh("strip"), code.fresh("more"), after or code.fresh("done")
-        length = max(min(FUEL // cost, 2**62 // abs(step)), 1) * step
+        spare_bits = Value(code.pure(f"call i64 @llvm.ctlz.i64({cost}, i1 false)"), INDEX)
+        count = code.binary("shl", 1, code.intrinsic("usub.sat", spare_bits, 64 - FUEL.bit_length()))
+        length = code.binary("mul", code.intrinsic("umin", count, max(2**62 // abs(step), 1)), abs(step))
         self._write(next_start, start)
         code.jump(head)
         with code.side(head):
             # The bound changes nothing, but keeps what LLVM knows of the variable's sign.
             first = code.intrinsic("smax" if step > 0 else "smin", self._read(next_start), start)
-            left = code.binary("sub", *((stop, first) if step > 0 else (first, stop)))
-            has_more = code.compare("ugt", left, abs(length))
-            limit = code.select(has_more, code.binary("add", first, length), stop)
+            has_more = code.compare("ugt", self._span(first, stop, step), length)
+            limit = code.select(has_more, code.binary("add" if step > 0 else "sub", first, length), stop)
             with code.loop(first, limit, step) as index:
                 yield index
             code.branch(has_more, more, after, is_rare=True)

@@ -128,7 +128,7 @@ class StatementWriter:
         if ir.is_parallel(node) and not self._routine.is_parallel and not self._evaluator.mask:
             self._parallel(node, start, stop)
             return
-        with self._routine.meter.loop(node, start, stop, node.step) as index:
+        with self._routine.meter.loop(node, (start, stop, node.step), self._value) as index:
             self.iteration(node, index)
 
     def _while(self, node: ir.While) -> None:
@@ -136,7 +136,9 @@ class StatementWriter:
         code, evaluator = self._code, self._evaluator
         if node.lanes == 1:
             self._exits.append(way_out := Exit(code))
-            with self._routine.meter.loop(node, start, stop, node.step, way_out.label) as index:
+            with self._routine.meter.loop(
+                node, (start, stop, node.step), self._value, way_out.label
+            ) as index:
                 self.iteration(node, index)
         else:
             tests = (n.condition for n in ir.nodes(node.body) if isinstance(n, ir.If) and ir.is_masked(n))
@@ -144,7 +146,9 @@ class StatementWriter:
                 entering = evaluator.mask.on if evaluator.mask else constant(1, BOOL, node.lanes)
                 self._exits.append(way_out := Exit(code, entering))
                 with (
-                    self._routine.meter.loop(node, start, stop, node.step, way_out.label) as index,
+                    self._routine.meter.loop(
+                        node, (start, stop, node.step), self._value, way_out.label
+                    ) as index,
                     evaluator.masked(way_out.staying(), has_a_lane=True),
                 ):
                     self.iteration(node, index)
@@ -176,7 +180,7 @@ class StatementWriter:
                 records = task.capture_pointer(self._routine.records)
                 task.records = task.code.offset(records, task.code.binary("mul", THREAD, row))
             first = task.capture(start) if start.text.startswith("%") else start
-            with task.meter.loop(loop, BEGIN, END, 1) as number:
+            with task.meter.loop(loop, (BEGIN, END, 1), Evaluator(task).value) as number:
                 index = task.code.binary("add nsw", task.code.binary("mul nsw", number, loop.step), first)
                 StatementWriter(task).iteration(loop, index)
             task.fork(count, is_worthwhile, grains)
