@@ -16,7 +16,7 @@ from polyopt.errors import ArgumentError, Error, Location, SourceError
 from polyopt.frontends.python import fingerprint, parse
 from polyopt.frontends.python.fingerprints import captured_objects
 from polyopt.frontends.python.source.function import plain_function, signature_of
-from polyopt.frontends.python.source.numba_names import is_numbas
+from polyopt.frontends.python.source.numba_names import is_numbas, is_vectorised
 from polyopt.frontends.python.watches import Watch, watches
 from polyopt.model.budgets.compilation import compilation
 from polyopt.model.budgets.lock import COMPILING, locked
@@ -107,7 +107,7 @@ class Kernel:
     """A decorated function. `py_func` is the function itself, which defines the right answer."""
 
     def __init__(self, function: Any, script: str | None, threads: int | None, strict_fp: bool) -> None:
-        function = plain_function(function) or function
+        function = function if is_vectorised(function) else plain_function(function) or function
         if not isinstance(function, types.FunctionType):
             raise Error(f"kernel takes a plain Python function, not {type(function).__name__}")
         functools.update_wrapper(self, function, updated=())

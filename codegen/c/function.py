@@ -74,7 +74,11 @@ def emit_c(function: ir.Function) -> str:
 
 def row_major(program: Program) -> Program:
     """The program with the layout that its arrays have in C."""
-    laid_out = {a.name: replace(a, unit_axis=-1) for a in program.arrays.values() if is_pointer(a)}
+    laid_out = {
+        a.name: replace(a, unit_axis=-1, record="", is_packed=False)
+        for a in program.arrays.values()
+        if is_pointer(a)
+    }
     return replace(program, arrays={**program.arrays, **laid_out})
 
 

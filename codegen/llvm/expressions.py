@@ -14,7 +14,7 @@ from polyopt.codegen.llvm.floats import float_operator, is_long
 from polyopt.codegen.llvm.gathers import Gather
 from polyopt.codegen.llvm.integers import integer_operator, truncate
 from polyopt.codegen.llvm.memory import Access
-from polyopt.codegen.llvm.routine import Routine, raw_type, stored_dtype, strides
+from polyopt.codegen.llvm.routine import Routine, stored_dtype, stride_type, strides
 from polyopt.model.analysis.ranges import LARGEST_OPTIMISED_SIZE
 from polyopt.model.dtypes import INDEX, DType
 from polyopt.model.expr import COMPARISONS, ZERO, Cast, Const, Expr, Load, Op, Select, Var
@@ -278,7 +278,7 @@ class Evaluator:
     def access(self, element: Load, lanes: int = 0) -> Access:
         """Evaluates the subscripts. The address's constant part comes last, to fold into instructions."""
         code, array = self.code, self.routine.arrays[element.array]
-        pointer, kind = self.routine.first_element(array), raw_type(array)
+        pointer, kind = self.routine.first_element(array), stride_type(array)
         displacement = 0
         step: Expr = ZERO
         scattered: list[Value] = []

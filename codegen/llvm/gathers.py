@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from polyopt.codegen.llvm.builder import SIGNED, Value, constant, constants, type_of
 from polyopt.codegen.llvm.casts import convert
-from polyopt.codegen.llvm.routine import Routine, raw_type, stored_dtype
+from polyopt.codegen.llvm.routine import Routine, stored_dtype, stride_type
 from polyopt.model.dtypes import BOOL, INDEX, DType
 from polyopt.model.program import Array
 from polyopt.target import Target
@@ -74,7 +74,7 @@ class Gather:
         table = []
         for first in range(0, registers * width, width):
             exists = code.compare("ule", constants(range(first, first + width), word), reach)
-            pointer = code.offset(self.pointer, start + first, raw_type(self.array))
+            pointer = code.offset(self.pointer, start + first, stride_type(self.array))
             call = f"@llvm.masked.load.{zeros.suffix}.p0(ptr align 1 {pointer}, {exists}, {zeros})"
             table.append(zeros._replace(text=code.let(f"call {zeros.type} {call}, {self._tag}")))
 
@@ -100,7 +100,7 @@ class Gather:
             and has_quick_gathers(self.routine.module.target)
         ):
             offsets = convert(code, self.offsets, INDEX)
-            pointers = code.pure(f"getelementptr {raw_type(self.array)}, ptr {self.pointer}, {offsets}")
+            pointers = code.pure(f"getelementptr {stride_type(self.array)}, ptr {self.pointer}, {offsets}")
             zeros = constant(0, dtype, lanes)
             operands = f"<{lanes} x ptr> align 1 {pointers}, {constant(1, BOOL, lanes)}, {zeros}"
             call = f"@llvm.masked.gather.{zeros.suffix}.v{lanes}p0({operands})"
@@ -110,7 +110,7 @@ class Gather:
         kind = type_of(word) if word else type_of(dtype, count)
 
         def element(offset: Value) -> str:
-            pointer = code.offset(self.pointer, convert(code, offset, INDEX), raw_type(self.array))
+            pointer = code.offset(self.pointer, convert(code, offset, INDEX), stride_type(self.array))
             return code.let(f"load {kind}, ptr {pointer}, align 1, {self._tag}")
 
         stored = self.routine.scratch(self.offsets)

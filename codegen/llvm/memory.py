@@ -15,7 +15,7 @@ from polyopt.codegen.llvm.builder import SIGNED, Value, constant, constants, typ
 from polyopt.codegen.llvm.casts import convert
 from polyopt.codegen.llvm.gathers import has_quick_gathers
 from polyopt.codegen.llvm.interleaving import field, records
-from polyopt.codegen.llvm.routine import Routine, raw_type, stored_dtype
+from polyopt.codegen.llvm.routine import Routine, stored_dtype, stride_type
 from polyopt.model.dtypes import BOOL, INDEX, DType
 from polyopt.model.program import Array, Role
 from polyopt.target import Target
@@ -222,7 +222,7 @@ class Access:
         return is_quicker and self.array.dtype.itemsize >= 4 and self.lanes >= 4
 
     def _at(self, elements: int) -> str:
-        return self.routine.code.offset(self.pointer, elements, raw_type(self.array))
+        return self.routine.code.offset(self.pointer, elements, stride_type(self.array))
 
     def _backwards(self) -> Access:
         assert isinstance(self.step, int)
@@ -305,12 +305,12 @@ class Access:
         return self.routine.code.binary("mul", constants(range(self.lanes), INDEX), self.step)
 
     def _pointer_vector(self) -> str:
-        instruction = f"getelementptr {raw_type(self.array)}, ptr {self.pointer}, {self._offsets()}"
+        instruction = f"getelementptr {stride_type(self.array)}, ptr {self.pointer}, {self._offsets()}"
         return self.routine.code.pure(instruction)
 
     def _lane_pointers(self, mask: Value | None) -> list[str]:
         """Lanes that are off point at a spare word, which takes no branch."""
-        code, step, element = self.routine.code, self.step, raw_type(self.array)
+        code, step, element = self.routine.code, self.step, stride_type(self.array)
         pointers = []
         for lane in range(self.lanes):
             if isinstance(step, int):

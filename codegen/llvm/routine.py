@@ -242,6 +242,11 @@ def raw_type(array: Array) -> str:
     return type_of(stored_dtype(array.dtype))
 
 
+def stride_type(array: Array) -> str:
+    """What its strides count."""
+    return "i8" if array.is_packed else raw_type(array)
+
+
 def local_copy(code: Builder, scalar: Array, value: str) -> str:
     """The address of a copy of a scalar that is only read. LLVM keeps it in a register."""
     return code.variable(Value(value, stored_dtype(scalar.dtype)))

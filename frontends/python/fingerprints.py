@@ -15,7 +15,12 @@ import numpy as np
 from polyopt.frontends.python.library import is_from_library
 from polyopt.frontends.python.source.bytecode import PADDING, check_size, constant_key, nested_code
 from polyopt.frontends.python.source.function import MISSING, captured, plain_function
-from polyopt.frontends.python.source.numba_names import thread_count, without_numba
+from polyopt.frontends.python.source.numba_names import (
+    declared_loops,
+    is_vectorised,
+    thread_count,
+    without_numba,
+)
 from polyopt.frontends.python.values.named_tuples import fields_of
 
 MAX_CONSTANT_ELEMENTS = 256
@@ -38,9 +43,10 @@ def captured_objects(function: Any) -> list[Captured]:
     return [(name, each) for name, each in met if is_table(each) or fields_of(each) or isinstance(each, Enum)]
 
 
-def is_table(value: object) -> bool:
+def is_table(value: Any) -> bool:
     """Whether it is an array that each call passes as a hidden argument. Any other is compiled in."""
-    return isinstance(value, np.ndarray) and (value.size > MAX_CONSTANT_ELEMENTS or bool(value.dtype.names))
+    is_array = isinstance(value, np.ndarray | np.void)
+    return is_array and (value.size > MAX_CONSTANT_ELEMENTS or bool(value.dtype.names))
 
 
 def has_state(value: object) -> bool:
@@ -70,7 +76,7 @@ def _summary(value: Any, seen: _Seen, name: str = "") -> object:
     seen[id(value)] = len(seen), (name, value)
     function = plain_function(value)
     if function is not None and not is_from_library(function):
-        return _function_summary(function, seen)
+        return _function_summary(function, seen), is_vectorised(value), declared_loops(value)
     if isinstance(value, tuple | list | dict):
         items = [part for pair in value.items() for part in pair] if isinstance(value, dict) else value
         kind = _summary(type(value), seen, name) if fields_of(type(value)) else type(value).__name__

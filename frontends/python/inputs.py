@@ -13,11 +13,29 @@ from polyopt.errors import SourceError
 from polyopt.frontends.numpy.promotion import element_type
 from polyopt.frontends.python.emit.emitter import Emitter
 from polyopt.frontends.python.emit.integers import within
+from polyopt.frontends.python.emit.records import (
+    Records,
+    is_numeric,
+    is_union,
+    native_type,
+    numeric_fields,
+    read_field,
+)
 from polyopt.frontends.python.fingerprints import Captured, fingerprint
 from polyopt.frontends.python.source.numba_names import without_numba
 from polyopt.frontends.python.values.named_tuples import NamedItems, stand_in
 from polyopt.frontends.python.values.tensors import Tensor, Value, describe, is_number, whole
-from polyopt.model.convention import Convention, Form, Literal, Packed, Place, Signature, items_of, parts
+from polyopt.model.convention import (
+    Assembled,
+    Convention,
+    Form,
+    Literal,
+    Packed,
+    Place,
+    Signature,
+    items_of,
+    parts,
+)
 from polyopt.model.dtypes import DType
 from polyopt.model.expr import ONE, Expr, cast, const
 from polyopt.model.program import Array, Parameter, Program, Role
@@ -40,6 +58,7 @@ class Inputs:
         self.places: dict[str, Place] = {}
         self.leaf_types: dict[str, ArgumentType] = {}
         self._tables: dict[int, Value] = {}
+        self._given: dict[Tensor, Place] = {}  # the positions of each structured array from outside
         self._optional: set[str] = set()  # the parameters that the Program has only if it uses them
 
     def argument(self, name: str) -> Value:
@@ -61,7 +80,8 @@ class Inputs:
             items = (self._declared(self._fresh(f"{name}_{label}"), *item) for label, item in labels)
             return stand_in(kind.kind)(items)
         if isinstance(kind, RecordType):
-            raise SourceError("structured arrays are not supported")
+            shape = tuple(self._extent(name, n) for n in range(kind.ndim))
+            return self._records(name, place, kind.dtype, shape)
         self.places[name], self.leaf_types[name] = place, kind
         if isinstance(kind, ArrayType):
             shape = tuple(ONE if n in kind.broadcast else self._extent(name, n) for n in range(kind.ndim))
@@ -73,13 +93,39 @@ class Inputs:
             return Tensor(cast(size, kind.dtype), frozenset({kind}))
         return Tensor(builder.declare(Array(name, kind.dtype, (), Role.SCALAR)).at(), frozenset({kind}))
 
+    def _records(self, name: str, place: Place, dtype: np.dtype[Any], shape: tuple[Expr, ...]) -> Records:
+        builder, arrays = self._out.builder, {}
+        for path, field, offset in numeric_fields(dtype):
+            element = native_type(field)
+            is_packed = bool((offset | dtype.itemsize) % element.itemsize) and field.base.kind != "c"
+            array = Array(
+                self._fresh("_".join((name, *path))),
+                element,
+                (*shape, *map(const, field.shape)),
+                Role.ARGUMENT,
+                unit_axis=-1 if field.shape and not is_packed else None,
+                record="" if is_union(dtype) else name,
+                is_packed=is_packed and field.base.isnative,
+            )
+            arrays[path] = whole(builder.declare(array))
+            self.places[array.name] = replace(place, fields=path)
+            self._optional.add(array.name)
+        if not arrays:
+            raise SourceError(f"{name} has no field that holds numbers")
+        positions = whole(builder.declare(Array(name, DType.UINT8, shape, Role.TEMPORARY)))
+        self._given[positions] = place
+        return Records(dtype, positions, arrays)
+
     def declare_tables(self) -> None:
         """All are declared at the start, so that the Program and its fallback name them alike."""
         for number, (wanted, table) in enumerate(self._captured):
-            if isinstance(table, np.ndarray) and _is_supported(table.dtype):
+            if isinstance(table, np.ndarray | np.void) and any(numeric_fields(table.dtype)):
+                place, shape = Place(wanted, captured=number), tuple(map(const, table.shape))
+                self._tables[id(table)] = self._records(self._fresh(wanted), place, table.dtype, shape)
+            elif isinstance(table, np.ndarray) and is_numeric(table.dtype):
                 name, shape = self._fresh(wanted), tuple(map(const, table.shape))
                 axis = next((n for n in (-1, 0) if table.strides[n] == table.itemsize), None)
-                array = Array(name, element_type(table.dtype.newbyteorder("=")), shape, Role.ARGUMENT, axis)
+                array = Array(name, native_type(table.dtype), shape, Role.ARGUMENT, axis)
                 self._tables[id(table)] = whole(self._out.builder.declare(array))
                 self.places[name] = Place(wanted, captured=number)
                 self._optional.add(name)
@@ -100,6 +146,13 @@ class Inputs:
         if isinstance(value, tuple):
             like = self._place_of(value.kind) if isinstance(value, NamedItems) else None
             return Packed(tuple(self.form(item, leaves) for item in value), like)
+        if isinstance(value, Records):
+            if value.positions in self._given and not value.path:
+                return self._given[value.positions]
+            fields = tuple((path, len(leaves) + n) for n, (path, _) in enumerate(value.leaves()))
+            leaves += (read_field(view) for _, view in value.leaves())
+            is_view = any(value.positions.reads & given.reads for given in self._given)
+            return Assembled(value.dtype, value.positions.rank, fields, is_view)
         return self._place_of(value)
 
     def _place_of(self, value: object) -> Place:
@@ -125,6 +178,10 @@ class Inputs:
         used = {access.array for each in program.statements for access in each.accesses}
         used |= {*program.results, *(each.array for some in program.alternatives.values() for each in some)}
         unused = self._optional - used
+        for place in (place for place in self._given.values() if place.captured is None):
+            fields = [name for name, at in self.places.items() if replace(at, fields=()) == place]
+            if unused.issuperset(fields):  # one of them must give the shape
+                unused.remove(fields[0])
         own = [each for each in signature.parameters.values() if each.name in self._types]
         defaults = {each.name: each.default for each in own if each.default is not each.empty}
         keywords = {each.name for each in own if each.kind is each.KEYWORD_ONLY}
@@ -145,7 +202,3 @@ class Inputs:
             arrays={name: array for name, array in program.arrays.items() if name not in unused},
             convention=convention,
         )
-
-
-def _is_supported(dtype: np.dtype[Any]) -> bool:
-    return any((dtype.kind, dtype.itemsize) == (each.numpy.kind, each.numpy.itemsize) for each in DType)

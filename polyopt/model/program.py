@@ -54,6 +54,10 @@ class Array:
     flat: bool = False
     # The strides of an argument or an output, in elements, with 0 for one that is known only at the call.
     strides: tuple[int, ...] = ()
+    # The structured array of which an argument is a field. Its fields interleave, but never overlap.
+    record: str = ""
+    # A field that may lie at any address. Its strides are given in bytes, and it has no `unit_axis`.
+    is_packed: bool = False
 
     @property
     def rank(self) -> int:

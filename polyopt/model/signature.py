@@ -33,6 +33,7 @@ class RecordType:
 
     dtype: np.dtype[Any]
     ndim: int
+    is_recarray: bool = False  # NumPy's dtypes do not compare unequal for that
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,9 @@ from functools import reduce
 
 from polyopt.errors import SourceError
 from polyopt.frontends.python.emit.emitter import Emitter
-from polyopt.frontends.python.emit.indexing import element
+from polyopt.frontends.python.emit.indexing import element, subscripted
 from polyopt.frontends.python.emit.integers import as_index
+from polyopt.frontends.python.emit.records import Records
 from polyopt.frontends.python.values.tensors import Tensor, Value, describe, known_integer, python_number
 from polyopt.model.expr import ZERO, Expr, const, op
 from polyopt.model.linear import simplify
@@ -45,6 +46,14 @@ def iteration(out: Emitter, value: Value) -> Iteration:
         return value
     if isinstance(value, tuple):
         return Iteration(ZERO, const(len(value)), 1, lambda n: element(out, value, python_number(n)))
+    if isinstance(value, Records) and value.positions.rank:
+        rows = value.positions
+        return Iteration(
+            ZERO,
+            rows.shape[0],
+            1,
+            lambda n: replace(value, positions=subscripted(out, rows, python_number(n))),
+        )
     if not (isinstance(value, Tensor) and value.shape):
         raise SourceError(f"cannot loop over {describe(value)}")
     if value.is_view:

@@ -10,10 +10,12 @@ from polyopt.frontends.numpy.promotion import check_output
 from polyopt.frontends.python.emit.cells import Stores
 from polyopt.frontends.python.emit.emitter import Emitter
 from polyopt.frontends.python.emit.indexing import element, subscripted
+from polyopt.frontends.python.emit.records import Records, assign_records, read_field
 from polyopt.frontends.python.emit.shapes import same_extent
 from polyopt.frontends.python.emit.stores import Pending, computed, store, writes_directly
 from polyopt.frontends.python.functions.complex_numbers import PARTS, part
 from polyopt.frontends.python.functions.iteration import Iteration
+from polyopt.frontends.python.functions.records import field_named
 from polyopt.frontends.python.interpreter.definite_assignment import Assigned
 from polyopt.frontends.python.interpreter.expressions import Evaluator, Frame, has_call
 from polyopt.frontends.python.interpreter.variables import Variables
@@ -105,6 +107,11 @@ class Assigner(Evaluator):
                 if has_call([target]):
                     self.flush(stores)
                 view, mask = self._view(target)
+                if isinstance(view, Records):
+                    self.flush(stores)
+                    self.out.check_unchanged(value)
+                    assign_records(self.out, view, value)
+                    continue
                 if mask is not None:
                     self.flush(stores)
                     self.out.check_unchanged(value)
@@ -157,6 +164,8 @@ class Assigner(Evaluator):
             value = self.deferred_items(
                 (target,), tuple(element(self.out, value, n) for n in range(len(targets)))
             )
+        if isinstance(value, Records) and not value.positions.rank:
+            value = self.deferred_items((target,), tuple(read_field(value.field(n)) for n in value.names))
         if not isinstance(value, tuple):
             raise SourceError(f"cannot unpack {describe(value)}")
         for n, each in enumerate(targets):
@@ -187,7 +196,7 @@ class Assigner(Evaluator):
             same_extent(self.out, *extents, "a mask must have the shape of its array")
         store(self.out, view, typed(select(mask.expr, cast(value.expr, view.dtype), view.expr), view.shape))
 
-    def _view(self, target: ast.expr) -> tuple[Tensor, Tensor | None]:
+    def _view(self, target: ast.expr) -> tuple[Tensor | Records, Tensor | None]:
         """What a subscript target writes, and the mask if it is `array[mask]`."""
         if (
             isinstance(target, ast.Attribute)
@@ -195,9 +204,13 @@ class Assigner(Evaluator):
             and is_array(whole := self.evaluate(target.value))
         ):
             return self.out.writable(part(target.attr, self.out, self.out.writable(whole))), None
+        if isinstance(target, ast.Attribute) and isinstance(owner := self.owner_of(target), Records):
+            return field_named(owner, target.attr), None
         if not isinstance(target, ast.Subscript):
-            raise SourceError("only names, elements and slices can be assigned to")
-        base, key = self.operands([target.value, target.slice])
+            raise SourceError("only names, elements, slices and the fields of records can be assigned to")
+        base, key = self.base_and_key(target)
+        if isinstance(base, Records):
+            return self.record_part(base, key), None
         if not is_array(base):
             hint = ": use an array, such as np.zeros(n)" if isinstance(base, tuple) else ""
             raise SourceError(f"cannot assign to an item of {describe(base)}{hint}")
@@ -218,7 +231,8 @@ class Assigner(Evaluator):
                 view = self.out.writable(current)
         else:
             with self.at(node.target):
-                view, mask = self._view(node.target)
+                target, mask = self._view(node.target)
+            view = tensor(target)
             current = view if view.shape else view.read()
         if view is not None and is_array(current):
             self._update_array(node, view, mask)

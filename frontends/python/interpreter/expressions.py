@@ -22,9 +22,11 @@ from polyopt.frontends.blocks import both, either
 from polyopt.frontends.builder import within_limits
 from polyopt.frontends.numpy.promotion import element_type
 from polyopt.frontends.python import library
+from polyopt.frontends.python.emit.records import Records, copied, part, read_field
 from polyopt.frontends.python.emit.selections import Selection, elementwise, named
 from polyopt.frontends.python.emit.stores import Pending, computed
 from polyopt.frontends.python.fingerprints import MAX_CONSTANT_ELEMENTS, is_table
+from polyopt.frontends.python.functions import records, vectorised
 from polyopt.frontends.python.functions.elementwise import folded, operate
 from polyopt.frontends.python.functions.iteration import Iteration
 from polyopt.frontends.python.functions.products import matmul
@@ -33,7 +35,7 @@ from polyopt.frontends.python.inputs import Inputs
 from polyopt.frontends.python.interpreter.inline_limits import check_inline_limits, too_many_calls
 from polyopt.frontends.python.interpreter.variables import Binding, Variables, either_view
 from polyopt.frontends.python.source.function import MISSING, Source, captured
-from polyopt.frontends.python.source.numba_names import is_numbas, thread_count, without_numba
+from polyopt.frontends.python.source.numba_names import is_numbas, is_vectorised, thread_count, without_numba
 from polyopt.frontends.python.values.arithmetic import one_of, truth
 from polyopt.frontends.python.values.named_tuples import NamedItems, fields_of, stand_in, unnamed
 from polyopt.frontends.python.values.tensors import (
@@ -107,6 +109,7 @@ class Evaluator(ABC):
         self.out = variables.out
         self.frame = frame
         self._calls = 0
+        self._field_owners: set[ast.expr] = set()  # records that are not kept, since a field is taken at once
         self.node: ast.expr | ast.stmt = frame.source.definition  # the innermost that is being read
         check_inline_limits(frame.source)
 
@@ -144,6 +147,12 @@ class Evaluator(ABC):
                 within_limits(value.expr, None)
             elif isinstance(value, tuple):
                 _check_items(value)
+            elif (
+                isinstance(value, Records)
+                and not isinstance(node, ast.Name)
+                and node not in self._field_owners
+            ):
+                value = value.fixed(self.out)
             value = self._with_tables(value)
             return value if may_be_pending else computed(self.out, value)
 
@@ -151,7 +160,7 @@ class Evaluator(ABC):
         if isinstance(value, tuple):
             items = list(map(self._with_tables, value))
             return value if all(map(operator.is_, items, value)) else type(value)(items)
-        return self.inputs.table(value) if isinstance(value, np.ndarray) else value
+        return self.inputs.table(value) if is_table(value) else value
 
     def uncompacted(self, node: ast.expr) -> Value:
         """As `evaluate`, but `x[mask]` stays a Selection, also in a tuple."""
@@ -251,7 +260,9 @@ class Evaluator(ABC):
     def _on_attribute(self, node: ast.Attribute) -> Value:
         if (value := self._captured(node)) is not MISSING:
             return constant(value, node.attr)
-        owner = self.uncompacted(node.value)
+        owner = self.owner_of(node)
+        if isinstance(owner, Records):
+            return read_field(records.attribute(owner, node.attr))
         if isinstance(owner, Tensor | Selection) or (is_number(owner) and not isinstance(owner, Enum)):
             return library.attribute(self.out, owner, node.attr)
         if isinstance(owner, NamedItems):
@@ -263,6 +274,21 @@ class Evaluator(ABC):
             return constant(_attribute(owner, node.attr), node.attr)
         raise SourceError(f"the attribute {node.attr} of {describe(owner)} is not supported")
 
+    def owner_of(self, node: ast.Attribute) -> Value:
+        self._field_owners.add(node.value)
+        return self.uncompacted(node.value)
+
+    def base_and_key(self, node: ast.Subscript, keeps_selections: bool = False) -> list[Value]:
+        if isinstance(node.slice, ast.Constant):
+            self._field_owners.add(node.value)
+        return self.operands([node.value, node.slice], keeps_selections)
+
+    def record_part(self, base: Records, key: Value) -> Tensor | Records:
+        def nonzero(mask: Tensor) -> Value:
+            return computed(self.out, library.call(self.out, np.nonzero, "np.nonzero", [mask], {}))
+
+        return part(self.out, base, computed(self.out, key), nonzero)
+
     def _on_tuple(self, node: ast.Tuple) -> Value:
         return tuple(self.operands(node.elts, keeps_selections=True))
 
@@ -273,7 +299,12 @@ class Evaluator(ABC):
         return slice(*(part and self.evaluate(part) for part in (node.lower, node.upper, node.step)))
 
     def _on_subscript(self, node: ast.Subscript) -> Value:
-        base, key = self.operands([node.value, node.slice], keeps_selections=True)
+        base, key = self.base_and_key(node, keeps_selections=True)
+        if isinstance(base, Records):
+            found = self.record_part(base, key)
+            if isinstance(found, Records) and not found.positions.is_view:
+                return copied(self.out, found)
+            return read_field(found)
         if isinstance(base, dict):
             if isinstance(key, Tensor) or key not in base:
                 raise SourceError("the key of a dictionary must be a constant that is in it")
@@ -376,6 +407,8 @@ class Evaluator(ABC):
 
     def _on_call(self, node: ast.Call) -> Value:
         function = self.evaluate(node.func)
+        if is_vectorised(function):
+            return vectorised.call(self.out, function, *self.arguments(node))
         if (result := self.call_source(node, function)) is not MISSING:
             self._calls += 1
             if self._calls > limits.MAX_INLINED_CALLS:
@@ -396,9 +429,14 @@ class Evaluator(ABC):
             raise SourceError(
                 f"{ast.unparse(node.func)} is Numba's own: write it with arrays and plain loops"
             )
-        if not library.knows(function):
-            raise SourceError(f"calling {ast.unparse(node.func)} is not supported in a kernel")
-        return library.call(self.out, function, ast.unparse(node.func), *self.arguments(node, True))
+        is_for_records = function is np.recarray or isinstance(function, records.Copy)
+        if library.knows(function) or is_for_records:
+            positional, keywords = self.arguments(node, True)
+            if (result := records.call(self.out, function, positional, keywords)) is not None:
+                return result
+            if not is_for_records:
+                return library.call(self.out, function, ast.unparse(node.func), positional, keywords)
+        raise SourceError(f"calling {ast.unparse(node.func)} is not supported in a kernel")
 
     def arguments(
         self, node: ast.Call, keeps_selections: bool = False
@@ -441,7 +479,7 @@ def _check_items(items: Sequence[Any]) -> None:
 
 
 def _is_data(value: Value) -> bool:
-    return isinstance(value, Tensor | Pending | tuple) or is_number(value)
+    return isinstance(value, Tensor | Records | Pending | tuple) or is_number(value)
 
 
 def _and_or(is_and: bool, first: Value, second: Value) -> Value:

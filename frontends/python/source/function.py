@@ -14,6 +14,7 @@ from typing import Any
 from polyopt import limits
 from polyopt.errors import Location, SourceError
 from polyopt.frontends.python.source.bytecode import check_size
+from polyopt.frontends.python.source.numba_names import is_vectorised
 from polyopt.frontends.python.source.recompile import definition_in
 from polyopt.model.texts import keep, possible_texts
 
@@ -43,7 +44,7 @@ def plain_function(value: Any) -> FunctionType | None:
     """The Python function that a value is, or that it was compiled from."""
     # Any other wrapper may have copied `py_func` from a kernel, and do more than call it.
     if type(value).__module__.partition(".")[0] in ("polyopt", "numba"):
-        value = getattr(value, "py_func", value)
+        value = getattr(attrgetter("_dispatcher")(value) if is_vectorised(value) else value, "py_func", value)
     return value if isinstance(value, FunctionType) else None
 
 

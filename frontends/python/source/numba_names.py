@@ -16,6 +16,15 @@ def is_numbas(value: object) -> bool:
     return any(isinstance(name, str) and name.partition(".")[0] == "numba" for name in modules)
 
 
+def is_vectorised(value: object) -> bool:
+    return type(value).__name__ == "DUFunc" and is_numbas(value)
+
+
+def declared_loops(value: Any) -> list[str]:
+    """The signatures that `vectorize` was given, as NumPy writes them. Without any, it takes every type."""
+    return value.types if is_vectorised(value) and getattr(value, "_frozen", False) else []
+
+
 def _itself(value: Any) -> Any:
     """A loop over a tuple is unrolled anyway."""
     return value
@@ -44,7 +53,7 @@ HELPERS = (_itself, _first_thread)  # to be inlined
 
 def without_numba(value: Any) -> Any:
     """What Python or NumPy has for an object of Numba's. Any other value is itself."""
-    if not is_numbas(value) or hasattr(value, "py_func"):
+    if not is_numbas(value) or hasattr(value, "py_func") or is_vectorised(value):
         return value
     if type(value).__name__ in _NUMBER_TYPES:
         return np.dtype(value.name).type

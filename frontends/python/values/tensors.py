@@ -281,7 +281,8 @@ def is_array(value: Value) -> bool:
 def describe(value: Value) -> str:
     if isinstance(value, Tensor):
         return f"{'an array of' if value.is_array else 'a value of type'} {value.dtype}"
-    return "None" if value is None else f"a value of type {type(value).__name__}"
+    description = vars(type(value)).get("description", f"a value of type {type(value).__name__}")
+    return "None" if value is None else str(description)
 
 
 def tensor(value: Value) -> Tensor:

@@ -196,10 +196,14 @@ def _on_memory(program: Program, names: list[str], written: frozenset[str]) -> I
     for array in (program.arrays[name] for name in names if name in program.arrays):
         if array.name in written:
             yield from (Writable(array.name), NoSelfOverlap(array.name))
-        yield Aligned(array.name)
+        if not array.is_packed:
+            yield Aligned(array.name)
         if array.contiguous_axis is not None:
             yield UnitStride(array.name, 0 if array.flat else array.contiguous_axis)
-    yield from (Disjoint(pair) for pair in combinations(names, 2) if not written.isdisjoint(pair))
+    owners = {name: getattr(program.arrays.get(name), "record", "") or name for name in names}
+    for one, other in combinations(names, 2):
+        if owners[one] != owners[other] and not written.isdisjoint((one, other)):
+            yield Disjoint((one, other))
 
 
 def merged(conditions: Iterable[SizeCondition]) -> list[Expr]:

@@ -56,7 +56,7 @@ def check_structure(convention: Convention, function: str, values: Mapping[str, 
         value = find(convention, place, values)
         if isinstance(kind, TupleType) and not _is_like(kind, value):
             wanted = f"a {kind.kind.__name__} of {len(kind.items)} items"
-        elif isinstance(kind, RecordType) and argument_type(name, value) != kind:
+        elif isinstance(kind, RecordType) and not _has_records(kind, argument_type(name, value)):
             wanted = f"an array of rank {kind.ndim} and dtype {kind.dtype}"
         elif isinstance(kind, ConstantType) and argument_type(name, value) != kind:
             wanted = repr(kind.value)
@@ -68,6 +68,10 @@ def check_structure(convention: Convention, function: str, values: Mapping[str, 
 def _is_like(kind: TupleType, value: object) -> bool:
     has_fields = not kind.fields or fields_of(type(value)) == kind.fields
     return isinstance(value, tuple) and len(value) == len(kind.items) and has_fields
+
+
+def _has_records(kind: RecordType, given: ArgumentType) -> bool:
+    return isinstance(given, RecordType) and (given.dtype, given.ndim) == (kind.dtype, kind.ndim)
 
 
 def nested(convention: Convention | None, result: Any, values: Mapping[str, Any]) -> Any:
@@ -101,6 +105,7 @@ def _assembled(form: Assembled, results: Sequence[Any]) -> Any:
     for path, number in form.fields:
         part_at(records, path)[...] = results[number]
     records.flags.writeable = not form.is_read_only
+    records = records.view(np.recarray) if form.dtype.type is np.record else records
     return records if form.ndim else records[()]
 
 
@@ -148,7 +153,8 @@ class _Writer:
         elif isinstance(kind, RecordType):
             yield f"if type({name}) not in {self._object(_RECORD_TYPES)}{leave}"
             dtype = self._object(kind.dtype)
-            yield f"if {name}.dtype is not {dtype} and {name}.dtype != {dtype}{leave}"
+            yield f"if (dtype := {name}.dtype) is not {dtype}:"
+            yield f" if dtype != {dtype} or dtype.type is not {dtype}.type{leave}"
         elif isinstance(kind, ConstantType):
             value = self._object(kind.value)
             if (is_same := same_function(kind.value, kind.fingerprint)) is not None:

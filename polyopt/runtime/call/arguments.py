@@ -30,9 +30,8 @@ def argument_type(name: str, value: object) -> ArgumentType:
         items = tuple(argument_type(f"{name}[{n}]", item) for n, item in enumerate(value))
         return TupleType(items, type(value), fields_of(type(value)))
     if isinstance(value, np.ndarray | np.void) and value.dtype.names:
-        return RecordType(
-            value.dtype, value.ndim if isinstance(value, np.void) else as_array(name, value).ndim
-        )
+        ndim = 0 if isinstance(value, np.void) else as_array(name, value).ndim
+        return RecordType(value.dtype, ndim, value.dtype.type is np.record)
     if isinstance(value, np.generic):
         return ScalarType(_element_type(name, value.dtype), weak=False)
     for kind, dtype in _PYTHON_NUMBERS.items():

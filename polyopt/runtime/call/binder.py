@@ -199,7 +199,10 @@ class Call:
             return None
         found = dict(self.sizes)
         for name, array in self._memory.items():
-            found.update((stride_of(name, axis).name, step) for axis, step in enumerate(_strides(array)))
+            found.update(
+                (stride_of(name, axis).name, step)
+                for axis, step in enumerate(_strides(self.contract.arrays[name], array))
+            )
         for output in (output for output in self.contract.outputs if output.name not in self._memory):
             step, shape = 1, shape_at(output, self.sizes)
             for axis in output.inner_axes:
@@ -244,7 +247,7 @@ class Call:
             words[slot] = self.sizes[name]
         for name, array in storage.items():
             declared, slot = self.contract.arrays[name], layout.arrays[name]
-            strides = _strides(array)
+            strides = _strides(declared, array)
             if declared.flat:
                 rows = (evaluate(row_length(declared, axis), self.sizes) for axis in range(declared.rank))
                 # A row that is longer than the whole array is never stepped over.
@@ -284,8 +287,9 @@ class Call:
         return self._out.get(name, storage[name] if declared.rank else storage[name][()])
 
 
-def _strides(array: NDArray[Any]) -> list[int]:
-    return [s // array.itemsize if n > 1 else 1 for s, n in zip(array.strides, array.shape, strict=True)]
+def _strides(declared: Array, array: NDArray[Any]) -> list[int]:
+    unit = 1 if declared.is_packed else array.itemsize
+    return [s // unit if n > 1 else 1 for s, n in zip(array.strides, array.shape, strict=True)]
 
 
 def _allocate(declared: Array, shape: tuple[int, ...]) -> NDArray[Any]:

@@ -189,7 +189,9 @@ class _Writer(Checks):
         rows = (self._field("ptr", holder, offset) for offset in (cpython.SHAPE, cpython.STRIDES))
         shape, strides = (tuple(self._field("i64", row, 8 * axis) for axis in range(rank)) for row in rows)
         address = self._field("i64", holder, cpython.DATA)
-        self._views[array.name] = View(array.dtype.itemsize, address, shape, strides, is_writable)
+        self._views[array.name] = View(
+            array.dtype.itemsize, address, shape, strides, is_writable, array.is_packed
+        )
         exactly = self._types.get(array.name)
         if isinstance(exactly, ArrayType) and exactly.unit_axis is None:
             for extent, stride in zip(shape, strides, strict=True):  # there is better code for a unit stride

@@ -43,6 +43,7 @@ class View:
     shape: tuple[str, ...]
     strides: tuple[str, ...]
     is_writable: str = "true"
+    is_packed: bool = False  # as in `Array`
 
 
 class Checks:
@@ -227,7 +228,7 @@ class Checks:
         return self.let(f"getelementptr i64, ptr %frame, i64 {slot}")
 
     def define_strides(self, name: str, view: View) -> None:
-        shift = view.itemsize.bit_length() - 1
+        shift = 0 if view.is_packed else view.itemsize.bit_length() - 1
         for axis, (extent, step) in enumerate(zip(view.shape, view.strides, strict=True)):
             if stride_of(name, axis) not in self._values:
                 elements = self.let(f"ashr i64 {step}, {shift}")

@@ -82,7 +82,7 @@ def _built(convention: Convention, leaves: Values, place: Place, kind: ArgumentT
     records = np.zeros(next((value.shape[: kind.ndim] for value in found.values()), ()), kind.dtype)
     for path, value in found.items():
         part_at(records, path)[...] = value
-    return records.view(np.recarray)
+    return records
 
 
 def call_form(program: Program, values: Values) -> tuple[list[Any], Values]:

@@ -69,3 +69,19 @@ def test_what_is_numbas_own_is_refused():
 def test_options(args, options, message):
     with pytest.raises(po.Error, match=message):
         po.kernel(*args, **options)
+
+
+def test_vectorised_helpers():
+    @numba.vectorize
+    def positive_part(x, floor):
+        return x if x > floor else floor
+
+    @numba.vectorize(["float32(float32, float32)", "float64(float64, float64)"])
+    def ratio(x, y):
+        return x / (y * y + 1)
+
+    def f(A, x):
+        return positive_part(A, x), ratio(A.astype(np.int16), 2), ratio(x[0], A[0, 0])
+
+    args = data(3, 4), data(4)
+    assert_same(po.kernel(f, strict_fp=True)(*args), f(*args))
