@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from polyopt.codegen.backend import Backend, C, Checks, llvm_backend
@@ -43,7 +43,9 @@ from polyopt.codegen.passes.unroll import unroll
 from polyopt.codegen.passes.vectorize import vectorize
 from polyopt.codegen.verify import DEFINED_OPERATOR, PARALLEL_REDUCTION, Construct, Verifier
 from polyopt.errors import Error
+from polyopt.model.analysis.outlining import outlined
 from polyopt.model.analysis.reductions import is_float_product
+from polyopt.model.body import Scheduled
 from polyopt.model.expr import Checked, Guarded, Raising
 from polyopt.model.program import Program
 from polyopt.model.tree import LoopKind, Node
@@ -114,9 +116,13 @@ def passes(function: Function, backend: Backend) -> list[FunctionPass | BlockPas
     ]
 
 
-def plain_ir(program: Program, order: Node, strict_fp: bool = False) -> Function:
+def plain_ir(
+    program: Program, order: Node, strict_fp: bool = False, inner: Mapping[str, Scheduled] | None = None
+) -> Function:
     """The loops that `order` describes, with each temporary shrunk to what is live."""
-    return Function(program, rewrite_nodes(build_loops(program, order), _products_in_order), strict_fp)
+    return Function(
+        outlined(program), rewrite_nodes(build_loops(program, order, inner), _products_in_order), strict_fp
+    )
 
 
 def _products_in_order(node: Stmt) -> Block:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
+from typing import Any
 
 import islpy as isl
 
@@ -18,9 +19,9 @@ from polyopt.model.expr import (
     Load,
     Op,
     Select,
-    Var,
     all_of,
     any_of,
+    const,
     loads,
     negation,
     precondition,
@@ -29,7 +30,7 @@ from polyopt.model.expr import (
     walk,
 )
 from polyopt.model.polyhedra.affine import SET, Scope, isl_name
-from polyopt.model.statement import Statement
+from polyopt.model.statement import OPERANDS, Control, ControlKind, Statement
 from polyopt.model.tree import Leaf, Loop, Node, sequence
 
 LONG_CHAIN = 16  # branches; liveness analysis follows the flags of no more
@@ -54,6 +55,11 @@ class Region:
             points = points.set_dim_name(SET, position, isl_name(name))
         return Region((*self.iterators, *names), points, self.residues)
 
+    def without(self, name: str) -> Region:
+        """Without a variable that limits none of the others."""
+        points = self.points.project_out(SET, self.iterators.index(name), 1)
+        return Region(tuple(each for each in self.iterators if each != name), points, self.residues)
+
     def where(self, condition: Expr) -> Region:
         """The part in which an affine condition holds."""
         points = self.points
@@ -70,6 +76,8 @@ class Assign:
     values: tuple[Expr, ...]
     location: Location | None
     aliases: tuple[str, ...] = ()
+    control: Control | None = None
+    pinned: bool = False
 
     @property
     def reads(self) -> list[Load]:
@@ -78,9 +86,14 @@ class Assign:
 
 @dataclass(frozen=True)
 class For:
+    """A loop. One with a `header` may be left early, or has the one iteration of a `let`."""
+
     name: str
     descending: bool
+    bounds: Expr  # the condition on its variable
+    header: Assign | None = None
     body: list[Block] = field(default_factory=list)
+    locals: set[str] = field(default_factory=set)  # the temporaries that begin their lives inside it
 
 
 @dataclass(frozen=True)
@@ -96,6 +109,13 @@ class If:
 
 
 Block = Assign | For | If
+
+
+def header(
+    name: str, region: Region, values: Sequence[Expr], location: Location | None, control: Control
+) -> Assign:
+    targets = tuple(Load(OPERANDS, (const(n),), value.dtype) for n, value in enumerate(values))
+    return Assign(name, region, targets, tuple(values), location, control=control, pinned=True)
 
 
 def both(first: Expr, second: Expr) -> Expr:
@@ -149,8 +169,10 @@ def assignments(blocks: list[Block]) -> Iterator[Assign]:
     for block in blocks:
         if isinstance(block, Assign):
             yield block
+        elif isinstance(block, For):
+            yield from assignments([block.header, *block.body] if block.header else block.body)
         else:
-            yield from assignments(block.body if isinstance(block, For) else block.then + block.otherwise)
+            yield from assignments(block.then + block.otherwise)
 
 
 def merged(blocks: list[Block], arguments: Collection[str]) -> list[Block]:
@@ -172,7 +194,7 @@ def _merged(block: Block, arguments: Collection[str]) -> Block:
 def _as_selection(blocks: list[Block]) -> Assign | None:
     """`if c: x = a` `else: x = b` as `x = a if c else b`."""
     match blocks:
-        case [Assign() as only]:
+        case [Assign(pinned=False) as only]:
             return only
         case [If() as branch]:
             first, second = _as_selection(branch.then), _as_selection(branch.otherwise)
@@ -188,7 +210,7 @@ def _as_selection(blocks: list[Block]) -> Assign | None:
 
 def _with_joint_update(branch: If, arguments: Collection[str]) -> If:
     """`if x > best: best = x; at = k` as one statement, which is how a reduction has to look."""
-    steps = [block for block in branch.then if isinstance(block, Assign)]
+    steps = [block for block in branch.then if isinstance(block, Assign) and not block.pinned]
     if branch.otherwise or len(steps) < 2 or len(steps) < len(branch.then):
         return branch
     written: list[Load] = []
@@ -223,15 +245,19 @@ class Flattener:
     def __init__(self, new_flag: Callable[[str], Load], arguments: Collection[str]) -> None:
         self._arguments = arguments
         self._new_flag = new_flag
+        self._flags: list[str] = []
         self.statements: dict[str, Statement] = {}
 
-    def order(self, blocks: list[Block], guard: Expr = TRUE) -> Node:
+    def order(self, blocks: list[Block], guard: Expr = TRUE, keeps_branches: bool = False) -> Node:
+        """Branches stay as they are in the body of a header, outside its affine loops."""
         nodes = []
         for block in blocks:
             if isinstance(block, Assign):
                 nodes += self._statement(block, guard)
             elif isinstance(block, For):
                 nodes += self._loop(block, guard)
+            elif keeps_branches:
+                nodes += self._kept_branch(block)
             else:
                 nodes += self._branch(block, guard)
         return sequence(nodes)
@@ -242,15 +268,41 @@ class Flattener:
         iterators = step.region.iterators
         points = step.region.points.set_tuple_name(isl_name(step.name))
         domain = Scope(step.name, iterators).universe().intersect(points)
+        details = step.location, step.aliases, step.pinned, None, step.control
         self.statements[step.name] = Statement(
-            step.name, iterators, domain, step.targets, step.values, guard, None, step.location, step.aliases
+            step.name, iterators, domain, step.targets, step.values, guard, None, *details
         )
         return [Leaf(step.name)]
 
     def _loop(self, loop: For, guard: Expr) -> list[Node]:
-        body = self.order(loop.body, guard)
-        positions = {name: self.statements[name].scope.value(Var(loop.name)) for name in body.statements}
-        return [Loop(loop.name, positions, body, loop.descending)] if positions else []
+        head = self._statement(loop.header, guard) if loop.header else []
+        earlier = len(self._flags)
+        body = self.order(loop.body, TRUE, True) if loop.header else self.order(loop.body, guard)
+        details = {"descending": loop.descending, "locals": frozenset({*loop.locals, *self._flags[earlier:]})}
+        return head + self._around(body, loop.name, loop.header, **details)
+
+    def _around(self, body: Node, name: str, head: Assign | None, **details: Any) -> list[Node]:
+        positions = {each: self.statements[each].position_in(name) for each in body.statements}
+        return [Loop(name, positions, body, header=head.name if head else "", **details)] if positions else []
+
+    def _flag(self, name: str) -> Load:
+        self._flags.append((flag := self._new_flag(name)).array)
+        return flag
+
+    def _test_name(self, branch: If) -> str:
+        name = f"{next(assignments([branch])).name}_if"
+        while name in self.statements:
+            name += "_if"
+        return name
+
+    def _kept_branch(self, branch: If) -> list[Node]:
+        facts = branch.affine, negation(branch.affine) if branch.data == TRUE else TRUE
+        control, condition = Control(ControlKind.BRANCH, facts=facts), both(branch.affine, branch.data)
+        head = header(self._test_name(branch), branch.region, [condition], branch.location, control)
+        nodes = self._statement(head, TRUE)
+        for side, blocks in enumerate((branch.then, branch.otherwise)):
+            nodes += self._around(self.order(blocks, TRUE, True), control.loop_name(side), head)
+        return nodes
 
     def _branch(self, branch: If, guard: Expr, in_long_chain: bool = False) -> list[Node]:
         if branch.data == TRUE:
@@ -261,14 +313,12 @@ class Flattener:
         data, taken = branch.data, both(guard, branch.data)
         not_taken: Expr | None = None
         if _must_be_saved(branch, self._arguments):
-            data = flag = self._new_flag("taken")
-            name = f"{next(assignments([branch])).name}_if"
-            while name in self.statements:
-                name += "_if"
+            data = flag = self._flag("taken")
+            name = self._test_name(branch)
             save = Assign(name, branch.region.where(branch.affine), (flag,), (taken,), branch.location)
             if in_long_chain and link and branch.affine == TRUE:
                 # Otherwise each branch would test the flags of all those before it.
-                not_taken = passed_by = self._new_flag("passed")
+                not_taken = passed_by = self._flag("passed")
                 passed = both(guard, negation(branch.data))
                 save = replace(save, targets=(flag, passed_by), values=(taken, passed))
             nodes += self._statement(save, TRUE)

@@ -15,6 +15,7 @@ Short-circuiting conditions are made with `both` and `either` from `blocks`.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
@@ -25,7 +26,19 @@ import islpy as isl
 
 from polyopt import limits
 from polyopt.errors import Location, SourceError
-from polyopt.frontends.blocks import Assign, Block, Flattener, For, If, Region, both, conjuncts, merged
+from polyopt.frontends.blocks import (
+    Assign,
+    Block,
+    Flattener,
+    For,
+    If,
+    Region,
+    both,
+    conjuncts,
+    header,
+    merged,
+)
+from polyopt.frontends.let_scopes import with_short_scopes
 from polyopt.model.budgets.work import allow_for_statements
 from polyopt.model.dtypes import BOOL, INDEX, DType
 from polyopt.model.expr import (
@@ -36,6 +49,7 @@ from polyopt.model.expr import (
     Checked,
     Const,
     Expr,
+    Failure,
     Load,
     Op,
     Select,
@@ -44,6 +58,7 @@ from polyopt.model.expr import (
     any_of,
     cast,
     const,
+    guarded,
     loads,
     negation,
     op,
@@ -57,6 +72,7 @@ from polyopt.model.linear import simplify
 from polyopt.model.operators import OPERATORS
 from polyopt.model.polyhedra.affine import Scope, most_divisions, set_expr, size_set
 from polyopt.model.program import Array, Parameter, Program, Requirement, Role, fresh_name
+from polyopt.model.statement import OPERANDS, Control, ControlKind
 
 _MAX_PIECES = 32
 _MAX_REMAINDERS = 8
@@ -73,7 +89,11 @@ class Builder:
         self.derived: dict[str, Expr] = {}
         self.requirements: list[Requirement] = []
         self.conditions: list[Expr] = []
+        self.expectations: list[Expr] = []
         self.region = Region((), Scope().universe())
+        # The variables whose ranges data decides, each with the last header's variable that it rests on.
+        self.dynamic: dict[str, str] = {}
+        self.lets: set[str] = set()  # in scope or not
         self.depends_on_data = False  # whether data decides if the current place is reached
         self._reserved = frozenset(reserved)
         self._names: set[str] = set()
@@ -85,6 +105,8 @@ class Builder:
         self._answers: dict[Expr, bool] = {}
         self._branches = 0  # how many that the sizes decide are open
         self._blocks: list[Block] = []
+        self._program = self._blocks  # a `let` goes on in a list of its own
+        self._loops: list[For] = []
 
     def fresh(self, wanted: str, is_users: bool = False) -> str:
         """A name that is free. The user's own name for a thing may be a reserved one."""
@@ -115,12 +137,45 @@ class Builder:
     def temporary(
         self, wanted: str, dtype: DType, shape: Sequence[Expr] = (), is_users: bool = True
     ) -> Array:
-        return self.declare(Array(self.fresh(wanted, is_users), dtype, tuple(shape), Role.TEMPORARY))
+        """An array whose life begins here, so that each iteration of the loops round it has a new one."""
+        array = self.declare(Array(self.fresh(wanted, is_users), dtype, tuple(shape), Role.TEMPORARY))
+        for loop in self._loops:
+            loop.locals.add(array.name)
+        return array
+
+    def keep_between_iterations(self, temporary: str) -> None:
+        for loop in self._loops:
+            loop.locals.discard(temporary)
+
+    @property
+    def counters(self) -> tuple[str, ...]:
+        """The variables of the loops round the current place."""
+        return tuple(name for name in self.region.iterators if name not in self.lets)
+
+    def is_dynamic(self, expr: Expr) -> bool:
+        """Whether data decides the range of one of its variables, so that no call can be tested for it."""
+        return not expr.variables.isdisjoint(self.dynamic)
+
+    def check(self, condition: Expr, failure: Failure) -> None:
+        """Stop the kernel here unless any condition holds."""
+        if not self.holds(condition):
+            passed = self.temporary("passed", BOOL, is_users=False).at()
+            self.assign([passed], [guarded(TRUE, condition, failure)], failure.location, "test", pinned=True)
+
+    def expect(self, condition: Expr) -> None:
+        """Note that an affine condition on `let` variables nearly always holds."""
+        if condition.variables <= {*self.lets, *self.sizes} and condition not in self.expectations:
+            self.expectations.append(condition)
 
     def require(
         self, condition: Expr, message: str, location: Location | None = None, kind: str = ""
     ) -> None:
         """Make it an error to reach the current place unless an affine condition, or one of sizes, holds."""
+        if self.is_dynamic(condition):
+            # Such a message has no room for the sizes.
+            text = re.sub(r": extents .*", "", message).replace("{{", "{").replace("}}", "}")
+            self.check(condition, Failure(kind, text, location))
+            return
         on_sizes = self._whenever_reached(condition)
         if on_sizes != TRUE and all(known.condition != on_sizes for known in self.requirements):
             self.requirements.append(Requirement(on_sizes, message, location, kind))
@@ -131,6 +186,8 @@ class Builder:
 
         Outside branches it is assumed even if no loop runs, which keeps what is known of the sizes convex.
         """
+        if self.is_dynamic(condition):
+            raise SourceError("this needs a shape that does not depend on data: write it as a loop")
         on_sizes = self._whenever_reached(condition, exactly=self._branches > 0)
         if on_sizes == TRUE or on_sizes in self.conditions:
             return
@@ -227,11 +284,13 @@ class Builder:
 
     def _derive(self, expr: Expr, location: Location | None, wanted: str) -> Expr:
         """A derived size is computed at every call, so it must not fault where the source would not."""
-        if not self.depends_on_data and not any(isinstance(node, Select) for node in walk(expr)):
-            for node in walk(expr):
-                if (defined := _is_defined(node)) != TRUE:
-                    reason, kind = _why_undefined(node)
-                    self.require(rewrite(defined, _made_total), reason, location, kind)
+        if not any(isinstance(node, Select) for node in walk(expr)):
+            for node in (node for node in walk(expr) if _is_defined(node) != TRUE):
+                defined, (reason, kind) = rewrite(_is_defined(node), _made_total), _why_undefined(node)
+                if not self.depends_on_data:
+                    self.require(defined, reason, location, kind)
+                elif self.dynamic:
+                    self.check(defined, Failure(kind, reason, location))
         total = rewrite(expr, _made_total)
         for name, known in self.derived.items():
             if known == total:
@@ -251,21 +310,69 @@ class Builder:
 
     @contextmanager
     def loop(
-        self, name: str, start: Expr, stop: Expr, step: int = 1, location: Location | None = None
+        self,
+        name: str,
+        start: Expr,
+        stop: Expr | None,
+        step: int = 1,
+        location: Location | None = None,
+        may_break: bool = False,
     ) -> Iterator[Var]:
-        """A loop over Python's `range(start, stop, step)`. Its variable is renamed if `name` is taken."""
-        if len(self.region.iterators) >= limits.MAX_LOOP_DEPTH:
+        """A loop over Python's `range(start, stop, step)`. Its variable is renamed if `name` is taken.
+
+        If it `may_break`, it need have no stop.
+        """
+        if len(self.counters) >= limits.MAX_LOOP_DEPTH:
             raise SourceError(f"loops are nested more than {limits.MAX_LOOP_DEPTH} deep", location)
         if step == 0:
             raise SourceError(f"the step of loop {name} is zero", location)
-        first, end = (self._bound(name, bound, location) for bound in (start, stop))
-        variable = Var(fresh_name(name, {*self.arrays, *self.sizes, *self.region.iterators}))
+        bounds = [self._bound(name, bound, location) for bound in (start, stop) if bound is not None]
+        variable = Var(fresh_name(name, {*self.arrays, *self.sizes, *self.region.iterators, *self.lets}))
         self._names.add(variable.name)
-        region = self.region.extended([variable.name])
-        block = For(variable.name, descending=step < 0)
+        inside, head = _in_range(variable, bounds[0], bounds[1:], step), None
+        if may_break:
+            control = Control(ControlKind.LOOP, variable.name, step, (inside,))
+            head = self._header(self.next_name(), bounds, location, control)
+        block = For(variable.name, step < 0, inside, head)
         self._blocks.append(block)
-        with self._inside(block.body, region.where(_in_range(variable, first, end, step))):
+        self._loops.append(block)
+        with self._inside(block.body, self.region.extended([variable.name]).where(inside)):
+            sources = [self.dynamic[each] for each in inside.variables & self.dynamic.keys()]
+            if sources or may_break:
+                source = variable.name if may_break else max(sources, key=self.region.iterators.index)
+                self.dynamic, self.depends_on_data = {**self.dynamic, variable.name: source}, True
             yield variable
+        self._loops.pop()
+
+    def leave(self, location: Location | None = None) -> None:
+        """`break`. The innermost loop must be one that `may_break`."""
+        self._blocks.append(self._header("break", (), location, Control(ControlKind.BREAK)))
+
+    def let(
+        self, name: str, value: Expr, facts: Callable[[Var], Expr], location: Location | None = None
+    ) -> Var:
+        """A variable that holds any int64 from here to the end of the block, and in which code can be affine.
+
+        `facts(variable)` is an affine condition that the value is sure to meet.
+        """
+        variable = Var(self.fresh(name))
+        self._names.add(variable.name)
+        known = facts(variable)
+        control = Control(ControlKind.LET, variable.name, facts=(known,))
+        block = For(
+            variable.name, False, known, self._header(f"{variable.name}_let", [value], location, control)
+        )
+        self._blocks.append(block)
+        self._blocks, self.region = block.body, self.region.extended([variable.name]).where(known)
+        self.dynamic = {**self.dynamic, variable.name: variable.name}
+        self.lets.add(variable.name)
+        return variable
+
+    def _header(
+        self, name: str, values: Sequence[Expr], location: Location | None, control: Control
+    ) -> Assign:
+        self.declare(Array(OPERANDS, INDEX, (const(2),), Role.TEMPORARY))
+        return header(self._statement_name(name, values, location), self.region, values, location, control)
 
     def _bound(self, loop: str, bound: Expr, location: Location | None) -> Expr:
         affine = self.affine(cast(bound, INDEX), location)
@@ -282,7 +389,7 @@ class Builder:
     @contextmanager
     def condition(self, condition: Expr, location: Location | None = None) -> Iterator[If]:
         """Code that runs if a truth value holds. The result is what `otherwise` takes."""
-        terms = conjuncts(within_limits(condition, location))
+        terms = conjuncts(self._in_scope(within_limits(condition, location), location))
         exact = [term for term in terms if self.is_affine(term)] if self._can_split(condition) else []
         affine = all_of(*exact)
         data = reduce(both, [TRUE, *(term for term in terms if term not in exact)])
@@ -307,15 +414,15 @@ class Builder:
 
     @contextmanager
     def _inside(self, blocks: list[Block], region: Region, branch: If | None = None) -> Iterator[None]:
-        outer = self._blocks, self.region, self.depends_on_data, self._branches
+        outer = self._blocks, self.region, self.depends_on_data, self._branches, self.dynamic
         self._blocks, self.region = blocks, region
         if branch is not None:
-            self.depends_on_data |= branch.data != TRUE
+            self.depends_on_data |= branch.data != TRUE or self.is_dynamic(branch.affine)
             self._branches += not branch.affine.variables.isdisjoint(self.sizes)
         try:
             yield
         finally:
-            self._blocks, self.region, self.depends_on_data, self._branches = outer
+            self._blocks, self.region, self.depends_on_data, self._branches, self.dynamic = outer
 
     def next_name(self) -> str:
         """Use up the next of S0, S1, ..."""
@@ -329,24 +436,47 @@ class Builder:
         location: Location | None = None,
         name: str | None = None,
         aliases: Sequence[str] = (),
+        pinned: bool = False,
     ) -> str:
         """`targets = values`, each cast to its target's type. A `name` uses up no number. Gives the name."""
+        name = self._statement_name(name or self.next_name(), values, location)
+        for target in targets:
+            self._in_scope(within_limits(target, location), location)
+        stored = tuple(cast(value, target.dtype) for target, value in zip(targets, values, strict=True))
+        self._blocks.append(
+            Assign(name, self.region, tuple(targets), stored, location, tuple(aliases), None, pinned)
+        )
+        return name
+
+    def _statement_name(self, wanted: str, values: Sequence[Expr], location: Location | None) -> str:
         if len(self._statement_names) >= limits.MAX_STATEMENTS:
             raise SourceError(f"there are more than {limits.MAX_STATEMENTS} statements", location)
         allow_for_statements(1 + sum(value.size for value in values) / _NODES_OF_A_STATEMENT)
-        name = fresh_name(name or self.next_name(), self._statement_names)
-        self._statement_names.add(name)
-        for expr in (*targets, *values):
-            within_limits(expr, location)
-        stored = tuple(cast(value, target.dtype) for target, value in zip(targets, values, strict=True))
-        self._blocks.append(Assign(name, self.region, tuple(targets), stored, location, tuple(aliases)))
+        for value in values:
+            self._in_scope(within_limits(value, location), location)
+        self._statement_names.add(name := fresh_name(wanted, self._statement_names))
         return name
+
+    def _in_scope(self, expr: Expr, location: Location | None) -> Expr:
+        if OPERANDS in self.arrays:
+            extents = (extent for element in loads(expr) for extent in self.arrays[element.array].shape)
+            if not expr.variables.union(*(e.variables for e in extents)) <= {
+                *self.sizes,
+                *self.region.iterators,
+            }:
+                raise SourceError(
+                    "data decides the shape of an array here, inside a loop or a branch that has ended: "
+                    "make the array before that, at its largest size",
+                    location,
+                )
+        return expr
 
     def build(self, name: str, parameters: Sequence[Parameter], **fields: Any) -> Program:
         """The finished program. `fields` are any others of `Program`."""
         arguments = {array.name for array in self.arrays.values() if array.role is Role.ARGUMENT}
         flattener = Flattener(lambda name: self.temporary(name, BOOL, is_users=False).at(), arguments)
-        order = flattener.order(merged(self._blocks, arguments))
+        blocks = with_short_scopes(self._program, self.arrays) if self.lets else self._program
+        order = flattener.order(merged(blocks, arguments))
         statements = tuple(flattener.statements.values())
         used = {
             node.array
@@ -359,6 +489,7 @@ class Builder:
             "derived": dict(self.derived),
             "requirements": tuple(self.requirements),
             "conditions": tuple(self.conditions),
+            "expectations": tuple(self.expectations),
             "wraps_negative": self.wraps_negative,
         }
         return Program(
@@ -390,12 +521,12 @@ def _is_implied(condition: Expr, sizes: isl.Set) -> bool:
     return allowed is not None and bool(sizes.is_subset(allowed))
 
 
-def _in_range(variable: Var, start: Expr, stop: Expr, step: int) -> Expr:
+def _in_range(variable: Var, start: Expr, stops: Sequence[Expr], step: int) -> Expr:
     """Each candidate of a `max` or `min` is a bound of its own, which keeps the set convex."""
     reached, before, latest, earliest = ("ge", "lt", "max", "min") if step > 0 else ("le", "gt", "min", "max")
     return all_of(
         *(op(reached, variable, bound) for bound in operands(start, latest)),
-        *(op(before, variable, bound) for bound in operands(stop, earliest)),
+        *(op(before, variable, bound) for stop in stops for bound in operands(stop, earliest)),
         op("eq", (variable - start) % abs(step), ZERO) if abs(step) > 1 else TRUE,
     )
 

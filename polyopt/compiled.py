@@ -26,6 +26,7 @@ from polyopt.runtime.jit.executable import Code, Executable, check_runnable, gen
 from polyopt.runtime.jit.fallback import Fallback
 from polyopt.runtime.pool.cpus import usable_cores
 from polyopt.runtime.pool.limits import check_threads, default_threads
+from polyopt.schedule.bodies import nests
 from polyopt.schedule.schedule import Schedule
 from polyopt.target import Target
 
@@ -52,7 +53,9 @@ def compile(s: Schedule | Program, threads: int | None = None, strict_fp: bool =
             check_runnable(s.target)
             s = s.with_strict_fp() if strict_fp else s
             strict_fp = s.strict_fp
-            key = digest(program, s.nest.program, s.nest.order, s.target, strict_fp)
+            key = digest(
+                program, [(each.program, each.order) for _, each in nests(s.nest)], s.target, strict_fp
+            )
         else:
             key = digest(program, Target(), bool(strict_fp))
         subject = s

@@ -12,6 +12,7 @@ import islpy as isl
 
 from polyopt import limits
 from polyopt.codegen.ir import Assign, Block, For, If, inner_blocks, statements_in
+from polyopt.codegen.loops.bodies import BodyBuilder
 from polyopt.codegen.loops.carried import carried_by
 from polyopt.codegen.loops.coverage import is_wrong
 from polyopt.codegen.loops.idle_limits import without_idle_limits
@@ -20,6 +21,8 @@ from polyopt.codegen.storage.allocation import Storage
 from polyopt.errors import ScheduleError
 from polyopt.model import tree
 from polyopt.model.analysis.affine_choices import settled
+from polyopt.model.analysis.outlining import outlined
+from polyopt.model.body import Run, Scheduled, run_of
 from polyopt.model.budgets.lock import locked
 from polyopt.model.budgets.work import OverBudget, budget, seconds_left
 from polyopt.model.expr import TRUE, Expr, Load, Op, Var, op, replace_nodes, rewrite
@@ -47,11 +50,15 @@ MOST_DIVISIONS_IN_EXACT_LOOPS = 5  # with more, isl only uses up those operation
 
 
 @locked
-def build_loops(program: Program, order: Node) -> Block:
+def build_loops(program: Program, order: Node, inner: Mapping[str, Scheduled] | None = None) -> Block:
+    """`inner` has the schedules of the affine parts of bodies. Any other part runs as it is written."""
+    if program.has_control:
+        program = outlined(program)
+        order = program.order
     program = without_idle_limits(program)
     order = tree.restrict(order, {s.name for s in program.statements if not s.domain.is_empty()})
     storage = Storage(program, order)
-    builder = _LoopBuilder(program, order, storage)
+    builder = _LoopBuilder(program, order, storage, inner or {})
     # One AST for each top-level nest keeps the time linear in the length of the program.
     body = tuple(node for nest in tree.items(order) for node in builder.nest(nest))
     return storage.allocate(body)
@@ -73,8 +80,11 @@ class _Surroundings:
 
 
 class _LoopBuilder:
-    def __init__(self, program: Program, order: Node, storage: Storage) -> None:
+    def __init__(
+        self, program: Program, order: Node, storage: Storage, inner: Mapping[str, Scheduled]
+    ) -> None:
         self._program = program
+        self._bodies = BodyBuilder(build_loops, inner, {*program.arrays, *program.sizes, *storage.names})
         self._paths = tree.paths(order)
         self._storage = storage
         self._domains = dict(program.domains)  # what the loops scan
@@ -271,7 +281,10 @@ class _LoopBuilder:
         if loop.kind not in (LoopKind.PARALLEL, LoopKind.VECTOR):
             return loop
         partials, independent = self._carried_by(*path)
-        if not independent and not (abs(loop.step) == 1 and self._in_lockstep(loop.body, loop, loop.level)):
+        may_overlap = abs(loop.step) == 1 and not any(
+            run_of(self._program.by_name[s]) for s in path[-1].statements
+        )
+        if not independent and not (may_overlap and self._in_lockstep(loop.body, loop, loop.level)):
             return replace(loop, kind=LoopKind.SERIAL)
         return replace(loop, partials=partials, independent=independent)
 
@@ -328,10 +341,13 @@ class _LoopBuilder:
             stored = self._storage.relocate(settled(statement, expr), statement)
             return rewrite(replace_nodes(stored, replacements), tidy)
 
-        targets, results = tuple(map(place, statement.targets)), tuple(map(place, statement.values))
-        instance = tuple(values.items())
-        assign = Assign(targets, results, statement.name, statement.reduction, statement.location, instance)
-        return (assign if statement.guard == TRUE else If(place(statement.guard), (assign,)),)
+        if isinstance(run := place(run_of(statement) or TRUE), Run):
+            block = self._bodies.run(run, around.names, len(self._paths[statement.name]))
+        else:
+            targets, results = tuple(map(place, statement.targets)), tuple(map(place, statement.values))
+            details = statement.name, statement.reduction, statement.location, tuple(values.items())
+            block = (Assign(targets, results, *details),)
+        return block if statement.guard == TRUE else (If(place(statement.guard), block),)
 
 
 def _position(loop: Loop, statement: Statement) -> Expr:

@@ -56,7 +56,7 @@ def with_comments(
         for node in block:
             inside = ir.statements_in([node])
             texts = [text for names, text in parts.items() if inside and inside <= names and text not in said]
-            if isinstance(node, ir.For) and inside:
+            if isinstance(node, ir.For) and inside and inside <= paths.keys():
                 own = min(inside & paths.keys(), default=None)  # a nested program has a tree of its own
                 texts += filter(None, [own and _wavefront(node, paths[own]), _register_tile(node)])
             yield from (Comment((), (), text=text) for text in texts if text not in above)

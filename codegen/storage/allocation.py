@@ -7,7 +7,7 @@ is then folded. What is left is a scalar, a row, a tile or a rolling buffer, pri
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import groupby
@@ -85,15 +85,29 @@ class Storage:
 
         return rewrite(expr, stored)
 
+    @property
+    def names(self) -> Collection[str]:
+        return self._buffers.keys()
+
     def allocate(self, body: Block) -> Block:
-        buffers = list(reversed(self._buffers.values()))
-        if len(buffers) > MANY_BUFFERS:
-            # Each link of a chain overlaps the next. Every other one first makes the nesting logarithmic.
-            ranked = sorted(enumerate(buffers, 1), key=lambda pair: pair[0] & -pair[0])
-            buffers = [buffer for _, buffer in ranked]
-        for buffer in buffers:
-            body = _allocated(body, buffer)
-        return body
+        return _with_buffers(body, list(self._buffers.values()))
+
+
+def with_temporaries(block: Block, arrays: Sequence[Array]) -> Block:
+    """The block with storage for these arrays, whole, from the first use of each to the last."""
+    stored = (replace(array, shape=tuple(map(_not_negative, array.shape))) for array in arrays)
+    return _with_buffers(block, [_Buffer(array, (), ()) for array in stored])
+
+
+def _with_buffers(body: Block, buffers: list[_Buffer]) -> Block:
+    buffers = buffers[::-1]
+    if len(buffers) > MANY_BUFFERS:
+        # Each link of a chain overlaps the next. Every other one first makes the nesting logarithmic.
+        ranked = sorted(enumerate(buffers, 1), key=lambda pair: pair[0] & -pair[0])
+        buffers = [buffer for _, buffer in ranked]
+    for buffer in buffers:
+        body = _allocated(body, buffer)
+    return body
 
 
 def _subscript(axis: _Axis, reference: Load, loop_values: tuple[Expr, ...]) -> Expr:

@@ -21,11 +21,12 @@ from polyopt.auto.normalise.updates import normalise_updates
 from polyopt.auto.plan import Options, Plan, Threads
 from polyopt.auto.strategy import Region
 from polyopt.errors import Error
+from polyopt.model.body import affine_parts
 from polyopt.model.budgets.compilation import Compilation, compilation, compile_seconds
 from polyopt.model.budgets.lock import locked
 from polyopt.model.budgets.work import OverBudget, budget
 from polyopt.model.program import Program
-from polyopt.model.tree import top_loops
+from polyopt.model.tree import LoopKind, top_loops
 from polyopt.runtime.pool.limits import check_threads
 from polyopt.schedule.schedule import Schedule
 from polyopt.target import Target
@@ -66,18 +67,7 @@ def _optimised(as_written: Schedule, options: Options) -> Schedule:
         operations = int(min(max(compile_seconds(), limits.COMPILE_SECONDS), 1000) * OPERATIONS_PER_SECOND)
         try:
             with budget(operations, seconds):
-                drop_unread(plan)
-                normalise_updates(plan)
-                reroll_loops(plan)
-                restore_coordinates(plan)
-                order_products(plan)
-                swap_grids(plan)
-                privatise_work_arrays(plan)
-                prepare_producers(plan)
-                cut_wide_borders(plan)
-                threads = Threads.FREE if options.threads else Threads.TAKEN
-                optimise_region(plan, Region(top_loops(plan.nest.order), threads))
-                plan.finish()
+                _optimise_nest(plan)
         except OverBudget:
             _give_up(
                 current,
@@ -94,6 +84,34 @@ def _optimised(as_written: Schedule, options: Options) -> Schedule:
             lambda: as_written if options == untiled else _optimised(as_written, untiled)
         )
     return schedule
+
+
+def _optimise_nest(plan: Plan) -> None:
+    drop_unread(plan)
+    normalise_updates(plan)
+    reroll_loops(plan)
+    restore_coordinates(plan)
+    order_products(plan)
+    swap_grids(plan)
+    privatise_work_arrays(plan)
+    prepare_producers(plan)
+    cut_wide_borders(plan)
+    threads = Threads.FREE if plan.options.threads else Threads.TAKEN
+    optimise_region(plan, Region(top_loops(plan.nest.order), threads))
+    plan.finish()
+    for part, kinds in _mappings_round_parts(plan).items():
+        if LoopKind.VECTOR not in kinds:
+            with plan.inside_part(part, has_threads=LoopKind.PARALLEL not in kinds) as inner:
+                _optimise_nest(inner)
+
+
+def _mappings_round_parts(plan: Plan) -> dict[str, set[LoopKind]]:
+    """How the loops round each affine part of a body run."""
+    found: dict[str, set[LoopKind]] = {}
+    for name, path in plan.nest.paths.items() if plan.nest.inner else ():
+        for part in affine_parts(plan.statement(name)):
+            found.setdefault(part.name, set()).update(loop.kind for loop in path)
+    return found
 
 
 def _give_up(current: Compilation, plan: Plan, problem: str, advice: str) -> None:

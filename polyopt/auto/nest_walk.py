@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 from functools import partial
+from itertools import groupby
 
 from polyopt.auto.cost.choice import challenge
 from polyopt.auto.cost.estimate import Limit
@@ -17,6 +18,7 @@ from polyopt.auto.strategies import (
     pivots,
     recurrences,
     register_blocking,
+    round_bodies,
     short_loops,
     time_tiling,
     transposition,
@@ -54,6 +56,9 @@ def optimise_region(plan: Plan, region: Region) -> None:
     """Some loops may be better off as they stand, with their inner state in registers, than regrouped."""
     loops = [plan.loop(loop) for loop in region.loops]
     loops = [loop for loop in loops if not plan.nest.rare.issuperset(loop.statements)]
+    if any(round_bodies.has_bodies(plan, loop) for loop in loops):
+        _walk_round_bodies(plan, replace(region, loops=loops))
+        return
     region = replace(region, loops=loops)
     rivals = [loop for loop in loops if region.regroup and register_blocking.has_inner_state(plan, loop)]
     rivals = [
@@ -87,6 +92,20 @@ def optimise_region(plan: Plan, region: Region) -> None:
             start.schedule.nest.outer_loops(loops[0])
         )
         challenge(plan, start, loops, threads, partial(with_the_rest, rivals), saves_scratch=is_spread)
+
+
+def _walk_round_bodies(plan: Plan, region: Region) -> None:
+    """Loops that hold bodies stay as they are. Each run of other loops between them is a region."""
+    for loop in region.loops:
+        if round_bodies.has_bodies(plan, plan.loop(loop)):
+            round_bodies.separate_recurrences(plan, plan.loop(loop))
+    threads = region.threads.uncollapsed
+    runs = groupby(plan.copies(*region.loops), partial(round_bodies.has_bodies, plan))
+    for has_bodies, loops in [(has_bodies, list(loops)) for has_bodies, loops in runs]:
+        if not has_bodies:
+            optimise_region(plan, replace(region, loops=loops, threads=threads))
+        for loop in loops if has_bodies else ():
+            _finished(plan, round_bodies.round_bodies, Site(plan, plan.loop(loop), threads))
 
 
 def _walk(plan: Plan, region: Region) -> None:

@@ -6,7 +6,7 @@ import copy
 import enum
 import math
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from itertools import count, islice
 from typing import Concatenate, NamedTuple, ParamSpec, TypeVar
@@ -258,6 +258,17 @@ class Plan:
     def restore(self, snapshot: Snapshot) -> None:
         # `finish` may be running through the last steps, so the lists stay the same objects.
         self.schedule, self._reasons[:], self._last[:] = snapshot
+
+    @contextmanager
+    def inside_part(self, part: str, has_threads: bool) -> Iterator[Plan]:
+        """A plan for an affine part of a body. Its steps become this one's, also if time runs out."""
+        options = replace(self.options, threads=self.options.threads and has_threads)
+        inner = Plan(self.schedule.inside((part,)), options)
+        inner._reasons, inner._choices, inner._consulted = self._reasons, self._choices, self._consulted
+        try:
+            yield inner
+        finally:
+            self.schedule = self.schedule.with_inside((part,), inner.schedule)
 
     def at_the_end(self, steps: Callable[[], object]) -> None:
         """Steps that add statements come last, so that the analysis of the rest never sees them."""

@@ -159,6 +159,9 @@ class Program:
     alternatives: Mapping[str, tuple[Alternative, ...]] = field(default_factory=dict)
     # The resizable results that Python is given as lists. A list of tuples has an array for each field.
     lists: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    convention: Convention | None = None  # if the source is not called with just these parameters and results
+    # Conditions on values that data decides, which nearly always hold. Nests get a version for when they do.
+    expectations: tuple[Expr, ...] = ()
 
     @cached_property
     def made(self) -> tuple[str, ...]:
@@ -166,8 +169,6 @@ class Program:
         others = (each.array for some in self.alternatives.values() for each in some)
         returned = {*self.results, *others}.union(*self.lists.values())
         return tuple(a.name for a in self.arrays.values() if a.role is Role.RESIZABLE and a.name in returned)
-
-    convention: Convention | None = None  # if the source is not called with just these parameters and results
 
     @cached_property
     def by_name(self) -> Mapping[str, Statement]:
@@ -189,6 +190,11 @@ class Program:
     @cached_property
     def arrays_written(self) -> frozenset[str]:
         return frozenset().union(*(statement.arrays_written for statement in self.statements))
+
+    @cached_property
+    def has_control(self) -> bool:
+        """Whether data decides some of its loops. `analysis.outlining` then makes the form to schedule."""
+        return any(statement.control for statement in self.statements)
 
     @property
     def has_opaque_statements(self) -> bool:
@@ -216,9 +222,14 @@ class Program:
 
     @locked
     def dependences(self) -> list[Dependence]:
-        """The exact flow, anti and output dependences, array by array."""
+        """The exact flow, anti and output dependences, array by array.
+
+        A loop that data decides counts as one statement. The dependences of the nests inside it follow.
+        """
+        from polyopt.model.analysis.outlining import levels
+
         with reading(self.name, self.location):
-            return list(self._dependences)
+            return [each for level in levels(self) for each in level._dependences]  # noqa: SLF001
 
     @cached_property
     def _dependences(self) -> tuple[Dependence, ...]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
@@ -10,11 +11,38 @@ from math import inf
 import islpy as isl
 
 from polyopt.errors import Location
-from polyopt.model.expr import TRUE, Checked, Const, Expr, Load, Op, Select, loads, walk
+from polyopt.model.expr import TRUE, ZERO, Checked, Const, Expr, Load, Op, Select, Var, loads, walk
 from polyopt.model.linear import Interval
 from polyopt.model.polyhedra.affine import IN, OUT, Scope, isl_name, tuple_map
 
 MOST_PERIODIC_CHOICES = 8
+OPERANDS = (
+    "$operands"  # the array that a header writes its values to, so that it is a statement like any other
+)
+
+ControlKind = enum.Enum("ControlKind", "LET LOOP BRANCH BREAK")
+
+
+@dataclass(frozen=True)
+class Control:
+    """Makes a statement a `break`, or the header of the loops that follow it in the tree and name it.
+
+    A LET names its one value `variable`, and its loop has that one iteration. A LOOP counts from its first
+    value, up to a second if it has one, until a BREAK leaves it. A BRANCH has a loop of one iteration for
+    each side. The domains inside cover all that data may choose.
+    """
+
+    kind: ControlKind
+    variable: str = ""
+    step: int = 1
+    facts: tuple[Expr, ...] = ()  # for each of its loops, an affine condition that holds inside
+
+    @property
+    def repeats(self) -> bool:
+        return self.kind is ControlKind.LOOP
+
+    def loop_name(self, side: int) -> str:
+        return self.variable or ("$then", "$else")[side]
 
 
 @dataclass(frozen=True)
@@ -93,10 +121,15 @@ class Statement:
     aliases: tuple[str, ...] = ()  # other names by which a schedule may refer to it
     pinned: bool = False  # its instances run even if nothing reads what they write
     declared_accesses: tuple[Access, ...] | None = None  # in place of a body, for isl text
+    control: Control | None = None
 
     @cached_property
     def scope(self) -> Scope:
         return Scope(self.name, self.iterators)
+
+    def position_in(self, loop: str) -> isl.PwAff:
+        """The value of a loop round it in the source. The side of a branch has no variable."""
+        return self.scope.value(Var(loop) if loop in self.iterators else ZERO)
 
     @property
     def expressions(self) -> tuple[Expr, ...]:

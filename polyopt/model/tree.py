@@ -79,6 +79,9 @@ class Loop:
     prefetches: tuple[tuple[str, int], ...] = ()  # (array, how many iterations ahead)
     intrinsic: object = None  # what replaces the nest from here inwards
     identity: frozenset[Token] = field(default_factory=new_identity)
+    # Only in a source program that has control statements.
+    header: str = ""  # the statement that decides which of its iterations run
+    locals: frozenset[str] = frozenset()  # the temporaries that begin their lives inside it
 
     def __repr__(self) -> str:
         return f"<loop {self.name} round {', '.join(self.statements)}>"

@@ -32,6 +32,7 @@ class Nest:
     copies: frozenset[str] = frozenset()
     # The statements that run only on unusual data, such as products that overflow.
     rare: frozenset[str] = frozenset()
+    inner: Mapping[str, Nest] = field(default_factory=dict)  # for each affine part of its statements' bodies
     memory: Memory = field(default_factory=Memory, repr=False)
 
     @cached_property

@@ -15,8 +15,6 @@ import islpy as isl
 
 from polyopt import limits
 from polyopt.errors import Error, IllegalTransform, ScheduleError
-from polyopt.model.analysis.expansion import expand
-from polyopt.model.analysis.reductions import with_reductions
 from polyopt.model.budgets.compilation import compilation
 from polyopt.model.budgets.lock import locked
 from polyopt.model.budgets.work import (
@@ -24,7 +22,6 @@ from polyopt.model.budgets.work import (
     allowance,
     budget,
     deep_recursion,
-    reading,
     step_seconds,
     time_limit,
     too_intricate,
@@ -33,6 +30,17 @@ from polyopt.model.polyhedra.affine import user_text
 from polyopt.model.program import Array, Program
 from polyopt.model.tree import Loop, to_isl
 from polyopt.schedule.arguments import Misuse, public_errors
+from polyopt.schedule.bodies import (
+    WITHIN,
+    Route,
+    all_loop_names,
+    check_bodies,
+    explain_misuse,
+    nest_at,
+    nest_of,
+    route_of,
+    with_nest,
+)
 from polyopt.schedule.data.accumulators import seed_sum, store_first
 from polyopt.schedule.data.cache import cache, precompute
 from polyopt.schedule.data.compute_at import compute_at, inline
@@ -62,7 +70,7 @@ from polyopt.schedule.loops import (
     specialization,
 )
 from polyopt.schedule.loops.affine import affine
-from polyopt.schedule.names import find_loop, loop_names, script_name
+from polyopt.schedule.names import find_loop, script_name
 from polyopt.schedule.nest import Nest
 from polyopt.schedule.script import Step, format_script, parse_script
 from polyopt.schedule.tensorize.intrinsics import tensorize
@@ -111,11 +119,9 @@ class Schedule:
             raise Error(f"Schedule takes a Program, not {type(program).__name__}{hint}")
         if not isinstance(target, Target | None):
             raise Error(f'target must be a Target, such as Target.named("avx2"), not {target!r}')
-        with reading(program.name, program.location, len(program.statements)):
-            working = with_reductions(program)
-        working = expand(working)
         self._program = program
-        self.nest = Nest(working, working.order, bool(strict_fp), target or Target())
+        self._is_inner = False
+        self.nest = nest_of(program, bool(strict_fp), target or Target())
         self.steps: tuple[Step, ...] = ()
         self.handles: Any = ()  # to the loops that the last step made
         # What the optimiser says of a schedule that it made: why, and the numbers that it chose.
@@ -182,13 +188,13 @@ class Schedule:
     @locked
     def loops(self) -> tuple[str, ...]:
         """A name for each loop, in the order printed."""
-        return tuple(loop_names(self.nest).values())
+        return tuple(all_loop_names(self.nest))
 
     @locked
     @public_errors()
     def loop(self, name: LoopRef) -> Loop:
         """A handle to a loop. Later steps take it in place of a name, whatever the loop is called by then."""
-        return find_loop(self.nest, name)
+        return find_loop(nest_at(self.nest, route_of(self.nest, [name])), name)
 
     @property
     def script(self) -> str:
@@ -260,7 +266,7 @@ class Schedule:
                     self.simpler is None,
                     *sorted((a.name, a.unit_axis) for a in (arrays or {}).values()),
                 ),
-                (program, self.nest.order),
+                (program, self.nest.order, *self.nest.inner.values()),
                 lambda: self._plain_ir(
                     replace(program, arrays={**program.arrays, **arrays}) if arrays else program, seconds
                 ),
@@ -277,7 +283,7 @@ class Schedule:
 
         try:
             with budget(allowance(len(program.statements)), seconds):
-                return plain_ir(program, self.nest.order, self.strict_fp)
+                return plain_ir(program, self.nest.order, self.strict_fp, self.nest.inner)
         except ScheduleError as error:
             return error.with_traceback(None)
         except OverBudget:
@@ -300,6 +306,10 @@ class Schedule:
         return self._attempt(_step(name, args, keywords, nest=self.nest))
 
     def _attempt(self, step: Step) -> Schedule | None:
+        route, inner_step = self._routed(step)
+        if route:
+            inner = self.inside(route)._attempt(inner_step)  # noqa: SLF001
+            return inner and self.with_inside(route, inner)
         try:
             with self._step_budget():
                 nest, handles = self._rewritten(step)
@@ -313,11 +323,40 @@ class Schedule:
     def take(self, step: Step) -> Schedule:
         try:
             with public_errors(), self._step_budget():
-                return self._proved(step)
+                route, inner_step = self._routed(step)
+                try:
+                    taken = self.inside(route)._proved(inner_step) if route else self._proved(step)  # noqa: SLF001
+                except Misuse:
+                    explain_misuse(self.nest, route, (*step.args, *inner_step.keywords.values()))
+                    raise
+                return self.with_inside(route, taken) if route else taken
         except OverBudget:
             raise ScheduleError(
                 f"{step.name}: the subscripts and bounds are too intricate for this step"
             ) from None
+
+    def _routed(self, step: Step) -> tuple[Route, Step]:
+        keywords = {key: value for key, value in step.keywords.items() if key != WITHIN}
+        route = route_of(self.nest, (*step.args, *keywords.values()), step.keywords.get(WITHIN))
+        return route, replace(step, keywords=keywords)
+
+    def inside(self, route: Route) -> Schedule:
+        """A schedule, with no steps yet, of the nest in a body."""
+        inner = copy.copy(self)
+        inner.nest, inner.steps, inner.simpler = nest_at(self.nest, route), (), None
+        inner._program, inner._is_inner = inner.nest.program, True  # noqa: SLF001
+        return inner
+
+    def with_inside(self, route: Route, inner: Schedule) -> Schedule:
+        """This schedule after the steps of one that `inside` gave."""
+        schedule = copy.copy(self)
+        named = (
+            replace(each, keywords={**each.keywords, WITHIN: each.keywords.get(WITHIN, route[-1])})
+            for each in inner.steps
+        )
+        schedule.nest, schedule.steps = with_nest(self.nest, route, inner.nest), (*self.steps, *named)
+        schedule.handles, schedule.simpler = inner.handles, None
+        return schedule
 
     def _step_budget(self) -> AbstractContextManager[None]:
         count = len(self.nest.paths)
@@ -356,6 +395,7 @@ class Schedule:
         result = _PRIMITIVES[step.name][0](self.nest, *step.args, **step.keywords)
         nest, handles = (result, ()) if isinstance(result, Nest) else result
         check_magnitudes(nest, self.nest)
+        check_bodies(step.name, nest, self.nest, self._is_inner)
         return settle_marks(nest, self.nest), handles
 
     def _after(self, step: Step, nest: Nest, handles: object) -> Schedule:
@@ -388,6 +428,10 @@ def _step(
             f"there is no primitive {name!r}; the primitives are {', '.join(_PRIMITIVES)}", _PRIMITIVES
         )
     _, signature = _PRIMITIVES[name]
+    keywords = dict(keywords)
+    within = keywords.pop(WITHIN, None)
+    if nest is not None and (route := route_of(nest, (*args, *keywords.values()), within)):
+        nest, within = nest_at(nest, route), route[-1]
     parameters = list(signature.parameters.values())[1:]
     try:
         signature.bind(None, *args, **keywords)
@@ -401,7 +445,8 @@ def _step(
 
     names = [parameter.name for parameter in parameters] + [""] * len(args)
     positional = tuple(map(recorded, names, args))
-    return Step(name, positional, {key: recorded(key, value) for key, value in keywords.items()})
+    named = {key: recorded(key, value) for key, value in keywords.items()}
+    return Step(name, positional, named if within is None else {**named, WITHIN: within})
 
 
 def _positional(step: Step) -> Step:

@@ -45,7 +45,7 @@ def double(x):
     "syntax.py": "def f(:\n",
     "raises.py": "x = 1\ny = x / 0\n",
     "exits.py": "raise SystemExit(3)\n",
-    "loop.py": "def f(A):\n    while A[0]:\n        pass\n",
+    "loop.py": "def f(A):\n    with A[0]:\n        pass\n",
     "nan.py": "import numpy as np\ndef f(A):\n    for i in range(len(A)):\n        A[i] = np.nan\n",
     "empty.py": "",
     "steps.txt": '# by hand\nreorder("k", "j")\n  .vectorize("j", 2)\n',

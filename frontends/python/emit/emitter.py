@@ -17,14 +17,18 @@ from polyopt.frontends.python.emit.cells import Cell
 from polyopt.frontends.python.emit.facts import Facts
 from polyopt.frontends.python.emit.parts import whole_elements
 from polyopt.frontends.python.values.tensors import Accuracy, Origin, Site, Tensor, is_cheap, typed, whole
-from polyopt.model.dtypes import DType
+from polyopt.model.dtypes import INDEX, DType
 from polyopt.model.expr import (
     FALSE,
+    TRUE,
     ZERO,
+    Cast,
     Checked,
     Const,
     Expr,
+    Failure,
     Load,
+    Op,
     Select,
     Var,
     all_of,
@@ -38,8 +42,8 @@ from polyopt.model.expr import (
     substitute,
     walk,
 )
-from polyopt.model.linear import simplify
-from polyopt.model.polyhedra.affine import PARAM, value_expr
+from polyopt.model.linear import linear, simplify
+from polyopt.model.polyhedra.affine import IN, PARAM, value_expr
 from polyopt.model.program import Role
 
 _LARGE_SIZE = 1000
@@ -87,6 +91,7 @@ class Emitter:
         self._number: str | None = None
         self._in_use: dict[Origin, None] = {}  # by the current statement
         self._deferred: list[Origin] = []
+        self._lets: dict[Expr, tuple[Var, int, int]] = {}  # each with its time, and the loops round it
 
     def next_statement(self) -> None:
         """What is emitted from here on belongs to another statement of the source."""
@@ -110,6 +115,48 @@ class Emitter:
         for element in elements:
             self.note_write(element.array)
             self.accesses.append(Access(self.time, element.array, True))
+
+    def let(self, value: Expr, name: str, facts: Callable[[Var], Expr] = lambda variable: TRUE) -> Expr:
+        """Any int64 as an affine one, to the end of the block. `facts` gives what it is sure to meet."""
+        if (affine := self.builder.affine(value, self.location)) is not None:
+            return affine
+        value = self.resolved(value)
+        arrays = [load.array for load in loads(value)]
+        if value in self._lets:
+            variable, time, depth = self._lets[value]
+            is_current = not arrays or (depth == len(self.loops) and not self.written_since(time, arrays))
+            if is_current and variable.name in self.builder.dynamic and self.builder.holds(facts(variable)):
+                return variable
+        source = value.value.dtype if isinstance(value, Cast) else INDEX
+        is_narrow = not source.is_float and source.itemsize < INDEX.itemsize
+        ends = [("ge", source.lowest), ("le", source.highest)] if is_narrow else []
+
+        def known(variable: Var) -> Expr:
+            return all_of(facts(variable), *(op(test, variable, const(end)) for test, end in ends))
+
+        variable = self.builder.let(name, value, known, self.location)
+        self.accesses += [Access(self.time, array, False) for array in arrays]
+        self._lets[value] = variable, self.time, len(self.loops)
+        return variable
+
+    def affine(self, value: Expr, name: str) -> Expr:
+        """As `let`, but a sum stays one, so that `(c + 1) * w` is seen to be `w` past `c * w`."""
+        if isinstance(value, Op) and self.builder.affine(value, self.location) is None:
+            if value.name in ("add", "sub", "min", "max"):
+                return simplify(op(value.name, *(self.affine(arg, name) for arg in value.args)))
+            for moved, factor in (value.args, value.args[::-1]) if value.name == "mul" else ():
+                form = linear(moved)
+                if self.builder.is_affine(moved - factor) and form.terms and form.constant:
+                    args = simplify(moved - form.constant), factor
+                    product = value.with_children(args if moved is value.args[0] else args[::-1])
+                    return simplify(self.let(product, name) + factor * form.constant)
+        return self.let(value, name)
+
+    def check(self, condition: Expr, message: str, kind: str = "") -> None:
+        """The source raises an exception here unless the condition holds, which may depend on data."""
+        condition = self.resolved(condition)
+        self.builder.check(condition, Failure(kind, message, self.location))
+        self.accesses += [Access(self.time, load.array, False) for load in loads(condition)]
 
     def cases(self, condition: Expr) -> Iterator[bool]:
         """Gives True under the condition, and then False under its opposite."""
@@ -174,8 +221,16 @@ class Emitter:
         region = self.builder.region
         if extent.variables.isdisjoint(region.iterators):
             return extent
-        taken = isl.Map.from_pw_aff(region.scope.value(extent)).intersect_domain(region.points).range()
-        return op("max", value_expr(taken.dim_max(0)), ZERO)
+        taken = isl.Map.from_pw_aff(region.scope.value(extent)).intersect_domain(region.points)
+        if not self.builder.is_dynamic(extent):
+            return op("max", value_expr(taken.range().dim_max(0)), ZERO)
+        # It is made anew for each value of the variables that data decides, and of those outside them.
+        sources = (self.builder.dynamic[name] for name in extent.variables & self.builder.dynamic.keys())
+        kept = region.iterators[: 1 + max(map(region.iterators.index, sources))]
+        if extent.variables.isdisjoint(region.iterators[len(kept) :]):
+            return extent
+        taken = taken.project_out(IN, len(kept), len(region.iterators) - len(kept))
+        return op("max", value_expr(taken.dim_max(0), [Var(name) for name in kept]), ZERO)
 
     def to_temporary(self, value: Tensor, name: str, is_users: bool = False) -> Tensor:
         """The value computed now, into a new temporary."""
@@ -269,10 +324,12 @@ class Emitter:
                 affected.add(origin)
 
     @contextmanager
-    def source_loop(self, name: str, start: Expr, stop: Expr, step: int) -> Iterator[Var]:
+    def source_loop(
+        self, name: str, start: Expr, stop: Expr | None, step: int, may_break: bool = False
+    ) -> Iterator[Var]:
         """A loop of the user's. A write anywhere in it comes before a use in its next iteration."""
-        with self.builder.loop(name, start, stop, step, self.location) as variable:
-            self.loops.append(OpenLoop(self.time, variable, start, stop, step))
+        with self.builder.loop(name, start, stop, step, self.location, may_break) as variable:
+            self.loops.append(OpenLoop(self.time, variable, start, stop or const(INDEX.highest), step))
             yield variable
         for origin in self.loops.pop().used:
             if self.written_since(origin.time, origin.reads):
@@ -308,7 +365,7 @@ class Emitter:
 
     def require(self, condition: Expr, message: str, kind: str = "") -> None:
         """The source raises an exception unless the condition holds."""
-        if self.builder.conditions:
+        if self.builder.conditions and not self.builder.is_dynamic(condition):
             self.builder.assume(condition)  # it may fail only by an assumption, so the fallback decides
         elif simplify(condition) == FALSE and self._is_always_reached():
             raise SourceError(message.replace("{", "").replace("}", ""))
@@ -341,6 +398,8 @@ class Emitter:
     def is_likely(self, condition: Expr) -> bool:
         """Whether an affine condition holds throughout for some large sizes, whatever their remainders."""
         region = self.builder.region
+        if self.builder.is_dynamic(condition):
+            return False
         violated = region.where(negation(condition)).points.params()
         sizes = region.points.params().subtract(violated)
         for n in range(sizes.dim(PARAM)):

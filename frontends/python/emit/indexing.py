@@ -136,7 +136,8 @@ def _position(out: Emitter, base: Tensor, number: int, written: Expr, is_element
     if index is None:
         return _checked(out, base, number, written)
     is_forward = op("ge", index, ZERO)
-    stays_plain = builder.holds(is_forward) or out.is_likely(is_forward)
+    # The body that holds it tests a subscript that data moves.
+    stays_plain = builder.holds(is_forward) or builder.is_dynamic(index) or out.is_likely(is_forward)
     is_whole = is_element and _is_whole_axis(out, base, number)
     if stays_plain and is_whole:
         return index
@@ -181,6 +182,12 @@ def _slice(out: Emitter, item: slice, extent: Expr) -> tuple[Expr, int, Expr]:
     if step == 0:
         raise SourceError("the step of a slice cannot be zero")
     first, last = (ZERO, extent) if step > 0 else (extent - 1, const(-1))
+    bounds = [
+        None if each is None else as_index(out, each, "a bound of a slice")
+        for each in (item.start, item.stop)
+    ]
+    if any(each and out.builder.affine(each, out.location) is None for each in bounds):
+        return _dynamic_slice(out, bounds, step, extent)
     clamped = partial(_slice_bound, out, extent, *((first, last) if step > 0 else (last, first)))
     if item.start is not None and step > 0:
         out.assume_blocks_begin_within(as_index(out, item.start, "a bound of a slice"), extent)
@@ -198,12 +205,32 @@ def _slice(out: Emitter, item: slice, extent: Expr) -> tuple[Expr, int, Expr]:
     )
 
 
+def _dynamic_slice(
+    out: Emitter, bounds: list[Expr | None], step: int, extent: Expr
+) -> tuple[Expr, int, Expr]:
+    """The same for bounds that are not affine. They are clamped once, so that no element needs a test."""
+    low, high = (ZERO, extent) if step > 0 else (const(-1), extent - 1)
+
+    def clamped(bound: Expr | None, default: Expr) -> Expr:
+        if bound is None:
+            return default
+        return select(op("lt", bound, ZERO), op("max", bound + extent, low), op("min", bound, high))
+
+    def is_inside(start: Expr) -> Expr:
+        return all_of(op("ge", start, low), op("le", start, high))
+
+    def ends_inside(length: Expr) -> Expr:
+        last = start + (length - 1) * step
+        return all_of(op("ge", length, ZERO), op("lt", last, extent) if step > 0 else op("ge", last, ZERO))
+
+    first, stop = map(clamped, bounds, (low, high) if step > 0 else (high, low))
+    start = out.let(first, "start", is_inside)
+    span = stop - start if step > 0 else start - stop
+    return start, step, out.let(op("max", (span + (abs(step) - 1)) // abs(step), ZERO), "length", ends_inside)
+
+
 def _slice_bound(out: Emitter, extent: Expr, low: Expr, high: Expr, written: Value) -> Expr:
-    bound = out.builder.affine(as_index(out, written, "a bound of a slice"), out.location)
-    if bound is None:
-        raise SourceError(
-            "the bounds of a slice must be affine in the loops' variables, and not depend on data"
-        )
+    bound = out.affine(as_index(out, written, "a bound of a slice"), "bound")
     if not out.try_assume(op("ge", bound, ZERO)):
         if out.builder.is_of_sizes(bound):
             out.try_assume(op("lt", bound, ZERO))  # as in A[r:-r]

@@ -39,6 +39,9 @@ def _assumes_equal(out: Emitter, one: Expr, other: Expr) -> bool:
         return True
     if out.general or constant_value(one - other) is not None:
         return False
+    if out.builder.is_dynamic(op("eq", one, other)):
+        out.builder.expect(op("eq", one, other))
+        return False
     out.builder.assume(op("eq", one, other))
     return True
 
@@ -56,7 +59,12 @@ def _common_extent(out: Emitter, one: Expr, other: Expr) -> Expr:
         return other if isinstance(other, Const) else one
     fit = any_of(op("eq", one, other), op("eq", one, ONE), op("eq", other, ONE))
     out.require(fit, _mismatch(_MISMATCH, one, other))
-    return out.builder.opaque(simplify(select(op("eq", one, ONE), other, one)))
+    common = simplify(select(op("eq", one, ONE), other, one))
+    if not out.builder.is_dynamic(common) or not common.variables <= {*out.builder.lets, *out.builder.sizes}:
+        return out.builder.opaque(common)
+    length = out.builder.let("length", common, lambda length: op("ge", length, ZERO), out.location)
+    out.builder.expect(op("eq", length, one))
+    return length
 
 
 def broadcast(out: Emitter, values: Sequence[Value]) -> list[Tensor]:
@@ -110,11 +118,7 @@ def reused(out: Emitter, value: Tensor) -> Tensor:
 def shape_from(out: Emitter, spec: Value) -> tuple[Expr, ...]:
     shape = []
     for value in spec if isinstance(spec, tuple) else (spec,):
-        extent = out.builder.affine(as_index(out, value, "an extent"), out.location)
-        if extent is None:
-            raise SourceError(
-                "the shape of an array must not depend on data, and must be affine in the loops"
-            )
+        extent = out.affine(as_index(out, value, "an extent"), "extent")
         out.require(op("ge", extent, ZERO), "negative dimensions are not allowed")
         shape.append(extent)
     return tuple(shape)

@@ -68,7 +68,7 @@ def writes_directly(out: Emitter, target: Tensor, value: Value, update: str = ""
         return False
     equal = [op("eq", *extents) for extents in zip(target.shape, value.shape, strict=True)]
     if not all(map(out.builder.holds, equal)):
-        if out.general or FALSE in map(simplify, equal):
+        if out.general or FALSE in map(simplify, equal) or any(map(out.builder.is_dynamic, equal)):
             return False
         for condition in equal:
             out.builder.assume(condition)

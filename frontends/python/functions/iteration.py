@@ -11,8 +11,8 @@ from polyopt.frontends.python.emit.emitter import Emitter
 from polyopt.frontends.python.emit.indexing import element, subscripted
 from polyopt.frontends.python.emit.integers import as_index
 from polyopt.frontends.python.emit.records import Records
-from polyopt.frontends.python.values.tensors import Tensor, Value, describe, known_integer, python_number
-from polyopt.model.expr import ZERO, Expr, const, op
+from polyopt.frontends.python.values.tensors import Tensor, Value, describe, python_number
+from polyopt.model.expr import ZERO, Const, Expr, const, op, select
 from polyopt.model.linear import simplify
 
 
@@ -70,22 +70,30 @@ def iteration(out: Emitter, value: Value) -> Iteration:
 
 
 def range_of(out: Emitter, first: Value, stop: Value = None, step: Value = 1, /) -> Iteration:
-    bounds = (
-        as_index(out, bound, "a bound of a range")
-        for bound in ((0, first) if stop is None else (first, stop))
+    start, end = (
+        out.affine(as_index(out, bound, "a bound of a range"), name)
+        for bound, name in zip((0, first) if stop is None else (first, stop), ("start", "stop"), strict=True)
     )
-    start, end = (out.builder.affine(bound, out.location) or bound for bound in bounds)
-    if known_integer(step, "the step of a range") == 0:
+    stride = out.let(as_index(out, step, "the step of a range"), "step")
+    if stride == ZERO:
         raise SourceError("the step of a range cannot be zero")
-    return Iteration(start, end, known_integer(step, "the step of a range"), counts=True)
+    if isinstance(stride, Const):
+        return Iteration(start, end, stride.value, counts=True)
+    # Its items are not affine, so the loop counts them.
+    if out.try_assume(op("gt", stride, ZERO)):
+        count = (end - start - 1) // stride + 1
+    else:
+        out.require(op("ne", stride, ZERO), "the step of a range cannot be zero")
+        count = select(op("gt", stride, ZERO), (end - start - 1) // stride + 1, ZERO)
+        count = select(op("lt", stride, ZERO), (end - start + 1) // stride + 1, count)
+    return Iteration(ZERO, out.let(count, "count"), 1, lambda n: python_number(start + n * stride))
 
 
 def _enumerate(out: Emitter, iterable: Value, start: Value = 0) -> Value:
     first = as_index(out, start, "the start of enumerate")
     if isinstance(iterable, tuple):
         return tuple((python_number(first + n), item) for n, item in enumerate(iterable))
-    if not out.builder.is_affine(first):
-        raise SourceError("the start of enumerate must be affine")
+    first = out.let(first, "start")
     inner = iteration(out, iterable)
 
     def item(number: Expr) -> Value:

@@ -139,6 +139,8 @@ class Assigner(Evaluator):
         if self.variables.trailing_stores:
             loop = self.out.loops[-1] if is_sole else None
             is_first = op("eq", loop.variable, loop.start) if loop else TRUE
+            for target, _ in self.variables.trailing_stores if loop else ():
+                self.out.builder.keep_between_iterations(memory(target)[0].array)
             with self.out.builder.condition(is_first, self.out.location):
                 self.emit_unnumbered([], "set")
 

@@ -8,10 +8,11 @@ Otherwise those instances are tested as they run, against a flag that the assign
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Set
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator, Set
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import count
 
 import islpy as isl
 
@@ -20,7 +21,7 @@ from polyopt.frontends.blocks import Region, conjuncts
 from polyopt.frontends.python.emit.emitter import Emitter, OpenLoop
 from polyopt.frontends.python.values.tensors import Site, axes
 from polyopt.model.dtypes import BOOL
-from polyopt.model.expr import FALSE, TRUE, Expr, Failure, Var, fill, guarded, loads, negation
+from polyopt.model.expr import FALSE, TRUE, Expr, Failure, Load, Var, fill, guarded, loads, negation
 from polyopt.model.polyhedra.affine import IN, OUT, set_expr
 from polyopt.model.program import Requirement
 
@@ -52,12 +53,19 @@ class _Guard:
     region: Region  # inside it
     time: int
     depth: int  # the number of loops round it
+    dynamic: Collection[str]  # the variables whose ranges data decides
 
     @cached_property
     def on_data(self) -> list[Expr]:
         """The terms that the region does not reflect."""
         terms = ((term, self.region.scope.where(term)) for term in conjuncts(self.condition))
-        return [term for term, points in terms if points is None or not self.region.points.is_subset(points)]
+        return [
+            term
+            for term, points in terms
+            if points is None
+            or not term.variables.isdisjoint(self.dynamic)
+            or not self.region.points.is_subset(points)
+        ]
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,6 +94,7 @@ class DefiniteAssignment:
     def __init__(self, out: Emitter) -> None:
         self._out = out
         self._guards: list[_Guard] = []
+        self._loops = count()
         self._calls: Counter[Site] = Counter()
         self._depths: dict[Site, int] = {}  # the number of loops round each call
         self._events: dict[Site, list[_Event]] = defaultdict(list)
@@ -96,9 +105,15 @@ class DefiniteAssignment:
     def under(self, condition: Expr) -> Iterator[None]:
         """Enter this just inside the builder's branch."""
         out = self._out
-        self._guards.append(_Guard(condition, out.builder.region, out.time, len(out.loops)))
+        self._guards.append(
+            _Guard(condition, out.builder.region, out.time, len(out.loops), out.builder.dynamic)
+        )
         yield
         self._guards.pop()
+
+    def as_data_decides(self) -> AbstractContextManager[None]:
+        """Enter this just outside a loop of which any iteration may not run."""
+        return self.under(Load(f"$loop {next(self._loops)}", (), BOOL))
 
     def is_known(self, term: Expr) -> bool:
         """Whether the current place is under this test, and nothing that it reads has changed since."""
@@ -221,9 +236,15 @@ class DefiniteAssignment:
         shared = _shared_loops(earlier, read.event)
         level = isl.Map.from_domain_and_range(earlier.region.points, read.event.region.points)
         ordered = isl.Map.empty(level.get_space())
-        for n, loop in enumerate(earlier.loops[:shared]):
-            if n >= depth:
-                ordered = ordered.union((level.order_lt if loop.step > 0 else level.order_gt)(IN, n, OUT, n))
+        loops = {loop.variable.name: (number, loop) for number, loop in enumerate(earlier.loops[:shared])}
+        for n, (name, other) in enumerate(
+            zip(earlier.region.iterators, read.event.region.iterators, strict=False)
+        ):
+            if name != other or not (name in loops or name in self._out.builder.lets):
+                break
+            if name in loops and loops[name][0] >= depth:
+                is_upwards = loops[name][1].step > 0
+                ordered = ordered.union((level.order_lt if is_upwards else level.order_gt)(IN, n, OUT, n))
             level = level.equate(IN, n, OUT, n)
         return (ordered.union(level) if position < read.position else ordered).range()
 

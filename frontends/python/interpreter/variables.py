@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from operator import is_
 
 from polyopt.errors import SourceError
 from polyopt.frontends.numpy.promotion import Kinds
@@ -223,6 +224,8 @@ class Variables:
         if web not in self._cells:
             shape = [out.in_first_iteration(extent) for extent in value.shape]
             self._cells[web] = out.allocate(name, value.dtype, shape, is_users=True)
+            if any(out.facts.webs[each] == web for each in out.facts.carried):
+                out.builder.keep_between_iterations(*self._cells[web].reads)
         cell = self._cells[web]
         if (cell.dtype, cell.rank) != (value.dtype, len(value.shape)):
             raise SourceError(
@@ -316,6 +319,8 @@ class Variables:
         facts, sites = self.out.facts, [site for source in found for site in source.sites]
         facts.unite(sites)
         if is_array(values[0]):
+            if None in sources:
+                facts.learn(facts.carried, sites[0], True)
             return self._cells.get(facts.webs[sites[0]], values[0])
         if None in sources:
             facts.learn(facts.unset, sites[0], True)
@@ -350,6 +355,18 @@ class Variables:
         if head.is_used:
             self._shared_value(head, name)
         return Phi((head.before, end))
+
+    def escaped(self, binding: Binding) -> Binding:
+        """A binding from a block that has ended. A value that rests on its variables needs memory."""
+        if isinstance(binding, tuple):
+            items = type(binding)(map(self.escaped, binding))
+            return binding if all(map(is_, items, binding)) else items
+        builder = self.out.builder
+        if isinstance(binding, Bound) and isinstance(value := binding.value, Tensor):
+            used = value.expr.variables.union(*(extent.variables for extent in value.shape))
+            if not (used & builder.lets).issubset(builder.dynamic):
+                return Phi((binding,))
+        return binding
 
     def joined(self, condition: Expr | None, then: Binding, otherwise: Binding, is_return: bool) -> Binding:
         """The binding after an `if`. Its condition is given if it can still be evaluated."""

@@ -38,7 +38,7 @@ State = Mapping[Expr, Expr]  # the numbers that scalars hold
 def with_affine_phases(program: Program) -> Program:
     changed: dict[str, Statement] = {}
     conditions = list(program.conditions)
-    for loop in tree.top_loops(program.order):
+    for loop in () if program.has_control else tree.top_loops(program.order):
         inside = [program.by_name[name] for name in loop.statements]
         if any(len(s.iterators) == 1 and _sets_integers(program, s) for s in inside) and not loop.descending:
             changed |= _rewritten(program, loop, inside, conditions)

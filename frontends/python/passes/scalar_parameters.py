@@ -42,7 +42,9 @@ def call_expressions(program: Program) -> list[Expr]:
 def _needed_sizes(program: Program) -> Iterator[str]:
     """Those that bounds, subscripts, shapes or affine conditions use."""
     exprs = call_expressions(program) + [extent for a in program.arrays.values() for extent in a.shape]
+    exprs += program.expectations
     for statement in program.statements:
+        exprs += statement.control.facts if statement.control else ()
         yield from size_names(statement.domain)
         for node in walk(*statement.expressions):
             if isinstance(node, Load | Checked):

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import islpy as isl
 
+from polyopt.model.analysis.dynamic_values import dynamic_axes, dynamic_variables, is_controlled
 from polyopt.model.budgets.work import OverBudget, budget
 from polyopt.model.expr import (
     TRUE,
@@ -36,7 +37,7 @@ from polyopt.model.polyhedra.affine import (
     size_set,
 )
 from polyopt.model.program import Program, Role
-from polyopt.model.statement import Access, Statement
+from polyopt.model.statement import OPERANDS, Access, Statement
 
 # Past this, even the loop bounds of the source order might overflow.
 LARGEST_VARIABLE_SIZE = 2**52
@@ -63,14 +64,15 @@ class Overrun:
         return int(highest if highest >= 0 else lowest)
 
 
-def in_bounds(program: Program) -> tuple[Expr, ...]:
+def in_bounds(program: Program, dynamic: Collection[str] | None = None) -> tuple[Expr, ...]:
     """Conditions on sizes under which no affine subscript can be negative or past its extent.
 
-    They take the program's `context` for granted.
+    They take the program's `context` for granted. Subscripts that data moves are left to the bodies that hold
+    them. For an affine part of a body, only those that its `dynamic` sizes move are wanted.
     """
     conditions: dict[Expr, None] = {}
     is_exact = True  # until that has once proved too costly
-    for _, _, _, extent, outside in _out_of_range_subscripts(program, certain_only=False):
+    for _, _, _, extent, outside in _out_of_range_subscripts(program, False, dynamic):
         sizes, overrun = outside.params(), None
         if is_exact and most_divisions(sizes) <= _MOST_DIVISIONS:
             with suppress(OverBudget):
@@ -92,18 +94,32 @@ def overruns(program: Program) -> tuple[Overrun, ...]:
 
 
 def _out_of_range_subscripts(
-    program: Program, certain_only: bool
+    program: Program, certain_only: bool, dynamic: Collection[str] | None = None
 ) -> Iterator[tuple[Statement, Access, int, Expr, isl.Set]]:
     """Each affine subscript that can be out of range, with its extent and its values out there."""
     wraps = certain_only and program.wraps_negative
     seen = set()
     for statement in program.statements:
+        if certain_only and is_controlled(program, statement):
+            continue
+        moved_inside = dynamic_variables(program, statement)
+        moved_outside = dynamic_variables(program, statement, dynamic) if dynamic else frozenset()
         for access in statement.accesses:
             if access.reference is None or (certain_only and not access.certain):
                 continue
             array = program.arrays[access.array]
+            skipped = dynamic_axes(program, access.reference, moved_inside)
+            wanted = (
+                range(array.rank)
+                if dynamic is None
+                else dynamic_axes(program, access.reference, moved_outside)
+            )
             for axis, extent in enumerate(array.shape, array.expanded):
-                if isinstance(access.reference.indices[axis], Checked):
+                if (
+                    isinstance(access.reference.indices[axis], Checked)
+                    or axis in skipped
+                    or axis not in wanted
+                ):
                     continue
                 relation = access.relation.project_out(OUT, axis + 1, array.rank - axis - 1)
                 values = relation.project_out(OUT, 0, axis).range().reset_tuple_id()
@@ -135,7 +151,7 @@ def steering_sizes(program: Program) -> frozenset[str]:
         for relation in statement.domain, *(access.relation for access in statement.accesses):
             sizes = enumerate(size_names(relation))
             names.update(name for n, name in sizes if relation.involves_dims(isl.dim_type.param, n, 1))
-    return frozenset(names)
+    return frozenset(names).intersection(program.sizes) if program.has_control else frozenset(names)
 
 
 def with_affine_subscripts(program: Program, sizes: Mapping[str, int]) -> Program:
@@ -164,7 +180,7 @@ def with_bounds_checks(program: Program, huge: Mapping[str, int] | None = None) 
 
     def check_subscripts(statement: Statement) -> Statement:
         def rule(node: Expr) -> Expr:
-            if not isinstance(node, Load):
+            if not isinstance(node, Load) or node.array == OPERANDS:
                 return node
             array = program.arrays[node.array]
             indices = (
@@ -184,7 +200,9 @@ def with_bounds_checks(program: Program, huge: Mapping[str, int] | None = None) 
         for name, array in program.arrays.items()
     }
     statements = tuple(map(check_subscripts, program.statements))
-    return replace(program, arrays=arrays, statements=statements, conditions=(), fallback=None)
+    return replace(
+        program, arrays=arrays, statements=statements, conditions=(), fallback=None, expectations=()
+    )
 
 
 def _without_sizes(domain: isl.Set, huge: Mapping[str, int]) -> isl.Set:

@@ -43,7 +43,7 @@ class _Pair:
 def collapsed(program: Program, strict_fp: bool) -> tuple[Program, tuple[Expr, ...]]:
     """The program with its loops collapsed, and the conditions on the sizes and strides of a call to it."""
     conditions: list[Expr] = []
-    while groups := _groups(program, strict_fp):
+    while not program.has_control and (groups := _groups(program, strict_fp)):
         program, needed = _merged(program, groups)
         conditions += needed
     return program, tuple(dict.fromkeys(conditions))

@@ -43,7 +43,10 @@ def with_constant_sizes(program: Program, sizes: Mapping[str, int]) -> Program:
 
     def fixed(statement: Statement) -> Statement:
         domain = fix_sizes(statement.domain, sizes).coalesce()
-        return replace(statement.rewritten(lambda expr: rewrite(expr, rule)), domain=domain)
+        control = statement.control and replace(
+            statement.control, facts=tuple(map(folded, statement.control.facts))
+        )
+        return replace(statement.rewritten(lambda expr: rewrite(expr, rule)), domain=domain, control=control)
 
     def position(value: isl.PwAff, statement: Statement) -> isl.PwAff:
         if not value.involves_dims(PARAM, 0, value.dim(PARAM)):
@@ -66,6 +69,7 @@ def with_constant_sizes(program: Program, sizes: Mapping[str, int]) -> Program:
         requirements=tuple(each for each in requirements if each.condition != TRUE),
         conditions=tuple(each for each in map(folded, program.conditions) if each != TRUE),
         fallback=None,
+        expectations=tuple(map(folded, program.expectations)),
     )
 
 

@@ -234,7 +234,9 @@ class Ranges:
             return False
         if any(mine is not theirs for mine, theirs in zip(outer, inner, strict=False)):
             return False
-        reached = second.domain.project_out(SET, len(outer), len(inner) - len(outer))
+        reached = second.domain.project_out(
+            SET, shared := len(first.iterators), len(second.iterators) - shared
+        )
         return bool(reached.reset_tuple_id().is_subset(first.domain.reset_tuple_id()))
 
 

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import pkgutil
+from functools import cache
+
 from polyopt.codegen.frame import Fault
 from polyopt.errors import ArgumentError, Location
 
@@ -52,6 +55,23 @@ ERRORS: dict[str, type[ArgumentError]] = {
 }
 
 
+def error_of(kind: str, message: str) -> ArgumentError:
+    """`kind` is a key of `ERRORS`, or the "module:name" of an exception that the kernel raises itself."""
+    return (ERRORS.get(kind) or _raised_as(kind))(message)
+
+
+@cache
+def _raised_as(kind: str) -> type[ArgumentError]:
+    raised = pkgutil.resolve_name(kind)
+    members = {
+        "__init__": Exception.__init__,
+        "__str__": Exception.__str__,
+        "__reduce__": lambda error: (error_of, (kind, str(error))),
+        "__module__": raised.__module__,
+    }
+    return type(raised.__name__, (BadValue, raised), members)
+
+
 def located(message: str, location: Location | None) -> str:
     """The message, between its source position and the line itself."""
     if location is None:
@@ -67,4 +87,4 @@ def fault_error(fault: Fault, index: int, extent: int) -> ArgumentError:
         "power": "an integer cannot be raised to a negative power",
         "memory": f"not enough memory for {fault.array or 'the temporaries'} at these sizes",
     }
-    return ERRORS[fault.kind](located(fault.message or messages[fault.kind], fault.location))
+    return error_of(fault.kind, located(fault.message or messages[fault.kind], fault.location))

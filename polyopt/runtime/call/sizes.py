@@ -21,7 +21,7 @@ from polyopt.model.linear import evaluate
 from polyopt.model.program import Array, Requirement
 from polyopt.runtime.call.arguments import as_scalar
 from polyopt.runtime.call.contract import Contract
-from polyopt.runtime.call.faults import ERRORS, DivisionByZero, located
+from polyopt.runtime.call.faults import DivisionByZero, error_of, located
 
 
 @lru_cache(maxsize=128)
@@ -88,7 +88,7 @@ def _unmet(requirement: Requirement, known: Mapping[str, int]) -> ArgumentError:
     if message == requirement.message:
         message += describe(known, requirement.condition.variables)
     message = message.replace("{{", "{").replace("}}", "}")
-    return ERRORS[requirement.kind](located(message, requirement.location))
+    return error_of(requirement.kind, located(message, requirement.location))
 
 
 def describe(

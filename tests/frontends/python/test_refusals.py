@@ -10,12 +10,7 @@ LOOP = "for i in range(n):\n  "
 @pytest.mark.parametrize(
     ("body", "reason"),
     [
-        ("while n: pass", "`while` loops are not supported"),
-        (LOOP + "break", "`break` is not supported"),
-        (LOOP + "return i", "`return` inside a loop"),
-        ("for i in range(I[0]): pass", "a bound of loop i depends on data"),
-        (LOOP + "for j in range(i * i): pass", "a bound of loop j is not affine"),
-        ("for i in range(0, 9, n): pass", "the step of a range must be a constant integer"),
+        (LOOP + "return i", "the result differs with the path taken"),
         ("for i in range(0, 9, 0): pass", "the step of a range cannot be zero"),
         ("for i in range(n / 2): pass", "a bound of a range must be an integer, not a value of type float64"),
         ("for x in n: pass", "cannot loop over a value of type int64"),
@@ -26,7 +21,6 @@ LOOP = "for i in range(n):\n  "
         ("n[0] = 1", "cannot assign to an item of a value of type int64"),
         ("A[A > 0] = A", "only a scalar can be assigned through a mask"),
         ("A[I] = 1", "assigning through an array of subscripts"),
-        ("A[I[0]:] = 1", "the bounds of a slice must be affine"),
         ("A.shape = 1", "only names, elements, slices and the fields of records"),
         ("A[0] = missing", "the name missing is not defined"),
         ("total = (A + 1).sum", "a method cannot be kept in a variable"),
@@ -44,7 +38,6 @@ LOOP = "for i in range(n):\n  "
         ("math.sqrt(A)", "this function takes scalars"),
         ("np.sqrt(I[0])", "gives float16 in NumPy"),
         ("np.zeros(3, object)", "object is not a supported type"),
-        ("np.zeros(I[0])", "must not depend on data"),
         ("np.zeros(3) + np.zeros(4)", "could not be broadcast together: extents 3 and 4"),
         ("A[0] = 1j", "a complex number does not convert"),
         ("A[0] = 'one'", "expected a number or an array, not a value of type str"),
@@ -55,7 +48,6 @@ LOOP = "for i in range(n):\n  "
         ("A[0] = 1 / 0", "this constant cannot be computed: division by zero"),
         ("A[0] = 9 ** 9 ** 9", "this constant is too large"),
         ("if A > 0: pass", "the truth value of an array is ambiguous"),
-        ("assert A[0] > 0", "can depend on sizes, but not on data"),
         ("x = [0] * n", "arithmetic on tuples and lists"),
         ("x = [0, 1]; x[0] = 1", "use an array, such as np.zeros(n)"),
         ("x = [0, 1]; y = x; x += [2]", "a list cannot be changed"),
@@ -85,7 +77,7 @@ def test_the_caret_is_under_the_culprit():
 
 
 def test_an_error_in_a_helper_is_placed_there():
-    helper = defined("def f(x):\n\n\n    while x: pass\n")
+    helper = defined("def f(x):\n\n\n    with x: pass\n")
     error = refusal(defined("def f(A):\n helper(A[0])\n", helper=helper), data(3))
     assert (error.file, error.line) == (helper.__code__.co_filename, 4)
 

@@ -1,0 +1,129 @@
+"""The loop IR of a statement that has a body."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+
+from polyopt.codegen import ir
+from polyopt.codegen.storage.allocation import with_temporaries
+from polyopt.model.analysis.affine_choices import settled
+from polyopt.model.analysis.bounds import with_bounds_checks
+from polyopt.model.body import AffinePart, Body, Controlled, Hole, Run, Scheduled, Step
+from polyopt.model.expr import TRUE, Checked, Expr, Load, Var, replace_nodes, rewrite, walk
+from polyopt.model.program import Program, fresh_name
+from polyopt.model.statement import ControlKind, Statement
+from polyopt.model.tree import Node
+
+BuildLoops = Callable[[Program, Node, Mapping[str, Scheduled]], ir.Block]
+
+
+class BodyBuilder:
+    """`inner` has the schedules of the affine parts. Temporaries get names that `taken` lacks."""
+
+    def __init__(self, build: BuildLoops, inner: Mapping[str, Scheduled], taken: Collection[str]) -> None:
+        self._build, self._inner, self._taken = build, inner, set(taken)
+        self._blocks: dict[Body, ir.Block] = {}  # isl may place a statement several times
+
+    def run(self, run: Run, variables: Collection[str], depth: int) -> ir.Block:
+        """The run's operands are already in terms of the `variables` of the `depth` loops round it."""
+        if run.body not in self._blocks:
+            self._blocks[run.body] = self._body(run.body)
+        block = self._blocks[run.body]
+        arrays = {}
+        for node in ir.nodes(block):
+            if isinstance(node, ir.Allocate) and node.array.name not in arrays:
+                arrays[node.array.name] = fresh_name(node.array.name, {*self._taken, *variables})
+                self._taken.add(arrays[node.array.name])
+        binding = _Binding(arrays, dict(zip(run.borrowed, run.references, strict=False)), depth)
+        values = dict(zip(run.parameters, run.values, strict=True))
+        return binding.block(block, values, frozenset({*self._taken, *variables}))
+
+    def _body(self, body: Body) -> ir.Block:
+        return with_temporaries(
+            tuple(node for step in body.steps for node in self._step(step)), body.temporaries
+        )
+
+    def _step(self, step: Step) -> ir.Block:
+        if isinstance(step, Controlled):
+            return tuple(self._controlled(step))
+        if isinstance(step, Statement):
+            if step.control:
+                return (ir.Break(),)
+            step = step.rewritten(partial(settled, step))
+            return (ir.Assign(step.targets, step.values, step.name, step.reduction, step.location),)
+        return self._part(step)
+
+    def _controlled(self, step: Controlled) -> Iterator[ir.Stmt]:
+        control, (first, *others) = step.header.control, step.header.values
+        body, *otherwise = map(self._body, step.bodies)
+        assert control
+        if control.kind is ControlKind.LET:
+            yield ir.Let(control.variable, first, body)
+        elif control.kind is ControlKind.LOOP:
+            yield ir.While(control.variable, first, others[0] if others else None, control.step, body)
+        elif body[-1:] == (ir.Break(),):
+            yield from (ir.If(first, body), *otherwise[0])
+        else:
+            yield ir.If(first, body, otherwise[0])
+
+    def _part(self, part: AffinePart) -> ir.Block:
+        if scheduled := self._inner.get(part.name):
+            block = self._build(scheduled.program, scheduled.order, scheduled.inner)
+        else:
+            block = self._build(part.program, part.program.order, {})
+        if part.test == TRUE:
+            return block
+        checked = with_bounds_checks(part.general)
+        return (ir.If(part.test, block, self._build(checked, checked.order, {})),)
+
+
+class _Binding:
+    """Puts a body's IR among the loops round it.
+
+    `arrays` renames its own temporaries, and `references` says where those that it borrows are stored.
+    """
+
+    def __init__(self, arrays: Mapping[str, str], references: Mapping[str, Expr], depth: int) -> None:
+        self._arrays, self._references, self._depth = arrays, references, depth
+
+    def block(self, block: ir.Block, values: Mapping[str, Expr], taken: frozenset[str]) -> ir.Block:
+        return tuple(self._node(node, values, taken) for node in block)
+
+    def _node(self, node: ir.Stmt, values: Mapping[str, Expr], taken: frozenset[str]) -> ir.Stmt:
+        def change(expr: Expr) -> Expr:
+            return rewrite(
+                expr, lambda part: values.get(part.name, part) if isinstance(part, Var) else self._moved(part)
+            )
+
+        node, inside = ir.map_own_expressions(node, change), values
+        if isinstance(node, ir.Assign):
+            return replace(node, instance=tuple((name, change(value)) for name, value in node.instance))
+        if isinstance(node, ir.Allocate):
+            name, shape = self._arrays[node.array.name], tuple(map(change, node.array.shape))
+            node = replace(node, array=replace(node.array, name=name, shape=shape))
+        elif isinstance(node, ir.For | ir.While | ir.Let):
+            name = fresh_name(node.variable, taken)
+            inside, taken = {**values, node.variable: Var(name)}, taken | {name}
+            node = replace(node, variable=name)
+        if isinstance(node, ir.For):
+            prefetches = tuple((self._stored_name(array), ahead) for array, ahead in node.prefetches)
+            node = replace(node, level=node.level + self._depth, prefetches=prefetches)
+        return ir.map_blocks(node, lambda inner: self.block(inner, inside, taken))
+
+    def _stored_name(self, array: str) -> str:
+        reference = self._references.get(array)
+        return reference.array if isinstance(reference, Load) else self._arrays.get(array, array)
+
+    def _moved(self, node: Expr) -> Expr:
+        if not isinstance(node, Load):
+            return node
+        if node.array in self._arrays:
+            return replace(node, array=self._arrays[node.array])
+        if (reference := self._references.get(node.array)) is None:
+            return node
+        holes = (part for part in walk(reference) if isinstance(part, Checked))
+        return replace_nodes(
+            reference, {hole: node.indices[hole.index.axis] for hole in holes if isinstance(hole.index, Hole)}
+        )

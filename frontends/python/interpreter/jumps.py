@@ -1,0 +1,71 @@
+"""Which statements may jump, and the syntax that the interpreter makes up to go on after a loop."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
+
+Located = TypeVar("Located", bound=ast.AST)
+
+
+class Given(ast.expr):
+    """An expression whose value is known already."""
+
+    _fields = ()
+    value: object
+
+
+class Resume(ast.stmt):
+    """Goes back to the variables of the path that left a loop."""
+
+    _fields = ()
+    restore: Callable[[], None]
+
+
+class LoopEnd(ast.Break):
+    """Where the test of a `while` has failed."""
+
+
+class Dispatch(ast.If):
+    """Chooses by how a loop was left. Sites hold nodes, so it equals the one that another pass made."""
+
+    key: object
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Dispatch) and self.key == other.key
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+
+def made(node: Located, place: ast.AST, **attributes: object) -> Located:
+    vars(node).update(attributes)
+    return ast.copy_location(node, place)
+
+
+def jumps_in(statements: Sequence[ast.stmt]) -> Iterator[ast.stmt]:
+    """Each `break`, `continue` and `return` that leaves the statements."""
+    for node in statements:
+        if isinstance(node, ast.If):
+            yield from jumps_in(node.body + node.orelse)
+        elif isinstance(node, ast.For | ast.While):
+            yield from (jump for jump in jumps_in(node.body) if isinstance(jump, ast.Return))
+            yield from jumps_in(node.orelse)
+        elif isinstance(node, ast.Return | ast.Continue | ast.Break):
+            yield node
+
+
+def has_jump(statements: Sequence[ast.stmt], kinds: type | tuple[type, ...] = ast.stmt) -> bool:
+    return any(isinstance(jump, kinds) for jump in jumps_in(statements))
+
+
+def paths_through(statements: Sequence[ast.stmt]) -> int:
+    """The number of paths that reach the end of the statements without a jump."""
+    for n, node in enumerate(statements):
+        if isinstance(node, ast.Return | ast.Continue | ast.Break | ast.Raise):
+            return 0
+        if isinstance(node, ast.If) and has_jump([node]):
+            sides = paths_through(node.body) + paths_through(node.orelse)
+            return sides * paths_through(statements[n + 1 :])
+    return 1

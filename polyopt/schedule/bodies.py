@@ -1,0 +1,171 @@
+"""The nests inside the bodies of statements, and which of them a step is meant for.
+
+Each affine part of a body is a nest of its own. A step picks one with `within`, or by naming its loops.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
+
+import islpy as isl
+
+from polyopt.errors import ScheduleError
+from polyopt.model.analysis.expansion import expand
+from polyopt.model.analysis.outlining import outlined
+from polyopt.model.analysis.reductions import with_reductions
+from polyopt.model.body import Controlled, affine_parts, run_of
+from polyopt.model.budgets.work import reading
+from polyopt.model.program import Program, Role
+from polyopt.model.statement import Statement, union_map
+from polyopt.model.tree import Loop
+from polyopt.schedule.arguments import Misuse
+from polyopt.schedule.names import listed, loop_names, matching_loops, qualified_name
+from polyopt.schedule.nest import Nest
+from polyopt.target import Target
+
+WITHIN = "within"
+# These give a statement other iterators or a smaller domain, and leave its references what they were.
+_KEEP_REFERENCES = ("partition", "reindex")
+
+Route = tuple[str, ...]  # the affine parts that lead to a nest, outermost first
+
+
+def nest_of(program: Program, strict_fp: bool, target: Target) -> Nest:
+    """The program as written, rewritten so that only true data flow limits its order."""
+    with reading(program.name, program.location, len(program.statements)):
+        working = with_reductions(outlined(program))
+    working = expand(working)
+    parts = (
+        (part for statement in working.statements for part in affine_parts(statement))
+        if program.has_control
+        else ()
+    )
+    inner = {part.name: nest_of(part.program, strict_fp, target) for part in parts}
+    return Nest(working, working.order, strict_fp, target, inner=inner)
+
+
+def nests(nest: Nest, route: Route = ()) -> Iterator[tuple[Route, Nest]]:
+    """The nest, and all those inside it."""
+    yield route, nest
+    for name, inner in nest.inner.items():
+        yield from nests(inner, (*route, name))
+
+
+def nest_at(nest: Nest, route: Route) -> Nest:
+    return nest_at(nest.inner[route[0]], route[1:]) if route else nest
+
+
+def with_nest(nest: Nest, route: Route, new: Nest) -> Nest:
+    if not route:
+        return new
+    return replace(nest, inner={**nest.inner, route[0]: with_nest(nest.inner[route[0]], route[1:], new)})
+
+
+def all_loop_names(nest: Nest) -> list[str]:
+    """For each loop of each nest, the shortest name that means it alone."""
+    names = [(loop, name) for _, each in nests(nest) for loop, name in loop_names(each).items()]
+    plain = [loop.name for loop, _ in names]
+    return [name if plain.count(loop.name) == 1 else qualified_name(loop) for loop, name in names]
+
+
+def route_of(nest: Nest, arguments: Iterable[object], within: object = None) -> Route:
+    """The nest that a step is for: the one with the first loop or statement that it names, or else array."""
+    if within is not None:
+        routes = {route[-1]: route for route, _ in nests(nest) if route}
+        if not isinstance(within, str) or within not in routes:
+            known = f"they are {listed(routes)}" if routes else "the program has none"
+            raise Misuse(f"no nest inside a loop that data decides is called {within!r}; {known}", routes)
+        return routes[within]
+    names = list(_names(arguments)) if nest.inner else []
+    for has in _has_loop_or_statement, _has_temporary:
+        for name in names:
+            found = [route for route, each in nests(nest) if has(each, name)]
+            if len(found) > 1 and found[0]:
+                choices = [f'within="{route[-1]}"' for route in found]
+                raise Misuse(f"the name {name!r} is ambiguous: say {' or '.join(choices)}", choices)
+            if found:
+                return found[0]
+    return ()
+
+
+def explain_misuse(nest: Nest, route: Route, arguments: Iterable[object]) -> None:
+    """Raises if a step has failed because it names a loop that is not in its nest, but is in the program."""
+    own = nest_at(nest, route)
+    for name in (name for name in _names(arguments) if not _has_loop_or_statement(own, name)):
+        if any(_has_loop_or_statement(each, name) for _, each in nests(nest)):
+            raise ScheduleError(
+                f"{name!r} is not in the same nest as the rest of this step: a loop or a bound that data "
+                "decides lies between them, and no step reaches across that"
+            )
+        for _, each in nests(nest):
+            runs = filter(None, map(run_of, each.program.statements))
+            headers = (
+                step.header for run in runs for step in run.body.walk() if isinstance(step, Controlled)
+            )
+            if any(
+                header.control and header.control.repeats and header.control.variable == name
+                for header in headers
+            ):
+                raise ScheduleError(
+                    f"loop {name} may be left early, so its iterations must run one by one, in order; "
+                    "the loops round it and inside it can be scheduled"
+                )
+    if nest.inner and not route and not own.loops:
+        raise Misuse(
+            f"this step names no loop of the program; the loops are {', '.join(all_loop_names(nest))}",
+            all_loop_names(nest),
+        )
+
+
+def check_bodies(step: str, new: Nest, old: Nest, is_inner: bool) -> None:
+    """A step may move a statement that has a body, but not see into it. Inside, it must write no more."""
+    if new.program is old.program:
+        return
+    if step not in _KEEP_REFERENCES:
+        before, after = _with_bodies(old), _with_bodies(new)
+        for name in (name for name in {**before, **after} if not _is_same(before.get(name), after.get(name))):
+            raise ScheduleError(
+                f"{step}: this would change what {name} reads or writes, and data decides how {name} runs; "
+                "apply the step to the loops inside it instead"
+            )
+    if is_inner and not _shared_writes(new.program).is_subset(_shared_writes(old.program)):
+        raise ScheduleError(f"{step}: this would write elements that the loops round this nest may be using")
+
+
+def _with_bodies(nest: Nest) -> dict[str, Statement]:
+    return {statement.name: statement for statement in nest.program.statements if run_of(statement)}
+
+
+def _is_same(one: Statement | None, other: Statement | None) -> bool:
+    if one is None or other is None or one is other:
+        return one is other
+    return one.expressions == other.expressions and bool(one.domain.is_equal(other.domain))
+
+
+def _shared_writes(program: Program) -> isl.UnionSet:
+    accesses = (
+        access for statement in program.statements for access in statement.accesses if access.is_write
+    )
+    shared = (each.relation for each in accesses if program.arrays[each.array].role is not Role.TEMPORARY)
+    return union_map(shared).range().intersect_params(program.context)
+
+
+def _names(arguments: Iterable[object]) -> Iterator[str | Loop]:
+    for each in arguments:
+        if isinstance(each, Mapping | list | tuple):
+            yield from _names(each)
+        elif isinstance(each, str | Loop):
+            yield each
+
+
+def _has_loop_or_statement(nest: Nest, name: str | Loop) -> bool:
+    with suppress(Misuse):
+        return bool(matching_loops(nest, name))
+    return any(name == each.name or name in each.aliases for each in nest.program.statements)
+
+
+def _has_temporary(nest: Nest, name: str | Loop) -> bool:
+    array = nest.program.arrays.get(name) if isinstance(name, str) else None
+    return array is not None and array.role is Role.TEMPORARY
