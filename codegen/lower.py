@@ -34,8 +34,10 @@ from polyopt.codegen.passes.narrowing import narrow_integers
 from polyopt.codegen.passes.prefetch import insert_prefetches, prefetch_next_rows, prefetch_streams
 from polyopt.codegen.passes.recurrences import carry_recurrences
 from polyopt.codegen.passes.scales import guard_scales
+from polyopt.codegen.passes.searches import skip_in_searches
 from polyopt.codegen.passes.steady_state import separate_steady_state
 from polyopt.codegen.passes.stencil_rows import LINE_BYTES, align_rows, shift_neighbours
+from polyopt.codegen.passes.subscript_ranges import hoist_subscript_tests
 from polyopt.codegen.passes.subscripts import group_subscripts
 from polyopt.codegen.passes.threads import prepare_threads
 from polyopt.codegen.passes.transposes import transpose_in_registers
@@ -82,6 +84,7 @@ def passes(function: Function, backend: Backend) -> list[FunctionPass | BlockPas
         BlockPass(guard_scales),
         FunctionPass(prepare_threads, removes=(PARALLEL_REDUCTION,)),
         FunctionPass(call_intrinsics),
+        FunctionPass(hoist_subscript_tests, when=has_vectors),
         BlockPass(insert_prefetches, when=backend.has_prefetch),
         FunctionPass(accurate_sums),
         FunctionPass(split_complex),
@@ -95,6 +98,7 @@ def passes(function: Function, backend: Backend) -> list[FunctionPass | BlockPas
         FunctionPass(align_rows, when=fills_lines),
         FunctionPass(prefetch_streams, when=fills_lines),
         FunctionPass(vectorize, when=has_vectors, removes=(LoopKind.VECTOR,)),
+        FunctionPass(skip_in_searches, when=has_vectors),
         BlockPass(blend_selects, when=has_vectors),
         BlockPass(collapse_bit_recurrences, when=keeps_elements),
         FunctionPass(promote_accumulators, when=keeps_elements),

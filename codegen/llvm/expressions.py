@@ -295,6 +295,10 @@ class Evaluator:
             for atom, coefficient in form.terms.items():
                 if atom.lanes > 1 and isinstance(atom, ir.Lanes):
                     step += stride * coefficient
+                elif atom.lanes > 1 and (scaled := _scaled_ramp(atom)):
+                    ramp, factor = scaled[0], scaled[1] * stride * coefficient
+                    pointer = code.offset(pointer, self.value(ramp.first * factor), kind)
+                    step += factor * ramp.step
                 elif atom.lanes > 1:
                     scattered.append(self.value(atom * (stride * coefficient)))
         pointer = code.offset(pointer, displacement, kind)
@@ -431,6 +435,15 @@ def _ramp(expr: Expr) -> _Ramp | None:
     rest = form.without(lanes)
     if _is_modest(form) and all(atom.lanes == 1 for atom in rest.terms):
         return _Ramp(rest.expr(), form.terms.get(lanes, 0))
+    return None
+
+
+def _scaled_ramp(expr: Expr) -> tuple[_Ramp, Expr] | None:
+    """`expr` as a ramp times a scalar."""
+    if isinstance(expr, Op) and expr.name == "mul":
+        factor, vector = sorted(expr.args, key=lambda arg: arg.lanes)
+        if factor.lanes == 1 and (ramp := _ramp(vector)):
+            return ramp, factor
     return None
 
 
