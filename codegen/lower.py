@@ -29,6 +29,7 @@ from polyopt.codegen.passes.guards import hoist_guards
 from polyopt.codegen.passes.integer_divisions import divide_integers_as_floats
 from polyopt.codegen.passes.intrinsics import call_intrinsics
 from polyopt.codegen.passes.lane_forwarding import forward_between_lanes
+from polyopt.codegen.passes.lookup_tables import make_lookup_tables
 from polyopt.codegen.passes.muladds import fuse_products
 from polyopt.codegen.passes.narrowing import narrow_integers
 from polyopt.codegen.passes.prefetch import insert_prefetches, prefetch_next_rows, prefetch_streams
@@ -82,6 +83,7 @@ def passes(function: Function, backend: Backend) -> list[FunctionPass | BlockPas
     return [
         BlockPass(hoist_guards, when=not function.may_overlap),
         BlockPass(guard_scales),
+        FunctionPass(make_lookup_tables, when=has_vectors),
         FunctionPass(prepare_threads, removes=(PARALLEL_REDUCTION,)),
         FunctionPass(call_intrinsics),
         FunctionPass(hoist_subscript_tests, when=has_vectors),
