@@ -61,11 +61,11 @@ def short_nest(plan: Plan, loop: Loop) -> ShortNest | None:
         extents[inner] = plan.extent(inner) or FAR
         if extents[inner] > LONGEST or inner.kind is not LoopKind.SERIAL:
             return None
-    if (plan.extent(loop) or FAR) <= LONGEST:
-        return None
     if not all(loop in iterators(plan, name) for name in loop.statements):
         return None
     nest = ShortNest(plan, loop, extents)
+    if nest.is_in_short_loop and not (nest.rolled() and plan.depth(loop) and nest.within().vectors):
+        return None
     is_interleaved = any(1 < nest.step(each, e, loop) < FAR for each, e in nest.elements)
     if not is_interleaved and carries(plan, loop) is not Carries.DEPENDENCE:
         return None
@@ -86,6 +86,11 @@ class ShortNest:
     @cached_property
     def statements(self) -> list[Statement]:
         return self.plan.statements(self.loop)
+
+    @property
+    def is_in_short_loop(self) -> bool:
+        """Many short loops round a large body do as a long one, but have no iterations to fill vectors."""
+        return (self.plan.extent(self.loop) or FAR) <= LONGEST
 
     @cached_property
     def lanes(self) -> int:
@@ -186,7 +191,7 @@ class ShortNest:
             is_fixed = not self.step(statement, element, self.loop) and element not in statement.targets
             if step > 1 and not is_fixed:
                 pieces = SHUFFLE * extent
-            if vector and any(isinstance(index, Checked) for index in element.indices):
+            if step and any(isinstance(index, Checked) for index in element.indices):
                 pieces = 2 * SHUFFLE * extent
             total += (
                 self.copies(statement, element, but) * pieces * (STORE if element in statement.targets else 1)

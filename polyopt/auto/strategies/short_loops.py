@@ -43,7 +43,7 @@ def unroll_short_nest(plan: Plan, site: Site) -> Outcome | None:
     unrolled = nest.extents.keys() - nest.rolled(within.vectors)
     if any(nest.copies(each, but=unrolled) > MOST_ROLLED for each in nest.statements):
         return None
-    is_free = carries(plan, loop) is not Carries.DEPENDENCE
+    is_free = not nest.is_in_short_loop and carries(plan, loop) is not Carries.DEPENDENCE
     shares = is_free and wants_chunks(plan, loop, site.threads)
     if is_free and plan.all_or_nothing(_as_one_run, plan, nest, shares):
         return Outcome()

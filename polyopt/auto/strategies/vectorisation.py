@@ -5,6 +5,7 @@ from __future__ import annotations
 from math import lcm, prod
 
 from polyopt.auto.analysis.dependence_graph import Carries, carries, recurrent
+from polyopt.auto.analysis.short_nests import short_nest
 from polyopt.auto.analysis.strides import (
     FAR,
     cost,
@@ -85,6 +86,9 @@ def outer_loop(plan: Plan, site: Site) -> Outcome | None:
         )
     if across >= CLEAR_GAIN * within or is_short(plan, loop):
         return None
+    nests = (short_nest(plan, inner) for inner, _ in tree.loops(loop.body))
+    if max(_strides(plan, loop), default=0) > 4 and any(nest and nest.within().vectors for nest in nests):
+        return None  # vectors along the rows of small matrices need no gathers
     register = lanes(plan, plan.statements(loop))
     # Down columns, whole cache lines at a time. Along rows every lane is a stream, and few can be followed.
     is_strided = FAR in _strides(plan, loop)
