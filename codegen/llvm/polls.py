@@ -29,8 +29,9 @@ _LONG_ITERATION = 2**10  # operations, beside which a test of the fuel is nothin
 
 Bounds = tuple[Value, Value | None, int]  # start, stop and step
 
-# The call saves no registers, and touches no memory that LLVM would keep in them.
-POLL_HEADER = "preserve_allcc i32 @{symbol}(ptr %earliest, i64 %begin) cold noinline nounwind"
+# The caller saves only vector registers, whose upper halves LLVM clears even under `preserve_allcc`.
+# A poll touches no memory that LLVM would keep in registers.
+POLL_HEADER = "preserve_mostcc i32 @{symbol}(ptr %earliest, i64 %begin) cold noinline nounwind"
 _EFFECTS = "willreturn memory(inaccessiblemem: readwrite)"
 # The start of a poll, which goes on at `%going`.
 CANCELLATION = f"""
@@ -50,7 +51,7 @@ def call_poll(code: Builder, symbol: str, earliest: str, begin: Value) -> Value:
     header = f"{POLL_HEADER.format(symbol=symbol)} {_EFFECTS}"
     own = f"define internal {header} {{{CANCELLATION}\n  ret i32 0\n}}"
     code.definitions[symbol] = f"declare {header}" if symbol == POLL_SYMBOL else own
-    return Value(code.let(f"call preserve_allcc i32 @{symbol}(ptr {earliest}, {begin})"), DType.INT32)
+    return Value(code.let(f"call preserve_mostcc i32 @{symbol}(ptr {earliest}, {begin})"), DType.INT32)
 
 
 class Meter:
