@@ -23,6 +23,7 @@ from polyopt.model.analysis.conditions import (
     InRange,
     OutputShape,
     SizeCondition,
+    derived_if_dense,
     merged,
 )
 from polyopt.model.dtypes import INDEX
@@ -149,7 +150,7 @@ def _body(function: ir.Function, printer: ExpressionPrinter, failures: list[Expr
     if has_status:
         lines += ["", f"{done}:", *(line for buffer in writer.buffers for line in buffer.release(printer))]
     lines.append(f"return {status if has_status else 0};")
-    derived = {name: printer.value(value) for name, value in function.program.derived.items()}
+    derived = {name: printer.value(value) for name, value in derived_if_dense(function.program).items()}
     return [*used_constants({ir.THREADS.name: "po_threads()", **derived}, printer, lines), *lines]
 
 

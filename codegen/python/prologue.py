@@ -10,7 +10,7 @@ import numpy as np
 from polyopt.codegen.python.conventions import own_parameters, unpacking
 from polyopt.codegen.python.expressions import Printer, holds_numpy_scalar
 from polyopt.codegen.python.names import Names
-from polyopt.model.analysis.conditions import Conditions, dimension
+from polyopt.model.analysis.conditions import Conditions, byte_stride, dimension
 from polyopt.model.dtypes import DType
 from polyopt.model.expr import TRUE, Expr, Var, const, substitute
 from polyopt.model.program import Array, Program, Role
@@ -62,10 +62,15 @@ def _sizes(program: Program, names: Names, printer: Printer) -> list[str]:
     conditions = Conditions.of(program)
     solution = conditions.solve({parameter.name for parameter in program.parameters})
     axes = {dimension(a.name, axis).name: (a, axis) for a in conditions.arguments for axis in range(a.rank)}
+    strides: dict[Expr, tuple[Array, int]] = {byte_stride(*place): place for place in axes.values()}
     lines = []
     while solution:
         size, value = solution.popitem()
         if not names.is_used(size):
+            continue
+        if value in strides:
+            array, axis = strides[value]
+            lines.append(f"{names.user(size)} = {names.user(array.name)}.strides[{axis}]")
             continue
         read = axes.keys() & value.variables
         if not read:

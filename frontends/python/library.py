@@ -19,10 +19,14 @@ from polyopt.frontends.python.functions import (
     arrays,
     complex_numbers,
     elementwise,
+    grids,
     iteration,
+    positions,
     products,
     reductions,
     selections,
+    subscripts,
+    views,
 )
 from polyopt.frontends.python.kernels import registry
 from polyopt.frontends.python.source.numba_names import HELPERS
@@ -45,6 +49,10 @@ _FUNCTIONS: dict[object, Handler] = {
     **reductions.FUNCTIONS,
     **products.FUNCTIONS,
     **arrays.FUNCTIONS,
+    **views.FUNCTIONS,
+    **positions.FUNCTIONS,
+    **grids.FUNCTIONS,
+    **subscripts.FUNCTIONS,
     **registry.INTRINSICS,
     **{function: handler for function, handler in _KERNELS.items() if not isinstance(function, str)},
     slice: lambda out, first, /, *rest: slice(first, *rest[:2]),
@@ -56,7 +64,7 @@ _METHODS: dict[str, Handler] = arrays.METHODS | {
     and getattr(np, name, None) is function
     and name not in (*arrays.METHODS, "shape", "size", "ndim", *complex_numbers.PARTS)
 }
-_METHODS |= complex_numbers.METHODS
+_METHODS |= complex_numbers.METHODS | views.METHODS
 _METHODS |= {name: handler for name, handler in _KERNELS.items() if isinstance(name, str)}
 _TYPE_QUERIES = (np.dtype, np.finfo, np.iinfo, np.result_type, np.issubdtype)
 
@@ -98,6 +106,8 @@ def attribute(out: Emitter, owner: Value, name: str) -> Value:
             return owner.rank
         case "dtype":
             return owner.dtype.numpy
+        case "flat":
+            return views.flat(out, owner)
         case "T":
             return _FUNCTIONS[np.transpose](out, owner)
         case "mT":

@@ -23,6 +23,7 @@ from polyopt.codegen.lower import machine_ir
 from polyopt.codegen.passes.complex_parts import with_real_parameters
 from polyopt.codegen.python import expression_text
 from polyopt.errors import Error
+from polyopt.model.analysis.conditions import byte_stride, dense_byte_stride
 from polyopt.model.budgets.work import deep_recursion
 from polyopt.model.dtypes import INDEX
 from polyopt.model.expr import Expr, Var, const, substitute
@@ -121,6 +122,10 @@ class _Entry(Checks):
         given = {name: value for name, value in self._parameters.items() if name in contract.frame.sizes}
         for name, value in given.items():
             self.define(Var(name), value)
+        for array in (array for array in contract.conditions.arguments if all(map(self.knows, array.shape))):
+            for axis in range(array.rank):
+                row_major = dense_byte_stride(replace(array, unit_axis=-1), axis)
+                self.define(byte_stride(array, axis), self.value(row_major))
         for name, expr in contract.conditions.solve(given).items():
             self.define(Var(name), self.value(expr))
         views = {array.name: self._view(array) for array in contract.arrays.values() if is_pointer(array)}

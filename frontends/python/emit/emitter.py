@@ -15,8 +15,19 @@ from polyopt.frontends.builder import Builder
 from polyopt.frontends.numpy.promotion import Kinds
 from polyopt.frontends.python.emit.cells import Cell
 from polyopt.frontends.python.emit.facts import Facts
+from polyopt.frontends.python.emit.orders import Orders
 from polyopt.frontends.python.emit.parts import whole_elements
-from polyopt.frontends.python.values.tensors import Accuracy, Origin, Site, Tensor, is_cheap, typed, whole
+from polyopt.frontends.python.values.digits import unflattened, without_digits
+from polyopt.frontends.python.values.tensors import (
+    Accuracy,
+    Origin,
+    Site,
+    Tensor,
+    axis,
+    is_cheap,
+    typed,
+    whole,
+)
 from polyopt.model.dtypes import INDEX, DType
 from polyopt.model.expr import (
     FALSE,
@@ -87,6 +98,8 @@ class Emitter:
         self.loops: list[OpenLoop] = []
         self.accesses: list[Access] = []
         self.assumed_no_overlap = False
+        self.shapes: dict[str, tuple[Expr, ...]] = {}  # of the temporaries, as NumPy would make them
+        self.orders = Orders(builder.arrays)
         self._last_write: dict[str, int] = {}
         self._number: str | None = None
         self._in_use: dict[Origin, None] = {}  # by the current statement
@@ -167,7 +180,10 @@ class Emitter:
 
     def resolved(self, expr: Expr) -> Expr:
         """The expression with each subscript affine or checked, and without selects that are decided here."""
-        return rewrite(expr, self._resolve)
+        return rewrite(without_digits(expr, self.are_equal), self._resolve)
+
+    def are_equal(self, one: Expr, other: Expr) -> bool:
+        return one == other or self.builder.holds(op("eq", one, other))
 
     def _resolve(self, node: Expr) -> Expr:
         if isinstance(node, Load):
@@ -189,17 +205,27 @@ class Emitter:
         return node.otherwise if loads(node) and self.builder.holds(negation(node.condition)) else node
 
     @contextmanager
-    def nest(self, shape: Sequence[Expr], starts: Sequence[Expr] = ()) -> Iterator[tuple[Expr, ...]]:
-        """Loops over the positions in a shape. Each loop's variable begins at its entry in `starts`."""
+    def nest(
+        self, shape: Sequence[Expr], starts: Sequence[Expr] = (), over: Sequence[Expr] = (), first: int = 0
+    ) -> Iterator[tuple[Expr, ...]]:
+        """Loops over the positions in a shape. Each loop's variable begins at its entry in `starts`.
+
+        An axis gets several if the elements that they run `over` flatten it. Theirs count from `first`.
+        """
         with ExitStack() as stack:
-            positions: list[Expr] = []
-            for extent, start in zip(shape, starts or [ZERO] * len(shape), strict=True):
+
+            def loop(extent: Expr, start: Expr = ZERO) -> Expr:
                 if extent == const(1):
-                    positions.append(ZERO)
-                    continue
-                loop = self.builder.loop(self.loop_name(), start, start + extent, 1, self.location)
-                positions.append(stack.enter_context(loop) - start)
-            yield tuple(positions)
+                    return ZERO
+                opened = self.builder.loop(self.loop_name(), start, start + extent, 1, self.location)
+                return stack.enter_context(opened) - start
+
+            yield tuple(
+                unflattened(axis(n), extent, over, loop, self.are_equal) or loop(extent, start)
+                for n, (extent, start) in enumerate(
+                    zip(shape, starts or [ZERO] * len(shape), strict=True), first
+                )
+            )
 
     def loop_name(self, avoiding: Iterable[str] = ()) -> str:
         taken = {*self.builder.region.iterators, *self.builder.arrays, *self.builder.sizes, *avoiding}
@@ -209,6 +235,7 @@ class Emitter:
         """A new temporary. Where its shape varies with a loop, it has room for the largest."""
         is_users &= not self.in_library
         array = self.builder.temporary(name, dtype, [self._largest(extent) for extent in shape], is_users)
+        self.shapes[array.name] = tuple(shape)
         return replace(whole(array), shape=tuple(shape))
 
     def cell(self, key: Site, name: str, kinds: Kinds, accuracy: Accuracy, is_users: bool = True) -> Cell:
@@ -235,7 +262,8 @@ class Emitter:
     def to_temporary(self, value: Tensor, name: str, is_users: bool = False) -> Tensor:
         """The value computed now, into a new temporary."""
         copy = self.allocate(name, value.dtype, value.shape, is_users)
-        with self.nest(value.shape) as position:
+        self.orders.note(copy, value)
+        with self.nest(value.shape, over=[value.expr]) as position:
             self.emit([copy.at(position)], [value.at(position)], "" if is_users else "stage")
         return copy if value.shape else Tensor(copy.expr, value.kinds)
 

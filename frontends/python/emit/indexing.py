@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 
 from polyopt.errors import SourceError
 from polyopt.frontends.python.emit.emitter import Emitter
 from polyopt.frontends.python.emit.integers import as_index, widened
 from polyopt.frontends.python.emit.shapes import broadcast
+from polyopt.frontends.python.values.digits import Digit, Packed
 from polyopt.frontends.python.values.tensors import (
     FixedList,
     Tensor,
@@ -19,7 +21,7 @@ from polyopt.frontends.python.values.tensors import (
     tensor,
 )
 from polyopt.frontends.python.values.unions import one_of_many
-from polyopt.model.dtypes import BOOL, DType
+from polyopt.model.dtypes import BOOL, INDEX, DType
 from polyopt.model.expr import (
     ONE,
     ZERO,
@@ -28,6 +30,7 @@ from polyopt.model.expr import (
     Expr,
     Load,
     Op,
+    Select,
     Var,
     all_of,
     const,
@@ -35,16 +38,23 @@ from polyopt.model.expr import (
     op,
     rewrite,
     select,
+    walk,
 )
 from polyopt.model.linear import linear, simplify
+
+_MOST_AFFINE_NODES = 32
+
+
+class Flat(Tensor):
+    """`array.flat`. A slice of it can be assigned to, but reading one gives a copy."""
 
 
 def subscripted(out: Emitter, base: Tensor, key: Value) -> Tensor:
     """`base[key]`. It is a view if `base` is one, even for a single element, unless the key has an array."""
     if not base.is_array:
         raise SourceError("a scalar cannot be subscripted")
-    items = _expanded_key(key, base.rank)
-    arrays = [n for n, item in enumerate(items) if _is_index_array(item)]
+    items = expanded_key(key, base.rank)
+    arrays = [n for n, item in enumerate(items) if is_index_array(item)]
     gathered = dict(zip(arrays, broadcast(out, [items[n] for n in arrays]), strict=True)) if arrays else {}
     gather_at = _gather_position(key, items) if arrays else 0
     gather_shape = gathered[arrays[0]].shape if arrays else ()
@@ -61,7 +71,9 @@ def subscripted(out: Emitter, base: Tensor, key: Value) -> Tensor:
             shape.append(length)
         elif n in gathered:
             index = gathered[n].at([axis(gather_at + m) for m in range(len(gather_shape))])
-            indices.append(_checked(out, base, len(indices), widened(out, index)))
+            index = widened(out, index)
+            is_inside = _stays_inside(out, gathered[n], base.shape[len(indices)])
+            indices.append(index if is_inside else _checked(out, base, len(indices), index))
         else:
             indices.append(_position(out, base, len(indices), as_index(out, item, "a subscript"), is_element))
     shape[gather_at:gather_at] = gather_shape
@@ -69,11 +81,21 @@ def subscripted(out: Emitter, base: Tensor, key: Value) -> Tensor:
     return result.read() if arrays else result
 
 
-def _is_index_array(item: Value) -> bool:
+def _stays_inside(out: Emitter, indices: Tensor, extent: Expr) -> bool:
+    """Whether they are affine, as those from `np.arange` are, and need no test."""
+    if indices.dtype is not INDEX or indices.reads or indices.expr.size > _MOST_AFFINE_NODES:
+        return False
+    with out.nest(indices.shape) as position:
+        index = simplify(indices.at(position))
+        is_plain = not any(isinstance(node, Select) for node in walk(index)) and out.builder.is_affine(index)
+        return is_plain and out.try_assume(all_of(op("ge", index, ZERO), op("lt", index, extent)))
+
+
+def is_index_array(item: Value) -> bool:
     if not isinstance(item, tuple) and not (isinstance(item, Tensor) and item.shape):
         return False
     if tensor(item).dtype is BOOL:
-        raise SourceError("the shape of a selection by a mask depends on data: use np.where")
+        raise SourceError("a mask cannot be combined with these subscripts: use np.nonzero(mask)")
     if not tensor(item).dtype.is_integer:
         raise SourceError("an array that is used as a subscript must hold integers")
     return True
@@ -87,18 +109,18 @@ def _gather_position(key: Value, items: list[Value]) -> int:
             n for n, item in enumerate(among) if not (item is None or item is ... or isinstance(item, slice))
         ]
 
-    written = integers(_parts(key))
+    written = integers(key_parts(key))
     return integers(items)[0] if written[-1] - written[0] < len(written) else 0
 
 
-def _parts(key: Value) -> tuple[Value, ...]:
+def key_parts(key: Value) -> tuple[Value, ...]:
     """A list is one array of subscripts, where a tuple has a subscript for each axis."""
     return key if isinstance(key, tuple) and not isinstance(key, FixedList) else (key,)
 
 
-def _expanded_key(key: Value, rank: int) -> list[Value]:
+def expanded_key(key: Value, rank: int) -> list[Value]:
     """The key with one item for each axis, besides any `None`."""
-    items = [item.read() if isinstance(item, Tensor) else item for item in _parts(key)]
+    items = [item.read() if isinstance(item, Tensor) else item for item in key_parts(key)]
     given = sum(item is not None and item is not ... for item in items)
     if given > rank:
         raise SourceError(f"too many subscripts: {given} for an array of {rank} dimension{'s' * (rank != 1)}")
@@ -245,8 +267,18 @@ def element(out: Emitter, base: Value, key: Value) -> Value:
     if isinstance(base, tuple):
         return _tuple_item(out, base, key)
     result = subscripted(out, tensor(base), key)
-    has_ellipsis = any(item is ... for item in _parts(key))
-    return result if result.shape or has_ellipsis else result.read()
+    has_ellipsis = any(item is ... for item in key_parts(key))
+    if not result.shape and not has_ellipsis:
+        return replace(result.read(), expr=out.resolved(result.expr)) if _is_nested(result) else result.read()
+    return result.read() if isinstance(base, Flat) else result
+
+
+def _is_nested(value: Tensor) -> bool:
+    """Whether a subscript has a part that is not affine, and is not yet checked as a whole."""
+    indices = (
+        index for load in loads(value.expr) for index in load.indices if not isinstance(index, Checked)
+    )
+    return any(isinstance(node, Checked | Digit | Packed) for node in walk(*indices))
 
 
 def _tuple_item(out: Emitter, items: tuple[Value, ...], key: Value) -> Value:

@@ -9,6 +9,7 @@ from polyopt.errors import SourceError
 from polyopt.frontends.numpy.axes import normalised_axes
 from polyopt.frontends.python.emit.emitter import Emitter
 from polyopt.frontends.python.emit.integers import as_index
+from polyopt.frontends.python.values.digits import is_regrouped
 from polyopt.frontends.python.values.tensors import Tensor, Value, axis, is_slow, known_integer, tensor
 from polyopt.model.expr import ONE, ZERO, Const, Expr, Var, any_of, op, select
 from polyopt.model.linear import constant_value, simplify
@@ -24,10 +25,6 @@ def _mismatch(reason: str, one: Expr, other: Expr) -> str:
     return f"{reason}: extents {names[0]} and {names[1]}" if len(names) == 2 else reason
 
 
-def _are_equal(out: Emitter, one: Expr, other: Expr) -> bool:
-    return one == other or out.builder.holds(op("eq", one, other))
-
-
 def same_extent(out: Emitter, one: Expr, other: Expr, reason: str) -> Expr:
     out.require(op("eq", one, other), _mismatch(reason, one, other))
     return other if isinstance(other, Const) else one
@@ -35,7 +32,7 @@ def same_extent(out: Emitter, one: Expr, other: Expr, reason: str) -> Expr:
 
 def _assumes_equal(out: Emitter, one: Expr, other: Expr) -> bool:
     """An optimistic pass assumes that two extents are equal, unless they differ by a constant."""
-    if _are_equal(out, one, other):
+    if out.are_equal(one, other):
         return True
     if out.general or constant_value(one - other) is not None:
         return False
@@ -86,10 +83,15 @@ def broadcast_to(out: Emitter, value: Tensor, shape: Sequence[Expr]) -> Tensor:
 
 
 def _stretched(out: Emitter, value: Tensor, shape: Sequence[Expr], checks: bool) -> Tensor:
-    skipped = len(shape) - value.rank
-    padded = (ONE,) * skipped + value.shape
+    padded = (ONE,) * (len(shape) - value.rank) + value.shape
     if any(own == ONE != wanted for own, wanted in zip(padded, shape, strict=True)):
         value = reused(out, value)
+    return spread(out, value, shape, checks).read()
+
+
+def spread(out: Emitter, value: Tensor, shape: Sequence[Expr], checks: bool) -> Tensor:
+    """A view of the value with each axis of one element repeated. It `checks` that the other axes fit."""
+    skipped = len(shape) - value.rank
     indices: list[Expr] = []
     for n, (own, wanted) in enumerate(zip(value.shape, shape[skipped:], strict=True), skipped):
         if own == ONE or _assumes_equal(out, own, wanted):
@@ -102,17 +104,28 @@ def _stretched(out: Emitter, value: Tensor, shape: Sequence[Expr], checks: bool)
             indices.append(axis(n) * out.builder.opaque(select(op("eq", own, ONE), ZERO, ONE)))
         else:
             indices.append(op("min", axis(n), own - 1))
-    return value.viewed(indices, shape).read()
+    return value.viewed(indices, shape)
 
 
 def reused(out: Emitter, value: Tensor) -> Tensor:
     """Materialise a costly array whose elements are about to be read many times."""
+    if value.rank > 1 and is_regrouped(value.expr):  # a copy has affine subscripts, as packing needs
+        return _copied_once(out, value)
     if not (value.shape and is_slow(value.expr)):
         return value
     if value.origin is None:
         return out.to_temporary(value, "shared")
     out.materialise(value.origin)
     return value
+
+
+def _copied_once(out: Emitter, value: Tensor) -> Tensor:
+    proper = [n for n, extent in enumerate(value.shape) if extent != ONE]
+    if len(proper) < 2:
+        return value
+    indices = [axis(proper.index(n)) if n in proper else ZERO for n in range(value.rank)]
+    copy = out.to_temporary(value.viewed(indices, [value.shape[n] for n in proper]), "shared")
+    return copy.viewed([axis(n) for n in proper], value.shape)
 
 
 def shape_from(out: Emitter, spec: Value) -> tuple[Expr, ...]:

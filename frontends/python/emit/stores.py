@@ -11,6 +11,7 @@ from polyopt.frontends.blocks import Region
 from polyopt.frontends.python.emit.emitter import Emitter
 from polyopt.frontends.python.emit.selections import compacted
 from polyopt.frontends.python.emit.shapes import broadcast_to
+from polyopt.frontends.python.values.digits import is_regrouped
 from polyopt.frontends.python.values.python_numbers import stored
 from polyopt.frontends.python.values.tensors import Tensor, Value, addressing, axis, memory, tensor, typed
 from polyopt.model.dtypes import DType
@@ -25,6 +26,7 @@ from polyopt.model.expr import (
     all_of,
     fill,
     loads,
+    may_fault,
     op,
     replace_nodes,
     rewrite,
@@ -54,6 +56,7 @@ def computed(out: Emitter, value: Value, users_name: str = "") -> Value:
     if not isinstance(value, Pending):
         return compacted(out, value, users_name)
     result = out.allocate(users_name or value.name, value.dtype, value.shape, bool(users_name))
+    out.orders.note(result)
     value.write(result, "")
     return result if result.shape else result.read()
 
@@ -62,7 +65,7 @@ def writes_directly(out: Emitter, target: Tensor, value: Value, update: str = ""
     """Compute a pending value straight into its target, if that gives the same result."""
     if not isinstance(value, Pending) or (update and not value.is_sum):
         return False
-    if (value.dtype, len(value.shape)) != (target.dtype, target.rank):
+    if (value.dtype, len(value.shape)) != (target.dtype, target.rank) or is_regrouped(target.expr):
         return False
     if out.may_overlap([*value.reads, *addressing(target)], _written(target)):
         return False
@@ -76,21 +79,22 @@ def writes_directly(out: Emitter, target: Tensor, value: Value, update: str = ""
     return True
 
 
-def store(out: Emitter, target: Tensor, value: Value) -> None:
-    """`target[...] = value`."""
-    if writes_directly(out, target, value):
+def store(out: Emitter, target: Tensor, value: Value, may_repeat: bool = False) -> None:
+    """`target[...] = value`. The target `may_repeat` an element if it has arrays of subscripts."""
+    if not may_repeat and writes_directly(out, target, value):
         return
     if target.shape and isinstance(choice := target.expr, Select):
         source = tensor(computed(out, value))
         for holds in out.cases(choice.condition):
-            store(out, *(_on_one_side(each, choice.condition, holds) for each in (target, source)))
+            side, items = (_on_one_side(each, choice.condition, holds) for each in (target, source))
+            store(out, side, items, may_repeat)
         return
     if target.shape and out.may_overlap(addressing(target), _written(target)):
         target = out.with_fixed_subscripts(target)
     source = tensor(items_as(target.dtype, computed(out, value)))
     source = broadcast_to(out, typed(stored(source, target.dtype), source.shape), target.shape)
-    source = _safe_to_read(out, source, target)
-    with out.nest(target.shape, _starts(target)) as position:
+    source = safe_to_read(out, source, target, may_repeat)
+    with out.nest(target.shape, _starts(target), [target.expr, source.expr]) as position:
         out.emit([target.at(position)], [source.at(position)])
 
 
@@ -131,21 +135,24 @@ def _slots(expr: Expr) -> list[int]:
     return sorted(node.position for node in walk(expr) if isinstance(node, Slot))
 
 
-def _safe_to_read(out: Emitter, source: Tensor, target: Tensor) -> Tensor:
+def safe_to_read(out: Emitter, source: Tensor, target: Tensor, may_repeat: bool = False) -> Tensor:
     """The source, with whatever the loops would overwrite too early copied beforehand."""
     if not target.shape:
         return source
     clobbered = [
         read
         for read in loads(source.expr)
-        if any(_is_clobbered(out, read, write, target.shape) for write in memory(target.expr))
+        if any(
+            (may_repeat or read != write) and _is_clobbered(out, read, write, target.shape)
+            for write in memory(target.expr)
+        )
     ]
     if not clobbered:
         return source
     is_conditional = any(
         isinstance(node, Select) and not _slots(node.condition) for node in walk(source.expr)
     )
-    if is_conditional or any(len(_slots(read)) == target.rank for read in clobbered):
+    if is_conditional or any(len(_slots(read)) == target.rank or may_fault(read) for read in clobbered):
         return out.to_temporary(source, "staged")
     copies = {read: _copy_of(out, read, target.shape) for read in clobbered}
     return replace(source, expr=replace_nodes(source.expr, copies))
@@ -161,7 +168,7 @@ def _copy_of(out: Emitter, read: Load, shape: Sequence[Expr]) -> Expr:
 
 def _is_clobbered(out: Emitter, read: Load, write: Load, shape: Sequence[Expr]) -> bool:
     """Whether the loops over `shape` may write an element, and read it at a later position."""
-    if read == write or not out.may_share(read.array, write.array):
+    if not out.may_share(read.array, write.array):
         return False
     if read.array != write.array:
         return True

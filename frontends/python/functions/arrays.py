@@ -11,7 +11,6 @@ import numpy as np
 from polyopt.errors import SourceError
 from polyopt.frontends.numpy.promotion import element_type
 from polyopt.frontends.python.emit.emitter import Emitter
-from polyopt.frontends.python.emit.indexing import subscripted
 from polyopt.frontends.python.emit.integers import as_index, require_fit
 from polyopt.frontends.python.emit.shapes import (
     axis_number,
@@ -24,7 +23,6 @@ from polyopt.frontends.python.emit.shapes import (
 )
 from polyopt.frontends.python.emit.stores import Pending, store
 from polyopt.frontends.python.functions.elementwise import as_type
-from polyopt.frontends.python.functions.iteration import range_of
 from polyopt.frontends.python.values.arithmetic import common_type
 from polyopt.frontends.python.values.python_numbers import wrapped
 from polyopt.frontends.python.values.tensors import (
@@ -39,8 +37,8 @@ from polyopt.frontends.python.values.tensors import (
     tensor,
     typed,
 )
-from polyopt.model.dtypes import INDEX, DType
-from polyopt.model.expr import ONE, ZERO, Expr, all_of, cast, const, op, select
+from polyopt.model.dtypes import DType
+from polyopt.model.expr import ONE, ZERO, Expr, all_of, const, op, select
 from polyopt.model.linear import simplify
 
 
@@ -67,6 +65,7 @@ def _filled_like(
     fill_value: Value, out: Emitter, /, a: Value, dtype: Value = None, *, shape: Value = None
 ) -> Value:
     model = tensor(a)
+    out.orders.is_modelled |= not out.orders.is_row_major(model)
     extents = model.shape if shape is None else shape_from(out, shape)
     return _made(out, extents, fill_value, _type_or(dtype, model.dtype))
 
@@ -77,14 +76,6 @@ def _full(out: Emitter, /, shape: Value, fill_value: Value, dtype: Value = None)
 
 def _full_like(out: Emitter, /, a: Value, fill_value: Value, dtype: Value = None) -> Value:
     return _filled_like(tensor(fill_value), out, a, dtype)
-
-
-def _arange(out: Emitter, first: Value, stop: Value = None, step: Value = 1, /, dtype: Value = None) -> Value:
-    items = range_of(out, first, stop, step)
-    if not out.builder.is_affine(items.count):
-        raise SourceError("the bounds of np.arange must be affine, and not depend on data")
-    count = items.count if out.try_assume(op("ge", items.count, ZERO)) else op("max", items.count, ZERO)
-    return typed(cast(items.start + axis(0) * items.step, _type_or(dtype, INDEX)), [count])
 
 
 def _eye(out: Emitter, /, N: Value, M: Value = None, k: Value = 0, dtype: Value = None) -> Value:
@@ -106,12 +97,19 @@ def _copy(out: Emitter, /, a: Value, dtype: Value = None) -> Value:
     return as_type(_type_or(dtype, tensor(a).dtype), a)
 
 
-def _as_array(out: Emitter, /, a: Value, dtype: Value = None) -> Value:
+def _copy_method(out: Emitter, a: Value, /) -> Value:
+    """Unlike `np.copy`, it gives C's order."""
+    copy = _copy(out, a)
+    out.orders.row_major.add((copy.expr, copy.shape))
+    return copy
+
+
+def as_array(out: Emitter, /, a: Value, dtype: Value = None) -> Value:
     return a if is_array(a) and _type_or(dtype, a.dtype) is a.dtype else _copy(out, a, dtype)
 
 
 def _astype(out: Emitter, a: Value, /, dtype: Value, *, copy: Value = True) -> Value:
-    return (_copy if known_integer(copy, "copy") else _as_array)(out, a, dtype)
+    return (_copy if known_integer(copy, "copy") else as_array)(out, a, dtype)
 
 
 def _transpose(out: Emitter, /, a: Value, axes: Value = None) -> Value:
@@ -129,14 +127,6 @@ def _expand_dims(out: Emitter, /, a: Value, axis: Value) -> Value:
     value = tensor(a)
     return with_unit_axes(
         value, axis_numbers(axis, value.rank + (len(axis) if isinstance(axis, tuple) else 1))
-    )
-
-
-def _flip(out: Emitter, /, m: Value, axis: Value = None) -> Value:
-    value = tensor(m)
-    flipped = axis_numbers(axis, value.rank)
-    return subscripted(
-        out, value, tuple(slice(None, None, -1 if n in flipped else 1) for n in range(value.rank))
     )
 
 
@@ -188,7 +178,7 @@ def _pad_widths(spec: Value, rank: int) -> list[Value]:
     return [(pair[0], pair[-1]) for pair in pairs] * (rank // len(pairs))
 
 
-def _concatenate(out: Emitter, arrays: Value, /, axis: Value = 0) -> Value:
+def concatenate(out: Emitter, arrays: Value, /, axis: Value = 0) -> Value:
     parts = _parts(arrays)
     along, dtype = axis_number(axis, parts[0].rank), common_type(parts)
     extents = list(parts[0].shape)
@@ -210,7 +200,7 @@ def _concatenate(out: Emitter, arrays: Value, /, axis: Value = 0) -> Value:
 
 
 def _stack(out: Emitter, /, arrays: Value, axis: Value = 0) -> Value:
-    return _concatenate(out, tuple(_expand_dims(out, part, axis) for part in _parts(arrays)), axis)
+    return concatenate(out, tuple(_expand_dims(out, part, axis) for part in _parts(arrays)), axis)
 
 
 def _parts(arrays: Value) -> list[Tensor]:
@@ -218,41 +208,6 @@ def _parts(arrays: Value) -> list[Tensor]:
     if len({part.rank for part in parts}) != 1:
         raise SourceError("expected a tuple or a list of arrays of one rank")
     return parts
-
-
-def _reshape(out: Emitter, a: Value, /, shape: Value) -> Value:
-    """Only by splitting axes and by adding or dropping axes of extent 1, which always gives a view."""
-    value, wanted = tensor(a), list(shape if isinstance(shape, tuple) else (shape,))
-    old = [n for n, extent in enumerate(value.shape) if extent != ONE]
-    groups = _split_groups(wanted, len(old))
-    extents: list[Expr] = [ONE] * len(wanted)
-    indices: list[Expr] = [ZERO] * value.rank
-    for number, group in zip(old, groups, strict=True):
-        factors = [known_integer(wanted[n], "an inner factor") for n in group[1:]]
-        block, extent = reduce(operator.mul, factors, 1), value.shape[number]
-        is_inferred = isinstance(wanted[group[0]], int) and wanted[group[0]] == -1
-        (outer,) = (simplify(extent // block),) if is_inferred else shape_from(out, wanted[group[0]])
-        out.require(
-            op("eq", outer * block, extent), "reshape can only split an axis into factors of its extent"
-        )
-        for n, factor in zip(group, [outer, *map(const, factors)], strict=True):
-            extents[n] = factor
-            indices[number] = indices[number] * (ONE if n == group[0] else factor) + axis(n)
-    return value.viewed(indices, extents)
-
-
-def _split_groups(wanted: list[Value], count: int) -> list[list[int]]:
-    """The new axes that each old one becomes: one of any extent, then any constant factors."""
-    proper = [n for n, extent in enumerate(wanted) if not (isinstance(extent, int) and extent == 1)]
-    groups: list[list[int]] = []
-    for n in proper:
-        if groups and len(proper) > count and isinstance(wanted[n], int) and wanted[n] > 1:
-            groups[-1].append(n)
-        else:
-            groups.append([n])
-    if len(groups) != count:
-        raise SourceError("reshape can add axes of extent 1 and split axes by constants, as in (n // 2, 2)")
-    return groups
 
 
 def _copyto(out: Emitter, /, dst: Value, src: Value) -> None:
@@ -279,23 +234,20 @@ FUNCTIONS: dict[object, Callable[..., Value]] = {
     np.zeros_like: partial(_filled_like, 0),
     np.ones_like: partial(_filled_like, 1),
     np.full_like: _full_like,
-    np.arange: _arange,
     np.eye: _eye,
     np.identity: lambda out, /, n, dtype=None: _eye(out, n, dtype=dtype),
     np.tril: partial(_triangle, "le"),
     np.triu: partial(_triangle, "ge"),
     np.copy: lambda out, /, a: _copy(out, a),
     np.array: _copy,
-    np.asarray: _as_array,
+    np.asarray: as_array,
     np.transpose: _transpose,
     np.swapaxes: _swapaxes,
     np.expand_dims: _expand_dims,
-    np.flip: _flip,
     np.roll: _roll,
     np.pad: _pad,
-    np.concatenate: _concatenate,
+    np.concatenate: concatenate,
     np.stack: _stack,
-    np.reshape: _reshape,
     np.copyto: _copyto,
     np.shape: lambda out, a, /: shape(tensor(a)),
     np.size: lambda out, a, /: size(tensor(a)),
@@ -305,6 +257,6 @@ FUNCTIONS: dict[object, Callable[..., Value]] = {
 METHODS: dict[str, Callable[..., Value]] = {
     "astype": _astype,
     "fill": _copyto,
-    "reshape": lambda out, a, first, /, *rest: _reshape(out, a, (first, *rest) if rest else first),
+    "copy": _copy_method,
     "transpose": lambda out, a, first=None, /, *rest: _transpose(out, a, (first, *rest) if rest else first),
 }

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import reduce
 
@@ -11,7 +12,15 @@ from polyopt.frontends.python.emit.emitter import Emitter
 from polyopt.frontends.python.emit.indexing import element, subscripted
 from polyopt.frontends.python.emit.integers import as_index
 from polyopt.frontends.python.emit.records import Records
-from polyopt.frontends.python.values.tensors import Tensor, Value, describe, python_number
+from polyopt.frontends.python.values.digits import Digit, Packed, digits_of, unflattened
+from polyopt.frontends.python.values.tensors import (
+    Tensor,
+    Value,
+    axes,
+    axis,
+    describe,
+    python_number,
+)
 from polyopt.model.expr import ZERO, Const, Expr, const, op, select
 from polyopt.model.linear import simplify
 
@@ -25,7 +34,8 @@ class Iteration:
     step: int = 1
     item: Callable[[Expr], Value] = python_number
     is_iterator: bool = False  # Python would use it up in the first loop over it
-    counts: bool = False  # the item, or its first part, is the loop's variable itself
+    counts: int = 0  # how many of the item's first parts are the variables of its loops
+    digits: tuple[Expr, ...] = ()  # what the items read, with `axis(0)` for the variable
 
     @property
     def count(self) -> Expr:
@@ -38,7 +48,8 @@ class Iteration:
         return simplify((variable - self.start if self.step > 0 else self.start - variable) // abs(self.step))
 
     def nth(self, ordinal: Expr) -> Value:
-        return self.item(simplify(self.start + ordinal * self.step))
+        variable = self.start + ordinal * self.step
+        return self.item(variable if isinstance(variable, Packed | Digit) else simplify(variable))
 
 
 def iteration(out: Emitter, value: Value) -> Iteration:
@@ -56,17 +67,41 @@ def iteration(out: Emitter, value: Value) -> Iteration:
         )
     if not (isinstance(value, Tensor) and value.shape):
         raise SourceError(f"cannot loop over {describe(value)}")
+    array = watched(out, value)
+    return Iteration(ZERO, array.shape[0], 1, lambda at: item_at(out, array, [at]), digits=(array.expr,))
+
+
+def watched(out: Emitter, value: Tensor) -> Tensor:
+    """An array to loop over, which stays right whatever the loop assigns to."""
     if value.is_view:
-        array = out.with_fixed_subscripts(value)
-    else:
-        is_watched = value.origin is not None and value.reads <= value.origin.reads
-        array = value if is_watched or not value.reads else out.to_temporary(value, "items")
+        return out.with_fixed_subscripts(value)
+    is_watched = value.origin is not None and value.reads <= value.origin.reads
+    return value if is_watched or not value.reads else out.to_temporary(value, "items")
 
-    def item(position: Expr) -> Value:
-        out.use(array)
-        return element(out, array, python_number(position))
 
-    return Iteration(ZERO, array.shape[0], 1, item)
+def item_at(out: Emitter, array: Tensor, indices: Sequence[Expr]) -> Value:
+    """The indices are those of a loop over the array, so digits of its position need no test."""
+    out.use(array)
+    if not any(isinstance(index, Packed | Digit) for index in indices):
+        return element(out, array, tuple(map(python_number, indices)))
+    result = array.viewed([*indices, *axes(array.rank - len(indices))], array.shape[len(indices) :])
+    return result if result.shape else replace(result.read(), expr=out.resolved(result.expr))
+
+
+@contextmanager
+def loops_over(
+    out: Emitter, items: Iteration, names: Iterator[str], stop: Expr | None, may_break: bool, is_single: bool
+) -> Iterator[Expr]:
+    """The loop's variable. Unless it must be a single loop, items of flattened axes get one for each axis."""
+    with ExitStack() as stack:
+
+        def loop(end: Expr | None, start: Expr = ZERO, step: int = 1) -> Expr:
+            return stack.enter_context(out.source_loop(next(names), start, end, step, may_break))
+
+        digits = () if may_break or is_single or (items.start, items.step) != (ZERO, 1) else items.digits
+        yield unflattened(axis(0), items.stop, digits, loop, out.are_equal) or loop(
+            stop, items.start, items.step
+        )
 
 
 def range_of(out: Emitter, first: Value, stop: Value = None, step: Value = 1, /) -> Iteration:
@@ -99,7 +134,15 @@ def _enumerate(out: Emitter, iterable: Value, start: Value = 0) -> Value:
     def item(number: Expr) -> Value:
         return python_number(number), inner.nth(number - first)
 
-    return Iteration(first, first + inner.count, 1, item, is_iterator=True, counts=True)
+    return Iteration(
+        first,
+        first + inner.count,
+        1,
+        item,
+        is_iterator=True,
+        counts=not digits_of(axis(0), *inner.digits),
+        digits=inner.digits,
+    )
 
 
 def _zip(out: Emitter, first: Value, /, *others: Value, strict: Value = False) -> Value:
@@ -111,7 +154,8 @@ def _zip(out: Emitter, first: Value, /, *others: Value, strict: Value = False) -
         equal = op("eq", op("max", counts[0], ZERO), op("max", other, ZERO))
         out.require(equal, "the arguments of zip differ in length")
     count = counts[0] if strict else simplify(reduce(lambda a, b: op("min", a, b), counts))
-    return Iteration(ZERO, count, 1, lambda n: tuple(part.nth(n) for part in parts), is_iterator=True)
+    digits = tuple(digit for part in parts for digit in part.digits)
+    return Iteration(ZERO, count, 1, lambda n: tuple(part.nth(n) for part in parts), True, digits=digits)
 
 
 def _reversed(out: Emitter, sequence: Value, /) -> Value:

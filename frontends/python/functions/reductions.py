@@ -16,7 +16,7 @@ from polyopt.frontends.numpy.elementwise import squared_magnitude
 from polyopt.frontends.numpy.promotion import element_type
 from polyopt.frontends.python.emit.emitter import Emitter
 from polyopt.frontends.python.emit.indexing import element
-from polyopt.frontends.python.emit.shapes import axis_number, axis_numbers, broadcast
+from polyopt.frontends.python.emit.shapes import axis_number, axis_numbers, broadcast, permuted
 from polyopt.frontends.python.emit.stores import Pending, computed
 from polyopt.frontends.python.functions.elementwise import as_type, extremum, operate, stored_in_out
 from polyopt.frontends.python.values.arithmetic import apply, truth
@@ -51,12 +51,13 @@ def reduction(
     kept = [n for n in range(items.rank) if n not in reduced]
 
     def write(target: Tensor, update: str) -> None:
-        with out.nest([items.shape[n] for n in kept]) as outer:
+        over = [permuted(items, [*kept, *sorted(reduced)]).expr]
+        with out.nest([items.shape[n] for n in kept], over=over) as outer:
             state = target.at(_interleaved(outer, [ZERO] * len(reduced), reduced) if keepdims else outer)
             if not update:
                 out.emit([state], [rules.start(kind, dtype)], "init")
             extents, depth = [items.shape[n] for n in sorted(reduced)], len(out.builder.region.iterators)
-            with out.nest(extents) as inner:
+            with out.nest(extents, over=over, first=len(kept)) as inner:
                 item = items.at(_interleaved(outer, inner, reduced))
                 value = definitions.apply(update or operation, state, item)
                 if not in_order:

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from polyopt.errors import SourceError
 from polyopt.frontends.numpy.promotion import check_output
+from polyopt.frontends.python.emit import scatters
 from polyopt.frontends.python.emit.cells import Stores
-from polyopt.frontends.python.emit.emitter import Emitter
-from polyopt.frontends.python.emit.indexing import element, subscripted
+from polyopt.frontends.python.emit.indexing import element, key_parts
 from polyopt.frontends.python.emit.records import Records, assign_records, read_field
+from polyopt.frontends.python.emit.reshapes import reshaped
+from polyopt.frontends.python.emit.scatters import Scatter
+from polyopt.frontends.python.emit.selections import Selection
 from polyopt.frontends.python.emit.shapes import same_extent
 from polyopt.frontends.python.emit.stores import Pending, computed, store, writes_directly
 from polyopt.frontends.python.functions.complex_numbers import PARTS, part
@@ -19,7 +22,8 @@ from polyopt.frontends.python.functions.records import field_named
 from polyopt.frontends.python.interpreter.definite_assignment import Assigned
 from polyopt.frontends.python.interpreter.expressions import Evaluator, Frame, has_call
 from polyopt.frontends.python.interpreter.variables import Variables
-from polyopt.frontends.python.values.python_numbers import PythonCast, coerced, stored
+from polyopt.frontends.python.source.function import parameter_names
+from polyopt.frontends.python.values.python_numbers import stored
 from polyopt.frontends.python.values.tensors import (
     FixedList,
     Site,
@@ -31,10 +35,8 @@ from polyopt.frontends.python.values.tensors import (
     is_scalar,
     memory,
     tensor,
-    typed,
 )
-from polyopt.model.dtypes import BOOL, DType
-from polyopt.model.expr import TRUE, Expr, Var, cast, const, op, select
+from polyopt.model.expr import TRUE, Expr, Var, const, op
 
 Pair = tuple[ast.expr, Value]
 _CHANGES_SUBSCRIPT = "the call on the right changes the subscript on the left: compute it first"
@@ -106,16 +108,18 @@ class Assigner(Evaluator):
                     continue
                 if has_call([target]):
                     self.flush(stores)
-                view, mask = self._view(target)
+                if isinstance(target, ast.Attribute) and target.attr == "shape":
+                    self._assign_shape(target.value, value, stores)
+                    continue
+                view = self._view(target, stores)
                 if isinstance(view, Records):
                     self.flush(stores)
                     self.out.check_unchanged(value)
                     assign_records(self.out, view, value)
                     continue
-                if mask is not None:
-                    self.flush(stores)
+                if isinstance(view, Scatter):
                     self.out.check_unchanged(value)
-                    self._store_where(mask, view, _converted_first(self.out, value, view.dtype))
+                    scatters.assign(self.out, view, scatters.aligned(self.out, view, value))
                     continue
                 written = [load.array for place, _ in stores for load in memory(place)]
                 is_element = not view.shape and is_scalar(value)
@@ -193,38 +197,43 @@ class Assigner(Evaluator):
         self.frame.bindings[target.id] = self.variables.bind(site, value, stores, is_lazy=in_helper)
         self.note_assignment(target.id, stores)
 
-    def _store_where(self, mask: Tensor, view: Tensor, value: Tensor) -> None:
-        for extents in zip(view.shape, mask.shape, strict=False):
-            same_extent(self.out, *extents, "a mask must have the shape of its array")
-        store(self.out, view, typed(select(mask.expr, cast(value.expr, view.dtype), view.expr), view.shape))
+    def _assign_shape(self, name: ast.expr, shape: Value, stores: Stores) -> None:
+        """`x.shape = ...` changes the array under all its names, so it must have only this one."""
+        array = self.evaluate(name)
+        names = [key for key, each in self.frame.bindings.items() if getattr(each, "value", None) is array]
+        is_shared = self.frame.open_loops or set(names) & {*parameter_names(self.frame.source.definition)}
+        if not (isinstance(name, ast.Name) and is_array(array) and names == [name.id]) or is_shared:
+            raise SourceError("the shape of this array cannot be assigned to: write `x = x.reshape(...)`")
+        self._assign_name(name, reshaped(self.out, array, shape, copy=False), stores)
 
-    def _view(self, target: ast.expr) -> tuple[Tensor | Records, Tensor | None]:
-        """What a subscript target writes, and the mask if it is `array[mask]`."""
+    def _view(self, target: ast.expr, stores: Stores) -> Tensor | Scatter | Records:
+        """What a subscript target writes. The `stores` come first if its key is an array."""
         if (
             isinstance(target, ast.Attribute)
             and target.attr in PARTS
             and is_array(whole := self.evaluate(target.value))
         ):
-            return self.out.writable(part(target.attr, self.out, self.out.writable(whole))), None
+            return self.out.writable(part(target.attr, self.out, self.out.writable(whole)))
         if isinstance(target, ast.Attribute) and isinstance(owner := self.owner_of(target), Records):
-            return field_named(owner, target.attr), None
+            return field_named(owner, target.attr)
         if not isinstance(target, ast.Subscript):
             raise SourceError("only names, elements, slices and the fields of records can be assigned to")
-        base, key = self.base_and_key(target)
+        base, key = self.base_and_key(target, keeps_selections=True)
         if isinstance(base, Records):
-            return self.record_part(base, key), None
+            return self.record_part(base, key)
+        if isinstance(base, Selection):
+            raise SourceError("this assigns to a copy: combine the masks, as in A[first & second]")
         if not is_array(base):
             hint = ": use an array, such as np.zeros(n)" if isinstance(base, tuple) else ""
             raise SourceError(f"cannot assign to an item of {describe(base)}{hint}")
-        if isinstance(key, Tensor) and key.dtype is BOOL and 0 < key.rank <= base.rank:
-            return self.out.writable(base), key
-        view = subscripted(self.out, self.out.writable(base), key)
-        if not view.is_view:
-            raise SourceError("assigning through an array of subscripts is not supported: write the loop")
-        return view, None
+        if any(is_array(part) or isinstance(part, Selection | tuple) for part in key_parts(key)):
+            time = self.out.time
+            self.flush(stores)
+            if self.out.time > time:  # the key is read after them
+                base, key = self.base_and_key(target, keeps_selections=True)
+        return scatters.target(self.out, self.out.writable(base), key)
 
     def _run_augassign(self, node: ast.AugAssign) -> None:
-        mask = None
         if isinstance(node.target, ast.Name):
             view, current = None, computed(self.out, self._on_name(node.target))
             if isinstance(current, FixedList):
@@ -233,11 +242,14 @@ class Assigner(Evaluator):
                 view = self.out.writable(current)
         else:
             with self.at(node.target):
-                target, mask = self._view(node.target)
-            view = tensor(target)
+                place = self._view(node.target, [])
+            if isinstance(place, Scatter):
+                self._update_scattered(node, place)
+                return
+            view = tensor(place)
             current = view if view.shape else view.read()
         if view is not None and is_array(current):
-            self._update_array(node, view, mask)
+            self._update_array(node, view)
             return
         if has_call([node.value]):
             current = self.deferred(node, current)
@@ -252,32 +264,29 @@ class Assigner(Evaluator):
         else:
             store(self.out, view, result)
 
-    def _update_array(self, node: ast.AugAssign, view: Tensor, mask: Tensor | None) -> None:
+    def _update_array(self, node: ast.AugAssign, view: Tensor) -> None:
+        value = self._operand(node, addressing(view))
+        update = _UPDATES.get(type(node.op))
+        if not (update and writes_directly(self.out, view, value, update)):
+            store(self.out, view, self._updated(node, view, computed(self.out, value)))
+
+    def _update_scattered(self, node: ast.AugAssign, place: Scatter) -> None:
+        """An element that is named twice is updated once."""
+        value = scatters.aligned(self.out, place, self._operand(node, place.reads))
+        if place.mask and isinstance(node.op, ast.MatMult):
+            raise SourceError("`@=` cannot assign through a mask: write `A[mask] = A[mask] @ B`")
+        result = self._updated(node, place.view.read(), value)
+        scatters.assign(self.out, place, computed(self.out, result))
+
+    def _operand(self, node: ast.AugAssign, unchanged: Iterable[str]) -> Value:
         start = self.out.time
         value = self.evaluate(node.value, may_be_pending=True)
-        if self.out.written_since(start, [*addressing(view), *(mask.reads if mask else ())]):
+        if self.out.written_since(start, unchanged):
             raise SourceError(_CHANGES_SUBSCRIPT)
-        value = value if mask is None else _for_mask(self.out, value)
-        update = _UPDATES.get(type(node.op))
-        if update and writes_directly(self.out, view, value, update):
-            return
-        result = self.binary(node.op, view, computed(self.out, value))
+        return value
+
+    def _updated(self, node: ast.AugAssign, view: Tensor, value: Value) -> Value:
+        result = self.binary(node.op, view, value)
         assert isinstance(result, Tensor | Pending)
         check_output(result.dtype, view.dtype, "in place")
-        if mask is None:
-            store(self.out, view, result)
-        else:
-            self._store_where(mask, view, tensor(result))
-
-
-def _converted_first(out: Emitter, value: Value, dtype: DType) -> Tensor:
-    """NumPy refuses a number that does not fit even if the mask selects nothing."""
-    converted = typed(coerced(_for_mask(out, value), dtype))
-    return out.to_temporary(converted, "filling") if isinstance(converted.expr, PythonCast) else converted
-
-
-def _for_mask(out: Emitter, value: Value) -> Tensor:
-    scalar = tensor(computed(out, value))
-    if scalar.shape:
-        raise SourceError("only a scalar can be assigned through a mask: use np.where")
-    return scalar
+        return result

@@ -23,11 +23,12 @@ from polyopt.frontends.builder import within_limits
 from polyopt.frontends.numpy.promotion import element_type
 from polyopt.frontends.python import library
 from polyopt.frontends.python.emit.records import Records, copied, part, read_field
-from polyopt.frontends.python.emit.selections import Selection, elementwise, named
+from polyopt.frontends.python.emit.selections import Selection, compacted, elementwise, named
 from polyopt.frontends.python.emit.stores import Pending, computed
 from polyopt.frontends.python.fingerprints import MAX_CONSTANT_ELEMENTS, is_table
 from polyopt.frontends.python.functions import records, vectorised
 from polyopt.frontends.python.functions.elementwise import folded, operate
+from polyopt.frontends.python.functions.grids import SUBSCRIPTED
 from polyopt.frontends.python.functions.iteration import Iteration
 from polyopt.frontends.python.functions.products import matmul
 from polyopt.frontends.python.functions.selections import subscript
@@ -309,6 +310,8 @@ class Evaluator(ABC):
             if isinstance(key, Tensor) or key not in base:
                 raise SourceError("the key of a dictionary must be a constant that is in it")
             return constant(base[key], str(key))
+        if id(base) in SUBSCRIPTED:
+            return SUBSCRIPTED[id(base)](self.out, compacted(self.out, key))
         if isinstance(base, NamedItems) and isinstance(key, slice):
             base = tuple(base)
         return subscript(self.out, base, key)

@@ -7,12 +7,12 @@ from __future__ import annotations
 
 import ast
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from functools import partial
 
 from polyopt.errors import SourceError
-from polyopt.frontends.python.functions.iteration import Iteration, iteration
+from polyopt.frontends.python.functions.iteration import Iteration, iteration, loops_over
 from polyopt.frontends.python.interpreter.branches import Brancher, Exit, Exits
 from polyopt.frontends.python.interpreter.counted_loops import counting
 from polyopt.frontends.python.interpreter.definite_assignment import Assigned
@@ -130,9 +130,7 @@ class Looper(Brancher):
         stop = None if items is _ENDLESS else items.stop
         with (
             self.variables.definite.as_data_decides() if is_dynamic else nullcontext(),
-            out.source_loop(
-                self._loop_name(node, items), items.start, stop, items.step, may_break
-            ) as variable,
+            loops_over(out, items, self._loop_names(node, items), stop, may_break, bool(swaps)) as variable,
         ):
             frame.bindings |= heads
             sole = set() if swaps or is_dynamic else _sole_updates(node)
@@ -227,14 +225,15 @@ class Looper(Brancher):
             }
             self.assigned = before.with_names(frozenset.intersection(*(way.assigned.always for way in ways)))
 
-    def _loop_name(self, node: Loop, items: Iteration) -> str:
-        """The user's name for the loop's variable, if one of the targets counts along with it."""
-        target = node.target if isinstance(node, ast.For) else None
-        while isinstance(target, ast.Tuple | ast.List) and target.elts:
-            target = target.elts[0]
-        if isinstance(target, ast.Name) and items.counts and not self.out.in_library:
-            return target.id
-        return self.out.loop_name(avoiding=self.frame.local_names)
+    def _loop_names(self, node: Loop, items: Iteration) -> Iterator[str]:
+        """The user's names for the variables of its loops, if the first targets count along with them."""
+        targets = [node.target] if isinstance(node, ast.For) else []
+        while targets and isinstance(targets[0], ast.Tuple | ast.List):
+            targets = targets[0].elts
+        if items.counts and not self.out.in_library:
+            yield from (each.id for each in targets[: items.counts] if isinstance(each, ast.Name))
+        while True:
+            yield self.out.loop_name(avoiding=self.frame.local_names)
 
 
 def _way_number(way: Exit, ways: Sequence[Exit]) -> int:

@@ -10,11 +10,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from polyopt.errors import SourceError
+from polyopt.frontends.python.emit.reshapes import RESHAPED
 from polyopt.frontends.python.emit.selections import compacted
 from polyopt.frontends.python.emit.stores import store
 from polyopt.frontends.python.interpreter.variables import Variables
 from polyopt.frontends.python.values.python_numbers import unmarked
 from polyopt.frontends.python.values.tensors import (
+    Origin,
     Tensor,
     Value,
     axes,
@@ -58,8 +60,16 @@ class Results:
         """Materialise a deferred array that two results are views of."""
         origins = Counter(value.origin for value in values if value.shape and not value.is_view)
         for origin, count in origins.items():
-            if origin is not None and origin.site and count > 1:
+            if origin is not None and origin.site and (count > 1 or self._may_be_shared(origin, values)):
                 self._out.materialise(origin)
+
+    def _may_be_shared(self, origin: Origin, values: Sequence[Tensor]) -> bool:
+        """A reshaped array may be a view of an argument, or of another result."""
+        names = {name for array in origin.reads for name in self._names.names_for(array)}
+        return origin.site[-1] == RESHAPED and (
+            any(self._builder.arrays[name].role is Role.ARGUMENT for name in names)
+            or any(value.origin is not origin and value.reads & names for value in values)
+        )
 
     def _shared_arrays(self, values: Sequence[Tensor]) -> set[str]:
         """Those that the caller can reach in a second way: as arguments, or through another result."""

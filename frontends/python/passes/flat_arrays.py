@@ -8,6 +8,7 @@ from dataclasses import replace
 from polyopt.frontends.blocks import Region
 from polyopt.frontends.delinearize import Use, column_in_range, row_lengths, split
 from polyopt.frontends.python.passes.scalar_parameters import call_expressions
+from polyopt.model.analysis.conditions import byte_stride
 from polyopt.model.expr import Checked, Expr, Load, Var, loads, negation, replace_nodes, walk
 from polyopt.model.polyhedra.affine import Scope, set_expr, size_names
 from polyopt.model.program import Array, Program, Role
@@ -26,6 +27,7 @@ def with_rows(program: Program, linear: Container[str] = ()) -> Program:
             and array.rank == 1
             and array.name not in returned
             and array.name not in linear
+            and byte_stride(array, 0) not in program.derived.values()
         ):
             program = _delinearised(program, array) or program
     return program

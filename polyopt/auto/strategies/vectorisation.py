@@ -36,7 +36,7 @@ from polyopt.codegen.passes.elementary import has_functions
 from polyopt.model import tree
 from polyopt.model.analysis.rotations import rotation
 from polyopt.model.expr import Checked, Op, walk
-from polyopt.model.linear import constant_value
+from polyopt.model.linear import constant_value, step_along
 from polyopt.model.program import Role
 from polyopt.model.tree import Loop
 
@@ -209,7 +209,8 @@ def _checked_along(plan: Plan, loop: Loop) -> int:
     return sum(
         isinstance(index, Checked)
         and not rotation(index)
-        and iterators(plan, statement.name).get(loop) in index.variables
+        and (iterator := iterators(plan, statement.name).get(loop)) in index.variables
+        and step_along(index.index, iterator or "") is None
         for statement in plan.statements(loop)
         for element in statement.targets
         for index in element.children

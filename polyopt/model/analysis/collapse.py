@@ -18,6 +18,7 @@ import islpy as isl
 from polyopt.model import tree
 from polyopt.model.analysis.conditions import stride_of
 from polyopt.model.analysis.extents import trip_counts
+from polyopt.model.analysis.flat_views import with_flat_views
 from polyopt.model.analysis.ranges import LARGEST_OPTIMISED_SIZE
 from polyopt.model.analysis.summation import Summation
 from polyopt.model.expr import ONE, ZERO, Expr, Load, Var, all_of, any_of, const, loads, op, rewrite
@@ -46,7 +47,8 @@ def collapsed(program: Program, strict_fp: bool) -> tuple[Program, tuple[Expr, .
     while not program.has_control and (groups := _groups(program, strict_fp)):
         program, needed = _merged(program, groups)
         conditions += needed
-    return program, tuple(dict.fromkeys(conditions))
+    program, needed = with_flat_views(program)
+    return program, tuple(dict.fromkeys(conditions + needed))
 
 
 def _groups(program: Program, strict_fp: bool) -> list[list[_Pair]]:

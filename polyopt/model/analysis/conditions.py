@@ -9,7 +9,7 @@ exhaustively on the kinds of condition, so mypy names every place that a new kin
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from itertools import combinations
@@ -21,7 +21,20 @@ from polyopt.model.analysis.bounds import in_bounds, steering_sizes
 from polyopt.model.analysis.ranges import LARGEST_OPTIMISED_SIZE
 from polyopt.model.budgets.work import reading
 from polyopt.model.dtypes import INDEX
-from polyopt.model.expr import ONE, ZERO, Expr, Op, Var, all_of, const, negation, op, operands, select
+from polyopt.model.expr import (
+    ONE,
+    ZERO,
+    Expr,
+    Op,
+    Var,
+    all_of,
+    const,
+    negation,
+    op,
+    operands,
+    replace_nodes,
+    select,
+)
 from polyopt.model.linear import linear
 from polyopt.model.polyhedra.affine import set_expr, size_set
 from polyopt.model.program import Array, Program, Requirement, Role
@@ -226,6 +239,25 @@ def dimension(array: str, axis: int) -> Var:
 def stride_of(array: str, axis: int) -> Var:
     """The stride in elements that the kernel is given for an array. It is 1 along an axis of one element."""
     return Var(f"{array}.strides[{axis}]")
+
+
+def byte_stride(array: Array, axis: int) -> Var:
+    """The stride that an argument really has, which a derived size may be. Its name is Python's for it."""
+    return Var(f"{array.name}.strides[{axis - array.rank}]")
+
+
+def dense_byte_stride(array: Array, axis: int, shape: Sequence[Expr] | None = None) -> Expr:
+    """The same for an array with no gaps, in Fortran's order if its first axis is contiguous."""
+    shape = array.shape if shape is None else shape
+    inner = shape[:axis] if array.contiguous_axis == 0 else shape[axis + 1 :]
+    return math.prod(inner, start=const(array.dtype.itemsize))
+
+
+def derived_if_dense(program: Program) -> dict[str, Expr]:
+    """The derived sizes, for a call whose arguments have no gaps."""
+    arguments = (array for array in program.arrays.values() if array.role is Role.ARGUMENT)
+    strides = {byte_stride(a, n): dense_byte_stride(a, n) for a in arguments for n in range(a.rank)}
+    return {name: replace_nodes(value, strides) for name, value in program.derived.items()}
 
 
 def row_length(array: Array, axis: int) -> Expr:

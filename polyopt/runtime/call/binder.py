@@ -100,8 +100,8 @@ class Call:
             for name, array in contract.arrays.items()
             if array.role is Role.SCALAR
         }
-        shapes = tuple(array.shape for array in self.arrays.values())
-        self.sizes, self._sizes_fit = find_sizes(contract, self._given_sizes(), shapes)
+        layouts = tuple((array.shape, array.strides) for array in self.arrays.values())
+        self.sizes, self._sizes_fit = find_sizes(contract, self._given_sizes(), layouts)
         self._out = self._given_outputs()
         self._memory = self.arrays | {name: as_array("out", value) for name, value in self._out.items()}
         self._violated = list(filterfalse(self._holds, contract.conditions.on_memory))

@@ -19,6 +19,7 @@ from polyopt.model.analysis.conditions import (
     NoSelfOverlap,
     UnitStride,
     Writable,
+    byte_stride,
     dimension,
     row_length,
     stride_of,
@@ -163,6 +164,9 @@ class Checks:
         for name, view in views.items():
             for axis, value in enumerate(view.shape):
                 self.define(dimension(name, axis), value)
+        for array in (array for array in conditions.arguments if array.name in views):
+            for axis, value in enumerate(views[array.name].strides):
+                self.define(byte_stride(array, axis), value)
         for name, expr in conditions.solve(given).items():
             self.define(Var(name), self.value(expr))
         for each in conditions.on_sizes:

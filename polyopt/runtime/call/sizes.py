@@ -13,6 +13,7 @@ from polyopt.model.analysis.conditions import (
     InRange,
     OutputShape,
     SizeCondition,
+    byte_stride,
     dimension,
 )
 from polyopt.model.dtypes import INDEX
@@ -26,11 +27,14 @@ from polyopt.runtime.call.faults import DivisionByZero, error_of, located
 
 @lru_cache(maxsize=128)
 def find_sizes(
-    contract: Contract, given: tuple[tuple[str, int], ...], shapes: tuple[tuple[int, ...], ...]
+    contract: Contract,
+    given: tuple[tuple[str, int], ...],
+    layouts: tuple[tuple[tuple[int, ...], tuple[int, ...]], ...],
 ) -> tuple[Mapping[str, int], bool]:
-    """Every size, from the given ones and the arguments' shapes, and whether they allow optimised code."""
+    """Every size, from those given and the arguments' layouts, and whether they allow optimised code."""
     conditions, stated, known = contract.conditions, dict(given), dict(given)
-    for array, shape in zip(conditions.arguments, shapes, strict=True):
+    for array, (shape, strides) in zip(conditions.arguments, layouts, strict=True):
+        known.update((byte_stride(array, axis).name, step) for axis, step in enumerate(strides))
         known.update((dimension(array.name, axis).name, extent) for axis, extent in enumerate(shape))
     solution = conditions.solve(stated.keys() - conditions.derived.keys())
     for name in conditions.sizes:

@@ -12,7 +12,7 @@ import islpy as isl
 
 from polyopt.errors import ArgumentError
 from polyopt.model.analysis.bounds import overruns
-from polyopt.model.analysis.conditions import Assumption, Conditions
+from polyopt.model.analysis.conditions import Assumption, Conditions, derived_if_dense
 from polyopt.model.analysis.ranges import LARGEST_OPTIMISED_SIZE
 from polyopt.model.expr import ONE, ZERO, Expr, Var, const, negation, op, substitute
 from polyopt.model.linear import evaluate
@@ -56,10 +56,14 @@ class Sizer:
                         found |= self._sources(size)
         return found
 
+    @cached_property
+    def derived(self) -> Mapping[str, Expr]:
+        return derived_if_dense(self.program)
+
     def _sources(self, size: str) -> set[str]:
-        if size not in self.program.derived:
+        if size not in self.derived:
             return {size}
-        return set().union(*map(self._sources, self.program.derived[size].variables))
+        return set().union(*map(self._sources, self.derived[size].variables))
 
     @cached_property
     def assumptions(self) -> tuple[Expr, ...]:
@@ -78,7 +82,7 @@ class Sizer:
         needed = [requirement.condition for requirement in self.program.requirements]
         needed += [op("ge", extent, ZERO) for extent in self._extents]
         needed += [negation(overrun.happens) for overrun in overruns(self.program)]
-        needed += [op("eq", Var(size), value) for size, value in self.program.derived.items()]
+        needed += [op("eq", Var(size), value) for size, value in self.derived.items()]
         lengths = [op("gt", Var(size), ONE) for size in self.lengths]
         conditions = list(dict.fromkeys(needed))
         feasible = _solutions(conditions, self.named, Scope())
@@ -98,7 +102,7 @@ class Sizer:
         bounded = frozenset().union(*(condition.variables for condition in self.assumptions))
         order = sorted(targets, key=lambda size: -targets[size])
         for size in sorted(self.program.sizes, key=lambda size: size not in parameters):
-            if size not in targets and size not in self.program.derived:
+            if size not in targets and size not in self.derived:
                 is_extent = any(size in extent.variables for extent in self._extents)
                 other = (0 if size in bounded else _TABLE) if is_extent else _OFFSET
                 targets[size] = other if parameters.get(size) is None else int(parameters[size])
@@ -117,7 +121,7 @@ class Sizer:
         return {size: known[size] for size in self.program.sizes}
 
     def _derive(self, known: Sizes) -> None:
-        for size, value in self.program.derived.items():
+        for size, value in self.derived.items():
             if value.variables <= known.keys():
                 known[size] = evaluate(value, known)
 

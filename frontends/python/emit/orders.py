@@ -1,0 +1,40 @@
+"""Which temporaries NumPy may keep in another order than C's. It gives a result the order of its operands."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from polyopt.frontends.python.values.tensors import Tensor
+from polyopt.model.expr import Expr, Load, Slot, loads, walk
+from polyopt.model.program import Array
+
+
+class Orders:
+    def __init__(self, arrays: Mapping[str, Array]) -> None:
+        self._arrays = arrays
+        self.transposed: set[str] = set()
+        self.row_major: set[tuple[Expr, tuple[Expr, ...]]] = set()  # values that are, whatever their operands
+        self.is_modelled = False  # whether an array has been made `like` a transposed one
+
+    def note(self, temporary: Tensor, value: Tensor | None = None) -> None:
+        """A new temporary holds the value. With None, it holds nothing yet."""
+        is_plain = not self.is_modelled if value is None else self.is_row_major(value)
+        if temporary.rank > 1 and not is_plain:
+            self.transposed |= temporary.reads
+
+    def is_row_major(self, value: Tensor) -> bool:
+        if (value.expr, value.shape) in self.row_major:
+            return True
+        # Where the operands disagree, C's order wins.
+        found = [order for load in loads(value.expr) if len(order := self._order(load)) > 1]
+        if any(order == list(range(value.rank)) for order in found):
+            return True
+        return not self.is_modelled and all(order == sorted(order) for order in found)
+
+    def _order(self, load: Load) -> list[int]:
+        """The axes of the value that move through the array, from the longest step to the shortest."""
+        slots = (node.position for index in load.indices for node in walk(index) if isinstance(node, Slot))
+        order, array = list(dict.fromkeys(slots)), self._arrays[load.array]
+        if array.name in self.transposed:
+            return sorted(order, reverse=True)
+        return order if array.contiguous_axis in (None, array.rank - 1) else order[::-1]
