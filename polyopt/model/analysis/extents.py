@@ -9,7 +9,8 @@ from functools import lru_cache
 
 import islpy as isl
 
-from polyopt.model.expr import ONE, ZERO, Checked, Expr, Op, Var, loads, op, walk
+from polyopt.model.analysis.dynamic_values import dynamic_variables
+from polyopt.model.expr import ONE, ZERO, Checked, Expr, Op, Var, const, loads, op, walk
 from polyopt.model.linear import simplify
 from polyopt.model.polyhedra.affine import SET, value_expr
 from polyopt.model.program import Program, Role
@@ -17,6 +18,7 @@ from polyopt.model.statement import Statement
 
 _LARGEST_SAMPLE = 40  # nodes
 _MOST_NESTS = 6  # that a call's work is judged by
+_DYNAMIC_TRIPS = const(32)  # for all the loops that data decides. Their bounds are only those of a type.
 
 
 def trip_counts(statement: Statement) -> tuple[Expr, ...]:
@@ -55,7 +57,13 @@ def _bounds(points: isl.BasicSet, samples: list[Expr]) -> Iterator[tuple[int, Ex
 
 def estimated_work(program: Program) -> Expr:
     """About how many statement instances the deepest nests have."""
-    nests = Counter(map(trip_counts, program.statements))
+
+    def likely_counts(statement: Statement) -> tuple[Expr, ...]:
+        dynamic, counts = dynamic_variables(program, statement), trip_counts(statement)
+        known = (n for name, n in zip(statement.iterators, counts, strict=True) if name not in dynamic)
+        return (*known, _DYNAMIC_TRIPS) if dynamic else counts
+
+    nests = Counter(map(likely_counts, program.statements))
     total: Expr = ZERO
     for trips in sorted(nests, key=len, reverse=True)[:_MOST_NESTS]:
         total += math.prod((simplify(op("max", trip, ZERO)) for trip in trips), start=ONE) * nests[trips]
