@@ -13,7 +13,7 @@ import islpy as isl
 from polyopt import limits
 from polyopt.codegen.ir import Assign, Block, For, If, inner_blocks, statements_in
 from polyopt.codegen.loops.bodies import BodyBuilder
-from polyopt.codegen.loops.carried import carried_by
+from polyopt.codegen.loops.carried import carried_by, with_inner_updates
 from polyopt.codegen.loops.coverage import is_wrong
 from polyopt.codegen.loops.idle_limits import without_idle_limits
 from polyopt.codegen.loops.lifting import FILLER, diamond_loops, has_wavefront, schedule_to_scan
@@ -280,13 +280,18 @@ class _LoopBuilder:
     def _with_dependences(self, loop: For, path: tuple[Loop, ...]) -> For:
         if loop.kind not in (LoopKind.PARALLEL, LoopKind.VECTOR):
             return loop
-        partials, independent = self._carried_by(*path)
-        may_overlap = abs(loop.step) == 1 and not any(
-            run_of(self._program.by_name[s]) for s in path[-1].statements
-        )
-        if not independent and not (may_overlap and self._in_lockstep(loop.body, loop, loop.level)):
+        reductions, independent = self._carried_by(*path)
+        with_bodies = {name for name in path[-1].statements if run_of(self._program.by_name[name])}
+        partials = [
+            each if with_bodies.isdisjoint(each.statements) else with_inner_updates(each, array, loop.body)
+            for array, each in reductions
+        ]
+        may_overlap = abs(loop.step) == 1 and not with_bodies
+        if not all(partials) or not (
+            independent or (may_overlap and self._in_lockstep(loop.body, loop, loop.level))
+        ):
             return replace(loop, kind=LoopKind.SERIAL)
-        return replace(loop, partials=partials, independent=independent)
+        return replace(loop, partials=tuple(filter(None, partials)), independent=independent)
 
     def _in_lockstep(self, block: Block, vector: For, level: int) -> bool:
         """Whether all lanes meet the inner loops' values at the same time, as the legality check assumed."""

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from polyopt.codegen.ir import Partial
+from polyopt.codegen.ir import Assign, Block, Partial, nodes, own_expressions
 from polyopt.model.analysis.conflicts import conflicts, same_iteration
 from polyopt.model.analysis.pairs import bits, pair_classes
+from polyopt.model.analysis.reductions import plain_update
+from polyopt.model.expr import loads
 from polyopt.model.polyhedra.affine import order_map
 from polyopt.model.program import Program
 from polyopt.model.statement import Reduction
 from polyopt.model.tree import Loop, LoopKind
 
 
-def carried_by(program: Program, path: tuple[Loop, ...]) -> tuple[tuple[Partial, ...], bool]:
-    """The reductions that the last loop of `path` carries, and whether it carries nothing else."""
+def carried_by(program: Program, path: tuple[Loop, ...]) -> tuple[list[tuple[str, Partial]], bool]:
+    """The reductions that the last loop of `path` carries, with their arrays, and whether that is all."""
     *outer, loop = path
     inside = [program.by_name[name] for name in loop.statements]
     is_parallel = loop.kind is LoopKind.PARALLEL  # then it was proved to carry nothing else
@@ -34,12 +36,31 @@ def carried_by(program: Program, path: tuple[Loop, ...]) -> tuple[tuple[Partial,
             if pairs.is_subset(order_map(loop.positions[first.name], loop.positions[second.name], 0)):
                 continue
             if conflict.reducing and first.reduction:
+                part = first.reduction_into(conflict.array)
+                state = (conflict.array, part) if part else (first.targets[0].array, first.reduction)
                 for n, mask in each.members:
-                    accumulating[first.targets[0].array, first.reduction] |= mask | 1 << n
+                    accumulating[state] |= mask | 1 << n
             else:
                 independent = False
-    partials = (
-        Partial(tuple(loop.statements[n] for n in bits(mask)), reduction)
-        for (_, reduction), mask in accumulating.items()
-    )
-    return tuple(partials), independent
+    partials = [
+        (array, Partial(tuple(loop.statements[n] for n in bits(mask)), reduction))
+        for (array, reduction), mask in accumulating.items()
+    ]
+    return partials, independent
+
+
+def with_inner_updates(partial: Partial, array: str, body: Block) -> Partial | None:
+    """The reduction of statements with bodies, as that of the assignments inside them.
+
+    None if the schedule of a nest in there has made some other use of the array.
+    """
+    names = []
+    for node in nodes(body):
+        if any(element.array == array for element in loads(*own_expressions(node))):
+            if (
+                not isinstance(node, Assign)
+                or plain_update(array, node.targets, node.values) != partial.reduction
+            ):
+                return None
+            names.append(node.statement)
+    return Partial(tuple(dict.fromkeys(names)), partial.reduction) if names else None

@@ -64,6 +64,8 @@ class Reduction:
     # Whether regrouping leaves every bit of the result as it was, so that strict_fp allows it.
     exact: bool
     interleaves_along: tuple[str, ...] = ()
+    # For a statement with a body: the commutative reduction into each target that the body only accumulates.
+    parts: tuple[Reduction | None, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -169,7 +171,15 @@ class Statement:
 
     def accumulates(self, access: Access) -> bool:
         """Whether the access is to the state of this statement's reduction."""
-        return self.reduction is not None and access.reference in self.targets
+        if self.reduction is None or access.reference not in self.targets:
+            return False
+        return not self.reduction.parts or self.reduction_into(access.array) is not None
+
+    def reduction_into(self, array: str) -> Reduction | None:
+        """The reduction whose whole state is in this array."""
+        parts = (self.reduction.parts or (self.reduction,)) if self.reduction else ()
+        pairs = zip(self.targets, parts, strict=True) if len(parts) == len(self.targets) else ()
+        return next((part for target, part in pairs if target.array == array), None)
 
     def rewritten(self, change: Callable[[Expr], Expr]) -> Statement:
         """The statement with `change` applied to its guard, its values and its targets."""

@@ -131,7 +131,7 @@ def _verdict(schedule: Schedule, serial: Nest, loop: Loop, marked: Loop) -> Verd
     if violation := find_violation(nest, serial):
         return Verdict(False, obstacle(nest, violation, schedule.program))
     partials, _ = carried_by(nest.program, (*nest.outer_loops(marked), marked))
-    reductions = " and ".join(dict.fromkeys(partial.reduction.name for partial in partials))
+    reductions = " and ".join(dict.fromkeys(partial.reduction.name for _, partial in partials))
     return Verdict(True, f"with partial results for its {reductions}" if reductions else "")
 
 

@@ -50,14 +50,16 @@ def conflicts(first: Statement, second: Statement) -> tuple[Conflict, ...]:
     """The conflicts between two statements, whichever instance runs first."""
     if not may_conflict(first, second):
         return ()
-    alike = first is second or (first.reduction == second.reduction and len(first.targets) == 1)
     found: dict[tuple[str, str, bool], isl.Map] = {}
     for one in first.accesses:
         for other in second.accesses:
             if one.array != other.array or not (one.is_write or other.is_write):
                 continue
             kind = "anti" if not one.is_write else "output" if other.is_write else "flow"
-            reducing = alike and first.accumulates(one) and second.accumulates(other)
+            reducing = first.accumulates(one) and second.accumulates(other)
+            if reducing and first is not second:
+                folds = first.reduction_into(one.array)
+                reducing = folds is not None and folds == second.reduction_into(one.array)
             if reducing and kind != "flow":
                 continue  # an accumulator is read and written, so these are the same pairs again
             key = (one.array, kind, reducing)

@@ -21,6 +21,7 @@ from polyopt.model.analysis.affine_choices import settled
 from polyopt.model.analysis.bounds import in_bounds, steering_sizes
 from polyopt.model.analysis.conditions import InRange
 from polyopt.model.analysis.dynamic_values import dynamic_axes, dynamic_variables
+from polyopt.model.analysis.reductions import plain_update
 from polyopt.model.body import AffinePart, Body, Controlled, Hole, Outcome, Run, Step, affine_parts
 from polyopt.model.dtypes import BOOL
 from polyopt.model.expr import (
@@ -29,6 +30,7 @@ from polyopt.model.expr import (
     Checked,
     Expr,
     Load,
+    Op,
     Var,
     all_of,
     const,
@@ -36,6 +38,7 @@ from polyopt.model.expr import (
     op,
     operands,
     rewrite,
+    walk,
 )
 from polyopt.model.polyhedra.affine import (
     PARAM,
@@ -48,7 +51,7 @@ from polyopt.model.polyhedra.affine import (
     size_set,
 )
 from polyopt.model.program import Array, Program, Role, fresh_name
-from polyopt.model.statement import OPERANDS, Statement
+from polyopt.model.statement import OPERANDS, Reduction, Statement
 from polyopt.model.tree import Leaf, Loop, Node
 
 _OUTLINED: WeakKeyDictionary[Program, Program] = WeakKeyDictionary()
@@ -154,7 +157,8 @@ class _Outliner:
         targets = [each for each, is_written in references.items() if is_written] or [self._unused(header)]
         run = Run(body, header.iterators, tuple(map(Var, header.iterators)), borrowed, tuple(references))
         values = tuple(Outcome(run, n, target.dtype) for n, target in enumerate(targets))
-        return replace(header, targets=tuple(targets), values=values, control=None, pinned=True)
+        reduction = _accumulations(members, targets)
+        return replace(header, targets=tuple(targets), values=values, reduction=reduction, control=None)
 
     def _reference(self, elements: Sequence[Load], iterators: tuple[str, ...]) -> Load:
         """One that covers them all. It has a subscript where they share one that no run changes."""
@@ -290,7 +294,13 @@ class _Outliner:
                 done[node] = rule(node)
             return done[node]
 
-        return statement.rewritten(visit) if tested else statement
+        statement = statement.rewritten(visit) if tested else statement
+        arrays = [target.array for target in statement.targets[:1] if not statement.control]
+        return (
+            replace(statement, reduction=plain_update(arrays[0], statement.targets, statement.values))
+            if arrays
+            else statement
+        )
 
     def _part(self, node: Node, own: set[str], place: _Place) -> AffinePart:
         source = self._source
@@ -330,10 +340,25 @@ class _Outliner:
                 hopeful, [_settled_by(each, expected) for each in members], node, len(place.variables)
             )
         program = replace(program, expectations=source.expectations)
-        ranges = (InRange(name).condition for name in place.dynamic if _may_be_huge(program, name, place))
-        return AffinePart(
-            members[0].name, program, all_of(*ranges, *expected, *in_bounds(program, place.dynamic)), general
-        )
+        return AffinePart(members[0].name, program, all_of(*expected, _test(program, place.dynamic)), general)
+
+
+def _accumulations(members: Sequence[Statement], targets: Sequence[Load]) -> Reduction | None:
+    """A body is a reduction into each array that its statements only fold items into, in one way."""
+
+    def part(array: str) -> Reduction | None:
+        found = {
+            plain_update(array, each.targets, each.values)
+            if array not in {e.array for e in loads(each.guard)}
+            else None
+            for each in members
+            if array in _arrays_of(each)
+        }
+        return found.pop() if len(found) == 1 else None
+
+    parts = tuple(part(target.array) for target in targets)
+    is_exact = all(each.exact for each in parts if each)
+    return Reduction("accumulation", (), (), True, (), is_exact, parts=parts) if any(parts) else None
 
 
 def _names(nodes: Iterable[Node]) -> list[str]:
@@ -383,13 +408,19 @@ def _filled(shell: Program, members: Sequence[Statement], node: Node, outer: int
     return replace(shell, statements=tuple(statements.values()), order=placed(node))
 
 
-def _may_be_huge(program: Program, variable: str, place: _Place) -> bool:
-    """Whether a loop or a subscript depends on the variable, and the sizes outside do not bound it."""
-    if variable not in steering_sizes(program):
-        return False
-    others = (name for name in size_names(program.context) if name not in place.dynamic)
+def _test(program: Program, dynamic: tuple[str, ...]) -> Expr:
+    """A condition under which the `dynamic` sizes take no access out of its array, and overflow no bound."""
+    safe, known = all_of(*in_bounds(program, dynamic)), program.context
+    reached, *others = (each.domain.params() for each in program.statements if each.iterators)
+    if safe != TRUE and (points := size_set(safe)) is not None and all(map(reached.is_equal, others)):
+        # Where no loop has an iteration, either version will do, and that often leaves a convex set.
+        points = points.intersect(reached).intersect(known).coalesce()
+        if points.n_basic_set() == 1:
+            safe = set_expr(points.gist(known))
+            has_arithmetic = any(isinstance(node, Op) and node.dtype is not BOOL for node in walk(safe))
+            known = known if has_arithmetic else points  # which could wrap round
     largest = const(_MODEST_SIZE)
-    modest = all_of(
-        *(op("le", *pair) for name in others for pair in ((-largest, Var(name)), (Var(name), largest)))
-    )
-    return not program.context.intersect(size_set(modest)).is_subset(size_set(InRange(variable).condition))
+    for size in (Var(name) for name in size_names(known) if name not in dynamic):
+        known = known.intersect(size_set(all_of(op("ge", size, -largest), op("le", size, largest))))
+    ranges = (InRange(name).condition for name in dynamic if name in steering_sizes(program))
+    return all_of(*(each for each in ranges if not known.is_subset(size_set(each))), safe)

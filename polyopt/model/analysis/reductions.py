@@ -171,8 +171,20 @@ def _marked(program: Program, statement: Statement) -> Statement:
 
 def folding(statement: Statement) -> Reduction | None:
     """The reduction by which a statement with one target folds items into it, if it does nothing else."""
-    (state,), (value,) = statement.targets, statement.values
-    guard, value = rewrite(statement.guard, _normalised), rewrite(value, _normalised)
+    return _folding(statement.targets[0], statement.values[0], statement.guard)
+
+
+def plain_update(array: str, targets: Sequence[Expr], values: Sequence[Expr]) -> Reduction | None:
+    """The same for an assignment that uses one element of the array, if its items may change places."""
+    elements = [element for element in loads(*targets, *values) if element.array == array]
+    if len(elements) != 1 or list(targets) != elements:
+        return None
+    reduction = _folding(elements[0], values[0], TRUE)
+    return None if is_float_product(reduction) else reduction
+
+
+def _folding(state: Load, value: Expr, guard: Expr) -> Reduction | None:
+    guard, value = rewrite(guard, _normalised), rewrite(value, _normalised)
     operators = _operators(select(guard, value, state), state)
     kinds = {operator_reduction(operator, state.dtype) for operator in operators or ()}
     return kinds.pop() if len(kinds) == 1 else None

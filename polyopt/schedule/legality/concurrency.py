@@ -66,24 +66,49 @@ def _exposed(nest: Nest, statement: Statement, loop: Loop) -> Violation | None:
     outer = list(nest.outer_loops(loop))
     while loop.kind is LoopKind.PARALLEL and outer and outer[-1].kind is loop.kind and outer[-1].body is loop:
         loop = outer.pop()  # collapsed loops share their partial results
+    state = _state(nest, statement, loop)
     for name in loop.statements:
         other = nest.program.by_name[name]
-        if may_conflict(statement, other) and (violation := used_by(nest, statement, other, outer)):
+        if may_conflict(statement, other) and (violation := used_by(nest, statement, other, outer, state)):
             return replace(violation, loop=loop)
     return None
 
 
-def used_by(nest: Nest, statement: Statement, other: Statement, outer: Sequence[Loop]) -> Violation | None:
+def _state(nest: Nest, statement: Statement, loop: Loop) -> frozenset[str]:
+    """The arrays that get partial results. A body's other targets are written as any statement's are."""
+    if not (statement.reduction and statement.reduction.parts):
+        return statement.arrays_written
+    outer = [each for each in nest.outer_loops(loop) if each.kind is not LoopKind.PARALLEL]
+    return frozenset(
+        conflict.array
+        for other in loop.statements
+        for conflict in conflicts(statement, nest.program.by_name[other])
+        if conflict.reducing
+        for pairs in [same_iteration(conflict.relation, outer, statement.name, other)]
+        if not pairs.is_subset(same_iteration(pairs, (*nest.outer_loops(loop), loop), statement.name, other))
+    )
+
+
+def used_by(
+    nest: Nest,
+    statement: Statement,
+    other: Statement,
+    outer: Sequence[Loop],
+    state: frozenset[str] | None = None,
+) -> Violation | None:
     def compute() -> Violation | None:
         may_share = statement is other or (statement.reduction and statement.reduction.commutative)
         for conflict in conflicts(statement, other):
-            if conflict.kind != "anti" and not (conflict.reducing and may_share):
+            is_state = state is None or conflict.array in state
+            if is_state and conflict.kind != "anti" and not (conflict.reducing and may_share):
                 pairs = same_iteration(conflict.relation, outer, statement.name, other.name)
                 if not pairs.is_empty():
                     return Violation(Fault.EXPOSED, statement, other, pairs, None, conflict=conflict)
         return None
 
-    return nest.memory.recall("exposed", (statement, other, *_positions(outer, statement, other)), compute)
+    return nest.memory.recall(
+        ("exposed", state), (statement, other, *_positions(outer, statement, other)), compute
+    )
 
 
 def _scatters(nest: Nest, statement: Statement, loop: Loop) -> bool:
@@ -93,7 +118,8 @@ def _scatters(nest: Nest, statement: Statement, loop: Loop) -> bool:
     def compute() -> bool:
         every = isl.Map.from_domain_and_range(statement.domain, statement.domain)
         lanes = same_iteration(every, others, statement.name, statement.name)
-        writes = (access.relation for access in statement.accesses if access.is_write)
+        state = _state(nest, statement, loop)
+        writes = (each.relation for each in statement.accesses if each.is_write and each.array in state)
         return not all(lanes.apply_domain(write).apply_range(write).is_identity() for write in writes)
 
     return nest.memory.recall("scatters", (statement, *_positions(others, statement)), compute)
