@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import inspect
+import math
 import os
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import partial
-from types import FunctionType
+from types import BuiltinMethodType, FunctionType
 
 import numpy as np
 
@@ -28,7 +29,7 @@ from polyopt.frontends.python.functions import (
     subscripts,
     views,
 )
-from polyopt.frontends.python.kernels import registry
+from polyopt.frontends.python.kernels import integers, registry
 from polyopt.frontends.python.source.numba_names import HELPERS
 from polyopt.frontends.python.values.tensors import Tensor, Value, is_number, tensor
 
@@ -37,6 +38,12 @@ Handler = Callable[..., Value]  # takes the emitter, then the function's own arg
 
 def _inlining(kernel: Callable[..., Value]) -> Handler:
     return lambda out, /, *positional, **keywords: out.inline(kernel, *positional, **keywords)
+
+
+def _power(out: Emitter, /, base: Value, exp: Value, mod: Value = None) -> Value:
+    if mod is None:
+        return elementwise.SCALAR_FUNCTIONS[pow](out, base, exp)
+    return out.inline(integers.modular_power, base, exp, mod)
 
 
 _KERNELS = {function: _inlining(kernel) for function, kernel in registry.KERNELS.items()}
@@ -55,6 +62,7 @@ _FUNCTIONS: dict[object, Handler] = {
     **subscripts.FUNCTIONS,
     **registry.INTRINSICS,
     **{function: handler for function, handler in _KERNELS.items() if not isinstance(function, str)},
+    pow: _power,
     slice: lambda out, first, /, *rest: slice(first, *rest[:2]),
 }
 _METHODS: dict[str, Handler] = arrays.METHODS | {
@@ -67,6 +75,8 @@ _METHODS: dict[str, Handler] = arrays.METHODS | {
 _METHODS |= complex_numbers.METHODS | views.METHODS
 _METHODS |= {name: handler for name, handler in _KERNELS.items() if isinstance(name, str)}
 _TYPE_QUERIES = (np.dtype, np.finfo, np.iinfo, np.result_type, np.issubdtype)
+_COUNTING = (math.factorial, math.comb, math.perm)
+_LARGEST_COUNTED = 5000  # Python would take long over the factorial of a larger constant
 
 
 @dataclass(frozen=True)
@@ -122,6 +132,8 @@ def _is_scalar_type(function: Value) -> bool:
 def _handler(function: Value) -> Handler | None:
     if isinstance(function, Hashable) and not isinstance(function, Tensor | tuple) and function in _FUNCTIONS:
         return _FUNCTIONS[function]
+    if isinstance(function, BuiltinMethodType) and isinstance(function.__self__, int):
+        return (lambda out: function()) if function.__name__ in ("bit_length", "bit_count") else None
     if registry.is_kernel(function):
         return _inlining(function)
     if isinstance(function, np.ufunc):
@@ -171,7 +183,10 @@ def _is_constant(function: Value, arguments: list[Value]) -> bool:
         *complex_numbers.SCALAR_FUNCTIONS,
         min,
         max,
+        *(math.gcd, math.lcm, math.isqrt, math.isclose),
     ) or _is_scalar_type(function)
+    if function in _COUNTING:
+        return all(isinstance(value, int | np.integer) and value <= _LARGEST_COUNTED for value in arguments)
     return is_scalar and all(is_number(value) or isinstance(value, str) for value in arguments)
 
 

@@ -16,6 +16,7 @@ from polyopt.frontends.numpy.elementwise import squared_magnitude
 from polyopt.frontends.numpy.promotion import element_type
 from polyopt.frontends.python.emit.emitter import Emitter
 from polyopt.frontends.python.emit.indexing import element
+from polyopt.frontends.python.emit.reshapes import in_one_axis
 from polyopt.frontends.python.emit.shapes import axis_number, axis_numbers, broadcast, permuted
 from polyopt.frontends.python.emit.stores import Pending, computed
 from polyopt.frontends.python.functions.elementwise import as_type, extremum, operate, stored_in_out
@@ -210,8 +211,7 @@ def _arg_extremum(
 
 def _scan(kind: str, out: Emitter, /, a: Value, axis: Value = None, dtype: Value = None) -> Value:
     items = _in_accumulator_type(kind, a, dtype)
-    if axis is None and items.rank != 1:
-        raise SourceError("give the axis: flattening an array is not supported")
+    items = in_one_axis(out, items) if axis is None else items
     along = axis_number(0 if axis is None else axis, items.rank)
 
     def write(target: Tensor, update: str) -> None:

@@ -3,6 +3,16 @@
 They are read, never run. Importing a module here registers its functions.
 """
 
-from polyopt.frontends.python.kernels import calculus
-
-__all__ = ["calculus"]
+from polyopt.frontends.python.kernels import (  # noqa: F401
+    algebra,
+    calculus,
+    comparisons,
+    histograms,
+    integers,
+    linalg,
+    nans,
+    searching,
+    selection,
+    sorting,
+    statistics,
+)

@@ -8,10 +8,17 @@ from typing import Any, TypeVar
 
 from polyopt.errors import SourceError
 from polyopt.frontends.python.emit.emitter import Emitter
-from polyopt.frontends.python.values.tensors import Value, known_integer
+from polyopt.frontends.python.emit.shapes import axis_numbers, broadcast, permuted, shape_from, with_unit_axes
+from polyopt.frontends.python.values import arithmetic
+from polyopt.frontends.python.values.tensors import Value, known_integer, python_number, tensor, typed
+from polyopt.model.dtypes import INDEX
+from polyopt.model.expr import ZERO, Expr, all_of, cast, op
+from polyopt.model.linear import constant_value
 
 Array = Any
 Number = Any
+Axis = Any
+Type = Any
 Kernel = TypeVar("Kernel", bound=Callable[..., Value])
 
 # By the function that each stands for, or by the name of the method.
@@ -61,3 +68,57 @@ def unrolled(out: Emitter, *bounds: Value) -> tuple[int, ...]:
 def is_tuple(out: Emitter, value: Value) -> bool:
     """Lists count as tuples."""
     return isinstance(value, tuple)
+
+
+@intrinsic
+def is_constant(out: Emitter, value: Value) -> bool:
+    """Whether an integer is known while the kernel is compiled."""
+    return constant_value(cast(tensor(value).expr, INDEX)) is not None
+
+
+@intrinsic
+def common_type(out: Emitter, *values: Value) -> Any:
+    """As `np.result_type`, but a Python number that is known only at the call still yields to an array."""
+    return arithmetic.common_type([tensor(value) for value in values]).numpy
+
+
+@intrinsic
+def axes_of(out: Emitter, a: Value, axis: Value) -> tuple[int, ...]:
+    """The axes that `axis=` selects."""
+    return tuple(axis_numbers(axis, tensor(a).rank))
+
+
+@intrinsic
+def axes_last(out: Emitter, a: Value, axis: Value) -> Value:
+    """A view with the axes that `axis=` selects at its end."""
+    array = tensor(a)
+    moved = axis_numbers(axis, array.rank)
+    return permuted(array, [*(n for n in range(array.rank) if n not in moved), *moved])
+
+
+@intrinsic
+def spread(out: Emitter, a: Value, rank: int, first: int = 0, step: int = 1) -> Value:
+    """A view of this rank. Its axes `first`, `first + step`, ... are those of `a`, and the rest are new."""
+    own = [first % rank + n * step for n in range(tensor(a).rank)]
+    return with_unit_axes(tensor(a), [n for n in range(rank) if n not in own])
+
+
+@intrinsic
+def broadcast_shape(out: Emitter, *shapes: Value) -> tuple[Value, ...]:
+    arrays = broadcast(out, [typed(ZERO, shape_from(out, shape)) for shape in shapes])
+    return tuple(map(python_number, arrays[0].shape))
+
+
+@intrinsic
+def opaque(out: Emitter, value: Value, stop: Value) -> Value:
+    """An integer in `range(stop)`, as a parameter of the rest of the block, which is optimised on its own.
+
+    That is far quicker than following the values of an array through every turn of the loops round it.
+    """
+    number, end = tensor(value).expr, tensor(stop).expr
+
+    def is_in_range(each: Expr) -> Expr:
+        return all_of(op("ge", each, ZERO), op("lt", each, end))
+
+    assert out.builder.holds(is_in_range(number))
+    return python_number(out.builder.let("first", number, is_in_range, out.location))

@@ -1,0 +1,93 @@
+"""Binary searches, and interpolation in a table."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from polyopt.frontends.python.kernels.registry import Array, Number, common_type, implements, refuse
+
+
+def position(table: Array, value: Number, is_right: bool) -> Number:
+    """How many entries of a sorted table come before the value. NaN comes last.
+
+    Every search takes the same steps and has no branch, so several run in a vector.
+    """
+    n, count = len(table), np.int64(0)
+    for step in range(n.bit_length()):
+        half = ((np.int64(n) >> step) + 1) >> 1
+        entry = table[count + half - 1]
+        is_before = (entry <= value) | np.isnan(value) if is_right else ~((entry >= value) | np.isnan(entry))
+        count += half * is_before
+    return count
+
+
+@implements(np.searchsorted, "searchsorted")
+def searchsorted(a: Array, v: Array, side: str = "left", sorter: Array = None) -> Array:
+    if side not in ("left", "right"):
+        refuse('the side must be "left" or "right"')
+    if np.ndim(a) != 1:
+        refuse("np.searchsorted searches a one-dimensional array")
+    table, values = np.asarray(a) if sorter is None else np.asarray(a)[sorter], np.asarray(v)
+    if values.ndim == 0:
+        return position(table, values, side == "right")
+    places = np.empty(values.shape, np.intp)
+    for at in np.ndindex(values.shape):
+        places[at] = position(table, values[at], side == "right")
+    return places
+
+
+@implements(np.digitize)
+def digitize(x: Array, bins: Array, right: bool = False) -> Array:
+    edges = np.asarray(bins)
+    n, rises, falls = len(edges), False, False
+    for i in range(1, n):
+        rises |= edges[i - 1] < edges[i]
+        falls |= edges[i - 1] > edges[i]
+    if rises and falls:
+        raise ValueError("bins must be monotonically increasing or decreasing")
+    rising = np.where(falls, edges[::-1], edges)
+    places = searchsorted(rising, x, "left" if right else "right")
+    return np.where(falls, n - places, places)
+
+
+@implements(np.interp)
+def interp(
+    x: Array, xp: Array, fp: Array, left: Number = None, right: Number = None, period: Number = None
+) -> Array:
+    if np.ndim(xp) != 1 or np.ndim(fp) != 1:
+        refuse("the table of np.interp must be one-dimensional")
+    if len(xp) != len(fp):
+        raise ValueError("fp and xp are not of the same length")
+    if len(xp) == 0:
+        raise ValueError("array of sample points is empty")
+    points, knots = np.asarray(x, np.float64), np.asarray(xp, np.float64)
+    values = np.asarray(fp, common_type(fp, np.float64(0)))
+    if period is not None:
+        if period == 0:
+            raise ValueError("period must be a non-zero value")
+        cycle = abs(period)
+        order = np.argsort(knots % cycle)
+        knots, values = (knots % cycle)[order], values[order]
+        knots = np.concatenate((knots[-1:] - cycle, knots, knots[:1] + cycle))
+        return interp(points % cycle, knots, np.concatenate((values[-1:], values, values[:1])))
+    below = values[0] if left is None else np.asarray(left, values.dtype)
+    above = values[-1] if right is None else np.asarray(right, values.dtype)
+    if points.ndim == 0:
+        return _interpolated(points, knots, values, below, above)
+    result = np.empty(points.shape, values.dtype)
+    for at in np.ndindex(points.shape):
+        result[at] = _interpolated(points[at], knots, values, below, above)
+    return result
+
+
+def _interpolated(x: Number, knots: Array, values: Array, below: Number, above: Number) -> Number:
+    last = len(knots) - 1
+    j = np.maximum(position(knots, x, True) - 1, 0)
+    k = np.minimum(j + 1, last)
+    x0, x1, y0, y1 = knots[j], knots[k], values[j], values[k]
+    slope = (y1 - y0) / (x1 - x0)
+    # With an infinite value at one end, NumPy works from the other.
+    forward, backward = slope * (x - x0) + y0, slope * (x - x1) + y1
+    y = np.where(np.isnan(forward), np.where(np.isnan(backward) & (y0 == y1), y0, backward), forward)
+    y = np.where(x < knots[0], below, np.where(x > knots[last], above, np.where(x == x0, y0, y)))
+    return np.where(np.isnan(x) & (last > 0), x, y)
