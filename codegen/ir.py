@@ -232,7 +232,7 @@ class Function:
     @cached_property
     def arrays(self) -> Mapping[str, Array]:
         allocated = {node.array.name: node.array for node in nodes(self.body) if isinstance(node, Allocate)}
-        return {**self.program.arrays, **allocated}
+        return {n: measured(a, self.program.sizes) for n, a in self.program.arrays.items()} | allocated
 
 
 def extent(array: str, axis: int) -> Var:
@@ -240,11 +240,12 @@ def extent(array: str, axis: int) -> Var:
     return Var(f"${array}.extent{axis}")
 
 
-def measured(array: Array) -> Array:
-    """The array as the IR has it, with a variable for each extent that varies."""
+def measured(array: Array, sizes: Collection[str]) -> Array:
+    """The array as the IR has it, with a variable for each extent that may change."""
     if array.role is not Role.RESIZABLE:
         return array
-    shape = (extent(array.name, n) if each == VARYING else each for n, each in enumerate(array.shape))
+    steady = (n and each != VARYING and each.variables.issubset(sizes) for n, each in enumerate(array.shape))
+    shape = (array.shape[n] if is_steady else extent(array.name, n) for n, is_steady in enumerate(steady))
     return replace(array, shape=tuple(shape))
 
 

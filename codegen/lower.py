@@ -44,6 +44,7 @@ from polyopt.codegen.passes.threads import prepare_threads
 from polyopt.codegen.passes.transposes import transpose_in_registers
 from polyopt.codegen.passes.unroll import unroll
 from polyopt.codegen.passes.vectorize import vectorize
+from polyopt.codegen.storage.resizing import with_resizes
 from polyopt.codegen.verify import DEFINED_OPERATOR, PARALLEL_REDUCTION, Construct, Verifier
 from polyopt.errors import Error
 from polyopt.model.analysis.outlining import outlined
@@ -126,9 +127,8 @@ def plain_ir(
     program: Program, order: Node, strict_fp: bool = False, inner: Mapping[str, Scheduled] | None = None
 ) -> Function:
     """The loops that `order` describes, with each temporary shrunk to what is live."""
-    return Function(
-        outlined(program), rewrite_nodes(build_loops(program, order, inner), _products_in_order), strict_fp
-    )
+    body = rewrite_nodes(build_loops(program, order, inner), _products_in_order)
+    return with_resizes(Function(outlined(program), body, strict_fp))
 
 
 def _products_in_order(node: Stmt) -> Block:

@@ -107,6 +107,7 @@ class Builder:
         self._blocks: list[Block] = []
         self._program = self._blocks  # a `let` goes on in a list of its own
         self._loops: list[For] = []
+        self.scopes: tuple[object, ...] = ()  # one for each open loop and branch
 
     def fresh(self, wanted: str, is_users: bool = False) -> str:
         """A name that is free. The user's own name for a thing may be a reserved one."""
@@ -415,7 +416,7 @@ class Builder:
     @contextmanager
     def _inside(self, blocks: list[Block], region: Region, branch: If | None = None) -> Iterator[None]:
         outer = self._blocks, self.region, self.depends_on_data, self._branches, self.dynamic
-        self._blocks, self.region = blocks, region
+        self._blocks, self.region, self.scopes = blocks, region, (*self.scopes, object())
         if branch is not None:
             self.depends_on_data |= branch.data != TRUE or self.is_dynamic(branch.affine)
             self._branches += not branch.affine.variables.isdisjoint(self.sizes)
@@ -423,6 +424,11 @@ class Builder:
             yield
         finally:
             self._blocks, self.region, self.depends_on_data, self._branches, self.dynamic = outer
+            self.scopes = self.scopes[:-1]
+
+    def is_within(self, scopes: tuple[object, ...]) -> bool:
+        """Whether every path to here passes a place that had these `scopes`."""
+        return self.scopes[: len(scopes)] == scopes
 
     def next_name(self) -> str:
         """Use up the next of S0, S1, ..."""

@@ -40,7 +40,7 @@ class BodyWriter:
         self._in_parallel = False
         self._iteration_end: str | None = None
         self._register_uses = _register_uses(body)
-        results = [program.arrays[name] for name in program.made]
+        results = [function.arrays[name] for name in program.made]
         with self._braces() if results else nullcontext():
             for array in results:
                 self._allocate_late(array, body)

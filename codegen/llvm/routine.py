@@ -103,7 +103,7 @@ class Routine:
         self.module = module
         self.code = Builder(module.definitions)
         self.variables: dict[str, Value] = {}
-        self.arrays: dict[str, Array] = dict(module.function.program.arrays)
+        self.arrays: dict[str, Array] = dict(module.function.arrays)
         self.addresses: dict[str, str] = {}  # of the arrays' first elements, or a resizable one's record
         self.registers: dict[Register, str] = {}
         self.heap = "%heap"  # where the unused part of the workspace starts

@@ -54,6 +54,7 @@ _FUNCTIONS: dict[object, Handler] = {
     **complex_numbers.FUNCTIONS,
     **iteration.FUNCTIONS,
     **reductions.FUNCTIONS,
+    **selections.FUNCTIONS,
     **products.FUNCTIONS,
     **arrays.FUNCTIONS,
     **views.FUNCTIONS,

@@ -17,6 +17,7 @@ from polyopt.errors import SourceError
 from polyopt.frontends.builder import Builder
 from polyopt.frontends.python.emit.emitter import Emitter
 from polyopt.frontends.python.emit.facts import Facts
+from polyopt.frontends.python.emit.selections import compacted
 from polyopt.frontends.python.fingerprints import Captured, captured_objects
 from polyopt.frontends.python.inputs import Inputs
 from polyopt.frontends.python.interpreter.expressions import constant
@@ -125,6 +126,7 @@ class _Pass:
     def results(self, returned: Value) -> Results:
         self.variables.definite.settle()
         leaves: list[Value] = []
+        returned = compacted(self.out, returned)
         form = self.inputs.form(returned, leaves)
         if returned is None or form in (0, Packed(tuple(range(len(leaves))))):
             return Results(self.variables, returned)
@@ -142,7 +144,7 @@ class _Pass:
         return self.inputs.argument(name)
 
     def finish(self, results: Results, returned: Value) -> Program:
-        self.variables.check_copies()
+        self.variables.arrays.check_copies(results.visible)
         definition = self.source.definition
         program = self.builder.build(
             definition.name if isinstance(definition, ast.FunctionDef) else "kernel",

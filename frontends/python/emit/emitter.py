@@ -55,7 +55,8 @@ from polyopt.model.expr import (
 )
 from polyopt.model.linear import linear, simplify
 from polyopt.model.polyhedra.affine import IN, PARAM, value_expr
-from polyopt.model.program import Role
+from polyopt.model.program import VARYING, Array, Role
+from polyopt.model.resizing import Resize, resizing
 
 _LARGE_SIZE = 1000
 _MAX_DEFERRED_DEPTH = 40
@@ -100,6 +101,8 @@ class Emitter:
         self.assumed_no_overlap = False
         self.shapes: dict[str, tuple[Expr, ...]] = {}  # of the temporaries, as NumPy would make them
         self.orders = Orders(builder.arrays)
+        # For a mask that has been compacted by: how many items it selects, when, and in which scopes.
+        self.counts: dict[Tensor, tuple[Expr, int, tuple[object, ...], int]] = {}
         self._last_write: dict[str, int] = {}
         self._number: str | None = None
         self._in_use: dict[Origin, None] = {}  # by the current statement
@@ -236,7 +239,35 @@ class Emitter:
         is_users &= not self.in_library
         array = self.builder.temporary(name, dtype, [self._largest(extent) for extent in shape], is_users)
         self.shapes[array.name] = tuple(shape)
+        if array.name in self.facts.handed_over and shape:
+            array = self.builder.declare(replace(array, role=Role.RESIZABLE))
+            self.resize(array, array.shape, Resize.KEEP)
         return replace(whole(array), shape=tuple(shape))
+
+    def resizable(self, name: str, dtype: DType, rank: int, is_users: bool = False) -> Array:
+        array = self.builder.temporary(name, dtype, [VARYING] * rank, is_users and not self.in_library)
+        return self.builder.declare(replace(array, role=Role.RESIZABLE))
+
+    def resize(self, array: Array, shape: Sequence[Expr], how: Resize) -> None:
+        """Unless it renews the array, no element changes."""
+        target = resizing(array, [self._not_negative(extent) for extent in shape], how)
+        self.builder.assign(
+            [target], [const(0, array.dtype)], self.location, f"{array.name}_resize", pinned=True
+        )
+        if how is Resize.RENEW:
+            self.note_write(array.name)
+
+    def _not_negative(self, extent: Expr) -> Expr:
+        """A count that is read from memory never is. The test of any other extent may come too late."""
+        is_safe = loads(extent) or self.builder.holds(op("ge", extent, ZERO))
+        return extent if is_safe else op("max", extent, ZERO)
+
+    def is_in_scope(self, value: Tensor) -> bool:
+        """Whether no `let` has ended that the value, or the shape of an array that it reads, rests on."""
+        builder = self.builder
+        extents = (extent for name in value.reads for extent in builder.arrays[name].shape)
+        used = value.expr.variables.union(*(extent.variables for extent in (*value.shape, *extents)))
+        return (used & builder.lets).issubset(builder.dynamic)
 
     def cell(self, key: Site, name: str, kinds: Kinds, accuracy: Accuracy, is_users: bool = True) -> Cell:
         def allocate(suffix: str, dtype: DType) -> Expr:

@@ -28,6 +28,8 @@ class Facts:
     # Assignments to variables that some path reads before any assignment.
     unset: dict[Site, bool] = field(default_factory=dict)
     carried: dict[Site, bool] = field(default_factory=dict)  # the same for arrays
+    resized: dict[Site, bool] = field(default_factory=dict)  # assignments to arrays that change shape
+    handed_over: dict[str, bool] = field(default_factory=dict)  # temporaries that are resizable results
     # Reads that are tested for being unassigned, each with the iterations to test, and the flagged variables.
     tested: dict[Site, Expr] = field(default_factory=dict)
     flagged: dict[Site, bool] = field(default_factory=dict)
@@ -57,7 +59,7 @@ class Facts:
         """Drops the facts about variables, which were found by treating the swapped arrays as copies."""
         self.learn(self.swaps, loop, swaps)
         self.materialised, self.webs, self.kinds, self.unset, self.tagged = {}, {}, {}, {}, {}
-        self.carried = {}
+        self.carried, self.resized = {}, {}
 
     def unite(self, sites: list[Site]) -> None:
         for site in sites:

@@ -41,6 +41,7 @@ from polyopt.model.expr import (
     walk,
 )
 from polyopt.model.linear import linear, simplify
+from polyopt.model.program import VARYING
 
 _MOST_AFFINE_NODES = 32
 
@@ -164,7 +165,8 @@ def _position(out: Emitter, base: Tensor, number: int, written: Expr, is_element
     if stays_plain and is_whole:
         return index
     in_range = all_of(op("ge", index + extent, ZERO), op("lt", index, extent))
-    if not builder.depends_on_data:
+    is_unbounded = any(VARYING in builder.arrays[name].shape for name in base.reads)
+    if not builder.depends_on_data and not is_unbounded:
         if not is_whole or not builder.holds(op("ge", index + extent, ZERO)):
             out.require(in_range, f"a subscript of {_array_name(base)} is out of bounds", "subscript")
     elif not out.try_assume(in_range):

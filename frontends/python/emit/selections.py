@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import reduce
 
 from polyopt.errors import SourceError
 from polyopt.frontends.python.emit.emitter import Emitter
 from polyopt.frontends.python.emit.shapes import same_extent
-from polyopt.frontends.python.values.tensors import Origin, Site, Tensor, Value, is_scalar, typed
+from polyopt.frontends.python.values.tensors import Origin, Site, Tensor, Value, is_scalar, memory, typed
 from polyopt.model.dtypes import BOOL
-from polyopt.model.expr import Expr, const, select
+from polyopt.model.expr import ZERO, Checked, Expr, all_of, const, op, select
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,17 @@ class Selection:
     values: Tensor
     mask: Tensor
     origin: Origin | None = field(default=None, compare=False)
+    is_named: bool = False  # the user has a name for it, so a second one is an alias
+
+    @property
+    def stand_in(self) -> Tensor:
+        """An array of the same type and rank that reads the same."""
+        return replace(
+            self.filled(const(0, self.values.dtype)), shape=self.values.shape[self.mask.rank - 1 :]
+        )
+
+    def most_items(self, out: Emitter) -> Expr:
+        return out.let(reduce(operator.mul, self.mask.shape), "room", lambda n: op("ge", n, ZERO))
 
     @property
     def item_shape(self) -> tuple[Expr, ...]:
@@ -83,10 +96,12 @@ def _is_data(value: Value) -> bool:
 
 def named(out: Emitter, selection: Selection, site: Site, name: str) -> Value:
     """A selection for later use. As with `Emitter.defer`, an earlier pass says whether it needs memory."""
-    expr = selection.filled(const(0, selection.values.dtype)).expr
-    if site in out.facts.webs or out.needs_memory(site, expr):
+    if out.needs_memory(site, selection.stand_in.expr) or site in out.facts.webs:
         return compacted(out, selection, name)
-    return selection if selection.origin else replace(selection, origin=out.origin(site, expr))
+    if selection.origin is None or name:
+        origin = selection.origin if selection.is_named else out.origin(site, selection.stand_in.expr)
+        return replace(selection, origin=origin, is_named=bool(name))
+    return selection
 
 
 def has_selection(value: Value) -> bool:
@@ -99,4 +114,34 @@ def compacted(out: Emitter, value: Value, name: str = "") -> Value:
         return value
     if isinstance(value, tuple):
         return type(value)(compacted(out, item) for item in value)
-    raise SourceError("the shape of a selection by a mask depends on data: use np.where")
+    if value.origin:
+        out.materialise(value.origin)
+    shape = (value.most_items(out), *value.item_shape)
+    items = compact_into(out, value, out.allocate(name or "selected", value.values.dtype, shape, bool(name)))
+    out.shapes[memory(items.expr)[0].array] = items.shape
+    return items
+
+
+def compact_into(out: Emitter, selection: Selection, room: Tensor) -> Tensor:
+    """The part of `room` that the items fill. Selections by one mask have one variable for their length."""
+    mask, values, builder = selection.mask, selection.values, out.builder
+    length, time, scopes, depth = out.counts.get(mask, (None, 0, (), 0))
+    is_known = (
+        depth == len(out.loops) and builder.is_within(scopes) and not out.written_since(time, mask.reads)
+    )
+    start, count = out.time, out.to_temporary(typed(ZERO), "count").expr
+    place = Checked(count, room.shape[0], False, memory(room.expr)[0].array, out.location)
+    with (
+        out.nest(mask.shape, over=[mask.expr, values.expr]) as position,
+        builder.condition(out.resolved(mask.at(position)), out.location),
+    ):
+        if not selection.item_shape:
+            out.emit([room.at([place]), count], [values.at(position), count + 1], "select")
+        else:
+            with out.nest(selection.item_shape) as inner:
+                out.emit([room.at([place, *inner])], [values.at([*position, *inner])], "select")
+            out.emit([count], [count + 1], "count")
+    if length is None or not is_known:
+        length = out.let(count, "length", lambda n: all_of(op("ge", n, ZERO), op("le", n, room.shape[0])))
+        out.counts[mask] = length, start, builder.scopes, len(out.loops)
+    return replace(room, shape=(length, *room.shape[1:]))

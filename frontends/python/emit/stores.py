@@ -49,6 +49,7 @@ class Pending:
     reads: frozenset[str]
     write: Callable[[Tensor, str], None]
     is_sum: bool = False
+    parts: tuple[Tensor, ...] = ()  # if it is these, one after another along the first axis
 
 
 def computed(out: Emitter, value: Value, users_name: str = "") -> Value:

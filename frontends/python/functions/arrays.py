@@ -193,10 +193,12 @@ def concatenate(out: Emitter, arrays: Value, /, axis: Value = 0) -> Value:
             indices = [
                 position + start if n == along else position for n, position in enumerate(axes(part.rank))
             ]
-            store(out, target.viewed(indices, part.shape), part)
+            if (place := target.viewed(indices, part.shape)).expr != part.expr:
+                store(out, place, part)
             start += part.shape[along]
 
-    return Pending("joined", dtype, tuple(extents), frozenset().union(*(part.reads for part in parts)), write)
+    reads = frozenset().union(*(part.reads for part in parts))
+    return Pending("joined", dtype, tuple(extents), reads, write, parts=() if along else tuple(parts))
 
 
 def _stack(out: Emitter, /, arrays: Value, axis: Value = 0) -> Value:

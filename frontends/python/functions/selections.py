@@ -8,9 +8,11 @@ from functools import partial
 
 import numpy as np
 
+from polyopt.errors import SourceError
 from polyopt.frontends.numpy import reductions as rules
+from polyopt.frontends.numpy.axes import flat_index
 from polyopt.frontends.python.emit.emitter import Emitter
-from polyopt.frontends.python.emit.indexing import element
+from polyopt.frontends.python.emit.indexing import element, expanded_key, key_parts
 from polyopt.frontends.python.emit.selections import (
     Selection,
     compacted,
@@ -19,11 +21,22 @@ from polyopt.frontends.python.emit.selections import (
     selected,
     under_mask,
 )
+from polyopt.frontends.python.emit.shapes import same_extent
 from polyopt.frontends.python.emit.stores import computed
+from polyopt.frontends.python.functions.elementwise import FUNCTIONS as ELEMENTWISE
 from polyopt.frontends.python.functions.elementwise import as_type
 from polyopt.frontends.python.functions.reductions import FUNCTIONS as REDUCTIONS
 from polyopt.frontends.python.values.arithmetic import apply
-from polyopt.frontends.python.values.tensors import Tensor, Value, axes, is_array, python_number, typed
+from polyopt.frontends.python.values.tensors import (
+    Tensor,
+    Value,
+    axes,
+    axis,
+    is_array,
+    lookup_table,
+    python_number,
+    typed,
+)
 from polyopt.model.dtypes import BOOL
 from polyopt.model.expr import FALSE, ZERO, Expr, Failure, cast, const, guarded, op
 
@@ -120,7 +133,60 @@ def subscript(out: Emitter, base: Value, key: Value) -> Value:
     are_positions = all(isinstance(part, Selection) and part.values.dtype.is_integer for part in parts)
     if is_array(base) and parts and are_positions:
         return elementwise(out, lambda indices: element(out, base, tuple(indices)), parts)
-    return element(out, base, compacted(out, key))
+    key = compacted(out, key)
+    if is_array(base) and any(map(is_mask, key_parts(key))):
+        key = _with_positions(out, base, key_parts(key))
+    return element(out, base, key)
+
+
+def _with_positions(out: Emitter, base: Tensor, parts: tuple[Value, ...]) -> tuple[Value, ...]:
+    """The key with `np.nonzero` of each mask in its place."""
+    marks = [
+        each
+        for part in parts
+        for each in ([slice((part, n)) for n in range(part.rank)] if is_mask(part) else [part])
+    ]
+    placed = expanded_key(tuple(marks), base.rank)
+    for extent, item in zip(base.shape, (item for item in placed if item is not None), strict=True):
+        if isinstance(item, slice) and isinstance(item.stop, tuple):
+            mask, number = item.stop
+            same_extent(out, extent, mask.shape[number], "a mask must have the shape of its array")
+    return tuple(
+        each for part in parts for each in (compacted(out, nonzero(out, part)) if is_mask(part) else [part])
+    )
+
+
+def nonzero(out: Emitter, /, a: Value) -> tuple[Selection, ...]:
+    mask = as_type(BOOL, a)
+    if not mask.shape:
+        raise SourceError("a scalar has no positions: use np.atleast_1d")
+    return tuple(Selection(typed(position, mask.shape), mask) for position in axes(mask.rank))
+
+
+def _flatnonzero(out: Emitter, /, a: Value) -> Value:
+    mask = nonzero(out, a)[0].mask
+    return Selection(typed(flat_index(axes(mask.rank), mask.shape), mask.shape), mask)
+
+
+def _argwhere(out: Emitter, /, a: Value) -> Value:
+    mask = nonzero(out, a)[0].mask
+    return Selection(
+        typed(lookup_table(axis(mask.rank), axes(mask.rank)), (*mask.shape, const(mask.rank))), mask
+    )
+
+
+def _where(out: Emitter, condition: Value, /, *sides: Value) -> Value:
+    if len(sides) not in (0, 2):
+        raise SourceError("np.where takes a condition, and either both of x and y or neither")
+    return ELEMENTWISE[np.where](out, condition, *sides) if sides else nonzero(out, condition)
+
+
+FUNCTIONS: dict[object, Callable[..., Value]] = {
+    np.nonzero: nonzero,
+    np.flatnonzero: _flatnonzero,
+    np.argwhere: _argwhere,
+    np.where: _where,
+}
 
 
 def _is_whole(part: Value) -> bool:

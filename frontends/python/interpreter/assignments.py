@@ -13,7 +13,7 @@ from polyopt.frontends.python.emit.indexing import element, key_parts
 from polyopt.frontends.python.emit.records import Records, assign_records, read_field
 from polyopt.frontends.python.emit.reshapes import reshaped
 from polyopt.frontends.python.emit.scatters import Scatter
-from polyopt.frontends.python.emit.selections import Selection
+from polyopt.frontends.python.emit.selections import Selection, named
 from polyopt.frontends.python.emit.shapes import same_extent
 from polyopt.frontends.python.emit.stores import Pending, computed, store, writes_directly
 from polyopt.frontends.python.functions.complex_numbers import PARTS, part
@@ -80,7 +80,12 @@ class Assigner(Evaluator):
     def _run_assign(self, node: ast.Assign) -> None:
         is_simple = len(node.targets) == 1 and isinstance(node.targets[0], ast.Name | ast.Subscript)
         is_direct = is_simple and not has_call(node.targets)
-        value = self.evaluate(node.value, may_be_pending=is_direct)
+        is_unpacked = len(node.targets) == 1 and isinstance(node.targets[0], ast.Tuple)
+        value = (
+            self.uncompacted(node.value)
+            if is_unpacked
+            else self.evaluate(node.value, may_be_pending=is_direct)
+        )
         value = value if is_direct else self.deferred_items((node,), value)
         self.assign([(target, value) for target in node.targets])
 
@@ -93,8 +98,10 @@ class Assigner(Evaluator):
         if isinstance(value, tuple):
             return type(value)(self.deferred_items((*place, n), item) for n, item in enumerate(value))
         site = (*self.frame.path, *place, "value")
+        if isinstance(value, Selection):
+            return named(self.out, value, site, "")
         if is_array(value):
-            return self.variables.named_array(site, value)
+            return self.variables.arrays.named(site, value)
         is_loaded = isinstance(value, Tensor) and value.reads
         return self.out.defer(value.read(), site, "value", is_users=False) if is_loaded else value
 
@@ -164,7 +171,7 @@ class Assigner(Evaluator):
                 yield target, value
 
     def _unpacked_into(self, target: ast.Tuple | ast.List, value: Value) -> list[Pair]:
-        targets = target.elts
+        targets, value = target.elts, computed(self.out, value) if isinstance(value, Selection) else value
         if isinstance(value, Tensor) and value.shape:
             same_extent(self.out, value.shape[0], const(len(targets)), "wrong number of values to unpack")
             value = self.deferred_items(
@@ -187,7 +194,7 @@ class Assigner(Evaluator):
     def _assign_name(self, target: ast.Name, value: Value, stores: Stores) -> None:
         if isinstance(value, Iteration) and value.is_iterator:
             raise SourceError("an iterator cannot be kept in a variable: write it in the `for` itself")
-        if is_array(value):
+        if is_array(value) or isinstance(value, Selection):
             self.flush(stores)
         self.out.check_unchanged(value)
         in_helper = bool(self.frame.path)
@@ -221,6 +228,7 @@ class Assigner(Evaluator):
         base, key = self.base_and_key(target, keeps_selections=True)
         if isinstance(base, Records):
             return self.record_part(base, key)
+        base = computed(self.out, base) if isinstance(base, Selection) and base.is_named else base
         if isinstance(base, Selection):
             raise SourceError("this assigns to a copy: combine the masks, as in A[first & second]")
         if not is_array(base):

@@ -11,7 +11,6 @@ from dataclasses import replace
 
 from polyopt.errors import SourceError
 from polyopt.frontends.python.emit.reshapes import RESHAPED
-from polyopt.frontends.python.emit.selections import compacted
 from polyopt.frontends.python.emit.stores import store
 from polyopt.frontends.python.interpreter.variables import Variables
 from polyopt.frontends.python.values.python_numbers import unmarked
@@ -28,7 +27,8 @@ from polyopt.frontends.python.values.tensors import (
 )
 from polyopt.model.expr import FALSE, TRUE, ZERO, Expr, Load, Select, all_of, const, fill, negation, select
 from polyopt.model.linear import linear, simplify
-from polyopt.model.program import Alternative, Array, Role
+from polyopt.model.program import VARYING, Alternative, Array, Role
+from polyopt.model.resizing import Resize
 
 # Under the condition, an array is these elements of another; or, with None, elements that cannot be named.
 Alias = tuple[Expr, Load | None]
@@ -38,8 +38,10 @@ class Results:
     """Writes the returned values to outputs. `names` and `alternatives` are as in the Program."""
 
     def __init__(self, variables: Variables, returned: Value) -> None:
-        self._names, self._out, self._builder = variables.aliases, variables.out, variables.out.builder
-        returned = compacted(self._out, returned)
+        self._names, self._out, self._builder = variables.arrays.aliases, variables.out, variables.out.builder
+        self._cells = variables.arrays.resizable
+        self.visible: set[str] = set()  # the arrays that the caller is given
+        self._trims: dict[str, tuple[Expr, ...]] = {}
         items = returned if isinstance(returned, tuple) else () if returned is None else (returned,)
         for item in items:
             if not (isinstance(item, Tensor) or is_number(item)):
@@ -55,6 +57,8 @@ class Results:
         for name, value in zip(self.names, values, strict=True):
             if found := tuple(self._alternatives(name, value)):
                 self.alternatives[name] = found
+        for name, shape in self._trims.items():
+            self._out.resize(self._builder.arrays[name], shape, Resize.KEEP)
 
     def _materialise_shared(self, values: Sequence[Tensor]) -> None:
         """Materialise a deferred array that two results are views of."""
@@ -84,16 +88,31 @@ class Results:
 
     def _output(self, value: Tensor) -> str:
         """The array that a returned value is: itself if it is a whole one, else a new output."""
-        if value.is_view and value == whole(self._builder.arrays[name := memory(value.expr)[0].array]):
-            return self._visible(name)
-        output = Array(self._builder.fresh("result"), value.dtype, value.shape, Role.OUTPUT)
-        store(self._out, whole(self._builder.declare(output)), replace(value, cases=None))
+        builder = self._builder
+        is_late = any(map(builder.is_dynamic, value.shape))
+        if value.is_view and value.expr == whole(array := builder.arrays[memory(value.expr)[0].array]).expr:
+            shape = self._cells[array.name].latest.shape if array.name in self._cells else array.shape
+            if value.shape == shape:
+                return self._visible(array.name)
+            if is_late and value.shape[1:] == shape[1:] and array.name not in self._shared:
+                self._trims[array.name] = value.shape  # as in `found[:count]`, which need not be copied
+                return self._visible(array.name, is_resized=True)
+        output = Array(
+            builder.fresh("result"), value.dtype, value.shape, Role.RESIZABLE if is_late else Role.OUTPUT
+        )
+        builder.declare(output)
+        if is_late:
+            self._out.resize(output, value.shape, Resize.RENEW)
+        store(self._out, whole(output), replace(value, cases=None))
         self._out.next_statement()
         return output.name
 
-    def _visible(self, name: str) -> str:
+    def _visible(self, name: str, is_resized: bool = False) -> str:
         array = self._builder.arrays[name]
-        if array.role is Role.TEMPORARY:
+        self.visible.add(name)
+        if array.role is Role.TEMPORARY and (is_resized or any(map(self._builder.is_dynamic, array.shape))):
+            self._out.facts.learn(self._out.facts.handed_over, name, True)
+        elif array.role is Role.TEMPORARY:
             self._builder.declare(replace(array, role=Role.OUTPUT))
         return name
 
@@ -133,10 +152,12 @@ class Results:
         flag = self._known_after(f"{output}_is_view", when)
         forms = [linear(index) for index in elements.indices] if elements else []
         steps = tuple(tuple(form.coefficient(axis) for form in forms) for axis in axes(rank))
-        if elements is None or any(step is None for row in steps for step in row):
+        is_lost = elements is None or not self._out.is_in_scope(Tensor(elements, frozenset()))
+        if elements is None or is_lost or any(step is None for row in steps for step in row):
             return Alternative(flag, output, is_read_only=True)
         array = self._builder.arrays[self._visible(elements.array)]
-        if (elements, self._builder.arrays[output].shape) == (whole(array).expr, array.shape):
+        shape = self._builder.arrays[output].shape
+        if (elements, shape) == (whole(array).expr, array.shape) and VARYING not in shape:
             return Alternative(flag, array.name)
         corner = (simplify(fill(index, (ZERO,) * rank)) for index in elements.indices)
         start = tuple(

@@ -16,17 +16,15 @@ from polyopt.frontends.numpy.promotion import Kinds
 from polyopt.frontends.python.emit.cells import Cell, Stores
 from polyopt.frontends.python.emit.emitter import Emitter
 from polyopt.frontends.python.emit.selections import Selection, named
-from polyopt.frontends.python.emit.shapes import same_extent
-from polyopt.frontends.python.emit.stores import Pending, computed, store
+from polyopt.frontends.python.emit.stores import Pending, computed
 from polyopt.frontends.python.functions.iteration import Iteration
-from polyopt.frontends.python.interpreter.aliases import Aliases
+from polyopt.frontends.python.interpreter.array_variables import ArrayVariables
 from polyopt.frontends.python.interpreter.definite_assignment import DefiniteAssignment
 from polyopt.frontends.python.library import Method
 from polyopt.frontends.python.values.arithmetic import one_of
 from polyopt.frontends.python.values.python_numbers import simplified
 from polyopt.frontends.python.values.tensors import (
     Accuracy,
-    Origin,
     Site,
     Tensor,
     TupleIterator,
@@ -37,12 +35,10 @@ from polyopt.frontends.python.values.tensors import (
     is_number,
     is_scalar,
     joined_kinds,
-    memory,
     tensor,
 )
 from polyopt.model.dtypes import INDEX
-from polyopt.model.expr import Checked, Const, Expr, const, loads, select, walk
-from polyopt.model.program import Role
+from polyopt.model.expr import Const, Expr, const, loads, select
 
 _MAX_SUBSTITUTED_NODES = 64
 
@@ -74,15 +70,6 @@ class LoopPhi:
 Binding = Bound | Phi | LoopPhi | tuple["Binding", ...] | None
 
 
-@dataclass(frozen=True)
-class _Copy:
-    """An array was copied where Python would only have given it a second name."""
-
-    arrays: tuple[str, str]
-    since: int
-    error: SourceError
-
-
 class Variables:
     """The memory of one pass's variables."""
 
@@ -94,12 +81,10 @@ class Variables:
         # Constants that are stored after an assignment's own statement, which may then still be a reduction.
         self.trailing_stores: Stores = []
         self._scalars: dict[Site, Cell] = {}
-        self._cells: dict[Site, Tensor] = {}  # of arrays
         self._unnamed_sizes: dict[str, str] = {}
-        self._copies: list[_Copy] = []
-        self._created: dict[str, int] = {}  # when each array last began its life
-        self.aliases = Aliases(out, self._created)
-        self._rebinding: set[int] = set()  # the times of writes that stand for a new array
+        self.arrays = ArrayVariables(out)
+        # The array that each binding had where it was first read, and the scopes round that place.
+        self._read: dict[Binding, tuple[Tensor, tuple[object, ...]]] = {}
 
     def extent(self, argument: str, axis: int) -> Expr:
         """Declare the size of an argument's axis."""
@@ -139,7 +124,7 @@ class Variables:
             return type(value)(
                 self.bind((*place, n, name), item, stores, is_lazy) for n, item in enumerate(value)
             )
-        if isinstance(value, Selection):
+        if isinstance(value, Selection) and (value.is_named or site not in self.out.facts.webs):
             value = named(self.out, value, site, _name(site))
         if isinstance(value, Pending) and not (value.shape and site in self.out.facts.webs):
             value = computed(self.out, value, "" if site in self.out.facts.webs else _name(site))
@@ -147,9 +132,9 @@ class Variables:
         if is_scalar(value):
             value = self._bind_scalar(site, value, stores, is_lazy)
         elif isinstance(value, Tensor) and site not in self.out.facts.webs:
-            value = self.named_array(site, value)
-        elif isinstance(value, Tensor | Pending):
-            value = self._store_array(site, value)
+            value = self.arrays.named(site, value)
+        elif isinstance(value, Tensor | Pending | Selection) and site in self.out.facts.webs:
+            value = self.arrays.store(site, value)
         return Bound(value, (site,))
 
     def _bind_scalar(self, site: Site, value: Value, stores: Stores, is_lazy: bool) -> Value:
@@ -192,115 +177,31 @@ class Variables:
             self._scalars[web] = self.out.cell(web, _name(web), kinds, accuracy)
         return self._scalars[web]
 
-    def named_array(self, site: Site, value: Tensor) -> Tensor:
-        out = self.out
-        if not value.is_view:
-            if value.origin is None:
-                value = out.defer(value, site, _name(site))
-            elif not value.origin.site:
-                return out.with_fixed_subscripts(value)
-            elif value.reads and any(isinstance(node, Checked) for node in walk(value.expr)):
-                out.materialise(value.origin)  # only a view can save the `k` of `row = value[k]`
-            if value.is_view:
-                self._note_created(value)
-            return value
-        if site in out.facts.materialised:
-            start = out.time
-            copy = out.to_temporary(value, _name(site), is_users=True)
-            self._rebinding.update(range(start + 1, out.time + 1))
-            self._note_copy(site, value, copy)
-            self.aliases.note(copy, value)
-            return copy
-        value = out.with_fixed_subscripts(value)
-        variables = {load.array for cell in self._cells.values() for load in memory(cell.expr)} & value.reads
-        if not variables:
-            return value
-        return replace(
-            value, origin=Origin(site, out.time, frozenset(map(_identity, variables)), len(out.loops), True)
-        )
-
-    def _store_array(self, site: Site, value: Tensor | Pending) -> Tensor:
-        out, name, web = self.out, _name(site), self.out.facts.webs[site]
-        if web not in self._cells:
-            shape = [out.in_first_iteration(extent) for extent in value.shape]
-            self._cells[web] = out.allocate(name, value.dtype, shape, is_users=True)
-            if any(out.facts.webs[each] == web for each in out.facts.carried):
-                out.builder.keep_between_iterations(*self._cells[web].reads)
-        cell = self._cells[web]
-        if (cell.dtype, cell.rank) != (value.dtype, len(value.shape)):
-            raise SourceError(
-                f"{name} must keep one type and rank on all paths, but is {cell.dtype} with {cell.rank} "
-                f"dimensions on one and {value.dtype} with {len(value.shape)} here"
-            )
-        if value == cell:
-            return cell
-        for extents in zip(cell.shape, value.shape, strict=True):
-            same_extent(out, *extents, f"{name} must keep one shape on all paths")
-        start = out.time
-        store(out, cell, replace(value, shape=cell.shape))
-        out.note_write(_identity(*cell.reads))
-        self._rebinding.update(range(start + 1, out.time + 1))
-        self._note_created(cell)
-        self.aliases.note(cell, value if isinstance(value, Tensor) and value.is_view else None)
-        if isinstance(value, Tensor) and value.is_view:
-            self._note_copy(site, value, cell)
-        elif isinstance(value, Tensor) and value.origin:
-            out.materialise(value.origin)
-        return cell
-
-    def _note_created(self, array: Tensor) -> None:
-        self._created[memory(array.expr)[0].array] = self.out.time
-
-    def _note_copy(self, site: Site, source: Tensor, copy: Tensor) -> None:
-        out, name = self.out, _name(site)
-        error = SourceError(
-            f"{name} names different arrays on different paths, and one of them is changed in place while it "
-            f"has two names: assign `{name}[:] = ...`, or use .copy()",
-            out.location,
-        )
-        for original in (load.array for load in memory(source.expr)):
-            first_access = next(
-                (access.time for access in out.accesses if access.array == original), out.time
-            )
-            is_local = out.builder.arrays[original].role is Role.TEMPORARY
-            born = self._created.get(original, first_access) if is_local else -1
-            since = next((loop.start_time for loop in out.loops if loop.start_time >= born), out.time)
-            self._copies.append(_Copy((original, memory(copy.expr)[0].array), since, error))
-
-    def check_copies(self) -> None:
-        """Refuses a copy that stands for an alias if one of the two is changed while the other is in use."""
-        for copy in self._copies:
-            later = [
-                access
-                for access in self.out.accesses
-                if access.time >= copy.since and access.array in copy.arrays
-            ]
-            changed = {
-                t.array for t in later if t.is_write and t.time > copy.since and t.time not in self._rebinding
-            }
-            in_use = {access.array for access in later if not access.is_write}
-            in_use |= {
-                name for name in copy.arrays if self.out.builder.arrays[name].role is not Role.TEMPORARY
-            }
-            if any(one in changed and other in in_use for one, other in (copy.arrays, copy.arrays[::-1])):
-                raise copy.error
-
     def value(self, binding: Binding, name: str) -> Value:
         """What a use of the name gives."""
         if isinstance(binding, tuple):
             return type(binding)(self.value(item, name) for item in binding)
         if isinstance(binding, Bound):
             self.out.use(binding.value)
-            return binding.value
-        if isinstance(binding, LoopPhi) and binding.before is not None and not self._holds_scalar(binding):
+            return self._as_read(binding.value)
+        if binding in self._read and self.out.builder.is_within(self._read[binding][1]):
+            return self._as_read(self._read[binding][0])
+        if isinstance(binding, LoopPhi) and binding.before is not None and not self._may_differ(binding):
             binding.is_used = True  # `A += B` assigns to A, yet most often leaves it the same array
             return self.value(binding.before, name)
-        return self._shared_value(binding, name)
+        value = self._shared_value(binding, name)
+        if self.arrays.cell_of(value):
+            self._read[binding] = value, self.out.builder.scopes
+        return value
 
-    def _holds_scalar(self, binding: Binding) -> bool:
-        return any(
-            isinstance(source, Bound) and is_scalar(source.value) for source in _sources(binding, set())
-        )
+    def _as_read(self, value: Value) -> Value:
+        cell = self.arrays.cell_of(value)
+        return cell.with_shape(*value.shape) if cell else value
+
+    def _may_differ(self, binding: Binding) -> bool:
+        """Whether it holds a number, or an array whose shape changes."""
+        values = (source.value for source in _sources(binding, set()) if isinstance(source, Bound))
+        return any(is_scalar(value) or self.arrays.cell_of(value) for value in values)
 
     def _shared_value(self, binding: Binding, name: str) -> Value:
         """Have all the assignments that reach here write one temporary, and read that."""
@@ -310,7 +211,7 @@ class Variables:
             raise SourceError(f"{name} is a tuple of one length on some paths, and something else on others")
         if not found:
             return self._from_last_iteration(binding, name)
-        values = [computed(self.out, source.value) for source in found]
+        values = [_as_array(source.value) for source in found]
         if not all(map(is_scalar, values)) and not all(map(is_array, values)):
             if all(value is values[0] for value in values) and not isinstance(values[0], Iteration | slice):
                 return values[0]
@@ -321,7 +222,7 @@ class Variables:
         if is_array(values[0]):
             if None in sources:
                 facts.learn(facts.carried, sites[0], True)
-            return self._cells.get(facts.webs[sites[0]], values[0])
+            return self.arrays.read(facts.webs[sites[0]]) or values[0]
         if None in sources:
             facts.learn(facts.unset, sites[0], True)
         kinds = joined_kinds(*(tensor(value).kinds for value in values))
@@ -361,12 +262,8 @@ class Variables:
         if isinstance(binding, tuple):
             items = type(binding)(map(self.escaped, binding))
             return binding if all(map(is_, items, binding)) else items
-        builder = self.out.builder
-        if isinstance(binding, Bound) and isinstance(value := binding.value, Tensor):
-            used = value.expr.variables.union(*(extent.variables for extent in value.shape))
-            if not (used & builder.lets).issubset(builder.dynamic):
-                return Phi((binding,))
-        return binding
+        value = _as_array(binding.value) if isinstance(binding, Bound) else None
+        return Phi((binding,)) if isinstance(value, Tensor) and not self.out.is_in_scope(value) else binding
 
     def joined(self, condition: Expr | None, then: Binding, otherwise: Binding, is_return: bool) -> Binding:
         """The binding after an `if`. Its condition is given if it can still be evaluated."""
@@ -412,17 +309,17 @@ def is_substituted(value: Value) -> bool:
     return not value.dtype.is_inexact and value.expr.size <= _MAX_SUBSTITUTED_NODES and not loads(value.expr)
 
 
+def _as_array(value: Value) -> Value:
+    """A selection as an array of its type, for a pass that only learns that it needs memory."""
+    return value.stand_in if isinstance(value, Selection) else value
+
+
 def _is_stored_scalar(value: Value) -> bool:
     return is_scalar(value) and not is_substituted(value)
 
 
 def _name(site: Site) -> str:
     return str(site[-1])
-
-
-def _identity(array: str) -> str:
-    """A pseudo-array that is written when the variable is rebound, but not when its elements change."""
-    return f"which {array}"
 
 
 def _sources(binding: Binding, seen: set[object], marks_used: bool = False) -> Iterator[Binding]:

@@ -36,7 +36,7 @@ from polyopt.model.polyhedra.affine import (
     size_names,
     size_set,
 )
-from polyopt.model.program import Program, Role
+from polyopt.model.program import VARYING, Program, Role
 from polyopt.model.statement import OPERANDS, Access, Statement
 
 # Past this, even the loop bounds of the source order might overflow.
@@ -120,6 +120,8 @@ def _out_of_range_subscripts(
                     or axis in skipped
                     or axis not in wanted
                 ):
+                    continue
+                if extent == VARYING:  # the front end tests against the length
                     continue
                 relation = access.relation.project_out(OUT, axis + 1, array.rank - axis - 1)
                 values = relation.project_out(OUT, 0, axis).range().reset_tuple_id()

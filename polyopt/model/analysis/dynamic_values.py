@@ -6,7 +6,7 @@ from collections.abc import Collection
 
 from polyopt.model.expr import Checked, Load
 from polyopt.model.polyhedra.affine import PARAM, SET, size_names
-from polyopt.model.program import Program
+from polyopt.model.program import VARYING, Program
 from polyopt.model.statement import Statement
 
 
@@ -45,5 +45,6 @@ def dynamic_axes(program: Program, element: Load, variables: frozenset[str]) -> 
         axis
         for axis, extent in enumerate(array.shape if variables else (), array.expanded)
         if not isinstance(element.indices[axis], Checked)
+        and extent != VARYING
         and not variables.isdisjoint(element.indices[axis].variables | extent.variables)
     ]

@@ -29,6 +29,7 @@ from polyopt.model.expr import (
     ZERO,
     Checked,
     Expr,
+    Guarded,
     Load,
     Op,
     Var,
@@ -50,7 +51,7 @@ from polyopt.model.polyhedra.affine import (
     size_names,
     size_set,
 )
-from polyopt.model.program import Array, Program, Role, fresh_name
+from polyopt.model.program import VARYING, Array, Program, Role, fresh_name
 from polyopt.model.statement import OPERANDS, Reduction, Statement
 from polyopt.model.tree import Leaf, Loop, Node
 
@@ -88,24 +89,34 @@ class _Outliner:
     def __init__(self, source: Program) -> None:
         self._source = source
         self._users: dict[str, set[str]] = defaultdict(set)  # of each temporary
+        own = {n for n, a in source.arrays.items() if a.role in (Role.TEMPORARY, Role.RESIZABLE)} - {
+            *source.made
+        }
         for statement in source.statements:
             for element in loads(*_operands(statement)):
-                if source.arrays[element.array].role is Role.TEMPORARY:
+                if element.array in own:
                     self._users[element.array].add(statement.name)
         self._statements: dict[str, Statement] = {}
-        self._arrays = {n: a for n, a in source.arrays.items() if a.role is not Role.TEMPORARY}
+        self._arrays = {n: self._outside(a) for n, a in source.arrays.items() if n not in own}
         self._shared: set[str] = set()  # the temporaries that a body uses but does not own
         self._owned: set[str] = set()
 
     def program(self) -> Program:
         source = self._source
         order = self._affine(source.order, ())
-        self._arrays |= {name: source.arrays[name] for name in self._users if name not in self._owned}
+        self._arrays |= {n: self._outside(source.arrays[n]) for n in self._users if n not in self._owned}
         for name in sorted(self._shared):
             self._privatise(name)
         names = [*(name for name in source.arrays if name in self._arrays), *self._arrays]
         arrays = {name: self._arrays[name] for name in names}
         return replace(source, arrays=arrays, statements=tuple(self._statements.values()), order=order)
+
+    def _outside(self, array: Array) -> Array:
+        """A resizable array can outlast the variables in its shape."""
+        if array.role is not Role.RESIZABLE:
+            return array
+        sizes = self._source.sizes
+        return replace(array, shape=tuple(e if e.variables.issubset(sizes) else VARYING for e in array.shape))
 
     def _affine(self, node: Node, around: tuple[Loop, ...]) -> Node:
         nodes: list[Node] = []
@@ -162,7 +173,10 @@ class _Outliner:
 
     def _reference(self, elements: Sequence[Load], iterators: tuple[str, ...]) -> Load:
         """One that covers them all. It has a subscript where they share one that no run changes."""
-        array, fixed = self._source.arrays[elements[0].array], {*iterators, *self._source.sizes}
+        array, fixed = (
+            self._outside(self._source.arrays[elements[0].array]),
+            {*iterators, *self._source.sizes},
+        )
 
         def subscript(axis: int) -> Expr:
             index, *others = dict.fromkeys(element.indices[axis] for element in elements)
@@ -214,7 +228,9 @@ class _Outliner:
         for run in self._runs(node):
             statement = self._source.by_name[run[0].statements[0]]
             if any(isinstance(item, Loop) and not item.header for item in run):
-                steps.append(self._part(tree.sequence(run), taken(run), place))
+                own = taken(run)
+                left.update(name for name in own if self._source.arrays[name].role is Role.RESIZABLE)
+                steps.append(self._part(tree.sequence(run), own, place))
             elif statement.control is None or not statement.control.facts:
                 steps.append(self._checked(statement))
             else:
@@ -237,8 +253,13 @@ class _Outliner:
         """The siblings, step by step. Neighbouring loops make one part, with the statements beside them."""
         source = self._source
 
+        has_varying_extents = any(VARYING in array.shape for array in source.arrays.values())
+
         def is_affine(group: list[Node]) -> bool:
-            return isinstance(group[0], Loop) or source.by_name[group[0].statements[0]].control is None
+            """Only its tests keep a varying extent, so no nest may move in front of one."""
+            first = source.by_name[group[0].statements[0]]
+            is_test = first.pinned and isinstance(first.values[0], Guarded) if first.values else False
+            return isinstance(group[0], Loop) or not (first.control or (is_test and has_varying_extents))
 
         def stays_out(item: Node) -> bool:
             """A test of its own costs less than a second copy of the nests."""
@@ -309,7 +330,7 @@ class _Outliner:
         used = {name for member in members for name in _arrays_of(member)}
 
         def seen_from_inside(array: Array) -> Array:
-            if array.name in own or array.name == OPERANDS:
+            if array.name in own or array.name == OPERANDS or array.role is Role.RESIZABLE:
                 return array
             return replace(array, role=Role.ARGUMENT if array.rank or array.name in written else Role.SCALAR)
 

@@ -5,10 +5,10 @@ import dataclasses
 import numpy as np
 import pytest
 
-from polyopt.codegen.ir import Allocate, For, Let, Resize, measured
+from polyopt.codegen.ir import Allocate, For, Let, Resize, extent
 from polyopt.model.dtypes import INDEX
 from polyopt.model.expr import ZERO, Var, const
-from polyopt.model.program import VARYING, Array, Parameter, Role
+from polyopt.model.program import Array, Parameter, Role
 from polyopt.model.tree import LoopKind
 from tests.c_runner import Stopped, compile_c, needs_gcc
 from tests.machine_ir import Compiled, argument, assign, function, i, j, n, temporary
@@ -71,7 +71,7 @@ def test_extents_from_data_are_private_to_threads(back_end):
 
 @back_ends
 def test_a_resizable_array_keeps_its_elements(back_end):
-    items = measured(Array("items", INDEX, (VARYING, VARYING), Role.RESIZABLE))
+    items = Array("items", INDEX, (extent("items", 0), extent("items", 1)), Role.RESIZABLE)
     last = const(2)
     grown = up_to(m, Resize(items.at(i + 1, last + 1), True), assign(items.at(i, last), i * j))
     run = back_end(

@@ -1,0 +1,198 @@
+"""The memory of array variables that several assignments reach. Each web of them copies into one array."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from polyopt.errors import SourceError
+from polyopt.frontends.python.emit.emitter import Emitter
+from polyopt.frontends.python.emit.resizable import ResizableCell
+from polyopt.frontends.python.emit.selections import Selection
+from polyopt.frontends.python.emit.stores import Pending, store
+from polyopt.frontends.python.interpreter.aliases import Aliases
+from polyopt.frontends.python.values.tensors import Origin, Site, Tensor, memory
+from polyopt.model.expr import Checked, Const, Expr, Var, op, walk
+from polyopt.model.program import Role
+from polyopt.model.resizing import Resize
+
+_OWN = (Role.TEMPORARY, Role.RESIZABLE)
+
+
+@dataclass(frozen=True)
+class _Copy:
+    """Memory was copied where Python would only have given it a second name."""
+
+    sides: tuple[frozenset[str], frozenset[str]]
+    since: int
+    error: SourceError
+
+
+class ArrayVariables:
+    def __init__(self, out: Emitter) -> None:
+        self._out = out
+        self._cells: dict[Site, Tensor] = {}
+        self._scopes: dict[Site, tuple[object, ...]] = {}  # where each was allocated
+        self.resizable: dict[str, ResizableCell] = {}  # by the name of the array
+        self._copies: list[_Copy] = []
+        self._created: dict[str, int] = {}  # when each array last began its life
+        self.aliases = Aliases(out, self._created)
+        self._rebinding: set[int] = set()  # the times of writes that stand for a new array
+
+    def named(self, site: Site, value: Tensor) -> Tensor:
+        """An array for a name that only this assignment reaches."""
+        out, name = self._out, str(site[-1])
+        if not value.is_view:
+            if value.origin is None:
+                value = out.defer(value, site, name)
+            elif not value.origin.site:
+                return out.with_fixed_subscripts(value)
+            elif value.reads and any(isinstance(node, Checked) for node in walk(value.expr)):
+                out.materialise(value.origin)  # only a view can save the `k` of `row = value[k]`
+            if value.is_view:
+                self.note_created(value.reads)
+            return value
+        if site in out.facts.materialised:
+            start = out.time
+            copy = out.to_temporary(value, name, is_users=True)
+            self.note_rebinding(start)
+            self._note_copy(site, value, copy)
+            self.aliases.note(copy, value)
+            return copy
+        value = out.with_fixed_subscripts(value)
+        variables = {load.array for cell in self._cells.values() for load in memory(cell.expr)} & value.reads
+        if not variables:
+            return value
+        identities = frozenset(map(_identity, variables))
+        return replace(value, origin=Origin(site, out.time, identities, len(out.loops), True))
+
+    def store(self, site: Site, value: Tensor | Pending | Selection) -> Tensor:
+        out, name, web = self._out, str(site[-1]), self._out.facts.webs[site]
+        dtype = value.values.dtype if isinstance(value, Selection) else value.dtype
+        rank = 1 + len(value.item_shape) if isinstance(value, Selection) else len(value.shape)
+        if web not in self._cells:
+            self._allocate(site, value)
+        cell = self._cells[web]
+        if (cell.dtype, cell.rank) != (dtype, rank):
+            raise SourceError(
+                f"{name} must keep one type and rank on all paths, but is {cell.dtype} with {cell.rank} "
+                f"dimensions on one and {dtype} with {rank} here"
+            )
+        start, (array,) = out.time, cell.reads
+        if resizable := self.resizable.get(array):
+            if value == resizable.latest:
+                return resizable.latest
+            cell = resizable.assign(value)
+        elif value == cell:
+            return cell
+        elif isinstance(value, Selection) or not self._has_shape(cell, value.shape):
+            self._start_resizing(web)
+        else:
+            if out.builder.arrays[array].role is Role.RESIZABLE and not out.builder.is_within(
+                self._scopes[web]
+            ):
+                out.resize(out.builder.arrays[array], cell.shape, Resize.KEEP)
+            store(out, cell, replace(value, shape=cell.shape))
+        out.note_write(_identity(array))
+        self.note_rebinding(start)
+        self.note_created([array])
+        self.aliases.note(cell, value if isinstance(value, Tensor) and value.is_view else None)
+        if isinstance(value, Tensor) and value.is_view:
+            self._note_copy(site, value, cell)
+        elif isinstance(value, Tensor) and value.origin:
+            out.materialise(value.origin)
+        return cell
+
+    def _allocate(self, site: Site, value: Tensor | Pending | Selection) -> None:
+        out, name, web = self._out, str(site[-1]), self._out.facts.webs[site]
+        first = len(out.builder.arrays)
+        if isinstance(value, Selection):
+            cell = ResizableCell(out, name, value.values.dtype, 1 + len(value.item_shape))
+        elif any(out.facts.webs[each] == web for each in out.facts.resized):
+            cell = ResizableCell(out, name, value.dtype, len(value.shape))
+        else:
+            shape = [out.in_first_iteration(extent) for extent in value.shape]
+            cell, self._cells[web] = None, out.allocate(name, value.dtype, shape, is_users=True)
+        if cell:
+            self._cells[web], self.resizable[cell.array.name] = cell.latest, cell
+        self._scopes[web] = out.builder.scopes
+        if any(out.facts.webs[each] == web for each in out.facts.carried):
+            for array in list(out.builder.arrays)[first:]:
+                out.builder.keep_between_iterations(array)
+
+    def _has_shape(self, cell: Tensor, shape: Iterable[Expr]) -> bool:
+        """It is assumed where the sizes decide, and may well agree."""
+        out = self._out
+        for own, other in zip(cell.shape, shape, strict=True):
+            if out.are_equal(own, other):
+                continue
+            equal = op("eq", own, other)
+            is_short = {type(own), type(other)} == {Const, Var} and any(
+                isinstance(each, Const) and each.value > 1 for each in (own, other)
+            )
+            if out.general or out.builder.is_dynamic(equal) or not out.builder.is_affine(equal):
+                return False
+            if not (is_short or out.is_likely(equal)):
+                return False
+            out.builder.assume(equal)
+        return out.is_in_scope(cell)
+
+    def _start_resizing(self, web: Site) -> None:
+        self._out.facts.learn(self._out.facts.resized, web, True)
+        raise SourceError("an array changes its shape")  # the facts have changed, so this only ends the pass
+
+    def cell_of(self, value: object) -> ResizableCell | None:
+        """The resizable cell that a value is the whole of."""
+        is_whole = isinstance(value, Tensor) and value.is_view and value.origin is None
+        return self.resizable.get(getattr(value.expr, "array", "")) if is_whole else None  # type: ignore[attr-defined]
+
+    def read(self, web: Site) -> Tensor | None:
+        """None if it has no memory yet."""
+        if (cell := self._cells.get(web)) is None:
+            return None
+        if resizable := self.cell_of(cell):
+            return resizable.with_shape(*map(resizable.extent, range(cell.rank)))
+        if not self._out.is_in_scope(cell):
+            self._start_resizing(web)
+        return cell
+
+    def note_created(self, arrays: Iterable[str]) -> None:
+        self._created |= dict.fromkeys(arrays, self._out.time)
+
+    def note_rebinding(self, start: int) -> None:
+        self._rebinding.update(range(start + 1, self._out.time + 1))
+
+    def _note_copy(self, site: Site, source: Tensor, copy: Tensor) -> None:
+        name = site[-1]
+        why = (
+            f"{name} names different arrays on different paths, and one of them is changed in place while it "
+            f"has two names: assign `{name}[:] = ...`, or use .copy()"
+        )
+        for load in memory(source.expr):
+            self.note_copy([load.array], copy.reads, why)
+
+    def note_copy(self, originals: list[str], copies: Iterable[str], why: str) -> None:
+        out, original = self._out, originals[0]
+        first_access = next((access.time for access in out.accesses if access.array == original), out.time)
+        born = self._created.get(original, first_access) if out.builder.arrays[original].role in _OWN else -1
+        since = next((loop.start_time for loop in out.loops if loop.start_time >= born), out.time)
+        self._copies.append(
+            _Copy((frozenset(originals), frozenset(copies)), since, SourceError(why, out.location))
+        )
+
+    def check_copies(self, returned: Iterable[str]) -> None:
+        """Refuses a copy that stands for an alias if one of the two is changed while the other is in use."""
+        seen = {*returned, *(name for name, a in self._out.builder.arrays.items() if a.role not in _OWN)}
+        for copy in self._copies:
+            later = [access for access in self._out.accesses if access.time >= copy.since]
+            changed = {
+                t.array for t in later if t.is_write and t.time > copy.since and t.time not in self._rebinding
+            }
+            in_use = {access.array for access in later if not access.is_write} | seen
+            if any(one & changed and other & in_use for one, other in (copy.sides, copy.sides[::-1])):
+                raise copy.error
+
+
+def _identity(array: str) -> str:
+    """A pseudo-array that is written when the variable is rebound, but not when its elements change."""
+    return f"which {array}"
