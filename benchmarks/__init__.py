@@ -10,6 +10,7 @@ from benchmarks.kernels import (
     blas,
     extras,
     fields,
+    gallery,
     idioms,
     matmul,
     paths,
@@ -24,7 +25,7 @@ from benchmarks.registry import Benchmark, collect
 
 BENCHMARKS: dict[str, Benchmark] = collect(
     *(blas, solvers, statistics, paths, stencils),
-    *(extras, variants, spellings, shapes, fields, alignment, idioms, matmul),
+    *(extras, variants, spellings, shapes, fields, alignment, idioms, gallery, matmul),
 )
 CORE_GROUPS = ("blas", "solvers", "statistics", "paths", "stencils")  # the 30 that PolyBench names
 GROUPS = tuple(dict.fromkeys(benchmark.group for benchmark in BENCHMARKS.values()))

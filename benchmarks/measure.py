@@ -97,7 +97,9 @@ def _time_polyopt(
     if threads > 1 and benchmark.threads is None:
         single = Timed(benchmark, args, 1)
         figures = single.turn(method.seconds)
-        times["one-thread"] = _entry(**figures, error=difference(single.trial.args, ours.trial.args))
+        times["one-thread"] = _entry(
+            **figures, error=difference(single.trial.args, ours.trial.args, benchmark.slack)
+        )
     return ours
 
 
@@ -124,7 +126,7 @@ def _time_peers(
         with _library_threads(threads):
             seconds = best_time(trial, contestant.run, trial.run(first_run), method.seconds)
         results = results_of(benchmark, trial.args, trial.result if contestant.name == "numpy" else None)
-        return _entry(seconds, note=contestant.note, error=difference(results, ours))
+        return _entry(seconds, note=contestant.note, error=difference(results, ours, benchmark.slack))
 
     recipes = [each for peer in method.peers for each in peers.recipes(peer, benchmark, args, threads)]
     best = math.inf

@@ -19,15 +19,19 @@ def is_marked(function: Callable[..., Any]) -> bool:
     return any(map(_MARK.search, inspect.getsource(function).splitlines()))
 
 
-def numba_source(function: Callable[..., Any], parallel: bool) -> str:
-    """A module that defines `kernel`."""
+def numba_source(function: Callable[..., Any], parallel: bool, fastmath: bool = True) -> str:
+    """A module that defines `kernel`, and the functions that it calls."""
     # Full `fastmath` assumes that no value is infinite.
     has_infinity = "inf" in function.__code__.co_names
-    fastmath = '{"reassoc", "contract", "nsz", "arcp", "afn", "nnan"}' if has_infinity else "True"
+    flags = '{"reassoc", "contract", "nsz", "arcp", "afn", "nnan"}' if has_infinity and fastmath else fastmath
+    options = f'fastmath={flags}, error_model="numpy", cache=True'
+    named = (function.__globals__.get(name) for name in function.__code__.co_names)
+    helpers = "".join(
+        f"@njit({options})\n{inspect.getsource(each)}\n" for each in filter(inspect.isfunction, named)
+    )
     return (
-        "import math\nimport numpy as np\nfrom numba import njit, prange\n\n"
-        f'@njit(parallel={parallel}, fastmath={fastmath}, error_model="numpy", cache=True)\n'
-        f"{definition(function, parallel)}\n"
+        f"import cmath\nimport math\nimport numpy as np\nfrom numba import njit, prange\n\n{helpers}"
+        f"@njit(parallel={parallel}, {options})\n{definition(function, parallel)}\n"
     )
 
 

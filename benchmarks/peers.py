@@ -57,7 +57,12 @@ def recipes(
         return []
     if peer == "numba":
         names = ["numba-prange"] * (threads > 1 and is_marked(benchmark.function)) + ["numba"]
-        return [(name, functools.partial(_numba, name, benchmark, threads)) for name in names]
+        found = [(name, functools.partial(_numba, name, benchmark, threads)) for name in names]
+        # In code full of branches, fastmath can lose.
+        plain = (peer, functools.partial(_numba, peer, benchmark, threads, fastmath=False))
+        return found + [plain] * (benchmark.group == "gallery")
+    if benchmark.group == "gallery":
+        return []
     if peer == "polly":
         extras = [], ["-mllvm", "-polly-vectorizer=stripmine"]
         return [(peer, functools.partial(_polly, benchmark, args, threads, extra)) for extra in extras]
@@ -172,10 +177,10 @@ def _c_argument(value: Any) -> Any:
     return value if isinstance(value, int) else np.ctypeslib.as_ctypes_type(np.dtype(type(value)))(value)
 
 
-def _numba(name: str, benchmark: Benchmark, threads: int) -> Contestant:
+def _numba(name: str, benchmark: Benchmark, threads: int, fastmath: bool = True) -> Contestant:
     import numba
 
-    source = numba_source(benchmark.function, parallel=name == "numba-prange")
+    source = numba_source(benchmark.function, parallel=name == "numba-prange", fastmath=fastmath)
     path = _cached(".py", source, numba.__version__)
     if not path.exists():
         _write(path, source)

@@ -58,6 +58,9 @@ class Benchmark:
     # If given, polyopt runs this compute definition and not the loops. The last arguments are its outputs.
     definition: Callable[[], Any] | None = None
     wraps: bool = False  # it has negative subscripts, which C lacks
+    # If results may differ by more than rounding, only their mean magnitudes are compared, to this fraction.
+    slack: float = 0.0
+    draws: bool = False  # it draws random numbers, which differ from those of plain Python
     threads: int | None = None  # if it is to run on just so many
 
     def arguments(self, small: bool = False, **sizes: int) -> tuple[Any, ...]:

@@ -150,6 +150,7 @@ def _summary(records: dict[str, Record]) -> Iterator[list[str]]:
         "common pitfalls, x the usual alternative": pitfalls,
         "a spelling, x the best spelling": spellings,
         "other fields, x Numba at its best": beside(NUMBA, "fields"),
+        "loops that data decides, x Numba at its best": beside(NUMBA, "gallery"),
         "edit distance, LCS and DTW, x Numba": beside(NUMBA, "alignment"),
         "products of 1 to 16 rows, x NumPy": beside(["numpy"], *(f"rows-{rows}" for rows in ROWS)),
         "perceptron, x NumPy": beside(["numpy"], "perceptron"),

@@ -55,8 +55,11 @@ def warm_up() -> None:
         po.kernel(ijk)(*np.zeros((3, 2, 2)))
 
 
-def difference(actual: Sequence[Any], expected: Sequence[Any]) -> str | None:
-    """What is wrong, if any element of any argument differs by more than rounding explains."""
+def difference(actual: Sequence[Any], expected: Sequence[Any], slack: float = 0.0) -> str | None:
+    """What is wrong, if any element of any argument differs by more than rounding explains.
+
+    With `slack`, which is as in `Benchmark`, each argument counts as one element.
+    """
     for position, (ours, theirs) in enumerate(zip(actual, expected, strict=True)):
         if not isinstance(theirs, np.ndarray):
             continue
@@ -64,7 +67,9 @@ def difference(actual: Sequence[Any], expected: Sequence[Any]) -> str | None:
             return f"argument {position} is not finite in the reference"
         if np.array_equal(ours, theirs):
             continue
-        rtol = {"float32": 1e-4, "float64": 1e-10}.get(theirs.dtype.name, 0)
+        rtol = slack or {"float32": 1e-4, "float64": 1e-10, "complex128": 1e-10}.get(theirs.dtype.name, 0)
+        if slack:
+            ours, theirs = (np.abs(each).mean(keepdims=True) for each in (ours, theirs))
         # An element near zero may be a difference of larger ones, so the typical size counts too.
         wrong = ~np.isclose(ours, theirs, rtol, rtol * np.abs(theirs).mean())
         if wrong.any():
