@@ -9,6 +9,7 @@ from typing import Any
 
 from polyopt.auto.driver import Options, optimise
 from polyopt.errors import Error, ScheduleError
+from polyopt.model.body import statement_count
 from polyopt.model.budgets.compilation import compilation
 from polyopt.model.budgets.lock import COMPILING
 from polyopt.model.budgets.work import OverBudget, deep_recursion, reading, step_seconds
@@ -298,7 +299,7 @@ class Compiled:
                 schedule, function = schedule.lowered(changed)
                 self._schedules[variant.sizes] = schedule
                 contract = self._contract(variant, schedule, function.program)
-                count = len(function.program.statements)
+                count = statement_count(function.program)
                 seconds = step_seconds(count) if schedule.steps else math.inf
                 if schedule.simpler is not None:
                     seconds = max(current.spare_seconds(count), _LEAST_SECONDS)

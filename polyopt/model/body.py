@@ -124,6 +124,13 @@ def affine_parts(statement: Statement) -> list[AffinePart]:
     return [step for step in run.body.walk() if isinstance(step, AffinePart)] if run else []
 
 
+def statement_count(program: Program) -> int:
+    """With those inside bodies, since they take as long to compile."""
+    steps = (step for run in filter(None, map(run_of, program.statements)) for step in run.body.walk())
+    inside = (len(step.program.statements) if isinstance(step, AffinePart) else 1 for step in steps)
+    return len(program.statements) + sum(inside)
+
+
 class Scheduled(Protocol):
     """A working program, its order, and the same for each affine part in its bodies."""
 

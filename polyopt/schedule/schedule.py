@@ -15,6 +15,7 @@ import islpy as isl
 
 from polyopt import limits
 from polyopt.errors import Error, IllegalTransform, ScheduleError
+from polyopt.model.body import statement_count
 from polyopt.model.budgets.compilation import compilation
 from polyopt.model.budgets.lock import locked
 from polyopt.model.budgets.work import (
@@ -212,7 +213,7 @@ class Schedule:
         """Take the steps of a script. `intrinsics` holds those that its `tensorize` steps name."""
         steps = read_steps(script, intrinsics)
         try:
-            with time_limit(step_seconds(len(self.nest.paths) + len(steps))):
+            with time_limit(step_seconds(statement_count(self.nest.program) + len(steps))):
                 return functools.reduce(Schedule.take, steps, self)
         except OverBudget:
             raise ScheduleError(
@@ -257,7 +258,7 @@ class Schedule:
         """Plain IR, with other layouts for some `arrays`, and the schedule that it follows."""
         program = self.nest.program
         with compilation() as current:
-            count = len(program.statements)
+            count = statement_count(program)
             seconds = step_seconds(count) if self.simpler is None else current.spare_seconds(count, 0.7)
             # A failure is remembered like a success, since it takes far longer.
             outcome = self.nest.memory.recall(
@@ -282,7 +283,7 @@ class Schedule:
         from polyopt.codegen.lower import plain_ir
 
         try:
-            with budget(allowance(len(program.statements)), seconds):
+            with budget(allowance(statement_count(program)), seconds):
                 return plain_ir(program, self.nest.order, self.strict_fp, self.nest.inner)
         except ScheduleError as error:
             return error.with_traceback(None)

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 
+from polyopt.model.body import statement_count
 from polyopt.model.budgets.compilation import compilation
 from polyopt.model.program import Program
 from polyopt.runtime.jit.loader import compile_object
@@ -37,7 +38,7 @@ def compile_in_time(text: str, target: Target, program: Program) -> bytes:
         return compile_object(text, target)
     with compilation() as current:
         # Unoptimised code takes little time to make, so nearly all that is left can go to the attempt.
-        statements = _ALLOWANCES_PER_STATEMENT * len(program.statements)
+        statements = _ALLOWANCES_PER_STATEMENT * statement_count(program)
         seconds = max(current.spare_seconds(statements, share=0.8), LEAST_SECONDS)
         code = _compile_apart(text, target, min(seconds, 1e6))
         if code is not None:
