@@ -159,8 +159,7 @@ def _at_fraction(window: Array, fraction: Number, method: str, skips_nans: bool,
     value, high = _pair_at(window, np.int64(whole))
     if method in ("linear", "midpoint") and np.issubdtype(dtype, np.floating):
         share: Number = exact - whole if method == "linear" else np.where(exact > whole, 0.5, 0.0)
-        high = np.where(whole < last, high, value)
-        low, high = value.astype(dtype), high.astype(dtype)
+        low, high = value.astype(dtype), (high if whole < last else value).astype(dtype)
         from_low = low + (high - low) * share.astype(dtype)
         value = np.where(share < 0.5, from_low, high - (high - low) * (1 - share).astype(dtype))
     return np.where(is_nan, np.nan, value) if np.issubdtype(window.dtype, np.floating) else value
