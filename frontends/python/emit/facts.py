@@ -7,8 +7,9 @@ repeatedly, each time with the facts found so far, until they reach a fixed poin
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
+from polyopt.errors import SourceError
 from polyopt.frontends.numpy.promotion import Kinds
 from polyopt.frontends.python.values.tensors import Accuracy, Site, joined_kinds
 from polyopt.model.expr import Expr
@@ -41,6 +42,10 @@ class Facts:
     selections: dict[Site, bool] = field(default_factory=dict)
     # For a loop that swaps arrays, the name that each name trades with.
     swaps: dict[Site, dict[str, str]] = field(default_factory=dict)
+    # Whether a copy has failed to stand for a second name. Loops and branches then trade as data decides.
+    avoids_copies: bool = False
+    traded: dict[Site, tuple[str, ...]] = field(default_factory=dict)
+    turns: dict[Site, int] = field(default_factory=dict)  # how many arrangements such a loop has
     # The user's name for the extent of an argument's axis.
     size_names: dict[str, str] = field(default_factory=dict)
     _syntax: dict[object, Any] = field(default_factory=dict)
@@ -55,11 +60,18 @@ class Facts:
             table[key] = fact
             self.changed = True
 
-    def learn_swaps(self, loop: Site, swaps: dict[str, str]) -> None:
-        """Drops the facts about variables, which were found by treating the swapped arrays as copies."""
-        self.learn(self.swaps, loop, swaps)
+    def avoid_copies(self) -> None:
+        """Unless that has been tried already, it ends the pass."""
+        if not self.avoids_copies:
+            self.avoids_copies, self.swaps = True, {}
+            self.start_over()
+
+    def start_over(self) -> NoReturn:
+        """Ends the pass, and drops the facts about variables, which took traded arrays for copies."""
+        self.changed = True
         self.materialised, self.webs, self.kinds, self.unset, self.tagged = {}, {}, {}, {}, {}
         self.carried, self.resized = {}, {}
+        raise SourceError("arrays are traded")  # never shown, since the facts have changed
 
     def unite(self, sites: list[Site]) -> None:
         for site in sites:

@@ -87,7 +87,7 @@ def store(out: Emitter, target: Tensor, value: Value, may_repeat: bool = False) 
     if target.shape and isinstance(choice := target.expr, Select):
         source = tensor(computed(out, value))
         for holds in out.cases(choice.condition):
-            side, items = (_on_one_side(each, choice.condition, holds) for each in (target, source))
+            side, items = (on_one_side(each, choice.condition, holds) for each in (target, source))
             store(out, side, items, may_repeat)
         return
     if target.shape and out.may_overlap(addressing(target), _written(target)):
@@ -107,7 +107,7 @@ def items_as(dtype: DType, value: Value) -> Value:
     return tuple(typed(stored(item, dtype), item.shape) for item in items)
 
 
-def _on_one_side(value: Tensor, condition: Expr, holds: bool) -> Tensor:
+def on_one_side(value: Tensor, condition: Expr, holds: bool) -> Tensor:
     def choose(node: Expr) -> Expr:
         if isinstance(node, Select) and node.condition == condition:
             return node.then if holds else node.otherwise

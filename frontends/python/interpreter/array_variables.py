@@ -190,6 +190,7 @@ class ArrayVariables:
             }
             in_use = {access.array for access in later if not access.is_write} | seen
             if any(one & changed and other & in_use for one, other in (copy.sides, copy.sides[::-1])):
+                self._out.facts.avoid_copies()
                 raise copy.error
 
 

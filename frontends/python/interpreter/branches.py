@@ -14,6 +14,7 @@ from polyopt.frontends.python.interpreter.assignments import Assigner
 from polyopt.frontends.python.interpreter.definite_assignment import Assigned
 from polyopt.frontends.python.interpreter.expressions import Frame
 from polyopt.frontends.python.interpreter.jumps import has_jump, paths_through
+from polyopt.frontends.python.interpreter.swaps import Choice
 from polyopt.frontends.python.interpreter.variables import Binding, Variables
 from polyopt.frontends.python.values.arithmetic import truth
 from polyopt.model.expr import Const, Expr, negation
@@ -109,26 +110,37 @@ class Brancher(Assigner):
         self.emit_unnumbered(stores, "flag")
 
     def _branch(self, node: ast.If, rest: Sequence[ast.stmt]) -> bool:
-        sides = (partial(self.block, [*side, *rest]) for side in (node.body, node.orelse))
-        return self.if_else(self.condition(node.test), *sides)
+        then, otherwise = (partial(self.block, [*side, *rest]) for side in (node.body, node.orelse))
+        return self.if_else(self.condition(node.test), then, otherwise)
 
     def if_else(
-        self, condition: Expr, run_then: Callable[[], bool], run_otherwise: Callable[[], bool]
+        self,
+        condition: Expr,
+        run_then: Callable[[], bool],
+        run_otherwise: Callable[[], bool],
+        is_source: bool = True,
     ) -> bool:
         if isinstance(condition, Const):
             return run_then() if condition.value else run_otherwise()
         out, frame, start = self.out, self.frame, self.out.time
         before, at_first, definite = dict(frame.bindings), self.assigned, self.variables.definite
+        choice = Choice(self.variables, (*frame.path, self.node, out.location)) if is_source else None
         with out.builder.condition(condition, out.location) as branch, definite.under(condition):
-            then_raises = run_then()
+            if not (then_raises := run_then()) and choice:
+                choice.record(frame.bindings)
+        sides = [frame.bindings, before]
         then, frame.bindings = self._escaped(), before
         in_then, self.assigned = self.assigned, at_first
         with out.builder.otherwise(branch), definite.under(negation(condition)):
-            otherwise_raises = run_otherwise()
+            if not (otherwise_raises := run_otherwise()) and choice:
+                choice.record(frame.bindings)
+        sides[1] = frame.bindings
         frame.bindings = self._escaped()
         if then_raises or otherwise_raises:
             if not then_raises:
                 frame.bindings, self.assigned = then, in_then
+            if choice and not (then_raises and otherwise_raises):
+                frame.bindings |= choice.joined(frame.bindings, sides[then_raises])
             return then_raises and otherwise_raises
         self.assigned = self.assigned.joined(in_then)
         for name in sorted(self.assigned.always - at_first.always):
@@ -141,6 +153,7 @@ class Brancher(Assigner):
             )
             for name in then | frame.bindings
         }
+        frame.bindings |= choice.joined(frame.bindings, *sides) if choice else {}
         return False
 
     def _escaped(self) -> dict[str, Binding]:

@@ -18,12 +18,12 @@ from polyopt.frontends.python.interpreter.counted_loops import counting
 from polyopt.frontends.python.interpreter.definite_assignment import Assigned
 from polyopt.frontends.python.interpreter.expressions import Frame
 from polyopt.frontends.python.interpreter.jumps import Dispatch, Given, LoopEnd, Resume, has_jump, made
-from polyopt.frontends.python.interpreter.swaps import Arrangement, Rotation, find_swaps
-from polyopt.frontends.python.interpreter.variables import Binding, Bound, LoopPhi, Phi, Variables
+from polyopt.frontends.python.interpreter.swaps import Rotation, look_for_trades
+from polyopt.frontends.python.interpreter.variables import TRADED, Binding, Bound, LoopPhi, Phi, Variables
 from polyopt.frontends.python.source.function import assigned_names
-from polyopt.frontends.python.values.tensors import Value, python_number
+from polyopt.frontends.python.values.tensors import Site, Value, python_number
 from polyopt.model.dtypes import INDEX
-from polyopt.model.expr import ONE, ZERO, Expr, all_of, const, op
+from polyopt.model.expr import ONE, ZERO, Expr, const, op
 
 Loop = ast.For | ast.While
 Following = list[ast.stmt] | None  # what runs after a loop, before the next statement; None if nothing can
@@ -107,23 +107,23 @@ class Looper(Brancher):
 
     def _loop(self, node: Loop, items: Iteration, body: Callable[[Expr], bool]) -> Following:
         out, frame, site = self.out, self.frame, self.site(node, "for")
-        swaps = out.facts.swaps.get(site, {})
-        rotation = Rotation(self.variables, node, swaps, frame.bindings)
-        swapped = (out.builder.affine(op("max", items.count, ZERO), out.location) or ZERO) if swaps else ZERO
-        last_turn = swapped % len(rotation.turns)
+        rotation = Rotation(self.variables, node, site, frame.bindings)
+        swaps, period = rotation.names, rotation.period
+        last_turn = out.affine(op("max", items.count, ZERO), "turns") % period if swaps and period else ZERO
         may_break = items is _ENDLESS or has_jump(node.body, (ast.Break, ast.Return))
         needs_way = may_break and (bool(node.orelse) or has_jump(node.body, ast.Return))
         way_out = self._recorder("left", ZERO) if needs_way else None
-        turn = self._recorder("turn", last_turn) if may_break and swaps else None
+        turn = self._recorder("turn", last_turn) if swaps and (may_break or not period) else None
 
         def record(way: Exit) -> None:
             if way_out and way.jump:
                 out.emit([way_out], [const(_way_number(way, exits.found))], name="left")
             if turn:
-                out.emit([turn], [const(rotation.number(way.bindings))], name="turn")
+                out.emit([turn], [rotation.number(way.bindings)], name="turn")
 
         exits, before = Exits(record), self.assigned
         is_entered = may_break and items is not _ENDLESS and self._is_entered(node, items)
+        at_entry = dict(frame.bindings)
         names = [name for name in assigned_names([node]) if name not in swaps]
         heads = {name: self.variables.at_loop_head(frame.bindings.get(name)) for name in names}
         is_dynamic = may_break or out.builder.is_dynamic(items.stop - items.start)
@@ -134,18 +134,17 @@ class Looper(Brancher):
         ):
             frame.bindings |= heads
             sole = set() if swaps or is_dynamic else _sole_updates(node)
-            run = partial(self._in_turns, rotation, items.ordinal(variable), partial(body, variable))
+            number = items.ordinal(variable) % period if period else turn
+            assert number is not None
+            run = partial(self._in_turns, rotation, site, number, partial(body, variable))
             always_leaves = self._in_loop(exits if may_break else None, run, sole) and may_break
         out.location = frame.source.location(node)
         ends = frame.bindings | heads if always_leaves else frame.bindings
-        if not swaps and (found := find_swaps(heads, ends)):
-            out.facts.learn_swaps(site, found)
-            raise SourceError("arrays are swapped")  # the facts have changed, so this only ends the pass
+        if not swaps:
+            look_for_trades(out.facts, site, at_entry | heads, ends)
         after = {name: self.variables.at_loop_exit(head, ends[name], name) for name, head in heads.items()}
         if turn:
-            last_turn = out.let(
-                turn, "turn", lambda n: all_of(op("ge", n, ZERO), op("lt", n, const(rotation.count)))
-            )
+            last_turn = rotation.current(turn, len(rotation.found))
         frame.bindings = ends | after | rotation.chosen(last_turn)
         if not may_break:
             self.assigned = before
@@ -176,22 +175,31 @@ class Looper(Brancher):
         is_wanted = any(isinstance(later.get(name), ast.Load) for name in names)
         return bool(self.out.loops) and is_wanted and self.out.try_assume(has_items)
 
-    def _in_turns(self, rotation: Rotation, ordinal: Expr, body: Callable[[], bool]) -> bool:
-        """The body of a loop, once for each arrangement of the arrays that it swaps."""
+    def _in_turns(self, rotation: Rotation, site: Site, number: Expr, body: Callable[[], bool]) -> bool:
+        """The body of a loop, once for each arrangement of the arrays that it trades."""
+        out, facts = self.out, self.out.facts
+        count = rotation.period or facts.turns.get(site, 1)
+        current = number if rotation.period else rotation.current(number, count)
 
-        def run(before: Arrangement, after: Arrangement) -> bool:
-            self.frame.bindings |= {name: Bound(array, ()) for name, array in before.items()}
-            leaves = body() and self.exits is not None
-            if not leaves:
-                rotation.check(self.frame.bindings, after)
-            return leaves
+        def run(n: int) -> bool:
+            self.frame.bindings |= {
+                name: Bound(array, (TRADED,)) for name, array in rotation.found[n].items()
+            }
+            if body() and self.exits is not None:
+                return True
+            if rotation.period:
+                rotation.check(self.frame.bindings, rotation.found[(n + 1) % count])
+            else:
+                out.emit([number], [rotation.number(self.frame.bindings)], name="turn")
+            return False
 
-        turns = rotation.turns
-        rest = partial(run, turns[-1], turns[0])
-        for n in reversed(range(len(turns) - 1)):
-            is_its_turn = op("eq", ordinal % len(turns), const(n))
-            rest = partial(self.if_else, is_its_turn, partial(run, turns[n], turns[n + 1]), rest)
-        return rest()
+        rest = partial(run, count - 1)
+        for n in reversed(range(count - 1)):
+            rest = partial(self.if_else, op("eq", current, const(n)), partial(run, n), rest, False)
+        leaves = rest()
+        if not rotation.period and len(rotation.found) > count:
+            facts.turns[site], facts.changed = len(rotation.found), True
+        return leaves
 
     def _after_exits(
         self, node: Loop, ways: list[Exit], way_out: Expr | None, resume: Callable[[list[Exit]], None]

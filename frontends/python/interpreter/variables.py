@@ -41,6 +41,7 @@ from polyopt.model.dtypes import INDEX
 from polyopt.model.expr import Const, Expr, const, loads, select
 
 _MAX_SUBSTITUTED_NODES = 64
+TRADED: Site = ()  # stands for the trades that gave a name its array, since they can write no temporary
 
 
 @dataclass(frozen=True, eq=False)
@@ -218,6 +219,9 @@ class Variables:
             sorts = " or ".join(dict.fromkeys(map(describe, values)))
             raise SourceError(f"{name} differs with the path taken ({sorts}): only numbers and arrays can")
         facts, sites = self.out.facts, [site for source in found for site in source.sites]
+        if TRADED in sites:
+            facts.avoid_copies()
+            raise SourceError(f"{name} trades its array, and also gets a new one: assign `{name}[:] = ...`")
         facts.unite(sites)
         if is_array(values[0]):
             if None in sources:
