@@ -9,12 +9,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 from polyopt.codegen import ir
 from polyopt.codegen.passes.elementary.arithmetic import blend, call
-from polyopt.model.expr import Const, Expr, all_of, any_of, const, negation, op, select
+from polyopt.model.expr import Cast, Const, Expr, Op, all_of, any_of, const, negation, op, select
 
 _MOST_FACTORS = 100  # NumPy and Python multiply out whole powers below this
 
@@ -112,7 +112,23 @@ def _times(factor: Expr, small: Expr) -> Expr:
     return blend(call("eq", small, 0), small * call("copysign", 1, factor), factor * small)
 
 
+@lru_cache(maxsize=256)
+def _is_zero_or_nan(x: Expr) -> bool:
+    match x:
+        case Op("mul", factors):
+            return any(map(_is_zero_or_nan, factors))
+        case Op("muladd", (*factors, addend)):
+            return any(map(_is_zero_or_nan, factors)) and _is_zero_or_nan(addend)
+        case Op("add" | "sub" | "neg", terms):
+            return all(map(_is_zero_or_nan, terms))
+        case Op("div", (value, _)) | Cast(value):
+            return _is_zero_or_nan(value)
+    return _is(x, 0)
+
+
 def exp(z: Pair) -> Pair:
+    if _is_zero_or_nan(z.real):  # as in exp(1j * x)
+        return Pair(*(op(name, z.imag) * (z.real + 1) for name in ("cos", "sin")))
     size = op("exp", z.real)
     return Pair(size * op("cos", z.imag), _times(size, op("sin", z.imag)))
 

@@ -8,7 +8,7 @@ Each part of a complex product uses both parts of each factor, so a chain of n p
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from polyopt.codegen import ir
 from polyopt.codegen.passes.loop_ranges import assignments
@@ -23,44 +23,72 @@ def with_shared_values(node: ir.Stmt, numbers: Iterator[int]) -> ir.Block:
     roots = ir.own_expressions(node)
     if sum(root.size for root in roots) <= MOST_NODES:
         return (node,)
-    everything = list(walk(*roots))
-    uses = Counter([*roots, *(child for each in everything for child in each.children)])
-    # What reads the state of a reduction stays in its statement, where passes replace it by partial results.
-    staying = {target for each in assignments((node,)) if each.reduction for target in each.targets}
-    for each in sorted(everything, key=lambda each: each.depth):
-        staying.update([each] * (not staying.isdisjoint(each.children)))
-    arrays: list[Array] = []
-
-    def variable(like: Expr) -> Load:
-        arrays.append(Array(f"part${next(numbers)}", like.dtype, (), Role.TEMPORARY))
-        return arrays[-1].at()
-
-    def branch(target: Load, side: Expr, done: dict[Expr, Expr]) -> ir.Block:
-        steps: list[ir.Stmt] = []
-        value = named(side, steps, dict(done))
-        return *steps, ir.Assign((target,), (value,))
-
-    def named(expr: Expr, steps: list[ir.Stmt], done: dict[Expr, Expr]) -> Expr:
-        if expr in done or expr.size <= FEW_NODES or isinstance(expr, Load):
-            return done.get(expr, expr)
-        may_move = expr.dtype.is_float and expr not in staying
-        if type(expr) is not Select and not isinstance(expr, ir.Fallback):
-            done[expr] = expr.with_children(tuple(named(child, steps, done) for child in expr.children))
-            if may_move and uses[expr] > 1:
-                steps.append(ir.Assign((target := variable(expr),), (done[expr],)))
-                done[expr] = target
-            return done[expr]
-        condition, sides = named(expr.children[0], steps, done), expr.children[1:]
-        if may_move:
-            done[expr] = target = variable(expr)
-            steps.append(ir.If(condition, *(branch(target, side, done) for side in sides)))
-            return target
-        return expr.with_children((condition, *(replace_nodes(side, done) for side in sides)))
-
-    steps: list[ir.Stmt] = []
-    done: dict[Expr, Expr] = {}
-    last = ir.map_own_expressions(node, lambda expr: named(expr, steps, done))
-    block = (*steps, last)
-    for array in arrays:
+    namer = _Namer(node, numbers)
+    steps, values = namer.block(roots, {})
+    block = (*steps, ir.map_own_expressions(node, lambda expr: values.get(expr, expr)))
+    for array in namer.variables:
         block = (ir.Allocate(array, block),)
     return block
+
+
+def _is_branch(expr: Expr) -> bool:
+    return type(expr) is Select or isinstance(expr, ir.Fallback)
+
+
+class _Namer:
+    def __init__(self, node: ir.Stmt, numbers: Iterator[int]) -> None:
+        self.variables: list[Array] = []
+        self._numbers = numbers
+        everything = sorted(walk(*ir.own_expressions(node)), key=lambda each: each.depth)
+        self._uses = Counter([*ir.own_expressions(node), *(x for each in everything for x in each.children)])
+        # What reads the state of a reduction stays in its statement, where passes give it partial results.
+        self._staying = {target for each in assignments((node,)) if each.reduction for target in each.targets}
+        for each in everything:
+            if not self._staying.isdisjoint(each.children):
+                self._staying.add(each)
+
+    def _may_move(self, expr: Expr) -> bool:
+        return expr.dtype.is_float and expr not in self._staying
+
+    def _variable(self, like: Expr) -> Load:
+        self.variables.append(Array(f"part${next(self._numbers)}", like.dtype, (), Role.TEMPORARY))
+        return self.variables[-1].at()
+
+    def block(self, roots: Sequence[Expr], known: dict[Expr, Expr]) -> tuple[ir.Block, dict[Expr, Expr]]:
+        """The assignments that prepare for the roots, and what then stands for each expression."""
+        steps: list[ir.Stmt] = []
+        done = dict(known)
+        choices = [each for each in ir.always_evaluated(roots) if _is_branch(each) and self._may_move(each)]
+
+        def named(expr: Expr) -> Expr:
+            if expr in done or expr.size <= FEW_NODES or isinstance(expr, Load):
+                return done.get(expr, expr)
+            if not _is_branch(expr):
+                done[expr] = expr.with_children(tuple(map(named, expr.children)))
+                if self._may_move(expr) and self._uses[expr] > 1:
+                    steps.append(ir.Assign((variable := self._variable(expr),), (done[expr],)))
+                    done[expr] = variable
+                return done[expr]
+            condition = named(expr.children[0])
+            if not self._may_move(expr):
+                done[expr] = expr.with_children(
+                    (condition, *(replace_nodes(x, done) for x in expr.children[1:]))
+                )
+                return done[expr]
+            # Choices on one condition, such as the two parts of a number, share a branch.
+            alike = [x for x in choices if x.children[0] == expr.children[0] and x not in done]
+            targets = tuple(map(self._variable, alike))
+            sides = ([each.children[side] for each in alike] for side in (1, 2))
+            steps.append(ir.If(condition, *(self._assigned(targets, side, done) for side in sides)))
+            done.update(zip(alike, targets, strict=True))
+            return done[expr]
+
+        for root in roots:
+            named(root)
+        return tuple(steps), done
+
+    def _assigned(
+        self, targets: tuple[Load, ...], values: Sequence[Expr], known: dict[Expr, Expr]
+    ) -> ir.Block:
+        steps, done = self.block(values, known)
+        return *steps, ir.Assign(targets, tuple(done.get(value, value) for value in values))

@@ -12,7 +12,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import count
+from itertools import count, groupby
 
 from polyopt.codegen import ir
 from polyopt.codegen.backend import Backend, most_interleaved
@@ -74,12 +74,19 @@ def transpose_in_registers(function: ir.Function, backend: Backend) -> ir.Block:
     numbers = count()
 
     def in_block(inner: ir.Block) -> ir.Block:
-        if all(isinstance(node, ir.Assign | ir.If | ir.Prefetch) for node in ir.nodes(inner)):
-            for group in _groups(inner, function.arrays, backend.vector_bytes):
-                inner = _in_registers(inner, group, next(numbers))
+        runs = [(is_straight, tuple(run)) for is_straight, run in groupby(inner, _is_straight)]
+        inner = ()
+        for is_straight, run in runs:
+            for group in _groups(run, function.arrays, backend.vector_bytes) if is_straight else ():
+                run = _in_registers(run, group, next(numbers))
+            inner += run
         return tuple(node if ir.is_masked(node) else ir.map_blocks(node, in_block) for node in inner)
 
     return in_block(function.body)
+
+
+def _is_straight(node: ir.Stmt) -> bool:
+    return all(isinstance(each, ir.Assign | ir.If | ir.Prefetch) for each in ir.nodes((node,)))
 
 
 def _groups(block: ir.Block, arrays: Mapping[str, Array], vector_bytes: int) -> Iterator[Group]:

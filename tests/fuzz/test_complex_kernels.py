@@ -1,7 +1,7 @@
 """Random kernels on complex numbers, beside plain Python.
 
-The data are small Gaussian integers, and the operators keep them so, or divide them by 2. So sums are exact in
-any order, and a test such as `abs(z) > 5` cannot go either way by rounding.
+The data are small Gaussian integers, and the operators keep them so, or divide them by 2. So sums are exact
+in any order, and a test such as `abs(z) > 2.1` cannot go either way by rounding.
 """
 
 import random
@@ -48,7 +48,7 @@ def statement(rng):
             f"y[:] {update} {value('x', 'x[::-1]', 'A[:, 0 : 1].sum(1)')}",
             f"y[1:]{part} {update} {value('y[:-1]', 'x[1:]')}{part}",
             f"C[:] {update} np.where({test('A', 'B.T')}, {value('A', 'B')}, {rng.choice(CONSTANTS)})",
-            f"C {update.replace('=', '+=') if update == '=' else update} {value('A', 'A.T')} @ {value('B', 'B.T')}",
+            f"C[:] {update} {value('A', 'A.T')} @ {value('B', 'B.T')}",
             f"y += {value('A')} @ x + x @ B",
             f"y += np.einsum('ij,ij->{rng.choice('ij')}', A, {value('B')})",
             f"total = total + {value('A', 'B')}.sum() + np.vdot(x, y)",
@@ -59,8 +59,10 @@ def statement(rng):
             f"{rows} s = {start}\n for j in range(i):\n  s += {value(*both)}\n y[i] = s",
             f"{rows} y[at[i]] {update} {value('x[at[i]]', 'x[i]')}",
             f"for i in range(1, n):\n y[i] = y[i - 1] * 1j + {value('x[i]')}",
-            f"{rows} z = {start}\n for t in range(9):\n  z = z * 1j + x[i] * t\n  if abs(z) > 6.5:\n   break\n y[i] = z",
-            f"{rows} if x[i].real + i / 128 > best:\n  best, total = x[i].real + i / 128, total * 0 + {value('x[i]')}",
+            f"{rows} z = {start}\n for t in range(9):\n  z = z * 1j + x[i] * t\n"
+            "  if abs(z) > 6.5:\n   break\n y[i] = z",
+            f"{rows} if x[i].real + i / 128 > best:\n"
+            f"  best, total = x[i].real + i / 128, total * 0 + {value('x[i]')}",
         ]
     )
 
@@ -80,7 +82,7 @@ def trial(rng: random.Random) -> None:
         return run(*arrays, *rest), *arrays
 
     kernel = po.kernel(function, strict_fp=rng.random() < 0.2)
-    runs = [kernel, *[lambda *args: printed(kernel.schedule_for(*args))(*args)] * (0 < n < 9)]
+    runs = [kernel, *[lambda *args: printed(po.auto(kernel.program(*args)))(*args)] * (0 < n < 9)]
     where = f"n = {n}, {dtype.__name__}, layouts {[*map(LAYOUTS.index, layouts)]}\n{text}"
     try:
         results = list(map(outcome, runs))
