@@ -123,6 +123,10 @@ def attribute(out: Emitter, owner: Value, name: str) -> Value:
             return _FUNCTIONS[np.transpose](out, owner)
         case "mT":
             return _FUNCTIONS[np.swapaxes](out, owner, -1, -2)
+        case "view":
+            raise SourceError(
+                "view is not supported: use z.real and z.imag, or take the view before the call"
+            )
     raise SourceError(f"the attribute {name} of an array is not supported")
 
 

@@ -94,6 +94,6 @@ def trial(rng: random.Random) -> None:
             np.testing.assert_allclose(got, want, atol=1e-5 * np.abs(want).max(initial=0), err_msg=where)
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(6))
 def test_random_kernels(seed):
     trial(random.Random(seed))

@@ -30,12 +30,28 @@ from polyopt.frontends.python.values.tensors import (
 from polyopt.frontends.python.values.unions import applied
 from polyopt.model import definitions
 from polyopt.model.dtypes import BOOL, DType
-from polyopt.model.expr import Expr, Failure, Select, cast, const, guarded, op, parts, select
+from polyopt.model.expr import (
+    Expr,
+    Failure,
+    Select,
+    any_of,
+    cast,
+    const,
+    guarded,
+    negation,
+    op,
+    parts,
+    select,
+)
 from polyopt.model.operators import ON_COMPLEX
 from polyopt.model.signature import ScalarType
 
 PARTS = ("real", "imag")
 _COMPLEX = DType.COMPLEX128
+_DOMAIN_ERROR, _RANGE_ERROR = ("value", "math domain error"), ("overflow", "math range error")
+# What `cmath` raises where a finite number has no finite result.
+_UNBOUNDED = dict.fromkeys(("exp", "sin", "cos", "sinh", "cosh"), _RANGE_ERROR)
+_UNBOUNDED |= dict.fromkeys(("atan", "atanh"), _DOMAIN_ERROR)
 
 
 def part(name: str, out: Emitter, val: Value, /) -> Value:
@@ -105,7 +121,10 @@ def _cmath(name: str, out: Emitter, z: Value, /) -> Value:
     number = _number(z)
     result = op(name, number)
     if name in ("log", "log10"):
-        result = guarded(result, is_nonzero(number), Failure("value", "math domain error", out.location))
+        result = guarded(result, is_nonzero(number), Failure(*_DOMAIN_ERROR, out.location))
+    elif name in _UNBOUNDED:
+        is_fine = any_of(op("isfinite", result), negation(op("isfinite", number)))
+        result = guarded(result, is_fine, Failure(*_UNBOUNDED[name], out.location))
     return python_number(result)
 
 

@@ -14,7 +14,6 @@ from polyopt.frontends.numpy.promotion import result_type
 from polyopt.frontends.python.emit.emitter import Emitter
 from polyopt.frontends.python.emit.shapes import axis_number, broadcast, same_extent
 from polyopt.frontends.python.emit.stores import computed
-from polyopt.frontends.python.functions.complex_numbers import conjugate
 from polyopt.frontends.python.functions.elementwise import as_type, call_ufunc, stored_in_out
 from polyopt.frontends.python.functions.reductions import FUNCTIONS as REDUCTIONS
 from polyopt.frontends.python.functions.reductions import reduction
@@ -98,13 +97,6 @@ def _inner(out: Emitter, /, a: Value, b: Value) -> Value:
     return _tensordot(out, a, b, (-1, -1) if tensor(a).rank and tensor(b).rank else 0)
 
 
-def _vdot(out: Emitter, a: Value, b: Value, /) -> Value:
-    left, right = tensor(conjugate(out, a)), tensor(b)
-    if left.rank != right.rank:
-        raise SourceError("np.vdot takes arrays of one shape here: reshape one of them")
-    return _tensordot(out, left, right, (tuple(range(left.rank)),) * 2)
-
-
 def _trace(out: Emitter, /, a: Value) -> Value:
     matrix = tensor(a)
     if matrix.rank != 2:
@@ -146,7 +138,6 @@ FUNCTIONS: dict[object, Callable[..., Value]] = {
     np.linalg.multi_dot: _multi_dot,
     np.tensordot: _tensordot,
     np.inner: _inner,
-    np.vdot: _vdot,
     np.trace: _trace,
     **{ufunc.outer: partial(_ufunc_outer, ufunc) for ufunc in _BINARY},
     np.outer: _outer,

@@ -97,3 +97,8 @@ def kron(a: Array, b: Array) -> Array:
     for outer, inner in zip(blocks.shape[::2], blocks.shape[1::2]):  # noqa: B905
         shape = (*shape, outer * inner)
     return blocks.reshape(shape)
+
+
+@implements(np.vdot)
+def vdot(a: Array, b: Array, /) -> Number:
+    return np.dot(conjugate(np.ravel(a)), np.ravel(b))

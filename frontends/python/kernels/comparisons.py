@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import cmath
 import math
 
 import numpy as np
@@ -36,3 +37,12 @@ def isclose_numbers(a: Number, b: Number, *, rel_tol: float = 1e-09, abs_tol: fl
     x, y = float(a), float(b)
     is_near = abs(x - y) <= max(rel_tol * max(abs(x), abs(y)), abs_tol)
     return bool(x == y or (is_near and math.isfinite(x) and math.isfinite(y)))
+
+
+@implements(cmath.isclose)
+def isclose_complex(a: Number, b: Number, *, rel_tol: float = 1e-09, abs_tol: float = 0.0) -> bool:
+    if rel_tol < 0 or abs_tol < 0:
+        raise ValueError("tolerances must be non-negative")
+    x, y = complex(a), complex(b)
+    is_near = abs(x - y) <= max(rel_tol * max(abs(x), abs(y)), abs_tol)
+    return bool(x == y or (is_near and cmath.isfinite(x) and cmath.isfinite(y)))
