@@ -100,5 +100,5 @@ def kron(a: Array, b: Array) -> Array:
 
 
 @implements(np.vdot)
-def vdot(a: Array, b: Array, /) -> Number:
+def vdot(a: Array, b: Array, /) -> Array:
     return np.dot(conjugate(np.ravel(a)), np.ravel(b))

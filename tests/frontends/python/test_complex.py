@@ -56,7 +56,14 @@ def pythons(z, w, k):
 def of_cmath(z):
     r, phi = cmath.polar(z)
     turned = cmath.rect(r, phi + cmath.pi / 2)
-    return turned, cmath.exp(z), cmath.log(z, 2), cmath.sqrt(-r), cmath.sin(z) * cmath.cos(1j), cmath.isclose(z, -0.5 + 2j)
+    return (
+        turned,
+        cmath.exp(z),
+        cmath.log(z, 2),
+        cmath.sqrt(-r),
+        cmath.sin(z) * cmath.cos(1j),
+        cmath.isclose(z, -0.5 + 2j),
+    )
 
 
 def parts(x, y):
