@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from polyopt.codegen.python.names import Names
-from polyopt.model.convention import Assembled, Convention, Form, Literal, Packed, Place
+from polyopt.model.convention import ENTROPY, Assembled, Convention, Form, Literal, Packed, Place, Seeding
 from polyopt.model.program import Program
 
 
@@ -46,13 +46,19 @@ def _tuple(items: Sequence[str]) -> str:
 
 
 def _text(place: Place, names: Names) -> str:
+    if place.generator:
+        module = names.ours("random" if place.generator == "random" else "np")
+        return module + {"random": "", ENTROPY: ".random.default_rng()"}.get(place.generator, ".random")
     return names.user(place.name) + "".join(f"[{step!r}]" for step in (*place.items, *place.fields))
 
 
 def unpacking(program: Program, names: Names) -> Iterator[str]:
     """Call it last: it defines only the parameters that have been used by then."""
+    seeds = {parameter.name for parameter in program.parameters if parameter.is_seed}
     for name, place in program.convention.places.items() if program.convention else ():
-        if names.is_used(name) and (name != place.name or place.items or place.fields):
+        if name in seeds:
+            yield f"{names.user(name)} = {names.ours('np')}.int64({_text(place, names)}.random() * 2**53)"
+        elif names.is_used(name) and (name != place.name or place.items or place.fields):
             yield f"{names.user(name)} = {_text(place, names)}"
 
 
@@ -62,6 +68,9 @@ def returned(form: Form, results: Sequence[str], names: Names) -> str:
             return results[form]
         case Place():
             return _text(form, names)
+        case Seeding(inner, place, number):
+            arguments = returned(inner, results, names), _text(place, names), results[number]
+            return f"{names.ours('reseed')}({', '.join(arguments)})"
         case Literal(value):
             return repr(value)
         case Packed(items):

@@ -56,6 +56,7 @@ _COMPARISONS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": 
 _OPPOSITES = {"lt": "ge", "le": "gt", "gt": "le", "ge": "lt", "eq": "ne", "ne": "eq"}
 # Operators with C's meaning, which no Python library has. `names` defines these functions.
 _HELPERS = {"truncdiv": "c_divide", "round": "c_round", "fma": "fma", "tgamma": "tgamma", "lgamma": "lgamma"}
+_HELPERS |= {name: name for name in ("advance", "splitmix", "mulhi")}
 _EXCEPTIONS = {
     **{"subscript": "IndexError", "division": "ZeroDivisionError", "overflow": "OverflowError"},
     **{

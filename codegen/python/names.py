@@ -14,6 +14,7 @@ _MODULES = {
     "math": "math",
     "fractions": "fractions",
     "np": "numpy",
+    "random": "random",
     "special": "scipy.special",
 }
 _BUILTINS = (
@@ -44,6 +45,20 @@ _HELPERS = {
     """Truncate towards zero, to the nearest value that the type has. NaN gives 0."""
     limits = $np.iinfo(dtype)
     return dtype($int($min($max($np.float64(x).item(), limits.min), limits.max)) if x == x else 0)''',
+    "advance": """(state, count, step):
+    return $np.uint64(($int(state) + $int(count) * $int(step)) % 2**64)""",
+    "splitmix": '''(state):
+    """SplitMix64's random bits for a state."""
+    x = $int(state)
+    x = (x ^ x >> 30) * 0xBF58476D1CE4E5B9 % 2**64
+    x = (x ^ x >> 27) * 0x94D049BB133111EB % 2**64
+    return $np.uint64(x ^ x >> 31)''',
+    "mulhi": """(a, b):
+    return $np.uint64($int(a) * $int(b) >> 64)""",
+    "reseed": """(result, generator, seed):
+    if seed >= 0:
+        generator.seed($int(seed))
+    return result""",
     "c_divide": '''(a, b):
     """Integer division as in C: towards zero."""
     return (a - $np.fmod(a, b)) // b''',

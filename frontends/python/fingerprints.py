@@ -22,6 +22,7 @@ from polyopt.frontends.python.source.numba_names import (
     without_numba,
 )
 from polyopt.frontends.python.values.named_tuples import fields_of
+from polyopt.model.random_states import random_api
 
 MAX_CONSTANT_ELEMENTS = 256
 
@@ -36,11 +37,15 @@ def fingerprint(function: Any) -> str:
 
 
 def captured_objects(function: Any) -> list[Captured]:
-    """The tables, named tuples' classes and enums' members that it captures, in its fingerprint's order."""
+    """Its captured tables, generators, named tuples' classes and enums' members, in a fixed order."""
     seen: _Seen = {}
     _summary(function, seen)
     met = (each for _, each in seen.values())
-    return [(name, each) for name, each in met if is_table(each) or fields_of(each) or isinstance(each, Enum)]
+    return [
+        (name, each)
+        for name, each in met
+        if is_table(each) or fields_of(each) or isinstance(each, Enum) or random_api(each)
+    ]
 
 
 def is_table(value: Any) -> bool:
@@ -101,7 +106,7 @@ def _function_summary(function: FunctionType, seen: _Seen) -> object:
     for name, *attributes in paths:
         value = captured(function, name)
         for attribute in attributes:
-            if isinstance(value, np.ndarray):
+            if isinstance(value, np.ndarray) or random_api(value):
                 break
             name, value = attribute, getattr(value, attribute, MISSING)
         values.append((name, value))

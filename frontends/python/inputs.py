@@ -12,6 +12,7 @@ import numpy as np
 from polyopt.errors import SourceError
 from polyopt.frontends.numpy.promotion import element_type
 from polyopt.frontends.python.emit.emitter import Emitter
+from polyopt.frontends.python.emit.generators import Generator
 from polyopt.frontends.python.emit.integers import within
 from polyopt.frontends.python.emit.records import (
     Records,
@@ -26,12 +27,14 @@ from polyopt.frontends.python.source.numba_names import without_numba
 from polyopt.frontends.python.values.named_tuples import NamedItems, stand_in
 from polyopt.frontends.python.values.tensors import Tensor, Value, describe, is_number, whole
 from polyopt.model.convention import (
+    ENTROPY,
     Assembled,
     Convention,
     Form,
     Literal,
     Packed,
     Place,
+    Seeding,
     Signature,
     items_of,
     parts,
@@ -39,7 +42,15 @@ from polyopt.model.convention import (
 from polyopt.model.dtypes import DType
 from polyopt.model.expr import ONE, Expr, cast, const
 from polyopt.model.program import Array, Parameter, Program, Role
-from polyopt.model.signature import ArgumentType, ArrayType, ConstantType, RecordType, TupleType
+from polyopt.model.random_states import RandomApi, random_api
+from polyopt.model.signature import (
+    ArgumentType,
+    ArrayType,
+    ConstantType,
+    GeneratorType,
+    RecordType,
+    TupleType,
+)
 
 _ONLY_OWN = "pass it as an argument, or name it in the kernel itself"
 
@@ -60,6 +71,9 @@ class Inputs:
         self._tables: dict[int, Value] = {}
         self._given: dict[Tensor, Place] = {}  # the positions of each structured array from outside
         self._optional: set[str] = set()  # the parameters that the Program has only if it uses them
+        self._generators: dict[Place, Generator] = {}
+        self._seeds: set[str] = set()
+        out.generator = self._shared_generator
 
     def argument(self, name: str) -> Value:
         return self._declared(name, Place(name), self._types[name])
@@ -75,6 +89,8 @@ class Inputs:
             if fingerprint(kind.value) != kind.fingerprint:
                 raise SourceError(f"what {name} captures changed while it was being compiled")
             return without_numba(kind.value)
+        if isinstance(kind, GeneratorType):
+            return self._generator(name, place, kind.api)
         if isinstance(kind, TupleType):
             labels = zip(kind.fields or range(len(kind.items)), items_of(place, kind), strict=True)
             items = (self._declared(self._fresh(f"{name}_{label}"), *item) for label, item in labels)
@@ -136,6 +152,46 @@ class Inputs:
             raise SourceError(f"a call cannot find this array from outside the kernel: {_ONLY_OWN}")
         return self._tables[id(array)]
 
+    def _generator(self, name: str, place: Place, api: RandomApi) -> Generator:
+        def declare() -> str:
+            self.places[seed := self._fresh(f"{name}_seed")] = place
+            self._seeds.add(seed)
+            return seed
+
+        return self._generators.setdefault(place, Generator(self._out, api, place, declare))
+
+    def _shared_generator(self, api: RandomApi | None) -> Generator:
+        """With None, the operating system's."""
+        module = api.value[0] if api else ENTROPY
+        name = module.partition(".")[0]
+        return self._generator(name, Place(name, generator=module), api or RandomApi.GENERATOR)
+
+    def captured_generator(self, value: object) -> Generator:
+        api = random_api(value)
+        if api is None or not any(each is value for _, each in self._captured):
+            raise SourceError(f"a call cannot find this generator of random numbers: {_ONLY_OWN}")
+        place = self._place_of(value)
+        return self._generator(place.name, place, api)
+
+    def prepare_generators(self) -> None:
+        """Those that an earlier pass saw seeded."""
+        self._shared_generator(RandomApi.LEGACY)
+        self._shared_generator(RandomApi.PYTHON)
+        for _, value in self._captured:
+            if random_api(value):
+                self.captured_generator(value)
+        for place, generator in self._generators.items():
+            if place in self._out.facts.seeded:
+                generator.prepare_to_be_seeded()
+
+    def with_seeds(self, form: Form, leaves: list[Value]) -> Form:
+        """A seed that the kernel sets outlasts the call."""
+        for place, generator in self._generators.items():
+            if generator.last_seed:
+                leaves.append(generator.last_seed.read())
+                form = Seeding(form, place, len(leaves) - 1)
+        return form
+
     def form(self, value: Value, leaves: list[Value]) -> Form:
         """How to make a returned value from numbers and arrays, which are added to `leaves`."""
         if isinstance(value, Tensor) or is_number(value):
@@ -195,7 +251,7 @@ class Inputs:
         return replace(
             program,
             parameters=tuple(
-                Parameter(name, name in keywords, defaults.get(name))
+                Parameter(name, name in keywords, defaults.get(name), name in self._seeds)
                 for name in self.places
                 if name not in unused
             ),

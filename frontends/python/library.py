@@ -15,6 +15,7 @@ import numpy as np
 from polyopt.errors import SourceError
 from polyopt.frontends.numpy.promotion import element_type
 from polyopt.frontends.python.emit.emitter import Emitter
+from polyopt.frontends.python.emit.generators import Generator
 from polyopt.frontends.python.emit.selections import Selection, compacted
 from polyopt.frontends.python.functions import (
     arrays,
@@ -29,9 +30,10 @@ from polyopt.frontends.python.functions import (
     subscripts,
     views,
 )
-from polyopt.frontends.python.kernels import integers, registry
+from polyopt.frontends.python.kernels import distributions, integers, registry
 from polyopt.frontends.python.source.numba_names import HELPERS
 from polyopt.frontends.python.values.tensors import Tensor, Value, is_number, tensor
+from polyopt.model.random_states import RandomApi
 
 Handler = Callable[..., Value]  # takes the emitter, then the function's own arguments
 
@@ -83,11 +85,11 @@ _LARGEST_COUNTED = 5000  # Python would take long over the factorial of a larger
 @dataclass(frozen=True)
 class Method:
     handler: Handler
-    owner: Tensor | Selection
+    owner: Tensor | Selection | Generator
 
 
 def is_library_name(module: str) -> bool:
-    return module.partition(".")[0] in {"numpy", "scipy", "polyopt", "math", "cmath", "numba"}
+    return module.partition(".")[0] in {"numpy", "scipy", "polyopt", "math", "cmath", "numba", "random"}
 
 
 def is_from_library(function: FunctionType | None) -> bool:
@@ -99,6 +101,8 @@ def is_from_library(function: FunctionType | None) -> bool:
 
 
 def attribute(out: Emitter, owner: Value, name: str) -> Value:
+    if isinstance(owner, Generator):
+        return Method(_drawing(owner.api, name), owner)
     if isinstance(owner, Selection) and name in selections.METHODS:
         return Method(getattr(np, name), owner)
     if isinstance(owner, Selection) and (found := selections.attribute(out, owner, name)) is not None:
@@ -130,6 +134,15 @@ def attribute(out: Emitter, owner: Value, name: str) -> Value:
     raise SourceError(f"the attribute {name} of an array is not supported")
 
 
+def _drawing(api: RandomApi, name: str) -> Handler:
+    if (api, name) not in distributions.METHODS:
+        raise SourceError(
+            f"the random function {name} is not supported in a kernel: draw those numbers before the call, "
+            "and pass them in an array"
+        )
+    return _inlining(distributions.METHODS[api, name])
+
+
 def _is_scalar_type(function: Value) -> bool:
     return isinstance(function, type) and issubclass(function, np.generic)
 
@@ -139,6 +152,9 @@ def _handler(function: Value) -> Handler | None:
         return _FUNCTIONS[function]
     if isinstance(function, BuiltinMethodType) and isinstance(function.__self__, int):
         return (lambda out: function()) if function.__name__ in ("bit_length", "bit_count") else None
+    if shared := distributions.shared_method(function):
+        draw = _drawing(*shared)
+        return lambda out, /, *given, **keywords: draw(out, out.generator(shared[0]), *given, **keywords)
     if registry.is_kernel(function):
         return _inlining(function)
     if isinstance(function, np.ufunc):

@@ -33,7 +33,7 @@ from polyopt.frontends.python.source.function import Source, signature_of, sourc
 from polyopt.frontends.python.values.tensors import Value
 from polyopt.frontends.python.values.unions import without_needless_ties
 from polyopt.model.budgets.work import reading
-from polyopt.model.convention import Form, Packed
+from polyopt.model.convention import Form, Literal, Packed
 from polyopt.model.expr import rewrite
 from polyopt.model.program import Program
 from polyopt.model.signature import ArgumentType, ArrayType
@@ -117,6 +117,7 @@ class _Pass:
             self.builder.reserve(name)
         arguments = {name: self._argument(p) for name, p in self.signature.parameters.items()}
         self.inputs.declare_tables()
+        self.inputs.prepare_generators()
         self.variables.clear_unset()
         try:
             return interpreter.run(self.source.definition, arguments)
@@ -127,8 +128,8 @@ class _Pass:
         self.variables.definite.settle()
         leaves: list[Value] = []
         returned = compacted(self.out, returned)
-        form = self.inputs.form(returned, leaves)
-        if returned is None or form in (0, Packed(tuple(range(len(leaves))))):
+        form = self.inputs.with_seeds(self.inputs.form(returned, leaves), leaves)
+        if form in (Literal(None), 0, Packed(tuple(range(len(leaves))))):
             return Results(self.variables, returned)
         self._form = form
         return Results(self.variables, tuple(leaves))

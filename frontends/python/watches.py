@@ -27,6 +27,7 @@ from polyopt.frontends.python.source.function import (
     plain_function,
 )
 from polyopt.frontends.python.source.numba_names import thread_count, without_numba
+from polyopt.model.random_states import random_api
 
 # A way to read something, and the very object that was read. They differ once it has changed.
 Watch = tuple[Callable[[], object], object]
@@ -89,7 +90,7 @@ class _Watcher:
                 self._watch(builtins_of(function), name, partial(builtins_of(function).get, name, MISSING))
             for attribute in attributes:
                 is_library = isinstance(value, ModuleType) and is_library_name(value.__name__)
-                if value is MISSING or is_library or isinstance(value, np.ndarray):
+                if value is MISSING or is_library or isinstance(value, np.ndarray) or random_api(value):
                     break
                 value = self._watch(value, attribute, partial(getattr, value, attribute, MISSING))
             self._look_inside(value)

@@ -14,6 +14,8 @@ import numpy as np
 
 from polyopt.model.signature import ArgumentType, ArrayType, ScalarType, TupleType
 
+ENTROPY = "entropy"  # the operating system's random numbers
+
 
 @dataclass(frozen=True)
 class Place:
@@ -23,6 +25,7 @@ class Place:
     items: tuple[int, ...] = ()  # subscripts of tuples
     fields: tuple[str, ...] = ()  # and then of structured arrays
     captured: int | None = None  # its number in `Signature.captured`
+    generator: str = ""  # a module whose own random numbers are meant, or `ENTROPY`
 
 
 @dataclass(frozen=True)
@@ -48,8 +51,17 @@ class Assembled:
     is_read_only: bool  # Python would have returned a view
 
 
+@dataclass(frozen=True)
+class Seeding:
+    """`result`, once the generator at `place` has been given the seed that is the result `number`."""
+
+    result: Form
+    place: Place
+    number: int
+
+
 # What the function returns. An integer is the number of one of the Program's results.
-Form = int | Place | Literal | Packed | Assembled
+Form = int | Place | Literal | Packed | Assembled | Seeding
 
 
 @dataclass(frozen=True)

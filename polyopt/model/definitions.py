@@ -1,8 +1,8 @@
 """The formulas in the table of operators, as expressions.
 
-A formula is a Python expression of the operands `x`, `y` and `z`. It may have `+ - * /`, comparisons, `and`,
-`or`, `if`-`else`, calls of operators by their names in the table, and numbers (also `inf` and `nan`), which
-take the operands' type.
+A formula is a Python expression of the operands `x`, `y` and `z`. It may have `+ - * / & ^ >>`, comparisons,
+`and`, `or`, `if`-`else`, calls of operators by their names in the table, and numbers (also `inf` and `nan`),
+which take the operands' type.
 """
 
 from __future__ import annotations
@@ -17,6 +17,7 @@ from polyopt.model.operators import OPERATORS
 
 _SYMBOLS: dict[type, str] = {
     **{ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "div", ast.And: "and", ast.Or: "or"},
+    **{ast.BitAnd: "and", ast.BitXor: "xor", ast.RShift: "shr"},
     **{ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge", ast.Eq: "eq", ast.NotEq: "ne"},
 }
 

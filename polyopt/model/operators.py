@@ -98,6 +98,19 @@ def _inlined(name: str, definition: str, **fields: Any) -> Operator:
     return _defined(name, 1, definition, is_inlined=True, **{"is_exact": True} | fields)
 
 
+def _on_words(name: str, arity: int, definition: str, cost: int = SLOW) -> Operator:
+    """A function of uint64, which no language spells."""
+    return _row(name, arity, Group.BITWISE, definition=definition, kinds="u", cost=cost)
+
+
+def _xorshift(value: str, count: int) -> str:
+    return f"(({value}) ^ ({value}) >> {count})"
+
+
+_SCRAMBLED = f"{_xorshift('x', 30)} * 0xBF58476D1CE4E5B9"
+_LOW = 2**32 - 1
+_XH, _XL, _YH, _YL = "(x >> 32)", f"(x & {_LOW})", "(y >> 32)", f"(y & {_LOW})"
+_CROSS = f"({_XH} * {_YL} + ({_XL} * {_YL} >> 32))"
 _NONZERO = Precondition("ne", "division", "integer division by zero")
 _NOT_NEGATIVE = Precondition("ge", "power", "an integer cannot be raised to a negative power")
 _BELOW_ONE = math.nextafter(1, 0)
@@ -184,6 +197,10 @@ _ROWS = (
     # Python's own `/` divides both parts, where NumPy's multiplies them by a reciprocal.
     _row("python_div", 2, Group.COMPLEX, kinds="c", cost=SLOW),
     _inlined("positive", "x", kinds="iuf"),
+    # For random numbers: a step of a counter, SplitMix64's mixer, and the high half of a product.
+    _on_words("advance", 3, "x + y * z", cost=1),
+    _on_words("splitmix", 1, _xorshift(f"{_xorshift(_SCRAMBLED, 27)} * 0x94D049BB133111EB", 31)),
+    _on_words("mulhi", 2, f"{_XH} * {_YH} + ({_CROSS} >> 32) + ({_XL} * {_YH} + ({_CROSS} & {_LOW}) >> 32)"),
     _inlined("square", "x * x", kinds="iuf"),
     _inlined("reciprocal", "1 / x", kinds="iuf"),
     _inlined("sign", "1 if x > 0 else -1 if x < 0 else x if isnan(x) else 0", kinds="iuf"),

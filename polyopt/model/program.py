@@ -92,6 +92,7 @@ class Parameter:
     name: str
     keyword_only: bool = False
     default: Any = None  # None: it must be given
+    is_seed: bool = False  # an int64 that a call from Python draws from the generator that it finds here
 
 
 @dataclass(frozen=True)

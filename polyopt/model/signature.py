@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from polyopt.model.dtypes import DType
+from polyopt.model.random_states import RandomApi
 
 
 @dataclass(frozen=True)
@@ -51,4 +52,11 @@ class ConstantType:
     fingerprint: str
 
 
-ArgumentType = ArrayType | ScalarType | RecordType | TupleType | ConstantType
+@dataclass(frozen=True)
+class GeneratorType:
+    """A generator of random numbers, from which a call draws a seed."""
+
+    api: RandomApi
+
+
+ArgumentType = ArrayType | ScalarType | RecordType | TupleType | ConstantType | GeneratorType

@@ -88,6 +88,7 @@ class Emitter:
     """
 
     inline: Callable[..., Any]  # the interpreter's: runs a library kernel here, on these arguments
+    generator: Callable[[Any], Any]  # from `Inputs`: a module's own generator of random numbers
 
     def __init__(self, builder: Builder, facts: Facts, general: bool) -> None:
         self.builder = builder

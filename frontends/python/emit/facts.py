@@ -48,6 +48,8 @@ class Facts:
     turns: dict[Site, int] = field(default_factory=dict)  # how many arrangements such a loop has
     # The user's name for the extent of an argument's axis.
     size_names: dict[str, str] = field(default_factory=dict)
+    # The caller's generators of random numbers that the kernel seeds.
+    seeded: dict[object, bool] = field(default_factory=dict)
     _syntax: dict[object, Any] = field(default_factory=dict)
 
     def syntax(self, key: object, node: Fact) -> Fact:

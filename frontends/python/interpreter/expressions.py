@@ -22,6 +22,7 @@ from polyopt.frontends.blocks import both, either
 from polyopt.frontends.builder import within_limits
 from polyopt.frontends.numpy.promotion import element_type
 from polyopt.frontends.python import library
+from polyopt.frontends.python.emit.generators import Generator
 from polyopt.frontends.python.emit.records import Records, copied, part, read_field
 from polyopt.frontends.python.emit.selections import Selection, compacted, elementwise, named
 from polyopt.frontends.python.emit.stores import Pending, computed
@@ -54,6 +55,7 @@ from polyopt.frontends.python.values.tensors import (
 from polyopt.model.budgets.work import check_time
 from polyopt.model.dtypes import BOOL
 from polyopt.model.expr import FALSE, TRUE, Const, Expr, loads, negation, select
+from polyopt.model.random_states import random_api
 
 OPERATORS: dict[type, tuple[Callable[..., Any], np.ufunc]] = {
     ast.Add: (operator.add, np.add),
@@ -161,6 +163,8 @@ class Evaluator(ABC):
         if isinstance(value, tuple):
             items = list(map(self._with_tables, value))
             return value if all(map(operator.is_, items, value)) else type(value)(items)
+        if random_api(value):
+            return self.inputs.captured_generator(value)
         return self.inputs.table(value) if is_table(value) else value
 
     def uncompacted(self, node: ast.expr) -> Value:
@@ -254,7 +258,7 @@ class Evaluator(ABC):
         owner = self._captured(node.value)
         return (
             MISSING
-            if owner is MISSING or isinstance(owner, np.ndarray | complex)
+            if owner is MISSING or isinstance(owner, np.ndarray | complex) or random_api(owner)
             else _attribute(owner, node.attr)
         )
 
@@ -264,7 +268,9 @@ class Evaluator(ABC):
         owner = self.owner_of(node)
         if isinstance(owner, Records):
             return read_field(records.attribute(owner, node.attr))
-        if isinstance(owner, Tensor | Selection) or (is_number(owner) and not isinstance(owner, Enum)):
+        if isinstance(owner, Tensor | Selection | Generator) or (
+            is_number(owner) and not isinstance(owner, Enum)
+        ):
             return library.attribute(self.out, owner, node.attr)
         if isinstance(owner, NamedItems):
             return partial(_replaced, owner) if node.attr == "_replace" else owner.field(node.attr)

@@ -131,7 +131,7 @@ class Interpreter(Looper):
 
     def _run_import(self, node: ast.Import) -> None:
         for alias in node.names:
-            if alias.name not in ("math", "numpy"):
+            if alias.name not in ("math", "numpy", "random"):
                 raise SourceError(f"import {alias.name} outside the kernel")
             self._define(alias.asname or alias.name, importlib.import_module(alias.name))
 

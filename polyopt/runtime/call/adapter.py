@@ -14,15 +14,19 @@ import numpy as np
 from polyopt.errors import ArgumentError
 from polyopt.frontends.python.values.named_tuples import fields_of
 from polyopt.frontends.python.watches import same_function
-from polyopt.model.convention import Assembled, Convention, Form, Literal, Packed, Place, parts
-from polyopt.model.signature import ArgumentType, ConstantType, RecordType, TupleType
+from polyopt.model.convention import Assembled, Convention, Form, Literal, Packed, Place, Seeding, parts
+from polyopt.model.random_states import random_api
+from polyopt.model.signature import ArgumentType, ConstantType, GeneratorType, RecordType, TupleType
 from polyopt.runtime.call.arguments import argument_type
+from polyopt.runtime.call.seeds import reseed, shared_generator
 
 Entry = Callable[..., Any]
 _RECORD_TYPES = (np.ndarray, np.recarray, np.void, np.record)
 
 
 def find(convention: Convention, place: Place, values: Mapping[str, Any]) -> Any:
+    if place.generator:
+        return shared_generator(place.generator)
     found = values[place.name] if place.captured is None else convention.signature.captured[place.captured]
     found = part_at(found, place.items)
     return part_at(np.asarray(found), place.fields) if place.fields else found
@@ -60,6 +64,8 @@ def check_structure(convention: Convention, function: str, values: Mapping[str, 
             wanted = f"an array of rank {kind.ndim} and dtype {kind.dtype}"
         elif isinstance(kind, ConstantType) and argument_type(name, value) != kind:
             wanted = repr(kind.value)
+        elif isinstance(kind, GeneratorType) and random_api(value) is not kind.api:
+            wanted = f"a {'.'.join(kind.api.value)}"
         else:
             continue
         raise ArgumentError(f"{name} must be {wanted}, which is what {function} was compiled for")
@@ -91,6 +97,8 @@ def nested(convention: Convention | None, result: Any, values: Mapping[str, Any]
                 return _packed(find(convention, like, values) if like else tuple, tuple(map(made, items)))
             case Assembled():
                 return _assembled(form, result)
+            case Seeding(inner, place, number):
+                return reseed(made(inner), find(convention, place, values), result[number])
 
     return made(convention.result)
 
@@ -155,6 +163,8 @@ class _Writer:
             dtype = self._object(kind.dtype)
             yield f"if (dtype := {name}.dtype) is not {dtype}:"
             yield f" if dtype != {dtype} or dtype.type is not {dtype}.type{leave}"
+        elif isinstance(kind, GeneratorType):
+            yield f"if {self._object(random_api)}({name}) is not {self._object(kind.api)}{leave}"
         elif isinstance(kind, ConstantType):
             value = self._object(kind.value)
             if (is_same := same_function(kind.value, kind.fingerprint)) is not None:
@@ -165,6 +175,8 @@ class _Writer:
                 yield f"if {name} is not {value}{leave}"
 
     def _text(self, place: Place) -> str:
+        if place.generator:
+            return self._object(shared_generator(place.generator))
         owner = Place(place.name, place.items, (), place.captured)
         if place.captured is None:
             text = self._names[owner]
@@ -191,3 +203,5 @@ class _Writer:
                 return f"{self._object(_packed)}({self._text(like)}, {text})" if like else text
             case Assembled():
                 return f"{self._object(_assembled)}({self._object(form)}, result)"
+            case Seeding(inner, place, number):
+                return f"{self._object(reseed)}({self._form(inner)}, {self._text(place)}, result[{number}])"

@@ -14,7 +14,16 @@ from polyopt.errors import ArgumentError
 from polyopt.frontends.python.fingerprints import fingerprint
 from polyopt.frontends.python.values.named_tuples import fields_of
 from polyopt.model.dtypes import BOOL, INDEX, DType
-from polyopt.model.signature import ArgumentType, ArrayType, ConstantType, RecordType, ScalarType, TupleType
+from polyopt.model.random_states import random_api
+from polyopt.model.signature import (
+    ArgumentType,
+    ArrayType,
+    ConstantType,
+    GeneratorType,
+    RecordType,
+    ScalarType,
+    TupleType,
+)
 from polyopt.runtime.call.torch_tensors import is_tensor, tensor_view
 
 _DTYPES = {(dtype.numpy.kind, dtype.itemsize): dtype for dtype in DType}
@@ -32,6 +41,8 @@ def argument_type(name: str, value: object) -> ArgumentType:
     if isinstance(value, np.ndarray | np.void) and value.dtype.names:
         ndim = 0 if isinstance(value, np.void) else as_array(name, value).ndim
         return RecordType(value.dtype, ndim, value.dtype.type is np.record)
+    if api := random_api(value):
+        return GeneratorType(api)
     if isinstance(value, np.generic):
         return ScalarType(_element_type(name, value.dtype), weak=False)
     for kind, dtype in _PYTHON_NUMBERS.items():

@@ -39,6 +39,7 @@ from polyopt.runtime.call.adapter import check_structure
 from polyopt.runtime.call.arguments import as_array, as_scalar, dtype_of
 from polyopt.runtime.call.contract import Contract
 from polyopt.runtime.call.faults import OutOfMemory
+from polyopt.runtime.call.seeds import draw_seed
 from polyopt.runtime.call.sizes import find_sizes, shape_at
 from polyopt.runtime.call.torch_tensors import record_write
 
@@ -98,7 +99,7 @@ class Call:
         self._scalars = {
             name: as_scalar(name, values[name], array.dtype)
             for name, array in contract.arrays.items()
-            if array.role is Role.SCALAR
+            if array.role is Role.SCALAR and name not in contract.seeds
         }
         layouts = tuple((array.shape, array.strides) for array in self.arrays.values())
         self.sizes, self._sizes_fit = find_sizes(contract, self._given_sizes(), layouts)
@@ -254,6 +255,8 @@ class Call:
                 strides = [strides[0] * max(min(row, array.size), 1) for row in rows]
             strides = [2 * stride for stride in strides] if declared.dtype.is_complex else strides
             words[slot : slot + 1 + declared.rank] = array.ctypes.data, *strides
+        for name in self.contract.seeds:
+            words[layout.arrays[name]] = draw_seed(self._values[name])
         frame = np.array(words, np.int64)
         for name, value in self._scalars.items():
             parts = (value.real, value.imag) if value.dtype.kind == "c" else (value,)

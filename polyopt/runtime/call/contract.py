@@ -58,6 +58,10 @@ class Contract:
         return replace(Contract.of(called, source), guard=guard)
 
     @cached_property
+    def seeds(self) -> tuple[str, ...]:
+        return tuple(parameter.name for parameter in self.parameters if parameter.is_seed)
+
+    @cached_property
     def outputs(self) -> tuple[Array, ...]:
         return tuple(array for array in self.arrays.values() if array.role is Role.OUTPUT)
 

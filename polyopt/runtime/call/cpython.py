@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from polyopt.model.dtypes import DType
+from polyopt.runtime.call.seeds import draw_seed
 
 HEADER = object.__basicsize__
 TYPE = HEADER - 8
@@ -32,12 +33,19 @@ _OBJECTS = {
     "None": None,
     "True": True,
     "NotImplemented": NotImplemented,
+    "draw_seed": draw_seed,
     **SCALAR_TYPES,
     **{f"dtype.{dtype}": dtype.numpy for dtype in DType},
 }
 _PYTHON_FUNCTIONS = (
     *("Py_IncRef", "Py_DecRef", "PyErr_Clear", "PyEval_SaveThread", "PyEval_RestoreThread"),
-    *("PyFloat_AsDouble", "PyLong_AsLongLongAndOverflow", "PyTuple_Pack", "PyObject_CallFunction"),
+    *(
+        "PyFloat_AsDouble",
+        "PyLong_AsLongLongAndOverflow",
+        "PyTuple_Pack",
+        "PyObject_CallFunction",
+        "PyObject_CallFunctionObjArgs",
+    ),
 )
 # Places in NumPy's table of functions.
 _NUMPY_FUNCTIONS = {"PyArray_Scalar": 60, "PyArray_New": 93, "PyArray_SetBaseObject": 282}

@@ -73,6 +73,7 @@ class _Writer(Checks):
         self.check_memory(contract.conditions, self._views)
         self.fill_frame(contract, self._views)
         self._prepare_alternatives()
+        self._draw_seeds()
         self._run()
         if contract.made:
             self._adopt()
@@ -164,6 +165,8 @@ class _Writer(Checks):
         for position, name in enumerate(parameter.name for parameter in contract.parameters):
             holder = self._objects[name] = self._field("ptr", "%args", 8 * position)
             array = contract.arrays.get(name)
+            if name in contract.seeds:
+                continue
             if array is not None and array.role is Role.ARGUMENT:
                 self._read_array(array, holder)
             elif array is not None and array.dtype.is_complex:
@@ -287,6 +290,18 @@ class _Writer(Checks):
             for expr in (expr for each in alternatives for expr in each.expressions):
                 if not isinstance(expr, Load):
                     self.value(expr)
+
+    def _draw_seeds(self) -> None:
+        """Only now is it sure that this code takes the call, and that no other will draw again."""
+        for name in self._contract.seeds:
+            function, generator = self._known("draw_seed"), self._objects[name]
+            boxed = self._call(
+                "ptr (ptr, ...)", "PyObject_CallFunctionObjArgs", f"ptr {function}, ptr {generator}, ptr null"
+            )
+            self.require(self.let(f"icmp ne ptr {boxed}, null"), otherwise="fail")
+            seed = self._call("i64", "PyLong_AsLongLongAndOverflow", f"ptr {boxed}", "ptr %overflow")
+            self._call("void", "Py_DecRef", f"ptr {boxed}")
+            self.do(f"store i64 {seed}, ptr {self.frame_slot(self._contract.frame.arrays[name])}")
 
     def _run(self) -> None:
         self.do(f"store i64 {self._known('threads', 'i64')}, ptr {self.frame_slot(THREADS_SLOT)}")

@@ -16,13 +16,14 @@ from polyopt.errors import ArgumentError, CheckFailed, Error
 from polyopt.kernel import Kernel
 from polyopt.model.budgets.lock import COMPILING
 from polyopt.model.dtypes import DType
-from polyopt.model.expr import Cast, Expr, walk
+from polyopt.model.expr import Cast, Expr, Op, walk
 from polyopt.model.linear import evaluate
 from polyopt.model.program import Program, Role
 from polyopt.model.signature import ArrayType
 from polyopt.runtime.call.adapter import flattened, map_leaves
 from polyopt.runtime.call.arguments import argument_type, as_array
 from polyopt.runtime.call.binder import Call
+from polyopt.runtime.call.seeds import fixed_seeds
 from polyopt.schedule.schedule import Schedule
 from polyopt.tools.check.comparison import Inconclusive, Results, Tolerance, compare
 from polyopt.tools.check.coverage import Coverage
@@ -190,7 +191,7 @@ class Checker:
         )
 
     def _references(self, sizes: Sizes, python_work: int) -> list[str]:
-        if self._program.reference is None or self.sizer.work(sizes) > python_work:
+        if self._program.reference is None or self._draws or self.sizer.work(sizes) > python_work:
             return [AS_WRITTEN]
         return [PYTHON, AS_WRITTEN] if self._schedule.strict_fp else [PYTHON]
 
@@ -250,7 +251,7 @@ class Checker:
         """What a caller sees after a call: the arguments that may be written, and what is returned."""
         program = self._program
         args, keywords = call_form(program, values)
-        with warnings.catch_warnings(), np.errstate(all="ignore"):
+        with warnings.catch_warnings(), np.errstate(all="ignore"), fixed_seeds(self._seed):
             warnings.simplefilter("ignore", RuntimeWarning)
             returned = function(*args, **keywords)
         arguments = (name for name, array in program.arrays.items() if array.role is Role.ARGUMENT)
@@ -266,6 +267,11 @@ class Checker:
     @cached_property
     def _nodes(self) -> list[Expr]:
         return list(walk(*(expr for statement in self._program.statements for expr in statement.expressions)))
+
+    @cached_property
+    def _draws(self) -> bool:
+        """Whether it has random numbers, which are not those of plain Python."""
+        return any(isinstance(node, Op) and node.name == "splitmix" for node in self._nodes)
 
     def _tolerance(self, reference: str, sizes: Sizes) -> Tolerance:
         if self._rtol is not None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import random
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -18,7 +19,8 @@ from polyopt.model.dtypes import BOOL, INDEX, DType
 from polyopt.model.expr import Cast, Checked, Op, loads, walk
 from polyopt.model.linear import evaluate
 from polyopt.model.program import Array, Program, Role
-from polyopt.model.signature import ArgumentType, ConstantType, RecordType, TupleType
+from polyopt.model.random_states import RandomApi
+from polyopt.model.signature import ArgumentType, ConstantType, GeneratorType, RecordType, TupleType
 from polyopt.runtime.call.adapter import map_leaves, part_at
 from polyopt.runtime.call.sizes import shape_at
 
@@ -70,6 +72,12 @@ def _built(convention: Convention, leaves: Values, place: Place, kind: ArgumentT
     """An argument of the source, from the Program's."""
     if isinstance(kind, ConstantType):
         return kind.value
+    if isinstance(kind, GeneratorType):
+        makers: dict[RandomApi, Any] = {
+            RandomApi.LEGACY: np.random.RandomState,
+            RandomApi.PYTHON: random.Random,
+        }
+        return makers.get(kind.api, np.random.default_rng)(0)
     if isinstance(kind, TupleType):
         return tuple.__new__(
             kind.kind if kind.fields else tuple,
