@@ -17,7 +17,10 @@ from polyopt.model.program import Program
 def own_names(convention: Convention | None) -> list[str]:
     if convention is None:
         return []
-    return [*convention.signature.types, *(place.name for place in convention.places.values())]
+    return [
+        *convention.signature.types,
+        *(place.name for place in convention.places.values() if not place.generator),
+    ]
 
 
 def own_parameters(convention: Convention, names: Names) -> str:
@@ -57,7 +60,7 @@ def unpacking(program: Program, names: Names) -> Iterator[str]:
     seeds = {parameter.name for parameter in program.parameters if parameter.is_seed}
     for name, place in program.convention.places.items() if program.convention else ():
         if name in seeds:
-            yield f"{names.user(name)} = {names.ours('np')}.int64({_text(place, names)}.random() * 2**53)"
+            yield f"{names.user(name)} = {names.ours('int')}({_text(place, names)}.random() * 2**53)"
         elif names.is_used(name) and (name != place.name or place.items or place.fields):
             yield f"{names.user(name)} = {_text(place, names)}"
 

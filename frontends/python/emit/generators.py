@@ -79,7 +79,7 @@ class Generator:
             out.emit([self.last_seed.expr], [cast(words[0], INDEX)], "kept")
 
     def _counters(self) -> list[Expr]:
-        return [Var(name) for name in self._out.builder.region.iterators]
+        return list(map(Var, self._out.builder.counters))
 
     def _along(self, state: Expr, counters: Sequence[Expr], sign: int) -> Expr:
         for depth, counter in enumerate(counters):

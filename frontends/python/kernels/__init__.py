@@ -11,6 +11,7 @@ from polyopt.frontends.python.kernels import (  # noqa: F401
     integers,
     linalg,
     nans,
+    samplers,
     searching,
     selection,
     sorting,

@@ -183,7 +183,7 @@ def set_seed(out: Emitter, rng: Generator, seed: Value) -> None:
     if seed is None:
         rng.seed([op("shr", out.generator(None).bits(0), const(32, BITS))])
         return
-    words = []
+    words: list[Expr] = []
     for part in seed if isinstance(seed, tuple) else (seed,):
         if isinstance(part, int) and part >= 2**63 and rng.api is not RandomApi.LEGACY:
             words += [const(part >> shift, BITS) for shift in range(0, part.bit_length() + 1, 64)]
@@ -199,9 +199,15 @@ def set_seed(out: Emitter, rng: Generator, seed: Value) -> None:
             value = op("abs", value)
         elif rng.api is RandomApi.LEGACY:
             fits = all_of(_in_order(ZERO, value, True), _in_order(value, const(2**32), False))
-            value = _tested(out, value, fits, "a seed must be between 0 and 2**32 - 1")
+            value = guarded(
+                value, fits, Failure("value", "a seed must be between 0 and 2**32 - 1", out.location)
+            )
         elif word.dtype is not BITS:
-            value = _tested(out, value, _in_order(ZERO, value, True), "a seed cannot be negative")
+            value = guarded(
+                value,
+                _in_order(ZERO, value, True),
+                Failure("value", "a seed cannot be negative", out.location),
+            )
         words.append(value)
     rng.seed(words)
 
