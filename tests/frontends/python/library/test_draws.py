@@ -1,7 +1,6 @@
 """Which draws are the same and which are independent, and how seeds reach a kernel."""
 
 import ctypes
-import itertools
 import pickle
 import random
 import subprocess
@@ -49,7 +48,7 @@ def test_each_call_of_the_source_is_one_draw():
 
 
 def test_neighbouring_counters_sites_and_seeds_are_independent():
-    def f(n, rng):
+    def f(n):
         words = np.empty((n, 2, n, n, n), np.uint64)
         for seed in range(n):
             np.random.seed(seed)
@@ -58,7 +57,7 @@ def test_neighbouring_counters_sites_and_seeds_are_independent():
                 words[seed, 1, i] = np.random.randint(0, 2**64, (n, n), np.uint64)
         return words
 
-    words = po.kernel(f)(17, SHARED)
+    words = po.kernel(f)(17)
     assert len(np.unique(words)) == words.size
     for axis in range(words.ndim):
         rows = np.moveaxis(words, axis, 0)
@@ -160,12 +159,12 @@ def test_c_and_exported_code_take_the_seed_as_a_parameter(tmp_path):
     kernel(expected)
     schedule = po.auto(kernel.program(expected))
     exported = export(schedule)
-    assert "noise(int64_t x_dim0, double *x, int64_t numpy_seed)" in exported.header
+    assert "noise(double *x, int64_t numpy_seed, int64_t x_dim0)" in exported.header
     (tmp_path / "noise.o").write_bytes(exported.object_code)
     (tmp_path / "noise.c").write_text(schedule.emit("c"))
-    for source, number in zip(("noise.o", "noise.c"), itertools.count()):
-        library, x = tmp_path / f"{number}.so", np.zeros(37)
+    for source in "noise.o", "noise.c":
+        library, x = tmp_path / f"{source}.so", np.zeros(37)
         subprocess.run(["gcc", "-shared", "-fPIC", tmp_path / source, "-lm", "-o", library], check=True)
         seed = int(np.random.RandomState(5).rand() * 2**53)
-        assert not ctypes.CDLL(library).noise(*map(ctypes.c_int64, (37, x.ctypes.data, seed)))
+        assert not ctypes.CDLL(library).noise(*map(ctypes.c_int64, (x.ctypes.data, seed, 37)))
         np.testing.assert_allclose(x, expected, rtol=1e-12)
