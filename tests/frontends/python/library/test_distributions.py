@@ -162,6 +162,24 @@ def test_every_order_is_as_likely():
         assert len(codes) == count and stats.chisquare(counts).pvalue > UNLIKELY
 
 
+def test_choices_with_weights():
+    def f(n, values, p):
+        pairs = np.empty((n, 2), np.int64)
+        for i in range(n):
+            pairs[i] = np.random.choice(len(p), 2, False, p)
+        return np.random.choice(values, n, p=p), pairs
+
+    p = np.array([0.1, 0, 0.6, 0.3, 0])
+    kernel = po.kernel(schedule="")(f)
+    np.random.seed(1)
+    chosen, pairs = kernel(N, np.arange(5.0), p)
+    for sample in chosen, pairs[:, 0]:
+        assert_follows(sample, stats.rv_discrete(values=(range(5), p)))
+    assert_follows(pairs[pairs[:, 0] == 2, 1], stats.rv_discrete(values=([0, 3], [0.25, 0.75])))
+    with pytest.raises(ValueError, match="sum to 1"):
+        kernel(N, np.arange(5.0), 2 * p)
+
+
 def test_bad_parameters_raise_as_in_numpy():
     def f(scale, low, high, bounds):
         return (
