@@ -10,10 +10,10 @@ from polyopt.codegen import ir
 from polyopt.codegen.storage.allocation import with_temporaries
 from polyopt.model.analysis.affine_choices import settled
 from polyopt.model.analysis.bounds import with_bounds_checks
-from polyopt.model.body import AffinePart, Body, Controlled, Hole, Run, Scheduled, Step
+from polyopt.model.body import AffinePart, Body, Controlled, Run, Scheduled, Step
 from polyopt.model.expr import TRUE, Checked, Expr, Load, Var, replace_nodes, rewrite, walk
 from polyopt.model.program import Program, fresh_name
-from polyopt.model.statement import ControlKind, Statement
+from polyopt.model.statement import ControlKind, Hole, Statement
 from polyopt.model.tree import Node
 
 BuildLoops = Callable[[Program, Node, Mapping[str, Scheduled]], ir.Block]

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
-from polyopt.model.dtypes import BOOL, INDEX, DType
+from polyopt.model.dtypes import BOOL, DType
 from polyopt.model.expr import Expr
 from polyopt.model.program import Array, Program
 from polyopt.model.statement import Statement
@@ -54,17 +54,6 @@ class Body:
             yield step
             for body in step.bodies if isinstance(step, Controlled) else ():
                 yield from body.walk()
-
-
-@dataclass(frozen=True, eq=False)
-class Hole(Expr):
-    """In a reference of a `Run`, whichever subscript the body uses on this axis."""
-
-    axis: int
-    dtype = INDEX
-
-    def _key(self) -> tuple[object, ...]:
-        return (self.axis,)
 
 
 @dataclass(frozen=True, eq=False)

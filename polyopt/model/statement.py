@@ -11,6 +11,7 @@ from math import inf
 import islpy as isl
 
 from polyopt.errors import Location
+from polyopt.model.dtypes import INDEX
 from polyopt.model.expr import TRUE, ZERO, Checked, Const, Expr, Load, Op, Select, Var, loads, walk
 from polyopt.model.linear import Interval
 from polyopt.model.polyhedra.affine import IN, OUT, Scope, isl_name, tuple_map
@@ -66,6 +67,28 @@ class Reduction:
     interleaves_along: tuple[str, ...] = ()
     # For a statement with a body: the commutative reduction into each target that the body only accumulates.
     parts: tuple[Reduction | None, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Hole(Expr):
+    """In a reference of a `Run`, whichever subscript the body uses on this axis.
+
+    With a `chunk`, a start and a length, it is known to lie in that.
+    """
+
+    axis: int
+    chunk: tuple[Expr, ...] = ()
+    dtype = INDEX
+
+    @property
+    def children(self) -> tuple[Expr, ...]:
+        return self.chunk
+
+    def with_children(self, children: tuple[Expr, ...]) -> Expr:
+        return Hole(self.axis, children)
+
+    def _key(self) -> tuple[object, ...]:
+        return self.axis, self.chunk
 
 
 @dataclass(frozen=True, eq=False)

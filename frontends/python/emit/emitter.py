@@ -101,6 +101,7 @@ class Emitter:
         self.accesses: list[Access] = []
         self.assumed_no_overlap = False
         self.shapes: dict[str, tuple[Expr, ...]] = {}  # of the temporaries, as NumPy would make them
+        self.products: dict[Expr, Expr] = {}  # the extents that each variable is the product of
         self.orders = Orders(builder.arrays)
         # For a mask that has been compacted by: how many items it selects, when, and in which scopes.
         self.counts: dict[Tensor, tuple[Expr, int, tuple[object, ...], int]] = {}

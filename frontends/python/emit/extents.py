@@ -23,7 +23,10 @@ def held(out: Emitter, value: Expr) -> Expr:
 def product(out: Emitter, extents: Iterable[Expr]) -> Expr:
     total = reduce(operator.mul, extents, ONE)
     affine = out.builder.affine(total, out.location)
-    return affine or out.let(op("max", total, ZERO), "elements", lambda count: op("ge", count, ZERO))
+    if affine is None:
+        affine = out.let(op("max", total, ZERO), "elements", lambda count: op("ge", count, ZERO))
+        out.products[affine] = total
+    return affine
 
 
 def unravelled(out: Emitter, position: Expr, shape: Sequence[Expr], total: Expr) -> list[Expr]:
@@ -59,7 +62,7 @@ def have_one_product(
 
 
 def _defined(out: Emitter, factor: Expr) -> Expr:
-    factor = simplify(unmarked(factor))
+    factor = simplify(unmarked(out.products.get(factor, factor)))
     return unmarked(out.builder.derived.get(factor.name, factor)) if isinstance(factor, Var) else factor
 
 

@@ -9,7 +9,7 @@ from polyopt.errors import SourceError
 from polyopt.frontends.python.emit.emitter import Emitter
 from polyopt.frontends.python.emit.integers import as_index, widened
 from polyopt.frontends.python.emit.shapes import broadcast
-from polyopt.frontends.python.values.digits import Digit, Packed
+from polyopt.frontends.python.emit.slices import from_the_end, sliced
 from polyopt.frontends.python.values.tensors import (
     FixedList,
     Tensor,
@@ -37,7 +37,6 @@ from polyopt.model.expr import (
     loads,
     op,
     rewrite,
-    select,
     walk,
 )
 from polyopt.model.linear import linear, simplify
@@ -66,7 +65,7 @@ def subscripted(out: Emitter, base: Tensor, key: Value) -> Tensor:
         if item is None:
             shape.append(ONE)
         elif isinstance(item, slice):
-            start, step, length = _slice(out, item, base.shape[len(indices)])
+            start, step, length = sliced(out, item, base.shape[len(indices)])
             position = axis(len(shape) + (len(gather_shape) if len(shape) >= gather_at else 0))
             indices.append(start + position * step)
             shape.append(length)
@@ -171,7 +170,7 @@ def _position(out: Emitter, base: Tensor, number: int, written: Expr, is_element
             out.require(in_range, f"a subscript of {_array_name(base)} is out of bounds", "subscript")
     elif not out.try_assume(in_range):
         return _checked(out, base, number, index)
-    return index if out.try_assume(is_forward) else _from_the_end(out, index, extent)
+    return index if out.try_assume(is_forward) else from_the_end(out, index, extent)
 
 
 def _assume_one_period(out: Emitter, index: Expr) -> None:
@@ -194,76 +193,6 @@ def _as_parity(node: Expr) -> Expr:
     return node
 
 
-def _from_the_end(out: Emitter, index: Expr, extent: Expr) -> Expr:
-    is_backward = op("lt", index, ZERO)
-    wrapped = simplify(extent + index)
-    return wrapped if out.builder.holds(is_backward) else select(is_backward, wrapped, index)
-
-
-def _slice(out: Emitter, item: slice, extent: Expr) -> tuple[Expr, int, Expr]:
-    """The first position, the step and the length, as `slice.indices` gives them."""
-    step = 1 if item.step is None else known_integer(item.step, "the step of a slice")
-    if step == 0:
-        raise SourceError("the step of a slice cannot be zero")
-    first, last = (ZERO, extent) if step > 0 else (extent - 1, const(-1))
-    bounds = [
-        None if each is None else as_index(out, each, "a bound of a slice")
-        for each in (item.start, item.stop)
-    ]
-    if any(each and out.builder.affine(each, out.location) is None for each in bounds):
-        return _dynamic_slice(out, bounds, step, extent)
-    clamped = partial(_slice_bound, out, extent, *((first, last) if step > 0 else (last, first)))
-    if item.start is not None and step > 0:
-        out.assume_blocks_begin_within(as_index(out, item.start, "a bound of a slice"), extent)
-    start = first if item.start is None else clamped(item.start)
-    stop = last if item.stop is None else clamped(item.stop)
-    span = simplify(stop - start if step > 0 else start - stop)
-    is_whole = item.start is None and item.stop is None
-    if not is_whole and not out.try_assume(op("ge", span, ZERO)):
-        span = op("max", span, ZERO)
-    length = simplify((span + (abs(step) - 1)) // abs(step))
-    return (
-        (out.builder.opaque(start), step, out.builder.opaque(length))
-        if out.general
-        else (start, step, length)
-    )
-
-
-def _dynamic_slice(
-    out: Emitter, bounds: list[Expr | None], step: int, extent: Expr
-) -> tuple[Expr, int, Expr]:
-    """The same for bounds that are not affine. They are clamped once, so that no element needs a test."""
-    low, high = (ZERO, extent) if step > 0 else (const(-1), extent - 1)
-
-    def clamped(bound: Expr | None, default: Expr) -> Expr:
-        if bound is None:
-            return default
-        return select(op("lt", bound, ZERO), op("max", bound + extent, low), op("min", bound, high))
-
-    def is_inside(start: Expr) -> Expr:
-        return all_of(op("ge", start, low), op("le", start, high))
-
-    def ends_inside(length: Expr) -> Expr:
-        last = start + (length - 1) * step
-        return all_of(op("ge", length, ZERO), op("lt", last, extent) if step > 0 else op("ge", last, ZERO))
-
-    first, stop = map(clamped, bounds, (low, high) if step > 0 else (high, low))
-    start = out.let(first, "start", is_inside)
-    span = stop - start if step > 0 else start - stop
-    return start, step, out.let(op("max", (span + (abs(step) - 1)) // abs(step), ZERO), "length", ends_inside)
-
-
-def _slice_bound(out: Emitter, extent: Expr, low: Expr, high: Expr, written: Value) -> Expr:
-    bound = out.affine(as_index(out, written, "a bound of a slice"), "bound")
-    if not out.try_assume(op("ge", bound, ZERO)):
-        if out.builder.is_of_sizes(bound):
-            out.try_assume(op("lt", bound, ZERO))  # as in A[r:-r]
-        bound = _from_the_end(out, bound, extent)
-        if not out.try_assume(op("ge", bound, low)):
-            bound = op("max", bound, low)
-    return simplify(bound if out.try_assume(op("le", bound, high)) else op("min", bound, high))
-
-
 def element(out: Emitter, base: Value, key: Value) -> Value:
     """`base[key]` as a value, for an array or a tuple."""
     if isinstance(base, tuple):
@@ -271,16 +200,11 @@ def element(out: Emitter, base: Value, key: Value) -> Value:
     result = subscripted(out, tensor(base), key)
     has_ellipsis = any(item is ... for item in key_parts(key))
     if not result.shape and not has_ellipsis:
-        return replace(result.read(), expr=out.resolved(result.expr)) if _is_nested(result) else result.read()
+        # It may go into a condition, where each subscript must be affine or checked already.
+        indices = (index for load in loads(result.expr) for index in load.indices)
+        is_ready = all(isinstance(index, Checked) or out.builder.is_affine(index) for index in indices)
+        return result.read() if is_ready else replace(result.read(), expr=out.resolved(result.expr))
     return result.read() if isinstance(base, Flat) else result
-
-
-def _is_nested(value: Tensor) -> bool:
-    """Whether a subscript has a part that is not affine, and is not yet checked as a whole."""
-    indices = (
-        index for load in loads(value.expr) for index in load.indices if not isinstance(index, Checked)
-    )
-    return any(isinstance(node, Checked | Digit | Packed) for node in walk(*indices))
 
 
 def _tuple_item(out: Emitter, items: tuple[Value, ...], key: Value) -> Value:

@@ -13,7 +13,7 @@ class Orders:
     def __init__(self, arrays: Mapping[str, Array]) -> None:
         self._arrays = arrays
         self.transposed: set[str] = set()
-        self.row_major: set[tuple[Expr, tuple[Expr, ...]]] = set()  # values that are, whatever their operands
+        self._row_major: set[tuple[Expr, tuple[Expr, ...]]] = set()
         self.is_modelled = False  # whether an array has been made `like` a transposed one
 
     def note(self, temporary: Tensor, value: Tensor | None = None) -> None:
@@ -22,16 +22,21 @@ class Orders:
         if temporary.rank > 1 and not is_plain:
             self.transposed |= temporary.reads
 
+    def in_row_major(self, value: Tensor) -> Tensor:
+        """The value, noted to have C's order whatever its operands have."""
+        self._row_major.add((value.expr, value.shape))
+        return value
+
     def is_row_major(self, value: Tensor) -> bool:
-        if (value.expr, value.shape) in self.row_major:
+        if (value.expr, value.shape) in self._row_major:
             return True
         # Where the operands disagree, C's order wins.
-        found = [order for load in loads(value.expr) if len(order := self._order(load)) > 1]
+        found = [order for load in loads(value.expr) if len(order := self.axes_of(load)) > 1]
         if any(order == list(range(value.rank)) for order in found):
             return True
         return not self.is_modelled and all(order == sorted(order) for order in found)
 
-    def _order(self, load: Load) -> list[int]:
+    def axes_of(self, load: Load) -> list[int]:
         """The axes of the value that move through the array, from the longest step to the shortest."""
         slots = (node.position for index in load.indices for node in walk(index) if isinstance(node, Slot))
         order, array = list(dict.fromkeys(slots)), self._arrays[load.array]

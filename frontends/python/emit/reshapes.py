@@ -46,7 +46,7 @@ def reshaped(out: Emitter, value: Tensor, spec: Value, copy: bool | None = None)
         value = _in_memory(out, value)
     result = _regrouped(out, value, shape, groups)
     if copy:
-        return result.read()
+        return out.orders.in_row_major(result.read())
     runs = [
         Run(group.old, [product(out, (shape[n] for n in group.new[k:])) for k in range(1, len(group.new))])
         for group in groups
@@ -61,8 +61,7 @@ def ravelled(out: Emitter, value: Tensor) -> Tensor:
 
 
 def contiguous(out: Emitter, value: Tensor) -> Tensor:
-    out.orders.row_major.add((value.expr, value.shape))
-    return _if_dense(out, value, value)
+    return _if_dense(out, out.orders.in_row_major(value), value)
 
 
 def in_one_axis(out: Emitter, value: Tensor) -> Tensor:
@@ -85,13 +84,14 @@ def _proper(shape: Sequence[Expr]) -> list[int]:
 def _matched(out: Emitter, old: Sequence[Expr], new: list[Expr]) -> list[_Group]:
     """The finest groups that can be told from the extents. It fills in an extent of `new` that is -1."""
     rest, groups = _Group(_proper(old), _proper(new)), []
+    may_guess = not (out.general or any(map(out.builder.is_dynamic, (*old, *new))))
     for step in 1, -1:
-        while found := _first_group(out, old, new, rest.old[::step], rest.new[::step]):
+        while found := _first_group(out, old, new, _Group(rest.old[::step], rest.new[::step]), may_guess):
             groups.append(_Group(found.old[::step], found.new[::step]))
             rest = _Group(
                 [n for n in rest.old if n not in found.old], [n for n in rest.new if n not in found.new]
             )
-    groups += _guessed(out, old, new, rest) or [rest]
+    groups += (may_guess and _guessed(old, new, rest)) or [rest]
     if _INFERRED in new:
         for extent in new:
             if extent != _INFERRED:
@@ -105,7 +105,7 @@ def _matched(out: Emitter, old: Sequence[Expr], new: list[Expr]) -> list[_Group]
             fits = op("eq", total, product(out, (new[n] for n in group.new)))
             if len(groups) == 1:
                 out.require(fits, _MISMATCH)
-            elif out.general:  # an empty axis in another group makes up for it
+            elif not may_guess:  # an empty axis in another group makes up for it
                 out.require(op("eq", product(out, old), product(out, new)), _MISMATCH)
             else:
                 out.builder.assume(fits)
@@ -113,26 +113,27 @@ def _matched(out: Emitter, old: Sequence[Expr], new: list[Expr]) -> list[_Group]
 
 
 def _first_group(
-    out: Emitter, old: Sequence[Expr], new: Sequence[Expr], ours: Sequence[int], theirs: Sequence[int]
+    out: Emitter, old: Sequence[Expr], new: Sequence[Expr], rest: _Group, may_guess: bool
 ) -> _Group | None:
     """The fewest leading axes that have one product, if that leaves some over."""
+    ours, theirs = rest.old, rest.new
     for a, b in sorted(pairs(range(1, len(ours)), range(1, len(theirs))), key=sum):
         extents = [new[n] for n in theirs[:b]]
         if _INFERRED not in extents and have_one_product(
-            out, (old[n] for n in ours[:a]), extents, if_divisible=not out.general
+            out, (old[n] for n in ours[:a]), extents, if_divisible=may_guess
         ):
             return _Group(ours[:a], theirs[:b])
     return None
 
 
-def _guessed(out: Emitter, old: Sequence[Expr], new: Sequence[Expr], rest: _Group) -> list[_Group]:
+def _guessed(old: Sequence[Expr], new: Sequence[Expr], rest: _Group) -> list[_Group]:
     """With extents that are other sizes, the intent is likely to add axes of 1 or to split off constants."""
     starts = [
         k
         for k, n in enumerate(rest.new)
         if not (k and len(rest.new) > len(rest.old) and isinstance(new[n], Const) and new[n] != _INFERRED)
     ]
-    if out.general or len(starts) != len(rest.old) or len(old) == len(new):
+    if len(starts) != len(rest.old) or len(old) == len(new):
         return []
     parts = (rest.new[a:b] for a, b in zip(starts, [*starts[1:], None], strict=False))
     groups = [_Group([n], part) for n, part in zip(rest.old, parts, strict=False)]
@@ -186,9 +187,7 @@ def _view_or_copy(
         out.require(is_view, _NO_VIEW)
     if is_view == TRUE or not may_copy:
         return result
-    if is_view == FALSE:
-        return out.to_temporary(result, RESHAPED)
     copy = out.allocate(RESHAPED, result.dtype, result.shape)
     with out.builder.condition(negation(is_view), out.location):
         store(out, copy, result)
-    return replace(result, expr=select(is_view, result.expr, copy.expr))
+    return copy if is_view == FALSE else replace(result, expr=select(is_view, result.expr, copy.expr))

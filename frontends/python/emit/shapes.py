@@ -11,7 +11,7 @@ from polyopt.frontends.python.emit.emitter import Emitter
 from polyopt.frontends.python.emit.integers import as_index
 from polyopt.frontends.python.values.digits import is_regrouped
 from polyopt.frontends.python.values.tensors import Tensor, Value, axis, is_slow, known_integer, tensor
-from polyopt.model.expr import ONE, ZERO, Const, Expr, Var, any_of, op, select
+from polyopt.model.expr import ONE, ZERO, Const, Expr, Var, any_of, loads, op, select, substitute
 from polyopt.model.linear import constant_value, simplify
 
 _MISMATCH = "operands could not be broadcast together"
@@ -37,6 +37,12 @@ def _assumes_equal(out: Emitter, one: Expr, other: Expr) -> bool:
     if out.general or constant_value(one - other) is not None:
         return False
     if out.builder.is_dynamic(op("eq", one, other)):
+        # Such as the last chunks of two arrays, which are as long as each other if the arrays are.
+        ours, theirs = one.variables - other.variables, other.variables - one.variables
+        if len(ours) == len(theirs) == 1 and ours | theirs <= {*out.builder.sizes}:
+            a, b = Var(*ours), Var(*theirs)
+            if out.are_equal(substitute(one, {a.name: b}), other) and _assumes_equal(out, a, b):
+                return True
         out.builder.expect(op("eq", one, other))
         return False
     out.builder.assume(op("eq", one, other))
@@ -120,7 +126,8 @@ def reused(out: Emitter, value: Tensor) -> Tensor:
 
 
 def _copied_once(out: Emitter, value: Tensor) -> Tensor:
-    proper = [n for n, extent in enumerate(value.shape) if extent != ONE]
+    moving = out.orders.axes_of(loads(value.expr)[0])
+    proper = [n for n in dict.fromkeys([*moving, *range(value.rank)]) if value.shape[n] != ONE]
     if len(proper) < 2:
         return value
     indices = [axis(proper.index(n)) if n in proper else ZERO for n in range(value.rank)]

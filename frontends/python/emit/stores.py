@@ -95,7 +95,7 @@ def store(out: Emitter, target: Tensor, value: Value, may_repeat: bool = False) 
     source = tensor(items_as(target.dtype, computed(out, value)))
     source = broadcast_to(out, typed(stored(source, target.dtype), source.shape), target.shape)
     source = safe_to_read(out, source, target, may_repeat)
-    with out.nest(target.shape, _starts(target), [target.expr, source.expr]) as position:
+    with out.nest(target.shape, _starts(out, target), [target.expr, source.expr]) as position:
         out.emit([target.at(position)], [source.at(position)])
 
 
@@ -122,13 +122,13 @@ def _written(target: Tensor) -> list[str]:
     return [load.array for load in memory(target.expr)]
 
 
-def _starts(target: Tensor) -> list[Expr]:
+def _starts(out: Emitter, target: Tensor) -> list[Expr]:
     """The first value of each loop, so that `A[1:] = ...` writes `A[i]` and not `A[i + 1]`."""
     starts: list[Expr] = [ZERO] * target.rank
     for form in map(linear, memory(target.expr)[0].indices):
         for n in range(target.rank):
             if form.coefficient(axis(n)) == 1 and not _slots(rest := form.without(axis(n)).expr()):
-                starts[n] = ZERO if loads(rest) else rest
+                starts[n] = rest if out.builder.is_affine(rest) else ZERO
     return starts
 
 

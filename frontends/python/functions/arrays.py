@@ -99,9 +99,7 @@ def _copy(out: Emitter, /, a: Value, dtype: Value = None) -> Value:
 
 def _copy_method(out: Emitter, a: Value, /) -> Value:
     """Unlike `np.copy`, it gives C's order."""
-    copy = _copy(out, a)
-    out.orders.row_major.add((copy.expr, copy.shape))
-    return copy
+    return out.orders.in_row_major(_copy(out, a))
 
 
 def as_array(out: Emitter, /, a: Value, dtype: Value = None) -> Value:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import reduce
 
 from polyopt.errors import SourceError
+from polyopt.frontends.python.emit.chunks import Bound
 from polyopt.frontends.python.emit.emitter import Emitter
 from polyopt.frontends.python.emit.indexing import element, subscripted
 from polyopt.frontends.python.emit.integers import as_index
@@ -106,7 +107,7 @@ def loops_over(
 
 def range_of(out: Emitter, first: Value, stop: Value = None, step: Value = 1, /) -> Iteration:
     start, end = (
-        out.affine(as_index(out, bound, "a bound of a range"), name)
+        Bound(out, as_index(out, bound, "a bound of a range")).affine(name)
         for bound, name in zip((0, first) if stop is None else (first, stop), ("start", "stop"), strict=True)
     )
     stride = out.let(as_index(out, step, "the step of a range"), "step")

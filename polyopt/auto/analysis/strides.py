@@ -69,9 +69,15 @@ def _is_window(plan: Plan, loop: Loop) -> bool:
         iterator = iterators(plan, statement.name).get(loop)
         placed = frozenset().union(*(t.variables for t in statement.targets)) & set(statement.iterators)
         subscripts = [i for load in references(statement) for i in load.indices if iterator in i.variables]
-        if iterator not in placed and any(i.variables & placed for i in subscripts):
+        if iterator not in placed and any(_slides(i, placed) for i in subscripts):
             return not depends_on_outer_loops(plan, loop)
     return False
+
+
+def _slides(index: Expr, placed: frozenset[str]) -> bool:
+    """In `i * n + k`, the values of `i` have rows of their own."""
+    terms = linear(index.index if isinstance(index, Checked) else index).terms
+    return any(term.variables & placed and getattr(term, "name", "") != "mul" for term in terms)
 
 
 def depends_on_outer_loops(plan: Plan, loop: Loop, outer: Iterable[Loop] | None = None) -> bool:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import reduce
 
 import islpy as isl
@@ -29,7 +30,10 @@ from polyopt.model.expr import (
     rewrite,
 )
 from polyopt.model.linear import linear, simplify
-from polyopt.model.statement import Statement
+from polyopt.model.polyhedra.affine import Scope
+from polyopt.model.statement import Hole, Statement
+
+_ITSELF = "{ [x] -> [(x)] }"
 
 
 def with_equal_rows(pairs: isl.Map, first: Statement, one: Load, second: Statement, other: Load) -> isl.Map:
@@ -37,41 +41,70 @@ def with_equal_rows(pairs: isl.Map, first: Statement, one: Load, second: Stateme
     for ours, theirs in zip(one.indices, other.indices, strict=True):
         if not (isinstance(ours, Checked) or isinstance(theirs, Checked)) or loads(ours, theirs):
             continue
-        a, b = (_plain(each) for each in (ours, theirs))
-        if (equal := _equal(first, a, second, b)) is None:
+        a, b = _Subscript.of(first, ours), _Subscript.of(second, theirs)
+        if (equal := _equal(a, b)) is None:
             continue
         # A negative subscript is another name for an element.
         is_forward = [
-            statement.scope.where(_is_forward(statement, plain) if getattr(index, "wraps", False) else TRUE)
-            for statement, index, plain in ((first, ours, a), (second, theirs, b))
+            each.statement.scope.where(_is_forward(each.statement, each.first) if wraps else TRUE)
+            for each, wraps in ((a, getattr(ours, "wraps", False)), (b, getattr(theirs, "wraps", False)))
         ]
         pairs = pairs.subtract(isl.Map.from_domain_and_range(*is_forward).subtract(equal))
     return pairs
 
 
-def _plain(index: Expr) -> Expr:
-    index = index.index if isinstance(index, Checked) else index
+def exact(index: Expr) -> Expr:
+    """Without the tests for overflow, which leave no result that has wrapped round."""
     return rewrite(index, lambda n: n.plain if isinstance(n, Raising) and n.may_wrap == FALSE else n)
 
 
-def _equal(first: Statement, a: Expr, second: Statement, b: Expr) -> isl.Map | None:
+@dataclass(frozen=True)
+class _Subscript:
+    """It is one of `count` values from `first`."""
+
+    statement: Statement
+    first: Expr
+    count: Expr = ONE
+
+    @staticmethod
+    def of(statement: Statement, index: Expr) -> _Subscript:
+        index = index.index if isinstance(index, Checked) else index
+        return _Subscript(
+            statement, *map(exact, index.chunk if isinstance(index, Hole) and index.chunk else [index])
+        )
+
+    @property
+    def values(self) -> isl.Map | None:
+        """From each instance, if they are affine."""
+        first, count = map(self.statement.scope.value, (self.first, self.count))
+        if first is None or count is None:
+            return None
+        value = isl.PwAff(_ITSELF)
+        return first.le_map(value).intersect(first.add(count).gt_map(value))
+
+    def split(self, length: Expr) -> tuple[_Subscript, _Subscript]:
+        row, column = _split(self.first, length)
+        return _Subscript(self.statement, row), _Subscript(self.statement, column, self.count)
+
+
+def _equal(a: _Subscript, b: _Subscript) -> isl.Map | None:
     """At least the pairs of instances at which the two are equal. None if that is not known."""
-    here, there = first.scope.value(a), second.scope.value(b)
-    if here is not None and there is not None:
-        return here.eq_map(there)
-    for length in (*_lengths(first, a), *_lengths(second, b)):
-        (row, column), (other_row, other_column) = _split(a, length), _split(b, length)
-        here, there = first.scope.value(column), second.scope.value(other_column)
+    if (here := a.values) is not None and (there := b.values) is not None:
+        return here.apply_range(there.reverse())
+    for length in (*row_lengths(a.statement, a.first), *row_lengths(b.statement, b.first)):
+        (row, column), (other_row, other_column) = a.split(length), b.split(length)
+        here, there = column.values, other_column.values
+        is_fixed = length.variables.isdisjoint(a.statement.iterators + b.statement.iterators)
         if (
-            here is None
-            or there is None
-            or not length.variables.isdisjoint(first.iterators + second.iterators)
+            here is not None
+            and there is not None
+            and is_fixed
+            and (rows := _equal(row, other_row)) is not None
         ):
-            continue
-        if (rows := _equal(first, row, second, other_row)) is not None:
-            reach = first.scope.value(length)
-            is_far = here.add(reach).le_map(there).union(here.sub(reach).ge_map(there))
-            return rows.intersect(here.eq_map(there)).union(is_far)
+            x, reach = isl.PwAff(_ITSELF), Scope("", ("$column",)).value(length)
+            is_far = x.add(reach).le_map(x).union(x.sub(reach).ge_map(x))
+            same = rows.intersect(here.apply_range(there.reverse()))
+            return same.union(here.apply_range(is_far).apply_range(there.reverse()))
     return None
 
 
@@ -79,14 +112,14 @@ def _is_forward(statement: Statement, index: Expr) -> Expr:
     """An affine condition under which the subscript is not negative."""
     if statement.scope.value(index) is not None:
         return op("ge", index, ZERO)
-    for length in _lengths(statement, index):
+    for length in row_lengths(statement, index):
         row, column = _split(index, length)
         if statement.scope.value(column) is not None:
             return all_of(_is_forward(statement, row), op("ge", length, ZERO), op("ge", column, ZERO))
     return FALSE
 
 
-def _lengths(statement: Statement, index: Expr) -> Iterator[Expr]:
+def row_lengths(statement: Statement, index: Expr) -> Iterator[Expr]:
     """The factors that no loop changes, of the first term that is not affine."""
     scope = statement.scope
     term = next((term for term in linear(index).terms if scope.value(term) is None), None)

@@ -19,10 +19,11 @@ from weakref import WeakKeyDictionary
 from polyopt.model import tree
 from polyopt.model.analysis.affine_choices import settled
 from polyopt.model.analysis.bounds import in_bounds, steering_sizes
+from polyopt.model.analysis.chunks import chunk_of
 from polyopt.model.analysis.conditions import InRange
 from polyopt.model.analysis.dynamic_values import dynamic_axes, dynamic_variables
 from polyopt.model.analysis.reductions import plain_update
-from polyopt.model.body import AffinePart, Body, Controlled, Hole, Outcome, Run, Step, affine_parts
+from polyopt.model.body import AffinePart, Body, Controlled, Outcome, Run, Step, affine_parts
 from polyopt.model.dtypes import BOOL
 from polyopt.model.expr import (
     TRUE,
@@ -52,7 +53,7 @@ from polyopt.model.polyhedra.affine import (
     size_set,
 )
 from polyopt.model.program import VARYING, Array, Program, Role, fresh_name
-from polyopt.model.statement import OPERANDS, Reduction, Statement
+from polyopt.model.statement import OPERANDS, Hole, Reduction, Statement
 from polyopt.model.tree import Leaf, Loop, Node
 
 _OUTLINED: WeakKeyDictionary[Program, Program] = WeakKeyDictionary()
@@ -163,7 +164,7 @@ class _Outliner:
         references: dict[Load, bool] = {}
         for name in (*borrowed, *(name for name in uses if name not in borrowed)):
             for alike in [list(uses[name])] if name in borrowed else ([each] for each in uses[name]):
-                reference = self._reference(alike, header.iterators)
+                reference = self._reference(alike, members)
                 references[reference] = references.get(reference) or any(map(uses[name].get, alike))
         targets = [each for each, is_written in references.items() if is_written] or [self._unused(header)]
         run = Run(body, header.iterators, tuple(map(Var, header.iterators)), borrowed, tuple(references))
@@ -171,17 +172,19 @@ class _Outliner:
         reduction = _accumulations(members, targets)
         return replace(header, targets=tuple(targets), values=values, reduction=reduction, control=None)
 
-    def _reference(self, elements: Sequence[Load], iterators: tuple[str, ...]) -> Load:
+    def _reference(self, elements: Sequence[Load], members: Sequence[Statement]) -> Load:
         """One that covers them all. It has a subscript where they share one that no run changes."""
         array, fixed = (
             self._outside(self._source.arrays[elements[0].array]),
-            {*iterators, *self._source.sizes},
+            {*members[0].iterators, *self._source.sizes},
         )
 
         def subscript(axis: int) -> Expr:
             index, *others = dict.fromkeys(element.indices[axis] for element in elements)
             if others or isinstance(index, Checked) or not index.variables <= fixed:
-                return Checked(Hole(axis), array.shape[axis], False, array.name)
+                is_written = array.name in self._source.arrays_written
+                chunk = chunk_of(self._source, members, elements, axis) if is_written else ()
+                return Checked(Hole(axis, chunk), array.shape[axis], False, array.name)
             return index
 
         return array.at(*map(subscript, range(array.rank)))

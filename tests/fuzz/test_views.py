@@ -1,0 +1,10 @@
+import random
+
+import pytest
+
+from tests.fuzz import views
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_random_views_agree_with_numpy(seed):
+    views.trial(random.Random(seed))
