@@ -157,7 +157,10 @@ def steering_sizes(program: Program) -> frozenset[str]:
 
 
 def with_affine_subscripts(program: Program, sizes: Mapping[str, int]) -> Program:
-    """Just those statements whose checked subscripts are affine at these sizes, as `i * n + j` is."""
+    """Just those statements whose checked subscripts are affine at these sizes, as `i * n + j` is.
+
+    The headers stay too, since they show which variables data decides.
+    """
     known = {name: const(value) for name, value in sizes.items()}
 
     def unchecked(statement: Statement) -> Statement:
@@ -168,9 +171,8 @@ def with_affine_subscripts(program: Program, sizes: Mapping[str, int]) -> Progra
         return statement.rewritten(lambda expr: rewrite(expr, rule))
 
     changed = ((old, unchecked(old)) for old in program.statements)
-    return replace(
-        program, statements=tuple(new for old, new in changed if new.expressions != old.expressions)
-    )
+    kept = (new for old, new in changed if new.expressions != old.expressions or old.control)
+    return replace(program, statements=tuple(kept))
 
 
 def with_bounds_checks(program: Program, huge: Mapping[str, int] | None = None) -> Program:
