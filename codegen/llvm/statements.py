@@ -12,7 +12,7 @@ from polyopt.codegen.llvm.tasks import BEGIN, END, THREAD, ParallelTask, Task
 from polyopt.codegen.llvm.workspace import ALIGNMENT, allocated_together
 from polyopt.model.budgets.work import check_time
 from polyopt.model.dtypes import BOOL, INDEX
-from polyopt.model.expr import Load, loads, walk
+from polyopt.model.expr import Const, Expr, Load, Op, loads, walk
 from polyopt.model.program import Array
 
 _MOST_UNGUARDED_NODES = 24
@@ -110,7 +110,12 @@ class StatementWriter:
         code, evaluator = self._code, self._evaluator
         condition = self._value(node.condition)
         if condition.lanes == 1:
-            code.either(condition, lambda: self.block(node.then), lambda: self.block(node.otherwise))
+            code.either(
+                condition,
+                lambda: self.block(node.then),
+                lambda: self.block(node.otherwise),
+                _is_divisibility(node.condition),
+            )
             return
         for side, block in (condition, node.then), (code.negation(condition), node.otherwise):
             self._under(evaluator.within_mask(side), block)
@@ -232,6 +237,14 @@ class StatementWriter:
         kinds = ", ".join(argument.split()[0] for argument in arguments)
         code.definitions[node.symbol] = f'declare void @"{node.symbol}"({kinds})'
         code.do(f'call void @"{node.symbol}"({", ".join(arguments)})')
+
+
+def _is_divisibility(condition: Expr) -> bool:
+    """It seldom holds. Unless told so, LLVM may choose without a branch, and so wait for each division."""
+    match condition:
+        case Op("eq", (ir.Inline("mod", (_, _)), Const(0))):
+            return True
+    return False
 
 
 def _only_uses_registers(node: ir.Stmt) -> bool:

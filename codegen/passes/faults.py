@@ -10,7 +10,7 @@ expressions cannot jump. In either, an operation is tested after its operands, a
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial
 
 from polyopt.codegen import ir
@@ -32,6 +32,7 @@ from polyopt.model.expr import (
     Op,
     Raising,
     Select,
+    Var,
     all_of,
     cast,
     const,
@@ -45,15 +46,21 @@ from polyopt.model.expr import (
 )
 from polyopt.model.faults import Test, fault_tests, overflows
 from polyopt.model.operators import OPERATORS
+from polyopt.model.program import Role
 
 
 def lower_faults(function: ir.Function, backend: Backend) -> ir.Block:
+    arguments = (array for array in function.program.arrays.values() if array.role is Role.ARGUMENT)
+    dimensions = {extent for array in arguments for extent in array.shape if isinstance(extent, Var)}
+
     def lowered(node: ir.Stmt) -> ir.Block:
         if not may_fault(*ir.own_expressions(node)):
             return (node,)
         if isinstance(node, ir.Prefetch):  # it names an element that the program may never reach
             return ()
-        rule = partial(_with_checks, backend, node.location if isinstance(node, ir.Assign) else None)
+        rule = partial(
+            _with_checks, backend, dimensions, node.location if isinstance(node, ir.Assign) else None
+        )
         return (ir.map_own_expressions(node, lambda expr: rewrite(expr, rule)),)
 
     return (
@@ -63,7 +70,9 @@ def lower_faults(function: ir.Function, backend: Backend) -> ir.Block:
     )
 
 
-def _with_checks(backend: Backend, location: Location | None, node: Expr) -> Expr:
+def _with_checks(
+    backend: Backend, dimensions: Collection[Expr], location: Location | None, node: Expr
+) -> Expr:
     is_lazy = backend.checks is Checks.EXPRESSIONS
 
     def checked(value: Expr, tests: list[Test]) -> Expr:
@@ -105,11 +114,11 @@ def _with_checks(backend: Backend, location: Location | None, node: Expr) -> Exp
         case Checked():
             fault = Fault("subscript", node.array, node.location or location)
             if not is_lazy:
-                return _sharing_operands("subscript", node, partial(_subscript, fault, node.wraps))
-            index, wraps = node.index, node.wraps
+                return _sharing_operands("subscript", node, partial(_subscript, fault, node.wraps, False))
+            index, wraps, is_length = node.index, node.wraps, node.extent in dimensions
             if index.lanes > 1 and isinstance(index, Cast) and widens(index):
                 node = node.with_children((index.value, node.extent))
-            index = _sharing_operands("subscript", node, partial(_quick_subscript, fault, wraps))
+            index = _sharing_operands("subscript", node, partial(_quick_subscript, fault, wraps, is_length))
             is_vector = index.lanes > 1 and node.children[1].lanes == 1
             return ir.Bounded(index, node.children[1]) if is_vector else cast(index, INDEX)
         case Guarded(_, value):
@@ -155,28 +164,28 @@ def _applied(body: Expr, args: tuple[Expr, ...]) -> Expr:
     return replace_nodes(body, dict(zip(ir.parameters(args), args, strict=True)))
 
 
-def _subscript(fault: Fault, wraps: bool, given: Expr, extent: Expr) -> Expr:
+def _subscript(fault: Fault, wraps: bool, is_length: bool, given: Expr, extent: Expr) -> Expr:
     """As an unsigned number a negative index is huge, so one comparison tests both ends."""
     index = given
     if wraps:
         a, b = ir.parameters((given, extent))
         index = ir.Inline("wrap", (given, extent), ir.Blend(op("lt", a, ZERO), a + b, a))
-    limit = extent if is_positive(extent) else op("max", extent, ZERO)
+    limit = extent if is_length or is_positive(extent) else op("max", extent, ZERO)
     return ir.Check(
         op("ge", Cast(index, DType.UINT64), Cast(limit, DType.UINT64)), index, fault, (given, extent)
     )
 
 
-def _quick_subscript(fault: Fault, wraps: bool, given: Expr, extent: Expr) -> Expr:
+def _quick_subscript(fault: Fault, wraps: bool, is_length: bool, given: Expr, extent: Expr) -> Expr:
     """The usual case takes one comparison, in the type of the index. An unsigned one keeps its type."""
-    dtype, limit = given.dtype, extent if is_positive(extent) else op("max", extent, ZERO)
+    dtype, limit = given.dtype, extent if is_length or is_positive(extent) else op("max", extent, ZERO)
     unsigned = DType.of(f"uint{dtype.bits}")
     clamped = limit if dtype is INDEX else op("min", limit, const(dtype.highest))
     is_outside = op("ge", cast(given, unsigned), Cast(clamped, unsigned))
     if not dtype.is_signed:
         fails = op("and", is_outside, op("le", limit, const(dtype.highest)))
         return ir.Check(fails, given, fault, (given, extent))
-    full = _subscript(fault, wraps, cast(given, INDEX), extent)
+    full = _subscript(fault, wraps, is_length, cast(given, INDEX), extent)
     return ir.Unlikely(is_outside, full, cast(given, INDEX)) if wraps or dtype is not INDEX else full
 
 

@@ -10,12 +10,12 @@ would reach outside its array, the loop goes on as it was written.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 from polyopt.codegen import ir
 from polyopt.codegen.backend import Backend
 from polyopt.codegen.passes.blends import is_data_only
+from polyopt.codegen.passes.inductions import always_breaks, inductions
 from polyopt.codegen.passes.loop_ranges import depends_on_data, guarded, trip_count
 from polyopt.model.dtypes import INDEX, DType
 from polyopt.model.expr import (
@@ -25,7 +25,6 @@ from polyopt.model.expr import (
     ZERO,
     Cast,
     Checked,
-    Const,
     Expr,
     Guarded,
     Load,
@@ -88,7 +87,7 @@ class _Search:
         self._read_first: set[Expr] = set()
         self._written: set[Expr] = set()
         self._private = {node.array.name for node in ir.nodes(loop.body) if isinstance(node, ir.Allocate)}
-        self._steps = {c: step for c, step in _inductions(loop.body).items() if c.array not in self._private}
+        self._steps = {c: step for c, step in inductions(loop.body).items() if c.array not in self._private}
         values: dict[Expr, Expr] = {Var(loop.variable): loop.start + _NUMBER * loop.step}
         values |= {cell: cell + cast(_NUMBER, cell.dtype) * step for cell, step in self._steps.items()}
         self._run(loop.body, values, TRUE)
@@ -113,9 +112,9 @@ class _Search:
 
     def _branch(self, node: ir.If, values: dict[Expr, Expr], reached: Expr) -> None:
         holds, then, otherwise = self._value(node.condition, values, reached), node.then, node.otherwise
-        if _always_breaks(otherwise):
+        if always_breaks(otherwise):
             holds, then, otherwise = negation(holds), otherwise, then
-        if _always_breaks(then):
+        if always_breaks(then):
             self._note(holds, reached)
             if not is_data_only(node.condition):
                 self._going = select(self._going, negation(select(reached, holds, FALSE)), FALSE)
@@ -243,30 +242,3 @@ def _can_be_tested_apart(expr: Expr) -> bool:
     if any(may_fault(index) and not isinstance(index, Checked) for index in subscripts):
         return False
     return not any(may_fault(side) and _reads_arrays(side) for side in sides)
-
-
-def _always_breaks(block: ir.Block) -> bool:
-    last = block[-1] if block else None
-    return isinstance(last, ir.Break) or (
-        isinstance(last, ir.Let | ir.Allocate) and _always_breaks(last.body)
-    )
-
-
-def _inductions(body: ir.Block) -> dict[Load, Expr]:
-    """The integer scalars that only one assignment changes, by a constant, in the iterations that go on."""
-    writes = [pair for each in _going_on(body) for pair in zip(each.targets, each.values, strict=False)]
-    steps: dict[Load, Expr] = {}
-    for target, value in writes:
-        match value.plain if isinstance(value, Raising) else value:
-            case Op("add" | "sub" as name, (Load(_, ()) as cell, Const() as step)) if cell == target:
-                if cell.dtype.is_integer and sum(cell == other for other, _ in writes) == 1:
-                    steps[cell] = step if name == "add" else -step
-    return steps
-
-
-def _going_on(block: ir.Block) -> Iterator[ir.Assign]:
-    for node in block:
-        if isinstance(node, ir.Assign):
-            yield node
-        for inner in ir.inner_blocks(node):
-            yield from () if isinstance(node, ir.If) and _always_breaks(inner) else _going_on(inner)

@@ -8,13 +8,14 @@ for t in range(m):                      if 0 <= p < n and 0 <= p + (m - 1) * s <
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
 from functools import partial, reduce
 
 from polyopt.codegen import ir
 from polyopt.codegen.backend import Backend
 from polyopt.codegen.passes.blends import is_data_only
+from polyopt.codegen.passes.inductions import as_counted
 from polyopt.codegen.passes.loop_ranges import (
     assignments,
     has_iterations,
@@ -24,6 +25,7 @@ from polyopt.codegen.passes.loop_ranges import (
 )
 from polyopt.model.dtypes import INDEX, DType
 from polyopt.model.expr import (
+    FALSE,
     Cast,
     Checked,
     Const,
@@ -39,6 +41,7 @@ from polyopt.model.expr import (
     may_fault,
     op,
     replace_nodes,
+    select,
     substitute,
     walk,
 )
@@ -49,38 +52,59 @@ _RING = ("add", "sub", "mul", "neg")
 
 
 def hoist_subscript_tests(function: ir.Function, backend: Backend) -> ir.Block:
+    def in_block(block: ir.Block) -> ir.Block:
+        return tuple(map(visit, block))
+
     def visit(node: ir.Stmt) -> ir.Stmt:
-        if isinstance(node, ir.For | ir.While) and node.loop_count == 1 and node.stop is not None:
-            return _versions(node, node.stop, function.may_overlap)
+        if isinstance(node, ir.For | ir.While) and node.loop_count == 1:
+            is_opaque = any(isinstance(each, ir.Call | ir.Resize) for each in ir.nodes(node.body))
+            return node if is_opaque else _versions(node, function.may_overlap)
         is_vector = isinstance(node, ir.For) and node.kind is LoopKind.VECTOR
-        return (
-            node if is_vector or not node.loop_count else ir.map_blocks(node, lambda b: tuple(map(visit, b)))
-        )
+        return node if is_vector or not node.loop_count else ir.map_blocks(node, in_block)
 
-    return (
-        function.body if all(node.is_static for node in function.body) else tuple(map(visit, function.body))
-    )
+    return function.body if all(node.is_static for node in function.body) else in_block(function.body)
 
 
-def _versions(loop: ir.For | ir.While, stop: Expr, may_overlap: bool) -> ir.Stmt:
-    kind = loop.kind if isinstance(loop, ir.For) else LoopKind.SERIAL
-    if any(isinstance(node, ir.Call | ir.Resize) for node in ir.nodes(loop.body)):
-        return loop
-    written = {t.array for assign in assignments(loop.body) for t in assign.targets if isinstance(t, Load)}
+def _versions(loop: ir.For | ir.While, may_overlap: bool) -> ir.Stmt:
+    is_vector = isinstance(loop, ir.For) and loop.kind is LoopKind.VECTOR
+    stores = [t for assign in assignments(loop.body) for t in assign.targets if isinstance(t, Load)]
+    written = {store.array for store in stores}
     written |= {node.array.name for node in ir.nodes(loop.body) if isinstance(node, ir.Allocate)}
-    varying, counter = varying_in(loop), Var(loop.variable)
+    varying = varying_in(loop)
 
     def is_fixed(expr: Expr) -> bool:
         read = loads(expr)
-        if read and (
-            may_overlap or kind is LoopKind.VECTOR or any(isinstance(n, Select) for n in walk(expr))
-        ):
+        if read and (may_overlap or is_vector or any(isinstance(node, Select) for node in walk(expr))):
             return False  # a vector tests its own ends, and the side of a choice may not exist
         stays = all(element.array not in written and is_affine(element) for element in read)
         return stays and expr.variables.isdisjoint(varying) and not may_fault(expr)
 
+    lets: dict[str, Expr] = {}
+    counted = loop
+    # A loop that stores nothing may be a search, which has tests of its own.
+    if isinstance(loop, ir.While) and any(store.indices for store in stores) and not may_overlap:
+        lets, counted = as_counted(loop, is_fixed) or (lets, loop)
+    quick = _without_tests(counted, is_fixed, map(Var, lets))
+    if quick is None:
+        return loop
+    slow = replace(loop, kind=LoopKind.SERIAL, partials=()) if isinstance(loop, ir.For) else loop
+    runs, is_safe = has_iterations(counted), quick[0]
+    if not lets:
+        return ir.If(runs, (ir.If(is_safe, (quick[1],), (slow,)),))
+    result: ir.Stmt = ir.If(select(runs, is_safe, FALSE), (quick[1],), (slow,))
+    for name, value in lets.items():
+        result = ir.Let(name, value, (result,))
+    return result
+
+
+def _without_tests(
+    loop: ir.For | ir.While, is_fixed: Callable[[Expr], bool], modest: Iterable[Expr]
+) -> tuple[Expr, ir.Stmt] | None:
+    """A condition, and the loop for when it holds and has iterations. It keeps `modest` values small too."""
+    if loop.stop is None:
+        return None
+    counter, leaves = Var(loop.variable), dict.fromkeys(modest)
     plain: dict[Checked, Expr] = {}
-    leaves: dict[Expr, None] = {}
     for subscript in dict.fromkeys(_usual_subscripts(loop.body)):
         found: dict[Expr, None] = {}
         index = _polynomial(subscript.index, counter, is_fixed, found)
@@ -89,22 +113,23 @@ def _versions(loop: ir.For | ir.While, stop: Expr, may_overlap: bool) -> ir.Stmt
         if index and _degree(index, counter) <= 1 and is_fixed(subscript.extent) and not is_known:
             plain[subscript] = index
             leaves |= found
-    bound = next(
-        (2**n for n in range(60, 12, -1) if all(_size(e, leaves, 2**n) < 2**62 for e in plain.values())), 0
-    )
+    bounds = (2**n for n in range(56, 12, -1))
+    bound = next((b for b in bounds if all(_size(e, leaves, b) < 2**62 for e in plain.values())), 0)
     if not plain or not bound:
-        return loop
-    trips = trip_count(ir.For("", loop.start, stop, loop.step, ()))
-    ends = loop.start, stop - loop.step if abs(loop.step) == 1 else loop.start + (trips - 1) * loop.step
-    values = [end for leaf in leaves for end in (ends if leaf == counter else (leaf,))]
-    values = [value + bound for value in values if not isinstance(value, Const) or abs(value.value) >= bound]
-    tests = [_is_below(reduce(partial(op, "or"), values), const(2 * bound))] if values else []
+        return None
+    trips = trip_count(ir.For("", loop.start, loop.stop, loop.step, ()))
+    last = loop.stop - loop.step if abs(loop.step) == 1 else loop.start + (trips - 1) * loop.step
+    values = dict.fromkeys(
+        end for leaf in leaves for end in ((loop.start, last) if leaf == counter else (leaf,))
+    )
+    shifted = [value + bound for value in values if not isinstance(value, Const) or abs(value.value) >= bound]
+    tests = [_is_below(reduce(partial(op, "or"), shifted), const(2 * bound))] if shifted else []
     for subscript, index in plain.items():
         limit = simplify(op("max", subscript.extent, const(0)))
-        tests += (_is_below(substitute(index, {loop.variable: end}), limit) for end in ends)
-    quick = replace(loop, body=ir.map_expressions(loop.body, lambda expr: replace_nodes(expr, plain)))
-    slow = replace(loop, kind=LoopKind.SERIAL, partials=()) if isinstance(loop, ir.For) else loop
-    return ir.If(has_iterations(loop), (ir.If(all_of(*tests), (quick,), (slow,)),))
+        tests += (_is_below(substitute(index, {loop.variable: end}), limit) for end in (loop.start, last))
+    return all_of(*tests), replace(
+        loop, body=ir.map_expressions(loop.body, lambda e: replace_nodes(e, plain))
+    )
 
 
 def _is_below(value: Expr, limit: Expr) -> Expr:

@@ -26,10 +26,13 @@ from polyopt.codegen.passes.loop_ranges import (
     within,
 )
 from polyopt.codegen.passes.prefetch import lanes_to_prefetch
-from polyopt.model.expr import Expr, Load, Op, Var, const, loads, op, substitute, walk
+from polyopt.codegen.passes.uniform_registers import with_uniform_registers
+from polyopt.model.expr import ZERO, Checked, Expr, Load, Op, Var, const, loads, op, select, substitute, walk
 from polyopt.model.linear import evaluate, simplify
 from polyopt.model.program import Role
 from polyopt.model.tree import LoopKind
+
+FEWEST_GATHERED = 32  # terms of a sum, which pay for merging its lanes and for a second loop
 
 
 def vectorize(function: ir.Function, backend: Backend) -> ir.Block:
@@ -48,6 +51,9 @@ def _vectorized(node: ir.Stmt, vector_bytes: int) -> ir.Block:
     if not isinstance(node, ir.For):
         return (ir.map_blocks(node, lambda inner: _in_block(inner, vector_bytes)),)
     try:
+        if _is_vector(node) and not node.is_static and node.width > 1:
+            # The nests inside a body were scheduled on their own, and may have asked for the lanes too.
+            return _strips(replace(node, body=ir.rewrite_nodes(node.body, _without_lanes)), vector_bytes)
         match node.body:
             case (ir.For() as inner,) if (
                 _is_innermost_vector(inner) and is_straight_line(inner) and can_span(node, inner)
@@ -63,6 +69,14 @@ def _vectorized(node: ir.Stmt, vector_bytes: int) -> ir.Block:
         pass  # every vector loop is legal as a serial one
     kind = LoopKind.SERIAL if _is_vector(node) else node.kind
     return (replace(node, kind=kind, body=_in_block(node.body, vector_bytes)),)
+
+
+def _without_lanes(node: ir.Stmt) -> ir.Block:
+    return (
+        replace(node, kind=LoopKind.SERIAL, partials=())
+        if isinstance(node, ir.For) and _is_vector(node)
+        else node,
+    )
 
 
 def _is_innermost_vector(loop: ir.For) -> bool:
@@ -104,11 +118,16 @@ def _strips(loop: ir.For, vector_bytes: int) -> ir.Block:
     widths = [widest, native] if widest > 2 * native and not has_inner_loops and not overlaps else [widest]
     result: list[ir.Stmt] = []
     start = loop.start
+    trips = trip_count(loop)
+    if _sums_a_sparse_row(loop):
+        trips = select(op("lt", trips, const(FEWEST_GATHERED)), ZERO, trips)
     for width in widths:
-        stop = simplify(loop.start + trip_count(loop) // width * (width * loop.step))
+        stop = simplify(loop.start + trips // width * (width * loop.step))
         result += _strip(replace(loop, start=start, stop=stop), width, masked=False)
         start = stop
     rest = replace(loop, start=start, kind=LoopKind.SERIAL)
+    if _sums_a_sparse_row(loop):
+        rest = replace(rest, body=tuple(node for node in rest.body if not isinstance(node, ir.Prefetch)))
     if rest.start == rest.stop:
         return tuple(result)
     if overlaps:
@@ -118,6 +137,12 @@ def _strips(loop: ir.For, vector_bytes: int) -> ir.Block:
     is_long_body = has_inner_loops or has_functions(*ir.expressions(loop.body))
     is_masked = is_long_body and native > 1 and _is_contiguous(loop)
     return *result, *(_strip(rest, native, masked=True) if is_masked else (rest,))
+
+
+def _sums_a_sparse_row(loop: ir.For) -> bool:
+    subscripts = (node for node in walk(*ir.expressions(loop.body)) if isinstance(node, Checked))
+    gathers = any(loop.variable in element.variables for element in loads(*subscripts))
+    return gathers and bool(loop.partials) and isinstance(loop.start, Var)
 
 
 def _may_repeat(loop: ir.For) -> bool:
@@ -184,7 +209,7 @@ def _in_lanes(loop: ir.For, first: Expr, width: int) -> ir.Block:
     body = body if loop.is_static else with_lanes_diverging(body)
     if any(target.lanes == 1 for assign in assignments(body) for target in assign.targets):
         raise NotVectorizable
-    return _with_masks_merged(body)
+    return _with_masks_merged(body if loop.is_static else with_uniform_registers(body))
 
 
 def _with_masks_merged(block: ir.Block) -> ir.Block:

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from itertools import starmap
+
 from polyopt.auto.analysis.dependence_graph import Carries, carries, components
 from polyopt.auto.analysis.scratch import oversized_groups
 from polyopt.auto.analysis.strides import is_short
 from polyopt.auto.cpu.threads import share_out
 from polyopt.auto.plan import Plan, Threads
 from polyopt.auto.strategy import Outcome, Region, Site
-from polyopt.model.body import AffinePart, Controlled, Step, run_of
-from polyopt.model.expr import Checked, loads, walk
+from polyopt.model.body import AffinePart, Body, Controlled, run_of
+from polyopt.model.expr import DIVISIONS, SLOW_OPERATIONS, Const, Expr, Load, Op, Raising, Var, loads, walk
 from polyopt.model.statement import Statement
 from polyopt.model.tree import Loop, top_loops
 
-REGISTERS = 2  # a vector of this many hides the latency of a chain of operations
+FEWEST_REGISTERS, MOST_REGISTERS = 2, 4  # in a vector
 VECTORS_PER_TASK = 2
 
 
@@ -51,8 +54,9 @@ def round_bodies(plan: Plan, site: Site) -> Outcome | None:
     if inner := top_loops(loop.body):
         then = (lambda: plan.parallel(loop)) if wants_threads else (lambda: None)
         return Outcome(Region(inner, Threads.TAKEN if wants_threads else site.threads.uncollapsed), then=then)
-    width = plan.choose("lanes round a loop", REGISTERS * plan.target.lanes(8))
-    if is_free and _suits_lanes(plan.statements(loop)) and plan.allows(plan.vectorize, loop, width):
+    lanes = _lanes(plan, plan.statements(loop)) if is_free else 0
+    width = lanes and plan.choose("lanes round a loop", lanes)
+    if width and plan.allows(plan.vectorize, loop, width):
         vector = share_out(plan, loop, VECTORS_PER_TASK * width) if wants_threads else loop
         plan.explain(
             f"{loop.name}: its iterations run in lanes, until the last of them has left the loop inside"
@@ -63,21 +67,68 @@ def round_bodies(plan: Plan, site: Site) -> Outcome | None:
     return Outcome()
 
 
-def _suits_lanes(statements: list[Statement]) -> bool:
-    """Whether the bodies repeat arithmetic on scalars, rather than walk through memory."""
+def _lanes(plan: Plan, statements: list[Statement]) -> int:
+    """0 unless the bodies repeat work that suits lanes better than it suits vectors along their own loops."""
     runs = [run for run in map(run_of, statements) if run]
-    steps = [step for run in runs for step in run.body.walk()]
-    if any(isinstance(step, AffinePart) for step in steps):
-        return False
-    if not any(
-        isinstance(step, Controlled) and step.header.control and step.header.control.repeats for step in steps
+    repeated = [pair for run in runs for pair in _repeated(run.body, in_while=False)]
+    outer = {name for run in runs for name in run.parameters}
+
+    def walks_memory(statement: Statement, in_while: bool) -> bool:
+        if not statement.control and any(loads(*target.indices) for target in statement.targets):
+            return True
+        inner = set(statement.iterators) - outer
+        moving = (
+            e
+            for e in loads(*statement.expressions)
+            if e.array in plan.nest.program.arrays and e.variables & inner
+        )
+        # Lanes can share a table, or be neighbours in a row. A row for each lane would take gathers.
+        return any(
+            not in_while or (e.variables & outer and not e.indices[-1].variables & outer) for e in moving
+        )
+
+    if (
+        not repeated
+        or any(starmap(walks_memory, repeated))
+        or _divides_by_trial([s for s, _ in repeated], outer)
     ):
-        return False
-    return not any(map(_stores_anywhere, steps))
+        return 0
+    parts = list(walk(*(expr for each, _ in repeated for expr in each.expressions)))
+    sizes = (part.dtype.real.itemsize for part in parts if isinstance(part, Load) and part.dtype.is_inexact)
+    # More registers hide a longer chain of operations, but more lanes wait for the slowest.
+    is_slow = any(isinstance(part, Op | Raising) and _is_slow(part) for part in parts)
+    registers = MOST_REGISTERS if is_slow and plan.target.vector_registers >= 32 else FEWEST_REGISTERS
+    return registers * plan.target.lanes(max(sizes, default=8))
 
 
-def _stores_anywhere(step: Step) -> bool:
-    indices = (
-        (index for target in step.targets for index in target.indices) if isinstance(step, Statement) else ()
+def _is_slow(operation: Op | Raising) -> bool:
+    last = operation.args[-1]
+    is_shift = isinstance(last, Const) and last.dtype.is_integer and last.value.bit_count() == 1
+    return operation.name in SLOW_OPERATIONS | DIVISIONS and not is_shift
+
+
+def _repeated(body: Body, in_while: bool) -> Iterator[tuple[Statement, bool]]:
+    """The statements in the body's loops, and whether one of the loops round each may be left early."""
+    for step in body.steps:
+        if isinstance(step, AffinePart):
+            yield from ((each, in_while) for each in step.general.statements if in_while or each.iterators)
+            continue
+        if in_while:
+            yield step.header if isinstance(step, Controlled) else step, True
+        if isinstance(step, Controlled) and step.header.control:
+            for inner in step.bodies:
+                yield from _repeated(inner, in_while or step.header.control.repeats)
+
+
+def _divides_by_trial(statements: list[Statement], outer: set[str]) -> bool:
+    """Whether a divisor counts up. Most lanes would be done long before the last, and division is slow."""
+    counters: set[Expr] = {Var(name) for each in statements for name in each.iterators if name not in outer}
+    for each in statements:
+        for target, value in zip(each.targets, each.values, strict=True):
+            if isinstance(value, Op | Raising) and value.name == "add" and value.args[0] == target:
+                counters.add(target)
+    parts = walk(*(expr for each in statements for expr in each.expressions))
+    divisions = (
+        p for p in parts if isinstance(p, Op | Raising) and p.name in DIVISIONS and p.dtype.is_integer
     )
-    return any(isinstance(node, Checked) and loads(node) for node in walk(*indices))
+    return any(not counters.isdisjoint(walk(division.args[1])) for division in divisions)

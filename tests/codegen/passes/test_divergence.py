@@ -11,7 +11,9 @@ from polyopt.codegen.lower import machine_ir
 from polyopt.codegen.python.module import emit_python
 from polyopt.model.dtypes import INDEX
 from polyopt.model.expr import ONE, ZERO, Checked, Raising, Var, const, op
+from polyopt.model.polyhedra.affine import Scope
 from polyopt.model.program import Parameter, Role
+from polyopt.model.statement import Statement
 from polyopt.model.tree import LoopKind
 from polyopt.target import Target
 from tests.c_runner import compile_many, needs_gcc
@@ -89,8 +91,8 @@ def kernel(name, width=0):
     )
     kind = LoopKind.VECTOR if width else LoopKind.SERIAL
     made = function([keys, out], For("i", ZERO, n, 1, body, kind, width, independent=True))
-    program = replace(made.program, parameters=(Parameter("keys"),), results=("out",))
-    vars(program)["arrays_written"] = frozenset({"out"})  # it has no statements to tell
+    writer = Statement("S0", ("i",), Scope("S0", ("i",)).where(op("lt", n, ZERO)), (out.at(i),), (ZERO,))
+    program = replace(made.program, parameters=(Parameter("keys"),), results=("out",), statements=(writer,))
     return replace(made, program=program)
 
 

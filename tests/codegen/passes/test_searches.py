@@ -1,5 +1,7 @@
 """Searches in vectors, and subscripts that are tested outside their loops, beside plain Python."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 
@@ -109,6 +111,28 @@ def strided(x, given):
     start, step, count = int(given[0]), int(given[1]), given[2]
     for t in range(count):
         x[start + t * step] += t + 1
+
+
+def shifts(x, given):
+    j, low, to = given[0], given[1], given[2]
+    while low <= j and x[j] > 2:
+        x[to] = x[j]
+        j -= 1
+        to += 2
+        x[j + 1] -= 1
+    return j, to
+
+
+def test_a_while_that_counts_has_its_subscripts_tested_outside():
+    kernel = po.kernel(shifts)
+    loops = [n for n in ir.nodes(lowered(kernel, np.ones(500), np.ones(3, int))) if isinstance(n, ir.While)]
+    assert [loop.stop is None for loop in loops] == [False, True]
+    for given in product((-(2**63), -3, 0, 9, 19, 20, 2**63 - 1), (-(2**63), -4, 0, 7, 9), (-2, 0, 15)):
+        ours, theirs = guarded(np.arange(20.0)), np.arange(20.0)
+        assert outcome(kernel, ours, np.array(given)) == (
+            expected := outcome(shifts, theirs, np.array(given))
+        )
+        assert expected is IndexError or np.array_equal(ours, theirs)
 
 
 def test_a_subscript_is_tested_at_the_ends_of_its_loop():
