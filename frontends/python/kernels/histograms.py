@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from polyopt.frontends.python.kernels.calculus import grid_point
@@ -16,6 +18,8 @@ from polyopt.frontends.python.kernels.registry import (
     refuse,
 )
 from polyopt.frontends.python.kernels.searching import position
+
+_STRIP = 256
 
 
 @implements(np.bincount)
@@ -53,7 +57,7 @@ def _outer_edges(a: Array, limits: Array) -> tuple[Number, Number]:
 
 
 def _bins(a: Array, bins: Array, limits: Array, narrowest: Type) -> tuple[Array, Array]:
-    """The edges, and for equal bins the start and the step that give them."""
+    """The edges; and for equal bins their start, their step, and the root of `1 / step`, which is finite."""
     if bins in ("auto", "fd", "doane", "scott", "stone", "rice", "sturges", "sqrt"):
         refuse("estimates of the number of bins are not supported: give the number, or the edges")
     if np.ndim(bins) > 0:
@@ -70,22 +74,33 @@ def _bins(a: Array, bins: Array, limits: Array, narrowest: Type) -> tuple[Array,
     edges, step = np.linspace(first, last, bins + 1, retstep=True, dtype=dtype)
     if np.any(edges[:-1] >= edges[1:]):
         raise ValueError("too many bins for the range of the data")
-    return edges, (np.asarray(first, step.dtype), step)
+    return edges, (np.asarray(first, step.dtype), step, 1 / np.sqrt(np.float64(step)))
 
 
 def _bin_of(x: Number, edges: Array, grid: Array) -> Number:
     """An item that is in no bin gets the number of bins."""
     count = len(edges) - 1
     if grid is None:
-        found = np.minimum(position(edges, x, True), count) - 1
+        found = position(edges, x, True) - 1
     else:
-        # An estimate may be one off. Computing its edges again is cheaper than loading them.
-        start, step = grid
-        guess = np.minimum(np.floor((x.astype(step.dtype) - start) / step), count - 1)
-        low = grid_point(guess, step, start).astype(edges.dtype)
-        high = grid_point(guess + 1, step, start).astype(edges.dtype)
-        found = np.minimum(np.where(x < low, guess - 1, np.where(x >= high, guess + 1, guess)), count - 1)
-    return np.where((x >= edges[0]) & (x <= edges[count]) & (count > 0), found, count).astype(np.intp)
+        # The item is on one side or the other of the nearest edge, which is quicker to compute than to load.
+        start, step, root = grid
+        nearest = np.rint((np.float64(x) - start) * root * root)
+        edge = grid_point(nearest.astype(step.dtype), step, start).astype(edges.dtype)
+        found = nearest.astype(np.intp) - (x < edge)
+    is_inside = (x >= edges[0]) & (x <= edges[count]) & (count > 0)
+    return np.where(is_inside, np.minimum(found, count - 1), count)
+
+
+def _scatter(totals: Array, count: int, bin_of: Callable[[int], Number], weights: Array) -> None:
+    """The bins of a strip of items are found in vectors, before any is counted."""
+    shares = None if weights is None else np.ravel(weights)
+    for first in range(0, count, _STRIP):
+        bins = np.empty(_STRIP, np.intp)
+        for i in range(first, min(first + _STRIP, count)):
+            bins[i - first] = bin_of(i)
+        for i in range(first, min(first + _STRIP, count)):
+            totals[bins[i - first]] += 1 if shares is None else shares[i]
 
 
 def _total_type(weights: Array) -> Type:
@@ -108,8 +123,8 @@ def histogram(
         raise ValueError("the weights must have the shape of the array")
     edges, grid = _bins(items, bins, range, common_type(items, 1.0))
     totals = np.zeros(len(edges), _total_type(shares))
-    for at in np.ndindex(items.shape):
-        totals[_bin_of(items[at], edges, grid)] += 1 if shares is None else shares[at]
+    line = items.ravel()
+    _scatter(totals, len(line), lambda i: _bin_of(line[i], edges, grid), shares)
     counts = totals[:-1].astype(np.intp if shares is None else shares.dtype)
     if density is not None and constant(density, "density"):
         return counts / np.diff(edges).astype(np.float64) / counts.sum(), edges
@@ -135,11 +150,13 @@ def histogram2d(
     xs, ys = np.asarray(x, common_type(x, y)), np.asarray(y, common_type(x, y))
     x_edges, x_grid = _bins(xs, bins[0] if is_pair else bins, None if range is None else range[0], None)
     y_edges, y_grid = _bins(ys, bins[1] if is_pair else bins, None if range is None else range[1], None)
-    totals = np.zeros((len(x_edges), len(y_edges)))
-    for i, item in enumerate(xs):
-        row, column = _bin_of(item, x_edges, x_grid), _bin_of(ys[i], y_edges, y_grid)
-        totals[row, column] += 1 if weights is None else weights[i]
-    counts = totals[:-1, :-1].copy()
+    totals = np.zeros(len(x_edges) * len(y_edges))
+
+    def cell(i: int) -> Number:
+        return _bin_of(xs[i], x_edges, x_grid) * len(y_edges) + _bin_of(ys[i], y_edges, y_grid)
+
+    _scatter(totals, len(xs), cell, weights)
+    counts = totals.reshape(len(x_edges), len(y_edges))[:-1, :-1].copy()
     if density is not None and constant(density, "density"):
         return counts / np.diff(x_edges)[:, None] / np.diff(y_edges) / counts.sum(), x_edges, y_edges
     return counts, x_edges, y_edges

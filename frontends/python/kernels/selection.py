@@ -44,7 +44,8 @@ def _quickselect(items: Array, place: Number) -> tuple[Number, Number]:
 
     The pivots are from pseudo-random places, so the time is linear for any pattern in the data.
     """
-    n, k, seed = len(items), np.int64(place), np.uint64(0x9E3779B97F4A7C15)
+    n, seed = len(items), np.uint64(0x9E3779B97F4A7C15)
+    k = np.int64(max(min(place, n - 1), 0))  # so that it ends even if the test of the place comes later
     above = _highest(items.dtype)
     while True:
         seed = seed * 6364136223846793005 + 1442695040888963407
