@@ -21,6 +21,7 @@ from polyopt.codegen.passes.complex_parts import split_complex
 from polyopt.codegen.passes.definitions import expand_definitions
 from polyopt.codegen.passes.divergence import unmask_dead_lanes
 from polyopt.codegen.passes.divisions import divide_by_reciprocals
+from polyopt.codegen.passes.draws import draw_ahead
 from polyopt.codegen.passes.elementary import expand_elementary
 from polyopt.codegen.passes.faults import hoist_checks, lower_faults
 from polyopt.codegen.passes.flat_rows import flatten_rows
@@ -97,6 +98,7 @@ def passes(function: Function, backend: Backend) -> list[FunctionPass | BlockPas
         BlockPass(separate_full_tiles),
         FunctionPass(flatten_rows, when=has_vectors),
         BlockPass(unroll, when=has_vectors, removes=(LoopKind.UNROLLED,)),
+        FunctionPass(draw_ahead, when=keeps_elements and backend.vector_bytes >= 32),
         FunctionPass(prefetch_next_rows, when=backend.has_prefetch),
         FunctionPass(align_rows, when=fills_lines),
         FunctionPass(prefetch_streams, when=fills_lines),

@@ -296,6 +296,8 @@ class Printer:
     def _function(self, expr: Op, args: list[Text]) -> Text:
         """A call by the operator's spelling in NumPy, else its definition, else its spelling elsewhere."""
         row = OPERATORS[expr.name]
+        if expr.name == "advance":
+            args = self._steps(expr)
         if expr.name in _HELPERS:
             return _call(self._names.ours(_HELPERS[expr.name]), args, expr.dtype)
         if row.numpy:
@@ -307,6 +309,15 @@ class Printer:
         module, function = ("math", row.math) if row.math else ("special", row.scipy)
         call = _call(f"{self._names.ours(module)}.{function}", list(map(self.typed, args)), expr.dtype)
         return self.typed(replace(call, typed=False))
+
+    def _steps(self, state: Expr) -> list[Text]:
+        """A chain of `advance`s is one call: the first state, and then each count with its step."""
+        if not (isinstance(state, Op) and state.name == "advance"):
+            text = self.text(state)
+            return [replace(text, source=hex(state.value)) if isinstance(state, Const) else text]
+        first, count, step = state.args
+        count = count.value if isinstance(count, Cast) else count
+        return [*self._steps(first), self.text(count), *self._steps(step)]
 
     def _extremum(self, expr: Op, first: Text, second: Text) -> Text:
         opening = f"{self._names.ours(expr.name[:3])}("

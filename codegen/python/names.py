@@ -45,8 +45,10 @@ _HELPERS = {
     """Truncate towards zero, to the nearest value that the type has. NaN gives 0."""
     limits = $np.iinfo(dtype)
     return dtype($int($min($max($np.float64(x).item(), limits.min), limits.max)) if x == x else 0)''',
-    "advance": """(state, count, step):
-    return $np.uint64(($int(state) + $int(count) * $int(step)) % 2**64)""",
+    "advance": """(state, *counts_and_steps):
+    for n in $range(0, $len(counts_and_steps), 2):
+        state = $int(state) + $int(counts_and_steps[n]) * counts_and_steps[n + 1]
+    return $np.uint64(state % 2**64)""",
     "splitmix": '''(state):
     """SplitMix64's random bits for a state."""
     x = $int(state)

@@ -452,6 +452,11 @@ def precondition(node: Expr) -> Expr:
     return op(needs.comparison, last, const(0, last.dtype))
 
 
+def is_draw(node: Expr) -> bool:
+    """Whether it makes random bits."""
+    return isinstance(node, Op) and node.name == "splitmix"
+
+
 def may_fault(*roots: Expr) -> bool:
     """Whether, for some data, evaluating these would stop the kernel."""
     return any(isinstance(n, Checked | Guarded | Raising) or precondition(n) != TRUE for n in walk(*roots))

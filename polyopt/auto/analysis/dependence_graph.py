@@ -13,6 +13,7 @@ from polyopt.auto.plan import Plan
 from polyopt.model.analysis.conflicts import conflicts, in_order, same_iteration
 from polyopt.model.analysis.pairs import FEW, PairClass, pair_classes
 from polyopt.model.analysis.reachability import Reachability
+from polyopt.model.analysis.reductions import is_float_product
 from polyopt.model.polyhedra.affine import context_for, order_map
 from polyopt.model.statement import Statement
 from polyopt.model.tree import Loop, Node, items, shared_loops
@@ -148,4 +149,6 @@ def prevents_fusion(plan: Plan, first: Loop, second: Loop) -> bool:
 def recurrent(plan: Plan, loop: Loop) -> set[str]:
     """The statements on a cycle that the loop carries: no distribution lets them run in its vectors."""
     cycles = components(plan, loop) if carries(plan, loop) is Carries.DEPENDENCE else []
-    return {name for cycle in cycles if carries(plan, loop, cycle) is Carries.DEPENDENCE for name in cycle}
+    found = {name for cycle in cycles if carries(plan, loop, cycle) is Carries.DEPENDENCE for name in cycle}
+    products = (each.name for each in plan.statements(loop) if is_float_product(each.reduction))
+    return found | {name for name in products if carries(plan, loop, [name])}  # they keep their order

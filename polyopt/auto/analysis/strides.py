@@ -75,7 +75,9 @@ def _is_window(plan: Plan, loop: Loop) -> bool:
 
 
 def _slides(index: Expr, placed: frozenset[str]) -> bool:
-    """In `i * n + k`, the values of `i` have rows of their own."""
+    """In `i * n + k`, the values of `i` have rows of their own. Random subscripts have no order."""
+    if any(map(is_draw, walk(index))):
+        return False
     terms = linear(index.index if isinstance(index, Checked) else index).terms
     return any(term.variables & placed and getattr(term, "name", "") != "mul" for term in terms)
 

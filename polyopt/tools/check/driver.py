@@ -16,7 +16,7 @@ from polyopt.errors import ArgumentError, CheckFailed, Error
 from polyopt.kernel import Kernel
 from polyopt.model.budgets.lock import COMPILING
 from polyopt.model.dtypes import DType
-from polyopt.model.expr import Cast, Expr, Op, walk
+from polyopt.model.expr import Cast, Expr, is_draw, walk
 from polyopt.model.linear import evaluate
 from polyopt.model.program import Program, Role
 from polyopt.model.signature import ArrayType
@@ -271,7 +271,7 @@ class Checker:
     @cached_property
     def _draws(self) -> bool:
         """Whether it has random numbers, which are not those of plain Python."""
-        return any(isinstance(node, Op) and node.name == "splitmix" for node in self._nodes)
+        return any(map(is_draw, self._nodes))
 
     def _tolerance(self, reference: str, sizes: Sizes) -> Tolerance:
         if self._rtol is not None:

@@ -10,6 +10,8 @@ import pytest
 from scipy import stats
 
 import polyopt as po
+from polyopt.codegen.dump import ir_text
+from polyopt.codegen.lower import machine_ir
 from polyopt.tools.export import export
 
 SHARED = np.random.default_rng(0)
@@ -102,6 +104,37 @@ def test_seeds_reproduce_a_run_however_it_is_made():
     printed = {"SHARED": SHARED}
     exec(str(schedule), printed)
     assert walked(printed["walk"]) == expected
+
+
+def test_a_serial_loop_draws_the_same_numbers_ahead_in_vectors():
+    def f(x, start):
+        for t in range(start, len(x)):
+            x[t] = 0.5 * x[t - 1] + np.random.normal()
+            if x[t] > 0 and np.random.random() < 0.5:
+                x[np.random.randint(t)] += np.random.exponential()
+
+    program = po.kernel(f).program(np.zeros(2), 1)
+    assert "$drawn2" in ir_text(machine_ir(po.Schedule(program).lowered()[1], po.Target.named("avx512")))
+    compiled, printed = po.compile(program), {}
+    exec(str(po.Schedule(program)), printed)
+    for length in 0, 4, 131, 300:
+        ours, theirs = np.zeros(length), np.zeros(length)
+        for function, x in (compiled, ours), (printed["f"], theirs):
+            np.random.seed(length)
+            function(x, 3)
+        np.testing.assert_allclose(ours, theirs, atol=1e-12)
+
+
+def test_paths_of_a_product_run_in_lanes():
+    def f(ends, x):
+        for path in range(len(ends)):
+            value = 1.0
+            for _ in range(len(x)):
+                value *= x[np.random.randint(len(x))]
+            ends[path] = value
+
+    schedule = po.auto(po.kernel(f).program(np.zeros(2), np.zeros(2)))
+    assert 'vectorize("path' in schedule.script and "8192" not in schedule.script
 
 
 def price(spot):
