@@ -39,7 +39,7 @@ from polyopt.codegen.passes.scales import guard_scales
 from polyopt.codegen.passes.searches import skip_in_searches
 from polyopt.codegen.passes.steady_state import separate_steady_state
 from polyopt.codegen.passes.stencil_rows import LINE_BYTES, align_rows, shift_neighbours
-from polyopt.codegen.passes.subscript_ranges import hoist_subscript_tests
+from polyopt.codegen.passes.subscript_ranges import drop_proven_tests, hoist_subscript_tests
 from polyopt.codegen.passes.subscripts import group_subscripts
 from polyopt.codegen.passes.threads import prepare_threads
 from polyopt.codegen.passes.transposes import transpose_in_registers
@@ -83,6 +83,7 @@ def passes(function: Function, backend: Backend) -> list[FunctionPass | BlockPas
     keeps_elements = has_vectors and not function.may_overlap  # in registers, across writes to other arrays
     fills_lines = keeps_elements and backend.vector_bytes == LINE_BYTES
     return [
+        BlockPass(drop_proven_tests),
         BlockPass(hoist_guards, when=not function.may_overlap),
         BlockPass(guard_scales),
         FunctionPass(make_lookup_tables, when=has_vectors),

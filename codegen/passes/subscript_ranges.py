@@ -32,6 +32,7 @@ from polyopt.model.expr import (
     Expr,
     Load,
     Op,
+    Proven,
     Raising,
     Select,
     Var,
@@ -49,6 +50,12 @@ from polyopt.model.linear import linear, simplify
 from polyopt.model.tree import LoopKind
 
 _RING = ("add", "sub", "mul", "neg")
+
+
+def drop_proven_tests(body: ir.Block) -> ir.Block:
+    if not any(isinstance(node, Proven) for node in walk(*ir.expressions(body))):
+        return body
+    return ir.rewrite_everywhere(body, lambda node: node.index if isinstance(node, Proven) else node)
 
 
 def hoist_subscript_tests(function: ir.Function, backend: Backend) -> ir.Block:

@@ -26,6 +26,7 @@ from polyopt.model.expr import (
     Guarded,
     Load,
     Op,
+    Proven,
     Raising,
     Select,
     Var,
@@ -192,7 +193,7 @@ class Printer:
         return self(index)
 
     def _checked(self, checked: Checked) -> Text:
-        if self._arrays is None:
+        if self._arrays is None or isinstance(checked, Proven):
             return self.text(checked.index)
         wraps = ", wraps=True" * checked.wraps
         source = f"{self._names.ours('checked')}({self(checked.index)}, {self(checked.extent)}{wraps})"

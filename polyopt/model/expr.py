@@ -238,10 +238,14 @@ class Checked(Expr):
         return self.index, self.extent
 
     def with_children(self, children: tuple[Expr, ...]) -> Expr:
-        return Checked(children[0], children[1], self.wraps, self.array, self.location)
+        return type(self)(children[0], children[1], self.wraps, self.array, self.location)
 
     def _key(self) -> tuple[object, ...]:
         return self.index, self.extent, self.wraps, self.array
+
+
+class Proven(Checked):
+    """A subscript that is not affine, but that the conditions of the call keep in range. It is not tested."""
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ from polyopt.frontends.python.emit.facts import Facts
 from polyopt.frontends.python.emit.orders import Orders
 from polyopt.frontends.python.emit.parts import whole_elements
 from polyopt.frontends.python.values.digits import unflattened, without_digits
+from polyopt.frontends.python.values.python_numbers import unmarked
 from polyopt.frontends.python.values.tensors import (
     Accuracy,
     Origin,
@@ -40,6 +41,7 @@ from polyopt.model.expr import (
     Failure,
     Load,
     Op,
+    Proven,
     Select,
     Var,
     all_of,
@@ -190,16 +192,23 @@ class Emitter:
     def are_equal(self, one: Expr, other: Expr) -> bool:
         return one == other or self.builder.holds(op("eq", one, other))
 
+    def _subscript(self, array: Array, number: int, index: Expr) -> Expr:
+        """One that is neither checked nor affine comes from a view, whose extents the call has tested."""
+        if isinstance(index, Checked):
+            return index
+        found = self.builder.subscript(array, number, index, self.location)
+        is_tested = not (
+            self.general or self.builder.dynamic or any(isinstance(n, Load | Checked) for n in walk(index))
+        )
+        if isinstance(found, Checked) and is_tested:
+            return Proven(unmarked(found.index), found.extent, False, found.array, found.location)
+        return found
+
     def _resolve(self, node: Expr) -> Expr:
         if isinstance(node, Load):
             array = self.builder.arrays[node.array]
             return node.with_children(
-                tuple(
-                    index
-                    if isinstance(index, Checked)
-                    else self.builder.subscript(array, n, index, self.location)
-                    for n, index in enumerate(node.indices)
-                )
+                tuple(self._subscript(array, *each) for each in enumerate(node.indices))
             )
         if not isinstance(node, Select) or not self.builder.is_affine(node.condition):
             return node

@@ -9,7 +9,7 @@ from polyopt.errors import SourceError
 from polyopt.frontends.numpy.axes import normalised_axes
 from polyopt.frontends.python.emit.emitter import Emitter
 from polyopt.frontends.python.emit.integers import as_index
-from polyopt.frontends.python.values.digits import is_regrouped
+from polyopt.frontends.python.values.digits import divides
 from polyopt.frontends.python.values.tensors import Tensor, Value, axis, is_slow, known_integer, tensor
 from polyopt.model.expr import ONE, ZERO, Const, Expr, Var, any_of, loads, op, select, substitute
 from polyopt.model.linear import constant_value, simplify
@@ -115,7 +115,7 @@ def spread(out: Emitter, value: Tensor, shape: Sequence[Expr], checks: bool) -> 
 
 def reused(out: Emitter, value: Tensor) -> Tensor:
     """Materialise a costly array whose elements are about to be read many times."""
-    if value.rank > 1 and is_regrouped(value.expr):  # a copy has affine subscripts, as packing needs
+    if value.rank > 1 and divides(value.expr):  # a copy needs no divisions
         return _copied_once(out, value)
     if not (value.shape and is_slow(value.expr)):
         return value

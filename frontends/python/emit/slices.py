@@ -125,5 +125,6 @@ def _clamped_at_run_time(
     first, stop = map(clamped, bounds, (select(is_forward, low, high), select(is_forward, high, low)))
     start = out.builder.opaque(out.let(first, "start", is_inside))
     span, stride = select(is_forward, stop - start, start - stop), select(is_forward, step, -step)
-    length = out.let(op("max", (span - 1) // stride + 1, ZERO), "length", ends_inside)
+    count = span if stride == ONE else (span - 1) // stride + 1
+    length = out.let(op("max", count, ZERO), "length", ends_inside)
     return start, step, out.builder.opaque(length)

@@ -96,10 +96,15 @@ def unflattened(
     return packed(row, digit.args[1], column)
 
 
+def divides(expr: Expr) -> bool:
+    """Whether it reads an array through flattened axes."""
+    return any(isinstance(node, Digit) for load in loads(expr) for node in walk(*load.indices))
+
+
 def is_regrouped(expr: Expr) -> bool:
     """Whether it reads an array through a reshape that is not affine."""
-    return any(
-        isinstance(node, Digit) or (isinstance(node, Packed) and not isinstance(node.parts[1], Const))
+    return divides(expr) or any(
+        isinstance(node, Packed) and not isinstance(node.parts[1], Const)
         for node in walk(*(index for load in loads(expr) for index in load.indices))
     )
 

@@ -20,6 +20,7 @@ from polyopt.model.expr import (
     Expr,
     Load,
     Op,
+    Proven,
     Raising,
     Var,
     all_of,
@@ -118,7 +119,10 @@ def _merged(program: Program, array: Array, outer: int, lengths: set[Expr]) -> t
             reached = statement.domain.intersect_params(program.context)
             test = row if isinstance(row, Checked) and is_flat else None
             if inside is None or (test and not reached.is_subset(inside)):
-                index = Checked(position, total, bool(test and test.wraps), array.name, statement.location)
+                is_safe = all(isinstance(e, Proven) or not isinstance(e, Checked) for e in (row, column))
+                index = (Proven if is_safe else Checked)(
+                    position, total, bool(test and test.wraps), array.name, statement.location
+                )
         return load.with_children((*load.indices[:outer], ZERO, index, *load.indices[outer + 2 :]))
 
     def changed(statement: Statement) -> Statement:
