@@ -369,6 +369,14 @@ class Builder:
         self.lets.add(variable.name)
         return variable
 
+    def keep_private(self, arrays: Iterable[str], location: Location | None = None) -> None:
+        """Opens a scope for as long as the arrays are used, so that each iteration round it has its own."""
+        if self._loops:
+            blocks = self._blocks
+            self.let("scope", ZERO, lambda variable: TRUE, location)
+            assert isinstance(blocks[-1], For)
+            blocks[-1].locals.update(arrays)
+
     def _header(
         self, name: str, values: Sequence[Expr], location: Location | None, control: Control
     ) -> Assign:

@@ -25,10 +25,15 @@ def _shortened(block: Block, arrays: Mapping[str, Array]) -> list[Block]:
     if not (block.header and block.header.control and block.header.control.kind is ControlKind.LET):
         return [replace(block, body=body)]
     end = len(body)
-    while end and not any(block.name in expr.variables for expr in _expressions(body[end - 1], arrays)):
+    while end and not _needs(block, list(_expressions(body[end - 1], arrays))):
         end -= 1
     kept: list[Block] = [replace(block, body=body[:end])] if end else []
     return kept + [_without(each, block.name) for each in body[end:]]
+
+
+def _needs(scope: For, exprs: list[Expr]) -> bool:
+    is_held = bool(scope.locals) and any(element.array in scope.locals for element in loads(*exprs))
+    return is_held or any(scope.name in expr.variables for expr in exprs)
 
 
 def _expressions(block: Block, arrays: Mapping[str, Array]) -> Iterator[Expr]:

@@ -12,7 +12,7 @@ from polyopt.model.analysis.affine_choices import settled
 from polyopt.model.analysis.bounds import with_bounds_checks
 from polyopt.model.body import AffinePart, Body, Controlled, Run, Scheduled, Step
 from polyopt.model.expr import TRUE, Checked, Expr, Load, Var, replace_nodes, rewrite, walk
-from polyopt.model.program import Program, fresh_name
+from polyopt.model.program import Array, Program, fresh_name
 from polyopt.model.statement import ControlKind, Hole, Statement
 from polyopt.model.tree import Node
 
@@ -33,9 +33,9 @@ class BodyBuilder:
         block = self._blocks[run.body]
         arrays = {}
         for node in ir.nodes(block):
-            if isinstance(node, ir.Allocate) and node.array.name not in arrays:
-                arrays[node.array.name] = fresh_name(node.array.name, {*self._taken, *variables})
-                self._taken.add(arrays[node.array.name])
+            if isinstance(node, ir.Allocate) and node.array not in arrays:
+                arrays[node.array] = fresh_name(node.array.name, {*self._taken, *variables})
+                self._taken.add(arrays[node.array])
         binding = _Binding(arrays, dict(zip(run.borrowed, run.references, strict=False)), depth)
         values = dict(zip(run.parameters, run.values, strict=True))
         return binding.block(block, values, frozenset({*self._taken, *variables}))
@@ -85,8 +85,9 @@ class _Binding:
     `arrays` renames its own temporaries, and `references` says where those that it borrows are stored.
     """
 
-    def __init__(self, arrays: Mapping[str, str], references: Mapping[str, Expr], depth: int) -> None:
-        self._arrays, self._references, self._depth = arrays, references, depth
+    def __init__(self, arrays: Mapping[Array, str], references: Mapping[str, Expr], depth: int) -> None:
+        self._names, self._references, self._depth = arrays, references, depth
+        self._arrays = {array.name: name for array, name in reversed([*arrays.items()])}  # those in scope
 
     def block(self, block: ir.Block, values: Mapping[str, Expr], taken: frozenset[str]) -> ir.Block:
         return tuple(self._node(node, values, taken) for node in block)
@@ -97,12 +98,13 @@ class _Binding:
                 expr, lambda part: values.get(part.name, part) if isinstance(part, Var) else self._moved(part)
             )
 
+        if isinstance(node, ir.Allocate):  # each version of a part stores its temporaries in its own way
+            self._arrays[node.array.name] = self._names[node.array]
         node, inside = ir.map_own_expressions(node, change), values
         if isinstance(node, ir.Assign):
             return replace(node, instance=tuple((name, change(value)) for name, value in node.instance))
         if isinstance(node, ir.Allocate):
-            name, shape = self._arrays[node.array.name], tuple(map(change, node.array.shape))
-            node = replace(node, array=replace(node.array, name=name, shape=shape))
+            node = replace(node, array=replace(node.array, name=self._arrays[node.array.name]))
         elif isinstance(node, ir.For | ir.While | ir.Let):
             name = fresh_name(node.variable, taken)
             inside, taken = {**values, node.variable: Var(name)}, taken | {name}

@@ -14,6 +14,7 @@ from polyopt.frontends.numpy.promotion import element_type
 from polyopt.frontends.python.emit.emitter import Emitter
 from polyopt.frontends.python.emit.generators import Generator
 from polyopt.frontends.python.emit.integers import within
+from polyopt.frontends.python.emit.lists import List, is_empty_list
 from polyopt.frontends.python.emit.records import (
     Records,
     is_numeric,
@@ -194,7 +195,7 @@ class Inputs:
 
     def form(self, value: Value, leaves: list[Value]) -> Form:
         """How to make a returned value from numbers and arrays, which are added to `leaves`."""
-        if isinstance(value, Tensor) or is_number(value):
+        if isinstance(value, Tensor | List) or is_number(value) or is_empty_list(value):
             leaves.append(value)
             return len(leaves) - 1
         if value is None or type(value) is str:

@@ -14,8 +14,10 @@ import numpy as np
 
 from polyopt.errors import SourceError
 from polyopt.frontends.numpy.promotion import element_type
+from polyopt.frontends.python import list_library
 from polyopt.frontends.python.emit.emitter import Emitter
 from polyopt.frontends.python.emit.generators import Generator
+from polyopt.frontends.python.emit.lists import as_arrays, is_list
 from polyopt.frontends.python.emit.selections import Selection, compacted
 from polyopt.frontends.python.functions import (
     arrays,
@@ -85,7 +87,7 @@ _LARGEST_COUNTED = 5000  # Python would take long over the factorial of a larger
 @dataclass(frozen=True)
 class Method:
     handler: Handler
-    owner: Tensor | Selection | Generator
+    owner: Value
 
 
 def is_library_name(module: str) -> bool:
@@ -103,6 +105,8 @@ def is_from_library(function: FunctionType | None) -> bool:
 def attribute(out: Emitter, owner: Value, name: str) -> Value:
     if isinstance(owner, Generator):
         return Method(_drawing(owner.api, name), owner)
+    if is_list(owner):
+        return Method(list_library.method(name), owner)
     if isinstance(owner, Selection) and name in selections.METHODS:
         return Method(getattr(np, name), owner)
     if isinstance(owner, Selection) and (found := selections.attribute(out, owner, name)) is not None:
@@ -178,8 +182,13 @@ def call(
         on_arrays = partial(_call, out, function, name, keywords=keywords)
         if (result := selections.call(out, function, positional, keywords, on_arrays)) is not None:
             return result
-    keywords = {key: compacted(out, value) for key, value in keywords.items()}
-    return _call(out, function, name, [compacted(out, value) for value in positional], keywords)
+    positional = [compacted(out, value) for value in positional]
+    keywords = {key: as_arrays(compacted(out, value)) for key, value in keywords.items()}
+    if for_lists := list_library.handler(function, positional):
+        function, positional = Method(for_lists, positional[0]), positional[1:]
+    if not (is_list(function.owner) if isinstance(function, Method) else list_library.takes_lists(function)):
+        positional = list(map(as_arrays, positional))
+    return _call(out, function, name, positional, keywords)
 
 
 def _call(

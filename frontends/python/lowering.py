@@ -17,12 +17,14 @@ from polyopt.errors import SourceError
 from polyopt.frontends.builder import Builder
 from polyopt.frontends.python.emit.emitter import Emitter
 from polyopt.frontends.python.emit.facts import Facts
+from polyopt.frontends.python.emit.lists import is_empty_list
 from polyopt.frontends.python.emit.selections import compacted
 from polyopt.frontends.python.fingerprints import Captured, captured_objects
 from polyopt.frontends.python.inputs import Inputs
 from polyopt.frontends.python.interpreter.expressions import constant
+from polyopt.frontends.python.interpreter.lists import ListInterpreter
 from polyopt.frontends.python.interpreter.results import Results
-from polyopt.frontends.python.interpreter.statements import Interpreter, frame_for
+from polyopt.frontends.python.interpreter.statements import frame_for
 from polyopt.frontends.python.interpreter.variables import Variables
 from polyopt.frontends.python.passes.flat_arrays import with_rows
 from polyopt.frontends.python.passes.number_checks import with_checks
@@ -110,7 +112,7 @@ class _Pass:
         self._form: Form | None = None
 
     def run(self) -> Value:
-        interpreter = Interpreter(self.variables, self.frame)
+        interpreter = ListInterpreter(self.variables, self.frame)
         interpreter.inputs = self.inputs
         loops = [node.target for node in ast.walk(self.source.definition) if isinstance(node, ast.For)]
         for name in (*self.types, *(target.id for target in loops if isinstance(target, ast.Name))):
@@ -151,8 +153,10 @@ class _Pass:
             definition.name if isinstance(definition, ast.FunctionDef) else "kernel",
             (),
             results=results.names,
-            returns_tuple=self._form is not None or isinstance(returned, tuple),
+            returns_tuple=self._form is not None
+            or (isinstance(returned, tuple) and not is_empty_list(returned)),
             alternatives=results.alternatives,
+            lists=results.lists,
             reference=self.source.function,
             location=self.source.location(definition),
         )

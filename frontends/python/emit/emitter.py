@@ -374,6 +374,8 @@ class Emitter:
         self.check_unchanged(value)
 
     def check_unchanged(self, value: object) -> None:
+        for item in value if isinstance(value, tuple) else ():
+            self.check_unchanged(item)
         origin = getattr(value, "origin", None)
         if isinstance(origin, Origin) and self.written_since(origin.time, origin.reads):
             self.materialise(origin)

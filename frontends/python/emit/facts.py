@@ -13,9 +13,25 @@ from polyopt.errors import SourceError
 from polyopt.frontends.numpy.promotion import Kinds
 from polyopt.frontends.python.values.tensors import Accuracy, Site, joined_kinds
 from polyopt.model.expr import Expr
+from polyopt.model.signature import ScalarType
 
 Key = TypeVar("Key")
 Fact = TypeVar("Fact")
+
+
+# How the numbers of a list's item nest: None for a number, or the class of a tuple and the layouts in it.
+Layout = tuple[Any, tuple["Layout", ...]] | None
+
+
+@dataclass(frozen=True)
+class ListFacts:
+    kinds: tuple[frozenset[ScalarType], ...] = ()  # of each number in an item
+    layout: Layout = None
+    declared: ScalarType | None = None
+    grows: bool = False  # or shrinks
+    has_head: bool = False  # whether it does so in front
+    row: tuple[Expr, ...] = ()  # the shape of an item that is a list or an array
+    nested_lists: int = 0  # how many of those axes are lists
 
 
 @dataclass
@@ -50,6 +66,9 @@ class Facts:
     size_names: dict[str, str] = field(default_factory=dict)
     # The caller's generators of random numbers that the kernel seeds.
     seeded: dict[object, bool] = field(default_factory=dict)
+    # The lists that have memory, by where they are made, and the user's names for any lists.
+    lists: dict[Site, ListFacts] = field(default_factory=dict)
+    list_names: dict[Site, str] = field(default_factory=dict)
     _syntax: dict[object, Any] = field(default_factory=dict)
 
     def syntax(self, key: object, node: Fact) -> Fact:

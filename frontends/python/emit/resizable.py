@@ -3,14 +3,21 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 
 from polyopt.frontends.python.emit.emitter import Emitter
 from polyopt.frontends.python.emit.selections import Selection, compact_into, compacted
 from polyopt.frontends.python.emit.stores import Pending, computed, store
 from polyopt.frontends.python.values.tensors import Tensor, axis, whole
+from polyopt.model.analysis.ranges import LARGEST_OPTIMISED_SIZE
 from polyopt.model.dtypes import INDEX, DType
-from polyopt.model.expr import ZERO, Expr, loads, op
+from polyopt.model.expr import ZERO, Expr, all_of, const, loads, op
 from polyopt.model.resizing import Resize
+
+
+def is_length(least: Expr, length: Expr) -> Expr:
+    """What holds of the length of an array that is in memory."""
+    return all_of(op("ge", length, least), op("le", length, const(LARGEST_OPTIMISED_SIZE)))
 
 
 class ResizableCell:
@@ -21,10 +28,11 @@ class ResizableCell:
         self.array = out.resizable(name, dtype, rank, is_users=True)
         self.extents = [out.builder.temporary(f"{name}_dim{n}", INDEX, (), False).at() for n in range(rank)]
         self.latest = whole(self.array)
+        out.builder.keep_private([self.array.name, *(each.array for each in self.extents)], out.location)
 
     def extent(self, number: int) -> Expr:
         held = self.extents[number]
-        return self._out.let(held, held.array, lambda extent: op("ge", extent, ZERO))
+        return self._out.let(held, held.array, partial(is_length, ZERO))
 
     def with_shape(self, *shape: Expr) -> Tensor:
         self._out.shapes[self.array.name] = shape

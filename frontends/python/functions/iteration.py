@@ -15,6 +15,7 @@ from polyopt.frontends.python.emit.integers import as_index
 from polyopt.frontends.python.emit.records import Records
 from polyopt.frontends.python.values.digits import Digit, Packed, digits_of, unflattened
 from polyopt.frontends.python.values.tensors import (
+    Container,
     Tensor,
     Value,
     axes,
@@ -58,6 +59,9 @@ def iteration(out: Emitter, value: Value) -> Iteration:
         return value
     if isinstance(value, tuple):
         return Iteration(ZERO, const(len(value)), 1, lambda n: element(out, value, python_number(n)))
+    if isinstance(value, Container):
+        items = value.steady()
+        return Iteration(ZERO, items.length, 1, lambda n: items.item(python_number(n)))
     if isinstance(value, Records) and value.positions.rank:
         rows = value.positions
         return Iteration(
@@ -173,6 +177,8 @@ def _length(out: Emitter, value: Value, /) -> Value:
         return python_number(simplify(op("max", value.count, ZERO)))
     if isinstance(value, Tensor) and value.shape:
         return python_number(value.shape[0])
+    if isinstance(value, Container):
+        return python_number(value.length)
     if isinstance(value, tuple | str):
         return len(value)
     raise SourceError(f"{describe(value)} has no len()")

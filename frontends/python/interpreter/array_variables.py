@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from itertools import combinations
 
 from polyopt.errors import SourceError
 from polyopt.frontends.python.emit.emitter import Emitter
@@ -19,13 +21,16 @@ from polyopt.model.resizing import Resize
 _OWN = (Role.TEMPORARY, Role.RESIZABLE)
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class _Copy:
     """Memory was copied where Python would only have given it a second name."""
 
     sides: tuple[frozenset[str], frozenset[str]]
     since: int
     error: SourceError
+    time: int
+    scopes: tuple[object, ...]
+    until: float = math.inf  # when one of the two names was sure to be given something else
 
 
 class ArrayVariables:
@@ -63,7 +68,7 @@ class ArrayVariables:
         variables = {load.array for cell in self._cells.values() for load in memory(cell.expr)} & value.reads
         if not variables:
             return value
-        identities = frozenset(map(_identity, variables))
+        identities = frozenset(map(identity, variables))
         return replace(value, origin=Origin(site, out.time, identities, len(out.loops), True))
 
     def store(self, site: Site, value: Tensor | Pending | Selection) -> Tensor:
@@ -93,9 +98,7 @@ class ArrayVariables:
             ):
                 out.resize(out.builder.arrays[array], cell.shape, Resize.KEEP)
             store(out, cell, replace(value, shape=cell.shape))
-        out.note_write(_identity(array))
-        self.note_rebinding(start)
-        self.note_created([array])
+        self.note_rebound([array], start)
         self.aliases.note(cell, value if isinstance(value, Tensor) and value.is_view else None)
         if isinstance(value, Tensor) and value.is_view:
             self._note_copy(site, value, cell)
@@ -159,6 +162,21 @@ class ArrayVariables:
     def note_created(self, arrays: Iterable[str]) -> None:
         self._created |= dict.fromkeys(arrays, self._out.time)
 
+    def note_rebound(self, arrays: list[str], start: int) -> None:
+        """The writes since `start` have made a variable's memory stand for another array or list."""
+        self._out.note_write(identity(arrays[0]))
+        self.note_rebinding(start)
+        self.note_created(arrays)
+        name = arrays[0]
+        links = [c for c in self._copies if c.until == math.inf and name in c.sides[0] | c.sides[1]]
+        ended = [copy for copy in links if copy.scopes == self._out.builder.scopes]
+        for one, other in combinations(links, 2):
+            if one in ended or other in ended:  # their other sides are still aliases of each other
+                sides = one.sides[name in one.sides[0]], other.sides[name in other.sides[0]]
+                self._copies.append(replace(other, sides=sides, since=max(one.since, other.since)))
+        for copy in ended:
+            copy.since, copy.until = copy.time, start
+
     def note_rebinding(self, start: int) -> None:
         self._rebinding.update(range(start + 1, self._out.time + 1))
 
@@ -177,23 +195,29 @@ class ArrayVariables:
         born = self._created.get(original, first_access) if out.builder.arrays[original].role in _OWN else -1
         since = next((loop.start_time for loop in out.loops if loop.start_time >= born), out.time)
         self._copies.append(
-            _Copy((frozenset(originals), frozenset(copies)), since, SourceError(why, out.location))
+            _Copy(
+                (frozenset(originals), frozenset(copies)),
+                since,
+                SourceError(why, out.location),
+                out.time,
+                out.builder.scopes,
+            )
         )
 
     def check_copies(self, returned: Iterable[str]) -> None:
         """Refuses a copy that stands for an alias if one of the two is changed while the other is in use."""
         seen = {*returned, *(name for name, a in self._out.builder.arrays.items() if a.role not in _OWN)}
         for copy in self._copies:
-            later = [access for access in self._out.accesses if access.time >= copy.since]
+            later = [access for access in self._out.accesses if copy.since <= access.time <= copy.until]
             changed = {
                 t.array for t in later if t.is_write and t.time > copy.since and t.time not in self._rebinding
             }
-            in_use = {access.array for access in later if not access.is_write} | seen
+            in_use = {t.array for t in self._out.accesses if t.time >= copy.since and not t.is_write} | seen
             if any(one & changed and other & in_use for one, other in (copy.sides, copy.sides[::-1])):
                 self._out.facts.avoid_copies()
                 raise copy.error
 
 
-def _identity(array: str) -> str:
+def identity(array: str) -> str:
     """A pseudo-array that is written when the variable is rebound, but not when its elements change."""
     return f"which {array}"

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 from polyopt.errors import SourceError
 from polyopt.frontends.numpy.promotion import check_output
+from polyopt.frontends.python import list_library
 from polyopt.frontends.python.emit import scatters
 from polyopt.frontends.python.emit.cells import Stores
 from polyopt.frontends.python.emit.indexing import element, key_parts
+from polyopt.frontends.python.emit.lists import List, as_arrays, changeable, is_list
 from polyopt.frontends.python.emit.records import Records, assign_records, read_field
 from polyopt.frontends.python.emit.reshapes import reshaped
 from polyopt.frontends.python.emit.scatters import Scatter
@@ -41,6 +44,11 @@ from polyopt.model.expr import TRUE, Expr, Var, const, op
 Pair = tuple[ast.expr, Value]
 _CHANGES_SUBSCRIPT = "the call on the right changes the subscript on the left: compute it first"
 _UPDATES: dict[type, str] = {ast.Add: "add", ast.Sub: "sub"}
+
+
+class _Item(NamedTuple):
+    items: List
+    index: Value
 
 
 class Assigner(Evaluator):
@@ -100,6 +108,8 @@ class Assigner(Evaluator):
         site = (*self.frame.path, *place, "value")
         if isinstance(value, Selection):
             return named(self.out, value, site, "")
+        if isinstance(value, List):
+            return self.variables.lists.named(site, value)
         if is_array(value):
             return self.variables.arrays.named(site, value)
         is_loaded = isinstance(value, Tensor) and value.reads
@@ -119,6 +129,12 @@ class Assigner(Evaluator):
                     self._assign_shape(target.value, value, stores)
                     continue
                 view = self._view(target, stores)
+                if isinstance(view, _Item):
+                    self.flush(stores)
+                    self.out.check_unchanged(value)
+                    view.items.set(view.index, computed(self.out, value))
+                    continue
+                value = as_arrays(value)
                 if isinstance(view, Records):
                     self.flush(stores)
                     self.out.check_unchanged(value)
@@ -172,6 +188,9 @@ class Assigner(Evaluator):
 
     def _unpacked_into(self, target: ast.Tuple | ast.List, value: Value) -> list[Pair]:
         targets, value = target.elts, computed(self.out, value) if isinstance(value, Selection) else value
+        if isinstance(value, List):
+            self.out.check(op("eq", value.length, const(len(targets))), "wrong number of values to unpack")
+            value = self.deferred_items((target,), tuple(map(value.item, range(len(targets)))))
         if isinstance(value, Tensor) and value.shape:
             same_extent(self.out, value.shape[0], const(len(targets)), "wrong number of values to unpack")
             value = self.deferred_items(
@@ -194,7 +213,7 @@ class Assigner(Evaluator):
     def _assign_name(self, target: ast.Name, value: Value, stores: Stores) -> None:
         if isinstance(value, Iteration) and value.is_iterator:
             raise SourceError("an iterator cannot be kept in a variable: write it in the `for` itself")
-        if is_array(value) or isinstance(value, Selection):
+        if is_array(value) or isinstance(value, Selection | List):
             self.flush(stores)
         self.out.check_unchanged(value)
         in_helper = bool(self.frame.path)
@@ -213,7 +232,7 @@ class Assigner(Evaluator):
             raise SourceError("the shape of this array cannot be assigned to: write `x = x.reshape(...)`")
         self._assign_name(name, reshaped(self.out, array, shape, copy=False), stores)
 
-    def _view(self, target: ast.expr, stores: Stores) -> Tensor | Scatter | Records:
+    def _view(self, target: ast.expr, stores: Stores) -> Tensor | Scatter | Records | _Item:
         """What a subscript target writes. The `stores` come first if its key is an array."""
         if (
             isinstance(target, ast.Attribute)
@@ -228,6 +247,10 @@ class Assigner(Evaluator):
         base, key = self.base_and_key(target, keeps_selections=True)
         if isinstance(base, Records):
             return self.record_part(base, key)
+        if isinstance(base, List | FixedList):
+            if isinstance(key, slice):
+                raise SourceError("a slice of a list cannot be assigned to: use a loop, or an array")
+            return _Item(changeable(self.out, base), key)
         base = computed(self.out, base) if isinstance(base, Selection) and base.is_named else base
         if isinstance(base, Selection):
             raise SourceError("this assigns to a copy: combine the masks, as in A[first & second]")
@@ -244,8 +267,9 @@ class Assigner(Evaluator):
     def _run_augassign(self, node: ast.AugAssign) -> None:
         if isinstance(node.target, ast.Name):
             view, current = None, computed(self.out, self._on_name(node.target))
-            if isinstance(current, FixedList):
-                raise SourceError("a list cannot be changed in a kernel: use an array")
+            if is_list(current):
+                list_library.update(self.out, node.op, current, self.evaluate(node.value))
+                return
             if is_array(current):
                 view = self.out.writable(current)
         else:
@@ -253,6 +277,9 @@ class Assigner(Evaluator):
                 place = self._view(node.target, [])
             if isinstance(place, Scatter):
                 self._update_scattered(node, place)
+                return
+            if isinstance(place, _Item):
+                self._update_item(node, place)
                 return
             view = tensor(place)
             current = view if view.shape else view.read()
@@ -271,6 +298,12 @@ class Assigner(Evaluator):
             self.assign([(node.target, result)])
         else:
             store(self.out, view, result)
+
+    def _update_item(self, node: ast.AugAssign, place: _Item) -> None:
+        held = index, current = self.deferred(node, (place.index, place.items.item(place.index)))
+        value = self.evaluate(node.value)
+        self.out.check_unchanged(held)
+        place.items.set(index, computed(self.out, self.binary(node.op, current, value)))
 
     def _update_array(self, node: ast.AugAssign, view: Tensor) -> None:
         value = self._operand(node, addressing(view))

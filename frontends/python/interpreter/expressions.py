@@ -21,7 +21,7 @@ from polyopt.errors import SourceError
 from polyopt.frontends.blocks import both, either
 from polyopt.frontends.builder import within_limits
 from polyopt.frontends.numpy.promotion import element_type
-from polyopt.frontends.python import library
+from polyopt.frontends.python import library, list_library
 from polyopt.frontends.python.emit.generators import Generator
 from polyopt.frontends.python.emit.records import Records, copied, part, read_field
 from polyopt.frontends.python.emit.selections import Selection, compacted, elementwise, named
@@ -41,6 +41,7 @@ from polyopt.frontends.python.source.numba_names import is_numbas, is_vectorised
 from polyopt.frontends.python.values.arithmetic import one_of, truth
 from polyopt.frontends.python.values.named_tuples import NamedItems, fields_of, stand_in, unnamed
 from polyopt.frontends.python.values.tensors import (
+    Container,
     FixedList,
     Origin,
     Site,
@@ -81,8 +82,6 @@ OPERATORS: dict[type, tuple[Callable[..., Any], np.ufunc]] = {
     ast.NotEq: (operator.ne, np.not_equal),
 }
 _UNSUPPORTED = {
-    ast.ListComp: "a list comprehension is not supported: fill an array in a loop",
-    ast.GeneratorExp: "a generator expression is supported only inside sum, any, all and math.prod",
     ast.NamedExpr: "`:=` is not supported: assign in a statement of its own",
     ast.JoinedStr: "strings are not supported",
     ast.Dict: "dictionaries are not supported",
@@ -196,8 +195,11 @@ class Evaluator(ABC):
             raise SourceError(f"only a tuple can be unpacked with `*`, not {describe(items)}")
         return items
 
-    def deferred(self, node: ast.AST, value: Value) -> Value:
+    def deferred(self, node: Any, value: Value) -> Value:
         """A value that must stay valid while the calls to its right run."""
+        if isinstance(value, tuple):
+            items = [self.deferred((node, n), item) for n, item in enumerate(value)]
+            return value if all(map(operator.is_, items, value)) else type(value)(items)
         if isinstance(value, Selection):
             return named(self.out, value, self.site(node, "operand"), "")
         if not isinstance(value, Tensor) or value.is_view or value.origin or not value.reads:
@@ -268,7 +270,7 @@ class Evaluator(ABC):
         owner = self.owner_of(node)
         if isinstance(owner, Records):
             return read_field(records.attribute(owner, node.attr))
-        if isinstance(owner, Tensor | Selection | Generator) or (
+        if isinstance(owner, Tensor | Selection | Generator | FixedList | Container) or (
             is_number(owner) and not isinstance(owner, Enum)
         ):
             return library.attribute(self.out, owner, node.attr)
@@ -299,9 +301,6 @@ class Evaluator(ABC):
     def _on_tuple(self, node: ast.Tuple) -> Value:
         return tuple(self.operands(node.elts, keeps_selections=True))
 
-    def _on_list(self, node: ast.List) -> Value:
-        return FixedList(self.operands(node.elts))
-
     def _on_slice(self, node: ast.Slice) -> Value:
         return slice(*(part and self.evaluate(part) for part in (node.lower, node.upper, node.step)))
 
@@ -316,6 +315,8 @@ class Evaluator(ABC):
             if isinstance(key, Tensor) or key not in base:
                 raise SourceError("the key of a dictionary must be a constant that is in it")
             return constant(base[key], str(key))
+        if isinstance(base, Container) or (isinstance(base, FixedList) and base.site and not base):
+            return list_library.item(self.out, base, compacted(self.out, key))
         if id(base) in SUBSCRIPTED:
             return SUBSCRIPTED[id(base)](self.out, compacted(self.out, key))
         if isinstance(base, NamedItems) and isinstance(key, slice):
@@ -493,6 +494,8 @@ def _is_data(value: Value) -> bool:
 
 def _and_or(is_and: bool, first: Value, second: Value) -> Value:
     """Python's `and` and `or` give one of their operands."""
+    if isinstance(first, Container):
+        raise SourceError("`and` and `or` would give this list itself: test `len(...) > 0`")
     if not isinstance(first, Tensor):
         return second
     if not is_scalar(second):
@@ -524,6 +527,7 @@ def constant(value: Any, name: str) -> Value:
     if not isinstance(value, np.ndarray):
         _check_items(value)
         kind = stand_in(value.kind if isinstance(value, NamedItems) else type(value))
+        kind = type(value) if isinstance(value, FixedList) else kind
         return (FixedList if isinstance(value, list) else kind)(constant(item, name) for item in value)
     element_type(value.dtype)
     if not value.ndim:

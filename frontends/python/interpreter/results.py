@@ -10,19 +10,20 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from polyopt.errors import SourceError
+from polyopt.frontends.python.emit.lists import List, is_empty_list, is_list
 from polyopt.frontends.python.emit.reshapes import RESHAPED
 from polyopt.frontends.python.emit.stores import store
 from polyopt.frontends.python.interpreter.variables import Variables
 from polyopt.frontends.python.values.python_numbers import unmarked
 from polyopt.frontends.python.values.tensors import (
+    FixedList,
     Origin,
     Tensor,
     Value,
     axes,
-    describe,
-    is_number,
     memory,
     tensor,
+    typed,
     whole,
 )
 from polyopt.model.expr import FALSE, TRUE, ZERO, Expr, Load, Select, all_of, const, fill, negation, select
@@ -42,19 +43,18 @@ class Results:
         self._cells = variables.arrays.resizable
         self.visible: set[str] = set()  # the arrays that the caller is given
         self._trims: dict[str, tuple[Expr, ...]] = {}
-        items = returned if isinstance(returned, tuple) else () if returned is None else (returned,)
-        for item in items:
-            if not (isinstance(item, Tensor) or is_number(item)):
-                raise SourceError(
-                    f"a kernel returns numbers, arrays or one tuple of them, not {describe(item)}"
-                )
-        values = [tensor(item) for item in items]
+        self.lists: dict[str, tuple[str, ...]] = {}
+        is_packed = isinstance(returned, tuple) and not is_empty_list(returned)
+        items = returned if is_packed else () if returned is None else (returned,)
+        values = [tensor(item) for item in items if not is_list(item)]
         self._materialise_shared(values)
         self._shared = self._shared_arrays(values)
         self.alternatives: dict[str, tuple[Alternative, ...]] = {}
         self._out.next_statement()
-        self.names = tuple(self._output(value) for value in values)
-        for name, value in zip(self.names, values, strict=True):
+        outputs = [self._output(value) for value in values]
+        others = iter(outputs)
+        self.names = tuple(self._list(item) if is_list(item) else next(others) for item in items)
+        for name, value in zip(outputs, values, strict=True):
             if found := tuple(self._alternatives(name, value)):
                 self.alternatives[name] = found
         for name, shape in self._trims.items():
@@ -97,10 +97,33 @@ class Results:
             if is_late and value.shape[1:] == shape[1:] and array.name not in self._shared:
                 self._trims[array.name] = value.shape  # as in `found[:count]`, which need not be copied
                 return self._visible(array.name, is_resized=True)
-        output = Array(
-            builder.fresh("result"), value.dtype, value.shape, Role.RESIZABLE if is_late else Role.OUTPUT
-        )
-        builder.declare(output)
+        return self._copied(value, is_late)
+
+    def _list(self, items: List | FixedList) -> str:
+        items = items if isinstance(items, List) else List(self._out, (), [])
+        layout, columns = items.facts.layout, items.columns() or [items.as_array()]
+        is_flat = layout is None or (layout[0] is tuple and not any(layout[1]) and columns[0].rank == 1)
+        if not is_flat or columns[0].rank > 1 + items.facts.nested_lists:
+            raise SourceError(
+                "a list that is returned must hold numbers, or plain tuples of them: use np.array"
+            )
+        self.visible.update(items.arrays)
+        names = [self._column(typed(each.expr, each.shape)) for each in columns]
+        self.lists[names[0]] = tuple(names) if layout else ()
+        return names[0]
+
+    def _column(self, value: Tensor) -> str:
+        """The array of a list is handed over as it is, unless the items do not begin where it does."""
+        if isinstance(value.expr, Load) and value.expr.indices == axes(value.rank):
+            array = self._builder.arrays[value.expr.array]
+            if array.role is Role.RESIZABLE:
+                self._trims[array.name] = value.shape
+                return array.name
+        return self._copied(value, is_late=True)
+
+    def _copied(self, value: Tensor, is_late: bool) -> str:
+        role = Role.RESIZABLE if is_late else Role.OUTPUT
+        output = self._builder.declare(Array(self._builder.fresh("result"), value.dtype, value.shape, role))
         if is_late:
             self._out.resize(output, value.shape, Resize.RENEW)
         store(self._out, whole(output), replace(value, cases=None))

@@ -6,7 +6,7 @@ on sizes and loop variables, or an array. Where several reach one use, they all 
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import is_
@@ -15,16 +15,19 @@ from polyopt.errors import SourceError
 from polyopt.frontends.numpy.promotion import Kinds
 from polyopt.frontends.python.emit.cells import Cell, Stores
 from polyopt.frontends.python.emit.emitter import Emitter
+from polyopt.frontends.python.emit.lists import List, changeable
 from polyopt.frontends.python.emit.selections import Selection, named
 from polyopt.frontends.python.emit.stores import Pending, computed
 from polyopt.frontends.python.functions.iteration import Iteration
 from polyopt.frontends.python.interpreter.array_variables import ArrayVariables
 from polyopt.frontends.python.interpreter.definite_assignment import DefiniteAssignment
+from polyopt.frontends.python.interpreter.list_variables import ListVariables
 from polyopt.frontends.python.library import Method
 from polyopt.frontends.python.values.arithmetic import one_of
 from polyopt.frontends.python.values.python_numbers import simplified
 from polyopt.frontends.python.values.tensors import (
     Accuracy,
+    FixedList,
     Site,
     Tensor,
     TupleIterator,
@@ -84,6 +87,7 @@ class Variables:
         self._scalars: dict[Site, Cell] = {}
         self._unnamed_sizes: dict[str, str] = {}
         self.arrays = ArrayVariables(out)
+        self.lists = ListVariables(out, self.arrays)
         # The array that each binding had where it was first read, and the scopes round that place.
         self._read: dict[Binding, tuple[Tensor, tuple[object, ...]]] = {}
 
@@ -120,6 +124,11 @@ class Variables:
             raise SourceError("a method cannot be kept in a variable: call it where it is named")
         if isinstance(value, TupleIterator):
             raise SourceError("an iterator cannot be kept in a variable: write it in the `for` itself")
+        if isinstance(value, List | FixedList) and value.site:
+            self.lists.note_name(value.site, site)
+        if isinstance(value, List):
+            is_shared = site in self.out.facts.webs
+            return Bound((self.lists.store if is_shared else self.lists.named)(site, value), (site,))
         if isinstance(value, tuple):
             *place, name = site
             return type(value)(
@@ -208,17 +217,23 @@ class Variables:
         """Have all the assignments that reach here write one temporary, and read that."""
         sources = list(_sources(binding, set(), marks_used=True))
         found = [source for source in sources if isinstance(source, Bound)]
+        self._give_memory(sources)
         if any(isinstance(source, tuple) for source in sources):
             raise SourceError(f"{name} is a tuple of one length on some paths, and something else on others")
         if not found:
             return self._from_last_iteration(binding, name)
         values = [_as_array(source.value) for source in found]
+        sites = [site for source in found for site in source.sites]
+        if all(isinstance(value, List) for value in values):
+            return self.lists.shared(sites, values, None in sources)
         if not all(map(is_scalar, values)) and not all(map(is_array, values)):
             if all(value is values[0] for value in values) and not isinstance(values[0], Iteration | slice):
                 return values[0]
             sorts = " or ".join(dict.fromkeys(map(describe, values)))
-            raise SourceError(f"{name} differs with the path taken ({sorts}): only numbers and arrays can")
-        facts, sites = self.out.facts, [site for source in found for site in source.sites]
+            raise SourceError(
+                f"{name} differs with the path taken ({sorts}): only numbers, arrays and lists can"
+            )
+        facts = self.out.facts
         if TRADED in sites:
             facts.avoid_copies()
             raise SourceError(f"{name} trades its array, and also gets a new one: assign `{name}[:] = ...`")
@@ -231,6 +246,17 @@ class Variables:
             facts.learn(facts.unset, sites[0], True)
         kinds = joined_kinds(*(tensor(value).kinds for value in values))
         return self._scalar_cell(facts.webs[sites[0]], kinds).value
+
+    def _give_memory(self, bindings: Iterable[Binding]) -> None:
+        """To a list that differs in length from path to path."""
+        for each in bindings:
+            if isinstance(each, FixedList) and each.site:
+                changeable(self.out, each)
+
+    def holds_list(self, binding: Binding) -> bool:
+        return any(
+            isinstance(each, Bound) and isinstance(each.value, List) for each in _sources(binding, set())
+        )
 
     def _from_last_iteration(self, binding: Binding, name: str) -> Value:
         """A read whose only assignment is further down the loop, where an earlier pass may have seen it."""
@@ -250,6 +276,7 @@ class Variables:
         if isinstance(head, tuple):
             if isinstance(end, tuple) and len(end) == len(head):
                 return type(head)(self.at_loop_exit(*pair, name) for pair in zip(head, end, strict=True))
+            self._give_memory([head])
             raise SourceError(f"{name} is a tuple before this loop, and must stay one of that length")
         assert isinstance(head, LoopPhi)
         if end is head:
@@ -267,7 +294,9 @@ class Variables:
             items = type(binding)(map(self.escaped, binding))
             return binding if all(map(is_, items, binding)) else items
         value = _as_array(binding.value) if isinstance(binding, Bound) else None
-        return Phi((binding,)) if isinstance(value, Tensor) and not self.out.is_in_scope(value) else binding
+        has_ended = isinstance(value, List) and not value.is_in_scope()
+        has_ended |= isinstance(value, Tensor) and not self.out.is_in_scope(value)
+        return Phi((binding,)) if has_ended else binding
 
     def joined(self, condition: Expr | None, then: Binding, otherwise: Binding, is_return: bool) -> Binding:
         """The binding after an `if`. Its condition is given if it can still be evaluated."""

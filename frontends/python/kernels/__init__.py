@@ -10,6 +10,7 @@ from polyopt.frontends.python.kernels import (  # noqa: F401
     histograms,
     integers,
     linalg,
+    lists,
     nans,
     samplers,
     searching,

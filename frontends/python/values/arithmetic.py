@@ -29,6 +29,7 @@ from polyopt.frontends.numpy.promotion import (
 from polyopt.frontends.numpy.ufuncs import COMPARING, LOGICAL
 from polyopt.frontends.python.values.python_numbers import coerced, marked, wrapping
 from polyopt.frontends.python.values.tensors import (
+    Container,
     Tensor,
     Value,
     converted,
@@ -39,6 +40,7 @@ from polyopt.model import definitions
 from polyopt.model.dtypes import BOOL, INDEX, DType
 from polyopt.model.expr import (
     FALSE,
+    ZERO,
     Const,
     Expr,
     Failure,
@@ -152,6 +154,8 @@ def _predicate(name: str, operands: Sequence[Tensor]) -> Expr:
 
 
 def truth(value: Value) -> Expr:
+    if isinstance(value, Container):
+        return FALSE if value.length == ZERO else op("gt", value.length, ZERO)
     if not isinstance(value, Tensor):
         return const(bool(value), BOOL)
     if value.shape:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import cmath
 import enum
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, wraps
@@ -60,7 +61,26 @@ _MAX_CHEAP_OPERATIONS = 8
 
 
 class FixedList(tuple[Value, ...]):
-    """A list. Nothing in a kernel can change one, so it differs from a tuple only as a subscript."""
+    """A list that nothing changes, which differs from a tuple only as a subscript."""
+
+    site: Site | None = None  # of the literal, if it is in the kernel
+
+
+class Container(ABC):
+    """A list that has memory."""
+
+    origin: Origin | None = None
+
+    @property
+    @abstractmethod
+    def length(self) -> Expr: ...
+
+    @abstractmethod
+    def item(self, index: Value) -> Value: ...
+
+    @abstractmethod
+    def steady(self) -> Container:
+        """The same items, with an affine length that holds for as long as none is added or removed."""
 
 
 class TupleIterator(tuple[Value, ...]):
@@ -282,6 +302,8 @@ def describe(value: Value) -> str:
     if isinstance(value, Tensor):
         return f"{'an array of' if value.is_array else 'a value of type'} {value.dtype}"
     description = vars(type(value)).get("description", f"a value of type {type(value).__name__}")
+    if isinstance(value, FixedList | Container):
+        return "a list"
     return "None" if value is None else str(description)
 
 

@@ -165,7 +165,7 @@ def with_affine_subscripts(program: Program, sizes: Mapping[str, int]) -> Progra
 
     def unchecked(statement: Statement) -> Statement:
         def rule(node: Expr) -> Expr:
-            index = substitute(node.index, known) if isinstance(node, Checked) else None
+            index = substitute(node.index, known) if type(node) is Checked else None
             return node if index is None or statement.scope.value(index) is None else index
 
         return statement.rewritten(lambda expr: rewrite(expr, rule))
