@@ -9,7 +9,7 @@ from polyopt.auto.plan import Plan
 from polyopt.model import tree
 from polyopt.model.analysis.affine_choices import settled
 from polyopt.model.dtypes import BOOL, INDEX
-from polyopt.model.expr import SLOW_OPERATIONS, Checked, Expr, Load, Op, Raising, Var, loads, walk
+from polyopt.model.expr import SLOW_OPERATIONS, Checked, Expr, Load, Op, Raising, Var, is_draw, loads, walk
 from polyopt.model.linear import linear, step_along
 from polyopt.model.polyhedra.affine import SET, value_expr
 from polyopt.model.program import Role
