@@ -7,6 +7,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from itertools import combinations
 
+import islpy as isl
+
 from polyopt.errors import SourceError
 from polyopt.frontends.python.emit.emitter import Emitter
 from polyopt.frontends.python.emit.resizable import ResizableCell
@@ -14,7 +16,8 @@ from polyopt.frontends.python.emit.selections import Selection
 from polyopt.frontends.python.emit.stores import Pending, store
 from polyopt.frontends.python.interpreter.aliases import Aliases
 from polyopt.frontends.python.values.tensors import Origin, Site, Tensor, memory
-from polyopt.model.expr import Checked, Const, Expr, Var, op, walk
+from polyopt.model.expr import Checked, Const, Expr, Var, op, select, walk
+from polyopt.model.polyhedra.affine import set_expr
 from polyopt.model.program import Role
 from polyopt.model.resizing import Resize
 
@@ -38,6 +41,7 @@ class ArrayVariables:
         self._out = out
         self._cells: dict[Site, Tensor] = {}
         self._scopes: dict[Site, tuple[object, ...]] = {}  # where each was allocated
+        self._reached: dict[Site, isl.Set] = {}  # the sizes for which each has been assigned
         self.resizable: dict[str, ResizableCell] = {}  # by the name of the array
         self._copies: list[_Copy] = []
         self._created: dict[str, int] = {}  # when each array last began its life
@@ -83,6 +87,8 @@ class ArrayVariables:
                 f"{name} must keep one type and rank on all paths, but is {cell.dtype} with {cell.rank} "
                 f"dimensions on one and {dtype} with {rank} here"
             )
+        if not isinstance(value, Selection):
+            cell = self._for_these_sizes(web, value.shape)
         start, (array,) = out.time, cell.reads
         if resizable := self.resizable.get(array):
             if value == resizable.latest:
@@ -122,6 +128,21 @@ class ArrayVariables:
         if any(out.facts.webs[each] == web for each in out.facts.carried):
             for array in list(out.builder.arrays)[first:]:
                 out.builder.keep_between_iterations(array)
+
+    def _for_these_sizes(self, web: Site, shape: tuple[Expr, ...]) -> Tensor:
+        """The cell. In calls that reach none of the earlier assignments, it takes this shape."""
+        builder, cell = self._out.builder, self._cells[web]
+        here, array = builder.region.points.params(), builder.arrays[next(iter(cell.reads))]
+        before = self._reached.get(web)
+        self._reached[web] = here if before is None else before.union(here)
+        is_plain = array.role is Role.TEMPORARY and all(map(builder.is_of_sizes, (*shape, *cell.shape)))
+        if before is None or not is_plain or array.shape != cell.shape or not before.is_disjoint(here):
+            return cell
+        is_earlier = set_expr(before.gist_params(before.union(here).coalesce()).coalesce())
+        either = tuple(a if a == b else select(is_earlier, a, b) for a, b in zip(cell.shape, shape, strict=True))
+        self._out.shapes[array.name] = builder.declare(replace(array, shape=either)).shape
+        self._cells[web] = replace(cell, shape=either)
+        return replace(cell, shape=shape)
 
     def _has_shape(self, cell: Tensor, shape: Iterable[Expr]) -> bool:
         """It is assumed where the sizes decide, and may well agree."""
