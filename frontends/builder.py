@@ -38,6 +38,7 @@ from polyopt.frontends.blocks import (
     header,
     merged,
 )
+from polyopt.frontends.forks import forks
 from polyopt.frontends.let_scopes import with_short_scopes
 from polyopt.model.budgets.work import allow_for_statements
 from polyopt.model.dtypes import BOOL, INDEX, DType
@@ -504,6 +505,7 @@ class Builder:
             "requirements": tuple(self.requirements),
             "conditions": tuple(self.conditions),
             "expectations": tuple(self.expectations),
+            "forks": tuple(dict.fromkeys(forks(blocks, frozenset(self.sizes)))),
             "wraps_negative": self.wraps_negative,
         }
         return Program(

@@ -150,6 +150,8 @@ class Program:
     requirements: tuple[Requirement, ...] = ()
     conditions: tuple[Expr, ...] = ()
     fallback: Callable[[], Program] | None = None
+    # The branches on sizes that choose between two algorithms. A variant of the code need have only one side.
+    forks: tuple[Expr, ...] = ()
     wraps_negative: bool = False  # whether a negative subscript counts from the end
     declares_scalar_types: bool = False  # if not, a scalar's type is that of the value that was passed
     names_results: bool = False  # whether the user named the results, so that messages can too

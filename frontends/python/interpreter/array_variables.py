@@ -139,7 +139,9 @@ class ArrayVariables:
         if before is None or not is_plain or array.shape != cell.shape or not before.is_disjoint(here):
             return cell
         is_earlier = set_expr(before.gist_params(before.union(here).coalesce()).coalesce())
-        either = tuple(a if a == b else select(is_earlier, a, b) for a, b in zip(cell.shape, shape, strict=True))
+        either = tuple(
+            a if a == b else select(is_earlier, a, b) for a, b in zip(cell.shape, shape, strict=True)
+        )
         self._out.shapes[array.name] = builder.declare(replace(array, shape=either)).shape
         self._cells[web] = replace(cell, shape=either)
         return replace(cell, shape=shape)

@@ -15,6 +15,7 @@ from polyopt.model.analysis.collapse import collapsed
 from polyopt.model.analysis.conditions import stride_of
 from polyopt.model.analysis.constant_sizes import with_constant_sizes, with_short_sums_plain, without_checks
 from polyopt.model.analysis.extents import estimated_work, shaping_sizes
+from polyopt.model.analysis.size_cases import cases, in_case
 from polyopt.model.budgets.work import OverBudget, allowance, budget
 from polyopt.model.expr import (
     FALSE,
@@ -73,6 +74,7 @@ class SizeClass:
     strides: tuple[tuple[str, tuple[int, ...]], ...] = ()  # as in `Array`
     ranges: tuple[int, ...] = ()  # that of each size, if the optimiser is told them
     example: Mapping[str, int] = field(default_factory=dict, compare=False)  # the sizes of one such call
+    cases: tuple[Expr, ...] = ()  # conditions that settle the program's forks
 
     @property
     def typical(self) -> Mapping[str, int]:
@@ -81,6 +83,7 @@ class SizeClass:
     def program(self, source: Program, strict_fp: bool) -> Program:
         """The source, as it is for these calls."""
         program = collapsed(source, strict_fp)[0] if self.is_collapsed else source
+        program = in_case(program, self.cases) if self.cases else program
         if self.constants:
             program = without_checks(with_constant_sizes(program, dict(self.constants)), self.example)
             program = program if strict_fp else with_short_sums_plain(program)
@@ -134,13 +137,20 @@ class Classifier:
     collapsed: _Form | None = None
     work: Expr = ZERO
     follows_ranges: bool = False
+    cases: tuple[tuple[Expr, ...], ...] = ()
 
     @staticmethod
     def of(program: Program, strict_fp: bool, follows_ranges: bool) -> Classifier:
         with suppress(OverBudget), budget(allowance(len(program.statements))):
             merged, needs = collapsed(program, strict_fp)
             form = _Form.of(merged, program, needs) if needs else None
-            return Classifier(_Form.of(program, program), form, estimated_work(program), follows_ranges)
+            return Classifier(
+                _Form.of(program, program),
+                form,
+                estimated_work(program),
+                follows_ranges,
+                tuple(cases(program)),
+            )
         return Classifier()
 
     def classify(self, facts: Facts, least: int) -> SizeClass:
@@ -151,21 +161,26 @@ class Classifier:
         constants = {name: sizes[name] for name in form.shaping if 1 <= sizes[name] <= LONGEST_CONSTANT}
         if len(constants) == len(form.shaping):  # with no long loop, a small call gains little
             least = max(least, LEAST_WORK)
+        met = tuple(case for fork in self.cases for case in fork if evaluate(case, facts))
         if min(evaluate(self.work, facts), _NEVER - 1) < least:
-            return SizeClass(form is self.collapsed)
+            return SizeClass(form is self.collapsed, cases=met)
         strides = tuple(
             (array.name, steps)
             for array, steps in form.dense_strides(constants)
             if evaluate(form.has_strides(array, steps), facts)
         )
         ranges = tuple(bisect.bisect_left(RANGE_ENDS, size) for size in sizes.values() if self.follows_ranges)
-        return SizeClass(form is self.collapsed, tuple(constants.items()), strides, ranges, sizes)
+        return SizeClass(form is self.collapsed, tuple(constants.items()), strides, ranges, sizes, met)
 
     def guard(self, chosen: SizeClass, consulted: Collection[str]) -> Guard:
         """`consulted` has the sizes whose typical values the optimiser asked for."""
         form = self.collapsed if self.collapsed and chosen.is_collapsed else self.plain
         constants, known = dict(chosen.constants), dict(chosen.strides)
-        needs = [*(op("eq", form.sizes[name], const(n)) for name, n in chosen.constants), *form.needs]
+        needs = [
+            *(op("eq", form.sizes[name], const(n)) for name, n in chosen.constants),
+            *form.needs,
+            *chosen.cases,
+        ]
         short = (_between(form.sizes[n], 1, LONGEST_CONSTANT) for n in form.shaping if n not in constants)
         wants = list(map(negation, short))
         for array, steps in form.dense_strides(constants):
