@@ -203,7 +203,9 @@ class Printer:
         value = self.text(expr.value)
         if self._arrays is None:
             return value
-        failure = f"{self._names.ours('fail')}({self._names.ours(_EXCEPTIONS[expr.failure.kind])})"
+        kind = expr.failure.kind
+        error = self._names.ours(_EXCEPTIONS[kind]) if kind in _EXCEPTIONS else self._names.imported(kind)
+        failure = f"{self._names.ours('fail')}({error})"
         source = f"{value.within(Level.OR)} if {self.text(expr.holds).within(Level.OR)} else {failure}"
         return replace(value, source=source, level=Level.CONDITIONAL)
 

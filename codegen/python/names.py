@@ -108,6 +108,7 @@ class Names:
         self._users: dict[str, str] = {}
         self._ours: dict[str, str] = {}
         self._definitions: list[str] = []
+        self._imports: list[str] = []
 
     def user(self, name: str) -> str:
         if name not in self._users:
@@ -131,6 +132,14 @@ class Names:
                 self._definitions.append(f"def {self._ours[name]}{text}")
         return self._ours[name]
 
+    def imported(self, path: str) -> str:
+        """The spelling of a class that is given as `module:name`."""
+        module, _, name = path.partition(":")
+        if path not in self._ours:
+            alias = self._ours[path] = self.fresh(name)
+            self._imports.append(f"from {module} import {name}" + f" as {alias}" * (alias != name))
+        return self._ours[path]
+
     def preamble(self) -> list[str]:
         """The imports, then each helper."""
         imports = [
@@ -142,4 +151,5 @@ class Names:
             if name in self._ours:
                 alias = "" if self._ours[name] == module else f" as {self._ours[name]}"
                 imports.append(f"import {module}{alias}")
+        imports += self._imports
         return ["\n".join(imports)] * bool(imports) + self._definitions

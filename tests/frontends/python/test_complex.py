@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import polyopt as po
+from tests.beside import printed
 from tests.c_runner import compile_many, needs_gcc
 from tests.frontends.python.agreement import agrees, assert_same, defined, refusal
 
@@ -147,10 +148,8 @@ def named(case):
 def test_optimised_and_printed_code_agree_with_python(case):
     function, *args = case
     matches(function, *args)
-    printed = {}
-    exec(po.Schedule(po.kernel(function).program(*args)).emit("loops"), printed)
     if function not in (products, in_loops):
-        matches(function, *args, run=printed[function.__name__])
+        matches(function, *args, run=printed(po.Schedule(po.kernel(function).program(*args))))
 
 
 @pytest.mark.parametrize("case", [cases(np.complex64)[n] for n in (0, 1, 6, 11)], ids=named)
@@ -302,3 +301,10 @@ def test_compute_definitions():
     program, x = po.program([X], [Y]), points(19)
     np.testing.assert_allclose(po.compile(program)(x), np.fft.fft(x) / abs(x), rtol=1e-11)
     assert po.check(po.auto(program))
+
+
+def test_a_printed_solve_raises_numpys_error():
+    run = printed(po.Schedule(po.kernel(of("np.linalg.solve(x, y)")).program(points(3, 3), points(3))))
+    assert_same(run(points(3, 3), points(3)), np.linalg.solve(points(3, 3), points(3)), 1e-12)
+    with pytest.raises(np.linalg.LinAlgError):
+        run(0 * points(3, 3), points(3))

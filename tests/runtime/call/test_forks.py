@@ -9,9 +9,9 @@ def project(A, B, rounds):
     total = np.zeros((len(A), B.shape[1]))
     for t in range(rounds):
         if len(A) == B.shape[1]:
-            X = np.cumsum(A * t, 0)
+            X = np.cumsum(np.cumsum(A * t, 0), 1)
         else:
-            X = (A + t) @ B
+            X = np.cumsum(A + t, 0) @ B
         if A[0, 0] < 0:
             X = -X
         total += X
