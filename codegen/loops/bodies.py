@@ -12,7 +12,7 @@ from polyopt.model.analysis.affine_choices import settled
 from polyopt.model.analysis.bounds import with_bounds_checks
 from polyopt.model.body import AffinePart, Body, Controlled, Run, Scheduled, Step
 from polyopt.model.expr import TRUE, Checked, Expr, Load, Var, replace_nodes, rewrite, walk
-from polyopt.model.program import Array, Program, fresh_name
+from polyopt.model.program import Program, fresh_name
 from polyopt.model.statement import ControlKind, Hole, Statement
 from polyopt.model.tree import Node
 
@@ -23,22 +23,30 @@ class BodyBuilder:
     """`inner` has the schedules of the affine parts. Temporaries get names that `taken` lacks."""
 
     def __init__(self, build: BuildLoops, inner: Mapping[str, Scheduled], taken: Collection[str]) -> None:
-        self._build, self._inner, self._taken = build, inner, set(taken)
+        self._build_loops, self._inner, self._taken = build, inner, set(taken)
+        self._in_body: set[str] = set()  # the names of its temporaries so far
         self._blocks: dict[Body, ir.Block] = {}  # isl may place a statement several times
 
     def run(self, run: Run, variables: Collection[str], depth: int) -> ir.Block:
         """The run's operands are already in terms of the `variables` of the `depth` loops round it."""
         if run.body not in self._blocks:
+            self._in_body = set(_temporaries(run.body)).union(run.borrowed)
             self._blocks[run.body] = self._body(run.body)
         block = self._blocks[run.body]
-        arrays = {}
-        for node in ir.nodes(block):
-            if isinstance(node, ir.Allocate) and node.array not in arrays:
-                arrays[node.array] = fresh_name(node.array.name, {*self._taken, *variables})
-                self._taken.add(arrays[node.array])
+        arrays = _fresh_names(block, self._taken, variables)
         binding = _Binding(arrays, dict(zip(run.borrowed, run.references, strict=False)), depth)
         values = dict(zip(run.parameters, run.values, strict=True))
         return binding.block(block, values, frozenset({*self._taken, *variables}))
+
+    def _build(self, program: Program, order: Node, inner: Mapping[str, Scheduled]) -> ir.Block:
+        """Each affine part names its temporaries without regard to the others."""
+        block = self._build_loops(program, order, inner)
+        arrays = _fresh_names(block, self._in_body, ())
+        return (
+            _Binding(arrays, {}, 0).block(block, {}, frozenset())
+            if list(arrays) != list(arrays.values())
+            else block
+        )
 
     def _body(self, body: Body) -> ir.Block:
         return with_temporaries(
@@ -79,15 +87,30 @@ class BodyBuilder:
         return (ir.If(part.test, block, self._build(checked, checked.order, {})),)
 
 
+def _temporaries(body: Body) -> Iterator[str]:
+    yield from (array.name for array in body.temporaries)
+    for step in body.steps:
+        for inner in step.bodies if isinstance(step, Controlled) else ():
+            yield from _temporaries(inner)
+
+
+def _fresh_names(block: ir.Block, taken: set[str], avoided: Collection[str]) -> dict[str, str]:
+    """One for each array that the block allocates. They are added to `taken`."""
+    names: dict[str, str] = {}
+    for name in dict.fromkeys(node.array.name for node in ir.nodes(block) if isinstance(node, ir.Allocate)):
+        names[name] = fresh_name(name, {*taken, *avoided, *(ir.arrays_in(block) - {name})})
+        taken.add(names[name])
+    return names
+
+
 class _Binding:
     """Puts a body's IR among the loops round it.
 
     `arrays` renames its own temporaries, and `references` says where those that it borrows are stored.
     """
 
-    def __init__(self, arrays: Mapping[Array, str], references: Mapping[str, Expr], depth: int) -> None:
-        self._names, self._references, self._depth = arrays, references, depth
-        self._arrays = {array.name: name for array, name in reversed([*arrays.items()])}  # those in scope
+    def __init__(self, arrays: Mapping[str, str], references: Mapping[str, Expr], depth: int) -> None:
+        self._arrays, self._references, self._depth = arrays, references, depth
 
     def block(self, block: ir.Block, values: Mapping[str, Expr], taken: frozenset[str]) -> ir.Block:
         return tuple(self._node(node, values, taken) for node in block)
@@ -98,8 +121,6 @@ class _Binding:
                 expr, lambda part: values.get(part.name, part) if isinstance(part, Var) else self._moved(part)
             )
 
-        if isinstance(node, ir.Allocate):  # each version of a part stores its temporaries in its own way
-            self._arrays[node.array.name] = self._names[node.array]
         node, inside = ir.map_own_expressions(node, change), values
         if isinstance(node, ir.Assign):
             return replace(node, instance=tuple((name, change(value)) for name, value in node.instance))

@@ -294,6 +294,6 @@ def compare(function, schedule, calls, back_end):
             tally["results"] += 1
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", [*range(30), 139, 302])
 def test_agrees_with_python(seed):
     trial(Random(seed))

@@ -170,7 +170,7 @@ def with_affine_subscripts(program: Program, sizes: Mapping[str, int]) -> Progra
 
         return statement.rewritten(lambda expr: rewrite(expr, rule))
 
-    changed = ((old, unchecked(old)) for old in program.statements)
+    changed = ((old, unchecked(old)) for old in program.statements if not is_controlled(program, old))
     kept = (new for old, new in changed if new.expressions != old.expressions or old.control)
     return replace(program, statements=tuple(kept))
 
