@@ -35,6 +35,7 @@ from polyopt.codegen.passes.muladds import fuse_products
 from polyopt.codegen.passes.narrowing import narrow_integers
 from polyopt.codegen.passes.prefetch import insert_prefetches, prefetch_next_rows, prefetch_streams
 from polyopt.codegen.passes.recurrences import carry_recurrences
+from polyopt.codegen.passes.repeated_tests import share_tests
 from polyopt.codegen.passes.scales import guard_scales
 from polyopt.codegen.passes.searches import skip_in_searches
 from polyopt.codegen.passes.steady_state import separate_steady_state
@@ -115,6 +116,7 @@ def passes(function: Function, backend: Backend) -> list[FunctionPass | BlockPas
         BlockPass(narrow_argmax_indices, when=has_vectors),
         BlockPass(narrow_integers, when=has_vectors),
         FunctionPass(group_subscripts, when=has_vectors),
+        BlockPass(share_tests, when=keeps_elements),
         BlockPass(divide_by_reciprocals, when=backend.has_slow_division),
         BlockPass(unmask_dead_lanes, when=has_vectors),
         # Legalisation: the rest rewrite what a back end cannot translate.

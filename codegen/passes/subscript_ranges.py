@@ -49,6 +49,7 @@ from polyopt.model.expr import (
 from polyopt.model.linear import linear, simplify
 from polyopt.model.tree import LoopKind
 
+FEWEST_ITERATIONS = 4  # that pay for the test
 _RING = ("add", "sub", "mul", "neg")
 
 
@@ -66,6 +67,12 @@ def hoist_subscript_tests(function: ir.Function, backend: Backend) -> ir.Block:
         if isinstance(node, ir.For | ir.While) and node.loop_count == 1:
             is_opaque = any(isinstance(each, ir.Call | ir.Resize) for each in ir.nodes(node.body))
             return node if is_opaque else _versions(node, function.may_overlap)
+        if (
+            isinstance(node, ir.If)
+            and node.otherwise
+            and ir.statements_in(node.then) == ir.statements_in(node.otherwise)
+        ):
+            return replace(node, then=in_block(node.then))  # the other side is a copy for rare cases
         is_vector = isinstance(node, ir.For) and node.kind is LoopKind.VECTOR
         return node if is_vector or not node.loop_count else ir.map_blocks(node, in_block)
 
@@ -96,8 +103,8 @@ def _versions(loop: ir.For | ir.While, may_overlap: bool) -> ir.Stmt:
         return loop
     slow = replace(loop, kind=LoopKind.SERIAL, partials=()) if isinstance(loop, ir.For) else loop
     runs, is_safe = has_iterations(counted), quick[0]
-    if not lets:
-        return ir.If(runs, (ir.If(is_safe, (quick[1],), (slow,)),))
+    if isinstance(loop, ir.For):
+        runs = simplify(op("ge", trip_count(loop), const(FEWEST_ITERATIONS)))
     result: ir.Stmt = ir.If(select(runs, is_safe, FALSE), (quick[1],), (slow,))
     for name, value in lets.items():
         result = ir.Let(name, value, (result,))
@@ -119,10 +126,11 @@ def _without_tests(
         is_known = isinstance(loop, ir.For) and all(isinstance(a, Var) for a in linear(subscript.index).terms)
         if index and _degree(index, counter) <= 1 and is_fixed(subscript.extent) and not is_known:
             plain[subscript] = index
-            leaves |= found
+            leaves |= {} if is_fixed(subscript.index) else found
     bounds = (2**n for n in range(56, 12, -1))
-    bound = next((b for b in bounds if all(_size(e, leaves, b) < 2**62 for e in plain.values())), 0)
-    if not plain or not bound:
+    computed = [index for subscript, index in plain.items() if not is_fixed(subscript.index)]
+    bound = next((b for b in bounds if all(_size(e, leaves, b) < 2**62 for e in computed)), 0)
+    if not bound or not any(loop.variable in index.variables for index in plain.values()):
         return None
     trips = trip_count(ir.For("", loop.start, loop.stop, loop.step, ()))
     last = loop.stop - loop.step if abs(loop.step) == 1 else loop.start + (trips - 1) * loop.step

@@ -26,6 +26,7 @@ from polyopt.codegen.passes.loop_ranges import (
     within,
 )
 from polyopt.codegen.passes.prefetch import lanes_to_prefetch
+from polyopt.codegen.passes.repeated_tests import with_branches_merged
 from polyopt.codegen.passes.uniform_registers import with_uniform_registers
 from polyopt.model.expr import ZERO, Checked, Expr, Load, Op, Var, const, loads, op, select, substitute, walk
 from polyopt.model.linear import evaluate, simplify
@@ -209,34 +210,7 @@ def _in_lanes(loop: ir.For, first: Expr, width: int) -> ir.Block:
     body = body if loop.is_static else with_lanes_diverging(body)
     if any(target.lanes == 1 for assign in assignments(body) for target in assign.targets):
         raise NotVectorizable
-    return _with_masks_merged(body if loop.is_static else with_uniform_registers(body))
-
-
-def _with_masks_merged(block: ir.Block) -> ir.Block:
-    """Neighbours under one vector condition share its test and its branch."""
-    result: list[ir.Stmt] = []
-    for node in block:
-        last = result[-1] if result else None
-        if isinstance(node, ir.If) and isinstance(last, ir.If) and _share_a_mask(last, node):
-            result[-1] = ir.If(node.condition, last.then + node.then)
-        else:
-            result.append(node)
-    return tuple(ir.map_blocks(node, _with_masks_merged) for node in result)
-
-
-def _share_a_mask(first: ir.If, second: ir.If) -> bool:
-    if (
-        first.condition.lanes == 1
-        or first.condition != second.condition
-        or first.otherwise
-        or second.otherwise
-    ):
-        return False
-    read = set(walk(first.condition))
-    arrays = {node.array for node in read if isinstance(node, Load)}
-    targets = (target for assign in assignments(first.then) for target in assign.targets)
-    is_changed = any(t.array in arrays if isinstance(t, Load) else t in read for t in targets)
-    return not is_changed and not any(isinstance(node, ir.Call) for node in ir.nodes(first.then))
+    return with_branches_merged(body if loop.is_static else with_uniform_registers(body), is_vector=True)
 
 
 def _private_to_lanes(allocation: ir.Allocate, width: int) -> ir.Block:
