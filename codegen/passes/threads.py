@@ -5,12 +5,14 @@ parallel i: s += A[i]      ->      parallel t: (for i in chunk t: part[t] += A[i
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial, reduce
+from itertools import combinations
 
 from polyopt.codegen.backend import Backend
 from polyopt.codegen.ir import (
+    Allocate,
     Assign,
     Block,
     For,
@@ -23,10 +25,21 @@ from polyopt.codegen.ir import (
     nodes,
     own_expressions,
     rewrite_nodes,
+    uses_variable,
+    variables_bound,
 )
-from polyopt.codegen.passes.loop_ranges import binding, depends_on_data, guarded, is_monotonic, trip_count
+from polyopt.codegen.passes.loop_ranges import (
+    binding,
+    depends_on_data,
+    guarded,
+    has_iterations,
+    is_monotonic,
+    trip_count,
+    with_values,
+)
 from polyopt.codegen.passes.thread_partials import with_thread_partials
 from polyopt.model.expr import (
+    ONE,
     SLOW_OPERATIONS,
     TRUE,
     ZERO,
@@ -35,6 +48,7 @@ from polyopt.model.expr import (
     Op,
     Var,
     const,
+    loads,
     may_fault,
     op,
     operands,
@@ -55,28 +69,73 @@ _UNKNOWN, _DATA = Var("$unknown"), Var("$data")
 
 
 def prepare_threads(function: Function, backend: Backend) -> Block:
-    def prepared(block: Block, is_repeated: bool) -> Block:
-        return tuple(new for node in block for new in visit(node, is_repeated))
+    def prepared(block: Block, around: tuple[Stmt, ...]) -> Block:
+        return tuple(new for node in block for new in visit(node, around))
 
-    def visit(node: Stmt, is_repeated: bool) -> Block:
+    def visit(node: Stmt, around: tuple[Stmt, ...]) -> Block:
         if isinstance(node, For) and node.kind is LoopKind.VECTOR:
             return (map_blocks(node, _on_one_thread),)
         if not isinstance(node, For) or node.kind is not LoopKind.PARALLEL:
-            return (
-                map_blocks(node, partial(prepared, is_repeated=is_repeated or isinstance(node, For | While))),
-            )
+            return (map_blocks(node, partial(prepared, around=(*around, node))),)
         work = _work((node,), {})
         worth = simplify(op("ge", work, const(LEAST_WORK_FOR_THREADS)))
         grains = simplify(work) // max(LEAST_WORK_FOR_THREADS // 2, 1)
         loop = _collapsed(node)
         loop = replace(loop, body=_on_one_thread(loop.body), worth_threads=worth)
-        if not loop.partials:
-            return _with_grains((loop,), grains)
-        if not is_repeated and any(isinstance(each, While) for each in nodes(loop.body)):
-            work *= USUAL_LENGTH  # a few needless copies cost less than a long `while` on one thread
-        return _with_grains(with_thread_partials(loop, function, work, LEAST_WORK_FOR_THREADS), grains)
+        is_repeated = any(isinstance(each, For | While) for each in around)
+        block = _with_grains(
+            _with_partials(loop, function, work, is_repeated) if loop.partials else (loop,), grains
+        )
+        if node.is_static and node.loop_count <= 2 and any(isinstance(each, While) for each in around):
+            # Even on one thread, a task's call would show beside a short loop in a hot `while`.
+            return guarded(worth, block, _on_one_thread((node,)))
+        return block
 
-    return prepared(function.body, False)
+    return prepared(function.body, ())
+
+
+def _with_partials(loop: For, function: Function, work: Expr, is_repeated: bool) -> Block:
+    if not is_repeated and any(isinstance(each, While) for each in nodes(loop.body)):
+        work *= USUAL_LENGTH  # a few needless copies cost less than a long `while` on one thread
+    elif rows := _compressed_rows(loop):
+        start, stop = rows
+        first, last = (
+            substitute(start.value, {loop.variable: loop.start}),
+            substitute(stop.value, {loop.variable: loop.stop - 1}),
+        )
+        length = Var(f"{loop.variable}$row")
+        work = _work((loop,), {start.variable: ZERO, stop.variable: length})
+        block = with_thread_partials(loop, function, work, LEAST_WORK_FOR_THREADS)
+        mean = (last - first) // op("max", trip_count(loop), ONE)
+        measured = guarded(has_iterations(loop), (Let(length.name, mean, block),))
+        return measured if uses_variable(block, length.name) else block
+    return with_thread_partials(loop, function, work, LEAST_WORK_FOR_THREADS)
+
+
+def _compressed_rows(loop: For) -> tuple[Let, Let] | None:
+    """The `starts[i]` and `starts[i + 1]` that every iteration reads. The ends give a row's mean length."""
+
+    def lets(block: Block) -> Iterator[Let]:
+        for node in block:
+            if (
+                isinstance(node, Let)
+                and not may_fault(node.value)
+                and node.value.variables.isdisjoint(inside)
+            ):
+                yield node
+            yield from lets(node.body) if isinstance(node, Let | Allocate) else ()
+
+    inside, found = variables_bound(loop.body), []
+    local = {node.array.name for node in nodes(loop.body) if isinstance(node, Allocate)}
+    if loop.step == 1:
+        found = [each for each in lets(loop.body) if local.isdisjoint(e.array for e in loads(each.value))]
+    for start, stop in combinations(found, 2):
+        (following,) = with_values(
+            (Let(stop.variable, start.value, ()),), {loop.variable: Var(loop.variable) + 1}
+        )
+        if own_expressions(following) == (stop.value,) != (start.value,):
+            return start, stop
+    return None
 
 
 def _with_grains(block: Block, grains: Expr) -> Block:
@@ -153,7 +212,7 @@ def _work(block: Block, samples: Mapping[str, Expr]) -> Expr:
         elif isinstance(node, Let):
             value = substitute(node.value, samples)
             is_known = not (depends_on_data(value) or may_fault(value)) and value.size <= LARGEST_ESTIMATE
-            total += _work(node.body, {**samples, node.variable: value if is_known else _DATA}) + 1
+            total += _work(node.body, {node.variable: value if is_known else _DATA, **samples}) + 1
         elif node.may_break:  # the test may be all that the loop does
             total += sum(map(_cost, walk(*own_expressions(node))))
             total += _work(tuple(each for inner in inner_blocks(node) for each in inner), samples)
