@@ -38,6 +38,11 @@ class BodyBuilder:
         values = dict(zip(run.parameters, run.values, strict=True))
         return binding.block(block, values, frozenset({*self._taken, *variables}))
 
+    def fresh(self, wanted: str) -> str:
+        """A name for another temporary."""
+        self._taken.add(name := fresh_name(wanted, self._taken))
+        return name
+
     def _build(self, program: Program, order: Node, inner: Mapping[str, Scheduled]) -> ir.Block:
         """Each affine part names its temporaries without regard to the others."""
         block = self._build_loops(program, order, inner)

@@ -5,24 +5,27 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache, reduce
+from itertools import product
 
 import islpy as isl
 
 from polyopt import limits
-from polyopt.codegen.ir import Assign, Block, For, If, inner_blocks, statements_in
+from polyopt.codegen.ir import Assign, Block, For, If, Stmt, inner_blocks, statements_in
 from polyopt.codegen.loops.bodies import BodyBuilder
 from polyopt.codegen.loops.carried import carried_by, with_inner_updates
 from polyopt.codegen.loops.coverage import is_wrong
 from polyopt.codegen.loops.idle_limits import without_idle_limits
+from polyopt.codegen.loops.inspectors import with_inspector
 from polyopt.codegen.loops.lifting import FILLER, diamond_loops, has_wavefront, schedule_to_scan
 from polyopt.codegen.storage.allocation import Storage
 from polyopt.errors import ScheduleError
 from polyopt.model import tree
 from polyopt.model.analysis.affine_choices import settled
 from polyopt.model.analysis.outlining import outlined
-from polyopt.model.body import Run, Scheduled, run_of
+from polyopt.model.analysis.segments import inspected, segment_of
+from polyopt.model.body import Run, Scheduled, Segment, run_of
 from polyopt.model.budgets.lock import locked
 from polyopt.model.budgets.work import OverBudget, budget, seconds_left
 from polyopt.model.expr import TRUE, Expr, Load, Op, Var, op, replace_nodes, rewrite
@@ -73,6 +76,8 @@ class _Surroundings:
     ranges: Ranges
     # isl's bounds can be loose, with a test further in. These tighter ranges hold only at a statement.
     instance_ranges: Ranges
+    # Collects those of the statements that run in every iteration of the innermost loop, by position.
+    segments: dict[str, dict[int, Segment]] = field(default_factory=dict)
 
     def expr(self, node: isl.AstExpr) -> Expr:
         value = from_ast(node, lambda name: self.values.get(name) or Var(user_name(name)))
@@ -212,6 +217,7 @@ class _LoopBuilder:
             call = node.user_get_expr()
             return () if _statement_name(call) == FILLER else self._instance(call, around)
         condition = as_condition(around.expr(node.if_get_cond()))
+        around = around if condition == TRUE else replace(around, segments={})
         then = self._block(node.if_get_then_node(), around)
         otherwise = self._block(node.if_get_else_node(), around) if node.if_has_else_node() else ()
         return then if condition == TRUE else (If(condition, then, otherwise),)
@@ -267,7 +273,25 @@ class _LoopBuilder:
             result = _with_enough_copies(result)
         else:
             result = self._with_dependences(result, path)
-        return (result if test is None else If(test, (result,)),)
+        placed = inside.segments if abs(step) == 1 and test is None else {}
+        whole = self._inspected(result, path, placed) if result.kind is LoopKind.PARALLEL else result
+        return (whole if test is None else If(test, (whole,)),)
+
+    def _inspected(
+        self, loop: For, path: tuple[Loop, ...], placed: Mapping[str, Mapping[int, Segment]]
+    ) -> Stmt:
+        """A parallel loop whose bodies write segments, with the test that those are apart."""
+        statements = [
+            each for each in map(self._program.by_name.get, path[-1].statements) if each and run_of(each)
+        ]
+        needed: list[Segment | None] = []
+        for first, second in product(statements, repeat=2):
+            arrays = inspected(self._program, path, first, second) or ()
+            segments = (segment_of(first, array) for array in sorted(arrays))
+            needed += (each and placed.get(first.name, {}).get(each.position) for each in segments)
+        if not all(needed):
+            return replace(loop, kind=LoopKind.SERIAL, partials=(), independent=False)
+        return with_inspector(loop, filter(None, needed), self._bodies.fresh("is_apart")) if needed else loop
 
     def _shared_test(self, loop: For) -> Expr | None:
         """A test for being in a domain that can go round the loop, since all its body is under that."""
@@ -312,8 +336,9 @@ class _LoopBuilder:
         return True
 
     def _instance(self, call: isl.AstExpr, around: _Surroundings) -> Block:
-        name, body = _statement_name(call), self._statement(call, around)
+        name = _statement_name(call)
         domain, scanned = self._program.domains[name], self._domains[name]
+        body = self._statement(call, around if scanned is domain else replace(around, segments={}))
         if scanned is domain:
             return body
         values = [around.expr(call.get_op_arg(n)) for n in range(1, call.get_op_n_arg())]
@@ -347,6 +372,7 @@ class _LoopBuilder:
             return rewrite(replace_nodes(stored, replacements), tidy)
 
         if isinstance(run := place(run_of(statement) or TRUE), Run):
+            around.segments[statement.name] = {each.position: each for each in run.segments}
             block = self._bodies.run(run, around.names, len(self._paths[statement.name]))
         else:
             targets, results = tuple(map(place, statement.targets)), tuple(map(place, statement.values))

@@ -57,6 +57,27 @@ class Body:
 
 
 @dataclass(frozen=True, eq=False)
+class Segment(Expr):
+    """Along `axis`, a run touches the array of the reference at `position` only from `low` up to `high`."""
+
+    position: int
+    axis: int
+    low: Expr
+    high: Expr
+    dtype = BOOL
+
+    @property
+    def children(self) -> tuple[Expr, ...]:
+        return self.low, self.high
+
+    def with_children(self, children: tuple[Expr, ...]) -> Expr:
+        return Segment(self.position, self.axis, *children)
+
+    def _key(self) -> tuple[object, ...]:
+        return self.position, self.axis, self.low, self.high
+
+
+@dataclass(frozen=True, eq=False)
 class Run(Expr):
     """One run of a body, in which `parameters` have these `values`.
 
@@ -69,15 +90,20 @@ class Run(Expr):
     values: tuple[Expr, ...]
     borrowed: tuple[str, ...]
     references: tuple[Expr, ...]
+    segments: tuple[Segment, ...] = ()
     dtype = BOOL
 
     @property
     def children(self) -> tuple[Expr, ...]:
-        return *self.values, *self.references
+        return *self.values, *self.references, *self.segments
 
     def with_children(self, children: tuple[Expr, ...]) -> Expr:
-        count = len(self.values)
-        return Run(self.body, self.parameters, children[:count], self.borrowed, children[count:])
+        segments = tuple(child for child in children if isinstance(child, Segment))
+        values, references = (
+            children[: len(self.values)],
+            children[len(self.values) : len(children) - len(segments)],
+        )
+        return Run(self.body, self.parameters, values, self.borrowed, references, segments)
 
     def _key(self) -> tuple[object, ...]:
         return self.body, self.children

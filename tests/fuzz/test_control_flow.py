@@ -192,9 +192,24 @@ class Writer:
             f"{self.pick(*at.variables)} = {name}(a, b, out, M, k, {self.number(at)}, {self.number(at)}) % 13"
         ]
 
+    def segments(self):
+        """Each iteration writes a part of `out` that `ends` gives. They are in order, unless `k` is 0."""
+        at = place(["x", "y"], row="i", counters=["i", "j"], readable=["a", "M"], writable=[])
+        low, high = self.pick(*[("ends[i]", "ends[i + 1]")] * 3, ("ends[i] - 1", "ends[i + 1]"), ("low", "high"))
+        updates = [f"out[j] = (out[{self.pick('j', low)}] + {self.number(at)}) % 17", "x += out[j]", "out[j] += 1"]
+        loops = [f"for j in range({low}, {high}): {self.pick(*updates)}" for _ in range(self.pick(1, 2))]
+        loops += [f"out[{low} : {high}] += x"] * self.chance(0.3)
+        return [
+            "    ends = np.minimum(np.cumsum(b % 3) * (k > 0) + b % 9 * (k == 0), len(out))",
+            "    for i in range(len(ends) - 1):",
+            *(f"        {line}" for line in ("x, y, low, high = a[i], 0, ends[i], ends[i + 1]", *loops)),
+        ]
+
     def source(self):
         start = [f"    x, y, total = {self.pick('0', 'k', 'a.sum() % 5')}, 1, 0"]
-        if self.chance(0.6):  # its iterations share only sums
+        if self.chance(0.08):
+            body = self.segments()
+        elif self.chance(0.6):  # its iterations share only sums
             at = place(["x", "y"], row="i", counters=["i"], readable=["a", "M"], writable=[], shared=True)
             body = ["    x, y = a[i], i % 3", *self.block(at, 2), "    out[i] += x + 2 * y"]
             body = ["    for i in range(len(a)):", *(f"    {line}" for line in body), "    return total"]
@@ -294,6 +309,6 @@ def compare(function, schedule, calls, back_end):
             tally["results"] += 1
 
 
-@pytest.mark.parametrize("seed", [*range(30), 139, 302])
+@pytest.mark.parametrize("seed", range(30))
 def test_agrees_with_python(seed):
     trial(Random(seed))

@@ -26,7 +26,7 @@ def has_bodies(plan: Plan, loop: Loop) -> bool:
 
 def separate_recurrences(plan: Plan, loop: Loop) -> None:
     """Distributes a serial loop, if that lets the statements with bodies run in parallel."""
-    if carries(plan, loop) is not Carries.DEPENDENCE:
+    if carries(plan, loop) is not Carries.DEPENDENCE or plan.allows(plan.parallel, loop):
         return
     groups: list[list[str]] = []
     for cycle in components(plan, loop, oversized_groups(plan, loop)):
@@ -50,7 +50,10 @@ def round_bodies(plan: Plan, site: Site) -> Outcome | None:
     if not has_bodies(plan, loop):
         return None
     is_free = not site.is_recurrence and not is_short(plan, loop)
-    wants_threads = is_free and site.threads is Threads.FREE and plan.allows(plan.parallel, loop)
+    # An inspector can give threads to what looks like a recurrence.
+    wants_threads = (
+        site.threads is Threads.FREE and not is_short(plan, loop) and plan.allows(plan.parallel, loop)
+    )
     if inner := top_loops(loop.body):
         then = (lambda: plan.parallel(loop)) if wants_threads else (lambda: None)
         return Outcome(Region(inner, Threads.TAKEN if wants_threads else site.threads.uncollapsed), then=then)

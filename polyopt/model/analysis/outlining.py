@@ -22,7 +22,8 @@ from polyopt.model.analysis.bounds import in_bounds, steering_sizes
 from polyopt.model.analysis.chunks import chunk_of
 from polyopt.model.analysis.conditions import InRange
 from polyopt.model.analysis.dynamic_values import dynamic_axes, dynamic_variables
-from polyopt.model.analysis.reductions import plain_update
+from polyopt.model.analysis.reductions import accumulations, plain_update
+from polyopt.model.analysis.segments import segments_of
 from polyopt.model.body import AffinePart, Body, Controlled, Outcome, Run, Step, affine_parts
 from polyopt.model.dtypes import BOOL
 from polyopt.model.expr import (
@@ -53,7 +54,7 @@ from polyopt.model.polyhedra.affine import (
     size_set,
 )
 from polyopt.model.program import VARYING, Array, Program, Role, fresh_name
-from polyopt.model.statement import OPERANDS, Hole, Reduction, Statement
+from polyopt.model.statement import OPERANDS, Hole, Statement
 from polyopt.model.tree import Leaf, Loop, Node
 
 _OUTLINED: WeakKeyDictionary[Program, Program] = WeakKeyDictionary()
@@ -167,9 +168,14 @@ class _Outliner:
                 reference = self._reference(alike, members)
                 references[reference] = references.get(reference) or any(map(uses[name].get, alike))
         targets = [each for each, is_written in references.items() if is_written] or [self._unused(header)]
-        run = Run(body, header.iterators, tuple(map(Var, header.iterators)), borrowed, tuple(references))
+        segments = (
+            segments_of(source, members, around[-1], references) if around and header.guard == TRUE else ()
+        )
+        run = Run(
+            body, header.iterators, tuple(map(Var, header.iterators)), borrowed, tuple(references), segments
+        )
         values = tuple(Outcome(run, n, target.dtype) for n, target in enumerate(targets))
-        reduction = _accumulations(members, targets)
+        reduction = accumulations(members, targets, {[*references][each.position].array for each in segments})
         return replace(header, targets=tuple(targets), values=values, reduction=reduction, control=None)
 
     def _reference(self, elements: Sequence[Load], members: Sequence[Statement]) -> Load:
@@ -365,24 +371,6 @@ class _Outliner:
             )
         program = replace(program, expectations=source.expectations)
         return AffinePart(members[0].name, program, all_of(*expected, _test(program, place.dynamic)), general)
-
-
-def _accumulations(members: Sequence[Statement], targets: Sequence[Load]) -> Reduction | None:
-    """A body is a reduction into each array that its statements only fold items into, in one way."""
-
-    def part(array: str) -> Reduction | None:
-        found = {
-            plain_update(array, each.targets, each.values)
-            if array not in {e.array for e in loads(each.guard)}
-            else None
-            for each in members
-            if array in _arrays_of(each)
-        }
-        return found.pop() if len(found) == 1 else None
-
-    parts = tuple(part(target.array) for target in targets)
-    is_exact = all(each.exact for each in parts if each)
-    return Reduction("accumulation", (), (), True, (), is_exact, parts=parts) if any(parts) else None
 
 
 def _names(nodes: Iterable[Node]) -> list[str]:

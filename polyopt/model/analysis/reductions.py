@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, reduce
 
@@ -181,6 +181,29 @@ def plain_update(array: str, targets: Sequence[Expr], values: Sequence[Expr]) ->
         return None
     reduction = _folding(elements[0], values[0], TRUE)
     return None if is_float_product(reduction) else reduction
+
+
+def accumulations(
+    members: Sequence[Statement], targets: Sequence[Load], segmented: Collection[str]
+) -> Reduction | None:
+    """A body is a reduction into each array that its statements only fold items into, in one way.
+
+    One that is `segmented` is left out, since an inspector costs less than a copy for each thread.
+    """
+
+    def part(array: str) -> Reduction | None:
+        found = {
+            plain_update(array, each.targets, each.values)
+            if array not in {e.array for e in loads(each.guard)}
+            else None
+            for each in members
+            if array in {element.array for element in loads(*each.expressions)}
+        }
+        return found.pop() if len(found) == 1 else None
+
+    parts = tuple(None if target.array in segmented else part(target.array) for target in targets)
+    is_exact = all(each.exact for each in parts if each)
+    return Reduction("accumulation", (), (), True, (), is_exact, parts=parts) if any(parts) else None
 
 
 def _folding(state: Load, value: Expr, guard: Expr) -> Reduction | None:

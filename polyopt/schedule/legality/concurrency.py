@@ -8,6 +8,8 @@ from dataclasses import replace
 import islpy as isl
 
 from polyopt.model.analysis.conflicts import conflicts, in_order, may_conflict, same_iteration
+from polyopt.model.analysis.segments import inspected
+from polyopt.model.body import run_of
 from polyopt.model.statement import Statement
 from polyopt.model.tree import Loop, LoopKind, shared_loops
 from polyopt.schedule.legality.violation import Fault, Violation
@@ -17,8 +19,11 @@ from polyopt.schedule.nest import Nest
 
 def concurrency_violation(nest: Nest, carried: Violation, loop: Loop) -> Violation | None:
     """What is wrong with `loop` separating the pairs of `carried`, if anything is."""
+    if not carried.reducing and loop.kind is LoopKind.VECTOR:
+        return _lanes_out_of_order(nest, carried, loop)
     if not carried.reducing:
-        return carried if loop.kind is LoopKind.PARALLEL else _lanes_out_of_order(nest, carried, loop)
+        pair, path = (carried.first, carried.second), (*nest.outer_loops(loop), loop)
+        return None if all(map(run_of, pair)) and inspected(nest.program, path, *pair) else carried
     if not nest.may_regroup(carried.first):
         return replace(carried, fault=Fault.REASSOCIATED)
     for statement in dict.fromkeys((carried.first, carried.second)):

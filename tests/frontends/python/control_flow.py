@@ -313,3 +313,44 @@ def broadcasts_one_element(x, lengths):
     for k in range(len(lengths)):
         total += (x[: lengths[k]] * x[1:3]).sum()
     return total
+
+
+def segments(n, rng):
+    """Rows in order, or now and then out of order, so that they overlap."""
+    starts, _, values, _ = csr(n, rng)
+    if n % 2:
+        starts = rng.integers(-3, len(values) + 1, n + 1) * (len(values) > 3)
+    return starts, values + 1
+
+
+@case(segments)
+def normalised_rows(starts, values):
+    for row in range(len(starts) - 1):
+        low, high = starts[row], starts[row + 1]
+        total = 1.0
+        for at in range(low, high):
+            total += values[at]
+        for at in range(low, high):
+            values[at] /= total
+
+
+@case(segments)
+def sorted_segments(starts, values):
+    for row in range(len(starts) - 1):
+        part = values[starts[row] : starts[row + 1]]
+        part += row
+        for i in range(1, len(part)):
+            j = i
+            while j > 0 and part[j - 1] > part[j]:
+                part[j - 1], part[j] = part[j], part[j - 1]
+                j -= 1
+
+
+@case(lambda n, rng: (rng.integers(-2, 8, n + 1), rng.integers(-2, 8, (n + 1, 2))))
+def slices_backwards(a, M):
+    """Its fallback must not take an access in a body for one that is sure to happen."""
+    total, fuel = 0, 2
+    while fuel:
+        fuel -= 1
+        total += (a[1 : total % 9 - 2 : -1] * M[1 : total % 9 - 2 : -1, 0]).sum()
+    return total + a[3:].sum()
