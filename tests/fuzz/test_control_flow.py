@@ -146,9 +146,8 @@ class Writer:
         j, low, high = self.fresh("j"), self.bound(at), self.bound(at)
         step = self.pick("", "", "", ", 2", ", -1", ", k + 2", f", {self.number(at, 0)} % 2 * 3 - 1")
         items = self.pick(f"range({high})", *[f"range({low}, {high}{step})"] * 3, "(2, 0, 1)", "range(1, 4)")
-        after = [f"{self.pick(*at.variables)} += {j}"] * (
-            ("1" in items[-5:] and items[0] == "(") or "1, 4" in items
-        )
+        is_assigned = items in ("(2, 0, 1)", "range(1, 4)") or (self.is_risky and self.chance(0.5))
+        after = [f"{self.pick(*at.variables)} += {j}"] * is_assigned
         return [f"for {j} in {items}:", *self.block(self.inside(at, j), depth), *self.otherwise(at), *after]
 
     def walk(self, at, depth):
@@ -195,8 +194,14 @@ class Writer:
     def segments(self):
         """Each iteration writes a part of `out` that `ends` gives. They are in order, unless `k` is 0."""
         at = place(["x", "y"], row="i", counters=["i", "j"], readable=["a", "M"], writable=[])
-        low, high = self.pick(*[("ends[i]", "ends[i + 1]")] * 3, ("ends[i] - 1", "ends[i + 1]"), ("low", "high"))
-        updates = [f"out[j] = (out[{self.pick('j', low)}] + {self.number(at)}) % 17", "x += out[j]", "out[j] += 1"]
+        low, high = self.pick(
+            *[("ends[i]", "ends[i + 1]")] * 3, ("ends[i] - 1", "ends[i + 1]"), ("low", "high")
+        )
+        updates = [
+            f"out[j] = (out[{self.pick('j', low)}] + {self.number(at)}) % 17",
+            "x += out[j]",
+            "out[j] += 1",
+        ]
         loops = [f"for j in range({low}, {high}): {self.pick(*updates)}" for _ in range(self.pick(1, 2))]
         loops += [f"out[{low} : {high}] += x"] * self.chance(0.3)
         return [
@@ -246,7 +251,7 @@ def outcome(function, args):
     args = copy.deepcopy(args)
     try:
         return [function(*args), *args]
-    except (IndexError, KeyError, AssertionError) as error:
+    except (IndexError, KeyError, AssertionError, UnboundLocalError) as error:
         return error
 
 

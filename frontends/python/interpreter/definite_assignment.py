@@ -22,7 +22,7 @@ from polyopt.frontends.python.emit.emitter import Emitter, OpenLoop
 from polyopt.frontends.python.values.tensors import Site, axes
 from polyopt.model.dtypes import BOOL
 from polyopt.model.expr import FALSE, TRUE, Expr, Failure, Load, Var, fill, guarded, loads, negation
-from polyopt.model.polyhedra.affine import IN, OUT, set_expr
+from polyopt.model.polyhedra.affine import IN, OUT, SET, set_expr
 from polyopt.model.program import Requirement
 
 
@@ -178,6 +178,9 @@ class DefiniteAssignment:
             for position, other in events:
                 if other.is_assignment and not unset.is_empty():
                     unset = unset.subtract(self._after(other, position, read, 0))
+            for n, name in enumerate(event.region.iterators):
+                if name in self._out.builder.lets:  # only data can tell which of its values it has
+                    unset = unset.subtract(event.region.points.subtract(unset).eliminate(SET, n, 1))
             if not any(guard.on_data for guard in event.guards):
                 self._require(read, negation(set_expr(unset.params())))
                 doubtful = doubtful.subtract(unset)

@@ -74,7 +74,7 @@ def test_raises_on_data(raised):
     text = "def f(x):\n for v in x:\n  if v < 0:\n   raise Raised('below {zero}', 3)\n return x.sum()\n"
     kernel = po.kernel(defined(text, Raised=raised))
     assert kernel(np.ones(37)) == 37
-    with pytest.raises(raised, match="4: below {zero}") as caught:
+    with pytest.raises(raised, match=re.escape("4: below {zero}")) as caught:
         kernel(np.arange(37.0) - (np.arange(37) == 20) * 99)
     assert isinstance(pickle.loads(pickle.dumps(caught.value)), raised)
     assert isinstance(caught.value, po.ArgumentError)
