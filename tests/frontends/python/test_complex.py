@@ -1,5 +1,6 @@
 import cmath
 import copy
+import ctypes
 import itertools
 import math
 import pickle
@@ -8,8 +9,9 @@ import numpy as np
 import pytest
 
 import polyopt as po
+from polyopt.tools.export import export
 from tests.beside import printed
-from tests.c_runner import compile_many, needs_gcc
+from tests.c_runner import compile_many, load_c, needs_gcc
 from tests.frontends.python.agreement import agrees, assert_same, defined, refusal
 
 ROOT = 0.5 + 0.25j
@@ -308,3 +310,26 @@ def test_a_printed_solve_raises_numpys_error():
     assert_same(run(points(3, 3), points(3)), np.linalg.solve(points(3, 3), points(3)), 1e-12)
     with pytest.raises(np.linalg.LinAlgError):
         run(0 * points(3, 3), points(3))
+
+
+def test_long_sums_on_threads_and_arrays_that_data_sizes():
+    def f(x, bins):
+        sums = np.zeros(4, x.dtype)
+        for i in range(len(x)):
+            sums[bins[i]] += x[i]
+        near = x[abs(x) < 0.1]
+        return x.sum(), sums, near, near[1:] * len(near)
+
+    matches(f, points(200_003), np.arange(200_003) % 7 % 4)
+
+
+@needs_gcc
+def test_an_exported_function_takes_interleaved_arrays_and_the_parts_of_a_number(tmp_path):
+    x, dtype = points(3, 21, dtype=np.complex64), np.complex64
+    exported = export(po.auto(po.kernel(of("(x * y).sum()")).program(x, dtype(1))), "scaled_sum", threads=1)
+    assert "const float *x, float y_real, float y_imag, float *" in " ".join(exported.header.split())
+    (tmp_path / "f.o").write_bytes(exported.object_code)
+    function = load_c("int unused;", [tmp_path / "f.o"]).scaled_sum
+    total, floats, sizes = np.zeros((), dtype), map(ctypes.c_float, (2, -3)), map(ctypes.c_int64, x.shape)
+    assert function(ctypes.c_void_p(x.ctypes.data), *floats, ctypes.c_void_p(total.ctypes.data), *sizes) == 0
+    assert total == pytest.approx(x.sum() * (2 - 3j), rel=1e-5)
