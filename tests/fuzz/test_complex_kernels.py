@@ -5,14 +5,19 @@ in any order, and a test such as `abs(z) > 2.1` cannot go either way by rounding
 """
 
 import random
+from contextlib import suppress
 
 import numpy as np
 import pytest
 
 import polyopt as po
+from polyopt.target import Target
 from tests.beside import printed
 from tests.frontends.python.agreement import defined
+from tests.fuzz.steps import WEIGHTS, random_step
+from tests.machine_ir import RUNNABLE
 
+STEPS = {name: weight for name, weight in WEIGHTS.items() if name != "specialize"}
 SIZES = (0, 1, 3, 7, 8, 17, 33, 70)
 CONSTANTS = ("1j", "2", "-0.5", "(1 - 2j)", "w", "k", "np.complex64(2j)", "complex(k, -1)")
 FORMS = (
@@ -81,8 +86,22 @@ def trial(rng: random.Random) -> None:
         arrays = [lay_out(value.copy()) for lay_out, value in zip(layouts, values, strict=True)]
         return run(*arrays, *rest), *arrays
 
+    def for_another_target(*args):
+        target = Target.named(rng.choice(RUNNABLE[1:])) if RUNNABLE[1:] else Target()
+        return po.compile(po.auto(kernel.program(*args), target=target))(*args)
+
+    def after_random_steps(*args):
+        schedule = po.Schedule(kernel.program(*args))
+        for _ in range(6):
+            with suppress(po.ScheduleError):
+                schedule = schedule.apply(str(random_step(rng, schedule, STEPS) or ""))
+        return po.compile(schedule)(*args)
+
     kernel = po.kernel(function, strict_fp=rng.random() < 0.2)
-    runs = [kernel, *[lambda *args: printed(po.auto(kernel.program(*args)))(*args)] * (0 < n < 9)]
+    runs = [
+        rng.choice([kernel, kernel, for_another_target, after_random_steps]),
+        *[lambda *args: printed(po.auto(kernel.program(*args)))(*args)] * (0 < n < 9),
+    ]
     where = f"n = {n}, {dtype.__name__}, layouts {[*map(LAYOUTS.index, layouts)]}\n{text}"
     try:
         results = list(map(outcome, runs))
