@@ -82,9 +82,8 @@ class _BodyWriter:
             other = self._names.user(alternative.array)
             if alternative.start is not None:
                 corner = ", ".join([*(f"{self._printer(index)}:" for index in alternative.start), "..."])
-                strides = [
-                    f"{self._names.ours('np')}.dot({steps}, {other}.strides)" for steps in alternative.steps
-                ]
+                rows = (tuple_text([*map(self._printer, steps)]) for steps in alternative.steps)
+                strides = [f"{self._names.ours('np')}.dot({steps}, {other}.strides)" for steps in rows]
                 shape = [self._printer(extent) for extent in self._function.arrays[name].shape]
                 is_made = name in self._function.program.made
                 extents = f"{self._names.user(name)}.shape" if is_made else tuple_text(shape)

@@ -125,6 +125,8 @@ def attribute(out: Emitter, owner: Value, name: str) -> Value:
             return owner.rank
         case "dtype":
             return owner.dtype.numpy
+        case "itemsize":
+            return owner.dtype.itemsize
         case "flat":
             return views.flat(out, owner)
         case "T":

@@ -116,12 +116,12 @@ class Alternative:
     when: Expr
     array: str
     start: tuple[Expr, ...] | None = None
-    steps: tuple[tuple[int, ...], ...] = ()
+    steps: tuple[tuple[Expr, ...], ...] = ()
     is_read_only: bool = False  # `array` is the output: a copy of memory that no view can be made of
 
     @property
     def expressions(self) -> tuple[Expr, ...]:
-        return self.when, *(self.start or ())
+        return self.when, *(self.start or ()), *(step for row in self.steps for step in row)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

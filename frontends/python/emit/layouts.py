@@ -12,6 +12,7 @@ from polyopt.errors import SourceError
 from polyopt.frontends.python.emit.emitter import Emitter
 from polyopt.frontends.python.emit.extents import have_one_product, held, is_unit
 from polyopt.frontends.python.values.digits import without_digits
+from polyopt.frontends.python.values.python_numbers import unmarked
 from polyopt.frontends.python.values.tensors import Tensor, axis, memory
 from polyopt.model.analysis.conditions import byte_stride, dense_byte_stride
 from polyopt.model.expr import (
@@ -23,6 +24,7 @@ from polyopt.model.expr import (
     Const,
     Expr,
     Load,
+    Op,
     Select,
     Slot,
     Var,
@@ -32,6 +34,7 @@ from polyopt.model.expr import (
     negation,
     op,
     replace_nodes,
+    rewrite,
     select,
     walk,
 )
@@ -137,13 +140,30 @@ def _own_stride(out: Emitter, array: Array, number: int) -> Expr:
 
 def _stride(view: Load, number: int, own: Callable[[int], Expr]) -> Expr:
     """In bytes, along an axis of the view. `own` gives those of the array."""
-    total: Expr = ZERO
-    for n, index in enumerate(view.indices):
-        if axis(number) in (nodes := list(walk(index))):
-            # Where the view begins does not matter.
-            index = replace_nodes(index, {node: ZERO for node in nodes if isinstance(node, Checked)})
-            index = without_digits(index, Expr.__eq__)
-            corner = {node: ZERO for node in nodes if isinstance(node, Slot)}
-            first, second = (replace_nodes(index, {**corner, axis(number): at}) for at in (ZERO, ONE))
-            total += simplify(simplify(second) - simplify(first)) * own(n)
-    return simplify(total)
+    steps = enumerate(steps_along(view, number))
+    return simplify(sum((step * own(n) for n, step in steps if step != ZERO), ZERO))
+
+
+def steps_along(view: Load, number: int) -> tuple[Expr, ...]:
+    """How far each subscript moves from a view's first element to the next along one of its axes."""
+
+    def step(index: Expr) -> Expr:
+        # Where the view begins does not matter.
+        corner = {node: ZERO for node in walk(index) if isinstance(node, Slot | Checked)}
+        index = without_digits(index, Expr.__eq__)
+        first, second = (simplify(replace_nodes(index, {**corner, axis(number): at})) for at in (ZERO, ONE))
+        return simplify(with_total_divisions(second - first))
+
+    return tuple(step(index) if axis(number) in walk(index) else ZERO for index in view.indices)
+
+
+def with_total_divisions(index: Expr) -> Expr:
+    """An empty array may have rows of no elements."""
+
+    def rule(node: Expr) -> Expr:
+        match node:
+            case Op("floordiv" | "mod" as name, (position, length)) if not isinstance(length, Const):
+                return ZERO if position == ZERO else op(name, position, op("max", length, ONE))
+        return node
+
+    return rewrite(unmarked(index), rule)

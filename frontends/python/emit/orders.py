@@ -14,7 +14,7 @@ class Orders:
         self._arrays = arrays
         self.transposed: set[str] = set()
         self._row_major: set[tuple[Expr, tuple[Expr, ...]]] = set()
-        self.is_modelled = False  # whether an array has been made `like` a transposed one
+        self.is_modelled = False  # whether an array has been made in Fortran's order, or `like` one
 
     def note(self, temporary: Tensor, value: Tensor | None = None) -> None:
         """A new temporary holds the value. With None, it holds nothing yet."""
@@ -32,7 +32,7 @@ class Orders:
             return True
         # Where the operands disagree, C's order wins.
         found = [order for load in loads(value.expr) if len(order := self.axes_of(load)) > 1]
-        if any(order == list(range(value.rank)) for order in found):
+        if any(order == list(range(value.rank)) for order in found) and not self.is_modelled:
             return True
         return not self.is_modelled and all(order == sorted(order) for order in found)
 

@@ -23,6 +23,7 @@ from polyopt.frontends.python.emit.shapes import (
 )
 from polyopt.frontends.python.emit.stores import Pending, store
 from polyopt.frontends.python.functions.elementwise import as_type
+from polyopt.frontends.python.functions.iteration import with_ranges_as_arrays
 from polyopt.frontends.python.values.arithmetic import common_type
 from polyopt.frontends.python.values.python_numbers import wrapped
 from polyopt.frontends.python.values.tensors import (
@@ -37,7 +38,7 @@ from polyopt.frontends.python.values.tensors import (
     tensor,
     typed,
 )
-from polyopt.model.dtypes import DType
+from polyopt.model.dtypes import BOOL, DType
 from polyopt.model.expr import ONE, ZERO, Expr, all_of, const, op, select
 from polyopt.model.linear import simplify
 
@@ -57,7 +58,10 @@ def _made(out: Emitter, shape: tuple[Expr, ...], fill_value: Value, dtype: DType
     return broadcast_to(out, filling, shape)
 
 
-def _filled(fill_value: Value, out: Emitter, /, shape: Value, dtype: Value = None) -> Value:
+def _filled(
+    fill_value: Value, out: Emitter, /, shape: Value, dtype: Value = None, order: Value = "C"
+) -> Value:
+    _in_order(out, order)
     return _made(out, shape_from(out, shape), fill_value, _type_or(dtype, DType.FLOAT64))
 
 
@@ -94,12 +98,13 @@ def _triangle(comparison: str, out: Emitter, /, m: Value, k: Value = 0) -> Value
 
 
 def _copy(out: Emitter, /, a: Value, dtype: Value = None) -> Value:
+    a = with_ranges_as_arrays(out, a)
     return as_type(_type_or(dtype, tensor(a).dtype), a)
 
 
-def _copy_method(out: Emitter, a: Value, /) -> Value:
-    """Unlike `np.copy`, it gives C's order."""
-    return out.orders.in_row_major(_copy(out, a))
+def _copy_method(out: Emitter, a: Value, /, order: Value = "C") -> Value:
+    _in_order(out, order)
+    return out.orders.in_row_major(_copy(out, a)) if order == "C" else _copy(out, a)
 
 
 def as_array(out: Emitter, /, a: Value, dtype: Value = None) -> Value:
@@ -126,26 +131,6 @@ def _expand_dims(out: Emitter, /, a: Value, axis: Value) -> Value:
     return with_unit_axes(
         value, axis_numbers(axis, value.rank + (len(axis) if isinstance(axis, tuple) else 1))
     )
-
-
-def _roll(out: Emitter, /, a: Value, shift: Value, axis: Value = None) -> Value:
-    value, offset = tensor(a), out.builder.affine(as_index(out, shift, "the shift"), out.location)
-    if offset is None or (axis is None and value.rank != 1):
-        raise SourceError("np.roll needs one axis, and a shift that does not depend on data")
-    along = axis_number(0 if axis is None else axis, value.rank)
-    indices, extent = list(axes(value.rank)), value.shape[along]
-    source = indices[along] - offset
-    if out.try_assume(op("le", op("abs", offset), extent)):
-        below, above = op("lt", source, ZERO), op("ge", source, extent)
-        wrapped = (
-            source if out.builder.holds(op("ge", offset, ZERO)) else select(above, source - extent, source)
-        )
-        indices[along] = (
-            wrapped if out.builder.holds(op("le", offset, ZERO)) else select(below, source + extent, wrapped)
-        )
-    else:
-        indices[along] = source % extent
-    return value.viewed(indices, value.shape).read()
 
 
 def _pad(
@@ -210,10 +195,24 @@ def _parts(arrays: Value) -> list[Tensor]:
     return parts
 
 
-def _copyto(out: Emitter, /, dst: Value, src: Value) -> None:
+def _copyto(out: Emitter, /, dst: Value, src: Value, *, where: Value = None) -> None:
     if not is_array(dst):
         raise SourceError("only an array can be filled")
-    store(out, out.writable(dst), src)
+    target = out.writable(dst)
+    if where is not None:
+        mask, items = (
+            broadcast_to(out, as_type(t, each), target.shape)
+            for t, each in ((BOOL, where), (target.dtype, src))
+        )
+        src = typed(select(mask.expr, items.expr, target.expr), target.shape)
+    store(out, target, src)
+
+
+def _in_order(out: Emitter, order: Value) -> None:
+    """Arrays are laid out as the optimiser likes. Their order in NumPy matters only to a reshape."""
+    if order not in ("C", "F", "K", "A"):
+        raise SourceError('the order must be "C", "F", "K" or "A"')
+    out.orders.is_modelled |= order == "F"
 
 
 def size(value: Tensor) -> Value:
@@ -238,13 +237,12 @@ FUNCTIONS: dict[object, Callable[..., Value]] = {
     np.identity: lambda out, /, n, dtype=None: _eye(out, n, dtype=dtype),
     np.tril: partial(_triangle, "le"),
     np.triu: partial(_triangle, "ge"),
-    np.copy: lambda out, /, a: _copy(out, a),
+    np.copy: lambda out, /, a, order="K": _copy_method(out, a, order),
     np.array: _copy,
     np.asarray: as_array,
     np.transpose: _transpose,
     np.swapaxes: _swapaxes,
     np.expand_dims: _expand_dims,
-    np.roll: _roll,
     np.pad: _pad,
     np.concatenate: concatenate,
     np.stack: _stack,

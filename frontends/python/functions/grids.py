@@ -177,6 +177,27 @@ def _append(out: Emitter, /, arr: Value, values: Value, axis: Value = None) -> V
     return concatenate(out, tuple(in_one_axis(out, p) if axis is None else p for p in parts), axis or 0)
 
 
+def _block(out: Emitter, /, arrays: Value) -> Value:
+    depth, first = 0, arrays
+    while isinstance(first, tuple):
+        depth, first = depth + 1, _sequence(first)[0]
+    rank = max(depth, *(tensor(each).rank for each in _leaves(arrays, depth)))
+
+    def joined(value: Value, level: int) -> Value:
+        if level == depth:
+            return with_unit_axes(leaf := tensor(as_array(out, value)), range(rank - leaf.rank))
+        parts = tuple(computed(out, joined(each, level + 1)) for each in value)
+        return concatenate(out, parts, level - depth)
+
+    return joined(arrays, 0) if depth else tensor(arrays).read()
+
+
+def _leaves(value: Value, depth: int) -> list[Value]:
+    if isinstance(value, tuple) != bool(depth):
+        raise SourceError("the lists of np.block must all be nested equally deep")
+    return [leaf for each in _sequence(value) for leaf in _leaves(each, depth - 1)] if depth else [value]
+
+
 def _along_rows(out: Emitter, key: Value) -> Value:
     """`np.r_`, in which a number takes the type of the arrays."""
     items = (_grid(False, out, p) if isinstance(p, slice) else tensor(p) for p in _parts(key))
@@ -198,6 +219,7 @@ FUNCTIONS: dict[object, Callable[..., Value]] = {
     np.vstack: partial(_joined, 2, 0),
     np.dstack: partial(_joined, 3, 2),
     np.column_stack: _column_stack,
+    np.block: _block,
     np.append: _append,
 }
 # NumPy's objects that are subscripted in place of a call, by their ids.

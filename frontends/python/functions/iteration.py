@@ -22,6 +22,8 @@ from polyopt.frontends.python.values.tensors import (
     axis,
     describe,
     python_number,
+    tensor,
+    typed,
 )
 from polyopt.model.expr import ZERO, Const, Expr, const, op, select
 from polyopt.model.linear import simplify
@@ -127,6 +129,15 @@ def range_of(out: Emitter, first: Value, stop: Value = None, step: Value = 1, /)
         count = select(op("gt", stride, ZERO), (end - start - 1) // stride + 1, ZERO)
         count = select(op("lt", stride, ZERO), (end - start + 1) // stride + 1, count)
     return Iteration(ZERO, out.let(count, "count"), 1, lambda n: python_number(start + n * stride))
+
+
+def with_ranges_as_arrays(out: Emitter, value: Value) -> Value:
+    if type(value) is tuple:
+        return tuple(with_ranges_as_arrays(out, each) for each in value)
+    if not isinstance(value, Iteration) or value.is_iterator:
+        return value
+    count = value.count if out.try_assume(op("ge", value.count, ZERO)) else op("max", value.count, ZERO)
+    return typed(tensor(value.nth(axis(0))).expr, [count])
 
 
 def _enumerate(out: Emitter, iterable: Value, start: Value = 0) -> Value:

@@ -12,6 +12,7 @@ from polyopt.frontends.numpy import contractions
 from polyopt.frontends.numpy.contractions import Contraction
 from polyopt.frontends.numpy.promotion import result_type
 from polyopt.frontends.python.emit.emitter import Emitter
+from polyopt.frontends.python.emit.reshapes import in_one_axis
 from polyopt.frontends.python.emit.shapes import axis_number, broadcast, same_extent
 from polyopt.frontends.python.emit.stores import computed
 from polyopt.frontends.python.functions.elementwise import as_type, call_ufunc, stored_in_out
@@ -115,9 +116,7 @@ def _ufunc_outer(ufunc: np.ufunc, emitter: Emitter, a: Value, b: Value, /, out: 
 
 
 def _outer(out: Emitter, /, a: Value, b: Value) -> Value:
-    if tensor(a).rank != 1 or tensor(b).rank != 1:
-        raise SourceError("np.outer is supported for one-dimensional arrays only")
-    return _einsum(out, "i,j", a, b)
+    return _einsum(out, "i,j", *(in_one_axis(out, tensor(each)) for each in (a, b)))
 
 
 def _einsum(out: Emitter, subscripts: Value, /, *operands: Value, optimize: Value = False) -> Value:

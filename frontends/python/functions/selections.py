@@ -135,11 +135,11 @@ def subscript(out: Emitter, base: Value, key: Value) -> Value:
         return elementwise(out, lambda indices: element(out, base, tuple(indices)), parts)
     key = compacted(out, key)
     if is_array(base) and any(map(is_mask, key_parts(key))):
-        key = _with_positions(out, base, key_parts(key))
+        key = with_positions(out, base, key_parts(key))
     return element(out, base, key)
 
 
-def _with_positions(out: Emitter, base: Tensor, parts: tuple[Value, ...]) -> tuple[Value, ...]:
+def with_positions(out: Emitter, base: Tensor, parts: tuple[Value, ...]) -> tuple[Value, ...]:
     """The key with `np.nonzero` of each mask in its place."""
     marks = [
         each

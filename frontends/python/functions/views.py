@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -17,6 +18,7 @@ from polyopt.frontends.python.emit.reshapes import contiguous, in_one_axis, rave
 from polyopt.frontends.python.emit.shapes import (
     axis_number,
     axis_numbers,
+    broadcast,
     permuted,
     reused,
     same_extent,
@@ -27,6 +29,7 @@ from polyopt.frontends.python.emit.shapes import (
 from polyopt.frontends.python.emit.stores import store
 from polyopt.frontends.python.functions.arrays import as_array
 from polyopt.frontends.python.values.tensors import (
+    FixedList,
     Tensor,
     Value,
     axes,
@@ -36,7 +39,7 @@ from polyopt.frontends.python.values.tensors import (
     tensor,
     typed,
 )
-from polyopt.model.expr import ONE, ZERO, Expr, const, negation, op, select
+from polyopt.model.expr import ONE, ZERO, Expr, all_of, const, negation, op, select
 from polyopt.model.linear import simplify
 
 
@@ -213,12 +216,10 @@ def _repeated(out: Emitter, value: Tensor, counts: list[Expr], is_inner: bool) -
     return reshaped(out, wide, tuple(python_number(product(out, pair)) for pair in pairs), copy=True)
 
 
-def _repeat(out: Emitter, /, a: Value, repeats: Value, axis: Value = None) -> Value:
+def repeat_all(out: Emitter, /, a: Value, repeats: Value, axis: Value = None) -> Value:
     value = tensor(as_array(out, a))
     value = in_one_axis(out, value) if axis is None else value
     along = axis_number(axis or 0, value.rank)
-    if tensor(repeats).shape:
-        raise SourceError("np.repeat takes one count for all the items: write the loop")
     (count,) = shape_from(out, repeats)
     return _repeated(out, value, [count if n == along else ONE for n in range(value.rank)], True)
 
@@ -227,6 +228,66 @@ def _tile(out: Emitter, /, A: Value, reps: Value) -> Value:
     value, counts = tensor(as_array(out, A)), shape_from(out, reps)
     value = with_unit_axes(value, range(len(counts) - value.rank))
     return _repeated(out, value, [*[ONE] * (value.rank - len(counts)), *counts], False)
+
+
+def _resize(out: Emitter, /, a: Value, new_shape: Value) -> Value:
+    total = product(out, shape_from(out, new_shape))
+    return reshaped(out, cycled(out, in_one_axis(out, tensor(as_array(out, a))), total), new_shape, copy=True)
+
+
+def _roll(out: Emitter, /, a: Value, shift: Value, axis: Value = None) -> Value:
+    value = tensor(a)
+    if axis is None and value.rank != 1:
+        rolled = _roll(out, in_one_axis(out, value), shift, 0)
+        return reshaped(out, rolled, tuple(map(python_number, value.shape)), copy=True)
+    shifts, along = (each if isinstance(each, tuple) else (each,) for each in (shift, axis or 0))
+    count = max(len(shifts), len(along))
+    if {len(shifts), len(along)} - {1, count}:
+        raise SourceError("np.roll takes as many shifts as axes")
+    for offset, n in zip(shifts * (count // len(shifts)), along * (count // len(along)), strict=True):
+        value = _rolled(out, value, as_index(out, offset, "the shift"), axis_number(n, value.rank))
+    return value
+
+
+def _rolled(out: Emitter, value: Tensor, shift: Expr, along: int) -> Tensor:
+    indices, extent = list(axes(value.rank)), value.shape[along]
+    period = op("max", extent, ONE)
+    offset = out.builder.affine(shift, out.location) or out.let(
+        shift % period, "shift", lambda n: all_of(op("ge", n, ZERO), op("lt", n, period))
+    )
+    source = indices[along] - offset
+    if out.try_assume(op("le", op("abs", offset), extent)):
+        below, above = op("lt", source, ZERO), op("ge", source, extent)
+        wrapped = (
+            source if out.builder.holds(op("ge", offset, ZERO)) else select(above, source - extent, source)
+        )
+        indices[along] = (
+            wrapped if out.builder.holds(op("le", offset, ZERO)) else select(below, source + extent, wrapped)
+        )
+    else:
+        indices[along] = source % extent
+    return value.viewed(indices, value.shape).read()
+
+
+def _split(is_even: bool, out: Emitter, /, ary: Value, indices_or_sections: Value, axis: Value = 0) -> Value:
+    value, cuts = tensor(ary), indices_or_sections
+    along = axis_number(axis, value.rank)
+    if not isinstance(cuts, tuple):
+        if (count := known_integer(cuts, "the number of parts")) < 1:
+            raise SourceError("the number of parts must be at least 1")
+        least, longer = value.shape[along] // count, value.shape[along] % count
+        if is_even:
+            out.require(op("eq", longer, ZERO), "the array cannot be split into equal parts")
+        extra = [ZERO if is_even else op("min", longer, const(n)) for n in range(count)]
+        cuts = tuple(python_number(simplify(least * n + extra[n])) for n in range(1, count))
+    keys = ((*[slice(None)] * along, slice(*ends)) for ends in pairwise((None, *cuts, None)))
+    return FixedList(subscripted(out, value, key) for key in keys)
+
+
+def _broadcast_arrays(out: Emitter, /, *args: Value) -> Value:
+    values = [tensor(as_array(out, each)) for each in args]
+    shape = broadcast(out, values)[0].shape
+    return tuple(spread(out, value, shape, checks=False) for value in values)
 
 
 FUNCTIONS: dict[object, Callable[..., Value]] = {
@@ -248,7 +309,12 @@ FUNCTIONS: dict[object, Callable[..., Value]] = {
     np.diag: _diag,
     np.fill_diagonal: _fill_diagonal,
     sliding_window_view: _sliding_windows,
-    np.repeat: _repeat,
+    np.resize: _resize,
+    np.roll: _roll,
+    np.split: partial(_split, True),
+    np.array_split: partial(_split, False),
+    np.vsplit: lambda out, /, ary, indices_or_sections: _split(True, out, ary, indices_or_sections),
+    np.broadcast_arrays: _broadcast_arrays,
     np.tile: _tile,
 }
 METHODS: dict[str, Callable[..., Value]] = {

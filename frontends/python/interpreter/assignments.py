@@ -16,12 +16,13 @@ from polyopt.frontends.python.emit.lists import List, as_arrays, changeable, is_
 from polyopt.frontends.python.emit.records import Records, assign_records, read_field
 from polyopt.frontends.python.emit.reshapes import reshaped
 from polyopt.frontends.python.emit.scatters import Scatter
-from polyopt.frontends.python.emit.selections import Selection, named
+from polyopt.frontends.python.emit.selections import Selection, compacted, is_mask, named
 from polyopt.frontends.python.emit.shapes import same_extent
 from polyopt.frontends.python.emit.stores import Pending, computed, store, writes_directly
 from polyopt.frontends.python.functions.complex_numbers import PARTS, part
 from polyopt.frontends.python.functions.iteration import Iteration
 from polyopt.frontends.python.functions.records import field_named
+from polyopt.frontends.python.functions.selections import with_positions
 from polyopt.frontends.python.interpreter.definite_assignment import Assigned
 from polyopt.frontends.python.interpreter.expressions import Evaluator, Frame, has_call
 from polyopt.frontends.python.interpreter.variables import Variables
@@ -242,6 +243,8 @@ class Assigner(Evaluator):
             return self.out.writable(part(target.attr, self.out, self.out.writable(whole)))
         if isinstance(target, ast.Attribute) and isinstance(owner := self.owner_of(target), Records):
             return field_named(owner, target.attr)
+        if isinstance(target, ast.Attribute) and target.attr == "flat":
+            return self.out.writable(self.evaluate(target))
         if not isinstance(target, ast.Subscript):
             raise SourceError("only names, elements, slices and the fields of records can be assigned to")
         base, key = self.base_and_key(target, keeps_selections=True)
@@ -257,11 +260,13 @@ class Assigner(Evaluator):
         if not is_array(base):
             hint = ": use an array, such as np.zeros(n)" if isinstance(base, tuple) else ""
             raise SourceError(f"cannot assign to an item of {describe(base)}{hint}")
-        if any(is_array(part) or isinstance(part, Selection | tuple) for part in key_parts(key)):
+        if any(map(_is_sequence, key_parts(key))):
             time = self.out.time
             self.flush(stores)
             if self.out.time > time:  # the key is read after them
                 base, key = self.base_and_key(target, keeps_selections=True)
+        if any(map(is_mask, parts := key_parts(key))) and sum(map(_is_sequence, parts)) > 1:
+            key = with_positions(self.out, base, compacted(self.out, parts))
         return scatters.target(self.out, self.out.writable(base), key)
 
     def _run_augassign(self, node: ast.AugAssign) -> None:
@@ -331,3 +336,7 @@ class Assigner(Evaluator):
         assert isinstance(result, Tensor | Pending)
         check_output(result.dtype, view.dtype, "in place")
         return result
+
+
+def _is_sequence(part: Value) -> bool:
+    return is_array(part) or isinstance(part, Selection | tuple)

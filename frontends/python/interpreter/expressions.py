@@ -30,7 +30,7 @@ from polyopt.frontends.python.fingerprints import MAX_CONSTANT_ELEMENTS, is_tabl
 from polyopt.frontends.python.functions import records, vectorised
 from polyopt.frontends.python.functions.elementwise import folded, operate
 from polyopt.frontends.python.functions.grids import SUBSCRIPTED
-from polyopt.frontends.python.functions.iteration import Iteration
+from polyopt.frontends.python.functions.iteration import Iteration, with_ranges_as_arrays
 from polyopt.frontends.python.functions.products import matmul
 from polyopt.frontends.python.functions.selections import subscript
 from polyopt.frontends.python.inputs import Inputs
@@ -290,7 +290,8 @@ class Evaluator(ABC):
     def base_and_key(self, node: ast.Subscript, keeps_selections: bool = False) -> list[Value]:
         if isinstance(node.slice, ast.Constant):
             self._field_owners.add(node.value)
-        return self.operands([node.value, node.slice], keeps_selections)
+        base, key = self.operands([node.value, node.slice], keeps_selections)
+        return [base, with_ranges_as_arrays(self.out, key)]
 
     def record_part(self, base: Records, key: Value) -> Tensor | Records:
         def nonzero(mask: Tensor) -> Value:

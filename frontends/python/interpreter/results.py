@@ -10,6 +10,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from polyopt.errors import SourceError
+from polyopt.frontends.python.emit.indexing import Flat
+from polyopt.frontends.python.emit.layouts import steps_along, with_total_divisions
 from polyopt.frontends.python.emit.lists import List, is_empty_list, is_list
 from polyopt.frontends.python.emit.reshapes import RESHAPED
 from polyopt.frontends.python.emit.stores import store
@@ -27,7 +29,7 @@ from polyopt.frontends.python.values.tensors import (
     whole,
 )
 from polyopt.model.expr import FALSE, TRUE, ZERO, Expr, Load, Select, all_of, const, fill, negation, select
-from polyopt.model.linear import linear, simplify
+from polyopt.model.linear import simplify
 from polyopt.model.program import VARYING, Alternative, Array, Role
 from polyopt.model.resizing import Resize
 
@@ -47,6 +49,7 @@ class Results:
         is_packed = isinstance(returned, tuple) and not is_empty_list(returned)
         items = returned if is_packed else () if returned is None else (returned,)
         values = [tensor(item) for item in items if not is_list(item)]
+        values = [value.read() if isinstance(value, Flat) else value for value in values]
         self._materialise_shared(values)
         self._shared = self._shared_arrays(values)
         self.alternatives: dict[str, tuple[Alternative, ...]] = {}
@@ -173,23 +176,26 @@ class Results:
 
     def _view(self, output: str, rank: int, when: Expr, elements: Load | None) -> Alternative:
         flag = self._known_after(f"{output}_is_view", when)
-        forms = [linear(index) for index in elements.indices] if elements else []
-        steps = tuple(tuple(form.coefficient(axis) for form in forms) for axis in axes(rank))
+        steps = tuple(steps_along(elements, n) for n in range(rank)) if elements else ()
         is_lost = elements is None or not self._out.is_in_scope(Tensor(elements, frozenset()))
-        if elements is None or is_lost or any(step is None for row in steps for step in row):
+        if (
+            elements is None
+            or is_lost
+            or not all(self._builder.is_of_sizes(step) for row in steps for step in row)
+        ):
             return Alternative(flag, output, is_read_only=True)
         array = self._builder.arrays[self._visible(elements.array)]
         shape = self._builder.arrays[output].shape
         if (elements, shape) == (whole(array).expr, array.shape) and VARYING not in shape:
             return Alternative(flag, array.name)
-        corner = (simplify(fill(index, (ZERO,) * rank)) for index in elements.indices)
+        corner = (simplify(with_total_divisions(fill(index, (ZERO,) * rank))) for index in elements.indices)
         start = tuple(
             self._known_after(
                 f"{output}_start", index if self._builder.is_of_sizes(index) else _only_if(when, index)
             )
             for index in corner
         )
-        return Alternative(flag, array.name, start, tuple(tuple(step or 0 for step in row) for row in steps))
+        return Alternative(flag, array.name, start, steps)
 
     def _known_after(self, name: str, value: Expr, is_output: bool = False) -> Expr:
         """The value in a form that the call can evaluate afterwards: of the sizes, or a new output."""

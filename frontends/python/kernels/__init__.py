@@ -5,6 +5,7 @@ They are read, never run. Importing a module here registers its functions.
 
 from polyopt.frontends.python.kernels import (  # noqa: F401
     algebra,
+    assembly,
     calculus,
     comparisons,
     histograms,

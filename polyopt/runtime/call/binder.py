@@ -278,7 +278,7 @@ class Call:
             return self._object(chosen.array, storage)
         base = self.arrays.get(chosen.array, storage[chosen.array])
         key: Any = (*(slice(known(index), None) for index in chosen.start), ...)
-        strides = [sum(map(operator.mul, steps, base.strides)) for steps in chosen.steps]
+        strides = [sum(map(operator.mul, map(known, steps), base.strides)) for steps in chosen.steps]
         return as_strided(base[key], storage[name].shape, strides)
 
     def _object(self, name: str, storage: Mapping[str, NDArray[Any]]) -> Any:

@@ -387,7 +387,7 @@ class _Writer(Checks):
             return first
 
         self._store_row("%shape", self._views[output.name].shape if output.rank else ())
-        self._store_row("%strides", [offset("0", steps) for steps in view.steps])
+        self._store_row("%strides", [offset("0", map(self.value, steps)) for steps in view.steps])
         data = self.let(
             f"inttoptr i64 {offset(base.address, map(self._afterwards, view.start or ()))} to ptr"
         )

@@ -1,11 +1,23 @@
 """Reshapes, grids and stores through masks and arrays of subscripts, against NumPy."""
 
 import itertools
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
 
-from tests.frontends.python.agreement import agrees, data, defined, raises_alike, refusal
+import polyopt as po
+from polyopt.model import tree
+from polyopt.model.expr import walk
+from tests.frontends.python.agreement import (
+    agrees,
+    assert_same,
+    data,
+    defined,
+    program,
+    raises_alike,
+    refusal,
+)
 
 EXPRESSIONS = [
     "A.reshape(-1) + 0, A.T.ravel(), A.flatten('F'), A.reshape(len(x), -1) * 2, A[1:].reshape(-1, 1) + 0",
@@ -22,6 +34,11 @@ EXPRESSIONS = [
     "A.take([0, -1, 3]), np.take(A, [7, -1], 1, mode='wrap'), np.take_along_axis(A, A.argmax(1)[:, None], 1)",
     "np.add.reduce(A), np.subtract.reduce(A, 1), np.maximum.reduce(A, None, initial=3), np.hypot.reduce(x)",
     "np.maximum.accumulate(A), np.subtract.accumulate(A, 1), *np.unravel_index(A.argmax(), A.shape)",
+    "np.repeat(x, np.arange(len(x)) % 3), np.repeat(A, A[:, 0] > 0, 0), np.resize(x, (3, 3)), np.tri(3, k=1)",
+    "*np.array_split(x, 3), *np.split(A, [1], 1), np.block([[A, A], [A, -A]]), *np.broadcast_arrays(A, x)",
+    "np.roll(A, 3), np.roll(A, (1, -1), (0, 1)), np.roll(x, int(A[0, 0] * 8)), np.outer(A, x), x[:1].item()",
+    "(A @ A.T)[np.triu_indices(len(A), 1)], np.choose((x > 0) * 1, (x, 2)), A.compress(x > 0, 1)",
+    "np.fromfunction(lambda i, j: i - j, A.shape), np.ravel_multi_index(np.diag_indices(2), A.shape)",
 ]
 
 
@@ -40,6 +57,7 @@ STORES = [
     "A[np.arange(len(A)), I[: len(A)]] -= 1\n A.flat[I] = 3\n A.flat[2:9] += 1",
     "B = A + 1\n B.shape = -1\n B[3] = 0\n x[:] = B[: len(x)]",
     "x[np.arange(len(x)) % 2 == 0] = A[:3, 0]\n A[:, np.arange(len(x)) < 2] += A[:, 3:]",
+    "np.putmask(A, A > 0, x)\n np.copyto(x, 3, where=x < 0)\n A[x[:4] > 0, I[:1]] = 3\n x[range(2)] = 0",
 ]
 
 
@@ -62,6 +80,74 @@ LAYOUTS = [
 def test_a_reshape_is_a_view_exactly_where_numpys_is(view):
     f = defined(f"def f(A):\n flat = {view}\n flat[1:] += 1\n A[:, 0] = 7\n return flat * 2")
     agrees(f, *(lambda make=make: (make(),) for make in LAYOUTS))
+
+
+@pytest.mark.parametrize("view", ["A.reshape(-1)[1:]", "A[0].reshape(k, -1).T", "A[::-1, 1::k]"])
+def test_a_returned_view_shares_memory_where_numpys_does(view):
+    f = defined(f"def f(A, k):\n return {view}")
+    kernel = po.kernel(f, schedule="")
+    for A in (make() for make in LAYOUTS[:4]):
+        ours, theirs = kernel(A, 2), f(A, 2)
+        assert_same(ours, theirs)
+        assert ours.flags.writeable
+        assert np.shares_memory(ours, A) == np.shares_memory(theirs, A)
+
+
+def chunks(x, out, w):
+    for start in range(0, len(x), w):
+        out[start : start + w] = x[start : start + w] - x[start : start + w].max()
+
+
+def whole_chunks(x, out, w):
+    for c in range(len(x) // w):
+        for j in range(c * w, (c + 1) * w):
+            out[j] = x[j] * c
+
+
+def overlapping_chunks(x, out, w):
+    for c in range(len(x) // w - 1):
+        for j in range(c * w, (c + 1) * w + 1):
+            out[j] = x[j] * c
+
+
+def rows_of_a_vector(x, out, w):
+    out.reshape(-1, w)[1:] = x.reshape(-1, w)[:-1]
+
+
+@pytest.mark.parametrize("f", [chunks, whole_chunks, overlapping_chunks, rows_of_a_vector])
+def test_a_loop_over_chunks_is_parallel_if_they_are_apart(f):
+    s = po.Schedule(program(f, data(12), data(12), 3))
+    outermost = next(tree.loops(s.nest.order))[0].name
+    with pytest.raises(po.ScheduleError) if f is overlapping_chunks else nullcontext():
+        s.parallel(outermost)
+    agrees(f, (data(12), data(12, seed=1), 3), (data(0), data(0), 2), (data(7), data(7), 7))
+
+
+def test_a_loop_over_a_flattened_array_divides_nothing():
+    def f(A, B):
+        a, b = A.ravel(), B.reshape(-1)
+        for k in range(1, a.size):
+            b[k] = a[k] - a[k - 1]
+        return A.T.ravel() * 2
+
+    A, B = data(40, 50), data(40, 50)
+    statements = po.kernel(f).schedule_for(A, B).program.statements
+    assert not any(getattr(node, "name", "") == "mod" for s in statements for node in walk(*s.expressions))
+
+
+def test_strides_reach_the_other_forms_of_a_kernel():
+    def f(A):
+        flat = A.reshape(-1)
+        for k in range(flat.size):
+            flat[k] += k
+
+    A = data(3, 4)
+    expected, s = A + np.arange(12).reshape(3, 4), po.Schedule(program(f, A))
+    exec(s.emit("loops"), names := {})
+    names["f"](A)
+    assert_same(A, expected)
+    assert "A_stride" in s.emit("c")
+    po.check(s)
 
 
 def test_reshapes_that_cannot_be():
