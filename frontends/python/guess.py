@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from polyopt.frontends.python.kernels.distributions import METHODS
 from polyopt.frontends.python.library import is_from_library
 from polyopt.frontends.python.source.function import (
     Source,
@@ -19,7 +20,8 @@ from polyopt.frontends.python.source.function import (
     source_of,
 )
 from polyopt.model.dtypes import BOOL, INDEX, DType
-from polyopt.model.signature import ArgumentType, ArrayType, ScalarType, TupleType
+from polyopt.model.random_states import RandomApi
+from polyopt.model.signature import ArgumentType, ArrayType, GeneratorType, ScalarType, TupleType
 
 _BITWISE = (ast.BitAnd, ast.BitOr, ast.BitXor, ast.LShift, ast.RShift)
 _TAKE_SIZES = {"range", "zeros", "ones", "empty", "arange", "eye", "identity"}
@@ -49,6 +51,7 @@ class _Use:
     likely_rank: int = 0  # if nothing shows a rank
     is_integer: bool = False
     is_flag: bool = False
+    draws: bool = False  # a method of a `Generator` is called on it
     items: tuple[_Use, ...] = ()  # of the names that it is unpacked into
 
 
@@ -80,6 +83,8 @@ def _guess(annotation: str, use: _Use, dtype: DType) -> ArgumentType:
         texts = [texts[0]] * (len(use.items) or 2) if texts[-1:] == ["..."] else texts
         uses = use.items if len(use.items) == len(texts) else [_Use()] * len(texts)
         return TupleType(tuple(_guess(*item, dtype) for item in zip(texts, uses, strict=True)))
+    if annotation.endswith("Generator") or use.draws:
+        return GeneratorType(RandomApi.GENERATOR)
     if use.items and not (annotation or use.rank or use.likely_rank):
         return TupleType(tuple(_guess("", item, dtype) for item in use.items))
     named = re.findall(r"\b(?:u?int(?:8|16|32|64)|float(?:32|64)|complex(?:64|128)|bool)(?=_?\b)", annotation)
@@ -215,6 +220,9 @@ class _Uses(ast.NodeVisitor):
 
     def visit_Attribute(self, node: ast.Attribute) -> None:
         self._note_function(node.attr, [node.value])
+        is_parameter = isinstance(node.value, ast.Name) and node.value.id in self.parameters
+        if is_parameter and (RandomApi.GENERATOR, node.attr) in METHODS:
+            self.parameters[ast.unparse(node.value)].draws = True
         self.generic_visit(node)
 
     def _note_function(self, name: str, operands: list[ast.expr]) -> None:

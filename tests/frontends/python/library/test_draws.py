@@ -12,6 +12,9 @@ from scipy import stats
 import polyopt as po
 from polyopt.codegen.dump import ir_text
 from polyopt.codegen.lower import machine_ir
+from polyopt.frontends.python.guess import guess_types
+from polyopt.model.dtypes import DType
+from polyopt.runtime.call.arguments import argument_type
 from polyopt.tools.export import export
 
 SHARED = np.random.default_rng(0)
@@ -172,6 +175,14 @@ def test_each_class_of_generator_has_its_own_methods():
     assert {kernel(random.Random(seed)) for seed in range(20)} == {5, 6}
     with pytest.raises(po.ArgumentError, match=r"must be a random\.Random"):
         po.compile(kernel.program(random.Random()))(SHARED)
+
+
+def test_the_command_line_knows_a_generator_by_its_use():
+    def f(x, rng, other: np.random.Generator):
+        x[0] = rng.normal()
+
+    types = guess_types(f, DType.FLOAT64)
+    assert types["rng"] == types["other"] == argument_type("", SHARED) != types["x"]
 
 
 def noise(x):
