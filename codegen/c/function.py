@@ -26,8 +26,9 @@ from polyopt.model.analysis.conditions import (
     derived_if_dense,
     merged,
 )
+from polyopt.model.definitions import expand
 from polyopt.model.dtypes import INDEX
-from polyopt.model.expr import Expr, negation
+from polyopt.model.expr import Expr, negation, rewrite
 from polyopt.model.program import Array, Program, Requirement, Role
 
 _WITHOUT_OPENMP = """#if defined(__GNUC__) && !defined(_OPENMP)
@@ -150,7 +151,8 @@ def _body(function: ir.Function, printer: ExpressionPrinter, failures: list[Expr
     if has_status:
         lines += ["", f"{done}:", *(line for buffer in writer.buffers for line in buffer.release(printer))]
     lines.append(f"return {status if has_status else 0};")
-    derived = {name: printer.value(value) for name, value in derived_if_dense(function.program).items()}
+    formulas = derived_if_dense(function.program)
+    derived = {name: printer.value(rewrite(value, expand)) for name, value in formulas.items()}
     return [*used_constants({ir.THREADS.name: "po_threads()", **derived}, printer, lines), *lines]
 
 

@@ -299,6 +299,10 @@ class Printer:
     def _function(self, expr: Op, args: list[Text]) -> Text:
         """A call by the operator's spelling in NumPy, else its definition, else its spelling elsewhere."""
         row = OPERATORS[expr.name]
+        if expr.name == "bit_length":
+            return Text(
+                f"{self._names.ours('int')}({args[0].source}).bit_length()", Level.ATOM, INDEX, False, 63
+            )
         if expr.name == "advance":
             args = self._steps(expr)
         if expr.name in _HELPERS:

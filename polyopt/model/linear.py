@@ -269,6 +269,7 @@ _INTEGER_OPERATORS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("max", "maximum"), max),
     "and": operator.and_,
     "or": operator.or_,
+    "bit_length": int.bit_length,
     "pow": _power,
     "shl": lambda left, right: left * _power(2, right) if left and right > 0 else left << right,
     "shr": operator.rshift,

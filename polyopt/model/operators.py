@@ -103,6 +103,14 @@ def _on_words(name: str, arity: int, definition: str, cost: int = SLOW) -> Opera
     return _row(name, arity, Group.BITWISE, definition=definition, kinds="u", cost=cost)
 
 
+def _bit_length(least: int, most: int) -> str:
+    """By bisection."""
+    if least == most:
+        return str(least)
+    middle = (least + most) // 2
+    return f"({_bit_length(least, middle)} if x < {1 << middle} else {_bit_length(middle + 1, most)})"
+
+
 def _xorshift(value: str, count: int) -> str:
     return f"(({value}) ^ ({value}) >> {count})"
 
@@ -201,6 +209,8 @@ _ROWS = (
     _on_words("advance", 3, "x + y * z", cost=1),
     _on_words("splitmix", 1, _xorshift(f"{_xorshift(_SCRAMBLED, 27)} * 0x94D049BB133111EB", 31)),
     _on_words("mulhi", 2, f"{_XH} * {_YH} + ({_CROSS} >> 32) + ({_XL} * {_YH} + ({_CROSS} & {_LOW}) >> 32)"),
+    # Of an int64 that is not negative. It is the number of steps in a binary search, and serves in sizes.
+    _row("bit_length", 1, Group.BITWISE, definition=_bit_length(0, 63), kinds="i", cost=SLOW, image=(0, 63)),
     _inlined("square", "x * x", kinds="iuf"),
     _inlined("reciprocal", "1 / x", kinds="iuf"),
     _inlined("sign", "1 if x > 0 else -1 if x < 0 else x if isnan(x) else 0", kinds="iuf"),

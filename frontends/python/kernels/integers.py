@@ -17,7 +17,7 @@ from polyopt.frontends.python.kernels.registry import (
 )
 from polyopt.frontends.python.values.tensors import Value, python_number, tensor
 from polyopt.model.dtypes import INDEX
-from polyopt.model.expr import Expr, cast, const, op, select
+from polyopt.model.expr import ZERO, op
 from polyopt.model.linear import constant_value
 
 _FACTORIALS = tuple(map(math.factorial, range(21)))
@@ -34,7 +34,7 @@ def _magnitude(x: Array) -> Array:
     if not np.issubdtype(common_type(x), np.integer):
         refuse("this function takes integers")
     bits = np.asarray(x).astype(np.uint64)
-    return np.where(x < 0, -bits, bits)
+    return np.where(x < 0, -bits, bits) if np.issubdtype(common_type(x), np.signedinteger) else bits
 
 
 @implements(np.bitwise_count)
@@ -53,21 +53,14 @@ def bit_count(x: int, /) -> int:
 
 @intrinsic
 def _bit_length_of_size(out: Emitter, x: Value) -> Value:
-    """As a size of its own, so that a loop over the bits is affine. None if more than sizes decide it."""
+    """It counts as a size, so a loop over the bits is affine. None if more than sizes decide it."""
     number = tensor(x).expr
     if number.dtype is not INDEX or not out.builder.is_of_sizes(number):
         return None
     if (known := constant_value(number)) is not None:
         return known.bit_length()
-    size = cast(number if out.builder.holds(op("ge", number, const(0))) else op("abs", number), INDEX)
-
-    def between(low: int, high: int) -> Expr:
-        if low == high:
-            return const(low)
-        middle = (low + high) // 2
-        return select(op("lt", size, const(1 << middle)), between(low, middle), between(middle + 1, high))
-
-    return python_number(out.builder.opaque(between(0, 63)))
+    size = number if out.builder.holds(op("ge", number, ZERO)) else op("abs", number)
+    return python_number(op("bit_length", size))
 
 
 @implements("bit_length")

@@ -122,3 +122,9 @@ def opaque(out: Emitter, value: Value, stop: Value) -> Value:
 
     assert out.builder.holds(is_in_range(number))
     return python_number(out.builder.let("first", number, is_in_range, out.location))
+
+
+@intrinsic
+def kept(out: Emitter, value: Value) -> Value:
+    """A value that is computed here, once. A helper's variable is otherwise computed where it is used."""
+    return out.to_temporary(tensor(value), "value")

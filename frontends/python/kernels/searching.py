@@ -4,21 +4,45 @@ from __future__ import annotations
 
 import numpy as np
 
-from polyopt.frontends.python.kernels.registry import Array, Number, common_type, implements, refuse
+from polyopt.frontends.python.kernels.registry import Array, Number, common_type, implements, kept, refuse
+from polyopt.frontends.python.kernels.sorting import in_order
+
+_STRIP = 256
+
+
+def _is_before(entry: Number, value: Number, is_right: bool) -> Number:
+    return in_order(entry, value) if is_right else ~in_order(value, entry)
 
 
 def position(table: Array, value: Number, is_right: bool) -> Number:
-    """How many entries of a sorted table come before the value. NaN comes last.
+    """How many entries of a sorted table come before the value.
 
     Every search takes the same steps and has no branch, so several run in a vector.
     """
     n, count = len(table), np.int64(0)
     for step in range(n.bit_length()):
         half = ((np.int64(n) >> step) + 1) >> 1
-        entry = table[count + half - 1]
-        is_before = (entry <= value) | np.isnan(value) if is_right else ~((entry >= value) | np.isnan(entry))
-        count += half * is_before
+        count += half * _is_before(kept(table[count + half - 1]), value, is_right)
     return count
+
+
+def _positions(table: Array, values: Array, is_right: bool) -> Array:
+    """A strip of values searches only between its least and its greatest, which may be near."""
+    line = values.ravel()
+    places = np.empty(((len(line) + _STRIP - 1) // _STRIP, _STRIP), np.intp)
+    for strip in range(len(places)):
+        items = line[_STRIP * strip : min(_STRIP * strip + _STRIP, len(line))]
+        low, high = position(table, np.fmin.reduce(items), False), position(table, items.max(), True)
+        span = kept(np.maximum(high - low, 0))
+        for i in range(len(items)):
+            places[strip, i] = low
+        for step in range(span.bit_length()):
+            half = ((span >> step) + 1) >> 1
+            for i in range(len(items)):
+                places[strip, i] += half * _is_before(
+                    kept(table[places[strip, i] + half - 1]), items[i], is_right
+                )
+    return places.ravel()[: len(line)].reshape(values.shape)
 
 
 @implements(np.searchsorted, "searchsorted")
@@ -30,10 +54,7 @@ def searchsorted(a: Array, v: Array, side: str = "left", sorter: Array = None) -
     table, values = np.asarray(a) if sorter is None else np.asarray(a)[sorter], np.asarray(v)
     if values.ndim == 0:
         return position(table, values, side == "right")
-    places = np.empty(values.shape, np.intp)
-    for at in np.ndindex(values.shape):
-        places[at] = position(table, values[at], side == "right")
-    return places
+    return _positions(table, values, side == "right")
 
 
 @implements(np.digitize)
@@ -73,18 +94,20 @@ def interp(
     below = values[0] if left is None else np.asarray(left, values.dtype)
     above = values[-1] if right is None else np.asarray(right, values.dtype)
     if points.ndim == 0:
-        return _interpolated(points, knots, values, below, above)
-    result = np.empty(points.shape, values.dtype)
+        return _interpolated(points, position(knots, points, True), knots, values, below, above)
+    places, result = _positions(knots, points, True), np.empty(points.shape, values.dtype)
     for at in np.ndindex(points.shape):
-        result[at] = _interpolated(points[at], knots, values, below, above)
+        result[at] = _interpolated(points[at], places[at], knots, values, below, above)
     return result
 
 
-def _interpolated(x: Number, knots: Array, values: Array, below: Number, above: Number) -> Number:
+def _interpolated(
+    x: Number, place: Number, knots: Array, values: Array, below: Number, above: Number
+) -> Number:
     last = len(knots) - 1
-    j = np.maximum(position(knots, x, True) - 1, 0)
+    j = kept(np.maximum(place - 1, 0))
     k = np.minimum(j + 1, last)
-    x0, x1, y0, y1 = knots[j], knots[k], values[j], values[k]
+    x0, x1, y0, y1 = kept(knots[j]), kept(knots[k]), kept(values[j]), kept(values[k])
     slope = (y1 - y0) / (x1 - x0)
     # With an infinite value at one end, NumPy works from the other.
     forward, backward = slope * (x - x0) + y0, slope * (x - x1) + y1

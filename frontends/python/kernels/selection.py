@@ -58,20 +58,20 @@ def _quickselect(items: Array, place: Number) -> tuple[Number, Number]:
             at_most += items[i] <= pivot
         if less <= k < at_most:
             break
-        kept = np.int64(0)
+        count = np.int64(0)
         if k < less:
             for i in range(n):
                 item = items[i]
-                items[kept] = item
-                kept += item < pivot
+                items[count] = item
+                count += item < pivot
             above = pivot
         else:
             for i in range(n):
                 item = items[i]
-                items[kept] = item
-                kept += item > pivot
+                items[count] = item
+                count += item > pivot
             k -= at_most
-        n = int(kept)
+        n = int(count)
     for i in range(n):
         above = min(above, np.where(items[i] > pivot, items[i], _highest(items.dtype)))
     return pivot, np.where(k + 1 < at_most, pivot, above)

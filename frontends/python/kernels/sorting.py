@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from polyopt.frontends.python.kernels.networks import suits_network, through_network
-from polyopt.frontends.python.kernels.registry import Array, Axis, Number, implements, refuse
+from polyopt.frontends.python.kernels.registry import Array, Axis, Number, implements, kept, refuse
 
 _RUN_BITS = 4
 _RUN = 1 << _RUN_BITS
@@ -41,20 +41,21 @@ def _merge_sort(items: Array, result: Array, gives_places: bool) -> None:
         old, new, width = level % 2, (level + 1) % 2, np.int64(_RUN) << level
         for chunk in range(chunks):
             start = np.int64(_CHUNK * chunk) & -2 * width
-            middle, stop = np.minimum(start + width, n), np.minimum(start + 2 * width, n)
+            middle, stop = kept(np.minimum(start + width, n)), kept(np.minimum(start + 2 * width, n))
             diagonal = middle + _CHUNK * chunk  # the sum of the positions in the two runs
             left, limit = np.maximum(start, diagonal - stop), np.minimum(_CHUNK * chunk, middle)
             for _ in range(level + _RUN_BITS + 1):
-                probe = (left + limit) >> 1
-                is_taken = in_order(keys[old, probe], keys[old, diagonal - probe - 1]) & (left < limit)
+                probe = kept((left + limit) >> 1)
+                x, y = kept(keys[old, probe]), kept(keys[old, diagonal - probe - 1])
+                is_taken = in_order(x, y) & (left < limit)
                 left, limit = np.where(is_taken, probe + 1, left), np.where(is_taken, limit, probe)
             for k in range(_CHUNK):
                 right = diagonal + k - left
-                x, y = keys[old, left], keys[old, right]
+                x, y = kept(keys[old, left]), kept(keys[old, right])
                 is_taken = (left < middle) & ((right >= stop) | in_order(x, y))
                 keys[new, _CHUNK * chunk + k] = np.where(is_taken, x, y)
                 if gives_places:
-                    places[new, _CHUNK * chunk + k] = places[old, np.where(is_taken, left, right)]
+                    places[new, _CHUNK * chunk + k] = places[old, right + (left - right) * is_taken]
                 left += is_taken
     result[:] = (places if gives_places else keys)[levels % 2, :n]
 

@@ -24,6 +24,7 @@ from polyopt.model.analysis.conditions import (
     row_length,
     stride_of,
 )
+from polyopt.model.definitions import expand
 from polyopt.model.dtypes import BOOL
 from polyopt.model.expr import TRUE, Const, Expr, Op, Select, Var
 from polyopt.runtime.call.contract import Contract
@@ -115,6 +116,8 @@ class Checks:
                 return self.let(f"xor i64 {self.value(operand)}, {1 if expr.dtype is BOOL else -1}")
             case Op(name, _) if name in _PREDICATES:
                 return self.let(f"zext i1 {self.holds(expr)} to i64")
+            case Op("bit_length"):
+                return self.value(expand(expr))
             case Op(name, args):
                 values = [self.value(arg) for arg in args]
                 return self._apply(name, values[0], values[-1])
