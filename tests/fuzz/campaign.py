@@ -5,27 +5,73 @@ It prints each failure and goes on, even if the process died, and it ends with c
 
 import argparse
 import faulthandler
+import importlib
 import multiprocessing
 import os
 import sys
 import time
+import traceback
+import warnings
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
+from dataclasses import dataclass
 from functools import partial
+from random import Random
 
 from tests.fuzz.kernels import FAMILIES, SCHEDULES, random_case
 from tests.fuzz.oracle import Report, described, trial
 
 SEEDS_PER_PROCESS = 500
 PATIENCE = 120  # seconds for one program
+# The other fuzzers, with their weights beside FAMILIES. Each has a `trial` that raises on a disagreement.
+MODULES = {
+    "test_control_flow": 9,
+    "views": 4,
+    "library": 4,
+    "test_complex_kernels": 3,
+    "test_draws": 1,
+    "trades": 1,
+}
+
+
+@dataclass(frozen=True)
+class Draw:
+    """A program of one of MODULES."""
+
+    family: str
+    seed: int
+
+    def trial(self):
+        report = Report(Counter({"programs": 1, f"family: {self.family}": 1}))
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                warnings.filterwarnings("error", "optimising .* met an internal error")
+                importlib.import_module(f"tests.fuzz.{self.family}").trial(Random(self.seed))
+        except Exception:
+            report.failure, report.detail = "disagreement", traceback.format_exc(-3)
+        return report
+
+
+def any_case(seed, family=None, schedule=None):
+    weights = FAMILIES if schedule else FAMILIES | MODULES
+    drawn = family or Random(f"family {seed}").choices(list(weights), list(weights.values()))[0]
+    return Draw(drawn, seed) if drawn in MODULES else random_case(seed, family, schedule)
+
+
+def _described(case, report):
+    if isinstance(case, Draw):
+        return f"seed {case.seed}: {report.failure} ({case.family})\n{report.detail}"
+    return described(case, report)
 
 
 def _in_worker(make_case, seed):
     faulthandler.dump_traceback_later(PATIENCE, exit=True)
     sys.set_int_max_str_digits(0)
     start = time.process_time()
-    report = trial(make_case(seed))
+    case = make_case(seed)
+    report = case.trial() if isinstance(case, Draw) else trial(case)
     report.tally["seconds of CPU"] = time.process_time() - start
     faulthandler.cancel_dump_traceback_later()
     return report
@@ -50,9 +96,10 @@ def run(make_case, seeds, shown=None):
                 tally.update(report.tally)
                 if report.failure:
                     tally.update(["failures", f"failures: {report.failure}"])
-                    print(f"{described(make_case(seed), report)}\n", flush=True)
+                    print(f"{_described(make_case(seed), report)}\n", flush=True)
                 elif found := [what for what in report.tally if shown and shown in what]:
-                    print(f"seed {seed}: {'; '.join(found)}\n{make_case(seed).source}", flush=True)
+                    source = getattr(make_case(seed), "source", "")
+                    print(f"seed {seed}: {'; '.join(found)}\n{source}", flush=True)
     return tally
 
 
@@ -65,12 +112,12 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=_seeds, default="0:1000", help="one seed, or START:STOP")
     parser.add_argument("--jobs", type=int, default=1, help="how many processes run at once")
-    parser.add_argument("--family", choices=FAMILIES, help="only this kind of program")
+    parser.add_argument("--family", choices=FAMILIES | MODULES, help="only this kind of program")
     parser.add_argument("--schedule", choices=SCHEDULES, help="only this kind of schedule")
     parser.add_argument("--show", metavar="TEXT", help="also print the programs behind counts with this text")
     options = parser.parse_args()
     os.environ["POLYOPT_CACHE_BYTES"] = "0"
-    make_case = partial(random_case, family=options.family, schedule=options.schedule)
+    make_case = partial(any_case, family=options.family, schedule=options.schedule)
     count = options.jobs * -(-len(options.seeds) // (SEEDS_PER_PROCESS * options.jobs))
     with ThreadPoolExecutor(options.jobs) as threads:
         tallies = threads.map(

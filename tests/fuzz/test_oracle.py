@@ -108,6 +108,13 @@ def _case_or_death(parent, seed):
     return random_case(seed, "hashing", "as written")
 
 
+def test_a_campaign_reports_what_another_fuzzer_raises(monkeypatch):
+    case = campaign.any_case(1, "trades")
+    assert not case.trial().failure
+    monkeypatch.setattr(po, "kernel", lambda function, schedule: lambda *args: (0, 0, 0))
+    assert "def f(" in case.trial().detail
+
+
 def test_a_campaign_outlives_a_process(capsys):
     tally = campaign.run(partial(_case_or_death, os.getpid()), range(1, 3))
     assert (tally["programs"], tally["programs run"], tally["failures: crash"]) == (2, 1, 1)
