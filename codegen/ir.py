@@ -24,10 +24,12 @@ from polyopt.codegen.ir_expressions import BitCast as BitCast
 from polyopt.codegen.ir_expressions import Blend as Blend
 from polyopt.codegen.ir_expressions import Bounded as Bounded
 from polyopt.codegen.ir_expressions import Check as Check
+from polyopt.codegen.ir_expressions import Compressed as Compressed
 from polyopt.codegen.ir_expressions import Fallback as Fallback
 from polyopt.codegen.ir_expressions import FirstLane as FirstLane
 from polyopt.codegen.ir_expressions import Inline as Inline
 from polyopt.codegen.ir_expressions import Lanes as Lanes
+from polyopt.codegen.ir_expressions import LanesOn as LanesOn
 from polyopt.codegen.ir_expressions import LaneVariable as LaneVariable
 from polyopt.codegen.ir_expressions import Opaque as Opaque
 from polyopt.codegen.ir_expressions import Pairs as Pairs

@@ -82,6 +82,49 @@ class FirstLane(Expr):
 
 
 @dataclass(frozen=True, eq=False)
+class LanesOn(Expr):
+    """The number of lanes in which a condition holds."""
+
+    condition: Expr
+    dtype = INDEX
+
+    @property
+    def children(self) -> tuple[Expr, ...]:
+        return (self.condition,)
+
+    def with_children(self, children: tuple[Expr, ...]) -> Expr:
+        return LanesOn(*children)
+
+    def _key(self) -> tuple[object, ...]:
+        return self.children
+
+    @cached_property
+    def lanes(self) -> int:
+        return 1
+
+
+@dataclass(frozen=True, eq=False)
+class Compressed(Expr):
+    """The lanes of `values` in which `mask` holds, in order. The lanes after those may hold anything."""
+
+    values: Expr
+    mask: Expr
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "dtype", self.values.dtype)
+
+    @property
+    def children(self) -> tuple[Expr, ...]:
+        return self.values, self.mask
+
+    def with_children(self, children: tuple[Expr, ...]) -> Expr:
+        return Compressed(*children)
+
+    def _key(self) -> tuple[object, ...]:
+        return self.children
+
+
+@dataclass(frozen=True, eq=False)
 class Shuffle(Expr):
     """The chosen lanes of one vector, or of two of equal width laid end to end. One lane is a scalar.
 

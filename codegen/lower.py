@@ -24,6 +24,7 @@ from polyopt.codegen.passes.divisions import divide_by_reciprocals
 from polyopt.codegen.passes.draws import draw_ahead
 from polyopt.codegen.passes.elementary import expand_elementary
 from polyopt.codegen.passes.faults import hoist_checks, lower_faults
+from polyopt.codegen.passes.filters import vectorize_filters
 from polyopt.codegen.passes.flat_rows import flatten_rows
 from polyopt.codegen.passes.full_tiles import separate_full_tiles
 from polyopt.codegen.passes.guards import hoist_guards
@@ -106,6 +107,7 @@ def passes(function: Function, backend: Backend) -> list[FunctionPass | BlockPas
         FunctionPass(prefetch_streams, when=fills_lines),
         FunctionPass(vectorize, when=has_vectors, removes=(LoopKind.VECTOR,)),
         FunctionPass(skip_in_searches, when=has_vectors),
+        FunctionPass(vectorize_filters, when=keeps_elements),
         BlockPass(blend_selects, when=has_vectors),
         BlockPass(collapse_bit_recurrences, when=keeps_elements),
         FunctionPass(promote_accumulators, when=keeps_elements),

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from polyopt.codegen import ir
 from polyopt.codegen.llvm.builder import SIGNED, Value, constant, constants, scoped
 from polyopt.codegen.llvm.casts import convert
+from polyopt.codegen.llvm.compression import compressed, lanes_on
 from polyopt.codegen.llvm.floats import float_operator, is_long
 from polyopt.codegen.llvm.gathers import Gather
 from polyopt.codegen.llvm.integers import integer_operator, truncate
@@ -80,6 +81,10 @@ class Evaluator:
                 return self.routine.variable(name)
             case ir.Lanes(count):
                 return constants(range(count), INDEX)
+            case ir.LanesOn(condition):
+                return lanes_on(self.code, self.value(condition))
+            case ir.Compressed(values, chosen_lanes):
+                return compressed(self.routine, self.value(values), self.value(chosen_lanes))
             case ir.FirstLane(condition):
                 mask = self.value(condition)
                 bits = self.code.pure(f"bitcast {mask} to i{mask.lanes}")

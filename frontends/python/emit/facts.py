@@ -46,6 +46,7 @@ class Facts:
     unset: dict[Site, bool] = field(default_factory=dict)
     carried: dict[Site, bool] = field(default_factory=dict)  # the same for arrays
     resized: dict[Site, bool] = field(default_factory=dict)  # assignments to arrays that change shape
+    extent_classes: dict[Site, int] = field(default_factory=dict)  # see `LoopExtents`
     handed_over: dict[str, bool] = field(default_factory=dict)  # temporaries that are resizable results
     # Reads that are tested for being unassigned, each with the iterations to test, and the flagged variables.
     tested: dict[Site, Expr] = field(default_factory=dict)

@@ -18,6 +18,7 @@ from polyopt.frontends.python.interpreter.counted_loops import counting
 from polyopt.frontends.python.interpreter.definite_assignment import Assigned
 from polyopt.frontends.python.interpreter.expressions import Frame
 from polyopt.frontends.python.interpreter.jumps import Dispatch, Given, LoopEnd, Resume, has_jump, made
+from polyopt.frontends.python.interpreter.loop_extents import LoopExtents
 from polyopt.frontends.python.interpreter.swaps import Rotation, look_for_trades
 from polyopt.frontends.python.interpreter.variables import TRADED, Binding, Bound, LoopPhi, Phi, Variables
 from polyopt.frontends.python.source.function import assigned_names
@@ -133,6 +134,7 @@ class Looper(Brancher):
             loops_over(out, items, self._loop_names(node, items), stop, may_break, bool(swaps)) as variable,
         ):
             frame.bindings |= heads
+            extents = LoopExtents(self.variables, site, heads)
             sole = set() if swaps or is_dynamic else _sole_updates(node)
             number = items.ordinal(variable) % period if period else turn
             assert number is not None
@@ -140,6 +142,7 @@ class Looper(Brancher):
             always_leaves = self._in_loop(exits if may_break else None, run, sole) and may_break
         out.location = frame.source.location(node)
         ends = frame.bindings | heads if always_leaves else frame.bindings
+        extents.check(ends)
         if not swaps:
             look_for_trades(out.facts, site, at_entry | heads, ends)
         after = {name: self.variables.at_loop_exit(head, ends[name], name) for name, head in heads.items()}

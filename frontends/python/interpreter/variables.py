@@ -16,6 +16,7 @@ from polyopt.frontends.numpy.promotion import Kinds
 from polyopt.frontends.python.emit.cells import Cell, Stores
 from polyopt.frontends.python.emit.emitter import Emitter
 from polyopt.frontends.python.emit.lists import List, changeable
+from polyopt.frontends.python.emit.resizable import ResizableCell
 from polyopt.frontends.python.emit.selections import Selection, named
 from polyopt.frontends.python.emit.stores import Pending, computed
 from polyopt.frontends.python.functions.iteration import Iteration
@@ -195,14 +196,35 @@ class Variables:
             self.out.use(binding.value)
             return self._as_read(binding.value)
         if binding in self._read and self.out.builder.is_within(self._read[binding][1]):
+            if isinstance(binding, LoopPhi) and not binding.is_used:
+                list(_sources(binding, set(), marks_used=True))
             return self._as_read(self._read[binding][0])
         if isinstance(binding, LoopPhi) and binding.before is not None and not self._may_differ(binding):
             binding.is_used = True  # `A += B` assigns to A, yet most often leaves it the same array
             return self.value(binding.before, name)
         value = self._shared_value(binding, name)
         if self.arrays.cell_of(value):
-            self._read[binding] = value, self.out.builder.scopes
+            self.note_read(binding, value)
         return value
+
+    def note_read(self, binding: Binding, array: Tensor) -> None:
+        self._read[binding] = array, self.out.builder.scopes
+
+    def resizable_cell(self, binding: Binding) -> ResizableCell | None:
+        """The one that holds the name's array on every path."""
+        sources = _sources(binding, set())
+        cells = {self.arrays.cell_of(each.value) if isinstance(each, Bound) else None for each in sources}
+        return cells.pop() if len(cells) == 1 else None
+
+    def shapes(self, binding: Binding) -> list[tuple[Expr, ...] | None]:
+        """Those that a resizable array may have, with None for any that is not known."""
+        if binding in self._read and (
+            isinstance(binding, LoopPhi) or self.out.builder.is_within(self._read[binding][1])
+        ):
+            return [self._read[binding][0].shape]
+        if isinstance(binding, Phi):
+            return [shape for option in dict.fromkeys(binding.options) for shape in self.shapes(option)]
+        return [binding.value.shape if isinstance(binding, Bound) and is_array(binding.value) else None]
 
     def _as_read(self, value: Value) -> Value:
         cell = self.arrays.cell_of(value)
