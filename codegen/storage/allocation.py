@@ -27,6 +27,7 @@ from polyopt.model.tree import Loop, Node
 
 MOST_PARTS = 32
 MANY_BUFFERS = 32
+FARTHEST_BOUND = 1024
 
 
 @dataclass(frozen=True)
@@ -52,10 +53,11 @@ class Storage:
     def __init__(self, program: Program, order: Node) -> None:
         paths = tree.paths(order)
         uses: dict[str, Uses] = {}
+        context = _without_far_bounds(program.context)
         for name, path in paths.items():
             for access in program.by_name[name].accesses:
                 if program.arrays[access.array].role is Role.TEMPORARY:
-                    uses.setdefault(access.array, Uses()).add(name, path, access, program.context)
+                    uses.setdefault(access.array, Uses()).add(name, path, access, context)
         self._buffers: dict[str, _Buffer] = {}
         self._later_parts: dict[tuple[str, str], str] = {}  # by array and statement, the buffer's name
         taken = {*program.names, *(loop.name for path in paths.values() for loop in path)}
@@ -108,6 +110,17 @@ def _with_buffers(body: Block, buffers: list[_Buffer]) -> Block:
     for buffer in buffers:
         body = _allocated(body, buffer)
     return body
+
+
+def _without_far_bounds(context: isl.Set) -> isl.Set:
+    """That a size is an int32, say, must not make a buffer of that constant length."""
+    near = isl.Set.universe(context.get_space())
+    for constraint in (
+        each for piece in context.remove_divs().get_basic_sets() for each in piece.get_constraints()
+    ):
+        if constraint.is_equality() or constraint.get_constant_val().to_python() <= FARTHEST_BOUND:
+            near = near.add_constraint(constraint)
+    return context if near.is_equal(context.remove_divs()) or context.n_basic_set() != 1 else near
 
 
 def _subscript(axis: _Axis, reference: Load, loop_values: tuple[Expr, ...]) -> Expr:

@@ -49,7 +49,7 @@ def _sorted(out: Emitter, items: Value, /, **options: Value) -> Value:
 
 
 def _inlined(kernel: Callable[..., Value]) -> Callable[..., Value]:
-    return lambda out, /, *arguments: out.inline(kernel, *arguments)
+    return lambda out, /, *arguments, **keywords: out.inline(kernel, *arguments, **keywords)
 
 
 _METHODS: dict[str, Callable[..., Value]] = {

@@ -26,7 +26,6 @@ _UNSUPPORTED: dict[type, str] = {
     ast.Nonlocal: "a kernel cannot assign to a variable of an enclosing function: return the value",
     ast.Try: "`try` is not supported: test with `if`, or catch the exception round the call",
     ast.With: "`with` is not supported: put it round the call",
-    ast.Delete: "`del` is not supported: a kernel frees its arrays by itself",
     ast.Match: "`match` is not supported: use `if`",
 }
 

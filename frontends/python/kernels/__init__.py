@@ -16,6 +16,7 @@ from polyopt.frontends.python.kernels import (  # noqa: F401
     samplers,
     searching,
     selection,
+    sets,
     sorting,
     statistics,
 )

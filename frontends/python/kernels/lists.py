@@ -172,7 +172,9 @@ def total(items: Items, start: Number = 0) -> Number:
     return start
 
 
-def least(items: Items) -> Item:
+def least(items: Items, /, *, default: Item = None) -> Item:
+    if default is not None and not items:
+        return default
     if not items:
         raise ValueError("an empty list has no minimum")
     found = items[0]
@@ -182,7 +184,9 @@ def least(items: Items) -> Item:
     return found
 
 
-def greatest(items: Items) -> Item:
+def greatest(items: Items, /, *, default: Item = None) -> Item:
+    if default is not None and not items:
+        return default
     if not items:
         raise ValueError("an empty list has no maximum")
     found = items[0]

@@ -31,11 +31,13 @@ from polyopt.auto.plan import Plan, Threads
 from polyopt.auto.strategies.general import descend
 from polyopt.auto.strategies.recurrences import split_at_source
 from polyopt.auto.strategy import Outcome, Site
+from polyopt.auto.structure.fusion import fuse_neighbours
 from polyopt.auto.structure.interchange import CLEAR_GAIN
 from polyopt.codegen.passes.elementary import has_functions
 from polyopt.model import tree
 from polyopt.model.analysis.rotations import rotation
-from polyopt.model.expr import Checked, Op, walk
+from polyopt.model.dtypes import BOOL
+from polyopt.model.expr import Checked, Op, loads, walk
 from polyopt.model.linear import constant_value, step_along
 from polyopt.model.program import Role
 from polyopt.model.tree import Loop
@@ -109,8 +111,18 @@ def outer_loop(plan: Plan, site: Site) -> Outcome | None:
     plan.explain(f"{loop.name}: its iterations are vectorised, because the loops inside it cannot be")
     if not plan.vectorize(vector, width):
         return None
+    inside = [item for item in tree.items(plan.loop(vector).body) if isinstance(item, Loop)]
+    if _share_a_test(plan, inside):
+        fuse_neighbours(plan, inside, products=False)
     stream_inner_loops(plan, plan.loop(vector))
     return Outcome()
+
+
+def _share_a_test(plan: Plan, loops: list[Loop]) -> bool:
+    """As the sum and the count of a selection do."""
+    parts = [set(walk(*(e for s in plan.statements(loop) for e in s.expressions))) for loop in loops]
+    shared = set.intersection(*parts) if len(parts) > 1 else ()
+    return any(node.dtype is BOOL and loads(node) for node in shared)
 
 
 def _strides(plan: Plan, loop: Loop) -> list[int]:
