@@ -10,7 +10,17 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from polyopt.codegen.python.names import Names
-from polyopt.model.convention import ENTROPY, Assembled, Convention, Form, Literal, Packed, Place, Seeding
+from polyopt.model.convention import (
+    ENTROPY,
+    Assembled,
+    Convention,
+    Form,
+    Literal,
+    Packed,
+    Place,
+    Seeding,
+    Unless,
+)
 from polyopt.model.program import Program
 
 
@@ -78,6 +88,8 @@ def returned(form: Form, results: Sequence[str], names: Names) -> str:
             return repr(value)
         case Packed(items):
             return _tuple([returned(item, results, names) for item in items])
+        case Unless(flag, otherwise):
+            return f"(None if {results[flag]} else {returned(otherwise, results, names)})"
         case Assembled(dtype, ndim, fields):
             pairs = ", ".join(f"{path!r}: {results[number]}" for path, number in fields)
             plain = f"{names.ours('np')}.{np.dtype((np.void, dtype))!r}"

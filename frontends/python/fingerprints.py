@@ -70,7 +70,7 @@ def _summary(value: Any, seen: _Seen, name: str = "") -> object:
         return number, constant_key(value) if is_enum else (repr(value.dtype), value.shape, value.strides)
     if isinstance(value, np.ndarray | np.generic):
         return type(value).__name__, repr(value.dtype), value.shape, value.tobytes()
-    if value is None or isinstance(value, int | float | complex | str | range | slice | np.dtype):
+    if value is None or isinstance(value, int | float | complex | str | bytes | range | slice | np.dtype):
         return constant_key(value)
     if isinstance(value, np.finfo | np.iinfo):
         return type(value).__name__, str(value.dtype)
@@ -86,6 +86,8 @@ def _summary(value: Any, seen: _Seen, name: str = "") -> object:
         items = [part for pair in value.items() for part in pair] if isinstance(value, dict) else value
         kind = _summary(type(value), seen, name) if fields_of(type(value)) else type(value).__name__
         return kind, [_summary(item, seen, name) for item in items[: 2 * MAX_CONSTANT_ELEMENTS + 1]]
+    if isinstance(value, set | frozenset):
+        return "set", sorted(repr(constant_key(member)) for member in value)
     names = (getattr(value, each, None) for each in ("__module__", "__qualname__", "__name__"))
     parts: list[object] = [type(value).__name__, *(each for each in names if isinstance(each, str))]
     if fields_of(value):
@@ -106,7 +108,7 @@ def _function_summary(function: FunctionType, seen: _Seen) -> object:
     for name, *attributes in paths:
         value = captured(function, name)
         for attribute in attributes:
-            if isinstance(value, np.ndarray) or random_api(value):
+            if isinstance(value, np.ndarray | dict | str) or random_api(value):
                 break
             name, value = attribute, getattr(value, attribute, MISSING)
         values.append((name, value))

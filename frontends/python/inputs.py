@@ -26,6 +26,7 @@ from polyopt.frontends.python.emit.records import (
 from polyopt.frontends.python.fingerprints import Captured, fingerprint
 from polyopt.frontends.python.source.numba_names import without_numba
 from polyopt.frontends.python.values.named_tuples import NamedItems, stand_in
+from polyopt.frontends.python.values.optionals import Maybe
 from polyopt.frontends.python.values.tensors import Tensor, Value, describe, is_number, whole
 from polyopt.model.convention import (
     ENTROPY,
@@ -37,6 +38,7 @@ from polyopt.model.convention import (
     Place,
     Seeding,
     Signature,
+    Unless,
     items_of,
     parts,
 )
@@ -200,6 +202,9 @@ class Inputs:
             return len(leaves) - 1
         if value is None or type(value) is str:
             return Literal(value)
+        if isinstance(value, Maybe):
+            leaves.append(value.is_none)
+            return Unless(len(leaves) - 1, self.form(value.content, leaves))
         if isinstance(value, tuple):
             like = self._place_of(value.kind) if isinstance(value, NamedItems) else None
             return Packed(tuple(self.form(item, leaves) for item in value), like)

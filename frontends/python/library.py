@@ -24,6 +24,7 @@ from polyopt.frontends.python.functions import (
     complex_numbers,
     elementwise,
     grids,
+    introspection,
     iteration,
     positions,
     products,
@@ -34,7 +35,7 @@ from polyopt.frontends.python.functions import (
 )
 from polyopt.frontends.python.kernels import distributions, integers, registry
 from polyopt.frontends.python.source.numba_names import HELPERS
-from polyopt.frontends.python.values.tensors import Tensor, Value, is_number, tensor
+from polyopt.frontends.python.values.tensors import Tensor, Value, is_number, python_number, tensor
 from polyopt.model.random_states import RandomApi
 
 Handler = Callable[..., Value]  # takes the emitter, then the function's own arguments
@@ -48,6 +49,13 @@ def _power(out: Emitter, /, base: Value, exp: Value, mod: Value = None) -> Value
     if mod is None:
         return elementwise.SCALAR_FUNCTIONS[pow](out, base, exp)
     return out.inline(integers.modular_power, base, exp, mod)
+
+
+def _item(out: Emitter, a: Tensor, /) -> Value:
+    """The Python number that a scalar is."""
+    if a.shape:
+        raise SourceError("`item` is supported only for a scalar: take the element by its subscripts first")
+    return _FUNCTIONS[type(a.dtype.numpy.type(0).item())](out, a.read())
 
 
 _KERNELS = {function: _inlining(kernel) for function, kernel in registry.KERNELS.items()}
@@ -64,6 +72,7 @@ _FUNCTIONS: dict[object, Handler] = {
     **views.FUNCTIONS,
     **positions.FUNCTIONS,
     **grids.FUNCTIONS,
+    **introspection.FUNCTIONS,
     **subscripts.FUNCTIONS,
     **registry.INTRINSICS,
     **{function: handler for function, handler in _KERNELS.items() if not isinstance(function, str)},
@@ -77,7 +86,7 @@ _METHODS: dict[str, Handler] = arrays.METHODS | {
     and getattr(np, name, None) is function
     and name not in (*arrays.METHODS, "shape", "size", "ndim", *complex_numbers.PARTS)
 }
-_METHODS |= complex_numbers.METHODS | views.METHODS
+_METHODS |= complex_numbers.METHODS | views.METHODS | {"item": _item}
 _METHODS |= {name: handler for name, handler in _KERNELS.items() if isinstance(name, str)}
 _TYPE_QUERIES = (np.dtype, np.finfo, np.iinfo, np.result_type, np.issubdtype)
 _COUNTING = (math.factorial, math.comb, math.perm)
@@ -123,10 +132,12 @@ def attribute(out: Emitter, owner: Value, name: str) -> Value:
             return arrays.size(owner)
         case "ndim":
             return owner.rank
-        case "dtype":
-            return owner.dtype.numpy
         case "itemsize":
             return owner.dtype.itemsize
+        case "nbytes":
+            return python_number(tensor(arrays.size(owner)).expr * owner.dtype.itemsize)
+        case "dtype":
+            return owner.dtype.numpy
         case "flat":
             return views.flat(out, owner)
         case "T":
@@ -137,7 +148,7 @@ def attribute(out: Emitter, owner: Value, name: str) -> Value:
             raise SourceError(
                 "view is not supported: use z.real and z.imag, or take the view before the call"
             )
-    raise SourceError(f"the attribute {name} of an array is not supported")
+    raise SourceError(f"the attribute {name} of an array is not supported: use it outside the kernel")
 
 
 def _drawing(api: RandomApi, name: str) -> Handler:

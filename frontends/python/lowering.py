@@ -21,8 +21,8 @@ from polyopt.frontends.python.emit.lists import is_empty_list
 from polyopt.frontends.python.emit.selections import compacted
 from polyopt.frontends.python.fingerprints import Captured, captured_objects
 from polyopt.frontends.python.inputs import Inputs
-from polyopt.frontends.python.interpreter.expressions import constant
-from polyopt.frontends.python.interpreter.lists import ListInterpreter
+from polyopt.frontends.python.interpreter.constants import constant
+from polyopt.frontends.python.interpreter.optionals import OptionalInterpreter
 from polyopt.frontends.python.interpreter.results import Results
 from polyopt.frontends.python.interpreter.statements import frame_for
 from polyopt.frontends.python.interpreter.variables import Variables
@@ -32,6 +32,7 @@ from polyopt.frontends.python.passes.phases import with_affine_phases
 from polyopt.frontends.python.passes.rotations import with_exact_rotations
 from polyopt.frontends.python.passes.scalar_parameters import with_scalar_parameters
 from polyopt.frontends.python.source.function import Source, signature_of, source_of
+from polyopt.frontends.python.values.optionals import settled
 from polyopt.frontends.python.values.tensors import Value
 from polyopt.frontends.python.values.unions import without_needless_ties
 from polyopt.model.budgets.work import reading
@@ -112,7 +113,7 @@ class _Pass:
         self._form: Form | None = None
 
     def run(self) -> Value:
-        interpreter = ListInterpreter(self.variables, self.frame)
+        interpreter = OptionalInterpreter(self.variables, self.frame)
         interpreter.inputs = self.inputs
         loops = [node.target for node in ast.walk(self.source.definition) if isinstance(node, ast.For)]
         for name in (*self.types, *(target.id for target in loops if isinstance(target, ast.Name))):
@@ -122,7 +123,7 @@ class _Pass:
         self.inputs.prepare_generators()
         self.variables.clear_unset()
         try:
-            return interpreter.run(self.source.definition, arguments)
+            return settled(interpreter.run(self.source.definition, arguments))
         finally:
             self.out.facts.settle_kinds(self.variables.assigned, self.variables.accuracy)
 

@@ -90,7 +90,12 @@ class _Watcher:
                 self._watch(builtins_of(function), name, partial(builtins_of(function).get, name, MISSING))
             for attribute in attributes:
                 is_library = isinstance(value, ModuleType) and is_library_name(value.__name__)
-                if value is MISSING or is_library or isinstance(value, np.ndarray) or random_api(value):
+                if (
+                    value is MISSING
+                    or is_library
+                    or isinstance(value, np.ndarray | dict | str)
+                    or random_api(value)
+                ):
                     break
                 value = self._watch(value, attribute, partial(getattr, value, attribute, MISSING))
             self._look_inside(value)

@@ -60,8 +60,16 @@ class Seeding:
     number: int
 
 
+@dataclass(frozen=True)
+class Unless:
+    """None if the result with the number `flag` is true."""
+
+    flag: int
+    otherwise: Form
+
+
 # What the function returns. An integer is the number of one of the Program's results.
-Form = int | Place | Literal | Packed | Assembled | Seeding
+Form = int | Place | Literal | Packed | Assembled | Seeding | Unless
 
 
 @dataclass(frozen=True)

@@ -63,6 +63,11 @@ class Facts:
     avoids_copies: bool = False
     traded: dict[Site, tuple[str, ...]] = field(default_factory=dict)
     turns: dict[Site, int] = field(default_factory=dict)  # how many arrangements such a loop has
+    # For a variable that is None on some paths, what stands for its value there.
+    optional: dict[Site, Any] = field(default_factory=dict)
+    # Conditional expressions that are read as `if` statements, and the loop that stands for each recursion.
+    branching: dict[Site, bool] = field(default_factory=dict)
+    looped: dict[object, Any] = field(default_factory=dict)
     # The user's name for the extent of an argument's axis.
     size_names: dict[str, str] = field(default_factory=dict)
     # The caller's generators of random numbers that the kernel seeds.
@@ -89,11 +94,11 @@ class Facts:
             self.start_over()
 
     def start_over(self) -> NoReturn:
-        """Ends the pass, and drops the facts about variables, which took traded arrays for copies."""
+        """Ends the pass, and drops the facts about variables, which rest on another reading of the code."""
         self.changed = True
         self.materialised, self.webs, self.kinds, self.unset, self.tagged = {}, {}, {}, {}, {}
         self.carried, self.resized = {}, {}
-        raise SourceError("arrays are traded")  # never shown, since the facts have changed
+        raise SourceError("the code must be read again")  # never shown, since the facts have changed
 
     def unite(self, sites: list[Site]) -> None:
         for site in sites:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from polyopt.errors import SourceError
 from polyopt.frontends.numpy.promotion import check_output
-from polyopt.frontends.python import list_library
+from polyopt.frontends.python import advice, list_library
 from polyopt.frontends.python.emit import scatters
 from polyopt.frontends.python.emit.cells import Stores
 from polyopt.frontends.python.emit.indexing import element, key_parts
@@ -23,8 +23,9 @@ from polyopt.frontends.python.functions.complex_numbers import PARTS, part
 from polyopt.frontends.python.functions.iteration import Iteration
 from polyopt.frontends.python.functions.records import field_named
 from polyopt.frontends.python.functions.selections import with_positions
+from polyopt.frontends.python.interpreter.calls import Caller
 from polyopt.frontends.python.interpreter.definite_assignment import Assigned
-from polyopt.frontends.python.interpreter.expressions import Evaluator, Frame, has_call
+from polyopt.frontends.python.interpreter.expressions import Frame, has_call
 from polyopt.frontends.python.interpreter.variables import Variables
 from polyopt.frontends.python.source.function import parameter_names
 from polyopt.frontends.python.values.python_numbers import stored
@@ -52,7 +53,7 @@ class _Item(NamedTuple):
     index: Value
 
 
-class Assigner(Evaluator):
+class Assigner(Caller):
     def __init__(self, variables: Variables, frame: Frame) -> None:
         super().__init__(variables, frame)
         self._assigned: dict[Site, Assigned] = {}  # in each call
@@ -248,6 +249,8 @@ class Assigner(Evaluator):
         if not isinstance(target, ast.Subscript):
             raise SourceError("only names, elements, slices and the fields of records can be assigned to")
         base, key = self.base_and_key(target, keeps_selections=True)
+        if isinstance(base, dict):
+            raise SourceError(advice.for_changed_dictionary())
         if isinstance(base, Records):
             return self.record_part(base, key)
         if isinstance(base, List | FixedList):

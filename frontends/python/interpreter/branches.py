@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
+import numpy as np
+
 from polyopt import limits
 from polyopt.errors import SourceError
+from polyopt.frontends.python import advice
 from polyopt.frontends.python.emit.cells import Stores
 from polyopt.frontends.python.interpreter.assignments import Assigner
 from polyopt.frontends.python.interpreter.definite_assignment import Assigned
@@ -17,17 +20,11 @@ from polyopt.frontends.python.interpreter.jumps import has_jump, paths_through
 from polyopt.frontends.python.interpreter.swaps import Choice
 from polyopt.frontends.python.interpreter.variables import Binding, Variables
 from polyopt.frontends.python.values.arithmetic import truth
-from polyopt.model.expr import Const, Expr, negation
+from polyopt.frontends.python.values.tensors import Value
+from polyopt.model.expr import Const, Expr, loads, negation
 
 RETURN = "return"  # the variable that holds a function's result; no name of the user's can be a keyword
 _MAX_STEPS = 20 * limits.MAX_STATEMENTS
-_UNSUPPORTED: dict[type, str] = {
-    ast.Global: "a kernel cannot assign to a global variable: return the value, or keep it in an array",
-    ast.Nonlocal: "a kernel cannot assign to a variable of an enclosing function: return the value",
-    ast.Try: "`try` is not supported: test with `if`, or catch the exception round the call",
-    ast.With: "`with` is not supported: put it round the call",
-    ast.Match: "`match` is not supported: use `if`",
-}
 
 
 @dataclass(frozen=True)
@@ -64,9 +61,14 @@ class Brancher(Assigner):
                     if self._branch(node, ()):
                         return True
                     continue
+                if isinstance(node, ast.With):
+                    self._check_context(node)
+                    return self.block([*node.body, *statements[n + 1 :]])
                 method = getattr(self, f"_run_{type(node).__name__.lower()}", None)
                 if method is None:
-                    raise SourceError(_UNSUPPORTED.get(type(node), "this kind of statement is not supported"))
+                    raise SourceError(
+                        advice.SYNTAX.get(type(node), "this kind of statement is not supported")
+                    )
                 following = method(node)
             if isinstance(node, ast.For | ast.While) and following != []:
                 return following is None or self.block([*following, *statements[n + 1 :]])
@@ -77,6 +79,41 @@ class Brancher(Assigner):
                 self.assigned = replace(self.assigned, running=None)
                 return False
         return False
+
+    def _check_context(self, node: ast.With) -> None:
+        """A kernel gives no warnings anyway, so one that only silences them can be left out."""
+        for item in node.items:
+            call = item.context_expr
+            if not (isinstance(call, ast.Call) and self._captured(call.func) is np.errstate) or any(
+                self.evaluate(keyword.value) not in ("ignore", "warn") for keyword in call.keywords
+            ):
+                raise SourceError(
+                    "`with` is not supported: put it, or what needs the interpreter, round the call"
+                )
+
+    def _only_if(self, condition: Expr, evaluate: Callable[[], Value]) -> Value:
+        """With `:=` inside, it is a branch like any other."""
+        if not any(isinstance(part, ast.NamedExpr) for part in _own_expressions(self.node)):
+            return super()._only_if(condition, evaluate)
+        values, start = [], self.out.time
+
+        def run() -> bool:
+            values.append(evaluate())
+            return False
+
+        self.if_else(condition, run, lambda: False)
+        if self.out.written_since(start, (load.array for load in loads(condition))):
+            raise SourceError(
+                "an assignment here changes what its own condition reads: use an `if` statement"
+            )
+        return values[0]
+
+    def _on_namedexpr(self, node: ast.NamedExpr) -> Value:
+        outer = self.frame.outer
+        if outer and node.target.id in outer.bindings and not isinstance(self.frame.path[-1], ast.Call):
+            raise SourceError("`:=` in a comprehension cannot assign to a variable outside it: use a loop")
+        self.assign([(node.target, self.deferred_items((node,), self.evaluate(node.value)))])
+        return self._on_name(node.target)
 
     def begin(self, node: ast.stmt) -> None:
         self.out.location = self.frame.source.location(node)
@@ -162,3 +199,9 @@ class Brancher(Assigner):
             if self.out.builder.lets
             else bindings
         )
+
+
+def _own_expressions(node: ast.AST) -> Iterator[ast.AST]:
+    """All their parts, without those of the statements inside."""
+    for child in ast.iter_child_nodes(node):
+        yield from ast.walk(child) if isinstance(child, ast.expr) else ()

@@ -3,47 +3,47 @@
 from __future__ import annotations
 
 import ast
-import inspect
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from enum import Enum
 from functools import partial
 from types import ModuleType
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
-from polyopt import limits
 from polyopt.errors import SourceError
 from polyopt.frontends.blocks import both, either
 from polyopt.frontends.builder import within_limits
-from polyopt.frontends.numpy.promotion import element_type
-from polyopt.frontends.python import library, list_library
+from polyopt.frontends.numpy.promotion import PYTHON_BOOL
+from polyopt.frontends.python import advice, library, list_library
+from polyopt.frontends.python.emit.cells import Stores
 from polyopt.frontends.python.emit.generators import Generator
 from polyopt.frontends.python.emit.records import Records, copied, part, read_field
 from polyopt.frontends.python.emit.selections import Selection, compacted, elementwise, named
 from polyopt.frontends.python.emit.stores import Pending, computed
-from polyopt.frontends.python.fingerprints import MAX_CONSTANT_ELEMENTS, is_table
-from polyopt.frontends.python.functions import records, vectorised
-from polyopt.frontends.python.functions.elementwise import folded, operate
+from polyopt.frontends.python.fingerprints import is_table
+from polyopt.frontends.python.functions import records
+from polyopt.frontends.python.functions.elementwise import operate
 from polyopt.frontends.python.functions.grids import SUBSCRIPTED
-from polyopt.frontends.python.functions.iteration import Iteration, with_ranges_as_arrays
+from polyopt.frontends.python.functions.introspection import items_of
+from polyopt.frontends.python.functions.iteration import with_ranges_as_arrays
 from polyopt.frontends.python.functions.products import matmul
 from polyopt.frontends.python.functions.selections import subscript
 from polyopt.frontends.python.inputs import Inputs
-from polyopt.frontends.python.interpreter.inline_limits import check_inline_limits, too_many_calls
+from polyopt.frontends.python.interpreter.constants import attribute_of, check_items, constant
+from polyopt.frontends.python.interpreter.inline_limits import check_inline_limits
 from polyopt.frontends.python.interpreter.variables import Binding, Variables, either_view
 from polyopt.frontends.python.source.function import MISSING, Source, captured
-from polyopt.frontends.python.source.numba_names import is_numbas, is_vectorised, thread_count, without_numba
 from polyopt.frontends.python.values.arithmetic import one_of, truth
-from polyopt.frontends.python.values.named_tuples import NamedItems, fields_of, stand_in, unnamed
+from polyopt.frontends.python.values.named_tuples import NamedItems, unnamed
+from polyopt.frontends.python.values.optionals import are_alike
 from polyopt.frontends.python.values.tensors import (
     Container,
     FixedList,
-    Origin,
     Site,
     Tensor,
     Value,
@@ -53,7 +53,6 @@ from polyopt.frontends.python.values.tensors import (
     python_number,
     tensor,
 )
-from polyopt.model.budgets.work import check_time
 from polyopt.model.dtypes import BOOL
 from polyopt.model.expr import FALSE, TRUE, Const, Expr, loads, negation, select
 from polyopt.model.random_states import random_api
@@ -81,13 +80,6 @@ OPERATORS: dict[type, tuple[Callable[..., Any], np.ufunc]] = {
     ast.Eq: (operator.eq, np.equal),
     ast.NotEq: (operator.ne, np.not_equal),
 }
-_UNSUPPORTED = {
-    ast.NamedExpr: "`:=` is not supported: assign in a statement of its own",
-    ast.JoinedStr: "strings are not supported",
-    ast.Dict: "dictionaries are not supported",
-    ast.Set: "sets are not supported",
-    ast.Yield: "a kernel cannot be a generator",
-}
 
 
 @dataclass
@@ -103,6 +95,30 @@ class Frame:
     jump_flags: list[str] = field(default_factory=list)  # the variables that record a jump from here
 
 
+@dataclass(frozen=True)
+class Held:
+    """A value in a dictionary, or a default. Like a variable's, it may need memory if its operands change."""
+
+    binding: Binding
+
+
+class NoChoice(SourceError):
+    """Two values that no one expression can choose between."""
+
+
+@dataclass(frozen=True, eq=False)
+class Message:
+    """An f-string, which serves only for an exception. That shows it as it is written."""
+
+    text: str
+    description = "an f-string"
+
+    def __eq__(self, other: object = None) -> NoReturn:
+        raise SourceError("an f-string can only be the message of an exception")
+
+    __bool__ = __eq__
+
+
 class Evaluator(ABC):
     inputs: Inputs
 
@@ -110,14 +126,9 @@ class Evaluator(ABC):
         self.variables = variables
         self.out = variables.out
         self.frame = frame
-        self._calls = 0
         self._field_owners: set[ast.expr] = set()  # records that are not kept, since a field is taken at once
         self.node: ast.expr | ast.stmt = frame.source.definition  # the innermost that is being read
         check_inline_limits(frame.source)
-
-    @abstractmethod
-    def call_source(self, node: ast.Call, function: Value) -> Value:
-        """Inline a call that takes statements, or give MISSING if it is not one."""
 
     @abstractmethod
     def closure(self, node: ast.Lambda | ast.FunctionDef) -> Value:
@@ -140,23 +151,28 @@ class Evaluator(ABC):
             self.node = outer
 
     def evaluate(self, node: ast.expr, may_be_pending: bool = False) -> Value:
+        finish = self.use_of(node)
         with self.at(node):
             method = getattr(self, f"_on_{type(node).__name__.lower()}", None)
             if method is None:
-                raise SourceError(_UNSUPPORTED.get(type(node), "this kind of expression is not supported"))
+                raise SourceError(advice.SYNTAX.get(type(node), "this kind of expression is not supported"))
             value = method(node)
             if isinstance(value, Tensor):
                 within_limits(value.expr, None)
             elif isinstance(value, tuple):
-                _check_items(value)
+                check_items(value)
             elif (
                 isinstance(value, Records)
                 and not isinstance(node, ast.Name)
                 and node not in self._field_owners
             ):
                 value = value.fixed(self.out)
-            value = self._with_tables(value)
+            value = self._with_tables(value) if finish is None else finish(self._with_tables(value))
             return value if may_be_pending else computed(self.out, value)
+
+    def use_of(self, node: ast.expr) -> Callable[[Value], Value] | None:
+        """What to do with an expression's value before `self.node` gets it."""
+        return None
 
     def _with_tables(self, value: Value) -> Value:
         if isinstance(value, tuple):
@@ -164,7 +180,7 @@ class Evaluator(ABC):
             return value if all(map(operator.is_, items, value)) else type(value)(items)
         if random_api(value):
             return self.inputs.captured_generator(value)
-        return self.inputs.table(value) if is_table(value) else value
+        return self.inputs.table(value) if is_table(value) else self.released(value)
 
     def uncompacted(self, node: ast.expr) -> Value:
         """As `evaluate`, but `x[mask]` stays a Selection, also in a tuple."""
@@ -179,7 +195,7 @@ class Evaluator(ABC):
         for n, node in enumerate(nodes):
             if isinstance(node, ast.Starred):
                 values += self._unpacked(node)
-                _check_items(values)
+                check_items(values)
                 continue
             values.append(self.uncompacted(node) if keeps_selections else self.evaluate(node))
             if n < last_call:
@@ -190,10 +206,17 @@ class Evaluator(ABC):
         return values
 
     def _unpacked(self, node: ast.Starred) -> tuple[Value, ...]:
-        items = self.evaluate(node.value)
-        if not isinstance(items, tuple):
-            raise SourceError(f"only a tuple can be unpacked with `*`, not {describe(items)}")
-        return items
+        return items_of(self.out, self.evaluate(node.value))
+
+    def held(self, node: Any, value: Value) -> Held:
+        """The value as it is now, for an object that outlasts the statement."""
+        stores: Stores = []
+        binding = self.variables.bind(self.site(node, "value"), value, stores, is_lazy=True)
+        assert not stores
+        return Held(binding)
+
+    def released(self, value: Value) -> Value:
+        return self.variables.value(value.binding, "the value") if isinstance(value, Held) else value
 
     def deferred(self, node: Any, value: Value) -> Value:
         """A value that must stay valid while the calls to its right run."""
@@ -217,8 +240,11 @@ class Evaluator(ABC):
         if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
             return negation(self.condition(node.operand))
         with self.at(node):
-            holds = truth(self.evaluate(node))
+            holds = self.truth_of(node)
             return self.out.builder.affine(holds, self.out.location) or holds
+
+    def truth_of(self, node: ast.expr) -> Expr:
+        return truth(self.evaluate(node))
 
     def _connected(self, is_and: bool, first: Expr, second: Callable[[], Expr]) -> Expr:
         if first == (FALSE if is_and else TRUE):
@@ -236,6 +262,9 @@ class Evaluator(ABC):
 
     def _on_constant(self, node: ast.Constant) -> Value:
         return node.value
+
+    def _on_joinedstr(self, node: ast.JoinedStr) -> Value:
+        return Message(ast.unparse(node))
 
     def _on_name(self, node: ast.Name) -> Value:
         frame = self._frame_of(node.id)
@@ -260,28 +289,30 @@ class Evaluator(ABC):
         owner = self._captured(node.value)
         return (
             MISSING
-            if owner is MISSING or isinstance(owner, np.ndarray | complex) or random_api(owner)
-            else _attribute(owner, node.attr)
+            if owner is MISSING or isinstance(owner, np.ndarray | complex | dict) or random_api(owner)
+            else attribute_of(owner, node.attr)
         )
 
     def _on_attribute(self, node: ast.Attribute) -> Value:
         if (value := self._captured(node)) is not MISSING:
             return constant(value, node.attr)
-        owner = self.owner_of(node)
+        return self.attribute(self.owner_of(node), node.attr)
+
+    def attribute(self, owner: Value, name: str) -> Value:
         if isinstance(owner, Records):
-            return read_field(records.attribute(owner, node.attr))
+            return read_field(records.attribute(owner, name))
         if isinstance(owner, Tensor | Selection | Generator | FixedList | Container) or (
             is_number(owner) and not isinstance(owner, Enum)
         ):
-            return library.attribute(self.out, owner, node.attr)
+            return library.attribute(self.out, owner, name)
         if isinstance(owner, NamedItems):
-            return partial(_replaced, owner) if node.attr == "_replace" else owner.field(node.attr)
-        if isinstance(owner, Enum) and node.attr in ("name", "value"):
-            return constant(getattr(owner, node.attr), node.attr)
+            return owner.field(name)
+        if isinstance(owner, Enum) and name in ("name", "value"):
+            return constant(getattr(owner, name), name)
         is_library = isinstance(owner, ModuleType) and library.is_library_name(owner.__name__)
         if is_library or isinstance(owner, np.dtype | np.finfo | np.iinfo | str):
-            return constant(_attribute(owner, node.attr), node.attr)
-        raise SourceError(f"the attribute {node.attr} of {describe(owner)} is not supported")
+            return constant(attribute_of(owner, name), name)
+        raise SourceError(f"the attribute {name} of {describe(owner)} is not supported")
 
     def owner_of(self, node: ast.Attribute) -> Value:
         self._field_owners.add(node.value)
@@ -306,16 +337,14 @@ class Evaluator(ABC):
         return slice(*(part and self.evaluate(part) for part in (node.lower, node.upper, node.step)))
 
     def _on_subscript(self, node: ast.Subscript) -> Value:
-        base, key = self.base_and_key(node, keeps_selections=True)
+        return self.subscript(*self.base_and_key(node, keeps_selections=True))
+
+    def subscript(self, base: Value, key: Value) -> Value:
         if isinstance(base, Records):
             found = self.record_part(base, key)
             if isinstance(found, Records) and not found.positions.is_view:
                 return copied(self.out, found)
             return read_field(found)
-        if isinstance(base, dict):
-            if isinstance(key, Tensor) or key not in base:
-                raise SourceError("the key of a dictionary must be a constant that is in it")
-            return constant(base[key], str(key))
         if isinstance(base, Container) or (isinstance(base, FixedList) and base.site and not base):
             return list_library.item(self.out, base, compacted(self.out, key))
         if id(base) in SUBSCRIPTED:
@@ -358,15 +387,17 @@ class Evaluator(ABC):
     def _compare(self, symbol: ast.cmpop, left: Value, right: Value) -> Value:
         is_negated = isinstance(symbol, ast.IsNot | ast.NotIn | ast.NotEq)
         if isinstance(symbol, ast.Is | ast.IsNot):
+            flag, other = (left, right) if isinstance(left, bool) else (right, left)
+            if isinstance(flag, bool) and is_scalar(other) and tensor(other).kinds == {PYTHON_BOOL}:
+                return self._compare(ast.NotEq() if is_negated else ast.Eq(), left, right)
             is_unique = any(side is None or isinstance(side, Enum) for side in (left, right))
             if not is_unique and any(map(_is_data, (left, right))):
                 raise SourceError("`is` can only test for None: compare values with ==")
             return (left is right) != is_negated
         if isinstance(symbol, ast.In | ast.NotIn):
-            if isinstance(right, str | dict | frozenset | set) and not isinstance(left, Tensor | tuple):
-                return bool(folded(operator.contains, [right, left])) != is_negated
             if not isinstance(right, tuple):
-                raise SourceError("`in` needs a tuple on its right: for an array, write (array == x).any()")
+                text = isinstance(right, str)
+                raise SourceError(advice.for_text() if text else f"`in` cannot look in {describe(right)}")
             found = self._fold(either, FALSE, [(left, item) for item in right])
         elif isinstance(left, tuple) and isinstance(right, tuple) and isinstance(symbol, ast.Eq | ast.NotEq):
             pairs = list(zip(left, right, strict=False))
@@ -402,91 +433,25 @@ class Evaluator(ABC):
             return self.evaluate(node.body if condition.value else node.orelse)
         then = self._only_if(condition, partial(self.evaluate, node.body))
         otherwise = self._only_if(negation(condition), partial(self.evaluate, node.orelse))
-        return self._choose(condition, then, otherwise)
+        return self.choose(condition, then, otherwise)
 
-    def _choose(self, condition: Expr, then: Value, otherwise: Value) -> Value:
-        if isinstance(then, tuple) and isinstance(otherwise, tuple) and len(then) == len(otherwise):
-            return type(then)(self._choose(condition, *pair) for pair in zip(then, otherwise, strict=True))
+    def choose(self, condition: Expr, then: Value, otherwise: Value) -> Value:
+        if isinstance(then, tuple) and isinstance(otherwise, tuple) and are_alike(then, otherwise):
+            return type(then)(self.choose(condition, *pair) for pair in zip(then, otherwise, strict=True))
         if is_scalar(then) and is_scalar(otherwise):
             return one_of(partial(select, condition), tensor(then), tensor(otherwise))
         if self.out.builder.is_affine(condition) and (view := either_view(condition, then, otherwise)):
             return view
-        raise SourceError(
-            f"a conditional expression cannot choose between {describe(then)} and {describe(otherwise)}: "
-            "use an `if` statement, or np.where"
+        if then is otherwise:
+            return then
+        raise NoChoice(
+            f"a kernel cannot choose between {describe(then)} and {describe(otherwise)} as it runs"
         )
-
-    def _on_call(self, node: ast.Call) -> Value:
-        function = self.evaluate(node.func)
-        if is_vectorised(function):
-            return vectorised.call(self.out, function, *self.arguments(node))
-        if (result := self.call_source(node, function)) is not MISSING:
-            self._calls += 1
-            if self._calls > limits.MAX_INLINED_CALLS:
-                raise too_many_calls(None)
-            check_time()
-            return result
-        if fields_of(function):
-            return _named_tuple(function, *self.arguments(node))
-        if isinstance(function, partial) and function.func is _replaced:
-            return function(*self.arguments(node))
-        if isinstance(getattr(function, "__self__", None), str):  # as in `mode.lower()`
-            positional, keywords = self.arguments(node)
-            if not any(isinstance(value, Tensor) for value in (*positional, *keywords.values())):
-                return constant(folded(partial(function, **keywords), positional), function.__name__)
-        if function is thread_count:
-            return thread_count()
-        if is_numbas(function):
-            raise SourceError(
-                f"{ast.unparse(node.func)} is Numba's own: write it with arrays and plain loops"
-            )
-        is_for_records = function is np.recarray or isinstance(function, records.Copy)
-        if library.knows(function) or is_for_records:
-            positional, keywords = self.arguments(node, True)
-            if (result := records.call(self.out, function, positional, keywords)) is not None:
-                return result
-            if not is_for_records:
-                return library.call(self.out, function, ast.unparse(node.func), positional, keywords)
-        raise SourceError(f"calling {ast.unparse(node.func)} is not supported in a kernel")
-
-    def arguments(
-        self, node: ast.Call, keeps_selections: bool = False
-    ) -> tuple[list[Value], dict[str, Value]]:
-        names = [keyword.arg for keyword in node.keywords if keyword.arg]
-        if len(names) < len(node.keywords):
-            raise SourceError("`**` in a call is not supported")
-        values = self.operands([*node.args, *(keyword.value for keyword in node.keywords)], keeps_selections)
-        positional = len(values) - len(names)
-        return values[:positional], dict(zip(names, values[positional:], strict=True))
-
-
-def _named_tuple(kind: Any, positional: list[Value], keywords: dict[str, Value]) -> Value:
-    if "_fields" not in vars(next(each for each in kind.__mro__ if "__new__" in vars(each))):
-        raise SourceError(f"{kind.__name__} has a __new__ of its own: use a plain named tuple")
-    bound = library.bind_arguments(inspect.signature(kind), kind.__name__, positional, keywords)
-    bound.apply_defaults()
-    return stand_in(kind)(constant(value, name) for name, value in bound.arguments.items())
-
-
-def _replaced(items: NamedItems, positional: list[Value], keywords: dict[str, Value]) -> Value:
-    return _named_tuple(
-        items.kind, positional, dict(zip(fields_of(items.kind), items, strict=True)) | keywords
-    )
 
 
 def has_call(nodes: Sequence[ast.AST]) -> bool:
-    return any(isinstance(part, ast.Call) for node in nodes for part in ast.walk(node))
-
-
-def _check_items(items: Sequence[Any]) -> None:
-    """Limits the size of a tuple, which nesting with shared parts can make exponential."""
-    pending, count = [items], 0
-    while pending:
-        inner = pending.pop()
-        count += len(inner)
-        if count > limits.MAX_TUPLE_ITEMS:
-            raise SourceError(f"a tuple has more than {limits.MAX_TUPLE_ITEMS} items in all: use an array")
-        pending += (item for item in inner if isinstance(item, tuple | list))
+    """Or an assignment, which can likewise change what has been read."""
+    return any(isinstance(part, ast.Call | ast.NamedExpr) for node in nodes for part in ast.walk(node))
 
 
 def _is_data(value: Value) -> bool:
@@ -505,33 +470,3 @@ def _and_or(is_and: bool, first: Value, second: Value) -> Value:
         return one_of(both if is_and else either, first, tensor(second))
     sides = (tensor(second), first) if is_and else (first, tensor(second))
     return one_of(partial(select, truth(first)), *sides)
-
-
-def _attribute(owner: Any, name: str) -> Any:
-    if (value := getattr(owner, name, MISSING)) is MISSING:
-        raise SourceError(f"{getattr(owner, '__name__', describe(owner))} has no attribute {name}")
-    return value
-
-
-def constant(value: Any, name: str) -> Value:
-    """An object from outside the function, as a constant with its present value. A table stays itself."""
-    if isinstance(value, range):
-        return Iteration(tensor(value.start).expr, tensor(value.stop).expr, value.step, counts=True)
-    if not isinstance(value, tuple | list | np.ndarray | dict) or is_table(value):
-        return without_numba(value)
-    if not isinstance(value, np.ndarray) and len(value) > MAX_CONSTANT_ELEMENTS:
-        raise SourceError(
-            f"the constant {name} has more than {MAX_CONSTANT_ELEMENTS} elements: make it a NumPy array"
-        )
-    if isinstance(value, dict):
-        return value
-    if not isinstance(value, np.ndarray):
-        _check_items(value)
-        kind = stand_in(value.kind if isinstance(value, NamedItems) else type(value))
-        kind = type(value) if isinstance(value, FixedList) else kind
-        return (FixedList if isinstance(value, list) else kind)(constant(item, name) for item in value)
-    element_type(value.dtype)
-    if not value.ndim:
-        return value[()]
-    table = tensor(tuple(constant(item, name) for item in value))
-    return replace(table, origin=Origin((), 0, frozenset(), limits.MAX_LOOP_DEPTH, is_cheap=True))

@@ -49,6 +49,8 @@ def jumps_in(statements: Sequence[ast.stmt]) -> Iterator[ast.stmt]:
     for node in statements:
         if isinstance(node, ast.If):
             yield from jumps_in(node.body + node.orelse)
+        elif isinstance(node, ast.With):
+            yield from jumps_in(node.body)
         elif isinstance(node, ast.For | ast.While):
             yield from (jump for jump in jumps_in(node.body) if isinstance(jump, ast.Return))
             yield from jumps_in(node.orelse)
@@ -65,6 +67,8 @@ def paths_through(statements: Sequence[ast.stmt]) -> int:
     for n, node in enumerate(statements):
         if isinstance(node, ast.Return | ast.Continue | ast.Break | ast.Raise):
             return 0
+        if isinstance(node, ast.With):
+            return paths_through([*node.body, *statements[n + 1 :]])
         if isinstance(node, ast.If) and has_jump([node]):
             sides = paths_through(node.body) + paths_through(node.orelse)
             return sides * paths_through(statements[n + 1 :])

@@ -25,14 +25,13 @@ from polyopt.frontends.python.emit.lists import (
 from polyopt.frontends.python.functions.iteration import iteration
 from polyopt.frontends.python.interpreter.loops import Following
 from polyopt.frontends.python.interpreter.statements import Interpreter, frame_for
-from polyopt.frontends.python.interpreter.variables import either_view
 from polyopt.frontends.python.kernels import lists as kernels
 from polyopt.frontends.python.source.function import MISSING, parameter_names
 from polyopt.frontends.python.source.numba_names import is_numbas
 from polyopt.frontends.python.values.arithmetic import truth
-from polyopt.frontends.python.values.tensors import FixedList, Value, is_array, python_number
+from polyopt.frontends.python.values.tensors import Value, is_array, python_number
 from polyopt.model.dtypes import INDEX, DType
-from polyopt.model.expr import ZERO, Expr, const, negation, op
+from polyopt.model.expr import ZERO, const, negation, op
 from polyopt.model.signature import ScalarType
 
 Comprehension = ast.ListComp | ast.GeneratorExp
@@ -41,7 +40,6 @@ _ORDERINGS: dict[type, ast.cmpop] = {ast.Lt: ast.Lt(), ast.LtE: ast.Lt(), ast.Gt
 _APPENDING = "made.append(ITEM)"
 _UNROLLED = "made = made + [ITEM]"
 _FILLING = "for position, TARGET in ENUMERATE(items): PUT(made, position, ITEM, MAY_COPY)"
-_CHOOSING = "def choice():\n if TEST: return THEN\n else: return OTHERWISE"
 _FOLLOWING = """
 position = 0
 while position < LEN(ITEMS):
@@ -72,36 +70,12 @@ class ListInterpreter(Interpreter):
         return [base, as_arrays(key, np.intp)]
 
     def _run_delete(self, node: ast.Delete) -> None:
-        for target in node.targets:
+        """Deleting a name does nothing: a kernel frees its arrays by itself."""
+        for target in (each for each in node.targets if not isinstance(each, ast.Name)):
             items, index = self.base_and_key(target) if isinstance(target, ast.Subscript) else (None, None)
             if not is_list(items) or isinstance(index, slice):
-                raise SourceError(
-                    "`del` is supported only for one item of a list: a kernel frees its arrays itself"
-                )
+                raise SourceError("`del` is supported only for names, and for one item of a list")
             list_library.method("pop")(self.out, items, index)
-
-    def _on_ifexp(self, node: ast.IfExp) -> Value:
-        """A choice of arrays or lists that data makes is an `if` statement."""
-        if self.site(node, "choice") not in self.out.facts.materialised:
-            return super()._on_ifexp(node)
-        (definition,) = self.out.facts.syntax(
-            (node, ast.If),
-            _syntax(_CHOOSING, node, "", TEST=node.test, THEN=node.body, OTHERWISE=node.orelse),
-        )
-        with self._entered(frame_for(self.frame.source, definition, (*self.frame.path, node), self.frame)):
-            return self.run(definition, {})
-
-    def _choose(self, condition: Expr, then: Value, otherwise: Value) -> Value:
-        sides = then, otherwise
-        differ = all(isinstance(each, FixedList) for each in sides) and len(then) != len(otherwise)
-        has_memory = all(map(is_array, sides)) or (
-            all(map(is_list, sides)) and any(isinstance(s, List) for s in sides)
-        )
-        if (differ or has_memory) and not (
-            self.out.builder.is_affine(condition) and either_view(condition, *sides)
-        ):
-            self.out.facts.learn(self.out.facts.materialised, self.site(self.node, "choice"), True)
-        return super()._choose(condition, then, otherwise)
 
     # Comprehensions
 

@@ -22,6 +22,7 @@ from polyopt.frontends.python.interpreter.loop_extents import LoopExtents
 from polyopt.frontends.python.interpreter.swaps import Rotation, look_for_trades
 from polyopt.frontends.python.interpreter.variables import TRADED, Binding, Bound, LoopPhi, Phi, Variables
 from polyopt.frontends.python.source.function import assigned_names
+from polyopt.frontends.python.values.optionals import are_alike
 from polyopt.frontends.python.values.tensors import Site, Value, python_number
 from polyopt.model.dtypes import INDEX
 from polyopt.model.expr import ONE, ZERO, Expr, const, op
@@ -261,7 +262,7 @@ def _merged(head: Binding, options: Sequence[Binding]) -> Binding:
     if isinstance(head, LoopPhi) and all(each is head.before for each in options):
         return head.before
     tuples = [each for each in options if isinstance(each, tuple)]
-    if len(tuples) < len(options) or any(len(each) != len(tuples[0]) for each in tuples):
+    if len(tuples) < len(options) or not all(are_alike(each, tuples[0]) for each in tuples):
         return Phi(tuple(options))
     heads = head if isinstance(head, tuple) and len(head) == len(tuples[0]) else [None] * len(tuples[0])
     return type(tuples[0])(_merged(each, items) for each, *items in zip(heads, *tuples, strict=True))

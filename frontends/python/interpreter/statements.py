@@ -11,14 +11,17 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from types import ModuleType
 
 from polyopt.errors import SourceError
 from polyopt.frontends.python import library
 from polyopt.frontends.python.emit.cells import Stores
 from polyopt.frontends.python.interpreter.branches import RETURN
+from polyopt.frontends.python.interpreter.constants import attribute_of, constant
 from polyopt.frontends.python.interpreter.definite_assignment import Assigned
-from polyopt.frontends.python.interpreter.expressions import Frame, constant
+from polyopt.frontends.python.interpreter.expressions import Frame, Message, NoChoice
 from polyopt.frontends.python.interpreter.loops import Looper
+from polyopt.frontends.python.interpreter.recursion import as_loop
 from polyopt.frontends.python.interpreter.variables import Bound, Variables
 from polyopt.frontends.python.source.function import (
     MISSING,
@@ -26,11 +29,13 @@ from polyopt.frontends.python.source.function import (
     Source,
     assigned_names,
     body_of,
+    captured,
     parameter_names,
     plain_function,
     signature_of,
     source_of,
 )
+from polyopt.frontends.python.source.numba_names import is_numbas
 from polyopt.frontends.python.values.tensors import TupleIterator, Value
 from polyopt.model.expr import FALSE, TRUE, Expr
 
@@ -72,6 +77,7 @@ class Interpreter(Looper):
     def __init__(self, variables: Variables, frame: Frame) -> None:
         super().__init__(variables, frame)
         self.out.inline = self._inline_kernel
+        self._running: Definition | None = None
 
     def run(self, definition: Definition, arguments: dict[str, Value]) -> Value:
         """Run the current frame's function, and give what it returns."""
@@ -83,9 +89,10 @@ class Interpreter(Looper):
         self.emit_unnumbered(stores, "entry")  # a parameter that is assigned to gets a variable of its own
         body = body_of(definition)
         end = self.out.facts.syntax((definition, RETURN), ast.copy_location(ast.Return(None), body[-1]))
-        outer, self.exits = self.exits, None
+        outer = self.exits, self._running
+        self.exits, self._running = None, definition
         self.block([*body, end])
-        self.exits = outer
+        self.exits, self._running = outer
         result = self.frame.bindings.get(RETURN)
         with self.at(body[-1]):
             return None if result is None else self.variables.value(result, "the result")
@@ -100,14 +107,18 @@ class Interpreter(Looper):
         self.flush(stores)
 
     def _run_assert(self, node: ast.Assert) -> None:
-        message = _text(node.msg) or f"assertion failed: {ast.unparse(node.test)}"
+        message = self._text(node.msg) or f"assertion failed: {ast.unparse(node.test)}"
         self._check(self.condition(node.test), message, "assertion")
 
     def _run_raise(self, node: ast.Raise) -> None:
         arguments = node.exc.args if isinstance(node.exc, ast.Call) else []
         raised = node.exc.func if isinstance(node.exc, ast.Call) else node.exc
-        message = _text(arguments[0] if arguments else None) or ast.unparse(node)
+        message = self._text(arguments[0] if arguments else None) or ast.unparse(node)
         self._check(FALSE, message, _error_kind(raised and self._captured(raised)))
+
+    def _text(self, node: ast.expr | None) -> str:
+        text = self.evaluate(node) if isinstance(node, ast.Constant | ast.Name) else None
+        return text.text if isinstance(text, Message) else text if isinstance(text, str) else ""
 
     def _check(self, condition: Expr, message: str, kind: str) -> None:
         builder = self.out.builder
@@ -124,16 +135,27 @@ class Interpreter(Looper):
 
     _run_continue = _run_pass
 
+    def _run_global(self, node: ast.Global) -> None:
+        if not self.frame.local_names.isdisjoint(node.names):
+            raise SourceError(
+                "a kernel cannot assign to a global variable: return the value, or keep it in an array"
+            )
+
     def _run_functiondef(self, node: ast.FunctionDef) -> None:
-        if node.decorator_list:
-            raise SourceError("a function inside a kernel cannot have a decorator")
+        for decorator in node.decorator_list:
+            named = self._captured(decorator.func if isinstance(decorator, ast.Call) else decorator)
+            if not (is_numbas(named) and named.__name__ in ("jit", "njit", "register_jitable")):
+                raise SourceError("a function inside a kernel cannot have a decorator: define it outside")
         self._define(node.name, self.closure(node))
 
     def _run_import(self, node: ast.Import) -> None:
         for alias in node.names:
-            if alias.name not in ("math", "numpy", "random"):
-                raise SourceError(f"import {alias.name} outside the kernel")
-            self._define(alias.asname or alias.name, importlib.import_module(alias.name))
+            self._define(alias.asname or alias.name, _imported(alias.name))
+
+    def _run_importfrom(self, node: ast.ImportFrom) -> None:
+        module = _imported("." * node.level + (node.module or ""))
+        for alias in node.names:
+            self._define(alias.asname or alias.name, constant(attribute_of(module, alias.name), alias.name))
 
     def _define(self, name: str, value: Value) -> None:
         self.frame.bindings[name] = Bound(value, ())
@@ -141,12 +163,31 @@ class Interpreter(Looper):
         self.flush([])
 
     def closure(self, node: Definition) -> Closure:
-        spec = node.args
-        if spec.defaults or any(spec.kw_defaults) or spec.vararg or spec.kwarg or spec.kwonlyargs:
-            raise SourceError("a function inside a kernel can only have plain parameters, without defaults")
-        kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+        spec, kinds = node.args, inspect.Parameter
+        positional = spec.posonlyargs + spec.args
+        defaults = [*[None] * (len(positional) - len(spec.defaults)), *spec.defaults]
+        listed = [
+            *(
+                (each, kinds.POSITIONAL_OR_KEYWORD, default)
+                for each, default in zip(positional, defaults, strict=True)
+            ),
+            (spec.vararg, kinds.VAR_POSITIONAL, None),
+            *(
+                (each, kinds.KEYWORD_ONLY, default)
+                for each, default in zip(spec.kwonlyargs, spec.kw_defaults, strict=True)
+            ),
+            (spec.kwarg, kinds.VAR_KEYWORD, None),
+        ]
         signature = inspect.Signature(
-            [inspect.Parameter(each.arg, kind) for each in spec.posonlyargs + spec.args]
+            [
+                kinds(
+                    each.arg,
+                    kind,
+                    default=self.held(default, self.evaluate(default)) if default else kinds.empty,
+                )
+                for each, kind, default in listed
+                if each
+            ]
         )
         return Closure(self.frame.source, node, signature, self.frame)
 
@@ -164,7 +205,38 @@ class Interpreter(Looper):
             function = Closure(source, source.definition, signature_of(helper))
         if not isinstance(function, Closure):
             return MISSING
+        return self.call_closure(node, function)
+
+    def call_closure(self, node: ast.Call, function: Closure) -> Value:
         return self._inline(function, node, ast.unparse(node.func), *self.arguments(node))
+
+    def _on_ifexp(self, node: ast.IfExp) -> Value:
+        """Where no one expression can choose between its sides, it is read as a function with an `if`."""
+        facts, site = self.out.facts, self.site(node, "choice")
+        if site not in facts.branching:
+            try:
+                return super()._on_ifexp(node)
+            except NoChoice:
+                facts.learn(facts.branching, site, True)
+                raise
+        definition = facts.syntax((node, ast.If), _as_branch(node))
+        with self._entered(frame_for(self.frame.source, definition, (*self.frame.path, node), self.frame)):
+            return self.run(definition, {})
+
+    def _without_recursion(self, function: Closure) -> Definition:
+        """A recursion that constants end is written out. Any other is found too deep, and becomes a loop."""
+        facts, definition = self.out.facts, function.definition
+
+        def is_itself(node: ast.expr) -> bool:
+            if not isinstance(node, ast.Name) or function.outer:
+                return isinstance(node, ast.Name) and node.id == getattr(definition, "name", "")
+            return plain_function(captured(function.source.function, node.id)) is function.source.function
+
+        if len(self.frame.path) >= _MAX_CALL_DEPTH and definition not in facts.looped:
+            facts.looped[definition] = as_loop(definition, is_itself)
+            facts.start_over()
+        looped: Definition = facts.looped.get(definition, definition)
+        return looped
 
     def _inline_kernel(self, kernel: Callable[..., Value], /, *positional: Value, **keywords: Value) -> Value:
         source = replace(source_of(kernel), call_site=self.frame.source.location(self.node))
@@ -174,14 +246,21 @@ class Interpreter(Looper):
     def _inline(
         self, function: Closure, call: object, name: str, positional: list[Value], keywords: dict[str, Value]
     ) -> Value:
+        if function.definition in self.out.facts.looped or function.definition is self._running:
+            function = replace(function, definition=self._without_recursion(function))
         if len(self.frame.path) >= _MAX_CALL_DEPTH:
             raise SourceError(f"calls of {name} are nested more than {_MAX_CALL_DEPTH} deep: use a loop")
         bound = library.bind_arguments(function.signature, name, positional, keywords)
         bound.apply_defaults()
+        for key, parameter in function.signature.parameters.items():
+            if parameter.kind is parameter.VAR_KEYWORD:
+                extra = bound.arguments[key].items()
+                bound.arguments[key] = {word: self.held((call, word), value) for word, value in extra}
         frame = frame_for(function.source, function.definition, (*self.frame.path, call), function.outer)
         with self._entered(frame):
             return self.run(
-                function.definition, {key: constant(v, key) for key, v in bound.arguments.items()}
+                function.definition,
+                {key: self.released(constant(v, key)) for key, v in bound.arguments.items()},
             )
 
     @contextmanager
@@ -202,6 +281,22 @@ class Interpreter(Looper):
         definition = self.out.facts.syntax((generator, fold), _as_function(generator, *fold))
         with self._entered(frame_for(self.frame.source, definition, (*self.frame.path, node), self.frame)):
             return self.run(definition, {})
+
+
+def _imported(name: str) -> ModuleType:
+    if name not in ("math", "cmath", "numpy", "random"):
+        raise SourceError(f"import {name} outside the kernel")
+    return importlib.import_module(name)
+
+
+def _as_branch(node: ast.IfExp) -> ast.FunctionDef:
+    if any(isinstance(part, ast.NamedExpr) for part in ast.walk(node)):
+        raise SourceError("`:=` is not supported in a choice between arrays: use an `if` statement")
+    (definition,) = ast.parse("def choice(): pass").body
+    assert isinstance(definition, ast.FunctionDef)
+    then, otherwise = (ast.copy_location(ast.Return(side), side) for side in (node.body, node.orelse))
+    definition.body = [ast.copy_location(ast.If(node.test, [then], [otherwise]), node)]
+    return ast.copy_location(definition, node)
 
 
 def _as_function(generator: ast.GeneratorExp, start: object, update: str) -> ast.FunctionDef:
@@ -238,7 +333,3 @@ def _error_kind(raised: object) -> str:
         if getattr(sys.modules.get(each.__module__), each.__qualname__, None) is each:
             return f"{each.__module__}:{each.__qualname__}"
     return ""
-
-
-def _text(node: ast.expr | None) -> str:
-    return node.value if isinstance(node, ast.Constant) and isinstance(node.value, str) else ""

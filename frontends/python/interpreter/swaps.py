@@ -147,6 +147,7 @@ class Choice:
         if self._number is not None:
             return self._ways.chosen(self._ways.current(self._number, len(self._ways.found)))
         merged = (name for name, each in bindings.items() if self._older and isinstance(each, Phi))
+        merged = (n for n in merged if not any(_is_copy(self._out.facts, side.get(n)) for side in sides))
         if names := tuple(
             name for name in merged if self._can_choose(*(_array(side.get(name)) for side in sides))
         ):
@@ -163,6 +164,13 @@ def _array(binding: Binding) -> Tensor | None:
     while isinstance(binding, LoopPhi):
         binding = binding.before
     return binding.value if isinstance(binding, Bound) and is_array(binding.value) else None
+
+
+def _is_copy(facts: Facts, binding: Binding) -> bool:
+    """Whether its array is the temporary that several assignments write."""
+    while isinstance(binding, LoopPhi):
+        binding = binding.before
+    return isinstance(binding, Bound) and any(site in facts.webs for site in binding.sites)
 
 
 def _key(array: Tensor) -> object:
@@ -192,6 +200,7 @@ def look_for_trades(
     holders = {_key(array): name for name, array in arrays.items()}
     sources = {name: {name} for name in arrays if ends[name] is heads[name]}
     sources |= {name: {name, *_holders(array, holders)} for name, array in changed.items()}
+    sources = {name: some for name, some in sources.items() if not _is_copy(facts, heads[name])}
     while strays := [name for name, some in sources.items() if not some <= sources.keys()]:
         del sources[strays[0]]
     traded = set().union(*(sources[name] for name in changed if name in sources))

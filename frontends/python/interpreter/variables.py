@@ -25,6 +25,7 @@ from polyopt.frontends.python.interpreter.definite_assignment import DefiniteAss
 from polyopt.frontends.python.interpreter.list_variables import ListVariables
 from polyopt.frontends.python.library import Method
 from polyopt.frontends.python.values.arithmetic import one_of
+from polyopt.frontends.python.values.optionals import Maybe, are_alike, as_maybe, variable_of
 from polyopt.frontends.python.values.python_numbers import simplified
 from polyopt.frontends.python.values.tensors import (
     Accuracy,
@@ -121,6 +122,8 @@ class Variables:
 
     def bind(self, site: Site, value: Value, stores: Stores, is_lazy: bool) -> Binding:
         """The binding that an assignment makes. The last item of `site` is the variable's name."""
+        if self.out.facts.optional and (variable := variable_of(site)) in self.out.facts.optional:
+            value = as_maybe(value, self.out.facts.optional[variable])
         if isinstance(value, Method):
             raise SourceError("a method cannot be kept in a variable: call it where it is named")
         if isinstance(value, TupleIterator):
@@ -240,6 +243,7 @@ class Variables:
         sources = list(_sources(binding, set(), marks_used=True))
         found = [source for source in sources if isinstance(source, Bound)]
         self._give_memory(sources)
+        self._look_for_none(sources)
         if any(isinstance(source, tuple) for source in sources):
             raise SourceError(f"{name} is a tuple of one length on some paths, and something else on others")
         if not found:
@@ -253,7 +257,8 @@ class Variables:
                 return values[0]
             sorts = " or ".join(dict.fromkeys(map(describe, values)))
             raise SourceError(
-                f"{name} differs with the path taken ({sorts}): only numbers, arrays and lists can"
+                f"{name} differs with the path taken ({sorts}), which only numbers, arrays and lists can: "
+                "move the code that uses it into each branch, or keep a flag beside it"
             )
         facts = self.out.facts
         if TRADED in sites:
@@ -280,6 +285,17 @@ class Variables:
             isinstance(each, Bound) and isinstance(each.value, List) for each in _sources(binding, set())
         )
 
+    def _look_for_none(self, sources: list[Binding]) -> None:
+        """Ends the pass if some give None, and others numbers."""
+        facts = self.out.facts
+        plain = [each for each in sources if isinstance(each, Bound) and each.sites]
+        if any(each.value is None for each in plain) or any(isinstance(each, Maybe) for each in sources):
+            filler = next((found for each in sources if (found := _filler(each)) is not None), None)
+            variables = {variable_of(each.sites[0]) for each in plain} - facts.optional.keys()
+            if variables and filler is not None and not any(is_array(each.value) for each in plain):
+                facts.optional |= dict.fromkeys(variables, filler)
+                facts.start_over()
+
     def _from_last_iteration(self, binding: Binding, name: str) -> Value:
         """A read whose only assignment is further down the loop, where an earlier pass may have seen it."""
         facts = self.out.facts
@@ -296,10 +312,12 @@ class Variables:
     def at_loop_exit(self, head: Binding, end: Binding, name: str) -> Binding:
         """The binding after a loop, given those at the top and the bottom of its body."""
         if isinstance(head, tuple):
-            if isinstance(end, tuple) and len(end) == len(head):
+            if isinstance(end, tuple) and are_alike(head, end):
                 return type(head)(self.at_loop_exit(*pair, name) for pair in zip(head, end, strict=True))
             self._give_memory([head])
-            raise SourceError(f"{name} is a tuple before this loop, and must stay one of that length")
+            raise SourceError(
+                f"{name} is a tuple before this loop, and must stay one of that length and class"
+            )
         assert isinstance(head, LoopPhi)
         if end is head:
             if head.is_used and head.before is None:
@@ -324,7 +342,7 @@ class Variables:
         """The binding after an `if`. Its condition is given if it can still be evaluated."""
         if then is otherwise:
             return then
-        if isinstance(then, tuple) and isinstance(otherwise, tuple) and len(then) == len(otherwise):
+        if isinstance(then, tuple) and isinstance(otherwise, tuple) and are_alike(then, otherwise):
             pairs = zip(then, otherwise, strict=True)
             return type(then)(self.joined(condition, *pair, is_return) for pair in pairs)
         only = otherwise if then is None else then if otherwise is None else None
@@ -367,6 +385,17 @@ def is_substituted(value: Value) -> bool:
 def _as_array(value: Value) -> Value:
     """A selection as an array of its type, for a pass that only learns that it needs memory."""
     return value.stand_in if isinstance(value, Selection) else value
+
+
+def _filler(binding: Binding) -> Value:
+    """Zeros in the structure of a binding to a number or to a tuple of them. None for any other."""
+    first = next((each for each in _sources(binding, set()) if each is not None), None)
+    if isinstance(first, Maybe):
+        return _filler(first.content)
+    if isinstance(first, tuple):
+        items = type(first)(map(_filler, first))
+        return None if any(item is None for item in items) else items
+    return 0 if isinstance(first, Bound) and is_scalar(first.value) else None
 
 
 def _is_stored_scalar(value: Value) -> bool:

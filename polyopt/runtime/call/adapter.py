@@ -14,7 +14,17 @@ import numpy as np
 from polyopt.errors import ArgumentError
 from polyopt.frontends.python.values.named_tuples import fields_of
 from polyopt.frontends.python.watches import same_function
-from polyopt.model.convention import Assembled, Convention, Form, Literal, Packed, Place, Seeding, parts
+from polyopt.model.convention import (
+    Assembled,
+    Convention,
+    Form,
+    Literal,
+    Packed,
+    Place,
+    Seeding,
+    Unless,
+    parts,
+)
 from polyopt.model.random_states import random_api
 from polyopt.model.signature import ArgumentType, ConstantType, GeneratorType, RecordType, TupleType
 from polyopt.runtime.call.arguments import argument_type
@@ -97,6 +107,8 @@ def nested(convention: Convention | None, result: Any, values: Mapping[str, Any]
                 return _packed(find(convention, like, values) if like else tuple, tuple(map(made, items)))
             case Assembled():
                 return _assembled(form, result)
+            case Unless(flag, otherwise):
+                return None if result[flag] else made(otherwise)
             case Seeding(inner, place, number):
                 return reseed(made(inner), find(convention, place, values), result[number])
 
@@ -203,5 +215,7 @@ class _Writer:
                 return f"{self._object(_packed)}({self._text(like)}, {text})" if like else text
             case Assembled():
                 return f"{self._object(_assembled)}({self._object(form)}, result)"
+            case Unless(flag, otherwise):
+                return f"(None if result[{flag}] else {self._form(otherwise)})"
             case Seeding(inner, place, number):
                 return f"{self._object(reseed)}({self._form(inner)}, {self._text(place)}, result[{number}])"

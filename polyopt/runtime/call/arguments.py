@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numbers
+from collections.abc import MutableSequence
 from enum import Enum
 from typing import Any
 
@@ -92,7 +93,8 @@ def as_array(name: str, value: Any, wanted: str = "an array") -> NDArray[Any]:
     if view is None:
         is_convertible = isinstance(value, list | tuple) or hasattr(value, "__array__")
         hint = f"; pass np.asarray({name})" if is_convertible else ""
-        if "tuple" in wanted and isinstance(value, list):
+        if "tuple" in wanted and isinstance(value, MutableSequence):
+            hint = f"; pass np.asarray({name})"
             hint += f", or tuple({name}) if it is short or holds arrays"
         elif "tuple" in wanted and not hint:
             hint = "; pass its contents as arrays, or in a named tuple"

@@ -1,0 +1,51 @@
+"""How to rewrite what a kernel cannot have."""
+
+from __future__ import annotations
+
+import ast
+
+from polyopt.frontends.python.source.numba_names import is_numbas
+
+_BY_KEY = "index an array by the key, or use np.unique and np.searchsorted"
+_AS_BYTES = "pass text as np.frombuffer(text.encode(), np.uint8)"
+
+SYNTAX: dict[type, str] = {
+    ast.DictComp: f"a dictionary cannot be filled in a kernel: {_BY_KEY}",
+    ast.SetComp: "a set cannot be filled in a kernel: mark its members in an array of bool, or use np.unique",
+    ast.Yield: "a kernel cannot be a generator: return a list, or put the loop where the items are used",
+    ast.YieldFrom: "a kernel cannot be a generator: return a list, or put the loop where the items are used",
+    ast.Starred: "`*` is not supported here: take the items by their subscripts",
+    ast.Nonlocal: "a kernel cannot assign to a variable of an enclosing function: return the value",
+    ast.Try: "`try` is not supported: test with `if`, or catch the exception round the call",
+    ast.Match: "`match` is not supported: use `if`",
+    ast.ClassDef: "a class cannot be defined in a kernel: define a named tuple outside it",
+}
+_CALLS = {
+    "print": "return the values and print them, or call the kernel's .py_func, which is plain Python",
+    **dict.fromkeys(("dict", "Dict", "empty", "defaultdict", "Counter"), _BY_KEY),
+    **dict.fromkeys(("set", "frozenset"), "mark the members in an array of bool, or use np.unique"),
+    **dict.fromkeys(("map", "filter", "reduce", "iter", "next"), "write the loop, or a comprehension"),
+    **dict.fromkeys(("str", "repr", "format", "bin", "hex", "chr"), "return the number, and make text of it"),
+    **dict.fromkeys(("time", "perf_counter"), "time the call from outside"),
+    "partial": "use a lambda",
+    "typeof": "use `.dtype`, or isinstance",
+    "StencilFunc": "write it with slices, as in `out[1:-1] = a[:-2] + a[2:]`, which is as fast",
+    "GUFunc": "call its Python function in a loop over the rows",
+    "JitClassType": "keep the fields in a named tuple, and write the methods as functions",
+}
+
+
+def for_call(function: object, text: str) -> str:
+    names = (getattr(function, "__name__", None), type(function).__name__)
+    default = "write it as a plain function with loops, or call it outside and pass the result"
+    advice = next((_CALLS[name] for name in names if isinstance(name, str) and name in _CALLS), default)
+    origin = ", which is Numba's own," if is_numbas(function) else ""
+    return f"calling {text}{origin} is not supported in a kernel: {advice}"
+
+
+def for_text() -> str:
+    return f"a string is a constant, whose characters cannot be data: {_AS_BYTES}"
+
+
+def for_changed_dictionary() -> str:
+    return f"a dictionary cannot be changed in a kernel: {_BY_KEY}"
