@@ -237,6 +237,11 @@ class Checked(Expr):
     def children(self) -> tuple[Expr, ...]:
         return self.index, self.extent
 
+    @property
+    def position(self) -> Expr:
+        """What a dependence test may take the subscript to be."""
+        return self.index
+
     def with_children(self, children: tuple[Expr, ...]) -> Expr:
         return type(self)(children[0], children[1], self.wraps, self.array, self.location)
 

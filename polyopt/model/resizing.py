@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 from polyopt.model.expr import Checked, Expr, Load
 from polyopt.model.program import VARYING, Array
+from polyopt.model.statement import Hole
 
 
 class Resize(enum.Enum):
@@ -25,6 +26,11 @@ class Resizing(Checked):
     """
 
     how: Resize = Resize.KEEP
+
+    @property
+    def position(self) -> Expr:
+        """The index is an extent, and says nothing of which elements change."""
+        return Hole(0)
 
     def with_children(self, children: tuple[Expr, ...]) -> Expr:
         return replace(self, index=children[0], extent=children[1])

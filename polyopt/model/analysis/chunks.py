@@ -24,7 +24,7 @@ def chunk_of(
 ) -> tuple[Expr, ...]:
     """Its start and its length, or nothing. The first member is the body's header."""
     uses = [
-        (member, index.index if isinstance(index := load.indices[axis], Checked) else index)
+        (member, index.position if isinstance(index := load.indices[axis], Checked) else index)
         for member in members
         for load in loads(*member.expressions)
         if load in elements

@@ -84,7 +84,7 @@ def without_checks(program: Program, sizes: Mapping[str, int]) -> Program:
         def plain(index: Expr, extent: Expr) -> Expr:
             if not isinstance(index, Checked) or simplify(index.extent) != simplify(extent):
                 return index
-            return index if statement.scope.value(index.index) is None else simplify(index.index)
+            return index if statement.scope.value(index.position) is None else simplify(index.index)
 
         def rule(node: Expr) -> Expr:
             if not isinstance(node, Load):

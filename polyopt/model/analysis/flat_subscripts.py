@@ -68,7 +68,7 @@ class _Subscript:
 
     @staticmethod
     def of(statement: Statement, index: Expr) -> _Subscript:
-        index = index.index if isinstance(index, Checked) else index
+        index = index.position if isinstance(index, Checked) else index
         return _Subscript(
             statement, *map(exact, index.chunk if isinstance(index, Hole) and index.chunk else [index])
         )

@@ -57,7 +57,7 @@ def _references(program: Program, array: Array) -> Iterator[tuple[Statement, Loa
 
 
 def _unchecked(index: Expr) -> Expr:
-    index = index.index if isinstance(index, Checked) else index
+    index = index.position if isinstance(index, Checked) else index
     return index.plain if isinstance(index, Raising) else index
 
 

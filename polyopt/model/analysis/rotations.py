@@ -19,7 +19,7 @@ def rotation(index: Expr) -> tuple[Op | Raising, Expr] | None:
     """The sum of a variable and an amount in a checked subscript, and the period of the subscript."""
     if not isinstance(index, Checked):
         return None
-    total, period = index.index, index.extent
+    total, period = index.position, index.extent
     if isinstance(total, Op | Raising) and total.name == "mod":
         total, period = total.args
     is_sum = isinstance(total, Op | Raising) and total.name in ("add", "sub")

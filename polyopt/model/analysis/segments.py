@@ -93,7 +93,7 @@ class _Finder:
         for member in self._members:
             for element in (each for each in loads(*member.expressions) if each.array == array):
                 index = element.indices[axis]
-                index = index.index if isinstance(index, Checked) else index
+                index = index.position if isinstance(index, Checked) else index
                 # A subscript of a slice is tested against the slice's own length.
                 tested = {node: Var(f"tested{n}") for n, node in enumerate(_outermost_tests(index))}
                 names = (*member.iterators, *(each.name for each in tested.values()))

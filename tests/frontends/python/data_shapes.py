@@ -113,3 +113,12 @@ def complex_rows(x, k):
     for _ in range(2):
         z = z[z.imag > -1] - 1j
     return Z[k > 4], z
+
+
+@case
+def fewer_columns(x, k):
+    """The rows move when the array is resized, so no store may cross that."""
+    A = np.outer(x, np.arange(1.0, 6.0))
+    if k.sum() % 4:
+        A = A[:, np.arange(5) != k.sum() % 3]
+    return A
