@@ -11,6 +11,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import groupby
+from math import prod
 
 import islpy as isl
 
@@ -28,6 +29,7 @@ from polyopt.model.tree import Loop, Node
 MOST_PARTS = 32
 MANY_BUFFERS = 32
 FARTHEST_BOUND = 1024
+LARGEST_FIXED_BOX = 2**20  # elements
 
 
 @dataclass(frozen=True)
@@ -161,12 +163,26 @@ def _buffer(array: Array, uses: Uses) -> _Buffer:
         touched = touched_by_iteration(uses, loops)
         needed = _independent_axes(touched, uses.checked_axes)
         found = {n: _axis(array, n, touched, n in uses.checked_axes) for n in needed}
+        found = _no_larger_than_declared(array, found)
         candidates = {n: axis.extent for n, axis in found.items() if n not in uses.checked_axes}
         for source, modulus in foldings(uses, loops, candidates).items():
             found[source] = _Axis(source, const(modulus), is_folded=True)
         axes = [axis for n, axis in found.items() if axis.extent != const(1) or n in uses.checked_axes]
     stored = replace(array, shape=tuple(axis.extent for axis in axes), expanded=0, unit_axis=-1)
     return _Buffer(stored, loops, tuple(axes))
+
+
+def _no_larger_than_declared(array: Array, axes: dict[int, _Axis]) -> dict[int, _Axis]:
+    """A large box of constant extents may only say how large the sizes can be, as when they are uint16."""
+    fixed = {n: axis.extent.value for n, axis in axes.items() if isinstance(axis.extent, Const)}
+    if prod(fixed.values()) <= LARGEST_FIXED_BOX:
+        return axes
+    declared = {n: array.shape[n - array.expanded] for n in fixed if n >= array.expanded}
+    return axes | {
+        n: _Axis(n, _not_negative(extent))
+        for n, extent in declared.items()
+        if isinstance(axes[n].offset, Const) and not isinstance(extent, Const)
+    }
 
 
 def _private_loops(uses: Uses) -> tuple[Loop, ...]:

@@ -354,3 +354,14 @@ def slices_backwards(a, M):
         fuel -= 1
         total += (a[1 : total % 9 - 2 : -1] * M[1 : total % 9 - 2 : -1, 0]).sum()
     return total + a[3:].sum()
+
+
+@case(lambda n, rng: (rng.random((n, n + 1)),))
+def pyramid(A):
+    """That an extent has a largest value must not give a temporary that size."""
+    total = 0.0
+    while min(A.shape) >= 2:
+        h, w = A.shape[0] // 2, A.shape[1] // 2
+        A = A[: 2 * h, : 2 * w].reshape(h, 2, w, 2).mean(axis=(1, 3))
+        total += A.max()
+    return total
