@@ -78,8 +78,9 @@ class _Finder:
     def bounds(self, array: str) -> tuple[int, Expr, Expr] | None:
         """The first axis on which they move with data, and the two ends."""
         for axis in range(self._program.arrays[array].rank if self._lets else 0):
-            parts = list(self._subscripts(array, axis))
-            if all(part is not None and part.is_bounded() for part in parts):
+            found = list(self._subscripts(array, axis))
+            parts = [part for part in found if part is not None and part.is_bounded()]
+            if len(parts) == len(found):
                 touched = reduce(isl.Set.union, parts).coalesce()
                 ends = value_expr(touched.dim_min(0)), simplify(value_expr(touched.dim_max(0)) + 1)
                 low, high = (substitute(end, self._lets) for end in ends)
