@@ -106,6 +106,8 @@ class If(_Node):
     condition: Expr
     then: Block
     otherwise: Block = ()
+    # For printing plain IR: the nest of a body that `then` is, and `otherwise` a checked copy of.
+    nest: str = field(default="", compare=False)
 
 
 @dataclass(frozen=True)
@@ -150,6 +152,7 @@ class While(_Node):
     step: int
     body: Block
     lanes: int = 1  # those of the masks round its `Break`s. It runs until every lane has left.
+    statement: str = field(default="", compare=False)  # its header, for printing
 
 
 @dataclass(frozen=True)
@@ -164,6 +167,7 @@ class Let(_Node):
     variable: str
     value: Expr
     body: Block
+    statement: str = field(default="", compare=False)  # its header, for printing
 
 
 @dataclass(frozen=True)
@@ -359,7 +363,7 @@ def map_blocks(node: Stmt, change: Callable[[Block], Block]) -> Stmt:
     """The node with `change` applied to each block directly inside it."""
     check_time()
     if isinstance(node, If):
-        return If(node.condition, change(node.then), change(node.otherwise))
+        return If(node.condition, change(node.then), change(node.otherwise), node.nest)
     return replace(node, body=change(node.body)) if isinstance(node, For | While | Let | Allocate) else node
 
 

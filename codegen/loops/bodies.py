@@ -73,9 +73,10 @@ class BodyBuilder:
         body, *otherwise = map(self._body, step.bodies)
         assert control
         if control.kind is ControlKind.LET:
-            yield ir.Let(control.variable, first, body)
+            yield ir.Let(control.variable, first, body, step.header.name)
         elif control.kind is ControlKind.LOOP:
-            yield ir.While(control.variable, first, others[0] if others else None, control.step, body)
+            stop = others[0] if others else None
+            yield ir.While(control.variable, first, stop, control.step, body, statement=step.header.name)
         elif body[-1:] == (ir.Break(),):
             yield from (ir.If(first, body), *otherwise[0])
         else:
@@ -89,7 +90,7 @@ class BodyBuilder:
         if part.test == TRUE:
             return block
         checked = with_bounds_checks(part.general)
-        return (ir.If(part.test, block, self._build(checked, checked.order, {})),)
+        return (ir.If(part.test, block, self._build(checked, checked.order, {}), part.name),)
 
 
 def _temporaries(body: Body) -> Iterator[str]:

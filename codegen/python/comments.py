@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import dropwhile, groupby
+from typing import Protocol
 
 import islpy as isl
 
@@ -39,17 +40,34 @@ def remarks(loop: ir.For) -> str:
     return "; ".join(filter(None, found))
 
 
-def with_comments(
-    function: ir.Function, order: Node, copies: Collection[str], origins: Mapping[str, str]
-) -> ir.Function:
-    """`order` is the tree that the function follows, and `copies` the statements that fill or empty a buffer.
+class Described(Protocol):
+    """A working program, and the tree that the function follows for it."""
 
-    `origins` gives the source statement of each part of a partitioned one.
-    """
-    program, paths = function.program, tree.paths(order)
-    buffers = (statement for statement in program.statements if statement.name in copies)
-    parts = {frozenset({copy.name}): _purpose(program, copy, copies) for copy in buffers}
-    parts |= _edges(program, order, origins)
+    @property
+    def program(self) -> Program: ...
+
+    @property
+    def order(self) -> Node: ...
+
+    @property
+    def copies(self) -> Collection[str]:
+        """The statements that fill or empty a buffer."""
+
+    @property
+    def origins(self) -> Mapping[str, str]:
+        """The source statement of each part of a partitioned one."""
+
+
+def with_comments(function: ir.Function, nests: Iterable[Described]) -> ir.Function:
+    """`nests` are the outermost one, and those in the bodies of statements."""
+    parts: dict[frozenset[str], str] = {}
+    paths: dict[str, tuple[Loop, ...]] = {}
+    for nest in nests:
+        program, copies = nest.program, nest.copies
+        buffers = (statement for statement in program.statements if statement.name in copies)
+        parts |= {frozenset({copy.name}): _purpose(program, copy, copies) for copy in buffers}
+        parts |= _edges(program, nest.order, nest.origins)
+        paths |= tree.paths(nest.order)
 
     def visit(block: ir.Block, said: frozenset[str]) -> Iterator[ir.Stmt]:
         above: list[str] = []
@@ -57,11 +75,13 @@ def with_comments(
             inside = ir.statements_in([node])
             texts = [text for names, text in parts.items() if inside and inside <= names and text not in said]
             if isinstance(node, ir.For) and inside and inside <= paths.keys():
-                own = min(inside & paths.keys(), default=None)  # a nested program has a tree of its own
-                texts += filter(None, [own and _wavefront(node, paths[own]), _register_tile(node)])
+                texts += filter(None, [_wavefront(node, paths[min(inside)]), _register_tile(node)])
             yield from (Comment((), (), text=text) for text in texts if text not in above)
             above, known = texts, said.union(texts)
-            yield ir.map_blocks(node, lambda inner: tuple(visit(inner, known)))  # noqa: B023
+            if isinstance(node, ir.If) and node.nest:  # the checked copy follows no schedule
+                yield replace(node, then=tuple(visit(node.then, known)))
+            else:
+                yield ir.map_blocks(node, lambda inner: tuple(visit(inner, known)))  # noqa: B023
 
     return replace(function, body=tuple(visit(function.body, frozenset())))
 
@@ -127,8 +147,8 @@ def _is_short(program: Program, loop: Loop) -> bool:
 
 def _wavefront(node: ir.For, path: tuple[Loop, ...]) -> str | None:
     """A serial loop over a sum of iterators, round a loop whose iterations run together."""
-    loop = path[node.level - 1]
-    if loop.kind is not LoopKind.SERIAL or not isinstance(loop.body, Loop):
+    loop = next((each for each in path if each.name == node.variable), None)
+    if loop is None or loop.kind is not LoopKind.SERIAL or not isinstance(loop.body, Loop):
         return None
     is_sum = all(
         sum(at.involves_dims(IN, n, 1) for n in range(at.dim(IN))) > 1 for at in loop.positions.values()

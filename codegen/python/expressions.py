@@ -19,6 +19,7 @@ from polyopt.model.dtypes import BOOL, INDEX, DType
 from polyopt.model.expr import (
     COMPARISONS,
     FALSE,
+    TRUE,
     Cast,
     Checked,
     Const,
@@ -30,6 +31,7 @@ from polyopt.model.expr import (
     Raising,
     Select,
     Var,
+    loads,
     parts,
 )
 from polyopt.model.operators import OPERATORS
@@ -108,6 +110,7 @@ class Printer:
     def __init__(self, names: Names, arrays: Mapping[str, Array] | None) -> None:
         self._names = names
         self._arrays = arrays
+        self.shows_checks = False  # also those of affine subscripts that NumPy would make by itself
 
     def __call__(self, expr: Expr) -> str:
         return self.text(expr).source
@@ -188,7 +191,8 @@ class Printer:
         return Text(f"{name}[{', '.join(subscripts) or '()'}]", Level.ATOM, load.dtype, True)
 
     def _subscript(self, index: Expr, array: Array | None, axis: int) -> str:
-        if isinstance(index, Checked) and index.wraps and array and index.extent == array.shape[axis]:
+        is_shown = self.shows_checks and not loads(index)
+        if isinstance(index, Checked) and index.wraps and array and index.extent == array.shape[axis] and not is_shown:
             return self(index.index)  # NumPy makes the same check
         return self(index)
 
@@ -245,6 +249,10 @@ class Printer:
         return _call(self._names.ours(kind), [text], expr.dtype)
 
     def _select(self, select: Select) -> Text:
+        if select.dtype is BOOL and select.otherwise == FALSE:
+            return self._logic(Op("and", (select.condition, select.then), BOOL))
+        if select.dtype is BOOL and select.then == TRUE:
+            return self._logic(Op("or", (select.condition, select.otherwise), BOOL))
         condition, then, otherwise = map(self.text, select.children)
         source = f"{then.within(Level.OR)} if {condition.within(Level.OR)} else {otherwise.source}"
         return _either(source, Level.CONDITIONAL, [then, otherwise])

@@ -17,11 +17,12 @@ from polyopt.codegen.python.layout import INDENT, fitted
 from polyopt.codegen.python.names import Names
 from polyopt.codegen.python.prologue import prologue, signature, tuple_text
 from polyopt.model.dtypes import BOOL, INDEX
-from polyopt.model.expr import TRUE, ZERO, Cast, Expr, Load, Op, Select, Var, const, loads
+from polyopt.model.expr import TRUE, ZERO, Cast, Expr, Load, Op, Select, Var, const, loads, negation
 from polyopt.model.linear import simplify
 from polyopt.model.program import Array, Role
 
 _MAX_NESTED_LOOPS = 20  # CPython compiles no more in one function
+_CHECKED_COPY = "# For unusual bounds: the same loops as written, with each subscript checked"
 
 
 def emit_python(function: ir.Function) -> str:
@@ -108,7 +109,8 @@ class _BodyWriter:
                 case ir.Break():
                     yield "break"
                 case ir.Let():
-                    yield f"{self._names.user(node.variable)} = {self._printer(node.value)}"
+                    line = f"{self._names.user(node.variable)} = {self._printer(node.value)}"
+                    yield _commented(line, node.statement)
                     yield from self._block(node.body)
                 case ir.Resize(end):
                     extents = ", ".join(map(self._printer, end.indices))
@@ -131,9 +133,16 @@ class _BodyWriter:
             yield f"{name} = {self._stored(array.at(), const(0, array.dtype))}"
 
     def _branches(self, node: ir.If, keyword: str) -> Iterator[str]:
+        if node.otherwise and not node.then:
+            node = ir.If(negation(node.condition), node.otherwise)
         yield f"{keyword} {self._printer(node.condition)}:"
         yield from _indented(self._block(node.then))
-        if len(node.otherwise) == 1 and isinstance(node.otherwise[0], ir.If):
+        if node.nest:
+            yield "else:"
+            was_checking, self._printer.shows_checks = self._printer.shows_checks, True
+            yield from _indented([*[_CHECKED_COPY] * (not was_checking), *self._block(node.otherwise)])
+            self._printer.shows_checks = was_checking
+        elif len(node.otherwise) == 1 and isinstance(node.otherwise[0], ir.If):
             yield from self._branches(node.otherwise[0], "elif")
         elif node.otherwise:
             yield "else:"
@@ -143,10 +152,10 @@ class _BodyWriter:
         body = loop.body
         if isinstance(loop, ir.While) and (plain := ir.as_source_while(loop)):
             condition, body = plain
-            yield f"while {self._printer(condition)}:"
+            yield _commented(f"while {self._printer(condition)}:", loop.statement)
         else:
             header = f"for {self._names.user(loop.variable)} in {self._values(loop)}:"
-            yield _commented(header, remarks(loop) if isinstance(loop, ir.For) else "")
+            yield _commented(header, remarks(loop) if isinstance(loop, ir.For) else loop.statement)
         self._loops += 1
         yield from _indented(self._block(body))
         self._loops -= 1
@@ -247,17 +256,20 @@ def _depth(block: ir.Block) -> int:
 
 def _is_set_before_use(variable: Array, scope: ir.Block) -> bool:
     """Whether the variable is surely assigned before anything reads it. An output is read at the end."""
-    element = variable.at()
-    users = [node for node in scope if element in loads(*ir.expressions([node]))]
-    if not users:
-        return variable.role is not Role.OUTPUT
-    first = users[0]
-    if isinstance(first, ir.Assign):
-        subscripts = (index for target in first.targets for index in target.children)
-        return element not in loads(*first.values, *subscripts)
-    if isinstance(first, ir.Allocate):
-        return _is_set_before_use(variable, (*first.body, *users[1:]))
-    if variable.role is Role.OUTPUT or element in loads(*ir.own_expressions(first)):
-        return False
-    blocks = [*ir.inner_blocks(first), tuple(users[1:])]
-    return all(_is_set_before_use(variable, block) for block in blocks)
+    is_set = _sets_first(variable.at(), scope)
+    return variable.role is not Role.OUTPUT if is_set is None else is_set
+
+
+def _sets_first(element: Load, block: ir.Block) -> bool | None:
+    """False if the block may read it before assigning it. Otherwise True if it surely assigns it, or None."""
+    for node in (node for node in block if element.array in node.arrays):
+        if isinstance(node, ir.Assign):
+            subscripts = (index for target in node.targets for index in target.children)
+            return element not in loads(*node.values, *subscripts)
+        else:
+            found = [_sets_first(element, inner) for inner in ir.inner_blocks(node)]
+            if False in found or element in loads(*ir.own_expressions(node)):
+                return False
+            if all(found) and not isinstance(node, ir.For | ir.While):
+                return True
+    return None

@@ -13,10 +13,10 @@ from typing import Any
 from polyopt.cli.loading import load
 from polyopt.cli.options import add_shared_options, script
 from polyopt.cli.output import columns, print_json, styled
-from polyopt.model.display import access_texts
+from polyopt.model.analysis.members import listing
+from polyopt.model.display import Listed, access_texts
 from polyopt.model.polyhedra.affine import user_text
 from polyopt.model.program import Program
-from polyopt.model.statement import Statement
 from polyopt.tools.check.sizing import sizes_text
 from polyopt.tools.counting import Counts, counts
 from polyopt.tools.explain import LoopFacts, analyse_loops, distance, permutable_bands
@@ -28,8 +28,9 @@ def run(options: argparse.Namespace) -> None:
     subject = load(options.file, options)
     program = subject.program
     schedule = subject.as_written if script(options) is None else subject.schedule
-    statements = [_statement(statement) for statement in program.statements]
-    dependences, loops, bands = _dependences(program), analyse_loops(schedule), permutable_bands(schedule)
+    listed = list(listing(program))
+    statements, dependences = list(map(_statement, listed)), _dependences(program, listed)
+    loops, bands = analyse_loops(schedule), permutable_bands(schedule)
     counted = (
         None if subject.sizes is None else counts(schedule if schedule.script else program, subject.sizes)
     )
@@ -51,17 +52,18 @@ def run(options: argparse.Namespace) -> None:
     print("\n\n".join(f"{styled(title, 'bold')}\n{text or '  none'}" for title, text in sections.items()))
 
 
-def _statement(statement: Statement) -> dict[str, Any]:
-    at = statement.location
+def _statement(listed: Listed) -> dict[str, Any]:
+    statement, at = listed.statement, listed.statement.location
     return {
         "name": statement.name,
+        "inside": listed.inside or None,
         "iterators": statement.iterators,
         "file": at and at.file,
         "line": at and at.line,
         "source": at and at.text.strip(),
         "domain": user_text(statement.domain),
-        "reads": access_texts(statement, is_write=False),
-        "writes": access_texts(statement, is_write=True),
+        "reads": access_texts(statement, listed.accesses, is_write=False),
+        "writes": access_texts(statement, listed.accesses, is_write=True),
     }
 
 
@@ -71,14 +73,16 @@ def _statement_text(statement: dict[str, Any]) -> str:
     rows += [
         [kind * (n == 0), text] for kind in ("reads", "writes") for n, text in enumerate(statement[kind])
     ]
-    return f"  {styled(statement['name'], 'green')}{place}\n{columns(rows, '    ')}"
+    inside = f" in {statement['inside']}" * bool(statement["inside"])
+    return f"  {styled(statement['name'], 'green')}{inside}{place}\n{columns(rows, '    ')}"
 
 
-def _dependences(program: Program) -> list[dict[str, Any]]:
+def _dependences(program: Program, listed: list[Listed]) -> list[dict[str, Any]]:
+    statements = {each.statement.name: each.statement for each in listed}
     return [
         {
             **{field: getattr(dependence, field) for field in ("kind", "array", "source", "sink")},
-            "distance": distance(program, dependence),
+            "distance": distance(statements, dependence),
             "relation": user_text(dependence.relation),
         }
         for dependence in program.dependences()

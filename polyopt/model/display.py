@@ -4,15 +4,24 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from polyopt.model.budgets.lock import locked
 from polyopt.model.polyhedra.affine import user_text
-from polyopt.model.statement import Statement
+from polyopt.model.statement import Access, Statement
 
 
-def access_texts(statement: Statement, is_write: bool) -> list[str]:
+class Listed(NamedTuple):
+    """A statement as dependences speak of it."""
+
+    statement: Statement
+    accesses: tuple[Access, ...]  # with the subscripts of the source
+    inside: str  # the statement whose body it is in, if any
+
+
+def access_texts(statement: Statement, accesses: Iterable[Access], is_write: bool) -> list[str]:
     """In isl's notation, without what the statement's domain already says."""
-    relations = (access.relation for access in statement.accesses if access.is_write == is_write)
+    relations = (access.relation for access in accesses if access.is_write == is_write)
     brief = (relation.gist_domain(statement.domain).drop_unused_params() for relation in relations)
     return list(dict.fromkeys(map(user_text, brief)))
 
@@ -26,15 +35,16 @@ def _code_in_cell(text: str) -> str:
 
 
 @locked
-def program_markdown(signature: str, statements: Iterable[Statement]) -> str:
+def program_markdown(signature: str, statements: Iterable[Listed]) -> str:
     """A table with a row for each statement, as a notebook shows it."""
 
     def code(*texts: str) -> str:
         return "<br>".join(map(_code_in_cell, filter(None, texts)))
 
     rows = [["statement", "source", "domain", "reads", "writes"], ["---"] * 5]
-    for statement in statements:
+    for statement, own, inside in statements:
         source = statement.location.text.strip() if statement.location else ""
-        accesses = (code(*access_texts(statement, is_write)) for is_write in (False, True))
-        rows.append([code(statement.name), code(source), code(user_text(statement.domain)), *accesses])
+        accesses = (code(*access_texts(statement, own, is_write)) for is_write in (False, True))
+        name = code(statement.name) + f" in {code(inside)}" * bool(inside)
+        rows.append([name, code(source), code(user_text(statement.domain)), *accesses])
     return "\n".join([f"Program {code(signature)}", "", *(f"| {' | '.join(row)} |" for row in rows)])

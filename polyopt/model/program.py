@@ -253,10 +253,12 @@ class Program:
         return f"{self.name}({', '.join(parameter.name for parameter in self.parameters)})"
 
     def _repr_markdown_(self) -> str:
-        return program_markdown(self._signature, self.statements)
+        from polyopt.model.analysis.members import listing
+
+        return program_markdown(self._signature, listing(self))
 
     def __repr__(self) -> str:
-        return f"<Program {self._signature}: {', '.join(self.by_name)}>"
+        return f"<Program {self._signature}: {', '.join(s.name for s in self.statements if not s.is_jump)}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
         """The fallback is pickled as a Program, so that the front end's state need not be."""

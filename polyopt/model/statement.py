@@ -152,6 +152,11 @@ class Statement:
     def scope(self) -> Scope:
         return Scope(self.name, self.iterators)
 
+    @property
+    def is_jump(self) -> bool:
+        """Whether it is a `break` or the test of a branch. No step or dependence names those."""
+        return bool(self.control and self.control.kind in (ControlKind.BRANCH, ControlKind.BREAK))
+
     def position_in(self, loop: str) -> isl.PwAff:
         """The value of a loop round it in the source. The side of a branch has no variable."""
         return self.scope.value(Var(loop) if loop in self.iterators else ZERO)

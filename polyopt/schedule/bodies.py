@@ -5,24 +5,27 @@ Each affine part of a body is a nest of its own. A step picks one with `within`,
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
-from dataclasses import replace
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 
 import islpy as isl
 
 from polyopt.errors import ScheduleError
 from polyopt.model.analysis.expansion import expand
+from polyopt.model.analysis.members import loop_label, why_serial
 from polyopt.model.analysis.outlining import outlined
 from polyopt.model.analysis.reductions import with_reductions
-from polyopt.model.body import Controlled, affine_parts, run_of
+from polyopt.model.body import AffinePart, Body, Controlled, affine_parts, run_of
 from polyopt.model.budgets.work import reading
 from polyopt.model.program import Program, Role
 from polyopt.model.statement import Statement, union_map
-from polyopt.model.tree import Loop
+from polyopt.model.tree import Loop, Node, items
 from polyopt.schedule.arguments import Misuse
-from polyopt.schedule.names import listed, loop_names, matching_loops, qualified_name
+from polyopt.schedule.names import listed, loop_names, matching_loops, qualified_name, unknown
 from polyopt.schedule.nest import Nest
+from polyopt.schedule.script import Step
 from polyopt.target import Target
 
 WITHIN = "within"
@@ -43,7 +46,7 @@ def nest_of(program: Program, strict_fp: bool, target: Target) -> Nest:
         else ()
     )
     inner = {part.name: nest_of(part.program, strict_fp, target) for part in parts}
-    return Nest(working, working.order, strict_fp, target, inner=inner)
+    return Nest(working, working.order, strict_fp, target, inner=inner, source=program)
 
 
 def nests(nest: Nest, route: Route = ()) -> Iterator[tuple[Route, Nest]]:
@@ -63,11 +66,54 @@ def with_nest(nest: Nest, route: Route, new: Nest) -> Nest:
     return replace(nest, inner={**nest.inner, route[0]: with_nest(nest.inner[route[0]], route[1:], new)})
 
 
-def all_loop_names(nest: Nest) -> list[str]:
-    """For each loop of each nest, the shortest name that means it alone."""
-    names = [(loop, name) for _, each in nests(nest) for loop, name in loop_names(each).items()]
-    plain = [loop.name for loop, _ in names]
-    return [name if plain.count(loop.name) == 1 else qualified_name(loop) for loop, name in names]
+def aimed_at(step: Step, route: Route) -> Step:
+    """A step of an inner nest, as the whole schedule takes it."""
+    return replace(step, keywords={**step.keywords, WITHIN: step.keywords.get(WITHIN, route[-1])}) if route else step
+
+
+@dataclass(frozen=True)
+class Placed:
+    """A loop of one of the nests, or the header of a loop that may be left early."""
+
+    loop: Loop | Statement
+    route: Route
+    around: tuple[Loop | Statement, ...]  # across all nests, outermost first
+
+
+def placed_loops(nest: Nest, route: Route = (), around: tuple[Loop | Statement, ...] = ()) -> Iterator[Placed]:
+    """In the order printed. The parts of a partitioned statement share one body, which is listed once."""
+    seen: set[Body] = set()
+
+    def in_tree(node: Node, outer: tuple[Loop | Statement, ...]) -> Iterator[Placed]:
+        for item in items(node):
+            if isinstance(item, Loop):
+                yield Placed(item, route, outer)
+                yield from in_tree(item.body, (*outer, item))
+            elif (run := run_of(nest.program.by_name[item.statements[0]])) and run.body not in seen:
+                seen.add(run.body)
+                yield from in_body(run.body, outer)
+
+    def in_body(body: Body, outer: tuple[Loop | Statement, ...]) -> Iterator[Placed]:
+        for step in body.steps:
+            if isinstance(step, AffinePart):
+                yield from placed_loops(nest.inner[step.name], (*route, step.name), outer)
+            elif isinstance(step, Controlled):
+                own = [step.header] if step.header.control and step.header.control.repeats else []
+                yield from (Placed(header, route, outer) for header in own)
+                for side in step.bodies:
+                    yield from in_body(side, (*outer, *own))
+
+    return in_tree(nest.order, around)
+
+
+def all_loop_names(nest: Nest) -> dict[Loop, str]:
+    """For each loop of each nest, in the order printed, the shortest name that means it alone."""
+    names = {loop: name for _, each in nests(nest) for loop, name in loop_names(each).items()}
+    if not nest.inner:
+        return names
+    uses = Counter(name for loop in names for name in {loop.name, *loop.aliases})
+    loops = (each.loop for each in placed_loops(nest) if isinstance(each.loop, Loop))
+    return {loop: names[loop] if uses[loop.name] == 1 else qualified_name(loop) for loop in loops}
 
 
 def route_of(nest: Nest, arguments: Iterable[object], within: object = None) -> Route:
@@ -90,33 +136,61 @@ def route_of(nest: Nest, arguments: Iterable[object], within: object = None) -> 
     return ()
 
 
-def explain_misuse(nest: Nest, route: Route, arguments: Iterable[object]) -> None:
-    """Raises if a step has failed because it names a loop that is not in its nest, but is in the program."""
-    own = nest_at(nest, route)
+def routed(nest: Nest, step: Step) -> tuple[Route, Step]:
+    """The nest that a step is for, and the step as that nest takes it."""
+    keywords = {key: value for key, value in step.keywords.items() if key != WITHIN}
+    route = route_of(nest, (*step.args, *keywords.values()), step.keywords.get(WITHIN))
+    return route, replace(step, keywords=keywords)
+
+
+@contextmanager
+def explained_misuse(nest: Nest, route: Route, arguments: Iterable[object]) -> Iterator[None]:
+    """Says so if a step fails because it names something that is not in its nest, but is in the program."""
+    try:
+        yield
+    except Misuse as error:
+        if any(map(run_of, nest.program.statements)):
+            _explain(nest, route, arguments, error)
+        raise
+
+
+def _explain(nest: Nest, route: Route, arguments: Iterable[object], error: Misuse) -> None:
+    own, placed = nest_at(nest, route), list(placed_loops(nest))
     for name in (name for name in _names(arguments) if not _has_loop_or_statement(own, name)):
         if any(_has_loop_or_statement(each, name) for _, each in nests(nest)):
             raise ScheduleError(
                 f"{name!r} is not in the same nest as the rest of this step: a loop or a bound that data "
                 "decides lies between them, and no step reaches across that"
             )
-        for _, each in nests(nest):
-            runs = filter(None, map(run_of, each.program.statements))
-            headers = (
-                step.header for run in runs for step in run.body.walk() if isinstance(step, Controlled)
-            )
-            if any(
-                header.control and header.control.repeats and header.control.variable == name
-                for header in headers
-            ):
+        for each in placed:
+            header, source = each.loop, nest_at(nest, each.route).source
+            if isinstance(header, Statement) and source and str(name).split(".")[-1] in _names_of(header):
+                at = f" at {header.location}" * bool(header.location)
                 raise ScheduleError(
-                    f"loop {name} may be left early, so its iterations must run one by one, in order; "
+                    f"the loop {name}{at} must run in order, since {why_serial(source, header)}; "
                     "the loops round it and inside it can be scheduled"
                 )
-    if nest.inner and not route and not own.loops:
-        raise Misuse(
-            f"this step names no loop of the program; the loops are {', '.join(all_loop_names(nest))}",
-            all_loop_names(nest),
-        )
+        if holder := _holder(nest, name):
+            raise ScheduleError(
+                f"{name} is inside {holder}, whose control flow data decides, and moves only as a part of that"
+            )
+        if not route and f"there is no loop {name!r}" in str(error):
+            raise unknown(f"there is no loop {name!r}", "loops", all_loop_names(nest).values(), str(name))
+
+
+def _names_of(header: Statement) -> tuple[str, ...]:
+    return (header.control.variable, loop_label(header)) if header.control else ()
+
+
+def _holder(nest: Nest, name: str | Loop) -> str | None:
+    """The statement whose body has a statement of this name outside its nests."""
+    for _, each in nests(nest):
+        for statement in each.program.statements:
+            steps = run.body.walk() if (run := run_of(statement)) else ()
+            inside = (step.header if isinstance(step, Controlled) else step for step in steps)
+            if any(step.name == name for step in inside):
+                return statement.name
+    return None
 
 
 def check_bodies(step: str, new: Nest, old: Nest, is_inner: bool) -> None:
@@ -130,8 +204,15 @@ def check_bodies(step: str, new: Nest, old: Nest, is_inner: bool) -> None:
                 f"{step}: this would change what {name} reads or writes, and data decides how {name} runs; "
                 "apply the step to the loops inside it instead"
             )
+    if is_inner and _needs(new.program) != _needs(old.program):
+        raise ScheduleError(f"{step}: this puts a condition on the whole call, so take it without `{WITHIN}`")
     if is_inner and not _shared_writes(new.program).is_subset(_shared_writes(old.program)):
         raise ScheduleError(f"{step}: this would write elements that the loops round this nest may be using")
+
+
+def _needs(program: Program) -> tuple[object, ...]:
+    """What a call is tested for, or computes. For an inner nest nothing does so."""
+    return program.requirements, program.conditions, program.sizes
 
 
 def _with_bodies(nest: Nest) -> dict[str, Statement]:

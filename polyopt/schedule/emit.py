@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from polyopt.errors import ScheduleError
 from polyopt.model.polyhedra.affine import user_text
 from polyopt.model.tree import to_isl
+from polyopt.schedule.bodies import nests
 from polyopt.schedule.nest import Nest
 
 if TYPE_CHECKING:
@@ -21,7 +22,9 @@ def emit(nest: Nest, form: str, lowered: Callable[[], Function]) -> str:
     if form not in FORMS:
         raise ScheduleError(f"cannot emit {form!r}; the forms are {', '.join(FORMS)}", FORMS)
     if form == "isl":
-        return user_text(to_isl(nest.order, nest.program.domains).get_root())
+        return "".join(
+            (f'# within="{route[-1]}"\n' if route else "") + _tree_text(each) for route, each in nests(nest)
+        )
     from polyopt.codegen.lower import machine_ir
 
     function = lowered()
@@ -29,7 +32,7 @@ def emit(nest: Nest, form: str, lowered: Callable[[], Function]) -> str:
         from polyopt.codegen.python import emit_python, with_comments
 
         if function.program is nest.program:  # or else a simpler schedule stands in
-            function = with_comments(function, nest.order, nest.copies, nest.origins)
+            function = with_comments(function, [each for _, each in nests(nest)])
         return emit_python(function)
     if form == "c":
         from polyopt.codegen.c import emit_c
@@ -40,3 +43,7 @@ def emit(nest: Nest, form: str, lowered: Callable[[], Function]) -> str:
 
     text = emit_llvm(machine_ir(function, nest.target), nest.target).text
     return text if form == "llvm" else assembly(text, nest.target)
+
+
+def _tree_text(nest: Nest) -> str:
+    return user_text(to_isl(nest.order, nest.program.domains).get_root())

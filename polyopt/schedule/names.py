@@ -67,9 +67,9 @@ def matching_loops(nest: Nest, name: LoopRef) -> list[Loop]:
         if found := forward(nest, name):
             return found
         problem = f"the handle {name!r} is of a loop that was split or removed, or of another program"
-        raise _unknown(problem, "loops", loop_names(nest).values())
+        raise unknown(problem, "loops", loop_names(nest).values())
     if not isinstance(name, str):
-        raise _unknown(f"a loop is named by a string, not {name!r}", "loops", loop_names(nest).values())
+        raise unknown(f"a loop is named by a string, not {name!r}", "loops", loop_names(nest).values())
     owner, _, variable = name.rpartition(".")
     if owner:
         for statements in _statement_matches(nest, owner):
@@ -78,7 +78,7 @@ def matching_loops(nest: Nest, name: LoopRef) -> list[Loop]:
                 return found
     elif found := [loop for loop in nest.loops if name == loop.name or name in loop.aliases]:
         return [loop for loop in found if not nest.copies.issuperset(loop.statements)] or found
-    raise _unknown(f"there is no loop {name!r}", "loops", loop_names(nest).values(), name)
+    raise unknown(f"there is no loop {name!r}", "loops", loop_names(nest).values(), name)
 
 
 def _loop_on_path(path: tuple[Loop, ...], variable: str) -> Loop | None:
@@ -107,7 +107,7 @@ def find_statements(nest: Nest, name: str) -> list[Statement]:
         for found in _statement_matches(nest, name):
             if found:
                 return [nest.program.by_name[statement] for statement in found]
-    raise _unknown(f"there is no statement {name!r}", "statements", nest.paths, str(name))
+    raise unknown(f"there is no statement {name!r}", "statements", nest.paths, str(name))
 
 
 def names_near(nest: Nest, loop: Loop) -> set[str]:
@@ -121,7 +121,7 @@ def listed(names: Iterable[LoopRef], conjunction: str = "and") -> str:
     return f"{', '.join(others)} {conjunction} {last}" if others else last
 
 
-def _unknown(problem: str, kind: str, valid: Iterable[str], name: str = "") -> Misuse:
+def unknown(problem: str, kind: str, valid: Iterable[str], name: str = "") -> Misuse:
     names = list(valid)
     close = difflib.get_close_matches(name, names, n=1, cutoff=0.7)
     hint = f" (did you mean {close[0]!r}?)" if close else ""

@@ -33,6 +33,7 @@ class Nest:
     # The statements that run only on unusual data, such as products that overflow.
     rare: frozenset[str] = frozenset()
     inner: Mapping[str, Nest] = field(default_factory=dict)  # for each affine part of its statements' bodies
+    source: Program | None = None  # as its front end or its body has it, with any headers in its tree
     memory: Memory = field(default_factory=Memory, repr=False)
 
     @cached_property

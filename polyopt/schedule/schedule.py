@@ -34,12 +34,15 @@ from polyopt.schedule.arguments import Misuse, public_errors
 from polyopt.schedule.bodies import (
     WITHIN,
     Route,
+    aimed_at,
     all_loop_names,
     check_bodies,
-    explain_misuse,
+    explained_misuse,
     nest_at,
     nest_of,
+    nests,
     route_of,
+    routed,
     with_nest,
 )
 from polyopt.schedule.data.accumulators import seed_sum, store_first
@@ -121,7 +124,7 @@ class Schedule:
         if not isinstance(target, Target | None):
             raise Error(f'target must be a Target, such as Target.named("avx2"), not {target!r}')
         self._program = program
-        self._is_inner = False
+        self._route: Route = ()  # to its nest, if that is inside another schedule's
         self.nest = nest_of(program, bool(strict_fp), target or Target())
         self.steps: tuple[Step, ...] = ()
         self.handles: Any = ()  # to the loops that the last step made
@@ -189,13 +192,15 @@ class Schedule:
     @locked
     def loops(self) -> tuple[str, ...]:
         """A name for each loop, in the order printed."""
-        return tuple(all_loop_names(self.nest))
+        return tuple(all_loop_names(self.nest).values())
 
     @locked
     @public_errors()
     def loop(self, name: LoopRef) -> Loop:
         """A handle to a loop. Later steps take it in place of a name, whatever the loop is called by then."""
-        return find_loop(nest_at(self.nest, route_of(self.nest, [name])), name)
+        route = route_of(self.nest, [name])
+        with explained_misuse(self.nest, route, [name]):
+            return find_loop(nest_at(self.nest, route), name)
 
     @property
     def script(self) -> str:
@@ -207,6 +212,12 @@ class Schedule:
     def tree(self) -> isl.Schedule:
         """The order as an isl schedule tree, with a mark that names each loop."""
         return to_isl(self.nest.order, self.nest.program.domains)
+
+    @property
+    @locked
+    def inner_trees(self) -> dict[str, isl.Schedule]:
+        """The same for each nest inside a loop that data decides, by the name that `within` takes."""
+        return {route[-1]: to_isl(n.order, n.program.domains) for route, n in nests(self.nest) if route}
 
     @locked
     def apply(self, script: str, intrinsics: Mapping[str, object] | None = None) -> Schedule:
@@ -307,7 +318,7 @@ class Schedule:
         return self._attempt(_step(name, args, keywords, nest=self.nest))
 
     def _attempt(self, step: Step) -> Schedule | None:
-        route, inner_step = self._routed(step)
+        route, inner_step = routed(self.nest, step)
         if route:
             inner = self.inside(route)._attempt(inner_step)  # noqa: SLF001
             return inner and self.with_inside(route, inner)
@@ -324,37 +335,26 @@ class Schedule:
     def take(self, step: Step) -> Schedule:
         try:
             with public_errors(), self._step_budget():
-                route, inner_step = self._routed(step)
-                try:
+                route, inner_step = routed(self.nest, step)
+                with explained_misuse(self.nest, route, (*step.args, *inner_step.keywords.values())):
                     taken = self.inside(route)._proved(inner_step) if route else self._proved(step)  # noqa: SLF001
-                except Misuse:
-                    explain_misuse(self.nest, route, (*step.args, *inner_step.keywords.values()))
-                    raise
                 return self.with_inside(route, taken) if route else taken
         except OverBudget:
             raise ScheduleError(
                 f"{step.name}: the subscripts and bounds are too intricate for this step"
             ) from None
 
-    def _routed(self, step: Step) -> tuple[Route, Step]:
-        keywords = {key: value for key, value in step.keywords.items() if key != WITHIN}
-        route = route_of(self.nest, (*step.args, *keywords.values()), step.keywords.get(WITHIN))
-        return route, replace(step, keywords=keywords)
-
     def inside(self, route: Route) -> Schedule:
         """A schedule, with no steps yet, of the nest in a body."""
         inner = copy.copy(self)
         inner.nest, inner.steps, inner.simpler = nest_at(self.nest, route), (), None
-        inner._program, inner._is_inner = inner.nest.program, True  # noqa: SLF001
+        inner._program, inner._route = inner.nest.program, route  # noqa: SLF001
         return inner
 
     def with_inside(self, route: Route, inner: Schedule) -> Schedule:
         """This schedule after the steps of one that `inside` gave."""
         schedule = copy.copy(self)
-        named = (
-            replace(each, keywords={**each.keywords, WITHIN: each.keywords.get(WITHIN, route[-1])})
-            for each in inner.steps
-        )
+        named = (aimed_at(step, route) for step in inner.steps)
         schedule.nest, schedule.steps = with_nest(self.nest, route, inner.nest), (*self.steps, *named)
         schedule.handles, schedule.simpler = inner.handles, None
         return schedule
@@ -367,7 +367,7 @@ class Schedule:
         try:
             nest, handles = self._rewritten(step)
         except Unpreserved as error:
-            raise refusal(error.nest, step, error.violation, None, self.program) from None
+            raise refusal(error.nest, aimed_at(step, self._route), error.violation, None) from None
         except ScheduleError as error:
             if not isinstance(error, IllegalTransform) and not str(error).startswith(step.name):
                 error.args = (f"{step.name}: {error}",)
@@ -378,7 +378,8 @@ class Schedule:
         repair = None
         with suppress(OverBudget), budget(allowance(len(nest.paths)) // 2, limits.SECONDS_PER_STEP / 2):
             repair = find_repair(self.nest, _positional(step), violation, self._nest_after)
-        raise refusal(nest, step, violation, repair, self.program)
+        repair = repair and [aimed_at(each, self._route) for each in repair]
+        raise refusal(nest, aimed_at(step, self._route), violation, repair)
 
     def _nest_after(self, steps: list[Step]) -> Nest | None:
         schedule: Schedule | None = self
@@ -389,14 +390,15 @@ class Schedule:
         return None
 
     def candidate(self, step: Step) -> Nest:
-        """The nest after a step, not yet proved legal."""
-        return self._rewritten(step)[0]
+        """The nest that a step is for, as it would be afterwards. It is not yet proved legal."""
+        route, step = routed(self.nest, step)
+        return self.inside(route)._rewritten(step)[0]  # noqa: SLF001
 
     def _rewritten(self, step: Step) -> tuple[Nest, object]:
         result = _PRIMITIVES[step.name][0](self.nest, *step.args, **step.keywords)
         nest, handles = (result, ()) if isinstance(result, Nest) else result
         check_magnitudes(nest, self.nest)
-        check_bodies(step.name, nest, self.nest, self._is_inner)
+        check_bodies(step.name, nest, self.nest, bool(self._route))
         return settle_marks(nest, self.nest), handles
 
     def _after(self, step: Step, nest: Nest, handles: object) -> Schedule:

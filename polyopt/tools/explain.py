@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import islpy as isl
@@ -13,13 +13,15 @@ from polyopt.codegen.loops.carried import carried_by
 from polyopt.errors import Error, IllegalTransform, ScheduleError
 from polyopt.model import tree
 from polyopt.model.analysis.dependences import Dependence
+from polyopt.model.analysis.members import loop_label, why_serial
 from polyopt.model.budgets.lock import locked
 from polyopt.model.expr import Var
 from polyopt.model.program import Program
+from polyopt.model.statement import Statement
 from polyopt.model.tree import Leaf, Loop, LoopKind, Node
+from polyopt.schedule.bodies import aimed_at, all_loop_names, nest_at, nests, placed_loops
 from polyopt.schedule.diagnostics.refusal import obstacle
 from polyopt.schedule.legality.check import find_violation
-from polyopt.schedule.names import loop_names
 from polyopt.schedule.nest import Nest
 from polyopt.schedule.schedule import Schedule
 from polyopt.schedule.script import Step
@@ -73,13 +75,19 @@ def explain(subject: Schedule | Program) -> Explanation:
 
 def _advice(schedule: Schedule) -> Iterator[str]:
     """Threads are wanted on the outermost loop that can have them, and vectors on the innermost loop."""
-    nest = schedule.nest
-    threaded: set[Loop] = set()  # those that could be parallel
-    for (loop, outer), facts in zip(tree.loops(nest.order), analyse_loops(schedule), strict=True):
-        if loop.kind is not LoopKind.SERIAL or (nest.copies | nest.rare).issuperset(loop.statements):
+    placed = list(placed_loops(schedule.nest))
+    threaded: set[Loop | Statement] = set()  # those that could be parallel
+    for place, facts in zip(placed, analyse_loops(schedule), strict=True):
+        loop, nest = place.loop, nest_at(schedule.nest, place.route)
+        outer = [each for each in place.around if isinstance(each, Loop)]
+        inner = [each.loop for each in placed if loop in each.around and isinstance(each.loop, Loop)]
+        if any(each.intrinsic for each in outer):
             continue
-        inner = [each for each, _ in tree.loops(loop.body)]
-        if any(each.intrinsic for each in (*outer, loop)):
+        if isinstance(loop, Loop) and (
+            loop.kind is not LoopKind.SERIAL
+            or loop.intrinsic
+            or (nest.copies | nest.rare).issuperset(loop.statements)
+        ):
             continue
         kinds = {each.kind for each in (*outer, *inner)}
         wanted = {}
@@ -90,7 +98,9 @@ def _advice(schedule: Schedule) -> Iterator[str]:
             wanted["vectorised"] = facts.vector, Step("vectorize", (facts.name,))
         clauses: dict[str, list[str]] = {}
         for word, (verdict, step) in wanted.items():
-            clauses.setdefault(_clause(schedule, verdict, step), []).append(word)
+            step = aimed_at(step, place.route)
+            clause = _clause(schedule, verdict, step) if isinstance(loop, Loop) else f": {verdict.reason}."
+            clauses.setdefault(clause, []).append(word)
         for clause, words in clauses.items():
             yield f"{facts.name} is not {' or '.join(words)}{clause}"
 
@@ -109,14 +119,24 @@ def _clause(schedule: Schedule, verdict: Verdict, step: Step) -> str:
 
 def analyse_loops(schedule: Schedule) -> list[LoopFacts]:
     """Each loop is judged alone, as if all the others were serial."""
-    serial = replace(schedule.nest, order=_unmarked(schedule.nest.order))
-    facts = []
-    named = loop_names(schedule.nest).items()
-    for (loop, name), (plain, outer) in zip(named, tree.loops(serial.order), strict=True):
-        width = loop.width if loop.kind is LoopKind.VECTOR else schedule.target.lanes(8)
-        parallel = _verdict(schedule, serial, plain, replace(plain, kind=LoopKind.PARALLEL))
-        vector = _verdict(schedule, serial, plain, replace(plain, kind=LoopKind.VECTOR, width=width))
-        facts.append(LoopFacts(name, len(outer), loop.kind.value, parallel, vector))
+    names, facts = all_loop_names(schedule.nest), []
+    serial = {route: replace(nest, order=_unmarked(nest.order)) for route, nest in nests(schedule.nest)}
+    unmarked = {
+        loop: plain
+        for route, nest in nests(schedule.nest)
+        for loop, plain in zip(nest.loops, serial[route].loops, strict=True)
+    }
+    for place in placed_loops(schedule.nest):
+        loop, nest, depth = place.loop, serial[place.route], len(place.around)
+        if isinstance(loop, Statement):
+            name = loop_label(loop) + (f" at line {loop.location.line}" if loop.location else "")
+            never = Verdict(False, why_serial(nest.source or nest.program, loop))
+            facts.append(LoopFacts(name, depth, LoopKind.SERIAL.value, never, never))
+            continue
+        plain, width = unmarked[loop], loop.width if loop.kind is LoopKind.VECTOR else schedule.target.lanes(8)
+        parallel = _verdict(nest, plain, replace(plain, kind=LoopKind.PARALLEL))
+        vector = _verdict(nest, plain, replace(plain, kind=LoopKind.VECTOR, width=width))
+        facts.append(LoopFacts(names[loop], depth, loop.kind.value, parallel, vector))
     return facts
 
 
@@ -126,10 +146,10 @@ def _unmarked(node: Node) -> Node:
     return node if isinstance(node, Leaf) else tree.Sequence(tuple(map(_unmarked, node.children)))
 
 
-def _verdict(schedule: Schedule, serial: Nest, loop: Loop, marked: Loop) -> Verdict:
+def _verdict(serial: Nest, loop: Loop, marked: Loop) -> Verdict:
     nest = serial.with_node(loop, marked)
     if violation := find_violation(nest, serial):
-        return Verdict(False, obstacle(nest, violation, schedule.program))
+        return Verdict(False, obstacle(nest, violation))
     partials, _ = carried_by(nest.program, (*nest.outer_loops(marked), marked))
     reductions = " and ".join(dict.fromkeys(partial.reduction.name for _, partial in partials))
     return Verdict(True, f"with partial results for its {reductions}" if reductions else "")
@@ -137,8 +157,9 @@ def _verdict(schedule: Schedule, serial: Nest, loop: Loop, marked: Loop) -> Verd
 
 def permutable_bands(schedule: Schedule) -> list[tuple[str, ...]]:
     """The longest runs of two or more nested loops that may be tiled together and put in reverse order."""
-    names = loop_names(schedule.nest)
-    paths = dict.fromkeys(tuple(names[loop] for loop in path) for path in schedule.nest.paths.values())
+    names = all_loop_names(schedule.nest)
+    chains = (path for _, nest in nests(schedule.nest) for path in nest.paths.values())
+    paths = dict.fromkeys(tuple(names[loop] for loop in path) for path in chains)
     found = dict.fromkeys(band for path in paths for band in _bands(schedule, path))
     return [band for band in found if not any(set(band) < set(other) for other in found)]
 
@@ -159,9 +180,11 @@ def _bands(schedule: Schedule, path: tuple[str, ...]) -> Iterator[tuple[str, ...
         start = stop
 
 
-def distance(program: Program, dependence: Dependence) -> dict[str, tuple[int | None, int | None]]:
+def distance(
+    statements: Mapping[str, Statement], dependence: Dependence
+) -> dict[str, tuple[int | None, int | None]]:
     """The least and most that each iterator of both statements grows along it. None is no limit."""
-    source, sink = program.by_name[dependence.source], program.by_name[dependence.sink]
+    source, sink = statements[dependence.source], statements[dependence.sink]
     found = {}
     for name in (name for name in source.iterators if name in sink.iterators):
         first, second = (isl.Map.from_pw_aff(each.scope.value(Var(name))) for each in (source, sink))

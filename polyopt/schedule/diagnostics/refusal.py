@@ -6,33 +6,32 @@ from collections.abc import Mapping, Sequence
 
 from polyopt.errors import IllegalTransform, Witness
 from polyopt.model.analysis.reductions import is_float_product
-from polyopt.model.program import Program
+from polyopt.model.body import run_of
 from polyopt.model.statement import Statement
 from polyopt.model.tree import LoopKind
-from polyopt.schedule.diagnostics.witness import find_witness, smallest_example
+from polyopt.schedule.diagnostics.witness import Makers, find_witness, smallest_example
 from polyopt.schedule.legality.violation import Fault, Violation
 from polyopt.schedule.nest import Nest
 from polyopt.schedule.script import Step, format_script
 
-_VERBS = {"flow": ("writes", "reads"), "anti": ("reads", "overwrites"), "output": ("writes", "overwrites")}
+_VERBS = {"flow": ("write", "read"), "anti": ("read", "overwrite"), "output": ("write", "overwrite")}
 
 
-def refusal(
-    nest: Nest, step: Step, violation: Violation, repair: Sequence[Step] | None, source: Program
-) -> IllegalTransform:
+def refusal(nest: Nest, step: Step, violation: Violation, repair: Sequence[Step] | None) -> IllegalTransform:
     if violation.fault is Fault.SIMULTANEOUS:
         return IllegalTransform(f"{step} is illegal: {_simultaneous(nest, violation)}")
-    witness = find_witness(nest, violation, source)
-    lines = [f"{step} {_verdict(violation)}.", *_story(violation, witness), _consequence(violation, witness)]
+    witness, makers = find_witness(nest, violation)
+    story = _story(violation, witness, makers)
+    lines = [f"{step} {_verdict(violation)}.", *story, _consequence(violation, witness)]
     script = format_script(repair) if repair else None
     if script:
         lines += ["This is legal instead:", f"    {script}"]
     return IllegalTransform("\n".join(lines), witness, script)
 
 
-def obstacle(nest: Nest, violation: Violation, source: Program) -> str:
+def obstacle(nest: Nest, violation: Violation) -> str:
     """The gist of a refusal, as one clause."""
-    events = _events(violation, find_witness(nest, violation, source))
+    events = _events(violation, *find_witness(nest, violation))
     is_plain = violation.fault in (Fault.CONCURRENT, Fault.REVERSED, Fault.EXPOSED)
     return events if is_plain else f"that {_verdict(violation)}"
 
@@ -58,25 +57,40 @@ def _verdict(violation: Violation) -> str:
     return "would change the result"
 
 
-def _events(violation: Violation, witness: Witness) -> str:
-    verbs = ("updates", "updates") if violation.reducing else _VERBS[witness.kind]
-    element = _element(witness)
-    first, second = _instance(violation.first, witness.source), _instance(violation.second, witness.sink)
-    if violation.fault is Fault.EXPOSED:
-        return f"{first} accumulates into {element}, and {second} {verbs[1]} it"
-    return f"{first} {verbs[0]} {element}, and later {second} {verbs[1]} it"
+def _events(violation: Violation, witness: Witness, makers: Makers) -> str:
+    def act(statement: Statement, instance: tuple[str, tuple[int, ...]], side: int, verb: str) -> str:
+        who, maker = _instance(statement, instance), makers[side]
+        if not run_of(statement):
+            return f"{who} {verb.replace(' ', 's ') if ' ' in verb else verb + 's'}"
+        if maker and maker.name != instance[0] and not maker.is_jump:
+            who = f"{maker.name} in {who}"
+        return f"{who} may {verb}"
+
+    earlier, later = ("update", "update") if violation.reducing else _VERBS[witness.kind]
+    is_exposed = violation.fault is Fault.EXPOSED
+    first = act(violation.first, witness.source, 0, "accumulate into" if is_exposed else earlier)
+    second = act(violation.second, witness.sink, 1, later)
+    return f"{first} {_element(witness)}, and {'later ' * (not is_exposed)}{second} it"
 
 
-def _story(violation: Violation, witness: Witness) -> list[str]:
-    """The two instances, as the source runs them."""
-    events = _events(violation, witness)
+def _story(violation: Violation, witness: Witness, makers: Makers) -> list[str]:
+    """The two instances, as the source runs them. A statement in a body stands under its header."""
+    events = _events(violation, witness, makers)
     sizes = _sizes(witness.params, "With ")
-    places = {
-        name: s.location
-        for s, (name, _) in ((violation.first, witness.source), (violation.second, witness.sink))
-    }
-    sources = [f"    {name}  {at}: {at.text.strip()}".rstrip(": ") for name, at in places.items() if at]
-    return [f"{sizes}, {events}:" if sizes else f"{events}:", *sources]
+    lines, guessed = [f"{sizes}, {events}:" if sizes else f"{events}:"], []
+    sides = zip((violation.first, violation.second), (witness.source, witness.sink), makers, strict=True)
+    for statement, (name, _), maker in sides:
+        places = [(name, statement.location)]
+        if maker is None:
+            guessed.append(name)
+        elif run_of(statement) and maker.name != name:
+            places.append(("  " + (" " * len(name) if maker.is_jump else maker.name), maker.location))
+        lines += [f"    {label}  {at}: {at.text.strip()}".rstrip(": ") for label, at in places if at]
+    if guessed:
+        lines.append(
+            f"A subscript of {witness.array} that varies inside {guessed[0]} is taken to cover its whole axis."
+        )
+    return list(dict.fromkeys(lines))
 
 
 def _consequence(violation: Violation, witness: Witness) -> str:

@@ -6,18 +6,23 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import reduce
+from itertools import product
 
 import islpy as isl
 
 from polyopt.errors import Witness
 from polyopt.model.analysis.conflicts import Conflict, conflicts
+from polyopt.model.body import run_of
 from polyopt.model.polyhedra.affine import PARAM, SET, about_sizes_of, size_names
 from polyopt.model.program import Program
 from polyopt.model.statement import Statement
+from polyopt.schedule.diagnostics.members import accessors
 from polyopt.schedule.legality.violation import Violation
 from polyopt.schedule.nest import Nest
 
 _KINDS = {"flow": (True, False), "anti": (False, True), "output": (True, True)}  # which side writes
+
+Makers = tuple[Statement | None, Statement | None]  # of the two accesses; see `accessors`
 
 
 @dataclass(frozen=True)
@@ -56,16 +61,16 @@ def smallest_example(points: isl.Set, program: Program) -> Example:
     return Example(in_order | found, tuple(values[len(names) :]))
 
 
-def find_witness(nest: Nest, violation: Violation, source: Program) -> Witness:
+def find_witness(nest: Nest, violation: Violation) -> tuple[Witness, Makers]:
     """Two instances at fault and the element that they share, in the source program's terms."""
-    first, second = violation.first, violation.second
-    conflict, triples = next(_shared_elements(violation))
+    first, second, source = violation.first, violation.second, nest.source or nest.program
+    conflict, makers, triples = next(_shared_elements(nest, violation))
     example = smallest_example(triples, nest.program)
     cuts = len(first.iterators), len(first.iterators) + len(second.iterators)
-    array = _source_array(conflict.array, first, source)
+    array = _source_array(conflict.array, makers[0] or first, source)
     added = nest.program.arrays[conflict.array].expanded if array in source.arrays else 0
     added -= source.arrays[array].expanded if array in source.arrays else 0
-    return Witness(
+    witness = Witness(
         (nest.origins.get(first.name, first.name), example.point[: cuts[0]]),
         (nest.origins.get(second.name, second.name), example.point[cuts[0] : cuts[1]]),
         array,
@@ -73,20 +78,28 @@ def find_witness(nest: Nest, violation: Violation, source: Program) -> Witness:
         conflict.kind,
         example.sizes,
     )
+    return witness, makers
 
 
-def _shared_elements(violation: Violation) -> Iterator[tuple[Conflict, isl.Set]]:
+def _shared_elements(nest: Nest, violation: Violation) -> Iterator[tuple[Conflict, Makers, isl.Set]]:
     """For each conflict at fault, flow first, the set of (first instance, second instance, element)."""
-    candidates = [c for c in conflicts(violation.first, violation.second) if c.reducing == violation.reducing]
+    first, second, given = violation.first, violation.second, violation.conflict
+    candidates = [c for c in conflicts(first, second) if c.reducing == violation.reducing]
     candidates.sort(key=lambda conflict: list(_KINDS).index(conflict.kind))
-    for conflict in [violation.conflict] if violation.conflict else candidates:
-        pairs = violation.pairs.intersect(conflict.relation)
-        ones, others = (
-            [a.relation for a in statement.accesses if (a.array, a.is_write) == (conflict.array, is_write)]
-            for statement, is_write in zip(
-                (conflict.first, conflict.second), _KINDS[conflict.kind], strict=True
-            )
+    if given:  # a body counts as reading what it may write, so the source may have another kind
+        has_body = run_of(first) or run_of(second)
+        candidates = [given, *(each for each in candidates if has_body and each.array == given.array)]
+    choices = [
+        (conflict, one, other)
+        for conflict in candidates
+        for one, other in product(
+            accessors(nest, conflict.first, conflict.array, _KINDS[conflict.kind][0]),
+            accessors(nest, conflict.second, conflict.array, _KINDS[conflict.kind][1]),
         )
+    ]
+    choices.sort(key=lambda choice: (choice[1][0] is None) + (choice[2][0] is None))
+    for conflict, (earlier, ones), (later, others) in choices:
+        pairs = violation.pairs.intersect(conflict.relation)
         parts = [
             pairs.domain_map().apply_range(one).intersect(pairs.range_map().apply_range(other)).wrap()
             for one in ones
@@ -94,7 +107,7 @@ def _shared_elements(violation: Violation) -> Iterator[tuple[Conflict, isl.Set]]
         ]
         triples = reduce(isl.Set.union, parts)
         if not triples.is_empty():
-            yield conflict, triples
+            yield conflict, (earlier, later), triples
 
 
 def _source_array(name: str, statement: Statement, source: Program) -> str:

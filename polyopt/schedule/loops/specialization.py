@@ -56,4 +56,11 @@ def specialize(nest: Nest, /, **sizes: int) -> Nest:
     if specialised.context.is_empty():
         given = ", ".join(f"{name}={value}" for name, value in sizes.items())
         raise ScheduleError(f"no call can have {given}: it contradicts a shape, or an earlier specialize")
-    return replace(nest, program=specialised)
+    return replace(nest, program=specialised, inner={n: _inner(each, fixed) for n, each in nest.inner.items()})
+
+
+def _inner(nest: Nest, sizes: dict[str, int]) -> Nest:
+    """The nest in a body has the sizes of the one round it. It stays as it is if it never runs at these."""
+    with suppress(ScheduleError):
+        return specialize(nest, **sizes)
+    return nest
