@@ -79,7 +79,8 @@ class _Namer:
             alike = [x for x in choices if x.children[0] == expr.children[0] and x not in done]
             targets = tuple(map(self._variable, alike))
             sides = ([each.children[side] for each in alike] for side in (1, 2))
-            steps.append(ir.If(condition, *(self._assigned(targets, side, done) for side in sides)))
+            then, otherwise = (self._assigned(targets, side, done) for side in sides)
+            steps.append(ir.If(condition, then, otherwise))
             done.update(zip(alike, targets, strict=True))
             return done[expr]
 

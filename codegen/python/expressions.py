@@ -192,7 +192,13 @@ class Printer:
 
     def _subscript(self, index: Expr, array: Array | None, axis: int) -> str:
         is_shown = self.shows_checks and not loads(index)
-        if isinstance(index, Checked) and index.wraps and array and index.extent == array.shape[axis] and not is_shown:
+        if (
+            isinstance(index, Checked)
+            and index.wraps
+            and array
+            and index.extent == array.shape[axis]
+            and not is_shown
+        ):
             return self(index.index)  # NumPy makes the same check
         return self(index)
 

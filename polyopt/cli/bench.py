@@ -34,7 +34,7 @@ def run(options: argparse.Namespace) -> None:
         message(
             f"compiled {subject.program.name} in {format_seconds(compile_seconds)}; checking and timing it"
         )
-        timing = bench(compiled, subject.sizes, options.seconds)
+        timing = bench(compiled, subject.sizes, options.seconds, args=subject.args)
         if options.json:
             figures = {name: value for name, value in vars(timing).items() if name != "report"}
             figures |= {"speedup": timing.speedup, **vars(timing.report), "compile_seconds": compile_seconds}

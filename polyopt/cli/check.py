@@ -1,6 +1,6 @@
 """Run the transformed program beside the original, and compare the results.
 
-Data is made at sizes that cross every tile and leave remainders, unless --size says otherwise.
+Data is made at sizes that cross every tile and leave remainders, unless --size or --args says otherwise.
 """
 
 from __future__ import annotations
@@ -23,7 +23,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     subject = load(options.file, options)
-    report = Checker(subject.compile(), subject.sizes, options.seed, options.rtol).on_samples()
+    checker = Checker(subject.compile(), subject.sizes, options.seed, options.rtol)
+    report = checker.on_arguments(subject.args) if subject.args else checker.on_samples()
     if options.json:
         print_json(**subject.heading(), script=subject.schedule.script, **vars(report))
     else:

@@ -122,6 +122,8 @@ def _counts_text(counted: Counts) -> str:
         [name, *(f"{n:,}" for n in dataclasses.astuple(each))] for name, each in counted.footprints.items()
     ]
     head = ["array", "elements read", "written", "touched", "bytes"]
-    return (
+    table = (
         columns([[name, f"{count:,}"] for name, count in totals.items()]) + "\n\n" + columns([head, *arrays])
     )
+    rest = f"\n\n  Not counted, since only data limits them: {', '.join(counted.uncounted)}"
+    return table + rest * bool(counted.uncounted)

@@ -40,6 +40,7 @@ class Subject:
     own_target: Target | None = None
     intrinsics: Mapping[str, object] = field(default_factory=dict)
     assumed: Mapping[str, str] = field(default_factory=dict)  # the types of a Python function's parameters
+    args: tuple[Any, ...] = ()  # examples, from --args
 
     @cached_property
     def script(self) -> str | None:
@@ -102,7 +103,13 @@ def load_all(spec: str, options: argparse.Namespace, only_one: bool = False) -> 
         if only_one and len(found) > 1:
             raise UsageError(f"{path} has several programs; say which, as in {path}:NAME: {', '.join(found)}")
         intrinsics = {value.name: value for value in namespace.values() if isinstance(value, Intrinsic)}
-        return [_python_subject(value, options, intrinsics).named(key) for key, value in found.items()]
+        args = python_files.arguments(options.args, namespace) if options.args else ()
+        subjects = (
+            _python_subject(value, options, intrinsics, args).named(key) for key, value in found.items()
+        )
+        return [replace(subject, args=args) for subject in subjects]
+    if options.args:
+        raise UsageError("--args is for a Python file")
     if suffix == ".c":
         names = [name] if name else c_names(path, **c_flags(options))
         if only_one and len(names) > 1:
@@ -123,7 +130,9 @@ def existing_file(spec: str) -> tuple[str, str | None]:
     return path, name
 
 
-def _python_subject(value: Any, options: argparse.Namespace, intrinsics: Mapping[str, object]) -> Subject:
+def _python_subject(
+    value: Any, options: argparse.Namespace, intrinsics: Mapping[str, object], args: tuple[Any, ...]
+) -> Subject:
     if isinstance(value, Program):
         return Subject(value, options, intrinsics=intrinsics)
     if isinstance(value, Schedule | Compiled):
@@ -132,11 +141,13 @@ def _python_subject(value: Any, options: argparse.Namespace, intrinsics: Mapping
             s.program, options, s.script, s.strict_fp, threads, s.target, {**intrinsics, **s.intrinsics}
         )
     kernel = value if isinstance(value, Kernel) else Kernel(value, None, None, False)
+    own = kernel.script, kernel.strict_fp, kernel.threads
+    if args:
+        return Subject(kernel.program(*args), options, *own, intrinsics=intrinsics)
     types = guess_types(kernel.py_func, DType(options.dtype))
     assumed = {name: _type_text(each) for name, each in types.items()}
     signature = ", ".join(f"{name}: {text}" for name, text in assumed.items())
     message(f"assuming {kernel.py_func.__name__}({signature})")
-    own = kernel.script, kernel.strict_fp, kernel.threads
     return Subject(parse(kernel.py_func, types), options, *own, intrinsics=intrinsics, assumed=assumed)
 
 

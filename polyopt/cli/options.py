@@ -40,6 +40,11 @@ def add_shared_options(parser: argparse.ArgumentParser, files: str | None = None
         metavar="TYPE",
         help="the type of Python data that has no annotation (default float64)",
     )
+    source.add_argument(
+        "--args",
+        metavar="EXPRESSION",
+        help="example arguments, as Python that may use the file's names; they give the types and the data",
+    )
     add_preprocessor_options(source)
     schedule = add_schedule_options(parser)
     schedule.add_argument("--threads", type=_threads, metavar="N", help="default: the cores that may be used")

@@ -13,6 +13,7 @@ from polyopt.cli.loading import load
 from polyopt.cli.options import UsageError, add_shared_options
 from polyopt.cli.output import message, print_json
 from polyopt.errors import Error, IllegalTransform
+from polyopt.schedule.bodies import routed
 from polyopt.schedule.schedule import read_steps
 from polyopt.tools.plot.spaces import Window
 
@@ -37,17 +38,19 @@ def run(options: argparse.Namespace) -> None:
     from polyopt.tools.plot.drawing import draw
 
     subject = load(options.file, options)
-    window = Window(subject.program, subject.sizes, options.axes and options.axes.replace(" ", "").split(","))
+    axes = options.axes and options.axes.replace(" ", "").split(",")
     schedule = subject.schedule if subject.script is None else subject.as_written
-    before = window.source_space()
     for step in read_steps(subject.script or "", subject.intrinsics):
         try:
             schedule = schedule.take(step)
         except IllegalTransform as refusal:
             if refusal.witness is not None:
-                draw(window, [before, window.refused_space(schedule, step)], options.output)
+                window = Window(subject.program, subject.sizes, axes, routed(schedule.nest, step)[0])
+                draw(window, [window.source_space(), window.refused_space(schedule, step)], options.output)
                 message(f"wrote {options.output}, which shows the refused step")
             raise
+    window = Window(subject.program, subject.sizes, axes)
+    before = window.source_space()
     draw(window, [before, window.scheduled_space(schedule)] if schedule.script else [before], options.output)
     if options.json:
         print_json(**subject.heading(), script=schedule.script, output=options.output, sizes=window.sizes)

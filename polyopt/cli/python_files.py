@@ -11,6 +11,8 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from polyopt.cli.options import UsageError
 from polyopt.compiled import Compiled
 from polyopt.errors import Error, Location, SourceError
@@ -27,7 +29,7 @@ def run_file(path: str) -> dict[str, Any]:
     module.__file__ = path
     sys.modules[_MODULE_NAME] = module
     sys.path.insert(0, str(Path(path).resolve().parent))
-    arguments, sys.argv = sys.argv, [path]
+    argv, sys.argv = sys.argv, [path]
     try:
         with contextlib.redirect_stdout(sys.stderr):
             exec(compile(Path(path).read_bytes(), path, "exec", dont_inherit=True), vars(module))
@@ -43,8 +45,18 @@ def run_file(path: str) -> dict[str, Any]:
             f"running the file raised {type(error).__name__}: {error}", _place(error, path)
         ) from None
     finally:
-        sys.argv = arguments
+        sys.argv = argv
     return vars(module)
+
+
+def arguments(expression: str, namespace: dict[str, Any]) -> tuple[Any, ...]:
+    """The value of `--args`. Anything but a tuple is the only argument."""
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            value = eval(expression.strip(), {"np": np, **namespace})
+    except Exception as error:
+        raise UsageError(f"--args raised {type(error).__name__}: {error}") from None
+    return value if type(value) is tuple else (value,)
 
 
 def _place(error: BaseException, path: str) -> Location | None:

@@ -30,6 +30,7 @@ def run(options: argparse.Namespace) -> None:
     subject = load(options.file, options)
     result = tune(
         subject.schedule if subject.script else subject.as_written,
+        *subject.args,
         budget=options.budget,
         sizes=subject.sizes,
         log=options.log,

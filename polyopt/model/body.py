@@ -24,7 +24,7 @@ class AffinePart:
     `program` runs where `test` holds. Elsewhere `general` does, in source order with every subscript checked.
     """
 
-    name: str  # that of its first statement
+    name: str  # that of its first statement that is not a test
     program: Program
     test: Expr
     general: Program

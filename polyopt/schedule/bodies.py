@@ -68,7 +68,11 @@ def with_nest(nest: Nest, route: Route, new: Nest) -> Nest:
 
 def aimed_at(step: Step, route: Route) -> Step:
     """A step of an inner nest, as the whole schedule takes it."""
-    return replace(step, keywords={**step.keywords, WITHIN: step.keywords.get(WITHIN, route[-1])}) if route else step
+    return (
+        replace(step, keywords={**step.keywords, WITHIN: step.keywords.get(WITHIN, route[-1])})
+        if route
+        else step
+    )
 
 
 @dataclass(frozen=True)
@@ -80,7 +84,9 @@ class Placed:
     around: tuple[Loop | Statement, ...]  # across all nests, outermost first
 
 
-def placed_loops(nest: Nest, route: Route = (), around: tuple[Loop | Statement, ...] = ()) -> Iterator[Placed]:
+def placed_loops(
+    nest: Nest, route: Route = (), around: tuple[Loop | Statement, ...] = ()
+) -> Iterator[Placed]:
     """In the order printed. The parts of a partitioned statement share one body, which is listed once."""
     seen: set[Body] = set()
 
@@ -172,7 +178,7 @@ def _explain(nest: Nest, route: Route, arguments: Iterable[object], error: Misus
                 )
         if holder := _holder(nest, name):
             raise ScheduleError(
-                f"{name} is inside {holder}, whose control flow data decides, and moves only as a part of that"
+                f"{name} is inside {holder}, whose control flow data decides, and moves only with that"
             )
         if not route and f"there is no loop {name!r}" in str(error):
             raise unknown(f"there is no loop {name!r}", "loops", all_loop_names(nest).values(), str(name))

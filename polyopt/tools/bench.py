@@ -5,15 +5,17 @@ from __future__ import annotations
 import functools
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from polyopt.compiled import Compiled
-from polyopt.tools.check.driver import AS_WRITTEN, Checker, Report
-from polyopt.tools.check.samples import call_form
-from polyopt.tools.check.sizing import Given
+from polyopt.tools.check.driver import AS_WRITTEN, Checker, Comparison, Report
+from polyopt.tools.check.samples import Values, call_form
+from polyopt.tools.check.sizing import Given, Sizes
 from polyopt.tools.counting import counts_at
 from polyopt.tools.timing import Trial
 
 WORK = 200_000_000  # statement instances, where the sizes are ours to choose
+_WORK_THAT_DATA_DECIDES = WORK // 20  # it is a guess, and often too low
 
 
 @dataclass(frozen=True)
@@ -31,24 +33,42 @@ class Timing:
         return self.as_written_seconds / self.seconds
 
 
-def bench(compiled: Compiled, given: Given = None, seconds: float = 1.0, seed: int = 0) -> Timing:
+def checked_data(checker: Checker, given: Given, args: tuple[Any, ...]) -> tuple[Sizes, Values, Comparison]:
+    """What to time a schedule on: `args`, or else made-up data. Raises CheckFailed if it is wrong."""
+    if args:
+        call, values = checker.bind(args)
+        sizes = dict(call.sizes)
+        return sizes, values, checker.on_values(AS_WRITTEN, sizes, values, "these arguments")
+    sizes = timed_sizes(checker, given)
+    comparison, values = checker.on_sample(AS_WRITTEN, sizes)
+    return sizes, values, comparison
+
+
+def timed_sizes(checker: Checker, given: Given) -> Sizes:
+    return checker.sizer.resolve(
+        given, _WORK_THAT_DATA_DECIDES if checker.sizer.program.has_control else WORK
+    )
+
+
+def bench(
+    compiled: Compiled, given: Given = None, seconds: float = 1.0, seed: int = 0, args: tuple[Any, ...] = ()
+) -> Timing:
     """Each side is run for about `seconds`, and its best time counts. Raises CheckFailed."""
     program = compiled.schedule.program
     checker = Checker(compiled, given, seed)
-    sizes = checker.sizer.resolve(given, WORK)
-    comparison, values = checker.on_sample(AS_WRITTEN, sizes)
-    args, keywords = call_form(program, values)
+    sizes, values, comparison = checked_data(checker, given, args)
+    positional, keywords = call_form(program, values)
     before, after = (
-        Trial(args).best(functools.partial(function, **keywords), seconds)
+        Trial(positional).best(functools.partial(function, **keywords), seconds)
         for function in (checker.as_written, compiled)
     )
     counts = counts_at(program, sizes)
     return Timing(
         comparison.sizes,
-        Report((comparison,), checker.notes(sizes)),
+        Report((comparison,), checker.notes(sizes) + checker.unreached_notes()),
         before,
         after,
         compiled.threads,
         counts.flops if counts.exact else None,
-        compiled.workspace_bytes(*args, **keywords),
+        compiled.workspace_bytes(*positional, **keywords),
     )

@@ -133,7 +133,10 @@ def analyse_loops(schedule: Schedule) -> list[LoopFacts]:
             never = Verdict(False, why_serial(nest.source or nest.program, loop))
             facts.append(LoopFacts(name, depth, LoopKind.SERIAL.value, never, never))
             continue
-        plain, width = unmarked[loop], loop.width if loop.kind is LoopKind.VECTOR else schedule.target.lanes(8)
+        plain, width = (
+            unmarked[loop],
+            loop.width if loop.kind is LoopKind.VECTOR else schedule.target.lanes(8),
+        )
         parallel = _verdict(nest, plain, replace(plain, kind=LoopKind.PARALLEL))
         vector = _verdict(nest, plain, replace(plain, kind=LoopKind.VECTOR, width=width))
         facts.append(LoopFacts(names[loop], depth, loop.kind.value, parallel, vector))

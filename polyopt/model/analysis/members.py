@@ -31,7 +31,9 @@ def loop_label(header: Statement) -> str:
     words = re.findall(r"\w+", header.location.text.partition(" in ")[0]) if header.location else []
     if words[:1] == ["while"]:
         return "while"
-    return header.control.variable if header.control.variable in words[1:] and words[0] == "for" else header.name
+    return (
+        header.control.variable if header.control.variable in words[1:] and words[0] == "for" else header.name
+    )
 
 
 def why_serial(source: Program, header: Statement) -> str:
@@ -45,10 +47,10 @@ def why_serial(source: Program, header: Statement) -> str:
 
     places = [each.location for each in members(source, header.name) if is_exit(each) and each.location]
     own = header.location and header.location.line
-    lines = dict.fromkeys(str(at.line) for at in places if at.line != own)
+    lines = sorted({at.line for at in places if at.line != own})
     if not lines:
         return "data decides whether it has another iteration"
-    return f"it may be left early, at line{'s' * (len(lines) > 1)} {' and '.join(lines)}"
+    return f"it may be left early, at line{'s' * (len(lines) > 1)} {', '.join(map(str, lines))}"
 
 
 def listing(program: Program, inside: str = "") -> Iterator[Listed]:

@@ -370,7 +370,8 @@ class _Outliner:
                 hopeful, [_settled_by(each, expected) for each in members], node, len(place.variables)
             )
         program = replace(program, expectations=source.expectations)
-        return AffinePart(members[0].name, program, all_of(*expected, _test(program, place.dynamic)), general)
+        first = next((each for each in members if each.control or not each.pinned), members[0])
+        return AffinePart(first.name, program, all_of(*expected, _test(program, place.dynamic)), general)
 
 
 def _names(nodes: Iterable[Node]) -> list[str]:

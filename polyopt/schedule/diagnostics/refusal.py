@@ -88,7 +88,7 @@ def _story(violation: Violation, witness: Witness, makers: Makers) -> list[str]:
         lines += [f"    {label}  {at}: {at.text.strip()}".rstrip(": ") for label, at in places if at]
     if guessed:
         lines.append(
-            f"A subscript of {witness.array} that varies inside {guessed[0]} is taken to cover its whole axis."
+            f"A subscript of {witness.array} that varies inside {guessed[0]} stands for its whole axis."
         )
     return list(dict.fromkeys(lines))
 

@@ -56,7 +56,9 @@ def specialize(nest: Nest, /, **sizes: int) -> Nest:
     if specialised.context.is_empty():
         given = ", ".join(f"{name}={value}" for name, value in sizes.items())
         raise ScheduleError(f"no call can have {given}: it contradicts a shape, or an earlier specialize")
-    return replace(nest, program=specialised, inner={n: _inner(each, fixed) for n, each in nest.inner.items()})
+    return replace(
+        nest, program=specialised, inner={n: _inner(each, fixed) for n, each in nest.inner.items()}
+    )
 
 
 def _inner(nest: Nest, sizes: dict[str, int]) -> Nest:

@@ -46,7 +46,8 @@ def compare(actual: Results, expected: Results, tolerance: Tolerance, perturbed:
         mismatches = [each for each in found if each.remain()]
         for other in perturbed if mismatches and tolerance.adaptive else ():
             for each in mismatches:
-                each.allow_for(other[each.name])
+                if other[each.name].shape == expected[each.name].shape:  # data may decide it
+                    each.allow_for(other[each.name])
             if not any(each.remain() for each in mismatches):
                 break
         for each in mismatches:

@@ -12,9 +12,11 @@ import islpy as isl
 
 from polyopt.model.polyhedra.affine import IN
 from polyopt.model.statement import Statement
-from polyopt.model.tree import Loop, LoopKind, loops
+from polyopt.model.tree import Loop, LoopKind
+from polyopt.schedule.bodies import nests
 from polyopt.schedule.nest import Nest
 from polyopt.tools.check.sizing import Sizer, Sizes, span
+from polyopt.tools.instances import flat_statements
 
 _SHORTEST = 11
 _THREADED_WORK = 4_000_000  # instances; surely enough for a parallel loop to use its threads
@@ -35,7 +37,9 @@ class _Tile:
 class Coverage:
     def __init__(self, nest: Nest, sizer: Sizer) -> None:
         self._sizer = sizer
-        self._is_threaded = any(loop.kind is LoopKind.PARALLEL for loop, _ in loops(nest.order))
+        inside = [each for _, each in nests(nest)]
+        self._is_threaded = any(loop.kind is LoopKind.PARALLEL for each in inside for loop in each.loops)
+        lifted = {statement.name: statement for statement in flat_statements(nest)}
         self._tiles = []
 
         @cache
@@ -44,10 +48,12 @@ class Coverage:
                 {size: _MOST_ELEMENTS if size in sizes else _SHORTEST for size in sizer.lengths}
             )
 
-        for name, path in nest.paths.items():
-            statement = nest.program.by_name[name]
-            for axis in range(len(statement.iterators)):
-                length = max(itertools.chain([1], *(_periods(loop, name, axis) for loop in path)))
+        for each, name, path in ((one, *item) for one in inside for item in one.paths.items()):
+            own = each.program.by_name[name]
+            statement = own if each is nest else lifted.get(name, own)
+            outer = len(statement.iterators) - len(own.iterators)
+            for axis in range(outer, len(statement.iterators)):
+                length = max(itertools.chain([1], *(_periods(loop, name, axis - outer) for loop in path)))
                 sizes = sizer.lengthening(statement, axis).intersection(sizer.lengths) - sizer.named.keys()
                 if sizes and span(statement, axis, longest(frozenset(sizes))) > length:
                     self._tiles.append(_Tile(statement, axis, length, frozenset(sizes)))

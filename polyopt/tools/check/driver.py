@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import math
+import numbers
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
 
 from polyopt.compiled import Compiled, compile
-from polyopt.errors import ArgumentError, CheckFailed, Error
+from polyopt.errors import ArgumentError, CheckFailed, Error, Location
 from polyopt.kernel import Kernel
 from polyopt.model.budgets.lock import COMPILING
 from polyopt.model.dtypes import DType
@@ -27,21 +28,32 @@ from polyopt.runtime.call.seeds import fixed_seeds
 from polyopt.schedule.schedule import Schedule
 from polyopt.tools.check.comparison import Inconclusive, Results, Tolerance, compare
 from polyopt.tools.check.coverage import Coverage
-from polyopt.tools.check.samples import DISTRIBUTIONS, Values, call_form, copied, perturbed, sample
+from polyopt.tools.check.meter import Meter, Reading
+from polyopt.tools.check.samples import (
+    DISTRIBUTIONS,
+    Distribution,
+    Values,
+    call_form,
+    copied,
+    perturbed,
+    sample,
+)
 from polyopt.tools.check.sizing import Given, Sizes, sizer_for, sizes_text
 
 # How many statement instances each kind of reference is given.
 _PYTHON_WORK = 150_000
+_MOST_PYTHON_WORK = 10 * _PYTHON_WORK  # where the data is not ours to choose, or decides the work
 _COMPILED_WORK = 400_000_000
 _PERTURBED_RUNS = 8
-# What a source raises for data that it cannot take.
-_REJECTIONS = (ArithmeticError, IndexError, ValueError, ArgumentError)
+# A run on made-up data is given up after so many times the expected work, and so many statements more.
+_PATIENCE, _LEAST_PATIENCE = 20, 50_000_000
 _NOT_OPTIMISED = (
     "the schedule was not put to the test: such a call runs in source order, because its arguments overlap, "
     "a subscript can be negative or out of bounds, or the schedule is for other sizes"
 )
 
 PYTHON, AS_WRITTEN = "the source in plain Python", "the source compiled as written"
+_AS_LISTED = [(distribution, Reading(0)) for distribution in DISTRIBUTIONS]
 
 
 @dataclass(frozen=True)
@@ -101,7 +113,9 @@ def _viewed(value: Any) -> Any:
 
 
 def _numeric_parts(returned: Any) -> Iterator[Any]:
-    if isinstance(returned, tuple | list):
+    if isinstance(returned, list) and _is_uniform(returned):  # as a kernel makes by `append`
+        yield np.array(returned)
+    elif isinstance(returned, tuple | list):
         for item in returned:
             yield from _numeric_parts(item)
     elif (array := np.asarray(returned)).dtype.names:
@@ -110,8 +124,30 @@ def _numeric_parts(returned: Any) -> Iterator[Any]:
         yield array
 
 
+def _is_uniform(items: list[Any]) -> bool:
+    """Whether they are all numbers, or all tuples of as many numbers."""
+    leaves = (leaf for item in items for leaf in (item if isinstance(item, tuple) else [item]))
+    return (
+        all(isinstance(leaf, numbers.Number | np.bool_) for leaf in leaves)
+        and len(set(map(np.shape, items))) < 2
+    )
+
+
 def _setting(reference: str, sizes: Mapping[str, int], data: str) -> str:
     return f"{reference} on {data}" + f" at {sizes_text(sizes)}" * bool(sizes)
+
+
+def _most_thorough(
+    reading: Callable[[Distribution], Reading | None],
+) -> Iterator[tuple[Distribution, Reading]]:
+    """The kinds of data on which the source ends. Those that reach more of its loops come first."""
+    later = []
+    for distribution in DISTRIBUTIONS:
+        if (read := reading(distribution)) and (read.unreached or read.error):
+            later.append((distribution, read))
+        elif read:
+            yield distribution, read
+    yield from sorted(later, key=lambda pair: (pair[1].error is not None, len(pair[1].unreached)))
 
 
 class Checker:
@@ -124,6 +160,8 @@ class Checker:
         self._program = self._schedule.program
         self._given, self._seed, self._rtol = sizes, seed, rtol
         self.sizer = sizer_for(self._schedule, sizes)
+        self._meter = Meter(self._program, seed) if self._program.has_control else None
+        self._unreached: list[tuple[Location, ...]] = []  # in each comparison
 
     @cached_property
     def as_written(self) -> Compiled:
@@ -141,9 +179,14 @@ class Checker:
     def on_arguments(self, args: tuple[Any, ...]) -> Report:
         call, values = self.bind(args)
         sizes = dict(call.sizes)
-        references = self._references(sizes, 10 * _PYTHON_WORK)
+        reading = (
+            self._meter.run(values, _MOST_PYTHON_WORK) if self._meter else Reading(self.sizer.work(sizes))
+        )
+        self._unreached.append(reading.unreached if reading else ())
+        references = self._references(reading.statements if reading else math.inf, _MOST_PYTHON_WORK)
         comparisons = [self.on_values(each, sizes, values, "these arguments") for each in references]
-        return Report(tuple(comparisons), () if call.meets_assumptions() else (_NOT_OPTIMISED,))
+        notes = () if call.meets_assumptions() else (_NOT_OPTIMISED,)
+        return Report(tuple(comparisons), notes + self.unreached_notes())
 
     def on_samples(self) -> Report:
         coverage = Coverage(self._schedule.nest, self.sizer)
@@ -160,13 +203,21 @@ class Checker:
                     raise
                 rounds[n] = coverage.equal_sizes(sizes)
                 comparisons += self._on_sizes(rounds[n])
-        notes = self.notes(rounds[-1])
+        notes = self.notes(rounds[-1]) + self.unreached_notes()
         if uncrossed := coverage.uncrossed(rounds):
             notes += (f"these sizes stay within one tile of {', '.join(uncrossed)}",)
         return Report(tuple(comparisons), notes)
 
     def _on_sizes(self, sizes: Sizes) -> list[Comparison]:
-        return [self.on_sample(reference, sizes)[0] for reference in self._references(sizes, _PYTHON_WORK)]
+        references = self._references(self.sizer.work(sizes), _PYTHON_WORK)
+        return list({str(each): each for each in (self.on_sample(r, sizes)[0] for r in references)}.values())
+
+    def unreached_notes(self) -> tuple[str, ...]:
+        """On the lines that ran in none of the comparisons so far."""
+        first, *others = self._unreached or [()]
+        lines = sorted({at.line for at in first if all(at in each for each in others)})
+        listed = f"line{'s' * (len(lines) > 1)} {', '.join(map(str, lines))}"
+        return (f"no iteration of a loop reached {listed}; try other arguments",) * bool(lines)
 
     def notes(self, sizes: Sizes) -> tuple[str, ...]:
         assumptions = self._compiled.contract.conditions.assumptions
@@ -178,20 +229,47 @@ class Checker:
             raise CheckFailed(
                 f"nothing runs at {sizes_text(sizes) or 'any sizes'}, so there is nothing to compare"
             )
-        reasons = []
+        reasons: dict[Distribution, Inconclusive] = {}
+
+        @cache
+        def reading(distribution: Distribution) -> Reading | None:
+            try:
+                return self._reading(
+                    sample(self._program, sizes, distribution, self._seed), sizes, distribution.name
+                )
+            except Inconclusive as reason:
+                reasons[distribution] = reason
+                return None
+
         for must_be_finite in True, False:
-            for distribution in DISTRIBUTIONS:
+            for distribution, read in _most_thorough(reading) if self._meter else _AS_LISTED:
                 values = sample(self._program, sizes, distribution, self._seed)
+                source = reference if read.statements <= _MOST_PYTHON_WORK else AS_WRITTEN
                 try:
-                    return self.on_values(reference, sizes, values, distribution.name, must_be_finite), values
+                    comparison = self.on_values(source, sizes, values, distribution.name, must_be_finite)
                 except Inconclusive as reason:
-                    reasons.append(reason)
+                    reasons[distribution] = reason
+                else:
+                    self._unreached.append(read.unreached)
+                    return comparison, values
         raise Inconclusive(
-            f"{reasons[len(DISTRIBUTIONS)]}\nNo other made-up data did better: pass your own to po.check."
+            f"{reasons[DISTRIBUTIONS[0]]}\n"
+            "No other made-up data did better: pass your own to po.check, or give them with --args."
         )
 
-    def _references(self, sizes: Sizes, python_work: int) -> list[str]:
-        if self._program.reference is None or self._draws or self.sizer.work(sizes) > python_work:
+    def _reading(self, values: Values, sizes: Sizes, data: str) -> Reading:
+        """Raises Inconclusive unless the source is sure to end on the values."""
+        assert self._meter
+        limit = _PATIENCE * self.sizer.work(sizes) + _LEAST_PATIENCE
+        reading = self._meter.run(values, _MOST_PYTHON_WORK) or self._meter.run(values, limit)
+        problem = f"it has not ended after {limit:,} statements" if reading is None else reading.error
+        if reading is None or isinstance(problem, OverflowError):  # Python's integers would go on
+            where = f" at {sizes_text(shown)}" if (shown := self.sizer.shown(sizes)) else ""
+            raise Inconclusive(f"{self._program.name} cannot be tried on {data}{where}: {problem}")
+        return reading
+
+    def _references(self, work: float, python_work: int) -> list[str]:
+        if self._program.reference is None or self._draws or work > python_work:
             return [AS_WRITTEN]
         return [PYTHON, AS_WRITTEN] if self._schedule.strict_fp else [PYTHON]
 
@@ -215,7 +293,7 @@ class Checker:
     def _expected(self, source: Callable[..., Any], values: Values, must_be_finite: bool) -> Results:
         try:
             expected = self._results(source, copied(values))
-        except _REJECTIONS as error:
+        except Exception as error:  # a source may raise anything for data that it cannot take
             raise Inconclusive(f"the source stops with {type(error).__name__}: {error}") from None
         results = [array for array in expected.values() if array.size]
         if must_be_finite and not all(np.isfinite(array).all() for array in results):
@@ -237,15 +315,23 @@ class Checker:
     ) -> Iterator[Results]:
         rng = np.random.default_rng(self._seed)
         for _ in range(_PERTURBED_RUNS):
+            moved = perturbed(values, tolerance.rtol, rng)
+            if self._meter and not self._ends_alike(values, moved):
+                raise Inconclusive("rounding alone can keep the source from ending")
             try:
-                yield self._results(source, perturbed(values, tolerance.rtol, rng))
-            except _REJECTIONS:
+                yield self._results(source, moved)
+            except Exception:
                 raise Inconclusive("rounding alone can make the source stop") from None
         leaves = flattened(self._program.convention, values).values()
         if not any(np.asarray(value).dtype.kind == "f" for value in leaves):
             # With no float input to perturb, the allowance comes from the results' mean magnitude.
             floats = {name: a for name, a in expected.items() if a.dtype.kind == "f" and a.size}
             yield {**expected, **{n: a + tolerance.rtol * np.abs(a).mean() for n, a in floats.items()}}
+
+    def _ends_alike(self, values: Values, moved: Values) -> bool:
+        assert self._meter
+        usual = self._meter.run(values, 2**62)
+        return not usual or self._meter.run(moved, 4 * usual.statements + _PYTHON_WORK) is not None
 
     def _results(self, function: Callable[..., Any], values: Values) -> Results:
         """What a caller sees after a call: the arguments that may be written, and what is returned."""
@@ -279,7 +365,7 @@ class Checker:
         floats = {node.dtype.real for node in self._nodes if node.dtype.is_inexact}
         if not floats or (self._schedule.strict_fp and reference == AS_WRITTEN):
             return Tolerance(0, adaptive=False)
-        visible = (a for a in self._program.arrays.values() if a.role is not Role.TEMPORARY)
+        visible = (a for a in self._program.arrays.values() if a.role not in (Role.TEMPORARY, Role.RESIZABLE))
         written = [a.shape for a in visible if a.name in self._program.arrays_written]
         fewest = min((math.prod(evaluate(extent, sizes) for extent in shape) for shape in written), default=1)
         # Rounding errors add up like a random walk, with a step for each operation on an element.

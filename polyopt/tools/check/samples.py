@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import random
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -14,15 +15,17 @@ from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
 from polyopt.errors import ArgumentError
+from polyopt.model.analysis.dynamic_values import dynamic_axes, dynamic_variables
 from polyopt.model.convention import Convention, Place, items_of
 from polyopt.model.dtypes import BOOL, INDEX, DType
-from polyopt.model.expr import Cast, Checked, Op, loads, walk
+from polyopt.model.expr import Cast, Checked, Expr, Load, Op, loads, walk
 from polyopt.model.linear import evaluate
 from polyopt.model.program import Array, Program, Role
 from polyopt.model.random_states import RandomApi
 from polyopt.model.signature import ArgumentType, ConstantType, GeneratorType, RecordType, TupleType
 from polyopt.runtime.call.adapter import map_leaves, part_at
 from polyopt.runtime.call.sizes import shape_at
+from polyopt.tools.instances import is_fixed
 
 Values = dict[str, Any]  # the source's arguments by name
 
@@ -36,6 +39,9 @@ class Distribution:
     integers: tuple[int, int]
     dominant: bool = False  # whether the diagonal of a matrix outweighs the rest of its row
     shrunk: bool = False  # whether the rows of an array sum to about one
+    ascending: bool = (
+        False  # whether each row is sorted, as tables to search and the starts of sparse rows are
+    )
 
 
 DISTRIBUTIONS = (
@@ -43,6 +49,7 @@ DISTRIBUTIONS = (
     Distribution("positive data", (0.5, 1.5), (1, 10)),
     Distribution("diagonally dominant data", (0.5, 1.5), (1, 4), dominant=True),
     Distribution("small data", (0.1, 0.9), (0, 2), shrunk=True),
+    Distribution("sorted data", (0, 1), (1, 100), ascending=True),
 )
 
 
@@ -116,7 +123,8 @@ def _random(
             data = np.asarray(rng.uniform(low, high, shape))
             data = np.asarray(data + 1j * rng.uniform(low, high, shape)) if dtype.is_complex else data
         else:
-            low, high = (0, limit) if limit and distribution is DISTRIBUTIONS[0] else distribution.integers
+            is_wide = distribution is DISTRIBUTIONS[0] or distribution.ascending
+            low, high = (0, limit) if limit and is_wide else distribution.integers
             low, high = (0, 2) if dtype is BOOL else (max(low, int(dtype.lowest)), high)
             data = np.asarray(rng.integers(low, min(high, int(dtype.highest) + 1), shape))
     except (MemoryError, ValueError):
@@ -125,7 +133,7 @@ def _random(
         data += 2 * max(shape[-2:]) * np.eye(shape[-2], shape[-1])
     if dtype.is_inexact and distribution.shrunk and shape:
         data /= max(shape[-1], 1)
-    return data.astype(dtype.numpy)
+    return (np.sort(data) if distribution.ascending and shape else data).astype(dtype.numpy)
 
 
 def _laid_out(array: Array, data: NDArray[Any]) -> NDArray[Any]:
@@ -136,15 +144,38 @@ def _laid_out(array: Array, data: NDArray[Any]) -> NDArray[Any]:
 
 
 def _subscript_limits(program: Program, sizes: Mapping[str, int]) -> dict[str, int]:
-    """For each array whose elements serve as subscripts, the shortest axis that they index."""
+    """For each array of integers from which subscripts come, the shortest axis that they index."""
+    sources: dict[str, set[str]] = defaultdict(set)  # of each temporary, and each variable that data decides
+    subscripts: list[tuple[Expr, Expr]] = []  # with their extents
+    for statement in program.statements:
+        dynamic, control = dynamic_variables(program, statement), statement.control
+        named = [control.variable] if control else [target.array for target in statement.targets]
+        for name in named:
+            if name not in program.arrays or program.arrays[name].role is Role.TEMPORARY:
+                sources[name].update(
+                    *(_integers_in(value) for value in statement.values if value.dtype.is_integer)
+                )
+        for name in dynamic - {loop.name for loop in program.paths[statement.name] if loop.header}:
+            sources[name].update(dynamic)
+        for node in walk(*statement.expressions):
+            if isinstance(node, Checked):
+                subscripts.append((node.index, node.extent))
+            elif isinstance(node, Load) and not program.arrays[node.array].expanded:
+                shape = program.arrays[node.array].shape
+                subscripts += ((node.indices[n], shape[n]) for n in dynamic_axes(program, node, dynamic))
     limits: dict[str, int] = {}
-    for node in walk(*(expr for statement in program.statements for expr in statement.expressions)):
-        if isinstance(node, Checked) and node.extent.variables <= sizes.keys():
-            for load in loads(node.index):
-                if load.dtype.is_integer:
-                    extent = max(evaluate(node.extent, sizes), 1)
-                    limits[load.array] = min(limits.get(load.array, extent), extent)
+    for index, extent in dict.fromkeys(subscripts):
+        if is_fixed(extent, program):
+            length, found, seen = max(evaluate(extent, sizes), 1), _integers_in(index), set()
+            while found:
+                seen.add(name := found.pop())
+                limits[name] = min(limits.get(name, length), length)
+                found |= sources[name] - seen
     return limits
+
+
+def _integers_in(expr: Expr) -> set[str]:
+    return {*expr.variables, *(load.array for load in loads(expr) if load.dtype.is_integer)}
 
 
 def _is_python_number(program: Program, scalar: Array) -> bool:

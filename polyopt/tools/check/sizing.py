@@ -20,12 +20,13 @@ from polyopt.model.polyhedra.affine import PARAM, SET, Scope, fix_sizes, size_na
 from polyopt.model.program import Program, Role
 from polyopt.model.statement import Statement
 from polyopt.schedule.schedule import Schedule
-from polyopt.tools.points import count_points
+from polyopt.tools.instances import instances, is_fixed
 
 Sizes = dict[str, int]
 Given = Mapping[str, int] | int | None  # some sizes by name, or one value for all that lengthen loops
 
 _OFFSET = 2  # for a size that lengthens no loop, such as a start or a shift
+_TRIPS = 10  # for the loops of a statement that only data limits
 _TABLE = 101  # for an extent that only data-dependent subscripts reach
 
 
@@ -74,7 +75,8 @@ class Sizer:
     @cached_property
     def _extents(self) -> list[Expr]:
         arrays = self.program.arrays.values()
-        return [extent for array in arrays if array.role is not Role.TEMPORARY for extent in array.shape]
+        shapes = (array.shape for array in arrays if array.role not in (Role.TEMPORARY, Role.RESIZABLE))
+        return [extent for shape in shapes for extent in shape]
 
     @cached_property
     def _conditions(self) -> list[Expr]:
@@ -148,11 +150,13 @@ class Sizer:
         return ArgumentError(f"no sizes were found at which {program.name} can run{given}: {reason}")
 
     def work(self, sizes: Sizes) -> int:
-        """How many statement instances run."""
-        return sum(instance_counts(self.program, sizes).values())
+        """How many statement instances run. It is a guess where data decides."""
+        found = (instances(self.program, statement, sizes) for statement in self.program.statements)
+        return sum(count if is_bounded else count * _TRIPS for count, is_bounded in found)
 
     def elements(self, sizes: Sizes) -> int:
-        shapes = (array.shape for array in self.program.arrays.values())
+        program = self.program
+        shapes = ([e for e in array.shape if is_fixed(e, program)] for array in program.arrays.values())
         return sum(math.prod(max(evaluate(extent, sizes), 0) for extent in shape) for shape in shapes)
 
     def resolve(self, given: Given, work: int) -> Sizes:
@@ -196,20 +200,17 @@ def sizer_for(subject: Program | Schedule, given: Given) -> Sizer:
     return Sizer(program, given if isinstance(given, Mapping) else None)
 
 
-def instance_counts(program: Program, sizes: Mapping[str, int]) -> dict[str, int]:
-    return {name: count_points(fix_sizes(domain, sizes)) for name, domain in program.domains.items()}
-
-
 def sizes_text(sizes: Mapping[str, int]) -> str:
     return ", ".join(f"{name}={value}" for name, value in sizes.items())
 
 
 def span(statement: Statement, axis: int, sizes: Sizes) -> int:
-    """How far apart the first and last values of an iterator are, plus one."""
+    """How far apart the first and last values of an iterator are, plus one. It is 0 if data decides."""
     points = fix_sizes(statement.domain, sizes)
     if points.is_empty():
         return 0
-    return int(points.dim_max_val(axis).sub(points.dim_min_val(axis)).to_python()) + 1
+    width = points.dim_max_val(axis).sub(points.dim_min_val(axis))
+    return int(width.to_python()) + 1 if width.is_int() and width.to_python() < LARGEST_OPTIMISED_SIZE else 0
 
 
 def _round_numbers() -> Iterator[int]:

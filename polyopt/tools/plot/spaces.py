@@ -11,16 +11,20 @@ from types import MappingProxyType
 import islpy as isl
 
 from polyopt.errors import ArgumentError, IllegalTransform
+from polyopt.model.analysis.members import loop_label, why_serial
+from polyopt.model.analysis.outlining import outlined
+from polyopt.model.body import affine_parts, run_of
 from polyopt.model.expr import Expr, Op, Var
 from polyopt.model.linear import evaluate, linear
-from polyopt.model.polyhedra.affine import IN, SET, fix_sizes, value_expr
+from polyopt.model.polyhedra.affine import IN, SET, fix_sizes, size_names, value_expr
 from polyopt.model.program import Program
 from polyopt.model.statement import Statement
 from polyopt.model.tree import Loop, Node, items, paths
+from polyopt.schedule.bodies import Route, nest_at
 from polyopt.schedule.legality.check import find_violation
 from polyopt.schedule.schedule import Schedule
 from polyopt.schedule.script import Step
-from polyopt.tools.check.sizing import Given, sizer_for
+from polyopt.tools.check.sizing import Given, Sizer, sizer_for
 from polyopt.tools.points import count_points
 
 _DEFAULT_LENGTH = 8
@@ -48,27 +52,48 @@ class Space:
 
 
 class Window:
-    """The instances that are drawn: two loops vary, and each other loop stays at one value."""
+    """The instances that are drawn: two loops vary, and each other loop stays at one value.
 
-    def __init__(self, program: Program, given: Given = None, axes: Sequence[str] | None = None) -> None:
-        self.program = program
-        sizer = sizer_for(program, given)
-        self._sizes = sizer.near(given if isinstance(given, int) else _DEFAULT_LENGTH)
+    They are those of one nest. A loop that data decides is one point, or else lies round the nest.
+    """
+
+    def __init__(
+        self,
+        program: Program,
+        given: Given = None,
+        axes: Sequence[str] | None = None,
+        route: Route | None = None,
+    ) -> None:
+        sizer, length = sizer_for(program, given), given if isinstance(given, int) else _DEFAULT_LENGTH
+        self._sizes = sizer.near(length)
         self.sizes = sizer.shown(self._sizes)
-        deepest = sorted(program.statements, key=lambda statement: -len(statement.iterators))
+        levels = dict(_levels(program))
+        self._route = _fullest_level(program, levels, axes) if route is None else route
+        self.program, around = outlined(levels[self._route]), {}
+        if self._route:
+            inner = Sizer(levels[self._route], self._sizes).near(length)
+            used = {name for each in self.program.statements for name in size_names(each.domain)}
+            around = {
+                name: value for name, value in inner.items() if name in used and name not in self._sizes
+            }
+            self._sizes = inner
+        deepest = sorted(self.program.statements, key=lambda each: (-len(each.iterators), not run_of(each)))
         if not deepest or not deepest[0].iterators:
-            raise ArgumentError(f"{program.name} has no loops to draw")
+            but = ": data decides how long each of its loops runs" * program.has_control
+            raise ArgumentError(f"{program.name} has no loops to draw{but}")
         self.axes = tuple(axes or deepest[0].iterators[:2])
         main = next((s for s in deepest if set(self.axes) <= set(s.iterators)), None)
         if main is None or len(set(self.axes)) != len(self.axes) or len(self.axes) > 2:
-            nests = "; ".join(dict.fromkeys(",".join(s.iterators) for s in deepest if s.iterators))
+            nests = "; ".join(
+                dict.fromkeys(",".join(s.iterators) for s in _statements(levels) if s.iterators)
+            )
             raise ArgumentError(f"the axes must be one or two loops round one statement: {nests}")
         points = fix_sizes(main.domain, self._sizes)
         if points.is_empty():
             raise ArgumentError(f"{main.name} never runs at these sizes, so there is nothing to draw")
         self._first = {name: points.dim_min_val(main.iterators.index(name)).to_python() for name in self.axes}
         self.is_cropped = not points.is_subset(self._cropped(main))
-        self.fixed = self._fullest_slice(main)
+        self.fixed = around | self._fullest_slice(main)
 
     def _cropped(self, statement: Statement) -> isl.Set:
         points = fix_sizes(statement.domain, self._sizes)
@@ -101,7 +126,7 @@ class Window:
         return self._space("as written", self.program, self.program.order)
 
     def scheduled_space(self, schedule: Schedule) -> Space:
-        nest = schedule.nest
+        nest = nest_at(schedule.nest, self._route)
         return self._space(schedule.script, nest.program, nest.order, nest.origins)
 
     def refused_space(self, schedule: Schedule, step: Step) -> Space:
@@ -111,7 +136,7 @@ class Window:
             nest = schedule.candidate(step)
         except IllegalTransform:  # it could not even be built
             return replace(self.scheduled_space(schedule), title=f"before the step that was {title}")
-        violation = find_violation(nest, schedule.nest)
+        violation = find_violation(nest, nest_at(schedule.nest, self._route))
         broken = [(violation.first.name, violation.second.name, violation.pairs)] if violation else []
         return self._space(title, nest.program, nest.order, nest.origins, broken)
 
@@ -152,6 +177,33 @@ class Window:
         # Every other offending pair follows from those that are direct dependences, if there are any.
         direct = [pair for pair in offending if pair in set(needed)]
         return Space(title, list(map(point, ranks)), needed, direct or offending[:1])
+
+
+def _levels(program: Program, route: Route = ()) -> Iterator[tuple[Route, Program]]:
+    yield route, program
+    for part in (part for statement in outlined(program).statements for part in affine_parts(statement)):
+        yield from _levels(part.program, (*route, part.name))
+
+
+def _statements(levels: Mapping[Route, Program]) -> Iterator[Statement]:
+    for program in levels.values():
+        yield from sorted(outlined(program).statements, key=lambda statement: -len(statement.iterators))
+
+
+def _fullest_level(program: Program, levels: Mapping[Route, Program], axes: Sequence[str] | None) -> Route:
+    """The first nest with the deepest statement that has the axes."""
+
+    def depth(route: Route) -> int:
+        inside = (each.iterators for each in outlined(levels[route]).statements)
+        return max((len(names) for names in inside if set(axes or ()).issubset(names)), default=0)
+
+    route = max(levels, key=depth)
+    for header in () if depth(route) else program.statements:
+        if header.control and header.control.repeats and loop_label(header) in (axes or ()):
+            raise ArgumentError(
+                f"the loop {loop_label(header)} cannot be drawn, since {why_serial(program, header)}"
+            )
+    return route
 
 
 class _Timeline:

@@ -15,7 +15,7 @@ from typing import Any
 from polyopt.compiled import Compiled, compile
 from polyopt.errors import ArgumentError, CheckFailed, ScheduleError
 from polyopt.schedule.schedule import Schedule
-from polyopt.tools.bench import WORK
+from polyopt.tools.bench import checked_data, timed_sizes
 from polyopt.tools.check.comparison import Results, Tolerance
 from polyopt.tools.check.driver import AS_WRITTEN, Checker
 from polyopt.tools.check.samples import Values, call_form
@@ -114,14 +114,10 @@ class Harness:
         self._call_limit = job.timeout or 1 + 5 * (source_seconds if job.keeps_slow else auto_seconds)
 
     def _checked_data(self, checker: _CachingChecker) -> tuple[dict[str, int], Values]:
-        if not self._job.args:
-            sizes = checker.sizer.resolve(self._job.sizes, WORK)
-            if notes := checker.notes(sizes):
-                raise ArgumentError(f"nothing can be tuned at these sizes; {notes[0]}")
-            return sizes, checker.on_sample(AS_WRITTEN, sizes)[1]
-        call, values = checker.bind(self._job.args)
-        checker.on_values(AS_WRITTEN, dict(call.sizes), values, "these arguments")
-        return dict(call.sizes), values
+        job = self._job
+        if not job.args and (notes := checker.notes(timed_sizes(checker, job.sizes))):
+            raise ArgumentError(f"nothing can be tuned at these sizes; {notes[0]}")
+        return checked_data(checker, job.sizes, job.args)[:2]
 
     def measure(self, request: Request) -> Outcome:
         """Past a time limit this ends the process, so call it in a child."""

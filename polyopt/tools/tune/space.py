@@ -18,6 +18,7 @@ from polyopt.auto.driver import Options, optimise
 from polyopt.errors import Error, FallbackWarning, ScheduleError
 from polyopt.model import tree
 from polyopt.model.tree import LoopKind
+from polyopt.schedule.bodies import aimed_at, nests
 from polyopt.schedule.names import loop_names
 from polyopt.schedule.schedule import Schedule
 from polyopt.schedule.script import Step
@@ -167,11 +168,11 @@ class Neighbourhood:
 
 def _swaps(schedule: Schedule) -> Iterator[str]:
     """The legal interchanges of a loop with the one round it, outside register tiles and copies."""
-    nest = schedule.nest
-    names = loop_names(nest)
-    for loop, outer in tree.loops(nest.order):
-        if outer and not (nest.copies | nest.rare).issuperset(loop.statements):
-            is_free = all(each.kind in (LoopKind.SERIAL, LoopKind.PARALLEL) for each in (loop, outer[-1]))
-            step = str(Step("reorder", (names[loop], names[outer[-1]])))
-            if is_free and schedule.is_legal(step):
-                yield step
+    for route, nest in nests(schedule.nest):
+        names = loop_names(nest)
+        for loop, outer in tree.loops(nest.order):
+            if outer and not (nest.copies | nest.rare).issuperset(loop.statements):
+                is_free = all(each.kind in (LoopKind.SERIAL, LoopKind.PARALLEL) for each in (loop, outer[-1]))
+                step = str(aimed_at(Step("reorder", (names[loop], names[outer[-1]])), route))
+                if is_free and schedule.is_legal(step):
+                    yield step
