@@ -41,7 +41,7 @@ def scheduled(name):
         ("escape_in_a_helper", ["for y in .*# parallel", "for x in .*# vector"]),
         ("counter_after_break", ["# parallel", "# vector"]),
         ("stack_for_each_row", ["for r in .*# parallel"]),
-        ("relaxation", [r"while change > tolerance:(\n.*)*# parallel(.*\n)*.*# vector"]),
+        ("relaxation", [r"while change > tolerance:.*(\n.*)*# parallel(.*\n)*.*# vector"]),
         ("counts_with_while", ["# vector"]),
         ("normalised_rows", [r"if is_apart != 0:\n +for row in .*# parallel"]),
         ("sorted_segments", [r"if is_apart != 0:\n +for row in .*# parallel"]),
