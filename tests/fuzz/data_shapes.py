@@ -1,7 +1,8 @@
 """Random programs with shapes that data decides, lists, deques and heaps, beside plain Python.
 
-A program keeps a few variables of `VARIABLES`, and changes them in random loops and branches. In a template, {a}
-and {b} are vectors, {p} and {q} lists, {n} a small count, {e} a small integer, {c} a test and {m} a mask of {a}.
+A program keeps a few variables of `VARIABLES`, and changes them in random loops and branches. In a template,
+{a} and {b} are vectors, {p} and {q} lists, {n} a small count, {e} a small integer, {c} a test, and {m} a mask
+of {a}.
 """
 
 import heapq
@@ -47,7 +48,7 @@ VARIABLES = {
     "q": (NEW_LISTS, ["q", "sum(q)"]),
     "t": (["[]", "[({e}, 1)]", "[(w, w % 3) for w in x]"], ["t"]),
     "d": (["deque()", "deque([{e}])", "deque(k)"], ["list(d)"]),
-    "h": (["[]", "sorted(list(x))"], ["h"]),
+    "h": (["[]", "[-9, {e}]"], ["h"]),
 }
 ARRAY_STEPS = [
     "{a} = {a}[{m}]",
@@ -166,10 +167,12 @@ class Writer:
     def __init__(self, rng):
         self.rng, self.counters = rng, []
         self.names = rng.choice(["a", "ab", "ab", "M", "aM", "p", "pq", "pq", "ap", "t", "d", "h", "dp"])
+        sorts = rng.random() < 0.3  # which take long to compile
         self.steps = [
             step
             for step in ARRAY_STEPS + LIST_STEPS
             if all(map(self.candidates, re.findall(r"\{([abMpqtdh])\}", step)))
+            and (sorts or not re.search("sort|unique|isin", step))
         ]
 
     def candidates(self, slot):
