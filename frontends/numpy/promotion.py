@@ -50,6 +50,10 @@ def is_python_int(kind: Kind) -> bool:
     return isinstance(kind, int) or kind == PYTHON_INT
 
 
+def has_numpy_integer(kinds: Kinds) -> bool:
+    return any(not (isinstance(kind, int) or kind.weak or kind.dtype.is_inexact) for kind in kinds)
+
+
 def all_weak(kinds: Iterable[Kind]) -> bool:
     return all(isinstance(kind, int) or kind.weak for kind in kinds)
 

@@ -207,7 +207,7 @@ def _quotient(left, right):
 
 def _either_zero(span, zeros):
     """NumPy does not say which of 0.0 and -0.0 is the greater. `zeros` counts those among the operands."""
-    tiny = np.finfo(np.result_type(span.value)).smallest_subnormal
+    tiny = np.finfo(np.float32).smallest_subnormal  # so that it outlasts a store in a float32
     return _widened(span, np.where((span.value == 0) & (zeros > 1), tiny, 0))
 
 
@@ -429,5 +429,7 @@ class Enclosure:
             span = _by_ulps(span, ELEMENTARY_ULPS)
         if name in ("maximum", "minimum", "clip"):
             span = _either_zero(span, sum(np.int8(value == 0) for value in values))
+        if name == "mul":  # a factor of either sign gives either zero
+            span = _either_zero(span, 2 * sum(np.int8((s.low < 0) & (s.high > 0)) for s in spans))
         span.is_product = name in PRODUCTS or (name in KEEPS_A_PRODUCT and any(s.is_product for s in spans))
         return span

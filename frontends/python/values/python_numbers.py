@@ -9,7 +9,14 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 
 from polyopt.errors import Location, SourceError
-from polyopt.frontends.numpy.promotion import PYTHON_COMPLEX, PYTHON_FLOAT, PYTHON_INT, check_fits, fits
+from polyopt.frontends.numpy.promotion import (
+    PYTHON_COMPLEX,
+    PYTHON_FLOAT,
+    PYTHON_INT,
+    check_fits,
+    fits,
+    has_numpy_integer,
+)
 from polyopt.frontends.python.values.tensors import Accuracy, Tensor, chosen_from, converted, from_own_type
 from polyopt.model.dtypes import INDEX, DType
 from polyopt.model.expr import (
@@ -157,6 +164,8 @@ def coerced(value: Tensor, dtype: DType) -> Expr:
     """The value as `np.uint8(value)` and its kin convert it: only a Python number must fit."""
     if value.kinds == {PYTHON_COMPLEX} and dtype.kind not in "bc":
         raise SourceError(_NOT_REAL)
+    if dtype.is_integer and value.is_mixed and PYTHON_FLOAT in value.kinds and has_numpy_integer(value.kinds):
+        return chosen_from(value.parts(), lambda part: coerced(part, dtype))
     literals = [kind for kind in value.kinds if isinstance(kind, int) and not fits(kind, dtype)]
     if literals and len(value.kinds) == 1 and isinstance(value.expr, Const):
         check_fits(literals[0], dtype)

@@ -17,7 +17,14 @@ import numpy as np
 
 from polyopt.frontends.blocks import both, either
 from polyopt.frontends.numpy.elementwise import is_predicate, may_wrap
-from polyopt.frontends.numpy.promotion import PYTHON_FLOAT, PYTHON_INT, Kinds, all_weak, storage_type
+from polyopt.frontends.numpy.promotion import (
+    PYTHON_FLOAT,
+    PYTHON_INT,
+    Kinds,
+    all_weak,
+    has_numpy_integer,
+    storage_type,
+)
 from polyopt.frontends.numpy.ufuncs import LOGICAL
 from polyopt.frontends.python.values.tensors import (
     Accuracy,
@@ -175,15 +182,18 @@ def _needs_case_split(name: str, operation: Operation, operands: Sequence[Tensor
     has_single = any(dtype.real is _SINGLE for dtype in types)
     if has_single and any(_is_beyond_single(name, each) for each in operands):
         return True
-    if has_single and any(e.accuracy is Accuracy.WIDENED or _has_numpy_integer(e.kinds) for e in mixed):
+    if has_single and any(e.accuracy is Accuracy.WIDENED or has_numpy_integer(e.kinds) for e in mixed):
         return True
     if name in _CANCELLING and any(each.accuracy is Accuracy.CLOSE for each in mixed):
         return True
     if is_test:
         return False
-    wraps = may_wrap(name) and any(map(_has_numpy_integer, results))
-    is_wide = any(_has_numpy_integer(kinds) and storage_type(kinds).itemsize == 8 for kinds in results)
-    if not (wraps or is_wide):
+    wraps = may_wrap(name) and any(map(has_numpy_integer, results))
+    is_wide = any(has_numpy_integer(kinds) and storage_type(kinds).itemsize == 8 for kinds in results)
+    # A Python integer must fit the NumPy integer that it meets, which few do if that is short or unsigned.
+    is_tight = any(dtype.is_integer and (dtype.itemsize < 4 or not dtype.is_signed) for dtype in types)
+    must_fit = is_tight and any(each.kinds == {PYTHON_INT} for each in operands)
+    if not (wraps or is_wide or must_fit):
         return False
     # A path on constants alone can take the others' type, provided that its result fits.
     is_constant = [all(isinstance(kind, int) for each in path for kind in each.kinds) for path in paths]
@@ -198,10 +208,6 @@ def _one_of_each_type(operand: Tensor) -> Iterator[Tensor]:
         return
     for dtype, kinds in by_type(operand.kinds).items():
         yield Tensor(Slot(-1, dtype), kinds, operand.shape)
-
-
-def _has_numpy_integer(kinds: Kinds) -> bool:
-    return any(not (isinstance(kind, int) or kind.weak or kind.dtype.is_inexact) for kind in kinds)
 
 
 def _is_inexact_python(value: Tensor, dtype: DType) -> bool:

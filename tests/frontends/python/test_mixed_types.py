@@ -84,6 +84,18 @@ def test_each_path_has_pythons_value(body, dtype, arrays, scalars):
         assert exactly((kernel(*ours), ours)) == exactly((expected, theirs)), args
 
 
+def test_only_the_path_taken_decides_whether_a_number_must_fit():
+    quotient = po.kernel(function("return (2 if a[0] > 5 else a[0]) // x"))
+    assert quotient(np.uint8([6]), 0, -1000) == -1
+    with pytest.raises(OverflowError):
+        quotient(np.uint8([4]), 0, -1000)
+    store, out = po.kernel(function("out[0] = a[0] if a[0] < 5 else x")), np.zeros(1, np.uint16)
+    store(np.int32([-1]), out, 0.5)
+    assert out[0] == 2**16 - 1
+    with pytest.raises(OverflowError):
+        store(np.int32([6]), out, -2.5)
+
+
 @pytest.mark.parametrize(
     ("body", "dtype"),
     [
