@@ -94,6 +94,8 @@ ARRAY_STEPS = [
     "s += {a}[{n}]",
     "s += (np.outer({a}, {b}) % 3).sum()",
     "for z in range(1, len({a})):\n {a}[z] -= {a}[z - 1] % 3",
+    "for w in {a}:\n {a} = {a}[1:] + 1\n s += w",
+    "kept = {a}[{m}]\npart = kept[1:]\npart += 1\ns += kept.sum()",
     "for z, w in enumerate({a}):\n s += z * w",
     "count = 0\nfor w in {a}:\n if w > {e}:\n  {a}[count] = w\n  count += 1\n{a} = {a}[:count]",
     "found, count = np.empty(len({a}), np.int64), 0\nfor z in range(len({a})):\n if {a}[z] % 3 != {n}:\n"

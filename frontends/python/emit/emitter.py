@@ -72,6 +72,7 @@ class OpenLoop:
     start: Expr
     stop: Expr
     step: int
+    older_arrays: int  # how many there were before the loop
     used: list[Origin] = field(default_factory=list)  # named before the loop and used in it
 
 
@@ -90,6 +91,7 @@ class Emitter:
     """
 
     inline: Callable[..., Any]  # the interpreter's: runs a library kernel here, on these arguments
+    looped_over: Callable[[Tensor], Tensor]  # from `ArrayVariables`: a view that outlasts a new assignment
     generator: Callable[[Any], Any]  # from `Inputs`: a module's own generator of random numbers
 
     def __init__(self, builder: Builder, facts: Facts, general: bool) -> None:
@@ -401,7 +403,8 @@ class Emitter:
     ) -> Iterator[Var]:
         """A loop of the user's. A write anywhere in it comes before a use in its next iteration."""
         with self.builder.loop(name, start, stop, step, self.location, may_break) as variable:
-            self.loops.append(OpenLoop(self.time, variable, start, stop or const(INDEX.highest), step))
+            end, older = stop or const(INDEX.highest), len(self.builder.arrays)
+            self.loops.append(OpenLoop(self.time, variable, start, end, step, older))
             yield variable
         for origin in self.loops.pop().used:
             if self.written_since(origin.time, origin.reads):

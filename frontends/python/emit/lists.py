@@ -41,11 +41,12 @@ from polyopt.frontends.python.values.tensors import (
     whole,
 )
 from polyopt.model.dtypes import INDEX, DType
-from polyopt.model.expr import ZERO, Checked, Expr, loads, op
+from polyopt.model.expr import ZERO, Checked, Expr, all_of, const, loads, op
 from polyopt.model.program import VARYING
 from polyopt.model.resizing import Resize, resizing
 from polyopt.model.signature import ScalarType
 
+CHANGING_LENGTH = "this loop changes the length of its list: use `while`, with a subscript"
 _NESTED = (
     "a list can hold numbers and tuples of numbers, not {}: use an array with a row for each item or, for "
     "rows of different lengths, one flat list and a list of where each row starts"
@@ -143,6 +144,7 @@ class List(Container):
         return permuted(table, [*range(inner, table.rank), *range(inner)])
 
     def item(self, index: Value) -> Value:
+        self.out.use(self)
         return self.item_of(self._elements(index))
 
     def item_of(self, elements: Sequence[Tensor]) -> Value:
@@ -169,8 +171,11 @@ class List(Container):
         learn_item(self.out, self.site, item)
         if not self._columns:
             start_again()
-        pairs = zip(_numbers(item), self._columns, strict=True)
-        return [stored(tensor(number), column.dtype) for number, column in pairs]
+        pairs = list(zip(map(tensor, _numbers(item)), self._columns, strict=True))
+        for number, column in pairs:
+            if column.dtype.is_inexact and number.dtype.is_integer and number.dtype.bits == 64:
+                self.out.check(_is_exact(number), "a list that also holds floats would round this integer")
+        return [stored(number, column.dtype) for number, column in pairs]
 
     def fill(self, index: Value, item: Value) -> None:
         """As `set`, but the item may be a list or an array that nothing else has."""
@@ -237,6 +242,14 @@ class GrowingList(List):
         pairs = {self.end: end, self.head: head} if self.facts.has_head else {self.end: end}
         self.out.emit([*pairs], [*pairs.values()], name=f"{self.counters[0]}_set")
 
+    def steady(self) -> List:
+        out, site = self.out, (self.site, self.out.location, "length")
+        if site in out.facts.materialised:
+            raise SourceError(CHANGING_LENGTH)
+        return (
+            super().steady().watched(Origin(site, out.time, frozenset(self.counters), len(out.loops), True))
+        )
+
     def columns(self) -> Sequence[Tensor]:
         if not self._columns:
             return []
@@ -277,6 +290,21 @@ class GrowingList(List):
             [*(each.expr for each in taken), counter], [*(each.expr for each in elements), counter + step]
         )
         return self.item_of(taken)
+
+
+def _is_exact(integer: Tensor) -> Expr:
+    """As a float64."""
+    value, dtype = integer.expr, integer.dtype
+    least = max(dtype.lowest, -(2**53))
+    return all_of(op("ge", value, const(least, dtype)), op("le", value, const(2**53, dtype)))
+
+
+def is_new(out: Emitter, item: Value) -> bool:
+    """Whether it is a number, or was made in this iteration of the innermost loop, so that none shares it."""
+    if is_array(item) and not item.is_view:
+        return item.origin is None or item.origin.loop_depth >= len(out.loops)
+    arrays = item.arrays if isinstance(item, List) else item.reads if is_array(item) else ()
+    return set(arrays) <= set(list(out.builder.arrays)[out.loops[-1].older_arrays :])
 
 
 def _kinds(facts: ListFacts) -> list[ScalarType]:

@@ -96,10 +96,11 @@ def _is_data(value: Value) -> bool:
 
 def named(out: Emitter, selection: Selection, site: Site, name: str) -> Value:
     """A selection for later use. As with `Emitter.defer`, an earlier pass says whether it needs memory."""
-    if out.needs_memory(site, selection.stand_in.expr) or site in out.facts.webs:
+    own = (*site, "selection")  # the array that it becomes is named at `site`, and need not be copied again
+    if out.needs_memory(own, selection.stand_in.expr) or site in out.facts.webs:
         return compacted(out, selection, name)
     if selection.origin is None or name:
-        origin = selection.origin if selection.is_named else out.origin(site, selection.stand_in.expr)
+        origin = selection.origin if selection.is_named else out.origin(own, selection.stand_in.expr)
         return replace(selection, origin=origin, is_named=bool(name))
     return selection
 

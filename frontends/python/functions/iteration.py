@@ -81,7 +81,7 @@ def iteration(out: Emitter, value: Value) -> Iteration:
 def watched(out: Emitter, value: Tensor) -> Tensor:
     """An array to loop over, which stays right whatever the loop assigns to."""
     if value.is_view:
-        return out.with_fixed_subscripts(value)
+        return out.looped_over(value)
     is_watched = value.origin is not None and value.reads <= value.origin.reads
     return value if is_watched or not value.reads else out.to_temporary(value, "items")
 

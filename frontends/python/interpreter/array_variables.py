@@ -47,6 +47,16 @@ class ArrayVariables:
         self._created: dict[str, int] = {}  # when each array last began its life
         self.aliases = Aliases(out, self._created)
         self._rebinding: set[int] = set()  # the times of writes that stand for a new array
+        out.looped_over = self._looped_over
+
+    def _looped_over(self, view: Tensor) -> Tensor:
+        """The loop keeps its array, even if it gives the name another."""
+        if not self._variables_in(view):
+            return self._out.with_fixed_subscripts(view)
+        return self.named((self._out.location, "items"), view)
+
+    def _variables_in(self, view: Tensor) -> set[str]:
+        return {load.array for cell in self._cells.values() for load in memory(cell.expr)} & view.reads
 
     def named(self, site: Site, value: Tensor) -> Tensor:
         """An array for a name that only this assignment reaches."""
@@ -69,8 +79,7 @@ class ArrayVariables:
             self.aliases.note(copy, value)
             return copy
         value = out.with_fixed_subscripts(value)
-        variables = {load.array for cell in self._cells.values() for load in memory(cell.expr)} & value.reads
-        if not variables:
+        if not (variables := self._variables_in(value)):
             return value
         identities = frozenset(map(identity, variables))
         return replace(value, origin=Origin(site, out.time, identities, len(out.loops), True))

@@ -14,6 +14,7 @@ from polyopt.errors import SourceError
 from polyopt.frontends.blocks import both, either
 from polyopt.frontends.python import list_library
 from polyopt.frontends.python.emit.lists import (
+    CHANGING_LENGTH,
     GrowingList,
     List,
     as_arrays,
@@ -50,6 +51,7 @@ while position < LEN(ITEMS):
 
 class ListInterpreter(Interpreter):
     _argument: ast.expr | None = None  # the first of the latest call
+    _is_only_read = False  # by that call, so that a copy of an item can stand for the item
 
     def _on_list(self, node: ast.List) -> Value:
         stars = (
@@ -87,7 +89,7 @@ class ListInterpreter(Interpreter):
     def _on_listcomp(self, node: Comprehension) -> Value:
         """With one `for` and no `if`, the length is known at the start, and the items are independent."""
         out, site, (first, *others) = self.out, self.site(node, "list"), node.generators
-        may_copy = node is self._argument or isinstance(node.elt, ast.ListComp | ast.BinOp | ast.Call)
+        may_copy = node is self._argument and self._is_only_read
         items = self.evaluate(first.iter)
         items = () if isinstance(items, List) and not items.arrays else items
         if others or first.ifs:
@@ -109,6 +111,7 @@ class ListInterpreter(Interpreter):
 
     def call_source(self, node: ast.Call, function: Value) -> Value:
         self._argument = node.args[0] if node.args else None
+        self._is_only_read = function is sum or str(getattr(function, "__module__", "")).startswith("numpy")
         name = getattr(function, "__qualname__", "") if is_numbas(function) else ""
         if name == "List.empty_list":
             return self._typed_list(node)
@@ -196,7 +199,7 @@ class ListInterpreter(Interpreter):
             case ast.Call(function, [ast.Name() as items], []) if self._captured(function) is enumerate:
                 item = "position, ITEMS[position]"
             case _:
-                raise SourceError("this loop changes the length of its list: use `while`, with a subscript")
+                raise SourceError(CHANGING_LENGTH)
         if any(
             isinstance(n, ast.Name) and n.id == items.id and isinstance(n.ctx, ast.Store)
             for n in ast.walk(node)

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from polyopt.errors import SourceError
 from polyopt.frontends.python.emit.emitter import Emitter
 from polyopt.frontends.python.emit.integers import as_index
-from polyopt.frontends.python.emit.lists import GrowingList, List
+from polyopt.frontends.python.emit.lists import GrowingList, List, is_new
 from polyopt.frontends.python.emit.stores import store
 from polyopt.frontends.python.kernels.registry import Number, implements, intrinsic
 from polyopt.frontends.python.values.tensors import Value, python_number
@@ -22,7 +23,12 @@ _LEAST_WASTE = 4096  # items in front of a queue, before it is moved up
 
 @intrinsic
 def put(out: Emitter, items: List, position: Value, item: Value, may_copy: bool) -> None:
-    (items.fill if may_copy else items.set)(position, item)
+    if not (may_copy or is_new(out, item)):
+        raise SourceError(
+            "the rows of a list cannot be shared with each other or with another name: make each anew, "
+            "as in `[[0] * n for _ in range(m)]` or `[row.copy() for row in rows]`"
+        )
+    items.fill(position, item)
 
 
 @intrinsic

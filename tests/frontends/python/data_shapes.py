@@ -122,3 +122,15 @@ def fewer_columns(x, k):
     if k.sum() % 4:
         A = A[:, np.arange(5) != k.sum() % 3]
     return A
+
+
+@case
+def renamed_under_a_loop(x, k):
+    rest, total = x[x > -2], 0.0
+    for value in rest:
+        rest = rest[1:] * 0.5
+        total += value
+    kept = k[k > 1]
+    tail = kept[1:]
+    tail += 1
+    return total, kept, tail

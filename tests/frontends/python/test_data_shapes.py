@@ -6,7 +6,7 @@ import polyopt as po
 from tests.beside import printed
 from tests.c_runner import compile_many, needs_gcc
 from tests.frontends.python import data_shapes, growing_lists
-from tests.frontends.python.agreement import assert_same
+from tests.frontends.python.agreement import assert_same, defined, refusal
 from tests.frontends.python.data_shapes import arguments
 
 KERNELS = data_shapes.KERNELS | growing_lists.KERNELS
@@ -33,3 +33,27 @@ def test_c_gives_the_caller_its_results():
     compiled = compile_many([po.Schedule(po.kernel(each).program(*arguments(40))) for each in functions])
     for pair in zip(functions, compiled, strict=True):
         agrees(*pair)
+
+
+@pytest.mark.parametrize(
+    ("body", "advice"),
+    [
+        ("p = list(k); return [p.pop() for _ in p]", "changes the length of its list"),
+        (
+            "p = [1]; t = p, 2\n for w in t[0]:\n  if w < k[0]: p.append(w + 1)",
+            "changes the length of its list",
+        ),
+        ("row = [0] * len(k); return (lambda T: T[0][0])([row for _ in k])", "cannot be shared"),
+        ("T = [x.reshape(-1) for _ in k]; T[0][0] = 1", "cannot be shared"),
+        ("T = [[0] * len(k)] * len(k); T[0][0] = 1", "cannot be shared"),
+    ],
+)
+def test_what_a_copy_would_change_is_refused(body, advice):
+    assert advice in str(refusal(defined(f"def f(x, k):\n {body}"), *arguments(5)))
+
+
+def test_a_list_of_floats_rounds_no_integer():
+    kernel = po.kernel(defined("def f(n):\n p = [0.5]\n p.append(n)\n return p"), schedule="")
+    assert kernel(2**53) == [0.5, 2**53]
+    with pytest.raises(po.ArgumentError, match="would round this integer"):
+        kernel(2**53 + 1)
