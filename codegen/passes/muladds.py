@@ -97,7 +97,7 @@ def _is_sum(node: Expr) -> TypeGuard[Op]:
 
 def _contracted(assign: ir.Assign, classes: ValueClasses) -> list[Term]:
     """The terms of `C[i, j] += A[i, k] * B[k, j] + ...`, in which each factor serves many elements."""
-    if assign.reduction is None or not _is_sum(assign.values[0]):
+    if assign.reduction is None or len(assign.targets) > 1 or not _is_sum(assign.values[0]):
         return []
     target, terms = assign.targets[0], _terms(assign.values[0], False)
     products = [(sign, term) for sign, term in terms if _is_product(term)]
