@@ -121,7 +121,8 @@ class StatementWriter:
             self._under(evaluator.within_mask(side), block)
 
     def _under(self, on: Value, block: ir.Block) -> None:
-        if _is_cheaper_than_a_branch(block):
+        is_filter = self._routine.module.target.has("avx512vl") and all(map(_only_compresses, block))
+        if is_filter or _is_cheaper_than_a_branch(block):
             with self._evaluator.masked(on, has_a_lane=False):
                 self.block(block)
         else:
@@ -250,6 +251,11 @@ def _is_divisibility(condition: Expr) -> bool:
 def _only_uses_registers(node: ir.Stmt) -> bool:
     is_simple = isinstance(node, ir.Assign | ir.If | ir.Break)
     return is_simple and not any(element.indices for element in loads(*ir.own_expressions(node)))
+
+
+def _only_compresses(node: ir.Stmt) -> bool:
+    """Whether a filter keeps any item of a vector is as hard to predict as its data."""
+    return isinstance(node, ir.Assign) and all(isinstance(value, ir.Compressed) for value in node.values)
 
 
 def _is_cheaper_than_a_branch(block: ir.Block) -> bool:

@@ -37,6 +37,7 @@ _OBJECTS = {
     **SCALAR_TYPES,
     **{f"dtype.{dtype}": dtype.numpy for dtype in DType},
 }
+_C_FUNCTIONS = ("free", "memcpy")
 _PYTHON_FUNCTIONS = (
     *("Py_IncRef", "Py_DecRef", "PyErr_Clear", "PyEval_SaveThread", "PyEval_RestoreThread"),
     *(
@@ -48,7 +49,12 @@ _PYTHON_FUNCTIONS = (
     ),
 )
 # Places in NumPy's table of functions.
-_NUMPY_FUNCTIONS = {"PyArray_Scalar": 60, "PyArray_New": 93, "PyArray_SetBaseObject": 282}
+_NUMPY_FUNCTIONS = {
+    "PyArray_Scalar": 60,
+    "PyArray_ToList": 86,
+    "PyArray_New": 93,
+    "PyArray_SetBaseObject": 282,
+}
 # The 8-byte words that an entry finds in the first item of its `self`.
 TABLE = (
     "kernel",
@@ -57,6 +63,7 @@ TABLE = (
     "on_fault",
     "adopt",
     *_OBJECTS,
+    *_C_FUNCTIONS,
     *_PYTHON_FUNCTIONS,
     *_NUMPY_FUNCTIONS,
 )
@@ -108,6 +115,7 @@ def _addresses() -> tuple[int, ...]:
     numpy_table = open_capsule(_multiarray_umath._ARRAY_API, None)  # noqa: SLF001
     return (
         *map(id, _OBJECTS.values()),
+        *(ctypes.cast(ctypes.CDLL(None)[name], ctypes.c_void_p).value or 0 for name in _C_FUNCTIONS),
         *(ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0 for name in _PYTHON_FUNCTIONS),
         *(ctypes.c_uint64.from_address(numpy_table + 8 * place).value for place in _NUMPY_FUNCTIONS.values()),
     )

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from polyopt.codegen.frame import FAULT_EXTENT_SLOT, FAULT_INDEX_SLOT, THREADS_SLOT
+from polyopt.codegen.frame import ADDRESS_WORD, EXTENT_WORD, FAULT_EXTENT_SLOT, FAULT_INDEX_SLOT, THREADS_SLOT
 from polyopt.model.dtypes import BOOL, INDEX, DType
 from polyopt.model.expr import Expr, Load
 from polyopt.model.program import Alternative, Array, Role
@@ -19,6 +19,7 @@ from polyopt.runtime.call.contract import Contract
 from polyopt.runtime.call.native_checks import DECLARATIONS, Checks, View
 
 SYMBOL = "polyopt_entry"
+_MOST_COPIED_BYTES = 2**15  # of a result that the kernel has allocated: it takes as long as a call of Python
 
 
 def entry_text(contract: Contract, types: Mapping[str, ArgumentType]) -> str:
@@ -53,7 +54,9 @@ class _Writer(Checks):
         self._objects: dict[str, str] = {}  # the Python object of each argument and output
         self._views: dict[str, View] = {}
         # Where the references that the entry owns are kept: one for each output and each boxed result.
-        names = dict.fromkeys([*(output.name for output in contract.outputs), *contract.results])
+        names = dict.fromkeys(
+            [*(output.name for output in contract.outputs), *contract.results, *contract.made]
+        )
         self._owned = {name: f"%owned{n}" for n, name in enumerate(names)}
         self._chosen = {name: f"%chosen{n}" for n, name in enumerate(contract.alternatives)}
         self._owned |= {place: place for place in (*self._chosen.values(), *["%made"] * bool(contract.made))}
@@ -265,20 +268,25 @@ class _Writer(Checks):
         self.do(f"store ptr {self._retained(self._field('ptr', '%args', 8 * position))}, ptr {place}")
         self.do(f"br label %{done}")
         self.label(make)
-        self._store_row("%shape", shape)
-        new = self._call(
-            "ptr",
-            "PyArray_New",
-            f"ptr {self._known('ndarray')}, i32 {output.rank}, ptr %shape, i32 {output.dtype.numpy.num}",
-            f"ptr null, ptr null, i32 0, i32 {int(output.contiguous_axis == 0)}, ptr null",
-        )
-        self.do(f"store ptr {new}, ptr {place}")
-        self.do(f"br i1 {self.let(f'icmp eq ptr {new}, null')}, label %exhausted, label %{done}")
+        self._new_array(output, shape, place, "exhausted")
+        self.do(f"br label %{done}")
         self.label(done)
         holder = self._objects[output.name] = self.let(f"load ptr, ptr {place}")
         self._read_array(output, holder)
         for actual, extent in zip(self._views[output.name].shape, shape, strict=True):
             self.require(self.compare("eq", actual, extent))
+
+    def _new_array(self, array: Array, shape: Sequence[str], place: str, otherwise: str) -> str:
+        self._store_row("%shape", shape)
+        new = self._call(
+            "ptr",
+            "PyArray_New",
+            f"ptr {self._known('ndarray')}, i32 {array.rank}, ptr %shape, i32 {array.dtype.numpy.num}",
+            f"ptr null, ptr null, i32 0, i32 {int(array.contiguous_axis == 0)}, ptr null",
+        )
+        self.do(f"store ptr {new}, ptr {place}")
+        self.require(self.let(f"icmp ne ptr {new}, null"), otherwise=otherwise)
+        return new
 
     def _store_row(self, row: str, values: Sequence[str]) -> None:
         for axis, value in enumerate(values):
@@ -321,14 +329,59 @@ class _Writer(Checks):
 
     def _adopt(self) -> None:
         contract, frame = self._contract, self.let("ptrtoint ptr %frame to i64")
+        in_python, done = self.fresh(), self.fresh()
+        has_tuples = any(contract.lists.values())
+        if not has_tuples:
+            self._copy_made(otherwise=in_python)
+        self.do(f"br label %{in_python if has_tuples else done}")
+        self.label(in_python)
+        self._call("void", "PyErr_Clear")
         arguments = f"ptr {self._known('adopt')}, ptr @address_format, i64 {frame}"
-        made = self._call("ptr (ptr, ptr, ...)", "PyObject_CallFunction", arguments)
-        self.do(f"store ptr {made}, ptr %made")
+        self.do(
+            f"store ptr {self._call('ptr (ptr, ptr, ...)', 'PyObject_CallFunction', arguments)}, ptr %made"
+        )
+        self.do(f"br label %{done}")
+        self.label(done)
+        made = self.let("load ptr, ptr %made")
         self.require(self.let(f"icmp ne ptr {made}, null"), otherwise="fail")
         for number, name in enumerate(contract.made):
             self._objects[name] = self._field("ptr", made, cpython.FIRST_ITEM + 8 * number)
             if contract.alternatives and name not in contract.lists:
                 self._read_array(contract.arrays[name], self._objects[name])
+
+    def _copy_made(self, otherwise: str) -> None:
+        """Small results go into ordinary arrays. The blocks are freed only once nothing can fail."""
+        contract, blocks, copies = self._contract, [], []
+        for array in map(contract.arrays.__getitem__, contract.made):
+            record = contract.frame.arrays[array.name]
+            shape = [self._field("i64", "%frame", 8 * (record + EXTENT_WORD + n)) for n in range(array.rank)]
+            if array.dtype.is_complex:  # the kernel counts parts
+                shape[-1] = self.let(f"lshr i64 {shape[-1]}, 1")
+            size = str(array.dtype.itemsize)
+            for extent in shape:
+                size = self.let(f"mul i64 {size}, {extent}")
+            self.require(self.compare("ule", size, _MOST_COPIED_BYTES), otherwise=otherwise)
+            copies.append(self._new_array(array, shape, self._owned[array.name], otherwise))
+            blocks.append(self._field("ptr", "%frame", 8 * (record + ADDRESS_WORD)))
+            data = self._field("ptr", copies[-1], cpython.DATA)
+            self._call("ptr", "memcpy", f"ptr {data}, ptr {blocks[-1]}, i64 {size}")
+            if array.name in contract.lists:
+                copies[-1] = self._as_list(self._owned[array.name], otherwise)
+        items = (f"ptr {copy}" for copy in copies)
+        made = self._call("ptr (i64, ...)", "PyTuple_Pack", f"i64 {len(copies)}", *items)
+        self.require(self.let(f"icmp ne ptr {made}, null"), otherwise=otherwise)
+        self.do(f"store ptr {made}, ptr %made")
+        for block in blocks:
+            self._call("void", "free", f"ptr {block}")
+
+    def _as_list(self, place: str, otherwise: str) -> str:
+        """Replaces the array that the entry owns there."""
+        array = self.let(f"load ptr, ptr {place}")
+        items = self._call("ptr", "PyArray_ToList", f"ptr {array}")
+        self.do(f"store ptr {items}, ptr {place}")
+        self._call("void", "Py_DecRef", f"ptr {array}")
+        self.require(self.let(f"icmp ne ptr {items}, null"), otherwise=otherwise)
+        return items
 
     def _result(self, has_out: str) -> str:
         contract = self._contract
