@@ -11,6 +11,7 @@ what is inside it: a lane that is off writes nothing, not even to a register, an
 
 from __future__ import annotations
 
+import enum
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -101,6 +102,14 @@ class Assign(_Node):
     unmasked: frozenset[Expr] = frozenset()  # registers whose lanes that are off may be written too
 
 
+class Hint(enum.Enum):
+    """What a scalar condition is expected to do. It changes no result."""
+
+    NONE = enum.auto()
+    USUAL = enum.auto()  # it nearly always holds
+    ERRATIC = enum.auto()  # it guards plain stores, which need no branch
+
+
 @dataclass(frozen=True)
 class If(_Node):
     condition: Expr
@@ -108,6 +117,7 @@ class If(_Node):
     otherwise: Block = ()
     # For printing plain IR: the nest of a body that `then` is, and `otherwise` a checked copy of.
     nest: str = field(default="", compare=False)
+    hint: Hint = field(default=Hint.NONE, kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -363,7 +373,7 @@ def map_blocks(node: Stmt, change: Callable[[Block], Block]) -> Stmt:
     """The node with `change` applied to each block directly inside it."""
     check_time()
     if isinstance(node, If):
-        return If(node.condition, change(node.then), change(node.otherwise), node.nest)
+        return If(node.condition, change(node.then), change(node.otherwise), node.nest, hint=node.hint)
     return replace(node, body=change(node.body)) if isinstance(node, For | While | Let | Allocate) else node
 
 

@@ -19,6 +19,7 @@ from polyopt.codegen.passes.blends import blend_selects
 from polyopt.codegen.passes.compensation import accurate_sums
 from polyopt.codegen.passes.complex_parts import split_complex
 from polyopt.codegen.passes.definitions import expand_definitions
+from polyopt.codegen.passes.distances import vectorize_by_distances
 from polyopt.codegen.passes.divergence import unmask_dead_lanes
 from polyopt.codegen.passes.divisions import divide_by_reciprocals
 from polyopt.codegen.passes.draws import draw_ahead
@@ -30,10 +31,12 @@ from polyopt.codegen.passes.full_tiles import separate_full_tiles
 from polyopt.codegen.passes.guards import hoist_guards
 from polyopt.codegen.passes.integer_divisions import divide_integers_as_floats
 from polyopt.codegen.passes.intrinsics import call_intrinsics
+from polyopt.codegen.passes.invariants import hoist_invariants
 from polyopt.codegen.passes.lane_forwarding import forward_between_lanes
 from polyopt.codegen.passes.lookup_tables import make_lookup_tables
 from polyopt.codegen.passes.muladds import fuse_products
 from polyopt.codegen.passes.narrowing import narrow_integers
+from polyopt.codegen.passes.predication import predicate_branches
 from polyopt.codegen.passes.prefetch import insert_prefetches, prefetch_next_rows, prefetch_streams
 from polyopt.codegen.passes.recurrences import carry_recurrences
 from polyopt.codegen.passes.repeated_tests import share_tests
@@ -105,6 +108,7 @@ def passes(function: Function, backend: Backend) -> list[FunctionPass | BlockPas
         FunctionPass(prefetch_next_rows, when=backend.has_prefetch),
         FunctionPass(align_rows, when=fills_lines),
         FunctionPass(prefetch_streams, when=fills_lines),
+        FunctionPass(vectorize_by_distances, when=keeps_elements),
         FunctionPass(vectorize, when=has_vectors, removes=(LoopKind.VECTOR,)),
         FunctionPass(skip_in_searches, when=has_vectors),
         FunctionPass(vectorize_filters, when=keeps_elements),
@@ -118,7 +122,9 @@ def passes(function: Function, backend: Backend) -> list[FunctionPass | BlockPas
         BlockPass(narrow_argmax_indices, when=has_vectors),
         BlockPass(narrow_integers, when=has_vectors),
         FunctionPass(group_subscripts, when=has_vectors),
+        BlockPass(predicate_branches, when=keeps_elements),
         BlockPass(share_tests, when=keeps_elements),
+        BlockPass(hoist_invariants, when=keeps_elements),
         BlockPass(divide_by_reciprocals, when=backend.has_slow_division),
         BlockPass(unmask_dead_lanes, when=has_vectors),
         # Legalisation: the rest rewrite what a back end cannot translate.

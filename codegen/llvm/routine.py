@@ -156,7 +156,10 @@ class Routine:
     @cached_property
     def spare(self) -> str:
         """An address for the accesses of lanes that are off."""
-        return self.code.variable(constant(0, INDEX))
+        address = self.code.variable(constant(0, INDEX))
+        # Unless the address escapes, LLVM turns each choice between it and another into a branch.
+        self.code.do(f"store volatile ptr {address}, ptr {address}", at_entry=True)
+        return address
 
     def scratch(self, like: Value) -> str:
         """The address of new memory for such a value."""

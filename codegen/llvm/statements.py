@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from polyopt.codegen import ir
 from polyopt.codegen.llvm import blocks
 from polyopt.codegen.llvm.builder import Value, constant
@@ -109,6 +111,14 @@ class StatementWriter:
     def _if(self, node: ir.If) -> None:
         code, evaluator = self._code, self._evaluator
         condition = self._value(node.condition)
+        if node.hint is ir.Hint.ERRATIC and not evaluator.mask and not node.otherwise:
+            with evaluator.masked(condition, has_a_lane=False):
+                self.block(node.then)
+            return
+        if node.hint is ir.Hint.USUAL and condition.lanes == 1:
+            rare, usual = (partial(self.block, side) for side in (node.otherwise, node.then))
+            code.either(code.negation(condition), rare, usual, is_rare=True)
+            return
         if condition.lanes == 1:
             code.either(
                 condition,

@@ -81,13 +81,13 @@ def _unmasked(block: ir.Block, live: Registers, at_exit: Registers, kept: Regist
             case ir.Assign(targets):
                 vectors = (each for each in targets if isinstance(each, ir.Register) and each.count > 1)
                 node = replace(node, unmasked=frozenset(vectors).difference(kept or ()))
-            case ir.If(condition, then, otherwise):
+            case ir.If(_, then, otherwise):
                 later = (kept or _NONE) | _live_before(otherwise, live, at_exit) if is_masked else kept
                 then, otherwise = (
                     _unmasked(then, live, at_exit, later),
                     _unmasked(otherwise, live, at_exit, waiting),
                 )
-                node = ir.If(condition, then, otherwise)
+                node = replace(node, then=then, otherwise=otherwise)
             case ir.For() | ir.While():
                 node = replace(node, body=_unmasked(node.body, before, live, waiting))
             case ir.Let() | ir.Allocate():

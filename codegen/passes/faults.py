@@ -89,7 +89,7 @@ def _with_checks(
         if has_flag and backend.has_overflow_flags:
             flag = {overflows(whole): Op(f"{whole.name}_overflows", whole.args, BOOL)}
             tests = [(replace_nodes(test, flag), why) for test, why in tests]
-        elif whole.plain.lanes > 1 and (is_outside := _leaves_range(whole)):
+        elif whole.plain.lanes > 1 and (is_outside := leaves_range(whole)):
             tests = [(replace_nodes(test, {overflows(whole): is_outside}), why) for test, why in tests]
         if whole.name == "cast" and whole.args[0].dtype.is_float and whole.dtype is INDEX and is_lazy:
             # One test passes every float that fits, and those need no saturation.
@@ -128,7 +128,7 @@ def _with_checks(
     return node
 
 
-def _leaves_range(node: Raising) -> Expr | None:
+def leaves_range(node: Raising) -> Expr | None:
     """A sum or product with a constant overflows just where the other operand is outside an interval."""
     match node.plain if node.dtype is INDEX else None:
         case Op("add", (Const(c), x)) | Op("add" | "sub", (x, Const(c))):

@@ -7,14 +7,11 @@ for t in range(m):                      if 0 <= p < n and 0 <= p + (m - 1) * s <
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import replace
-from functools import partial, reduce
 
 from polyopt.codegen import ir
 from polyopt.codegen.backend import Backend
-from polyopt.codegen.passes.blends import is_data_only
 from polyopt.codegen.passes.inductions import as_counted
 from polyopt.codegen.passes.loop_ranges import (
     assignments,
@@ -23,17 +20,14 @@ from polyopt.codegen.passes.loop_ranges import (
     trip_count,
     varying_in,
 )
-from polyopt.model.dtypes import INDEX, DType
+from polyopt.codegen.passes.nest_ranges import is_two_versions, with_corners_tested
+from polyopt.codegen.passes.polynomials import are_modest, degree, is_below, polynomial, usual_subscripts
 from polyopt.model.expr import (
     FALSE,
-    Cast,
     Checked,
-    Const,
     Expr,
     Load,
-    Op,
     Proven,
-    Raising,
     Select,
     Var,
     all_of,
@@ -50,7 +44,6 @@ from polyopt.model.linear import linear, simplify
 from polyopt.model.tree import LoopKind
 
 FEWEST_ITERATIONS = 4  # that pay for the test
-_RING = ("add", "sub", "mul", "neg")
 
 
 def drop_proven_tests(body: ir.Block) -> ir.Block:
@@ -67,12 +60,11 @@ def hoist_subscript_tests(function: ir.Function, backend: Backend) -> ir.Block:
         if isinstance(node, ir.For | ir.While) and node.loop_count == 1:
             is_opaque = any(isinstance(each, ir.Call | ir.Resize) for each in ir.nodes(node.body))
             return node if is_opaque else _versions(node, function.may_overlap)
-        if (
-            isinstance(node, ir.If)
-            and node.otherwise
-            and ir.statements_in(node.then) == ir.statements_in(node.otherwise)
-        ):
-            return replace(node, then=in_block(node.then))  # the other side is a copy for rare cases
+        if isinstance(node, ir.If) and is_two_versions(node):
+            return replace(node, then=in_block(node.then))
+        is_nest = isinstance(node, ir.For) and node.loop_count > 1 and not function.may_overlap
+        if isinstance(node, ir.For) and is_nest and (versions := with_corners_tested(node)):
+            return versions
         is_vector = isinstance(node, ir.For) and node.kind is LoopKind.VECTOR
         return node if is_vector or not node.loop_count else ir.map_blocks(node, in_block)
 
@@ -119,82 +111,25 @@ def _without_tests(
         return None
     counter, leaves = Var(loop.variable), dict.fromkeys(modest)
     plain: dict[Checked, Expr] = {}
-    for subscript in dict.fromkeys(_usual_subscripts(loop.body)):
+    for subscript in dict.fromkeys(usual_subscripts(loop.body)):
         found: dict[Expr, None] = {}
-        index = _polynomial(subscript.index, counter, is_fixed, found)
+        index = polynomial(subscript.index, counter, is_fixed, found)
         # In a `For`, the model has tested what is affine, so this is the copy for when that test fails.
         is_known = isinstance(loop, ir.For) and all(isinstance(a, Var) for a in linear(subscript.index).terms)
-        if index and _degree(index, counter) <= 1 and is_fixed(subscript.extent) and not is_known:
+        if index and degree(index, counter) <= 1 and is_fixed(subscript.extent) and not is_known:
             plain[subscript] = index
             leaves |= {} if is_fixed(subscript.index) else found
-    bounds = (2**n for n in range(56, 12, -1))
-    computed = [index for subscript, index in plain.items() if not is_fixed(subscript.index)]
-    bound = next((b for b in bounds if all(_size(e, leaves, b) < 2**62 for e in computed)), 0)
-    if not bound or not any(loop.variable in index.variables for index in plain.values()):
+    if not any(loop.variable in index.variables for index in plain.values()):
         return None
+    computed = [index for subscript, index in plain.items() if not is_fixed(subscript.index)]
     trips = trip_count(ir.For("", loop.start, loop.stop, loop.step, ()))
     last = loop.stop - loop.step if abs(loop.step) == 1 else loop.start + (trips - 1) * loop.step
-    values = dict.fromkeys(
-        end for leaf in leaves for end in ((loop.start, last) if leaf == counter else (leaf,))
-    )
-    shifted = [value + bound for value in values if not isinstance(value, Const) or abs(value.value) >= bound]
-    tests = [_is_below(reduce(partial(op, "or"), shifted), const(2 * bound))] if shifted else []
+    if (is_modest := are_modest(computed, leaves, {counter: (loop.start, last)})) is None:
+        return None
+    tests = [is_modest]
     for subscript, index in plain.items():
         limit = simplify(op("max", subscript.extent, const(0)))
-        tests += (_is_below(substitute(index, {loop.variable: end}), limit) for end in (loop.start, last))
+        tests += (is_below(substitute(index, {loop.variable: end}), limit) for end in (loop.start, last))
     return all_of(*tests), replace(
         loop, body=ir.map_expressions(loop.body, lambda e: replace_nodes(e, plain))
     )
-
-
-def _is_below(value: Expr, limit: Expr) -> Expr:
-    """And not negative."""
-    return op("lt", Cast(ir.Opaque(value, INDEX), DType.UINT64), Cast(limit, DType.UINT64))
-
-
-def _usual_subscripts(block: ir.Block) -> Iterator[Checked]:
-    """Not those under a test of a variable, which is there because they would be out of range."""
-    for node in block:
-        stack = list(ir.own_expressions(node))
-        seen: set[Expr] = set()
-        while stack:
-            if (expr := stack.pop()) not in seen:
-                seen.add(expr)
-                yield from (expr,) if isinstance(expr, Checked) else ()
-                is_guard = isinstance(expr, Select) and not is_data_only(expr.condition)
-                stack += expr.children[:1] if is_guard else expr.children
-        if not isinstance(node, ir.If) or is_data_only(node.condition):
-            for inner in ir.inner_blocks(node):
-                yield from _usual_subscripts(inner)
-        elif node.may_break:
-            return
-
-
-def _polynomial(
-    expr: Expr, counter: Var, is_fixed: Callable[[Expr], bool], leaves: dict[Expr, None]
-) -> Expr | None:
-    """The expression without its tests for overflow, if it is a polynomial in `leaves`, which it adds to."""
-    if isinstance(expr, Const):
-        return expr
-    if expr == counter or is_fixed(expr):
-        leaves[expr] = None
-        return expr
-    if isinstance(expr, Op | Raising) and expr.name in _RING:
-        args = [_polynomial(arg, counter, is_fixed, leaves) for arg in expr.args]
-        return Op(expr.name, tuple(filter(None, args)), INDEX) if all(args) else None
-    return None
-
-
-def _degree(expr: Expr, counter: Var) -> int:
-    if not isinstance(expr, Op) or counter.name not in expr.variables:
-        return int(expr == counter)
-    degrees = [_degree(arg, counter) for arg in expr.args]
-    return sum(degrees) if expr.name == "mul" else max(degrees)
-
-
-def _size(expr: Expr, leaves: Collection[Expr], bound: int) -> int:
-    """The most that it or any part of it can be in magnitude, while no leaf is beyond the bound."""
-    if isinstance(expr, Const) or expr in leaves:
-        return max(abs(expr.value), 1) if isinstance(expr, Const) else bound
-    sizes = [_size(child, leaves, bound) for child in expr.children]
-    return math.prod(sizes) if isinstance(expr, Op) and expr.name == "mul" else sum(sizes)

@@ -20,6 +20,7 @@ from polyopt.codegen.ir import (
     Let,
     Stmt,
     While,
+    expressions,
     inner_blocks,
     map_blocks,
     nodes,
@@ -86,9 +87,10 @@ def prepare_threads(function: Function, backend: Backend) -> Block:
         block = _with_grains(
             _with_partials(loop, function, work, is_repeated) if loop.partials else (loop,), grains
         )
-        if node.is_static and node.loop_count <= 2 and any(isinstance(each, While) for each in around):
-            # Even on one thread, a task's call would show beside a short loop in a hot `while`.
-            return guarded(worth, block, _on_one_thread((node,)))
+        is_row = is_repeated and any(isinstance(e, Let) and e.variable in work.variables for e in around)
+        if node.is_static and node.loop_count <= 2 and (is_row or any(isinstance(e, While) for e in around)):
+            # Even on one thread, a task's call would show beside a short row, or a short loop in a `while`.
+            return guarded(worth, block, tuple(map(_unchunked, _on_one_thread((node,)))))
         return block
 
     return prepared(function.body, ())
@@ -154,6 +156,28 @@ def _on_one_thread(block: Block) -> Block:
         return (node,)
 
     return rewrite_nodes(block, serial)
+
+
+def _unchunked(outer: Stmt) -> Stmt:
+    """A serial loop over chunks, and the loop inside it, as the one loop that they were split from."""
+    match outer:
+        case For(step=1, body=(For(step=1) as inner,)) if inner.window and inner.window[0] == 0:
+            size, chunk = inner.window[1] + 1, Var(outer.variable)
+            starts, stops = operands(inner.start, "max"), operands(inner.stop, "min")
+            if ZERO not in starts or const(size) not in stops:
+                return outer
+            lows = [simplify(each + chunk * size) for each in starts if each != ZERO]
+            highs = [simplify(each + chunk * size) for each in stops if each != const(size)]
+            body = with_values(inner.body, {inner.variable: Var(inner.variable) - chunk * size})
+            if any(chunk.name in each.variables for each in (*lows, *highs, *expressions(body))):
+                return outer
+            if not any(constant_value(low // size - outer.start) == 0 for low in lows):
+                lows.append(outer.start * size)
+            if not any(constant_value((high - 1) // size - outer.stop) == -1 for high in highs):
+                highs.append(outer.stop * size)
+            start, stop = reduce(partial(op, "max"), lows), reduce(partial(op, "min"), highs)
+            return replace(inner, start=start, stop=stop, body=body, window=None)
+    return outer
 
 
 def _collapsed(outer: For) -> For:

@@ -143,7 +143,7 @@ def _strips(loop: ir.For, vector_bytes: int) -> ir.Block:
 def _sums_a_sparse_row(loop: ir.For) -> bool:
     subscripts = (node for node in walk(*ir.expressions(loop.body)) if isinstance(node, Checked))
     gathers = any(loop.variable in element.variables for element in loads(*subscripts))
-    return gathers and bool(loop.partials) and isinstance(loop.start, Var)
+    return gathers and bool(loop.partials) and bool(loop.start.variables)
 
 
 def _may_repeat(loop: ir.For) -> bool:

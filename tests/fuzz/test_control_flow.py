@@ -93,7 +93,7 @@ class Writer:
         kinds = [self.assignment] * 4 + [self.store] * 3 + [self.jump] * 3 * at.in_loop + [self.slices]
         if depth:
             kinds += [self.branch, self.repeat, self.repeat, self.count_up, self.count_up, self.walk]
-            kinds += [self.call, self.scratch, self.counting]
+            kinds += [self.call, self.scratch, self.counting, self.cursors, self.rearrangement]
         return self.pick(*kinds)(at, depth - 1)
 
     def assignment(self, at, depth):
@@ -164,6 +164,58 @@ class Writer:
         updates += [f"total += a[{j}]", f"b[{j}] += 2"] * at.shared
         body = [self.pick(*updates) for _ in range(self.pick(1, 1, 2))]
         return [f"for {j} in range({low}, {high}):", *(f"    {line}" for line in body), f"{name} %= 13"]
+
+    def cursors(self, at, depth):
+        """A comparison of elements decides which cursor moves, as in a merge or a search."""
+        p, q, fuel = self.fresh("p"), self.fresh("q"), self.fresh("fuel")
+        own = [each for each in at.writable if each != "M" and not at.shared]
+
+        def side(cursor):
+            store = f"{self.pick(*own or 'a')}[{self.pick(p, q)}] = a[{self.pick(p, q)}]"
+            extra = [store] * bool(own) * 2 + [f"{self.pick(*at.variables)} = a[{cursor}] % 5"]
+            lines = [f"{cursor} += {self.pick(1, 1, 2)}", *self.random.sample(extra, self.pick(0, 1))]
+            return [f"        {line}" for line in (lines if self.is_risky else lines[::-1])]
+
+        def test():
+            return (
+                f"{self.pick('a', *own)}[{p}] {self.pick('<', '<=', '>', '==')} {self.pick('a', *own)}[{q}]"
+            )
+
+        middle = [f"    elif {test()}:", *side(self.pick(p, q))] * self.chance(0.3)
+        return [
+            f"{p}, {q}, {fuel} = {self.pick('0', '0', '-1')} * min(len(a), 1), {self.pick('0', 'k')}, 0",
+            f"while {p} < len(a) and {q} < len(a) and {fuel} < 20:",
+            *(f"    {fuel} += 1", f"    if {test()}:", *side(p), *middle),
+            *["    else:", *side(q)] * self.chance(0.8),
+            f"{self.pick(*at.variables)} = ({p} + 3 * {q}) % 13",
+        ]
+
+    def rearrangement(self, at, depth):
+        """Elements move by a distance that data gives, as in a butterfly, a knapsack or an insertion."""
+        if "out" not in at.writable or at.shared:
+            return self.walk(at, depth)
+        j, p, gap = self.fresh("j"), self.fresh("p"), self.fresh("gap")
+        start = [f"{gap} = min({self.number(at, 0)} % 12, len(out) - 1)"]
+        one, other = self.random.sample([f"out[{j}]", f"out[{j} + {gap}]"], 2)
+        moves = [f"{one} = {other} - a[{j}]", f"{one}, {other} = {other} + 1, {one}", f"{other} &= 15"]
+        body = [f"    {self.pick(*moves)}" for _ in range(self.pick(1, 2))]
+        match self.pick("up", "down", "rows", "shift"):
+            case "up":
+                return [*start, f"for {j} in range(len(out) - {gap}):", *body]
+            case "down":
+                return [*start, f"for {j} in range(len(out) - {gap} - 1, -1, -1):", *body]
+            case "rows":
+                room = self.pick(1, 2) if self.is_risky else 2
+                head = f"for {p} in range(0, len(out) - {room} * {gap}, k + 1):"
+                return [
+                    *start,
+                    head,
+                    f"    for {j} in range({p}, {p} + {gap}):",
+                    *(f"    {line}" for line in body),
+                ]
+        move = self.pick(f"out[{j} + 1] = out[{j}]", f"out[{j}] = out[{j} + 1]", f"out[{j}] = a[{j}]")
+        head = [f"{j} = len(out) - 2", f"while {j} >= 0 and out[{j}] != {self.pick(*at.variables)} + 4:"]
+        return [*head, f"    {move}", f"    {j} -= 1", f"{self.pick(*at.variables)} = {j} % 13"]
 
     def slices(self, at, depth):
         name, cut = self.pick(*at.variables), self.cut(at)
@@ -269,6 +321,7 @@ def with_random_steps(random, schedule):
     return schedule
 
 
+@mock.patch("polyopt.codegen.passes.distances.FEWEST_SHIFTED", 0)
 @mock.patch("polyopt.codegen.passes.threads.LEAST_WORK_FOR_THREADS", 0)
 def trial(random):
     source, script = Writer(random).source(), "as written"

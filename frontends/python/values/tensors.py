@@ -32,6 +32,7 @@ from polyopt.frontends.numpy.promotion import (
 )
 from polyopt.model.dtypes import BOOL, INDEX, DType
 from polyopt.model.expr import (
+    DIVISIONS,
     SLOW_OPERATIONS,
     TRUE,
     Const,
@@ -394,4 +395,14 @@ def is_slow(expr: Expr) -> bool:
 
 def is_cheap(expr: Expr) -> bool:
     """Whether computing it again costs less than keeping it."""
-    return not loads(expr) or (not is_slow(expr) and len(_operations(expr)) <= _MAX_CHEAP_OPERATIONS)
+    operations = _operations(expr)
+    if any(map(_is_worth_a_table, operations)):
+        return False
+    return not loads(expr) or (not is_slow(expr) and len(operations) <= _MAX_CHEAP_OPERATIONS)
+
+
+def _is_worth_a_table(node: Op) -> bool:
+    """A function of the position, as in `np.sin(np.arange(n))`, or an array's quotient by a variable."""
+    is_function = node.name in SLOW_OPERATIONS and node.name != "div" and node.dtype.is_inexact
+    is_quotient = node.name in DIVISIONS and not isinstance(node.args[1], Const) and bool(loads(node))
+    return (is_function or is_quotient) and any(isinstance(part, Slot) for part in walk(node))

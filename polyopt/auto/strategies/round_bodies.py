@@ -7,12 +7,26 @@ from itertools import starmap
 
 from polyopt.auto.analysis.dependence_graph import Carries, carries, components
 from polyopt.auto.analysis.scratch import oversized_groups
-from polyopt.auto.analysis.strides import is_short
+from polyopt.auto.analysis.strides import is_short, iterators, operations, references
+from polyopt.auto.analysis.strides import lanes as register_lanes
 from polyopt.auto.cpu.threads import share_out
 from polyopt.auto.plan import Plan, Threads
 from polyopt.auto.strategy import Outcome, Region, Site
 from polyopt.model.body import AffinePart, Body, Controlled, run_of
-from polyopt.model.expr import DIVISIONS, SLOW_OPERATIONS, Const, Expr, Load, Op, Raising, Var, loads, walk
+from polyopt.model.expr import (
+    DIVISIONS,
+    SLOW_OPERATIONS,
+    Checked,
+    Const,
+    Expr,
+    Load,
+    Op,
+    Raising,
+    Var,
+    loads,
+    walk,
+)
+from polyopt.model.program import Role
 from polyopt.model.statement import Statement
 from polyopt.model.tree import Loop, top_loops
 
@@ -36,12 +50,39 @@ def separate_recurrences(plan: Plan, loop: Loop) -> None:
         else:
             groups.append(cycle)
     free = (group for group in groups if carries(plan, loop, group) is not Carries.DEPENDENCE)
-    if any(
-        run_of(plan.statement(name)) or len(plan.nest.paths[name]) > plan.depth(loop) + 1
-        for group in free
-        for name in group
-    ):
+    if any(_gains_apart(plan, loop, plan.statement(name)) for group in free for name in group):
         plan.distribute(loop, groups)
+
+
+def _gains_apart(plan: Plan, loop: Loop, statement: Statement) -> bool:
+    """Whether it does enough to pay for the arrays that scalars become. Copying and counting do not."""
+    is_inner = len(plan.nest.paths[statement.name]) > plan.depth(loop) + 1
+    arrays = plan.nest.program.arrays
+    is_output = any(arrays[name].role is not Role.TEMPORARY for name in statement.arrays_written)
+    return bool(run_of(statement)) or (is_inner and (is_output or operations(statement) > 1))
+
+
+def sum_gathered_rows(plan: Plan, site: Site) -> Outcome | None:
+    """A sparse row times a dense matrix: the sums stay in registers, a strip of columns at a time."""
+    loop, inner = site.loop, site.loop.body
+    if not isinstance(inner, Loop) or top_loops(inner.body) or len(loop.statements) > 1 or plan.depth(loop):
+        return None
+    (statement,) = plan.statements(loop)
+    moved = iterators(plan, statement.name)
+    if not statement.reduction or loop not in moved or inner not in moved or is_short(plan, inner):
+        return None
+    along, across = moved[loop], moved[inner]
+    rows = (e for e in references(statement) if e.indices[1:] and across in e.indices[-1].variables)
+    if not any(isinstance(e.indices[0], Checked) and along in e.indices[0].variables for e in rows):
+        return None
+    starts_anywhere = not statement.domain.dim_min(statement.iterators.index(along)).is_cst()
+    if not starts_anywhere or any(along in target.variables for target in statement.targets):
+        return None
+    width = plan.choose("columns of a sparse product", 2 * register_lanes(plan, [statement]))
+    if not (plan.reorder(inner, loop) and plan.vectorize(inner, width)):
+        return None
+    plan.explain(f"{inner.name}: its sums stay in registers all along the sparse row")
+    return Outcome()
 
 
 def round_bodies(plan: Plan, site: Site) -> Outcome | None:
@@ -57,7 +98,7 @@ def round_bodies(plan: Plan, site: Site) -> Outcome | None:
     if inner := top_loops(loop.body):
         then = (lambda: plan.parallel(loop)) if wants_threads else (lambda: None)
         return Outcome(Region(inner, Threads.TAKEN if wants_threads else site.threads.uncollapsed), then=then)
-    lanes = _lanes(plan, plan.statements(loop)) if is_free else 0
+    lanes = _lanes(plan, plan.statements(loop)) if is_free and not _gathers_in_a_row(plan, loop) else 0
     width = lanes and plan.choose("lanes round a loop", lanes)
     if width and plan.allows(plan.vectorize, loop, width):
         vector = share_out(plan, loop, VECTORS_PER_TASK * width) if wants_threads else loop
@@ -68,6 +109,19 @@ def round_bodies(plan: Plan, site: Site) -> Outcome | None:
     elif wants_threads:
         plan.parallel(loop)
     return Outcome()
+
+
+def _gathers_in_a_row(plan: Plan, loop: Loop) -> bool:
+    """Whether the loop is over a sparse row, whose few lanes would each walk through memory alone."""
+    for statement in plan.statements(loop):
+        run, iterator = run_of(statement), iterators(plan, statement.name).get(loop)
+        if run and iterator and not plan.depth(loop):
+            repeated = (each for each, _ in _repeated(run.body, in_while=False))
+            elements = loads(*(expr for each in repeated for expr in each.expressions))
+            gathers = sum(bool(loads(*element.indices)) for element in elements)
+            if gathers > 1 and not statement.domain.dim_min(statement.iterators.index(iterator)).is_cst():
+                return True
+    return False
 
 
 def _lanes(plan: Plan, statements: list[Statement]) -> int:
