@@ -125,7 +125,9 @@ def loop_type(ufunc: np.ufunc, kinds: Sequence[Kind]) -> DType:
     """The type that a ufunc gives. It must not be a predicate. See `operand_type` too."""
     name, spellings = ufunc.__name__, tuple(map(_spelling, kinds))
     if name not in BY_UFUNC:
-        raise SourceError(f"the ufunc {name} is not supported")
+        raise SourceError(
+            f"the ufunc {name} is not supported: write its formula, or call it outside and pass the result"
+        )
     types = " and ".join(getattr(each, "__name__", None) or each.name for each in spellings)
     try:
         result = ufunc.resolve_dtypes((*spellings, None))[-1]

@@ -33,7 +33,7 @@ from polyopt.frontends.python.functions import (
     subscripts,
     views,
 )
-from polyopt.frontends.python.kernels import distributions, integers, registry
+from polyopt.frontends.python.kernels import assembly, distributions, integers, registry
 from polyopt.frontends.python.source.numba_names import HELPERS
 from polyopt.frontends.python.values.tensors import Tensor, Value, is_number, python_number, tensor
 from polyopt.model.random_states import RandomApi
@@ -58,6 +58,32 @@ def _item(out: Emitter, a: Tensor, /) -> Value:
     return _FUNCTIONS[type(a.dtype.numpy.type(0).item())](out, a.read())
 
 
+def _pad(
+    out: Emitter, /, array: Value, pad_width: Value, mode: Value = "constant", **options: Value
+) -> Value:
+    if mode in ("constant", "edge") and options.keys() <= {"constant_values"}:
+        return arrays.FUNCTIONS[np.pad](out, array, pad_width, mode, **options)
+    if options or mode not in ("reflect", "symmetric", "wrap"):
+        raise SourceError(
+            'np.pad takes the modes "constant", "edge", "reflect", "symmetric" and "wrap", and no option but '
+            "constant_values: pad with zeros, and assign to the borders"
+        )
+    return out.inline(assembly.pad_with_copies, array, pad_width, mode)
+
+
+def _extended(basic: Handler, kernel: Callable[..., Value]) -> Handler:
+    signature = inspect.signature(basic)
+
+    def handler(emitter: Emitter, /, *positional: Value, **keywords: Value) -> Value:
+        try:
+            signature.bind(emitter, *positional, **keywords)
+        except TypeError:
+            return emitter.inline(kernel, *positional, **keywords)
+        return basic(emitter, *positional, **keywords)
+
+    return handler
+
+
 _KERNELS = {function: _inlining(kernel) for function, kernel in registry.KERNELS.items()}
 _FUNCTIONS: dict[object, Handler] = {
     **elementwise.SCALAR_FUNCTIONS,
@@ -77,8 +103,10 @@ _FUNCTIONS: dict[object, Handler] = {
     **registry.INTRINSICS,
     **{function: handler for function, handler in _KERNELS.items() if not isinstance(function, str)},
     pow: _power,
+    np.pad: _pad,
     slice: lambda out, first, /, *rest: slice(first, *rest[:2]),
 }
+_FUNCTIONS |= {each: _extended(_FUNCTIONS[each], kernel) for each, kernel in registry.EXTENSIONS.items()}
 _METHODS: dict[str, Handler] = arrays.METHODS | {
     name: handler
     for function, handler in _FUNCTIONS.items()
@@ -191,7 +219,7 @@ def call(
     """The arguments may be selections."""
     if isinstance(function, Method) and isinstance(function.owner, Selection):
         function, positional = function.handler, [function.owner, *positional]
-    if any(isinstance(value, Selection) for value in positional):
+    if any(isinstance(value, Selection) for value in positional) and getattr(function, "nout", 1) == 1:
         on_arrays = partial(_call, out, function, name, keywords=keywords)
         if (result := selections.call(out, function, positional, keywords, on_arrays)) is not None:
             return result
@@ -239,4 +267,6 @@ def bind_arguments(
     try:
         return signature.bind(*positional, **keywords)
     except TypeError as error:
-        raise SourceError(f"this call of {name} is not supported: {error}") from None
+        taken = list(signature.parameters)[any(isinstance(first, Emitter) for first in positional[:1]) :]
+        listed = f". In a kernel it takes {', '.join(taken)}" if taken else ""
+        raise SourceError(f"this call of {name} is not supported: {error}{listed}") from None

@@ -1,8 +1,10 @@
 """Calls of the library's functions beside NumPy's, on awkward data.
 
-Each case is an expression. Its one-letter names are parameters, which `_arguments` draws.
+Each case is an expression. Its one-letter names are parameters, which `_arguments` draws. A trial takes
+one call from a case, and makes it in one of the `SETTINGS`.
 """
 
+import ast
 import copy
 import random
 import re
@@ -64,6 +66,17 @@ EXACT = {
     "pow(i, abs(j), l), pow(3, 4, 5)": INTEGERS,
     "pow(i, n - 4, l)": INTEGERS,
     "i.bit_length(), i.bit_count(), int(k.sum()).bit_length(), (5).bit_length()": INTEGERS,
+    "np.select([x < 0, y > 1], [x, y], 7), np.isposinf(x), np.isneginf(A), np.fix(x)": REALS,
+    "np.divmod(u, 4), np.modf(x), np.asanyarray(x), np.asarray_chkfinite(u)": FLOATS,
+    "np.ediff1d(A), np.ediff1d(x, y, 0), np.trim_zeros(u), np.trim_zeros(k, 'f')": REALS,
+    "np.pad(A, n, 'reflect'), np.pad(x, (3, n), 'wrap'), np.pad(A, ((1, 2), (3, 0)), 'symmetric')": NUMBERS,
+    "np.insert(x, n, 5), np.insert(A, -1, A[:, 0], 1), np.insert(x, np.argsort(t) // 2, y)": REALS,
+    "np.hsplit(W, (2, 3))[1], np.dsplit(Q, 3)[2], np.broadcast_shapes(A.shape, (3, 1, 1))": REALS,
+    "np.triu_indices_from(A, 1), np.tril_indices_from(A)": REALS,
+    "np.lexsort((x, u))": REALS,
+    "x.max(initial=1), np.min(A, 0, initial=9, where=B > 1), np.amax(A, 1, initial=0)": REALS,
+    "np.amin(x, initial=2)": REALS,
+    "np.maximum.reduceat(x, k), np.minimum.reduceat(A, k, 1)": INTEGERS,
 }
 # Sums, and products that may be fused.
 CLOSE = {
@@ -104,14 +117,45 @@ CLOSE = {
     "np.linalg.cholesky(P, upper=True)": MATRICES,
     "np.linalg.matrix_power(Q, 5), np.linalg.matrix_power(Q[0], 0)": MATRICES,
     "np.linalg.matrix_power(Q[0] / 9, n - 3)": MATRICES,
+    "np.geomspace(a, a * 70, n), np.sinc(x), np.unwrap(3 * u), np.unwrap(W, axis=0, period=1.77)": FLOATS,
+    "np.hanning(n), np.hamming(n), np.blackman(n), np.bartlett(n), np.kaiser(n, a)": FLOATS,
+    "np.vander(u, 4), np.polyder(u, 2), np.polynomial.polynomial.polyval(u, W[0, :3])": NUMBERS,
+    "np.vdot(u, u), np.trace(W, 1), np.add.reduceat(W, (0, 3, 2))": NUMBERS,
+    "np.sum(A, 1, where=B > 0, initial=2), x.mean(where=y > 0)": REALS,
+    "np.nancumprod(x[:5]), np.nanquantile(x, q), np.linalg.norm(u, 1), np.linalg.norm(u, n)": REALS,
+    "np.linalg.norm(W, np.inf), np.linalg.norm(W, 3, 0, True), np.linalg.norm(W, 'fro')": NUMBERS,
 }
-CASES = EXACT | CLOSE
+DECOMPOSITIONS = {
+    "np.linalg.qr(S), np.linalg.qr(G, 'complete'), np.linalg.qr(G.T, 'r')": MATRICES,
+    "spectral(np.linalg.eigh(S)), spectral(np.linalg.eigh(Q, 'U')), np.linalg.eigvalsh(P)": MATRICES,
+    "singular(np.linalg.svd(W, False)), singular(np.linalg.svd(Q))": MATRICES,
+    "singular(np.linalg.svd(R, False)), singular(np.linalg.svd(S))": MATRICES,
+    "np.linalg.svdvals(W), np.linalg.matrix_rank(S), np.linalg.cond(G), np.linalg.norm(W, 2)": MATRICES,
+    "np.linalg.lstsq(G, G[:, 0] ** 2), np.linalg.lstsq(S, R, 1e-5), np.linalg.pinv(G.T)": MATRICES,
+    "np.polyfit(np.linspace(-1, 2, W.shape[1]), W[0], 2)": FLOATS,
+    "np.polyfit(np.arange(len(W)), W, 1, w=W[:, 0] * 0 + 2)": FLOATS,
+}
+CASES = EXACT | CLOSE | DECOMPOSITIONS
 LENGTHS = (0, 1, 2, 3, 5, 8, 9, 16, 17, 32, 33, 47, 65, 100, 131)
 
+ROWS = (1, 2, 3, 7)
+# How the arrays reach the call: as they are, as views, with a length that data decides, or as rows in a loop.
+SETTINGS = ("plain", "strided", "view", "prefix", "mask", "loop")
 
-def _arguments(rng, dtype, length):
+
+def spectral(result):
+    """Eigenvectors are defined only up to a phase, so what they multiply out to is compared."""
+    v = result.eigenvectors
+    return result.eigenvalues, (v * result.eigenvalues[..., None, :]) @ np.conj(v.mT), np.conj(v.mT) @ v
+
+
+def singular(result):
+    u, s, vh = result
+    return s, (u * s[..., None, :]) @ vh, np.conj(u.mT) @ u, vh @ np.conj(vh.mT)
+
+
+def _arguments(rng, dtype, length, other, rows):
     numbers, kind = np.random.default_rng(rng.getrandbits(32)), np.dtype(dtype).kind
-    other, rows = rng.choice(LENGTHS), rng.choice((1, 2, 3, 7))
 
     def finite(*shape):
         """With many ties, and on the edges of bins."""
@@ -127,10 +171,10 @@ def _arguments(rng, dtype, length):
                 values[numbers.random(shape) < rng.choice((0.05, 0.3))] = special
         return values
 
-    def regular(n):
+    def regular(n, singular=0.1):
         """Well conditioned, but only with pivoting. Now and then it has a column of zeros."""
         matrix = (finite(n, n) % 3 if kind == "i" else finite(n, n) / 9) + (n + 5) * np.eye(n, dtype=dtype)
-        if n and rng.random() < 0.1:
+        if n and rng.random() < singular:
             matrix[:, rng.randrange(n)] = 0
         return numbers.permutation(matrix)
 
@@ -156,14 +200,17 @@ def _arguments(rng, dtype, length):
         "q": lambda: rng.choice((0.0, 0.5, 1.0, 1.5, rng.random(), rng.random())),
         "W": lambda: finite(5 + rows, 6 + length),
         "S": lambda: regular(length),
+        "G": lambda: regular(length + rows, 0)[:, : length + 1].copy(),
         "R": lambda: finite(length, rows),
         "P": lambda: definite(length),
         "Q": lambda: np.array([regular(3) for _ in range(1 + length)]),
     }
 
 
-def _outcome(function, arguments):
+def _outcome(function, arguments, is_strided=False):
     arguments = copy.deepcopy(arguments)
+    if is_strided:
+        arguments = [np.repeat(each.T, 2, 0)[::2].T if np.ndim(each) else each for each in arguments]
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore", RuntimeWarning)
         try:
@@ -178,50 +225,96 @@ def _leaves(value):
     return [] if value is None else [np.asarray(value)]
 
 
-def compare(case, dtype, rng, lengths, **options):
-    names = sorted(set(re.findall(r"(?<![\w.'])[a-zA-Z](?![\w'])", case)))
-    plain = defined(f"def f({', '.join(names)}):\n    return {case}")
-    kernel = None
+def _paths(value, path="all"):
+    if isinstance(value, tuple):
+        return [each for n, item in enumerate(value) for each in _paths(item, f"{path}[{n}]")]
+    return [] if value is None else [path]
+
+
+def _function(parameters, lines):
+    text = f"def f({', '.join(parameters)}):\n" + "\n".join(f"    {line}" for line in lines)
+    return defined(text, spectral=spectral, singular=singular)
+
+
+def _in_setting(case, setting, arguments, result):
+    """A function that makes the call, and gives the parts of its result in one flat tuple."""
+    arrays, paths = [name for name, value in arguments.items() if np.ndim(value)], _paths(result)
+    parameters = [f"{name}_" if name in arrays else name for name in arguments]
+    taken = {
+        "view": "X_[::-1].T",
+        "prefix": "X_[: X_count[0]]",
+        "mask": "X_[X_count > 0]",
+        "loop": "X_[turn]",
+    }
+    lines = [f"{name} = {taken.get(setting, 'X_').replace('X', name)}" for name in arrays] + [f"all = {case}"]
+    if setting in ("prefix", "mask"):
+        parameters += [f"{name}_count" for name in arrays]
+    if setting != "loop":
+        return _function(parameters, [*lines, f"return {', '.join(paths) or 0}"])
+    made = [f"out{n} = np.zeros((turns, room), np.{leaf.dtype})" for n, leaf in enumerate(_leaves(result))]
+    lines += [f"out{n}[turn, : np.size({path})] = np.ravel({path})" for n, path in enumerate(paths)]
+    loop = ["for turn in range(turns):", *(f"    {line}" for line in lines)]
+    returned = ", ".join(f"out{n}" for n in range(len(paths)))
+    return _function([*parameters, "turns", "room"], [*made, *loop, f"return {returned or 0}"])
+
+
+def _passed(setting, draws, room):
+    """The arguments from which `_in_setting` recovers these."""
+    values, counts = [], []
+    for name, value in draws[0].items():
+        if np.ndim(value) and setting == "view":
+            value = value.T[::-1].copy()
+        elif np.ndim(value) and setting == "loop":
+            value = np.array([draw[name] for draw in draws])
+        elif np.ndim(value) and setting in ("prefix", "mask"):
+            counts.append(np.array([len(value)]) if setting == "prefix" else np.arange(2 * len(value)) % 2)
+            value = np.concatenate((value, value)) if setting == "prefix" else np.repeat(value, 2, 0)
+        values.append(value)
+    return values + counts + ([len(draws), room] if setting == "loop" else [])
+
+
+def compare(case, dtype, rng, lengths, setting="plain", is_exact=None, others=None, **options):
+    """Gives whether NumPy took any of the calls."""
+    names = sorted(set(re.findall(r"(?<![\w.'])[a-zA-Z](?![\w'=])", case)))
+    is_exact = case in EXACT if is_exact is None else is_exact
+    tolerance = 0 if is_exact else 1e-3 if dtype == "float32" else 1e-9
+    bare, plain, kernel = _function(names, [f"return {case}"]), None, None
     for length in lengths:
-        draw = _arguments(rng, dtype, length)
-        arguments = [draw[name]() for name in names]
-        expected = _outcome(plain, arguments)
-        if kernel is None and isinstance(expected, Exception):
+        draw = _arguments(rng, dtype, length, *(others or (rng.choice(LENGTHS), rng.choice(ROWS))))
+        draws = [{name: draw[name]() for name in names} for _ in range(3 if setting == "loop" else 1)]
+        first = _outcome(bare, list(draws[0].values()))
+        if not isinstance(first, Exception) and kernel is None:
+            plain = _in_setting(case, setting, draws[0], first[0])
+            kernel = po.kernel(plain, **options)
+        if kernel is None:
             continue
-        kernel = kernel or po.kernel(_flattened(case, names, expected[0]), **options)
-        actual, place = _outcome(kernel, arguments), f"{case} on {dtype}, with {options} and {arguments}"
+        sizes = [] if isinstance(first, Exception) else [leaf.size for leaf in _leaves(first[0])]
+        arguments = _passed(setting, draws, 40 + max(sizes, default=0))
+        expected, actual = (_outcome(each, arguments, setting == "strided") for each in (plain, kernel))
+        place = f"{case} on {dtype} ({setting}), with {options} and {arguments}"
         if isinstance(expected, Exception) or isinstance(actual, Exception):
             # Of several errors, a kernel may raise any one.
-            kinds = (ValueError, IndexError) if ", np." in case else type(expected)
-            assert isinstance(actual, kinds) or type(expected) in type(actual).__mro__, (
-                actual,
-                expected,
-                place,
-            )
+            kinds = (ValueError, IndexError) if len(calls_in(case)) > 1 or setting == "loop" else ()
+            assert isinstance(actual, (*kinds, type(expected))), (actual, expected, place)
             assert isinstance(expected, Exception), (actual, place)
             continue
         for ours, theirs in zip(_leaves(actual), _leaves(expected), strict=True):
             assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype), (ours, theirs, place)
-            tolerance = 0 if case in EXACT else 1e-3 if dtype == "float32" else 1e-9
             np.testing.assert_allclose(ours, theirs, tolerance, tolerance, err_msg=place)
             assert tolerance or np.array_equal(ours, theirs, equal_nan=True), place
-    assert kernel, f"NumPy refused every call of {case}"
+    return kernel is not None
 
 
-def _flattened(case, names, result):
-    """A kernel returns one flat tuple."""
-
-    def paths(value, path):
-        if isinstance(value, tuple):
-            return [each for n, item in enumerate(value) for each in paths(item, f"{path}[{n}]")]
-        return [] if value is None else [path]
-
-    return defined(
-        f"def f({', '.join(names)}):\n    all = {case}\n    return {', '.join(paths(result, 'all'))}"
-    )
+def calls_in(case):
+    tree = ast.parse(case, mode="eval").body
+    return [ast.unparse(each) for each in (tree.elts if isinstance(tree, ast.Tuple) else [tree])]
 
 
 def trial(rng: random.Random) -> None:
-    case = rng.choice(list(CASES))
-    lengths = [*rng.choices(LENGTHS[6:], k=12), *rng.choices(LENGTHS, k=6)]
-    compare(case, rng.choice(CASES[case]), rng, lengths, strict_fp=rng.random() < 0.2)
+    """Each class of sizes is compiled anew, so a trial draws new data for one set of sizes."""
+    case, call = rng.choice([(case, call) for case in CASES for call in calls_in(case)])
+    dtype, setting, strict_fp = rng.choice(CASES[case]), rng.choice(SETTINGS), rng.random() < 0.2
+    for _ in range(5):
+        lengths, others = [rng.choice(LENGTHS)] * 8, (rng.choice(LENGTHS), rng.choice(ROWS))
+        if compare(call, dtype, rng, lengths, setting, case in EXACT, others, strict_fp=strict_fp):
+            break

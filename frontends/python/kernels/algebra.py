@@ -1,4 +1,4 @@
-"""Convolutions, polynomials, and the cross and Kronecker products."""
+"""Convolutions, and the cross and Kronecker products."""
 
 from __future__ import annotations
 
@@ -9,7 +9,6 @@ from polyopt.frontends.python.kernels.registry import (
     broadcast_shape,
     common_type,
     implements,
-    is_tuple,
     refuse,
     spread,
 )
@@ -61,15 +60,6 @@ def _slide(signal: Array, taps: Array, skipped: int, result: Array) -> None:
     for k in range(n, len(result) + skipped):
         for j in range(k - n + 1, m):
             result[k - skipped] += signal[k - j] * taps[j]
-
-
-@implements(np.polyval)
-def polyval(p: Array, x: Array) -> Array:
-    dtype = common_type(p, np.asarray(x))
-    y = np.zeros_like(x, dtype) if np.ndim(x) else np.asarray(0, dtype)
-    for coefficient in p:
-        y = y * np.asarray(x) + (np.asarray(coefficient, dtype) if is_tuple(p) else coefficient)
-    return y
 
 
 @implements(np.cross)

@@ -14,6 +14,7 @@ from polyopt.frontends.python.kernels.registry import (
     constant,
     implements,
     refuse,
+    require_integer,
     spread,
     unrolled,
 )
@@ -36,6 +37,7 @@ def linspace(
     dtype: Type = None,
     axis: int = 0,
 ) -> Array:
+    require_integer(num, "the number of samples")
     if num < 0:
         raise ValueError("the number of samples must not be negative")
     inexact = common_type(start, stop, 1.0)
@@ -67,6 +69,35 @@ def logspace(
         refuse("the base of np.logspace must be a number: for several, write base ** np.linspace(...)")
     points = np.power(base, linspace(start, stop, num, endpoint))
     return points if dtype is None else points.astype(dtype)
+
+
+@implements(np.geomspace)
+def geomspace(start: Number, stop: Number, num: int = 50, endpoint: bool = True, dtype: Type = None) -> Array:
+    if np.ndim(start) or np.ndim(stop) or np.issubdtype(common_type(start, stop), np.complexfloating):
+        refuse("np.geomspace takes two real numbers: write start * (stop / start) ** np.linspace(0, 1, num)")
+    if start == 0 or stop == 0:
+        raise ValueError("a geometric sequence cannot include zero")
+    first, last = np.float64(start), np.float64(stop)
+    sign = np.sign(first)
+    points = sign * logspace(np.log10(first * sign), np.log10(last * sign), num, endpoint)
+    index = np.arange(num)
+    points = np.where(index == 0, first, np.where((index == num - 1) & endpoint, last, points))
+    return points if dtype is None else points.astype(dtype)
+
+
+@implements(np.ediff1d)
+def ediff1d(ary: Array, to_end: Array = None, to_begin: Array = None) -> Array:
+    line = np.ravel(ary)
+    steps = line[1:] - line[:-1]
+    if to_begin is not None:
+        steps = np.concatenate((_as_steps(to_begin, line.dtype), steps))
+    return steps if to_end is None else np.concatenate((steps, _as_steps(to_end, line.dtype)))
+
+
+def _as_steps(end: Array, dtype: Type) -> Array:
+    if np.issubdtype(common_type(end), np.inexact) and not np.issubdtype(dtype, np.inexact):
+        refuse("the ends of differences of integers must be integers: convert the array to floats")
+    return np.ravel(np.atleast_1d(end)).astype(dtype)
 
 
 @implements(np.diff)

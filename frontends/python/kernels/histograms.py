@@ -16,6 +16,7 @@ from polyopt.frontends.python.kernels.registry import (
     implements,
     is_tuple,
     refuse,
+    require_integer,
 )
 from polyopt.frontends.python.kernels.searching import position
 
@@ -27,6 +28,9 @@ def bincount(x: Array, /, weights: Array = None, minlength: int = 0) -> Array:
     keys = np.asarray(x)
     if keys.ndim != 1 or np.issubdtype(keys.dtype, np.inexact):
         refuse("np.bincount takes a one-dimensional array of integers")
+    if weights is not None and np.issubdtype(common_type(weights), np.complexfloating):
+        refuse("the weights of np.bincount must be real: for complex sums, use np.add.at")
+    require_integer(minlength, "minlength")
     if minlength < 0:
         raise ValueError("minlength must not be negative")
     if weights is not None and np.shape(weights) != keys.shape:
@@ -67,6 +71,7 @@ def _bins(a: Array, bins: Array, limits: Array, narrowest: Type) -> tuple[Array,
         if len(edges) == 0 or np.any(edges[:-1] > edges[1:]):
             raise ValueError("the edges of the bins must increase monotonically")
         return edges, None
+    require_integer(bins, "the number of bins")
     if bins < 1:
         raise ValueError("the number of bins must be positive")
     first, last = _outer_edges(a, limits)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.linalg import LinAlgError
 
@@ -15,15 +17,22 @@ from polyopt.frontends.python.kernels.registry import (
     constant,
     implements,
     is_constant,
+    kept,
     opaque,
     refuse,
 )
 
 _SMALL = 8
 _BLOCK = 32
+_LEAST_NORMAL = 2.0**-1022
 
 
-def _order(a: Array) -> int:
+class SlogdetResult(NamedTuple):
+    sign: Array
+    logabsdet: Array
+
+
+def order_of(a: Array) -> int:
     if np.ndim(a) < 2:
         refuse("np.linalg takes a matrix, or a stack of matrices")
     n: int = a.shape[-1]
@@ -32,7 +41,7 @@ def _order(a: Array) -> int:
     return n
 
 
-def _double(dtype: Type) -> Type:
+def double(dtype: Type) -> Type:
     return np.result_type(dtype, np.float64)
 
 
@@ -57,20 +66,35 @@ def _eliminate(m: Array) -> Number:
 
 
 def _eliminate_small(m: Array) -> Number:
-    """Rows are exchanged by choices, not subscripts, so that a loop over systems can run in vectors."""
+    """Crout's order, with the roundings of OpenBLAS, so that a pivot cancels to zero where NumPy's does.
+
+    Rows are exchanged by choices, not subscripts, so that a loop over systems can run in vectors.
+    """
     n, width = m.shape
     is_odd = np.False_
     for k in range(n):
+        for i in range(k, n):
+            m[i, k] -= _unfused_product(m, i, k, k)
         for i in range(k + 1, n):
             swaps = _size(m[i, k]) > _size(m[k, k])
             is_odd ^= swaps
-            for j in range(k, width):
+            for j in range(width):
                 m[k, j], m[i, j] = np.where(swaps, m[i, j], m[k, j]), np.where(swaps, m[k, j], m[i, j])
+        for j in range(k + 1, width):
+            m[k, j] -= _unfused_product(m, k, j, k)
+        reciprocal = kept(1 / np.where(_size(m[k, k]) < _LEAST_NORMAL, 1, m[k, k]))
         for i in range(k + 1, n):
-            m[i, k] = _over(m[i, k], np.where(m[k, k] == 0, 1, m[k, k]))
-            for j in range(k + 1, width):
-                m[i, j] -= m[i, k] * m[k, j]
+            m[i, k] *= reciprocal
     return is_odd
+
+
+def _unfused_product(m: Array, i: int, j: int, count: int) -> Number:
+    """Of the starts of row i and column j. `maximum` changes no value, but has each product rounded."""
+    total = np.asarray(0, m.dtype)
+    for k in range(count):
+        product = m[i, k] * m[k, j]
+        total += product if np.issubdtype(m.dtype, np.complexfloating) else np.maximum(product, -np.inf)
+    return total
 
 
 def _eliminate_in_blocks(m: Array) -> Number:
@@ -117,7 +141,7 @@ def _eliminate_in_blocks(m: Array) -> Number:
 
 def _solve(a: Array, b: Array, result: Array) -> None:
     n, count = result.shape
-    m = np.empty((n, n + count), _double(result.dtype))
+    m = np.empty((n, n + count), double(result.dtype))
     m[:, :n], m[:, n:] = a, b
     _eliminate(m)
     if np.any(np.diagonal(m[:, :n]) == 0):
@@ -136,7 +160,7 @@ def _solve(a: Array, b: Array, result: Array) -> None:
 def solve(a: Array, b: Array) -> Array:
     matrices, sides = np.asarray(a), np.asarray(b)
     columns = sides[:, None] if sides.ndim == 1 else sides
-    n = _order(matrices)
+    n = order_of(matrices)
     if columns.shape[-2] != n:
         raise ValueError("the right-hand side must have a row for each row of the matrix")
     stack = broadcast_shape(matrices.shape[:-2], columns.shape[:-2])
@@ -150,13 +174,13 @@ def solve(a: Array, b: Array) -> Array:
 
 @implements(np.linalg.inv)
 def inv(a: Array) -> Array:
-    return solve(a, np.eye(_order(np.asarray(a)), dtype=common_type(a)))
+    return solve(a, np.eye(order_of(np.asarray(a)), dtype=common_type(a)))
 
 
 def _factors(a: Array) -> tuple[Array, Array]:
     """For each matrix, the diagonal of U, and the sign of the permutation."""
-    n = _order(a)
-    diagonals, signs = np.empty(a.shape[:-1], _double(a.dtype)), np.empty((*a.shape[:-2], 1))
+    n = order_of(a)
+    diagonals, signs = np.empty(a.shape[:-1], double(a.dtype)), np.empty((*a.shape[:-2], 1))
     for at in np.ndindex(a.shape[:-2]):
         m = np.empty((n, n), diagonals.dtype)
         m[...] = a[at]
@@ -166,12 +190,16 @@ def _factors(a: Array) -> tuple[Array, Array]:
 
 
 @implements(np.linalg.slogdet)
-def slogdet(a: Array) -> tuple[Array, Array]:
+def slogdet(a: Array) -> SlogdetResult:
     diagonals, signs = _factors(np.asarray(a))
-    sizes = np.abs(diagonals)
-    sign = signs * np.prod(np.where(sizes == 0, 0, diagonals / sizes), -1) + 0
-    dtype = common_type(a, 1.0)
-    return sign.astype(dtype), np.sum(np.log(sizes), -1).astype(np.finfo(dtype).dtype)
+    dtype, is_singular = common_type(a, 1.0), np.any(diagonals == 0, -1)
+    sign = np.where(is_singular, 0, signs * np.prod(_phase(diagonals), -1))
+    logarithm = np.where(is_singular, -np.inf, np.sum(np.log(np.abs(diagonals)), -1))
+    return SlogdetResult(sign.astype(dtype), logarithm.astype(np.finfo(dtype).dtype))
+
+
+def _phase(x: Array) -> Array:
+    return x / np.abs(x) if np.issubdtype(x.dtype, np.complexfloating) else np.where(x < 0, -1.0, 1.0)
 
 
 @implements(np.linalg.det)
@@ -187,9 +215,9 @@ def det(a: Array) -> Array:
         if not is_in_range:
             product, exponent = np.asarray(signs[at] if at else signs, diagonals.dtype), np.float64(0)
             for pivot in diagonals[at]:
-                product *= np.where(pivot == 0, 0, pivot / abs(pivot))
+                product *= _phase(pivot)
                 exponent += np.log(abs(pivot))
-            product = product * np.exp(exponent) + 0
+            product = np.where(np.any(diagonals[at] == 0), 0, product * np.exp(exponent))
         result[at] = product
     return result[..., 0] if np.ndim(signs) else result[0]
 
@@ -197,8 +225,8 @@ def det(a: Array) -> Array:
 @implements(np.linalg.cholesky)
 def cholesky(a: Array, /, *, upper: bool = False) -> Array:
     matrices = np.swapaxes(a, -1, -2) if constant(upper, "upper") else np.asarray(a)
-    n, dtype = _order(matrices), common_type(a, 1.0)
-    result = np.tril(matrices).astype(_double(dtype))
+    n, dtype = order_of(matrices), common_type(a, 1.0)
+    result = np.tril(matrices).astype(double(dtype))
     for at in np.ndindex(result.shape[:-2]):
         low = result[at]
         for i in range(n):
@@ -216,7 +244,7 @@ def cholesky(a: Array, /, *, upper: bool = False) -> Array:
 
 @implements(np.linalg.matrix_power)
 def matrix_power(a: Array, n: int) -> Array:
-    base, order = np.array(a), _order(np.asarray(a))
+    base, order = np.array(a), order_of(np.asarray(a))
     if n < 0:
         if not (is_constant(n) or np.issubdtype(base.dtype, np.inexact)):
             raise ValueError("a negative power of integers is not an integer: convert the matrix to floats")

@@ -10,7 +10,14 @@ from polyopt.errors import SourceError
 from polyopt.frontends.python.emit.emitter import Emitter
 from polyopt.frontends.python.emit.shapes import axis_numbers, broadcast, permuted, shape_from, with_unit_axes
 from polyopt.frontends.python.values import arithmetic
-from polyopt.frontends.python.values.tensors import Value, known_integer, python_number, tensor, typed
+from polyopt.frontends.python.values.tensors import (
+    Value,
+    describe,
+    known_integer,
+    python_number,
+    tensor,
+    typed,
+)
 from polyopt.model.dtypes import INDEX
 from polyopt.model.expr import ZERO, Expr, all_of, cast, op
 from polyopt.model.linear import constant_value
@@ -23,6 +30,7 @@ Kernel = TypeVar("Kernel", bound=Callable[..., Value])
 
 # By the function that each stands for, or by the name of the method.
 KERNELS: dict[object, Callable[..., Value]] = {}
+EXTENSIONS: dict[object, Callable[..., Value]] = {}
 INTRINSICS: dict[object, Callable[..., Value]] = {}
 
 
@@ -31,6 +39,16 @@ def implements(*functions: object) -> Callable[[Kernel], Kernel]:
 
     def register(kernel: Kernel) -> Kernel:
         KERNELS.update(dict.fromkeys(functions, kernel))
+        return kernel
+
+    return register
+
+
+def extends(*functions: object) -> Callable[[Kernel], Kernel]:
+    """Inline the kernel for calls with parameters that the front end's own versions of these lack."""
+
+    def register(kernel: Kernel) -> Kernel:
+        EXTENSIONS.update(dict.fromkeys(functions, kernel))
         return kernel
 
     return register
@@ -51,6 +69,12 @@ def is_kernel(function: Value) -> bool:
 def refuse(out: Emitter, reason: str) -> None:
     """Refuses the program, where `raise` would refuse only the calls that reach it."""
     raise SourceError(reason)
+
+
+@intrinsic
+def require_integer(out: Emitter, value: Value, what: str) -> None:
+    if tensor(value).shape or not tensor(value).dtype.is_integer:
+        raise SourceError(f"{what} must be an integer, not {describe(value)}: convert it with int()")
 
 
 @intrinsic

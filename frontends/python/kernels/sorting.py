@@ -91,6 +91,18 @@ def argsort(a: Array, axis: Axis = -1, kind: str | None = None, *, stable: bool 
     return _sorted_lines(a, axis, kind, True)
 
 
+@implements(np.lexsort)
+def lexsort(keys: Array) -> Array:
+    if np.ndim(keys[0]) != 1:
+        refuse("np.lexsort takes a tuple of vectors, or a matrix with a row for each key")
+    order = np.arange(len(keys[0]))
+    for key in keys:
+        if len(key) != len(order):
+            raise ValueError("all keys need to be the same shape")
+        order[:] = order[argsort(key[order])]
+    return order
+
+
 @implements(sorted)
 def sorted_items(iterable: Array, /, *, key: None = None, reverse: bool = False) -> Array:
     if key is not None or np.ndim(iterable) != 1:

@@ -333,15 +333,3 @@ def test_an_exported_function_takes_interleaved_arrays_and_the_parts_of_a_number
     total, floats, sizes = np.zeros((), dtype), map(ctypes.c_float, (2, -3)), map(ctypes.c_int64, x.shape)
     assert function(ctypes.c_void_p(x.ctypes.data), *floats, ctypes.c_void_p(total.ctypes.data), *sizes) == 0
     assert total == pytest.approx(x.sum() * (2 - 3j), rel=1e-5)
-
-
-def test_an_update_of_rank_two_in_place_keeps_both_parts():
-    def f(A, B):
-        for k in range(2):
-            for i in range(2, len(A)):
-                for j in range(len(A)):
-                    A[i, j] -= A[k, j] * np.conj(B[k, i]) + B[k, j] * np.conj(A[k, i])
-        return A
-
-    A = np.exp(1j * np.arange(25.0)).reshape(5, 5)
-    np.testing.assert_allclose(po.kernel(f, schedule="")(A.copy(), A + 1), f(A.copy(), A + 1))

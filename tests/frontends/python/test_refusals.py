@@ -29,7 +29,7 @@ LOOP = "for i in range(n):\n  "
         ("print(n)", "calling print is not supported"),
         ("np.fft.fft(A)", "calling np.fft.fft is not supported"),
         ("A.tobytes()", "the attribute tobytes of an array is not supported"),
-        ("A.sum(initial=1)", "this call of A.sum is not supported"),
+        ("A.prod(initial=1)", "this call of A.prod is not supported"),
         ("A.sum(axis=1)", "axis 1 is out of bounds for an array of 1 dimensions"),
         ("A.sum(axis=n)", "an axis must be a constant integer"),
         ("np.nothing(A)", "numpy has no attribute nothing"),
