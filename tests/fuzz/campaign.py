@@ -27,6 +27,7 @@ PATIENCE = 120  # seconds for one program
 # The other fuzzers, with their weights beside FAMILIES. Each has a `trial` that raises on a disagreement.
 MODULES = {
     "test_control_flow": 9,
+    "data_shapes": 4,
     "views": 4,
     "library": 4,
     "test_complex_kernels": 3,
