@@ -89,6 +89,7 @@ def _caller(program, function):
 
 
 def _adopted(array, address, shape):
+    shape[-1] //= 1 + array.dtype.is_complex  # C counts the parts
     data = ctypes.string_at(address, math.prod(shape) * array.dtype.itemsize)
     ctypes.CDLL(None).free(address)
     return np.frombuffer(data, array.dtype.numpy).reshape(shape)

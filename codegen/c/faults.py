@@ -17,13 +17,14 @@ class Status(enum.IntEnum):
     OVERFLOW = 7
     BAD_VALUE = 8
     UNASSIGNED = 9
+    RAISED = 10
 
     @property
     def identifier(self) -> str:
         return f"POLYOPT_{self.name}"
 
 
-STATUSES = {
+_STATUSES = {
     "subscript": Status.BAD_SUBSCRIPT,
     "division": Status.DIVISION_BY_ZERO,
     "pole": Status.DIVISION_BY_ZERO,
@@ -34,3 +35,8 @@ STATUSES = {
     "unassigned": Status.UNASSIGNED,
     "": Status.BAD_VALUE,
 }
+
+
+def status_of(kind: str) -> Status:
+    """Any other kind of fault is a failed `assert`, or an exception of the kernel's own."""
+    return _STATUSES.get(kind, Status.RAISED)

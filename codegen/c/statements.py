@@ -9,7 +9,7 @@ from contextlib import contextmanager, nullcontext
 
 from polyopt.codegen import ir
 from polyopt.codegen.c.expressions import PRODUCT, SUM, UNARY, ExpressionPrinter, element_count
-from polyopt.codegen.c.faults import STATUSES, Status
+from polyopt.codegen.c.faults import Status, status_of
 from polyopt.codegen.c.layout import INDENT, broken
 from polyopt.codegen.c.simd import with_accumulators
 from polyopt.codegen.c.storage import GrowingBuffer, HeapBuffer, is_small
@@ -111,7 +111,7 @@ class BodyWriter:
                 case ir.Call():
                     self._call(node)
                 case ir.Stop():
-                    self._stop(STATUSES[node.fault.kind])
+                    self._stop(status_of(node.fault.kind))
 
     def _stop(self, status: Status) -> None:
         self.faults.add(status)

@@ -61,13 +61,13 @@ _OPPOSITES = {"lt": "ge", "le": "gt", "gt": "le", "ge": "lt", "eq": "ne", "ne": 
 _HELPERS = {"truncdiv": "c_divide", "round": "c_round", "fma": "fma", "tgamma": "tgamma", "lgamma": "lgamma"}
 _HELPERS |= {name: name for name in ("advance", "splitmix", "mulhi")}
 _EXCEPTIONS = {
-    **{"subscript": "IndexError", "division": "ZeroDivisionError", "overflow": "OverflowError"},
-    **{
-        "pole": "ZeroDivisionError",
-        "unassigned": "UnboundLocalError",
-        "value": "ValueError",
-        "": "ValueError",
-    },
+    "assertion": "AssertionError",
+    "subscript": "IndexError",
+    "overflow": "OverflowError",
+    "memory": "MemoryError",
+    "unassigned": "UnboundLocalError",
+    **dict.fromkeys(("division", "pole"), "ZeroDivisionError"),
+    **dict.fromkeys(("value", "power", ""), "ValueError"),
 }
 PYTHON_TYPES = (BOOL, INDEX, DType.FLOAT64)  # those that Python has too
 

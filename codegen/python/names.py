@@ -18,7 +18,8 @@ _MODULES = {
     "special": "scipy.special",
 }
 _BUILTINS = (
-    *("abs", "complex", "float", "int", "len", "max", "min", "range", "type"),
+    *("abs", "complex", "float", "int", "len", "max", "min", "range", "type", "zip"),
+    *("AssertionError", "Exception", "MemoryError"),
     *("IndexError", "OverflowError", "UnboundLocalError", "ValueError", "ZeroDivisionError"),
 )
 
@@ -137,7 +138,10 @@ class Names:
         module, _, name = path.partition(":")
         if path not in self._ours:
             alias = self._ours[path] = self.fresh(name)
-            self._imports.append(f"from {module} import {name}" + f" as {alias}" * (alias != name))
+            if module.startswith("__"):  # a script, which the printed module could not import
+                self._definitions.append(f"class {alias}({self.ours('Exception')}):\n    pass")
+            else:
+                self._imports.append(f"from {module} import {name}" + f" as {alias}" * (alias != name))
         return self._ours[path]
 
     def preamble(self) -> list[str]:

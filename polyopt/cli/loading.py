@@ -14,7 +14,7 @@ from polyopt.cli import python_files
 from polyopt.cli.options import UsageError, c_flags, given_sizes, script
 from polyopt.cli.output import message
 from polyopt.compiled import Compiled, compile
-from polyopt.errors import ArgumentError
+from polyopt.errors import ArgumentError, SourceError
 from polyopt.frontends.c import c_names, from_c
 from polyopt.frontends.isl_text import load_isl
 from polyopt.frontends.python import guess_types, parse
@@ -148,7 +148,12 @@ def _python_subject(
     assumed = {name: _type_text(each) for name, each in types.items()}
     signature = ", ".join(f"{name}: {text}" for name, text in assumed.items())
     message(f"assuming {kernel.py_func.__name__}({signature})")
-    return Subject(parse(kernel.py_func, types), options, *own, intrinsics=intrinsics, assumed=assumed)
+    try:
+        program = parse(kernel.py_func, types)
+    except SourceError:
+        message("if those are not its types, give example arguments with --args")
+        raise
+    return Subject(program, options, *own, intrinsics=intrinsics, assumed=assumed)
 
 
 def _type_text(argument: ArgumentType) -> str:

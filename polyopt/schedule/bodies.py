@@ -134,6 +134,7 @@ def route_of(nest: Nest, arguments: Iterable[object], within: object = None) -> 
     for has in _has_loop_or_statement, _has_temporary:
         for name in names:
             found = [route for route, each in nests(nest) if has(each, name)]
+            found = [route for route in found if _has_own_statement(nest_at(nest, route), name)] or found
             if len(found) > 1 and found[0]:
                 choices = [f'within="{route[-1]}"' for route in found]
                 raise Misuse(f"the name {name!r} is ambiguous: say {' or '.join(choices)}", choices)
@@ -251,6 +252,12 @@ def _has_loop_or_statement(nest: Nest, name: str | Loop) -> bool:
     with suppress(Misuse):
         return bool(matching_loops(nest, name))
     return any(name == each.name or name in each.aliases for each in nest.program.statements)
+
+
+def _has_own_statement(nest: Nest, name: str | Loop) -> bool:
+    """Whether it names a statement, or a loop round one, and not by an alias or by the array written."""
+    owner = (name.rpartition(".")[0] or name) if isinstance(name, str) else None
+    return owner in nest.paths and _has_loop_or_statement(nest, name)
 
 
 def _has_temporary(nest: Nest, name: str | Loop) -> bool:

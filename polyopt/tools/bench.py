@@ -39,8 +39,8 @@ def checked_data(checker: Checker, given: Given, args: tuple[Any, ...]) -> tuple
         call, values = checker.bind(args)
         sizes = dict(call.sizes)
         return sizes, values, checker.on_values(AS_WRITTEN, sizes, values, "these arguments")
-    sizes = timed_sizes(checker, given)
-    comparison, values = checker.on_sample(AS_WRITTEN, sizes)
+    attempt = functools.partial(checker.on_sample, AS_WRITTEN)
+    sizes, (comparison, values) = checker.at_sizes_near(attempt, timed_sizes(checker, given))
     return sizes, values, comparison
 
 

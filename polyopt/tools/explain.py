@@ -4,17 +4,23 @@ from __future__ import annotations
 
 import textwrap
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cache, partial
 
 import islpy as isl
 
 from polyopt.auto.driver import auto
+from polyopt.codegen import ir
 from polyopt.codegen.loops.carried import carried_by
+from polyopt.codegen.lower import machine_ir
 from polyopt.errors import Error, IllegalTransform, ScheduleError
 from polyopt.model import tree
 from polyopt.model.analysis.dependences import Dependence
 from polyopt.model.analysis.members import loop_label, why_serial
+from polyopt.model.budgets.compilation import compilation
 from polyopt.model.budgets.lock import locked
+from polyopt.model.budgets.work import deep_recursion
 from polyopt.model.expr import Var
 from polyopt.model.program import Program
 from polyopt.model.statement import Statement
@@ -77,6 +83,7 @@ def _advice(schedule: Schedule) -> Iterator[str]:
     """Threads are wanted on the outermost loop that can have them, and vectors on the innermost loop."""
     placed = list(placed_loops(schedule.nest))
     threaded: set[Loop | Statement] = set()  # those that could be parallel
+    optimised = cache(partial(_optimised, schedule))
     for place, facts in zip(placed, analyse_loops(schedule), strict=True):
         loop, nest = place.loop, nest_at(schedule.nest, place.route)
         outer = [each for each in place.around if isinstance(each, Loop)]
@@ -96,6 +103,8 @@ def _advice(schedule: Schedule) -> Iterator[str]:
             threaded |= {loop} if facts.parallel.legal else set()
         if LoopKind.VECTOR not in kinds and all(each.kind is LoopKind.UNROLLED for each in inner):
             wanted["vectorised"] = facts.vector, Step("vectorize", (facts.name,))
+            if not facts.vector.legal and any(_has_vectors(node, loop) for node in optimised()):
+                del wanted["vectorised"]
         clauses: dict[str, list[str]] = {}
         for word, (verdict, step) in wanted.items():
             step = aimed_at(step, place.route)
@@ -103,6 +112,23 @@ def _advice(schedule: Schedule) -> Iterator[str]:
             clauses.setdefault(clause, []).append(word)
         for clause, words in clauses.items():
             yield f"{facts.name} is not {' or '.join(words)}{clause}"
+
+
+def _optimised(schedule: Schedule) -> list[ir.Stmt]:
+    with suppress(Error), compilation(), deep_recursion(schedule.program.name, schedule.program.location):
+        return list(ir.nodes(machine_ir(schedule.lowered()[1], schedule.target).body))
+    return []
+
+
+def _has_vectors(node: ir.Stmt, loop: Loop | Statement) -> bool:
+    """Whether a node is what a pass has made of a search or a filter, which no step could vectorise."""
+    if isinstance(loop, Statement):
+        starts = node.start.variables if isinstance(node, ir.While) and node.statement == loop.name else ()
+        return any(name.endswith("$resumed") for name in starts)
+    if not isinstance(node, ir.For) or node.step == 1 or node.statements.isdisjoint(loop.statements):
+        return False
+    is_own = node.statements <= {"", *loop.statements}
+    return is_own and any(expr.lanes > 1 for expr in ir.expressions(node.body))
 
 
 def _clause(schedule: Schedule, verdict: Verdict, step: Step) -> str:
@@ -154,16 +180,18 @@ def _verdict(serial: Nest, loop: Loop, marked: Loop) -> Verdict:
     if violation := find_violation(nest, serial):
         return Verdict(False, obstacle(nest, violation))
     partials, _ = carried_by(nest.program, (*nest.outer_loops(marked), marked))
-    reductions = " and ".join(dict.fromkeys(partial.reduction.name for _, partial in partials))
+    reductions = " and ".join(dict.fromkeys(each.reduction.name for _, each in partials))
     return Verdict(True, f"with partial results for its {reductions}" if reductions else "")
 
 
 def permutable_bands(schedule: Schedule) -> list[tuple[str, ...]]:
     """The longest runs of two or more nested loops that may be tiled together and put in reverse order."""
     names = all_loop_names(schedule.nest)
-    chains = (path for _, nest in nests(schedule.nest) for path in nest.paths.values())
-    paths = dict.fromkeys(tuple(names[loop] for loop in path) for path in chains)
-    found = dict.fromkeys(band for path in paths for band in _bands(schedule, path))
+    chains = ((route, path) for route, nest in nests(schedule.nest) for path in nest.paths.values())
+    paths = dict.fromkeys((route, tuple(names[loop] for loop in path)) for route, path in chains)
+    found = dict.fromkeys(
+        band for route, path in paths for band in _bands(schedule.inside(route) if route else schedule, path)
+    )
     return [band for band in found if not any(set(band) < set(other) for other in found)]
 
 

@@ -11,7 +11,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from polyopt.codegen.c.faults import STATUSES, Status
+from polyopt.codegen.c.faults import Status, status_of
 from polyopt.codegen.c.function import function_head, is_pointer, row_major, signature
 from polyopt.codegen.c.names import Names, function_name
 from polyopt.codegen.frame import ADDRESS_WORD, EXTENT_WORD, THREADS_SLOT, KernelModule
@@ -166,7 +166,7 @@ class _Entry(Checks):
         self.label(done)
         for number, reason in enumerate(module.faults, 1):
             is_it = self.let(f"icmp eq i32 {fault}, {number}")
-            status = self.let(f"select i1 {is_it}, i32 {STATUSES[reason.kind].value}, i32 {status}")
+            status = self.let(f"select i1 {is_it}, i32 {status_of(reason.kind).value}, i32 {status}")
         self.do(f"ret i32 {status}")
 
 
@@ -202,12 +202,14 @@ def _header(name: str, program: Program, target: Target) -> str:
         for array in program.arrays.values()
         if is_pointer(array) and array.shape
     )
+    made = (
+        f"\n     *{names[f'${each}.data']}, to be freed, whose extents are left in {names[f'${each}.shape']}"
+        for each in program.made
+    )
     return _HEADER.format(
         sign=HEADER_SIGN,
         machine=f"{target.cpu} ({target.triple})",
         statuses=",\n".join(f"    {status.identifier} = {status.value}" for status in Status),
-        shapes="".join(
-            [*shapes, *(f"\n     *{names[f'${each}.data']}, to be freed" for each in program.made)]
-        ),
+        shapes="".join([*shapes, *made]),
         prototype=function_head(name, program, names, restrict=False) + ";",
     )

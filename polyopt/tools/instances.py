@@ -12,7 +12,7 @@ import islpy as isl
 from polyopt.model.analysis.members import members
 from polyopt.model.analysis.outlining import outlined
 from polyopt.model.body import affine_parts, run_of
-from polyopt.model.expr import Expr
+from polyopt.model.expr import Expr, loads
 from polyopt.model.polyhedra.affine import PARAM, SET, Scope, fix_sizes, isl_name
 from polyopt.model.program import VARYING, Program
 from polyopt.model.statement import ControlKind, Statement
@@ -52,7 +52,7 @@ def is_unlimited(points: isl.Set, axis: int, sizes: Mapping[str, int]) -> bool:
 
 def is_fixed(extent: Expr, program: Program) -> bool:
     """Whether the sizes give an extent."""
-    return extent != VARYING and extent.variables.issubset(program.sizes)
+    return extent != VARYING and not loads(extent) and extent.variables.issubset(program.sizes)
 
 
 def flat_statements(nest: Nest) -> Iterator[Statement]:

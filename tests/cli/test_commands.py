@@ -48,6 +48,25 @@ def double(x):
     "loop.py": "def f(A):\n    with A[0]:\n        pass\n",
     "nan.py": "import numpy as np\ndef f(A):\n    for i in range(len(A)):\n        A[i] = np.nan\n",
     "empty.py": "",
+    "data.py": """\
+def collatz(starts, lengths):
+    for i in range(len(starts)):
+        n = starts[i]
+        while n != 1:
+            n = n >> 1 if n & 1 == 0 else 3 * n + 1
+            lengths[i] += 1
+
+
+def move(particles, dt):
+    for i in range(len(particles)):
+        particles[i]["x"] += dt * particles[i]["v"]
+
+
+def example(n):
+    import numpy as np
+
+    return np.ones(n, [("x", "f8"), ("v", "f8")]), 0.5
+""",
     "steps.txt": '# by hand\nreorder("k", "j")\n  .vectorize("j", 2)\n',
 }
 
@@ -218,3 +237,23 @@ def test_a_compute_program_without_a_name_takes_its_variable(tmp_path, capsys, k
     )
     assert main(["show", str(tmp_path / "k.py"), "--as-written"]) == 0
     assert f"def {name}(X):" in capsys.readouterr().out
+
+
+def test_commands_on_a_loop_that_may_never_end(polyopt):
+    found = json.loads(polyopt("deps", "data.py:collatz", "--size", "5", "--json")[1])
+    assert [each["inside"] for each in found["statements"]] == [None, None, "S1", "S1"]
+    assert [loop["parallel"]["legal"] for loop in found["loops"]] == [True, False]
+    assert found["counts"]["uncounted"] == ["S2", "S3"]
+    assert polyopt("plot", "data.py:collatz", "-o", "out.svg", "--as-written")[0] == 0
+    code, out, _ = polyopt("bench", "data.py:collatz", "--size", "50", "--seconds", "0.01", "--json")
+    (result,) = json.loads(out)["results"]
+    assert (code, result["flops"], result["comparisons"][0]["data"]) == (0, None, "positive data")
+
+
+def test_example_arguments_give_the_types_and_the_data(polyopt):
+    code, _, err = polyopt("show", "data.py:move")
+    assert code == 1 and "--args" in err
+    code, out, err = polyopt("check", "data.py:move", "--args", "example(7)", "--as-written")
+    assert (code, err) == (0, "") and "on these arguments at particles_dim0=7" in out
+    code, _, err = polyopt("check", "data.py:move", "--args", "example()")
+    assert code == 2 and "--args raised TypeError" in err

@@ -5,6 +5,7 @@ import pytest
 
 import polyopt as po
 from tests.beside import schedule_of
+from tests.frontends.python.agreement import defined
 
 
 def product(A, B, C):
@@ -56,3 +57,23 @@ def test_one_obstacle_to_both_is_said_once():
 def test_a_kernel_needs_arguments():
     with pytest.raises(po.Error, match=r"call its \.program"):
         po.explain(po.kernel(total))
+
+
+def advice_on(text):
+    return po.explain(schedule_of(defined(text), np.ones(3))).advice
+
+
+def test_a_loop_that_data_ends_says_so():
+    (line,) = advice_on("def f(x):\n while x[0] > 1:\n  x[0] /= 2\n")
+    assert line.startswith("while at line 2 is not parallel or vectorised: data decides")
+
+
+@pytest.mark.parametrize(
+    "body",
+    ["  if x[i] > 1:\n   return i\n return -1\n", "  if x[i] > 1:\n   out.append(i)\n return out\n"],
+    ids=["a search", "a filter"],
+)
+def test_loops_that_get_vectors_without_a_step_miss_only_threads(body):
+    f = defined("def f(x):\n out = []\n for i in range(len(x)):\n" + body)
+    advice = po.explain(po.auto(po.kernel(f).program(np.ones(3)), target=po.Target.named("avx2"))).advice
+    assert len(advice) == 1 and "is not parallel:" in advice[0]

@@ -60,9 +60,9 @@ def _verdict(violation: Violation) -> str:
 def _events(violation: Violation, witness: Witness, makers: Makers) -> str:
     def act(statement: Statement, instance: tuple[str, tuple[int, ...]], side: int, verb: str) -> str:
         who, maker = _instance(statement, instance), makers[side]
-        if not run_of(statement):
+        if not run_of(statement) and not _is_guessed(statement, witness):
             return f"{who} {verb.replace(' ', 's ') if ' ' in verb else verb + 's'}"
-        if maker and maker.name != instance[0] and not maker.is_jump:
+        if run_of(statement) and maker and maker.name != instance[0] and not maker.is_jump:
             who = f"{maker.name} in {who}"
         return f"{who} may {verb}"
 
@@ -90,7 +90,13 @@ def _story(violation: Violation, witness: Witness, makers: Makers) -> list[str]:
         lines.append(
             f"A subscript of {witness.array} that varies inside {guessed[0]} stands for its whole axis."
         )
+    elif any(maker and _is_guessed(maker, witness) for maker in makers):
+        lines.append(f"A subscript of {witness.array} that is not affine stands for its whole axis.")
     return list(dict.fromkeys(lines))
+
+
+def _is_guessed(statement: Statement, witness: Witness) -> bool:
+    return any(each.array == witness.array and not each.exact for each in statement.accesses)
 
 
 def _consequence(violation: Violation, witness: Witness) -> str:

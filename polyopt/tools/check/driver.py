@@ -6,9 +6,10 @@ import math
 import numbers
 import warnings
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -40,6 +41,8 @@ from polyopt.tools.check.samples import (
 )
 from polyopt.tools.check.sizing import Given, Sizes, sizer_for, sizes_text
 
+T = TypeVar("T")
+
 # How many statement instances each kind of reference is given.
 _PYTHON_WORK = 150_000
 _MOST_PYTHON_WORK = 10 * _PYTHON_WORK  # where the data is not ours to choose, or decides the work
@@ -47,6 +50,7 @@ _COMPILED_WORK = 400_000_000
 _PERTURBED_RUNS = 8
 # A run on made-up data is given up after so many times the expected work, and so many statements more.
 _PATIENCE, _LEAST_PATIENCE = 20, 50_000_000
+_SHRINKAGE = 16  # of the sizes, after such a run
 _NOT_OPTIMISED = (
     "the schedule was not put to the test: such a call runs in source order, because its arguments overlap, "
     "a subscript can be negative or out of bounds, or the schedule is for other sizes"
@@ -54,6 +58,10 @@ _NOT_OPTIMISED = (
 
 PYTHON, AS_WRITTEN = "the source in plain Python", "the source compiled as written"
 _AS_LISTED = [(distribution, Reading(0)) for distribution in DISTRIBUTIONS]
+
+
+class _Unending(Inconclusive):
+    """The source was stopped on these data."""
 
 
 @dataclass(frozen=True)
@@ -197,16 +205,37 @@ class Checker:
         comparisons = []
         for n, sizes in enumerate(rounds):
             try:
-                comparisons += self._on_sizes(sizes)
-            except Inconclusive:
-                if self._given is not None:
+                rounds[n], found = self.at_sizes_near(self._on_sizes, sizes)
+            except Inconclusive as reason:
+                if self._given is not None or isinstance(reason, _Unending):
                     raise
-                rounds[n] = coverage.equal_sizes(sizes)
-                comparisons += self._on_sizes(rounds[n])
+                rounds[n], found = self.at_sizes_near(self._on_sizes, coverage.equal_sizes(sizes))
+            comparisons += found
         notes = self.notes(rounds[-1]) + self.unreached_notes()
         if uncrossed := coverage.uncrossed(rounds):
             notes += (f"these sizes stay within one tile of {', '.join(uncrossed)}",)
         return Report(tuple(comparisons), notes)
+
+    def at_sizes_near(self, attempt: Callable[[Sizes], T], sizes: Sizes) -> tuple[Sizes, T]:
+        """The outcome at these sizes, or else at others that the user has left open.
+
+        Where data decides the work, it may be far more than was guessed. And nothing says how long an array
+        must be if only data indexes it, or that a transform needs a power of two.
+        """
+        try:
+            return sizes, attempt(sizes)
+        except _Unending:
+            shorter = self.sizer.near({size: sizes[size] // _SHRINKAGE for size in self.sizer.lengths})
+            if isinstance(self._given, int) or sum(shorter.values()) >= sum(sizes.values()):
+                raise
+        except Inconclusive:
+            is_open = self._meter and not isinstance(self._given, int)
+            powers = self.sizer.with_powers_of_two(sizes) if is_open else []
+            for others in *self.sizer.with_other_tables(sizes), *powers:
+                with suppress(Inconclusive):
+                    return others, attempt(others)
+            raise
+        return self.at_sizes_near(attempt, shorter)
 
     def _on_sizes(self, sizes: Sizes) -> list[Comparison]:
         references = self._references(self.sizer.work(sizes), _PYTHON_WORK)
@@ -252,9 +281,10 @@ class Checker:
                 else:
                     self._unreached.append(read.unreached)
                     return comparison, values
-        raise Inconclusive(
-            f"{reasons[DISTRIBUTIONS[0]]}\n"
-            "No other made-up data did better: pass your own to po.check, or give them with --args."
+        unending = (each for each in reasons.values() if isinstance(each, _Unending))
+        first = next(unending, reasons[DISTRIBUTIONS[0]])
+        raise type(first)(
+            f"{first}\nNo other made-up data did better: pass your own to po.check, or give them with --args."
         )
 
     def _reading(self, values: Values, sizes: Sizes, data: str) -> Reading:
@@ -265,7 +295,8 @@ class Checker:
         problem = f"it has not ended after {limit:,} statements" if reading is None else reading.error
         if reading is None or isinstance(problem, OverflowError):  # Python's integers would go on
             where = f" at {sizes_text(shown)}" if (shown := self.sizer.shown(sizes)) else ""
-            raise Inconclusive(f"{self._program.name} cannot be tried on {data}{where}: {problem}")
+            kind = _Unending if reading is None else Inconclusive
+            raise kind(f"{self._program.name} cannot be tried on {data}{where}: {problem}")
         return reading
 
     def _references(self, work: float, python_work: int) -> list[str]:
@@ -323,9 +354,9 @@ class Checker:
             except Exception:
                 raise Inconclusive("rounding alone can make the source stop") from None
         leaves = flattened(self._program.convention, values).values()
-        if not any(np.asarray(value).dtype.kind == "f" for value in leaves):
-            # With no float input to perturb, the allowance comes from the results' mean magnitude.
-            floats = {name: a for name, a in expected.items() if a.dtype.kind == "f" and a.size}
+        if self._draws or not any(np.asarray(value).dtype.kind in "fc" for value in leaves):
+            # Floats that come from no input cannot be perturbed. Their allowance is from the mean magnitude.
+            floats = {name: a for name, a in expected.items() if a.dtype.kind in "fc" and a.size}
             yield {**expected, **{n: a + tolerance.rtol * np.abs(a).mean() for n, a in floats.items()}}
 
     def _ends_alike(self, values: Values, moved: Values) -> bool:

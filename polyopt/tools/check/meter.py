@@ -74,15 +74,19 @@ class Meter:
 
 
 def _is_in_every_iteration(program: Program, statement: Statement) -> bool:
-    """Of its innermost loop, which is not the side of a branch."""
-    controls = (
-        program.by_name[loop.header].control if loop.header else None
-        for loop in program.paths[statement.name]
-    )
-    kinds = [
-        control and control.kind for control in controls if not control or control.kind is not ControlKind.LET
-    ]
-    return bool(kinds) and kinds[-1] is not ControlKind.BRANCH and not statement.pinned
+    """Of its innermost loop. So it is in no branch, unless that is the test of a `while`."""
+    line = None  # of the branches passed so far
+    for loop in reversed(program.paths[statement.name]):
+        header = program.by_name[loop.header] if loop.header else None
+        kind, own = header and header.control and header.control.kind, header and header.location
+        if kind is ControlKind.LET:
+            continue
+        if line is not None and (not own or own.line != line):
+            return False
+        if kind is not ControlKind.BRANCH:
+            return not statement.pinned
+        line = own.line if own else 0
+    return False
 
 
 def _metered(program: Program, tally: Array, slots: Mapping[Line, int]) -> Program:

@@ -28,6 +28,7 @@ Given = Mapping[str, int] | int | None  # some sizes by name, or one value for a
 _OFFSET = 2  # for a size that lengthens no loop, such as a start or a shift
 _TRIPS = 10  # for the loops of a statement that only data limits
 _TABLE = 101  # for an extent that only data-dependent subscripts reach
+_MOST_GROWTH = 16  # of all arrays together, when such extents are made longer
 
 
 class Sizer:
@@ -101,7 +102,9 @@ class Sizer:
         """Every size, with each of `lengths` as near as it can be to what is wanted."""
         targets = dict.fromkeys(self.lengths, wanted) if isinstance(wanted, int) else dict(wanted)
         parameters = {parameter.name: parameter.default for parameter in self.program.parameters}
-        bounded = frozenset().union(*(condition.variables for condition in self.assumptions))
+        # A size that only a constant bounds may still decide how long the loops inside a body are.
+        ties = (each.variables for each in self.assumptions)
+        bounded = frozenset().union(*(each for each in ties if len(each) > 1 or not self.program.has_control))
         order = sorted(targets, key=lambda size: -targets[size])
         for size in sorted(self.program.sizes, key=lambda size: size not in parameters):
             if size not in targets and size not in self.derived:
@@ -121,6 +124,23 @@ class Sizer:
         if not is_valid:
             raise self._impossible()
         return {size: known[size] for size in self.program.sizes}
+
+    def with_other_tables(self, sizes: Sizes) -> list[Sizes]:
+        """The same loops, with the extents that lengthen none as long as the longest loop, or one longer."""
+        lengths = {size: sizes[size] for size in self.lengths}
+        extents = (size for extent in self._extents for size in sorted(extent.variables))
+        tables = [size for size in extents if size not in (*lengths, *self.named, *self.derived)]
+        longest, found = max(lengths.values(), default=0), []
+        for length in (longest, longest + 1) if tables and lengths else ():
+            others = self.near(lengths | dict.fromkeys(tables, length))
+            if others != sizes and self.elements(others) <= _MOST_GROWTH * max(self.elements(sizes), 2**16):
+                found.append(others)
+        return found
+
+    def with_powers_of_two(self, sizes: Sizes) -> list[Sizes]:
+        """With each loop shortened to one, if any is not."""
+        others = self.near({size: 2 ** (max(sizes[size], 1).bit_length() - 1) for size in self.lengths})
+        return [others] * (others != sizes)
 
     def _derive(self, known: Sizes) -> None:
         for size, value in self.derived.items():
