@@ -2,18 +2,21 @@
 
 A program keeps a few variables of `VARIABLES`, and changes them in random loops and branches. In a template,
 {a} and {b} are vectors, {p} and {q} lists, {n} a small count, {e} a small integer, {c} a test, and {m} a mask
-of {a}.
+of {a}. Some programs are instead one loop that filters arrays of any type.
 """
 
 import heapq
 import random
 import re
 from collections import deque
+from unittest import mock
 
 import numpy as np
 
 import polyopt as po
+from polyopt.target import Target
 from tests.frontends.python.agreement import assert_same, defined
+from tests.machine_ir import RUNNABLE
 
 NEW_ARRAYS = [
     "x[x > {e}]",
@@ -160,6 +163,36 @@ LIST_STEPS = [
     "{p}.extend({a}[{m}][:5])",
     "{p}.append(len({a}))",
 ]
+# The parts of a filter. It has `found`, of any length, with a count `c` that may start anywhere.
+FILTER_TESTS = [
+    "x[i] > g",
+    "x[i] > x[i - 1]",
+    "k[i] and x[i] // k[i] > 0",
+    "k[i] != 2",
+    "i % 3 or x[i] < 0",
+    "A[i, 1] > 7",
+    "x[k[i] % len(x)] > 1",
+    "found[c - 1] != x[i]",
+    "c < g + 9",
+    "True",
+]
+FILTER_STEPS = [
+    "found[c] = {item}\nc += 1",
+    "found[c] = {item}\nc += 1",
+    "c += 1\nfound[c - 1] = {item}",
+    "found[len(found) - 1 - c] = {item}\nc += 1",
+    "x[c] = x[i]\nc += 1",
+    "x[c], k[c] = {item}, k[i]\nc += 1",
+    "A[c, 0], A[c, 2] = A[i, 0], i\nc += 1",
+    "A[c] = A[i]\nc += 1",
+    "p.append({item})",
+    "p.append({item})",
+    "w = {item}\np.append(w * w)",
+    "t.append((i, {item}))",
+    "found[k[i]] += {item}",
+    "s += i",
+]
+FILTER_ITEMS = ["x[i]", "x[i]", "x[i - 1]", "x[len(x) - 1 - i]", "x[i] * 2", "x[k[i]]", "abs(x[i])"]
 # The messages of what is refused by design.
 REFUSALS = ("two names",)
 FAULTS = (ValueError, IndexError)
@@ -245,35 +278,65 @@ def indented(lines):
     return [" " + line for line in lines]
 
 
+def filter_loop(rng):
+    def step():
+        return indented(rng.choice(FILTER_STEPS).format(item=rng.choice(FILTER_ITEMS)).split("\n"))
+
+    body = [f"if {rng.choice(FILTER_TESTS)}:", *step()]
+    if rng.random() < 0.4:
+        body += [rng.choice(["else:", "if k[i] > 3:", "elif k[i] > 3:"]), *step()]
+    bounds = rng.choice(["len(x)", "len(x)", "1, len(x)", "g, len(x)", "len(x) - 1, 0, -1", "1, len(x), 2"])
+    return [
+        f"found = np.ones({rng.choice(['len(x)', 'len(x) + 6', 'len(x) // 2 + 1'])}, x.dtype)",
+        f"c, s, p, t = {rng.choice(['0', '0', 'g', 'g - 2'])}, 0, [], []",
+        f"for i in range({bounds}):",
+        *indented(body),
+        f"return {rng.choice(['found', 'found[:c]'])}, c, s, p, t",
+    ]
+
+
 def program(rng):
-    return "\n".join(["def f(x, k, A, g):", *indented(Writer(rng).program())])
+    """Its text, and the type of `x`."""
+    is_filter = rng.random() < 0.35
+    lines = filter_loop(rng) if is_filter else Writer(rng).program()
+    dtype = rng.choice(["int8", "int16", "int32", "int64", "float32", "float64"]) if is_filter else "int64"
+    return "\n".join(["def f(x, k, A, g):", *indented(lines)]), dtype
 
 
-def arguments(seed):
+def arguments(seed, dtype):
     rng, values = random.Random(seed), np.random.default_rng(seed)
     n = rng.choice([0, 1, 2, 5, 9, 17, 33, 67])
     return (
-        values.integers(-8, 9, n),
+        values.integers(-8, 9, n).astype(dtype),
         values.integers(0, 6, n),
         values.integers(-9, 9, (n, 3)),
         rng.randrange(5),
     )
 
 
+def with_python_items(value, is_item=False):
+    if isinstance(value, list | tuple):
+        return [with_python_items(each, is_item or isinstance(value, list)) for each in value]
+    return np.asarray(value).item() if is_item else value
+
+
+@mock.patch("polyopt.codegen.passes.threads.LEAST_WORK_FOR_THREADS", 0)
 def trial(rng: random.Random) -> None:
-    text = program(rng)
+    text, dtype = program(rng)
     function = defined(text, heapq=heapq, deque=deque)
     try:
-        source = po.kernel(function).program(*arguments(0))
+        source = po.kernel(function).program(*arguments(0, dtype))
     except po.SourceError as error:
         if any(each in str(error) for each in REFUSALS):
             return
         raise AssertionError(f"{text}\nis refused: {error}") from None
-    kernel = po.compile(po.auto(source))
+    target = rng.choice(RUNNABLE)
+    kernel = po.compile(po.auto(source, target=Target.named(target)))
     for seed in (rng.randrange(10**6) for _ in range(8)):
-        ours, theirs = arguments(seed), arguments(seed)
+        ours, theirs = arguments(seed, dtype), arguments(seed, dtype)
         try:
-            expected = function(*theirs)
+            with np.errstate(over="ignore"):
+                expected = function(*theirs)
         except FAULTS:
             expected = None
         try:
@@ -284,6 +347,6 @@ def trial(rng: random.Random) -> None:
             assert actual is not None or expected is None, f"only the kernel raises: {why}"
             assert actual is None or expected is not None, "only Python raises"
             if expected is not None:
-                assert_same((actual, ours), (expected, theirs))
+                assert_same((actual, ours), (with_python_items(expected), theirs))
         except AssertionError as error:
-            raise AssertionError(f"{text}\nwith arguments({seed}): {error}") from None
+            raise AssertionError(f"{text}\nwith arguments({seed}, {dtype!r}) for {target}: {error}") from None
