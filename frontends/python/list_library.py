@@ -7,7 +7,14 @@ from collections.abc import Callable
 
 from polyopt.errors import SourceError
 from polyopt.frontends.python.emit.emitter import Emitter
-from polyopt.frontends.python.emit.lists import List, as_arrays, changeable, is_list, learn_item
+from polyopt.frontends.python.emit.lists import (
+    List,
+    as_arrays,
+    changeable,
+    is_empty_list,
+    is_list,
+    learn_item,
+)
 from polyopt.frontends.python.kernels import lists as kernels
 from polyopt.frontends.python.kernels import registry
 from polyopt.frontends.python.values.tensors import FixedList, Value, describe, is_array, is_scalar, tensor
@@ -81,8 +88,8 @@ def method(name: str) -> Callable[..., Value]:
 
 def handler(function: Value, positional: list[Value]) -> Callable[..., Value] | None:
     """For a function that has a meaning of its own for lists."""
-    is_ours = any(function is each for each in _FUNCTIONS) and positional and isinstance(positional[0], List)
-    return _FUNCTIONS[function] if is_ours else None
+    has_list = positional and (isinstance(positional[0], List) or is_empty_list(positional[0]))
+    return _FUNCTIONS[function] if has_list and any(function is each for each in _FUNCTIONS) else None
 
 
 def takes_lists(function: Value) -> bool:

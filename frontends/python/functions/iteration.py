@@ -59,6 +59,8 @@ class Iteration:
 def iteration(out: Emitter, value: Value) -> Iteration:
     if isinstance(value, Iteration):
         return value
+    if isinstance(value, tuple) and not value:
+        return Iteration(ZERO, ZERO)
     if isinstance(value, tuple):
         return Iteration(ZERO, const(len(value)), 1, lambda n: element(out, value, python_number(n)))
     if isinstance(value, Container):

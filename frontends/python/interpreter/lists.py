@@ -18,6 +18,7 @@ from polyopt.frontends.python.emit.lists import (
     GrowingList,
     List,
     as_arrays,
+    is_empty_list,
     is_list,
     learn,
     literal_list,
@@ -69,7 +70,7 @@ class ListInterpreter(Interpreter):
 
     def base_and_key(self, node: ast.Subscript, keeps_selections: bool = False) -> list[Value]:
         base, key = super().base_and_key(node, keeps_selections)
-        return [base, as_arrays(key, np.intp)]
+        return [base, as_arrays(List(self.out, (), []) if is_empty_list(key) else key, np.intp)]
 
     def _run_delete(self, node: ast.Delete) -> None:
         """Deleting a name does nothing: a kernel frees its arrays by itself."""

@@ -315,8 +315,8 @@ def tensor(value: Value) -> Tensor:
     if is_number(value) and not (isinstance(value, int) and value.bit_length() >= 1000):
         expr, kind = literal(value)
         return Tensor(expr, frozenset({kind}))
-    if isinstance(value, tuple) and value:
-        return stacked([tensor(item) for item in value])
+    if isinstance(value, tuple):
+        return stacked([tensor(item) for item in value]) if value else typed(tensor(0.0).expr, (const(0),))
     raise SourceError(f"expected a number or an array, not {describe(value)}")
 
 

@@ -85,7 +85,7 @@ def survivors(x, k):
 
 @case
 def appended(x, k):
-    grown, rows = np.zeros(0), np.ones((1, 2))
+    grown, rows = np.array([]), np.ones((1, 2))
     for i in range(len(k)):
         if k[i] > 3:
             grown = np.append(grown, x[i])

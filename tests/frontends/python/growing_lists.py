@@ -116,3 +116,9 @@ def edited(x, k):
     items.reverse()
     items[0], items[-1] = items[-1], items[0] + items.count(3)
     return items, taken, items == [5, 7]
+
+
+@case
+def never_filled(x, k):
+    none = []
+    return x[none], np.array(none, np.int32), np.concatenate((none, k)), max(none, default=k.sum())
