@@ -11,6 +11,7 @@ MAX_UNROLLED_STATEMENTS = 1024
 MAX_VECTOR_WIDTH = 256
 MAX_FACTOR = 2**31 - 1
 MAX_INLINED_CALLS = 2000
+MAX_RECURSION_DEPTH = 2**24  # calls that wait, at run time
 MAX_TUPLE_ITEMS = 10_000  # in a Python tuple and those inside it
 MAX_ARGUMENT_ITEMS = 128  # in one that is an argument, since each item is a parameter of the machine code
 MAX_SCRIPT_STEPS = 10_000

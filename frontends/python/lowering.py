@@ -123,7 +123,10 @@ class _Pass:
         self.inputs.prepare_generators()
         self.variables.clear_unset()
         try:
-            return settled(interpreter.run(self.source.definition, arguments))
+            definition = self.out.facts.looped.get(self.source.definition, self.source.definition)
+            if definition is not self.source.definition:
+                self.frame.local_names |= frame_for(self.source, definition, (), None).local_names
+            return settled(interpreter.run(definition, arguments))
         finally:
             self.out.facts.settle_kinds(self.variables.assigned, self.variables.accuracy)
 

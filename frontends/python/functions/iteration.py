@@ -16,6 +16,7 @@ from polyopt.frontends.python.emit.records import Records
 from polyopt.frontends.python.values.digits import Digit, Packed, digits_of, unflattened
 from polyopt.frontends.python.values.tensors import (
     Container,
+    Range,
     Tensor,
     Value,
     axes,
@@ -54,6 +55,28 @@ class Iteration:
     def nth(self, ordinal: Expr) -> Value:
         variable = self.start + ordinal * self.step
         return self.item(variable if isinstance(variable, Packed | Digit) else simplify(variable))
+
+
+@dataclass(frozen=True)
+class _Strided:
+    """The items of a range whose step is not constant."""
+
+    start: Expr
+    stop: Expr
+    step: Expr
+
+    def __call__(self, ordinal: Expr) -> Value:
+        return python_number(self.start + ordinal * self.step)
+
+
+def bounds_of(value: Value) -> Range | None:
+    """None unless it is a range."""
+    if not isinstance(value, Iteration) or value.is_iterator:
+        return None
+    if isinstance(item := value.item, _Strided) and (value.start, value.step) == (ZERO, 1):
+        return Range(map(python_number, (item.start, item.stop, item.step)))
+    is_range = item is python_number
+    return Range((python_number(value.start), python_number(value.stop), value.step)) if is_range else None
 
 
 def iteration(out: Emitter, value: Value) -> Iteration:
@@ -130,7 +153,7 @@ def range_of(out: Emitter, first: Value, stop: Value = None, step: Value = 1, /)
         out.require(op("ne", stride, ZERO), "the step of a range cannot be zero")
         count = select(op("gt", stride, ZERO), (end - start - 1) // stride + 1, ZERO)
         count = select(op("lt", stride, ZERO), (end - start + 1) // stride + 1, count)
-    return Iteration(ZERO, out.let(count, "count"), 1, lambda n: python_number(start + n * stride))
+    return Iteration(ZERO, out.let(count, "count"), 1, _Strided(start, end, stride))
 
 
 def with_ranges_as_arrays(out: Emitter, value: Value) -> Value:

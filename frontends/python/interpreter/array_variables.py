@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -33,6 +34,7 @@ class _Copy:
     error: SourceError
     time: int
     scopes: tuple[object, ...]
+    site: Site = ()
     until: float = math.inf  # when one of the two names was sure to be given something else
 
 
@@ -220,6 +222,14 @@ class ArrayVariables:
         )
         for load in memory(source.expr):
             self.note_copy([load.array], copy.reads, why)
+            self._copies[-1].site = site
+
+    def note_end(self, call: Site) -> None:
+        """What stands between a `return` and the end of its function does not run after it."""
+        for copy in self._copies:
+            path, statement = copy.site[: len(call)], next(iter(copy.site[len(call) :]), None)
+            if path == call and isinstance(statement, ast.Return) and copy.since == copy.time:
+                copy.since = self._out.time
 
     def note_copy(self, originals: list[str], copies: Iterable[str], why: str) -> None:
         out, original = self._out, originals[0]

@@ -16,6 +16,18 @@ class Given(ast.expr):
     value: object
 
 
+class Native(ast.Call):
+    """A call of a function that runs in the compiler. It is given the emitter before the arguments."""
+
+    run: Callable[..., object]
+
+
+def native(run: Callable[..., object], *operands: ast.expr) -> Native:
+    node = Native(ast.Constant(None), [*operands], [])
+    node.run = run
+    return node
+
+
 class Resume(ast.stmt):
     """Goes back to the variables of the path that left a loop."""
 

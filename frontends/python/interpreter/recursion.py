@@ -1,12 +1,8 @@
-"""Rewrites a function that calls itself as a loop, where nothing is left to do after its calls but others.
+"""Rewrites a function that calls itself as a loop.
 
-    def gcd(a, b):                      def gcd(a, b):
-        if b == 0:                          while True:
-            return a            ->              if b == 0:
-        return gcd(b, a % b)                        return a
-                                                a, b = b, a % b
-
-One that returns nothing may end in several calls, as quicksort does. Those wait on a list, last first.
+If it makes only tail calls, the loop assigns to the parameters. Otherwise the function is cut into steps: one
+from its start, and one from after each call. A step runs until it calls or returns, and gives the number of
+the next step. The variables that are still needed wait on a `CallStack`.
 """
 
 from __future__ import annotations
@@ -17,68 +13,176 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from polyopt.errors import SourceError
+from polyopt.frontends.python.interpreter.call_stacks import END, START, CallStack
+from polyopt.frontends.python.interpreter.jumps import made, native
+from polyopt.frontends.python.interpreter.suspensions import (
+    Block,
+    Flattener,
+    Suspend,
+    after,
+    assignment,
+    live,
+    name,
+    suspensions,
+)
 from polyopt.frontends.python.source.function import Definition, assigned_names, body_of, parameter_names
 
-_LOOP = """
-while True:
-    BODY
-    return None
-"""
-# Its own names end in two underscores. So that they meet no name of the user's, those become a space.
-_STACK = """
-waiting__ = [(VARYING)]
-while len(waiting__) > 0:
-    VARYING = waiting__.pop()
-    first__ = len(waiting__)
-    def step__(VARYING):
-        BODY
-    step__(VARYING)
-    for n__ in range((len(waiting__) - first__) // 2):
-        waiting__[first__ + n__], waiting__[-1 - n__] = waiting__[-1 - n__], waiting__[first__ + n__]
-"""
-_PURE = (ast.Name, ast.Constant, ast.BinOp, ast.UnaryOp, ast.Compare, ast.BoolOp, ast.Tuple, ast.IfExp)
+ITSELF = object()  # the meaning of the function's own name
+STACK, _STEP, _NEXT = "stack ", "step ", "next step"
 
 
-def as_loop(definition: Definition, is_itself: Callable[[ast.expr], bool]) -> Definition:
-    """`is_itself` tells whether an expression names the function."""
-    made = copy.deepcopy(definition)
-    calls = [node for node in ast.walk(made) if isinstance(node, ast.Call) and is_itself(node.func)]
-    names, body = parameter_names(made), _with_returns_in_branches(body_of(made))
-    given = {call: _arguments(made, call) for call in calls}
+class NewStack(ast.stmt):
+    _fields = ()
+    calls: int  # in the source
+
+
+class Steps(ast.stmt):
+    """Runs each step if it is the next. One that no call reaches is left out."""
+
+    _fields = ("tests",)
+    tests: list[ast.stmt]  # by the number of the step
+
+
+def as_loop(definition: Definition, meaning: Callable[[ast.expr], object]) -> Definition:
+    """`meaning` gives the object that a name from outside the function means."""
+    own = copy.deepcopy(definition)
+    calls = [node for node in ast.walk(own) if isinstance(node, ast.Call) and meaning(node.func) is ITSELF]
+    if not calls and isinstance(own, ast.Lambda):
+        raise SourceError("a lambda inside a kernel cannot call itself: define it with `def`")
+    if not calls:
+        raise SourceError(
+            "functions cannot call each other in a circle: merge them into one that calls itself"
+        )
+    body = _with_returns_in_branches(body_of(own))
+    given = {call: _arguments(own, call) for call in calls}
     assigned = assigned_names(body)
     varying = [
-        n for n in names if n in assigned or any(getattr(each[n], "id", "") != n for each in given.values())
+        n
+        for n in parameter_names(own)
+        if n in assigned or any(getattr(each[n], "id", "") != n for each in given.values())
     ]
 
-    def values(call: ast.Call) -> ast.expr:
-        return ast.Tuple([given[call][name] for name in varying], ast.Load())
+    def again(call: ast.Call) -> Block:
+        return [assignment(varying, ast.Tuple([given[call][n] for n in varying], ast.Load())), ast.Continue()]
 
-    def again(call: ast.Call) -> list[ast.stmt]:
-        targets = ast.Tuple([ast.Name(name, ast.Store()) for name in varying], ast.Store())
-        return [ast.Assign([targets], values(call)), ast.Continue()]
-
-    def pushed(call: ast.Call) -> list[ast.stmt]:
-        append = ast.Attribute(ast.Name("waiting ", ast.Load()), "append", ast.Load())
-        return [ast.Expr(ast.Call(append, [values(call)], []))]
-
-    is_void = not any(isinstance(node, ast.Return) and node.value for each in body for node in ast.walk(each))
-    if calls and varying and set(calls) <= set(_tail_calls(body, is_void)):
-        text, body = _LOOP, _replaced(body, calls, again)
-    elif calls and varying and is_void and _after_calls(body, calls, False) is not None:
-        text, body = _STACK, _replaced(body, calls, pushed)
+    is_void = all(
+        node.value is None or node.value in calls or ast.unparse(node.value) == "None"
+        for node in _returns(body)
+    )
+    are_numbers = not any(isinstance(part, ast.Slice) for call in calls for part in ast.walk(call))
+    if are_numbers and set(calls) <= set(_tail_calls(body, is_void)):
+        loop: Block = [ast.While(ast.Constant(True), [*_replaced(body, calls, again), ast.Return(None)], [])]
     else:
-        raise SourceError(
-            "recursion is supported only where nothing but further calls comes after a call: "
-            "use a loop, with a list as its stack"
+        body = Flattener(calls, meaning, {*varying, *assigned}).block(body)
+        loop = _Stepper(own, body, varying, is_void).loop(len(calls))
+    place = body_of(definition)[0]
+    function = _function(getattr(own, "name", "kernel"), [ast.copy_location(each, place) for each in loop])
+    function.args = own.args
+    return ast.fix_missing_locations(ast.copy_location(function, definition))
+
+
+def _on_stack(method: Callable[..., Any], *constants: object, operands: Sequence[ast.expr] = ()) -> ast.expr:
+    return native(lambda out, stack, *values: method(stack, *constants, *values), name(STACK), *operands)
+
+
+class _Stepper:
+    def __init__(self, definition: Definition, body: Block, varying: list[str], is_void: bool) -> None:
+        self._definition, self._varying = definition, varying
+        lost = ast.Call(name("TypeError"), [ast.Constant("this recursive function returns None here")], [])
+        end = ast.copy_location(
+            ast.Return(None) if is_void else ast.Raise(lost, None), body_of(definition)[-1]
         )
-    loop = _filled(text, varying, body, body_of(definition)[0])
-    return ast.fix_missing_locations(ast.copy_location(_function(made, loop), definition))
+        self._body = [*body, ast.fix_missing_locations(end)]
+        self._rests = {each.step: after(self._body, each.step) or [] for each in suspensions(body)}
+        own = {*varying, *assigned_names(body)}
+        self._saved = {
+            step: sorted(live(rest, set(), {}) & own - {*assigned_names([call])})
+            for step, (call, *rest) in self._rests.items()
+        }
+        self._is_void = is_void
+
+    def loop(self, calls: int) -> Block:
+        steps = [[assignment(self._varying, _on_stack(CallStack.arguments)), *self._body]]
+        for step in range(1, calls + 1):
+            call, *rest = self._rests[step]
+            restored = assignment(self._saved[step], _on_stack(CallStack.restore, step))
+            steps.append(
+                [restored, assignment(assigned_names([call])[0], _on_stack(CallStack.result)), *rest]
+            )
+        definitions = [_function(f"{_STEP}{n}", self._cut(step)) for n, step in enumerate(steps)]
+        tests: Block = [
+            ast.If(_step_is(ast.Eq(), n), [assignment(_STEP, ast.Call(name(each.name), [], []))], [])
+            for n, each in enumerate(definitions)
+        ]
+        first = _on_stack(CallStack.call, self._varying, operands=[*map(name, self._varying)])
+        return [
+            assignment(STACK, ast.Constant(None)),
+            *definitions,
+            made(NewStack(), self._body[0], calls=calls),
+            ast.Expr(first),
+            assignment(_STEP, ast.Constant(START)),
+            ast.While(_step_is(ast.NotEq(), END), [made(Steps(), self._body[0], tests=tests)], []),
+            ast.Return(_on_stack(CallStack.finish)),
+        ]
+
+    def _cut(self, statements: Sequence[ast.stmt]) -> Block:
+        """With each call and each `return` as the end of a step."""
+        result: Block = []
+        for node in statements:
+            if isinstance(node, Suspend | ast.Return):
+                return result + [ast.copy_location(each, node) for each in self._ending(node)]
+            if isinstance(node, ast.If | ast.While | ast.For | ast.With):
+                node = copy.copy(node)
+                for side in {"body", "orelse"}.intersection(node._fields):
+                    setattr(node, side, self._cut(getattr(node, side)))
+            result.append(node)
+        return result
+
+    def _ending(self, node: Suspend | ast.Return) -> Block:
+        """The stack is used before the `return`, which in a loop would need a copy of each view."""
+        if isinstance(node, ast.Return):
+            given_back = _on_stack(CallStack.give, operands=[node.value or ast.Constant(None)])
+            return [assignment(_NEXT, given_back), ast.Return(name(_NEXT))]
+        assert isinstance(node.value, ast.Call)
+        given, saved = _arguments(self._definition, node.value), self._saved[node.step]
+        names = [each for each in given if each in self._varying]  # in the order of their evaluation
+        values = assignment([f"{each} " for each in names], ast.Tuple([given[n] for n in names], ast.Load()))
+        call = _on_stack(CallStack.call, self._varying, operands=[name(f"{n} ") for n in self._varying])
+        labels = [each if " " not in each else "an operand, or what a loop runs over," for each in saved]
+        save = _on_stack(CallStack.save, node.step, labels, operands=[*map(name, saved)])
+        return [
+            values,
+            *([] if self._is_last(node) else [ast.Expr(save)]),
+            assignment(_NEXT, call),
+            ast.Return(name(_NEXT)),
+        ]
+
+    def _is_last(self, call: Suspend) -> bool:
+        """Whether its caller only returns what it gives."""
+        match self._rests[call.step][1]:
+            case ast.Return(None):
+                return self._is_void
+            case ast.Return(ast.Name(variable)):
+                return [variable] == assigned_names([call])
+        return False
 
 
-def _function(like: Definition, body: list[ast.stmt]) -> ast.FunctionDef:
-    (function,) = ast.parse(f"def {getattr(like, 'name', 'kernel')}(): pass").body
+def _step_is(test: ast.cmpop, number: int) -> ast.expr:
+    return ast.Compare(name(_STEP), [test], [ast.Constant(number)])
+
+
+def _returns(statements: Sequence[ast.AST]) -> Iterator[ast.Return]:
+    for node in statements:
+        if isinstance(node, ast.Return):
+            yield node
+        elif not isinstance(node, ast.FunctionDef):
+            yield from _returns([*ast.iter_child_nodes(node)])
+
+
+def _function(title: str, body: Block) -> ast.FunctionDef:
+    (function,) = ast.parse("def f(): pass").body
     assert isinstance(function, ast.FunctionDef)
-    function.args, function.body = like.args, body
+    function.name, function.body = title, body
     return function
 
 
@@ -88,7 +192,10 @@ def _arguments(definition: Definition, call: ast.Call) -> dict[str, ast.expr]:
     positional = [each.arg for each in (*spec.posonlyargs, *spec.args)]
     defaults = zip(reversed(positional), reversed(spec.defaults), strict=False)
     given: dict[Any, ast.expr] = {name: each for name, each in defaults if isinstance(each, ast.Constant)}
-    given |= dict(zip(positional, call.args, strict=False)) | {each.arg: each.value for each in call.keywords}
+    written = dict(zip(positional, call.args, strict=False)) | {
+        each.arg: each.value for each in call.keywords
+    }
+    given = written | {key: each for key, each in given.items() if key not in written}
     is_plain = len(call.args) <= len(positional) and not any(
         isinstance(each, ast.Starred) for each in call.args
     )
@@ -121,41 +228,6 @@ def _tail_calls(body: Sequence[ast.stmt], is_last: bool) -> Iterator[ast.expr | 
             yield node.value
 
 
-def _after_calls(body: Sequence[ast.stmt], calls: Sequence[ast.Call], is_after: bool) -> bool | None:
-    """Whether a call may have been made by its end. None if something that a call can affect follows one."""
-    for node in body:
-        has_call = any(part in calls for part in ast.walk(node))
-        if isinstance(node, ast.Expr) and isinstance(call := node.value, ast.Call) and call in calls:
-            operands = [*call.args, *(each.value for each in call.keywords)]
-            if is_after and not all(map(_is_pure, operands)):
-                return None
-        elif isinstance(node, ast.If | ast.For) and (has_call or is_after):
-            is_loop = isinstance(node, ast.For)
-            if (is_after or is_loop) and not _is_pure(node.iter if isinstance(node, ast.For) else node.test):
-                return None
-            if None in [_after_calls(side, calls, is_after or is_loop) for side in (node.body, node.orelse)]:
-                return None
-        elif has_call or (is_after and not _is_pure(node)):
-            return None
-        is_after |= has_call
-    return is_after
-
-
-def _is_pure(node: ast.AST) -> bool:
-    """Whether it uses only variables and shapes."""
-    match node:
-        case ast.Subscript(ast.Attribute(ast.Name(), "shape"), ast.Constant()) | ast.Call(
-            ast.Name("len"), [ast.Name()]
-        ):
-            return True
-        case ast.Call(ast.Name("range"), operands):
-            return all(map(_is_pure, operands))
-        case ast.Return() | ast.Continue() | ast.Break() | ast.Pass():
-            return True
-    parts = (part for part in ast.iter_child_nodes(node) if isinstance(part, ast.expr))
-    return isinstance(node, (*_PURE, ast.Assign)) and all(map(_is_pure, parts))
-
-
 def _replaced(
     body: Sequence[ast.stmt], calls: Sequence[ast.Call], make: Callable[[ast.Call], list[ast.stmt]]
 ) -> list[ast.stmt]:
@@ -168,20 +240,7 @@ def _replaced(
         ):
             result += (ast.fix_missing_locations(ast.copy_location(each, node)) for each in make(call))
             continue
-        if isinstance(node, ast.If | ast.For):
+        if isinstance(node, ast.If):
             node.body, node.orelse = (_replaced(side, calls, make) for side in (node.body, node.orelse))
         result.append(node)
     return result
-
-
-def _filled(text: str, varying: Sequence[str], body: list[ast.stmt], place: ast.AST) -> list[ast.stmt]:
-    module = ast.parse(text.replace("VARYING", "".join(f"{name}, " for name in varying)))
-    holder: Any = None
-    for node in list(ast.walk(module)):
-        ast.copy_location(node, place)
-        holder = node if "BODY" in map(ast.unparse, getattr(node, "body", [])[:1]) else holder
-        for field in "id", "name":
-            if (name := getattr(node, field, "")).endswith("__") and name not in varying:
-                setattr(node, field, name.replace("__", " "))
-    holder.body[:1] = body
-    return module.body

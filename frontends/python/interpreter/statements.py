@@ -12,16 +12,19 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from types import ModuleType
+from typing import NoReturn
 
 from polyopt.errors import SourceError
 from polyopt.frontends.python import library
 from polyopt.frontends.python.emit.cells import Stores
 from polyopt.frontends.python.interpreter.branches import RETURN
+from polyopt.frontends.python.interpreter.call_stacks import CallStack
 from polyopt.frontends.python.interpreter.constants import attribute_of, constant
 from polyopt.frontends.python.interpreter.definite_assignment import Assigned
 from polyopt.frontends.python.interpreter.expressions import Frame, Message, NoChoice
+from polyopt.frontends.python.interpreter.jumps import Native
 from polyopt.frontends.python.interpreter.loops import Looper
-from polyopt.frontends.python.interpreter.recursion import as_loop
+from polyopt.frontends.python.interpreter.recursion import ITSELF, STACK, NewStack, Steps, as_loop
 from polyopt.frontends.python.interpreter.variables import Bound, Variables
 from polyopt.frontends.python.source.function import (
     MISSING,
@@ -77,7 +80,8 @@ class Interpreter(Looper):
     def __init__(self, variables: Variables, frame: Frame) -> None:
         super().__init__(variables, frame)
         self.out.inline = self._inline_kernel
-        self._running: Definition | None = None
+        self._running: tuple[Definition, ...] = ()
+        self._is_too_deep = False
 
     def run(self, definition: Definition, arguments: dict[str, Value]) -> Value:
         """Run the current frame's function, and give what it returns."""
@@ -90,9 +94,10 @@ class Interpreter(Looper):
         body = body_of(definition)
         end = self.out.facts.syntax((definition, RETURN), ast.copy_location(ast.Return(None), body[-1]))
         outer = self.exits, self._running
-        self.exits, self._running = None, definition
+        self.exits, self._running = None, (*self._running, definition)
         self.block([*body, end])
         self.exits, self._running = outer
+        self.variables.arrays.note_end(self.frame.path)
         result = self.frame.bindings.get(RETURN)
         with self.at(body[-1]):
             return None if result is None else self.variables.value(result, "the result")
@@ -223,20 +228,33 @@ class Interpreter(Looper):
         with self._entered(frame_for(self.frame.source, definition, (*self.frame.path, node), self.frame)):
             return self.run(definition, {})
 
-    def _without_recursion(self, function: Closure) -> Definition:
-        """A recursion that constants end is written out. Any other is found too deep, and becomes a loop."""
-        facts, definition = self.out.facts, function.definition
+    def _on_native(self, node: Native) -> Value:
+        return node.run(self.out, *self.operands(node.args))
 
-        def is_itself(node: ast.expr) -> bool:
-            if not isinstance(node, ast.Name) or function.outer:
-                return isinstance(node, ast.Name) and node.id == getattr(definition, "name", "")
-            return plain_function(captured(function.source.function, node.id)) is function.source.function
+    def _run_newstack(self, node: NewStack) -> None:
+        self._define(STACK, CallStack(self.out, self.variables.arrays, self.site(node, ""), node.calls))
 
-        if len(self.frame.path) >= _MAX_CALL_DEPTH and definition not in facts.looped:
-            facts.looped[definition] = as_loop(definition, is_itself)
-            facts.start_over()
-        looped: Definition = facts.looped.get(definition, definition)
-        return looped
+    def _run_steps(self, node: Steps) -> None:
+        for step in self.variables.value(self.frame.bindings[STACK], STACK).reached:  # which grows meanwhile
+            self.block([node.tests[step]])
+
+    def _end_recursion(self, function: Closure) -> NoReturn:
+        """Has the next pass run it as a loop."""
+        definition, facts = function.definition, self.out.facts
+        own = {*parameter_names(definition), *assigned_names(body_of(definition))}
+
+        def meaning(node: ast.expr) -> object:
+            if not isinstance(node, ast.Name) or node.id in own:
+                return MISSING
+            if function.outer and node.id == getattr(definition, "name", ""):
+                return ITSELF
+            value = captured(function.source.function, node.id)
+            return (
+                ITSELF if not function.outer and plain_function(value) is function.source.function else value
+            )
+
+        facts.looped[definition] = as_loop(definition, meaning)
+        facts.start_over()
 
     def _inline_kernel(self, kernel: Callable[..., Value], /, *positional: Value, **keywords: Value) -> Value:
         source = replace(source_of(kernel), call_site=self.frame.source.location(self.node))
@@ -246,9 +264,24 @@ class Interpreter(Looper):
     def _inline(
         self, function: Closure, call: object, name: str, positional: list[Value], keywords: dict[str, Value]
     ) -> Value:
-        if function.definition in self.out.facts.looped or function.definition is self._running:
-            function = replace(function, definition=self._without_recursion(function))
+        """A recursion that constants end is written out. Any other fails, and becomes a loop."""
+        facts, definition = self.out.facts, function.definition
+        if definition in facts.looped:
+            function = replace(function, definition=facts.looped[definition])
+        elif self._running.count(definition) == 1 and not function.source.call_site:
+            try:
+                return self._inline_once(function, call, name, positional, keywords)
+            except SourceError:
+                if facts.changed and not self._is_too_deep:
+                    raise
+            self._end_recursion(function)
+        return self._inline_once(function, call, name, positional, keywords)
+
+    def _inline_once(
+        self, function: Closure, call: object, name: str, positional: list[Value], keywords: dict[str, Value]
+    ) -> Value:
         if len(self.frame.path) >= _MAX_CALL_DEPTH:
+            self._is_too_deep = True
             raise SourceError(f"calls of {name} are nested more than {_MAX_CALL_DEPTH} deep: use a loop")
         bound = library.bind_arguments(function.signature, name, positional, keywords)
         bound.apply_defaults()

@@ -19,7 +19,7 @@ from polyopt.frontends.python.emit.lists import List, changeable
 from polyopt.frontends.python.emit.resizable import ResizableCell
 from polyopt.frontends.python.emit.selections import Selection, named
 from polyopt.frontends.python.emit.stores import Pending, computed
-from polyopt.frontends.python.functions.iteration import Iteration
+from polyopt.frontends.python.functions.iteration import Iteration, bounds_of, range_of
 from polyopt.frontends.python.interpreter.array_variables import ArrayVariables
 from polyopt.frontends.python.interpreter.definite_assignment import DefiniteAssignment
 from polyopt.frontends.python.interpreter.list_variables import ListVariables
@@ -30,6 +30,7 @@ from polyopt.frontends.python.values.python_numbers import simplified
 from polyopt.frontends.python.values.tensors import (
     Accuracy,
     FixedList,
+    Range,
     Site,
     Tensor,
     TupleIterator,
@@ -133,6 +134,7 @@ class Variables:
         if isinstance(value, List):
             is_shared = site in self.out.facts.webs
             return Bound((self.lists.store if is_shared else self.lists.named)(site, value), (site,))
+        value = bounds_of(value) or value
         if isinstance(value, tuple):
             *place, name = site
             return type(value)(
@@ -193,6 +195,8 @@ class Variables:
 
     def value(self, binding: Binding, name: str) -> Value:
         """What a use of the name gives."""
+        if isinstance(binding, Range):
+            return range_of(self.out, *(self.value(item, name) for item in binding))
         if isinstance(binding, tuple):
             return type(binding)(self.value(item, name) for item in binding)
         if isinstance(binding, Bound):
@@ -323,6 +327,8 @@ class Variables:
             if head.is_used and head.before is None:
                 raise SourceError(f"{name} is read before it is assigned")
             return head.before
+        if isinstance(end, tuple) and head.before is None and not head.is_used:
+            return type(end)(self.at_loop_exit(LoopPhi(None), item, name) for item in end)
         head.after = end
         if head.is_used:
             self._shared_value(head, name)
@@ -348,6 +354,12 @@ class Variables:
         only = otherwise if then is None else then if otherwise is None else None
         if isinstance(only, tuple) or (isinstance(only, Bound) and not _is_stored_scalar(only.value)):
             return only
+        if (
+            isinstance(then, Bound)
+            and isinstance(otherwise, Bound)
+            and _are_one_view(then.value, otherwise.value)
+        ):
+            return Bound(then.value, then.sites + otherwise.sites)
         if condition is not None and isinstance(then, Bound) and isinstance(otherwise, Bound):
             chosen = self._chosen(condition, then.value, otherwise.value, is_return)
             if chosen is not None:
@@ -374,6 +386,13 @@ def either_view(condition: Expr, then: Value, otherwise: Value) -> Tensor | None
         a if a == b else select(condition, a, b) for a, b in zip(then.shape, otherwise.shape, strict=True)
     )
     return Tensor(select(condition, then.expr, otherwise.expr), then.kinds, shape, is_view=True)
+
+
+def _are_one_view(one: Value, other: Value) -> bool:
+    return (
+        all(isinstance(each, Tensor) and each.is_view and not each.origin for each in (one, other))
+        and one == other
+    )
 
 
 def is_substituted(value: Value) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 
 from polyopt.frontends.python.values.named_tuples import NamedItems
-from polyopt.frontends.python.values.tensors import Site, Value
+from polyopt.frontends.python.values.tensors import Range, Site, Value
 
 
 class Maybe(tuple[Value, ...]):
@@ -33,7 +33,7 @@ def as_maybe(value: Value, filler: Value) -> Maybe:
 
 def are_alike(one: tuple[Value, ...], other: tuple[Value, ...]) -> bool:
     """Whether two tuples can be merged item by item."""
-    special = (type(each) if isinstance(each, Maybe | NamedItems) else None for each in (one, other))
+    special = (type(each) if isinstance(each, Maybe | NamedItems | Range) else None for each in (one, other))
     return len(one) == len(other) and len(set(special)) == 1
 
 

@@ -84,6 +84,10 @@ class Container(ABC):
         """The same items, with an affine length that holds for as long as none is added or removed."""
 
 
+class Range(tuple[Value, ...]):
+    """The start, stop and step of a range that a variable holds."""
+
+
 class TupleIterator(tuple[Value, ...]):
     """The items of `enumerate`, `zip` or `reversed` of tuples, which Python gives only once."""
 

@@ -98,6 +98,32 @@ ACCEPTED = {
                 visit(middle + 1, high, depth + 2)
         visit(1, min(n, k[0] + 9), 0)
     """,
+    "a range for each path": """
+        items = range(n, len(a), 2) if k[0] > 0 else range(len(a) - 1, n, -1)
+        if n > 3:
+            items = range(k[1] % 4)
+        for i in items:
+            last = (i, a[i])
+            a[i] += a[i - 1]
+        return len(items), last if len(items) else (0, 0.0)
+    """,
+    "arrays returned early": """
+        def improved(start):
+            x, y = start.copy(), start * 2
+            if x[0] > 0:
+                return x, y
+            x[1] += 1
+            if x[1] > 0:
+                return x, x + 1
+            x[2] = y[0] = 7
+            return x, y
+        first, second = improved(a)
+        first[3] = 5
+        if k[0] > 0:
+            return first
+        first[4] = second[0]
+        return second
+    """,
     "tail calls": """
         def gcd(x, y):
             return x if y == 0 else gcd(y, x % y)
@@ -145,7 +171,7 @@ def test_none_in_the_printed_loops():
         ("return TEXT[n]", "np.frombuffer(text.encode(), np.uint8)"),
         ("x = n if a[0] else 0.5\nreturn isinstance(x, int)", "depends on the path taken"),
         ("x = None if n else 1\nreturn x or 2", "test it with `is None` first"),
-        ("g = lambda m: m if m < 2 else g(m - 1) + g(m - 2)\nreturn g(n)", "with a list as its stack"),
+        ("g = lambda m: m if m < 2 else g(m - 1) + g(m - 2)\nreturn g(n)", "define it with `def`"),
         ("return f'{n}' == '1'", "an f-string can only be the message"),
         ("with np.errstate(all='raise'): pass", "`with` is not supported"),
     ],

@@ -49,7 +49,7 @@ LOOP = "for i in range(n):\n  "
         ("a, b = A.shape", "cannot unpack 1 value into 2"),
         ("TABLE[0] = 1", "this array cannot be assigned to"),
         ("LARGE[0] = A[0]", "LARGE is from outside the kernel, and cannot be assigned to"),
-        ("f(A, I, n); A[0] = 1", "recursion is supported only where"),
+        ("f(A, I, n); A[0] = 1", "this recursion never ends"),
         ("if A[0] > 0: return A", "the result differs with the path taken"),
         ("return range(3)", "a kernel returns numbers, arrays and tuples of them"),
         ("yield 1", "a kernel cannot be a generator"),
