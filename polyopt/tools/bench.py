@@ -59,7 +59,7 @@ def bench(
     sizes, values, comparison = checked_data(checker, given, args)
     positional, keywords = call_form(program, values)
     before, after = (
-        Trial(positional).best(functools.partial(function, **keywords), seconds)
+        Trial(positional, not program.has_control).best(functools.partial(function, **keywords), seconds)
         for function in (checker.as_written, compiled)
     )
     counts = counts_at(program, sizes)

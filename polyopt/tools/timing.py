@@ -15,9 +15,14 @@ _SHORTEST_SAMPLE = 20e-6  # seconds; below this the clock itself shows, so calls
 
 
 class Trial:
-    """A private copy of some arguments, which starts each run as it was given."""
+    """A private copy of some arguments, which starts each run as it was given.
 
-    def __init__(self, args: Sequence[Any]) -> None:
+    The calls of a batch take what the last one left. Where data decides the loops, that is other work, and
+    may never end. So without `may_reuse`, a function that changes its arguments is never run in batches.
+    """
+
+    def __init__(self, args: Sequence[Any], may_reuse: bool = True) -> None:
+        self._may_reuse = may_reuse
         self._arrays: list[tuple[Any, Any]] = []  # each copy, with its original
         self.args = [map_leaves(self._copy, arg) for arg in args]
         self.result: Any = None  # what the last run returned
@@ -31,7 +36,7 @@ class Trial:
 
     def run(self, function: Callable[..., Any], calls: int = 1) -> float:
         """The seconds that a call takes."""
-        args = self.args
+        args, calls = self.args, calls if self._may_reuse or self._changed == [] else 1
         for copy, original in self._changed or ():
             np.copyto(copy, original)
         self.result = None

@@ -156,3 +156,34 @@ def test_the_users_own_header_is_not_overwritten(tmp_path, monkeypatch, capsys):
     assert main(["build", "scale.c", "-o", "scale.o"]) == 2
     assert "scale.h would be overwritten" in capsys.readouterr().err
     assert not (tmp_path / "scale.o").exists()
+
+
+@po.kernel
+def above(x, level):
+    assert level >= 0
+    found = []
+    for i in range(len(x)):
+        if x[i] > level:
+            found.append(i)
+    return found
+
+
+@needs_gcc
+def test_a_list_is_handed_to_the_caller_and_an_assert_has_a_status(tmp_path):
+    x = np.arange(100.0) % 7
+    exported = export(po.auto(above.program(x, 0.5)))
+    assert "int64_t **found_data, int64_t found_shape[1]" in " ".join(exported.header.split())
+    (tmp_path / "above.o").write_bytes(exported.object_code)
+    subprocess.run(
+        ["gcc", "-shared", "above.o", "-lm", "-lpthread", "-o", "above.so"], cwd=tmp_path, check=True
+    )
+    function = ctypes.CDLL(tmp_path / "above.so").above
+    data, length = ctypes.POINTER(ctypes.c_int64)(), ctypes.c_int64()
+
+    def call(level):
+        results = ctypes.byref(data), ctypes.byref(length)
+        return function(ctypes.c_void_p(x.ctypes.data), ctypes.c_double(level), *results, ctypes.c_int64(100))
+
+    assert call(-1) == Status.RAISED
+    assert call(4.5) == 0 and data[: length.value] == above.py_func(x, 4.5)
+    ctypes.CDLL(None).free(data)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import numbers
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
@@ -121,8 +120,8 @@ def _viewed(value: Any) -> Any:
 
 
 def _numeric_parts(returned: Any) -> Iterator[Any]:
-    if isinstance(returned, list) and _is_uniform(returned):  # as a kernel makes by `append`
-        yield np.array(returned)
+    if isinstance(returned, list) and (table := _as_table(returned)) is not None:
+        yield table
     elif isinstance(returned, tuple | list):
         for item in returned:
             yield from _numeric_parts(item)
@@ -132,13 +131,17 @@ def _numeric_parts(returned: Any) -> Iterator[Any]:
         yield array
 
 
-def _is_uniform(items: list[Any]) -> bool:
-    """Whether they are all numbers, or all tuples of as many numbers."""
-    leaves = (leaf for item in items for leaf in (item if isinstance(item, tuple) else [item]))
-    return (
-        all(isinstance(leaf, numbers.Number | np.bool_) for leaf in leaves)
-        and len(set(map(np.shape, items))) < 2
-    )
+def _as_table(items: list[Any]) -> Any:
+    """A list of numbers, or of equally long rows of them, as one array. Any other gives None."""
+    first: Any = items
+    while isinstance(first, list | tuple) and first:
+        first = first[0]
+        if isinstance(first, np.ndarray):
+            return None
+    with suppress(ValueError):
+        if (table := np.array(items)).dtype.kind in "biufc":
+            return table
+    return None
 
 
 def _setting(reference: str, sizes: Mapping[str, int], data: str) -> str:
@@ -293,7 +296,7 @@ class Checker:
         limit = _PATIENCE * self.sizer.work(sizes) + _LEAST_PATIENCE
         reading = self._meter.run(values, _MOST_PYTHON_WORK) or self._meter.run(values, limit)
         problem = f"it has not ended after {limit:,} statements" if reading is None else reading.error
-        if reading is None or isinstance(problem, OverflowError):  # Python's integers would go on
+        if reading is None or isinstance(problem, OverflowError | ZeroDivisionError):  # Python may go on
             where = f" at {sizes_text(shown)}" if (shown := self.sizer.shown(sizes)) else ""
             kind = _Unending if reading is None else Inconclusive
             raise kind(f"{self._program.name} cannot be tried on {data}{where}: {problem}")

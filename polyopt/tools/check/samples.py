@@ -18,7 +18,7 @@ from polyopt.errors import ArgumentError
 from polyopt.model.analysis.dynamic_values import dynamic_axes, dynamic_variables
 from polyopt.model.convention import Convention, Place, items_of
 from polyopt.model.dtypes import BOOL, INDEX, DType
-from polyopt.model.expr import Cast, Checked, Expr, Load, Op, loads, walk
+from polyopt.model.expr import Cast, Checked, Expr, Load, Op, Var, walk
 from polyopt.model.linear import evaluate
 from polyopt.model.program import Array, Program, Role
 from polyopt.model.random_states import RandomApi
@@ -175,7 +175,18 @@ def _subscript_limits(program: Program, sizes: Mapping[str, int]) -> dict[str, i
 
 
 def _integers_in(expr: Expr) -> set[str]:
-    return {*expr.variables, *(load.array for load in loads(expr) if load.dtype.is_integer)}
+    """The variables and arrays whose values it has. A subscript only chooses among an array's."""
+    found, seen, stack = set(), set(), [expr]
+    while stack:
+        node = stack.pop()
+        if isinstance(node, Load):
+            found |= {node.array} if node.dtype.is_integer else set()
+        elif isinstance(node, Var):
+            found.add(node.name)
+        elif node not in seen:
+            seen.add(node)
+            stack += node.children
+    return found
 
 
 def _is_python_number(program: Program, scalar: Array) -> bool:

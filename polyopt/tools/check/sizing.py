@@ -102,21 +102,23 @@ class Sizer:
         """Every size, with each of `lengths` as near as it can be to what is wanted."""
         targets = dict.fromkeys(self.lengths, wanted) if isinstance(wanted, int) else dict(wanted)
         parameters = {parameter.name: parameter.default for parameter in self.program.parameters}
-        # A size that only a constant bounds may still decide how long the loops inside a body are.
-        ties = (each.variables for each in self.assumptions)
-        bounded = frozenset().union(*(each for each in ties if len(each) > 1 or not self.program.has_control))
-        order = sorted(targets, key=lambda size: -targets[size])
+        bounded = frozenset().union(*(condition.variables for condition in self.assumptions))
+        order, least = sorted(targets, key=lambda size: -targets[size]), set()
         for size in sorted(self.program.sizes, key=lambda size: size not in parameters):
             if size not in targets and size not in self.derived:
                 is_extent = any(size in extent.variables for extent in self._extents)
                 other = (0 if size in bounded else _TABLE) if is_extent else _OFFSET
                 targets[size] = other if parameters.get(size) is None else int(parameters[size])
                 order.append(size)
+                least |= {size} if is_extent and not targets[size] and size not in self.named else set()
         known = dict(self.named)
         try:
             for size in order:
                 self._derive(known)
-                known[size] = known[size] if size in known else self._nearest(size, targets[size], known)
+                value = known[size] if size in known else self._nearest(size, targets[size], known)
+                if size in least and value <= _OFFSET and self.program.has_control:  # only data reaches far
+                    value = self._nearest(size, _TABLE, known)
+                known[size] = value
             self._derive(known)
             is_valid = not _solutions(self._conditions, known, Scope()).is_empty()
         except ZeroDivisionError:

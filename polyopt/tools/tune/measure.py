@@ -105,7 +105,7 @@ class Harness:
         self.sizes = checker.sizer.shown(self._sizes)
         source_seconds = time.perf_counter() - compiled_at
         args, self._keywords = call_form(job.as_written.program, self._values)
-        self._trial = Trial(args)
+        self._trial = Trial(args, not job.as_written.program.has_control)
         self._auto: Callable[..., Any] = functools.partial(auto, **self._keywords)
         auto_seconds = min(self._trial.run(self._auto) for _ in range(2))
         self._calls = min(math.ceil(_SHORTEST_SAMPLE / max(auto_seconds, 1e-8)), 100)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import polyopt as po
+from polyopt.tools.timing import Trial
 from tests.beside import schedule_of
 from tests.frontends.python import control_flow, data_shapes, growing_lists
 from tests.frontends.python.agreement import defined
@@ -85,3 +86,17 @@ def test_counts_leave_out_what_only_data_limits():
     counts = po.counts(po.kernel(control_flow.collatz).program(INTEGERS), 9)
     assert not counts.exact and counts.uncounted == ("S3", "S4")
     assert counts.instances["S1"] == counts.footprints["starts"].read == 9
+
+
+def test_made_up_rows_are_not_empty():
+    text = "def f(starts, at, X, y):\n for r in range(len(y)):\n  for k in range(starts[r], starts[r + 1]):\n"
+    f = defined(text + "   for j in range(y.shape[1]):\n    y[r, j] += X[at[k], j]\n")
+    assert po.check(schedule_of(f, INTEGERS, INTEGERS, np.ones((2, 2)), np.ones((2, 2)))).notes == ()
+
+
+def test_a_timed_call_never_takes_what_the_last_one_left():
+    def once(x):
+        assert x[0] == 1
+        x[0] = 0
+
+    assert Trial([FLOATS], may_reuse=False).best(once, 0.002) > 0

@@ -17,7 +17,8 @@ from polyopt.tools.tune import worker
 from polyopt.tools.tune.log import Log, Trial
 from polyopt.tools.tune.measure import Outcome
 from polyopt.tools.tune.search import Runner, Search, is_clearly_faster
-from polyopt.tools.tune.space import Neighbourhood
+from polyopt.tools.tune.space import Neighbourhood, _swaps
+from tests.frontends.python.agreement import defined
 from tests.scripts import run_script
 
 FOREVER = math.inf  # no test depends on the clock
@@ -257,3 +258,9 @@ def test_arguments_on_which_no_schedule_runs():
         po.tune(transpose, A, A.T)
     with pytest.raises(po.Error, match="not Kernel without example arguments"):
         po.tune(transpose)
+
+
+def test_loops_inside_a_while_are_interchanged_too():
+    text = "def f(A):\n while A[0, 0] < 2:\n  for i in range(len(A)):\n   for j in range(A.shape[1]):\n"
+    s = po.Schedule(po.kernel(defined(text + "    A[i, j] += 1\n")).program(np.ones((2, 2))))
+    assert list(_swaps(s)) == ['reorder("j", "i", within="S1")']
