@@ -59,12 +59,18 @@ def _blended(node: Expr) -> Expr:
     if type(node) is not Select or not is_data_only(node.condition):
         return node
     sides = node.then, node.otherwise
-    if may_fault(*sides) or not any(element.indices for element in loads(*sides)):
+    if may_fault(*sides) or not (any(element.indices for element in loads(*sides)) or _tests_bits(node)):
         return node
     parts = list(walk(*sides))
     is_slow = any(map(_is_slow, parts))
     is_heavy = is_slow or len(parts) > MOST_SCALAR_NODES
     return node if is_heavy and node.condition.lanes == 1 else Blend(*node.children)
+
+
+def _tests_bits(choice: Select) -> bool:
+    """No predictor can guess the bits of data, but LLVM would make a branch of it in a recurrence."""
+    masks = (part for part in walk(choice.condition) if isinstance(part, Op) and part.name == "and")
+    return choice.lanes == 1 and choice.dtype.is_integer and any(mask.dtype.is_integer for mask in masks)
 
 
 def is_data_only(condition: Expr) -> bool:

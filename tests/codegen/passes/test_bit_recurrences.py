@@ -51,6 +51,59 @@ def test_a_byte_at_a_time(source):
         assert kernel(data, start) == source(data, start)
 
 
+def with_polynomial(data, crc, polynomial):
+    for byte in data:
+        crc ^= int(byte)
+        for _ in range(8):
+            crc = crc >> 1 if crc & 1 == 0 else (crc >> 1) ^ polynomial
+    return crc
+
+
+def bit_by_bit(data, state, taps):
+    state &= 0xFFFFFF
+    for at in range(len(data)):
+        for k in range(8):
+            feedback = ((int(data[at]) >> k) ^ (state >> 23)) & 1
+            state = (((state & 0x7FFFFF) << 1) ^ (taps & -feedback)) & 0xFFFFFF
+    return state
+
+
+@pytest.mark.parametrize("source", [with_polynomial, bit_by_bit])
+def test_each_call_fills_the_table_of_its_polynomial(source):
+    data = np.random.default_rng(0).integers(0, 256, 300, np.uint8)
+    schedule = po.auto(po.kernel(source).program(data, 1, 1))
+    assert "$steps0" in ir.arrays_in(machine_ir(schedule.lowered()[1], schedule.target).body)
+    kernel = po.compile(schedule)
+    for polynomial in 0, 0xA001, 0x82F63B78, -0x3693A86A2878F0BE, -1:
+        for start, count in (0, 0), (0xFFFFFFFF, 1), (-(2**63), 300), (-12345, 17):
+            assert kernel(data[:count], start, polynomial) == source(data[:count], start, polynomial)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint16", "int64"])
+def test_random_coefficients_keep_their_result(dtype):
+    x, y, state = argument("x", "int16"), argument("y", dtype), temporary("state", dtype=dtype)
+    draw, kind, filled = random.Random(dtype), DType.of(dtype), 0
+
+    def step():
+        taps = op("xor", cast(n, kind), const(draw.getrandbits(7), kind))
+        mixed = op("xor", state.at(), draw.choice([cast(x.at(i), kind), const(draw.getrandbits(1), kind)]))
+        test = op(draw.choice(["eq", "ne"]), op("and", mixed, const(1, kind)), const(0, kind))
+        moved = op("shr", state.at(), const(1, kind))
+        fed = op("xor", moved, op("and", taps, -op("and", mixed, const(1, kind))))
+        return assign(state.at(), draw.choice([Select(test, op("xor", moved, taps), moved), fed]))
+
+    for _ in range(4):
+        loop = ir.For("i", ZERO, n, 1, (*(step() for _ in range(8)), assign(y.at(i), state.at())))
+        body = (ir.Allocate(state, (assign(state.at(), const(-99, kind)), loop)),)
+        quick = collapse_bit_recurrences(body)
+        filled += "$steps0" in ir.arrays_in(quick)
+        data, results = np.random.default_rng(0).integers(-999, 999, 91, np.int16), np.zeros((2, 91), dtype)
+        for version, result in zip((body, quick), results, strict=True):
+            Compiled(function([x, y], *version))(91, data, result)
+        np.testing.assert_array_equal(*results)
+    assert filled
+
+
 @pytest.mark.parametrize("dtype", ["int8", "uint16", "int32", "int64", "uint64"])
 def test_random_steps_keep_their_result(dtype):
     x, y, state = argument("x", "int16"), argument("y", dtype), temporary("state", dtype=dtype)
