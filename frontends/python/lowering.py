@@ -151,7 +151,7 @@ class _Pass:
         return self.inputs.argument(name)
 
     def finish(self, results: Results, returned: Value) -> Program:
-        self.variables.arrays.check_copies(results.visible)
+        self.variables.arrays.copies.check(results.visible)
         definition = self.source.definition
         program = self.builder.build(
             definition.name if isinstance(definition, ast.FunctionDef) else "kernel",

@@ -73,6 +73,9 @@ class OpenLoop:
     stop: Expr
     step: int
     older_arrays: int  # how many there were before the loop
+    scopes: tuple[object, ...]  # of its body
+    end_time: int = 0
+    exits: list[int] = field(default_factory=list)  # when it may be left
     used: list[Origin] = field(default_factory=list)  # named before the loop and used in it
 
 
@@ -103,6 +106,7 @@ class Emitter:
         self.time = 0
         self.loops: list[OpenLoop] = []
         self.accesses: list[Access] = []
+        self.only_ways_on: set[object] = set()  # the scopes of branches whose other side raises or leaves
         self.assumed_no_overlap = False
         self.shapes: dict[str, tuple[Expr, ...]] = {}  # of the temporaries, as NumPy would make them
         self.products: dict[Expr, Expr] = {}  # the extents that each variable is the product of
@@ -404,8 +408,9 @@ class Emitter:
         """A loop of the user's. A write anywhere in it comes before a use in its next iteration."""
         with self.builder.loop(name, start, stop, step, self.location, may_break) as variable:
             end, older = stop or const(INDEX.highest), len(self.builder.arrays)
-            self.loops.append(OpenLoop(self.time, variable, start, end, step, older))
+            self.loops.append(OpenLoop(self.time, variable, start, end, step, older, self.builder.scopes))
             yield variable
+        self.loops[-1].end_time = self.time
         for origin in self.loops.pop().used:
             if self.written_since(origin.time, origin.reads):
                 self.materialise(origin)

@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import ast
-import math
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
-from itertools import combinations
+from dataclasses import replace
 
 import islpy as isl
 
@@ -16,26 +13,12 @@ from polyopt.frontends.python.emit.resizable import ResizableCell
 from polyopt.frontends.python.emit.selections import Selection
 from polyopt.frontends.python.emit.stores import Pending, store
 from polyopt.frontends.python.interpreter.aliases import Aliases
+from polyopt.frontends.python.interpreter.copies import Copies, identity, two_names
 from polyopt.frontends.python.values.tensors import Origin, Site, Tensor, memory
 from polyopt.model.expr import Checked, Const, Expr, Var, op, select, walk
 from polyopt.model.polyhedra.affine import set_expr
 from polyopt.model.program import Role
 from polyopt.model.resizing import Resize
-
-_OWN = (Role.TEMPORARY, Role.RESIZABLE)
-
-
-@dataclass(eq=False)
-class _Copy:
-    """Memory was copied where Python would only have given it a second name."""
-
-    sides: tuple[frozenset[str], frozenset[str]]
-    since: int
-    error: SourceError
-    time: int
-    scopes: tuple[object, ...]
-    site: Site = ()
-    until: float = math.inf  # when one of the two names was sure to be given something else
 
 
 class ArrayVariables:
@@ -45,10 +28,8 @@ class ArrayVariables:
         self._scopes: dict[Site, tuple[object, ...]] = {}  # where each was allocated
         self._reached: dict[Site, isl.Set] = {}  # the sizes for which each has been assigned
         self.resizable: dict[str, ResizableCell] = {}  # by the name of the array
-        self._copies: list[_Copy] = []
-        self._created: dict[str, int] = {}  # when each array last began its life
-        self.aliases = Aliases(out, self._created)
-        self._rebinding: set[int] = set()  # the times of writes that stand for a new array
+        self.copies = Copies(out)
+        self.aliases = Aliases(out, self.copies.created)
         out.looped_over = self._looped_over
 
     def _looped_over(self, view: Tensor) -> Tensor:
@@ -71,12 +52,12 @@ class ArrayVariables:
             elif value.reads and any(isinstance(node, Checked) for node in walk(value.expr)):
                 out.materialise(value.origin)  # only a view can save the `k` of `row = value[k]`
             if value.is_view:
-                self.note_created(value.reads)
+                self.copies.note_created(value.reads)
             return value
         if site in out.facts.materialised:
             start = out.time
             copy = out.to_temporary(value, name, is_users=True)
-            self.note_rebinding(start)
+            self.copies.note_filled(start)
             self._note_copy(site, value, copy)
             self.aliases.note(copy, value)
             return copy
@@ -115,11 +96,13 @@ class ArrayVariables:
             ):
                 out.resize(out.builder.arrays[array], cell.shape, Resize.KEEP)
             store(out, cell, replace(value, shape=cell.shape))
-        self.note_rebound([array], start)
-        self.aliases.note(cell, value if isinstance(value, Tensor) and value.is_view else None)
-        if isinstance(value, Tensor) and value.is_view:
-            self._note_copy(site, value, cell)
-        elif isinstance(value, Tensor) and value.origin:
+        view = value if isinstance(value, Tensor) and value.is_view else None
+        is_own_part = view is not None and all(load.array == array for load in memory(view.expr))
+        self.copies.note_rebound([array], start, is_own_part)
+        self.aliases.note(cell, view)
+        if view and not is_own_part:
+            self._note_copy(site, view, cell)
+        elif isinstance(value, Tensor) and not view and value.origin:
             out.materialise(value.origin)
         return cell
 
@@ -139,6 +122,7 @@ class ArrayVariables:
         if any(out.facts.webs[each] == web for each in out.facts.carried):
             for array in list(out.builder.arrays)[first:]:
                 out.builder.keep_between_iterations(array)
+                self.copies.carried.add(array)
 
     def _for_these_sizes(self, web: Site, shape: tuple[Expr, ...]) -> Tensor:
         """The cell. In calls that reach none of the earlier assignments, it takes this shape."""
@@ -193,73 +177,6 @@ class ArrayVariables:
             self._start_resizing(web)
         return cell
 
-    def note_created(self, arrays: Iterable[str]) -> None:
-        self._created |= dict.fromkeys(arrays, self._out.time)
-
-    def note_rebound(self, arrays: list[str], start: int) -> None:
-        """The writes since `start` have made a variable's memory stand for another array or list."""
-        self._out.note_write(identity(arrays[0]))
-        self.note_rebinding(start)
-        self.note_created(arrays)
-        name = arrays[0]
-        links = [c for c in self._copies if c.until == math.inf and name in c.sides[0] | c.sides[1]]
-        ended = [copy for copy in links if copy.scopes == self._out.builder.scopes]
-        for one, other in combinations(links, 2):
-            if one in ended or other in ended:  # their other sides are still aliases of each other
-                sides = one.sides[name in one.sides[0]], other.sides[name in other.sides[0]]
-                self._copies.append(replace(other, sides=sides, since=max(one.since, other.since)))
-        for copy in ended:
-            copy.since, copy.until = copy.time, start
-
-    def note_rebinding(self, start: int) -> None:
-        self._rebinding.update(range(start + 1, self._out.time + 1))
-
     def _note_copy(self, site: Site, source: Tensor, copy: Tensor) -> None:
-        name = site[-1]
-        why = (
-            f"{name} names different arrays on different paths, and one of them is changed in place while it "
-            f"has two names: assign `{name}[:] = ...`, or use .copy()"
-        )
         for load in memory(source.expr):
-            self.note_copy([load.array], copy.reads, why)
-            self._copies[-1].site = site
-
-    def note_end(self, call: Site) -> None:
-        """What stands between a `return` and the end of its function does not run after it."""
-        for copy in self._copies:
-            path, statement = copy.site[: len(call)], next(iter(copy.site[len(call) :]), None)
-            if path == call and isinstance(statement, ast.Return) and copy.since == copy.time:
-                copy.since = self._out.time
-
-    def note_copy(self, originals: list[str], copies: Iterable[str], why: str) -> None:
-        out, original = self._out, originals[0]
-        first_access = next((access.time for access in out.accesses if access.array == original), out.time)
-        born = self._created.get(original, first_access) if out.builder.arrays[original].role in _OWN else -1
-        since = next((loop.start_time for loop in out.loops if loop.start_time >= born), out.time)
-        self._copies.append(
-            _Copy(
-                (frozenset(originals), frozenset(copies)),
-                since,
-                SourceError(why, out.location),
-                out.time,
-                out.builder.scopes,
-            )
-        )
-
-    def check_copies(self, returned: Iterable[str]) -> None:
-        """Refuses a copy that stands for an alias if one of the two is changed while the other is in use."""
-        seen = {*returned, *(name for name, a in self._out.builder.arrays.items() if a.role not in _OWN)}
-        for copy in self._copies:
-            later = [access for access in self._out.accesses if copy.since <= access.time <= copy.until]
-            changed = {
-                t.array for t in later if t.is_write and t.time > copy.since and t.time not in self._rebinding
-            }
-            in_use = {t.array for t in self._out.accesses if t.time >= copy.since and not t.is_write} | seen
-            if any(one & changed and other & in_use for one, other in (copy.sides, copy.sides[::-1])):
-                self._out.facts.avoid_copies()
-                raise copy.error
-
-
-def identity(array: str) -> str:
-    """A pseudo-array that is written when the variable is rebound, but not when its elements change."""
-    return f"which {array}"
+            self.copies.note_copy([load.array], copy.reads, two_names(site[-1], "arrays"), site)

@@ -162,17 +162,20 @@ class Brancher(Assigner):
         before, at_first, definite = dict(frame.bindings), self.assigned, self.variables.definite
         choice = Choice(self.variables, (*frame.path, self.node, out.location)) if is_source else None
         with out.builder.condition(condition, out.location) as branch, definite.under(condition):
+            scopes = [out.builder.scopes[-1]]
             if not (then_raises := run_then()) and choice:
                 choice.record(frame.bindings)
         sides = [frame.bindings, before]
         then, frame.bindings = self._escaped(), before
         in_then, self.assigned = self.assigned, at_first
         with out.builder.otherwise(branch), definite.under(negation(condition)):
+            scopes.append(out.builder.scopes[-1])
             if not (otherwise_raises := run_otherwise()) and choice:
                 choice.record(frame.bindings)
         sides[1] = frame.bindings
         frame.bindings = self._escaped()
         if then_raises or otherwise_raises:
+            out.only_ways_on.add(scopes[then_raises])
             if not then_raises:
                 frame.bindings, self.assigned = then, in_then
             if choice and not (then_raises and otherwise_raises):

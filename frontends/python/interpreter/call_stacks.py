@@ -280,7 +280,7 @@ class CallStack:
         ]
         why = "this recursion may return an array that it was given, and one of them is changed: use .copy()"
         for original in originals if copies else ():
-            self._variables.note_copy([original], copies, why)
+            self._variables.copies.note_copy([original], copies, why)
         return result
 
 

@@ -7,14 +7,14 @@ from collections.abc import Sequence
 
 from polyopt.frontends.python.emit.emitter import Emitter
 from polyopt.frontends.python.emit.lists import List, learn, new_list
-from polyopt.frontends.python.interpreter.array_variables import ArrayVariables, identity
+from polyopt.frontends.python.interpreter.copies import Copies, identity, two_names
 from polyopt.frontends.python.kernels import lists as kernels
 from polyopt.frontends.python.values.tensors import Origin, Site
 
 
 class ListVariables:
-    def __init__(self, out: Emitter, arrays: ArrayVariables) -> None:
-        self._out, self._arrays = out, arrays
+    def __init__(self, out: Emitter, copies: Copies) -> None:
+        self._out, self._copies = out, copies
         self._cells: dict[Site, List] = {}
 
     def note_name(self, made: Site, assignment: Site) -> None:
@@ -40,6 +40,7 @@ class ListVariables:
             is_carried = any(out.facts.webs[each] == web for each in out.facts.carried)
             for name in (*cell.counters, *cell.arrays) if is_carried else ():
                 out.builder.keep_between_iterations(name)
+                self._copies.carried.add(name)
         cell = self._cells[web]
         return cell if items.identity is cell.identity else self._copied(site, items, cell)
 
@@ -52,13 +53,9 @@ class ListVariables:
     def _copied(self, site: Site, items: List, cell: List) -> List:
         start, own, others = self._out.time, [*cell.counters, *cell.arrays], [*items.counters, *items.arrays]
         self._out.inline(kernels.replace_all, cell, items.steady())
-        self._arrays.note_rebound(own, start)
+        self._copies.note_rebound(own, start)
         if others:
-            why = (
-                f"{site[-1]} names different lists on different paths, and one of them is changed while it "
-                "has two names: use .copy()"
-            )
-            self._arrays.note_copy(others, own, why)
+            self._copies.note_copy(others, own, two_names(site[-1], "lists"), site)
         return cell
 
     def shared(self, sites: list[Site], lists: Sequence[List], may_be_unset: bool) -> List:

@@ -50,6 +50,7 @@ class Looper(Brancher):
         way = Exit(None if isinstance(node, LoopEnd) else node, dict(self.frame.bindings), self.assigned)
         self.exits.record(way)
         self.exits.found.append(way)
+        self.out.loops[-1].exits.append(self.out.time)
         self.out.builder.leave(self.out.location)
 
     _run_break = _run_loopend = leave
@@ -186,6 +187,9 @@ class Looper(Brancher):
         current = number if rotation.period else rotation.current(number, count)
 
         def run(n: int) -> bool:
+            if n >= len(rotation.found):  # an earlier pass, which knew less, found more
+                facts.turns[site], facts.changed = len(rotation.found), True
+                raise SourceError("the arrangements have changed")  # so this only ends the pass
             self.frame.bindings |= {
                 name: Bound(array, (TRADED,)) for name, array in rotation.found[n].items()
             }

@@ -97,7 +97,7 @@ class Interpreter(Looper):
         self.exits, self._running = None, (*self._running, definition)
         self.block([*body, end])
         self.exits, self._running = outer
-        self.variables.arrays.note_end(self.frame.path)
+        self.variables.arrays.copies.note_end(self.frame.path)
         result = self.frame.bindings.get(RETURN)
         with self.at(body[-1]):
             return None if result is None else self.variables.value(result, "the result")

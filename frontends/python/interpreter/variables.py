@@ -90,7 +90,7 @@ class Variables:
         self._scalars: dict[Site, Cell] = {}
         self._unnamed_sizes: dict[str, str] = {}
         self.arrays = ArrayVariables(out)
-        self.lists = ListVariables(out, self.arrays)
+        self.lists = ListVariables(out, self.arrays.copies)
         # The array that each binding had where it was first read, and the scopes round that place.
         self._read: dict[Binding, tuple[Tensor, tuple[object, ...]]] = {}
 
