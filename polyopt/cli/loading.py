@@ -21,7 +21,7 @@ from polyopt.frontends.python import guess_types, parse
 from polyopt.kernel import Kernel
 from polyopt.model.dtypes import DType
 from polyopt.model.program import Program, fresh_name
-from polyopt.model.signature import ArgumentType, ArrayType, ScalarType, TupleType
+from polyopt.model.signature import ArgumentType, ArrayType, GeneratorType, ScalarType, TupleType
 from polyopt.schedule.schedule import Schedule
 from polyopt.schedule.tensorize.intrinsics import Intrinsic
 from polyopt.target import Target
@@ -161,5 +161,7 @@ def _type_text(argument: ArgumentType) -> str:
         return f"{argument.dtype}[{', '.join(':' * argument.ndim)}]"
     if isinstance(argument, TupleType):
         return f"tuple[{', '.join(map(_type_text, argument.items))}]"
+    if isinstance(argument, GeneratorType):
+        return "Generator"
     assert isinstance(argument, ScalarType)
     return str(argument.dtype).removesuffix("64") if argument.weak else str(argument.dtype)

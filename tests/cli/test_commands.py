@@ -62,6 +62,10 @@ def move(particles, dt):
         particles[i]["x"] += dt * particles[i]["v"]
 
 
+def jitter(rng, x):
+    x += rng.random(len(x))
+
+
 def example(n):
     import numpy as np
 
@@ -257,3 +261,8 @@ def test_example_arguments_give_the_types_and_the_data(polyopt):
     assert (code, err) == (0, "") and "on these arguments at particles_dim0=7" in out
     code, _, err = polyopt("check", "data.py:move", "--args", "example()")
     assert code == 2 and "--args raised TypeError" in err
+
+
+def test_a_generator_is_known_by_its_methods(polyopt):
+    code, out, _ = polyopt("check", "data.py:jitter", "--size", "9", "--as-written", "--json")
+    assert (code, json.loads(out)["assumed"]) == (0, {"rng": "Generator", "x": "float64[:]"})
