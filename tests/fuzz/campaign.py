@@ -25,14 +25,15 @@ from tests.fuzz.oracle import Report, described, trial
 SEEDS_PER_PROCESS = 500
 PATIENCE = 120  # seconds for one program
 # The other fuzzers, with their weights beside FAMILIES. Each has a `trial` that raises on a disagreement.
+# Their programs take about eight times as long.
 MODULES = {
-    "test_control_flow": 9,
-    "data_shapes": 4,
-    "views": 4,
-    "library": 4,
-    "test_complex_kernels": 3,
-    "test_draws": 1,
-    "trades": 1,
+    "test_control_flow": 3.5,
+    "data_shapes": 1.4,
+    "views": 0.9,
+    "library": 1.5,
+    "test_complex_kernels": 1.2,
+    "test_draws": 0.25,
+    "trades": 0.45,
 }
 
 
@@ -73,7 +74,7 @@ def _in_worker(make_case, seed):
     start = time.process_time()
     case = make_case(seed)
     report = case.trial() if isinstance(case, Draw) else trial(case)
-    report.tally["seconds of CPU"] = time.process_time() - start
+    report.tally[f"seconds of CPU: {case.family}"] = time.process_time() - start
     faulthandler.cancel_dump_traceback_later()
     return report
 
