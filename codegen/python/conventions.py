@@ -13,6 +13,7 @@ from polyopt.codegen.python.names import Names
 from polyopt.model.convention import (
     ENTROPY,
     Assembled,
+    Collected,
     Convention,
     Form,
     Literal,
@@ -88,6 +89,10 @@ def returned(form: Form, results: Sequence[str], names: Names) -> str:
             return repr(value)
         case Packed(items):
             return _tuple([returned(item, results, names) for item in items])
+        case Collected(keys, values):
+            if values is None:
+                return f"{{*{results[keys]}}}"
+            return f"{{key: {results[values]}[n] for n, key in enumerate({results[keys]})}}"
         case Unless(flag, otherwise):
             return f"(None if {results[flag]} else {returned(otherwise, results, names)})"
         case Assembled(dtype, ndim, fields):

@@ -8,12 +8,9 @@ import numpy as np
 
 from polyopt.frontends.python.source.numba_names import is_numbas
 
-_BY_KEY = "index an array by the key, or use np.unique and np.searchsorted"
 _AS_BYTES = "pass text as np.frombuffer(text.encode(), np.uint8)"
 
 SYNTAX: dict[type, str] = {
-    ast.DictComp: f"a dictionary cannot be filled in a kernel: {_BY_KEY}",
-    ast.SetComp: "a set cannot be filled in a kernel: mark its members in an array of bool, or use np.unique",
     ast.Yield: "a kernel cannot be a generator: return a list, or put the loop where the items are used",
     ast.YieldFrom: "a kernel cannot be a generator: return a list, or put the loop where the items are used",
     ast.Starred: "`*` is not supported here: take the items by their subscripts",
@@ -24,8 +21,7 @@ SYNTAX: dict[type, str] = {
 }
 _CALLS = {
     "print": "return the values and print them, or call the kernel's .py_func, which is plain Python",
-    **dict.fromkeys(("dict", "Dict", "empty", "defaultdict", "Counter"), _BY_KEY),
-    **dict.fromkeys(("set", "frozenset"), "mark the members in an array of bool, or use np.unique"),
+    **dict.fromkeys(("defaultdict", "Counter"), "use a plain dictionary, with `d[key] = d.get(key, 0) + 1`"),
     **dict.fromkeys(("map", "filter", "reduce", "iter", "next"), "write the loop, or a comprehension"),
     **dict.fromkeys(("str", "repr", "format", "bin", "hex", "chr"), "return the number, and make text of it"),
     **dict.fromkeys(("time", "perf_counter"), "time the call from outside"),
@@ -73,4 +69,4 @@ def for_text() -> str:
 
 
 def for_changed_dictionary() -> str:
-    return f"a dictionary cannot be changed in a kernel: {_BY_KEY}"
+    return "this dictionary or set is a constant: work on a copy, made by dict(...) or set(...) in the kernel"

@@ -13,6 +13,7 @@ from polyopt.errors import SourceError
 from polyopt.frontends.numpy.promotion import element_type
 from polyopt.frontends.python.emit.emitter import Emitter
 from polyopt.frontends.python.emit.generators import Generator
+from polyopt.frontends.python.emit.hash_tables import Table
 from polyopt.frontends.python.emit.integers import within
 from polyopt.frontends.python.emit.lists import List, is_empty_list
 from polyopt.frontends.python.emit.records import (
@@ -31,6 +32,7 @@ from polyopt.frontends.python.values.tensors import Tensor, Value, describe, is_
 from polyopt.model.convention import (
     ENTROPY,
     Assembled,
+    Collected,
     Convention,
     Form,
     Literal,
@@ -202,6 +204,10 @@ class Inputs:
             return len(leaves) - 1
         if value is None or type(value) is str:
             return Literal(value)
+        if isinstance(value, Table) and not value.is_view:
+            first = len(leaves)
+            leaves += [value.steady()] if value.is_set else [value.steady(), value.view("values").steady()]
+            return Collected(first, None if value.is_set else first + 1)
         if isinstance(value, Maybe):
             leaves.append(value.is_none)
             return Unless(len(leaves) - 1, self.form(value.content, leaves))

@@ -68,8 +68,16 @@ class Unless:
     otherwise: Form
 
 
+@dataclass(frozen=True)
+class Collected:
+    """A dictionary from the results with these numbers, which are lists. Without values, it is a set."""
+
+    keys: int
+    values: int | None
+
+
 # What the function returns. An integer is the number of one of the Program's results.
-Form = int | Place | Literal | Packed | Assembled | Seeding | Unless
+Form = int | Place | Literal | Packed | Assembled | Seeding | Unless | Collected
 
 
 @dataclass(frozen=True)

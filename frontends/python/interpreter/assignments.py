@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from polyopt.errors import SourceError
 from polyopt.frontends.numpy.promotion import check_output
-from polyopt.frontends.python import advice, list_library
+from polyopt.frontends.python import list_library
 from polyopt.frontends.python.emit import scatters
 from polyopt.frontends.python.emit.cells import Stores
 from polyopt.frontends.python.emit.indexing import element, key_parts
@@ -48,9 +48,12 @@ _CHANGES_SUBSCRIPT = "the call on the right changes the subscript on the left: c
 _UPDATES: dict[type, str] = {ast.Add: "add", ast.Sub: "sub"}
 
 
-class _Item(NamedTuple):
-    items: List
-    index: Value
+class Entry(NamedTuple):
+    """An item of a list or a dictionary, as a target."""
+
+    key: Value
+    get: Callable[[Value], Value]
+    set: Callable[[Value, Value], None]
 
 
 class Assigner(Caller):
@@ -131,10 +134,10 @@ class Assigner(Caller):
                     self._assign_shape(target.value, value, stores)
                     continue
                 view = self._view(target, stores)
-                if isinstance(view, _Item):
+                if isinstance(view, Entry):
                     self.flush(stores)
                     self.out.check_unchanged(value)
-                    view.items.set(view.index, computed(self.out, value))
+                    view.set(view.key, computed(self.out, value))
                     continue
                 value = as_arrays(value)
                 if isinstance(view, Records):
@@ -234,7 +237,7 @@ class Assigner(Caller):
             raise SourceError("the shape of this array cannot be assigned to: write `x = x.reshape(...)`")
         self._assign_name(name, reshaped(self.out, array, shape, copy=False), stores)
 
-    def _view(self, target: ast.expr, stores: Stores) -> Tensor | Scatter | Records | _Item:
+    def _view(self, target: ast.expr, stores: Stores) -> Tensor | Scatter | Records | Entry:
         """What a subscript target writes. The `stores` come first if its key is an array."""
         if (
             isinstance(target, ast.Attribute)
@@ -249,14 +252,15 @@ class Assigner(Caller):
         if not isinstance(target, ast.Subscript):
             raise SourceError("only names, elements, slices and the fields of records can be assigned to")
         base, key = self.base_and_key(target, keeps_selections=True)
-        if isinstance(base, dict):
-            raise SourceError(advice.for_changed_dictionary())
+        if (entry := self.entry(base, key)) is not None:
+            return entry
         if isinstance(base, Records):
             return self.record_part(base, key)
         if isinstance(base, List | FixedList):
             if isinstance(key, slice):
                 raise SourceError("a slice of a list cannot be assigned to: use a loop, or an array")
-            return _Item(changeable(self.out, base), key)
+            items = changeable(self.out, base)
+            return Entry(key, items.item, items.set)
         base = computed(self.out, base) if isinstance(base, Selection) and base.is_named else base
         if isinstance(base, Selection):
             raise SourceError("this assigns to a copy: combine the masks, as in A[first & second]")
@@ -272,6 +276,10 @@ class Assigner(Caller):
             key = with_positions(self.out, base, compacted(self.out, parts))
         return scatters.target(self.out, self.out.writable(base), key)
 
+    def entry(self, base: Value, key: Value) -> Entry | None:
+        """None unless the base is a dictionary."""
+        return None
+
     def _run_augassign(self, node: ast.AugAssign) -> None:
         if isinstance(node.target, ast.Name):
             view, current = None, computed(self.out, self._on_name(node.target))
@@ -286,7 +294,7 @@ class Assigner(Caller):
             if isinstance(place, Scatter):
                 self._update_scattered(node, place)
                 return
-            if isinstance(place, _Item):
+            if isinstance(place, Entry):
                 self._update_item(node, place)
                 return
             view = tensor(place)
@@ -307,11 +315,13 @@ class Assigner(Caller):
         else:
             store(self.out, view, result)
 
-    def _update_item(self, node: ast.AugAssign, place: _Item) -> None:
-        held = index, current = self.deferred(node, (place.index, place.items.item(place.index)))
+    def _update_item(self, node: ast.AugAssign, place: Entry) -> None:
+        held = index, current = self.deferred(
+            node, (key := self.deferred((node, "key"), place.key), place.get(key))
+        )
         value = self.evaluate(node.value)
         self.out.check_unchanged(held)
-        place.items.set(index, computed(self.out, self.binary(node.op, current, value)))
+        place.set(index, computed(self.out, self.binary(node.op, current, value)))
 
     def _update_array(self, node: ast.AugAssign, view: Tensor) -> None:
         value = self._operand(node, addressing(view))

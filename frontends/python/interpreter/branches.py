@@ -160,7 +160,7 @@ class Brancher(Assigner):
             return run_then() if condition.value else run_otherwise()
         out, frame, start = self.out, self.frame, self.out.time
         before, at_first, definite = dict(frame.bindings), self.assigned, self.variables.definite
-        choice = Choice(self.variables, (*frame.path, self.node, out.location)) if is_source else None
+        choice = Choice(self.variables, (*frame.path, self.node, out.location), before) if is_source else None
         with out.builder.condition(condition, out.location) as branch, definite.under(condition):
             scopes = [out.builder.scopes[-1]]
             if not (then_raises := run_then()) and choice:

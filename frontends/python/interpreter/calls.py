@@ -63,11 +63,15 @@ class Caller(Evaluator):
         is_for_records = function is np.recarray or isinstance(function, records.Copy)
         if library.knows(function) or is_for_records:
             positional, keywords = self.arguments(node, True)
+            positional = [self.library_argument(function, value) for value in positional]
             if (result := records.call(self.out, function, positional, keywords)) is not None:
                 return result
             if not is_for_records:
                 return library.call(self.out, function, ast.unparse(node.func), positional, keywords)
         raise SourceError(advice.for_call(function, ast.unparse(node.func)))
+
+    def library_argument(self, function: Value, value: Value) -> Value:
+        return value
 
     def arguments(
         self, node: ast.Call, keeps_selections: bool = False
@@ -80,7 +84,7 @@ class Caller(Evaluator):
             for name, item in value.items() if keyword.arg is None else [(keyword.arg, value)]:
                 if name in keywords:
                     raise SourceError(f"this call gives {name} twice")
-                keywords[name] = item if keyword.arg else self._with_tables(constant(item, name))
+                keywords[name] = item if keyword.arg else self.with_tables(constant(item, name))
         return values[:positional], keywords
 
 

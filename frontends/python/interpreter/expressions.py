@@ -167,20 +167,23 @@ class Evaluator(ABC):
                 and node not in self._field_owners
             ):
                 value = value.fixed(self.out)
-            value = self._with_tables(value) if finish is None else finish(self._with_tables(value))
+            value = self.with_tables(value) if finish is None else finish(self.with_tables(value))
             return value if may_be_pending else computed(self.out, value)
 
     def use_of(self, node: ast.expr) -> Callable[[Value], Value] | None:
         """What to do with an expression's value before `self.node` gets it."""
         return None
 
-    def _with_tables(self, value: Value) -> Value:
+    def with_tables(self, value: Value) -> Value:
         if isinstance(value, tuple):
-            items = list(map(self._with_tables, value))
+            items = list(map(self.with_tables, value))
             return value if all(map(operator.is_, items, value)) else type(value)(items)
         if random_api(value):
             return self.inputs.captured_generator(value)
         return self.inputs.table(value) if is_table(value) else self.released(value)
+
+    def items_to_loop_over(self, node: ast.expr) -> Value:
+        return self.evaluate(node)
 
     def uncompacted(self, node: ast.expr) -> Value:
         """As `evaluate`, but `x[mask]` stays a Selection, also in a tuple."""

@@ -75,10 +75,14 @@ class ListInterpreter(Interpreter):
     def _run_delete(self, node: ast.Delete) -> None:
         """Deleting a name does nothing: a kernel frees its arrays by itself."""
         for target in (each for each in node.targets if not isinstance(each, ast.Name)):
-            items, index = self.base_and_key(target) if isinstance(target, ast.Subscript) else (None, None)
-            if not is_list(items) or isinstance(index, slice):
-                raise SourceError("`del` is supported only for names, and for one item of a list")
-            list_library.method("pop")(self.out, items, index)
+            self.delete_item(
+                *(self.base_and_key(target) if isinstance(target, ast.Subscript) else (None, None))
+            )
+
+    def delete_item(self, base: Value, key: Value) -> None:
+        if not is_list(base) or isinstance(key, slice):
+            raise SourceError("`del` is supported only for names, and for one item of a list or a dictionary")
+        list_library.method("pop")(self.out, base, key)
 
     # Comprehensions
 
@@ -91,7 +95,7 @@ class ListInterpreter(Interpreter):
         """With one `for` and no `if`, the length is known at the start, and the items are independent."""
         out, site, (first, *others) = self.out, self.site(node, "list"), node.generators
         may_copy = node is self._argument and self._is_only_read
-        items = self.evaluate(first.iter)
+        items = self.items_to_loop_over(first.iter)
         items = () if isinstance(items, List) and not items.arrays else items
         if others or first.ifs:
             learn(out, site, False, grows=True)
@@ -126,14 +130,18 @@ class ListInterpreter(Interpreter):
         return self.out.inline(kernels.copy, positional[0])
 
     def _typed_list(self, node: ast.Call) -> Value:
-        """A type that is not a number's is inferred from the items."""
         specs = [*node.args, *(each.value for each in node.keywords if each.arg == "item_type")]
-        kind = self.evaluate(specs[0]) if specs and self._captured(specs[0]) is not MISSING else None
-        if isinstance(kind, type) and issubclass(kind, np.number):
-            dtype = INDEX if issubclass(kind, np.signedinteger) else DType.of(kind)
-            declared = ScalarType(dtype, dtype in (INDEX, DType.FLOAT64, DType.COMPLEX128))
+        if declared := self.declared_type(specs[0] if specs else None):
             learn(self.out, self.site(node, "list"), False, declared=declared, grows=True)
         return literal_list(self.out, self.site(node, "list"), ())
+
+    def declared_type(self, spec: ast.expr | None) -> ScalarType | None:
+        """Of the items of Numba's typed containers. One that is not a number's is inferred from the items."""
+        kind = self.evaluate(spec) if spec and self._captured(spec) is not MISSING else None
+        if not (isinstance(kind, type) and issubclass(kind, np.number)):
+            return None
+        dtype = INDEX if issubclass(kind, np.signedinteger) else DType.of(kind)
+        return ScalarType(dtype, dtype in (INDEX, DType.FLOAT64, DType.COMPLEX128))
 
     # Operators
 

@@ -32,18 +32,11 @@ from polyopt.model.expr import ZERO, Const, all_of, cast, const, negation, op
 
 
 class LookupInterpreter(ListInterpreter):
-    def _on_dict(self, node: ast.Dict) -> Value:
-        entries = {}
-        for key_node, value in zip(node.keys, node.values, strict=True):
-            if key_node is None or not _is_constant(key := self.evaluate(key_node)):
-                raise SourceError(f"the keys must be constants, and {advice.for_changed_dictionary()}")
-            entries[key] = self.held(value, self.evaluate(value))
+    def entries(self, literal: Value, part: str) -> tuple[Value, ...]:
+        """The keys, values or items of a constant dictionary, or the members of a set."""
+        found = tuple(getattr(literal, part)() if isinstance(literal, dict) else literal)
+        entries: tuple[Value, ...] = self.with_tables(constant(found, part))
         return entries
-
-    def _on_set(self, node: ast.Set) -> Value:
-        if not all(map(_is_constant, members := self.operands(node.elts))):
-            raise SourceError("the members of a set must be constants: use a tuple")
-        return frozenset(members)
 
     def attribute(self, owner: Value, name: str) -> Value:
         return _Method(owner, name) if isinstance(owner, dict) else super().attribute(owner, name)
@@ -55,16 +48,14 @@ class LookupInterpreter(ListInterpreter):
         if function.name == "get" and len(positional) in (1, 2) and not keywords:
             return self._looked_up(entries, *[*positional, None][:2])
         if function.name not in ("keys", "values", "items") or positional or keywords:
-            raise SourceError(advice.for_changed_dictionary())
-        return constant(tuple(getattr(entries, function.name)()), function.name)
+            raise SourceError(f"this call of {function.name} is not supported")
+        return self.entries(entries, function.name)
 
     def subscript(self, base: Value, key: Value) -> Value:
         if isinstance(base, dict):
             return self._looked_up(base, key, MISSING)
         if isinstance(base, str | bytes):
-            if _is_constant(key) or (
-                isinstance(key, slice) and _is_constant((key.start, key.stop, key.step))
-            ):
+            if is_constant(key) or (isinstance(key, slice) and is_constant((key.start, key.stop, key.step))):
                 return folded(operator.getitem, [base, key])
             if isinstance(base, str):
                 raise SourceError(advice.for_text())
@@ -122,7 +113,7 @@ class LookupInterpreter(ListInterpreter):
     def _compare(self, symbol: ast.cmpop, left: Value, right: Value) -> Value:
         if not isinstance(symbol, ast.In | ast.NotIn):
             return super()._compare(symbol, left, right)
-        if isinstance(right, str | bytes) and _is_constant(left):
+        if isinstance(right, str | bytes) and is_constant(left):
             holds = truth(folded(operator.contains, [right, left]))
         elif isinstance(right, dict | set | frozenset | bytes):
             members = tuple(constant(each, "member") for each in sorted(right, key=repr))
@@ -143,9 +134,9 @@ class _Method:
     name: str
 
 
-def _is_constant(value: Value) -> bool:
+def is_constant(value: Value) -> bool:
     if isinstance(value, tuple):
-        return all(map(_is_constant, value))
+        return all(map(is_constant, value))
     return value is None or is_number(value) or isinstance(value, str | bytes | Enum | np.dtype | type)
 
 

@@ -59,11 +59,13 @@ class Looper(Brancher):
         if counted := counting(self, node):
             return self._run_for(counted)
         fails = made(ast.UnaryOp(ast.Not(), node.test), node.test)
-        test = made(ast.If(fails, [made(LoopEnd(), node.test)], []), node.test)
+        test = self.out.facts.syntax(
+            (node, LoopEnd), made(ast.If(fails, [made(LoopEnd(), node.test)], []), node.test)
+        )
         return self._loop(node, _ENDLESS, lambda variable: self.block([test, *node.body]))
 
     def _run_for(self, node: ast.For) -> Following:
-        items = self.evaluate(node.iter)
+        items = self.items_to_loop_over(node.iter)
         if isinstance(items, Iteration) and items.is_iterator:
             if any(items is each for each in self._used_up) or (
                 isinstance(node.iter, ast.Name) and self.frame.open_loops

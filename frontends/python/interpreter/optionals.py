@@ -12,7 +12,7 @@ from functools import partial
 from polyopt.errors import SourceError
 from polyopt.frontends.blocks import both
 from polyopt.frontends.python.interpreter.assignments import Pair
-from polyopt.frontends.python.interpreter.lookups import LookupInterpreter
+from polyopt.frontends.python.interpreter.hash_tables import TableInterpreter
 from polyopt.frontends.python.interpreter.statements import Closure
 from polyopt.frontends.python.values.arithmetic import truth
 from polyopt.frontends.python.values.optionals import Maybe, holds_maybe, settled
@@ -22,7 +22,7 @@ from polyopt.model.expr import Expr, negation
 _TESTS = (ast.Is, ast.IsNot, ast.Eq, ast.NotEq)
 
 
-class OptionalInterpreter(LookupInterpreter):
+class OptionalInterpreter(TableInterpreter):
     _kept: frozenset[ast.AST] = frozenset()  # the expressions whose users can take a Maybe
 
     def use_of(self, node: ast.expr) -> Callable[[Value], Value] | None:

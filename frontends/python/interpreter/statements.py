@@ -280,7 +280,7 @@ class Interpreter(Looper):
     def _inline_once(
         self, function: Closure, call: object, name: str, positional: list[Value], keywords: dict[str, Value]
     ) -> Value:
-        if len(self.frame.path) >= _MAX_CALL_DEPTH:
+        if len(self.frame.path) >= _MAX_CALL_DEPTH * (2 if function.source.call_site else 1):
             self._is_too_deep = True
             raise SourceError(f"calls of {name} are nested more than {_MAX_CALL_DEPTH} deep: use a loop")
         bound = library.bind_arguments(function.signature, name, positional, keywords)

@@ -131,9 +131,11 @@ class Rotation(Arrangements):
 class Choice:
     """Of a branch, after which names hold different arrays by the side that was taken."""
 
-    def __init__(self, variables: Variables, site: Site) -> None:
+    def __init__(self, variables: Variables, site: Site, before: Mapping[str, Binding]) -> None:
         self._out, self._site = variables.out, site
-        self._ways = Arrangements(variables, self._out.facts.traded.get(site, ()))
+        names = self._out.facts.traded.get(site, ())
+        known = (view for name in names if (view := _array(before.get(name))) and view.is_view)
+        self._ways = Arrangements(variables, names, known)
         self._older = set(self._out.builder.arrays) if self._out.facts.avoids_copies else set()
         self._number = self._out.allocate("turn", INDEX, ()).expr if self._ways.names else None
 

@@ -10,6 +10,7 @@ from polyopt.frontends.python.kernels import (  # noqa: F401
     comparisons,
     decompositions,
     elements,
+    hash_tables,
     histograms,
     integers,
     least_squares,

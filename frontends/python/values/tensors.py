@@ -308,7 +308,7 @@ def describe(value: Value) -> str:
         return f"{'an array of' if value.is_array else 'a value of type'} {value.dtype}"
     description = vars(type(value)).get("description", f"a value of type {type(value).__name__}")
     if isinstance(value, FixedList | Container):
-        return "a list"
+        return getattr(value, "description", "a list")
     return "None" if value is None else str(description)
 
 

@@ -16,6 +16,7 @@ from polyopt.frontends.python.values.named_tuples import fields_of
 from polyopt.frontends.python.watches import same_function
 from polyopt.model.convention import (
     Assembled,
+    Collected,
     Convention,
     Form,
     Literal,
@@ -109,6 +110,12 @@ def nested(convention: Convention | None, result: Any, values: Mapping[str, Any]
                 return _assembled(form, result)
             case Unless(flag, otherwise):
                 return None if result[flag] else made(otherwise)
+            case Collected(keys, entries):
+                return (
+                    set(result[keys])
+                    if entries is None
+                    else dict(zip(result[keys], result[entries], strict=True))
+                )
             case Seeding(inner, place, number):
                 return reseed(made(inner), find(convention, place, values), result[number])
 
@@ -217,5 +224,9 @@ class _Writer:
                 return f"{self._object(_assembled)}({self._object(form)}, result)"
             case Unless(flag, otherwise):
                 return f"(None if result[{flag}] else {self._form(otherwise)})"
+            case Collected(keys, None):
+                return f"set(result[{keys}])"
+            case Collected(keys, entries):
+                return f"dict(zip(result[{keys}], result[{entries}]))"
             case Seeding(inner, place, number):
                 return f"{self._object(reseed)}({self._form(inner)}, {self._text(place)}, result[{number}])"

@@ -43,6 +43,18 @@ ACCEPTED = {
             a[i] += WEIGHTS.get(k[i], -1) + (WEIGHTS[k[i]] if k[i] in WEIGHTS else 0)
         return local["first"], local[1, 2], "second" in local
     """,
+    "dictionaries and sets that change": """
+        def steps(m):
+            if m not in memo:
+                memo[m] = 1 + steps(m // 2 if m % 2 == 0 else 3 * m + 1)
+            return memo[m]
+        memo, waiting, total = {1: 0}, {n + 20, 3}, 0
+        while waiting:
+            total += steps(waiting.pop())
+        for key in WEIGHTS:
+            total += key in memo
+        return total, list(memo), 2.0 in memo, 2.5 in memo, len({x * 0 for x in a})
+    """,
     "in": """
         for i in range(len(k)):
             a[i] = (k[i] in PRIMES) + 2 * (k[i] not in {0, 1}) + 4 * (a[i] in range(4, -3, -2)) + 8 * (i in k)
@@ -149,7 +161,12 @@ def test_agrees_with_python(body):
 
 @pytest.mark.parametrize(
     ("body", "error"),
-    [("return WEIGHTS[n]", KeyError), ("x = None\nif n < 0:\n    x = 1\nreturn x + 1", TypeError)],
+    [
+        ("return WEIGHTS[n]", KeyError),
+        ("return {n: 1}[1]", KeyError),
+        ("s = {n, 9}\nfor x in s:\n    s.add(x + 20)", RuntimeError),
+        ("x = None\nif n < 0:\n    x = 1\nreturn x + 1", TypeError),
+    ],
 )
 def test_raises_as_python_does(body, error):
     for function in function_of(body), po.kernel(function_of(body)):
@@ -167,7 +184,9 @@ def test_none_in_the_printed_loops():
     ("body", "advice"),
     [
         ("print(n)", "call the kernel's .py_func"),
-        ("seen = {}\nseen[n] = 1", "index an array by the key"),
+        ("WEIGHTS[n] = 1", "work on a copy"),
+        ("rows = {}\nrows[n] = a", "keep them in an array"),
+        ("for i in range(n):\n    seen = {i}\nreturn len(seen)", "make it before that"),
         ("return TEXT[n]", "np.frombuffer(text.encode(), np.uint8)"),
         ("x = n if a[0] else 0.5\nreturn isinstance(x, int)", "depends on the path taken"),
         ("x = None if n else 1\nreturn x or 2", "test it with `is None` first"),

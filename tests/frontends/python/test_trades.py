@@ -15,6 +15,10 @@ BODIES = {
     "nested": f"for s in range(k):\n for t in range(k):\n  {UPDATE}\n  a, b = b, a\n b[0] += 1",
     "on data": f"for t in range(k):\n {UPDATE}\n if a[2] > b[2]:\n  a, b = b, a",
     "in some turns": f"for t in range(k):\n {UPDATE}\n if t % 3 == 1:\n  continue\n a, c = c, a",
+    "again, after a choice": (
+        "for t in range(k):\n if a[0] > b[0]:\n  a, b = b, a\nn = 0\n"
+        f"while n < 3:\n n += 1\n if k > 1:\n  continue\n {UPDATE}\n a, c = c, a"
+    ),
     "once": "if a[0] > b[0]:\n a, b = b, a\na[:] += k",
     "a second name": f"for t in range(k):\n {UPDATE}\n if a[0] > 0:\n  a = d",
 }
