@@ -28,6 +28,7 @@ from polyopt.auto.strategy import Region, Site, Strategy
 from polyopt.auto.structure.distribution import distribute
 from polyopt.auto.structure.fusion import fuse_neighbours
 from polyopt.auto.structure.interchange import interchange
+from polyopt.auto.structure.sweeps import sink_sweeps
 from polyopt.model.tree import Loop, shared_loops
 
 # The first that applies gives the first candidate. The last always applies.
@@ -134,6 +135,8 @@ def _regrouped(plan: Plan, region: Region) -> Region:
     def interchanged(loop: Loop) -> Loop:
         return loop if Site(plan, loop, region.threads).contractions else interchange(plan, loop)
 
+    if not region.in_tile:
+        region = replace(region, loops=sink_sweeps(plan, region.loops))
     for loop in region.loops:
         distribute(plan, plan.loop(loop), region.in_tile)
     loops = [interchanged(plan.loop(loop)) for loop in plan.copies(*region.loops)]

@@ -568,3 +568,30 @@ def few_steps(A, W, m):
     for i in range(5):
         for j in range(0, m, 3):
             A[j + 6, j + 7] = W[2 * i + 6]
+
+
+@kernel(lambda n: (positive(n, n + 1, n * 2 + 1), positive(n, n + 1, n * 2 + 1)))
+def smoothed_columns(A, B):
+    depth = A.shape[2]
+    T = np.empty_like(A)
+    for k in range(1):
+        T[:, :, k] = A[:, :, k]
+    for k in range(1, depth):
+        T[:, :, k] = 0.5 * T[:, :, k - 1] + A[:, :, k]
+    B[:, :, -1] = T[:, :, -1]
+    for k in range(depth - 2, -1, -1):
+        B[:, :, k] = 0.25 * B[:, :, k + 1] + T[:, :, k]
+
+
+@kernel(lambda n: (positive(n + 3, n + 2, n * 2), positive(n, n, n * 2)))
+def limited_fluxes(A, B):
+    flux = A[2:, 1:-1] - 2 * A[1:-1, 1:-1] + A[:-2, 1:-1] + 0.5 * A[1:-1, 2:] + 0.5 * A[1:-1, :-2] - 1 + 0.5
+    flux = flux * A[1:-1, 1:-1] + 1
+    B[:] = np.maximum(flux[1:], 0) - np.maximum(flux[:-1], 0)
+
+
+@kernel(lambda n: (positive(n * 41), positive(n * 41), np.zeros(16)))
+def rings(x, y, totals):
+    for i in range(len(x)):
+        ring = min(int(math.sqrt(x[i] * x[i] + y[i] * y[i]) * 7), 15)
+        totals[ring] += x[i]

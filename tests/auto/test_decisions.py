@@ -322,3 +322,18 @@ def test_a_strategys_mistake_is_not_taken_for_a_refusal(monkeypatch, mistake, me
     monkeypatch.setattr(nest_walk, "STRATEGIES", (lambda plan, site: mistake(plan, site.loop),))
     with pytest.warns(po.FallbackWarning, match=f"internal error.*{message}"):
         schedule_of("gemm")
+
+
+def test_sweeps_along_the_last_axis_share_their_rows():
+    schedule = schedule_of("smoothed_columns")
+    assert len(tree.top_loops(schedule.nest.order)) == 1
+    assert schedule.nest.order.kind is LoopKind.PARALLEL
+
+
+def test_a_light_stage_in_three_dimensions_is_not_stored():
+    assert "flux[" not in str(schedule_of("limited_fluxes"))
+
+
+def test_the_places_of_a_scatter_are_found_in_vectors():
+    places, stores = (path[-1] for path in paths(schedule_of("rings")))
+    assert (places.kind, stores.kind) == (LoopKind.VECTOR, LoopKind.SERIAL)

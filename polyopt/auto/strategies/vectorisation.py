@@ -30,6 +30,7 @@ from polyopt.auto.cpu.unroll_and_jam import is_jammed
 from polyopt.auto.plan import Plan, Threads
 from polyopt.auto.strategies.general import descend
 from polyopt.auto.strategies.recurrences import split_at_source
+from polyopt.auto.strategies.scatters import vectorize_before_scatter
 from polyopt.auto.strategy import Outcome, Site
 from polyopt.auto.structure.fusion import fuse_neighbours
 from polyopt.auto.structure.interchange import CLEAR_GAIN
@@ -61,8 +62,10 @@ def innermost_loop(plan: Plan, site: Site) -> Outcome | None:
         return descend(plan, loop, site.threads.uncollapsed)
     if 1 < (plan.extent(loop) or 0) <= 4:
         plan.unroll(loop)
-    elif _has_chunks(plan, loop, site.threads) and suits_threads(plan, loop, site.threads):
-        share_out(plan, loop, CHUNK)
+        return Outcome()
+    if _has_chunks(plan, loop, site.threads) and suits_threads(plan, loop, site.threads):
+        loop = share_out(plan, loop, CHUNK)
+    plan.all_or_nothing(vectorize_before_scatter, plan, plan.loop(loop))
     return Outcome()
 
 

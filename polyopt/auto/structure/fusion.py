@@ -39,10 +39,22 @@ def fuse_neighbours(plan: Plan, loops: Sequence[Loop], products: bool) -> list[L
         for earlier in reversed(kept[-LOOK_BACK:]):
             first, second = plan.loop(earlier), plan.loop(loop)
             if _fuse(plan, first, second, products) or _fuse_interchanged(plan, first, second):
+                _fuse_grown(plan, kept, kept.index(earlier), products)
                 break
         else:
             kept.append(loop)
     return plan.copies(*kept)
+
+
+def _fuse_grown(plan: Plan, kept: list[Loop], place: int, products: bool) -> None:
+    """A loop that has taken in the last reader of a grid may now join the loop that makes that grid."""
+    if place:
+        first, second = plan.loop(kept[place - 1]), plan.loop(kept[place])
+        names = (*first.statements, *second.statements)
+        handed_on = {array for array, _ in _swept(plan, first) & _swept(plan, second)}
+        shrinks = any(_is_local_to(plan, array, names) for array in handed_on)
+        if shrinks and _fuse(plan, first, second, products):
+            del kept[place]
 
 
 def _fuse(plan: Plan, first: Loop, second: Loop, products: bool) -> bool:
