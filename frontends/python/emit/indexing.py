@@ -28,12 +28,14 @@ from polyopt.model.expr import (
     Checked,
     Const,
     Expr,
+    Failure,
     Load,
     Op,
     Select,
     Var,
     all_of,
     const,
+    guarded,
     loads,
     op,
     rewrite,
@@ -78,7 +80,21 @@ def subscripted(out: Emitter, base: Tensor, key: Value) -> Tensor:
             indices.append(_position(out, base, len(indices), as_index(out, item, "a subscript"), is_element))
     shape[gather_at:gather_at] = gather_shape
     result = base.viewed(indices, shape)
+    if not base.is_view and any(isinstance(index, Checked) for index in indices):
+        result = _with_unused_tested(out, base, indices, result)
     return result.read() if arrays else result
+
+
+def _with_unused_tested(out: Emitter, base: Tensor, indices: list[Expr], result: Tensor) -> Tensor:
+    """An array with no memory, such as `np.ones(n)`, may not use its subscripts. They must be in range."""
+    used = set(walk(base.expr))
+    tests = (
+        all_of(op("ge", index.index, ZERO - index.extent), op("lt", index.index, index.extent))
+        for n, index in enumerate(indices)
+        if isinstance(index, Checked) and axis(n) not in used
+    )
+    failure = Failure("subscript", "a subscript is out of bounds", out.location)
+    return replace(result, expr=guarded(result.expr, all_of(*tests), failure))
 
 
 def _stays_inside(out: Emitter, indices: Tensor, extent: Expr) -> bool:

@@ -1,5 +1,6 @@
 """Shapes that data decides, beside plain Python."""
 
+import numpy as np
 import pytest
 
 import polyopt as po
@@ -57,3 +58,14 @@ def test_a_list_of_floats_rounds_no_integer():
     assert kernel(2**53) == [0.5, 2**53]
     with pytest.raises(po.ArgumentError, match="would round this integer"):
         kernel(2**53 + 1)
+
+
+@pytest.mark.parametrize("read", ["ones[k[0]]", "ones[k].sum()", "(ones[:, None] * x)[k[0], 0]"])
+def test_a_subscript_of_an_array_with_no_memory_is_tested(read):
+    function = defined(f"def f(x, k):\n ones = np.ones(len(x))\n return {read}")
+    kernel, x = po.kernel(function, schedule=""), np.arange(1.0, 4.0)
+    for place in -3, 2:
+        assert kernel(x, np.array([place])) == function(x, np.array([place]))
+    for place in -4, 3:
+        with pytest.raises(IndexError):
+            kernel(x, np.array([place]))
