@@ -10,15 +10,18 @@ from numpy.linalg import LinAlgError
 from polyopt.frontends.python.kernels.algebra import conjugate
 from polyopt.frontends.python.kernels.linalg import double, order_of
 from polyopt.frontends.python.kernels.orthogonal import (
+    Reflections,
     diagonalise_bidiagonal,
     diagonalise_tridiagonal,
     moderate,
+    multiply,
     ranks,
     reflect,
     reflector,
 )
 from polyopt.frontends.python.kernels.registry import (
     Array,
+    Number,
     Type,
     common_type,
     constant,
@@ -52,14 +55,6 @@ def matrices_of(a: Array) -> Array:
 
 def _real(dtype: Type) -> Type:
     return np.finfo(dtype).dtype
-
-
-def _expand(reflectors: Array, taus: Array, rows: Array, shift: int) -> None:
-    """Multiplies each row by the product of the reflections, of which the kth starts at `k + shift`."""
-    count = len(taus) - shift
-    for step in range(count):
-        k = opaque(count - 1 - step, count)
-        reflect(reflectors[k, k + shift :], taus[k], rows[:, k + shift :])
 
 
 @implements(np.linalg.qr)
@@ -114,7 +109,7 @@ def _eigh(lower: Array, values: Array, vectors: Array) -> None:
     if rotations is not None:
         rows = np.empty((n, n), t.dtype)
         rows[places] = rotations
-        _expand(t, taus, rows, 1)
+        multiply(Reflections(t, taus, 1), rows)
         vectors[...] = rows.T
 
 
@@ -140,8 +135,11 @@ def eigvalsh(a: Array, UPLO: str = "L") -> Array:
     return _hermitian(a, UPLO, False)[0]
 
 
-def _svd(a: Array, values: Array, u: Array, vh: Array) -> None:
-    """A wide matrix is taken as its conjugate transpose. The rows of `t` are the columns of the tall one."""
+def bidiagonalised(a: Array) -> tuple[Array, Array, Number, Reflections, Reflections]:
+    """The two diagonals, their scale, and the reflections from the left and from the right.
+
+    A wide matrix is taken as its conjugate transpose. The rows of `t` are the columns of the tall one.
+    """
     height, width = a.shape
     n, m = min(height, width), max(height, width)
     t = np.empty((n, m), double(a.dtype))
@@ -163,15 +161,22 @@ def _svd(a: Array, values: Array, u: Array, vh: Array) -> None:
             taus_across[k], e[k + 1] = reflector(v)
             w = v @ rest
             rest -= taus_across[k] * conjugate(v)[:, None] * w
+    return d, e, scale, Reflections(t, taus_down, 0), Reflections(across, taus_across, 1)
+
+
+def _svd(a: Array, values: Array, u: Array, vh: Array) -> None:
+    height, width = a.shape
+    n, m, dtype = min(height, width), max(height, width), double(a.dtype)
+    d, e, scale, down, across = bidiagonalised(a)
     left, right = (None, None) if u is None else (np.eye(n), np.eye(n))
     diagonalise_bidiagonal(d, e, left, right)
     places = ranks(-np.abs(d))
     values[places] = np.abs(d) * scale
     if left is not None:
-        long, short = np.eye(max(u.shape[1], len(vh)), m, dtype=t.dtype), np.empty((n, n), t.dtype)
+        long, short = np.eye(max(u.shape[1], len(vh)), m, dtype=dtype), np.empty((n, n), dtype)
         long[places, :n], short[places] = left, np.where(d < 0, -1, 1)[:, None] * right
-        _expand(t, taus_down, long, 0)
-        _expand(across, taus_across, short, 1)
+        multiply(down, long)
+        multiply(across, short)
         if height >= width:
             _copy(long.T, u)
             _copy(conjugate(short), vh)

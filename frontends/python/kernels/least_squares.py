@@ -6,8 +6,9 @@ import numpy as np
 from numpy.linalg import LinAlgError
 
 from polyopt.frontends.python.kernels.algebra import conjugate
-from polyopt.frontends.python.kernels.decompositions import matrices_of, svd, svdvals
+from polyopt.frontends.python.kernels.decompositions import bidiagonalised, matrices_of, svd, svdvals
 from polyopt.frontends.python.kernels.linalg import double
+from polyopt.frontends.python.kernels.orthogonal import diagonalise_bidiagonal, multiply, ranks
 from polyopt.frontends.python.kernels.registry import Array, Number, common_type, implements, refuse
 
 _EPSILON = 2.0**-52
@@ -26,16 +27,32 @@ def lstsq(a: Array, b: Array, rcond: Number = None) -> tuple[Array, Array, Numbe
     columns, (m, n) = sides[:, None] if sides.ndim == 1 else sides, matrix.shape
     if len(columns) != m:
         raise LinAlgError("Incompatible dimensions")
-    u, values, vh = svd(matrix, False)
+    # The factors are applied to the right-hand sides, as rows. Forming U would double the work.
+    d, e, scale, down, across = bidiagonalised(matrix)
+    count, rows = len(d), np.zeros((columns.shape[1], max(m, n)), matrix.dtype)
+    left, right = np.eye(count), np.eye(count)
+    diagonalise_bidiagonal(d, e, left, right)
     share = _EPSILON * max(m, n) if rcond is None else np.where(0 < rcond < 1, rcond, _EPSILON / 2)
-    counts = _is_significant(values, share)
-    x = conjugate(vh.T) @ (np.where(counts, 1 / values, 0)[:, None] * (conjugate(u.T) @ columns))
-    rank, real = np.sum(counts), np.finfo(dtype).dtype
-    residuals = np.empty(columns.shape[1] if rank == n and m > n else 0, real)
+    is_kept, real = _is_significant(np.abs(d), share), np.finfo(dtype).dtype
+    rank, values = np.sum(is_kept), np.empty(count, real)
+    values[ranks(-np.abs(d))] = np.abs(d) * scale
+    rows[:, :m] = columns.T
+    if m >= n:
+        multiply(down, rows, True)
+    else:
+        multiply(across, rows[:, :count], True)
+    residuals = np.empty(len(rows) if rank == n and m > n else 0, real)
     for j in range(len(residuals)):
-        misses = matrix @ x[:, j] - columns[:, j]
-        residuals[j] = np.sum(misses * conjugate(misses)).real
-    return (x[:, 0] if sides.ndim == 1 else x).astype(dtype), residuals, np.int32(rank), values.astype(real)
+        residuals[j] = np.sum((rows[j, count:] * conjugate(rows[j, count:])).real)
+    for row in rows:
+        shares = np.where(is_kept, (np.where(m >= n, left, right) @ row[:count]) / (d * scale), 0)
+        row[:count], row[count:] = shares @ np.where(m >= n, right, left), 0
+    if m >= n:
+        multiply(across, rows[:, :count])
+    else:
+        multiply(down, rows)
+    x = rows[0, :n] if sides.ndim == 1 else rows[:, :n].T
+    return x.astype(dtype), residuals, np.int32(rank), values
 
 
 @implements(np.linalg.pinv)

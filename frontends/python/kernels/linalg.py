@@ -24,6 +24,7 @@ from polyopt.frontends.python.kernels.registry import (
 
 _SMALL = 8
 _BLOCK = 32
+_WITHIN_CACHE = 96
 _LEAST_NORMAL = 2.0**-1022
 
 
@@ -222,6 +223,30 @@ def det(a: Array) -> Array:
     return result[..., 0] if np.ndim(signs) else result[0]
 
 
+def _factor_by_rows(low: Array) -> None:
+    """The optimiser makes blocks of this. A matrix that is not definite gets a zero on its diagonal."""
+    for i in range(len(low)):
+        for j in range(i):
+            for k in range(j):
+                low[i, j] -= low[i, k] * conjugate(low[j, k])
+            low[i, j] /= low[j, j].real
+        for k in range(i):
+            low[i, i] -= low[i, k] * conjugate(low[i, k])
+        low[i, i] = np.sqrt(np.maximum(low[i, i].real, 0))
+
+
+def _factor_by_columns(low: Array) -> None:
+    """In a transposed copy, each column is one product of a vector and a matrix."""
+    n, columns = len(low), low.T.copy()
+    for step in range(n):
+        j = opaque(step, n)
+        columns[j, j:] -= conjugate(columns[:j, j]) @ columns[:j, j:]
+        root = kept(np.sqrt(np.maximum(columns[j, j].real, 0)))
+        columns[j, j:] *= kept(1 / root)
+        columns[j, j] = root
+    low[...] = columns.T
+
+
 @implements(np.linalg.cholesky)
 def cholesky(a: Array, /, *, upper: bool = False) -> Array:
     matrices = np.swapaxes(a, -1, -2) if constant(upper, "upper") else np.asarray(a)
@@ -229,14 +254,10 @@ def cholesky(a: Array, /, *, upper: bool = False) -> Array:
     result = np.tril(matrices).astype(double(dtype))
     for at in np.ndindex(result.shape[:-2]):
         low = result[at]
-        for i in range(n):
-            for j in range(i):
-                for k in range(j):
-                    low[i, j] -= low[i, k] * conjugate(low[j, k])
-                low[i, j] /= low[j, j].real
-            for k in range(i):
-                low[i, i] -= low[i, k] * conjugate(low[i, k])
-            low[i, i] = np.sqrt(np.maximum(low[i, i].real, 0))
+        if _SMALL < n <= _WITHIN_CACHE:
+            _factor_by_columns(low)
+        else:
+            _factor_by_rows(low)
         if np.any(np.diagonal(low) == 0):
             raise LinAlgError("Matrix is not positive definite")
     return np.asarray(np.swapaxes(result, -1, -2) if upper else result, dtype)

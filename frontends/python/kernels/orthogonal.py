@@ -6,11 +6,13 @@ magnitudes, so no square overflows, and one that underflows is negligible.
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.linalg import LinAlgError
 
 from polyopt.frontends.python.kernels.algebra import conjugate
-from polyopt.frontends.python.kernels.registry import Array, Number, kept
+from polyopt.frontends.python.kernels.registry import Array, Number, kept, opaque
 
 _EPSILON = 2.0**-53
 _NEGLIGIBLE_SQUARE = 1e-290
@@ -48,6 +50,23 @@ def reflect(v: Array, tau: Number, rows: Array) -> None:
             share += conjugate(v[i]) * rows[j, i]
         for i in range(len(v)):
             rows[j, i] -= tau * share * v[i]
+
+
+class Reflections(NamedTuple):
+    """A product of them. The kth vector is in row k, from column `k + shift` on."""
+
+    vectors: Array
+    taus: Array
+    shift: int
+
+
+def multiply(product: Reflections, rows: Array, is_inverse: bool = False) -> None:
+    """Multiplies each row, as a vector, by the product or by its inverse."""
+    vectors, taus, shift = product
+    count = len(taus) - shift
+    for step in range(count):
+        k = opaque(step if is_inverse else count - 1 - step, count)
+        reflect(vectors[k, k + shift :], conjugate(taus[k]) if is_inverse else taus[k], rows[:, k + shift :])
 
 
 def _givens(f: Number, g: Number) -> tuple[Number, Number, Number]:
@@ -104,9 +123,9 @@ def diagonalise_bidiagonal(d: Array, e: Array, left: Array, right: Array) -> Non
         while top > 0 and abs(e[top]) > tolerance and abs(d[top - 1]) > tolerance:
             top -= 1
         if top > 0 and abs(e[top]) > tolerance:  # a zero on the diagonal: its row is cleared
-            c, s = np.float64(0), np.float64(-1)
+            c, s = np.float64(0), np.float64(1)
             for i in range(top, end + 1):
-                f, e[i] = s * e[i], c * e[i]
+                f, e[i] = -s * e[i], c * e[i]
                 c, s, d[i] = _givens(d[i], f)
                 _rotate(left, top - 1, i, c, s)
         if top == end:

@@ -37,7 +37,7 @@ def test_agrees_once_optimised(case):
     assert compare(case, OPTIMISED[case], random.Random(0), LENGTHS)
 
 
-@pytest.mark.parametrize("case", ["np.linalg.qr(G)", "spectral(np.linalg.eigh(S))", "np.linalg.pinv(G.T)"])
+@pytest.mark.parametrize("case", ["np.linalg.qr(G)", "spectral(np.linalg.eigh(S))", "singular(np.linalg.svd(Z))"])
 def test_decompositions(case):
     assert compare(case, "float64", random.Random(0), LENGTHS[1:], schedule="")
 
