@@ -223,8 +223,9 @@ def det(a: Array) -> Array:
     return result[..., 0] if np.ndim(signs) else result[0]
 
 
-def _factor_by_rows(low: Array) -> None:
+def _factor_by_rows(a: Array, low: Array) -> None:
     """The optimiser makes blocks of this. A matrix that is not definite gets a zero on its diagonal."""
+    low[...] = np.tril(a)
     for i in range(len(low)):
         for j in range(i):
             for k in range(j):
@@ -235,29 +236,38 @@ def _factor_by_rows(low: Array) -> None:
         low[i, i] = np.sqrt(np.maximum(low[i, i].real, 0))
 
 
-def _factor_by_columns(low: Array) -> None:
-    """In a transposed copy, each column is one product of a vector and a matrix."""
-    n, columns = len(low), low.T.copy()
+def _factor_by_columns(a: Array, low: Array) -> None:
+    """Each column is one product of a vector and a matrix, in a transposed copy of whole blocks."""
+    n = len(low)
+    blocks = (n + _BLOCK - 1) // _BLOCK
+    columns = np.empty((n, _BLOCK * blocks), low.dtype)
+    columns[:, n:], columns[:, :n] = 0, a.T
     for step in range(n):
         j = opaque(step, n)
-        columns[j, j:] -= conjugate(columns[:j, j]) @ columns[:j, j:]
+        for block in range(j // _BLOCK, blocks):
+            first = opaque(_BLOCK * block, _BLOCK * (blocks - 1) + 1)
+            sums = columns[j, first : first + _BLOCK].copy()
+            for k in range(j):
+                sums -= conjugate(columns[k, j]) * columns[k, first : first + _BLOCK]
+            columns[j, first : first + _BLOCK] = sums
         root = kept(np.sqrt(np.maximum(columns[j, j].real, 0)))
-        columns[j, j:] *= kept(1 / root)
+        reciprocal = kept(1 / root)
+        columns[j] *= reciprocal
         columns[j, j] = root
-    low[...] = columns.T
+    low[...] = np.tril(columns[:, :n].T)
 
 
 @implements(np.linalg.cholesky)
 def cholesky(a: Array, /, *, upper: bool = False) -> Array:
     matrices = np.swapaxes(a, -1, -2) if constant(upper, "upper") else np.asarray(a)
     n, dtype = order_of(matrices), common_type(a, 1.0)
-    result = np.tril(matrices).astype(double(dtype))
+    result = np.empty(matrices.shape, double(dtype))
     for at in np.ndindex(result.shape[:-2]):
         low = result[at]
         if _SMALL < n <= _WITHIN_CACHE:
-            _factor_by_columns(low)
+            _factor_by_columns(matrices[at], low)
         else:
-            _factor_by_rows(low)
+            _factor_by_rows(matrices[at], low)
         if np.any(np.diagonal(low) == 0):
             raise LinAlgError("Matrix is not positive definite")
     return np.asarray(np.swapaxes(result, -1, -2) if upper else result, dtype)
