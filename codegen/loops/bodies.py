@@ -46,7 +46,7 @@ class BodyBuilder:
     def _build(self, program: Program, order: Node, inner: Mapping[str, Scheduled]) -> ir.Block:
         """Each affine part names its temporaries without regard to the others."""
         block = self._build_loops(program, order, inner)
-        arrays = _fresh_names(block, self._in_body, ())
+        arrays = _fresh_names(block, self._in_body, self._taken)
         return (
             _Binding(arrays, {}, 0).block(block, {}, frozenset())
             if list(arrays) != list(arrays.values())
