@@ -19,6 +19,7 @@ from polyopt.model.convention import (
     Literal,
     Packed,
     Place,
+    Printing,
     Seeding,
     Unless,
 )
@@ -93,6 +94,10 @@ def returned(form: Form, results: Sequence[str], names: Names) -> str:
             if values is None:
                 return f"{{*{results[keys]}}}"
             return f"{{key: {results[values]}[n] for n, key in enumerate({results[keys]})}}"
+        case Printing(inner, first, formats, types):
+            lists = ", ".join(results[first : first + 1 + len(formats)])
+            result = returned(inner, results, names)
+            return f"{names.ours('printing')}({result}, {formats!r}, {types!r}, {lists})"
         case Unless(flag, otherwise):
             return f"(None if {results[flag]} else {returned(otherwise, results, names)})"
         case Assembled(dtype, ndim, fields):

@@ -58,6 +58,11 @@ _HELPERS = {
     return $np.uint64(x ^ x >> 31)''',
     "mulhi": """(a, b):
     return $np.uint64($int(a) * $int(b) >> 64)""",
+    "printing": """(result, formats, types, order, *rows):
+    for n in order:
+        numbers = zip(rows[n].pop(0) if rows[n] else (), types[n])
+        print(formats[n].format(*($np.dtype(name).type(x) for x, name in numbers)), end="")
+    return result""",
     "reseed": """(result, generator, seed):
     if seed >= 0:
         generator.seed($int(seed))

@@ -16,11 +16,9 @@ SYNTAX: dict[type, str] = {
     ast.Starred: "`*` is not supported here: take the items by their subscripts",
     ast.Nonlocal: "a kernel cannot assign to a variable of an enclosing function: return the value",
     ast.Try: "`try` is not supported: test with `if`, or catch the exception round the call",
-    ast.Match: "`match` is not supported: use `if`",
     ast.ClassDef: "a class cannot be defined in a kernel: define a named tuple outside it",
 }
 _CALLS = {
-    "print": "return the values and print them, or call the kernel's .py_func, which is plain Python",
     **dict.fromkeys(("defaultdict", "Counter"), "use a plain dictionary, with `d[key] = d.get(key, 0) + 1`"),
     **dict.fromkeys(("map", "filter", "reduce", "iter", "next"), "write the loop, or a comprehension"),
     **dict.fromkeys(("str", "repr", "format", "bin", "hex", "chr"), "return the number, and make text of it"),

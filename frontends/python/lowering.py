@@ -16,13 +16,13 @@ from typing import Any
 from polyopt.errors import SourceError
 from polyopt.frontends.builder import Builder
 from polyopt.frontends.python.emit.emitter import Emitter
-from polyopt.frontends.python.emit.facts import Facts
+from polyopt.frontends.python.emit.facts import Facts, Line
 from polyopt.frontends.python.emit.lists import is_empty_list
 from polyopt.frontends.python.emit.selections import compacted
 from polyopt.frontends.python.fingerprints import Captured, captured_objects
 from polyopt.frontends.python.inputs import Inputs
 from polyopt.frontends.python.interpreter.constants import constant
-from polyopt.frontends.python.interpreter.optionals import OptionalInterpreter
+from polyopt.frontends.python.interpreter.printing import Log, PrintingInterpreter
 from polyopt.frontends.python.interpreter.results import Results
 from polyopt.frontends.python.interpreter.statements import frame_for
 from polyopt.frontends.python.interpreter.variables import Variables
@@ -50,14 +50,18 @@ def parse(function: Any, types: Mapping[str, ArgumentType]) -> Program:
     return _lower(function, dict(types), general=False)
 
 
-def _lower(function: Any, types: Mapping[str, ArgumentType], general: bool) -> Program:
+def _lower(
+    function: Any, types: Mapping[str, ArgumentType], general: bool, lines: Sequence[Line] = ()
+) -> Program:
     source = source_of(function)
     with reading(source.function.__name__, source.location(source.definition)):
-        return _fixed_point(function, source, types, general)
+        return _fixed_point(function, source, types, general, Facts(lines=dict.fromkeys(lines, True)))
 
 
-def _fixed_point(function: Any, source: Source, types: Mapping[str, ArgumentType], general: bool) -> Program:
-    facts, location = Facts(), source.location(source.definition)
+def _fixed_point(
+    function: Any, source: Source, types: Mapping[str, ArgumentType], general: bool, facts: Facts
+) -> Program:
+    location = source.location(source.definition)
     refusal = SourceError("the types of the variables do not settle: give each a NumPy type", location)
     captured = captured_objects(function)
     for number in range(_MAX_PASSES):
@@ -80,7 +84,9 @@ def _fixed_point(function: Any, source: Source, types: Mapping[str, ArgumentType
                 assumes = limits_sizes or program.conditions or attempt.out.assumed_no_overlap
                 if optimistic is program and not assumes:
                     return program
-                return replace(optimistic, fallback=partial(_lower, function, types, True))
+                return replace(
+                    optimistic, fallback=partial(_lower, function, types, True, tuple(facts.lines))
+                )
         except SourceError as error:
             if not facts.changed:  # otherwise it may come of what this pass did not know
                 raise error.placed(attempt.out.location) from None
@@ -113,7 +119,7 @@ class _Pass:
         self._form: Form | None = None
 
     def run(self) -> Value:
-        interpreter = OptionalInterpreter(self.variables, self.frame)
+        interpreter = PrintingInterpreter(self.variables, self.frame)
         interpreter.inputs = self.inputs
         loops = [node.target for node in ast.walk(self.source.definition) if isinstance(node, ast.For)]
         for name in (*self.types, *(target.id for target in loops if isinstance(target, ast.Name))):
@@ -122,6 +128,7 @@ class _Pass:
         self.inputs.declare_tables()
         self.inputs.prepare_generators()
         self.variables.clear_unset()
+        self._log = interpreter.log = Log(self.out)
         try:
             definition = self.out.facts.looped.get(self.source.definition, self.source.definition)
             if definition is not self.source.definition:
@@ -135,6 +142,7 @@ class _Pass:
         leaves: list[Value] = []
         returned = compacted(self.out, returned)
         form = self.inputs.with_seeds(self.inputs.form(returned, leaves), leaves)
+        form = self._log.with_lines(form, leaves)
         if form in (Literal(None), 0, Packed(tuple(range(len(leaves))))):
             return Results(self.variables, returned)
         self._form = form

@@ -76,8 +76,21 @@ class Collected:
     values: int | None
 
 
+@dataclass(frozen=True)
+class Printing:
+    """`result`, once lines have been printed. The result `first` lists which of the `formats` each has.
+
+    It is followed by a list for each format, with a tuple of numbers for each of its lines.
+    """
+
+    result: Form
+    first: int
+    formats: tuple[str, ...]
+    types: tuple[tuple[str, ...], ...]  # NumPy's names, for the numbers of each format
+
+
 # What the function returns. An integer is the number of one of the Program's results.
-Form = int | Place | Literal | Packed | Assembled | Seeding | Unless | Collected
+Form = int | Place | Literal | Packed | Assembled | Seeding | Unless | Collected | Printing
 
 
 @dataclass(frozen=True)

@@ -12,11 +12,13 @@ from typing import Any, NoReturn, TypeVar
 from polyopt.errors import SourceError
 from polyopt.frontends.numpy.promotion import Kinds
 from polyopt.frontends.python.values.tensors import Accuracy, Site, joined_kinds
+from polyopt.model.dtypes import DType
 from polyopt.model.expr import Expr
 from polyopt.model.signature import ScalarType
 
 Key = TypeVar("Key")
 Fact = TypeVar("Fact")
+Line = tuple[str, tuple[DType, ...]]  # a format, and the types of its numbers
 
 
 # How the numbers of a list's item nest: None for a number, or the class of a tuple and the layouts in it.
@@ -75,6 +77,7 @@ class Facts:
     # The lists that have memory, by where they are made, and the user's names for any lists.
     lists: dict[Site, ListFacts] = field(default_factory=dict)
     list_names: dict[Site, str] = field(default_factory=dict)
+    lines: dict[Line, bool] = field(default_factory=dict)  # that the kernel prints
     _syntax: dict[object, Any] = field(default_factory=dict)
 
     def syntax(self, key: object, node: Fact) -> Fact:

@@ -16,9 +16,10 @@ from polyopt.frontends.python.emit.cells import Stores
 from polyopt.frontends.python.interpreter.assignments import Assigner
 from polyopt.frontends.python.interpreter.definite_assignment import Assigned
 from polyopt.frontends.python.interpreter.expressions import Frame
-from polyopt.frontends.python.interpreter.jumps import has_jump, paths_through
+from polyopt.frontends.python.interpreter.jumps import as_branches, has_jump, paths_through
 from polyopt.frontends.python.interpreter.swaps import Choice
 from polyopt.frontends.python.interpreter.variables import Binding, Variables
+from polyopt.frontends.python.source.function import assigned_names
 from polyopt.frontends.python.values.arithmetic import truth
 from polyopt.frontends.python.values.tensors import Value
 from polyopt.model.expr import Const, Expr, loads, negation
@@ -55,6 +56,10 @@ class Brancher(Assigner):
         for n, node in enumerate(statements):
             self.begin(node)
             with self.at(node):
+                if isinstance(node, ast.Match):
+                    branches = self.out.facts.syntax((node, ast.If), as_branches(node))
+                    self.frame.local_names |= {*assigned_names(branches)}
+                    return self.block([*branches, *statements[n + 1 :]])
                 if isinstance(node, ast.If) and has_jump([node]):
                     return self._branch_that_jumps(node, statements[n + 1 :])
                 if isinstance(node, ast.If):

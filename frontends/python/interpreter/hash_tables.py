@@ -42,10 +42,12 @@ _TAKE_TABLES = (len, bool, enumerate, zip, reversed)
 
 class _Dictionary(dict[Value, Value]):
     site: Site
+    description = "a constant dictionary"
 
 
 class _Set(frozenset[Value]):
     site: Site
+    description = "a constant set"
 
 
 @dataclass(frozen=True)
@@ -186,6 +188,8 @@ class TableInterpreter(LookupInterpreter):
     def library_argument(self, function: Value, value: Value) -> Value:
         """Most functions are given a list of what a loop over it gives."""
         is_listed = isinstance(value, Table) and not any(function is each for each in _TAKE_TABLES)
+        if is_listed and str(getattr(function, "__module__", "")).startswith("numpy"):
+            raise SourceError(f"NumPy takes {value.description} for one object: convert it with list(...)")
         is_own = getattr(function, "__module__", None) == kernels.__name__
         return self.out.inline(lists.copy, value) if is_listed and not is_own else value
 
@@ -218,6 +222,9 @@ class TableInterpreter(LookupInterpreter):
             self._give_memory(left)
         if not isinstance(left, Table):
             return super().binary(symbol, left, right)
+        if isinstance(self.node, ast.AugAssign) and isinstance(symbol, ast.BitOr):
+            self._add(left, right)
+            return left
         if type(symbol) not in _OPERATORS or isinstance(self.node, ast.AugAssign):
             raise SourceError(
                 f"this operator is not supported on {left.description}: use a method, or a loop"

@@ -110,6 +110,6 @@ def _called(value: ast.expr) -> Iterator[str]:
 
 
 def _may_jump(node: ast.stmt) -> bool:
-    if isinstance(node, ast.If):
+    if isinstance(node, ast.If | ast.Match):
         return any(isinstance(part, ast.Return | ast.Continue | ast.Raise) for part in ast.walk(node))
     return isinstance(node, ast.Return | ast.Continue | ast.Raise)

@@ -14,7 +14,7 @@ from typing import Any
 
 from polyopt.errors import SourceError
 from polyopt.frontends.python.interpreter.call_stacks import END, START, CallStack
-from polyopt.frontends.python.interpreter.jumps import made, native
+from polyopt.frontends.python.interpreter.jumps import as_branches, made, native
 from polyopt.frontends.python.interpreter.suspensions import (
     Block,
     Flattener,
@@ -43,9 +43,15 @@ class Steps(ast.stmt):
     tests: list[ast.stmt]  # by the number of the step
 
 
+class _WithoutMatch(ast.NodeTransformer):
+    def visit_Match(self, node: ast.Match) -> Block:
+        self.generic_visit(node)
+        return as_branches(node)
+
+
 def as_loop(definition: Definition, meaning: Callable[[ast.expr], object]) -> Definition:
     """`meaning` gives the object that a name from outside the function means."""
-    own = copy.deepcopy(definition)
+    own = _WithoutMatch().visit(copy.deepcopy(definition))
     calls = [node for node in ast.walk(own) if isinstance(node, ast.Call) and meaning(node.func) is ITSELF]
     if not calls and isinstance(own, ast.Lambda):
         raise SourceError("a lambda inside a kernel cannot call itself: define it with `def`")

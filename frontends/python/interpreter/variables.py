@@ -15,6 +15,7 @@ from polyopt.errors import SourceError
 from polyopt.frontends.numpy.promotion import Kinds
 from polyopt.frontends.python.emit.cells import Cell, Stores
 from polyopt.frontends.python.emit.emitter import Emitter
+from polyopt.frontends.python.emit.hash_tables import Table
 from polyopt.frontends.python.emit.lists import List, changeable
 from polyopt.frontends.python.emit.resizable import ResizableCell
 from polyopt.frontends.python.emit.selections import Selection, named
@@ -259,6 +260,11 @@ class Variables:
         if not all(map(is_scalar, values)) and not all(map(is_array, values)):
             if all(value is values[0] for value in values) and not isinstance(values[0], Iteration | slice):
                 return values[0]
+            if any(isinstance(value, Table | dict | frozenset) for value in values):
+                raise SourceError(
+                    f"{name} must be one dictionary or set on all paths: make it once, and change it with "
+                    "`clear` and `update`"
+                )
             sorts = " or ".join(dict.fromkeys(map(describe, values)))
             raise SourceError(
                 f"{name} differs with the path taken ({sorts}), which only numbers, arrays and lists can: "

@@ -22,6 +22,7 @@ from polyopt.model.convention import (
     Literal,
     Packed,
     Place,
+    Printing,
     Seeding,
     Unless,
     parts,
@@ -116,10 +117,21 @@ def nested(convention: Convention | None, result: Any, values: Mapping[str, Any]
                     if entries is None
                     else dict(zip(result[keys], result[entries], strict=True))
                 )
+            case Printing(inner):
+                return _printed(made(inner), form, result)
             case Seeding(inner, place, number):
                 return reseed(made(inner), find(convention, place, values), result[number])
 
     return made(convention.result)
+
+
+def _printed(result: Any, form: Printing, results: Sequence[Any]) -> Any:
+    order, *rows = map(iter, results[form.first : form.first + 1 + len(form.formats)])
+    for n in order:
+        numbers = zip(next(rows[n], ()), form.types[n], strict=True)  # a list gives them as Python's own
+        shown = (np.dtype(name).type(x) if name in ("float32", "complex64") else x for x, name in numbers)
+        print(form.formats[n].format(*shown), end="")
+    return result
 
 
 def _packed(like: Any, items: tuple[Any, ...]) -> Any:
@@ -228,5 +240,7 @@ class _Writer:
                 return f"set(result[{keys}])"
             case Collected(keys, entries):
                 return f"dict(zip(result[{keys}], result[{entries}]))"
+            case Printing(inner):
+                return f"{self._object(_printed)}({self._form(inner)}, {self._object(form)}, result)"
             case Seeding(inner, place, number):
                 return f"{self._object(reseed)}({self._form(inner)}, {self._text(place)}, result[{number}])"

@@ -82,6 +82,20 @@ ACCEPTED = {
         message = f"{n} is too large"
         assert n < 100, message
     """,
+    "match": """
+        for i in range(len(k)):
+            match k[i] + 1:
+                case 0 | -2:
+                    continue
+                case 1 if n > 1:
+                    a[i] = 7
+                case 4:
+                    return i
+                case _:
+                    a[i] += 1
+            a[0] += a[i]
+        return -1
+    """,
     "None": """
         def find(level):
             for i in range(len(a)):
@@ -174,6 +188,26 @@ def test_raises_as_python_does(body, error):
             function(data(3), data(3), 2)
 
 
+def test_print(capsys):
+    function = function_of("""
+        print("start {}", a.shape, None, sep=";")
+        for i in range(len(a)):
+            if a[i] > 0:
+                print(f"{i:>3}: {a[i]:.2e} {k[i]}", a[i] / 3, k[i] > 0, end="|")
+            elif i % 2:
+                print()
+        return a[1:n].sum()
+    """)
+    kernel, namespace = po.kernel(function), {}
+    for size, n in (9, 4), (9, 20), (0, 0):  # the later calls run the fallback
+        args = data(size, dtype="float32"), data(size, dtype="int8"), n
+        expected = function(*args), capsys.readouterr().out
+        assert (kernel(*args), capsys.readouterr().out) == expected
+        if n == 4:
+            exec(str(po.Schedule(kernel.program(*args))), namespace)
+            assert (namespace["f"](*args), capsys.readouterr().out) == expected
+
+
 def test_none_in_the_printed_loops():
     function, namespace = function_of("if a[0] > n:\n    return n, a[0]"), {}
     exec(str(po.Schedule(po.kernel(function).program(data(3), 1, 1))), namespace)
@@ -183,7 +217,7 @@ def test_none_in_the_printed_loops():
 @pytest.mark.parametrize(
     ("body", "advice"),
     [
-        ("print(n)", "call the kernel's .py_func"),
+        ("print(a)", "print its numbers, or return it"),
         ("WEIGHTS[n] = 1", "work on a copy"),
         ("rows = {}\nrows[n] = a", "keep them in an array"),
         ("for i in range(n):\n    seen = {i}\nreturn len(seen)", "make it before that"),

@@ -26,7 +26,7 @@ LOOP = "for i in range(n):\n  "
         ("(lambda e: sum(x for i, x in e) + sum(i for i, x in e))(enumerate(A))", "its items only once"),
         ("x = x + 1", "x is read before it is assigned"),
         (LOOP + "x += 1", "x is read before it is assigned"),
-        ("print(n)", "calling print is not supported"),
+        ("print(A)", "cannot be printed in a kernel"),
         ("np.fft.fft(A)", "calling np.fft.fft is not supported"),
         ("A.tobytes()", "the attribute tobytes of an array is not supported"),
         ("A.prod(initial=1)", "this call of A.prod is not supported"),
