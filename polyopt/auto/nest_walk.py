@@ -34,6 +34,7 @@ from polyopt.model.tree import Loop, shared_loops
 # The first that applies gives the first candidate. The last always applies.
 STRATEGIES: tuple[Strategy, ...] = (
     general.skip_single_iteration,
+    round_bodies.sum_gathered_rows,
     short_loops.sink_short_loop,
     short_loops.unroll_short_nest,
     vectorisation.innermost_loop,
