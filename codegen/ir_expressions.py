@@ -15,6 +15,8 @@ from polyopt.model.linear import linear
 MACHINE_OPERATORS = {
     "muladd": "fma",
     "scale": "mul",
+    "popcount": "invert",
+    "significant_bits": "invert",
     **{f"{name}_overflows": name for name in ("add", "sub", "mul")},
 }
 

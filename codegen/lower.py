@@ -16,6 +16,7 @@ from polyopt.codegen.passes.argmax_indices import narrow_argmax_indices
 from polyopt.codegen.passes.balanced_sums import balance_sums
 from polyopt.codegen.passes.bit_recurrences import collapse_bit_recurrences
 from polyopt.codegen.passes.blends import blend_selects
+from polyopt.codegen.passes.closed_loops import close_loops
 from polyopt.codegen.passes.compensation import accurate_sums
 from polyopt.codegen.passes.complex_parts import split_complex
 from polyopt.codegen.passes.definitions import expand_definitions
@@ -39,7 +40,7 @@ from polyopt.codegen.passes.narrowing import narrow_integers
 from polyopt.codegen.passes.predication import predicate_branches
 from polyopt.codegen.passes.prefetch import insert_prefetches, prefetch_next_rows, prefetch_streams
 from polyopt.codegen.passes.recurrences import carry_recurrences
-from polyopt.codegen.passes.repeated_tests import share_tests
+from polyopt.codegen.passes.repeated_tests import merge_branches, share_tests
 from polyopt.codegen.passes.scales import guard_scales
 from polyopt.codegen.passes.searches import skip_in_searches
 from polyopt.codegen.passes.steady_state import separate_steady_state
@@ -48,7 +49,7 @@ from polyopt.codegen.passes.subscript_ranges import drop_proven_tests, hoist_sub
 from polyopt.codegen.passes.subscripts import group_subscripts
 from polyopt.codegen.passes.threads import prepare_threads
 from polyopt.codegen.passes.transposes import transpose_in_registers
-from polyopt.codegen.passes.unroll import unroll
+from polyopt.codegen.passes.unroll import unroll, unroll_strided_stores
 from polyopt.codegen.passes.vectorize import vectorize
 from polyopt.codegen.storage.resizing import with_resizes
 from polyopt.codegen.verify import DEFINED_OPERATOR, PARALLEL_REDUCTION, Construct, Verifier
@@ -89,6 +90,7 @@ def passes(function: Function, backend: Backend) -> list[FunctionPass | BlockPas
     fills_lines = keeps_elements and backend.vector_bytes == LINE_BYTES
     return [
         BlockPass(drop_proven_tests),
+        BlockPass(close_loops, when=has_vectors),
         BlockPass(hoist_guards, when=not function.may_overlap),
         BlockPass(guard_scales),
         FunctionPass(make_lookup_tables, when=has_vectors),
@@ -122,8 +124,10 @@ def passes(function: Function, backend: Backend) -> list[FunctionPass | BlockPas
         BlockPass(narrow_argmax_indices, when=has_vectors),
         BlockPass(narrow_integers, when=has_vectors),
         FunctionPass(group_subscripts, when=has_vectors),
+        BlockPass(merge_branches, when=keeps_elements),
         BlockPass(predicate_branches, when=keeps_elements),
         BlockPass(share_tests, when=keeps_elements),
+        BlockPass(unroll_strided_stores, when=has_vectors),
         BlockPass(hoist_invariants, when=keeps_elements),
         BlockPass(divide_by_reciprocals, when=backend.has_slow_division),
         BlockPass(unmask_dead_lanes, when=has_vectors),

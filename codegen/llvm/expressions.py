@@ -237,8 +237,8 @@ class Evaluator:
 
     def register_lanes(self, condition: Expr) -> int:
         """How many of the values that it compares fill a register."""
-        while condition.dtype is DType.BOOL and condition.children:
-            condition = condition.children[0]
+        while condition.dtype is DType.BOOL and condition.children and not isinstance(condition, Load):
+            condition = condition.otherwise if isinstance(condition, ir.Fallback) else condition.children[0]
         return self.routine.module.target.lanes(condition.dtype.itemsize)
 
     def _is_lazy(self, expr: Select) -> bool:

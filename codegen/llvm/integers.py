@@ -35,6 +35,11 @@ def integer_operator(code: Builder, name: str, args: list[Value], known: int | N
             return code.intrinsic("smax", x, code.binary("sub", 0, x)) if dtype.is_signed else x
         case "invert":
             return code.binary("xor", x, -1)
+        case "popcount":
+            return code.intrinsic("ctpop", x)
+        case "significant_bits":
+            zeros = x._replace(text=code.pure(f"call {x.type} @llvm.ctlz.{x.suffix}({x}, i1 false)"))
+            return code.binary("sub", dtype.bits, zeros)
         case "shl" | "shr":
             return _shift(code, name, x, y, known)
         case "pow":

@@ -75,21 +75,23 @@ class _State:
 def predicate_branches(block: ir.Block) -> ir.Block:
     numbers = count()
 
-    def visit(node: ir.Stmt, in_loop: bool) -> ir.Stmt:
+    def visit(node: ir.Stmt, in_loop: bool, is_hot: bool) -> ir.Stmt:
+        """`is_hot` if every iteration of an innermost loop comes here."""
         if ir.is_masked(node) or not (in_loop or node.loop_count):
             return node
         with suppress(_Unsuitable):
-            if in_loop and (branch := _erratic_branch(node)):
+            if in_loop and (branch := _erratic_branch(node, is_hot)):
                 return _predicated((branch,), (node,), numbers)
             if isinstance(node, ir.For) and node.loop_count == 1 and _has_erratic_flags(node.body):
                 return replace(node, body=(_predicated(node.body, node.body, numbers),))
-        in_loop |= isinstance(node, ir.For | ir.While)
-        return ir.map_blocks(node, lambda inner: tuple(visit(each, in_loop) for each in inner))
+        is_loop = isinstance(node, ir.For | ir.While)
+        is_hot = node.loop_count == 1 if is_loop else is_hot and not isinstance(node, ir.If)
+        return ir.map_blocks(node, lambda inner: tuple(visit(e, in_loop or is_loop, is_hot) for e in inner))
 
-    return tuple(visit(node, False) for node in block)
+    return tuple(visit(node, False, False) for node in block)
 
 
-def _erratic_branch(node: ir.Stmt) -> ir.If | None:
+def _erratic_branch(node: ir.Stmt, is_hot: bool) -> ir.If | None:
     """One that moves a cursor by a comparison of data. Others are too often one-sided in practice."""
     match node:
         case ir.Assign((cursor,), (Select(condition, then, otherwise) as choice,)) if _is_cursor(cursor):
@@ -99,7 +101,9 @@ def _erratic_branch(node: ir.Stmt) -> ir.If | None:
                 )
         case ir.If(condition, then, otherwise) if not node.loop_count and not node.may_break:
             if not otherwise:
-                return node if _sorts(condition, then) else None
+                return (
+                    node if _sorts(condition, then) or (is_hot and _tests_and_sets(condition, then)) else None
+                )
             conditions = (each.condition for each in ir.nodes((node,)) if isinstance(each, ir.If))
             targets = ([t for each in assignments(side) for t in each.targets] for side in (then, otherwise))
             if all(any(map(_is_cursor, side)) for side in targets) and any(map(_compares_data, conditions)):
@@ -147,6 +151,12 @@ def _stepped(block: ir.Block) -> set[Expr]:
     }
 
 
+def _tests_and_sets(condition: Expr, block: ir.Block) -> bool:
+    """Whether it marks an element that it has found unmarked, as a walk through a graph does."""
+    marks = (target for target, _ in _writes(block) if any(isinstance(i, Checked) for i in target.children))
+    return not set(marks).isdisjoint(loads(condition))
+
+
 def _sorts(condition: Expr, block: ir.Block) -> bool:
     """Whether a cursor steps by a comparison within an array, or with a pivot of one that is rearranged."""
     if not _stepped(block):
@@ -163,6 +173,7 @@ def _sorts(condition: Expr, block: ir.Block) -> bool:
 def _predicated(block: ir.Block, as_written: ir.Block, numbers: Iterator[int]) -> ir.Stmt:
     speculation, state = _Speculation(), _State()
     speculation.run(block, state)
+    state.stores = _with_opposites_joined(state.stores)
     parts = walk(*state.scalars.values(), *(part for s in state.stores for part in (s.value, s.when)))
     if sum(bool(part.children) for part in parts) > MOST_OPERATIONS or len(state.stores) > MOST_STORES:
         raise _Unsuitable
@@ -180,14 +191,25 @@ def _predicated(block: ir.Block, as_written: ir.Block, numbers: Iterator[int]) -
         writes.append(
             write if store.when == TRUE else ir.If(named(store.when), (write,), hint=ir.Hint.ERRATIC)
         )
-    if not state.scalars:
+    if state.scalars:
+        writes.append(ir.Assign(tuple(state.scalars), tuple(map(named, state.scalars.values()))))
+    if not registers:
         raise _Unsuitable
-    writes.append(ir.Assign(tuple(state.scalars), tuple(map(named, state.scalars.values()))))
     quick = (ir.Assign(tuple(registers.values()), tuple(registers)), *writes)
     is_safe: Expr = TRUE
     for test in reversed(speculation.tests):
         is_safe = Select(test, is_safe, FALSE)
     return ir.If(is_safe, quick, as_written, hint=ir.Hint.USUAL)
+
+
+def _with_opposites_joined(stores: list[_Store]) -> list[_Store]:
+    joined: list[_Store] = []
+    for store in stores:
+        if joined and (last := joined[-1]).target == store.target and last.when == negation(store.when):
+            joined[-1] = _Store(store.target, _blend(last.when, last.value, store.value))
+        else:
+            joined.append(store)
+    return joined
 
 
 class _Speculation:

@@ -13,7 +13,7 @@ from functools import partial
 from itertools import count
 
 from polyopt.codegen import ir
-from polyopt.codegen.passes.loop_ranges import assignments
+from polyopt.codegen.passes.loop_ranges import assignments, depends_on_data
 from polyopt.model.dtypes import INDEX
 from polyopt.model.expr import (
     TRUE,
@@ -37,16 +37,21 @@ def share_tests(block: ir.Block) -> ir.Block:
     """For scalar code."""
     if not any(isinstance(node, Checked) and node.lanes == 1 for node in walk(*ir.expressions(block))):
         return block
-    return _shared(with_branches_merged(block, is_vector=False), {}, count())
+    return _shared(block, {}, count())
+
+
+def merge_branches(block: ir.Block) -> ir.Block:
+    return with_branches_merged(block, is_vector=False)
 
 
 def with_branches_merged(block: ir.Block, is_vector: bool) -> ir.Block:
-    """Neighbours under one condition share its test and its branch: a mask, or else one that may fault."""
+    """Neighbours under one condition share its test and its branch: a mask, or else one on data."""
     result: list[ir.Stmt] = []
     for node in block:
         match *result[-1:], node:
             case ir.If(first, before, ()), ir.If(second, after, ()) if first == second:
-                is_wanted = first.lanes > 1 if is_vector else first.lanes == 1 and may_fault(first)
+                is_on_data = first.lanes == 1 and (depends_on_data(first) or may_fault(first))
+                is_wanted = first.lanes > 1 if is_vector else is_on_data
                 if is_wanted and not _may_change(before, first):
                     result[-1] = ir.If(first, before + after)
                     continue

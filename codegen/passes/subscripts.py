@@ -53,6 +53,9 @@ def group_subscripts(function: ir.Function, backend: Backend) -> ir.Block:
         return Select(node.condition, *(_grouped(side, function.arrays) for side in node.children[1:]))
 
     def rule(node: ir.Stmt) -> ir.Block:
+        if isinstance(node, ir.If) and ir.is_masked(node) and may_fault(node.condition):
+            grouped = _grouped(rewrite(node.condition, in_sides), function.arrays)
+            return (replace(node, condition=_sparing_idle_lanes(grouped)),)
         if not isinstance(node, ir.Assign) or not any(
             isinstance(n, Checked) for n in walk(*node.values, *node.targets)
         ):
@@ -158,6 +161,18 @@ def _grouped(root: Expr, arrays: Mapping[str, Array]) -> Expr:
     if not plain:
         return root
     return ir.Fallback(any_of(*outside), root, _in_pairs(replace_nodes(root, plain), arrays))
+
+
+def _sparing_idle_lanes(root: Expr) -> Expr:
+    """At the end of a row, the lanes that are off may be outside. Those that are on can still be a run."""
+    if not isinstance(root, ir.Fallback):
+        return root
+    subscripts = [node for node in ir.always_evaluated([root.then]) if isinstance(node, Checked)]
+    runs = [(node, run[0]) for node in subscripts if (run := _as_run(node)) and len(run) == 2]
+    if len(runs) < len(subscripts) or any(node.extent.lanes > 1 for node in subscripts):
+        return root
+    outside = any_of(*(_is_outside(run, op("max", node.extent, ZERO)) for node, run in runs))
+    return ir.Fallback(root.condition, ir.Fallback(outside, root.then, root.otherwise), root.otherwise)
 
 
 def _is_outside(index: Expr, extent: Expr) -> Expr:

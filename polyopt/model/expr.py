@@ -451,7 +451,7 @@ def loads(*roots: Expr) -> list[Load]:
 
 def precondition(node: Expr) -> Expr:
     """The condition without which an operator on integers stops the kernel. TRUE for any other node."""
-    if not (isinstance(node, Op) and node.dtype.is_integer):
+    if not (isinstance(node, Op) and node.dtype.is_integer and node.name in operators.OPERATORS):
         return TRUE
     needs, last = operators.OPERATORS[node.name].precondition, node.args[-1]
     if needs is None or (needs.comparison == "ge" and not last.dtype.is_signed):

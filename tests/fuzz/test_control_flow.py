@@ -93,7 +93,7 @@ class Writer:
         kinds = [self.assignment] * 4 + [self.store] * 3 + [self.jump] * 3 * at.in_loop + [self.slices]
         if depth:
             kinds += [self.branch, self.repeat, self.repeat, self.count_up, self.count_up, self.walk]
-            kinds += [self.call, self.scratch, self.counting, self.cursors, self.rearrangement]
+            kinds += [self.call, self.scratch, self.counting, self.cursors, self.rearrangement, self.closed]
         return self.pick(*kinds)(at, depth - 1)
 
     def assignment(self, at, depth):
@@ -181,6 +181,9 @@ class Writer:
                 f"{self.pick('a', *own)}[{p}] {self.pick('<', '<=', '>', '==')} {self.pick('a', *own)}[{q}]"
             )
 
+        if own and self.chance(0.2):
+            mark = f"{self.pick(*own)}[a[{p}] % len(a)]"
+            return [f"for {p} in range(len(a)):", f"    if {mark} < {p}:", f"        {mark} = {p} + a[{p}]"]
         middle = [f"    elif {test()}:", *side(self.pick(p, q))] * self.chance(0.3)
         return [
             f"{p}, {q}, {fuel} = {self.pick('0', '0', '-1')} * min(len(a), 1), {self.pick('0', 'k')}, 0",
@@ -216,6 +219,20 @@ class Writer:
         move = self.pick(f"out[{j} + 1] = out[{j}]", f"out[{j}] = out[{j} + 1]", f"out[{j}] = a[{j}]")
         head = [f"{j} = len(out) - 2", f"while {j} >= 0 and out[{j}] != {self.pick(*at.variables)} + 4:"]
         return [*head, f"    {move}", f"    {j} -= 1", f"{self.pick(*at.variables)} = {j} % 13"]
+
+    def closed(self, at, depth):
+        """A loop over bits, or one that only its index ends."""
+        j, name = self.fresh("j"), self.pick(*at.variables)
+        if self.chance(0.5):
+            steps = [
+                f"{j} {self.pick('>>= 1', '//= 2', f'&= {j} - 1')}",
+                f"{name} += {self.pick(1, f'{j} & 1')}",
+            ]
+            head = [f"{j} = {self.number(at)} % 200", f"while {j}{self.pick('', ' > 0', ' != 0')}:"]
+            return [*head, *(f"    {line}" for line in self.random.sample(steps, 2)), f"{name} %= 13"]
+        test = f"{j} {self.pick('<', '<=', '>', '>=')} {self.pick(*at.counters, 'k', 'len(a) - 2')}"
+        head = [f"for {j} in range({self.pick('5', '1, len(a)', 'len(a), 0, -1')}):", f"    if {test}: break"]
+        return [*head, *self.block(self.inside(at, j), 0)]
 
     def slices(self, at, depth):
         name, cut = self.pick(*at.variables), self.cut(at)

@@ -12,7 +12,7 @@ from polyopt.auto.analysis.strides import lanes as register_lanes
 from polyopt.auto.cpu.threads import share_out
 from polyopt.auto.plan import Plan, Threads
 from polyopt.auto.strategy import Outcome, Region, Site
-from polyopt.model.body import AffinePart, Body, Controlled, run_of
+from polyopt.model.body import AffinePart, Body, Controlled, Run, Step, run_of
 from polyopt.model.expr import (
     DIVISIONS,
     SLOW_OPERATIONS,
@@ -26,12 +26,16 @@ from polyopt.model.expr import (
     loads,
     walk,
 )
+from polyopt.model.linear import constant_value
+from polyopt.model.operators import SLOW
 from polyopt.model.program import Role
 from polyopt.model.statement import Statement
 from polyopt.model.tree import Loop, top_loops
 
 FEWEST_REGISTERS, MOST_REGISTERS = 2, 4  # in a vector
 VECTORS_PER_TASK = 2
+FEW_ITERATIONS = 8
+GATHER_COST = 24  # the operations that vectors must save to pay for one
 
 
 def has_bodies(plan: Plan, loop: Loop) -> bool:
@@ -39,8 +43,11 @@ def has_bodies(plan: Plan, loop: Loop) -> bool:
 
 
 def separate_recurrences(plan: Plan, loop: Loop) -> None:
-    """Distributes a serial loop, if that lets the statements with bodies run in parallel."""
-    if carries(plan, loop) is not Carries.DEPENDENCE or plan.allows(plan.parallel, loop):
+    """Distributes a loop, if that lets the statements with bodies run in parallel, or others in lanes."""
+    if carries(plan, loop) is not Carries.DEPENDENCE:
+        _separate_chains(plan, loop)
+        return
+    if plan.allows(plan.parallel, loop):
         return
     groups: list[list[str]] = []
     for cycle in components(plan, loop, oversized_groups(plan, loop)):
@@ -54,12 +61,39 @@ def separate_recurrences(plan: Plan, loop: Loop) -> None:
         plan.distribute(loop, groups)
 
 
+def _separate_chains(plan: Plan, loop: Loop) -> None:
+    """An affine recurrence beside a body, such as a bisection, gets a loop of its own, and so gets lanes."""
+    affine = (inner for inner in top_loops(loop.body) if not has_bodies(plan, inner))
+    if is_short(plan, loop) or not any(carries(plan, inner) is Carries.DEPENDENCE for inner in affine):
+        return
+    cycles = components(plan, loop, oversized_groups(plan, loop))
+    first = next(n for n, cycle in enumerate(cycles) if any(run_of(plan.statement(name)) for name in cycle))
+    before, rest = ([name for cycle in part for name in cycle] for part in (cycles[:first], cycles[first:]))
+    if any(len(plan.nest.paths[name]) > plan.depth(loop) + 1 for name in before):
+        plan.distribute(loop, [before, rest])
+
+
 def _gains_apart(plan: Plan, loop: Loop, statement: Statement) -> bool:
     """Whether it does enough to pay for the arrays that scalars become. Copying and counting do not."""
+    if run := run_of(statement):
+        return not all(map(_is_brief, run.body.walk()))
     is_inner = len(plan.nest.paths[statement.name]) > plan.depth(loop) + 1
     arrays = plan.nest.program.arrays
     is_output = any(arrays[name].role is not Role.TEMPORARY for name in statement.arrays_written)
-    return bool(run_of(statement)) or (is_inner and (is_output or operations(statement) > 1))
+    return is_inner and (is_output or operations(statement) > 1)
+
+
+def _is_brief(step: Step) -> bool:
+    """Whether it is little enough to run while the processor waits for a recurrence."""
+    if isinstance(step, AffinePart):
+        return False
+    if isinstance(step, Statement):
+        return operations(step) < SLOW
+    if not (step.header.control and step.header.control.repeats):
+        return True
+    start, *stops = step.header.values
+    trips = constant_value(stops[0] - start) if stops else None
+    return trips is not None and abs(trips) <= FEW_ITERATIONS
 
 
 def sum_gathered_rows(plan: Plan, site: Site) -> Outcome | None:
@@ -148,6 +182,7 @@ def _lanes(plan: Plan, statements: list[Statement]) -> int:
         not repeated
         or any(starmap(walks_memory, repeated))
         or _divides_by_trial([s for s, _ in repeated], outer)
+        or _mostly_gathers([s for s, _ in repeated], runs)
     ):
         return 0
     parts = list(walk(*(expr for each, _ in repeated for expr in each.expressions)))
@@ -155,6 +190,9 @@ def _lanes(plan: Plan, statements: list[Statement]) -> int:
     # More registers hide a longer chain of operations, but more lanes wait for the slowest.
     is_slow = any(isinstance(part, Op | Raising) and _is_slow(part) for part in parts)
     registers = MOST_REGISTERS if is_slow and plan.target.vector_registers >= 32 else FEWEST_REGISTERS
+    elements = loads(*(value for each, _ in repeated for value in each.values))
+    if not is_slow and any(e.indices for e in elements) and all(e.dtype.itemsize == 1 for e in elements):
+        return plan.target.lanes(1)
     return registers * plan.target.lanes(max(sizes, default=8))
 
 
@@ -180,12 +218,38 @@ def _repeated(body: Body, in_while: bool) -> Iterator[tuple[Statement, bool]]:
 def _divides_by_trial(statements: list[Statement], outer: set[str]) -> bool:
     """Whether a divisor counts up. Most lanes would be done long before the last, and division is slow."""
     counters: set[Expr] = {Var(name) for each in statements for name in each.iterators if name not in outer}
-    for each in statements:
-        for target, value in zip(each.targets, each.values, strict=True):
-            if isinstance(value, Op | Raising) and value.name == "add" and value.args[0] == target:
-                counters.add(target)
+    counters.update(target for target, _ in _steps(statements))
     parts = walk(*(expr for each in statements for expr in each.expressions))
     divisions = (
         p for p in parts if isinstance(p, Op | Raising) and p.name in DIVISIONS and p.dtype.is_integer
     )
     return any(not counters.isdisjoint(walk(division.args[1])) for division in divisions)
+
+
+def _steps(statements: list[Statement]) -> Iterator[tuple[Expr, Expr]]:
+    """Each variable that is added to, and the amount."""
+    for each in statements:
+        for target, value in zip(each.targets, each.values, strict=True):
+            if isinstance(value, Op | Raising) and value.name == "add" and value.args[0] == target:
+                yield target, value.args[1]
+
+
+def _mostly_gathers(statements: list[Statement], runs: list[Run]) -> bool:
+    """Whether a light loop gathers several elements, or only for its exit, which scalars run ahead of."""
+    steps = (step for run in runs for step in run.body.walk() if isinstance(step, Controlled))
+    exits = {step.header.name for step in steps if any(map(_is_break, step.bodies[0].steps))}
+    counters = {target for target, amount in _steps(statements) if isinstance(amount, Const)}
+    moving = {target for each in statements if not each.control for target in each.targets} - counters
+    gathers = {
+        (each.name, element)
+        for each in statements
+        for element in loads(*each.values)
+        if not moving.isdisjoint(loads(*element.indices))
+    }
+    count = len({element for _, element in gathers})
+    is_idle = count > 2 or all(name in exits for name, _ in gathers)
+    return is_idle and sum(map(operations, statements)) < GATHER_COST * count
+
+
+def _is_break(step: Step) -> bool:
+    return isinstance(step, Statement) and step.control is not None

@@ -78,7 +78,20 @@ def common(a, b, out):
     return count
 
 
-@pytest.mark.parametrize("source", [merge, both_ends, partition, larger_child, descent, common])
+def first_visits(a, b, out):
+    count = 0
+    while count < len(out):
+        for x in a:
+            place = int(x > 1) * 3 + int(x > 3) - 1
+            if b[place] < 4:
+                b[place] += 1
+                out[count] = place
+                count += 1
+        count += 1
+    return count
+
+
+@pytest.mark.parametrize("source", [first_visits, merge, both_ends, partition, larger_child, descent, common])
 def test_a_choice_without_a_branch_does_what_python_does(source):
     kernel, random = po.kernel(source), np.random.default_rng(0)
     nodes = ir.nodes(lowered(kernel, *np.ones((3, 500))))
