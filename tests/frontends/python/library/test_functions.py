@@ -37,14 +37,18 @@ def test_agrees_once_optimised(case):
     assert compare(case, OPTIMISED[case], random.Random(0), LENGTHS)
 
 
-@pytest.mark.parametrize("case", ["np.linalg.qr(G)", "singular(np.linalg.svd(Z))"])
+@pytest.mark.parametrize(
+    "case", ["np.linalg.qr(G)", "singular(np.linalg.svd(Z))", "np.linalg.lstsq(G, G[:, 0] ** 2)"]
+)
 def test_decompositions(case):
-    assert compare(case, "float64", random.Random(0), LENGTHS[1:], schedule="")
+    assert compare(case, "float64", random.Random(0), (17, 9, 5, 3) * 4, schedule="")
 
 
 def test_eigenvectors_of_rows_that_a_mask_selects():
     """The checked copy of each step has a product, which must not take the name of a result."""
-    assert compare("spectral(np.linalg.eigh(S))", "float64", random.Random(0), LENGTHS, "mask", schedule="")
+    assert compare(
+        "spectral(np.linalg.eigh(S))", "float64", random.Random(0), (17, 9, 3), "mask", schedule=""
+    )
 
 
 @pytest.mark.parametrize("setting", SETTINGS[1:])
