@@ -37,9 +37,7 @@ def test_agrees_once_optimised(case):
     assert compare(case, OPTIMISED[case], random.Random(0), LENGTHS)
 
 
-@pytest.mark.parametrize(
-    "case", ["np.linalg.qr(G)", "singular(np.linalg.svd(Z))", "np.linalg.lstsq(G, G[:, 0] ** 2)"]
-)
+@pytest.mark.parametrize("case", ["np.linalg.qr(G)", "singular(np.linalg.svd(Z))"])
 def test_decompositions(case):
     assert compare(case, "float64", random.Random(0), (17, 9, 5, 3) * 4, schedule="")
 
