@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import reduce
 
 from polyopt.errors import SourceError
+from polyopt.frontends.python import advice
 from polyopt.frontends.python.emit.chunks import Bound
 from polyopt.frontends.python.emit.emitter import Emitter
 from polyopt.frontends.python.emit.indexing import element, subscripted
@@ -97,6 +98,8 @@ def iteration(out: Emitter, value: Value) -> Iteration:
             1,
             lambda n: replace(value, positions=subscripted(out, rows, python_number(n))),
         )
+    if isinstance(value, str):
+        raise SourceError(advice.for_text())
     if not (isinstance(value, Tensor) and value.shape):
         raise SourceError(f"cannot loop over {describe(value)}")
     array = watched(out, value)

@@ -280,9 +280,12 @@ class Assigner(Caller):
         """None unless the base is a dictionary."""
         return None
 
+    def to_update(self, name: ast.Name) -> Value:
+        return computed(self.out, self._on_name(name))
+
     def _run_augassign(self, node: ast.AugAssign) -> None:
         if isinstance(node.target, ast.Name):
-            view, current = None, computed(self.out, self._on_name(node.target))
+            view, current = None, self.to_update(node.target)
             if is_list(current):
                 list_library.update(self.out, node.op, current, self.evaluate(node.value))
                 return

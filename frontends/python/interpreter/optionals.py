@@ -68,8 +68,12 @@ class OptionalInterpreter(TableInterpreter):
         self.out.check(negation(truth(value.is_none)), "this value is None", "builtins:TypeError")
         return value.content
 
-    def subscript(self, base: Value, key: Value) -> Value:
-        return super().subscript(self._unwrapped(base), key)
+    def base_and_key(self, node: ast.Subscript, keeps_selections: bool = False) -> list[Value]:
+        base, key = super().base_and_key(node, keeps_selections)
+        return [self._unwrapped(base), key]
+
+    def to_update(self, name: ast.Name) -> Value:
+        return self._present(settled(super().to_update(name)))
 
     def _unpacked_into(self, target: ast.Tuple | ast.List, value: Value) -> list[Pair]:
         return super()._unpacked_into(target, self._unwrapped(value))

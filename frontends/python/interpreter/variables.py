@@ -43,6 +43,7 @@ from polyopt.frontends.python.values.tensors import (
     is_scalar,
     joined_kinds,
     tensor,
+    typed,
 )
 from polyopt.model.dtypes import INDEX
 from polyopt.model.expr import Const, Expr, const, loads, select
@@ -296,13 +297,13 @@ class Variables:
         )
 
     def _look_for_none(self, sources: list[Binding]) -> None:
-        """Ends the pass if some give None, and others numbers."""
+        """Ends the pass if some give None, and others numbers or arrays."""
         facts = self.out.facts
         plain = [each for each in sources if isinstance(each, Bound) and each.sites]
         if any(each.value is None for each in plain) or any(isinstance(each, Maybe) for each in sources):
             filler = next((found for each in sources if (found := _filler(each)) is not None), None)
             variables = {variable_of(each.sites[0]) for each in plain} - facts.optional.keys()
-            if variables and filler is not None and not any(is_array(each.value) for each in plain):
+            if variables and filler is not None:
                 facts.optional |= dict.fromkeys(variables, filler)
                 facts.start_over()
 
@@ -413,13 +414,15 @@ def _as_array(value: Value) -> Value:
 
 
 def _filler(binding: Binding) -> Value:
-    """Zeros in the structure of a binding to a number or to a tuple of them. None for any other."""
+    """Zeros and empty arrays in the structure of a binding. None if it holds anything else."""
     first = next((each for each in _sources(binding, set()) if each is not None), None)
     if isinstance(first, Maybe):
         return _filler(first.content)
     if isinstance(first, tuple):
         items = type(first)(map(_filler, first))
         return None if any(item is None for item in items) else items
+    if isinstance(first, Bound) and isinstance(array := _as_array(first.value), Tensor) and array.rank:
+        return typed(const(0, array.dtype), (const(0),) * array.rank)
     return 0 if isinstance(first, Bound) and is_scalar(first.value) else None
 
 

@@ -9,7 +9,7 @@ from polyopt.frontends.python.values.tensors import Range, Site, Value
 
 
 class Maybe(tuple[Value, ...]):
-    """A flag, and a number or a tuple of numbers that counts only if the flag is clear."""
+    """A flag, and a number, an array or a tuple of them that counts only if the flag is clear."""
 
     @property
     def is_none(self) -> Value:

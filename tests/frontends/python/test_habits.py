@@ -112,6 +112,19 @@ ACCEPTED = {
             a[at] = value + found[0]
         return best, or_zero(best), best == 3, 1 if best else 2, found, (n if n > 2 else None)
     """,
+    "None or an array": """
+        def before(level):
+            for i in range(len(a)):
+                if a[i] > level:
+                    return a[:i] * 2
+        best = None
+        for i in range(n // 2):
+            if best is None or k[i] > best[0]:
+                best = k[i : i + 2].copy()
+        if (found := before(n)) is not None:
+            found += 1
+        return best, found
+    """,
     "calls that wait": """
         def visit(low, high, depth):
             if low >= high:
@@ -221,6 +234,8 @@ def test_none_in_the_printed_loops():
         ("WEIGHTS[n] = 1", "work on a copy"),
         ("rows = {}\nrows[n] = a", "keep them in an array"),
         ("for i in range(n):\n    seen = {i}\nreturn len(seen)", "make it before that"),
+        ("for letter in TEXT: pass", "np.frombuffer(text.encode(), np.uint8)"),
+        ("b = a if a[0] else None\nif b is not None:\n    b[0] = 1", "use .copy()"),
         ("return TEXT[n]", "np.frombuffer(text.encode(), np.uint8)"),
         ("x = n if a[0] else 0.5\nreturn isinstance(x, int)", "depends on the path taken"),
         ("x = None if n else 1\nreturn x or 2", "test it with `is None` first"),

@@ -10,7 +10,7 @@ LOOP = "for i in range(n):\n  "
 @pytest.mark.parametrize(
     ("body", "reason"),
     [
-        (LOOP + "return A", "the result differs with the path taken"),
+        (LOOP + "return A\n return 1.0", "the result differs with the path taken"),
         ("for i in range(0, 9, 0): pass", "the step of a range cannot be zero"),
         ("for i in range(n / 2): pass", "a bound of a range must be an integer, not a value of type float64"),
         ("for x in n: pass", "cannot loop over a value of type int64"),
@@ -50,7 +50,7 @@ LOOP = "for i in range(n):\n  "
         ("TABLE[0] = 1", "this array cannot be assigned to"),
         ("LARGE[0] = A[0]", "LARGE is from outside the kernel, and cannot be assigned to"),
         ("f(A, I, n); A[0] = 1", "this recursion never ends"),
-        ("if A[0] > 0: return A", "the result differs with the path taken"),
+        ("if A[0] > 0: return A\n return 1.0", "the result differs with the path taken"),
         ("return range(3)", "a kernel returns numbers, arrays and tuples of them"),
         ("yield 1", "a kernel cannot be a generator"),
         ("x = I\n " + LOOP + "x = x * 0.5", "x must keep one type and rank on all paths"),
