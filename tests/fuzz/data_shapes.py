@@ -195,7 +195,7 @@ FILTER_STEPS = [
 ]
 FILTER_ITEMS = ["x[i]", "x[i]", "x[i - 1]", "x[len(x) - 1 - i]", "x[i] * 2", "x[k[i]]", "abs(x[i])"]
 # The messages of what is refused by design.
-REFUSALS = ("two names",)
+REFUSALS = ("two names", "return a .copy()")
 FAULTS = (ValueError, IndexError)
 
 

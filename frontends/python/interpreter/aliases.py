@@ -11,7 +11,6 @@ from functools import partial
 
 import islpy as isl
 
-from polyopt.errors import SourceError
 from polyopt.frontends.blocks import Region
 from polyopt.frontends.python.emit.emitter import Emitter
 from polyopt.frontends.python.values.tensors import Tensor, addressing, memory
@@ -70,10 +69,7 @@ class Aliases:
     def names_for(self, array: str, later: tuple[str, ...] = ()) -> set[str]:
         """The array, and those that Python may have in its place."""
         sources = {load.array for source in self._sources(array) for load in memory(source.view.expr)}
-        if array in later:
-            self._out.facts.avoid_copies()
-            raise SourceError(f"{array} trades its array, and also gets a new one: return a .copy()")
-        return {array}.union(*(self.names_for(source, (*later, array)) for source in sources))
+        return {array}.union(*(self.names_for(source, (*later, array)) for source in sources - {*later}))
 
     def stands_for(self, array: str) -> Iterator[tuple[Expr, Tensor | None]]:
         """When the array is a copy of which view; None if that view can no longer be named."""

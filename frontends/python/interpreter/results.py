@@ -156,21 +156,26 @@ class Results:
                     assert isinstance(exact, Load)
                     yield Alternative(self._known_after(f"{output}_is_{part.dtype}", when), exact.array)
 
-    def _aliases(self, view: Expr, when: Expr) -> Iterator[Alias]:
+    def _aliases(self, view: Expr, when: Expr, later: tuple[str, ...] = ()) -> Iterator[Alias]:
         """The shared memory that a view may be. The first whose condition holds counts."""
         if isinstance(view, Select):
-            yield from self._aliases(view.then, all_of(when, view.condition))
-            yield from self._aliases(view.otherwise, all_of(when, negation(view.condition)))
+            yield from self._aliases(view.then, all_of(when, view.condition), later)
+            yield from self._aliases(view.otherwise, all_of(when, negation(view.condition)), later)
             return
         if not isinstance(view, Load):  # the real or imaginary parts
-            yield from ((holds, None) for holds, _ in self._aliases(view.children[0], when))
+            yield from ((holds, None) for holds, _ in self._aliases(view.children[0], when, later))
             return
         if not self._shared.isdisjoint(self._names.names_for(view.array) - {view.array}):
+            if view.array in later:
+                self._out.facts.avoid_copies()
+                raise SourceError(f"{view.array} trades its array, and also gets a new one: return a .copy()")
             for holds, source in self._names.stands_for(view.array):
                 if source is None:
                     yield all_of(when, holds), None
                 elif all_of(when, holds) != FALSE:
-                    yield from self._aliases(source.at(view.indices), all_of(when, holds))
+                    yield from self._aliases(
+                        source.at(view.indices), all_of(when, holds), (*later, view.array)
+                    )
         if view.array in self._shared:
             yield when, view
 

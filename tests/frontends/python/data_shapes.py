@@ -134,3 +134,11 @@ def renamed_under_a_loop(x, k):
     tail = kept[1:]
     tail += 1
     return total, kept, tail
+
+
+@case
+def kept_or_replaced(x, k):
+    total = np.zeros(len(k) % 3)
+    for value in x:
+        total = total[:1] + total + value if len(total) else total
+    return total
