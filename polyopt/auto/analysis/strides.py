@@ -211,6 +211,30 @@ def is_rolling(plan: Plan, array: str, loop: Loop) -> bool:
     return is_filled and all(len(s.iterators) < 2 for s in readers)
 
 
+def is_border(plan: Plan, loop: Loop) -> bool:
+    """Whether it only sets edges of grids, whose insides other statements set at least as often."""
+
+    def moving(statement: Statement, target: Load) -> set[int]:
+        return {n for n, index in enumerate(target.indices) if index.variables & set(statement.iterators)}
+
+    def is_edge(statement: Statement, target: Load) -> bool:
+        array, own = plan.nest.program.arrays[target.array], moving(statement, target)
+        long = {n for n, extent in enumerate(array.shape, array.expanded) if extent.variables}
+        return any(
+            own < (theirs := moving(other, element)) and (theirs - own) & long
+            for other in users(plan, array.name)
+            if len(other.iterators) > len(statement.iterators)
+            for element in other.targets
+            if element.array == array.name
+        )
+
+    is_flat = not tree.top_loops(loop.body)
+    return is_flat and all(
+        not each.reduction and each.targets and all(is_edge(each, target) for target in each.targets)
+        for each in plan.statements(loop)
+    )
+
+
 def users(plan: Plan, array: str) -> list[Statement]:
     program = plan.nest.program
 

@@ -13,6 +13,7 @@ from polyopt.auto.analysis.strides import (
     depends_on_outer_loops,
     free_loops,
     has_long_loops_inside,
+    is_border,
     is_private,
     is_short,
     iterators,
@@ -53,6 +54,11 @@ def innermost_loop(plan: Plan, site: Site) -> Outcome | None:
     """A loop with only short loops inside it: peel its borders, and vectorise or else unroll it."""
     if has_long_loops_inside(plan, site.loop) or site.contractions:
         return None
+    if is_border(plan, site.loop):
+        # Threads and gathers would take far longer to compile than they could save.
+        if 2 * (strides := _strides(plan, site.loop)).count(FAR) > len(strides):
+            return Outcome()
+        site = Site(plan, site.loop, Threads.TAKEN)
     loop = site.loop if is_short(plan, site.loop) else peel_borders(plan, site.loop)
     if plan.all_or_nothing(_vectorize_innermost, plan, loop, site.threads):
         return Outcome()
