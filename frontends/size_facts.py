@@ -99,14 +99,17 @@ class SizeFacts(ABC):
     ) -> None:
         """Make it an error to reach the current place unless an affine condition, or one of sizes, holds."""
         if self.is_dynamic(condition):
-            # Such a message has no room for the sizes.
-            text = re.sub(r": extents .*", "", message).replace("{{", "{").replace("}}", "}")
-            self.check(condition, Failure(kind, text, location))
+            self.require_here(condition, message, location, kind)
             return
         on_sizes = self._whenever_reached(condition)
         if on_sizes != TRUE and all(known.condition != on_sizes for known in self.requirements):
             self.requirements.append(Requirement(on_sizes, message, location, kind))
             self.learn(on_sizes)
+
+    def require_here(self, condition: Expr, message: str, location: Location | None, kind: str) -> None:
+        """As `require`, but tested when the place is reached. Such a message has no room for the sizes."""
+        text = re.sub(r": extents .*", "", message).replace("{{", "{").replace("}}", "}")
+        self.check(condition, Failure(kind, text, location))
 
     def assume(self, condition: Expr) -> None:
         """As `require`, but a call that breaks the condition runs the program's fallback.

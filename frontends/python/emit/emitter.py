@@ -445,12 +445,15 @@ class Emitter:
 
     def require(self, condition: Expr, message: str, kind: str = "") -> None:
         """The source raises an exception unless the condition holds."""
-        if self.builder.conditions and not self.builder.is_dynamic(condition):
-            self.builder.assume(condition)  # it may fail only by an assumption, so the fallback decides
+        builder = self.builder
+        if builder.depends_on_data and (self.general or simplify(condition) == FALSE):
+            builder.require_here(condition, message, self.location, kind)
+        elif (builder.conditions or builder.depends_on_data) and not builder.is_dynamic(condition):
+            builder.assume(condition)  # it may fail only by an assumption or on a path that is not taken
         elif simplify(condition) == FALSE and self._is_always_reached():
             raise SourceError(message.replace("{", "").replace("}", ""))
         else:
-            self.builder.require(condition, message, self.location, kind)
+            builder.require(condition, message, self.location, kind)
 
     def _is_always_reached(self) -> bool:
         return (

@@ -94,3 +94,12 @@ def test_a_variable_of_a_loop_that_never_ran_is_unassigned():
     assert kernel(np.array([3, 9, 0])) == 1
     with pytest.raises(UnboundLocalError):
         kernel(np.array([0, 9, 0]))
+
+
+@pytest.mark.parametrize("value", ["x.min()", "(x + y).sum()", "x.reshape(2, 2)[0, 0]"])
+def test_a_shape_matters_only_on_the_path_that_data_takes(value):
+    kernel = po.kernel(defined(f"def f(x, y):\n if y[0] > 5:\n  return {value}\n return -1.0"))
+    assert kernel(np.ones(0), np.ones(4)) == -1
+    assert kernel(np.ones(4), np.full(4, 9.0)) in (1, 40)
+    with pytest.raises(ValueError, match=r":3: "):
+        kernel(np.ones(0), np.full(4, 9.0))
