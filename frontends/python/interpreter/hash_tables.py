@@ -187,6 +187,8 @@ class TableInterpreter(LookupInterpreter):
 
     def library_argument(self, function: Value, value: Value) -> Value:
         """Most functions are given a list of what a loop over it gives."""
+        if isinstance(value, Table) and value.is_never_filled and any(function is f for f in _TAKE_TABLES):
+            return ()  # its items have no form yet
         is_listed = isinstance(value, Table) and not any(function is each for each in _TAKE_TABLES)
         if is_listed and str(getattr(function, "__module__", "")).startswith("numpy"):
             raise SourceError(f"NumPy takes {value.description} for one object: convert it with list(...)")

@@ -49,6 +49,10 @@ ACCEPTED = {
                 memo[m] = 1 + steps(m // 2 if m % 2 == 0 else 3 * m + 1)
             return memo[m]
         memo, waiting, total = {1: 0}, {n + 20, 3}, 0
+        late = {}
+        for i, (key, value) in enumerate(late.items()):
+            total += i * key * value
+        late[n] = n
         while waiting:
             total += steps(waiting.pop())
         for key in WEIGHTS:
