@@ -38,7 +38,7 @@ TOO_LARGE = {
     "captured": (kernel_of("A[0] = len(T)", before="T = 1, 2\nfor _ in range(40): T = T, T\n"), ITEMS),
     "power": (kernel_of("A[0] = 2 ** 10 ** 9"), "too large"),
     "shift": (kernel_of("A[0] = 1 << 10 ** 10"), "too large"),
-    "list": (kernel_of("t = [0] * 10 ** 9"), "arithmetic on tuples and lists"),
+    "repeated": (kernel_of("t = (0,) * 10 ** 9"), ITEMS),
     "membership": (kernel_of(f"A[0] = A[1] in {tuple(range(3000))}"), "nested more than 150"),
 }
 
