@@ -34,6 +34,8 @@ MODULES = {
     "test_complex_kernels": 1.2,
     "test_draws": 0.25,
     "trades": 0.45,
+    "test_recursion": 0.3,
+    "test_tables": 0.1,
 }
 
 
