@@ -98,6 +98,7 @@ class Arrangements:
             other = replace(other, shape=own.shape) if self._have_one_shape(own, other) else other
             view = other if view is None else either_view(op("eq", number, const(n)), other, view)
             if view is None:
+                self._out.facts.avoid_copies()
                 raise SourceError(f"{name} can be swapped only with an array of the same type and rank")
         return Bound(view, (TRADED,))
 
