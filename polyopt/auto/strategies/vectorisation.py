@@ -158,7 +158,9 @@ def _vectorize_innermost(plan: Plan, loop: Loop, threads: Threads) -> bool:
         return False
     if work < CHECKED_COST * _checked_along(plan, loop):
         return False
-    width = register * plan.choose("vector registers", 1 if FAR in strides else _registers(plan, loop, work))
+    parts = 2 if any(target.dtype.is_complex for each in statements for target in each.targets) else 1
+    registers = 1 if FAR in strides else max(_registers(plan, loop, work) // parts, 1)  # for each part
+    width = register * plan.choose("vector registers", registers)
     # Straight code in fewer registers is faster than a short loop in more.
     unrolled = work * max(_copies(plan, each, depth + 1) for each in loop.statements)
     widest = register * MOST_UNROLLED_OPERATIONS // max(unrolled, 1)
