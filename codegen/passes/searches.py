@@ -16,11 +16,18 @@ from polyopt.codegen import ir
 from polyopt.codegen.backend import Backend
 from polyopt.codegen.passes.blends import is_data_only
 from polyopt.codegen.passes.inductions import always_breaks, inductions
-from polyopt.codegen.passes.loop_ranges import depends_on_data, guarded, trip_count
+from polyopt.codegen.passes.loop_ranges import (
+    depends_on_data,
+    guarded,
+    has_iterations,
+    trip_count,
+    with_values,
+)
 from polyopt.model.dtypes import INDEX, DType
 from polyopt.model.expr import (
     DIVISIONS,
     FALSE,
+    ONE,
     TRUE,
     ZERO,
     Cast,
@@ -69,9 +76,13 @@ def skip_in_searches(function: ir.Function, backend: Backend) -> ir.Block:
         if not isinstance(node, ir.While) or node.loop_count > 1:
             return (ir.map_blocks(node, in_block),)
         try:
-            return _Search(node, function).skipping(backend)
+            rest = _Search(node, function).skipping(backend)
         except _NotASearch:
             return (node,)
+        # Many a search ends at once, so its first iteration comes before any vector.
+        first = with_values(node.body, {node.variable: node.start})
+        once = ir.While(f"{node.variable}$once", ZERO, None, 1, (*first, *rest, ir.Break()))
+        return guarded(has_iterations(node), (once,))
 
     return in_block(function.body)
 
@@ -163,6 +174,7 @@ class _Search:
         return result
 
     def skipping(self, backend: Backend) -> ir.Block:
+        """The loop after its first iteration."""
         loop, event = self._loop, any_of(*self._events)
         lanes = self._lanes(event, backend)
         trips = None if loop.stop is None else trip_count(ir.For("", loop.start, loop.stop, loop.step, ()))
@@ -181,17 +193,18 @@ class _Search:
         steps = (
             ir.Assign((cell,), (cell + cast(count, cell.dtype) * step,)) for cell, step in self._steps.items()
         )
+        # The vectors look at the first iteration again, so that one of them covers a row of their length.
+        undone = (ir.Assign((cell,), (cell - step,)) for cell, step in self._steps.items())
         search: ir.Block = (
+            *undone,
+            ir.Assign((skipped,), (ZERO,)),
             ir.While(block.name, ZERO, trips, lanes, vector),
             *steps,
             ir.Assign((skipped,), (count,)),
         )
-        # Many a search ends at once.
-        for test in (*self._outside(ZERO, 1), _at(event, ZERO))[::-1]:
-            search = guarded(negation(test), search)
         search = guarded(TRUE if trips is None else simplify(op("ge", trips, const(lanes))), search)
         rest = ir.Let(resumed.name, loop.start + skipped * loop.step, (replace(loop, start=resumed),))
-        return ir.Assign((skipped,), (ZERO,)), *search, rest
+        return ir.Assign((skipped,), (ONE,)), *search, rest
 
     def _lanes(self, event: Expr, backend: Backend) -> int:
         moving = [node for node in walk(event, *self._subscripts) if _NUMBER.name in node.variables]

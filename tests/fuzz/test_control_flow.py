@@ -93,7 +93,15 @@ class Writer:
         kinds = [self.assignment] * 4 + [self.store] * 3 + [self.jump] * 3 * at.in_loop + [self.slices]
         if depth:
             kinds += [self.branch, self.repeat, self.repeat, self.count_up, self.count_up, self.walk]
-            kinds += [self.call, self.scratch, self.counting, self.cursors, self.rearrangement, self.closed]
+            kinds += [
+                self.call,
+                self.scratch,
+                self.counting,
+                self.cursors,
+                self.rearrangement,
+                self.closed,
+                self.search,
+            ]
         return self.pick(*kinds)(at, depth - 1)
 
     def assignment(self, at, depth):
@@ -233,6 +241,21 @@ class Writer:
         test = f"{j} {self.pick('<', '<=', '>', '>=')} {self.pick(*at.counters, 'k', 'len(a) - 2')}"
         head = [f"for {j} in range({self.pick('5', '1, len(a)', 'len(a), 0, -1')}):", f"    if {test}: break"]
         return [*head, *self.block(self.inside(at, j), 0)]
+
+    def search(self, at, depth):
+        """A loop that only looks, and may leave its last values behind."""
+        j, (name, other) = self.fresh("j"), self.random.sample(at.variables, 2)
+        found = f"a[{j}] {self.pick('==', '==', '>', '!=')} {self.pick(name, 'k + 4', '9', f'M[{j}, 0]')}"
+        extra = [f"    {other} {self.pick('+= 2', f'= {j}', f'= a[{j}]')}"] * self.chance(0.5)
+        if self.chance(0.5):
+            head = f"for {j} in range({self.pick('len(a)', 'k, len(a), 2', 'len(a) - 1, -1, -1')}):"
+            parts = self.random.sample(
+                [extra, [f"    if {found}:", f"        {name} = {j}", "        break"]], 2
+            )
+            return [head, *parts[0], *parts[1], f"{other} %= 13"]
+        start, test, step = self.pick(("k", f"{j} < len(a)", "+= 1"), ("len(a) - 1", f"{j} >= 0", "-= 1"))
+        head = [f"{j} = {start}", f"while {test} and not {found}:"]
+        return [*head, *extra, f"    {j} {step}", f"{name} = ({j} + {other}) % 13"]
 
     def slices(self, at, depth):
         name, cut = self.pick(*at.variables), self.cut(at)
