@@ -23,6 +23,7 @@ from polyopt.model.expr import (
     Op,
     Raising,
     Var,
+    is_draw,
     loads,
     walk,
 )
@@ -248,7 +249,8 @@ def _mostly_gathers(statements: list[Statement], runs: list[Run]) -> bool:
     }
     count = len({element for _, element in gathers})
     is_idle = count > 2 or all(name in exits for name, _ in gathers)
-    return is_idle and sum(map(operations, statements)) < GATHER_COST * count
+    draws = any(map(is_draw, walk(*(value for each in statements for value in each.values))))
+    return is_idle and not draws and sum(map(operations, statements)) < GATHER_COST * count
 
 
 def _is_break(step: Step) -> bool:
