@@ -26,6 +26,7 @@ from polyopt.model.tree import LoopKind
 
 UNEVEN_RUNS = 16  # for each thread, where iterations differ in work and copies are cheap
 LANES, MERGED_CHUNK = 8, 64  # elements
+MOST_LOOPS_COPIED = 16  # in a version of the loop for one thread
 OPERATIONS_PER_ELEMENT = 16  # of a scatter, for each element of each copy
 
 
@@ -93,7 +94,7 @@ def _runs(loop: ir.For, parts: list[_Copy], operations: Expr, least_work: int) -
         # Where data decides the work, the loop may take threads whatever its estimate says.
         fewest = ONE if loop.is_static else ir.THREADS * 2 - 1
         return most, select(loop.worth_threads, most, fewest), TRUE
-    targets = (e for partial in loop.partials for state in _states(loop.body, partial) for e in state)
+    targets = [e for partial in loop.partials for state in _states(loop.body, partial) for e in state]
     if loop.is_static and all(map(is_affine, targets)):
         return ir.THREADS, select(loop.worth_threads, ir.THREADS, ONE), TRUE
     # A scatter's array may be far larger than the part that is reached, so the work must pay for each copy.
@@ -102,7 +103,13 @@ def _runs(loop: ir.For, parts: list[_Copy], operations: Expr, least_work: int) -
     most = op("min", ir.THREADS, paid)
     if not loop.is_static:
         most = op("max", most, op("min", (ir.THREADS - 1) * UNEVEN_RUNS, paid // UNEVEN_RUNS))
-    return most, most, all_of(simplify(op("ge", operations, const(least_work))), op("gt", most, ONE))
+    is_split = all_of(simplify(op("ge", operations, const(least_work))), op("gt", most, ONE))
+    by_data = {node.variable for node in ir.nodes(loop.body) if isinstance(node, ir.Let | ir.While)}
+    is_dense = all(is_affine(target) and target.variables.isdisjoint(by_data) for target in targets)
+    if is_dense and loop.loop_count > MOST_LOOPS_COPIED:
+        most = select(is_split, most, ONE)  # one needless copy costs less than compiling the loop twice
+        return most, most, TRUE
+    return most, most, is_split
 
 
 def _by_chunks(row: ir.For, run: Var, runs: Expr, least_work: int) -> ir.For:
