@@ -337,3 +337,15 @@ def test_a_light_stage_in_three_dimensions_is_not_stored():
 def test_the_places_of_a_scatter_are_found_in_vectors():
     places, stores = (path[-1] for path in paths(schedule_of("rings")))
     assert (places.kind, stores.kind) == (LoopKind.VECTOR, LoopKind.SERIAL)
+
+
+def test_short_rows_get_no_wavefronts_of_tiles():
+    program = program_of("edit_distance")
+    short, long = (
+        optimise(program, Options(target=AVX2, typical=dict.fromkeys(program.sizes, n))) for n in (100, 5000)
+    )
+    assert loops(short, LoopKind.VECTOR)
+    assert [any(loop.name == "wave" for loop, _ in tree.loops(s.nest.order)) for s in (short, long)] == [
+        False,
+        True,
+    ]

@@ -62,9 +62,14 @@ def vectorize_antidiagonals(plan: Plan, site: Site) -> Outcome | None:
     rows = {name: row for name, (row, _) in points.items()}
     steps = {name: columns[name] + rows[name] // phases for name in rows}
     levels: dict[str, dict[str, Expr]] = {}
-    if site.threads is Threads.FREE:
+    length = 512 if plan.cores <= 4 else 128
+    # If a row ends before the tiles below it can start, threads gain nothing, and tiles are mostly empty.
+    if (
+        site.threads is Threads.FREE
+        and max(plan.typical(x) or math.inf for x in plan.inside(loop)) > 1.5 * length
+    ):
         height = width * phases * plan.choose("wavefront strips", 4)
-        length = plan.choose("wavefront columns", 512 if plan.cores <= 4 else 128)
+        length = plan.choose("wavefront columns", length)
         levels["wave"] = {name: rows[name] // height + steps[name] // length for name in rows}
         levels["tile"] = {name: rows[name] // height for name in rows}
     levels["strip"] = {name: row // (width * phases) for name, row in rows.items()}
