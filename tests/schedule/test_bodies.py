@@ -101,3 +101,14 @@ def test_printed_code_raises_what_the_source_does(line, error, status, monkeypat
         python(np.array([1.0, -1.0]))
     with pytest.raises(Stopped, match=status):
         c(np.array([1.0, -1.0]))
+
+
+def test_a_loop_round_a_body_that_scatters_cannot_be_padded():
+    def clear(out, lengths):
+        for i in range(len(lengths)):
+            for j in range(lengths[i]):
+                out[j] = i
+
+    schedule = po.Schedule(po.kernel(clear).program(np.zeros(5), np.ones(3, int)))
+    with pytest.raises(po.ScheduleError, match=r"would write out, .* data decides"):
+        schedule.pad("i", 4)

@@ -13,6 +13,7 @@ import islpy as isl
 
 from polyopt.errors import IllegalTransform, ScheduleError
 from polyopt.model import tree
+from polyopt.model.body import run_of
 from polyopt.model.expr import FALSE, TRUE, Const, Expr, Var, const, loads, may_fault, select
 from polyopt.model.polyhedra.affine import IN, OUT, set_expr, tuple_map
 from polyopt.model.polyhedra.lexopt import as_function, extreme
@@ -169,10 +170,11 @@ class _Padding:
         if added.reduction is None or may_fault(*added.targets):
             assert clashes[0].reference is not None
             why = "that is not a reduction" if added.reduction is None else "its subscript is not affine"
+            written, why = (clashes[0].array, "data decides how it runs") if run_of(added) else (None, why)
             raise IllegalTransform(
                 f"pad: the iterations added to {self._loop.name!r} cannot be made neutral: in them "
-                f"{added.name} would write {text_of(clashes[0].reference)}, which real iterations use, "
-                f"and {why}"
+                f"{added.name} would write {written or text_of(clashes[0].reference)}, "
+                f"which real iterations use, and {why}"
             )
         stale = {a.reference for a in added.accesses if a.array in self._written or not self._is_new(a)}
         fillable = [load for load in loads(*added.values) if load not in stale]
