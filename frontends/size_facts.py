@@ -21,6 +21,7 @@ from polyopt.model.expr import (
     Const,
     Expr,
     Failure,
+    Guarded,
     Load,
     Op,
     Select,
@@ -170,7 +171,7 @@ class SizeFacts(ABC):
     def is_of_sizes(self, expr: Expr) -> bool:
         """Whether a call can compute an integer or a truth value from the sizes alone."""
         return expr.variables.isdisjoint(self.region.iterators) and not any(
-            isinstance(node, Load | Checked) or node.dtype.is_inexact for node in walk(expr)
+            isinstance(node, Load | Checked | Guarded) or node.dtype.is_inexact for node in walk(expr)
         )
 
     def affine(self, expr: Expr, location: Location | None = None, name: str = "size") -> Expr | None:

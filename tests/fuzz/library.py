@@ -68,7 +68,7 @@ EXACT = {
     "i.bit_length(), i.bit_count(), int(k.sum()).bit_length(), (5).bit_length()": INTEGERS,
     "np.select([x < 0, y > 1], [x, y], 7), np.isposinf(x), np.isneginf(A), np.fix(x)": REALS,
     "np.divmod(u, 4), np.modf(x), np.asanyarray(x), np.asarray_chkfinite(u)": FLOATS,
-    "np.ediff1d(A), np.ediff1d(x, y, 0), np.trim_zeros(u), np.trim_zeros(k, 'f')": REALS,
+    "np.ediff1d(A), np.ediff1d(x, y, x[:1]), np.trim_zeros(u), np.trim_zeros(k, 'f')": REALS,
     "np.pad(A, n, 'reflect'), np.pad(x, (3, n), 'wrap'), np.pad(A, ((1, 2), (3, 0)), 'symmetric')": NUMBERS,
     "np.insert(x, n, 5), np.insert(A, -1, A[:, 0], 1), np.insert(x, np.argsort(t) // 2, y)": REALS,
     "np.hsplit(W, (2, 3))[1], np.dsplit(Q, 3)[2], np.broadcast_shapes(A.shape, (3, 1, 1))": REALS,

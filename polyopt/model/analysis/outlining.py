@@ -403,7 +403,11 @@ def _filled(shell: Program, members: Sequence[Statement], node: Node, outer: int
         for n, name in enumerate(statement.iterators[:outer]):
             points = points.set_dim_name(SET, n, isl_name(name))
         points = points.move_dims(PARAM, points.dim(PARAM), SET, 0, outer)
-        points = points.gist_params(context_for(points, shell.context)).drop_unused_params()
+        if shell.context.is_empty():  # it is never reached, and a gist would take away every bound
+            points = points.subtract(points)
+        else:
+            points = points.gist_params(context_for(points, shell.context))
+        points = points.drop_unused_params()
         iterators = statement.iterators[outer:]
         named = Scope(statement.name, iterators).universe()
         domain = named.intersect(points.set_tuple_name(isl_name(statement.name)))

@@ -365,3 +365,21 @@ def pyramid(A):
         A = A[: 2 * h, : 2 * w].reshape(h, 2, w, 2).mean(axis=(1, 3))
         total += A.max()
     return total
+
+
+@case(lambda n, rng: (rng.integers(1, 60, n + 5), n % 6))
+def left_out_by_an_assumption(a, k):
+    """The optimised code takes `3 <= k` for the slice, so that it never reaches the `while`."""
+    total, j = 0, k
+    while j < 3:
+        total += (a * j).sum()
+        if total % 3 == 0:
+            break
+        j += 1
+    return total + a[3:k].sum()
+
+
+@case(lambda n, rng: (rng.integers(1, 60, n + 5), n % 4))
+def bound_from_a_constant_array(a, k):
+    same = np.full(len(a), k)
+    return a[(3 + same[k % len(same)]) % 6 :].sum() if a[0] > 9 else 0
