@@ -399,6 +399,8 @@ class Enclosure:
             base, exponent = values
             if (base < 0 and exponent % 1) if is_float(exponent) else (exponent < 0 and not is_float(base)):
                 self.limits.add(ValueError)
+        if name == "copysign" and is_float(values[1]) and np.any(np.isnan(values[1])):
+            raise Undecided("the sign of a NaN, which IEEE 754 leaves open")
         if name in ("matmul", "dot") and is_float(value := function(*values)):
             return _summed(value, _by_ulps(_monotonic(operator.mul, *spans), 1), len(values[1]) + 1, -1)
         if name in ("add", "sub") and not self.strict_fp:

@@ -382,4 +382,4 @@ def left_out_by_an_assumption(a, k):
 @case(lambda n, rng: (rng.integers(1, 60, n + 5), n % 4))
 def bound_from_a_constant_array(a, k):
     same = np.full(len(a), k)
-    return a[(3 + same[k % len(same)]) % 6 :].sum() if a[0] > 9 else 0
+    return a[(3 + same[0 % len(same)]) % 6 : k : 2].sum() if a[0] > 9 else 0
