@@ -3,7 +3,9 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 # The oldest and the newest that are supported, and the tests that depend on syntax trees and bytecode.
 PYTHONS ?= 3.10 3.14
-TESTS ?= tests/frontends/python tests/frontends/compute/test_mistakes.py tests/test_kernel*.py tests/runtime/test_pickling.py
+SYNTAX = source held_code refusals loops scalars unassigned arguments habits numba_habits
+TESTS ?= $(SYNTAX:%=tests/frontends/python/test_%.py) tests/frontends/python/library/test_inlining.py \
+	tests/frontends/compute/test_mistakes.py tests/test_kernel*.py tests/runtime/test_pickling.py
 
 .PHONY: demo test test-pythons lint fuzz bench
 

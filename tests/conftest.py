@@ -1,3 +1,5 @@
+import signal
+
 import pytest
 
 
@@ -19,6 +21,12 @@ def verified_ir():
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("POLYOPT_VERIFY_IR", "1")
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def ctrl_c():
+    """A shell's background job ignores SIGINT, and so would the processes that the tests start."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture

@@ -1,12 +1,10 @@
 """The suite is fair: its marks are true, its spellings agree, and only right results count."""
 
-import math
 import os
 import time
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 from benchmarks import BENCHMARKS, peers, select
@@ -28,7 +26,7 @@ def answer(benchmark, function=None):
 
 def test_loops_marked_parallel_can_run_backwards():
     for benchmark in {b.function: b for b in BENCHMARKS.values() if is_marked(b.function)}.values():
-        names = {"np": np, "math": math, "prange": lambda *bounds: reversed(range(*bounds))}
+        names = {**benchmark.function.__globals__, "prange": lambda *bounds: reversed(range(*bounds))}
         exec(definition(benchmark.function, parallel=True), names)
         assert difference(answer(benchmark, names["kernel"]), answer(benchmark)) is None, benchmark.name
 

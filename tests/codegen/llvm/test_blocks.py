@@ -8,12 +8,18 @@ import pytest
 from polyopt.codegen.ir import Allocate, For, Let, Resize, extent
 from polyopt.model.dtypes import INDEX
 from polyopt.model.expr import ZERO, Var, const
-from polyopt.model.program import Array, Parameter, Role
+from polyopt.model.program import Array, Parameter, Program, Role
 from polyopt.model.tree import LoopKind
 from tests.c_runner import Stopped, compile_c, needs_gcc
 from tests.machine_ir import Compiled, argument, assign, function, i, j, n, temporary
 
 lengths, sums, m = argument("lengths", "int64"), argument("sums", "int64"), Var("m")
+
+
+@pytest.fixture(autouse=True)
+def sums_are_written(monkeypatch):
+    """These programs have no statements to say so."""
+    monkeypatch.setattr(Program, "arrays_written", frozenset({"sums"}))
 
 
 def up_to(stop, *body):
@@ -24,7 +30,6 @@ def for_each_length(*body):
     loop = For("j", ZERO, n, 1, (Let("m", lengths.at(j), body),), LoopKind.PARALLEL)
     built = function([lengths, sums], loop)
     program = dataclasses.replace(built.program, parameters=(Parameter("lengths"), Parameter("sums")))
-    vars(program)["arrays_written"] = frozenset({"sums"})
     return dataclasses.replace(built, program=program)
 
 

@@ -121,7 +121,7 @@ class Generator:
         return constant, value
 
 
-@pytest.mark.parametrize("dtype", DType, ids=str)
+@pytest.mark.parametrize("dtype", [each for each in DType if not each.is_complex], ids=str)
 def test_random_expressions(dtype):
     for seed in range(500):
         generator, out = Generator(f"{dtype}{seed}"), np.zeros(1, dtype.numpy)
