@@ -218,7 +218,9 @@ class SizeFacts(ABC):
         if not any(isinstance(node, Select) for node in walk(expr)):
             for node in (node for node in walk(expr) if _is_defined(node) != TRUE):
                 defined, (reason, kind) = rewrite(_is_defined(node), _made_total), _why_undefined(node)
-                if not self.depends_on_data:
+                if self.conditions and not self.depends_on_data:
+                    self.assume(defined)  # only the fallback knows whether other calls get here
+                elif not self.depends_on_data:
                     self.require(defined, reason, location, kind)
                 elif self.dynamic:
                     self.check(defined, Failure(kind, reason, location))

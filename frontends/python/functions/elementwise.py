@@ -163,7 +163,7 @@ def _rounded(rounding: str, out: Emitter, value: Tensor, dtype: DType) -> Expr:
 
 
 def _round(out: Emitter, number: Value, /) -> Value:
-    if _scalar(number).kinds == {ScalarType(BOOL, weak=False)}:
+    if ScalarType(BOOL, weak=False) in _scalar(number).kinds:
         raise SourceError("NumPy's bool cannot be rounded: use int()")
     return _to_integer("rint", out, number)
 

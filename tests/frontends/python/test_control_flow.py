@@ -103,3 +103,11 @@ def test_a_shape_matters_only_on_the_path_that_data_takes(value):
     assert kernel(np.ones(4), np.full(4, 9.0)) in (1, 40)
     with pytest.raises(ValueError, match=r":3: "):
         kernel(np.ones(0), np.full(4, 9.0))
+
+
+def test_a_remainder_that_is_not_reached_outside_the_assumed_sizes():
+    body = " for i in range(len(a)):\n  a[i] += a[3:k].sum()\n  b[k % len(b)] += 1"
+    kernel = po.kernel(defined(f"def f(a, b, k):\n{body}"))
+    assert kernel(np.ones(0), np.ones(0), 5) is None
+    with pytest.raises(ZeroDivisionError):
+        kernel(np.ones(7), np.ones(0), 5)
