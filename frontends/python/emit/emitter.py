@@ -84,6 +84,7 @@ class Access:
     time: int
     array: str
     is_write: bool
+    scopes: tuple[object, ...] = ()  # of a write
 
 
 class Emitter:
@@ -140,7 +141,7 @@ class Emitter:
         self.accesses += [Access(self.time, load.array, False) for load in loads(*values)]
         for element in elements:
             self.note_write(element.array)
-            self.accesses.append(Access(self.time, element.array, True))
+            self.accesses.append(Access(self.time, element.array, True, self.builder.scopes))
 
     def let(self, value: Expr, name: str, facts: Callable[[Var], Expr] = lambda variable: TRUE) -> Expr:
         """Any int64 as an affine one, to the end of the block. `facts` gives what it is sure to meet."""

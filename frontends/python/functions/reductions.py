@@ -225,7 +225,14 @@ def _scan(kind: str, out: Emitter, /, a: Value, axis: Value = None, dtype: Value
     return Pending("running", items.dtype, items.shape, items.reads, write)
 
 
-def _python_extremum(name: str, out: Emitter, first: Value, /, *others: Value) -> Value:
+def _python_extremum(
+    name: str, out: Emitter, first: Value, /, *others: Value, default: Value = None
+) -> Value:
+    if default is not None:
+        if others or not isinstance(first, tuple):
+            raise SourceError(f"{name} takes a default only for a list or a tuple: test len() first")
+        if not first:
+            return default
     if others or isinstance(first, tuple):
         return extremum(name, out, (first, *others) if others else first)
     items = _vector(first, name)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from itertools import combinations
 
 from polyopt.errors import SourceError
-from polyopt.frontends.python.emit.emitter import Emitter, OpenLoop
+from polyopt.frontends.python.emit.emitter import Access, Emitter, OpenLoop
 from polyopt.frontends.python.values.tensors import Site
 from polyopt.model.program import Role
 
@@ -84,7 +84,23 @@ class Copies:
         born = self.created.get(original, self._first_access(original)) if self._is_own(original) else -1
         since = next((loop.start_time for loop in out.loops if loop.start_time >= born), out.time)
         sides, error = (frozenset(originals), frozenset(copies)), SourceError(why, out.location)
-        self._copies.append(_Copy(sides, since, error, out.time, out.builder.scopes, tuple(out.loops), site))
+        copy = _Copy(sides, since, error, out.time, out.builder.scopes, tuple(out.loops), site)
+        further = [names for names in self._second_names(original) if names.isdisjoint(sides[1])]
+        self._copies += [copy, *(replace(copy, sides=(names, sides[1]), since=out.time) for names in further)]
+
+    def _second_names(self, array: str) -> set[frozenset[str]]:
+        """What may be one with the array here. A copy of a copy stands for the first original too."""
+
+        def is_parted(copy: _Copy) -> bool:
+            later = (each for side in copy.sides for name in side for each in self._rebindings.get(name, ()))
+            return any(each.start >= copy.time and self._out.builder.is_within(each.scopes) for each in later)
+
+        linked = (copy for copy in self._copies if array in copy.sides[0] | copy.sides[1])
+        return {
+            copy.sides[array in copy.sides[0]]
+            for copy in linked
+            if copy.until == math.inf and not is_parted(copy)
+        }
 
     def note_end(self, call: Site) -> None:
         """What stands between a `return` and the end of its function does not run after it."""
@@ -96,7 +112,7 @@ class Copies:
     def check(self, returned: Iterable[str]) -> None:
         seen = {*returned, *(name for name in self._out.builder.arrays if not self._is_own(name))}
         for copy in self._copies:
-            changed = self._changes(copy.since, copy.until).keys()
+            changed = self._changes(copy.since, copy.until, copy).keys()
             in_use = self._reads(copy.since, math.inf) | seen
             if any(one & changed and other & in_use for one, other in (copy.sides, copy.sides[::-1])) or any(
                 self._fails_across(copy, loop, seen) for loop in copy.loops
@@ -106,7 +122,7 @@ class Copies:
 
     def _fails_across(self, copy: _Copy, loop: OpenLoop, seen: set[str]) -> bool:
         """Whether it matters that the two are still one at the top of the loop's next iteration."""
-        changes = self._changes(max(copy.since, copy.time), min(copy.until, loop.end_time))
+        changes = self._changes(max(copy.since, copy.time), min(copy.until, loop.end_time), copy)
         if copy.until > loop.end_time:
             partings = (
                 each.start
@@ -152,13 +168,23 @@ class Copies:
         depth = len(loop.scopes)
         return scopes[:depth] == loop.scopes and self._out.only_ways_on.issuperset(scopes[depth:])
 
-    def _changes(self, after: float, until: float) -> dict[str, int]:
-        """When each array is first changed in place."""
+    def _changes(self, after: float, until: float, copy: _Copy | None = None) -> dict[str, int]:
+        """When each array is first changed in place, while it may still be what a `copy` was made of."""
         return {
             each.array: each.time
             for each in reversed(self._out.accesses)
             if each.is_write and after < each.time <= until and each.time not in self._not_changes
+            if not (copy and self._is_rebound_between(copy, each))
         }
+
+    def _is_rebound_between(self, copy: _Copy, write: Access) -> bool:
+        """Whether every path from one to the other gives the variable another array."""
+        return any(
+            copy.time <= each.start
+            and each.end < write.time
+            and write.scopes[: len(each.scopes)] == each.scopes
+            for each in self._rebindings.get(write.array, ())
+        )
 
     def _reads(self, since: float, until: float) -> set[str]:
         return {

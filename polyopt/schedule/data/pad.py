@@ -167,7 +167,7 @@ class _Padding:
         clashes = [access for access in added.accesses if access.is_write and not self._is_new(access)]
         if not clashes:
             return
-        if added.reduction is None or may_fault(*added.targets):
+        if added.reduction is None or run_of(added) or may_fault(*added.targets):
             assert clashes[0].reference is not None
             why = "that is not a reduction" if added.reduction is None else "its subscript is not affine"
             written, why = (clashes[0].array, "data decides how it runs") if run_of(added) else (None, why)

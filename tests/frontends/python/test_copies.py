@@ -42,3 +42,25 @@ def test_a_change_that_the_next_iteration_would_see_is_refused(parts):
 def test_a_change_that_nothing_sees_is_taken(parts):
     function = looping(*parts)
     assert printed(po.Schedule(program(function, np.arange(4))))(np.arange(4)) == function(np.arange(4))
+
+
+def test_a_change_to_a_copy_of_a_copy_is_refused():
+    def f(a, b):
+        x = a if a[0] > 0 else b.copy()
+        y = x if a[1] > 0 else np.zeros(len(a))
+        y[0] += 1
+
+    assert "two names" in str(refusal(f, np.ones(3), np.ones(3)))
+
+
+def test_a_variable_that_starts_as_an_argument_can_change_once_it_has_another_array():
+    def f(a):
+        x = before = a
+        for _ in range(3):
+            before = x
+            x = x * 2
+            x[0] = 0
+        return x - before
+
+    ours = np.ones(3)
+    assert po.kernel(f)(ours).tolist() == [0, 4, 4] and ours.tolist() == [1, 1, 1]

@@ -42,6 +42,6 @@ def test_too_many_arrangements():
     assert "more than 12 ways: keep them as the rows" in str(refusal(function_of(body), *[data(3)] * 4, 2))
 
 
-@pytest.mark.parametrize("seed", [*range(4), 1830, 10877])
+@pytest.mark.parametrize("seed", [*range(4), 1830, 4927, 10877])
 def test_random_trades(seed):
     trial(random.Random(seed))
