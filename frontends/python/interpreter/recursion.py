@@ -197,7 +197,7 @@ def _arguments(definition: Definition, call: ast.Call) -> dict[str, ast.expr]:
     spec = definition.args
     positional = [each.arg for each in (*spec.posonlyargs, *spec.args)]
     defaults = zip(reversed(positional), reversed(spec.defaults), strict=False)
-    given: dict[Any, ast.expr] = {name: each for name, each in defaults if isinstance(each, ast.Constant)}
+    given: dict[Any, ast.expr] = {name: each for name, each in defaults if _is_literal(each)}
     written = dict(zip(positional, call.args, strict=False)) | {
         each.arg: each.value for each in call.keywords
     }
@@ -208,6 +208,10 @@ def _arguments(definition: Definition, call: ast.Call) -> dict[str, ast.expr]:
     if not is_plain or given.keys() != set(parameter_names(definition)):
         raise SourceError("a function that calls itself must give each of its parameters, without `*`")
     return given
+
+
+def _is_literal(node: ast.expr) -> bool:
+    return isinstance(node.operand if isinstance(node, ast.UnaryOp) else node, ast.Constant)
 
 
 def _with_returns_in_branches(body: Sequence[ast.stmt]) -> list[ast.stmt]:

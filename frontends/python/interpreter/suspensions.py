@@ -112,8 +112,7 @@ class Flattener:
             case ast.Call(function, [_, _, *_] as parts, []) if self._meaning(function) is zip:
                 tests, each = zip(*(self._items(part, position, before) for part in parts), strict=True)
                 return ast.BoolOp(ast.And(), [*tests]), ast.Tuple([*each], ast.Load())
-        is_plain = not any(isinstance(part, ast.Call | ast.Subscript) for part in ast.walk(items))
-        if not is_plain or reads(items) & self._varying:
+        if _may_read_memory(items) or reads(items) & self._varying:
             items = self._saved(native(lambda out, value: as_sequence(value), items), before, "items")
         length = ast.Call(ast.Constant(len), [copy.deepcopy(items)], [])  # type: ignore[arg-type]
         item = native(
@@ -128,6 +127,12 @@ class Flattener:
         if isinstance(node, ast.Tuple | ast.Slice | ast.Starred):
             return _with_operands(node, [self._kept(each, before) for each in _operands(node)])
         return node if isinstance(node, ast.Name | ast.Constant) else self._saved(node, before)
+
+    def _kept_method(self, function: ast.expr, before: Block) -> ast.expr:
+        """The owner of a method is evaluated before the arguments."""
+        if isinstance(function, ast.Attribute) and _may_read_memory(function.value):
+            return _with_operands(function, [self._kept(function.value, before)])
+        return function
 
     def _value(self, node: ast.expr, before: Block) -> ast.expr:
         """The expression without its recursive calls, which are added to the statements `before` it."""
@@ -161,8 +166,8 @@ class Flattener:
         values = []
         for n, operand in enumerate(operands):
             value = self._value(operand, before)
-            is_function = isinstance(node, ast.Call) and n == 0
-            values.append(self._kept(value, before) if n < last and not is_function else value)
+            keep = self._kept_method if isinstance(node, ast.Call) and n == 0 else self._kept
+            values.append(keep(value, before) if n < last else value)
         result = _with_operands(node, values)
         if node not in self._calls:
             return result
@@ -170,6 +175,13 @@ class Flattener:
         suspend.step = self._calls.index(node) + 1
         before.append(ast.copy_location(suspend, node))
         return name(variable)
+
+
+def _may_read_memory(node: ast.expr) -> bool:
+    """Whether it may have another value after a call that assigns to arrays."""
+    if isinstance(node, ast.Tuple | ast.List | ast.Attribute | ast.Name):
+        return any(map(_may_read_memory, _operands(node)))
+    return bool(reads(node))
 
 
 def _misplaced() -> SourceError:

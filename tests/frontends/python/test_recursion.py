@@ -59,6 +59,28 @@ def test_numbers_and_tuples():
     agrees(bezout, (240, 46), (7, 0), (0, 7), (-13, 89))
 
 
+def weighted(a, n, step=-1):
+    if n == 0:
+        a[1] += 1
+        return 1.0
+    total = 0.0
+    for x in a * 2:
+        total += x * weighted(a, n + step)
+    return total
+
+
+def clipped(a, n):
+    if n == 0:
+        a[1] += 1
+        return 1.0
+    return (a + 1).clip(-99, clipped(a, n - 1) + 99).sum()
+
+
+@pytest.mark.parametrize("function", [weighted, clipped])
+def test_what_was_evaluated_before_a_call_keeps_its_value(function):
+    agrees(function, (data(3), 2))
+
+
 def test_backtracking():
     assert [po.kernel(queens)(np.zeros(n, int), 0) for n in (1, 3, 6)] == [1, 0, 4]
 
