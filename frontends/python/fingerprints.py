@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from polyopt.frontends.python.kernels.distributions import shared_method
 from polyopt.frontends.python.library import is_from_library
 from polyopt.frontends.python.source.bytecode import PADDING, check_size, constant_key, nested_code
 from polyopt.frontends.python.source.function import MISSING, captured, plain_function
@@ -94,6 +95,10 @@ def _summary(value: Any, seen: _Seen, name: str = "") -> object:
         parts += [fields_of(value), _summary(value.__new__.__defaults__, seen, name)]
     if isinstance(owner := getattr(value, "__self__", None), np.ufunc):  # as for np.add.outer
         parts.append(owner.__name__)
+    elif isinstance(owner, str | int):
+        parts.append(constant_key(owner))
+    elif random_api(owner):  # np.random.rand has the same names as the method of any RandomState
+        parts.append(bool(shared_method(value)))
     if has_state(value) and not callable(value):
         with suppress(Exception):  # the kernel's own use of it will say what is wrong
             parts.append(repr(value))

@@ -225,3 +225,13 @@ def test_tuples_are_guessed_for_the_command_line():
 def test_refusals():
     assert "width is not a field of Summary" in str(refusal(lambda p: p.width, Summary(1.0)))
     assert "name it in the kernel itself" in str(refusal(lambda f: f(1), lambda i: TABLE[i]))
+
+
+def test_another_generators_method_is_not_taken_for_numpys():
+    def draw(method):
+        return method()
+
+    kernel = po.kernel(draw, schedule="")
+    assert 0 <= kernel(np.random.rand) < 1
+    with pytest.raises(po.SourceError, match="not supported"):
+        kernel(np.random.RandomState(0).rand)
