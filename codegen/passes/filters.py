@@ -12,6 +12,7 @@ statements are a scatter instead, a vector of tests skips the iterations in whic
 from __future__ import annotations
 
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import count
@@ -95,6 +96,7 @@ class _Loop:
         self._values: dict[Expr, Expr] = {}  # of the private scalars
         self._stored: set[str] = set()  # the arrays and counters that the iteration has written so far
         self._read: set[Load] = set()
+        self._risky: dict[Expr, None] = {}  # scalars and conditions that may fault, where they are reached
 
     @cached_property
     def _targets(self) -> list[Expr]:
@@ -201,8 +203,21 @@ class _Loop:
             has_room = {t.array for t, _ in output.stores} <= {each.end.array for each in output.resizes}
             writes.append(store if has_room else ir.If(op("lt", ir.Lanes(lanes), taken), (store,)))
             writes.append(ir.Assign((counter,), (counter + taken,)))
-        vector = (*self._in_lanes(tuple(reads), lanes), *writes)
+        vector = (*self._in_lanes((*self._for_faults(reads, lanes), *reads), lanes), *writes)
         return self._in_strips(lanes, (ir.If(all_of(*fits), vector, (self._as_written(lanes),)),))
+
+    def _for_faults(self, reads: list[ir.Stmt], lanes: int) -> Iterator[ir.Stmt]:
+        """A value faults even in the iterations that do not store it."""
+        evaluated = set(ir.always_evaluated(ir.expressions(reads)))
+        for number, value in enumerate(self._risky):
+            if value not in evaluated:
+                yield ir.Assign(
+                    (ir.Register(f"tried${self._number}${number}", value.dtype, lanes),), (value,)
+                )
+
+    def _note_faults(self, expr: Expr, value: Expr, reached: Expr) -> None:
+        if may_fault(expr):
+            self._risky[select(reached, value, const(0, value.dtype))] = None
 
     def _in_place(self) -> list[Expr]:
         """An array may be compacted into itself while its counter does not run ahead of the loop."""
@@ -224,6 +239,7 @@ class _Loop:
                     self._assign(targets, values, reached)
                 case ir.If(condition, then, otherwise):
                     holds = self._value(condition)
+                    self._note_faults(condition, holds, reached)
                     for side, inner in (holds, then), (negation(holds), otherwise):
                         self._run(inner, side if reached == TRUE else select(reached, side, FALSE))
                 case ir.Allocate(array, body) if not array.shape:
@@ -240,6 +256,7 @@ class _Loop:
         known = {t: self._value(value) for t, value in pairs if t not in self._counters}
         for target, value in known.items():
             if target in self._private:
+                self._note_faults(dict(pairs)[target], value, reached)
                 old = self._values.get(target, const(0, value.dtype))
                 self._values[target] = select(reached, value, old)
             elif isinstance(target, Load):
