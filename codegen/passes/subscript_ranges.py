@@ -14,6 +14,7 @@ from polyopt.codegen import ir
 from polyopt.codegen.backend import Backend
 from polyopt.codegen.passes.inductions import as_counted
 from polyopt.codegen.passes.loop_ranges import (
+    LARGEST_OFFSET,
     assignments,
     has_iterations,
     is_affine,
@@ -127,6 +128,8 @@ def _without_tests(
     if (is_modest := are_modest(computed, leaves, {counter: (loop.start, last)})) is None:
         return None
     tests = [is_modest]
+    if abs(loop.step) > 1:  # the count of iterations wraps round for a stop such as `sys.maxsize`
+        tests.append(is_below(loop.stop + LARGEST_OFFSET, const(2 * LARGEST_OFFSET)))
     for subscript, index in plain.items():
         limit = simplify(op("max", subscript.extent, const(0)))
         tests += (is_below(substitute(index, {loop.variable: end}), limit) for end in (loop.start, last))

@@ -145,3 +145,17 @@ def test_a_subscript_is_tested_at_the_ends_of_its_loop():
                 ours, theirs, given = guarded(np.zeros(20)), np.zeros(20), np.array([start, step, count])
                 assert outcome(kernel, ours, given) == (expected := outcome(strided, theirs, given))
                 assert expected or np.array_equal(ours, theirs)
+
+
+def until_marked(x, given):
+    for i in range(0, given[0], 2):
+        if x[i + 2] == 99:
+            break
+        x[i + 2] = 1
+
+
+@pytest.mark.parametrize("stop", [0, 9, 2**63 - 2, 2**63 - 1, -(2**63)])
+def test_a_stop_that_stands_for_no_end_leaves_the_subscripts_tested(stop):
+    ours, theirs, given = guarded(np.zeros(20)), np.zeros(20), np.array([stop])
+    assert outcome(po.kernel(until_marked), ours, given) == (expected := outcome(until_marked, theirs, given))
+    assert expected or np.array_equal(ours, theirs)
