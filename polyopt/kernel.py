@@ -7,9 +7,12 @@ import inspect
 import pickle
 import sys
 import types
+import warnings
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any, NoReturn, overload
+
+import numpy as np
 
 from polyopt.compiled import Compiled
 from polyopt.errors import ArgumentError, Error, Location, SourceError
@@ -17,7 +20,7 @@ from polyopt.frontends.python import fingerprint, parse
 from polyopt.frontends.python.fingerprints import captured_objects
 from polyopt.frontends.python.source.function import plain_function, signature_of
 from polyopt.frontends.python.source.numba_names import is_numbas, is_vectorised
-from polyopt.frontends.python.watches import Watch, watches
+from polyopt.frontends.python.watches import Watch, constant_arrays, watches
 from polyopt.model.budgets.compilation import compilation
 from polyopt.model.budgets.lock import COMPILING, locked
 from polyopt.model.convention import Convention, Signature
@@ -118,6 +121,7 @@ class Kernel:
         self._positions = _positions(function, self._signature)
         self._fingerprint = ""
         self._captured: list[object] = []  # shared with the compiled code, which reads it at each call
+        self._constant_arrays: list[np.ndarray[Any, Any]] = []
         self._watches: tuple[Watch, ...] = ((object, None),)  # never holds, so the first call looks
         self._compiled: dict[tuple[ArgumentType, ...], Compiled] = {}
         self._entries: tuple[Callable[..., Any], ...] = ()
@@ -138,7 +142,21 @@ class Kernel:
             compiled = self.specialised(args)
             executable, call = compiled.prepare(values)
         self._gather_entries()
+        self._warn_of_changed_constants(compiled, values)
         return nested(compiled.convention, executable.run(call), values)
+
+    def _warn_of_changed_constants(self, compiled: Compiled, values: Mapping[str, Any]) -> None:
+        """It is no error, since the kernel may use only the captured array's shape."""
+        if not self._constant_arrays:
+            return
+        for name, value in flattened(compiled.convention, values).items():
+            is_written = name in compiled.contract.written and isinstance(value, np.ndarray)
+            if is_written and any(np.shares_memory(value, each) for each in self._constant_arrays):
+                warnings.warn(
+                    f"{self.py_func.__name__} assigns to {name}, and also captures that array. Under the "
+                    "outer name it keeps the values from before the call: use only the argument",
+                    stacklevel=3,
+                )
 
     @locked
     def program(self, /, *args: Any, **keywords: Any) -> Program:
@@ -220,7 +238,7 @@ class Kernel:
             if current != self._fingerprint:
                 self._fingerprint, self._compiled, self._entries, self._captured = current, {}, (), []
             self._captured[:] = [each for _, each in captured_objects(self.py_func)]
-            self._watches = watched
+            self._watches, self._constant_arrays = watched, constant_arrays(self.py_func)
 
     def specialised(self, args: tuple[Any, ...]) -> Compiled:
         argument_types = self._types(args)

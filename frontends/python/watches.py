@@ -8,6 +8,7 @@ from enum import Enum
 from functools import partial
 from numbers import Number
 from types import FunctionType, ModuleType, NoneType
+from typing import Any
 
 import numpy as np
 
@@ -42,6 +43,13 @@ def watches(function: FunctionType) -> tuple[Watch, ...]:
     return tuple(watcher.found.values())
 
 
+def constant_arrays(function: FunctionType) -> list[np.ndarray[Any, Any]]:
+    """The captured arrays whose elements are compiled in."""
+    watcher = _Watcher()
+    watcher.visit(function)
+    return watcher.constant_arrays
+
+
 def same_function(example: object, expected: str) -> Callable[[object], bool] | None:
     """A quick test for functions with the example's fingerprint. None if that is not a function to inline."""
     function = plain_function(example)
@@ -69,6 +77,7 @@ def same_function(example: object, expected: str) -> Callable[[object], bool] | 
 class _Watcher:
     def __init__(self) -> None:
         self.found: dict[tuple[int, str], Watch] = {}
+        self.constant_arrays: list[np.ndarray[Any, Any]] = []
         self._visited: set[int] = set()
 
     def visit(self, function: FunctionType) -> None:
@@ -122,6 +131,8 @@ class _Watcher:
                 self._look_inside(item)
         elif has_state(value) and not (callable(value) or isinstance(value, _IMMUTABLE)):
             self.found[id(value), ""] = _unchanged(value), True
+            if isinstance(value, np.ndarray) and not is_table(value):
+                self.constant_arrays.append(value)
             for item in _items(value) if isinstance(value, list | dict) else ():
                 self._look_inside(item)
 

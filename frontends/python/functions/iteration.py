@@ -218,7 +218,7 @@ def _length(out: Emitter, value: Value, /) -> Value:
         return python_number(value.shape[0])
     if isinstance(value, Container):
         return python_number(value.length)
-    if isinstance(value, tuple | str):
+    if isinstance(value, tuple | str | dict | set | frozenset):
         return len(value)
     raise SourceError(f"{describe(value)} has no len()")
 

@@ -235,3 +235,27 @@ def test_another_generators_method_is_not_taken_for_numpys():
     assert 0 <= kernel(np.random.rand) < 1
     with pytest.raises(po.SourceError, match="not supported"):
         kernel(np.random.RandomState(0).rand)
+
+
+def test_a_store_to_a_small_captured_array_is_warned_of(recwarn):
+    grid = np.zeros(3)
+
+    def mark(a):
+        a[0] = grid[1] + 1
+
+    po.kernel(mark, schedule="")(grid.copy())
+    assert not recwarn
+    with pytest.warns(UserWarning, match="assigns to a, and also captures"):
+        po.kernel(mark, schedule="")(grid[1:])
+
+
+def test_the_length_of_a_constant_dictionary_or_set():
+    outer = {"a": 1, "b": 2, "c": 3}
+
+    def lengths(n):
+        own = {1: 2}
+        before = len(own)
+        own[n] = 3
+        return before, len(own), len(outer), len({1, 2})
+
+    assert po.kernel(lengths, schedule="")(5) == lengths(5)
