@@ -207,8 +207,8 @@ def _with_shuffles(function: ir.Function, loop: ir.For) -> ir.For:
     rows: dict[tuple[object, ...], dict[int, Load]] = defaultdict(dict)
     for element in ir.always_evaluated(value for assign in assignments(loop.body) for value in assign.values):
         if isinstance(element, Load) and element.lanes > 1 and element.dtype.itemsize >= 4:
-            axis = _row_axis(function, element)
-            assert axis is not None
+            if (axis := _row_axis(function, element)) is None:  # a strided argument has no rows
+                continue
             form = linear(element.indices[axis])
             others = element.indices[:axis], element.indices[axis + 1 :]
             rows[element.array, others, frozenset(form.terms.items())][form.constant] = element

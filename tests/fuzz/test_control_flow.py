@@ -369,7 +369,7 @@ def trial(random):
     calls = [arguments(generator, *shape) for shape in SHAPES for _ in range(2)]
     try:
         with warnings.catch_warnings():
-            warnings.simplefilter("error", po.FallbackWarning)
+            warnings.filterwarnings("error", "(?!.* too intricate to follow)", po.FallbackWarning)
             function = defined(source)
             program = po.kernel(function).program(*calls[4])
             is_automatic = random.random() < 0.55

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import combinations
 
@@ -111,7 +111,7 @@ class Copies:
 
     def check(self, returned: Iterable[str]) -> None:
         seen = {*returned, *(name for name in self._out.builder.arrays if not self._is_own(name))}
-        for copy in self._copies:
+        for copy in (*self._copies, *self._through_earlier_iterations()):
             changed = self._changes(copy.since, copy.until, copy).keys()
             in_use = self._reads(copy.since, math.inf) | seen
             if any(one & changed and other & in_use for one, other in (copy.sides, copy.sides[::-1])) or any(
@@ -119,6 +119,25 @@ class Copies:
             ):
                 self._out.facts.avoid_copies()
                 raise copy.error
+
+    def _through_earlier_iterations(self) -> Iterator[_Copy]:
+        """A copy of a variable also stands for each lasting array that the last iteration left one with it."""
+        for copy in self._copies:
+            for loop in copy.loops:
+                if any(self._is_rebound_in(loop, name, copy) for name in copy.sides[0]):
+                    continue
+                for name in sorted(self._linked(copy.sides[0], loop) - copy.sides[0] - copy.sides[1]):
+                    if not self._is_made_in(loop, name) and not self._is_rebound_in(loop, name):
+                        sides = frozenset({name}), copy.sides[1]
+                        yield replace(copy, sides=sides, since=copy.time, until=math.inf, loops=())
+
+    def _is_rebound_in(self, loop: OpenLoop, array: str, before: _Copy | None = None) -> bool:
+        """With `before`, only if that is so on every path to that copy."""
+        inside = (r for r in self._rebindings.get(array, ()) if loop.start_time <= r.start < loop.end_time)
+        return any(
+            before is None or (each.end <= before.time and before.scopes[: len(each.scopes)] == each.scopes)
+            for each in inside
+        )
 
     def _fails_across(self, copy: _Copy, loop: OpenLoop, seen: set[str]) -> bool:
         """Whether it matters that the two are still one at the top of the loop's next iteration."""

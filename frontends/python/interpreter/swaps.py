@@ -122,7 +122,10 @@ class Rotation(Arrangements):
         self.period = None if traded else len(self.found)
 
     def _new(self, view: Tensor) -> Tensor:
-        raise SourceError(f"{' and '.join(self.names)} must only trade their arrays in this loop")
+        raise SourceError(
+            f"an array with two names is changed in place, so {' and '.join(self.names)} must only trade "
+            "their arrays in this loop: assign to `[:]`, or use .copy()"
+        )
 
     def check(self, bindings: Mapping[str, Binding], turn: Arrangement) -> None:
         if turn and self.number(bindings) != const(self.found.index(turn)):

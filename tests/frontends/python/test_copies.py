@@ -23,6 +23,7 @@ def looping(start, *body):
         (ARRAYS, "s += b[0]", "a = x * i", "b = a", "a[0] += 1"),
         (ARRAYS, "a[0] += 1", "s += c[0]", "a = x * i", "b = a", "c = b"),
         (ARRAYS, "b[0] += 1", "if b[1] > 9: break", "a = b * 2", "b = a"),
+        (ARRAYS, "a = b", "a[0] += 7", "b = x if i == 1 else x + 3"),
         (LISTS, "a.append(5)", "s += sum(b)", "a = [i]", "b = a"),
     ],
 )

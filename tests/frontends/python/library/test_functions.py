@@ -104,3 +104,8 @@ def test_a_determinant_survives_a_product_that_leaves_the_range_of_floats():
 )
 def test_refusals(function, reason):
     assert reason in refusal(function, data(5)).reason
+
+
+def test_aligned_stores_beside_a_strided_argument():
+    case = "np.interp(u, t, u, period=1000.5)"
+    assert compare(case, "int64", random.Random(0), [9] * 8, "strided", False, (9, 1))
