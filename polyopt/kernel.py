@@ -7,7 +7,6 @@ import inspect
 import pickle
 import sys
 import types
-import warnings
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any, NoReturn, overload
@@ -17,12 +16,12 @@ import numpy as np
 from polyopt.compiled import Compiled
 from polyopt.errors import ArgumentError, Error, Location, SourceError
 from polyopt.frontends.python import fingerprint, parse
-from polyopt.frontends.python.fingerprints import captured_objects
+from polyopt.frontends.python.fingerprints import captured_objects, make_table
 from polyopt.frontends.python.source.function import plain_function, signature_of
 from polyopt.frontends.python.source.numba_names import is_numbas, is_vectorised
 from polyopt.frontends.python.watches import Watch, constant_arrays, watches
 from polyopt.model.budgets.compilation import compilation
-from polyopt.model.budgets.lock import COMPILING, locked
+from polyopt.model.budgets.lock import COMPILING
 from polyopt.model.convention import Convention, Signature
 from polyopt.model.program import Program
 from polyopt.model.signature import ArgumentType
@@ -133,6 +132,8 @@ class Kernel:
                 break
         if keywords or len(args) != self._positions.plain_count:
             args = self._positions.arrange(args, keywords) or self.bind(args, keywords)
+        if self._constant_arrays:
+            self._release_constants(args)
         for entry in self._entries:
             result = entry(*args)
             if result is not NotImplemented:
@@ -142,23 +143,18 @@ class Kernel:
             compiled = self.specialised(args)
             executable, call = compiled.prepare(values)
         self._gather_entries()
-        self._warn_of_changed_constants(compiled, values)
         return nested(compiled.convention, executable.run(call), values)
 
-    def _warn_of_changed_constants(self, compiled: Compiled, values: Mapping[str, Any]) -> None:
-        """It is no error, since the kernel may use only the captured array's shape."""
-        if not self._constant_arrays:
-            return
-        for name, value in flattened(compiled.convention, values).items():
-            is_written = name in compiled.contract.written and isinstance(value, np.ndarray)
-            if is_written and any(np.shares_memory(value, each) for each in self._constant_arrays):
-                warnings.warn(
-                    f"{self.py_func.__name__} assigns to {name}, and also captures that array. Under the "
-                    "outer name it keeps the values from before the call: use only the argument",
-                    stacklevel=3,
-                )
+    def _release_constants(self, args: tuple[Any, ...]) -> None:
+        """A captured array that shares memory with an argument may change as the kernel runs."""
+        for argument in args:
+            if isinstance(argument, tuple):
+                self._release_constants(argument)
+            for array in self._constant_arrays if isinstance(argument, np.ndarray) else ():
+                if np.may_share_memory(argument, array):
+                    make_table(array)
+                    self._refresh()
 
-    @locked
     def program(self, /, *args: Any, **keywords: Any) -> Program:
         """The Program for arguments of these types and layouts. Its sizes stay symbolic."""
         self._refresh()

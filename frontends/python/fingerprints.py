@@ -9,6 +9,7 @@ from enum import Enum
 from functools import lru_cache
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -26,6 +27,7 @@ from polyopt.frontends.python.values.named_tuples import fields_of
 from polyopt.model.random_states import random_api
 
 MAX_CONSTANT_ELEMENTS = 256
+_SMALL_TABLES: WeakValueDictionary[int, np.ndarray[Any, Any]] = WeakValueDictionary()
 
 Captured = tuple[str, object]  # an object from outside a function, with the name by which it was reached
 # The objects that a summary has met, by id, each with its number. Holding them keeps their ids apart.
@@ -52,7 +54,14 @@ def captured_objects(function: Any) -> list[Captured]:
 def is_table(value: Any) -> bool:
     """Whether it is an array that each call passes as a hidden argument. Any other is compiled in."""
     is_array = isinstance(value, np.ndarray | np.void)
-    return is_array and (value.size > MAX_CONSTANT_ELEMENTS or bool(value.dtype.names))
+    return is_array and (
+        value.size > MAX_CONSTANT_ELEMENTS or bool(value.dtype.names) or id(value) in _SMALL_TABLES
+    )
+
+
+def make_table(array: np.ndarray[Any, Any]) -> None:
+    """From now on the array is not compiled in, however small it is."""
+    _SMALL_TABLES[id(array)] = array
 
 
 def has_state(value: object) -> bool:

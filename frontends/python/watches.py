@@ -153,7 +153,9 @@ def _unchanged(container: object) -> Callable[[], bool]:
         if is_table(container):
             return lambda: container.shape == shape and container.dtype is dtype
         elements = container.tobytes()
-        return lambda: container.tobytes() == elements and container.shape == shape
+        return lambda: (
+            container.tobytes() == elements and container.shape == shape and not is_table(container)
+        )
     if isinstance(container, list | dict):
         count, items = len(container), _items(container)
         return lambda: len(container) == count and all(map(operator.is_, _items(container), items))

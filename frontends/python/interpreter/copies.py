@@ -121,7 +121,7 @@ class Copies:
                 raise copy.error
 
     def _through_earlier_iterations(self) -> Iterator[_Copy]:
-        """A copy of a variable also stands for each lasting array that the last iteration left one with it."""
+        """A copy of a variable also stands for any lasting array that the last iteration gave it."""
         for copy in self._copies:
             for loop in copy.loops:
                 if any(self._is_rebound_in(loop, name, copy) for name in copy.sides[0]):

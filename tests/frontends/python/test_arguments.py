@@ -237,16 +237,16 @@ def test_another_generators_method_is_not_taken_for_numpys():
         kernel(np.random.RandomState(0).rand)
 
 
-def test_a_store_to_a_small_captured_array_is_warned_of(recwarn):
+def test_a_store_to_an_argument_shows_in_a_small_captured_array():
     grid = np.zeros(3)
 
     def mark(a):
         a[0] = grid[1] + 1
+        return grid[1]
 
-    po.kernel(mark, schedule="")(grid.copy())
-    assert not recwarn
-    with pytest.warns(UserWarning, match="assigns to a, and also captures"):
-        po.kernel(mark, schedule="")(grid[1:])
+    kernel = po.kernel(mark)
+    assert kernel(np.zeros(2)) == 0
+    assert [kernel(grid[1:]), kernel(grid[1:]), kernel(np.zeros(2))] == [1, 2, 2]
 
 
 def test_the_length_of_a_constant_dictionary_or_set():
