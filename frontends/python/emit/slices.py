@@ -8,7 +8,22 @@ from polyopt.errors import SourceError
 from polyopt.frontends.python.emit.chunks import Bound
 from polyopt.frontends.python.emit.emitter import Emitter
 from polyopt.frontends.python.emit.integers import as_index
-from polyopt.model.expr import FALSE, ONE, TRUE, ZERO, Const, Expr, all_of, const, loads, op, select
+from polyopt.model.expr import (
+    DIVISIONS,
+    FALSE,
+    ONE,
+    TRUE,
+    ZERO,
+    Const,
+    Expr,
+    Op,
+    all_of,
+    const,
+    loads,
+    op,
+    select,
+    walk,
+)
 from polyopt.model.linear import simplify
 
 Range = tuple[Expr, Expr, Expr]
@@ -34,9 +49,16 @@ def sliced(out: Emitter, item: slice, extent: Expr) -> Range:
         bounds = [each.affine(name) if each else None for each, name in ((first, "start"), (end, "stop"))]
         if not all(out.builder.holds(op("ge", each, ZERO)) for each in bounds if each):
             return _clamped_at_run_time(out, bounds, step, is_forward, extent)
-    if not isinstance(is_forward, Const):
+    # The clamps of a strided slice whose bounds have remainders are too many cases for isl.
+    is_intricate = out.general and step != ONE and any(_has_moving_division(out, e) for e in bounds if e)
+    if is_intricate or not isinstance(is_forward, Const):
         return _clamped_at_run_time(out, bounds, step, is_forward, extent)
     return _affine(out, bounds, step, is_forward == TRUE, extent)
+
+
+def _has_moving_division(out: Emitter, bound: Expr) -> bool:
+    divisions = (node for node in walk(bound) if isinstance(node, Op) and node.name in DIVISIONS)
+    return any(not node.variables.isdisjoint(out.builder.counters) for node in divisions)
 
 
 def _is_forward(out: Emitter, step: Expr) -> Expr:

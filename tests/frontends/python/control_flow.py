@@ -383,3 +383,11 @@ def left_out_by_an_assumption(a, k):
 def bound_from_a_constant_array(a, k):
     same = np.full(len(a), k)
     return a[(3 + same[0 % len(same)]) % 6 : k : 2].sum() if a[0] > 9 else 0
+
+
+@case(lambda n, rng: (rng.integers(1, 60, n), rng.integers(1, 60, (n, 2)), n % 5 - 2))
+def strided_slices_with_remainders(a, M, k):
+    total = 0
+    for i in range(len(a)):
+        total += (a[k : i % 9 - 2 : 2] * M[k : i % 9 - 2 : 2, 0]).sum()
+    return total
