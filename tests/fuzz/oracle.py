@@ -180,6 +180,8 @@ def _judge_error(case, want, got, enclosure):
         return "both raise, at different places"
     if isinstance(got, tuple(enclosed.limits)):
         return "only the kernel raises, past 64 bits, at an integer division by zero or at a power"
+    if isinstance(want, OverflowError) and isinstance(got, IndexError) and OverflowError in enclosed.limits:
+        return "both raise, for a subscript past 64 bits"
     if isinstance(want, Exception):
         return "wrong error"
     return f"only the kernel raises: {_reason(got)}"

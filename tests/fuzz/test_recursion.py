@@ -104,6 +104,6 @@ def trial(random):
             raise AssertionError(text) from error
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", [*range(3), 9351])
 def test_agrees_with_python(seed):
     trial(Random(seed))

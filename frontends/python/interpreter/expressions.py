@@ -348,7 +348,8 @@ class Evaluator(ABC):
             if isinstance(found, Records) and not found.positions.is_view:
                 return copied(self.out, found)
             return read_field(found)
-        if isinstance(base, Container) or (isinstance(base, FixedList) and base.site and not base):
+        needs_memory = isinstance(base, FixedList) and base.site and (not base or _is_moving_slice(key))
+        if isinstance(base, Container) or needs_memory:
             return list_library.item(self.out, base, compacted(self.out, key))
         if id(base) in SUBSCRIPTED:
             return SUBSCRIPTED[id(base)](self.out, compacted(self.out, key))
@@ -473,3 +474,8 @@ def _and_or(is_and: bool, first: Value, second: Value) -> Value:
         return one_of(both if is_and else either, first, tensor(second))
     sides = (tensor(second), first) if is_and else (first, tensor(second))
     return one_of(partial(select, truth(first)), *sides)
+
+
+def _is_moving_slice(key: Value) -> bool:
+    parts = (key.start, key.stop, key.step) if isinstance(key, slice) else ()
+    return any(isinstance(part, Tensor) and bool(part.expr.variables or part.reads) for part in parts)

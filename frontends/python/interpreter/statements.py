@@ -40,8 +40,10 @@ from polyopt.frontends.python.source.function import (
 )
 from polyopt.frontends.python.source.numba_names import is_numbas
 from polyopt.frontends.python.values.tensors import TupleIterator, Value
+from polyopt.model.budgets.work import OverBudget, budget
 from polyopt.model.expr import FALSE, TRUE, Expr
 
+_OPERATIONS_TO_UNROLL = 1_000_000  # of isl; bounds that halve at each level take ever more
 _MAX_CALL_DEPTH = 16
 _ITERATORS = (enumerate, zip, reversed)
 _ERROR_KINDS: dict[type, str] = {
@@ -270,7 +272,10 @@ class Interpreter(Looper):
             function = replace(function, definition=facts.looped[definition])
         elif self._running.count(definition) == 1 and not function.source.call_site:
             try:
-                return self._inline_once(function, call, name, positional, keywords)
+                with budget(_OPERATIONS_TO_UNROLL):
+                    return self._inline_once(function, call, name, positional, keywords)
+            except OverBudget:
+                pass
             except SourceError:
                 if facts.changed and not self._is_too_deep:
                     raise

@@ -164,7 +164,7 @@ def coerced(value: Tensor, dtype: DType) -> Expr:
     """The value as `np.uint8(value)` and its kin convert it: only a Python number must fit."""
     if value.kinds == {PYTHON_COMPLEX} and dtype.kind not in "bc":
         raise SourceError(_NOT_REAL)
-    if dtype.is_integer and value.is_mixed and PYTHON_FLOAT in value.kinds and has_numpy_integer(value.kinds):
+    if dtype.is_integer and value.is_mixed and value.dtype.is_inexact and has_numpy_integer(value.kinds):
         return chosen_from(value.parts(), lambda part: coerced(part, dtype))
     literals = [kind for kind in value.kinds if isinstance(kind, int) and not fits(kind, dtype)]
     if literals and len(value.kinds) == 1 and isinstance(value.expr, Const):

@@ -84,7 +84,7 @@ def _fuse(plan: Plan, first: Loop, second: Loop, products: bool) -> bool:
         if not plan.fuse(first, second):
             return False
         plan.explain(f"{first.name}: {', '.join(names)} share a loop, to reuse {', '.join(shared)}")
-        return carries(plan, plan.loop(first)) <= allowed
+        return all(carries(plan, each) <= allowed for each in plan.copies(first))
 
     return plan.all_or_nothing(fused)
 

@@ -94,6 +94,9 @@ def test_only_the_path_taken_decides_whether_a_number_must_fit():
     assert out[0] == 2**16 - 1
     with pytest.raises(OverflowError):
         store(np.int32([6]), out, -2.5)
+    small = np.zeros(1, np.uint8)
+    po.kernel(function("out[0] = max(a[0], x) + a[0]"))(np.uint32([2**32 - 1]), small, 1.5)
+    assert small[0] == 254
 
 
 @pytest.mark.parametrize(

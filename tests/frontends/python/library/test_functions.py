@@ -109,3 +109,7 @@ def test_refusals(function, reason):
 def test_aligned_stores_beside_a_strided_argument():
     case = "np.interp(u, t, u, period=1000.5)"
     assert compare(case, "int64", random.Random(0), [9] * 8, "strided", False, (9, 1))
+
+
+def test_a_loop_that_has_copies_once_it_is_fused():
+    assert compare("np.linalg.eigvalsh(P)", "int64", random.Random(0), [32] * 2, "strided", False, (1, 7))
