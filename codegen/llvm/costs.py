@@ -14,6 +14,7 @@ Loop = ir.For | ir.While
 MOST_UNCOUNTED = 2**16  # operations in a loop that counts as straight-line code
 _FUNCTION_COST, _CALL_COST = 16, 256
 _LIGHT_ELEMENT = 40  # operations
+_TILE_ROWS, _TILE_BYTES = 3, 384  # the least in a register tile
 _MOST_CASES = 48  # of the `min`s and `max`s in a loop's bounds
 
 
@@ -37,6 +38,19 @@ class Costs:
         if self.iteration(loop) > _LIGHT_ELEMENT * abs(loop.step):
             return False
         elements = loads(*ir.expressions(node for node in loop.body if not isinstance(node, ir.Prefetch)))
+        return any(step_along(index, loop.variable) for element in elements for index in element.indices)
+
+    def is_register_tile(self, loop: Loop) -> bool:
+        """Whether it accumulates in many vector registers, which a call would spill, along an array."""
+        is_updated: dict[Expr, bool] = {}
+        for node in (node for node in ir.nodes(loop.body) if isinstance(node, ir.Assign)):
+            for target, value in zip(node.targets, node.values, strict=False):
+                if isinstance(target, ir.Register) and target.lanes > 1:
+                    is_updated[target] = is_updated.get(target, True) and target in walk(value)
+        sizes = [each.lanes * each.dtype.itemsize for each in is_updated if is_updated[each]]
+        if not isinstance(loop, ir.For) or len(sizes) < _TILE_ROWS or sum(sizes) < _TILE_BYTES:
+            return False
+        elements = loads(*ir.expressions(loop.body))
         return any(step_along(index, loop.variable) for element in elements for index in element.indices)
 
     def has_open_ended(self, block: ir.Block) -> bool:

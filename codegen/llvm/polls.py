@@ -111,10 +111,16 @@ class Meter:
         levels = not (node.stop and ir.THREADS.name in node.stop.variables)
         self._depth += levels
         rows = list(costs.fixed_rows(node.body, set(ir.variables_bound((node,))))) if levels else []
-        if stop is None or cost >= _LONG_ITERATION or (not rows and costs.has_open_ended(node.body)):
+        is_tile = is_row and costs.is_register_tile(node)  # the loop round it polls
+        if (
+            is_tile
+            or stop is None
+            or cost >= _LONG_ITERATION
+            or (not rows and costs.has_open_ended(node.body))
+        ):
             with code.loop(*bounds, after) as index:
                 yield index
-                self.burn(cost, tests=True)
+                self.burn(cost, tests=not is_tile)
         else:
             each = constant(cost, INDEX)
             for row in rows:
