@@ -137,7 +137,7 @@ def sparse_times_dense(starts, columns, values, X, Y):
                 Y[row, k] += values[at] * X[columns[at], k]
 
 
-@benchmark(lambda d, n: (*_rows(d, n, 10), d.zeros(n)), n=(30_000, 37), slack=1e-6)
+@benchmark(lambda d, n: (*_rows(d, n, 10), d.zeros(n)), "pagerank-rows", n=(30_000, 37), slack=1e-6)
 def pagerank(starts, sources, ranks):
     n = len(ranks)
     degrees = np.maximum(np.bincount(sources, minlength=n), 1)
