@@ -62,8 +62,8 @@ class LaneVariable(Register):
 
 
 @dataclass(frozen=True, eq=False)
-class FirstLane(Expr):
-    """The number of the first lane in which a condition holds, or else the count of lanes."""
+class _LaneCount(Expr):
+    """One integer that is found from the lanes of a condition."""
 
     condition: Expr
     dtype = INDEX
@@ -73,7 +73,7 @@ class FirstLane(Expr):
         return (self.condition,)
 
     def with_children(self, children: tuple[Expr, ...]) -> Expr:
-        return FirstLane(*children)
+        return type(self)(*children)
 
     def _key(self) -> tuple[object, ...]:
         return self.children
@@ -84,25 +84,13 @@ class FirstLane(Expr):
 
 
 @dataclass(frozen=True, eq=False)
-class LanesOn(Expr):
+class FirstLane(_LaneCount):
+    """The number of the first lane in which a condition holds, or else the count of lanes."""
+
+
+@dataclass(frozen=True, eq=False)
+class LanesOn(_LaneCount):
     """The number of lanes in which a condition holds."""
-
-    condition: Expr
-    dtype = INDEX
-
-    @property
-    def children(self) -> tuple[Expr, ...]:
-        return (self.condition,)
-
-    def with_children(self, children: tuple[Expr, ...]) -> Expr:
-        return LanesOn(*children)
-
-    def _key(self) -> tuple[object, ...]:
-        return self.children
-
-    @cached_property
-    def lanes(self) -> int:
-        return 1
 
 
 @dataclass(frozen=True, eq=False)

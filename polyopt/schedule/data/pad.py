@@ -169,11 +169,14 @@ class _Padding:
             return
         if added.reduction is None or run_of(added) or may_fault(*added.targets):
             assert clashes[0].reference is not None
-            why = "that is not a reduction" if added.reduction is None else "its subscript is not affine"
-            written, why = (clashes[0].array, "data decides how it runs") if run_of(added) else (None, why)
+            if run_of(added):
+                written, why = clashes[0].array, "data decides how it runs"
+            else:
+                written = text_of(clashes[0].reference)
+                why = "that is not a reduction" if added.reduction is None else "its subscript is not affine"
             raise IllegalTransform(
                 f"pad: the iterations added to {self._loop.name!r} cannot be made neutral: in them "
-                f"{added.name} would write {written or text_of(clashes[0].reference)}, "
+                f"{added.name} would write {written}, "
                 f"which real iterations use, and {why}"
             )
         stale = {a.reference for a in added.accesses if a.array in self._written or not self._is_new(a)}
