@@ -8,12 +8,15 @@ gemm.compile()(*gemm.arguments(small=True))
 from benchmarks.kernels import (
     alignment,
     blas,
+    convolutions,
     extras,
     fields,
     gallery,
     idioms,
+    layers,
     matmul,
     paths,
+    pipelines,
     shapes,
     solvers,
     spellings,
@@ -25,7 +28,8 @@ from benchmarks.registry import Benchmark, collect
 
 BENCHMARKS: dict[str, Benchmark] = collect(
     *(blas, solvers, statistics, paths, stencils),
-    *(extras, variants, spellings, shapes, fields, alignment, idioms, gallery, matmul),
+    *(extras, variants, spellings, shapes, fields, alignment, idioms, gallery),
+    *(layers, pipelines, convolutions, matmul),
 )
 CORE_GROUPS = ("blas", "solvers", "statistics", "paths", "stencils")  # the 30 that PolyBench names
 GROUPS = tuple(dict.fromkeys(benchmark.group for benchmark in BENCHMARKS.values()))

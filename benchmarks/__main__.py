@@ -21,7 +21,7 @@ from tqdm import tqdm
 from benchmarks import BENCHMARKS, GROUPS, chart, peers, select
 from benchmarks.checkout import Checkout
 from benchmarks.measure import Method, call_overhead, compile_peers, measure
-from benchmarks.ratios import LABELS, format_ratio, speedup
+from benchmarks.ratios import LABELS, RIVALS, format_ratio, speedup
 from benchmarks.report import report
 from benchmarks.timing import warm_up
 from polyopt.runtime.pool.cpus import usable_cores
@@ -109,6 +109,8 @@ def _cpu_name() -> str:
 def _method(options: argparse.Namespace) -> Method:
     present = []
     for peer in options.peers:
+        if peer in RIVALS and not any(getattr(benchmark, peer) for benchmark in options.benchmarks):
+            continue  # it is slow to import
         if reason := peers.why_absent(peer):
             print(f"Skipping {peer}: {reason}.", file=sys.stderr)
         else:

@@ -24,7 +24,8 @@ from benchmarks.timing import Timed, best_time, difference
 from polyopt.tools.timing import Trial
 
 Record = dict[str, Any]
-_ORDER = ("numpy", "numba-prange", "polly", "gcc", "clang", "numba")  # the likely winners first
+# The likely winners come first.
+_ORDER = ("numpy", "torch", "halide", "numba-prange", "polly", "gcc", "clang", "numba")
 _LEAST_LIMIT = 0.25  # seconds; a shorter first run may be mostly page faults and the start of threads
 _TURN = 0.04  # seconds
 
@@ -94,7 +95,7 @@ def _time_polyopt(
     error = ask("finish", ours.trial.args)
     if other:
         times["against"] = _entry(**theirs, error=error)
-    if threads > 1 and benchmark.threads is None:
+    if threads > 1 and benchmark.threads is None and not benchmark.has_rival:
         single = Timed(benchmark, args, 1)
         figures = single.turn(method.seconds)
         times["one-thread"] = _entry(
@@ -119,14 +120,17 @@ def _time_peers(
         if contestant.note == peers.NOT_FIRED and is_redundant:
             return _entry(None, note=contestant.note)
 
+        call = contestant.bound_to(trial.args)
+
         def first_run(*args: Any) -> Any:
             with time_limit(limit):
-                return contestant.run(*args)
+                return call(*args)
 
         with _library_threads(threads):
-            seconds = best_time(trial, contestant.run, trial.run(first_run), method.seconds)
-        results = results_of(benchmark, trial.args, trial.result if contestant.name == "numpy" else None)
-        return _entry(seconds, note=contestant.note, error=difference(results, ours, benchmark.slack))
+            seconds = best_time(trial, call, trial.run(first_run), method.seconds)
+        results = results_of(benchmark, contestant.name, trial.args, trial.result)
+        error = difference(results, ours, benchmark.slack, benchmark.levels)
+        return _entry(seconds, note=contestant.note, error=error)
 
     recipes = [each for peer in method.peers for each in peers.recipes(peer, benchmark, args, threads)]
     best = math.inf
@@ -165,7 +169,7 @@ def _judge(benchmark: Benchmark, ours: Timed, times: Record) -> None:
         actual, expected = benchmark.arguments(small=True), benchmark.arguments(small=True)
         ours.kernel(*actual)
         benchmark.function(*expected)
-        error = difference(actual, expected)
+        error = difference(actual, expected, levels=benchmark.levels)
         times["polyopt"] |= {"checked_against": "plain Python at small sizes", "error": error}
 
 
@@ -178,9 +182,11 @@ def _failure(error: Exception) -> Record:
     return _entry(None, error=f"{type(error).__name__}: {error}")
 
 
-def results_of(benchmark: Benchmark, args: Sequence[Any], returned: Any) -> list[Any]:
-    """The arguments after a call, with what the library returned, if it does so, in place of the last."""
-    if benchmark.library_returns and returned is not None:
+def results_of(benchmark: Benchmark, peer: str, args: Sequence[Any], returned: Any) -> list[Any]:
+    """The arguments after a peer's call, with what it returned, if it does so, in place of the last."""
+    if peer == "torch":
+        return [*args[:-1], returned.double().numpy().astype(args[-1].dtype)]
+    if peer == "numpy" and benchmark.library_returns:
         return [*args[: -len(returned)], *returned]
     return list(args)
 

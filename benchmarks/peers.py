@@ -8,8 +8,10 @@ from __future__ import annotations
 import ctypes
 import functools
 import hashlib
+import importlib.metadata
 import importlib.util
 import os
+import platform
 import shutil
 import subprocess
 import sys
@@ -21,16 +23,18 @@ from typing import Any
 import numpy as np
 
 from benchmarks.c_source import c_source
+from benchmarks.halide_pipelines import Stages
 from benchmarks.numba_source import is_marked, numba_source
 from benchmarks.registry import Benchmark
 from polyopt.target import Target
 
-PEERS = ("gcc", "clang", "polly", "numba", "numpy")
+PEERS = ("gcc", "clang", "polly", "numba", "numpy", "torch", "halide")
 NOT_FIRED = "Polly found nothing that it could optimise"
 C_FLAGS = (
     *("-O3", "-march=native", "-ffp-contract=fast", "-fno-math-errno"),
     *("-fassociative-math", "-fno-signed-zeros", "-fno-trapping-math"),
 )
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from malloc.h
 CACHE = Path(__file__).parent / "results" / "peers"
 
 
@@ -41,6 +45,14 @@ class Contestant:
     name: str
     run: Callable[..., Any]
     note: str = ""
+    binds: bool = False  # `run` takes the arguments, and gives the call that is to be timed
+
+    def bound_to(self, args: Sequence[Any]) -> Callable[..., Any]:
+        """The call to make on just these arguments."""
+        if not self.binds:
+            return self.run
+        call = self.run(*args)
+        return lambda *_: call()
 
 
 class Refused(Exception):
@@ -53,7 +65,11 @@ def recipes(
     """The name of each way to run a peer, and a function that compiles it or raises Refused."""
     if peer == "numpy":
         return [(peer, functools.partial(_library, benchmark))] if benchmark.library else []
-    if benchmark.group == "matmul":
+    if peer in ("torch", "halide"):
+        rival, bind = (benchmark.torch, _torch) if peer == "torch" else (benchmark.halide, _halide)
+        contestant = Contestant(peer, functools.partial(bind, rival, threads), binds=True)
+        return [(peer, lambda: contestant)] if rival else []
+    if benchmark.group == "matmul" or benchmark.has_rival:
         return []
     if peer == "numba":
         names = ["numba-prange"] * (threads > 1 and is_marked(benchmark.function)) + ["numba"]
@@ -83,13 +99,15 @@ def why_absent(peer: str) -> str | None:
         return None if _compiler(peer) else f"{peer} is not installed"
     if peer == "polly":
         return None if _compiler(peer) else "no clang with Polly (Debian: clang-19 and libpolly-19-dev)"
-    module = {"numba": "numba", "numpy": "scipy"}[peer]
+    module = "scipy" if peer == "numpy" else peer
     return None if importlib.util.find_spec(module) else f"{module} is not installed"
 
 
 def load(peer: str) -> None:
     """Does once what each forked process would otherwise repeat. It starts no threads of OpenMP."""
     version(peer)
+    if peer in ("torch", "halide"):
+        importlib.import_module(peer)
     if peer in ("numba", "numpy") and importlib.util.find_spec("scipy"):
         import scipy.linalg  # noqa: F401  (it has a BLAS of its own, which must be loaded to be limited)
     if peer == "numba":
@@ -101,8 +119,8 @@ def load(peer: str) -> None:
 def version(peer: str) -> str:
     if peer in ("gcc", "clang", "polly"):
         return _compiler_version(_compiler(peer))
-    modules = {"numba": ["numba"], "numpy": ["numpy", "scipy"]}[peer]
-    return ", ".join(f"{name} {importlib.import_module(name).__version__}" for name in modules)
+    modules = ["numpy", "scipy"] if peer == "numpy" else [peer]
+    return ", ".join(f"{name} {importlib.metadata.version(name)}" for name in modules)
 
 
 @functools.cache
@@ -135,6 +153,25 @@ def _write(path: Path, text: str) -> None:
 def _library(benchmark: Benchmark) -> Contestant:
     benchmark.library(*benchmark.arguments(small=True))  # it may have SciPy to import
     return Contestant("numpy", benchmark.library)
+
+
+def _torch(rival: Callable[..., Any], threads: int, *args: np.ndarray) -> Callable[[], Any]:
+    import torch
+
+    torch.set_num_threads(threads)
+    if platform.libc_ver()[0] == "glibc":
+        # polyopt is given its output, so PyTorch shall not pay for page faults in the one that it allocates.
+        ctypes.CDLL(None).mallopt(_M_MMAP_MAX, 0)
+        ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+    tensors = (torch.from_numpy(a.view(np.uint8)).view(getattr(torch, a.dtype.name)) for a in args)
+    return rival(torch, *tensors)
+
+
+def _halide(rival: Callable[..., Any], threads: int, *args: np.ndarray) -> Callable[[], None]:
+    import halide
+
+    os.environ["HL_NUM_THREADS"] = str(threads)
+    return rival(Stages(halide), *args)
 
 
 def _polly(benchmark: Benchmark, args: Sequence[Any], threads: int, extra: list[str]) -> Contestant:

@@ -14,12 +14,16 @@ LABELS = {
     "numba": "Numba",
     "numba-prange": "prange",
     "numpy": "library",
+    "torch": "PyTorch",
+    "halide": "Halide",
     "against": "other checkout",
 }
 SERIAL = ("gcc", "clang", "numba")
 NUMBA = ("numba", "numba-prange")
 COMPILERS = ("gcc", "clang", "polly", *NUMBA)
-ALL_PEERS = (*COMPILERS, "numpy")
+RIVALS = ("torch", "halide")
+LIBRARIES = ("numpy", *RIVALS)
+ALL_PEERS = (*COMPILERS, *LIBRARIES)
 
 
 class Bound(float):

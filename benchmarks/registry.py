@@ -55,13 +55,22 @@ class Benchmark:
     dtype: str = "float64"
     library: Callable[..., Any] | None = None  # the same with NumPy or SciPy, on the same arguments
     library_returns: bool = False  # it returns a tuple in place of writing the last arguments
+    # These get the module and the arguments, and give a call that takes none. PyTorch's returns the output.
+    torch: Callable[..., Callable[[], Any]] | None = None
+    halide: Callable[..., Callable[[], None]] | None = None
     # If given, polyopt runs this compute definition and not the loops. The last arguments are its outputs.
     definition: Callable[[], Any] | None = None
     wraps: bool = False  # it has negative subscripts, which C lacks
     # If results may differ by more than rounding, only their mean magnitudes are compared, to this fraction.
     slack: float = 0.0
+    levels: int = 0  # by how much a pixel may differ, because it is rounded from a float
     draws: bool = False  # it draws random numbers, which differ from those of plain Python
     threads: int | None = None  # if it is to run on just so many
+
+    @property
+    def has_rival(self) -> bool:
+        """Whether its peer is PyTorch or Halide, and no compiler of its own loops."""
+        return bool(self.torch or self.halide)
 
     def arguments(self, small: bool = False, **sizes: int) -> tuple[Any, ...]:
         """New arguments, the same each time."""

@@ -12,7 +12,9 @@ from benchmarks.ratios import (
     ALL_PEERS,
     COMPILERS,
     LABELS,
+    LIBRARIES,
     NUMBA,
+    RIVALS,
     SERIAL,
     Record,
     beside_best_spelling,
@@ -83,7 +85,7 @@ def _headline_table(records: dict[str, Record]) -> str:
     rows = []
     for label, groups in sets.items():
         if members := [record for record in records.values() if record["group"] in groups]:
-            means = [mean(speedup(r, *peers) for r in members) for peers in (ALL_PEERS, COMPILERS, ["numpy"])]
+            means = [mean(speedup(r, *peers) for r in members) for peers in (ALL_PEERS, COMPILERS, LIBRARIES)]
             means.append(mean(speedup(record, *SERIAL, of="one-thread") for record in members))
             rows.append([label, str(len(members)), *map(format_ratio, means)])
     head = ["group", "kernels", "x best peer", "x best compiler", "x library", "1 thread x best serial"]
@@ -93,7 +95,7 @@ def _headline_table(records: dict[str, Record]) -> str:
 def _kernel_table(records: dict[str, Record]) -> str:
     peers = [peer for peer in LABELS if any(peer in record["times"] for record in records.values())]
     head = ["kernel", "polyopt", "1 thread", "x best compiler", "which"]
-    head += [*(f"x {LABELS[peer]}" for peer in peers), "compile", "scratch"]
+    head += [*(f"x {LABELS[peer]}" for peer in peers), "compile", "scratch", "of arguments"]
     rows = []
     for name, record in records.items():
         ours, single = record["times"]["polyopt"], seconds(record, "one-thread")
@@ -106,6 +108,7 @@ def _kernel_table(records: dict[str, Record]) -> str:
                 LABELS.get(fastest(record, *COMPILERS), ""),
                 *(format_ratio(speedup(record, peer)) for peer in peers),
                 f"{ours['compile_seconds']:.2f} s",
+                f"{ours['workspace_bytes'] / 1000:,.0f} kB",
                 f"{ours['workspace_bytes'] / record['argument_bytes']:.0%}",
             ]
         rows.append([name, *figures])
@@ -140,6 +143,10 @@ def _summary(records: dict[str, Record]) -> Iterator[list[str]]:
             b.name: speedup(records[b.name], *peers) if b.name in records else None for b in select(*names)
         }
 
+    def beside_own(other: str, *names: str) -> dict[str, float | None]:
+        times = {name: seconds(records[name], "polyopt") for name in (other, *names) if name in records}
+        return {name: times.get(name) and times.get(other) and times[other] / times[name] for name in names}
+
     spellings = {b.name: None for b in select("spellings")} | beside_best_spelling(records)
     pitfalls = {
         name: beside(peers, name)[name] if peers else spellings[name] for name, peers in PITFALLS.items()
@@ -156,6 +163,13 @@ def _summary(records: dict[str, Record]) -> Iterator[list[str]]:
         "perceptron, x NumPy": beside(["numpy"], "perceptron"),
         "Cholesky, LU and trmm, x LAPACK and BLAS": beside(["numpy"], "cholesky", "lu", "trmm"),
         "plain matmul, x NumPy": beside(["numpy"], "matmul"),
+        "layers and pipelines, x PyTorch or Halide": beside(RIVALS, "layers", "pipelines"),
+        "ResNet-50's and MobileNet's convolutions, x PyTorch": beside(RIVALS, "convolutions"),
+        "causal attention, x PyTorch": beside(RIVALS, "causal-1024", "causal-8192"),
+        "int8 product, x polyopt's float32": beside_own("linear-float32", "linear-int8"),
+        "16-bit matrix times vector, x polyopt's float32": beside_own(
+            "matvec-float32", "matvec-float16", "matvec-bfloat16"
+        ),
         "any kernel, x the other checkout": beside(["against"]),
     }
     for label, ratios in measures.items():

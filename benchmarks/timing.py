@@ -17,6 +17,8 @@ from benchmarks.kernels.matmul import ijk
 from benchmarks.registry import Benchmark
 from polyopt.tools.timing import Trial, wait_until_idle
 
+_ROUNDING = {"bfloat16": 1e-2, "float16": 1e-3, "float32": 1e-4, "float64": 1e-10, "complex128": 1e-10}
+
 
 def best_time(trial: Trial, function: Callable[..., Any], first: float, seconds: float) -> float:
     """The best of a first run and those that fit in `seconds`. What takes over a second runs just once."""
@@ -55,10 +57,12 @@ def warm_up() -> None:
         po.kernel(ijk)(*np.zeros((3, 2, 2)))
 
 
-def difference(actual: Sequence[Any], expected: Sequence[Any], slack: float = 0.0) -> str | None:
+def difference(
+    actual: Sequence[Any], expected: Sequence[Any], slack: float = 0.0, levels: int = 0
+) -> str | None:
     """What is wrong, if any element of any argument differs by more than rounding explains.
 
-    With `slack`, which is as in `Benchmark`, each argument counts as one element.
+    `slack` and `levels` are as in `Benchmark`. With `slack`, each argument counts as one element.
     """
     for position, (ours, theirs) in enumerate(zip(actual, expected, strict=True)):
         if not isinstance(theirs, np.ndarray):
@@ -67,11 +71,13 @@ def difference(actual: Sequence[Any], expected: Sequence[Any], slack: float = 0.
             return f"argument {position} is not finite in the reference"
         if np.array_equal(ours, theirs):
             continue
-        rtol = slack or {"float32": 1e-4, "float64": 1e-10, "complex128": 1e-10}.get(theirs.dtype.name, 0)
+        rtol = slack or _ROUNDING.get(theirs.dtype.name, 0)
+        if theirs.itemsize <= 2:
+            ours, theirs = ours.astype(np.float32), theirs.astype(np.float32)
         if slack:
             ours, theirs = (np.abs(each).mean(keepdims=True) for each in (ours, theirs))
         # An element near zero may be a difference of larger ones, so the typical size counts too.
-        wrong = ~np.isclose(ours, theirs, rtol, rtol * np.abs(theirs).mean())
+        wrong = ~np.isclose(ours, theirs, rtol, rtol * np.abs(theirs).mean() + levels)
         if wrong.any():
             at = tuple(map(int, np.unravel_index(wrong.argmax(), wrong.shape)))
             return f"argument {position}: {wrong.sum()} wrong, such as {at}: {ours[at]} for {theirs[at]}"

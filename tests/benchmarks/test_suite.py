@@ -12,8 +12,9 @@ from benchmarks.__main__ import main
 from benchmarks.measure import difference, results_of
 from tests.beside import printed
 
-# The products differ only in their order, type and sizes: one of each order will do.
-NAMES = [name for name, b in BENCHMARKS.items() if b.group != "matmul" or name.endswith("float32-odd-t2")]
+# Products and convolutions differ only in their order, type and sizes: a few will do.
+SAMPLED = {"matmul": ("float32-odd-t2",), "convolutions": ("3-32-224-k3s2", "64-depthwise-112-k3s2")}
+NAMES = [name for name, b in BENCHMARKS.items() if name.endswith(SAMPLED.get(b.group, ""))]
 
 
 @cache
@@ -43,7 +44,7 @@ def test_polyopt_matches_plain_python(name):
     slack, args, expected = slack_of(benchmark), benchmark.arguments(small=True), expected_of(benchmark)
     assert difference(args, expected, slack)
     compiled(name)(*args)
-    assert difference(args, expected, slack) is None
+    assert difference(args, expected, slack, benchmark.levels) is None
 
 
 # The small sizes lie within one block or tile, so some kernels run past one too.
@@ -75,16 +76,15 @@ def test_the_printed_nest_fits_the_page_and_matches_plain_python(name):
         assert difference(args, expected_of(benchmark, **sizes), slack) is None
 
 
-@pytest.mark.parametrize("peer", ["gcc", "numpy"])
+@pytest.mark.parametrize("peer", ["gcc", "numpy", "torch", "halide"])
 def test_peers_match_plain_python(peer):
     if reason := peers.why_absent(peer):
         pytest.skip(reason)
     for benchmark in {BENCHMARKS[name].function: BENCHMARKS[name] for name in reversed(NAMES)}.values():
         args = benchmark.arguments(small=True)
         for contestant in peers.contestants(peer, benchmark, args, 1):
-            returned = contestant.run(*args)
-            results = results_of(benchmark, args, returned if peer == "numpy" else None)
-            assert difference(results, expected_of(benchmark)) is None, benchmark.name
+            results = results_of(benchmark, peer, args, contestant.bound_to(args)(*args))
+            assert difference(results, expected_of(benchmark), 0, benchmark.levels) is None, benchmark.name
 
 
 def test_polly_takes_on_the_loops():
