@@ -26,6 +26,7 @@ class Backend:
     has_slow_division: bool = False  # whether a vector's takes as long as a dozen multiply-adds
     has_scale: bool = False  # whether it translates "scale", on a power of two of lanes
     converts_int64: bool = False  # whether vectors of them become floats, and multiply, as vectors
+    converts_float16: bool = False  # whether it has instructions to and from float32
     streamed_bytes: int = 0  # an output this large is stored past the caches; with 0, none is
     has_prefetch: bool = False
     has_overflow_flags: bool = False  # whether it translates "add_overflows" and the like, on scalars
@@ -46,6 +47,7 @@ def llvm_backend(target: Target) -> Backend:
         has_slow_division=target.has("fma"),
         has_scale=target.has("avx512vl"),
         converts_int64=target.has("avx512dq"),
+        converts_float16=any(map(target.has, ("f16c", "avx512f", "neon"))),
         streamed_bytes=target.l3_bytes // 4 if target.has("avx512bw") else 0,
         has_prefetch=True,
         has_overflow_flags=True,

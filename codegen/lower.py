@@ -30,6 +30,8 @@ from polyopt.codegen.passes.filters import vectorize_filters
 from polyopt.codegen.passes.flat_rows import flatten_rows
 from polyopt.codegen.passes.full_tiles import separate_full_tiles
 from polyopt.codegen.passes.guards import hoist_guards
+from polyopt.codegen.passes.half_conversions import expand_half_conversions
+from polyopt.codegen.passes.halves import widen_halves
 from polyopt.codegen.passes.integer_divisions import divide_integers_as_floats
 from polyopt.codegen.passes.intrinsics import call_intrinsics
 from polyopt.codegen.passes.invariants import hoist_invariants
@@ -52,7 +54,13 @@ from polyopt.codegen.passes.transposes import transpose_in_registers
 from polyopt.codegen.passes.unroll import unroll, unroll_strided_stores
 from polyopt.codegen.passes.vectorize import vectorize
 from polyopt.codegen.storage.resizing import with_resizes
-from polyopt.codegen.verify import DEFINED_OPERATOR, PARALLEL_REDUCTION, Construct, Verifier
+from polyopt.codegen.verify import (
+    DEFINED_OPERATOR,
+    OPERATOR_ON_HALVES,
+    PARALLEL_REDUCTION,
+    Construct,
+    Verifier,
+)
 from polyopt.errors import Error
 from polyopt.model.analysis.outlining import outlined
 from polyopt.model.analysis.reductions import is_float_product
@@ -100,6 +108,7 @@ def passes(function: Function, backend: Backend) -> list[FunctionPass | BlockPas
         BlockPass(insert_prefetches, when=backend.has_prefetch),
         FunctionPass(accurate_sums),
         FunctionPass(split_complex),
+        FunctionPass(widen_halves, removes=(OPERATOR_ON_HALVES,)),
         FunctionPass(fuse_products, when=backend.has_fma and may_round),
         BlockPass(separate_steady_state, when=keeps_elements),
         BlockPass(balance_sums, when=has_vectors and may_round),
@@ -134,6 +143,7 @@ def passes(function: Function, backend: Backend) -> list[FunctionPass | BlockPas
         # Legalisation: the rest rewrite what a back end cannot translate.
         FunctionPass(lower_faults, removes=(Checked, Guarded, Raising)),
         FunctionPass(hoist_checks, when=backend.checks is not Checks.EXPRESSIONS, removes=(Check,)),
+        FunctionPass(expand_half_conversions),
         BlockPass(expand_definitions, removes=(DEFINED_OPERATOR,)),
         FunctionPass(divide_integers_as_floats, when=has_vectors),
         FunctionPass(expand_elementary, when=backend.inlines_math and may_round),

@@ -12,10 +12,11 @@ from polyopt.model.operators import OPERATORS
 from polyopt.model.program import Array, Role
 from polyopt.model.tree import LoopKind
 
-# What a pass may promise to remove: a class of node, a kind of loop, or one of the two below.
+# What a pass may promise to remove: a class of node, a kind of loop, or one of the three below.
 Construct = type | LoopKind | str
 PARALLEL_REDUCTION = "a parallel loop with partial results"
 DEFINED_OPERATOR = "an operator that has a definition"
+OPERATOR_ON_HALVES = "an operator on halves"
 
 
 class InvalidIR(AssertionError):
@@ -84,6 +85,7 @@ class Verifier:
             inside = (*expr.children, expr.body) if isinstance(expr, ir.Inline) else expr.children
             is_defined = isinstance(expr, Op) and expr.name in OPERATORS and OPERATORS[expr.name].definition
             own = expr if isinstance(expr, Load) else DEFINED_OPERATOR if is_defined else type(expr)
+            own = OPERATOR_ON_HALVES if isinstance(expr, Op) and expr.args[0].dtype.is_half else own
             found = self._contents[expr] = frozenset({own}).union(*map(self._checked, inside))
         return found
 

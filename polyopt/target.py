@@ -80,7 +80,7 @@ class Target:
 
 _INSTRUCTION_SETS = {
     "sse2": ("x86_64", "x86-64", "+sse2", 16, 16),
-    "avx2": ("x86_64", "x86-64-v3", "+avx,+avx2,+fma", 32, 16),
+    "avx2": ("x86_64", "x86-64-v3", "+avx,+avx2,+fma,+f16c", 32, 16),
     "avx512": ("x86_64", "x86-64-v4", "+avx,+avx2,+fma,+avx512f,+avx512bw,+avx512dq,+avx512vl", 64, 32),
     "neon": ("aarch64", "generic", "+neon", 16, 32),
 }

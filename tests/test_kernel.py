@@ -72,7 +72,7 @@ def test_keywords_and_defaults_take_the_native_entry(native_only):
         ((1, 2), {"gamma": 1}, "unexpected keyword argument 'gamma'"),
         (({}, 2), {}, "x must be an array, a number or a tuple, not dict"),
         ((np.ones(1, object), 2), {}, "x has dtype object; the supported ones are bool, int8"),
-        ((np.float16(1), 2), {}, "x has dtype float16"),
+        ((np.datetime64(1, "s"), 2), {}, "x has dtype datetime64"),
     ],
 )
 def test_wrong_calls(args, keywords, message):

@@ -95,6 +95,8 @@ class ExpressionPrinter:
                 return self._print(value, False)
             case ir.Inline(_, args):
                 return self._call(self._helper(expr), args, False)
+            case ir.BitCast(value, dtype) if dtype.is_half or value.dtype.is_half:
+                return self._print(value, False)
             case ir.BitCast(value, dtype):
                 members = f"{self.helpers.type_name(value.dtype)} from; {self.helpers.type_name(dtype)} to;"
                 return Text(f"(union {{ {members} }}){{{self.value(value)}}}.to")
@@ -107,6 +109,7 @@ class ExpressionPrinter:
                 text = f"{test.at_least(OR)} ? {then.at_least(OR)} : {otherwise.text}"
                 return Text(text, CHOICE)
         assert isinstance(expr, Op), f"not plain IR: {expr}"
+        assert not expr.args[0].dtype.is_half, f"C has only the bits of a half: {expr}"
         if expr.name in COMPARISONS:
             return self._comparison(expr, is_index)
         if expr.args[0].dtype is BOOL:
@@ -128,6 +131,8 @@ class ExpressionPrinter:
         value, dtype = constant.value, constant.dtype
         if not dtype.is_float:
             text = integer_literal(int(value), dtype)
+        elif dtype.is_half:
+            text = f"{np.array(value, dtype.numpy).view(np.uint16):#06x} /* {value} */"
         elif math.isfinite(value):
             text = (str(np.float32(value)) + "f") if dtype is DType.FLOAT32 else repr(value)
         else:

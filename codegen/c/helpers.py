@@ -147,7 +147,7 @@ def _helper_name(operator: str, dtype: DType) -> str:
 
 
 def short_name(dtype: DType) -> str:
-    return "bool" if dtype is DType.BOOL else f"{dtype.kind}{dtype.bits}"
+    return {DType.BOOL: "bool", DType.BFLOAT16: "bf16"}.get(dtype, f"{dtype.kind}{dtype.bits}")
 
 
 def integer_literal(value: int, dtype: DType) -> str:

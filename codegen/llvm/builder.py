@@ -8,11 +8,13 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from polyopt.model.dtypes import BOOL, DType
 
-_SCALAR_TYPES = {dtype: dtype.c_name if dtype.is_float else f"i{dtype.bits}" for dtype in DType} | {
-    BOOL: "i1"
-}
+# A half is its bits, so that it moves as any 16-bit integer does.
+_FLOATS = {DType.FLOAT32: "float", DType.FLOAT64: "double"}
+_SCALAR_TYPES = {dtype: f"i{dtype.bits}" for dtype in DType} | _FLOATS | {BOOL: "i1"}
 SIGNED = {dtype.itemsize: dtype for dtype in DType if dtype.is_signed}  # by bytes
 # Without "no-builtins", LLVM turns the short rows of a tile into calls of memcpy and memset.
 ATTRIBUTES = 'nounwind "no-builtins"'
@@ -36,7 +38,7 @@ class Value(NamedTuple):
     @property
     def suffix(self) -> str:
         """The type as the name of an intrinsic spells it."""
-        scalar = f"f{self.dtype.bits}" if self.dtype.is_float else type_of(self.dtype)
+        scalar = f"f{self.dtype.bits}" if self.dtype in _FLOATS else type_of(self.dtype)
         return scalar if self.lanes == 1 else f"v{self.lanes}{scalar}"
 
     def __str__(self) -> str:
@@ -47,7 +49,9 @@ Operand = Value | int | float  # a number takes the type of the operand beside i
 
 
 def constant(number: int | float, dtype: DType, lanes: int = 1) -> Value:
-    text = "0x" + struct.pack(">d", dtype.numpy.type(number)).hex() if dtype.is_float else str(int(number))
+    if dtype.is_half:
+        number = int(np.array(number, dtype.numpy).view(np.int16))
+    text = "0x" + struct.pack(">d", dtype.numpy.type(number)).hex() if dtype in _FLOATS else str(int(number))
     return Value(text if lanes == 1 else f"splat ({type_of(dtype)} {text})", dtype, lanes)
 
 

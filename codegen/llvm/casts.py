@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from polyopt.codegen.llvm.builder import Builder, Value, constant
+from polyopt.codegen.llvm.builder import Builder, Value, constant, type_of
 from polyopt.model.dtypes import BOOL, DType
 
 
@@ -12,6 +12,8 @@ def convert(code: Builder, value: Value, dtype: DType) -> Value:
     source = value.dtype
     if source is dtype:
         return value
+    if source.is_half or dtype.is_half:
+        return _float16(code, value, dtype)
     if dtype is BOOL:
         return code.compare("une" if source.is_float else "ne", value, 0)
     if source.is_float and dtype.is_float:
@@ -27,6 +29,21 @@ def convert(code: Builder, value: Value, dtype: DType) -> Value:
     if dtype.itemsize < source.itemsize:
         return code.convert("trunc", value, dtype)
     return value._replace(dtype=dtype)
+
+
+def _float16(code: Builder, value: Value, dtype: DType) -> Value:
+    """To or from float32, by the machine's instruction. A pass has written out all other such conversions.
+
+    Without the fences, LLVM would move the arithmetic round them into its own half type, and then call a
+    library for what the machine lacks.
+    """
+    assert {value.dtype, dtype} == {DType.FLOAT16, DType.FLOAT32}, (value, dtype)
+    half, lanes = "half" if value.lanes == 1 else f"<{value.lanes} x half>", value.lanes
+    if dtype.is_half:
+        rounded = code.pure(f"fptrunc {code.intrinsic('arithmetic.fence', value)} to {half}")
+        return Value(code.pure(f"bitcast {half} {rounded} to {type_of(dtype, lanes)}"), dtype, lanes)
+    wide = code.pure(f"fpext {half} {code.pure(f'bitcast {value} to {half}')} to {type_of(dtype, lanes)}")
+    return code.intrinsic("arithmetic.fence", Value(wide, dtype, lanes))
 
 
 def _by_halves(code: Builder, value: Value) -> Value:

@@ -21,6 +21,11 @@ from polyopt.model.program import Array, Role
 from polyopt.target import Target
 
 
+def _is_short_integer(dtype: DType) -> bool:
+    """To LLVM, which has a half as its bits."""
+    return dtype.is_half or (not dtype.is_float and dtype.itemsize <= 4)
+
+
 @dataclass(frozen=True)
 class Access:
     """Lane n is `step * n` elements after `pointer` or, if `step` is a vector, `step[n]` elements after."""
@@ -66,7 +71,7 @@ class Access:
         elif self.lanes > 1 and self.step == 1 and mask:
             if self._stores_powers_of_two:
                 value, mask = code.padded(value), code.padded(mask)
-            elif self._target.has("avx512f") and not value.dtype.is_float and value.dtype.itemsize < 8:
+            elif self._target.has("avx512f") and _is_short_integer(value.dtype):
                 least = 16 // value.dtype.itemsize
                 value, mask = self._fenced(code.padded(value, least)), code.padded(mask, least)
             call = f"@llvm.masked.store.{value.suffix}.p0({value}, ptr align 1 {self.pointer}, {mask})"
@@ -158,13 +163,7 @@ class Access:
         It also stores one at its full width, under a constant mask that has a single lane on.
         """
         words, rest = divmod(value.lanes * value.dtype.itemsize, 4)
-        if (
-            value.dtype.is_float
-            or value.dtype.itemsize > 4
-            or rest
-            or words < 2
-            or not self._target.has("avx512f")
-        ):
+        if not _is_short_integer(value.dtype) or rest or words < 2 or not self._target.has("avx512f"):
             return value
         code = self.routine.code
         real = Value(code.let(f"bitcast {value} to {type_of(DType.FLOAT32, words)}"), DType.FLOAT32, words)

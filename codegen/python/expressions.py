@@ -29,9 +29,12 @@ from polyopt.model.expr import (
     Op,
     Proven,
     Raising,
+    Rounding,
     Select,
     Var,
+    cast,
     loads,
+    op,
     parts,
 )
 from polyopt.model.operators import OPERATORS
@@ -69,6 +72,7 @@ _EXCEPTIONS = {
     **dict.fromkeys(("division", "pole"), "ZeroDivisionError"),
     **dict.fromkeys(("value", "power", ""), "ValueError"),
 }
+_ROUNDED_ONCE = ("add", "sub", "mul", "div", "sqrt")
 PYTHON_TYPES = (BOOL, INDEX, DType.FLOAT64)  # those that Python has too
 
 # Python's ints do not wrap round, so they serve only while they stay small. These are taken for bounds.
@@ -127,6 +131,8 @@ class Printer:
                 return self._operation(expr)
             case Cast(value, dtype, wraps=True):
                 return _call(self.type_name(dtype), [self.typed(self.text(value))], dtype)
+            case Rounding() if on_halves := _on_halves(expr):
+                return self._operation(on_halves)
             case Cast():
                 return self._cast(self.text(expr.value), expr.dtype)
             case Select():
@@ -140,7 +146,7 @@ class Printer:
         raise AssertionError(f"not plain IR: {expr}")
 
     def type_name(self, dtype: DType) -> str:
-        return f"{self._names.ours('np')}.{dtype}"
+        return f"{self._names.ours('ml_dtypes' if dtype is DType.BFLOAT16 else 'np')}.{dtype}"
 
     def typed(self, value: Text) -> Text:
         """The value as a NumPy scalar for certain."""
@@ -358,6 +364,16 @@ class Printer:
         level = Level.AND if expr.name == "and" else Level.OR
         sides = (arg.source if arg.level is level else arg.within(Level.NOT) for arg in args)
         return Text(f" {expr.name} ".join(sides), level, BOOL, False)
+
+
+def _on_halves(rounded: Rounding) -> Op | None:
+    """`op` writes out the rounding of arithmetic on halves, which NumPy's operators make by themselves."""
+    wide, half = rounded.value, rounded.dtype
+    if not (type(wide) is Op and wide.name in _ROUNDED_ONCE):
+        return None
+    args = tuple(arg.value if isinstance(arg, Cast) else cast(arg, half) for arg in wide.args)
+    is_same = all(arg.dtype is half for arg in args) and op(wide.name, *args) == rounded
+    return Op(wide.name, args, half) if is_same else None
 
 
 def holds_numpy_scalar(variable: Array) -> bool:

@@ -13,6 +13,7 @@ _MODULES = {
     "itertools": "itertools",
     "math": "math",
     "fractions": "fractions",
+    "ml_dtypes": "ml_dtypes",
     "np": "numpy",
     "random": "random",
     "special": "scipy.special",

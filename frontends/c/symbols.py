@@ -226,7 +226,7 @@ def parameter_declarations(function: Node) -> list[Node]:
 
 def _arithmetic_type(names: list[str], char: DType) -> DType | None:
     words = set(names)
-    if named := [dtype for dtype in DType if not dtype.is_integer and names == [dtype.c_name]]:
+    if named := [dtype for dtype in DType if names == [dtype.c_name] and not dtype.c_name.endswith("_t")]:
         return named[0]
     if not words <= {"signed", "unsigned", "char", "short", "int", "long"}:
         return None

@@ -102,8 +102,8 @@ def round(value: Any) -> Value:
 
 def erf(value: Any) -> Value:
     """The error function."""
-    operand = apply(np.exp, typed(value))
-    return Value(Typed(op("erf", *operand.expr.children), operand.weak))
+    like = apply(np.exp, typed(value))
+    return Value(Typed(op("erf", convert(typed(value), like.expr.dtype)), like.weak))
 
 
 def _function(ufunc: np.ufunc) -> Callable[..., Value]:

@@ -45,7 +45,8 @@ def softmax(X: Tensor, axis: int | tuple[int, ...] = -1, name: str = "softmax") 
     element = typed(X[tuple(map(weak, axes))]).expr
     x = cast(element, float_type(element.dtype))
     power = stored(op("exp", op("sub", x, reduced("max", x, along, f"{name}_max"))), f"{name}_exp")
-    return define((name,), axes, (op("div", power, reduced("sum", power, along, f"{name}_sum")),))[0]
+    share = op("div", power, reduced("sum", power, along, f"{name}_sum"))
+    return define((name,), axes, (cast(share, element.dtype) if element.dtype.is_half else share,))[0]
 
 
 def pad(X: Tensor, widths: Any, value: Any = 0, name: str | None = None) -> Tensor:
@@ -97,15 +98,15 @@ def einsum(spec: str, *operands: Tensor, dtype: Any = None, name: str = "einsum"
     axes = {label: Axis.new(label, ZERO, stops[label], False) for label in form.result}
     summed = {label: Axis.new(label, ZERO, stops[label], True) for label in form.summed}
     common = result_type(X.source.dtype for X in operands) if dtype is None else element_type(dtype)
-    factors = []
+    working, factors = common.working if summed else common, []
     for X, labels in zip(operands, form.operands, strict=True):
         indices = (
             0 if extent == ONE != stops[label] else weak((axes | summed)[label])
             for label, extent in zip(labels, X.source.shape, strict=True)
         )
-        factors.append(cast(typed(X[tuple(indices)]).expr, common))
+        factors.append(cast(cast(typed(X[tuple(indices)]).expr, common), working))
     value = reduced("sum", reduce(partial(definitions.apply, "mul"), factors), (*summed.values(),))
-    return define((checked_name(name),), tuple(axes.values()), (value,), tuple(requirements))[0]
+    return define((checked_name(name),), tuple(axes.values()), (cast(value, common),), tuple(requirements))[0]
 
 
 def _label_extents(

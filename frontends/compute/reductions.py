@@ -29,6 +29,7 @@ from polyopt.model.expr import (
     Const,
     Expr,
     Op,
+    Rounding,
     Slot,
     Var,
     all_of,
@@ -45,7 +46,10 @@ from polyopt.model.statement import Reduction
 
 
 def sum(expr: Any, axis: Any = None, dtype: Any = None, name: str | None = None) -> Value:
-    """The sum over an axis or a tuple of them, kept in `dtype`. By default integers are summed in 64 bits."""
+    """The sum over an axis or a tuple of them, kept in `dtype`. By default integers are summed in 64 bits.
+
+    A sum of halves is kept in float32, and rounded at its end.
+    """
     return _reduce("sum", expr, axis, dtype, name)
 
 
@@ -75,10 +79,15 @@ def argmin(expr: Any, axis: Any = None, dtype: Any = None, name: str | None = No
 
 
 def _reduce(kind: str, expr: Any, axis: Any, dtype: Any, name: str | None) -> Value:
-    item = _item(expr, dtype)
-    if dtype is None:
-        item = cast(item, rules.accumulator_type(kind, item.dtype))
-    return Value(Typed(reduced(kind, item, _axes(axis, kind), _stage_name(name))))
+    item = typed(expr).expr
+    result = rules.accumulator_type(kind, item.dtype) if dtype is None else element_type(dtype)
+    match item:
+        case Rounding(Op("mul") as product) if kind == "sum" and (result is item.dtype or result.bits > 16):
+            item = product if result.is_inexact else item  # as in a product of matrices, it is not rounded
+        case _:
+            item = cast(item, result)
+    total = reduced(kind, cast(item, rules.state_type(kind, result)), _axes(axis, kind), _stage_name(name))
+    return Value(Typed(cast(total, result)))
 
 
 def reduced(kind: str, item: Expr, axes: tuple[Axis, ...], name: str | None = None) -> Expr:

@@ -175,6 +175,8 @@ class _Evaluator:
 
 
 def _convert(values: Any, dtype: DType) -> Any:
+    if DType.of(values.dtype).is_half:
+        values = values.astype(np.float32)
     if values.dtype.kind != "f" or not dtype.is_integer:
         return values.astype(dtype.numpy)
     low, high = dtype.numpy.type(dtype.lowest), dtype.numpy.type(dtype.highest)

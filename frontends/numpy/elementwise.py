@@ -48,8 +48,9 @@ def predicate(name: str, args: Sequence[Expr], kinds: Kinds) -> Expr:
 
 def arithmetic(name: str, args: Sequence[Expr], is_array_operator: bool = False) -> Expr:
     """Any other ufunc, of operands that have its `loop_type`."""
-    is_root = name == "power" and args[0].dtype.is_inexact and args[1] == const(0.5, args[0].dtype)
-    if is_root and (is_array_operator or (args[0].dtype.is_float and _power_takes_roots())):
+    dtype = args[0].dtype
+    is_root = name == "power" and dtype.is_inexact and args[1] == const(0.5, dtype)
+    if is_root and (_power_takes_roots(dtype, is_array_operator) if dtype.is_float else is_array_operator):
         return op("sqrt", args[0])  # unlike C's pow at -0.0 and -inf
     return definitions.apply(BY_UFUNC[name].name, *args)
 
@@ -63,9 +64,10 @@ def squared_magnitude(value: Expr) -> Expr:
 
 
 @cache
-def _power_takes_roots() -> bool:
-    """Whether `np.power(a, 0.5)` is a square root, as `a ** 0.5` is. That depends on the release of NumPy."""
-    return bool(np.signbit(np.power(np.array([-0.0]), 0.5))[0])
+def _power_takes_roots(dtype: DType, is_operator: bool) -> bool:
+    """Whether `a ** 0.5` or `np.power(a, 0.5)` is a square root. That depends on the release of NumPy."""
+    zero = np.array([-0.0], dtype.numpy)
+    return bool(np.signbit(zero**0.5 if is_operator else np.power(zero, 0.5))[0])
 
 
 @cache

@@ -133,10 +133,7 @@ def loop_type(ufunc: np.ufunc, kinds: Sequence[Kind]) -> DType:
         result = ufunc.resolve_dtypes((*spellings, None))[-1]
     except TypeError:
         raise SourceError(f"NumPy does not define {name} for {types}") from None
-    try:
-        return DType.of(result)
-    except ValueError:
-        raise SourceError(f"{name} of {types} gives {result} in NumPy: convert it to float32 first") from None
+    return element_type(result)
 
 
 def operand_type(result: DType, operands: Iterable[DType]) -> DType:
@@ -144,6 +141,11 @@ def operand_type(result: DType, operands: Iterable[DType]) -> DType:
     return result.complex if any(dtype.is_complex for dtype in operands) else result
 
 
+def matmul_type(left: DType, right: DType) -> DType:
+    """It is the common type, but that `@` gives float32 for bfloat16."""
+    return DType.of(np.matmul.resolve_dtypes((left.numpy, right.numpy, None))[-1])
+
+
 def float_type(dtype: DType) -> DType:
-    """The type of a function of floats that NumPy lacks, such as a softmax."""
+    """The type in which a function of floats that NumPy lacks is computed, such as a softmax."""
     return result_type([dtype, DType.FLOAT32])

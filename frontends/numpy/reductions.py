@@ -23,8 +23,17 @@ def accumulator_type(name: str, items: DType) -> DType:
     return DType.of(getattr(np, name)(np.ones(1, items.numpy)).dtype)
 
 
+def state_type(name: str, result: DType) -> DType:
+    """A sum or a product of halves is kept in float32, and rounded once at its end."""
+    return result.working if has_identity(name) else result
+
+
+def norm_type(items: DType) -> DType:
+    return DType.of(np.linalg.norm(np.ones(1, items.numpy)).dtype)
+
+
 def mean_type(items: DType, given: DType | None = None) -> DType:
-    """The type in which a mean, a variance or a norm is computed."""
+    """The type of a mean or a variance. It is computed in that type's `working` one."""
     if given is not None and not given.is_inexact:
         raise SourceError(f"a mean in {given} is not supported: use a float type")
     return given or accumulator_type("mean", items)

@@ -87,7 +87,7 @@ def _guess(annotation: str, use: _Use, dtype: DType) -> ArgumentType:
         return GeneratorType(RandomApi.GENERATOR)
     if use.items and not (annotation or use.rank or use.likely_rank):
         return TupleType(tuple(_guess("", item, dtype) for item in use.items))
-    named = re.findall(r"\b(?:u?int(?:8|16|32|64)|float(?:32|64)|complex(?:64|128)|bool)(?=_?\b)", annotation)
+    named = re.findall(rf"\b(?:{'|'.join(map(str, DType))})(?=_?\b)", annotation)
     axes = re.search(r"\[([:,\s1]+)\]", annotation)
     is_array = bool(axes) or "array" in annotation.lower()
     if annotation in _PYTHON_TYPES:

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from functools import cache, partial, reduce
 
 from polyopt.model.dtypes import BOOL, INDEX
-from polyopt.model.expr import Expr, Op, const, op, parts, rewrite, select
+from polyopt.model.expr import Expr, Op, Rounding, cast, const, op, parts, rewrite, select
 from polyopt.model.operators import OPERATORS
 
 _SYMBOLS: dict[type, str] = {
@@ -33,6 +33,8 @@ def apply(name: str, *args: Expr) -> Expr:
         size = apply("abs", args[0])
         unit = op("complex", *(op("div", part, size) for part in parts(args[0])))
         return select(op("eq", size, const(0, size.dtype)), const(0, dtype), unit)
+    if dtype.is_half and row.is_inlined and name != "positive":  # NumPy rounds the whole formula once
+        return Rounding(apply(name, *(cast(arg, dtype.working) for arg in args)), dtype)
     if formula := formula or (row.definition if row.is_inlined else ""):
         return _build(args, _parse(formula))
     if (name == "abs" and dtype.kind in "bu") or (name == "conj" and not dtype.is_complex):

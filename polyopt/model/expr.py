@@ -197,6 +197,13 @@ class Cast(Expr):
         return DType.INT32 if self.dtype.highest <= DType.INT32.highest else DType.INT64
 
 
+class Rounding(Cast):
+    """Ends an operation on halves, which is done in float32. The source has no conversion here."""
+
+    def with_children(self, children: tuple[Expr, ...]) -> Expr:
+        return Rounding(children[0], self.dtype)
+
+
 @dataclass(frozen=True, eq=False)
 class Select(Expr):
     """`then if condition else otherwise`. The side that is not chosen never faults."""
@@ -343,6 +350,10 @@ def op(name: str, *args: Expr) -> Expr:
         has_order = row.group in (Group.COMPARISON, Group.EXTREMUM)
         why = "have no order" if has_order else f"have no {(*row.numpy, name)[0]}"
         raise SourceError(f"complex numbers {why}: use abs(z), z.real or z.imag")
+    if args[0].dtype.is_half and row.rounds:
+        # With the rounding written out, no rule of algebra takes these for floats that may be regrouped.
+        wide = op(name, *(cast(arg, DType.FLOAT32) for arg in args))
+        return wide if wide.dtype.is_complex else Rounding(wide, args[0].dtype)
     return Op(name, args, row.result_type(args[0].dtype))
 
 
@@ -367,6 +378,8 @@ def cast(value: Expr, dtype: DType) -> Expr:
         return any_of(cast(real, BOOL), cast(imag, BOOL)) if dtype is BOOL else cast(real, dtype)
     if isinstance(value, Const) and not (value.dtype.is_float and dtype.is_integer):
         return const(value.value, dtype)
+    if value.dtype.is_half and dtype.is_complex:
+        return Cast(Cast(value, DType.FLOAT32), dtype)
     return Cast(value, dtype)
 
 

@@ -82,6 +82,7 @@ def _compare(name: str, value: Expr, number: float) -> Expr:
 
 
 def _conversion(value: Expr, dtype: DType) -> Iterator[Test]:
+    value = cast(value, value.dtype.working)
     source, lowest, highest = value.dtype, dtype.lowest, dtype.highest
     why = out_of_bounds(dtype)
     if not source.is_float:

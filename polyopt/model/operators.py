@@ -2,7 +2,7 @@
 
 The operands of an operator have one type, which is also the result's unless it is a predicate, or joins or
 parts a complex number. Integers wrap round. A front end finds a row by its spelling, and applies it with
-`definitions.apply`.
+`definitions.apply`. One that `rounds` is never applied to halves: `op` widens them, and rounds the result.
 
 A new function is a row and nothing else. It needs a `definition`, or a function of libm:
 
@@ -64,6 +64,12 @@ class Operator:
     @property
     def is_predicate(self) -> bool:
         return self.group in (Group.COMPARISON, Group.FLOAT_TEST)
+
+    @property
+    def rounds(self) -> bool:
+        """Whether its result on floats may need more digits than the operands have."""
+        only_chooses = self.group is Group.EXTREMUM or self.name in ("neg", "abs", "copysign")
+        return not (self.is_predicate or only_chooses)
 
     def result_type(self, operands: DType) -> DType:
         if self.group is Group.COMPLEX:

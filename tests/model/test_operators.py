@@ -6,6 +6,7 @@ import math
 import runpy
 import shutil
 
+import ml_dtypes
 import numpy as np
 import pytest
 import scipy.special
@@ -168,9 +169,9 @@ def test_logaddexp_sums_weights_that_exp_cannot_hold():
 
 @pytest.mark.parametrize("dtype", [dtype for dtype in DType if dtype is not DType.BOOL], ids=str)
 def test_the_record_of_a_type_agrees_with_numpy(dtype):
-    assert (dtype.kind, dtype.itemsize) == (dtype.numpy.kind, dtype.numpy.itemsize)
+    assert DType.find(dtype.numpy) is dtype and dtype.itemsize == dtype.numpy.itemsize
     if dtype.is_float:
-        info = np.finfo(dtype.numpy)
+        info = ml_dtypes.finfo(dtype.numpy)
         assert (dtype.significand_bits - 1, dtype.exponent_bits) == (info.nmant, info.nexp)
         assert (dtype.largest, dtype.smallest_normal, dtype.epsilon) == (info.max, info.tiny, info.eps)
     elif dtype.is_complex:

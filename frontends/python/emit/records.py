@@ -84,7 +84,7 @@ def numeric_fields(dtype: np.dtype[Any], offset: int = 0) -> Iterator[tuple[Path
 
 
 def is_numeric(dtype: np.dtype[Any]) -> bool:
-    return any((dtype.kind, dtype.itemsize) == (each.numpy.kind, each.numpy.itemsize) for each in DType)
+    return DType.find(dtype) is not None
 
 
 def native_type(dtype: np.dtype[Any]) -> DType:

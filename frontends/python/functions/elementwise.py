@@ -209,6 +209,8 @@ def _clip(
     bounds = [(np.maximum, low), (np.minimum, high)]
     bounds = [(ufunc, bound) for ufunc, bound in bounds if bound is not None]
     dtype = common_type([value, *(tensor(bound) for _, bound in bounds)])
+    if dtype is DType.BFLOAT16 and len(bounds) == 2:  # ml_dtypes has no loop for it
+        dtype = DType.of(np.clip(np.zeros(1, dtype.numpy), 0, 1).dtype)
     own, value = value.dtype, as_type(dtype, value)
     for ufunc, bound in bounds:
         limit = _clip_limit(emitter, tensor(bound), own, dtype, is_low=ufunc is np.maximum)

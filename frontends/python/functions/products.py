@@ -10,14 +10,14 @@ import numpy as np
 from polyopt.errors import SourceError
 from polyopt.frontends.numpy import contractions
 from polyopt.frontends.numpy.contractions import Contraction
-from polyopt.frontends.numpy.promotion import result_type
+from polyopt.frontends.numpy.promotion import matmul_type, result_type
 from polyopt.frontends.python.emit.emitter import Emitter
 from polyopt.frontends.python.emit.reshapes import in_one_axis
 from polyopt.frontends.python.emit.shapes import axis_number, broadcast, same_extent
 from polyopt.frontends.python.emit.stores import computed
 from polyopt.frontends.python.functions.elementwise import as_type, call_ufunc, stored_in_out
 from polyopt.frontends.python.functions.reductions import FUNCTIONS as REDUCTIONS
-from polyopt.frontends.python.functions.reductions import reduction
+from polyopt.frontends.python.functions.reductions import reduction, rounded_to
 from polyopt.frontends.python.values.arithmetic import apply
 from polyopt.frontends.python.values.tensors import Tensor, Value, axis, known_integer, tensor
 from polyopt.model.expr import ONE, Expr, op
@@ -27,13 +27,14 @@ from polyopt.model.linear import simplify
 def _contract(out: Emitter, operands: Sequence[Tensor], form: Contraction) -> Value:
     order = [*form.result, *form.summed]
     dtype = result_type(operand.dtype for operand in operands)
+    working = dtype.working if form.summed else dtype
     factors = [
-        _aligned(out, as_type(dtype, operand), labels, order)
+        _aligned(out, as_type(working, as_type(dtype, operand)), labels, order)
         for operand, labels in zip(operands, form.operands, strict=True)
     ]
     items = reduce(lambda left, right: apply(np.multiply, [left, right]), broadcast(out, factors))
     summed = range(len(form.result), len(order))
-    return reduction(out, "sum", items, summed, name="product") if summed else items
+    return rounded_to(out, dtype, reduction(out, "sum", items, summed, name="product")) if summed else items
 
 
 def _aligned(out: Emitter, operand: Tensor, labels: Sequence[str], order: Sequence[str]) -> Tensor:
@@ -62,7 +63,8 @@ def _product(
 
 
 def matmul(emitter: Emitter, x1: Value, x2: Value, /, out: Value = None) -> Value:
-    return _product(contractions.matmul, emitter, x1, x2, out)
+    dtype = matmul_type(tensor(x1).dtype, tensor(x2).dtype)
+    return _product(contractions.matmul, emitter, as_type(dtype, x1), as_type(dtype, x2), out)
 
 
 def _multi_dot(emitter: Emitter, /, arrays: Value, *, out: Value = None) -> Value:

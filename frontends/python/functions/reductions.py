@@ -46,8 +46,12 @@ def reduction(
     keepdims: bool = False,
     name: str = "",
     in_order: bool = False,
-) -> Pending:
-    """The items combined along some axes, in their own type. Python's `sum` adds them `in_order`."""
+) -> Value:
+    """The items combined along some axes, giving their own type. Python's own take them `in_order`."""
+    if not in_order and (wide := rules.state_type(kind, items.dtype)) is not items.dtype:
+        return rounded_to(
+            out, items.dtype, reduction(out, kind, as_type(wide, items), reduced, keepdims, name)
+        )
     dtype, operation = items.dtype, rules.OPERATOR_OF[kind]
     kept = [n for n in range(items.rank) if n not in reduced]
 
@@ -66,8 +70,13 @@ def reduction(
                 out.emit([state], [value], "update")
 
     shape = _result_shape(items, reduced, keepdims)
-    is_sum = kind == "sum" and dtype is not BOOL
+    is_sum = kind == "sum" and dtype is not BOOL and not dtype.is_half
     return Pending(name or _TEMPORARIES[kind], dtype, shape, items.reads, write, is_sum)
+
+
+def rounded_to(out: Emitter, dtype: DType, result: Value) -> Value:
+    """What was computed in the type's `working` one, as that type."""
+    return as_type(dtype, computed(out, result)) if dtype.is_half else result
 
 
 def _interleaved(outer: Sequence[Expr], inner: Sequence[Expr], reduced: Sequence[int]) -> list[Expr]:
@@ -132,8 +141,12 @@ def _count(items: Tensor, reduced: Sequence[int]) -> Expr:
     return reduce(operator.mul, (items.shape[n] for n in reduced), ONE)
 
 
-def _as_float(a: Value, dtype: Value = None) -> Tensor:
-    return as_type(rules.mean_type(tensor(a).dtype, None if dtype is None else element_type(dtype)), a)
+def _mean_type(a: Value, dtype: Value = None) -> DType:
+    return rules.mean_type(tensor(a).dtype, None if dtype is None else element_type(dtype))
+
+
+def _for_arithmetic(dtype: DType, a: Value) -> Tensor:
+    return as_type(dtype.working, as_type(dtype, a))
 
 
 def _squares(items: Tensor) -> Tensor:
@@ -148,15 +161,19 @@ def _average(out: Emitter, items: Tensor, reduced: Sequence[int], keepdims: bool
 def _mean(
     out: Emitter, /, a: Value, axis: Value = None, dtype: Value = None, *, keepdims: Value = False
 ) -> Value:
-    items = _as_float(a, dtype)
+    items = _for_arithmetic(result := _mean_type(a, dtype), a)
     reduced = axis_numbers(axis, items.rank)
-    return _average(out, items, reduced, _flag(keepdims), _count(items, reduced))
+    return rounded_to(out, result, _average(out, items, reduced, _flag(keepdims), _count(items, reduced)))
 
 
 def _variance(
     out: Emitter, /, a: Value, axis: Value = None, *, ddof: Value = 0, keepdims: Value = False
-) -> Tensor:
-    items = _as_float(a)
+) -> Value:
+    return rounded_to(out, _mean_type(a), _mean_square_deviation(out, a, axis, ddof, keepdims))
+
+
+def _mean_square_deviation(out: Emitter, a: Value, axis: Value, ddof: Value, keepdims: Value) -> Tensor:
+    items = _for_arithmetic(_mean_type(a), a)
     reduced = axis_numbers(axis, items.rank)
     count = _count(items, reduced)
     mean = _average(out, items, reduced, True, count)
@@ -168,13 +185,15 @@ def _variance(
 def _standard_deviation(
     out: Emitter, /, a: Value, axis: Value = None, *, ddof: Value = 0, keepdims: Value = False
 ) -> Value:
-    return apply(np.sqrt, [_variance(out, a, axis, ddof=ddof, keepdims=keepdims)])
+    root = apply(np.sqrt, [_mean_square_deviation(out, a, axis, ddof, keepdims)])
+    return rounded_to(out, _mean_type(a), root)
 
 
 def _norm(out: Emitter, /, x: Value, *, axis: Value = None, keepdims: Value = False) -> Value:
-    squares = _squares(_as_float(x))
+    result = rules.norm_type(tensor(x).dtype) if tensor(x).dtype.is_half else _mean_type(x)
+    squares = _squares(_for_arithmetic(result, x))
     total = reduction(out, "sum", squares, axis_numbers(axis, squares.rank), _flag(keepdims))
-    return apply(np.sqrt, [computed(out, total)])
+    return rounded_to(out, result, apply(np.sqrt, [computed(out, total)]))
 
 
 def _count_nonzero(out: Emitter, /, a: Value, axis: Value = None, *, keepdims: Value = False) -> Value:
@@ -271,7 +290,7 @@ def _python_product(out: Emitter, iterable: Value, /) -> Value:
     if isinstance(iterable, tuple):
         return reduce(lambda total, item: operate(out, operator.mul, np.multiply, [total, item]), iterable, 1)
     items = _vector(iterable, "prod")
-    return reduction(out, "prod", as_type(INDEX, items) if items.dtype is BOOL else items, [0])
+    return reduction(out, "prod", as_type(INDEX, items) if items.dtype is BOOL else items, [0], in_order=True)
 
 
 FUNCTIONS: dict[object, Callable[..., Value]] = {

@@ -143,6 +143,9 @@ def _reduce(
     reduced = axis_numbers(axis, items.rank)
     if ufunc in _NAMED and initial is None:
         result = as_type(items.dtype, computed(emitter, REDUCTIONS[_NAMED[ufunc]](emitter, items, axis)))
+    elif ufunc in (np.add, np.multiply) and items.dtype.is_half:
+        wide, first = as_type(items.dtype.working, items), as_type(items.dtype, initial)
+        result = as_type(items.dtype, _folded_along(emitter, ufunc, wide, reduced, first))
     else:
         folded(partial(ufunc.reduce, axis=tuple(reduced)), [np.ones([1] * items.rank, items.dtype.numpy)])
         result = _folded_along(emitter, ufunc, items, reduced, initial)

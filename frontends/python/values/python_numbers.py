@@ -35,6 +35,7 @@ from polyopt.model.expr import (
     loads,
     op,
     rewrite,
+    select,
     walk,
 )
 from polyopt.model.linear import simplify
@@ -139,6 +140,8 @@ def fitted(value: Expr, dtype: DType) -> Expr:
         raise SourceError(_NOT_REAL)
     if source is dtype:
         return value
+    if source.is_half:
+        return PythonCast(cast(value, source.working), dtype)
     if source.is_float or source.lowest < dtype.lowest or source.highest > dtype.highest:
         return PythonCast(value, dtype)
     return Cast(value, dtype)
@@ -149,8 +152,11 @@ def wrapped(value: Tensor, dtype: DType) -> Expr:
     """The value as `astype` converts it."""
     if not (value.dtype.is_inexact and dtype.is_integer):
         return converted(value, dtype)
-    number = cast(value.expr, value.dtype.real)
+    number = cast(value.expr, value.dtype.real.working)
     result = Cast(number, dtype, wraps=True)
+    if value.dtype is DType.BFLOAT16:  # ml_dtypes gives 0 for what does not fit
+        low, high = const(dtype.lowest, number.dtype), const(dtype.highest + 1, number.dtype)
+        return select(all_of(op("ge", number, low), op("lt", number, high)), result, const(0, dtype))
     if dtype is not DType.UINT32:
         return result
     # Beyond this range NumPy's own result depends on the element's position.

@@ -238,7 +238,10 @@ def from_own_type(convert: Conversion) -> Conversion:
     @wraps(convert)
     def exactly(value: Tensor, dtype: DType) -> Expr:
         if dtype.is_inexact:
-            shows = value.is_rounded and (value.dtype.is_integer or dtype.real.bits > value.dtype.real.bits)
+            loses_digits = dtype.real.bits > value.dtype.real.bits or (
+                dtype.is_half and dtype is not value.dtype
+            )
+            shows = value.is_rounded and (value.dtype.is_integer or loses_digits)
         else:
             shows = value.is_rounded or (value.accuracy is Accuracy.CLOSE and dtype.is_integer)
         if not shows:
@@ -292,7 +295,9 @@ def addressing(view: Tensor) -> list[str]:
 
 
 def is_number(value: Value) -> bool:
-    return isinstance(value, int | float | complex | np.bool_ | np.number)
+    if isinstance(value, int | float | complex | np.bool_ | np.number):
+        return True
+    return isinstance(value, np.generic) and DType.find(value.dtype) is not None
 
 
 def is_scalar(value: Value) -> bool:

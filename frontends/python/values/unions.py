@@ -179,6 +179,8 @@ def _needs_case_split(name: str, operation: Operation, operands: Sequence[Tensor
         return False
     if len({dtype.is_complex for dtype in types}) > 1 and name not in _SAME_ON_COMPLEX:
         return True
+    if any(dtype.is_half for dtype in types):
+        return True
     has_single = any(dtype.real is _SINGLE for dtype in types)
     if has_single and any(_is_beyond_single(name, each) for each in operands):
         return True

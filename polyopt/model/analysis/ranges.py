@@ -277,7 +277,7 @@ def _rounded_down(bound: Any, dtype: DType) -> float:
         return -math.inf if bound < 0 else largest
     if abs(bound) < smallest:
         return -smallest if bound < 0 else 0.0
-    lower = float(bound - abs(bound) * _SLACK)
+    lower = float(bound - abs(bound) * max(_SLACK, dtype.epsilon))
     return max(lower, math.floor(bound)) if abs(bound) < 2 ** min(dtype.significand_bits, 24) else lower
 
 

@@ -294,7 +294,12 @@ def _operators(value: Expr, state: Load) -> set[str] | None:
 
 
 def _is_wider_arithmetic(dtype: DType, state: Load) -> bool:
-    """Whether sums and products in `dtype`, converted back, are those of the state's type up to rounding."""
+    """Whether sums and products in `dtype`, converted back, are those of the state's type up to rounding.
+
+    The rounding of a half is too coarse to move: in float16, 2048 + 1 + 1 is 2048.
+    """
+    if state.dtype.is_half:
+        return False
     return dtype.kind in (state.dtype.kind if state.dtype.is_inexact else "iu") and (
         state.dtype is not BOOL and dtype.itemsize >= state.dtype.itemsize
     )

@@ -27,12 +27,14 @@ from polyopt.model.convention import (
     Unless,
     parts,
 )
+from polyopt.model.dtypes import DType
 from polyopt.model.random_states import random_api
 from polyopt.model.signature import ArgumentType, ConstantType, GeneratorType, RecordType, TupleType
 from polyopt.runtime.call.arguments import argument_type
 from polyopt.runtime.call.seeds import reseed, shared_generator
 
 Entry = Callable[..., Any]
+_SHORT_FLOATS = ("float16", "bfloat16", "float32", "complex64")  # which print fewer digits than Python's
 _RECORD_TYPES = (np.ndarray, np.recarray, np.void, np.record)
 
 
@@ -129,7 +131,7 @@ def _printed(result: Any, form: Printing, results: Sequence[Any]) -> Any:
     order, *rows = map(iter, results[form.first : form.first + 1 + len(form.formats)])
     for n in order:
         numbers = zip(next(rows[n], ()), form.types[n], strict=True)  # a list gives them as Python's own
-        shown = (np.dtype(name).type(x) if name in ("float32", "complex64") else x for x, name in numbers)
+        shown = (DType(name).numpy.type(x) if name in _SHORT_FLOATS else x for x, name in numbers)
         print(form.formats[n].format(*shown), end="")
     return result
 

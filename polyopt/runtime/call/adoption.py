@@ -65,6 +65,7 @@ class Adopter:
             if has_spare and capacity > _MOST_RECYCLED_BYTES:
                 address, has_spare = _realloc(address, size + 1) or address, False
             array = np.asarray(_Block(address, dtype.str, shape))
+            array = array.view(dtype) if dtype.kind == "V" else array  # the interface cannot name bfloat16
             made.append(array.copy() if has_spare else array)
         for place, fields in self._lists:
             made[place] = (

@@ -27,7 +27,6 @@ from polyopt.model.signature import (
 )
 from polyopt.runtime.call.torch_tensors import is_tensor, tensor_view
 
-_DTYPES = {(dtype.numpy.kind, dtype.itemsize): dtype for dtype in DType}
 _PYTHON_NUMBERS = {bool: BOOL, int: INDEX, float: DType.FLOAT64, complex: DType.COMPLEX128}
 
 
@@ -66,13 +65,13 @@ def _check_length(name: str, items: tuple[Any, ...]) -> None:
 
 def dtype_of(array: NDArray[Any]) -> DType | None:
     """The element type, whatever its byte order."""
-    return _DTYPES.get((array.dtype.kind, array.itemsize))
+    return DType.find(array.dtype)
 
 
 def _element_type(name: str, dtype: np.dtype[Any]) -> DType:
-    if (dtype.kind, dtype.itemsize) not in _DTYPES:
+    if (found := DType.find(dtype)) is None:
         raise ArgumentError(f"{name} has dtype {dtype}; the supported ones are {', '.join(map(str, DType))}")
-    return _DTYPES[dtype.kind, dtype.itemsize]
+    return found
 
 
 def as_array(name: str, value: Any, wanted: str = "an array") -> NDArray[Any]:
@@ -118,6 +117,8 @@ def as_scalar(name: str, value: Any, dtype: DType) -> Any:
         return dtype.numpy.type(value)
     if isinstance(value, np.ndarray) and value.ndim == 0:
         value = value[()]
+    if isinstance(value, np.generic) and DType.find(value.dtype) is DType.BFLOAT16:
+        value = value.item()
     is_whole = isinstance(value, numbers.Integral | np.bool_)
     is_number = isinstance(value, numbers.Complex if dtype.is_complex else numbers.Real)
     if not (is_whole or (dtype.is_inexact and is_number)):

@@ -6,7 +6,7 @@ import ctypes
 import functools
 import struct
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import numpy as np
@@ -24,18 +24,13 @@ DATA, NDIM, SHAPE, STRIDES, DESCR, FLAGS = (HEADER + 8 * field for field in (0, 
 BYTE_ORDER, TYPE_NUMBER = HEADER + 10, HEADER + 12
 WRITEABLE = 0x400
 
-SCALAR_TYPES: dict[str, type] = {
-    **{kind.__name__: kind for kind in (bool, int, float, complex)},
-    **{f"np.{dtype}": dtype.numpy.type for dtype in DType},
-}
 _OBJECTS = {
     "ndarray": np.ndarray,
     "None": None,
     "True": True,
     "NotImplemented": NotImplemented,
     "draw_seed": draw_seed,
-    **SCALAR_TYPES,
-    **{f"dtype.{dtype}": dtype.numpy for dtype in DType},
+    **{kind.__name__: kind for kind in (bool, int, float, complex)},
 }
 _C_FUNCTIONS = ("free", "memcpy")
 _PYTHON_FUNCTIONS = (
@@ -66,6 +61,7 @@ TABLE = (
     *_C_FUNCTIONS,
     *_PYTHON_FUNCTIONS,
     *_NUMPY_FUNCTIONS,
+    *(f"{kind}.{dtype}" for dtype in DType for kind in ("np", "dtype")),
 )
 
 _METH_FASTCALL = 0x80
@@ -73,8 +69,8 @@ _NAME = b"entry"
 
 
 def type_numbers(dtype: DType) -> set[int]:
-    """NumPy's numbers for a type. `long` and `long long` have two, even where they are the same."""
-    return {np.dtype(code).num for code in "?bBhHiIlLqQfdFD" if np.dtype(code) == dtype.numpy}
+    """NumPy's numbers for one of its own types. `long` and `long long` have two, even if they are equal."""
+    return {np.dtype(code).num for code in "?bBhHiIlLqQefdFD" if np.dtype(code) == dtype.numpy}
 
 
 @functools.cache
@@ -121,8 +117,16 @@ def _addresses() -> tuple[int, ...]:
     )
 
 
+def _type_addresses(used: Collection[DType]) -> Iterator[int]:
+    """The scalar type and the descriptor of each element type. Those of bfloat16 would take an import."""
+    for dtype in DType:
+        is_known = dtype is not DType.BFLOAT16 or dtype in used
+        yield from (id(dtype.numpy.type), id(dtype.numpy)) if is_known else (0, 0)
+
+
 def builtin_function(
     address: int,
+    dtypes: Collection[DType],
     kernel: int,
     threads: int,
     least_work: int,
@@ -131,7 +135,8 @@ def builtin_function(
     keep_alive: object,
 ) -> Callable[..., Any]:
     """The entry at `address` as a Python function."""
-    table = struct.pack(f"{len(TABLE)}Q", kernel, threads, least_work, id(on_fault), id(adopt), *_addresses())
+    own = kernel, threads, least_work, id(on_fault), id(adopt)
+    table = struct.pack(f"{len(TABLE)}Q", *own, *_addresses(), *_type_addresses(dtypes))
     # Bytes, unlike ctypes objects, are never cleared by the cycle collector while the function needs them.
     definition = struct.pack("4Q", id(_NAME) + FIRST_BYTE, address, _METH_FASTCALL, 0)
     new = _api("PyCFunction_NewEx", ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)

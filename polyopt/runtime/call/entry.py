@@ -33,11 +33,13 @@ def entry_text(contract: Contract, types: Mapping[str, ArgumentType]) -> str:
 
 
 def _llvm_type(dtype: DType) -> str:
-    return dtype.c_name if dtype.is_float else f"i{dtype.bits}"
+    return dtype.c_name if dtype.is_float and not dtype.is_half else f"i{dtype.bits}"
 
 
 def _scalar_kinds(dtype: DType, exactly: ArgumentType | None) -> list[str]:
-    """The `cpython.SCALAR_TYPES` that a parameter accepts."""
+    """The types in `cpython.TABLE` that a parameter accepts. The binder rounds other numbers to halves."""
+    if dtype.is_half:
+        return [f"np.{dtype}"]
     python = "float" if dtype.is_float else "bool" if dtype is BOOL else "int"
     if isinstance(exactly, ScalarType):
         weak = {BOOL: "bool", INDEX: "int"}.get(exactly.dtype, "float")
@@ -188,7 +190,7 @@ class _Writer(Checks):
         self.require(self.let(f"icmp eq i32 {self._field('i32', holder, cpython.NDIM)}, {rank}"))
         descr = self._field("ptr", holder, cpython.DESCR)
         number = self._field("i32", descr, cpython.TYPE_NUMBER)
-        numbers = sorted(cpython.type_numbers(array.dtype))
+        numbers = [*map(str, sorted(cpython.type_numbers(array.dtype)))] or [self._type_number(array.dtype)]
         self.require(self.either(*(self.let(f"icmp eq i32 {number}, {wanted}") for wanted in numbers)))
         self.require(self.let(f"icmp ne i8 {self._field('i8', descr, cpython.BYTE_ORDER)}, {ord('>')}"))
         is_writable = self.let(f"icmp ne i32 {self._flags(holder, cpython.WRITEABLE)}, 0")
@@ -203,6 +205,12 @@ class _Writer(Checks):
             for extent, stride in zip(shape, strides, strict=True):  # there is better code for a unit stride
                 is_strided = self.compare("ne", stride, array.dtype.itemsize)
                 self.require(self.either(is_strided, self.compare("sle", extent, 1)))
+
+    def _type_number(self, dtype: DType) -> str:
+        """That of bfloat16 depends on what the process registered before it, so it is not compiled in."""
+        if dtype is not DType.BFLOAT16:
+            return str(dtype.numpy.num)
+        return self._field("i32", self._known(f"dtype.{dtype}"), cpython.TYPE_NUMBER)
 
     def _read_scalar(self, name: str, dtype: DType, holder: str, place: str) -> None:
         done = self.fresh()
@@ -281,7 +289,8 @@ class _Writer(Checks):
         new = self._call(
             "ptr",
             "PyArray_New",
-            f"ptr {self._known('ndarray')}, i32 {array.rank}, ptr %shape, i32 {array.dtype.numpy.num}",
+            f"ptr {self._known('ndarray')}, i32 {array.rank}, ptr %shape",
+            f"i32 {self._type_number(array.dtype)}",
             f"ptr null, ptr null, i32 0, i32 {int(array.contiguous_axis == 0)}, ptr null",
         )
         self.do(f"store ptr {new}, ptr {place}")
@@ -448,7 +457,8 @@ class _Writer(Checks):
         new = self._call(
             "ptr",
             "PyArray_New",
-            f"ptr {self._known('ndarray')}, i32 {output.rank}, ptr %shape, i32 {output.dtype.numpy.num}",
+            f"ptr {self._known('ndarray')}, i32 {output.rank}, ptr %shape",
+            f"i32 {self._type_number(output.dtype)}",
             f"ptr %strides, ptr {data}, i32 0, i32 {flags}, ptr null",
         )
         self.do(f"store ptr {new}, ptr {place}")

@@ -9,14 +9,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from polyopt.errors import ArgumentError
+from polyopt.model.dtypes import DType
 
 
 class _Exported:
     """The base of a tensor's view, by which `record_write` finds the tensor again."""
 
-    def __init__(self, tensor: Any) -> None:
+    def __init__(self, tensor: Any, memory: Any) -> None:
         self.tensor = tensor
-        self._view = np.from_dlpack(tensor)
+        self._view = np.from_dlpack(memory)
         self.__array_interface__ = self._view.__array_interface__
 
 
@@ -34,10 +35,12 @@ def tensor_view(name: str, tensor: Any) -> NDArray[Any]:
             f"{name} is a lazily {state} tensor, whose memory does not hold its values; "
             f"pass {name}.{method}(), which is a copy"
         )
-    exported = _Exported(tensor)
+    torch = sys.modules["torch"]
+    is_bfloat16 = tensor.dtype is torch.bfloat16  # NumPy's side of DLPack has no such type
+    exported = _Exported(tensor, tensor.view(torch.int16) if is_bfloat16 else tensor)
     if tensor.numel() and not tensor.data_ptr():
         raise ArgumentError(f"{name} is a {type(tensor).__name__} with no memory of its own")
-    return np.asarray(exported)
+    return np.asarray(exported).view(DType.BFLOAT16.numpy) if is_bfloat16 else np.asarray(exported)
 
 
 def record_write(array: NDArray[Any]) -> None:

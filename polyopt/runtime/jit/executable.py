@@ -101,8 +101,9 @@ class Executable:
         if self._entry is None:
             return None
         start, libraries = self._entry.address(entry.SYMBOL), (self._entry, self._library)
+        dtypes = {array.dtype for array in self.contract.arrays.values()}
         return cpython.builtin_function(
-            start, self._address, self._threads, least_work, self._on_fault, self._adopt, libraries
+            start, dtypes, self._address, self._threads, least_work, self._on_fault, self._adopt, libraries
         )
 
     def run(self, call: Call) -> Any:

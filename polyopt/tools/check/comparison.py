@@ -32,6 +32,7 @@ class Tolerance:
     rtol: float  # zero asks for the same bits
     adaptive: bool = True  # whether an element's sensitivity to the inputs counts
     truncates: bool = False  # whether floats become integers, which rounding can then move by one
+    loosest: float = 0  # replaces _LOOSEST, for a type that is coarser than that
 
 
 def compare(actual: Results, expected: Results, tolerance: Tolerance, perturbed: Iterable[Results]) -> float:
@@ -84,6 +85,7 @@ class _Mismatches:
     def __init__(self, name: str, actual: NDArray[Any], expected: NDArray[Any], tolerance: Tolerance) -> None:
         self.name, self._actual, self._expected = name, actual, expected
         self._is_float = expected.dtype.kind in "fc"
+        self._loosest = max(_LOOSEST, tolerance.loosest)
         errors = _distance(actual, expected).ravel()
         allowed = _magnitudes(expected).ravel() * (tolerance.rtol * self._is_float)
         if tolerance.truncates and not self._is_float and np.count_nonzero(errors) <= self._few:
@@ -108,7 +110,7 @@ class _Mismatches:
             magnitudes = _magnitudes(self._expected).ravel()
             typical = np.median(magnitudes[magnitudes > 0]) if magnitudes.any() else 0
             excused = np.minimum(self._errors, self._allowed)
-            is_unstable = (excused > _LOOSEST * np.maximum(magnitudes[self._where], typical)).any()
+            is_unstable = (excused > self._loosest * np.maximum(magnitudes[self._where], typical)).any()
         else:
             is_unstable = np.count_nonzero(self._allowed) > self._few
         if is_unstable:

@@ -11,10 +11,12 @@ from functools import cache, cached_property
 from typing import Any, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from polyopt.compiled import Compiled, compile
 from polyopt.errors import ArgumentError, CheckFailed, Error, Location
 from polyopt.kernel import Kernel
+from polyopt.model.analysis.summation import Summation
 from polyopt.model.budgets.lock import COMPILING
 from polyopt.model.dtypes import DType
 from polyopt.model.expr import Cast, Expr, is_draw, walk
@@ -35,6 +37,7 @@ from polyopt.tools.check.samples import (
     Values,
     call_form,
     copied,
+    is_inexact,
     perturbed,
     sample,
 )
@@ -55,6 +58,10 @@ _NOT_OPTIMISED = (
     "a subscript can be negative or out of bounds, or the schedule is for other sizes"
 )
 
+_SUMS_OF_HALVES = (
+    "the results differ from plain Python's. NumPy rounds some sums of float16 and bfloat16 at every step, "
+    "and a kernel only at the end. To compare with Python, give those sums dtype=np.float32"
+)
 PYTHON, AS_WRITTEN = "the source in plain Python", "the source compiled as written"
 _AS_LISTED = [(distribution, Reading(0)) for distribution in DISTRIBUTIONS]
 
@@ -127,8 +134,17 @@ def _numeric_parts(returned: Any) -> Iterator[Any]:
             yield from _numeric_parts(item)
     elif (array := np.asarray(returned)).dtype.names:
         yield from _numeric_parts([array[name] for name in array.dtype.names])
-    elif array.dtype.kind in "biufc":
+    elif _is_numeric(array):
         yield array
+
+
+def _is_numeric(array: NDArray[Any]) -> bool:
+    return array.dtype.kind in "biu" or is_inexact(array.dtype)
+
+
+def _comparable(array: NDArray[Any]) -> NDArray[Any]:
+    """Not all of NumPy takes bfloat16."""
+    return array.astype(np.float32) if DType.find(array.dtype) is DType.BFLOAT16 else array
 
 
 def _as_table(items: list[Any]) -> Any:
@@ -139,7 +155,7 @@ def _as_table(items: list[Any]) -> Any:
         if isinstance(first, np.ndarray):
             return None
     with suppress(ValueError):
-        if (table := np.array(items)).dtype.kind in "biufc":
+        if _is_numeric(table := np.array(items)):
             return table
     return None
 
@@ -173,6 +189,7 @@ class Checker:
         self.sizer = sizer_for(self._schedule, sizes)
         self._meter = Meter(self._program, seed) if self._program.has_control else None
         self._unreached: list[tuple[Location, ...]] = []  # in each comparison
+        self._remarks: tuple[str, ...] = ()
 
     @cached_property
     def as_written(self) -> Compiled:
@@ -197,7 +214,7 @@ class Checker:
         references = self._references(reading.statements if reading else math.inf, _MOST_PYTHON_WORK)
         comparisons = [self.on_values(each, sizes, values, "these arguments") for each in references]
         notes = () if call.meets_assumptions() else (_NOT_OPTIMISED,)
-        return Report(tuple(comparisons), notes + self.unreached_notes())
+        return Report(tuple(comparisons), notes + self._remarks + self.unreached_notes())
 
     def on_samples(self) -> Report:
         coverage = Coverage(self._schedule.nest, self.sizer)
@@ -214,7 +231,7 @@ class Checker:
                     raise
                 rounds[n], found = self.at_sizes_near(self._on_sizes, coverage.equal_sizes(sizes))
             comparisons += found
-        notes = self.notes(rounds[-1]) + self.unreached_notes()
+        notes = self.notes(rounds[-1]) + self._remarks + self.unreached_notes()
         if uncrossed := coverage.uncrossed(rounds):
             notes += (f"these sizes stay within one tile of {', '.join(uncrossed)}",)
         return Report(tuple(comparisons), notes)
@@ -319,6 +336,9 @@ class Checker:
             others = self._perturbed(source, values, expected, tolerance)
             error = compare(self._actual(values), expected, tolerance, others)
         except CheckFailed as failure:
+            if reference == PYTHON and self._sums_halves:
+                self._remarks = (_SUMS_OF_HALVES,)
+                return self.on_values(AS_WRITTEN, sizes, values, data, must_be_finite)
             verb = "could not be compared with" if isinstance(failure, Inconclusive) else "does not match"
             headline = f"{self._program.name} {verb} {_setting(reference, shown, data)}"
             raise type(failure)(f"{headline}: {failure}") from None
@@ -357,7 +377,7 @@ class Checker:
             except Exception:
                 raise Inconclusive("rounding alone can make the source stop") from None
         leaves = flattened(self._program.convention, values).values()
-        if self._draws or not any(np.asarray(value).dtype.kind in "fc" for value in leaves):
+        if self._draws or not any(is_inexact(np.asarray(value).dtype) for value in leaves):
             # Floats that come from no input cannot be perturbed. Their allowance is from the mean magnitude.
             floats = {name: a for name, a in expected.items() if a.dtype.kind in "fc" and a.size}
             yield {**expected, **{n: a + tolerance.rtol * np.abs(a).mean() for n, a in floats.items()}}
@@ -382,7 +402,7 @@ class Checker:
             is_named = program.names_results and position < len(program.results)
             label = f"result {position}" if len(parts) > 1 else "the result"
             results[program.results[position] if is_named else label] = np.asarray(part)
-        return results
+        return {name: _comparable(array) for name, array in results.items()}
 
     @cached_property
     def _nodes(self) -> list[Expr]:
@@ -392,6 +412,16 @@ class Checker:
     def _draws(self) -> bool:
         """Whether it has random numbers, which are not those of plain Python."""
         return any(map(is_draw, self._nodes))
+
+    @cached_property
+    def _halves_made(self) -> set[DType]:
+        return {node.dtype for node in self._nodes if isinstance(node, Cast) and node.dtype.is_half}
+
+    @cached_property
+    def _sums_halves(self) -> bool:
+        """Whether it has a sum that we round once, and that NumPy may round at each step."""
+        sums = (node for node in self._nodes if isinstance(node, Summation))
+        return bool(self._halves_made) and any(part.dtype.is_half for part in walk(*sums))
 
     def _tolerance(self, reference: str, sizes: Sizes) -> Tolerance:
         if self._rtol is not None:
@@ -404,6 +434,9 @@ class Checker:
         fewest = min((math.prod(evaluate(extent, sizes) for extent in shape) for shape in written), default=1)
         # Rounding errors add up like a random walk, with a step for each operation on an element.
         steps = 64 + 4 * math.sqrt(self.sizer.work(sizes) / max(fewest, 1))
-        unit = 2.0**-23 if DType.FLOAT32 in floats else 2.0**-48
+        unit = 2.0**-23 if any(dtype.bits <= 32 for dtype in floats) else 2.0**-48
         casts = (node for node in self._nodes if isinstance(node, Cast) and node.value.dtype.is_float)
-        return Tolerance(unit * steps, truncates=any(node.dtype.is_integer for node in casts))
+        truncates = any(node.dtype.is_integer for node in casts)
+        # The least difference can tip a rounding to a half, and so become a whole step of that.
+        coarse = 2 * max((dtype.epsilon for dtype in self._halves_made), default=0)
+        return Tolerance(unit * steps + coarse, truncates=truncates, loosest=8 * coarse)

@@ -240,14 +240,19 @@ def perturbed(values: Values, amount: float, rng: np.random.Generator) -> Values
     return {name: map_leaves(partial(_moved, amount, rng), value) for name, value in copied(values).items()}
 
 
+def is_inexact(dtype: np.dtype[Any]) -> bool:
+    """NumPy's `kind` does not say so for bfloat16."""
+    return dtype.kind in "fc" or DType.find(dtype) is DType.BFLOAT16
+
+
 def _moved(amount: float, rng: np.random.Generator, value: Any) -> Any:
     if isinstance(value, np.ndarray) and value.size:
         value.flags.writeable = True
         for name in value.dtype.names or ():
             _moved(amount, rng, np.asarray(value)[name])
-        if value.dtype.kind in "fc":
+        if is_inexact(value.dtype):
             value[...] = value * rng.uniform(1 - amount, 1 + amount, value.shape)
-    elif isinstance(value, float | complex | np.inexact):
+    elif isinstance(value, float | complex) or (isinstance(value, np.generic) and is_inexact(value.dtype)):
         convert: Callable[[Any], Any] = type(value)
-        return convert(value * rng.uniform(1 - amount, 1 + amount))
+        return convert(np.multiply(value, rng.uniform(1 - amount, 1 + amount)))
     return value

@@ -15,7 +15,7 @@ from polyopt.model.program import Array, Parameter, Role
 from tests.c_runner import Stopped, compile_c, needs_gcc
 
 pytestmark = needs_gcc
-REAL_TYPES = [dtype for dtype in DType if not dtype.is_complex]
+REAL_TYPES = [dtype for dtype in DType if not (dtype.is_complex or dtype.is_half)]
 TRAP_UNDEFINED = ("-O1", "-fsanitize=undefined,float-cast-overflow", "-fsanitize-undefined-trap-on-error")
 
 

@@ -25,9 +25,9 @@ from polyopt.runtime.jit.loader import compile_object
 from polyopt.target import Target
 from tests.machine_ir import RUNNABLE, TARGETS, Compiled, For, Lanes, argument, assign, each, function, i, n
 
-REAL_TYPES = [dtype for dtype in DType if not dtype.is_complex]
+REAL_TYPES = [dtype for dtype in DType if not (dtype.is_complex or dtype.is_half)]
 INTEGERS = [dtype for dtype in DType if dtype.is_integer]
-FLOATS = [dtype for dtype in DType if dtype.is_float]
+FLOATS = [dtype for dtype in REAL_TYPES if dtype.is_float]
 BINARY_MATH = {"atan2", "hypot", "copysign"}
 UNARY = {"neg", "abs", "invert", "isnan", "isinf", "isfinite", "signbit"} | MATH - BINARY_MATH - {"fma"}
 EXACT_MATH = {"sqrt", "floor", "ceil", "trunc", "rint", "round", "copysign"}

@@ -97,7 +97,7 @@ class Generator:
         if choice < 0.45:
             parts, values = zip(*(self.expr(each, depth - 1) for each in (BOOL, dtype, dtype)), strict=True)
             return Select(*parts), values[1] if values[0] else values[2]
-        name = self.random.choice(OPERATORS[dtype.numpy.kind.replace("u", "i")])
+        name = self.random.choice(OPERATORS[dtype.kind.replace("u", "i")])
         if dtype is BOOL and choice < 0.8:
             name, dtype = self.random.choice(sorted(COMPARISONS)), self.random.choice(REAL_TYPES)
         count = 1 if name in ("neg", "abs", "invert", "sqrt", "floor") else 2

@@ -38,7 +38,7 @@ IN_A_BODY = [
     (lambda i: B[0] + 300, "300 is out of bounds for uint8"),
     (lambda i: A[i, 0] & 1, "NumPy does not define bitwise_and for float32 and int"),
     (lambda i: i // 0, "integer division by zero"),
-    (lambda i: A[i, 0].astype("float16"), "float16 is not a supported type"),
+    (lambda i: A[i, 0].astype("datetime64"), "datetime64 is not a supported type"),
     (lambda i: po.sum(A[i, k]), "sum needs axis=k"),
     (lambda i: po.sum(A[i, k], axis=1), "sum needs axis=k"),
     (lambda i: po.sum(A[i, 0], axis=i), "sum cannot reduce over i, an axis of the compute"),

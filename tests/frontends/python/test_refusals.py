@@ -34,7 +34,6 @@ LOOP = "for i in range(n):\n  "
         ("A.sum(axis=n)", "an axis must be a constant integer"),
         ("np.nothing(A)", "numpy has no attribute nothing"),
         ("math.sqrt(A)", "this function takes scalars"),
-        ("np.sqrt(I[0])", "gives float16 in NumPy"),
         ("np.zeros(3, object)", "object is not a supported type"),
         ("np.zeros(3) + np.zeros(4)", "could not be broadcast together: extents 3 and 4"),
         ("A[0] = 1j", "a complex number does not convert"),

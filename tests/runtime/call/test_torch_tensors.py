@@ -16,7 +16,7 @@ class StandIn:
         self.memory, self.negated, self.requires_grad = np.array(values), negated, requires_grad
         self.__dlpack__, self.__dlpack_device__ = self.memory.__dlpack__, self.memory.__dlpack_device__
         self.tolist = self.memory.tolist
-        self._version = 0
+        self.dtype, self._version = self.memory.dtype, 0
 
     def is_neg(self):
         return self.negated
@@ -39,7 +39,9 @@ def tensor(request, monkeypatch):
     """Makes a tensor of float64 values."""
     if request.param == "stand-in":
         autograd = types.SimpleNamespace(graph=StandIn)
-        monkeypatch.setitem(sys.modules, "torch", types.SimpleNamespace(Tensor=StandIn, autograd=autograd))
+        monkeypatch.setitem(
+            sys.modules, "torch", types.SimpleNamespace(Tensor=StandIn, autograd=autograd, bfloat16=None)
+        )
         return StandIn
     torch = pytest.importorskip("torch")
 
@@ -91,6 +93,17 @@ def test_a_write_raises_the_version_and_a_read_does_not(tensor):
     assert (y._version, y.tolist()) == (2, [4, 6])
     po.compile(po.kernel(lambda x: x * 3).program(np.ones(1)))(x, out=y)
     assert (x._version, y._version, y.tolist()) == (0, 3, [3, 6])
+
+
+@needs_writable_views
+@pytest.mark.parametrize("name", ["float16", "bfloat16"])
+def test_tensors_of_halves(name):
+    torch = pytest.importorskip("torch")
+    x, y = (torch.linspace(-3, 5, 42).reshape(2, 21) ** 3).to(getattr(torch, name))
+    expected = y.clone()
+    expected[::3] += x[:7]
+    add(x[:7], y[::3])
+    assert torch.equal(y, expected) and y._version == 1
 
 
 @needs_writable_views
