@@ -22,6 +22,8 @@ from polyopt.runtime.call.binder import Call, Layouts, bind_names
 from polyopt.runtime.call.contract import Contract
 from polyopt.runtime.call.keywords import Positions
 from polyopt.runtime.call.size_classes import Classifier, Guard, SizeClass, least_work
+from polyopt.runtime.call.tensor_calls import tensor_entry
+from polyopt.runtime.call.torch_tensors import is_tensor
 from polyopt.runtime.digest import digest
 from polyopt.runtime.jit.executable import Code, Executable, check_runnable, generate
 from polyopt.runtime.jit.fallback import Fallback
@@ -107,6 +109,7 @@ class Compiled:
         self._subject: Schedule | Program | None = None
         self._schedules: dict[SizeClass, Schedule] = {}
         self._is_degraded = False
+        self._takes_tensors = False  # until it has met one, other calls do not pay for looking
         self._fallback: Fallback | None = None
         self._variants: dict[_Variant, Executable] = {}
         self.entries: tuple[Callable[..., Any], ...] = ()
@@ -177,7 +180,12 @@ class Compiled:
         return arranged + outputs if arranged is not None and outputs else None
 
     def prepare(self, values: Mapping[str, Any]) -> tuple[Executable, Call]:
-        call = Call(self.contract, flattened(self.convention, values))
+        leaves = flattened(self.convention, values)
+        call = Call(self.contract, leaves)
+        if not self._takes_tensors and any(map(is_tensor, leaves.values())):
+            with COMPILING:
+                self._takes_tensors = True
+                self._make_entries()
         if call.meets_assumptions():
             executable = self._executable(self._variant_for(call))
             ours, theirs = self.contract, executable.contract
@@ -250,8 +258,13 @@ class Compiled:
         # Where several admit a call, the one that knows most about it comes first.
         known = (*self._variants.items(), (variant, executable))
         self._variants = dict(sorted(known, key=lambda item: -len(item[1].contract.guard.needs)))
+        self._make_entries()
+
+    def _make_entries(self) -> None:
         entries = (each.entry(self._least_work()) for each in dict.fromkeys(self._variants.values()))
         native = tuple(filter(None, entries))
+        if self._takes_tensors:
+            native += (tensor_entry(self.contract, native),)
         names = [parameter.name for parameter in self.contract.parameters]
         self.entries = (adapted(self.convention, names, native),) if self.convention else native
 

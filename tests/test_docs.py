@@ -24,6 +24,8 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 @pytest.mark.parametrize("page", list(filter(script_of, PAGES)), ids=lambda page: page.name)
 def test_examples_run(page, tmp_path, monkeypatch):
+    if "import torch" in script_of(page):
+        pytest.importorskip("torch")
     # Kernels are compiled from their source, so they need a real file.
     script = tmp_path / f"{page.stem}_examples.py"
     script.write_text(script_of(page), encoding="utf-8")

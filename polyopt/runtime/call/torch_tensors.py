@@ -27,6 +27,8 @@ def is_tensor(value: object) -> bool:
 
 def tensor_view(name: str, tensor: Any) -> NDArray[Any]:
     """A view of the tensor's memory. Refuses a tensor whose memory alone does not give its value."""
+    if tensor.requires_grad and not sys.modules["torch"].is_grad_enabled():
+        return tensor_view(name, tensor.detach())  # which shares its memory and its version
     if tensor.requires_grad:
         raise ArgumentError(f"{name} requires a gradient, which a kernel cannot give; pass {name}.detach()")
     if tensor.is_neg() or tensor.is_conj():

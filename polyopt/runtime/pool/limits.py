@@ -7,6 +7,7 @@ import functools
 import os
 import re
 import sys
+from typing import Any
 
 import threadpoolctl
 
@@ -38,7 +39,13 @@ def _customary_threads() -> int:
 class _Settings(ctypes.Structure):
     """The pool's `%settings`."""
 
-    _fields_ = (("limit", ctypes.c_int64), ("worker_affinity", ctypes.c_void_p))
+    _fields_ = (
+        ("limit", ctypes.c_int64),
+        ("worker_affinity", ctypes.c_void_p),
+        ("borrowed_team", ctypes.c_int64),
+        ("openmp_parallel", ctypes.c_void_p),
+        ("openmp_thread_number", ctypes.c_void_p),
+    )
 
 
 def _write_process_cpus(cpu_set: int) -> None:
@@ -57,6 +64,20 @@ def pool_settings() -> int:
     if openmp_may_bind() and sys.platform == "linux":
         _settings.worker_affinity = ctypes.cast(_worker_affinity, ctypes.c_void_p)
     return ctypes.addressof(_settings)
+
+
+def use_openmp(parallel: Any, thread_number: Any) -> None:
+    """Names the runtime whose team can be borrowed, by its `GOMP_parallel` and `omp_get_thread_num`."""
+    _settings.openmp_parallel = ctypes.cast(parallel, ctypes.c_void_p)
+    _settings.openmp_thread_number = ctypes.cast(thread_number, ctypes.c_void_p)
+
+
+def borrow_team(threads: int) -> None:
+    """Parallel loops run on OpenMP's team of this size from now on, or below 2 on the pool's workers.
+
+    After another library's parallel loop, its idle threads spin on the cores that the workers would need.
+    """
+    _settings.borrowed_team = threads
 
 
 class _NoLimit(int):

@@ -26,11 +26,12 @@ _SPINS_PER_GRAIN = 64  # they take about as long as a grain of work
 # lines, whether it is parked, with the mutex and condition variable for that.
 # A job's state has its epoch from bit 32, its team's size from bit 16 (0 once no worker may start on it), and
 # below that how many workers are active. The rest of the job shares the state's cache line.
-# The settings are a limit on every team (0 for none), and null or a function for new workers' affinity.
+# The settings are a limit on every team (0 for none), null or a function for new workers' affinity, the
+# size of an OpenMP team that stands in for the workers, and that runtime's two functions.
 _TEMPLATE = """
 %slot = type {{ i64, [15 x i64], i64, [8 x i64], [8 x i64], [15 x i64] }}
 %job = type {{ i64, ptr, ptr, i64, i64 }} ; state, task, context, and iterations per chunk with the remainder
-%settings = type {{ i64, ptr }}
+%settings = type {{ i64, ptr, i64, ptr, ptr }}
 
 @{settings} = {settings_definition}
 @polyopt.job = internal global %job zeroinitializer, align 128
@@ -115,10 +116,15 @@ prepare:
   %useful = call i64 @llvm.umin.i64(i64 %wanted, i64 %count)
   %is_limited = icmp ne i64 %limit, 0
   %allowed = select i1 %is_limited, i64 %limit, i64 {max_threads}
-  %threads = call i64 @llvm.umin.i64(i64 %useful, i64 %allowed)
+  %permitted = call i64 @llvm.umin.i64(i64 %useful, i64 %allowed)
+  %borrowed = load atomic i64, ptr getelementptr (%settings, ptr @{settings}, i32 0, i32 2) monotonic, align 8
+  %borrows = icmp ugt i64 %borrowed, 1
+  %lent = call i64 @llvm.umin.i64(i64 %permitted, i64 %borrowed)
+  %threads = select i1 %borrows, i64 %lent, i64 %permitted
   %workers = load i64, ptr @polyopt.workers
   %needed = sub i64 %threads, 1
-  %is_short = icmp ult i64 %workers, %needed
+  %needed_here = select i1 %borrows, i64 0, i64 %needed
+  %is_short = icmp ult i64 %workers, %needed_here
   br i1 %is_short, label %grow, label %cut
 grow:
   call void @polyopt.spawn(i64 %threads)
@@ -146,15 +152,35 @@ publish:
   store ptr %context, ptr getelementptr (%job, ptr @polyopt.job, i32 0, i32 2)
   store i64 %each, ptr getelementptr (%job, ptr @polyopt.job, i32 0, i32 3)
   store i64 %extra, ptr getelementptr (%job, ptr @polyopt.job, i32 0, i32 4)
+  br i1 %borrows, label %borrow, label %announce
+borrow:
+  %fork = load ptr, ptr getelementptr (%settings, ptr @{settings}, i32 0, i32 3)
+  %datum = inttoptr i64 %threads to ptr
+  %whole_team = trunc i64 %borrowed to i32 ; a smaller one would make OpenMP end threads
+  call void %fork(ptr @polyopt.borrowed_worker, ptr %datum, i32 %whole_team, i32 0)
+  br label %done
+announce:
   %width = shl i64 %threads, 16
   %publication = or i64 %width, 4294967296
   atomicrmw add ptr @polyopt.job, i64 %publication seq_cst
   call void @polyopt.wake(i64 %threads)
   call void @polyopt.work(i64 0, i64 %threads)
   atomicrmw sub ptr @polyopt.job, i64 %width seq_cst
+  call void @polyopt.join()
+  br label %done
+done:
+  store atomic i64 0, ptr @polyopt.busy release, align 8
+  ret void
+}}
+
+; Waits until no other thread is active. An empty range of the task polls for signals meanwhile.
+define internal void @polyopt.join() nounwind {{
+entry:
+  %task = load ptr, ptr getelementptr (%job, ptr @polyopt.job, i32 0, i32 1)
+  %context = load ptr, ptr getelementptr (%job, ptr @polyopt.job, i32 0, i32 2)
   br label %join
 join:
-  %spins = phi i64 [0, %publish], [%spins.next, %spin], [%spins, %back_off], [%spins, %poll]
+  %spins = phi i64 [0, %entry], [%spins.next, %spin], [%spins, %back_off], [%spins, %poll]
   %state = load atomic i64, ptr @polyopt.job acquire, align 8
   %active = and i64 %state, 65535
   %is_empty = icmp eq i64 %active, 0
@@ -173,7 +199,28 @@ poll:
   call void %task(ptr %context, i64 0, i64 0, i64 0)
   br label %join
 done:
-  store atomic i64 0, ptr @polyopt.busy release, align 8
+  ret void
+}}
+
+; OpenMP may give fewer threads than were asked for. Those that come steal the rest of the work.
+define internal void @polyopt.borrowed_worker(ptr %datum) nounwind {{
+entry:
+  %threads = ptrtoint ptr %datum to i64
+  %thread_number = load ptr, ptr getelementptr (%settings, ptr @{settings}, i32 0, i32 4)
+  %number = call i32 %thread_number()
+  %id = zext i32 %number to i64
+  %is_wanted = icmp ult i64 %id, %threads
+  br i1 %is_wanted, label %work, label %done
+work:
+  atomicrmw add ptr @polyopt.job, i64 1 acquire
+  call void @polyopt.work(i64 %id, i64 %threads)
+  atomicrmw sub ptr @polyopt.job, i64 1 release
+  %is_caller = icmp eq i64 %id, 0
+  br i1 %is_caller, label %join, label %done
+join:
+  call void @polyopt.join()
+  br label %done
+done:
   ret void
 }}
 
@@ -399,7 +446,8 @@ def pool_text(triple: str, standalone: bool = False) -> str:
     set_affinity = f"call i32 @pthread_setaffinity_np(i64 %thread, i64 {CPU_SET_BYTES}, ptr %cpus)"
     settings = "external global %settings"
     if standalone:
-        settings = f"internal global %settings {{ i64 0, ptr {'@polyopt.cpus' if is_linux else 'null'} }}"
+        affinity = "@polyopt.cpus" if is_linux else "null"
+        settings = f"internal global %settings {{ i64 0, ptr {affinity}, i64 0, ptr null, ptr null }}"
     template = _TEMPLATE + ("declare i32 @pthread_setaffinity_np(i64, i64, ptr)\n" if is_linux else "")
     return (template + (standalone_template(is_linux) if standalone else "")).format(
         thread_count=THREAD_COUNT_SYMBOL,

@@ -39,9 +39,9 @@ def tensor(request, monkeypatch):
     """Makes a tensor of float64 values."""
     if request.param == "stand-in":
         autograd = types.SimpleNamespace(graph=StandIn)
-        monkeypatch.setitem(
-            sys.modules, "torch", types.SimpleNamespace(Tensor=StandIn, autograd=autograd, bfloat16=None)
-        )
+        module = types.SimpleNamespace(Tensor=StandIn, autograd=autograd, is_grad_enabled=lambda: True)
+        module.get_num_threads, module.bfloat16 = lambda: 1, None
+        monkeypatch.setitem(sys.modules, "torch", module)
         return StandIn
     torch = pytest.importorskip("torch")
 
