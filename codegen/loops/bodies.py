@@ -11,7 +11,20 @@ from polyopt.codegen.storage.allocation import with_temporaries
 from polyopt.model.analysis.affine_choices import settled
 from polyopt.model.analysis.bounds import with_bounds_checks
 from polyopt.model.body import AffinePart, Body, Controlled, Run, Scheduled, Step
-from polyopt.model.expr import TRUE, Checked, Expr, Load, Var, replace_nodes, rewrite, walk
+from polyopt.model.dtypes import INDEX
+from polyopt.model.expr import (
+    TRUE,
+    Checked,
+    Expr,
+    Load,
+    Op,
+    Raising,
+    Var,
+    const,
+    replace_nodes,
+    rewrite,
+    walk,
+)
 from polyopt.model.program import Program, fresh_name
 from polyopt.model.statement import ControlKind, Hole, Statement
 from polyopt.model.tree import Node
@@ -90,7 +103,32 @@ class BodyBuilder:
         if part.test == TRUE:
             return block
         checked = with_bounds_checks(part.general)
-        return (ir.If(part.test, block, self._build(checked, checked.order, {}), part.name),)
+        general = ir.rewrite_nodes(self._build(checked, checked.order, {}), self._without_overflow)
+        return (ir.If(part.test, block, general, part.name),)
+
+    def _without_overflow(self, node: ir.Stmt) -> Iterator[ir.Stmt]:
+        """isl turns a test such as `i // 4 < k` or `i % 3 == 0` into bounds, which data can overflow."""
+        if not isinstance(node, ir.For) or not (abs(node.step) > 1 or _has_product(node.start, node.stop)):
+            yield node
+            return
+        start, stop = self.fresh(f"{node.variable}_start"), self.fresh(f"{node.variable}_stop")
+        overshoot = const(node.step - (1 if node.step > 0 else -1))
+        last = Raising("add", (_tested(node.stop), overshoot), INDEX)
+        loop = replace(node, start=Var(start), stop=Var(stop) - overshoot)
+        yield ir.Let(start, _tested(node.start), (ir.Let(stop, last, (loop,)),))
+
+
+def _has_product(*bounds: Expr) -> bool:
+    return any(isinstance(part, Op) and part.name == "mul" for part in walk(*bounds))
+
+
+def _tested(bound: Expr) -> Expr:
+    def rule(part: Expr) -> Expr:
+        if isinstance(part, Op) and part.name in ("add", "sub", "mul", "neg"):
+            return Raising(part.name, part.args, INDEX)
+        return part
+
+    return rewrite(bound, rule)
 
 
 def _temporaries(body: Body) -> Iterator[str]:
