@@ -16,7 +16,7 @@ from polyopt.schedule.legality.violation import Fault
 from tests.auto.small_tiles import SMALL_TILES
 from tests.c_runner import compile_c
 from tests.fuzz import brute_force
-from tests.fuzz.programs import LARGEST_SIZE, random_case
+from tests.fuzz.programs import ARITHMETICS, LARGEST_SIZE, random_case
 from tests.fuzz.steps import WEIGHTS, random_step
 
 RUN_SIZES = [(0, 0), (1, 2), (7, 5), (9, LARGEST_SIZE)]
@@ -35,9 +35,9 @@ def reproducible(case, scripts):
         raise AssertionError(f"{error!r:.2000}\n{case.arithmetic}\n{case.source}{scripts[-1]}") from error
 
 
-def trial_of_steps(random, weights=WEIGHTS, checks_verdicts=True, runs_code=True):
+def trial_of_steps(random, weights=WEIGHTS, checks_verdicts=True, runs_code=True, arithmetics=ARITHMETICS):
     """The verdict on every step is checked, and the schedule after every step that is taken is run."""
-    case = random_case(random)
+    case = random_case(random, arithmetics)
     scripts = [""]
     with reproducible(case, scripts):
         schedule = po.Schedule(case.program(), case.arithmetic.strict_fp)
@@ -61,8 +61,8 @@ def _can_be_generated(schedule):
         return False
 
 
-def trial_of_auto(random):
-    case = random_case(random)
+def trial_of_auto(random, arithmetics=ARITHMETICS):
+    case = random_case(random, arithmetics)
     scripts = ["auto"]
     with reproducible(case, scripts):
         program, strict_fp = case.program(), case.arithmetic.strict_fp

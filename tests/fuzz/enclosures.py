@@ -15,6 +15,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from polyopt.model.operators import BY_MATH, BY_UFUNC, Group
+from tests.fuzz.extremes import HALVES
 
 ELEMENTARY_ULPS = 8  # four of ours, and as many of NumPy's
 PAIRWISE_EPSILONS = 64  # NumPy's own bound is about 20, with blocks of 128
@@ -71,9 +72,13 @@ class Span:
 
 
 def is_float(value):
-    return isinstance(value, float | np.floating) or (
-        isinstance(value, np.ndarray) and value.dtype.kind == "f"
-    )
+    is_array = isinstance(value, np.ndarray | np.generic)
+    return isinstance(value, float) or (is_array and value.dtype.kind == "f") or _is_half(value)
+
+
+def _is_half(value):
+    """Its sums keep their order, and its products are not fused."""
+    return isinstance(value, np.ndarray | np.generic) and value.dtype.name in HALVES
 
 
 def _is_huge(value):
@@ -170,7 +175,11 @@ def _reduced(name, span, axis=None, keepdims=False):
         if np.any((sizes.low == 0) & (sizes.high > 0)):
             raise Undecided("a factor that may be zero")
         ends = [np.copysign(function(end, axis), value) for end in (sizes.low, sizes.high)]
-        return _between(value, np.minimum(*ends), np.maximum(*ends))
+        product = _between(value, np.minimum(*ends), np.maximum(*ends))
+        if name == "prod" and _is_half(value):  # a kernel keeps it in float32
+            wide = np.prod(span.value, axis, np.float32).astype(value.dtype)
+            return _between(value, np.minimum(product.low, wide), np.maximum(product.high, wide))
+        return product
     if not is_float(value) or name in ("max", "min"):
         result = _monotonic(lambda each: function(each, axis), span)
         return _either_zero(result, np.sum(span.value == 0, axis)) if is_float(value) else result
@@ -207,7 +216,7 @@ def _quotient(left, right):
 
 def _either_zero(span, zeros):
     """NumPy does not say which of 0.0 and -0.0 is the greater. `zeros` counts those among the operands."""
-    tiny = np.finfo(np.float32).smallest_subnormal  # so that it outlasts a store in a float32
+    tiny = np.finfo(np.float16).smallest_subnormal  # so that it outlasts a store in any type
     return _widened(span, np.where((span.value == 0) & (zeros > 1), tiny, 0))
 
 
@@ -292,7 +301,7 @@ class Enclosure:
             return self.store(old, ..., self.call(getattr(operator, name), old, item))
         place = self.place(target)
         new = self.call(getattr(operator, name), old, item)
-        if self.strict_fp or not is_float(new.value) or name not in ("add", "sub"):
+        if self.strict_fp or not is_float(new.value) or _is_half(new.value) or name not in ("add", "sub"):
             return self.assign(target, new)
         ordered, mass, count = self.sums.get(place) or (old, _mass(old), 0)
         ordered, mass = self.call(getattr(operator, name), ordered, item), mass + _mass(item)
@@ -434,4 +443,5 @@ class Enclosure:
         if name == "mul":  # a factor of either sign gives either zero
             span = _either_zero(span, 2 * sum(np.int8((s.low < 0) & (s.high > 0)) for s in spans))
         span.is_product = name in PRODUCTS or (name in KEEPS_A_PRODUCT and any(s.is_product for s in spans))
+        span.is_product &= not _is_half(span.value)
         return span

@@ -3,9 +3,11 @@
 import math
 from functools import cache
 
+import ml_dtypes
 import numpy as np
 
 FLOATS = ("float32", "float64")
+HALVES = ("float16", "bfloat16")
 INTEGERS = ("int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64")
 POWERS = (7, 8, 15, 16, 24, 31, 32, 53, 62, 63, 64)
 WHOLE_EDGES = (
@@ -25,18 +27,19 @@ def edges(dtype):
         limits = np.iinfo(dtype)
         inside = [value for value in WHOLE_EDGES if limits.min <= value <= limits.max]
         return np.array(inside + [limits.min, limits.max, 0] * (len(inside) // 8), dtype)
-    limits = np.finfo(dtype)
+    limits = ml_dtypes.finfo(dtype)
     sizes = [0.0, 0.0, math.inf, math.inf, limits.max, limits.tiny, limits.smallest_subnormal, limits.eps]
     sizes += [0.5, 1.5, 2.5, 0.5 - limits.epsneg / 2, 1, 88.8, 127.5, 255.5, 256, 710, 1e19, 1e30, 1e-30]
     sizes += [2.0**24, 2.0**31, 2.0**32, 2.0**52 + 1, 2.0**53, 2.0**63, 2.0**63 - 1024, 2.0**64]
     sizes += [1_700_000_001.5, math.sqrt(limits.max) * 1.5]
-    return np.array([*sizes, *(-size for size in sizes), *[math.nan] * 6], dtype)
+    with np.errstate(over="ignore"):
+        return np.array([*sizes, *(-size for size in sizes), *[math.nan] * 6], dtype)
 
 
 def array(generator, dtype, shape, wildness):
     """Ordinary values, of which a share of `wildness` is replaced by extreme ones."""
-    least = 0 if dtype[0] in "ub" else generator.choice([-9, 1])
-    if dtype in FLOATS:
+    least = 0 if dtype[0] == "u" or dtype == "bool" else generator.choice([-9, 1])
+    if dtype in FLOATS + HALVES:
         values = generator.uniform(least / 3, 3, shape).astype(dtype)
     else:
         values = generator.integers(least, 2 if dtype == "bool" else 10, shape).astype(dtype)
@@ -45,7 +48,9 @@ def array(generator, dtype, shape, wildness):
         extreme = np.full(shape, generator.choice(edges(dtype)))
         steps = generator.integers(0, 3, shape).astype(dtype)
         with np.errstate(all="ignore"):
-            extreme = extreme - steps if dtype in INTEGERS else extreme * (1 - steps * np.finfo(dtype).eps)
+            extreme = (
+                extreme - steps if dtype in INTEGERS else extreme * (1 - steps * ml_dtypes.finfo(dtype).eps)
+            )
     return np.where(generator.random(shape) < wildness, extreme, values)
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from polyopt.model.operators import BY_MATH, OPERATORS, Group
 from tests.frontends.python.agreement import defined
 from tests.fuzz import extremes
-from tests.fuzz.extremes import FLOATS, INTEGERS
+from tests.fuzz.extremes import FLOATS, HALVES, INTEGERS
 
 CALLS = 10  # a call costs little beside a compilation
 LENGTHS = (1, 2, 3, 4, 5, 8, 9, 17, 33, 70)
@@ -133,12 +133,13 @@ class Case:
         return defined(self.source)
 
 
-def random_case(seed, family=None, schedule=None):
+def random_case(seed, family=None, schedule=None, half=None):
+    """With a `half`, that is most of its floats."""
     random = Random(seed)
     family = family or _weighted(random, FAMILIES)
     tiled = {"mapping": {"tensorize": 3}, "nest": {"tensorize": 30}}.get(family, {})
     schedule = schedule or _weighted(random, SCHEDULES | tiled)
-    writer = _Writer(random)
+    writer = _Writer(random, half)
     body = "".join(f"    {line}\n" for line in getattr(writer, family)())
     types = {name: kind for name, kind in writer.types.items() if re.search(rf"\b{name}\b", body)}
     generator = np.random.default_rng(seed)
@@ -178,13 +179,14 @@ def _arguments(generator, types, shape, family):
 class _Writer:
     """Each family's method gives the lines of a body."""
 
-    def __init__(self, random):
+    def __init__(self, random, half=None):
         self.random = random
-        self.types = {name: random.choice(DTYPES) for name in ("a", "b", "M", "out", "c")}
+        dtypes = (*[half] * 30, *HALVES, *DTYPES) if half else DTYPES
+        self.types = {name: random.choice(dtypes) for name in ("a", "b", "M", "out", "c")}
         self.types |= {"n": int, "x": float}
         if self.chance(0.5):
             self.types["b"] = self.types["M"] = self.types["a"]
-        self.forms = SCALAR_FORMS
+        self.forms = SCALAR_FORMS | {"r": SCALAR_FORMS["r"] + ("np.float16({v})",) * 2 * bool(half)}
         self.leaves = {"w": ["n"], "r": ["x"]}
         self.read("c", "c")
 
@@ -195,7 +197,7 @@ class _Writer:
         return self.random.choice(options)
 
     def kind(self, name):
-        return "r" if self.types[name] in FLOATS else "w"
+        return "r" if self.types[name] in FLOATS + HALVES else "w"
 
     def read(self, name, text, weight=1):
         self.leaves[self.kind(name)] += [text] * weight

@@ -13,6 +13,7 @@ import warnings
 import numpy as np
 
 import polyopt as po
+from polyopt.model.dtypes import DType
 from tests.frontends.python.agreement import defined
 
 FLOATS = ("float64", "float32")
@@ -137,7 +138,7 @@ DECOMPOSITIONS = {
 }
 CASES = EXACT | CLOSE | DECOMPOSITIONS
 LENGTHS = (0, 1, 2, 3, 5, 8, 9, 16, 17, 32, 33, 47, 65, 100, 131)
-
+TOLERANCES = {"float32": 1e-3, "float16": 1e-2, "bfloat16": 6e-2}
 ROWS = (1, 2, 3, 7)
 # How the arrays reach the call: as they are, as views, with a length that data decides, or as rows in a loop.
 SETTINGS = ("plain", "strided", "view", "prefix", "mask", "loop")
@@ -155,7 +156,8 @@ def singular(result):
 
 
 def _arguments(rng, dtype, length, other, rows):
-    numbers, kind = np.random.default_rng(rng.getrandbits(32)), np.dtype(dtype).kind
+    numbers, kind = np.random.default_rng(rng.getrandbits(32)), DType(dtype).kind
+    dtype = DType(dtype).numpy
 
     def finite(*shape):
         """With many ties, and on the edges of bins."""
@@ -252,7 +254,7 @@ def _in_setting(case, setting, arguments, result):
         parameters += [f"{name}_count" for name in arrays]
     if setting != "loop":
         return _function(parameters, [*lines, f"return {', '.join(paths) or 0}"])
-    made = [f"out{n} = np.zeros((turns, room), np.{leaf.dtype})" for n, leaf in enumerate(_leaves(result))]
+    made = [f"out{n} = np.zeros((turns, room), '{leaf.dtype}')" for n, leaf in enumerate(_leaves(result))]
     lines += [f"out{n}[turn, : np.size({path})] = np.ravel({path})" for n, path in enumerate(paths)]
     loop = ["for turn in range(turns):", *(f"    {line}" for line in lines)]
     returned = ", ".join(f"out{n}" for n in range(len(paths)))
@@ -278,7 +280,7 @@ def compare(case, dtype, rng, lengths, setting="plain", is_exact=None, others=No
     """Gives whether NumPy took any of the calls."""
     names = sorted(set(re.findall(r"(?<![\w.'])[a-zA-Z](?![\w'=])", case)))
     is_exact = case in EXACT if is_exact is None else is_exact
-    tolerance = 0 if is_exact else 1e-3 if dtype == "float32" else 1e-9
+    tolerance = 0 if is_exact else TOLERANCES.get(dtype, 1e-9)
     bare, plain, kernel = _function(names, [f"return {case}"]), None, None
     for length in lengths:
         draw = _arguments(rng, dtype, length, *(others or (rng.choice(LENGTHS), rng.choice(ROWS))))
@@ -301,6 +303,8 @@ def compare(case, dtype, rng, lengths, setting="plain", is_exact=None, others=No
             continue
         for ours, theirs in zip(_leaves(actual), _leaves(expected), strict=True):
             assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype), (ours, theirs, place)
+            if ours.dtype.kind == "V":  # bfloat16
+                ours, theirs = ours.astype(np.float32), theirs.astype(np.float32)
             np.testing.assert_allclose(ours, theirs, tolerance, tolerance, err_msg=place)
             assert tolerance or np.array_equal(ours, theirs, equal_nan=True), place
     return kernel is not None

@@ -5,6 +5,7 @@ import zlib
 from dataclasses import dataclass
 
 import numpy as np
+from ml_dtypes import bfloat16
 
 import polyopt as po
 from tests.fuzz import extremes
@@ -18,14 +19,18 @@ ITERATORS = "ijk"
 
 @dataclass(frozen=True)
 class Arithmetic:
-    """Integers and strict floats are compared exactly. Other floats stay positive, so nothing cancels."""
+    """Integers, halves and strict floats are compared exactly. Others stay positive, so nothing cancels."""
 
     dtype: str
     strict_fp: bool
 
     @property
     def is_exact(self):
-        return self.strict_fp or self.dtype.startswith("int")
+        return self.strict_fp or self.dtype.startswith("int") or self.dtype in extremes.HALVES
+
+    @property
+    def spelling(self):
+        return self.dtype if self.dtype == "bfloat16" else f"np.{self.dtype}"
 
 
 ARITHMETICS = [
@@ -36,6 +41,7 @@ ARITHMETICS = [
     Arithmetic("float64", True),
     Arithmetic("float64", False),
 ]
+HALF_ARITHMETICS = [Arithmetic(dtype, False) for dtype in extremes.HALVES]
 
 
 @dataclass(frozen=True)
@@ -46,7 +52,7 @@ class Case:
     def function(self):
         file = f"<fuzz {zlib.crc32(self.source.encode())}>"
         linecache.cache[file] = (len(self.source), None, self.source.splitlines(keepends=True), file)
-        names = {"np": np}
+        names = {"np": np, "bfloat16": bfloat16}
         exec(compile(self.source, file, "exec"), names)
         return names["case"]
 
@@ -67,8 +73,8 @@ class Case:
         return data(LENGTH, LENGTH), data(LENGTH, LENGTH), data(LENGTH), data(LENGTH), places, m, n
 
 
-def random_case(random):
-    arithmetic = random.choice(ARITHMETICS)
+def random_case(random, arithmetics=ARITHMETICS):
+    arithmetic = random.choice(arithmetics)
     return Case(_Writer(random, arithmetic).function(), arithmetic)
 
 
@@ -92,7 +98,7 @@ class _Writer:
             "t": ["t = V[1]"],
             "place": ["place = 1"],
             "best": ["best = V[2]", "at = -1"],
-            "T": [f"T = np.zeros({LENGTH}, np.{self.arithmetic.dtype})"],
+            "T": [f"T = np.zeros({LENGTH}, {self.arithmetic.spelling})"],
         }
         results = [
             name for name in self.used if name in ("s", "best", "place") or (name == "t" and self.chance(0.5))
@@ -126,7 +132,7 @@ class _Writer:
         """The loop with a scalar that it sums into, or that it hands on."""
         scalar, inside = f"{name}_scalar", outer + name
         if outer and self.chance(0.6):
-            target, zero = self.element(outer, "AV"), f"np.{self.arithmetic.dtype}(0)"
+            target, zero = self.element(outer, "AV"), f"{self.arithmetic.spelling}(0)"
             first, last = self.random.choice([(target, scalar), (zero, f"{target} + {scalar}")])
             body = [*body * self.chance(0.3), f"{scalar} += {self.value(inside)}"]
             return [f"{scalar} = {first}", header, *_indented(body), f"{target} = {last}"]

@@ -8,17 +8,20 @@ order of summation is exact.
 import operator
 from dataclasses import dataclass
 
+import ml_dtypes  # noqa: F401  # it gives NumPy the name bfloat16
 import numpy as np
 from hypothesis import given, note
 from hypothesis import strategies as st
 
 import polyopt as po
+from polyopt.model.dtypes import DType
 from tests.frontends.compute.running import printed
 from tests.fuzz.effort import effort
 from tests.fuzz.extremes import edges
 
 LARGEST_EXACT = 2**23
 DTYPES = st.sampled_from(["int8", "uint8", "int32", "int64", "float32", "float64"])
+HALVES = st.sampled_from(["float16", "bfloat16"])
 SIZES = dict(zip("mnp", po.sizes("m n p"), strict=True))
 BINARY = [operator.add, operator.sub, operator.mul, np.maximum, np.minimum]
 
@@ -47,7 +50,7 @@ class Generator:
         return self.draw(st.text("mnp", min_size=least, max_size=2))
 
     def input(self, name):
-        shape, dtype = self.shape(1), self.draw(DTYPES)
+        shape, dtype = self.shape(1), self.draw(DTYPES | DTYPES | HALVES)
         array = self.random.integers(0 if dtype == "uint8" else -3, 4, [self.extents[s] for s in shape])
         extreme = self.random.choice(
             [np.nan, np.inf, -np.inf] if "float" in dtype else edges(dtype), array.shape
@@ -80,8 +83,10 @@ class Generator:
     def expression(self, scope, depth):
         kinds = [self.read, self.binary, self.reduction, self.reduction, self.where, self.cast, self.fold]
         value = self.choose(kinds[: 1 if depth == 0 else 2 if len(scope) > 3 else None])(scope, depth - 1)
-        finite = value.array[np.isfinite(value.array)]
-        is_exact = finite.dtype.kind != "f" or np.all(np.abs(finite) < LARGEST_EXACT // 32)
+        finite, dtype = value.array[np.isfinite(value.array)], DType.of(value.array.dtype)
+        # Sums of halves must be exact too, since NumPy rounds them at each step.
+        largest = 2**dtype.significand_bits if dtype.is_half else LARGEST_EXACT
+        is_exact = not dtype.is_float or np.all(np.abs(finite) < largest // 32)
         return value if is_exact else self.read(scope, 0)
 
     def read(self, scope, depth):

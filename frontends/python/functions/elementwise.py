@@ -165,6 +165,8 @@ def _rounded(rounding: str, out: Emitter, value: Tensor, dtype: DType) -> Expr:
 def _round(out: Emitter, number: Value, /) -> Value:
     if ScalarType(BOOL, weak=False) in _scalar(number).kinds:
         raise SourceError("NumPy's bool cannot be rounded: use int()")
+    if ScalarType(DType.BFLOAT16, weak=False) in _scalar(number).kinds:
+        raise SourceError("ml_dtypes does not define round for bfloat16: use round(float(x))")
     return _to_integer("rint", out, number)
 
 

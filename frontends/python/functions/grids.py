@@ -75,14 +75,15 @@ def _arange(
     step = 1 if step is None else step
     count = _count(out, start, stop, step)
     shape = [count if out.try_assume(op("ge", count, ZERO)) else op("max", count, ZERO)]
-    if _is_integral(start, stop, step):
+    if _is_integral(start, stop, step) and (dtype is None or not element_type(dtype).is_half):
         first, stride = (held(out, as_index(out, each, "a bound")) for each in (start, step))
         return typed(cast(first + axis(0) * stride, INDEX if dtype is None else element_type(dtype)), shape)
     # NumPy stores the first two numbers, and goes on by their difference.
     own = result_type([INDEX, *(tensor(each).dtype for each in (start, stop, step))])
     own = own if dtype is None else element_type(dtype)
     first, second = (as_type(own, each).expr for each in (start, _do(out, "add", start, step)))
-    later = first + cast(axis(0), own) * (second - first)
+    start, next_one = (cast(each, own.working) for each in (first, second))
+    later = cast(start + cast(axis(0), own.working) * (next_one - start), own)
     return typed(select(op("eq", axis(0), ONE), second, later), shape)
 
 

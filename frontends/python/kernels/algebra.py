@@ -11,6 +11,7 @@ from polyopt.frontends.python.kernels.registry import (
     implements,
     refuse,
     spread,
+    working_type,
 )
 
 
@@ -39,12 +40,15 @@ def _convolution(a: Array, v: Array, mode: str, shift: int) -> Array:
     if n == 0 or m == 0:
         raise ValueError("the arrays to convolve or correlate cannot be empty")
     length = n + m - 1 if mode == "full" else max(n, m) if mode == "same" else abs(n - m) + 1
-    result = np.empty(length, common_type(a, v))
+    dtype = common_type(a, v)
+    result = np.empty(length, working_type(dtype))
+    if result.dtype != dtype:
+        a, v = a.astype(result.dtype), v.astype(result.dtype)
     if n >= m:
         _slide(a, v, 0 if mode == "full" else (m - 1) // 2 if mode == "same" else m - 1, result)
     else:
         _slide(v, a, 0 if mode == "full" else (n - shift) // 2 if mode == "same" else n - 1, result)
-    return result
+    return np.asarray(result, dtype)
 
 
 def _slide(signal: Array, taps: Array, skipped: int, result: Array) -> None:

@@ -15,6 +15,7 @@ from polyopt.frontends.python.kernels.registry import (
     constant,
     implements,
     intrinsic,
+    is_float,
     is_tuple,
     refuse,
     unrolled,
@@ -225,6 +226,6 @@ def item(a: Array) -> Number:
     value = a if np.ndim(a) == 0 else np.reshape(a, 1)[0]
     if np.issubdtype(a.dtype, np.integer):
         return int(value)
-    if np.issubdtype(a.dtype, np.floating):
+    if is_float(a.dtype):
         return float(value)
     return bool(value) if a.dtype == np.bool_ else complex(value)

@@ -13,6 +13,7 @@ from polyopt.frontends.python.kernels.registry import (
     common_type,
     constant,
     implements,
+    inexact_type,
     refuse,
     require_integer,
     spread,
@@ -127,7 +128,7 @@ def gradient(f: Array, *spacings: Array, axis: Axis = None, edge_order: int = 1)
         refuse("np.gradient takes one number for the spacing, or a spacing for each axis")
     if constant(edge_order, "edge_order") not in (1, 2):
         refuse("edge_order must be 1 or 2")
-    values = np.asarray(f, common_type(f, 1.0))
+    values = np.asarray(f, inexact_type(f))
     slopes: tuple[Array, ...] = ()
     for n, along in enumerate(axes):
         spacing = spacings[n % len(spacings)] if spacings else 1.0

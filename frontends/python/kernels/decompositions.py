@@ -23,9 +23,9 @@ from polyopt.frontends.python.kernels.registry import (
     Array,
     Number,
     Type,
-    common_type,
     constant,
     implements,
+    inexact_type,
     opaque,
     refuse,
 )
@@ -50,7 +50,7 @@ class SVDResult(NamedTuple):
 def matrices_of(a: Array) -> Array:
     if np.ndim(a) < 2:
         refuse("np.linalg takes a matrix, or a stack of matrices")
-    return np.asarray(a, common_type(a, 1.0))
+    return np.asarray(a, inexact_type(a))
 
 
 def _real(dtype: Type) -> Type:

@@ -14,9 +14,11 @@ from polyopt.frontends.python.kernels.registry import (
     common_type,
     constant,
     implements,
+    is_inexact,
     is_tuple,
     refuse,
     require_integer,
+    working_type,
 )
 from polyopt.frontends.python.kernels.searching import position
 
@@ -26,7 +28,7 @@ _STRIP = 256
 @implements(np.bincount)
 def bincount(x: Array, /, weights: Array = None, minlength: int = 0) -> Array:
     keys = np.asarray(x)
-    if keys.ndim != 1 or np.issubdtype(keys.dtype, np.inexact):
+    if keys.ndim != 1 or is_inexact(keys.dtype):
         refuse("np.bincount takes a one-dimensional array of integers")
     if weights is not None and np.issubdtype(common_type(weights), np.complexfloating):
         refuse("the weights of np.bincount must be real: for complex sums, use np.add.at")
@@ -76,9 +78,13 @@ def _bins(a: Array, bins: Array, limits: Array, narrowest: Type) -> tuple[Array,
         raise ValueError("the number of bins must be positive")
     first, last = _outer_edges(a, limits)
     dtype = None if narrowest is None else common_type(first, last, np.asarray(0, narrowest))
+    if dtype is not None and limits is not None and not np.issubdtype(dtype, np.inexact):
+        dtype = working_type(dtype)  # NumPy promotes two Python floats and bfloat16 so
     edges, step = np.linspace(first, last, bins + 1, retstep=True, dtype=dtype)
     if np.any(edges[:-1] >= edges[1:]):
         raise ValueError("too many bins for the range of the data")
+    if working_type(step.dtype) != step.dtype or working_type(edges.dtype) != edges.dtype:
+        return edges, None  # halves are too coarse to count the bins in
     return edges, (np.asarray(first, step.dtype), step, 1 / np.sqrt(np.float64(step)))
 
 
@@ -111,7 +117,7 @@ def _scatter(totals: Array, count: int, bin_of: Callable[[int], Number], weights
 def _total_type(weights: Array) -> Type:
     if weights is None:
         return np.intp
-    return common_type(weights, np.float64(0)) if np.issubdtype(weights.dtype, np.inexact) else weights.dtype
+    return common_type(weights, np.float64(0)) if is_inexact(weights.dtype) else weights.dtype
 
 
 @implements(np.histogram_bin_edges)

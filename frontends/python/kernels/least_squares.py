@@ -9,7 +9,13 @@ from polyopt.frontends.python.kernels.algebra import conjugate
 from polyopt.frontends.python.kernels.decompositions import bidiagonalised, matrices_of, svd, svdvals
 from polyopt.frontends.python.kernels.linalg import double
 from polyopt.frontends.python.kernels.orthogonal import diagonalise_bidiagonal, multiply, ranks
-from polyopt.frontends.python.kernels.registry import Array, Number, common_type, implements, refuse
+from polyopt.frontends.python.kernels.registry import (
+    Array,
+    Number,
+    implements,
+    inexact_type,
+    refuse,
+)
 
 _EPSILON = 2.0**-52
 
@@ -22,7 +28,7 @@ def _is_significant(values: Array, share: Number) -> Array:
 def lstsq(a: Array, b: Array, rcond: Number = None) -> tuple[Array, Array, Number, Array]:
     if np.ndim(a) != 2 or np.ndim(b) not in (1, 2):
         refuse("np.linalg.lstsq takes one matrix, and a vector or a matrix: for a stack, write a loop")
-    dtype = np.result_type(common_type(a, 1.0), common_type(b, 1.0))
+    dtype = np.result_type(inexact_type(a), inexact_type(b))
     matrix, sides = np.asarray(a, double(dtype)), np.asarray(b, double(dtype))
     columns, (m, n) = sides[:, None] if sides.ndim == 1 else sides, matrix.shape
     if len(columns) != m:

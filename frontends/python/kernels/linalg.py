@@ -16,6 +16,7 @@ from polyopt.frontends.python.kernels.registry import (
     common_type,
     constant,
     implements,
+    inexact_type,
     is_constant,
     kept,
     opaque,
@@ -167,7 +168,7 @@ def solve(a: Array, b: Array) -> Array:
     stack = broadcast_shape(matrices.shape[:-2], columns.shape[:-2])
     matrices = np.broadcast_to(matrices, stack + matrices.shape[-2:])
     columns = np.broadcast_to(columns, stack + columns.shape[-2:])
-    result = np.empty(columns.shape, np.result_type(common_type(matrices, 1.0), common_type(sides, 1.0)))
+    result = np.empty(columns.shape, np.result_type(inexact_type(matrices), inexact_type(sides)))
     for at in np.ndindex(stack):
         _solve(matrices[at], columns[at], result[at])
     return result[..., 0] if sides.ndim == 1 else result
@@ -193,7 +194,7 @@ def _factors(a: Array) -> tuple[Array, Array]:
 @implements(np.linalg.slogdet)
 def slogdet(a: Array) -> SlogdetResult:
     diagonals, signs = _factors(np.asarray(a))
-    dtype, is_singular = common_type(a, 1.0), np.any(diagonals == 0, -1)
+    dtype, is_singular = inexact_type(a), np.any(diagonals == 0, -1)
     sign = np.where(is_singular, 0, signs * np.prod(_phase(diagonals), -1))
     logarithm = np.where(is_singular, -np.inf, np.sum(np.log(np.abs(diagonals)), -1))
     return SlogdetResult(sign.astype(dtype), logarithm.astype(np.finfo(dtype).dtype))
@@ -207,7 +208,7 @@ def _phase(x: Array) -> Array:
 def det(a: Array) -> Array:
     """The product is taken through logarithms only if it leaves the range of floats on the way."""
     diagonals, signs = _factors(np.asarray(a))
-    result = np.empty((*np.shape(signs), 1), common_type(a, 1.0))
+    result = np.empty((*np.shape(signs), 1), inexact_type(a))
     for at in np.ndindex(np.shape(signs)):
         product, is_in_range = np.asarray(signs[at] if at else signs, diagonals.dtype), np.True_
         for pivot in diagonals[at]:
@@ -260,7 +261,7 @@ def _factor_by_columns(a: Array, low: Array) -> None:
 @implements(np.linalg.cholesky)
 def cholesky(a: Array, /, *, upper: bool = False) -> Array:
     matrices = np.swapaxes(a, -1, -2) if constant(upper, "upper") else np.asarray(a)
-    n, dtype = order_of(matrices), common_type(a, 1.0)
+    n, dtype = order_of(matrices), inexact_type(a)
     result = np.empty(matrices.shape, double(dtype))
     for at in np.ndindex(result.shape[:-2]):
         low = result[at]

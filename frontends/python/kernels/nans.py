@@ -5,11 +5,24 @@ from __future__ import annotations
 import numpy as np
 
 from polyopt.frontends.python.kernels.algebra import conjugate
-from polyopt.frontends.python.kernels.registry import Array, Axis, Number, Type, constant, implements
+from polyopt.frontends.python.kernels.registry import (
+    Array,
+    Axis,
+    Number,
+    Type,
+    constant,
+    implements,
+    is_inexact,
+)
+
+
+def _numbers_or(a: Array, filling: Number) -> Array:
+    return np.where(np.isnan(a), filling, a) if is_inexact(np.asarray(a).dtype) else a
 
 
 def _filled(a: Array, filling: Number) -> Array:
-    return np.where(np.isnan(a), filling, a) if np.issubdtype(np.asarray(a).dtype, np.inexact) else a
+    """Like NumPy, it overlooks the NaNs of bfloat16."""
+    return _numbers_or(a, filling) if np.issubdtype(np.asarray(a).dtype, np.inexact) else a
 
 
 @implements(np.nan_to_num)
@@ -53,23 +66,23 @@ def nancumprod(a: Array, axis: Axis = None, dtype: Type = None) -> Array:
 
 
 def _unless_all_nan(result: Array, a: Array, axis: Axis, keepdims: bool) -> Array:
-    if not np.issubdtype(result.dtype, np.inexact):
+    if not is_inexact(result.dtype):
         return result
     return np.where(np.all(np.isnan(a), axis, keepdims=keepdims), np.nan, result)
 
 
 @implements(np.nanmax)
 def nanmax(a: Array, axis: Axis = None, *, keepdims: bool = False) -> Array:
-    return _unless_all_nan(np.max(_filled(a, -np.inf), axis, keepdims=keepdims), a, axis, keepdims)
+    return _unless_all_nan(np.max(_numbers_or(a, -np.inf), axis, keepdims=keepdims), a, axis, keepdims)
 
 
 @implements(np.nanmin)
 def nanmin(a: Array, axis: Axis = None, *, keepdims: bool = False) -> Array:
-    return _unless_all_nan(np.min(_filled(a, np.inf), axis, keepdims=keepdims), a, axis, keepdims)
+    return _unless_all_nan(np.min(_numbers_or(a, np.inf), axis, keepdims=keepdims), a, axis, keepdims)
 
 
 def _with_numbers(a: Array, axis: Axis, filling: float) -> Array:
-    if np.any(np.all(np.isnan(a), axis)):
+    if np.issubdtype(np.asarray(a).dtype, np.inexact) and np.any(np.all(np.isnan(a), axis)):
         raise ValueError("All-NaN slice encountered")
     return _filled(a, filling)
 

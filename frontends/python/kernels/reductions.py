@@ -18,7 +18,9 @@ from polyopt.frontends.python.kernels.registry import (
     constant,
     extends,
     implements,
+    inexact_type,
     refuse,
+    working_type,
 )
 
 
@@ -26,7 +28,7 @@ from polyopt.frontends.python.kernels.registry import (
 def norm(x: Array, ord: Any = None, axis: Axis = None, keepdims: bool = False) -> Array:
     if ord is None:
         return np.linalg.norm(x, axis=axis, keepdims=keepdims)
-    items, axes = np.asarray(x, common_type(x, 1.0)), axes_of(x, axis)
+    items, axes = np.asarray(x, inexact_type(x)), axes_of(x, axis)
     if len(axes) not in (1, 2):
         refuse("a norm with `ord` is of a vector or of a matrix: give `axis`, or flatten the array")
     if len(axes) == 1:
@@ -91,9 +93,10 @@ def total(
 def mean(
     a: Array, axis: Axis = None, dtype: Type = None, *, keepdims: bool = False, where: Array = None
 ) -> Array:
-    sums = total(a, axis, common_type(a, 1.0) if dtype is None else dtype, keepdims=keepdims, where=where)
+    result = common_type(a, 1.0) if dtype is None else dtype
+    sums = total(a, axis, working_type(result), keepdims=keepdims, where=where)
     count = np.sum(np.broadcast_to(True if where is None else where, np.shape(a)), axis, keepdims=keepdims)
-    return (sums / count).astype(sums.dtype)
+    return (sums / count).astype(result)
 
 
 def _extremum(reduce: Any, a: Array, axis: Axis, keepdims: bool, initial: Number, where: Array) -> Array:
@@ -135,7 +138,8 @@ def _over_segments(ufunc: Any, array: Array, indices: Array, axis: int, dtype: T
 
 @implements(np.add.reduceat)
 def sums_of_segments(array: Array, indices: Array, axis: int = 0) -> Array:
-    return _over_segments(np.add, array, indices, axis, np.sum(np.zeros(1, array.dtype)).dtype)
+    dtype = np.sum(np.zeros(1, array.dtype)).dtype
+    return np.asarray(_over_segments(np.add, array, indices, axis, working_type(dtype)), dtype)
 
 
 @implements(np.maximum.reduceat)

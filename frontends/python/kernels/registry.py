@@ -18,7 +18,7 @@ from polyopt.frontends.python.values.tensors import (
     tensor,
     typed,
 )
-from polyopt.model.dtypes import INDEX
+from polyopt.model.dtypes import INDEX, DType
 from polyopt.model.expr import ZERO, Expr, all_of, cast, op
 from polyopt.model.linear import constant_value
 
@@ -104,6 +104,30 @@ def is_constant(out: Emitter, value: Value) -> bool:
 def common_type(out: Emitter, *values: Value) -> Any:
     """As `np.result_type`, but a Python number that is known only at the call still yields to an array."""
     return arithmetic.common_type([tensor(value) for value in values]).numpy
+
+
+@intrinsic
+def inexact_type(out: Emitter, a: Value) -> Any:
+    """What NumPy's own routines convert an array to. They do not know bfloat16 for a float."""
+    dtype = arithmetic.common_type([tensor(a), tensor(1.0)])
+    return (DType.FLOAT64 if dtype is DType.BFLOAT16 else dtype).numpy
+
+
+@intrinsic
+def working_type(out: Emitter, dtype: Value) -> Any:
+    """The type in which a sum is kept: float32 for the halves."""
+    return DType.of(dtype).working.numpy
+
+
+@intrinsic
+def is_float(out: Emitter, dtype: Value) -> bool:
+    """Unlike `np.issubdtype`, it counts bfloat16."""
+    return DType.of(dtype).is_float
+
+
+@intrinsic
+def is_inexact(out: Emitter, dtype: Value) -> bool:
+    return DType.of(dtype).is_inexact
 
 
 @intrinsic

@@ -17,7 +17,10 @@ from polyopt.frontends.python.kernels.registry import (
     common_type,
     constant,
     implements,
+    is_float,
+    is_inexact,
     refuse,
+    working_type,
 )
 from polyopt.frontends.python.kernels.sorting import argsort, sort
 
@@ -25,8 +28,9 @@ from polyopt.frontends.python.kernels.sorting import argsort, sort
 def _highest(dtype: Type) -> Number:
     if np.issubdtype(dtype, np.complexfloating):
         refuse("complex numbers have no median or quantile: take their real parts or their magnitudes")
-    is_float = np.issubdtype(dtype, np.floating)
-    return np.asarray(np.inf if is_float else True if dtype == np.bool_ else np.iinfo(dtype).max, dtype)
+    return np.asarray(
+        np.inf if is_float(dtype) else True if dtype == np.bool_ else np.iinfo(dtype).max, dtype
+    )
 
 
 def _pair_at(window: Array, place: Number) -> tuple[Number, Number]:
@@ -90,7 +94,7 @@ def _along(a: Array, axis: Axis, keepdims: bool, dtype: Type, measure: Callable[
 
 def _counts(window: Array, skips_nans: bool) -> tuple[Number, Number]:
     """How many items count, and whether the result is NaN."""
-    if not np.issubdtype(window.dtype, np.inexact):
+    if not is_inexact(window.dtype):
         return window.size, False
     if skips_nans:
         count = np.sum(~np.isnan(window))
@@ -106,8 +110,9 @@ def _median(a: Array, axis: Axis, keepdims: bool, skips_nans: bool) -> Array:
         if window.size > 0:
             count, is_nan = _counts(window, skips_nans)
             low, high = _pair_at(window, max(count - 1, 0) // 2)
-            mean = low.astype(dtype) if count % 2 else (low.astype(dtype) + high.astype(dtype)) / 2
-            middle = np.where(is_nan, np.nan, mean)
+            wide = working_type(dtype)
+            mean = low.astype(wide) if count % 2 else (low.astype(wide) + high.astype(wide)) / 2
+            middle = np.where(is_nan, np.nan, mean.astype(dtype))
         return middle
 
     return _along(a, axis, keepdims, dtype, measure)
@@ -148,7 +153,7 @@ def _quantile(a: Array, q: Array, axis: Axis, method: str, keepdims: bool, skips
 
 def _at_fraction(window: Array, fraction: Number, method: str, skips_nans: bool, dtype: Type) -> Number:
     if window.size == 0:
-        if not (skips_nans and np.issubdtype(dtype, np.floating)):
+        if not (skips_nans and is_float(dtype)):
             raise IndexError("an empty array has no quantile")
         return np.asarray(np.nan, dtype)
     count, is_nan = _counts(window, skips_nans)
@@ -158,12 +163,12 @@ def _at_fraction(window: Array, fraction: Number, method: str, skips_nans: bool,
         np.ceil(exact) if method == "higher" else np.rint(exact) if method == "nearest" else np.floor(exact)
     )
     value, high = _pair_at(window, np.int64(whole))
-    if method in ("linear", "midpoint") and np.issubdtype(dtype, np.floating):
+    if method in ("linear", "midpoint") and is_float(dtype):
         share: Number = exact - whole if method == "linear" else np.where(exact > whole, 0.5, 0.0)
         low, high = value.astype(dtype), (high if whole < last else value).astype(dtype)
         from_low = low + (high - low) * share.astype(dtype)
         value = np.where(share < 0.5, from_low, high - (high - low) * (1 - share).astype(dtype))
-    return np.where(is_nan, np.nan, value) if np.issubdtype(window.dtype, np.floating) else value
+    return np.where(is_nan, np.nan, value) if is_float(window.dtype) else value
 
 
 @implements(np.quantile)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from polyopt.frontends.python.kernels.registry import Array, Number, common_type, implements, refuse
+from polyopt.frontends.python.kernels.registry import Array, Number, common_type, implements, is_float, refuse
 
 
 @implements(np.sinc)
@@ -60,7 +60,7 @@ def _bessel_i0(x: Number) -> Number:
 @implements(np.unwrap)
 def unwrap(p: Array, discont: Number = None, axis: int = -1, *, period: Number = 2 * np.pi) -> Array:
     dtype = common_type(p, period)
-    if not np.issubdtype(dtype, np.floating):
+    if not is_float(dtype):
         refuse("np.unwrap takes real numbers, and for integers a period that is a float")
     rows, half = np.swapaxes(np.asarray(p), axis, 0), period / 2
     steps = rows[1:] - rows[:-1]

@@ -15,6 +15,7 @@ from polyopt.frontends.python.kernels.registry import (
     is_tuple,
     refuse,
     spread,
+    working_type,
 )
 
 
@@ -97,7 +98,7 @@ def cov(
         weights: Array = repeats * trust
         centred = (data - average(data, 1, weights, keepdims=True)).astype(dtype)
         weighted, freedom = centred * weights, weights.sum() - lost * np.sum(weights * trust) / weights.sum()
-    result = np.empty((variables, variables), weighted.dtype)
+    result = np.empty((variables, variables), working_type(weighted.dtype))
     for i in range(variables):
         for j in range(i + 1):
             result[i, j] = 0
@@ -109,6 +110,7 @@ def cov(
             result[i, j] *= scale
             result[j, i] = conjugate(result[i, j])
         result[i, i] *= scale
+    result = np.asarray(result, weighted.dtype)
     return result[0, 0] if np.ndim(m) == 1 and y is None else result
 
 
