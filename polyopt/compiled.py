@@ -21,7 +21,7 @@ from polyopt.runtime.call.adapter import adapted, flattened, nested
 from polyopt.runtime.call.binder import Call, Layouts, bind_names
 from polyopt.runtime.call.contract import Contract
 from polyopt.runtime.call.keywords import Positions
-from polyopt.runtime.call.size_classes import Classifier, Guard, SizeClass, least_work
+from polyopt.runtime.call.size_classes import MOST_SHAPES, Classifier, Guard, SizeClass
 from polyopt.runtime.call.tensor_calls import tensor_entry
 from polyopt.runtime.call.torch_tensors import is_tensor
 from polyopt.runtime.digest import digest
@@ -34,7 +34,7 @@ from polyopt.schedule.schedule import Schedule
 from polyopt.target import Target
 
 _LEAST_SECONDS = 3.0  # for the passes, which a simpler schedule would need too
-_MOST_STORED = 32  # variants of one program
+_MOST_STORED = MOST_SHAPES + 8  # variants of one program
 
 
 def compile(s: Schedule | Program, threads: int | None = None, strict_fp: bool = False) -> Compiled:
@@ -228,7 +228,7 @@ class Compiled:
 
     def _least_work(self) -> int:
         count = sum(bool(each.sizes.constants or each.sizes.ranges) for each in self._variants)
-        return least_work(count, has_code=bool(self._variants))
+        return self._record.classifier.least_work(count, has_code=bool(self._variants))
 
     def _variant_for(self, call: Call) -> _Variant:
         if (facts := call.facts()) is None:
@@ -256,7 +256,8 @@ class Compiled:
                 raise
             executable = self._executable(_Variant())
         # Where several admit a call, the one that knows most about it comes first.
-        known = (*self._variants.items(), (variant, executable))
+        new = ((variant, executable),)  # a new shape is the likeliest to come again
+        known = (*new, *self._variants.items()) if variant.sizes.is_exact else (*self._variants.items(), *new)
         self._variants = dict(sorted(known, key=lambda item: -len(item[1].contract.guard.needs)))
         self._make_entries()
 

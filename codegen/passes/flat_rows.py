@@ -26,7 +26,8 @@ def flatten_rows(function: ir.Function, backend: Backend) -> ir.Block:
         if not isinstance(node, Load) or node.array not in arrays:
             return node
         array, indices = arrays[node.array], list(node.indices)
-        row = array.inner_axes[0]
+        row = array.contiguous_axis
+        assert row is not None
         for axis, step in enumerate(array.strides):
             if step:
                 indices[row], indices[axis] = simplify(indices[row] + indices[axis] * step), ZERO

@@ -19,6 +19,7 @@ from polyopt.auto.normalise.product_order import order_products
 from polyopt.auto.normalise.unrolled_loops import reroll_loops
 from polyopt.auto.normalise.updates import normalise_updates
 from polyopt.auto.plan import Options, Plan, Threads
+from polyopt.auto.strategies.convolutions import contract_convolutions
 from polyopt.auto.strategy import Region
 from polyopt.errors import Error
 from polyopt.model.body import affine_parts
@@ -94,10 +95,15 @@ def _optimise_nest(plan: Plan) -> None:
     order_products(plan)
     swap_grids(plan)
     privatise_work_arrays(plan)
+    done = contract_convolutions(plan)
+    if done.issuperset(plan.nest.paths):
+        return
     prepare_producers(plan)
-    cut_wide_borders(plan)
+    if not done:
+        cut_wide_borders(plan)
     threads = Threads.FREE if plan.options.threads else Threads.TAKEN
-    optimise_region(plan, Region(top_loops(plan.nest.order), threads))
+    rest = [loop for loop in top_loops(plan.nest.order) if done.isdisjoint(loop.statements)]
+    optimise_region(plan, Region(rest, threads))
     plan.finish()
     for part, kinds in _mappings_round_parts(plan).items():
         if LoopKind.VECTOR not in kinds:

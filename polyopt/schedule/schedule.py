@@ -45,6 +45,7 @@ from polyopt.schedule.bodies import (
     routed,
     with_nest,
 )
+from polyopt.schedule.contract.contract import contract
 from polyopt.schedule.data.accumulators import seed_sum, store_first
 from polyopt.schedule.data.cache import cache, precompute
 from polyopt.schedule.data.compute_at import compute_at, inline
@@ -159,6 +160,7 @@ class Schedule:
 
     cache = primitive(cache)
     precompute = primitive(precompute)
+    contract = primitive(contract)
     compute_at = primitive(compute_at)
     inline = primitive(inline)
     pad = primitive(pad)

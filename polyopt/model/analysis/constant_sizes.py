@@ -4,19 +4,40 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 
 import islpy as isl
 
 from polyopt.model import tree
+from polyopt.model.analysis.affine_choices import settled
 from polyopt.model.analysis.bounds import in_bounds, steering_sizes
 from polyopt.model.analysis.conditions import InRange
 from polyopt.model.analysis.extents import trip_counts
 from polyopt.model.analysis.summation import Summation, summation
-from polyopt.model.expr import TRUE, Checked, Expr, Load, Op, Var, const, rewrite, substitute
+from polyopt.model.dtypes import INDEX
+from polyopt.model.expr import (
+    TRUE,
+    Checked,
+    Expr,
+    Load,
+    Op,
+    Raising,
+    Select,
+    Var,
+    all_of,
+    const,
+    may_fault,
+    op,
+    rewrite,
+    select,
+    substitute,
+)
 from polyopt.model.linear import evaluate, simplify
-from polyopt.model.polyhedra.affine import PARAM, fix_sizes, value_expr
+from polyopt.model.polyhedra.affine import PARAM, Scope, fix_sizes, value_expr
 from polyopt.model.program import Program
 from polyopt.model.statement import Statement
+
+_FAR = 2**40  # index arithmetic that stays below this does not overflow
 
 
 def with_constant_sizes(program: Program, sizes: Mapping[str, int]) -> Program:
@@ -105,6 +126,50 @@ def without_checks(program: Program, sizes: Mapping[str, int]) -> Program:
     conditions = (*ranges, *in_bounds(result))
     holds = all(evaluate(condition, sizes) for condition in conditions)
     return replace(result, conditions=(*program.conditions, *conditions)) if holds else program
+
+
+def without_passed_tests(program: Program) -> Program:
+    """A program of constant sizes without the tests that always pass, and with affine guards as domains."""
+    if program.has_control:
+        return program
+    statements = tuple(
+        each for each in map(plain_statement, program.statements) if not each.domain.is_empty()
+    )
+    order = tree.restrict(program.order, {each.name for each in statements})
+    return replace(program, statements=statements, order=order)
+
+
+def plain_statement(statement: Statement) -> Statement:
+    scope, domain = statement.scope, statement.domain.drop_unused_params()
+    if domain.dim(PARAM) or statement.declared_accesses is not None:
+        return statement
+    guard = untested(statement.guard, scope, domain)
+    if guard != TRUE and (runs := scope.where(guard)) is not None and runs.n_basic_set() <= 1:
+        domain, guard = domain.intersect(runs), TRUE
+    rest = replace(statement, domain=domain, guard=TRUE).rewritten(lambda expr: untested(expr, scope, domain))
+    return replace(rest.rewritten(partial(settled, rest)), guard=guard)
+
+
+def untested(expr: Expr, scope: Scope, points: isl.Set) -> Expr:
+    """Without the tests on affine subscripts, and on their arithmetic, that pass at all these points."""
+    if not may_fault(expr):
+        return expr
+    if isinstance(expr, Select):
+        condition = untested(expr.condition, scope, points)
+        chosen = scope.where(condition)
+        sides = (points, points) if chosen is None else (points.intersect(chosen), points.subtract(chosen))
+        values = zip((expr.then, expr.otherwise), sides, strict=True)
+        return select(condition, *(untested(value, scope, side) for value, side in values))
+    new = expr.with_children(tuple(untested(child, scope, points) for child in expr.children))
+    if isinstance(new, Checked):
+        plain, low, high = new.index, const(0), new.extent
+    elif isinstance(new, Raising) and new.dtype is INDEX:
+        plain, low, high = new.plain, const(-_FAR), const(_FAR)
+    else:
+        return new
+    plain = simplify(plain)
+    passes = scope.where(all_of(op("le", low, plain), op("lt", plain, high)))
+    return plain if passes is not None and points.is_subset(passes) else new
 
 
 def with_short_sums_plain(program: Program) -> Program:

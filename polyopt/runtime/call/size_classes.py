@@ -1,7 +1,8 @@
 """Sorts the calls of a program into classes of size. A class has code of its own, and a guard that admits it.
 
 Short extents are compiled in, with the strides that follow from them, and contiguous axes are collapsed. Long
-extents fall into a few coarse ranges, which count only if the optimiser asked about them.
+extents fall into a few coarse ranges, which count only if the optimiser asked about them. A convolution has
+all its sizes and strides compiled in, since its rows are then laid end to end in vectors.
 """
 
 from __future__ import annotations
@@ -11,9 +12,16 @@ from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
+from polyopt.model.analysis.affine_lets import without_affine_lets
 from polyopt.model.analysis.collapse import collapsed
 from polyopt.model.analysis.conditions import stride_of
-from polyopt.model.analysis.constant_sizes import with_constant_sizes, with_short_sums_plain, without_checks
+from polyopt.model.analysis.constant_sizes import (
+    with_constant_sizes,
+    with_short_sums_plain,
+    without_checks,
+    without_passed_tests,
+)
+from polyopt.model.analysis.convolutions import has_convolution
 from polyopt.model.analysis.extents import estimated_work, shaping_sizes
 from polyopt.model.analysis.size_cases import cases, in_case
 from polyopt.model.budgets.work import OverBudget, allowance, budget
@@ -38,6 +46,7 @@ LONGEST_CONSTANT = 16
 RANGE_ENDS = (96, 768, 6144)
 MOST_VARIANTS = 8
 LEAST_WORK = 20_000  # statement instances; in a smaller call, the general code loses only microseconds
+MOST_SHAPES, LEAST_WORK_OF_SHAPE = 100, 30_000  # the same for convolutions: a network has dozens
 _NEVER = 2**63 - 1
 
 Facts = Mapping[str, int]  # a call's sizes and strides
@@ -75,6 +84,7 @@ class SizeClass:
     ranges: tuple[int, ...] = ()  # that of each size, if the optimiser is told them
     example: Mapping[str, int] = field(default_factory=dict, compare=False)  # the sizes of one such call
     cases: tuple[Expr, ...] = ()  # conditions that settle the program's forks
+    is_exact: bool = False  # whether every size is a constant
 
     @property
     def typical(self) -> Mapping[str, int]:
@@ -85,7 +95,12 @@ class SizeClass:
         program = collapsed(source, strict_fp)[0] if self.is_collapsed else source
         program = in_case(program, self.cases) if self.cases else program
         if self.constants:
-            program = without_checks(with_constant_sizes(program, dict(self.constants)), self.example)
+            program = with_constant_sizes(program, dict(self.constants))
+            program = (
+                without_passed_tests(without_affine_lets(program))
+                if self.is_exact
+                else without_checks(program, self.example)
+            )
             program = program if strict_fp else with_short_sums_plain(program)
         arrays = {name: replace(program.arrays[name], strides=known) for name, known in self.strides}
         return replace(program, arrays={**program.arrays, **arrays}) if arrays else program
@@ -119,6 +134,13 @@ class _Form:
             if any(strides) and evaluate(array.shape[array.inner_axes[0]], constants) <= LONGEST_CONSTANT:
                 yield array, tuple(strides)
 
+    def actual_strides(self, facts: Facts) -> Iterator[tuple[str, tuple[int, ...]]]:
+        for array in self.arrays:
+            if array.contiguous_axis is not None and not array.flat and not array.record:
+                steps = [max(facts.get(stride_of(array.name, n).name, 0), 0) for n in range(array.rank)]
+                steps[array.contiguous_axis] = 0
+                yield from [(array.name, tuple(steps))] if any(steps) else ()
+
     def has_strides(self, array: Array, strides: tuple[int, ...]) -> Expr:
         return all_of(
             *(
@@ -138,6 +160,7 @@ class Classifier:
     work: Expr = ZERO
     follows_ranges: bool = False
     cases: tuple[tuple[Expr, ...], ...] = ()
+    follows_shapes: bool = False
 
     @staticmethod
     def of(program: Program, strict_fp: bool, follows_ranges: bool) -> Classifier:
@@ -150,10 +173,20 @@ class Classifier:
                 estimated_work(program),
                 follows_ranges,
                 tuple(cases(program)),
+                has_convolution(program),
             )
         return Classifier()
 
+    def least_work(self, variants: int, has_code: bool) -> int:
+        least = least_work(variants, has_code)
+        return min(least, LEAST_WORK_OF_SHAPE) if self.follows_shapes and variants < MOST_SHAPES else least
+
     def classify(self, facts: Facts, least: int) -> SizeClass:
+        met = tuple(case for fork in self.cases for case in fork if evaluate(case, facts))
+        if self.follows_shapes and min(evaluate(self.work, facts), _NEVER - 1) >= least:
+            exact = {name: evaluate(value, facts) for name, value in self.plain.sizes.items()}
+            actual = tuple(self.plain.actual_strides(facts))
+            return SizeClass(False, tuple(exact.items()), actual, (), exact, met, is_exact=True)
         form = self.collapsed
         if form is None or not all(evaluate(need, facts) for need in form.needs):
             form = self.plain
@@ -161,7 +194,6 @@ class Classifier:
         constants = {name: sizes[name] for name in form.shaping if 1 <= sizes[name] <= LONGEST_CONSTANT}
         if len(constants) == len(form.shaping):  # with no long loop, a small call gains little
             least = max(least, LEAST_WORK)
-        met = tuple(case for fork in self.cases for case in fork if evaluate(case, facts))
         if min(evaluate(self.work, facts), _NEVER - 1) < least:
             return SizeClass(form is self.collapsed, cases=met)
         strides = tuple(
@@ -181,6 +213,13 @@ class Classifier:
             *form.needs,
             *chosen.cases,
         ]
+        if self.follows_shapes:
+            needs += (
+                form.has_strides(array, known[array.name]) for array in form.arrays if array.name in known
+            )
+            return Guard(
+                tuple(need for need in needs if need != TRUE), TRUE if chosen.is_exact else FALSE, self.work
+            )
         short = (_between(form.sizes[n], 1, LONGEST_CONSTANT) for n in form.shaping if n not in constants)
         wants = list(map(negation, short))
         for array, steps in form.dense_strides(constants):

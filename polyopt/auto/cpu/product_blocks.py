@@ -1,0 +1,206 @@
+"""Chooses how `contract` lays out a product: the way its vectors run, its register tile and its blocks.
+
+Each candidate gets an estimate in cycles, for a core that does two multiply-adds and two loads in each.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+
+from polyopt.schedule.contract.blocks import Blocking
+from polyopt.schedule.contract.products import Factor, Product
+from polyopt.target import Target
+
+LINE = 64  # bytes
+LATENCY = 4  # of a multiply-add
+TALLEST_TILE, WIDEST_TILE = 14, 8  # rows and vectors
+MOST_UNROLLED = 256  # multiply-adds
+WAYS, PAGE = 8, 4096  # rows that are whole pages apart share a set of the first cache
+# Cycles: to start a short loop, a tile or a block; to bring a line from the second cache or from beyond it;
+# to copy a vector, to transpose one, and to move one element by itself.
+LOOP, TILE, BLOCK = 2, 20, 300
+NEAR, FAR = 2.5, 4
+COPY, TRANSPOSE, SINGLE = 1.5, 5, 1.2
+
+
+@dataclass(frozen=True)
+class Chooser:
+    product: Product
+    stores: Mapping[str, int]  # the result's strides
+    target: Target
+    cores: int
+
+    def best(self) -> Blocking:
+        tiles = sorted(((self._tile_cycles(each), each) for each in self._tiles()), key=lambda pair: pair[0])
+        best, least = tiles[0][1], math.inf
+        tried: dict[object, int] = {}
+        for bound, blocking in tiles:
+            if bound / self.cores > least:
+                break
+            family = blocking.columns, blocking.row, blocking.unfolded
+            tried[family] = tried.get(family, 0) + 1
+            if tried[family] <= 4:
+                cycles, cut = self._cut(blocking)
+                best, least = (cut, cycles) if cycles < least else (best, least)
+        return best
+
+    def _tiles(self) -> Iterator[Blocking]:
+        product, lanes = self.product, self.target.lanes(self.product.target.dtype.itemsize)
+        whole = {index: product.extents[index] for index in product.kept}
+        free = sorted(
+            (i for i in product.kept if i not in product.phases), key=lambda i: -self.stores.get(i, 0)
+        )
+        sides = {index: tuple(index in factor.strides for factor in product.factors) for index in free}
+        for last in free:
+            alike = [index for index in free[: free.index(last) + 1] if sides[index] == sides[last]]
+            taps = tuple(f.windows[last].tap for f in product.factors if last in f.windows)
+            for columns in (tuple(alike[n:]) for n in range(len(alike))):
+                others = [index for index in free if index not in columns and sides[index] != sides[last]]
+                for unfolded in dict.fromkeys(((), taps if columns[1:] else ())):
+                    for row in [*others, None] if others else [*(i for i in free if i not in columns), None]:
+                        plain = Blocking(product, row, 1, columns, 1, lanes, whole, unfolded)
+                        yield from self._shapes(plain)
+
+    def _shapes(self, plain: Blocking) -> Iterator[Blocking]:
+        """For each width, the heights that waste least of the rows and of the registers."""
+        extent = plain.sizes[plain.row] if plain.row else 1
+        for vectors in range(1, min(WIDEST_TILE, plain.column_tiles) + 1):
+            is_shared = any(plain.has_columns(f) and plain.row not in f.strides for f in self.product.factors)
+            spare = self.target.vector_registers - (vectors if is_shared and plain.row else 1) - 1
+            most = min(spare // vectors, TALLEST_TILE, extent)
+            even = next((n for n in range(most, 0, -1) if extent % n == 0), 1)
+            heights = {even, -(-extent // -(-extent // most)), -(-most // 2)} if most else ()
+            yield from (replace(plain, height=height, vectors=vectors) for height in sorted(heights))
+
+    def _cut(self, blocking: Blocking) -> tuple[float, Blocking]:
+        """Makes the blocks smaller, one index at a time, and keeps the best on the way."""
+        best = current = self._cycles(blocking), blocking
+        worse = 0
+        while worse < 3:
+            smaller = [each for index in current[1].sizes for each in self._smaller(current[1], index)]
+            if not smaller:
+                break
+            current = min(((self._cycles(each), each) for each in smaller), key=lambda pair: pair[0])
+            best, worse = (current, 0) if current[0] < best[0] else (best, worse + 1)
+        return best
+
+    def _smaller(self, blocking: Blocking, index: str) -> Iterator[Blocking]:
+        size, extent = blocking.sizes[index], self.product.extents[index]
+        unit = blocking.height if index == blocking.row else 1
+        unit = blocking.width if (index,) == blocking.columns else unit
+        count = -(-extent // size)
+        wanted = (-(-extent // (n * unit)) * unit for n in (2 * count, count + self.cores))
+        for new in dict.fromkeys(wanted) if index not in self.product.phases else ():
+            if new < size:
+                yield replace(blocking, sizes={**blocking.sizes, index: new})
+
+    def _tile_cycles(self, blocking: Blocking) -> float:
+        """For the sums of one block, if all that they read were in the first cache."""
+        product, count = self.product, blocking.height * blocking.vectors
+        reads = 0.0
+        for factor in product.factors:
+            across = blocking.vectors if blocking.has_columns(factor) else 1
+            is_unaligned = blocking.columns[-1] in blocking.windows(factor)
+            reads += across * (blocking.height if blocking.row in factor.strides else 1) * (1 + is_unaligned)
+        term = max(count / 2, reads / 2, LATENCY) + reads / 16 + 0.25
+        return self._tile_count(blocking) * (self._terms * term + count + TILE)
+
+    @property
+    def _terms(self) -> int:
+        return math.prod(self.product.extents[index] for index in self.product.summed)
+
+    def _tile_count(self, blocking: Blocking) -> int:
+        others = (blocking.padded(index) for index in blocking.sizes if index not in blocking.columns)
+        return math.prod(others) // blocking.height * blocking.column_tiles
+
+    def _cycles(self, blocking: Blocking) -> float:
+        product, itemsize = self.product, self.product.target.dtype.itemsize
+        sums, packing, held = self._tile_cycles(blocking), 0.0, 0
+        for factor in product.factors:
+            cycles, size = self._operand(blocking, factor)
+            packing += cycles
+            held += size if blocking.is_packed(factor) else 0
+            sums = max(sums, self._streaming(blocking, factor, size))
+        held += blocking.height * blocking.column_tiles * blocking.width * itemsize
+        # Copies that outgrow their share of the second cache are fetched again for each tile.
+        crowding = max(held / (self.target.l2_bytes * 0.4) - 1, 0)
+        near = 0.03 * min(held / self.target.l1_bytes, 1) if self._terms < 64 else 0
+        each = (sums + packing + self._storing(blocking) + BLOCK) * (1 + crowding / 8 + near)
+        count = math.prod(-(-product.extents[index] // size) for index, size in blocking.sizes.items())
+        shares = math.prod(product.extents[index] / size for index, size in blocking.sizes.items())
+        # A core may be late or slow, so smaller blocks even out better than whole turns say.
+        turns = (shares / self.cores + 3 * -(-count // self.cores)) / 4 + 0.1 * (self.cores > 1)
+        return turns * each
+
+    def _operand(self, blocking: Blocking, factor: Factor) -> tuple[float, int]:
+        """The cycles that a block takes to fetch and copy a factor, and the bytes of what its tiles read."""
+        lines, lanes, itemsize = blocking.packed_lines(factor), blocking.lanes, factor.value.dtype.itemsize
+        windows = blocking.windows(factor)
+        spans = {i: blocking.padded(i) + (windows[i].halo if i in windows else 0) for i in factor.strides}
+        nearest = min(factor.strides, key=factor.strides.__getitem__)
+        if blocking.has_columns(factor):
+            inner = blocking.columns[-1]
+            size = lines * blocking.packed_line(factor)
+            runs = lines * math.prod(
+                spans.get(index, blocking.sizes[index]) for index in blocking.columns[:-1]
+            )
+        else:
+            inner, size = nearest, lines
+            runs = size // spans[inner]
+        span, step = spans.get(inner, blocking.sizes.get(inner, 1)), factor.strides.get(inner, 0)
+        fetching = runs * span * itemsize / LINE * FAR
+        if not blocking.is_packed(factor):
+            return fetching / 2, size * itemsize
+        each = -(-span // lanes) * (COPY * max(step, 1) if step <= 4 else TRANSPOSE) + LOOP
+        clearing = 0 if blocking.is_in_panels(factor) else size / lanes
+        return fetching + runs * each + clearing, size * itemsize
+
+    def _streaming(self, blocking: Blocking, factor: Factor, size: int) -> float:
+        """The cycles in which the second cache can supply the tiles of a block with a factor."""
+        itemsize, terms = factor.value.dtype.itemsize, self._tile_count(blocking) * self._terms
+        if blocking.has_columns(factor):
+            shared = math.prod(
+                w.taps / w.step for i, w in blocking.windows(factor).items() if i in blocking.columns
+            )
+            vectors = blocking.vectors * (blocking.height if blocking.row in factor.strides else 1)
+            lines = vectors * self.target.vector_bytes / LINE / math.sqrt(shared)
+            return terms * lines * NEAR if size > self.target.l1_bytes * 0.7 else 0
+        step = factor.strides.get(blocking.row or "", 0) * itemsize
+        if step and step % (PAGE // 2) == 0 and blocking.height > WAYS * (1 if step % PAGE == 0 else 2):
+            return terms * blocking.height * NEAR
+        along = min(factor.strides.get(index, math.inf) for index in self.product.summed) * itemsize
+        return terms * FAR * 3 if along >= LINE and not blocking.is_packed(factor) else 0
+
+    def _storing(self, blocking: Blocking) -> float:
+        inner, sizes = blocking.columns[-1], blocking.sizes
+        count, step = math.prod(sizes.values()), self.stores.get(inner, 0)
+        fetching = count * self.product.target.dtype.itemsize / LINE * FAR / 2
+        if step > 4:
+            return fetching + count * SINGLE
+        return fetching + count / sizes[inner] * (-(-sizes[inner] // blocking.lanes) * COPY * step + LOOP)
+
+
+def order_of_sums(blocking: Blocking) -> tuple[list[str], int]:
+    """The summed indices, outermost first, and how many of the last to unroll."""
+    product = blocking.product
+    # A copy of vectors takes any order, so single elements decide; those that are read in place, first.
+    guide = min(product.factors, key=lambda each: (blocking.has_columns(each), blocking.is_packed(each)))
+    uneven = {name for form in product.ragged for name in form.expr().variables}
+    order = sorted(product.summed, key=lambda index: (index not in uneven, -guide.strides.get(index, 0)))
+    windows = [
+        (index, each) for factor in product.factors for index, each in blocking.windows(factor).items()
+    ]
+    along = [each.tap for index, each in windows if index in blocking.columns and each.tap not in uneven]
+    # The taps of a window along the columns share cache lines.
+    order = [index for index in order if index not in along] + [index for index in order if index in along]
+    # Rows that share elements between taps would keep them in registers, of which none are free.
+    rolled = uneven | {each.tap for index, each in windows if index == blocking.row}
+    copies, count = blocking.height * blocking.vectors, 0
+    for index in reversed(order):
+        copies *= product.extents[index]
+        if index in rolled or copies > MOST_UNROLLED or product.extents[index] > 7:
+            break
+        count += 1
+    return order, count

@@ -1,0 +1,175 @@
+"""Runs convolutions, and other sums of products over many indices, as packed matrix products."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+from polyopt.auto.analysis.strides import users
+from polyopt.auto.cpu.product_blocks import Chooser, order_of_sums
+from polyopt.auto.plan import Plan
+from polyopt.codegen.passes.transposes import columns_in_group
+from polyopt.errors import ScheduleError
+from polyopt.model.expr import TRUE, Cast, Expr, Load, Select, loads
+from polyopt.model.polyhedra.affine import PARAM
+from polyopt.model.program import Role
+from polyopt.model.statement import Statement
+from polyopt.model.tree import Loop
+from polyopt.schedule.contract.blocks import Blocking
+from polyopt.schedule.contract.ends import ends_of
+from polyopt.schedule.contract.nests import Written
+from polyopt.schedule.contract.products import Product, factors_of, product_of, strides_of
+
+LEAST_TERMS = 2000  # in all the sums together
+MOST_COPIES = 4  # temporaries between a factor and its source
+SHORT_RUN = 9  # elements of a transposed copy that are written out
+
+
+def contract_convolutions(plan: Plan) -> frozenset[str]:
+    """Returns the statements that need no more steps."""
+    before = set(plan.nest.paths)
+    for name in list(plan.nest.paths) if plan.options.tile else ():
+        if name in plan.nest.paths and _may_be_one(plan.statement(name)):
+            plan.all_or_nothing(_contract, plan, name)
+    return frozenset(plan.nest.paths.keys() - before)
+
+
+def _may_be_one(statement: Statement) -> bool:
+    is_sum = len(statement.iterators) >= 3 and not statement.arrays_written.isdisjoint(statement.arrays_read)
+    return is_sum and not statement.domain.drop_unused_params().dim(PARAM)
+
+
+def _contract(plan: Plan, name: str) -> bool:
+    _inline_copies(plan, name)
+    if not factors_of(plan.statement(name)):
+        return False
+    try:
+        product = product_of(plan.nest, plan.statement(name))
+        if not _is_convolution(product) or (plan.nest.strict_fp and product.target.dtype.is_float):
+            return False
+        stores = strides_of(plan.nest.program, [*ends_of(plan.nest, product).stores][-1])
+    except ScheduleError:
+        return False
+    cores = plan.cores if plan.options.threads else 1
+    blocking = _tuned(plan, Chooser(product, stores, plan.target, cores).best())
+    sums, unrolled = order_of_sums(blocking)
+    blocks = {index: size for index, size in blocking.sizes.items() if size < product.extents[index]}
+    rows = {blocking.row: blocking.height} if blocking.row else {}
+    written = plan.contract(
+        name, blocking.columns, blocking.vectors, rows, blocks, sums, [*blocking.unfolded]
+    )
+    if written is None:
+        return False
+    plan.explain(
+        f"{name} is a contraction: {blocking.height} x {blocking.width} of {product.target.array} stay in "
+        f"registers along {', '.join(sums)}, with vectors along {', '.join(blocking.columns)}"
+    )
+    _map_to_machine(plan, blocking, written, unrolled)
+    if blocks and plan.options.threads:
+        plan.parallel(*plan.nest.paths[written.update][: len(blocks)])
+    return True
+
+
+def _inline_copies(plan: Plan, name: str) -> None:
+    """Packing does the work of a padded copy or of a matrix of patches, and of a name for part of a term."""
+    for _ in range(2 * MOST_COPIES):
+        statement = plan.statement(name)
+        arrays = (plan.nest.program.arrays[load.array] for load in loads(statement.guard, *statement.values))
+        temporaries = [
+            a.name for a in arrays if a.role is Role.TEMPORARY and a.name not in statement.arrays_written
+        ]
+        if not any(_is_copy(plan, array, statement) and plan.inline(array) for array in temporaries):
+            return
+
+
+def _is_copy(plan: Plan, array: str, reader: Statement) -> bool:
+    writers = [each for each in users(plan, array) if each is not reader]
+    if not all(array in each.arrays_written and array not in each.arrays_read for each in writers):
+        return False
+    is_name = all(plan.nest.paths[each.name] == plan.nest.paths[reader.name] for each in writers)
+    return is_name or all(
+        e.guard == TRUE and not e.pinned and all(map(_only_moves, e.values)) for e in writers
+    )
+
+
+def _only_moves(value: Expr) -> bool:
+    if isinstance(value, Select):
+        return not loads(value.condition) and _only_moves(value.then) and _only_moves(value.otherwise)
+    return (
+        _only_moves(value.value) if isinstance(value, Cast) else isinstance(value, Load) or not loads(value)
+    )
+
+
+def _is_convolution(product: Product) -> bool:
+    """Plain matrix products have a strategy of their own, and so have filters of one channel."""
+    one, other = (factor.strides.keys() & product.kept for factor in product.factors)
+    windows = [index for factor in product.factors for index in factor.windows]
+    has_channels = bool(one and other) or len(product.summed) > len(windows) > 0
+    if not has_channels or (one & other).intersection(windows):
+        return False
+    if math.prod(product.extents.values()) < LEAST_TERMS or product.phases.issuperset(product.kept):
+        return False
+    has_many_indices = bool(one - other and other - one) and len(one ^ other) + len(product.summed) > 3
+    return has_many_indices or (bool(windows) and len(product.extents) > 3)
+
+
+def _tuned(plan: Plan, blocking: Blocking) -> Blocking:
+    height = plan.choose("tile rows", blocking.height) if blocking.row else 1
+    return replace(blocking, height=height, vectors=plan.choose("tile vectors", blocking.vectors))
+
+
+def _map_to_machine(plan: Plan, blocking: Blocking, written: Written, unrolled: int) -> None:
+    inside = 2 + bool(blocking.row)
+    for name, count in (written.start, inside), (written.update, inside + unrolled):
+        *loops, lanes = plan.nest.paths[name][-count:]
+        plan.vectorize(lanes, blocking.lanes)
+        for loop in loops:
+            if plan.extent(plan.loop(loop)) != 1:
+                plan.unroll(loop)
+    for name in (*written.clears, *([written.search] if written.search else ())):
+        plan.vectorize(plan.nest.paths[name][-1], blocking.lanes)
+    for name in written.packs:
+        _copy_in_vectors(
+            plan, name, strides_of(plan.nest.program, plan.statement(name).values[0]), blocking.lanes
+        )
+    strides = strides_of(plan.nest.program, plan.statement(written.store).targets[-1])
+    _copy_in_vectors(plan, written.store, strides, blocking.lanes)
+
+
+def _copy_in_vectors(plan: Plan, name: str, strides: dict[str, int], lanes: int) -> None:
+    """The buffer lies along the innermost loop, and the caller's array has these strides."""
+    path = plan.nest.paths[name]
+    own = [loop for loop in path if loop.statements == (name,)]
+    if not own:
+        return
+    *others, inner = own
+    extent = plan.extent(inner) or lanes
+    width = min(lanes, 1 << extent.bit_length() - 1)
+    if strides.get(inner.name, 0) > 4:
+        run, length = _run(plan, others, strides)
+        group = columns_in_group(plan.statement(name).targets[0].dtype.itemsize)
+        if run and length > SHORT_RUN:
+            halves = plan.split(run[-1], group)
+            run = [halves.inner] if halves else []
+        if length < group or not run:
+            return
+        path = plan.nest.paths[name]
+        run, inner = [plan.loop(loop) for loop in run], plan.loop(inner)
+        below = path[min(map(path.index, run)) :]
+        if plan.reorder(*(loop for loop in below if loop not in run), *run):
+            for loop in run:
+                plan.unroll(loop)
+    if width > 1:
+        plan.vectorize(inner, width)
+
+
+def _run(plan: Plan, loops: list[Loop], strides: dict[str, int]) -> tuple[list[Loop], int]:
+    """The loops that go through adjacent elements, outermost first, and how many those are."""
+    found: list[Loop] = []
+    length = 1
+    while loop := next((x for x in loops if strides.get(x.name) == length and x not in found), None):
+        extent = plan.extent(loop) or 1
+        if found and length * extent > SHORT_RUN:
+            break
+        found, length = [loop, *found], length * extent
+    return found, length

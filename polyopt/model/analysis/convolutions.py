@@ -1,0 +1,46 @@
+"""Whether a program looks like a layer of a network, whose code gains much by knowing every size."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from polyopt.model.expr import Expr, Load, Op, loads, walk
+from polyopt.model.program import Program, Role
+from polyopt.model.statement import Statement
+
+LEAST_LOOPS = 4  # channels in and out, positions and taps
+PIXEL_LOOPS = 3  # images, rows and columns
+
+
+def has_convolution(program: Program) -> bool:
+    """It goes by subscripts alone, which may be spread over several statements, so it proves nothing."""
+    products = [
+        (statement, node)
+        for statement in program.statements
+        if len(statement.iterators) >= LEAST_LOOPS - 1
+        for node in walk(*statement.values)
+        if isinstance(node, Op) and node.name == "mul" and all(map(loads, node.args))
+    ]
+    if not products or not any(s.targets and s.targets[0] in loads(*s.values) for s in program.statements):
+        return False
+    if any(_has_pixels(statement, *node.args) for statement, node in products):
+        return True
+    deep = [each for each in program.statements if len(each.iterators) >= LEAST_LOOPS]
+    windows = {element.array for each in deep for element in _windows(each)}
+    read = (program.arrays[name] for name in frozenset().union(*(s.arrays_read for s in program.statements)))
+    weights = (array.name for array in read if array.rank >= 3 and array.role is Role.ARGUMENT)
+    return any(windows - {name} for name in weights)
+
+
+def _has_pixels(statement: Statement, *factors: Expr) -> bool:
+    """Whether it is a convolution with a window of one pixel."""
+    one, other = (factor.variables.intersection(statement.iterators) for factor in factors)
+    fewer, more = sorted((len(one - other), len(other - one)))
+    return bool(one & other) and fewer >= 1 and more >= PIXEL_LOOPS
+
+
+def _windows(statement: Statement) -> Iterator[Load]:
+    for element in loads(*statement.expressions):
+        moving = (len(index.variables.intersection(statement.iterators)) for index in element.indices)
+        if len(element.indices) > 1 and max(moving) > 1:
+            yield element

@@ -1,0 +1,109 @@
+"""`contract`, and the variants for exact shapes that let `auto` take it."""
+
+import numpy as np
+import pytest
+
+import polyopt as po
+from tests.beside import assert_same, numbers, schedule_of
+
+
+def layer(X, W, bias, Y):
+    for k in range(len(Y)):
+        for y in range(Y.shape[1]):
+            total = bias[k]
+            for c in range(len(X)):
+                for r in range(W.shape[2]):
+                    if 0 <= y + r - 1 < X.shape[1]:
+                        total += X[c, y + r - 1] * W[k, c, r]
+            Y[k, y] = max(total, 0)
+
+
+def arguments(length=23, channels=3, filters=5):
+    shapes = (channels, length), (filters, channels, 3), (filters,), (filters, length)
+    return [numbers(*shape, dtype=np.float32) for shape in shapes]
+
+
+def fixed(function, args, **options):
+    schedule = schedule_of(function, *args, **options)
+    names = (
+        extent.name for p in schedule.program.parameters for extent in schedule.program.arrays[p.name].shape
+    )
+    return schedule.specialize(**dict(zip(names, (n for each in args for n in each.shape), strict=True)))
+
+
+def test_a_skipped_tap_does_not_meet_an_infinite_weight():
+    plain, infinite = arguments(), arguments()
+    infinite[0][:], infinite[1][2, 1, 0] = 1, np.inf
+    schedule = fixed(layer, plain).contract("S1", ["y"], 2, rows={"k": 2}, blocks={"y": 9})
+    with np.errstate(invalid="ignore"):
+        assert_same(layer, schedule, plain, infinite)
+
+
+@pytest.mark.parametrize(
+    ("script", "message"),
+    [
+        ('contract("S0", ["y"])', "S0 is not a contraction: it does not add a product"),
+        ('contract("S1", ["c"])', "'c' is not a possible column index.*are k, y"),
+        ('contract("S1", "y")', "give a list of indices"),
+        ('contract("S1", [])', "at least 1 column"),
+        ('contract("S1", ["y"], 0)', "at least 1, not 0"),
+        ('contract("S1", ["y"], rows={"y": 2})', "'y' is not a possible row index"),
+        ('contract("S1", ["y"], sums=["c"])', "sums must list all of 'c' and 'r'"),
+        ('parallel("k").contract("S1", ["y"])', "take this step first"),
+    ],
+)
+def test_mistakes(script, message):
+    with pytest.raises(po.ScheduleError, match=message):
+        fixed(layer, arguments()).apply(script)
+
+
+def test_it_needs_fixed_sizes_and_may_round():
+    with pytest.raises(po.ScheduleError, match="specialize the sizes first"):
+        schedule_of(layer, *arguments()).contract("S1", ["y"])
+    with pytest.raises(po.IllegalTransform, match="strict_fp"):
+        fixed(layer, arguments(), strict_fp=True).contract("S1", ["y"])
+
+
+def test_results_that_feed_later_sums_are_refused():
+    def in_place(X, W):
+        for y in range(1, X.shape[1]):
+            for k in range(len(X)):
+                total = np.float32(0)
+                for c in range(len(X)):
+                    total += X[c, y - 1] * W[k, c]
+                X[k, y] = total
+
+    with pytest.raises(po.IllegalTransform, match="take turns"):
+        fixed(in_place, [numbers(4, 9, dtype=np.float32), numbers(4, 4, dtype=np.float32)]).contract(
+            "S1", ["y"]
+        )
+
+
+def test_each_shape_and_each_stride_has_its_own_code():
+    kernel = po.kernel(layer)
+    wide = arguments(400, 8, 8)
+    for args in arguments(200, 8, 8), arguments(201, 8, 8), [wide[0][:, :200], *arguments(200, 8, 8)[1:]]:
+        expected = [each.copy() for each in args]
+        layer(*expected)
+        kernel(*args)
+        np.testing.assert_equal(args, expected)
+        assert "contract(" in kernel.schedule_for(*args).script
+
+
+def test_layers_in_one_kernel():
+    def block(X, D, W):
+        P = np.pad(X, ((0, 0), (1, 1), (1, 1)))
+        T = np.zeros_like(X)
+        for r in range(3):
+            for s in range(3):
+                T += P[:, r : r + X.shape[1], s : s + X.shape[2]] * D[:, r, s, None, None]
+        V = np.lib.stride_tricks.sliding_window_view(np.maximum(T, 0), (2, 2), (1, 2))
+        U = np.einsum("cyxrs,kcrs->kyx", V, W) + X[:, 1:, 1:]
+        return U.max(axis=(1, 2)), U - U.sum(axis=0)
+
+    args = [numbers(*shape, dtype=np.float32) for shape in [(6, 12, 11), (6, 3, 3), (6, 6, 2, 2)]]
+    kernel = po.kernel(block)
+    np.testing.assert_equal(kernel(*args), block(*args))
+    schedule = kernel.schedule_for(*args)
+    assert schedule.script.count("contract(") == 2
+    assert str(po.Schedule(schedule.program).apply(schedule.script)) == str(schedule)
