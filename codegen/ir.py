@@ -223,6 +223,7 @@ class Call(_Node):
     operands: tuple[tuple[Load, ...], ...]
     llvm: str | None = None
     c: str | None = None
+    is_instruction: bool = False  # one of the target's, which adds to a register
 
 
 @dataclass(frozen=True)

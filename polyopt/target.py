@@ -45,7 +45,10 @@ class Target:
 
     @staticmethod
     def named(name: str) -> Target:
-        """One of "sse2", "avx2", "avx512", "neon" and "host"."""
+        """One of "sse2", "avx2", "avx512", "neon" and "host".
+
+        "avx2_vnni", "avx512_vnni" and "neon_dot" also have the instructions for dot products of bytes.
+        """
         if name == "host":
             return Target()
         if name not in _INSTRUCTION_SETS:
@@ -82,6 +85,15 @@ _INSTRUCTION_SETS = {
     "sse2": ("x86_64", "x86-64", "+sse2", 16, 16),
     "avx2": ("x86_64", "x86-64-v3", "+avx,+avx2,+fma,+f16c", 32, 16),
     "avx512": ("x86_64", "x86-64-v4", "+avx,+avx2,+fma,+avx512f,+avx512bw,+avx512dq,+avx512vl", 64, 32),
+    "avx2_vnni": ("x86_64", "x86-64-v3", "+avx,+avx2,+fma,+avxvnni", 32, 16),
+    "avx512_vnni": (
+        "x86_64",
+        "x86-64-v4",
+        "+avx,+avx2,+fma,+avx512f,+avx512bw,+avx512dq,+avx512vl,+avx512vnni",
+        64,
+        32,
+    ),
+    "neon_dot": ("aarch64", "generic", "+neon,+dotprod", 16, 32),
     "neon": ("aarch64", "generic", "+neon", 16, 32),
 }
 _TYPICAL_CACHES = {1: 32 * KIB, 2: 512 * KIB, 3: 16 * KIB * KIB}

@@ -48,7 +48,9 @@ class Costs:
                 if isinstance(target, ir.Register) and target.lanes > 1:
                     is_updated[target] = is_updated.get(target, True) and target in walk(value)
         sizes = [each.lanes * each.dtype.itemsize for each in is_updated if is_updated[each]]
-        if not isinstance(loop, ir.For) or len(sizes) < _TILE_ROWS or sum(sizes) < _TILE_BYTES:
+        instructions = sum(isinstance(node, ir.Call) and node.is_instruction for node in ir.nodes(loop.body))
+        is_large = instructions >= _TILE_ROWS or (len(sizes) >= _TILE_ROWS and sum(sizes) >= _TILE_BYTES)
+        if not isinstance(loop, ir.For) or not is_large:
             return False
         elements = loads(*ir.expressions(loop.body))
         return any(step_along(index, loop.variable) for element in elements for index in element.indices)
@@ -79,7 +81,7 @@ class Costs:
             each, trips = self._measured(node)
             return own + each * (trips or 1)
         inside = max(map(self.of, ir.inner_blocks(node)), default=0)
-        return own + inside + _CALL_COST * isinstance(node, ir.Call)
+        return own + inside + _CALL_COST * (isinstance(node, ir.Call) and not node.is_instruction)
 
     def _measured(self, loop: Loop) -> tuple[int, int | None]:
         """The cost of an iteration, and the most iterations unless the loop is open-ended."""

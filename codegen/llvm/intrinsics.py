@@ -30,7 +30,8 @@ def with_intrinsics(text: str, calls: Iterable[Call]) -> str:
                     _link(module, body)
             except RuntimeError as error:
                 raise ScheduleError(f"the LLVM body of {call.symbol} is not valid: {error}".strip()) from None
-        return str(module)
+        is_own = all(call.is_instruction for call in with_bodies)
+        return f"{module}{FITS_TARGET if is_own else ''}"
 
 
 def _check_signature(body: Any, call: Call) -> None:

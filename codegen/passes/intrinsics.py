@@ -43,6 +43,7 @@ class Tensorized:
     llvm: str | None = None
     c: str | None = None
     operands: tuple[Operand, ...] = ()
+    is_instruction: bool = False
 
 
 def call_intrinsics(function: ir.Function, backend: Backend) -> ir.Block:
@@ -86,7 +87,11 @@ def _called(nest: ir.For, mark: Tensorized, symbol: str) -> ir.Block:
         before.append(ir.Assign((cell,), (substitute(found, _iteration(loops)),)))
         after += [ir.Assign((found,), (cell,))] if operand.is_written else []
         operands.append((cell,) * (1 + len(operand.probes)))
-    block: ir.Block = (*before, ir.Call(symbol, tuple(operands), mark.llvm, mark.c), *after)
+    block: ir.Block = (
+        *before,
+        ir.Call(symbol, tuple(operands), mark.llvm, mark.c, mark.is_instruction),
+        *after,
+    )
     for array in cells:
         block = (ir.Allocate(array, block),)
     return guarded(_is_reached(next(iter(places.values()))[1]), block)

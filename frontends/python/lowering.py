@@ -31,6 +31,7 @@ from polyopt.frontends.python.passes.number_checks import with_checks
 from polyopt.frontends.python.passes.phases import with_affine_phases
 from polyopt.frontends.python.passes.rotations import with_exact_rotations
 from polyopt.frontends.python.passes.scalar_parameters import with_scalar_parameters
+from polyopt.frontends.python.passes.zero_points import with_small_zero_points
 from polyopt.frontends.python.source.function import Source, signature_of, source_of
 from polyopt.frontends.python.values.optionals import settled
 from polyopt.frontends.python.values.tensors import Value
@@ -175,4 +176,6 @@ class _Pass:
         plain = partial(rewrite, rule=partial(without_needless_ties, self.inputs.leaf_types.keys()))
         program = replace(program, statements=tuple(s.rewritten(plain) for s in program.statements))
         program = self.inputs.finished(program, self.signature, self._form)
+        if not self.out.general:
+            program = with_small_zero_points(program, self.inputs.leaf_types.keys())
         return with_scalar_parameters(program, self.inputs.leaf_types)

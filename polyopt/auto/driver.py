@@ -18,6 +18,7 @@ from polyopt.auto.normalise.privatisation import privatise_work_arrays
 from polyopt.auto.normalise.product_order import order_products
 from polyopt.auto.normalise.unrolled_loops import reroll_loops
 from polyopt.auto.normalise.updates import normalise_updates
+from polyopt.auto.normalise.widenings import inline_widenings
 from polyopt.auto.plan import Options, Plan, Threads
 from polyopt.auto.strategies.convolutions import contract_convolutions
 from polyopt.auto.strategy import Region
@@ -90,6 +91,7 @@ def _optimised(as_written: Schedule, options: Options) -> Schedule:
 def _optimise_nest(plan: Plan) -> None:
     drop_unread(plan)
     normalise_updates(plan)
+    inline_widenings(plan)
     reroll_loops(plan)
     restore_coordinates(plan)
     order_products(plan)

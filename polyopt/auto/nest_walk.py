@@ -14,6 +14,7 @@ from polyopt.auto.strategies import (
     contraction_tiling,
     general,
     index_set_splitting,
+    integer_products,
     permutable_bands,
     pivots,
     recurrences,
@@ -34,6 +35,7 @@ from polyopt.model.tree import Loop, shared_loops
 # The first that applies gives the first candidate. The last always applies.
 STRATEGIES: tuple[Strategy, ...] = (
     general.skip_single_iteration,
+    integer_products.tensorize_product,
     round_bodies.sum_gathered_rows,
     short_loops.sink_short_loop,
     short_loops.unroll_short_nest,
@@ -66,6 +68,7 @@ def optimise_region(plan: Plan, region: Region) -> None:
     rivals = [
         loop for loop in rivals if not contraction_tiling.is_matrix_product(Site(plan, loop, region.threads))
     ]
+    rivals = [loop for loop in rivals if not integer_products.has_dot_products(plan, loop)]
     threads, start = region.threads if len(loops) == 1 else region.threads.uncollapsed, plan.snapshot()
     cycles = [loop for loop in rivals if not Site(plan, loop, threads).has_independent_tiles]
     has_scalars = len(loops) == len(rivals) == 1 and register_blocking.has_scalar_state(plan, loops[0])

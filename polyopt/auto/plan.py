@@ -25,6 +25,8 @@ from polyopt.schedule.data import cache, compute_at, layout, prune, rfactor
 from polyopt.schedule.data.accumulators import seed_sum, store_first
 from polyopt.schedule.data.double_buffer import double_buffer
 from polyopt.schedule.data.extrema import carry_best, speculate
+from polyopt.schedule.data.narrow_product import narrow_product
+from polyopt.schedule.data.pad import pad
 from polyopt.schedule.data.reassociate import reassociate
 from polyopt.schedule.data.statements import if_convert, split_targets
 from polyopt.schedule.handles import Halves, forward
@@ -124,6 +126,8 @@ class Plan:
     double_buffer = _step(double_buffer)
     rfactor = _step(rfactor.rfactor)
     reassociate = _step(reassociate)
+    narrow_product = _making(narrow_product)
+    pad = _making(pad)
     seed_sum = _step(seed_sum)
     store_first = _step(store_first)
     carry_best = _step(carry_best)
@@ -179,6 +183,12 @@ class Plan:
 
     def unroll_and_jam(self, loop: Loop, n: int) -> Halves | None:
         return _making(mapping.unroll_and_jam)(self, loop, n, self._half_names([loop]))
+
+    def tensorize(self, loop: Loop, instruction: str) -> bool:
+        """Maps a nest to one of the built-in intrinsics, which go by their names."""
+        taken = self.schedule.attempt("tensorize", loop, instruction)
+        self.schedule = taken or self.schedule
+        return taken is not None
 
     def _half_names(self, loops: Collection[Loop]) -> list[str]:
         names: list[str] = []

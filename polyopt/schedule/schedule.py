@@ -52,6 +52,7 @@ from polyopt.schedule.data.compute_at import compute_at, inline
 from polyopt.schedule.data.double_buffer import double_buffer
 from polyopt.schedule.data.extrema import carry_best, speculate
 from polyopt.schedule.data.layout import layout
+from polyopt.schedule.data.narrow_product import narrow_product
 from polyopt.schedule.data.pad import pad
 from polyopt.schedule.data.prune import prune
 from polyopt.schedule.data.reassociate import reassociate
@@ -78,7 +79,7 @@ from polyopt.schedule.loops.affine import affine
 from polyopt.schedule.names import find_loop, script_name
 from polyopt.schedule.nest import Nest
 from polyopt.schedule.script import Step, format_script, parse_script
-from polyopt.schedule.tensorize.intrinsics import tensorize
+from polyopt.schedule.tensorize.intrinsics import instruction, tensorize
 from polyopt.target import Target
 
 if TYPE_CHECKING:
@@ -169,6 +170,7 @@ class Schedule:
     double_buffer = primitive(double_buffer)
     rfactor = primitive(rfactor)
     reassociate = primitive(reassociate)
+    narrow_product = primitive(narrow_product)
     seed_sum = primitive(seed_sum)
     store_first = primitive(store_first)
     carry_best = primitive(carry_best)
@@ -461,6 +463,8 @@ def _positional(step: Step) -> Step:
 
 def _find_intrinsic(value: object, intrinsics: Mapping[str, object]) -> object:
     if isinstance(value, str) and value not in intrinsics:
+        if built_in := instruction(value):
+            return built_in
         raise ScheduleError(
             f'the intrinsic {value!r} is not known: pass it as apply(script, intrinsics={{"{value}": ...}})',
             intrinsics,

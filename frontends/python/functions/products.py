@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
+from typing import Literal
 
 import numpy as np
 
 from polyopt.errors import SourceError
 from polyopt.frontends.numpy import contractions
 from polyopt.frontends.numpy.contractions import Contraction
-from polyopt.frontends.numpy.promotion import matmul_type, result_type
+from polyopt.frontends.numpy.promotion import element_type, matmul_type, result_type
 from polyopt.frontends.python.emit.emitter import Emitter
 from polyopt.frontends.python.emit.reshapes import in_one_axis
 from polyopt.frontends.python.emit.shapes import axis_number, broadcast, same_extent
@@ -62,9 +63,23 @@ def _product(
     return stored_in_out(emitter, _contract(emitter, [left, right], form), out)
 
 
-def matmul(emitter: Emitter, x1: Value, x2: Value, /, out: Value = None) -> Value:
-    dtype = matmul_type(tensor(x1).dtype, tensor(x2).dtype)
-    return _product(contractions.matmul, emitter, as_type(dtype, x1), as_type(dtype, x2), out)
+def _in_type(
+    dtype: Value, operands: Sequence[Value], casting: Literal["safe", "same_kind"]
+) -> Sequence[Value]:
+    """The operands of a product that is asked to work in `dtype`."""
+    if dtype is None:
+        return operands
+    wanted = element_type(dtype)
+    for source in (tensor(operand).dtype for operand in operands):
+        if not np.can_cast(source.numpy, wanted.numpy, casting):
+            raise SourceError(f"NumPy does not convert {source} to {wanted} for this product: use astype")
+    return [as_type(wanted, operand) for operand in operands]
+
+
+def matmul(emitter: Emitter, x1: Value, x2: Value, /, out: Value = None, *, dtype: Value = None) -> Value:
+    x1, x2 = _in_type(dtype, (x1, x2), "same_kind")
+    common = matmul_type(tensor(x1).dtype, tensor(x2).dtype)
+    return _product(contractions.matmul, emitter, as_type(common, x1), as_type(common, x2), out)
 
 
 def _multi_dot(emitter: Emitter, /, arrays: Value, *, out: Value = None) -> Value:
@@ -121,8 +136,10 @@ def _outer(out: Emitter, /, a: Value, b: Value) -> Value:
     return _einsum(out, "i,j", *(in_one_axis(out, tensor(each)) for each in (a, b)))
 
 
-def _einsum(out: Emitter, subscripts: Value, /, *operands: Value, optimize: Value = False) -> Value:
-    tensors = [tensor(operand) for operand in operands]
+def _einsum(
+    out: Emitter, subscripts: Value, /, *operands: Value, dtype: Value = None, optimize: Value = False
+) -> Value:
+    tensors = [tensor(operand) for operand in _in_type(dtype, operands, "safe")]
     form = contractions.einsum(subscripts, [each.rank for each in tensors])
     if len(tensors) == 1 and form.result and not form.summed:  # NumPy gives a view
         return _aligned(out, tensors[0], form.operands[0], form.result)

@@ -147,8 +147,18 @@ class Ranges:
         return _converted(Range(int(str(ends[0])), int(str(ends[1]))), INDEX)
 
     def _size(self, name: str) -> Range:
-        largest = min(self._largest_size, INDEX.highest)
-        return Range(0 if Var(name) in self._extents else -self._largest_size, largest)
+        largest = min(self._largest_size, self._stated_bounds.get(name, math.inf))
+        return Range(0 if Var(name) in self._extents else -largest, min(largest, INDEX.highest))
+
+    @cached_property
+    def _stated_bounds(self) -> dict[str, int]:
+        """A call that breaks one of the program's conditions runs its fallback."""
+        bounds = {}
+        for condition in self._program.conditions:
+            match condition:
+                case Op("le", (Op("abs", (Var(name),)), Const(bound))):
+                    bounds[name] = bound
+        return bounds
 
     @cached_property
     def _extents(self) -> set[Expr]:

@@ -12,7 +12,7 @@ import llvmlite.binding as llvm
 from polyopt.errors import Error
 from polyopt.target import Target
 
-_NAMED = ("host", "sse2", "avx2", "avx512", "neon")
+_NAMED = ("host", "sse2", "avx2", "avx2_vnni", "avx512", "avx512_vnni", "neon", "neon_dot")
 _TRIAL = """
 import sys, llvmlite.binding as llvm
 llvm.initialize_all_targets(), llvm.initialize_all_asmprinters(), llvm.initialize_native_asmparser()

@@ -13,6 +13,7 @@ import islpy as isl
 
 from polyopt.errors import IllegalTransform, ScheduleError
 from polyopt.model import tree
+from polyopt.model.analysis.expansion import loop_values
 from polyopt.model.body import run_of
 from polyopt.model.expr import FALSE, TRUE, Const, Expr, Var, const, loads, may_fault, select
 from polyopt.model.polyhedra.affine import IN, OUT, set_expr, tuple_map
@@ -208,18 +209,33 @@ class _Padding:
 
     def applied(self, nest: Nest, names: Mapping[str, str]) -> Nest:
         """`nest` is the original, but that each overrun array goes by its name in `names`."""
-        program, place = nest.program, Place(nest, ())
+        program, ordered = nest.program, nest
         extended = {name: self._extended(program.by_name[name]) for name in self._domains}
         arrays = {old: program.arrays[new] for old, new in names.items()}
-        fills = [fill for old, array in arrays.items() if (fill := self._fill(place, old, array))]
-        before = tree.sequence(loops for _, loops in fills)
-        order = place.surrounding(self.neighbours, before if fills else None, None, ())
+        fills = []
+        for old, array in arrays.items():
+            place = Place(ordered, ordered.paths[self._loop.statements[0]][: self._private_depth(old, array)])
+            if fill := self._fill(place, old, array):
+                fills.append(fill)
+                order = place.surrounding(self._domains, fill[1], None, fill[:1])
+                ordered = replace(ordered, order=order)
         unbounded = (replace(array, shape=(), expanded=array.rank) for array in arrays.values())
-        program = rebuilt(nest, order, [*extended.values(), *(fill for fill, _ in fills)], unbounded)
+        program = rebuilt(nest, ordered.order, [*extended.values(), *(fill for fill, _ in fills)], unbounded)
         # A masked statement mentions its state once more, but is the same reduction.
         statements = tuple(extended.get(statement.name, statement) for statement in program.statements)
         nest = nest.with_program(replace(program, statements=statements))
         return replace(nest, copies=nest.copies | {fill.name for fill, _ in fills})
+
+    def _private_depth(self, old: str, array: Array) -> int:
+        """How many loops round the padded one have a buffer for each iteration. It is filled inside them."""
+        nest, depth = self._nest, 0
+        users = users_of(nest.program.statements, old) if array.name == old else []
+        shared = tree.shared_loops(nest.outer_loops(self._loop), *(nest.paths[user.name] for user in users))
+        for depth, loop in enumerate(shared[: array.expanded] if users else (), 1):
+            uses = ((user, load) for user in users for load in loads(*user.expressions) if load.array == old)
+            if any((load.indices[depth - 1],) != loop_values(user, [loop]) for user, load in uses):
+                return depth - 1
+        return depth
 
     def _fill(self, place: Place, old: str, array: Array) -> tuple[Statement, tree.Node] | None:
         """The statement that sets the new elements which an added instance reads before any writes them."""
@@ -236,13 +252,12 @@ class _Padding:
         if needed.is_empty():
             return None
         name = fresh_name(f"{array.name}_fill", place.nest.program.names)
-        iterators = place.iterators(
-            [i.name if isinstance(i, Var) else f"{old}_{n}" for n, i in enumerate(subscripts)]
-        )
+        own = list(enumerate(subscripts))[len(place.loops) :]
+        iterators = place.iterators([i.name if isinstance(i, Var) else f"{old}_{n}" for n, i in own])
         domain = domain_of(name, iterators, tidied(needed))
         value = self._fills.get(old, const(0, array.dtype))
         location = self._additions[0].location
         fill = Statement(
             name, iterators, domain, (array.at(*map(Var, iterators)),), (value,), location=location
         )
-        return fill, place.nest_for(fill, iterators, keep_all=False)
+        return fill, place.nest_for(fill, iterators[len(place.loops) :], keep_all=False)

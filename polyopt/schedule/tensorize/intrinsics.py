@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property
 
 import islpy as isl
 
@@ -24,6 +24,7 @@ from polyopt.schedule.legality.check import find_violation
 from polyopt.schedule.loops.nesting import first_legal
 from polyopt.schedule.names import find_loop
 from polyopt.schedule.nest import Nest
+from polyopt.schedule.tensorize.dot_instructions import every_dot
 from polyopt.schedule.tensorize.matching import Match, Matcher, Use
 from polyopt.schedule.tensorize.register_tile import register_tile
 from polyopt.schedule.tensorize.tiles import Box, boxes, only_point
@@ -37,6 +38,7 @@ class Intrinsic:
     symbol: str | None
     llvm: str | None = field(repr=False)
     c: str | None = field(repr=False)
+    features: tuple[str, ...] = ()  # of which the target must have one, if there are any
 
     @property
     def name(self) -> str:
@@ -53,7 +55,7 @@ class Intrinsic:
         return boxes(self.nest, self.nest.order, ())
 
     def __reduce__(self) -> tuple[object, ...]:
-        return Intrinsic, (self.program, self.symbol, self.llvm, self.c)
+        return Intrinsic, (self.program, self.symbol, self.llvm, self.c, self.features)
 
 
 @locked
@@ -81,6 +83,17 @@ def intrinsic(
     except ScheduleError as error:
         raise ScheduleError(f"{program.name} cannot be an intrinsic: {error}") from None
     return result
+
+
+def instruction(name: str) -> Intrinsic | None:
+    """The dot-product instruction of this name, if there is one."""
+    return _instruction(name) if name in every_dot() else None
+
+
+@cache
+def _instruction(name: str) -> Intrinsic:
+    dot = every_dot()[name]
+    return Intrinsic(dot.program, name, dot.llvm, None, dot.instruction.features)
 
 
 def _only_function(llvm: str | None, c: str | None) -> str:
@@ -128,6 +141,11 @@ def tensorize(nest: Nest, loop: LoopRef, intrinsic: Intrinsic) -> Nest:
         )
     if intrinsic.symbol and any(array.dtype.is_complex for array in intrinsic.nest.program.arrays.values()):
         raise ScheduleError("an intrinsic with an implementation cannot take complex arrays: use real ones")
+    if intrinsic.features and not any(map(nest.target.has, intrinsic.features)):
+        raise ScheduleError(
+            f"{intrinsic.name} needs {' or '.join(intrinsic.features)}, which the target lacks; "
+            "a schedule from auto is for one target, so ask it again"
+        )
     found = find_loop(nest, loop)
     require_rewritable(nest, Place(nest, (found,)).statements)
     outer = nest.outer_loops(found)
@@ -175,7 +193,9 @@ def _as_call(nest: Nest, top: Node, match: Match, intrinsic: Intrinsic) -> Nest:
     names = [parameter.name for parameter in program.parameters if parameter.name in program.arrays]
     names += [name for name in program.results if name not in names]
     operands = tuple(_operand(nest, depth, name, match.uses_of(name), program) for name in names)
-    mark = Tensorized(intrinsic.name, intrinsic.symbol, intrinsic.llvm, intrinsic.c, operands)
+    mark = Tensorized(
+        intrinsic.name, intrinsic.symbol, intrinsic.llvm, intrinsic.c, operands, bool(intrinsic.features)
+    )
     return nest.with_node(top, replace(top, intrinsic=mark))
 
 
