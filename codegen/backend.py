@@ -25,6 +25,7 @@ class Backend:
     may_contract: bool = False  # whether that compiler fuses a product and a sum of its own accord
     has_slow_division: bool = False  # whether a vector's takes as long as a dozen multiply-adds
     has_scale: bool = False  # whether it translates "scale", on a power of two of lanes
+    has_pick: bool = False  # whether it translates `Pick`
     converts_int64: bool = False  # whether vectors of them become floats, and multiply, as vectors
     converts_float16: bool = False  # whether it has instructions to and from float32
     streamed_bytes: int = 0  # an output this large is stored past the caches; with 0, none is
@@ -46,6 +47,7 @@ def llvm_backend(target: Target) -> Backend:
         has_fma=target.has("fma") or not target.triple.startswith("x86_64"),
         has_slow_division=target.has("fma"),
         has_scale=target.has("avx512vl"),
+        has_pick=target.has("avx512f") and target.has("fma"),
         converts_int64=target.has("avx512dq"),
         converts_float16=any(map(target.has, ("f16c", "avx512f", "neon"))),
         streamed_bytes=target.l3_bytes // 4 if target.has("avx512bw") else 0,

@@ -34,6 +34,7 @@ from polyopt.codegen.ir_expressions import LanesOn as LanesOn
 from polyopt.codegen.ir_expressions import LaneVariable as LaneVariable
 from polyopt.codegen.ir_expressions import Opaque as Opaque
 from polyopt.codegen.ir_expressions import Pairs as Pairs
+from polyopt.codegen.ir_expressions import Pick as Pick
 from polyopt.codegen.ir_expressions import Realigned as Realigned
 from polyopt.codegen.ir_expressions import Register as Register
 from polyopt.codegen.ir_expressions import Shuffle as Shuffle

@@ -274,6 +274,26 @@ class Table(Expr):
 
 
 @dataclass(frozen=True, eq=False)
+class Pick(Expr):
+    """`entries[index % ENTRIES]` in each lane, for a uint32 index. The table fits one register."""
+
+    index: Expr
+    entries: tuple[float, ...]
+    dtype = DType.FLOAT32
+    ENTRIES = 16
+
+    @property
+    def children(self) -> tuple[Expr, ...]:
+        return (self.index,)
+
+    def with_children(self, children: tuple[Expr, ...]) -> Expr:
+        return Pick(children[0], self.entries)
+
+    def _key(self) -> tuple[object, ...]:
+        return self.index, self.entries
+
+
+@dataclass(frozen=True, eq=False)
 class BitCast(Expr):
     """The bits of `value` as a type of the same width."""
 

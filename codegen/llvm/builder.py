@@ -55,7 +55,7 @@ def constant(number: int | float, dtype: DType, lanes: int = 1) -> Value:
     return Value(text if lanes == 1 else f"splat ({type_of(dtype)} {text})", dtype, lanes)
 
 
-def constants(numbers: Sequence[int], dtype: DType) -> Value:
+def constants(numbers: Sequence[float], dtype: DType) -> Value:
     if len(numbers) == 1:
         return constant(numbers[0], dtype)
     return Value(f"<{', '.join(str(constant(number, dtype)) for number in numbers)}>", dtype, len(numbers))

@@ -11,7 +11,7 @@ from polyopt.codegen import ir
 from polyopt.codegen.llvm.builder import SIGNED, Value, constant, constants, scoped
 from polyopt.codegen.llvm.casts import convert
 from polyopt.codegen.llvm.compression import compressed, lanes_on
-from polyopt.codegen.llvm.floats import float_operator, is_long
+from polyopt.codegen.llvm.floats import float_operator, is_long, picked
 from polyopt.codegen.llvm.gathers import Gather
 from polyopt.codegen.llvm.integers import integer_operator, truncate
 from polyopt.codegen.llvm.memory import Access
@@ -109,6 +109,8 @@ class Evaluator:
             case ir.Table(index, entries):
                 pointer = self.code.offset(self.code.table(entries), self.value(index), "i64")
                 return Value(self.code.pure(f"load i64, ptr {pointer}"), INDEX)
+            case ir.Pick(index, choices):
+                return picked(self.code, self.value(index), choices)
             case ir.Bounded(value):
                 return convert(self.code, self.value(value), INDEX)
             case ir.Pairs(Load() as element):

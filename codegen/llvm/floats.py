@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
-from polyopt.codegen.llvm.builder import Builder, Value, type_of
+from polyopt.codegen.llvm.builder import Builder, Value, constants, type_of
+from polyopt.model.dtypes import DType
 from polyopt.model.expr import COMPARISONS, EXTREMA
 from polyopt.model.operators import OPERATORS, Group
 
@@ -67,6 +69,16 @@ def _scale(code: Builder, x: Value, k: Value) -> Value:
         a, b = (code.shuffle([each], [(first + n) % x.lanes for n in range(width)]) for each in (x, k))
         parts.append(a._replace(text=code.pure(f"call {a.type} @{name}({a}, {b}, {a}, {rest})")))
     return code.part(code.joined(parts), 0, x.lanes)
+
+
+def picked(code: Builder, index: Value, entries: Sequence[float]) -> Value:
+    """See `ir.Pick`. By AVX-512's permutation, a register at a time."""
+    table, width, parts = constants(entries, DType.FLOAT32), len(entries), []
+    for first in range(0, max(1 << (index.lanes - 1).bit_length(), width), width):
+        places = code.shuffle([index], [(first + n) % index.lanes for n in range(width)])
+        call = f"call {table.type} @llvm.x86.avx512.permvar.sf.512({table}, {places})"
+        parts.append(table._replace(text=code.pure(call)))
+    return code.part(code.joined(parts), 0, index.lanes)
 
 
 def _libm(code: Builder, name: str, args: list[Value]) -> Value:

@@ -79,6 +79,8 @@ def _constant_power(x: Expr, exponent: float, backend: Backend) -> Expr | None:
 
 @lru_cache(maxsize=1024)
 def _body(name: str, parameters: tuple[Expr, ...], backend: Backend) -> Expr:
+    if name == "erf" and backend.has_pick and parameters[0].dtype is DType.FLOAT32:
+        return special.erf_in_pieces(*parameters)
     return _for_machine((_FUSED if backend.has_fma else UNFUSED)[name](*parameters), backend)
 
 

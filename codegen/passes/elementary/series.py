@@ -146,6 +146,14 @@ def erf_tail(terms: int) -> Coefficients:
 
 
 @cache
+def erf_piece(centre: float, radius: float) -> Coefficients:
+    """erf(centre + t) for |t| <= radius, to the fifth degree. That round 0 is odd, and so exact there."""
+    if not centre:
+        return tuple(c for odd in _fit(_erf_ratio, 0, radius**2, 3) for c in (0.0, odd))
+    return _fit(lambda t: (x := Decimal(centre) + t) * _erf_ratio(x * x), -radius, radius, 6)
+
+
+@cache
 def scaled_erfc(terms: int, centre: float) -> Coefficients:
     """exp(x^2) erfc(x) for 1 <= x <= centre^2, in powers of t = (x - centre) / (x + centre)."""
     radius = (centre - 1) / (centre + 1)

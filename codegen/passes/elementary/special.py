@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from fractions import Fraction
+from functools import reduce
 
 from polyopt.codegen import ir
 from polyopt.codegen.passes.elementary import series
@@ -12,6 +14,7 @@ from polyopt.codegen.passes.elementary.arithmetic import (
     call,
     is_outside,
     muladd,
+    nearest_multiple,
     polynomial,
     product,
 )
@@ -30,6 +33,17 @@ def erf(x: Expr) -> Expr:
     g = polynomial(series.scaled_erfc(by_type(x, 7, 17), centre), t)
     far = muladd(-exp_in_range(-(size * size)), g, 1)
     return op("copysign", blend(call("lt", size, 1), near, far), x)
+
+
+def erf_in_pieces(x: Expr) -> Expr:
+    """For float32, by a short polynomial round the nearest of 16 points. At the last, it rounds to 1."""
+    step = 17 / 64
+    size = call("min", op("abs", x), (ir.Pick.ENTRIES - 1) * step)
+    piece, k = nearest_multiple(size, Fraction(step), bias=0)
+    t = muladd(k, -step, size)
+    pieces = (series.erf_piece(n * step, step / 2) for n in range(ir.Pick.ENTRIES))
+    coefficients: list[Expr] = [ir.Pick(piece, column) for column in zip(*pieces, strict=True)]
+    return op("copysign", reduce(lambda total, c: muladd(total, t, c), reversed(coefficients)), x)
 
 
 def erfc(x: Expr) -> Expr:
