@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import cache
 
 from polyopt import limits
+from polyopt.auto.cascades import run_cascades_online
 from polyopt.auto.nest_walk import optimise_region
 from polyopt.auto.normalise.borders import cut_wide_borders
 from polyopt.auto.normalise.coordinates import restore_coordinates
@@ -90,6 +91,7 @@ def _optimised(as_written: Schedule, options: Options) -> Schedule:
 
 def _optimise_nest(plan: Plan) -> None:
     drop_unread(plan)
+    run_cascades_online(plan)
     normalise_updates(plan)
     inline_widenings(plan)
     reroll_loops(plan)

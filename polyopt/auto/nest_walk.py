@@ -59,7 +59,7 @@ _UNTILED = (vectorisation.outer_loop, general.keep_loop)  # tiles of a permutabl
 def optimise_region(plan: Plan, region: Region) -> None:
     """Some loops may be better off as they stand, with their inner state in registers, than regrouped."""
     loops = [plan.loop(loop) for loop in region.loops]
-    loops = [loop for loop in loops if not plan.nest.rare.issuperset(loop.statements)]
+    loops = [loop for loop in loops if not (plan.nest.rare | plan.finished).issuperset(loop.statements)]
     if any(round_bodies.has_bodies(plan, loop) for loop in loops):
         _walk_round_bodies(plan, replace(region, loops=loops))
         return

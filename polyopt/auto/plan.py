@@ -26,6 +26,7 @@ from polyopt.schedule.data.accumulators import seed_sum, store_first
 from polyopt.schedule.data.double_buffer import double_buffer
 from polyopt.schedule.data.extrema import carry_best, speculate
 from polyopt.schedule.data.narrow_product import narrow_product
+from polyopt.schedule.data.online.primitive import online
 from polyopt.schedule.data.pad import pad
 from polyopt.schedule.data.reassociate import reassociate
 from polyopt.schedule.data.statements import if_convert, split_targets
@@ -82,7 +83,11 @@ def _step(primitive: Callable[Concatenate[Nest, P], object]) -> Callable[Concate
 
     def take(plan: Plan, /, *args: P.args, **keywords: P.kwargs) -> bool:
         plan.check_time()
+        if plan.finished and any(map(plan.is_finished, args[:1])):
+            return False
         taken = plan.schedule.attempt(primitive.__name__, *args, **keywords)
+        if taken and any(taken.nest.program.by_name.get(s) is not plan.statement(s) for s in plan.finished):
+            return False
         plan.schedule = taken or plan.schedule
         return taken is not None
 
@@ -128,6 +133,7 @@ class Plan:
     reassociate = _step(reassociate)
     narrow_product = _making(narrow_product)
     pad = _making(pad)
+    online = _making(online)
     seed_sum = _step(seed_sum)
     store_first = _step(store_first)
     carry_best = _step(carry_best)
@@ -143,6 +149,7 @@ class Plan:
         self._reasons: list[str] = []
         self._choices: dict[str, int] = {}
         self._consulted: set[str] = set()
+        self.finished: set[str] = set()  # statements that have their schedule, and that no step may rewrite
         self._last: list[Callable[[], object]] = []
         program = schedule.nest.program
         self._source_loops = {loop.name for loop, _ in tree.loops(program.order)}
@@ -158,6 +165,14 @@ class Plan:
 
     def statements(self, node: Node) -> list[Statement]:
         return [self.statement(name) for name in node.statements]
+
+    def is_finished(self, subject: object) -> bool:
+        """Whether it is a loop, a statement or an array of the finished statements."""
+        if isinstance(subject, Loop):
+            return self.finished.issuperset(subject.statements)
+        return isinstance(subject, str) and any(
+            subject == name or subject in self.statement(name).arrays_written for name in self.finished
+        )
 
     def loop(self, handle: Loop, statement: str | None = None) -> Loop:
         """The handle's loop as it is now. If there are copies, `statement` picks the first one round it."""

@@ -53,6 +53,7 @@ from polyopt.schedule.data.double_buffer import double_buffer
 from polyopt.schedule.data.extrema import carry_best, speculate
 from polyopt.schedule.data.layout import layout
 from polyopt.schedule.data.narrow_product import narrow_product
+from polyopt.schedule.data.online.primitive import online
 from polyopt.schedule.data.pad import pad
 from polyopt.schedule.data.prune import prune
 from polyopt.schedule.data.reassociate import reassociate
@@ -171,6 +172,7 @@ class Schedule:
     rfactor = primitive(rfactor)
     reassociate = primitive(reassociate)
     narrow_product = primitive(narrow_product)
+    online = primitive(online)
     seed_sum = primitive(seed_sum)
     store_first = primitive(store_first)
     carry_best = primitive(carry_best)

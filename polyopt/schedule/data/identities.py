@@ -16,6 +16,7 @@ from polyopt.model.statement import Statement
 _MOST_ARRAYS = 5  # three fills are tried for each
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{name: getattr(operator, name) for name in ("add", "sub", "mul", "neg", "abs", "xor")},
+    **{name: getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")},
     **{"and": operator.and_, "or": operator.or_, "div": operator.truediv, "min": min, "max": max},
     **{name: getattr(np, name) for name in ("minimum", "maximum", "fmin", "fmax", "sqrt")},
 }
@@ -67,7 +68,7 @@ def neutral_fills(
     for chosen in itertools.product(*choices):
         fills = dict(zip(dtypes, chosen, strict=True))
         with np.errstate(all="ignore"):
-            value = _folded(replace_nodes(item, {load: fills[load.array] for load in fillable}))
+            value = folded(replace_nodes(item, {load: fills[load.array] for load in fillable}))
         # Adding 0.0 rather than -0.0 can change only the sign of a zero.
         if value is not None and (
             const(value, item.dtype) == identity or (not strict_fp and value == identity.value)
@@ -82,11 +83,11 @@ def _fills(dtype: DType, identity: Const) -> list[Const]:
     return same + plain if identity.value else plain + same
 
 
-def _folded(expr: Expr) -> Any:
+def folded(expr: Expr) -> Any:
     """The value of exact arithmetic on constants, else None."""
     if isinstance(expr, Const):
         return expr.dtype.numpy.type(expr.value)
-    args = list(map(_folded, expr.children))
+    args = list(map(folded, expr.children))
     if any(arg is None for arg in args):
         return None
     if isinstance(expr, Cast) and not (expr.value.dtype.is_inexact and expr.dtype.is_integer):

@@ -1,0 +1,238 @@
+"""Random softmax-like chains, with masks, in random spellings and on special values, beside NumPy."""
+
+import random
+
+import numpy as np
+
+import polyopt as po
+from tests.beside import printed
+from tests.fuzz.effort import over_seeds
+from tests.fuzz.programs import Case
+
+HEAD = ["def case(Q, K, V, B, keep, labels, out, L, scale, w):", "H, n, d = Q.shape", "m, e = V.shape[1:]"]
+CONDITIONS = [
+    *["j <= i"] * 3,
+    "j < i",
+    "j >= i",
+    "j <= i + m - n",
+    "(j <= i) & (j > i - w)",
+    "(j <= i + 2) & (i <= j + 2)",
+    "(j <= i) | (j < w)",
+    "i // 4 == j // 4",
+    "j < w",
+]
+FILLS = [*["-np.inf"] * 4, "-1e9", "-1e30", "-1e4", "-5.0"]
+
+
+def arrays_source(random):
+    pick, chance = random.choice, lambda p: random.random() < p
+    lines = ["i, j = np.arange(n)[:, None], np.arange(m)"]
+    lines += [
+        pick(
+            [
+                "s = Q @ K.transpose(0, 2, 1) * scale",
+                "s = np.einsum('hid,hjd->hij', Q * scale, K)",
+                "s = np.einsum('hid,hjd->hij', Q, K) / 4 + B",
+                "s = 8 * np.tanh(Q @ K.transpose(0, 2, 1) / 8)",
+                "s = -((Q[:, :, None] - K[:, None]) ** 2).sum(-1) / 4",
+                "s = Q @ K.transpose(0, 2, 1) + (j - i).astype(Q.dtype) / 8",
+                "s = B * scale",
+            ]
+        )
+    ]
+    condition, fill = pick(CONDITIONS), pick(FILLS)
+    masks = [
+        f"s = np.where({condition}, s, {fill})",
+        f"s = np.where(({condition}) & keep, s, {fill})",
+        f"s = np.where(keep, s, {fill})",
+        f"s = s + np.where({condition}, 0, {fill}).astype(Q.dtype)",
+        f"s = s + np.triu(np.full((n, m), {fill}, Q.dtype), {pick('012')})",
+        f"s = np.where(np.tril(np.ones((n, m))) == 0, {fill}, s)",
+        "s += (1 - np.tril(np.ones((n, m), Q.dtype))) * -1e9",
+    ]
+    lines += random.sample(masks, pick([0, 1, 1, 1, 2]))
+    if chance(0.15):
+        lines += [pick(["p = np.exp(np.minimum(s, 9))", "p = np.tril(np.maximum(s, 1))"])]
+        lines += ["top = np.zeros((H, n, 1), Q.dtype)"]
+    elif chance(0.15):
+        lines += ["s = -s", "top = s.min(-1, keepdims=True)", "p = np.exp(top - s)"]
+    else:
+        exponent = pick(["np.exp(s - top)"] * 3 + ["np.exp((s - top) * scale)", "np.exp2(s - top)"])
+        lines += ["top = s.max(-1, keepdims=True)", f"p = {exponent}"]
+    lines += [pick([f"p = np.where({condition}, p, 0)", "p = p * keep"])] * chance(0.15)
+    lines += [f"t = p.sum(-1, keepdims=True){pick(['', '', '', ' + 1', ' + np.exp(-abs(top))'])}"]
+    lines += pick(
+        [
+            ["out[:] = p / t @ V"],
+            ["out[:] = p @ V / t"],
+            ["p /= t", "out += np.einsum('hij,hje->hie', p, V)"],
+            ["out[:] = (p * (1 / t) * keep) @ V + out"],
+            ["L[:] = (p * V[:, None, :, 0]).sum(-1) / t[:, :, 0]"],
+            ["L[:] = (np.log(t) + top)[:, :, 0]"],
+            ["L[:] = (np.log(t) + top)[:, :, 0]", "out[:] = p @ V / t"],
+            ["L[:] = np.log(t)[:, :, 0] - s[:, np.arange(n), labels]"],
+            ["out[:] = p @ V", "V[:] = 1", "out /= t"],
+            ["B[:] = p / t"],
+        ]
+    )
+    return lines
+
+
+def loops_source(random):
+    pick = random.choice
+    span = pick(["m", "m", "min(i + 1, m)", "min(i, m)", "max(i - w, 0), min(i + 1, m)"])
+    each = f"for j in range({span}):"
+    score = pick(
+        [
+            [
+                "s = Q.dtype.type(0)",
+                "for k in range(d):",
+                "    s += Q[h, i, k] * K[h, j, k]",
+                "row[j] = s * scale",
+            ],
+            ["row[j] = B[h, i, j]", "for k in range(d):", "    row[j] += Q[h, i, k] * K[h, j, k]"],
+            ["row[j] = Q[h, i] @ K[h, j] / 2"],
+        ]
+    )
+    condition, fill = pick([*CONDITIONS, "keep[i, j]", "keep[i, j]"]), pick(FILLS)
+    score = pick(
+        [
+            score,
+            [f"if {condition}:", *(f"    {line}" for line in score), "else:", f"    row[j] = {fill}"],
+            [*score, f"if not ({condition}):", f"    row[j] = {fill}"],
+        ]
+    )
+    best = pick(
+        [
+            "top = max(top, row[j])",
+            "top = max(row[j], top)",
+            "if row[j] > top: top = row[j]",
+            "top = np.maximum(top, row[j])",
+        ]
+    )
+    first = pick(["-np.inf", "-np.inf", "-1e30", "0", *["row[0]"] * (span == "m")])
+    first = first if first == "row[0]" else f"Q.dtype.type({first})"
+    body = [each, *(f"    {line}" for line in score), f"top = {first}", each, f"    {best}"]
+    body += ["t = Q.dtype.type(0)", each, "    row[j] = np.exp(row[j] - top)", "    t += row[j]"]
+    body += pick(
+        [
+            [
+                "for c in range(e):",
+                "    a = Q.dtype.type(0)",
+                f"    {each}",
+                "        a += row[j] * V[h, j, c]",
+                "    out[h, i, c] = a / t",
+            ],
+            [
+                "out[h, i] = 0",
+                each,
+                "    for c in range(e):",
+                "        out[h, i, c] += row[j] / t * V[h, j, c]",
+            ],
+            [each, "    out[h, i] -= row[j] * V[h, j]", "out[h, i] /= t"],
+            [
+                each,
+                "    row[j] /= t",
+                each,
+                "    p = row[j]",
+                "    out[h, i] += p * V[h, j]",
+                "L[h, i] = top",
+            ],
+        ]
+    )
+    buffer = "row = np.empty(m, Q.dtype)"
+    outside, inside = pick([([buffer], []), ([], [buffer])])
+    # Each head may depend on the one before.
+    last = ["    Q[H - 1] += L[h, :, None]"] * (random.random() < 0.15)
+    return [
+        *outside,
+        "for h in range(H):",
+        "    for i in range(n):",
+        *(f"        {line}" for line in inside + body),
+        *last,
+    ]
+
+
+def arguments(random, dtype, H, n, m, d, e):
+    generator = np.random.default_rng(random.randrange(1000))
+    shapes = (H, n, d), (H, m, d), (H, m, e), (H, n, m), (H, n, e), (H, n)
+    Q, K, V, B, out, L = (generator.integers(-8, 9, shape).astype(dtype) / 4 for shape in shapes)
+    for _ in range(random.choice([0, 0, 1, 1, 2])):
+        if (array := random.choice([Q, K, V, B])).size:
+            special = random.choice([np.nan, np.inf, -np.inf, 2.0**14, -(2.0**14)])
+            array.flat[random.choice([0, -1, random.randrange(array.size)])] = special
+    keep = generator.random((n, m)) < random.choice([0.2, 0.9, 1])
+    return [
+        Q,
+        K,
+        V,
+        B,
+        keep,
+        generator.integers(-m, m, n),
+        out,
+        L,
+        dtype(random.choice([0.25, 0.5, 0.5, -0.25, 0])),
+        random.randint(0, 6),
+    ]
+
+
+def online_schedule(random, program):
+    """The online form round some reduction, in small blocks, or None if none is accepted."""
+    schedule = po.Schedule(program)
+    seeds = [
+        s for s in schedule.nest.program.statements if s.targets[0].array.startswith(("top", "t", "largest"))
+    ]
+    for seed in (s for s in seeds if len(s.iterators) == 3):
+        _, row, item = seed.iterators
+        blocks = {item: random.choice([1, 3, 4, 8])} | (
+            {row: random.choice([1, 2, 4, 5])} if random.random() < 0.8 else {}
+        )
+        at = random.choice([None, None, None, schedule.nest.paths[seed.name][0]])
+        if taken := schedule.attempt("online", seed.name, blocks, at):
+            return taken
+    return None
+
+
+def trial(random):
+    """Whether an online form ran."""
+    source = "\n    ".join([*HEAD, *random.choice([arrays_source, loops_source])(random)]) + "\n"
+    function, dtype = Case(source, None).function(), random.choice([np.float32, np.float64])
+    program = po.kernel(function).program(*arguments(random, dtype, 2, 3, 4, 5, 6))
+    sizes = [
+        (1, 1, 1, 1, 1),
+        (2, 5, 5, 3, 2),
+        (1, 9, 13, 2, 3),
+        (2, 11, 6, 1, 1),
+        (1, 3, 3, 0, 2),
+        (1, 0, 2, 2, 2),
+    ]
+    if random.random() < 0.2:
+        schedule = po.auto(program)
+        candidate = po.compile(schedule)
+        sizes += [(1, 65, 67, 17, 5)]
+    elif schedule := online_schedule(random, program):
+        candidate = printed(schedule) if random.random() < 0.7 else po.compile(schedule)
+    else:
+        return False
+    for shape in [*sizes, *sizes[1:4]]:
+        expected = arguments(random, dtype, *shape)
+        got = [np.copy(each) if isinstance(each, np.ndarray) else each for each in expected]
+        with np.errstate(all="ignore"):
+            function(*expected)
+            candidate(*got)
+        tolerance = 2e-2 if dtype is np.float32 else 1e-8
+        for one, other in zip(got, expected, strict=True):
+            message = f"{source}{schedule.script[:80]} at {shape}"
+            np.testing.assert_allclose(one, other, rtol=tolerance, atol=tolerance, err_msg=message)
+    return "online" in schedule.script
+
+
+def test_random_cascades():
+    accepted = []
+
+    @over_seeds(8, 20)
+    def run(seed):
+        accepted.append(trial(random.Random(seed)))
+
+    run()
+    assert any(accepted)
