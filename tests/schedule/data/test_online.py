@@ -56,7 +56,7 @@ def operands(n, m):
 
 
 def spoiled(n, m):
-    """Ordinary operands, and then each special value in a row that is masked for some queries, or for none."""
+    """Ordinary operands, and then each special value in a row that some queries skip, or none."""
     yield operands(n, m)
     for which in range(3):
         for row in 0, -1:
