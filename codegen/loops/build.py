@@ -182,9 +182,15 @@ class _LoopBuilder:
             or loop in self._time_loops
             or (len(loop.statements) > MOST_STATEMENTS_SEPARATED and tree.top_loops(loop.body))
             or self._holds_one_vector(loop)
+            or self._fills_buffers(loop)
         ):
             return band.band_member_set_ast_loop_type(0, isl.ast_loop_type.atomic)
         return band
+
+    def _fills_buffers(self, loop: Loop) -> bool:
+        """Whether it is a loop round the stages of a pipeline, each of which should have one copy."""
+        written = (name for each in loop.statements for name in self._program.by_name[each].arrays_written)
+        return bool(tree.top_loops(loop.body)) and any(self._program.arrays[n].is_buffer for n in written)
 
     def _holds_one_vector(self, loop: Loop) -> bool:
         """Whether it is a perfect nest round a single vector, whose edges the passes separate."""

@@ -7,7 +7,7 @@ is then folded. What is left is a scalar, a row, a tile or a rolling buffer, pri
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import groupby
@@ -18,6 +18,7 @@ import islpy as isl
 from polyopt.codegen.ir import Allocate, Block, For, If, Stmt, arrays_in, inner_blocks, map_blocks
 from polyopt.codegen.storage.folding import Uses, foldings, touched_by_iteration
 from polyopt.model import tree
+from polyopt.model.analysis.expansion import loop_values
 from polyopt.model.expr import ZERO, Const, Expr, Load, Slot, Var, const, fill, op, rewrite
 from polyopt.model.linear import simplify
 from polyopt.model.polyhedra.affine import IN, OUT, SET, value_expr
@@ -56,11 +57,11 @@ class Storage:
         paths = tree.paths(order)
         uses: dict[str, Uses] = {}
         context = _without_far_bounds(program.context)
+        self._buffers = _declared_buffers(program, paths)
         for name, path in paths.items():
             for access in program.by_name[name].accesses:
-                if program.arrays[access.array].role is Role.TEMPORARY:
+                if program.arrays[access.array].role is Role.TEMPORARY and access.array not in self._buffers:
                     uses.setdefault(access.array, Uses()).add(name, path, access, context)
-        self._buffers: dict[str, _Buffer] = {}
         self._later_parts: dict[tuple[str, str], str] = {}  # by array and statement, the buffer's name
         taken = {*program.names, *(loop.name for path in paths.values() for loop in path)}
         for name, use in uses.items():
@@ -114,6 +115,27 @@ def _with_buffers(body: Block, buffers: list[_Buffer]) -> Block:
     return body
 
 
+def _declared_buffers(program: Program, paths: Mapping[str, tuple[Loop, ...]]) -> dict[str, _Buffer]:
+    """The temporaries that need no analysis, since their loops are still those that they were sized for."""
+    found: dict[str, _Buffer] = {}
+    for array in (array for array in program.arrays.values() if array.is_buffer):
+        users = [
+            s for s in map(program.by_name.get, paths) if s and array.name in s.arrays_read | s.arrays_written
+        ]
+        loops = tree.shared_loops(*(paths[s.name] for s in users))[: array.expanded]
+        leading = (
+            (loop_values(s, loops), access.reference)
+            for s in users
+            for access in s.accesses
+            if access.array == array.name
+        )
+        if users and all(element and element.indices[: array.expanded] == own for own, element in leading):
+            shape = tuple(map(_not_negative, array.shape))
+            axes = tuple(_Axis(n, extent) for n, extent in enumerate(shape, array.expanded))
+            found[array.name] = _Buffer(replace(array, shape=shape, expanded=0), loops, axes)
+    return found
+
+
 def _without_far_bounds(context: isl.Set) -> isl.Set:
     """That a size is an int32, say, must not make a buffer of that constant length."""
     near = isl.Set.universe(context.get_space())
@@ -125,9 +147,9 @@ def _without_far_bounds(context: isl.Set) -> isl.Set:
     return context if near.is_equal(context.remove_divs()) or context.n_basic_set() != 1 else near
 
 
-def _subscript(axis: _Axis, reference: Load, loop_values: tuple[Expr, ...]) -> Expr:
+def _subscript(axis: _Axis, reference: Load, here: tuple[Expr, ...]) -> Expr:
     index = reference.indices[axis.source]
-    return index % axis.extent if axis.is_folded else index - fill(axis.offset, loop_values)
+    return index % axis.extent if axis.is_folded else index - fill(axis.offset, here)
 
 
 def _parts(uses: Uses) -> list[Uses]:
@@ -233,22 +255,22 @@ def _window(along: isl.Map) -> tuple[Expr, int] | None:
     if not spread.is_int():
         return None
     length = spread.to_python() + 1
-    loop_values = [Slot(n, ZERO.dtype) for n in range(along.dim(IN))]
+    slots = [Slot(n, ZERO.dtype) for n in range(along.dim(IN))]
 
     def from_origin(origin: isl.PwAff) -> tuple[Expr, int] | None:
         offsets = along.apply_domain(isl.Map.from_pw_aff(origin)).deltas()
         least, most = offsets.dim_min_val(0), offsets.dim_max_val(0)
         if not (least.is_int() and most.is_int()) or most.to_python() - least.to_python() >= 2 * length:
             return None
-        return value_expr(origin, loop_values) + least.to_python(), most.to_python() - least.to_python() + 1
+        return value_expr(origin, slots) + least.to_python(), most.to_python() - least.to_python() + 1
 
     along = along.reset_tuple_id(OUT)
     constant = from_origin(isl.PwAff.zero_on_domain(isl.LocalSpace.from_space(along.get_space().domain())))
-    if constant and (constant[1] == length or not loop_values):
+    if constant and (constant[1] == length or not slots):
         return constant
     least = as_function(extreme(along, greatest=False)).get_pw_aff(0)
     windows = [constant, *(from_origin(isl.PwAff.from_aff(aff)) for _, aff in least.get_pieces())]
-    return min(filter(None, windows), key=lambda w: w[1], default=(value_expr(least, loop_values), length))
+    return min(filter(None, windows), key=lambda w: w[1], default=(value_expr(least, slots), length))
 
 
 def _extreme(name: str, bound: isl.PwAff) -> Expr:

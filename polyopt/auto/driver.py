@@ -15,6 +15,7 @@ from polyopt.auto.normalise.coordinates import restore_coordinates
 from polyopt.auto.normalise.grid_copies import swap_grids
 from polyopt.auto.normalise.inlining import prepare_producers
 from polyopt.auto.normalise.occupancy import drop_unread
+from polyopt.auto.normalise.pipelines import schedule_pipelines
 from polyopt.auto.normalise.privatisation import privatise_work_arrays
 from polyopt.auto.normalise.product_order import order_products
 from polyopt.auto.normalise.unrolled_loops import reroll_loops
@@ -100,13 +101,15 @@ def _optimise_nest(plan: Plan) -> None:
     swap_grids(plan)
     privatise_work_arrays(plan)
     done = contract_convolutions(plan)
-    if done.issuperset(plan.nest.paths):
+    plan.finished |= done
+    schedule_pipelines(plan)
+    if plan.finished.issuperset(plan.nest.paths):
         return
     prepare_producers(plan)
     if not done:
         cut_wide_borders(plan)
     threads = Threads.FREE if plan.options.threads else Threads.TAKEN
-    rest = [loop for loop in top_loops(plan.nest.order) if done.isdisjoint(loop.statements)]
+    rest = [loop for loop in top_loops(plan.nest.order) if plan.finished.isdisjoint(loop.statements)]
     optimise_region(plan, Region(rest, threads))
     plan.finish()
     for part, kinds in _mappings_round_parts(plan).items():

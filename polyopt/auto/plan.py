@@ -35,6 +35,7 @@ from polyopt.schedule.loops import affine, fusion, mapping, partitioning, reinde
 from polyopt.schedule.loops.trip_counts import most_iterations
 from polyopt.schedule.names import find_loop, names_near
 from polyopt.schedule.nest import Nest
+from polyopt.schedule.pipelines.pipeline import pipeline
 from polyopt.schedule.schedule import Schedule
 from polyopt.target import Target
 
@@ -126,6 +127,7 @@ class Plan:
     cache = _step(cache.cache)
     inline = _step(compute_at.inline)
     compute_at = _step(compute_at.compute_at)
+    pipeline = _making(pipeline)
     layout = _step(layout.layout)
     prune = _step(prune.prune)
     double_buffer = _step(double_buffer)
@@ -146,6 +148,7 @@ class Plan:
         self.options = options
         self.target = schedule.target
         self.cores = options.cores or (usable_cores() if self.target == Target() else TYPICAL_CORES)
+        self.finished: set[str] = set()  # statements whose loops no later step need look at
         self._reasons: list[str] = []
         self._choices: dict[str, int] = {}
         self._consulted: set[str] = set()

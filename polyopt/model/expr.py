@@ -260,6 +260,10 @@ class Proven(Checked):
     """A subscript that is not affine, but that the conditions of the call keep in range. It is not tested."""
 
 
+class Unfollowed(Proven):
+    """One that proofs do not look into, since they need not know where on its axis it is."""
+
+
 @dataclass(frozen=True)
 class Failure:
     """Why a kernel stops. `kind` names the exception: see `runtime.call.faults.ERRORS`."""

@@ -58,6 +58,9 @@ class Array:
     record: str = ""
     # A field that may lie at any address. Its strides are given in bytes, and it has no `unit_axis`.
     is_packed: bool = False
+    # A temporary that has been given just the storage it needs: `shape`, for each iteration of the outer
+    # loops, whose values are its `expanded` subscripts.
+    is_buffer: bool = False
 
     @property
     def rank(self) -> int:

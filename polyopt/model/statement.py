@@ -12,7 +12,20 @@ import islpy as isl
 
 from polyopt.errors import Location
 from polyopt.model.dtypes import INDEX
-from polyopt.model.expr import TRUE, ZERO, Checked, Const, Expr, Load, Op, Select, Var, loads, walk
+from polyopt.model.expr import (
+    TRUE,
+    ZERO,
+    Checked,
+    Const,
+    Expr,
+    Load,
+    Op,
+    Select,
+    Unfollowed,
+    Var,
+    loads,
+    walk,
+)
 from polyopt.model.linear import Interval
 from polyopt.model.polyhedra.affine import IN, OUT, Scope, isl_name, tuple_map
 
@@ -101,6 +114,12 @@ class Access:
     reference: Load | None = None  # None in a statement that has no body
     exact: bool = True  # False if a subscript is over-approximated
     certain: bool = True  # False if it depends on data whether the access happens
+
+    @property
+    def is_unfollowed(self) -> bool:
+        return any(
+            isinstance(index, Unfollowed) for index in (self.reference.indices if self.reference else ())
+        )
 
     @cached_property
     def constant_subscripts(self) -> dict[int, int]:
@@ -234,9 +253,21 @@ class _ReadCollector:
         # Each of those adds a division to the instances. Too many are taken to depend on data.
         self._unfollowed = periodic if len(periodic) > MOST_PERIODIC_CHOICES else set()
         self._instances: dict[tuple[Load, bool], isl.Set] = {}
+        self._visited: dict[tuple[Expr, int, bool], isl.Set] = {}
+        self._with_choices: dict[Expr, bool] = {}
+
+    def _has_choices(self, expr: Expr) -> bool:
+        """Whether it has a `Select` that decides what is read."""
+        if expr not in self._with_choices:
+            is_choice = isinstance(expr, Select) and bool(loads(expr.then, expr.otherwise))
+            self._with_choices[expr] = is_choice or any(map(self._has_choices, expr.children))
+        return self._with_choices[expr]
 
     def visit(self, expr: Expr, instances: isl.Set, certain: bool) -> None:
-        if not any(isinstance(node, Select) for node in walk(expr)):
+        if (expr, id(instances), certain) in self._visited:
+            return
+        self._visited[expr, id(instances), certain] = instances  # kept, so that its id stays its own
+        if not self._has_choices(expr):
             for load in loads(expr):
                 self.record(load, instances, certain)
         elif isinstance(expr, Select) and expr.condition in self._unfollowed:
@@ -280,8 +311,16 @@ class _ReadCollector:
         def is_covered(load: Load, instances: isl.Set) -> bool:
             return (load, True) in self._instances and instances.is_subset(self._instances[load, True])
 
+        alike: dict[object, Access] = {}
+
+        def access(load: Load, instances: isl.Set, certain: bool) -> Access:
+            axes = tuple((i.extent,) if isinstance(i, Unfollowed) else i for i in load.indices)
+            if (key := (load.array, axes, id(instances), certain)) not in alike:
+                alike[key] = _access(self._scope, load, instances, False, certain)
+            return alike[key] if alike[key].reference is load else replace(alike[key], reference=load)
+
         return [
-            _access(self._scope, load, instances, False, certain)
+            access(load, instances, certain)
             for (load, certain), instances in self._instances.items()
             if certain or not is_covered(load, instances)
         ]

@@ -79,6 +79,7 @@ from polyopt.schedule.loops import (
 from polyopt.schedule.loops.affine import affine
 from polyopt.schedule.names import find_loop, script_name
 from polyopt.schedule.nest import Nest
+from polyopt.schedule.pipelines.pipeline import pipeline
 from polyopt.schedule.script import Step, format_script, parse_script
 from polyopt.schedule.tensorize.intrinsics import instruction, tensorize
 from polyopt.target import Target
@@ -165,6 +166,7 @@ class Schedule:
     contract = primitive(contract)
     compute_at = primitive(compute_at)
     inline = primitive(inline)
+    pipeline = primitive(pipeline)
     pad = primitive(pad)
     layout = primitive(layout)
     prune = primitive(prune)

@@ -144,7 +144,8 @@ def _pad(
         before, after = shape_from(out, widths)
         index = axis(n) - before
         inside += [op("ge", index, ZERO)] * (before != ZERO) + [op("lt", index, extent)] * (after != ZERO)
-        indices.append(op("min", op("max", index, ZERO), extent - 1) if mode == "edge" else index)
+        is_clamped = mode == "edge" and (before, after) != (ZERO, ZERO)
+        indices.append(op("min", op("max", index, ZERO), extent - 1) if is_clamped else index)
         extents.append(simplify(before + extent + after))
     outside = as_type(value.dtype, constant_values).expr
     return typed(

@@ -34,7 +34,7 @@ MOST_STATEMENTS = 16
 def cut_wide_borders(plan: Plan) -> None:
     for handle, _ in list(tree.loops(plan.nest.order)):
         copies = plan.copies(handle) if len(handle.statements) <= MOST_STATEMENTS else []
-        if len(copies) == 1:
+        if len(copies) == 1 and plan.finished.isdisjoint(handle.statements):
             _cut(plan, copies[0])
 
 

@@ -28,7 +28,7 @@ def prepare_producers(plan: Plan) -> None:
     for array in reversed(arrays) if plan.options.fuse else ():
         writers = [s for s in users(plan, array) if array in s.arrays_written]
         readers = [s for s in users(plan, array) if array not in s.arrays_written]
-        if writers and readers and not any(s.pinned for s in (*writers, *readers)):
+        if writers and readers and not any(s.pinned or s.name in plan.finished for s in (*writers, *readers)):
             if len(writers) == 1 and _is_term(plan, array, writers[0], readers) and plan.inline(array):
                 plan.explain(f"{array} is inlined, so that the sum that uses it is one statement")
             elif _is_quicker_again(plan, array, writers, readers) and plan.inline(array):

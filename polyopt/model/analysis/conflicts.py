@@ -45,14 +45,20 @@ def _disjoint(one: Access, other: Access) -> bool:
     return any(fixed.get(axis, value) != value for axis, value in one.constant_subscripts.items())
 
 
+def _distinct(statement: Statement) -> list[Access]:
+    """Reads that differ only in subscripts that are not followed share one relation."""
+    return list({id(a.relation) if a.is_unfollowed else a: a for a in statement.accesses}.values())
+
+
 @lru_cache(maxsize=1 << 12)
 def conflicts(first: Statement, second: Statement) -> tuple[Conflict, ...]:
     """The conflicts between two statements, whichever instance runs first."""
     if not may_conflict(first, second):
         return ()
     found: dict[tuple[str, str, bool], isl.Map] = {}
-    for one in first.accesses:
-        for other in second.accesses:
+    theirs = _distinct(second)
+    for one in _distinct(first):
+        for other in theirs:
             if one.array != other.array or not (one.is_write or other.is_write):
                 continue
             kind = "anti" if not one.is_write else "output" if other.is_write else "flow"
@@ -64,9 +70,10 @@ def conflicts(first: Statement, second: Statement) -> tuple[Conflict, ...]:
                 continue  # an accumulator is read and written, so these are the same pairs again
             key = (one.array, kind, reducing)
             pairs = one.relation.apply_range(other.relation.reverse())
-            if one.reference and not one.exact and one.reference == other.reference:
+            is_followed = not (one.is_unfollowed or other.is_unfollowed)
+            if is_followed and one.reference and not one.exact and one.reference == other.reference:
                 pairs = kept_apart(pairs, first, second, one.reference)
-            if one.reference and other.reference and not (one.exact and other.exact):
+            if is_followed and one.reference and other.reference and not (one.exact and other.exact):
                 pairs = with_equal_rows(pairs, first, one.reference, second, other.reference)
             found[key] = found[key].union(pairs) if key in found else pairs
     return tuple(

@@ -71,6 +71,28 @@ def hull(ranges: Iterable[Range]) -> Range:
     return Range(min(lows), max(highs), all(numbers))
 
 
+def node_range(expr: Expr, of: Callable[[Expr], Range]) -> Range:
+    """What one node can give, from the ranges `of` its operands."""
+    if any(node.dtype.is_complex for node in (expr, *expr.children)):
+        return whole_range(expr.dtype)
+    match expr:
+        case Const(value):
+            return Range(value + 0, value + 0) if value == value else whole_range(expr.dtype)
+        case Select(_, then, otherwise):
+            return hull(map(of, (then, otherwise)))
+        case Guarded(_, value):
+            return of(value)
+        case Raising():
+            return of(expr.plain)
+        case Checked(_, extent):
+            return Range(0, max(of(extent).high, 0))
+        case Cast(value, dtype) if dtype is not BOOL:
+            return _converted(of(value), dtype)
+        case Op(_, args, dtype) if dtype is not BOOL:
+            return _converted(_operator(expr, list(map(of, args))), dtype)
+    return whole_range(expr.dtype)
+
+
 class Ranges:
     """The ranges in one program, if no size is larger than `largest_size`."""
 
@@ -99,28 +121,12 @@ class Ranges:
         return self._values[key]
 
     def _evaluate(self, statement: Statement, expr: Expr) -> Range:
-        if any(node.dtype.is_complex for node in (expr, *expr.children)):
-            return whole_range(expr.dtype)
         match expr:
-            case Const(value):
-                return Range(value + 0, value + 0) if value == value else whole_range(expr.dtype)
             case Var(name):
                 return self._variable(statement, name)
-            case Load(array):
+            case Load(array) if not expr.dtype.is_complex:
                 return self._arrays.get(array) or whole_range(expr.dtype)
-            case Select(_, then, otherwise):
-                return hull(self._value(statement, side) for side in (then, otherwise))
-            case Guarded(_, value):
-                return self._value(statement, value)
-            case Raising():
-                return self._value(statement, expr.plain)
-            case Checked(_, extent):
-                return Range(0, max(self._value(statement, extent).high, 0))
-            case Cast(value, dtype) if dtype is not BOOL:
-                return _converted(self._value(statement, value), dtype)
-            case Op(_, args, dtype) if dtype is not BOOL:
-                return _converted(_operator(expr, [self._value(statement, arg) for arg in args]), dtype)
-        return whole_range(expr.dtype)
+        return node_range(expr, lambda operand: self._value(statement, operand))
 
     def _variable(self, statement: Statement, name: str) -> Range:
         if (statement.name, name) not in self._variables:

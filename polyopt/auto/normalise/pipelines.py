@@ -1,0 +1,290 @@
+"""Finds chains of stencils over pictures, and runs each by rows, with the stages stored that are worth it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import combinations
+from typing import Any
+
+from polyopt.auto.cost.stages import StageCosts
+from polyopt.auto.plan import Plan
+from polyopt.model import tree
+from polyopt.model.budgets.work import OverBudget, allowance, budget, seconds_left
+from polyopt.model.expr import Load, Op, Raising, loads, walk
+from polyopt.model.linear import constant_value
+from polyopt.model.operators import OPERATORS
+from polyopt.model.program import Role
+from polyopt.model.statement import Statement
+from polyopt.model.tree import Node
+from polyopt.schedule.pipelines.formulas import Formula
+from polyopt.schedule.pipelines.indices import Span, Unsupported, indices_in, is_index, is_straight
+from polyopt.schedule.pipelines.pictures import (
+    CHANNEL,
+    COLUMN,
+    MOST_CHANNELS,
+    ROW,
+    Pictures,
+    is_batch,
+    repeated,
+)
+from polyopt.schedule.pipelines.pipeline import is_picture, pictures_of, stages_of, without_preparations
+from polyopt.schedule.pipelines.stages import Stages, Unstorable, values_in
+
+USUAL_ROWS, USUAL_COLUMNS = 1080, 1920
+NARROWEST = 97  # elements in a row. Below this, the borders are much of it, and the picture is in cache.
+ROWS_PER_OVERLAP, FEWEST_ROWS, STRIPS_PER_CORE = 24, 16, 8
+SCRATCH_SHARE = 12  # the buffers of two threads take at most this part of the input
+FEWEST_COLUMNS = 256
+WHOLE_PICTURE = 0.5  # cycles for a pixel, to write one to memory and to read it back
+MOST_UNROLLED_OPERATIONS = 400
+MOST_ATTEMPTS = 12
+
+
+class _Cut(Exception):
+    """The nests are better off as two pipelines, of which the second starts here."""
+
+    def __init__(self, place: int) -> None:
+        self.place = place
+
+
+def schedule_pipelines(plan: Plan) -> None:
+    nest = plan.nest
+    if not (plan.options.fuse and plan.options.tile) or nest.inner or nest.rare:
+        return
+    pending, attempts = list(_runs(plan, tree.items(nest.order))), 0
+    while pending and attempts < MOST_ATTEMPTS:
+        nests = without_preparations(plan.nest, pending.pop(0))[1]
+        if not _has_stencil(plan, nests):
+            continue
+        attempts += 1
+        try:
+            with suppress(OverBudget), budget(allowance(len(nest.paths)), seconds_left() / 2):
+                plan.all_or_nothing(_schedule, plan, nests)
+        except _Cut as cut:
+            pending[:0] = nests[: cut.place], nests[cut.place :]
+        except Unsupported as refusal:
+            if refusal.culprit in nests:
+                place = nests.index(refusal.culprit)
+                pending[:0] = nests[:place], nests[place + 1 :]
+
+
+def _runs(plan: Plan, nests: Sequence[Node]) -> Iterator[list[Node]]:
+    """They are cut at what plainly is no stage: a sum over a picture, or a grid that is updated in place."""
+    run: list[Node] = []
+    arrays = plan.nest.program.arrays
+    for node in nests:
+        statements = plan.statements(node)
+        writes = {name for s in statements for name in s.arrays_written}
+        reads = {name for s in statements for name in s.arrays_read}
+        is_stage = any(is_picture(plan.nest, name) for name in writes)
+        made = {name for each in run for s in plan.statements(each) for name in s.arrays_written}
+        is_in_place = any(arrays[name].role is Role.ARGUMENT for name in (writes & reads) - made)
+        is_finished = not plan.finished.isdisjoint(node.statements)
+        if (
+            is_finished
+            or (is_stage and is_in_place)
+            or (not is_stage and any(is_picture(plan.nest, name) for name in made & reads))
+        ):
+            yield run
+            run = []
+        else:
+            run.append(node)
+    yield run
+
+
+def _has_stencil(plan: Plan, nests: Sequence[Node]) -> bool:
+    statements = [statement for node in nests for statement in plan.statements(node)]
+    return any(_reads_neighbours(plan, statement) for statement in statements) or any(
+        _are_shifted(one, other)
+        for node in nests
+        for one, other in combinations(dict.fromkeys(_pixels(plan, *plan.statements(node))[:64]), 2)
+    )
+
+
+def _pixels(plan: Plan, *statements: Statement) -> list[Load]:
+    elements = loads(*(expr for s in statements for expr in (s.guard, *s.values)))
+    return [element for element in elements if is_picture(plan.nest, element.array)]
+
+
+def _reads_neighbours(plan: Plan, statement: Statement) -> bool:
+    """Whether a subscript slides with a tap, or a tap is an axis of no target."""
+    placed = frozenset().union(*(target.variables for target in statement.targets))
+    moving = (
+        index.variables & set(statement.iterators) for e in _pixels(plan, statement) for index in e.indices
+    )
+    return any(
+        len(names) > 1 or (names - placed and _is_window(plan, statement, min(names))) for names in moving
+    )
+
+
+def _is_window(plan: Plan, statement: Statement, iterator: str) -> bool:
+    loop = next((each for each in plan.nest.paths[statement.name] if each.name == iterator), None)
+    return loop is not None and plan.extent(loop) is not None
+
+
+def _are_shifted(one: Load, other: Load) -> bool:
+    if one.array != other.array:
+        return False
+    pairs = list(zip(one.indices, other.indices, strict=True))
+    return any(a != b and a.variables & b.variables for a, b in pairs)
+
+
+def _schedule(plan: Plan, nests: list[Node]) -> bool:
+    pictures = pictures_of(plan.nest, nests)
+    first = pictures.results[0]
+    channels = len(values_in(first.spans[CHANNEL])) if CHANNEL in first.spans else 1
+    width = _typical(plan, first.spans[COLUMN]) or USUAL_COLUMNS
+    if width * channels < NARROWEST or pictures.mixes_planes or not _runs_along_rows(pictures):
+        return False
+    if _is_one_sweep(pictures) and sum(map(_operations, pictures.formulas)) > MOST_UNROLLED_OPERATIONS:
+        return False
+    stages = _chosen_stages(plan, nests, pictures, width)
+    if not _gains(pictures, stages):
+        return False
+    height = _typical(plan, first.spans[ROW]) or USUAL_ROWS
+    stored = [stage.formula for stage in stages.all if stage.formula]
+    columns = plan.choose("tile columns", _tile_columns(plan, stages, height, width) or width)
+    try:
+        stages = stages_of(pictures, stored, columns < width)
+    except Unsupported:
+        columns = width
+    names = [stage.name for stage in reversed(stages.all) if stage.formula]
+    rows = plan.choose("strip rows", _strip_rows(plan, stages, height))
+    ends = nests[0].statements[0], nests[-1].statements[-1]
+    tiles: dict[str, Any] = {"columns": columns} if columns < width else {}
+    if not (loops := plan.pipeline(*ends, store=names, rows=rows, **tiles)):
+        return False
+    kept = f"rolling buffers hold {', '.join(names)}" if names else "every stage is inlined"
+    plan.explain(f"{first.target.array} is computed row by row, with the borders apart; {kept}")
+    plan.finished.update(loops.strips[0].statements)
+    for loop in loops.interiors:
+        plan.vectorize(loop, _lanes(plan, plan.statements(loop)[0]))
+    if plan.options.threads:
+        plan.parallel(*loops.strips)
+    return True
+
+
+def _typical(plan: Plan, span: Span) -> int | None:
+    length = plan.typical_value(span.high - span.low + 1)
+    return None if length is None else max(length, 1)
+
+
+def _runs_along_rows(pictures: Pictures) -> bool:
+    """Whether the columns lie side by side in every input, and no weight changes with the plane."""
+    arrays = pictures.nest.program.arrays
+    for formula in pictures.formulas:
+        axes = dict(zip(formula.variables, pictures.axes[formula], strict=True))
+        for element in (e for e in loads(formula.body) if all(map(is_index, e.indices))):
+            roles = [
+                {axes[name].variable for name in index.variables & axes.keys()} for index in element.indices
+            ]
+            array = arrays[element.array]
+            long = [
+                n for n in array.inner_axes if (constant_value(array.shape[n]) or math.inf) > MOST_CHANNELS
+            ]
+            if any(COLUMN in role and [n] != long[:1] for n, role in enumerate(roles)):
+                return False
+            used = set().union(*roles)
+            if used and all(map(is_batch, used)) and len(element.indices) > 1:
+                return False  # a depthwise convolution
+    return True
+
+
+def _chosen_stages(plan: Plan, nests: list[Node], pictures: Pictures, width: int) -> Stages:
+    """A stage that no rolling buffer can hold is inlined or, if that is slow, kept as a whole picture."""
+    costs, required = StageCosts(pictures, plan.target.vector_bytes, width), pictures.reader.required
+    useful = repeated(pictures) | required
+    allowed = [formula for formula in pictures.stages.values() if formula in useful]
+    stored = costs.best(allowed, required)
+    if costs.is_too_large(stored):  # a stage that is used in one place can still keep an expression small
+        stored = costs.best(allowed := list(pictures.stages.values()), required)
+    least = costs.total(stored)
+    while True:
+        try:
+            return stages_of(pictures, stored, False)
+        except Unstorable as refusal:
+            assert refusal.formula
+            allowed.remove(refusal.formula)
+            stored, owner = costs.best(allowed, required), refusal.formula.owner
+        place = max(
+            n for n, node in enumerate(nests) if any(owner in s.arrays_written for s in plan.statements(node))
+        )
+        if place + 1 < len(nests) and costs.total(stored) > least + WHOLE_PICTURE:
+            raise _Cut(place + 1)
+
+
+def _is_one_sweep(pictures: Pictures) -> bool:
+    """Whether the source has no temporary pictures, and passes over its results once."""
+    nest = pictures.nest
+    written = [name for name in pictures.reader.versions if is_picture(nest, name)]
+    return (
+        len(written) == len(pictures.results)
+        and len({nest.paths[name][:1] for name in pictures.statements}) == 1
+    )
+
+
+def _operations(formula: Formula) -> int:
+    return (
+        OPERATORS[formula.body.name].cost
+        if isinstance(formula.body, Op | Raising) and formula.body.name in OPERATORS
+        else 0
+    )
+
+
+def _gains(pictures: Pictures, stages: Stages) -> bool:
+    """One sweep of a plain stencil has no borders and no scratch, and is left to the general strategies."""
+    if len(stages.all) > len(pictures.results) or not _is_one_sweep(pictures):
+        return True
+    indices = (index for stage in stages.all for index in indices_in(stage.value))
+    has_channels = any(CHANNEL in result.spans for result in pictures.results)
+    return has_channels or any(not is_straight(index, COLUMN) for index in indices)
+
+
+def _strip_rows(plan: Plan, stages: Stages, height: int) -> int:
+    """Strips of one height for every core, which are high beside the rows that each computes again."""
+    overlaps = [(s.reach[ROW].last - s.reach[ROW].first) / s.rates[ROW] for s in stages.all]
+    least = max(ROWS_PER_OVERLAP * sum(overlaps) / len(overlaps), FEWEST_ROWS)
+    planes = math.prod(_typical(plan, span) or 1 for span in stages.pictures.batch.values())
+    tasks = plan.cores // math.gcd(plan.cores, planes)
+    return math.ceil(height / (tasks * min(max(height // (least * tasks), 1), STRIPS_PER_CORE)))
+
+
+def _tile_columns(plan: Plan, stages: Stages, height: int, width: int) -> int | None:
+    """Tiles, if buffers of whole rows would outgrow half the second cache or be large beside the input."""
+    pictures, arrays = stages.pictures, plan.nest.program.arrays
+    per_column = sum(
+        stage.kept_rows
+        * stage.rates[COLUMN]
+        * stage.formula.stored_type.itemsize
+        * (len(values_in(stage.spans[CHANNEL])) if CHANNEL in stage.spans else 1)
+        for stage in stages.all
+        if stage.formula
+    )
+    inputs = {
+        e.array
+        for formula in pictures.formulas
+        for e in loads(formula.body)
+        if is_picture(plan.nest, e.array)
+    }
+    sizes = (
+        arrays[name].dtype.itemsize
+        * math.prod(plan.typical_value(e) or USUAL_ROWS for e in arrays[name].shape)
+        for name in inputs
+    )
+    room = min(max(sum(sizes) // (2 * SCRATCH_SHARE), plan.target.l1_bytes), plan.target.l2_bytes // 2)
+    tiles = math.ceil(per_column * width / room)
+    return max(-(-width // (64 * tiles)) * 64, FEWEST_COLUMNS) if tiles > 1 else None
+
+
+def _lanes(plan: Plan, statement: Statement) -> int:
+    """A register of the narrowest elements, unless that makes too many registers of the widest."""
+    column = statement.iterators[-1]
+    elements = [e for e in loads(*statement.expressions) if column in e.variables]
+    floats = [node for node in walk(*statement.values) if node.dtype.is_inexact and column in node.variables]
+    narrowest = min(e.dtype.itemsize for e in elements)
+    widest = max(e.dtype.itemsize for e in (*elements, *floats))
+    work = sum(1 for node in walk(*statement.values) if not is_index(node))
+    registers = 2 if work <= 24 or (narrowest < widest and work <= 120) else 1
+    return min(plan.target.lanes(widest) * plan.choose("vector registers", registers), 128)
