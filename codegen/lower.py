@@ -39,6 +39,7 @@ from polyopt.codegen.passes.lane_forwarding import forward_between_lanes
 from polyopt.codegen.passes.lookup_tables import make_lookup_tables
 from polyopt.codegen.passes.muladds import fuse_products
 from polyopt.codegen.passes.narrowing import narrow_integers
+from polyopt.codegen.passes.picked_rows import prefetch_picked_rows
 from polyopt.codegen.passes.predication import predicate_branches
 from polyopt.codegen.passes.prefetch import insert_prefetches, prefetch_next_rows, prefetch_streams
 from polyopt.codegen.passes.recurrences import carry_recurrences
@@ -121,6 +122,7 @@ def passes(function: Function, backend: Backend) -> list[FunctionPass | BlockPas
         FunctionPass(prefetch_streams, when=fills_lines),
         FunctionPass(vectorize_by_distances, when=keeps_elements),
         FunctionPass(vectorize, when=has_vectors, removes=(LoopKind.VECTOR,)),
+        FunctionPass(prefetch_picked_rows, when=keeps_elements and backend.has_prefetch),
         FunctionPass(skip_in_searches, when=has_vectors),
         FunctionPass(vectorize_filters, when=keeps_elements),
         BlockPass(blend_selects, when=has_vectors),

@@ -16,6 +16,7 @@ from polyopt.auto.strategies import (
     index_set_splitting,
     integer_products,
     permutable_bands,
+    picked_rows,
     pivots,
     recurrences,
     register_blocking,
@@ -36,7 +37,7 @@ from polyopt.model.tree import Loop, shared_loops
 STRATEGIES: tuple[Strategy, ...] = (
     general.skip_single_iteration,
     integer_products.tensorize_product,
-    round_bodies.sum_gathered_rows,
+    picked_rows.sum_picked_rows,
     short_loops.sink_short_loop,
     short_loops.unroll_short_nest,
     vectorisation.innermost_loop,

@@ -7,16 +7,15 @@ from itertools import starmap
 
 from polyopt.auto.analysis.dependence_graph import Carries, carries, components
 from polyopt.auto.analysis.scratch import oversized_groups
-from polyopt.auto.analysis.strides import is_short, iterators, operations, references
-from polyopt.auto.analysis.strides import lanes as register_lanes
+from polyopt.auto.analysis.strides import is_short, iterators, operations
 from polyopt.auto.cpu.threads import share_out
 from polyopt.auto.plan import Plan, Threads
+from polyopt.auto.strategies.picked_rows import is_picked_row, strip_width
 from polyopt.auto.strategy import Outcome, Region, Site
 from polyopt.model.body import AffinePart, Body, Controlled, Run, Step, run_of
 from polyopt.model.expr import (
     DIVISIONS,
     SLOW_OPERATIONS,
-    Checked,
     Const,
     Expr,
     Load,
@@ -97,29 +96,6 @@ def _is_brief(step: Step) -> bool:
     return trips is not None and abs(trips) <= FEW_ITERATIONS
 
 
-def sum_gathered_rows(plan: Plan, site: Site) -> Outcome | None:
-    """A sparse row times a dense matrix: the sums stay in registers, a strip of columns at a time."""
-    loop, inner = site.loop, site.loop.body
-    if not isinstance(inner, Loop) or top_loops(inner.body) or len(loop.statements) > 1 or plan.depth(loop):
-        return None
-    (statement,) = plan.statements(loop)
-    moved = iterators(plan, statement.name)
-    if not statement.reduction or loop not in moved or inner not in moved or is_short(plan, inner):
-        return None
-    along, across = moved[loop], moved[inner]
-    rows = (e for e in references(statement) if e.indices[1:] and across in e.indices[-1].variables)
-    if not any(isinstance(e.indices[0], Checked) and along in e.indices[0].variables for e in rows):
-        return None
-    starts_anywhere = not statement.domain.dim_min(statement.iterators.index(along)).is_cst()
-    if not starts_anywhere or any(along in target.variables for target in statement.targets):
-        return None
-    width = plan.choose("columns of a sparse product", 2 * register_lanes(plan, [statement]))
-    if not (plan.reorder(inner, loop) and plan.vectorize(inner, width)):
-        return None
-    plan.explain(f"{inner.name}: its sums stay in registers all along the sparse row")
-    return Outcome()
-
-
 def round_bodies(plan: Plan, site: Site) -> Outcome | None:
     """Threads take the outermost loop that they can. Lanes take the innermost, if its bodies iterate."""
     loop = site.loop
@@ -134,6 +110,9 @@ def round_bodies(plan: Plan, site: Site) -> Outcome | None:
         then = (lambda: plan.parallel(loop)) if wants_threads else (lambda: None)
         return Outcome(Region(inner, Threads.TAKEN if wants_threads else site.threads.uncollapsed), then=then)
     lanes = _lanes(plan, plan.statements(loop)) if is_free and not _gathers_in_a_row(plan, loop) else 0
+    if is_free and (rows := _picked_rows(plan, loop)):
+        register = plan.target.lanes(max(row.dtype.working.itemsize for row in rows))
+        lanes = strip_width(plan, loop, register, is_masked=True)
     width = lanes and plan.choose("lanes round a loop", lanes)
     if width and plan.allows(plan.vectorize, loop, width):
         vector = share_out(plan, loop, VECTORS_PER_TASK * width) if wants_threads else loop
@@ -144,6 +123,24 @@ def round_bodies(plan: Plan, site: Site) -> Outcome | None:
     elif wants_threads:
         plan.parallel(loop)
     return Outcome()
+
+
+def _picked_rows(plan: Plan, loop: Loop) -> list[Load]:
+    """The rows that data picks and that the loop steps along, if its iterations all take one path."""
+    found = []
+    for statement in plan.statements(loop):
+        run, iterator = run_of(statement), iterators(plan, statement.name).get(loop)
+        if run is None or iterator is None:
+            continue
+        headers = [step.header for step in run.body.walk() if isinstance(step, Controlled)]
+        deciding = [expr for header in headers for expr in header.expressions]
+        if any(iterator in expr.variables for expr in deciding):
+            return []
+        if not statement.arrays_written.isdisjoint(element.array for element in loads(*deciding)):
+            return []
+        elements = loads(*(e for each, _ in _repeated(run.body, in_while=False) for e in each.values))
+        found += [element for element in elements if is_picked_row(element, iterator)]
+    return found
 
 
 def _gathers_in_a_row(plan: Plan, loop: Loop) -> bool:
