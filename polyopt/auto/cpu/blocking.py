@@ -9,7 +9,7 @@ from polyopt.auto.analysis.contractions import Contraction, is_contiguous, share
 from polyopt.auto.analysis.strides import depends_on_outer_loops, lanes, needs_single_registers
 from polyopt.auto.cpu.packing import is_read_in_place
 from polyopt.auto.plan import Plan
-from polyopt.model.expr import Op
+from polyopt.model.expr import Load, Op, loads
 from polyopt.model.statement import Statement
 from polyopt.model.tree import Loop
 
@@ -77,9 +77,16 @@ def register_tile(plan: Plan, product: Contraction) -> Tile:
     if product.is_streamed:
         # Short rows run into each other, so they are one stream. A long sum needs deep blocks to be accurate.
         together = target.l2_bytes // 8 // (max(m, n) * itemsize)
-        fitting = max(together, STREAMS if length(plan, product.sums[0]) <= LONG_SUM else 4 * STREAMS)
+        is_long = length(plan, product.sums[0]) > LONG_SUM and not streamed_halves(plan, product)
+        fitting = max(together, 4 * STREAMS if is_long else STREAMS)
     depth = min(max(_power_of_two_below(fitting), 16), deepest)
     return Tile(rows, min(vectors * register, _power_of_two_above(n)), plan.choose("block depth", depth))
+
+
+def streamed_halves(plan: Plan, product: Contraction) -> list[Load]:
+    """The large operand's elements, if they are halves, whose own rounding far exceeds that of any sum."""
+    large = shared_operands(plan, product, product.wide is product.column) if product.is_streamed else []
+    return [element for element in loads(*large) if element.dtype.is_half and element.indices]
 
 
 def cache_block(

@@ -81,9 +81,13 @@ def _pack_rows(plan: Plan, contraction: Contraction, rows: Halves, sums: list[Lo
 
 def pack_along_sum(plan: Plan, contraction: Contraction, columns: Halves, terms: Halves) -> None:
     """For vectors that run along the sum, each column's terms must lie together."""
+    at, layout = columns.outer, [columns.inner, terms.inner]
+    if plan.extent(plan.loop(columns.outer)) != 1:
+        at, layout = terms.outer, [columns.outer, *layout]
     for operand in shared_operands(plan, contraction, of_columns=True):
-        if not is_read_in_place(plan, contraction, operand):
-            _precompute(plan, operand, columns.outer, [columns.inner, terms.inner])
+        is_packed = not is_read_in_place(plan, contraction, operand)
+        if is_packed and (copy := _precompute(plan, operand, at, layout)):
+            plan.vectorize(copy[-1], lanes(plan, [contraction.statement]))
 
 
 def _precompute(plan: Plan, operand: Expr, at: Loop | None, layout: list[Loop]) -> Loops | None:

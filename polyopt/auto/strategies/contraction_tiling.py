@@ -25,7 +25,14 @@ from polyopt.auto.analysis.strides import (
     references,
     users,
 )
-from polyopt.auto.cpu.blocking import DEEPEST_BLOCK, cache_block, is_triangle, length, register_tile
+from polyopt.auto.cpu.blocking import (
+    DEEPEST_BLOCK,
+    cache_block,
+    is_triangle,
+    length,
+    register_tile,
+    streamed_halves,
+)
 from polyopt.auto.cpu.packing import is_read_in_place, pack, pack_along_sum
 from polyopt.auto.plan import Plan, Threads
 from polyopt.auto.strategies.general import descend
@@ -33,11 +40,13 @@ from polyopt.auto.strategy import Outcome, Region, Site
 from polyopt.auto.structure.distribution import distribute
 from polyopt.auto.structure.fusion import fuse_neighbours
 from polyopt.auto.structure.interchange import perfect_chain
+from polyopt.model.expr import loads
 from polyopt.model.tree import Loop
 from polyopt.schedule.handles import Halves
 
 SHORT_SUM = 96  # terms
 LIGHT_WORK = 6  # operations on each element, which a tile writes out many times
+AHEAD_BYTES = 512
 STRIP_TILES, STRIP_COLUMNS = 16, 256
 
 
@@ -191,16 +200,23 @@ def _dot_products(plan: Plan, product: Contraction) -> bool:
     """If the columns would fill little of a vector, the vectors run along the sum and the large operand."""
     (*_, summed), register = product.sums, lanes(plan, [product.statement])
     few, along = plan.extent(product.column) or register, product.iterators[summed]
-    if product.wide is not product.row or 2 * few > register or length(plan, summed) < 16 * register:
+    large = shared_operands(plan, product, False)
+    if product.wide is not product.row or length(plan, summed) < 16 * register:
         return False
-    if not all(is_contiguous(plan, operand, along) for operand in shared_operands(plan, product, False)):
+    if any(element.dtype.is_half for element in loads(*large)):
+        # Halves are too slow to broadcast one at a time. So the columns are taken in several groups.
+        few = -(-few // -(-2 * few // register))
+    if 2 * few > register or not all(is_contiguous(plan, operand, along) for operand in large):
         return False
-    height = max(min((plan.target.vector_registers - few - 2) // few, 4), 1)
+    # Beside the accumulators go the operands of the shorter side, and two registers to spare.
+    height = next((h for h in (4, 3, 2) if h * few + min(h, few) + 2 <= plan.target.vector_registers), 1)
     if not (tiles := plan.tile({summed: DEEPEST_BLOCK * register, product.column: few, product.row: height})):
         return False
     terms, columns, rows = tiles
     if not plan.reorder(terms.inner, rows.inner, columns.inner) or not plan.vectorize(terms.inner, register):
         return False
+    if plan.extent(plan.loop(columns.outer)) != 1:
+        plan.reorder(rows.outer, columns.outer)
     plan.explain(f"{product.statement.name} is a contraction: {height} x {few} dot products run together")
     plan.at_the_end(partial(pack_along_sum, plan, product, columns, terms))
     return plan.unroll(rows.inner) and plan.unroll(columns.inner)
@@ -245,6 +261,11 @@ def _register_tile(plan: Plan, name: str, depth: int, shares_sum: bool = False) 
     if not is_alone and not contraction.most_terms:
         # With a constant sum the first stores are dead. Otherwise the last loads wait for them.
         plan.prefetch(contraction.statement.targets[0].array, columns.outer, 1)
+    for element in streamed_halves(plan, contraction) if contraction.wide is column else ():
+        # A tile takes only a line or two of each row, which is too little for the hardware to run ahead.
+        plan.prefetch(
+            element.array, columns.outer, -(-AHEAD_BYTES // (sizes.columns * element.dtype.itemsize))
+        )
     if shares_sum and depths:
         plan.parallel(depths[0].outer)
     plan.explain(
