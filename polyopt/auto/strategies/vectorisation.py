@@ -39,7 +39,7 @@ from polyopt.codegen.passes.elementary import has_functions
 from polyopt.model import tree
 from polyopt.model.analysis.rotations import rotation
 from polyopt.model.dtypes import BOOL
-from polyopt.model.expr import Checked, Op, loads, walk
+from polyopt.model.expr import Cast, Checked, Op, loads, walk
 from polyopt.model.linear import constant_value, step_along
 from polyopt.model.program import Role
 from polyopt.model.tree import Loop
@@ -204,10 +204,13 @@ def _registers(plan: Plan, loop: Loop, work: int) -> int:
         states = 0
     if needs_single_registers(plan.statements(loop)):
         return 1
+    values = [value for statement in plan.statements(loop) for value in statement.values]
+    if has_functions(*values) and any(isinstance(n, Cast) and n.dtype.is_half for n in walk(*values)):
+        return plan.target.vector_registers // 4  # each rounding to a half lengthens the chain
     if (
         work > 24
     ):  # the chains of a function are too long for the processor to overlap those of two iterations
-        return 2 if has_functions(*(value for s in plan.statements(loop) for value in s.values)) else 1
+        return 2 if has_functions(*values) else 1
     if is_jammed(plan, loop):
         return 1 if states > 1 else 2
     is_long_and_light = work <= 3 and plan.extent(loop) is None
