@@ -43,6 +43,28 @@ def test_a_ray_takes_no_lanes():
     assert "vectorize" not in _agrees(march, np.arange(40) > 6, np.zeros(37))
 
 
+def test_a_counter_that_each_lane_starts_for_itself_takes_lanes_only_for_heavy_work():
+    def drawdown(prices, days):
+        for i in range(len(days)):
+            peak, j = prices[i], i
+            while j < len(prices) and prices[j] > 0.9 * peak:
+                peak = max(peak, prices[j])
+                j += 1
+            days[i] = j - i
+
+    def dose(rates, days):
+        for i in range(len(days)):
+            total, j = 0.0, i
+            while j < len(rates) and total < 3:
+                total += np.exp(-rates[j] * total)
+                j += 1
+            days[i] = j - i
+
+    data = 1 + np.sin(np.arange(37)) / 9
+    assert "vectorize" not in _agrees(drawdown, data, np.zeros(37, int))
+    assert "vectorize" in _agrees(dose, data, np.zeros(37, int))
+
+
 @pytest.mark.parametrize("side", SIDES)
 def test_bytes_fill_a_register_up_to_the_end_of_a_row(side):
     def erode(image, out):

@@ -12,6 +12,7 @@ from polyopt.auto.cpu.threads import share_out
 from polyopt.auto.plan import Plan, Threads
 from polyopt.auto.strategies.picked_rows import is_picked_row, strip_width
 from polyopt.auto.strategy import Outcome, Region, Site
+from polyopt.codegen.passes.elementary import has_functions
 from polyopt.model.body import AffinePart, Body, Controlled, Run, Step, run_of
 from polyopt.model.expr import (
     DIVISIONS,
@@ -109,7 +110,7 @@ def round_bodies(plan: Plan, site: Site) -> Outcome | None:
     if inner := top_loops(loop.body):
         then = (lambda: plan.parallel(loop)) if wants_threads else (lambda: None)
         return Outcome(Region(inner, Threads.TAKEN if wants_threads else site.threads.uncollapsed), then=then)
-    lanes = _lanes(plan, plan.statements(loop)) if is_free and not _gathers_in_a_row(plan, loop) else 0
+    lanes = _lanes(plan, loop) if is_free and not _gathers_in_a_row(plan, loop) else 0
     if is_free and (rows := _picked_rows(plan, loop)):
         register = plan.target.lanes(max(row.dtype.working.itemsize for row in rows))
         lanes = strip_width(plan, loop, register, is_masked=True)
@@ -156,9 +157,9 @@ def _gathers_in_a_row(plan: Plan, loop: Loop) -> bool:
     return False
 
 
-def _lanes(plan: Plan, statements: list[Statement]) -> int:
+def _lanes(plan: Plan, loop: Loop) -> int:
     """0 unless the bodies repeat work that suits lanes better than it suits vectors along their own loops."""
-    runs = [run for run in map(run_of, statements) if run]
+    runs = [run for run in map(run_of, plan.statements(loop)) if run]
     repeated = [pair for run in runs for pair in _repeated(run.body, in_while=False)]
     outer = {name for run in runs for name in run.parameters}
 
@@ -180,7 +181,7 @@ def _lanes(plan: Plan, statements: list[Statement]) -> int:
         not repeated
         or any(starmap(walks_memory, repeated))
         or _divides_by_trial([s for s, _ in repeated], outer)
-        or _mostly_gathers([s for s, _ in repeated], runs)
+        or _mostly_gathers([s for s, _ in repeated], runs, _set_by_lane(plan, loop))
     ):
         return 0
     parts = list(walk(*(expr for each, _ in repeated for expr in each.expressions)))
@@ -232,12 +233,31 @@ def _steps(statements: list[Statement]) -> Iterator[tuple[Expr, Expr]]:
                 yield target, value.args[1]
 
 
-def _mostly_gathers(statements: list[Statement], runs: list[Run]) -> bool:
-    """Whether a light loop gathers several elements, or only for its exit, which scalars run ahead of."""
+def _set_by_lane(plan: Plan, loop: Loop) -> set[str]:
+    """The variables that are given a value of their own in each iteration, as by `j = i + 1`."""
+    found = set()
+    for statement in plan.statements(loop):
+        run, iterator = run_of(statement), iterators(plan, statement.name).get(loop)
+        steps = run.body.walk() if run else (statement,)
+        inner = (step.general.statements if isinstance(step, AffinePart) else (step,) for step in steps)
+        for each in (each for some in inner for each in some if isinstance(each, Statement)):
+            for target, value in zip(each.targets, each.values, strict=False):
+                if iterator in value.variables and target not in loads(value):
+                    found.add(target.array)
+    return found
+
+
+def _mostly_gathers(statements: list[Statement], runs: list[Run], set_by_lane: set[str]) -> bool:
+    """Whether a light loop gathers several elements, or only those that scalars would run ahead of.
+
+    They do where only the exit waits for an element, and where a counter gives its place. A counter is one
+    for all lanes, and so gathers nothing, unless each lane starts it somewhere else.
+    """
     steps = (step for run in runs for step in run.body.walk() if isinstance(step, Controlled))
     exits = {step.header.name for step in steps if any(map(_is_break, step.bodies[0].steps))}
     counters = {target for target, amount in _steps(statements) if isinstance(amount, Const)}
-    moving = {target for each in statements if not each.control for target in each.targets} - counters
+    changing = {target for each in statements if not each.control for target in each.targets} - counters
+    moving = changing | {each for each in loads(*counters) if each.array in set_by_lane}
     gathers = {
         (each.name, element)
         for each in statements
@@ -245,9 +265,10 @@ def _mostly_gathers(statements: list[Statement], runs: list[Run]) -> bool:
         if not moving.isdisjoint(loads(*element.indices))
     }
     count = len({element for _, element in gathers})
-    is_idle = count > 2 or all(name in exits for name, _ in gathers)
-    draws = any(map(is_draw, walk(*(value for each in statements for value in each.values))))
-    return is_idle and not draws and sum(map(operations, statements)) < GATHER_COST * count
+    is_idle = count > 2 or all(name in exits or changing.isdisjoint(loads(*e.indices)) for name, e in gathers)
+    values = [value for each in statements for value in each.values]
+    is_heavy = has_functions(*values) or any(map(is_draw, walk(*values)))
+    return is_idle and not is_heavy and sum(map(operations, statements)) < GATHER_COST * count
 
 
 def _is_break(step: Step) -> bool:
