@@ -7,10 +7,12 @@ A sum of two bytes fits 16 bits. A float sum of bytes is exact, so it too can be
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from itertools import product
 
-from polyopt.codegen.ir import Assign, Block, If, Register, Stmt, map_blocks
+from polyopt.codegen.ir import Allocate, Assign, Block, If, Register, Stmt, map_blocks
 from polyopt.model.dtypes import BOOL, DType
 from polyopt.model.expr import COMPARISONS, Cast, Const, Expr, Load, Op, Select, cast, const, op
 from polyopt.model.linear import evaluate
@@ -22,8 +24,9 @@ _MONOTONIC = frozenset({"add", "sub", "mul", "neg", "min", "max", "minimum", "ma
 _BY_CONSTANT = {"floordiv": 2**15, "truncdiv": 2**15, "shr": 16, "shl": 16}  # a positive one below this
 
 
-def narrow_integers(block: Block) -> Block:
-    narrower = _Narrower()
+def narrow_integers(block: Block, stored: Mapping[str, Range] | None = None) -> Block:
+    """`stored` has what is known of the values in some temporaries."""
+    narrower = _Narrower(stored := stored or {})
     result: list[Stmt] = []
     for node in block:
         if isinstance(node, Assign):
@@ -31,15 +34,17 @@ def narrow_integers(block: Block) -> Block:
             continue
         if isinstance(node, If):
             node = replace(node, condition=narrower.value(node.condition))
-        result.append(map_blocks(node, narrow_integers))
-        narrower = _Narrower()
+        own = {node.array.name: node.array.values} if isinstance(node, Allocate) and node.array.values else {}
+        result.append(map_blocks(node, partial(narrow_integers, stored={**stored, **own})))
+        narrower = _Narrower(stored)
     return tuple(result)
 
 
 class _Narrower:
     """Follows one run of assignments. A narrowed value is a cast from its narrow form to its own type."""
 
-    def __init__(self) -> None:
+    def __init__(self, stored: Mapping[str, Range]) -> None:
+        self._stored = stored
         self._ranges: dict[Expr, Range] = {}
         self._held: dict[Expr, Expr] = {}  # for a register, its value as a cast of a narrow register
         self._done: dict[Expr, Expr] = {}
@@ -101,7 +106,8 @@ class _Narrower:
             return (int(expr.value), int(expr.value)) if is_whole else None
         if not isinstance(expr, Cast) or expr.value.dtype.is_float:
             return None
-        known = self._ranges.get(expr) or _limits(expr.value.dtype)
+        stored = self._stored.get(expr.value.array) if isinstance(expr.value, Load) else None
+        known = self._ranges.get(expr) or stored or _limits(expr.value.dtype)
         return known if _holds(expr.dtype, known) else None
 
 

@@ -148,7 +148,6 @@ class Plan:
         self.options = options
         self.target = schedule.target
         self.cores = options.cores or (usable_cores() if self.target == Target() else TYPICAL_CORES)
-        self.finished: set[str] = set()  # statements whose loops no later step need look at
         self._reasons: list[str] = []
         self._choices: dict[str, int] = {}
         self._consulted: set[str] = set()

@@ -61,6 +61,7 @@ class Array:
     # A temporary that has been given just the storage it needs: `shape`, for each iteration of the outer
     # loops, whose values are its `expanded` subscripts.
     is_buffer: bool = False
+    values: tuple[int, int] | None = None  # the least and the greatest that an integer temporary can hold
 
     @property
     def rank(self) -> int:

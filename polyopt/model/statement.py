@@ -251,7 +251,10 @@ class _ReadCollector:
         choices = {node.condition for node in walk(*expressions) if isinstance(node, Select)}
         periodic = {choice for choice in choices if _has_remainders(choice) and not loads(choice)}
         # Each of those adds a division to the instances. Too many are taken to depend on data.
-        self._unfollowed = periodic if len(periodic) > MOST_PERIODIC_CHOICES else set()
+        # So are those of a clamped index, which have several pieces as well.
+        self._unfollowed = {
+            c for c in periodic if len(periodic) > MOST_PERIODIC_CHOICES or _has_clamped_remainders(c)
+        }
         self._instances: dict[tuple[Load, bool], isl.Set] = {}
         self._visited: dict[tuple[Expr, int, bool], isl.Set] = {}
         self._with_choices: dict[Expr, bool] = {}
@@ -328,6 +331,13 @@ class _ReadCollector:
 
 def _has_remainders(condition: Expr) -> bool:
     return any(isinstance(node, Op) and node.name in ("mod", "truncmod") for node in walk(condition))
+
+
+def _has_clamped_remainders(condition: Expr) -> bool:
+    values = (node.args[0] for node in walk(condition) if isinstance(node, Op) and node.name == "mod")
+    return any(
+        isinstance(node, Op) and node.name in ("min", "max") and node.variables for node in walk(*values)
+    )
 
 
 def _access(scope: Scope, reference: Load, instances: isl.Set, is_write: bool, certain: bool) -> Access:

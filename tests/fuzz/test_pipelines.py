@@ -87,7 +87,7 @@ class Source:
         return self.draw.choice([(1, 1), (1, 1), (0, 1), (1, 0), (0, 2), (2, 0), (2, 1), (0, 3)])
 
     def folded(self, terms):
-        kind = self.draw.choice(["sum", "weighted", "weighted", "maximum", "minimum"])
+        kind = self.draw.choice(["sum", "sum", "weighted", "maximum", "minimum"])
         if kind in ("maximum", "minimum"):
             return "".join(f"np.{kind}({term}, " for term in terms[:-1]) + terms[-1] + ")" * (len(terms) - 1)
         weights = [
@@ -101,7 +101,10 @@ class Source:
         places = [(i, j) for i in range(2 * rows + 1) for j in range(2 * columns + 1)]
         if self.draw.random() < 0.5:
             places = self.draw.sample(places, self.draw.choice([2, 3]))
-        self.lines.append(f"{new.name} = {self.folded([self.window(source, *place) for place in places])}")
+        terms = [self.window(source, *place) for place in places]
+        if self.draw.random() < 0.3:  # the weights are a product
+            terms = [f"{(1 + i % 2) * (1 + j)} * {term}" for (i, j), term in zip(places, terms, strict=True)]
+        self.lines.append(f"{new.name} = {self.folded(terms)}")
         return new
 
     def taps(self, source, new):
@@ -258,15 +261,15 @@ class Source:
 
 def by_hand(draw, program):
     """Any stages, strips and tiles."""
-    start = po.Schedule(program)
+    start, separate = po.Schedule(program), draw.random() < 0.5
     try:
-        start.pipeline(store=["?"])
+        start.pipeline(store=["?"], separate=separate)
     except po.ScheduleError as error:
         names = error.valid_names
     for _ in range(3):
         store = [name for name in names if draw.random() < min(4 / len(names), 0.6)]
         options = {"rows": draw.choice([1, 2, 3, 8]), "columns": draw.choice([None, None, 1, 6, 32])}
-        if schedule := start.attempt("pipeline", store=store, **options):
+        if schedule := start.attempt("pipeline", store=store, separate=separate, **options):
             strips, interiors = schedule.handles
             for loop in interiors:
                 schedule = schedule.vectorize(loop, draw.choice([4, 16]))

@@ -59,9 +59,12 @@ def schedule_pipelines(plan: Plan) -> None:
         if not _has_stencil(plan, nests):
             continue
         attempts += 1
+        before = plan.snapshot()
         try:
-            with suppress(OverBudget), budget(allowance(len(nest.paths)), seconds_left() / 2):
-                plan.all_or_nothing(_schedule, plan, nests)
+            with budget(allowance(len(nest.paths)), seconds_left() / 2):
+                _schedule(plan, nests)
+        except OverBudget:
+            plan.restore(before)
         except _Cut as cut:
             pending[:0] = nests[: cut.place], nests[cut.place :]
         except Unsupported as refusal:
@@ -140,8 +143,13 @@ def _schedule(plan: Plan, nests: list[Node]) -> bool:
         return False
     if _is_one_sweep(pictures) and sum(map(_operations, pictures.formulas)) > MOST_UNROLLED_OPERATIONS:
         return False
-    stages = _chosen_stages(plan, nests, pictures, width)
-    if not _gains(pictures, stages):
+    cycles, stages = _chosen_stages(plan, nests, pictures, width)
+    options: dict[str, Any] = {}
+    if pictures.separated is not pictures:
+        with suppress(_Cut, Unsupported):
+            if (other := _chosen_stages(plan, nests, pictures.separated, width))[0] < cycles:
+                pictures, stages, options = pictures.separated, other[1], {"separate": True}
+    if not options and not _gains(pictures, stages):
         return False
     height = _typical(plan, first.spans[ROW]) or USUAL_ROWS
     stored = [stage.formula for stage in stages.all if stage.formula]
@@ -153,16 +161,16 @@ def _schedule(plan: Plan, nests: list[Node]) -> bool:
     names = [stage.name for stage in reversed(stages.all) if stage.formula]
     rows = plan.choose("strip rows", _strip_rows(plan, stages, height))
     ends = nests[0].statements[0], nests[-1].statements[-1]
-    tiles: dict[str, Any] = {"columns": columns} if columns < width else {}
-    if not (loops := plan.pipeline(*ends, store=names, rows=rows, **tiles)):
+    options |= {"columns": columns} if columns < width else {}
+    if not (loops := plan.pipeline(*ends, store=names, rows=rows, **options)):
         return False
     kept = f"rolling buffers hold {', '.join(names)}" if names else "every stage is inlined"
     plan.explain(f"{first.target.array} is computed row by row, with the borders apart; {kept}")
-    plan.finished.update(loops.strips[0].statements)
     for loop in loops.interiors:
         plan.vectorize(loop, _lanes(plan, plan.statements(loop)[0]))
     if plan.options.threads:
         plan.parallel(*loops.strips)
+    plan.finished.update(loops.strips[0].statements)
     return True
 
 
@@ -192,9 +200,9 @@ def _runs_along_rows(pictures: Pictures) -> bool:
     return True
 
 
-def _chosen_stages(plan: Plan, nests: list[Node], pictures: Pictures, width: int) -> Stages:
+def _chosen_stages(plan: Plan, nests: list[Node], pictures: Pictures, width: int) -> tuple[float, Stages]:
     """A stage that no rolling buffer can hold is inlined or, if that is slow, kept as a whole picture."""
-    costs, required = StageCosts(pictures, plan.target.vector_bytes, width), pictures.reader.required
+    costs, required = StageCosts(pictures, plan.target.vector_bytes, width), pictures.required
     useful = repeated(pictures) | required
     allowed = [formula for formula in pictures.stages.values() if formula in useful]
     stored = costs.best(allowed, required)
@@ -203,7 +211,7 @@ def _chosen_stages(plan: Plan, nests: list[Node], pictures: Pictures, width: int
     least = costs.total(stored)
     while True:
         try:
-            return stages_of(pictures, stored, False)
+            return costs.total(stored), stages_of(pictures, stored, False)
         except Unstorable as refusal:
             assert refusal.formula
             allowed.remove(refusal.formula)
@@ -218,7 +226,7 @@ def _chosen_stages(plan: Plan, nests: list[Node], pictures: Pictures, width: int
 def _is_one_sweep(pictures: Pictures) -> bool:
     """Whether the source has no temporary pictures, and passes over its results once."""
     nest = pictures.nest
-    written = [name for name in pictures.reader.versions if is_picture(nest, name)]
+    written = [name for name in pictures.values if is_picture(nest, name)]
     return (
         len(written) == len(pictures.results)
         and len({nest.paths[name][:1] for name in pictures.statements}) == 1

@@ -48,6 +48,11 @@ class Formula:
     body: Expr
     owner: str  # the array in whose value it first stood
 
+    @property
+    def use(self) -> Use:
+        """At its own variables."""
+        return Use(self, tuple(map(Var, self.variables)))
+
     @cached_property
     def uses(self) -> tuple[Use, ...]:
         return tuple(uses_in(self.body))

@@ -329,6 +329,8 @@ class Loops:
         planes = len(values_in(stage.spans[CHANNEL])) if CHANNEL in stage.spans and not interleaved else 1
         shape = (*(const(n) for n in (stage.kept_rows, planes) if n > 1), length)
         array = Array(stage.name, dtype, shape, Role.TEMPORARY, expanded=len(self._leading), is_buffer=True)
+        if dtype.is_integer:
+            array = replace(array, values=stage.formula.values[:2])
         return _Buffer(array, stage, low, padding, interleaved)
 
     def _stored(self, value: Expr) -> Expr:
@@ -384,5 +386,5 @@ def _groups(stages: Stages) -> list[list[Stage]]:
         else:
             groups.append([stage])
     needed = {use.formula for group in groups for stage in group for use in uses_in(stage.value)}
-    needed |= pictures.reader.required
+    needed |= pictures.required
     return [[stage for stage in group if stage.target or stage.formula in needed] for group in groups]

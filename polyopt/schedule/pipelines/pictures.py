@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
@@ -34,6 +35,7 @@ from polyopt.schedule.pipelines.indices import (
     where,
 )
 from polyopt.schedule.pipelines.reading import Reader, element
+from polyopt.schedule.pipelines.separation import Separation
 
 # The variables of every stage. Axes in front of the rows that nothing mixes are `$batch0`, `$batch1`, ...
 ROW, COLUMN, CHANNEL = "$row", "$column", "$channel"
@@ -83,7 +85,9 @@ class Pictures:
         }
         if not self.written:
             raise Unsupported("nothing reads what they write")
-        self.formulas = reachable(version.whole for version in self.written.values())
+        self.values = {name: version.whole for name, version in self.reader.versions.items()}
+        self.evaluated, self.required = self.reader.evaluated, self.reader.required
+        self.formulas = reachable(map(self.values.__getitem__, self.written))
         for read in loads(*(formula.body for formula in self.formulas)):
             if read.array in self.reader.versions:
                 raise Unsupported(f"{read.array} is updated in place")
@@ -92,8 +96,33 @@ class Pictures:
         self.has_elements, self.sizes = self._sizes()
         self._boxes = {name: self._box(name) for name in self.written}
         self._arrange(planes_are_apart=True)
-        if not self._has_independent_planes():
+        self._planes_are_apart = self._has_independent_planes()
+        if not self._planes_are_apart:
             self._arrange(planes_are_apart=False)
+
+    @cached_property
+    def separated(self) -> Pictures:
+        """With each separable window as two passes. It is this same object if there is none."""
+        axes = {}
+        for formula in filter(self.can_store, self.formulas):
+            names = {
+                axis.variable: name for axis, name in zip(self.axes[formula], formula.variables, strict=True)
+            }
+            axes[formula] = names[ROW], names[COLUMN]
+        new = Separation(self.graph, self.formulas, axes, self.required, self.nest.strict_fp)
+        if not new.is_changed:
+            return self
+        other = copy.copy(self)
+        vars(other).pop("stages", None)
+        other.values = {name: new.of(value) for name, value in self.values.items()}
+        other.required = {use.formula for f in self.required for use in uses_in(new.of(f.use))}
+        other.evaluated = {}
+        for use, condition in (pair for pairs in self.evaluated.values() for pair in pairs):
+            if isinstance(changed := new.of(use), Use):
+                other.evaluated.setdefault(changed.formula, []).append((changed, condition))
+        other.formulas = reachable(map(other.values.__getitem__, self.written))
+        other._arrange(self._planes_are_apart)  # noqa: SLF001
+        return other
 
     def _sizes(self) -> tuple[isl.Set, Sizes]:
         """Only sizes at which something is written matter."""
@@ -165,7 +194,7 @@ class Pictures:
         own = {variables[n]: spans[n] for n in order}
         first = self.results[0].spans if self.results else own
         rates = {variable: _ratio(own[variable], first[variable]) for variable in (ROW, COLUMN)}
-        return Result(array.at(*indices), at(self.written[name].whole, places), own, rates)
+        return Result(array.at(*indices), at(self.values[name], places), own, rates)
 
     def _note(self, body: Expr, axes: Mapping[str, Axis]) -> None:
         for use in uses_in(body):
@@ -196,9 +225,9 @@ class Pictures:
         One that has no name takes that of the array in whose value it first stands, and a number.
         """
         named: dict[Formula, str] = {}
-        for name, version in self.reader.versions.items():
-            if name not in self.written and isinstance(version.whole, Use):
-                named.setdefault(version.whole.formula, name)
+        for name, value in self.values.items():
+            if name not in self.written and isinstance(value, Use):
+                named.setdefault(value.formula, name)
         bodies = [(r.value, set(r.spans)) for r in self.results]
         bodies += [(formula.body, set(formula.variables)) for formula in self.formulas]
         uses: Counter[Formula] = Counter()
@@ -208,7 +237,7 @@ class Pictures:
         found: dict[str, Formula] = {}
         taken, counts = set(self.nest.program.names), Counter[str]()
         for formula in reversed(self.formulas):
-            is_wanted = formula in named or formula in self.reader.required
+            is_wanted = formula in named or formula in self.required
             if self.can_store(formula) and (is_wanted or (uses[formula] > 1 and formula.reads_picture)):
                 counts[formula.owner] += formula not in named
                 name = named.get(formula) or fresh_name(f"{formula.owner}_part{counts[formula.owner]}", taken)

@@ -34,12 +34,14 @@ def pipeline(
     store: Sequence[str] | None = None,
     rows: int = 64,
     columns: int | None = None,
+    separate: bool = False,
 ) -> tuple[Nest, PipelineLoops]:
     """Run the nests from that of statement `first` to that of `last` together, row by row.
 
     The stages in `store` get rolling buffers, and the others are inlined. By default the source's own
     temporaries are stored. A strip has `rows` rows, and is cut in tiles if `columns` is given. Each computes
-    its overlap again, so they are independent. Borders run apart. `pipeline()`:
+    its overlap again, so they are independent. Borders run apart. With `separate`, a window whose weights
+    allow it first becomes a vertical pass and a horizontal one. `pipeline()`:
 
         for i in range(m):                          for strip in range((m + 62) // 64):
             for j in range(n):                          for step in range(64 * strip - 1, ...):
@@ -51,12 +53,14 @@ def pipeline(
     """
     rows = integer(rows, "the number of rows", least=1, most=2**20)
     columns = None if columns is None else integer(columns, "the number of columns", least=1, most=2**20)
+    if not isinstance(separate, bool):
+        raise Misuse(f"separate is True or False, not {separate!r}")
     items = tree.items(nest.order)
     start, stop = _place(nest, first, 0), _place(nest, last, -1) + 1
     if start >= stop:
         raise Misuse(f"{first!r} comes after {last!r}" if items else "the program has no statements")
     before, inside = without_preparations(nest, items[start:stop])
-    pictures = pictures_of(nest, inside)
+    pictures = pictures_of(nest, inside).separated if separate else pictures_of(nest, inside)
     loops = Loops(stages_of(pictures, _stored(pictures, store), columns is not None), rows, columns)
     if len(loops.statements) + len(nest.paths) - len(pictures.statements) > limits.MAX_STATEMENTS:
         raise ScheduleError(f"this would make more than the limit of {limits.MAX_STATEMENTS} statements")
@@ -127,4 +131,4 @@ def _stored(pictures: Pictures, store: Sequence[str] | None) -> set[Formula]:
     for name in store:
         if not isinstance(name, str) or name not in stages:
             raise unknown(f"there is no stage {name!r} that can be stored", "stages", stages, str(name))
-    return {stages[name] for name in store} | pictures.reader.required.intersection(stages.values())
+    return {stages[name] for name in store} | pictures.required.intersection(stages.values())

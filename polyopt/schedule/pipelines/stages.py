@@ -115,7 +115,7 @@ class Stages:
             reads = [(s, use) for s in self.all for use in uses_in(s.value) if use.formula is formula]
             if reads:
                 self.all.append(self._stored(names[formula], formula, stored, reads))
-        for formula in pictures.reader.required.intersection(pictures.formulas).difference(stored):
+        for formula in pictures.required.intersection(pictures.formulas).difference(stored):
             raise Unsupported(
                 f"{names.get(formula, formula.owner)} must be stored, since it may raise an error"
             )
@@ -191,7 +191,7 @@ class Stages:
 
         box = all_of(*(span.contains(Var(variable)) for variable, span in stage.spans.items()))
         (needed,) = places(self.pictures.own_use(formula), box)
-        known = [each for pair in self.pictures.reader.evaluated.get(formula, ()) for each in places(*pair)]
+        known = [each for pair in self.pictures.evaluated.get(formula, ()) for each in places(*pair)]
         return bool(known and needed.intersect_params(self.sizes.context).is_subset(united(known)))
 
     def _add_margins(self, stage: Stage, reads: list[tuple[Stage, Use]]) -> None:
