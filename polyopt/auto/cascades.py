@@ -99,7 +99,7 @@ def _run_online(plan: Plan, name: str, depth: int) -> bool:
         if not _gains(plan, cascade, loops[item]):
             continue
         if lane is None:
-            is_long = (plan.typical(loops[item]) or 0) > LONG_ROW and any(
+            is_long = (plan.typical(loops[item]) or math.inf) > LONG_ROW and any(
                 f.columns for f in cascade.members.values()
             )
             found = is_long and plan.online(name, {item: plan.choose("online items", LONG_ROW_BLOCK)}, at)

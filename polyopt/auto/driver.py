@@ -22,6 +22,7 @@ from polyopt.auto.normalise.unrolled_loops import reroll_loops
 from polyopt.auto.normalise.updates import normalise_updates
 from polyopt.auto.normalise.widenings import inline_widenings
 from polyopt.auto.plan import Options, Plan, Threads
+from polyopt.auto.slabs import run_in_slabs
 from polyopt.auto.strategies.convolutions import contract_convolutions
 from polyopt.auto.strategy import Region
 from polyopt.errors import Error
@@ -100,6 +101,7 @@ def _optimise_nest(plan: Plan) -> None:
     order_products(plan)
     swap_grids(plan)
     privatise_work_arrays(plan)
+    run_in_slabs(plan)
     done = contract_convolutions(plan)
     plan.finished |= done
     schedule_pipelines(plan)

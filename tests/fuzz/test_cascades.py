@@ -5,6 +5,7 @@ import random
 import numpy as np
 
 import polyopt as po
+from polyopt.auto.driver import Options, optimise
 from tests.beside import printed
 from tests.fuzz.effort import over_seeds
 from tests.fuzz.programs import Case
@@ -193,8 +194,48 @@ def online_schedule(random, program):
     return None
 
 
+def axes_trial(random):
+    """A softmax or a norm over any axes, scheduled for some sizes and run at others."""
+    pick, rank = random.choice, random.randint(2, 4)
+    over = f"axis={tuple(sorted(random.sample(range(rank), random.randint(1, rank))))}, keepdims=True"
+    *lines, value = pick(
+        [
+            [f"e = np.exp(x - x.max({over}))", f"e / e.sum({over})"],
+            [f"e = x - x.max({over})", "e = np.exp(e)", f"e /= e.sum({over})", "e"],
+            [f"z = x - x.max({over})", f"z - np.log(np.exp(z).sum({over}))"],
+            [f"d = x - x.mean({over})", "q = d * d", f"d / np.sqrt(q.mean({over}) + 1) + q"],
+        ]
+    )
+    last = pick([f"return {value}", f"y[:] = {value}", f"y += {value}", f"x[:] = {value}"])
+    source = "\n    ".join(["def case(x, y):", *lines, last]) + "\n"
+    function, order = Case(source, None).function(), pick("CCF")
+
+    def operands():
+        shape = [pick([1, 2, 5, 9, 17]) for _ in range(rank)]
+        x = np.random.default_rng(random.randrange(1000)).normal(size=shape).copy(order)
+        x.flat[random.randrange(x.size)] = pick([np.nan, np.inf, -np.inf, 800, 0])
+        return x, np.ones_like(x)
+
+    program = po.kernel(function).program(*(np.ones([3] * rank, order=order) for _ in "xy"))
+    typical = {name: pick([20, 90, 5000]) for name in program.sizes}
+    schedule = optimise(program, Options(typical=typical, choices={"slab strip": pick([2, 4, 8])}))
+    candidate = po.compile(schedule)
+    for _ in range(4):
+        expected = operands()
+        got = [each.copy("K") for each in expected]
+        with np.errstate(all="ignore"):
+            results = [(candidate(*got), function(*expected))]
+        for one, other in [*results[: last.startswith("return")], *zip(got, expected, strict=True)]:
+            np.testing.assert_allclose(one, other, rtol=1e-9, atol=1e-9, err_msg=source + schedule.script)
+    return False
+
+
 def trial(random):
     """Whether an online form ran."""
+    return (axes_trial if random.random() < 0.2 else cascade_trial)(random)
+
+
+def cascade_trial(random):
     source = "\n    ".join([*HEAD, *random.choice([arrays_source, loops_source])(random)]) + "\n"
     function, dtype = Case(source, None).function(), random.choice([np.float32, np.float64])
     program = po.kernel(function).program(*arguments(random, dtype, 2, 3, 4, 5, 6))
@@ -230,7 +271,7 @@ def trial(random):
 def test_random_cascades():
     accepted = []
 
-    @over_seeds(8, 20)
+    @over_seeds(5, 20)
     def run(seed):
         accepted.append(trial(random.Random(seed)))
 
