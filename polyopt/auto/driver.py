@@ -96,14 +96,14 @@ def _optimise_nest(plan: Plan) -> None:
     run_cascades_online(plan)
     normalise_updates(plan)
     inline_widenings(plan)
-    reroll_loops(plan)
-    restore_coordinates(plan)
-    order_products(plan)
-    swap_grids(plan)
-    privatise_work_arrays(plan)
+    plan.finished |= (done := contract_convolutions(plan))
+    if not done:  # these would take its blocks for the source's own tiles and work arrays
+        reroll_loops(plan)
+        restore_coordinates(plan)
+        order_products(plan)
+        swap_grids(plan)
+        privatise_work_arrays(plan)
     run_in_slabs(plan)
-    done = contract_convolutions(plan)
-    plan.finished |= done
     schedule_pipelines(plan)
     if plan.finished.issuperset(plan.nest.paths):
         return

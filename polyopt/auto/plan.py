@@ -20,6 +20,7 @@ from polyopt.model.polyhedra.affine import IN, size_set
 from polyopt.model.statement import Statement
 from polyopt.model.tree import Loop, Node
 from polyopt.runtime.pool.cpus import usable_cores
+from polyopt.schedule.contract.borders import fill_border
 from polyopt.schedule.contract.contract import contract
 from polyopt.schedule.data import cache, compute_at, layout, prune, rfactor
 from polyopt.schedule.data.accumulators import seed_sum, store_first
@@ -124,6 +125,7 @@ class Plan:
     prefetch = _step(mapping.prefetch)
     precompute = _making(cache.precompute)
     contract = _making(contract)
+    fill_border = _step(fill_border)
     cache = _step(cache.cache)
     inline = _step(compute_at.inline)
     compute_at = _step(compute_at.compute_at)

@@ -45,6 +45,7 @@ from polyopt.schedule.bodies import (
     routed,
     with_nest,
 )
+from polyopt.schedule.contract.borders import fill_border
 from polyopt.schedule.contract.contract import contract
 from polyopt.schedule.data.accumulators import seed_sum, store_first
 from polyopt.schedule.data.cache import cache, precompute
@@ -164,6 +165,7 @@ class Schedule:
     cache = primitive(cache)
     precompute = primitive(precompute)
     contract = primitive(contract)
+    fill_border = primitive(fill_border)
     compute_at = primitive(compute_at)
     inline = primitive(inline)
     pipeline = primitive(pipeline)

@@ -259,7 +259,8 @@ def random_contraction(random, schedule):
             continue
         free = [index for index in product.kept if index not in product.phases]
         random.shuffle(free)
-        columns, others = free[: (cut := random.randint(1, 3))], free[cut:]
+        columns, others = free[: (count := random.randint(1, 3))], free[count:]
+        cut = [index for index in product.extents if index not in product.taps]
         if columns:
             return schedule.attempt(
                 "contract",
@@ -267,7 +268,7 @@ def random_contraction(random, schedule):
                 columns,
                 random.randint(1, 2),
                 {index: random.randint(1, 4) for index in others[: random.randint(0, 1)]},
-                {index: random.choice([1, 2, 3, 5, 9]) for index in product.kept if random.random() < 0.4},
+                {index: random.choice([1, 2, 3, 5, 9]) for index in cut if random.random() < 0.4},
                 random.sample(product.summed, len(product.summed)),
                 [index for index in product.summed if random.random() < 0.2],
             )

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import math
+import random
+from collections.abc import Iterable
 from dataclasses import replace
 
-from polyopt.auto.analysis.strides import users
+from polyopt.auto.analysis.strides import FAR, users
 from polyopt.auto.cpu.product_blocks import Chooser, order_of_sums
 from polyopt.auto.plan import Plan
+from polyopt.auto.strategies.integer_products import has_dot_products
 from polyopt.codegen.passes.transposes import columns_in_group
 from polyopt.errors import ScheduleError
-from polyopt.model.expr import TRUE, Cast, Expr, Load, Select, loads
+from polyopt.model.expr import TRUE, Cast, Expr, Load, Select, Var, loads
 from polyopt.model.polyhedra.affine import PARAM
 from polyopt.model.program import Role
 from polyopt.model.statement import Statement
@@ -21,6 +24,7 @@ from polyopt.schedule.contract.nests import Written
 from polyopt.schedule.contract.products import Product, factors_of, product_of, strides_of
 
 LEAST_TERMS = 2000  # in all the sums together
+LEAST_SHARE, SAMPLES = 0.1, 100  # of the terms, which are not skipped
 MOST_COPIES = 4  # temporaries between a factor and its source
 SHORT_RUN = 9  # elements of a transposed copy that are written out
 
@@ -47,9 +51,12 @@ def _contract(plan: Plan, name: str) -> bool:
         product = product_of(plan.nest, plan.statement(name))
         if not _is_convolution(product) or (plan.nest.strict_fp and product.target.dtype.is_float):
             return False
+        if plan.all_or_nothing(_leave_to_dot_instructions, plan, product):
+            return True
         stores = strides_of(plan.nest.program, [*ends_of(plan.nest, product).stores][-1])
     except ScheduleError:
         return False
+    stores = {index: stores.get(index, FAR) for index in product.kept}
     cores = plan.cores if plan.options.threads else 1
     blocking = _tuned(plan, Chooser(product, stores, plan.target, cores).best())
     sums, unrolled = order_of_sums(blocking)
@@ -65,8 +72,8 @@ def _contract(plan: Plan, name: str) -> bool:
         f"registers along {', '.join(sums)}, with vectors along {', '.join(blocking.columns)}"
     )
     _map_to_machine(plan, blocking, written, unrolled)
-    if blocks and plan.options.threads:
-        plan.parallel(*plan.nest.paths[written.update][: len(blocks)])
+    if plan.options.threads and (count := len(blocks.keys() & product.kept)):
+        plan.parallel(*plan.nest.paths[written.update][:count])
     return True
 
 
@@ -109,8 +116,34 @@ def _is_convolution(product: Product) -> bool:
         return False
     if math.prod(product.extents.values()) < LEAST_TERMS or product.phases.issuperset(product.kept):
         return False
+    if _real_share(product) < LEAST_SHARE:
+        return False
     has_many_indices = bool(one - other and other - one) and len(one ^ other) + len(product.summed) > 3
     return has_many_indices or (bool(windows) and len(product.extents) > 3)
+
+
+def _leave_to_dot_instructions(plan: Plan, product: Product) -> bool:
+    """Their strategy packs narrow integers itself, once the loops are whole."""
+    one, other = (factor.strides.keys() & product.kept for factor in product.factors)
+    name = product.update.name
+    if not product.target.dtype.is_integer or not (one - other and other - one) or product.phases:
+        return False
+    return (not product.is_masked or plan.fill_border(name)) and has_dot_products(
+        plan, plan.nest.paths[name][0]
+    )
+
+
+def _real_share(product: Product) -> float:
+    """About what part of the box of terms the source computes, by a sample."""
+    limits = [*product.edges, *(mask for factor in product.factors for mask in factor.masks)]
+    draw = random.Random(0).randrange
+    points: Iterable[dict[Expr, int]] = (
+        {Var(index): draw(n) for index, n in product.extents.items()} for _ in range(SAMPLES)
+    )
+    values = (
+        [f.constant + sum(n * point[v] for v, n in f.terms.items()) for f in limits] for point in points
+    )
+    return sum(min(each) >= 0 for each in values) / SAMPLES if limits else 1
 
 
 def _tuned(plan: Plan, blocking: Blocking) -> Blocking:
@@ -144,14 +177,17 @@ def _copy_in_vectors(plan: Plan, name: str, strides: dict[str, int], lanes: int)
         return
     *others, inner = own
     extent = plan.extent(inner) or lanes
+    if extent <= 4 and others and (plan.extent(others[-1]) or 0) >= lanes and plan.unroll(inner):
+        plan.vectorize(others[-1], lanes)  # a few interleaved channels
+        return
     width = min(lanes, 1 << extent.bit_length() - 1)
-    if strides.get(inner.name, 0) > 4:
-        run, length = _run(plan, others, strides)
-        group = columns_in_group(plan.statement(name).targets[0].dtype.itemsize)
+    step, (run, length) = strides.get(inner.name, 0), _run(plan, others, strides)
+    group = columns_in_group(plan.statement(name).targets[0].dtype.itemsize)
+    if step > 4 or 1 < step == length:
         if run and length > SHORT_RUN:
             halves = plan.split(run[-1], group)
             run = [halves.inner] if halves else []
-        if length < group or not run:
+        if length < min(group, step) or not run:
             return
         path = plan.nest.paths[name]
         run, inner = [plan.loop(loop) for loop in run], plan.loop(inner)

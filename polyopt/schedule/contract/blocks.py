@@ -25,7 +25,7 @@ class Blocking:
     columns: tuple[str, ...]
     vectors: int
     lanes: int
-    sizes: Mapping[str, int]  # of a block, along each kept index
+    sizes: Mapping[str, int]  # of a block, along each index
     unfolded: Collection[str] = ()  # the taps that have a copy of their factor each, and so need no halo
 
     @property
@@ -70,7 +70,18 @@ class Blocking:
         """How many values of an index that is no column the tiles of a block go through."""
         if index == self.row:
             return -(-self.sizes[index] // self.height) * self.height
-        return self.sizes.get(index) or self.product.extents[index]
+        return self.sizes[index]
+
+    def count(self, index: str) -> int:
+        """How many blocks there are along an index."""
+        return -(-self.product.extents[index] // self.sizes[index])
+
+    def span(self, factor: Factor, index: str) -> int:
+        """The length of a factor's copy along an index. For a column, that is of each phase."""
+        window = self.windows(factor).get(index)
+        if window is None:
+            return self.padded(index)
+        return self.sizes[index] + window.halo if index in self.columns else window.reach(self.padded(index))
 
     def packed_line(self, factor: Factor) -> int:
         """The length of a line of a copy: an odd number of vectors, to spread over a cache's sets."""
@@ -82,5 +93,5 @@ class Blocking:
         windows = self.windows(factor)
         taps = {window.tap for window in windows.values()}
         others = (index for index in factor.strides if index not in taps and index not in self.columns)
-        spans = (self.padded(index) + (windows[index].halo if index in windows else 0) for index in others)
-        return math.prod(spans) * math.prod(window.step for window in windows.values())
+        phases = (window.step for index, window in windows.items() if index in self.columns)
+        return math.prod(self.span(factor, index) for index in others) * math.prod(phases)

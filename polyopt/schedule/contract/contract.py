@@ -52,7 +52,7 @@ def contract(
 
     A term that the source skips becomes a product with zero. A tile in which that gives NaN is summed again.
     """
-    nest = _at_fixed_sizes(nest)
+    nest = at_fixed_sizes(nest)
     *_, update = find_statements(nest, statement)
     require_rewritable(nest, [update])
     try:
@@ -82,7 +82,7 @@ def contract(
     return replace(result, copies=copies, rare=nest.rare.union(written.repairs)), written
 
 
-def _at_fixed_sizes(nest: Nest) -> Nest:
+def at_fixed_sizes(nest: Nest) -> Nest:
     """The nest with numbers for the sizes that `specialize` has fixed."""
     program = nest.program
     values = (program.context.plain_get_val_if_fixed(PARAM, n) for n in range(program.context.dim(PARAM)))
@@ -116,8 +116,10 @@ def _blocking(
         raise Misuse("name at least 1 column", free)
     others = [index for index in free if index not in columns]
     row = next(iter(_indices([*rows], others, "possible row")), None)
-    sizes = {index: product.extents[index] for index in product.kept}
-    for index in _indices([*blocks], product.kept, "kept"):
+    sizes = dict(product.extents)
+    for index in _indices(
+        [*blocks], [index for index in sizes if index not in product.taps], "possible block"
+    ):
         sizes[index] = min(integer(blocks[index], f"the block of {index}", least=1), sizes[index])
     return Blocking(
         product,

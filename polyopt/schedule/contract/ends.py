@@ -93,8 +93,13 @@ def _instance(product: Product, statement: Statement, theirs: Load, ours: Load) 
     places = tuple_map(product.elements, map(Scope("", product.kept).value, ours.indices))
     used = tuple_map(statement.domain, map(statement.scope.value, theirs.indices))
     pairs = places.apply_range(used.reverse()).drop_unused_params()
-    is_whole = product.elements.is_subset(pairs.domain()) and statement.domain.is_subset(pairs.range())
-    if not is_whole or not pairs.is_bijective() or not statement.iterators:
+    is_whole = statement is product.start or statement.domain.is_subset(pairs.range())
+    if (
+        not is_whole
+        or not product.elements.is_subset(pairs.domain())
+        or not pairs.is_bijective()
+        or not statement.iterators
+    ):
         return None
     return dict(zip(statement.iterators, functions_of(pairs.reset_tuple_id(OUT), product.kept), strict=True))
 

@@ -146,7 +146,7 @@ def normalised(terms: Terms, taken: Collection[str]) -> Terms:
     for _ in range(MOST_CHANGES):
         names = {*taken, *terms.indices}
         changed = _digits(terms, names) or _gathered(terms, names) or _scattered(terms, names)
-        changed = changed or _groups(terms) or _taps(terms)
+        changed = changed or _groups(terms) or _taps(terms) or _lined_up(terms)
         if changed is None:
             break
         terms = _without_fixed(changed)
@@ -248,11 +248,20 @@ def _groups(terms: Terms) -> Terms | None:
     """An index in `range(8 * g, 8 * g + 8)` counts from the start of its group instead."""
     for form in constraints_of(terms.points, terms.indices) or ():
         for index, group in permutations(form.terms) if len(form.terms) == 2 else ():
-            is_kept = (
-                index.variables <= terms.target.variables and not group.variables <= terms.target.variables
-            )
+            is_kept = index.variables <= terms.target.variables
             if is_kept and abs(form.terms[index]) == 1 and _span(terms, form) <= abs(form.terms[group]):
                 return _counted_by(terms, index, form * form.terms[index])
+    return None
+
+
+def _lined_up(terms: Terms) -> Terms | None:
+    """If the positions of one phase start and end one later than the other's, they count from there."""
+    for form in map(linear, terms.target.indices):
+        for position, phase in permutations(form.terms) if len(form.terms) == 2 else ():
+            if isinstance(position, Var) and phase.variables <= terms.phases:
+                for moved in linear(position + phase), linear(position - phase):
+                    if _span(terms, moved) < terms.extent(position.name):
+                        return _counted_by(terms, position, moved)
     return None
 
 

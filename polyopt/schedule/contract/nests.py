@@ -37,10 +37,11 @@ from polyopt.model.tree import Leaf, Loop, Node
 from polyopt.schedule.contract.blocks import Blocking
 from polyopt.schedule.contract.ends import Ends, simplify_subscripts
 from polyopt.schedule.contract.indices import below, points_where
-from polyopt.schedule.contract.products import Factor, Window, in_bounds
+from polyopt.schedule.contract.products import Factor, Window, in_bounds, updated
 from polyopt.schedule.data.staging import new_buffer
 from polyopt.schedule.nest import Nest
 
+CONFLICTING_BYTES = 512  # rows of a multiple of this length share few sets of a cache
 Counts = Mapping[str, int]  # loops, outermost first, and how many iterations each has at most
 
 
@@ -77,11 +78,15 @@ class Writer:
         loops = (loop.name for loop in nest.loops)
         self.taken = {*nest.program.names, *loops, *product.extents}
         self.stem = product.target.array
-        self.sums = {index: product.extents[index] for index in sums}
+        self.sums = {index: sizes[index] for index in sums}
 
-        cut = [index for index in product.kept if sizes[index] < product.extents[index]]
+        cut = [index for index in (*product.kept, *sums) if sizes[index] < product.extents[index]]
         self.block_of = {index: self._fresh(f"{index}_block") for index in cut}
-        self.blocks = {self.block_of[index]: -(-product.extents[index] // sizes[index]) for index in cut}
+        # A block of the result takes its terms in slices.
+        self.blocks, self.slices = (
+            {self.block_of[index]: blocking.count(index) for index in cut if index in indices}
+            for indices in (product.kept, sums)
+        )
         # Within a block an index keeps its name, and counts from the block's first value.
         plain = (i for i in product.kept if i != row and i not in blocking.columns and sizes[i] > 1)
         self.outer = {index: sizes[index] for index in sorted(plain, key=product.phases.__contains__)}
@@ -102,31 +107,44 @@ class Writer:
         copies: list[Node] = []
         factors = [self._read(factor, copies) for factor in self.product.factors]
         sums = self._buffer("sums", self.product.target.dtype, len(self.blocks) + len(self.outer) + 2)
-        tiles = self._tiles(sums, factors)
+        start, update = self._tiles(sums, factors)
         columns = {index: blocking.sizes[index] for index in blocking.columns if blocking.sizes[index] > 1}
         place = sum((Var(index) * blocking.pitches[index] for index in columns), start=const(0))
         elements, total = {**self.rows, **columns}, self._sum_at(sums, place)
         real = [*self.exists, *self._is_real(*self.product.kept), *map(self._form, self.product.edges)]
         needs_repair = self.product.is_masked and self.product.target.dtype.is_float
         repair = self._repair(sums, total, elements, real) if needs_repair else []
-        stores = {self._placed(t): fill(self._placed(v), (total,)) for t, v in self.ends.stores.items()}
+        stores = {
+            target.with_children(tuple(simplify(self._placed(i)) for i in target.indices)): fill(
+                self._placed(value), (total,)
+            )
+            for target, value in self.ends.stores.items()
+        }
         self.written.store = store = self._assign("store", {**self.outer, **elements}, real, stores)
-        body = self._loops(self.outer, tiles, *repair, self._loops(elements, Leaf(store)))
-        return self._loops(self.blocks, *copies, body)
+        finish = *repair, self._loops(elements, Leaf(store))
+        tiles = {self.tile: blocking.column_tiles}
+        if not self.slices:
+            body = self._loops(self.outer, self._loops(tiles, start, update), *finish)
+            return self._loops(self.blocks, *copies, body)
+        first, each = (self._loops({**self.outer, **tiles}, part) for part in (start, update))
+        slices = self._loops(self.slices, *copies, each)
+        return self._loops(self.blocks, first, slices, self._loops(self.outer, *finish))
 
-    def _tiles(self, sums: Array, factors: list[Expr]) -> Node:
+    def _tiles(self, sums: Array, factors: list[Expr]) -> tuple[Node, Node]:
         blocking, written = self.blocking, self.written
         inside = {**self.rows, self.vector: blocking.vectors, self.lane: blocking.lanes}
         state = self._sum_at(sums, self._column)
         written.start = self._assign("start", self._tile_loops, self._has_columns, {state: self.ends.zero})
-        value = self.product.updated(state, factors)
+        value = updated(self.product.update, state, factors)
         if isinstance(value, Op) and value.dtype.is_float and self._is_summation:
             length = const(math.prod(self.sums.values()))
             value = Summation(value.name, value.args, value.dtype, len(self.sums), True, length)
-        limits = [*self._has_columns, *map(self._form, self.product.ragged)]
-        written.update = self._assign("update", {**self._tile_loops, **self.sums}, limits, {state: value})
+        limits = [*self._has_columns, *self._is_real(*self.sums)]
+        limits += (linear(self._in_slice(form.expr())) for form in self.product.ragged)
+        loops = {**self._tile_loops, **self.slices, **self.sums}
+        written.update = self._assign("update", loops, limits, {state: value})
         start, update = (self._loops(inside, Leaf(name)) for name in (written.start, written.update))
-        return self._loops({self.tile: blocking.column_tiles}, start, self._loops(self.sums, update))
+        return start, self._loops(self.sums, update)
 
     @property
     def _is_summation(self) -> bool:
@@ -172,12 +190,13 @@ class Writer:
         searched = {name: count for name, count in self._tile_loops.items() if name not in self.outer}
         masks = [self._form(mask) for factor in product.factors for mask in factor.masks]
         masks += map(self._form, product.ragged)
-        value = product.updated(total, [self._placed(factor.value) for factor in product.factors])
+        value = updated(product.update, total, [self._placed(factor.value) for factor in product.factors])
         loops = {**self.outer, **elements}
         restart = self._assign("restart", loops, real, {total: self.ends.zero}, flag)
-        redo = self._assign("redo", {**loops, **self.sums}, real + masks, {total: value}, flag)
+        terms = {index: product.extents[index] for index in self.sums}
+        redo = self._assign("redo", {**loops, **terms}, real + masks, {total: value}, flag)
         written.repairs = [restart, redo]
-        again = self._loops(elements, Leaf(restart)), self._loops({**elements, **self.sums}, Leaf(redo))
+        again = self._loops(elements, Leaf(restart)), self._loops({**elements, **terms}, Leaf(redo))
         return [Leaf(reset), self._loops(searched, Leaf(written.search)), *again]
 
     def _read(self, factor: Factor, copies: list[Node]) -> Expr:
@@ -216,36 +235,38 @@ class Writer:
             windows, place, read = blocking.windows(factor), linear(const(0)), self._column
             for index in blocking.columns:
                 window, pitch = windows.get(index), blocking.pitches[index]
-                loops[index] = blocking.sizes[index] + (window.halo if window else 0)
+                loops[index] = blocking.span(factor, index)
                 place += linear(Var(index) * pitch)
                 read += _offset(window) // window.step * pitch if window else 0
             places, reads = [*places, place.expr()], [*reads, read]
             whole[self.lane] = blocking.packed_line(factor)
-        buffer = self._buffer(
-            f"{_source(factor)}_packed", factor.value.dtype, len(self.blocks) + len(places), ""
-        )
-        leading = [*map(Var, self.blocks)]
+        leading = [*map(Var, (*self.blocks, *self.slices))]
+        buffer = self._buffer(f"{_source(factor)}_packed", factor.value.dtype, len(leading) + len(places), "")
         own = [form for form in product.ragged if form.expr().variables <= factor.strides.keys()]
         limits += (linear(substitute(form.expr(), values)) for form in (*factor.masks, *own))
-        name = self._assign(
-            "load",
-            loops,
-            limits,
-            {buffer.at(*leading, *places): simplify(substitute(factor.value, values))},
-            stem=buffer.name,
-        )
+        copy = {buffer.at(*leading, *places): simplify(substitute(factor.value, values))}
+        name = self._assign("load", {**self.slices, **loops}, limits, copy, stem=buffer.name)
         pack, border = _without_border(self.statements[name], may_be_any=not factor.masks)
         self.statements[name] = pack = in_bounds(self.nest.program, pack)
         self.written.packs.append(name)
-        if whole == loops and self._domain(name, loops, []).is_subset(pack.domain):
+        # No tile reads beyond the last term, or beyond the last value of a plain loop.
+        plain = (i for i in loops if i in {**self.sums, **self.outer} and values.get(i) == self._value(i))
+        used = [*self._is_real(*plain)]
+        if whole == loops and self._domain(name, {**self.slices, **loops}, used).is_subset(pack.domain):
             copies.append(self._loops(loops, Leaf(name)))
         else:
-            clear = self._assign(
-                "clear", whole, [], {buffer.at(*leading, *map(Var, whole)): border}, stem=buffer.name
-            )
+            last = next(reversed(whole), "")
+            if (
+                not blocking.has_columns(factor)
+                and whole.get(last, 1) * border.dtype.itemsize % CONFLICTING_BYTES == 0
+            ):
+                whole = {**whole, last: whole[last] + blocking.lanes}
+            blank = {buffer.at(*leading, *map(Var, whole)): border}
+            clear = self._assign("clear", {**self.slices, **whole}, [], blank, stem=buffer.name)
             self.written.clears.append(clear)
-            # Each slice is overwritten while it is still in the first cache.
-            shared = {first: whole[first] for first in [*whole][:-1][:1]}
+            # Each part is overwritten while it is still in the first cache.
+            # A transposition needs the loop along its source for itself.
+            shared = {first: whole[first] for first in [*whole][:-1][:1] if factor.strides.get(first) != 1}
             rests = ({k: n for k, n in each.items() if k not in shared} for each in (whole, loops))
             nests = (self._loops(rest, Leaf(each)) for rest, each in zip(rests, (clear, name), strict=True))
             copies.append(self._loops(shared, *nests))
@@ -259,31 +280,31 @@ class Writer:
         axes: list[_Axis] = []
         values: dict[str, Expr] = {}
         limits: list[Linear] = []
-        for index in dict.fromkeys(
-            (*factor.strides, *(blocking.columns if blocking.has_columns(factor) else ()))
-        ):
-            if index in taps or (index in blocking.columns and blocking.is_in_panels(factor)):
+        columns = blocking.columns if blocking.has_columns(factor) else ()
+        for index in dict.fromkeys((*factor.strides, *columns)):
+            if index in taps or (index in columns and blocking.is_in_panels(factor)):
                 continue
-            window, is_column, rank = windows.get(index), index in blocking.columns, self._rank(factor, index)
-            extent = blocking.padded(index) + (window.halo if window else 0)
-            here = self._first(index) + (Var(index) if is_column or extent > 1 else 0)
-            read = self.local[index] + (_offset(window) // window.step if window else 0)
-            if window:
-                here = here * window.step + (Var(window.tap) if window.step > 1 else 0)
-                if window.step > 1:
+            window, rank = windows.get(index), self._rank(factor, index)
+            span = blocking.span(factor, index)
+            own: Expr = Var(index) if index in columns or span > 1 else const(0)
+            read = self.local[index]
+            if window is None:
+                values[index] = self._first(index) + own
+                limits += below(values[index], extents[index])
+            else:
+                read = read * window.step + _offset(window)
+                if index in columns and window.step > 1:
+                    # Each phase of the step has a line of its own, so that a vector's elements are adjacent.
+                    own = own * window.step + Var(window.tap)
                     axes.append(_Axis(window.tap, window.step, _offset(window) % window.step, rank))
-                limits += below(
-                    here, window.step * (extents[index] - 1) + abs(window.dilation) * (window.taps - 1) + 1
-                )
+                here = self._first(index) * window.step + own
+                limits += below(here, window.reach(extents[index]))
                 # Any pair of a position and a tap that has this sum reads the same.
                 part = pow(window.dilation, -1, window.step)
                 values[window.tap] = (here + window.least) * part
                 values[index] = (here + window.least) * ((1 - part * window.dilation) // window.step)
-            else:
-                values[index] = here
-                limits += below(here, extents[index])
-            if not is_column and extent > 1:
-                axes.append(_Axis(index, extent, read, rank))
+            if index not in columns and span > 1:
+                axes.append(_Axis(index, span, read, rank))
         return sorted(axes, key=lambda axis: axis.rank), values, limits
 
     def _rank(self, factor: Factor, index: str) -> float:
@@ -306,7 +327,11 @@ class Writer:
             yield from below(self.local[index], self.blocking.sizes[index])
 
     def _placed(self, expr: Expr) -> Expr:
-        return simplify_subscripts(substitute(expr, {index: self._value(index) for index in self.local}))
+        """In the loops of a block. The summed indices stay as they are."""
+        return simplify_subscripts(substitute(expr, {i: self._value(i) for i in self.product.kept}))
+
+    def _in_slice(self, expr: Expr) -> Expr:
+        return substitute(expr, {index: self._value(index) for index in self.local})
 
     def _form(self, form: Linear) -> Linear:
         return linear(self._placed(form.expr()))
@@ -331,18 +356,17 @@ class Writer:
         job: str,
         loops: Counts,
         limits: Sequence[Linear],
-        stores: Mapping[Expr, Expr],
+        stores: Mapping[Load, Expr],
         guard: Expr = TRUE,
         stem: str = "",
     ) -> str:
         name = self._fresh(f"{stem or self.stem}_{job}")
-        targets = tuple(target for target in stores if isinstance(target, Load))
         domain, location = self._domain(name, loops, limits), self.product.update.location
         self.statements[name] = Statement(
             name,
             (*self.blocks, *loops),
             domain,
-            targets,
+            tuple(stores),
             tuple(stores.values()),
             guard,
             None,

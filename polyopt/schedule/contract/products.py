@@ -26,8 +26,8 @@ from polyopt.model.expr import (
     op,
 )
 from polyopt.model.linear import Linear, constant_value, linear
-from polyopt.model.polyhedra.affine import Scope, tuple_map
-from polyopt.model.program import Array, Program
+from polyopt.model.polyhedra.affine import PARAM, Scope, tuple_map
+from polyopt.model.program import Array, Program, Role
 from polyopt.model.statement import Statement
 from polyopt.schedule.contract.indices import (
     Terms,
@@ -40,7 +40,7 @@ from polyopt.schedule.contract.indices import (
     normalised,
     points_where,
 )
-from polyopt.schedule.data.staging import domain_of
+from polyopt.schedule.data.staging import domain_of, united
 from polyopt.schedule.nest import Nest
 
 
@@ -56,6 +56,10 @@ class Window:
     @property
     def least(self) -> int:
         return min(self.dilation * (self.taps - 1), 0)
+
+    def reach(self, positions: int) -> int:
+        """How many elements so many windows go over."""
+        return self.step * (positions - 1) + abs(self.dilation) * (self.taps - 1) + 1
 
     @property
     def halo(self) -> int:
@@ -81,7 +85,7 @@ class Product:
     """
 
     update: Statement
-    start: Statement | None  # sets every element before the update
+    start: Statement | None  # sets every element before the update; any others that it sets are never read
     extents: Mapping[str, int]
     kept: tuple[str, ...]
     summed: tuple[str, ...]
@@ -98,15 +102,20 @@ class Product:
     def box(self, indices: Sequence[str]) -> list[Linear]:
         return [form for name in indices for form in below(Var(name), self.extents[name])]
 
+    @cached_property
+    def taps(self) -> frozenset[str]:
+        return frozenset(window.tap for factor in self.factors for window in factor.windows.values())
+
     @property
     def is_masked(self) -> bool:
         return any(factor.masks for factor in self.factors)
 
-    def updated(self, state: Expr, factors: Sequence[Expr]) -> Expr:
-        """The state after one more term, which is converted as the source's is."""
-        _, name, item = _parts(self.update) or (None, "add", state)
-        term = op("mul", *factors)
-        return op(name, state, Cast(term, state.dtype) if isinstance(item, Cast) else term)
+
+def updated(update: Statement, state: Expr, factors: Sequence[Expr]) -> Expr:
+    """The state after one more term, which is converted as the statement's are."""
+    _, name, item = _parts(update) or (None, "add", state)
+    term = op("mul", *factors)
+    return op(name, state, Cast(term, state.dtype) if isinstance(item, Cast) else term)
 
 
 def factors_of(statement: Statement) -> tuple[Expr, ...]:
@@ -149,14 +158,22 @@ def product_of(nest: Nest, statement: Statement) -> Product:
 
 
 def _product(nest: Nest, update: Statement) -> Product:
-    program, terms = nest.program, _terms(plain_statement(update))
+    program, terms = nest.program, terms_of(plain_statement(update))
+    live = _live(program, update)
+    if (
+        live is not None
+        and not (
+            wanted := _places(terms.target, terms.indices, terms.points).intersect_range(live)
+        ).is_empty()
+    ):
+        terms = replace(terms, points=wanted.domain())
     terms = normalised(terms, program.names)
     kept = tuple(name for name in terms.indices if name in terms.target.variables)
     summed = tuple(name for name in terms.indices if name not in kept)
     if not kept or not summed:
         raise ScheduleError("it needs a loop that it sums over, and another over elements of its target")
     start = _start(nest, update)
-    elements = start and _elements(terms, kept, start)
+    elements = start and _elements(terms, kept, start, live)
     if elements is None:
         start, elements = None, _projected(terms.points, terms.indices, kept)
     bounds = {**terms.bounds, **bounds_of(elements, kept)}
@@ -189,7 +206,7 @@ def _product(nest: Nest, update: Statement) -> Product:
     return Product(update, start, extents, kept, summed, phases, terms.target, factors, (*edges,), (*ragged,))
 
 
-def _terms(update: Statement) -> Terms:
+def terms_of(update: Statement) -> Terms:
     parts, factors = _parts(update), factors_of(update)
     if parts is None or not factors or update.targets[0].dtype.is_complex:
         raise ScheduleError("it does not add a product of two real factors to its target")
@@ -207,6 +224,20 @@ def _terms(update: Statement) -> Terms:
     if not all(each.variables <= set(update.iterators) for each in (target, *factors)):
         raise ScheduleError("its subscripts depend on sizes; specialize them first")
     return Terms(update.iterators, points, target, factors)
+
+
+def _live(program: Program, update: Statement) -> isl.Set | None:
+    """The elements of a temporary that other statements read, if they are a box, as after a crop."""
+    array = program.arrays[update.targets[0].array]
+    others = (access for each in program.statements if each is not update for access in each.accesses)
+    reads = [each.relation.range() for each in others if each.array == array.name and not each.is_write]
+    if array.role is not Role.TEMPORARY or not reads:
+        return None
+    live = united(reads).reset_tuple_id().drop_unused_params()
+    if live.dim(PARAM):
+        return None
+    constraints = constraints_of(live, [f"x{n}" for n in range(array.rank)])
+    return live if constraints and all(len(form.terms) == 1 for form in constraints) else None
 
 
 def _start(nest: Nest, update: Statement) -> Statement | None:
@@ -231,7 +262,7 @@ def _places(target: Load, kept: Sequence[str], points: isl.Set) -> isl.Map:
     return tuple_map(points, map(Scope("", kept).value, target.indices))
 
 
-def _elements(terms: Terms, kept: tuple[str, ...], start: Statement) -> isl.Set | None:
+def _elements(terms: Terms, kept: tuple[str, ...], start: Statement, live: isl.Set | None) -> isl.Set | None:
     """The values of the kept indices for all that `start` sets, which may be more than get a term."""
     digits: list[Linear] = []
     for form in map(linear, terms.target.indices):
@@ -239,6 +270,7 @@ def _elements(terms: Terms, kept: tuple[str, ...], start: Statement) -> isl.Set 
             for name in atom.variables:
                 digits += below(Var(name) - terms.bounds[name][0], terms.extent(name))
     written = start.accesses[-1].relation.range().reset_tuple_id().drop_unused_params()
+    written = written if live is None else written.intersect(live)
     places = _places(terms.target, kept, points_where("", kept, digits)).intersect_range(written)
     is_covered = written.is_subset(places.range()) and places.is_injective()
     has_all = is_covered and _projected(terms.points, terms.indices, kept).is_subset(places.domain())
