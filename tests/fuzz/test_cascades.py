@@ -74,8 +74,19 @@ def arrays_source(random):
             ["L[:] = np.log(t)[:, :, 0] - s[:, np.arange(n), labels]"],
             ["out[:] = p @ V", "V[:] = 1", "out /= t"],
             ["B[:] = p / t"],
+            ["out[:] = p @ V"],
         ]
     )
+    if chance(0.2):  # layers, each of which reads what the last one left
+        first, *layer = (line.replace("out", "sums") for line in lines)
+        layer += ["Q *= np.tanh(sums[:, :, :1])"] * chance(0.5)
+        return [
+            first,
+            "sums = out.copy()",
+            "for _ in range(2):",
+            *(f"    {x}" for x in layer),
+            "out[:] = sums",
+        ]
     return lines
 
 
@@ -183,14 +194,15 @@ def online_schedule(random, program):
     seeds = [
         s for s in schedule.nest.program.statements if s.targets[0].array.startswith(("top", "t", "largest"))
     ]
-    for seed in (s for s in seeds if len(s.iterators) == 3):
-        _, row, item = seed.iterators
+    for seed in (s for s in seeds if s.reduction):
+        *_, row, item = seed.iterators
         blocks = {item: random.choice([1, 3, 4, 8])} | (
             {row: random.choice([1, 2, 4, 5])} if random.random() < 0.8 else {}
         )
-        at = random.choice([None, None, None, schedule.nest.paths[seed.name][0]])
-        if taken := schedule.attempt("online", seed.name, blocks, at):
-            return taken
+        at = schedule.nest.paths[seed.name][0]
+        for place in random.choice([(None, at), (None, at), (at, None)]):
+            if taken := schedule.attempt("online", seed.name, blocks, place):
+                return taken
     return None
 
 

@@ -163,3 +163,32 @@ def test_mistakes_and_strict_fp():
             schedule.online("largest", blocks)
     with pytest.raises(po.ScheduleError, match="is no sum, maximum or minimum"):
         schedule.online("p", {"j": 4})
+
+
+def layers(Q, K, V):
+    x = V.copy()
+    for _ in range(3):
+        keys = x @ x[:2] / 16
+        s = keys @ keys.T / 16
+        x += np.exp(s - s.max(axis=1, keepdims=True)) @ V
+    return x
+
+
+def test_each_iteration_of_the_place_starts_from_what_the_last_one_left():
+    args = operands(5, 5)
+    schedule = schedule_of(layers, *args)
+    with pytest.raises(po.ScheduleError):
+        schedule.online("largest", {"i": 2, "j": 3})
+    np.testing.assert_allclose(printed(schedule.online("largest", {"j": 3}, "_"))(*args), layers(*args))
+
+
+def linear_attention(Q, K, V):
+    return np.tril(Q @ K.T) @ V
+
+
+def test_a_sum_with_columns_and_no_maximum():
+    schedule = schedule_of(linear_attention, *operands(5, 5)).online("result", {"i": 4, "k": 3})
+    run = printed(schedule)
+    for args in spoiled(6, 7):
+        with np.errstate(all="ignore"):
+            np.testing.assert_allclose(run(*args), linear_attention(*args))

@@ -121,7 +121,7 @@ class Cascade:
         for store in self.stores:
             self._define_members(store.value)
         for member in self.members.values():
-            self._define_scores(member.update, member.points)
+            self._define_scores(member.update, without(member.points, member.columns))
 
     @property
     def formulas(self) -> list[Expr]:
@@ -430,6 +430,13 @@ class Cascade:
         for node, needed in readings(formula, points, lambda part: isinstance(part, Folded)):
             assert isinstance(node, Folded)
             known = self.scores.get(node)
+            if not self.is_member(node) and not node.variables <= {
+                *self.outer,
+                *self.rows,
+                self.item,
+                *self.nest.program.sizes,
+            }:
+                raise ScheduleError(f"{node.statement} has a sum for each column too")
             if self.is_member(node) or (known and needed.is_subset(known.results)):
                 continue
             summed = self.definitions.summed(self.nest.program.by_name[node.statement])

@@ -309,7 +309,9 @@ class Definitions:
         if not (self.is_assignment(writer) or self.is_fold(writer)) or may_fault(element, *writer.targets):
             return None
         (target,), depth = writer.targets, self._depth(writer)
-        if depth > len(outer) or not self.is_in_order(writer, target):
+        # One further inside the place may have written the element in an earlier iteration.
+        is_hidden = any(self._depth(other) > depth for other in self.writers(target.array))
+        if is_hidden or depth > len(outer) or not self.is_in_order(writer, target):
             return None
         pairs = zip(target.indices, element.indices, strict=True)
         values = {

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import reduce
 from typing import NamedTuple
@@ -13,6 +13,7 @@ from polyopt.errors import IllegalTransform, ScheduleError
 from polyopt.model import tree
 from polyopt.model.analysis.expansion import loop_values
 from polyopt.model.expr import TRUE, Var, replace_nodes
+from polyopt.model.polyhedra.affine import size_names
 from polyopt.model.statement import Statement
 from polyopt.model.tree import Loop, Node
 from polyopt.schedule.arguments import Misuse, integer
@@ -80,7 +81,7 @@ def online(
     whole = writer.loops(writer.rows, *body, exact, *stores)
     new = writer.loops((), *searches, whole)
     statements = [writer.statements[name] for name in new.statements]
-    if not all(each.domain.is_bounded() for each in statements):
+    if not all(_is_closed(each, nest.program.sizes) for each in statements):
         raise ScheduleError(f"the bounds of the loops round {statement} are too intricate")
 
     def position(loop: Loop, name: str) -> isl.PwAff:
@@ -123,6 +124,12 @@ def _roles(place: Place, statement: str, blocks: Mapping[str, int]) -> tuple[Sta
         if loop_values(each, place.loops) != own:
             raise ScheduleError(f"the loops round {each.name} have changed; take this step first")
     return seed, item, next((name for name in blocks if name != item), None)
+
+
+def _is_closed(statement: Statement, sizes: Sequence[str]) -> bool:
+    """Whether its loops have bounds, and it speaks only of them and of the sizes."""
+    used = set(size_names(statement.domain)).union(*(expr.variables for expr in statement.expressions))
+    return bool(statement.domain.is_bounded()) and used <= {*statement.iterators, *sizes}
 
 
 def _usual_sizes(cascade: Cascade) -> Points:
