@@ -39,6 +39,7 @@ from polyopt.codegen.passes.lane_forwarding import forward_between_lanes
 from polyopt.codegen.passes.lookup_tables import make_lookup_tables
 from polyopt.codegen.passes.muladds import fuse_products
 from polyopt.codegen.passes.narrowing import narrow_integers
+from polyopt.codegen.passes.new_rows import prefetch_new_rows
 from polyopt.codegen.passes.picked_rows import prefetch_picked_rows
 from polyopt.codegen.passes.predication import predicate_branches
 from polyopt.codegen.passes.prefetch import insert_prefetches, prefetch_next_rows, prefetch_streams
@@ -98,6 +99,7 @@ def passes(function: Function, backend: Backend) -> list[FunctionPass | BlockPas
     keeps_elements = has_vectors and not function.may_overlap  # in registers, across writes to other arrays
     fills_lines = keeps_elements and backend.vector_bytes == LINE_BYTES
     return [
+        FunctionPass(prefetch_new_rows, when=backend.has_prefetch and has_vectors),
         BlockPass(drop_proven_tests),
         BlockPass(close_loops, when=has_vectors),
         BlockPass(hoist_guards, when=not function.may_overlap),

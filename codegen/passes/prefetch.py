@@ -20,6 +20,7 @@ CACHE_LINE_BYTES = 64
 AHEAD_BYTES = 512
 MOST_STREAMS = 10
 MOST_OPERATIONS_PER_STREAM = 6  # more would hide the wait
+LONGEST_DENSE_STEP = 8  # elements from lane to lane, as in interleaved channels
 LONGEST_ROW = 16384  # elements; a longer one might leave the cache before its turn
 
 
@@ -110,7 +111,10 @@ def _rows(function: ir.Function, outer: ir.For, sweep: ir.For) -> list[tuple[str
 
 def lanes_to_prefetch(element: Load, variable: str, width: int) -> range:
     """A lane in each cache line of a vector along a row; of any other vector, just the first."""
-    return range(0, width if _is_along_rows(element, variable) else 1, _per_line(element))
+    *others, last = element.indices or (ZERO,)
+    step = 0 if any(variable in index.variables for index in others) else abs(step_along(last, variable) or 0)
+    is_dense = 0 < step <= LONGEST_DENSE_STEP
+    return range(0, width, max(_per_line(element) // step, 1)) if is_dense else range(1)
 
 
 def _is_along_rows(element: Load, variable: str) -> bool:

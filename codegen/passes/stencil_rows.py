@@ -159,13 +159,23 @@ def shift_neighbours(function: ir.Function, backend: Backend) -> ir.Block:
             isinstance(loop, ir.For) and isinstance(loop.start, Var) and loop.start.name.endswith(ALIGNED)
         ):
             return (loop,)
-        if not all(isinstance(node, ir.Assign | ir.Allocate) for node in ir.nodes(loop.body)):
+        if not all(
+            isinstance(node, ir.Assign | ir.Allocate) or _is_for_next_row(node, loop)
+            for node in ir.nodes(loop.body)
+        ):
             return (loop,)
         loop = _with_shuffles(function, loop)
         return _realigned(loop) if is_cached else (loop,)
 
     nests = (ir.rewrite_nodes((nest,), partial(shifted, is_cached=_revisits(nest))) for nest in function.body)
     return tuple(new for nest in nests for new in nest)
+
+
+def _is_for_next_row(node: ir.Stmt, loop: ir.For) -> bool:
+    """Whether it prefetches a row that the loop does not read. Others are for loops that memory holds up."""
+    read = loads(*(value for assign in assignments(loop.body) for value in assign.values))
+    rows = {(element.array, element.indices[:-1]) for element in read}
+    return isinstance(node, ir.Prefetch) and (node.element.array, node.element.indices[:-1]) not in rows
 
 
 def _revisits(node: ir.Stmt) -> bool:

@@ -11,7 +11,7 @@ from collections.abc import Collection, Sequence
 from polyopt.codegen import ir
 from polyopt.codegen.backend import Backend
 from polyopt.codegen.passes.elementary import has_functions
-from polyopt.codegen.passes.loop_ranges import assignments, trip_count
+from polyopt.codegen.passes.loop_ranges import assignments, is_affine, trip_count
 from polyopt.model.expr import FALSE, ONE, Expr, Load, all_of, const, loads, op
 from polyopt.model.linear import simplify
 from polyopt.model.program import Role
@@ -42,10 +42,17 @@ def streams_if(
     roots, size = ir.expressions(loop.body), targets[0].dtype.itemsize
     is_short = loop.window and (loop.window[1] - loop.window[0]) * size < SHORTEST_ROW_BYTES
     is_even = loop.width & (loop.width - 1) == 0 and loop.width * size >= 16
-    if is_short or not is_even or has_functions(*roots) or sum(root.size for root in roots) > MOST_NODES:
+    if is_short or not is_even or has_functions(*roots) or sum(map(_size, roots)) > MOST_NODES:
         return FALSE
     elements: Expr = ONE
     for extent in function.arrays[targets[0].array].shape:
         elements *= extent
     is_large = op("ge", elements, const(backend.streamed_bytes // size))
     return simplify(all_of(is_large, op("ge", trip_count(loop), const(SHORTEST_ROW_BYTES // size))))
+
+
+def _size(expr: Expr) -> int:
+    """A long subscript costs no more than a short one, if it is computed outside the loop."""
+    if isinstance(expr, Load) and is_affine(expr):
+        return 1 + sum(min(index.size, 3) for index in expr.indices)
+    return 1 + sum(map(_size, expr.children)) if expr.size < 16 * MOST_NODES else expr.size

@@ -36,7 +36,7 @@ USUAL_ROWS, USUAL_COLUMNS = 1080, 1920
 NARROWEST = 97  # elements in a row. Below this, the borders are much of it, and the picture is in cache.
 ROWS_PER_OVERLAP, FEWEST_ROWS, STRIPS_PER_CORE = 24, 16, 8
 SCRATCH_SHARE = 12  # the buffers of two threads take at most this part of the input
-FEWEST_COLUMNS = 256
+FEWEST_COLUMNS, CACHED_COLUMNS = 128, 384  # of a tile that saves scratch, and of one that saves time
 WHOLE_PICTURE = 0.5  # cycles for a pixel, to write one to memory and to read it back
 MOST_UNROLLED_OPERATIONS = 400
 MOST_ATTEMPTS = 12
@@ -153,7 +153,7 @@ def _schedule(plan: Plan, nests: list[Node]) -> bool:
         return False
     height = _typical(plan, first.spans[ROW]) or USUAL_ROWS
     stored = [stage.formula for stage in stages.all if stage.formula]
-    columns = plan.choose("tile columns", _tile_columns(plan, stages, height, width) or width)
+    columns = plan.choose("tile columns", _tile_columns(plan, stages, width))
     try:
         stages = stages_of(pictures, stored, columns < width)
     except Unsupported:
@@ -259,31 +259,31 @@ def _strip_rows(plan: Plan, stages: Stages, height: int) -> int:
     return math.ceil(height / (tasks * min(max(height // (least * tasks), 1), STRIPS_PER_CORE)))
 
 
-def _tile_columns(plan: Plan, stages: Stages, height: int, width: int) -> int | None:
-    """Tiles, if buffers of whole rows would outgrow half the second cache or be large beside the input."""
-    pictures, arrays = stages.pictures, plan.nest.program.arrays
-    per_column = sum(
-        stage.kept_rows
-        * stage.rates[COLUMN]
-        * stage.formula.stored_type.itemsize
-        * (len(values_in(stage.spans[CHANNEL])) if CHANNEL in stage.spans else 1)
-        for stage in stages.all
-        if stage.formula
-    )
-    inputs = {
-        e.array
-        for formula in pictures.formulas
-        for e in loads(formula.body)
-        if is_picture(plan.nest, e.array)
-    }
-    sizes = (
+def _tile_columns(plan: Plan, stages: Stages, width: int) -> int:
+    """Tiles keep the rows in use in the first cache, if they can, and the buffers small beside the input."""
+    arrays = plan.nest.program.arrays
+    buffers = in_use = 0.0  # bytes for a column
+    inputs: set[str] = set()
+    for stage in stages.all:
+        share = stage.rates[COLUMN] * (len(values_in(stage.spans[CHANNEL])) if CHANNEL in stage.spans else 1)
+        pixels = [e for e in loads(stage.value) if is_picture(plan.nest, e.array)]
+        rows = {(e.array, *(i for i in e.indices if COLUMN not in i.variables)) for e in pixels}
+        in_use += share * sum(arrays[str(name)].dtype.itemsize for name, *_ in rows)
+        inputs.update(e.array for e in pixels)
+        if stage.formula:
+            buffers += share * stage.kept_rows * stage.formula.stored_type.itemsize
+        else:
+            in_use += share * stage.value.dtype.itemsize
+    size = sum(
         arrays[name].dtype.itemsize
         * math.prod(plan.typical_value(e) or USUAL_ROWS for e in arrays[name].shape)
         for name in inputs
     )
-    room = min(max(sum(sizes) // (2 * SCRATCH_SHARE), plan.target.l1_bytes), plan.target.l2_bytes // 2)
-    tiles = math.ceil(per_column * width / room)
-    return max(-(-width // (64 * tiles)) * 64, FEWEST_COLUMNS) if tiles > 1 else None
+    cache, in_use = plan.target.l1_bytes, in_use + buffers
+    tiles = buffers * width / min(max(size / (2 * SCRATCH_SHARE), cache / 2), plan.target.l2_bytes / 2)
+    if buffers and in_use * width > 1.1 * cache and in_use * CACHED_COLUMNS < 1.5 * cache:
+        tiles = max(tiles, min(in_use * width / (0.85 * cache), width // CACHED_COLUMNS))
+    return max(-(-width // (64 * math.ceil(tiles))) * 64, FEWEST_COLUMNS) if tiles > 1 else width
 
 
 def _lanes(plan: Plan, statement: Statement) -> int:

@@ -12,6 +12,7 @@ for strip:                  each has buffers of its own, and computes the overla
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -92,6 +93,7 @@ class Loops:
         self._owners: dict[str, Statement] = {}
         for statement in map(program.by_name.__getitem__, self.pictures.statements):
             self._owners |= dict.fromkeys(statement.arrays_written, statement)
+        self._shifts = _alignments(stages)
         self.statements: dict[str, Statement] = {}
         self.interiors: list[Loop] = []
         order = tree.sequence([node for group in _groups(stages) for node in self._group(group)])
@@ -255,7 +257,7 @@ class Loops:
 
     def _own(self, stage: Stage) -> Expr:
         if stage.formula:
-            return self.pictures.own_use(stage.formula)
+            return self.stages.own_use(stage.formula)
         assert stage.target
         return stage.target
 
@@ -303,7 +305,7 @@ class Loops:
     def _steps_of(self, element: Load | Use) -> tuple[int | None, ...]:
         """How far it moves in memory with the column and with the channel."""
         if isinstance(element, Use):
-            place, count = self.pictures.place(element), self._buffers[element.formula].interleaved
+            place, count = self.stages.place(element), self._buffers[element.formula].interleaved
             strides = [{COLUMN: count or 1, CHANNEL: int(count > 0)}.get(variable, 0) for variable in place]
             indices = tuple(place.values())
         else:
@@ -325,6 +327,8 @@ class Loops:
         low, high = self._window(stage) if self._columns else stage.columns
         line = LINE_BYTES // dtype.itemsize
         padding = 0 if self._columns else -(constant_value(first_vector - low) or 0) * count % line
+        if (shift := self._shifts.get(stage.formula)) is not None:
+            padding = (shift + linear(low).constant) % line
         length = simplify(((high - low + 1) * count + (padding + line - 1)) // line * line)
         planes = len(values_in(stage.spans[CHANNEL])) if CHANNEL in stage.spans and not interleaved else 1
         shape = (*(const(n) for n in (stage.kept_rows, planes) if n > 1), length)
@@ -350,11 +354,32 @@ class Loops:
         else:
             assert isinstance(node, Use)
             buffer, leading, exact = self._buffers[node.formula], self._leading, int(is_target)
-            array, indices = buffer.array, buffer.subscripts(self.pictures.place(node))
+            array, indices = buffer.array, buffer.subscripts(self.stages.place(node))
         for n, (index, extent) in enumerate(zip(indices[: len(indices) - exact], array.shape, strict=False)):
             if is_index(index) and index.variables:
                 indices[n] = Unfollowed(index, extent, False, array.name)
         return array.at(*leading, *indices)
+
+
+def _alignments(stages: Stages) -> dict[Formula, int]:
+    """Where each stage's column 0 lies in a cache line, so that most of its loads are aligned.
+
+    It is for elements of four bytes or more, whose vectors `align_rows` moves to the starts of lines.
+    """
+    shifts: dict[Formula, int] = {}
+    votes: dict[Formula, Counter[int]] = {}
+    for stage in stages.all:
+        own = 0
+        if stage.formula in votes and stage.formula.stored_type.itemsize >= 4 and CHANNEL not in stage.spans:
+            counts = votes[stage.formula]
+            middle = (min(counts) + max(counts)) / 2
+            own = shifts[stage.formula] = max(
+                (n, -abs(shift - middle), shift) for shift, n in counts.items()
+            )[2]
+        for use in uses_in(stage.value):
+            if (offset := constant_value(stages.place(use)[COLUMN] - Var(COLUMN))) is not None:
+                votes.setdefault(use.formula, Counter())[own - offset] += 1
+    return shifts
 
 
 def _groups(stages: Stages) -> list[list[Stage]]:
@@ -370,7 +395,7 @@ def _groups(stages: Stages) -> list[list[Stage]]:
         for group in reversed(groups):
             members = {member.formula: member for member in group}
             read = [use for use in uses if use.formula in members]
-            is_pointwise = all(index == Var(v) for use in read for v, index in pictures.place(use).items())
+            is_pointwise = all(index == Var(v) for use in read for v, index in stages.place(use).items())
             if extent(group[0]) == extent(stage) and is_pointwise:
                 value = replace_nodes(stage.value, {use: members[use.formula].value for use in read})
                 if (

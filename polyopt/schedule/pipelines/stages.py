@@ -104,6 +104,7 @@ class Stages:
 
     def __init__(self, pictures: Pictures, stored: Collection[Formula], has_tiles: bool) -> None:
         self.pictures, self.sizes = pictures, pictures.sizes
+        self._origins: dict[Formula, dict[str, int]] = {}
         names = {formula: name for name, formula in pictures.stages.items()}
         self.all = [
             Stage(r.target.array, self._expanded(r.value, stored), dict(r.spans), r.rates, target=r.target)
@@ -125,6 +126,17 @@ class Stages:
             for variable in (ROW, COLUMN)[: 1 + has_tiles]:
                 self._find_reach(stage, variable)
 
+    def own_use(self, formula: Formula) -> Use:
+        """A stored formula at the variables of its stage."""
+        shifted = {variable: Var(variable) + shift for variable, shift in self._origins[formula].items()}
+        use = self.pictures.own_use(formula)
+        return use.with_children(tuple(at(index, shifted) for index in use.indices))
+
+    def place(self, use: Use) -> dict[str, Expr]:
+        """The values of those variables that a use stands for."""
+        origin = self._origins[use.formula]
+        return {v: simplify(index - origin.get(v, 0)) for v, index in self.pictures.place(use).items()}
+
     def rows_per_step(self, stage: Stage) -> int:
         return int(stage.rates[ROW] * self.scale)
 
@@ -138,15 +150,22 @@ class Stages:
         self, name: str, formula: Formula, stored: Collection[Formula], reads: list[tuple[Stage, Use]]
     ) -> Stage:
         pictures, axes = self.pictures, self.pictures.axes[formula]
-        value = self._expanded(pictures.graph.opened(pictures.own_use(formula)), stored)
-        stage = Stage(name, value, dict(pictures.batch), {a.variable: a.rate / a.step for a in axes}, formula)
+        rates = {axis.variable: axis.rate / axis.step for axis in axes}
+        stage = Stage(name, ZERO, dict(pictures.batch), rates, formula)
         places = [(reader, pictures.place(use)) for reader, use in reads]
+        origin = self._origins[formula] = {}
         for variable in (axis.variable for axis in axes if not is_batch(axis.variable)):
-            stage.reads[variable] = dict.fromkeys((reader, place[variable]) for reader, place in places)
-            spans = ((i, variable, r.spans.get(variable, Span(ZERO, ZERO))) for r, i in stage.reads[variable])
+            indices = [(reader, place[variable]) for reader, place in places]
+            spans = ((i, variable, r.spans.get(variable, Span(ZERO, ZERO))) for r, i in indices)
             if (span := self.sizes.hull(spans)) is None:
                 raise Unstorable(stage, "its readers have unrelated sizes")
-            stage.spans[variable] = span
+            # Every stage starts at zero, so that those of one size can share a loop.
+            shift = origin[variable] = linear(span.low).constant if variable != CHANNEL else 0
+            stage.spans[variable] = Span(*(simplify(end - shift) for end in span))
+            stage.reads[variable] = dict.fromkeys(
+                (reader, simplify(index - shift)) for reader, index in indices
+            )
+        stage.value = value = self._expanded(pictures.graph.opened(self.own_use(formula)), stored)
         if (channels := stage.spans.get(CHANNEL)) and not (
             all(isinstance(end, Const) for end in channels) and len(values_in(channels)) <= LONGEST_SHORT_AXIS
         ):
@@ -190,7 +209,7 @@ class Stages:
                 yield tuple_map(where, values).range()
 
         box = all_of(*(span.contains(Var(variable)) for variable, span in stage.spans.items()))
-        (needed,) = places(self.pictures.own_use(formula), box)
+        (needed,) = places(self.own_use(formula), box)
         known = [each for pair in self.pictures.evaluated.get(formula, ()) for each in places(*pair)]
         return bool(known and needed.intersect_params(self.sizes.context).is_subset(united(known)))
 
@@ -224,9 +243,9 @@ class Stages:
         stage.margins = margins
         changes: dict[Stage, dict[Use, Expr]] = {}
         for reader, use in reads:
-            place = self.pictures.place(use)
+            place = self.place(use)
             if found := bent.get((reader, place[COLUMN])):
-                own = self.pictures.own_use(use.formula)
+                own = self.own_use(use.formula)
                 changes.setdefault(reader, {})[use] = at(own, place | {COLUMN: found[0]})
                 stage.reads[COLUMN][reader, found[0]] = None
         for reader, new in changes.items():
