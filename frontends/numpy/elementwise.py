@@ -52,6 +52,8 @@ def arithmetic(name: str, args: Sequence[Expr], is_array_operator: bool = False)
     is_root = name == "power" and dtype.is_inexact and args[1] == const(0.5, dtype)
     if is_root and (_power_takes_roots(dtype, is_array_operator) if dtype.is_float else is_array_operator):
         return op("sqrt", args[0])  # unlike C's pow at -0.0 and -inf
+    if name == "sign" and dtype is DType.BFLOAT16:  # ml_dtypes keeps the sign of a zero
+        return op("copysign", definitions.apply("sign", *args), args[0])
     return definitions.apply(BY_UFUNC[name].name, *args)
 
 

@@ -105,6 +105,8 @@ def storage_type(kinds: Kinds) -> DType:
     dtype = result_type(strong) if strong else BOOL
     if PYTHON_COMPLEX in kinds:
         return dtype.complex if dtype.is_inexact else DType.COMPLEX128
+    if dtype is DType.BFLOAT16 and PYTHON_FLOAT in kinds:  # older releases of ml_dtypes give float32
+        return loop_type(np.add, [ScalarType(dtype, False), PYTHON_FLOAT])
     if dtype.is_inexact:
         return dtype
     if PYTHON_FLOAT in kinds:

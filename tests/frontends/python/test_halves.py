@@ -40,6 +40,12 @@ def test_each_operation_rounds(half):
         assert_identical(function(*args), f(*args))
 
 
+@both
+def test_the_sign_of_zero(half):
+    x = np.array([-0.0, 0.0, -3, 2], half)
+    assert po.kernel(lambda x: np.sign(x))(x).tobytes() == np.sign(x).tobytes()
+
+
 def test_functions_of_bytes_give_float16():
     x = np.arange(-128, 128).astype(np.int8)
     assert_identical(po.kernel(lambda x: np.sqrt(x))(x), np.sqrt(x))
