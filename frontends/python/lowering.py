@@ -9,6 +9,7 @@ from __future__ import annotations
 import ast
 import inspect
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -56,7 +57,16 @@ def _lower(
 ) -> Program:
     source = source_of(function)
     with reading(source.function.__name__, source.location(source.definition)):
-        return _fixed_point(function, source, types, general, Facts(lines=dict.fromkeys(lines, True)))
+        facts = Facts(lines=dict.fromkeys(lines, True))
+        program = _fixed_point(function, source, types, general, facts)
+        if general or not (facts.tagged and facts.has_typed_sums):
+            return program
+        # A sum is a Python number after its loop only if that is empty, which the fallback can see to.
+        fewer = Facts(lines=dict.fromkeys(lines, True), assumes_items=True)
+        with suppress(SourceError):
+            plainer = _fixed_point(function, source, types, general, fewer)
+            return plainer if len(fewer.tagged) < len(facts.tagged) else program
+        return program
 
 
 def _fixed_point(

@@ -21,7 +21,7 @@ from polyopt.model.expr import SLOW_OPERATIONS, Expr, Load, Op, Raising, Select,
 from polyopt.model.polyhedra.affine import size_set
 from polyopt.model.statement import Statement
 from polyopt.model.tree import Leaf, Loop
-from polyopt.schedule.data.online.cascade import Cascade
+from polyopt.schedule.data.online.cascade import Cascade, find_cascade
 from polyopt.schedule.data.online.definitions import Definitions, Fold, fold_kind
 from polyopt.schedule.data.online.primitive import OnlineLoops
 from polyopt.schedule.data.staging import Place
@@ -93,7 +93,7 @@ def _run_online(plan: Plan, name: str, depth: int) -> bool:
     rows = [row for row in reversed(definitions.kept(seed)) if row not in seed.iterators[:depth]]
     for lane in (*rows, None):
         try:
-            cascade = Cascade(place, seed, item, lane)
+            cascade = find_cascade(place, seed, item, lane)
         except ScheduleError:
             continue
         if not _gains(plan, cascade, loops[item]):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 
@@ -31,7 +31,7 @@ from polyopt.model.budgets.compilation import Compilation, compilation, compile_
 from polyopt.model.budgets.lock import locked
 from polyopt.model.budgets.work import OverBudget, budget
 from polyopt.model.program import Program
-from polyopt.model.tree import LoopKind, top_loops
+from polyopt.model.tree import Loop, LoopKind, top_loops
 from polyopt.runtime.pool.limits import check_threads
 from polyopt.schedule.schedule import Schedule
 from polyopt.target import Target
@@ -111,13 +111,22 @@ def _optimise_nest(plan: Plan) -> None:
     if not done:
         cut_wide_borders(plan)
     threads = Threads.FREE if plan.options.threads else Threads.TAKEN
-    rest = [loop for loop in top_loops(plan.nest.order) if plan.finished.isdisjoint(loop.statements)]
-    optimise_region(plan, Region(rest, threads))
+    _optimise_the_rest(plan, top_loops(plan.nest.order), threads)
     plan.finish()
     for part, kinds in _mappings_round_parts(plan).items():
         if LoopKind.VECTOR not in kinds:
             with plan.inside_part(part, has_threads=LoopKind.PARALLEL not in kinds) as inner:
                 _optimise_nest(inner)
+
+
+def _optimise_the_rest(plan: Plan, loops: Sequence[Loop], threads: Threads) -> None:
+    """A loop round finished statements stays as it is."""
+    optimise_region(plan, Region([x for x in loops if plan.finished.isdisjoint(x.statements)], threads))
+    for loop in loops:
+        if not (plan.finished.isdisjoint(loop.statements) or plan.finished.issuperset(loop.statements)):
+            _optimise_the_rest(
+                plan, plan.inside(loop), threads if loop.kind is LoopKind.SERIAL else Threads.TAKEN
+            )
 
 
 def _mappings_round_parts(plan: Plan) -> dict[str, set[LoopKind]]:

@@ -104,6 +104,13 @@ def loops_source(random):
             ],
             ["row[j] = B[h, i, j]", "for k in range(d):", "    row[j] += Q[h, i, k] * K[h, j, k]"],
             ["row[j] = Q[h, i] @ K[h, j] / 2"],
+            [
+                "s = 0.0",
+                "for k in range(d):",
+                "    s += Q[h, i, k] * K[h, j, k]",
+                "s *= 0.3",
+                "row[j] = max(s, -1e30)",
+            ],
         ]
     )
     condition, fill = pick([*CONDITIONS, "keep[i, j]", "keep[i, j]"]), pick(FILLS)
@@ -163,6 +170,20 @@ def loops_source(random):
         *(f"        {line}" for line in inside + body),
         *last,
     ]
+
+
+def slices_source(random):
+    """Each row takes a slice of the keys, of a head that the next one may share."""
+    keys = random.choice([":", ": i + 1", "max(i - w, 0) : i + 1", "i : i + 3"])
+    head = random.choice(["h", "h // 2", "h // (w + 1)"])
+    scores = f"K[{head}, {keys}] @ Q[h, i] * scale"
+    body = [
+        f"s = {scores}",
+        "top = s.max(initial=-np.inf)",
+        f"p = np.exp({random.choice(['s', scores])} - top)",
+        f"out[h, i] = p @ V[{head}, {keys}] / p.sum()",
+    ]
+    return ["for h in range(H):", "    for i in range(min(n, m)):", *(f"        {line}" for line in body)]
 
 
 def arguments(random, dtype, H, n, m, d, e):
@@ -248,7 +269,10 @@ def trial(random):
 
 
 def cascade_trial(random):
-    source = "\n    ".join([*HEAD, *random.choice([arrays_source, loops_source])(random)]) + "\n"
+    source = (
+        "\n    ".join([*HEAD, *random.choice([arrays_source, loops_source] * 3 + [slices_source])(random)])
+        + "\n"
+    )
     function, dtype = Case(source, None).function(), random.choice([np.float32, np.float64])
     program = po.kernel(function).program(*arguments(random, dtype, 2, 3, 4, 5, 6))
     sizes = [
@@ -259,7 +283,7 @@ def cascade_trial(random):
         (1, 3, 3, 0, 2),
         (1, 0, 2, 2, 2),
     ]
-    if random.random() < 0.2:
+    if random.random() < 0.15:
         schedule = po.auto(program)
         candidate = po.compile(schedule)
         sizes += [(1, 65, 67, 17, 5)]

@@ -59,6 +59,9 @@ class Facts:
     tagged: dict[Site, bool] = field(default_factory=dict)
     # Tagged variables that a min or max search updates without setting the tag: see `Cell.record`.
     selections: dict[Site, bool] = field(default_factory=dict)
+    # Whether some inner loop gives a sum that starts as 0.0 another type, and whether such loops have items.
+    has_typed_sums: bool = False
+    assumes_items: bool = False
     # For a loop that swaps arrays, the name that each name trades with.
     swaps: dict[Site, dict[str, str]] = field(default_factory=dict)
     # Whether a copy has failed to stand for a second name. Loops and branches then trade as data decides.

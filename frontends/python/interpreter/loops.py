@@ -23,7 +23,7 @@ from polyopt.frontends.python.interpreter.swaps import Rotation, look_for_trades
 from polyopt.frontends.python.interpreter.variables import TRADED, Binding, Bound, LoopPhi, Phi, Variables
 from polyopt.frontends.python.source.function import assigned_names
 from polyopt.frontends.python.values.optionals import are_alike
-from polyopt.frontends.python.values.tensors import Site, Value, python_number
+from polyopt.frontends.python.values.tensors import Site, Value, is_scalar, python_number, tensor
 from polyopt.model.dtypes import INDEX
 from polyopt.model.expr import ONE, ZERO, Expr, const, op
 
@@ -150,6 +150,9 @@ class Looper(Brancher):
         if not swaps:
             look_for_trades(out.facts, site, at_entry | heads, ends)
         after = {name: self.variables.at_loop_exit(head, ends[name], name) for name, head in heads.items()}
+        typed = [name for name, head in heads.items() if _gains_a_type(head, ends[name])]
+        if typed and not is_dynamic and self._is_assumed_to_run(items):
+            after |= {name: self.variables.escaped(ends[name]) for name in typed}
         if turn:
             last_turn = rotation.current(turn, len(rotation.found))
         frame.bindings = ends | after | rotation.chosen(last_turn)
@@ -181,6 +184,14 @@ class Looper(Brancher):
         later = _first_uses_after(node, self.frame.source.definition)
         is_wanted = any(isinstance(later.get(name), ast.Load) for name in names)
         return bool(self.out.loops) and is_wanted and self.out.try_assume(has_items)
+
+    def _is_assumed_to_run(self, items: Iteration) -> bool:
+        """For an inner loop in which a sum gains its type. After it, the sum then has only that type."""
+        out, has_items = self.out, op("gt", items.count, ZERO)
+        if not (out.loops and out.builder.is_of_sizes(has_items) and out.builder.is_affine(has_items)):
+            return False
+        out.facts.has_typed_sums = True
+        return out.facts.assumes_items and out.try_assume(has_items)
 
     def _in_turns(self, rotation: Rotation, site: Site, number: Expr, body: Callable[[], bool]) -> bool:
         """The body of a loop, once for each arrangement of the arrays that it trades."""
@@ -252,6 +263,21 @@ class Looper(Brancher):
             yield from (each.id for each in targets[: items.counts] if isinstance(each, ast.Name))
         while True:
             yield self.out.loop_name(avoiding=self.frame.local_names)
+
+
+def _gains_a_type(head: Binding, end: Binding) -> bool:
+    """Whether a variable enters a loop as a Python number, and ends each iteration as a NumPy float."""
+    if not (
+        isinstance(head, LoopPhi)
+        and head.is_used
+        and isinstance(head.before, Bound)
+        and isinstance(end, Bound)
+    ):
+        return False
+    if not (is_scalar(head.before.value) and is_scalar(end.value)):
+        return False
+    first, last = tensor(head.before.value), tensor(end.value)
+    return first.dtype is not last.dtype and last.dtype.is_float and not last.is_mixed
 
 
 def _way_number(way: Exit, ways: Sequence[Exit]) -> int:

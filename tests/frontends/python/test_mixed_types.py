@@ -130,3 +130,23 @@ def test_a_reduction_from_a_python_float_is_still_one(update):
 def test_a_sum_records_its_type_once():
     f = function(f"s = x\n{EACH}s += a[i]\nreturn s")
     assert program(f, np.ones(3, "float32"), 0, 0.1).by_name["s_type_set"].domain.is_singleton()
+
+
+def best_score(Q, K, scale):
+    best = -1e30
+    for j in range(len(K)):
+        s = 0.0
+        for k in range(K.shape[1]):
+            s += Q[k] * K[j, k]
+        s = (s + 0.1) * scale
+        if s > best:
+            best = s
+    return float(best)
+
+
+def test_a_sum_has_its_items_type_unless_its_loop_is_empty():
+    kernel = po.kernel(best_score)
+    for depth in 3, 0:
+        args = np.ones(depth, np.float32), np.arange(2 * depth, dtype=np.float32).reshape(2, depth), 0.3
+        assert kernel(*args) == pytest.approx(best_score(*args), rel=1e-6 if depth else 1e-15)
+    assert not any(name.startswith("s_type") for name in kernel.program(*args).arrays)

@@ -41,6 +41,7 @@ from polyopt.model.expr import (
     walk,
 )
 from polyopt.model.linear import simplify
+from polyopt.model.polyhedra.affine import set_expr, size_set
 from polyopt.model.program import Array, Role, fresh_name
 from polyopt.model.statement import Statement
 from polyopt.schedule.data.online.definitions import (
@@ -73,7 +74,9 @@ class Store:
 class Cascade:
     """The cascade round one reduction, as formulas. Making one raises if the statements have no such form."""
 
-    def __init__(self, place: Place, seed: Statement, item: str, lane: str | None) -> None:
+    def __init__(
+        self, place: Place, seed: Statement, item: str, lane: str | None, offset: Expr = ZERO
+    ) -> None:
         self.place, self.nest, self.seed = place, place.nest, seed
         self.taken = {*self.nest.program.arrays, *self.nest.program.sizes}
         self.definitions = Definitions(place, self._is_transparent)
@@ -83,6 +86,7 @@ class Cascade:
         self.rows = tuple(names[name] for name in kept if names[name] not in self.outer)
         self.item, self.lane = names[item], lane and names[lane]
         self.context = self.nest.program.context
+        self._own_item = simplify(Var(self.item) - offset)  # as the statements count it
 
         self.stores: list[Store] = []
         self.members: dict[str, Fold] = {}  # each comes after those that it needs
@@ -91,7 +95,11 @@ class Cascade:
         self.arrays: list[Array] = []
         self.inside: dict[str, Statement] = {}  # the statements whose values rest on a reduction of it
         self._bindings: dict[str, Values] = {
-            seed.name: {**{old: Var(new) for old, new in names.items()}, **fixed_iterators(seed)}
+            seed.name: {
+                **{old: Var(new) for old, new in names.items()},
+                item: self._own_item,
+                **fixed_iterators(seed),
+            }
         }
         self._picks: dict[str, Fold] = {}
         self._is_binding = False
@@ -122,6 +130,7 @@ class Cascade:
             self._define_members(store.value)
         for member in self.members.values():
             self._define_scores(member.update, without(member.points, member.columns))
+        self._merge_equal_scores()
 
     @property
     def formulas(self) -> list[Expr]:
@@ -139,6 +148,17 @@ class Cascade:
 
     def members_in(self, *exprs: Expr) -> list[Folded]:
         return [node for node in folded_in(*exprs) if self.is_member(node)]
+
+    def is_of_batch(self, statement: Statement, expr: Expr) -> bool:
+        """Whether a part of one of its reductions is the same for all lanes, items, terms and columns."""
+        score = next((node for node in self.scores if node.statement == statement.name), None)
+        values = self._bindings.get(statement.name, {})
+        values = dict(zip(self.definitions.kept(statement), score.args, strict=True)) if score else values
+        batch = {Var(name) for name in (*self.outer, *self.rows) if name != self.lane}
+        own = expr.variables.intersection(statement.iterators) - fixed_iterators(statement).keys()
+        return all(values.get(name) in batch for name in own) and not any(
+            self.definitions.writers(x.array) for x in loads(expr)
+        )
 
     def _is_transparent(self, writer: Statement, element: Load) -> bool:
         if writer.name in self.inside:
@@ -240,7 +260,7 @@ class Cascade:
                         return None
         if summed in values or len(values) != len(self.outer) + len(rows) or not rows <= {*values.values()}:
             return None
-        values |= {summed: Var(self.item)} if summed else {}
+        values |= {summed: self._own_item} if summed else {}
         fixed = fixed_iterators(statement)
         return values | {
             i: fixed.get(i) or Var(self.fresh(i)) for i in statement.iterators if i not in values
@@ -341,7 +361,7 @@ class Cascade:
             return None
         first = read.with_children(tuple(ZERO if each is index else each for each in read.indices))
         values = self._bound(reader, self._reached(reader, [first], read))
-        if values is None or self._columns(values):
+        if values is None or self._columns(values) or self._own_item != Var(self.item):
             return None
         item, rows = Var(self.item), self.context.intersect(instances(reader, values))
         points = rows.intersect(where(all_of(op("ge", item, ZERO), op("lt", item, index.extent))))
@@ -409,14 +429,19 @@ class Cascade:
         statement, values = self.inside[node.statement], self._bindings[node.statement]
         (summed,) = self.definitions.summed(statement)
         results = self.row_points.intersect(where(self.definitions.covers(statement, values)))
-        fold = self.definitions.fold(node, {summed: self.item}, results)
-        return self._with_first_item(replace(fold, columns=self._columns(values)))
+        fold = self.definitions.fold(node, {summed: self._own_item}, results)
+        return self._with_first_item(replace(fold, summed=(self.item,), columns=self._columns(values)))
 
     def _with_first_item(self, fold: Fold) -> Fold:
         """An extremum that starts from item 0 has that among its items."""
         item, scores = Var(self.item), [node for node in folded_in(fold.start) if not self.is_member(node)]
         first = fold.results.intersect(where(op("eq", item, ZERO)))
-        if fold.kind == "add" or not scores or not fold.points.is_subset(where(op("ge", item, ZERO))):
+        if (
+            fold.kind == "add"
+            or not scores
+            or self._own_item != item
+            or not fold.points.is_subset(where(op("ge", item, ZERO)))
+        ):
             return fold
         points = fold.points.union(first).coalesce()
         update, value = self.definitions.step(self.inside[fold.name], self._bindings[fold.name], points)
@@ -440,12 +465,50 @@ class Cascade:
             if self.is_member(node) or (known and needed.is_subset(known.results)):
                 continue
             summed = self.definitions.summed(self.nest.program.by_name[node.statement])
-            names = dict(zip(summed, known.summed if known else map(self.fresh, summed), strict=True))
+            names = dict(
+                zip(summed, map(Var, known.summed if known else map(self.fresh, summed)), strict=True)
+            )
             fold = self.definitions.fold(node, names, needed.union(known.results) if known else needed)
             if fold.kind != "add" or folded_in(fold.update) or self.members_in(fold.start):
                 raise ScheduleError(f"{node.statement} is not a plain sum inside each item")
             self._define_scores(fold.start, fold.results)
             self.scores[node] = fold
+
+    def _merge_equal_scores(self) -> None:
+        """Loops that keep no row buffer compute each score again."""
+        first: dict[tuple[object, ...], Folded] = {}
+        same: dict[Expr, Expr] = {}
+        for node, score in self.scores.items():
+            names = {name: Var(f"${n}") for n, name in enumerate(score.summed)}
+            terms = without(score.points, (*self.outer, *self.rows, self.item))
+            formula = score.start, substitute(score.update, names), set_expr(renamed(terms, names))
+            other = (
+                first.setdefault(formula, node)
+                if score.results.intersect(terms).is_subset(score.points)
+                else node
+            )
+            if other is not node and score.results.is_subset(self.scores[other].results):
+                same[node] = other
+        for name, fold in self.members.items() if same else ():
+            item, update = replace_nodes(fold.item, same), replace_nodes(fold.update, same)
+            self.members[name] = replace(fold, item=item, update=update)
+        starts = folded_in(*(score.start for score in self.scores.values()))
+        self.scores = {
+            node: score for node, score in self.scores.items() if node not in same or node in starts
+        }
+
+
+def find_cascade(place: Place, seed: Statement, item: str, lane: str | None) -> Cascade:
+    """The items of a slice such as `K[i - w : i]` are numbered as in `K`, so that the lanes share them."""
+    cascade = Cascade(place, seed, item, lane)
+    operands = loads(*(score.item for score in cascade.scores.values()))
+    for index in (index for operand in operands for index in operand.indices):
+        offset = simplify(index - Var(cascade.item))
+        if cascade.lane in index.variables and cascade.item in index.variables - offset.variables:
+            is_of_row = offset.variables <= {*cascade.outer, *cascade.rows, *place.nest.program.sizes}
+            if is_of_row and size_set(op("ge", offset, ZERO)) is not None:
+                return Cascade(place, seed, item, lane, offset)
+    return cascade
 
 
 def varying_faults(*exprs: Expr) -> list[Expr]:

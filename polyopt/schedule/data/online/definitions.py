@@ -36,6 +36,7 @@ from polyopt.model.expr import (
 )
 from polyopt.model.linear import simplify
 from polyopt.model.polyhedra.affine import IN, OUT, SET, size_set
+from polyopt.model.program import Role
 from polyopt.model.statement import Statement
 from polyopt.schedule.data.extrema import without_forgetting
 from polyopt.schedule.data.online.points import Points, choice, instances, membership, tidied
@@ -211,6 +212,8 @@ class Definitions:
             found = None
             if writer and self.through(writer, element) and self.is_in_order(reader, read):
                 found = self._instance(writer, element, outer)
+            if writer is None and earlier and self._is_unset(reader, read):
+                return const(0, read.dtype)
             if writer is None or found is None:
                 self.leaves.add(Leaf(reader, read, tuple(earlier[:count])))
                 return element
@@ -232,18 +235,27 @@ class Definitions:
 
         return before(len(earlier), points, facts)
 
-    def fold(self, node: Folded, summed: Mapping[str, str], points: Points) -> Fold:
-        """The reduction behind a node that is needed at some points. `summed` renames its other iterators."""
+    def fold(self, node: Folded, summed: Values, points: Points) -> Fold:
+        """The reduction behind a node that is needed at some points. `summed` has its other iterators."""
         statement = self.nest.program.by_name[node.statement]
         kind, (state,) = fold_kind(statement), statement.targets
         assert kind is not None
         values = dict(zip(self.kept(statement), node.args, strict=True)) | fixed_iterators(statement)
         element = self._target(statement, values)
         start = self.element(statement, state, element, values, points)
-        values |= {name: Var(new) for name, new in summed.items()}
+        values |= summed
         results, points = points, points.intersect(instances(statement, values))
         update, item = self.step(statement, values, points)
-        return Fold(node, kind, start, item, update, points, (*summed.values(),), results)
+        return Fold(
+            node,
+            kind,
+            start,
+            item,
+            update,
+            points,
+            tuple(x.name for x in summed.values() if isinstance(x, Var)),
+            results,
+        )
 
     def step(self, statement: Statement, values: Values, points: Points) -> tuple[Expr, Expr]:
         """The `update` and the `item` of a reduction."""
@@ -288,6 +300,11 @@ class Definitions:
                     if not out_of_order(pairs, reader.name, writer.name, False, depth).is_empty():
                         return False
         return True
+
+    def _is_unset(self, reader: Statement, read: Load) -> bool:
+        """Whether an element that no earlier statement writes has no value, so that any will do."""
+        is_temporary = self.nest.program.arrays[read.array].role is Role.TEMPORARY
+        return is_temporary and not self.place.loops and self.is_in_order(reader, read)
 
     def _depth(self, statement: Statement) -> int:
         """How many loops of the place are round it."""

@@ -18,7 +18,7 @@ from polyopt.model.statement import Statement
 from polyopt.model.tree import Loop, Node
 from polyopt.schedule.arguments import Misuse, integer
 from polyopt.schedule.data.online.blocks import Blocks
-from polyopt.schedule.data.online.cascade import Cascade
+from polyopt.schedule.data.online.cascade import Cascade, find_cascade
 from polyopt.schedule.data.online.definitions import Definitions, folded_in
 from polyopt.schedule.data.online.masks import Masks
 from polyopt.schedule.data.online.passes import exact_rows
@@ -65,7 +65,7 @@ def online(
     seed, item, lane = _roles(place, statement, blocks)
     if nest.strict_fp:
         raise IllegalTransform(f"online: {statement} would be rounded differently, which strict_fp forbids")
-    cascade = Cascade(place, seed, item, lane)
+    cascade = find_cascade(place, seed, item, lane)
     gap = gap_for(cascade)
     usual = _usual_sizes(cascade)
     writer = Writer(cascade, blocks[lane] if lane else 1, blocks[item])

@@ -92,6 +92,8 @@ def _require_same_faults(cascade: Cascade, removed: list[Statement]) -> None:
     for statement in removed:
         is_weight = cascade.nest.rank[statement.name] > first and statement.name in cascade.inside
         for fault in varying_faults(*statement.expressions):
+            if cascade.is_of_batch(statement, fault):
+                continue
             if not (is_weight and isinstance(fault, Raising) and fault.name in ("exp", "div", "log")):
                 raise IllegalTransform(
                     f"online: {statement.name} may raise an error for an item that is masked"
