@@ -45,7 +45,7 @@ from polyopt.model.convention import (
     parts,
 )
 from polyopt.model.dtypes import DType
-from polyopt.model.expr import ONE, Expr, cast, const
+from polyopt.model.expr import Expr, cast, const
 from polyopt.model.program import Array, Parameter, Program, Role
 from polyopt.model.random_states import RandomApi, random_api
 from polyopt.model.signature import (
@@ -105,7 +105,8 @@ class Inputs:
             return self._records(name, place, kind.dtype, shape)
         self.places[name], self.leaf_types[name] = place, kind
         if isinstance(kind, ArrayType):
-            shape = tuple(ONE if n in kind.broadcast else self._extent(name, n) for n in range(kind.ndim))
+            known = dict(kind.extents)
+            shape = tuple(const(known[n]) if n in known else self._extent(name, n) for n in range(kind.ndim))
             return whole(builder.declare(Array(name, kind.dtype, shape, Role.ARGUMENT, kind.unit_axis)))
         if kind.dtype.is_integer:
             size = builder.size(name)

@@ -16,7 +16,7 @@ class ArrayType:
     dtype: DType
     ndim: int
     unit_axis: int | None = -1  # as in `Array`
-    broadcast: tuple[int, ...] = ()  # the axes that are known to have extent 1
+    extents: tuple[tuple[int, int], ...] = ()  # axes with their extents, where broadcasting turns on those
     is_linear: bool = False  # a vector that is not to be read as a matrix, however it is subscripted
 
 

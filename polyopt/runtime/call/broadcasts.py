@@ -18,7 +18,7 @@ from polyopt.model.signature import ArgumentType, ArrayType
 from polyopt.runtime.call.arguments import as_array
 from polyopt.runtime.call.binder import Call
 from polyopt.runtime.call.contract import Contract
-from polyopt.runtime.call.size_classes import least_work
+from polyopt.runtime.call.size_classes import LONGEST_CONSTANT, least_work
 
 
 def broadcast_types(
@@ -27,26 +27,46 @@ def broadcast_types(
     types: Mapping[str, ArgumentType],
     values: Mapping[str, Any],
 ) -> dict[str, ArgumentType] | None:
-    """The types with every extent of 1 made known, if one of them fails a condition that extents be equal."""
-    narrowed = {
-        name: replace(kind, broadcast=ones)
+    """The types with some extents made known, if a short one fails a condition that extents be equal.
+
+    They are the extents of 1, and the short ones that fail: four channels leave one in `rgba[..., 3:]`.
+    """
+    shapes = {
+        name: as_array(name, values[name]).shape
         for name, kind in types.items()
-        if isinstance(kind, ArrayType) and (ones := _ones(as_array(name, values[name]).shape))
+        if isinstance(kind, ArrayType)
     }
-    if not narrowed or any(contract.arrays[name].flat for name in narrowed):
+    short = {
+        (name, axis): extent
+        for name, shape in shapes.items()
+        for axis, extent in enumerate(shape)
+        if 0 < extent <= LONGEST_CONSTANT
+    }
+    if not short or any(contract.arrays[name].flat for (name, _), extent in short.items() if extent == 1):
         return None
-    extents = (
-        contract.arrays[name].shape[axis] for name, kind in narrowed.items() for axis in kind.broadcast
-    )
-    ones_named = {size for extent in extents for size in extent.variables}
     with suppress(ArgumentError, ZeroDivisionError):  # the call itself says what is wrong
         sizes = Call(contract, values).sizes
-        failed = (condition for condition in conditions if not evaluate(condition, sizes))
-        if any(
-            isinstance(node, Op) and node.name == "eq" and node.variables & ones_named
-            for node in walk(*failed)
-        ):
-            return {**types, **narrowed}
+        failed = walk(*(condition for condition in conditions if not evaluate(condition, sizes)))
+        unequal = {
+            size for node in failed if isinstance(node, Op) and node.name == "eq" for size in node.variables
+        }
+        arrays = contract.arrays
+        blamed = [
+            (name, n)
+            for name, n in short
+            if not arrays[name].flat and arrays[name].shape[n].variables & unequal
+        ]
+        # An extent of 1 explains the failure by itself.
+        known = [key for key in short if short[key] == 1]
+        known += blamed if all(short[key] > 1 for key in blamed) else []
+        narrowed = {
+            name: replace(
+                kind, extents=tuple((n, short[name, n]) for each, n in sorted(known) if each == name)
+            )
+            for name, kind in types.items()
+            if isinstance(kind, ArrayType)
+        }
+        return {**types, **narrowed} if blamed else None
     return None
 
 
@@ -65,7 +85,3 @@ def linear_types(
             is_met = all(evaluate(condition, sizes) for condition in contract.conditions.assumptions)
             return None if is_met else {**types, **linear}
     return None
-
-
-def _ones(shape: tuple[int, ...]) -> tuple[int, ...]:
-    return tuple(axis for axis, extent in enumerate(shape) if extent == 1)
