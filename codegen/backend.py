@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 
 from polyopt.target import Target
 
+TABLE_REGISTERS = 16
+
 
 class Checks(enum.Enum):
     """The form in which a back end takes the tests for faults."""
@@ -26,6 +28,8 @@ class Backend:
     has_slow_division: bool = False  # whether a vector's takes as long as a dozen multiply-adds
     has_scale: bool = False  # whether it translates "scale", on a power of two of lanes
     has_pick: bool = False  # whether it translates `Pick`
+    has_windows: bool = False  # whether it translates `Window`
+    table_bytes: int = 0  # of the largest table that it looks up in registers
     converts_int64: bool = False  # whether vectors of them become floats, and multiply, as vectors
     converts_float16: bool = False  # whether it has instructions to and from float32
     streamed_bytes: int = 0  # an output this large is stored past the caches; with 0, none is
@@ -48,6 +52,10 @@ def llvm_backend(target: Target) -> Backend:
         has_slow_division=target.has("fma"),
         has_scale=target.has("avx512vl"),
         has_pick=target.has("avx512f") and target.has("fma"),
+        has_windows=target.has("avx512f")
+        if target.vector_bytes == 64
+        else target.has("avx2") and target.vector_bytes == 32,
+        table_bytes=TABLE_REGISTERS * 64 if target.has("avx512bw") else 0,
         converts_int64=target.has("avx512dq"),
         converts_float16=any(map(target.has, ("f16c", "avx512f", "neon"))),
         streamed_bytes=target.l3_bytes // 4 if target.has("avx512bw") else 0,

@@ -40,6 +40,7 @@ from polyopt.codegen.ir_expressions import Register as Register
 from polyopt.codegen.ir_expressions import Shuffle as Shuffle
 from polyopt.codegen.ir_expressions import Table as Table
 from polyopt.codegen.ir_expressions import Unlikely as Unlikely
+from polyopt.codegen.ir_expressions import Window as Window
 from polyopt.codegen.ir_expressions import is_bounded as is_bounded
 from polyopt.codegen.ir_expressions import muladd as muladd
 from polyopt.codegen.ir_expressions import parameters as parameters

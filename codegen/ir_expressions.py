@@ -255,6 +255,31 @@ class Pairs(Expr):
 
 
 @dataclass(frozen=True, eq=False)
+class Window(Expr):
+    """In each lane, the element that lies an int32 `offset` after the scalar `first`.
+
+    That is within so many `REGISTERS` of memory, which all exists. The lanes' words fill one register.
+    """
+
+    first: Expr
+    offsets: Expr
+    REGISTERS = 2
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "dtype", self.first.dtype)
+
+    @property
+    def children(self) -> tuple[Expr, ...]:
+        return self.first, self.offsets
+
+    def with_children(self, children: tuple[Expr, ...]) -> Expr:
+        return Window(*children)
+
+    def _key(self) -> tuple[object, ...]:
+        return self.children
+
+
+@dataclass(frozen=True, eq=False)
 class Table(Expr):
     """`entries[index]`, for a scalar index that is in range."""
 

@@ -38,6 +38,7 @@ from polyopt.codegen.passes.invariants import hoist_invariants
 from polyopt.codegen.passes.lane_forwarding import forward_between_lanes
 from polyopt.codegen.passes.lookup_tables import make_lookup_tables
 from polyopt.codegen.passes.muladds import fuse_products
+from polyopt.codegen.passes.narrow_temporaries import narrow_temporaries
 from polyopt.codegen.passes.narrowing import narrow_integers
 from polyopt.codegen.passes.new_rows import prefetch_new_rows
 from polyopt.codegen.passes.picked_rows import prefetch_picked_rows
@@ -55,6 +56,7 @@ from polyopt.codegen.passes.threads import prepare_threads
 from polyopt.codegen.passes.transposes import transpose_in_registers
 from polyopt.codegen.passes.unroll import unroll, unroll_strided_stores
 from polyopt.codegen.passes.vectorize import vectorize
+from polyopt.codegen.passes.windows import gather_from_windows
 from polyopt.codegen.storage.resizing import with_resizes
 from polyopt.codegen.verify import (
     DEFINED_OPERATOR,
@@ -118,6 +120,7 @@ def passes(function: Function, backend: Backend) -> list[FunctionPass | BlockPas
         BlockPass(separate_full_tiles),
         FunctionPass(flatten_rows, when=has_vectors),
         BlockPass(unroll, when=has_vectors, removes=(LoopKind.UNROLLED,)),
+        BlockPass(narrow_temporaries, when=has_vectors),
         FunctionPass(draw_ahead, when=keeps_elements and backend.vector_bytes >= 32),
         FunctionPass(prefetch_next_rows, when=backend.has_prefetch),
         FunctionPass(align_rows, when=fills_lines),
@@ -135,7 +138,8 @@ def passes(function: Function, backend: Backend) -> list[FunctionPass | BlockPas
         FunctionPass(transpose_in_registers, when=keeps_elements),
         FunctionPass(shift_neighbours, when=fills_lines),
         BlockPass(narrow_argmax_indices, when=has_vectors),
-        BlockPass(narrow_integers, when=has_vectors),
+        FunctionPass(narrow_integers, when=has_vectors),
+        FunctionPass(gather_from_windows, when=keeps_elements and backend.has_windows),
         FunctionPass(group_subscripts, when=has_vectors),
         BlockPass(merge_branches, when=keeps_elements),
         BlockPass(predicate_branches, when=keeps_elements),

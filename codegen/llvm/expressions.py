@@ -13,7 +13,7 @@ from polyopt.codegen.llvm.casts import convert
 from polyopt.codegen.llvm.compression import compressed, lanes_on
 from polyopt.codegen.llvm.floats import float_operator, is_long, picked
 from polyopt.codegen.llvm.gathers import Gather
-from polyopt.codegen.llvm.integers import integer_operator, truncate
+from polyopt.codegen.llvm.integers import integer_operator, truncate, truncate_natively
 from polyopt.codegen.llvm.memory import Access
 from polyopt.codegen.llvm.routine import Routine, stored_dtype, stride_type, strides
 from polyopt.model.analysis.ranges import LARGEST_OPTIMISED_SIZE
@@ -115,6 +115,11 @@ class Evaluator:
                 return convert(self.code, self.value(value), INDEX)
             case ir.Pairs(Load() as element):
                 return self._gather(element, count=2)
+            case ir.Window(Load(array) as first, offsets):
+                start = self.access(first).pointer
+                return Gather(
+                    self.routine, self.routine.arrays[array], start, self.value(offsets)
+                ).from_window()
             case ir.BitCast(value, dtype):
                 return self.code.convert("bitcast", self.value(value), dtype)
             case ir.Address(array, indices):
@@ -173,9 +178,13 @@ class Evaluator:
     def _cast(self, expr: Cast) -> Value:
         """A ramp becomes floats by way of 32-bit lanes if it fits them: few machines convert 64-bit ones."""
         code, source = self.code, expr.value
+        if isinstance(source, Load) and (spread := self._spread(source, expr.dtype)):
+            return convert(code, spread, expr.dtype)
         value = self.value(source)
         if expr.wraps:
-            return convert(code, truncate(code, value, expr.conversion_type, expr.dtype), expr.dtype)
+            is_word = expr.conversion_type is DType.INT32 and source.dtype in (DType.FLOAT32, DType.FLOAT64)
+            whole = truncate_natively(code, value, self.routine.module.target) if is_word else None
+            return convert(code, whole or truncate(code, value, expr.conversion_type, expr.dtype), expr.dtype)
         ramp = _ramp(source) if expr.lanes > 1 and source.dtype is INDEX and expr.dtype.is_float else None
         if ramp is None:
             if source.dtype is INDEX and expr.dtype.is_float and self.routine.module.target.has("avx512dq"):
@@ -367,6 +376,15 @@ class Evaluator:
             self._lanes_on(self._certain.get(element, self.mask), access.lanes) if element.indices else None
         )
         return access.load(mask, self._margins(element, access) if access.is_shuffled else (0, 0))
+
+    def _spread(self, element: Load, dtype: DType) -> Value | None:
+        """A channel of bytes that is about to be widened, in wider lanes already."""
+        if element.lanes == 1 or element.dtype.itemsize > 1 or self._certain.get(element, self.mask):
+            return None
+        if not all(map(_is_index_arithmetic, element.indices)):
+            return None
+        access = self.access(element)
+        return access.load_spread(dtype, self._margins(element, access)) if access.can_spread(dtype) else None
 
     def _margins(self, element: Load, access: Access) -> tuple[int, int]:
         """How far below and above a strided load its neighbours read. They can then all share wide loads."""

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from polyopt.codegen.backend import TABLE_REGISTERS
 from polyopt.codegen.llvm.builder import SIGNED, Value, constant, constants, type_of
 from polyopt.codegen.llvm.casts import convert
 from polyopt.codegen.llvm.routine import Routine, stored_dtype, stride_type
@@ -52,6 +53,48 @@ class Gather:
         assert result
         return result
 
+    def from_window(self) -> Value:
+        """See `ir.Window`. A narrow element is cut from the 32-bit word that holds it."""
+        code, target, size = self.routine.code, self.routine.module.target, self._dtype.itemsize
+        is_direct = size < 4 and target.vector_bytes == 64 and target.has(_PERMUTATIONS[size][0])
+        word = SIGNED[size if is_direct or (size == 8 and target.vector_bytes == 64) else 4]
+        kind, lanes = type_of(word, target.lanes(word.itemsize)), target.lanes(word.itemsize)
+        pointers = self.pointer, code.offset(self.pointer, target.vector_bytes)
+        low, high = (
+            Value(code.let(f"load {kind}, ptr {at}, align 1, {self._tag}"), word, lanes) for at in pointers
+        )
+
+        def recast(value: Value, dtype: DType) -> Value:
+            count = value.lanes * value.dtype.itemsize // dtype.itemsize
+            return Value(code.pure(f"bitcast {value} to {type_of(dtype, count)}"), dtype, count)
+
+        if is_direct:  # the low part of each lane picks its element, and the rest picks what is then dropped
+            places = recast(self.offsets, word)
+        elif size < 4:
+            places = code.binary("lshr", self.offsets, 2 // size)
+        elif size == word.itemsize:
+            places = convert(code, self.offsets, word)
+        else:  # the two halves of each element
+            doubled = code.shuffle([code.binary("shl", self.offsets, 1)], [n // 2 for n in range(lanes)])
+            places = code.binary("or", doubled, constants([n % 2 for n in range(lanes)], word))
+        if target.vector_bytes == 64:
+            name = f"avx512.vpermi2var.{_PERMUTATIONS[word.itemsize][1]}.512"
+            picked = low._replace(text=code.pure(f"call {kind} @llvm.x86.{name}({low}, {places}, {high})"))
+        else:
+            upper, lower = (
+                x._replace(text=code.pure(f"call {kind} @llvm.x86.avx2.permd({x}, {places})"))
+                for x in (high, low)
+            )
+            picked = code.select(code.compare("sge", places, lanes), upper, lower)
+        if size >= 4:
+            return recast(picked, self._dtype)
+        words = recast(picked, DType.INT32)
+        if not is_direct:
+            words = code.binary(
+                "lshr", words, code.binary("and", code.binary("mul", self.offsets, 8 * size), 31)
+            )
+        return code.convert("trunc", words, self._dtype)
+
     @property
     def _dtype(self) -> DType:
         return stored_dtype(self.array.dtype)
@@ -64,31 +107,43 @@ class Gather:
         """How many registers a table may fill, and their lanes."""
         target, size = self.routine.module.target, self._dtype.itemsize
         if target.has(_PERMUTATIONS[size][0]):
+            if self.reach and self.reach.text.isdigit():
+                needed = max(1 << (int(self.reach.text) * size // 64).bit_length(), 2)
+                # A pair of registers costs about as much as two lanes that are loaded one by one.
+                if needed <= min(TABLE_REGISTERS, self.offsets.lanes, 64 // size):
+                    return needed, 64 // size
             return 4 if size == 1 else 2, 64 // size
         return int(target.has("avx2") and size == 4), 8
 
     def _from_table(self, start: int, registers: int, width: int) -> Value:
         assert self.reach
         code, lanes, word = self.routine.code, self.offsets.lanes, SIGNED[self._dtype.itemsize]
-        zeros, reach = constant(0, word, width), convert(code, self.reach, word)
+        zeros, counting = (
+            constant(0, word, width),
+            word if registers * width <= 256 else SIGNED[max(word.itemsize, 2)],
+        )
+        reach = convert(code, self.reach, counting)
         table = []
         for first in range(0, registers * width, width):
-            exists = code.compare("ule", constants(range(first, first + width), word), reach)
+            exists = code.compare("ule", constants(range(first, first + width), counting), reach)
             pointer = code.offset(self.pointer, start + first, stride_type(self.array))
             call = f"@llvm.masked.load.{zeros.suffix}.p0(ptr align 1 {pointer}, {exists}, {zeros})"
             table.append(zeros._replace(text=code.let(f"call {zeros.type} {call}, {self._tag}")))
 
-        def picked(places: Value, table: list[Value]) -> Value:
-            if len(table) == 4:
-                upper, lower = picked(places, table[2:]), picked(places, table[:2])
-                return code.select(code.compare("slt", places, 0), upper, lower)
+        def picked(chunk: list[int], table: list[Value]) -> Value:
+            if (half := len(table) // 2) > 1:
+                bit = code.binary("and", code.shuffle([offsets], chunk), half * width)
+                return code.select(
+                    code.compare("ne", bit, 0), picked(chunk, table[half:]), picked(chunk, table[:half])
+                )
             name = f"avx512.vpermi2var.{_PERMUTATIONS[word.itemsize][1]}.512" if table[1:] else "avx2.permd"
-            operands = ", ".join(map(str, (table[0], places, *table[1:])))
+            operands = ", ".join(map(str, (table[0], code.shuffle([places], chunk), *table[1:])))
             return zeros._replace(text=code.pure(f"call {zeros.type} @llvm.x86.{name}({operands})"))
 
-        places = convert(code, self.offsets, word)
+        offsets = convert(code, self.offsets, counting)
+        places = convert(code, offsets, word)
         chunks = ([(first + n) % lanes for n in range(width)] for first in range(0, lanes, width))
-        every = code.joined([picked(code.shuffle([places], chunk), table) for chunk in chunks])
+        every = code.joined([picked(chunk, table) for chunk in chunks])
         return code.convert("bitcast", code.part(every, 0, lanes), self._dtype)
 
     def _from_memory(self, count: int) -> Value:

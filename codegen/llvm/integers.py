@@ -6,6 +6,7 @@ from polyopt.codegen.llvm.builder import Builder, Value, constant
 from polyopt.codegen.llvm.casts import convert
 from polyopt.model.dtypes import BOOL, DType
 from polyopt.model.expr import COMPARISONS, DIVISIONS, EXTREMA, PREDICATES
+from polyopt.target import Target
 
 _NATIVE = {"add", "sub", "mul", "and", "or", "xor"}
 _ON_BITS = {"and", "or", "xor", "invert"} | PREDICATES | EXTREMA
@@ -52,6 +53,27 @@ def integer_operator(code: Builder, name: str, args: list[Value], known: int | N
             return code.compare(f"{sign}lt", x, 0)
     assert name in ("isnan", "isinf", "isfinite"), f"{name} is not defined on {dtype}"
     return constant(name == "isfinite", BOOL, x.lanes)
+
+
+def truncate_natively(code: Builder, value: Value, target: Target) -> Value | None:
+    """`truncate` to int32 by x86's own instruction, if the floats fill whole registers."""
+    width, kind = target.lanes(value.dtype.itemsize), "ps" if value.dtype is DType.FLOAT32 else "pd"
+    if (
+        not target.has("avx")
+        or target.vector_bytes not in (32, 64)
+        or value.lanes < width
+        or value.lanes.bit_count() > 1
+    ):
+        return None
+    result = constant(0, DType.INT32, width)
+    name, rest = f"avx.cvtt.{kind}2dq.256", ""
+    if target.vector_bytes == 64:
+        if not target.has("avx512f"):
+            return None
+        name, rest = f"avx512.mask.cvtt{kind}2dq.512", f", {result}, i{width} -1, i32 4"
+    parts = (code.part(value, first, width) for first in range(0, value.lanes, width))
+    calls = (code.pure(f"call {result.type} @llvm.x86.{name}({part}{rest})") for part in parts)
+    return code.joined([result._replace(text=text) for text in calls])
 
 
 def truncate(code: Builder, value: Value, signed: DType, wanted: DType) -> Value:

@@ -40,6 +40,41 @@ class Access:
         """Lanes that are off are 0. `margins` counts the elements below and above that may be read too."""
         return convert(self.routine.code, self.load_raw(mask, margins), self.array.dtype)
 
+    def can_spread(self, dtype: DType) -> bool:
+        """Whether `load_spread` is the quickest way. Records that are words need only a shift."""
+        is_wider = self.array.dtype in (DType.UINT8, DType.INT8) and dtype.itemsize > 1
+        if not (is_wider and self.is_shuffled and self._target.has("avx512vbmi")):
+            return False
+        assert isinstance(self.step, int)
+        return self.step > 2 and (self.step, dtype.itemsize) not in ((4, 4), (4, 8)) and self.lanes >= 16
+
+    def load_spread(self, dtype: DType, margins: tuple[int, int]) -> Value:
+        """Every nth byte, each in a word as wide as `dtype`. One permutation both picks and widens them."""
+        assert isinstance(self.step, int)
+        code, step, (below, above) = self.routine.code, self.step, margins
+        word = SIGNED[min(dtype.itemsize, 4)]
+        count = min(self.lanes, 64 // word.itemsize, 1 << (128 // step).bit_length() - 1)
+        end, parts = step * (self.lanes - 1) + above + 1, []
+
+        def register(start: int) -> Value:
+            exists = constants([start + n < end for n in range(64)], BOOL) if start + 64 > end else None
+            return Access(self.routine, self.array, self._at(start), 1, 64).load_raw(exists, (0, 0))
+
+        for first in range(0, self.lanes, count):
+            whole = range(first * step - below, (first + count) * step - below, 64)
+            starts = [max(min(start, end - 64), -below) for start in whole]
+            places = [step * lane for lane in range(first, first + count)]
+            chosen = [p - starts[0] if p < starts[0] + 64 else 64 + p - starts[-1] for p in places]
+            # Every byte of a word is its lane's, and the spare ones are then cleared.
+            picked = code.shuffle(
+                [*map(register, starts)], [at for at in chosen for _ in range(word.itemsize)]
+            )
+            parts.append(Value(code.pure(f"bitcast {picked} to {type_of(word, count)}"), word, count))
+        words = code.joined(parts)
+        if self.array.dtype.is_signed:
+            return code.binary("ashr", words, word.bits - 8)
+        return code.binary("and", words, 255)
+
     def load_by_lines(self, shift: Value) -> Value:
         """See `ir.Realigned`. It reads only lines that hold a lane, so it cannot fault."""
         code, word, words = self.routine.code, DType.INT32, 16

@@ -1,152 +1,340 @@
-"""Does integer arithmetic in the narrowest lanes that hold every value it can have.
+"""Does integer arithmetic in the narrowest lanes that give the same result.
 
-    int64(a[i]) + int64(b[i])      ->      int64(int16(a[i]) + int16(b[i]))
+    uint8((int64(a[i]) + int64(b[i])) >> 1)      ->      uint8((int16(a[i]) + int16(b[i])) >> 1)
 
-A sum of two bytes fits 16 bits. A float sum of bytes is exact, so it too can be an integer sum.
+A sum of two bytes fits 16 bits. Sums, products and bitwise operators never carry high bits into low ones, so
+they may also wrap round in lanes that hold only their result, or only the bits that are kept of it. A float
+sum of bytes is exact, so it too can be an integer sum.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import replace
-from functools import partial
-from itertools import product
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from itertools import count
 
-from polyopt.codegen.ir import Allocate, Assign, Block, If, Register, Stmt, map_blocks
+from polyopt.codegen import ir
+from polyopt.codegen.backend import Backend
+from polyopt.codegen.passes.loop_ranges import assignments, depends_on_data
+from polyopt.codegen.passes.value_ranges import Range, Ranges, holds, hull, narrowest, ranges_of_temporaries
 from polyopt.model.dtypes import BOOL, DType
-from polyopt.model.expr import COMPARISONS, Cast, Const, Expr, Load, Op, Select, cast, const, op
-from polyopt.model.linear import evaluate
+from polyopt.model.expr import (
+    COMPARISONS,
+    DIVISIONS,
+    EXTREMA,
+    Cast,
+    Checked,
+    Const,
+    Expr,
+    Load,
+    Op,
+    Raising,
+    Select,
+    cast,
+    const,
+    loads,
+    may_fault,
+    op,
+    select,
+    walk,
+)
+from polyopt.model.linear import linear, simplify
 
-Range = tuple[int, int]  # inclusive
-_NARROW = DType.INT16, DType.INT32
-# Each is monotonic in one operand while the other is fixed, so its extremes are at the corners.
-_MONOTONIC = frozenset({"add", "sub", "mul", "neg", "min", "max", "minimum", "maximum"})
-_BY_CONSTANT = {"floordiv": 2**15, "truncdiv": 2**15, "shr": 16, "shl": 16}  # a positive one below this
+_WRAPPING = frozenset({"add", "sub", "mul", "neg", "and", "or", "xor", "invert"})
+_EXACT = EXTREMA | DIVISIONS | {"abs", "shr"}  # these need the whole of their operands
+_UNSIGNED = {8: DType.UINT8, 16: DType.UINT16, 32: DType.UINT32, 64: DType.UINT64}
+_WORD = 32  # bits
 
 
-def narrow_integers(block: Block, stored: Mapping[str, Range] | None = None) -> Block:
-    """`stored` has what is known of the values in some temporaries."""
-    narrower = _Narrower(stored := stored or {})
-    result: list[Stmt] = []
-    for node in block:
-        if isinstance(node, Assign):
-            result += narrower.assignment(node)
-            continue
-        if isinstance(node, If):
-            node = replace(node, condition=narrower.value(node.condition))
-        own = {node.array.name: node.array.values} if isinstance(node, Allocate) and node.array.values else {}
-        result.append(map_blocks(node, partial(narrow_integers, stored={**stored, **own})))
-        narrower = _Narrower(stored)
-    return tuple(result)
+def narrow_integers(function: ir.Function, backend: Backend) -> ir.Block:
+    casts = (
+        node for node in walk(*ir.expressions(function.body)) if isinstance(node, Cast) and node.lanes > 1
+    )
+    if all(node.value.dtype.is_inexact for node in casts):
+        return function.body
+    ranges = Ranges(ranges_of_temporaries(function.body))
+    return _Narrower(_Shared(function, backend), ranges, {}).block(function.body)
+
+
+@dataclass(frozen=True)
+class _Shared:
+    function: ir.Function
+    backend: Backend
+    numbers: Iterator[int] = field(default_factory=count)
 
 
 class _Narrower:
-    """Follows one run of assignments. A narrowed value is a cast from its narrow form to its own type."""
+    """Follows a block. A register whose value is narrow has a narrow twin, and LLVM drops the wide one."""
 
-    def __init__(self, stored: Mapping[str, Range]) -> None:
-        self._stored = stored
-        self._ranges: dict[Expr, Range] = {}
-        self._held: dict[Expr, Expr] = {}  # for a register, its value as a cast of a narrow register
-        self._done: dict[Expr, Expr] = {}
-        self._count = 0
+    def __init__(self, shared: _Shared, ranges: Ranges, twins: Mapping[Expr, Expr]) -> None:
+        self._shared, self._ranges, self._twins = shared, ranges, dict(twins)
+        self._done: dict[tuple[Expr, DType], Expr] = {}
+        self._floors: dict[Expr, int] = {}
 
-    def assignment(self, node: Assign) -> Block:
-        """A narrow value stays at hand beside the wide register, which LLVM drops if it is never read."""
-        values = list(map(self.value, node.values))
-        before: list[Stmt] = []
-        for n, (target, value) in enumerate(zip(node.targets, values, strict=True)):
-            self._held.pop(target, None)
-            known = self._range(value)
-            dtype = known and _narrowest(target.dtype, known)
-            if known and dtype and isinstance(target, Register) and target.count > 1:
-                self._count += 1
-                narrow = Register(f"{target.name}$narrow{self._count}.{dtype}", dtype, target.count)
-                before.append(Assign((narrow,), (_converted(value, dtype),), location=node.location))
-                values[n] = self._held[target] = self._widened(narrow, target.dtype, known)
-        self._done.clear()
+    def block(self, block: ir.Block) -> ir.Block:
+        result: list[ir.Stmt] = []
+        for node in block:
+            if isinstance(node, ir.If) and (choice := _as_choice(node)) and choice.targets[0] in self._twins:
+                node = choice
+            if isinstance(node, ir.Assign):
+                result += self._assignment(node)
+            elif isinstance(node, ir.Allocate):
+                result.append(replace(node, body=self.block(node.body)))
+            else:
+                result.append(self._compound(node))
+            self._done, self._floors = {}, {}
+        return tuple(result)
+
+    def _compound(self, node: ir.Stmt) -> ir.Stmt:
+        written = {target for assign in assignments((node,)) for target in assign.targets}
+        if isinstance(node, ir.If):
+            condition = self._value(node.condition)
+            then, otherwise = self._ranges.branch(
+                node, lambda side, ranges: _Narrower(self._shared, ranges, self._twins).block(side)
+            )
+            node = replace(node, condition=condition, then=then, otherwise=otherwise)
+        else:
+            self._ranges.forget((node,))
+            node = ir.map_blocks(
+                node, lambda body: _Narrower(self._shared, self._ranges.copy(), {}).block(body)
+            )
+        self._twins = {register: twin for register, twin in self._twins.items() if register not in written}
+        return node
+
+    def _assignment(self, node: ir.Assign) -> ir.Block:
+        values, before = list(map(self._value, node.values)), list[ir.Stmt]()
+        twins: dict[Expr, tuple[Expr, Range]] = {}
+        for n, (target, value) in enumerate(zip(node.targets, node.values, strict=True)):
+            is_vector = isinstance(target, ir.Register) and target.count > 1
+            whole = is_vector and (value if target.dtype.is_integer else self._whole(value))
+            if whole and ((dtype := self._own_type(whole)).bits < target.dtype.bits or target.dtype.is_float):
+                assert isinstance(target, ir.Register)
+                twin = ir.Register(f"{target.name}$narrow{next(self._shared.numbers)}", dtype, target.count)
+                before.append(ir.Assign((twin,), (self._low(whole, dtype),), location=node.location))
+                twins[target], values[n] = (twin, self._ranges.of(whole)), cast(twin, target.dtype)
+        self._ranges.assign(node)
+        for target in node.targets:
+            self._twins.pop(target, None)
+        for target, (narrow, known) in twins.items():
+            self._twins[target], self._ranges.variables[narrow] = narrow, known
         return *before, replace(node, values=tuple(values))
 
-    def value(self, expr: Expr) -> Expr:
-        if expr.lanes == 1 or isinstance(expr, Load | Register):
-            return self._held.get(expr, expr)
-        if expr not in self._done:
-            self._done[expr] = self._narrowed(expr.with_children(tuple(map(self.value, expr.children))))
-        return self._done[expr]
+    def _own_type(self, expr: Expr) -> DType:
+        """The narrowest that holds an integer without cutting down the lanes that it is made from."""
+        return narrowest(self._ranges.of(expr), expr.dtype, self._floor(expr))
 
-    def _narrowed(self, node: Expr) -> Expr:
-        if isinstance(node, Cast):
-            source = self._range(node.value)
-            saturates = source and node.value.dtype.is_float and not _holds(node.dtype, source)
-            return _converted(node.value, node.dtype) if source and not saturates else node
-        operands = node.children[1:] if isinstance(node, Select) else node.children
-        known = [found for operand in operands if (found := self._range(operand))]
-        if not isinstance(node, Op | Select) or len(known) < len(operands):
-            return node
-        result = _result(node, known)
-        dtype = result and _narrowest(operands[0].dtype, result, *known)
-        if result is None or dtype is None:
-            return node
-        narrow = tuple(_converted(operand, dtype) for operand in operands)
-        if isinstance(node, Select):
-            return self._widened(node.with_children((node.condition, *narrow)), node.dtype, result)
-        inner = op(node.name, *narrow)
-        return inner if node.dtype is BOOL else self._widened(inner, node.dtype, result)
+    def _value(self, expr: Expr) -> Expr:
+        """The same value, in the same type."""
+        if expr.lanes == 1:
+            return expr
+        if expr.dtype.is_integer:
+            return self._low(expr, expr.dtype)
+        if (expr, expr.dtype) not in self._done:
+            self._done[expr, expr.dtype] = self._other_value(expr)
+        return self._done[expr, expr.dtype]
 
-    def _widened(self, narrow: Expr, dtype: DType, known: Range) -> Expr:
-        wide = Cast(narrow, dtype)
-        self._ranges[wide] = known
-        return wide
+    def _other_value(self, expr: Expr) -> Expr:
+        """Of a truth value or a float."""
+        if isinstance(expr, Op) and expr.name in COMPARISONS and expr.args[0].dtype.is_integer:
+            dtype = self._working_type(expr)
+            return expr.with_children(tuple(self._low(arg, dtype) for arg in expr.args))
+        if whole := self._whole(expr):
+            dtype = narrowest(self._ranges.of(whole), whole.dtype, self._cut_floor(whole))
+            return cast(self._low(whole, dtype), expr.dtype)
+        return self._inside(expr)
 
-    def _range(self, expr: Expr) -> Range | None:
-        """For a constant, or a cast that keeps every value."""
-        if expr.dtype is BOOL:
+    def _inside(self, expr: Expr) -> Expr:
+        """The node as it is, with narrow arithmetic below it. Later passes read the sums in subscripts."""
+        if isinstance(expr, Load):
+            return self._lookup(expr, expr.with_children(tuple(map(self._subscript, expr.indices))))
+        if isinstance(expr, ir.Pairs | ir.Realigned | ir.Address):
+            return expr
+        return expr.with_children(tuple(map(self._value, expr.children)))
+
+    def _lookup(self, element: Load, general: Expr) -> Expr:
+        """An index that can reach only a small table needs no test, if the array is as long as that."""
+        *others, last = element.indices
+        is_row = self._shared.function.arrays[element.array].contiguous_axis == len(others)
+        if not (is_row and isinstance(last, Checked)) or any(x.lanes > 1 for x in (*others, last.extent)):
+            return general
+        low, high = self._ranges.of(last.index)
+        if low < 0 or (high + 1) * element.dtype.itemsize > self._shared.backend.table_bytes:
+            return general
+        index = self._low(last.index, self._own_type(last.index))
+        least, most = Ranges().of(last.index)
+        if least < 0 or most > high:  # the range rests on variables, which may never have been written
+            unsigned = _UNSIGNED[index.dtype.bits]
+            index = op("min", cast(index, unsigned), const(high, unsigned))
+        quick = element.with_children((*others, ir.Bounded(index, const(high + 1))))
+        return select(simplify(op("gt", last.extent, const(high))), quick, general)
+
+    def _subscript(self, index: Expr) -> Expr:
+        inner = index.index if isinstance(index, Checked) else None
+        while isinstance(inner, Cast):
+            inner = inner.value
+        is_clamped = isinstance(inner, Select) or (
+            isinstance(inner, Op) and inner.name in EXTREMA | {"shr", "and"}
+        )
+        if is_clamped and holds(DType.INT32, self._ranges.of(index.children[0])):
+            return index.with_children((self._value(index.children[0]), index.children[1]))
+        return index
+
+    def _whole(self, expr: Expr) -> Expr | None:
+        """An integer with the value of a float, if that is a sum of integers that was not rounded."""
+        if not expr.dtype.is_float or expr.dtype.bits < _WORD:
             return None
-        if isinstance(expr, Const):
-            is_whole = expr.dtype.is_integer or (expr.value.is_integer() and repr(expr.value) != "-0.0")
-            return (int(expr.value), int(expr.value)) if is_whole else None
-        if not isinstance(expr, Cast) or expr.value.dtype.is_float:
-            return None
-        stored = self._stored.get(expr.value.array) if isinstance(expr.value, Load) else None
-        known = self._ranges.get(expr) or stored or _limits(expr.value.dtype)
-        return known if _holds(expr.dtype, known) else None
+        found: Expr | None = None
+        match expr:
+            case Const(value) if value.is_integer() and repr(value) != "-0.0" and abs(value) < 2**31:
+                found = const(value, DType.INT32)
+            case Cast(value) if value.dtype.is_integer:
+                found = value
+            case ir.Register():
+                found = self._twins.get(expr)
+            case Op("add" | "sub" as name, (left, right)) if (one := self._whole(left)) and (
+                other := self._whole(right)
+            ):
+                found = op(name, cast(one, DType.INT64), cast(other, DType.INT64))
+        known = found and self._ranges.of(found)
+        return found if known and holds(expr.dtype, known) and holds(DType.INT32, known) else None
+
+    def _is_leaf(self, expr: Expr) -> bool:
+        return expr.lanes == 1 or not depends_on_data(expr)
+
+    def _wraps(self, expr: Expr) -> bool:
+        """Whether the low bits of its operands give its own."""
+        if isinstance(expr, Op) and expr.name == "shl":
+            return holds(DType.UINT8, self._ranges.of(expr.args[1]))  # any lanes hold the count
+        return isinstance(expr, Select) or (isinstance(expr, Op) and expr.name in _WRAPPING)
+
+    def _is_exact(self, expr: Expr) -> bool:
+        if not isinstance(expr, Op) or expr.name not in _EXACT or not expr.args[0].dtype.is_integer:
+            return False
+        least, _ = self._ranges.of(expr.args[-1])
+        return least > 0 if expr.name in DIVISIONS else least >= 0 if expr.name == "shr" else True
+
+    def _floor(self, expr: Expr) -> int:
+        """The bits of the widest lanes that it is made from. Cutting lanes down takes instructions too."""
+        if expr not in self._floors:
+            if self._is_leaf(expr):
+                bits = 8
+            elif twin := self._twins.get(expr):
+                bits = twin.dtype.bits
+            elif isinstance(expr, Cast) and _is_channel(expr.value):
+                bits = max(expr.value.dtype.bits, 16)  # the shuffle that picks it can widen it too
+            elif isinstance(expr, Cast) and not expr.value.dtype.is_inexact:
+                bits = 8 if expr.value.dtype is BOOL else min(self._floor(expr.value), expr.dtype.bits)
+            elif self._wraps(expr):
+                is_product = isinstance(expr, Op) and expr.name in ("mul", "shl")  # x86 has none of bytes
+                floors = map(self._cut_floor if is_product else self._floor, _operands(expr))
+                bits = max(16 if is_product else 8, *floors)
+            elif self._is_exact(expr):
+                bits = self._working_type(expr).bits
+            else:
+                bits = expr.dtype.bits
+            self._floors[expr] = min(bits, expr.dtype.bits)
+        return self._floors[expr]
+
+    def _cut_floor(self, expr: Expr) -> int:
+        """The same for the operand of a product or a conversion, which are slow in the widest lanes."""
+        return min(self._floor(expr), narrowest(self._ranges.of(expr), expr.dtype, _WORD).bits)
+
+    def _working_type(self, expr: Expr) -> DType:
+        """For an operator that needs the whole of its operands."""
+        assert isinstance(expr, Op)
+        known = [self._ranges.of(each) for each in (*expr.args, *[expr] * (expr.name == "abs"))]
+        is_slow = expr.name in DIVISIONS and not _is_power_of_two(expr.args[1])
+        dtype = narrowest(
+            hull(known), expr.args[0].dtype, 16 if is_slow else max(map(self._floor, expr.args))
+        )
+        is_plain = expr.name in DIVISIONS and known[0][0] >= 0 and isinstance(expr.args[1], Const)
+        # An unsigned quotient needs no correction for the sign.
+        return _UNSIGNED[dtype.bits] if is_plain and dtype.bits <= _WORD else dtype
+
+    def _low(self, expr: Expr, dtype: DType) -> Expr:
+        """The integer, converted to `dtype`."""
+        if self._is_leaf(expr):
+            return cast(expr, dtype)
+        if (expr, dtype) not in self._done:
+            self._done[expr, dtype] = cast(self._narrowed(expr, dtype), dtype)
+        return self._done[expr, dtype]
+
+    def _narrowed(self, expr: Expr, wanted: DType) -> Expr:
+        """In any type from which it converts to the `wanted` one as it would from its own."""
+        own = self._own_type(expr)
+        if twin := self._twins.get(expr):
+            return twin
+        match expr:
+            case Raising("cast", (value,)) if value.dtype.is_integer and holds(
+                expr.dtype, self._ranges.of(value)
+            ):
+                return self._low(value, min(own, wanted, key=_bits))
+            case Cast(value) if value.dtype.is_integer:
+                return self._low(value, min(own, wanted, key=_bits))
+            case Cast(value) if value.dtype is BOOL:
+                return cast(self._value(value), min(own, wanted, key=_bits))
+            case Cast(value) if (whole := self._whole(value)) and holds(expr.dtype, self._ranges.of(whole)):
+                return self._low(whole, wanted)
+            case Op("floordiv" | "truncdiv", (value, Const(divisor))) if shift := self._spare_bits(expr):
+                return self._low(op("shr", value, const(shift, expr.dtype)) // (divisor >> shift), wanted)
+        if self._wraps(expr):
+            bits = max(self._floor(expr), min(own.bits, wanted.bits))
+            dtype = own if bits >= own.bits else _UNSIGNED[bits]
+        elif self._is_exact(expr):
+            dtype = self._working_type(expr)
+        else:
+            return self._inside(expr)
+        operands = [self._low(operand, dtype) for operand in _operands(expr)]
+        if isinstance(expr, Select):
+            return expr.with_children((self._value(expr.condition), *operands))
+        assert isinstance(expr, Op)
+        return expr.with_children(tuple(operands)) if dtype is expr.dtype else op(expr.name, *operands)
+
+    def _spare_bits(self, quotient: Op) -> int:
+        """The factors of two to take out of a constant divisor first, if what is left then fits 16 bits."""
+        (low, high), (divisor, _) = map(self._ranges.of, quotient.args)
+        shift = (divisor & -divisor).bit_length() - 1
+        return (
+            shift if shift > 0 and divisor >> shift > 1 and low >= 0 and high >> shift < 2**16 <= high else 0
+        )
 
 
-def _result(node: Op | Select, operands: list[Range]) -> Range | None:
-    low, high = operands[0]
-    if node.children[-1].dtype.is_float and not (isinstance(node, Op) and node.name in ("add", "sub")):
-        return None  # a product may be -0
-    if isinstance(node, Select):
-        return min(low, operands[1][0]), max(high, operands[1][1])
-    if node.name in COMPARISONS:
-        return 0, 1
-    if node.name == "abs":
-        return max(low, -high, 0), max(high, -low)
-    least, most = operands[-1]
-    if node.name in _MONOTONIC or 0 < least == most < _BY_CONSTANT.get(node.name, 0):
-        corners = [evaluate(op(node.name, *map(const, corner)), {}) for corner in product(*operands)]
-        return min(corners), max(corners)
-    return None
+def _bits(dtype: DType) -> int:
+    return dtype.bits
 
 
-def _converted(value: Expr, dtype: DType) -> Expr:
-    """`value` has a known range, so a cast at its top changes nothing and can be skipped."""
-    if isinstance(value, Const):
-        return const(value.value, dtype)
-    return cast(value.value if isinstance(value, Cast) else value, dtype)
+def _operands(expr: Expr) -> tuple[Expr, ...]:
+    return expr.children[1:] if isinstance(expr, Select) else expr.children
 
 
-def _limits(dtype: DType) -> Range:
-    if dtype.is_float:
-        exact = 1 << dtype.significand_bits  # every whole number up to this
-        return -exact, exact
-    return int(dtype.lowest), int(dtype.highest)
+def _is_channel(expr: Expr) -> bool:
+    """Whether it loads every nth integer of a row."""
+    if not isinstance(expr, Load) or not expr.indices or not expr.dtype.is_integer:
+        return False
+    return (linear(expr.indices[-1]).coefficient(ir.Lanes(expr.lanes)) or 0) > 1
 
 
-def _holds(dtype: DType, values: Range) -> bool:
-    least, most = _limits(dtype)
-    return least <= values[0] and values[1] <= most
+def _is_power_of_two(divisor: Expr) -> bool:
+    return isinstance(divisor, Const) and divisor.value.bit_count() == 1
 
 
-def _narrowest(wide: DType, *ranges: Range) -> DType | None:
-    narrower = _NARROW[1:] if wide.is_float else [d for d in _NARROW if d.itemsize < wide.itemsize]
-    return next((d for d in narrower if all(_holds(d, r) and _holds(wide, r) for r in ranges)), None)
+def _as_choice(node: ir.If) -> ir.Assign | None:
+    """`if s > 255: s = 255` as one assignment, whose choice can then be made in narrow lanes."""
+
+    def assigned(side: ir.Block) -> ir.Assign | None:
+        match side:
+            case (ir.Assign((ir.Register(),), (value,)) as assign,) if not loads(value) and not may_fault(
+                value
+            ):
+                return assign
+            case (ir.If() as inner,) if not loads(inner.condition) and not may_fault(inner.condition):
+                return _as_choice(inner)
+        return None
+
+    then = assigned(node.then) if ir.is_masked(node) else None
+    if then is None or then.targets[0].lanes != node.condition.lanes:
+        return None
+    otherwise = assigned(node.otherwise) if node.otherwise else replace(then, values=then.targets)
+    if otherwise is None or otherwise.targets != then.targets:
+        return None
+    return replace(then, values=(ir.Blend(node.condition, then.values[0], otherwise.values[0]),))

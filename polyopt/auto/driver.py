@@ -24,6 +24,7 @@ from polyopt.auto.normalise.widenings import inline_widenings
 from polyopt.auto.plan import Options, Plan, Threads
 from polyopt.auto.slabs import run_in_slabs
 from polyopt.auto.strategies.convolutions import contract_convolutions
+from polyopt.auto.strategies.resampling import tabulate_coordinates
 from polyopt.auto.strategy import Region
 from polyopt.errors import Error
 from polyopt.model.body import affine_parts
@@ -104,6 +105,7 @@ def _optimise_nest(plan: Plan) -> None:
         swap_grids(plan)
         privatise_work_arrays(plan)
     run_in_slabs(plan)
+    tabulate_coordinates(plan)
     schedule_pipelines(plan)
     if plan.finished.issuperset(plan.nest.paths):
         return

@@ -27,6 +27,7 @@ from polyopt.auto.plan import Plan
 from polyopt.codegen.backend import most_interleaved
 from polyopt.model import tree
 from polyopt.model.expr import Checked, Load, may_fault
+from polyopt.model.linear import step_along
 from polyopt.model.statement import Statement
 from polyopt.model.tree import Loop, LoopKind
 from polyopt.schedule.loops import trip_counts
@@ -107,6 +108,12 @@ class ShortNest:
         iterator = iterators(self.plan, statement.name).get(loop)
         step = stride(self.plan, element, iterator) if iterator else 0
         return step and min(step * trip_counts.stride(self.plan.nest, loop), FAR)
+
+    def is_reversed(self, statement: Statement, element: Load, loop: Loop) -> bool:
+        """Whether it goes through the loop's elements in another direction than through the long loop's."""
+        moved = iterators(self.plan, statement.name)
+        signs = [(step_along(i, moved.get(x, "")) or 0) for i in element.indices for x in (loop, self.loop)]
+        return min(signs) < 0 < max(signs)
 
     def copies(self, statement: Statement, element: Load | None = None, but: Iterable[Loop] = ()) -> int:
         """How many instances of the statement there are in the body, or different elements of a reference."""

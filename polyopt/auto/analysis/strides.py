@@ -6,10 +6,23 @@ from collections.abc import Iterable
 from functools import lru_cache
 
 from polyopt.auto.plan import Plan
+from polyopt.codegen.passes.value_ranges import Ranges, narrowest
 from polyopt.model import tree
 from polyopt.model.analysis.affine_choices import settled
-from polyopt.model.dtypes import BOOL, INDEX
-from polyopt.model.expr import SLOW_OPERATIONS, Checked, Expr, Load, Op, Raising, Var, is_draw, loads, walk
+from polyopt.model.dtypes import BOOL, INDEX, DType
+from polyopt.model.expr import (
+    SLOW_OPERATIONS,
+    Checked,
+    Const,
+    Expr,
+    Load,
+    Op,
+    Raising,
+    Var,
+    is_draw,
+    loads,
+    walk,
+)
 from polyopt.model.linear import linear, step_along
 from polyopt.model.polyhedra.affine import SET, value_expr
 from polyopt.model.program import Role
@@ -156,12 +169,18 @@ def stored_stride(plan: Plan, element: Load, iterator: str) -> int:
 def lanes(plan: Plan, statements: Iterable[Statement]) -> int:
     """How many of the widest data fit a register."""
 
+    ranges = Ranges()
+
     def is_stored(expr: Expr) -> bool:
         """An int64 variable, like int64 arithmetic, is often narrowed to fit the data that it comes from."""
         return isinstance(expr, Load) and bool(plan.nest.program.arrays[expr.array].shape)
 
     def widest(expr: Expr) -> int:
         inside = 1 if isinstance(expr, Load) else max(map(widest, expr.children), default=1)
+        if expr.dtype in (DType.INT32, DType.UINT32) and not isinstance(expr, Load) and expr.children:
+            return max(inside, narrowest(ranges.of(expr), expr.dtype, least_bits=16).itemsize)
+        if isinstance(expr, Const) and expr.dtype.is_integer:
+            return 1
         return max(inside, expr.dtype.real.itemsize if expr.dtype is not INDEX or is_stored(expr) else 1)
 
     # The index that an argmax keeps beside its value does not set the pace.

@@ -28,6 +28,7 @@ from polyopt.model.tree import Loop
 
 CHUNK = 1 << 15  # statement instances that a thread takes at a time
 MOST_STREAMS = 4
+MOST_WIDENED = 100  # operations
 MOST_ROLLED = 16  # iterations round the straight code; a larger body is better off in register tiles
 
 
@@ -103,7 +104,12 @@ def _across(plan: Plan, nest: ShortNest, shares: bool) -> bool:
     work = sum((operations(each) + 1) * nest.copies(each) for each in nest.statements)
     _unroll(plan, nest)
     plan.explain(f"{nest.loop.name}: its iterations are vectorised, and the short loops inside it unrolled")
-    return plan.vectorize(loop, nest.lanes * plan.choose("vector registers", 2 if work <= 16 else 1))
+    # Interleaved bytes that become floats would fill only a quarter of each register that is shuffled.
+    narrowest = min(element.dtype.itemsize for _, element in nest.elements)
+    is_widened = plan.target.lanes(narrowest) >= 4 * nest.lanes and work <= MOST_WIDENED
+    return plan.vectorize(
+        loop, nest.lanes * plan.choose("vector registers", 2 if work <= 16 or is_widened else 1)
+    )
 
 
 def _as_one_run(plan: Plan, nest: ShortNest, shares: bool) -> bool:
@@ -117,6 +123,8 @@ def _as_one_run(plan: Plan, nest: ShortNest, shares: bool) -> bool:
     extent = nest.extents[short]
     steps = {(nest.step(each, e, loop), nest.step(each, e, short)) for each, e in nest.elements}
     if {pair for pair in steps if pair[0]} != {(extent, 1)} or depends_on_outer_loops(plan, short):
+        return False
+    if any(nest.step(each, e, loop) and nest.is_reversed(each, e, short) for each, e in nest.elements):
         return False
     if carries(plan, loop) is not Carries.NOTHING or carries(plan, short) is not Carries.NOTHING:
         return False
