@@ -76,7 +76,10 @@ class Convolution:
             pad = pick([0, 1, dilation * (taps // 2), dilation * (taps // 2), taps])
             size = pick([1, 2, 5, 7, 8, 13, 17] + [33, 70] * (rank < 3))
             self.axes.append(Axis(size, taps, pick([1, 1, 2, 2, 3]), dilation, pad))
-        self.images, self.groups = pick([1, 1, 2, 3]), 1 if self.is_numpy else pick([1, 1, 1, 2, 5, 19])
+        self.images, self.groups = (
+            pick([1, 1, 2, 3]),
+            1 if self.is_numpy else pick([1, 1, 1, 1, 2, 5, 19, 32]),
+        )
         self.channels, self.filters = pick([1, 2, 3, 8, 17]), pick([1, 2, 5, 12, 16, 35])
         if self.groups > 1 and self.random.random() < 0.5:
             self.channels = self.filters = 1

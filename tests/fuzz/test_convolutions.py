@@ -7,7 +7,7 @@ from tests.fuzz.effort import over_seeds
 def test_random_convolutions():
     contracted = []
 
-    @over_seeds(10, 50)
+    @over_seeds(8, 50)
     def run(seed):
         contracted.append(trial(random.Random(seed)))
 

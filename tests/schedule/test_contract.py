@@ -107,3 +107,19 @@ def test_layers_in_one_kernel():
     schedule = kernel.schedule_for(*args)
     assert schedule.script.count("contract(") == 2
     assert str(po.Schedule(schedule.program).apply(schedule.script)) == str(schedule)
+
+
+def test_channels_last_depthwise_is_read_in_place():
+    def depthwise(X, W, Y):
+        for y in range(len(Y)):
+            for c in range(Y.shape[1]):
+                for r in range(len(W)):
+                    if 0 <= 2 * y + r - 1 < len(X):
+                        Y[y, c] += X[2 * y + r - 1, c] * W[r, c]
+
+    args = [numbers(*shape, dtype=np.float32) for shape in [(9, 32), (3, 32), (5, 32)]]
+    args[1][0, 3] = np.inf
+    schedule = fixed(depthwise, args).contract("S0", ["c"], 2, blocks={"y": 2})
+    assert "X_packed" not in str(schedule) and "nan" not in str(schedule)
+    with np.errstate(invalid="ignore"):
+        assert_same(depthwise, schedule, args)

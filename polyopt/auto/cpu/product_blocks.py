@@ -16,6 +16,7 @@ from polyopt.target import Target
 LINE = 64  # bytes
 LATENCY = 4  # of a multiply-add
 TALLEST_TILE, WIDEST_TILE = 14, 8  # rows and vectors
+OVERLAPPED = 64  # multiply-adds
 MOST_POINTERS = 7
 MOST_UNROLLED = 100  # multiply-adds
 WAYS, PAGE = 8, 4096  # rows that are whole pages apart share a set of the first cache
@@ -110,10 +111,13 @@ class Chooser:
         for factor in product.factors:
             across = blocking.vectors if blocking.has_columns(factor) else 1
             is_unaligned = blocking.columns[-1] in blocking.windows(factor)
+            is_unaligned |= blocking.has_columns(factor) and not blocking.is_packed(factor)
             reads += across * (blocking.height if blocking.row in factor.strides else 1) * (1 + is_unaligned)
         if blocking.row and product.extents[blocking.row] % blocking.height:
             reads += 2 * max(blocking.height - MOST_POINTERS, 0)  # each row is clamped, and has an address
-        term = max(count / 2, reads / 2, LATENCY) + reads / 16 + 0.25
+        # The chains of a short sum overlap with those of the next tile.
+        latency = LATENCY / (2 if self._terms(blocking) * count < OVERLAPPED else 1)
+        term = max(count / 2, reads / 2, latency) + reads / 16 + 0.25
         return self._tile_count(blocking) * (self._terms(blocking) * term + count + TILE)
 
     def _terms(self, blocking: Blocking) -> int:
@@ -176,11 +180,16 @@ class Chooser:
             + LOOP
         )
         clearing = 0 if blocking.is_in_panels(factor) else size / lanes
+        is_used_once = blocking.is_in_panels(factor) and factor.strides.keys() >= set(self.product.kept)
+        if is_used_once and size * itemsize > self.target.l1_bytes * 0.7:
+            clearing += size * itemsize / LINE * 2 * NEAR  # no long sums hide the writes to the second cache
         return fetching + runs * each + clearing, size * itemsize
 
     def _streaming(self, blocking: Blocking, factor: Factor, size: int) -> float:
         """The cycles in which the second cache can supply the tiles of a slice with a factor."""
         itemsize, terms = factor.value.dtype.itemsize, self._tile_count(blocking) * self._terms(blocking)
+        if blocking.has_columns(factor) and not blocking.is_packed(factor):
+            return 0
         if blocking.has_columns(factor):
             vectors = blocking.vectors * (blocking.height if blocking.row in factor.strides else 1)
             lines = vectors * self.target.vector_bytes / LINE

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from polyopt.model.expr import Expr, Load, Op, loads, walk
+from polyopt.model.dtypes import BOOL, INDEX
+from polyopt.model.expr import Expr, Load, Op, Select, loads, walk
+from polyopt.model.polyhedra.affine import size_names
 from polyopt.model.program import Program, Role
 from polyopt.model.statement import Statement
 
@@ -44,3 +46,18 @@ def _windows(statement: Statement) -> Iterator[Load]:
         moving = (len(index.variables.intersection(statement.iterators)) for index in element.indices)
         if len(element.indices) > 1 and max(moving) > 1:
             yield element
+
+
+def placing_sizes(program: Program) -> tuple[str, ...]:
+    """The sizes in shapes, bounds, subscripts and conditions. The others are only operands of arithmetic."""
+    exprs = [extent for array in program.arrays.values() for extent in array.shape]
+    found: set[str] = set()
+    for statement in program.statements:
+        found.update(size_names(statement.domain.drop_unused_params()))
+        exprs += (statement.guard, *loads(*statement.expressions))
+        exprs += (node.condition for node in walk(*statement.values) if isinstance(node, Select))
+        exprs += (
+            statement.values if any(target.dtype in (BOOL, INDEX) for target in statement.targets) else ()
+        )
+    found.update(*(expr.variables for expr in exprs))
+    return tuple(name for name in program.sizes if name in found)

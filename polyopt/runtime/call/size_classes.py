@@ -21,7 +21,7 @@ from polyopt.model.analysis.constant_sizes import (
     without_checks,
     without_passed_tests,
 )
-from polyopt.model.analysis.convolutions import has_convolution
+from polyopt.model.analysis.convolutions import has_convolution, placing_sizes
 from polyopt.model.analysis.extents import estimated_work, shaping_sizes
 from polyopt.model.analysis.size_cases import cases, in_case
 from polyopt.model.budgets.work import OverBudget, allowance, budget
@@ -84,7 +84,7 @@ class SizeClass:
     ranges: tuple[int, ...] = ()  # that of each size, if the optimiser is told them
     example: Mapping[str, int] = field(default_factory=dict, compare=False)  # the sizes of one such call
     cases: tuple[Expr, ...] = ()  # conditions that settle the program's forks
-    is_exact: bool = False  # whether every size is a constant
+    is_exact: bool = False  # whether every loop and subscript has constants for its sizes
 
     @property
     def typical(self) -> Mapping[str, int]:
@@ -161,6 +161,7 @@ class Classifier:
     follows_ranges: bool = False
     cases: tuple[tuple[Expr, ...], ...] = ()
     follows_shapes: bool = False
+    placing: tuple[str, ...] = ()  # the sizes that make a shape
 
     @staticmethod
     def of(program: Program, strict_fp: bool, follows_ranges: bool) -> Classifier:
@@ -173,7 +174,8 @@ class Classifier:
                 estimated_work(program),
                 follows_ranges,
                 tuple(cases(program)),
-                has_convolution(program),
+                (is_layer := has_convolution(program)),
+                placing_sizes(program) if is_layer else (),
             )
         return Classifier()
 
@@ -186,7 +188,15 @@ class Classifier:
         if self.follows_shapes and min(evaluate(self.work, facts), _NEVER - 1) >= least:
             exact = {name: evaluate(value, facts) for name, value in self.plain.sizes.items()}
             actual = tuple(self.plain.actual_strides(facts))
-            return SizeClass(False, tuple(exact.items()), actual, (), exact, met, is_exact=True)
+            return SizeClass(
+                False,
+                tuple((name, exact[name]) for name in self.placing),
+                actual,
+                (),
+                exact,
+                met,
+                is_exact=True,
+            )
         form = self.collapsed
         if form is None or not all(evaluate(need, facts) for need in form.needs):
             form = self.plain

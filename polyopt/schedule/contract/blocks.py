@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from polyopt.model.expr import Load
+from polyopt.model.expr import Load, Var
 from polyopt.schedule.contract.products import Factor, Product, Window
 
 
@@ -45,8 +45,19 @@ class Blocking:
         )
 
     def is_packed(self, factor: Factor) -> bool:
-        """A plain element that is the same in all lanes is read where it is."""
-        return bool(factor.masks) or not isinstance(factor.value, Load) or self.has_columns(factor)
+        """A plain element that is the same in all lanes is read where it is, and so is a streamed factor."""
+        if self.has_columns(factor):
+            return not self._is_streamed(factor)
+        return bool(factor.masks) or not isinstance(factor.value, Load)
+
+    def _is_streamed(self, factor: Factor) -> bool:
+        """Whether it lies in whole vectors that only neighbouring windows share, and a tile has no rows."""
+        index, product = self.columns[0], self.product
+        if self.row or not self.is_in_panels(factor) or factor.strides[index] != 1:
+            return False
+        is_whole = not product.extents[index] % self.width and not self.sizes[index] % self.width
+        has_edge = any(Var(index) in mask.terms for mask in factor.masks)
+        return is_whole and not has_edge and factor.strides.keys() >= set(product.kept)
 
     @cached_property
     def pitches(self) -> dict[str, int]:

@@ -74,6 +74,7 @@ class Writer:
         self.statements: dict[str, Statement] = {}
         self.arrays: list[Array] = []
         self.written = Written()
+        self.skips = list(self.product.ragged)  # the constraints on terms that a tile keeps to
         product, sizes, row = self.product, blocking.sizes, blocking.row
         loops = (loop.name for loop in nest.loops)
         self.taken = {*nest.program.names, *loops, *product.extents}
@@ -112,7 +113,8 @@ class Writer:
         place = sum((Var(index) * blocking.pitches[index] for index in columns), start=const(0))
         elements, total = {**self.rows, **columns}, self._sum_at(sums, place)
         real = [*self.exists, *self._is_real(*self.product.kept), *map(self._form, self.product.edges)]
-        needs_repair = self.product.is_masked and self.product.target.dtype.is_float
+        has_zeros = any(mask not in self.skips for factor in self.product.factors for mask in factor.masks)
+        needs_repair = has_zeros and self.product.target.dtype.is_float
         repair = self._repair(sums, total, elements, real) if needs_repair else []
         stores = {
             target.with_children(tuple(simplify(self._placed(i)) for i in target.indices)): fill(
@@ -140,7 +142,7 @@ class Writer:
             length = const(math.prod(self.sums.values()))
             value = Summation(value.name, value.args, value.dtype, len(self.sums), True, length)
         limits = [*self._has_columns, *self._is_real(*self.sums)]
-        limits += (linear(self._in_slice(form.expr())) for form in self.product.ragged)
+        limits += (linear(self._in_slice(form.expr())) for form in self.skips)
         loops = {**self._tile_loops, **self.slices, **self.sums}
         written.update = self._assign("update", loops, limits, {state: value})
         start, update = (self._loops(inside, Leaf(name)) for name in (written.start, written.update))
@@ -205,6 +207,8 @@ class Writer:
         if blocking.is_packed(factor) or not self._stays_in_bounds(factor):
             return self._pack(factor, copies)
         values = {index: self._value(index) for index in factor.strides}
+        values |= {index: self._first(index) + self._column for index in blocking.columns}
+        self.skips += factor.masks
         if row in values and (
             self.product.extents[row] % blocking.height or blocking.sizes[row] % blocking.height
         ):
@@ -215,7 +219,7 @@ class Writer:
         if not self.product.edges:
             return True
         indices = tuple(self.product.extents)
-        points = points_where("S", indices, [*self.product.box(indices), *self.product.ragged])
+        points = points_where("S", indices, [*self.product.box(indices), *self.product.ragged, *factor.masks])
         reader = Statement("S", indices, points, (), (factor.value,))
         return in_bounds(self.nest.program, reader) is reader
 
