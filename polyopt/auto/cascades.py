@@ -28,7 +28,9 @@ from polyopt.schedule.data.staging import Place
 
 FEWEST_ROWS, FEWEST_ITEMS = 8, 17
 BLOCK_ITEMS = 64
-LONG_ROW, LONG_ROW_BLOCK = 6144, 2048  # items, of a row that runs alone
+MANY_ROWS = 768
+LONG_ROW = 768  # items, for rows that run one at a time
+LONG_ROW_BLOCK, SHARED_BLOCK = 2048, 128
 SHARING_ROWS = 256  # that use one packed block of the items' operand
 TYPICAL_TERMS = 64
 
@@ -89,8 +91,8 @@ def _run_online(plan: Plan, name: str, depth: int) -> bool:
     item, *others = definitions.summed(seed) or [""]
     if others or item not in seed.iterators[depth:]:
         return False
-    at = place.loops[-1] if depth else None
     rows = [row for row in reversed(definitions.kept(seed)) if row not in seed.iterators[:depth]]
+    few: str | None = None  # rows that share operands, but would fill little of a vector
     for lane in (*rows, None):
         try:
             cascade = find_cascade(place, seed, item, lane)
@@ -99,33 +101,41 @@ def _run_online(plan: Plan, name: str, depth: int) -> bool:
         if not _gains(plan, cascade, loops[item]):
             continue
         if lane is None:
-            is_long = (plan.typical(loops[item]) or math.inf) > LONG_ROW and any(
+            is_long = _length(plan, loops[item]) > LONG_ROW and any(
                 f.columns for f in cascade.members.values()
             )
-            found = is_long and plan.online(name, {item: plan.choose("online items", LONG_ROW_BLOCK)}, at)
-            return bool(found and _row_by_row(plan, found, name))
-        count = plan.extent(loops[lane]) or plan.typical(loops[lane]) or math.inf
+            # With fewer rows than cores, the threads must share the items, as they do in plain products.
+            tasks = math.prod(plan.extent(loops[row]) or plan.cores for row in rows if row != few)
+            return (
+                is_long
+                and bool(rows)
+                and tasks >= min(plan.cores, 2)
+                and _row_by_row(plan, place, name, item, few)
+            )
+        count = _length(plan, loops[lane])
         if count < FEWEST_ROWS:
-            if count > 1 and _shares_operands(cascade):
-                return False  # a few rows take the operands from memory together, as a product does
+            few = few or (lane if count > 1 and _shares_operands(cascade) else None)
             continue
-        dtype = min(
-            (fold.node.dtype for fold in (*cascade.scores.values(), *cascade.members.values())),
-            key=lambda kind: kind.itemsize,
-        )
-        register = plan.target.lanes(max(dtype.itemsize, 4))
-        vectors = 4 if plan.target.vector_registers >= 32 else 2
-        while vectors > 1 and count <= vectors // 2 * register:
+        batch = math.prod(plan.extent(loops[row]) or plan.cores for row in rows if row != lane)
+        folds = (*cascade.scores.values(), *cascade.members.values())
+        register = plan.target.lanes(min(fold.node.dtype.working.itemsize for fold in folds))
+        # Fewer lanes waste less at the last row and at the edge of a mask. More read the items less often.
+        vectors = 4 if plan.target.vector_registers >= 32 and (count > MANY_ROWS or register < 16) else 2
+        while vectors > 1 and (count <= vectors // 2 * register or batch * count <= vectors * register):
             vectors //= 2
         vectors = plan.choose("online vectors", vectors)
         blocks = {lane: vectors * register, item: plan.choose("online items", BLOCK_ITEMS)}
-        if found := plan.online(name, blocks, at):
+        if found := plan.online(name, blocks, *place.loops[-1:]):
             plan.explain(
                 f"{name} and the sums that wait for it take {blocks[item]} items at a time, "
                 f"for {blocks[lane]} values of {lane} in the lanes"
             )
-            return _across_lanes(plan, found, blocks[lane], vectors, count)
+            return bool(found.items) and _across_lanes(plan, found, blocks[lane], vectors, count)
     return False
+
+
+def _length(plan: Plan, loop: Loop) -> float:
+    return plan.extent(loop) or plan.typical(loop) or math.inf
 
 
 def _gains(plan: Plan, cascade: Cascade, items: Loop) -> bool:
@@ -222,14 +232,20 @@ def _pack(plan: Plan, operand: Expr, items: Loop, product: Loop) -> None:
         plan.vectorize(copy[-1])
 
 
-def _row_by_row(plan: Plan, loops: OnlineLoops, name: str) -> bool:
-    plan.explain(f"{name} and the sums that wait for it take a block of items at a time")
-    if not loops.rows:
-        return True
-    for loop in plan.inside(loops.rows[-1]):
-        inner = plan.inside(loop) if loop.identity == loops.items[0].identity else [loop]
-        optimise_region(plan, Region(inner, Threads.TAKEN, in_tile=True, regroup=len(inner) > 1))
-    return _finish(plan, list(loops.rows))
+def _row_by_row(plan: Plan, place: Place, name: str, item: str, sharing: str | None) -> bool:
+    """Vectors run along the terms and the columns. The rows of `sharing` take each block in turn."""
+    size = plan.choose("online items", SHARED_BLOCK if sharing else LONG_ROW_BLOCK)
+    loops = plan.online(name, {item: size}, *place.loops[-1:])
+    if not loops or not loops.items:
+        return False
+    plan.explain(f"{name} and the sums that wait for it take {size} items at a time")
+    *outer, last = loops.rows
+    steps = [plan.inside(loops.items[0]), *([x] for x in plan.inside(last) if x.name != loops.items[0].name)]
+    if not (outer and last.name == sharing and plan.reorder(loops.items[0], last)):
+        outer.append(last)
+    for step in steps:
+        optimise_region(plan, Region(step, Threads.TAKEN, in_tile=True, regroup=len(step) > 1))
+    return _finish(plan, outer)
 
 
 def _finish(plan: Plan, rows: list[Loop]) -> bool:

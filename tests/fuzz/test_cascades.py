@@ -268,7 +268,7 @@ def trial(random):
     return (axes_trial if random.random() < 0.2 else cascade_trial)(random)
 
 
-def cascade_trial(random):
+def cascade_trial(random, share_of_auto=0.15):
     source = (
         "\n    ".join([*HEAD, *random.choice([arrays_source, loops_source] * 3 + [slices_source])(random)])
         + "\n"
@@ -283,8 +283,11 @@ def cascade_trial(random):
         (1, 3, 3, 0, 2),
         (1, 0, 2, 2, 2),
     ]
-    if random.random() < 0.15:
-        schedule = po.auto(program)
+    if random.random() < share_of_auto:
+        typical = {name: random.choice([4, 30, 1000, 1000]) for name in program.sizes}
+        schedule = optimise(
+            program, Options(typical=typical, choices={"online items": random.choice([4, 64])})
+        )
         candidate = po.compile(schedule)
         sizes += [(1, 65, 67, 17, 5)]
     elif schedule := online_schedule(random, program):
