@@ -66,7 +66,9 @@ def _width_before(widths: Any, axis: int) -> Any:
 def _folded(position: int, n: int, mode: str) -> Number:
     period = max(n if mode == "wrap" else 2 * n if mode == "symmetric" else 2 * n - 2, 1)
     phase = np.int64(position) % period
-    return np.where(phase < n, phase, period - phase - (mode == "symmetric"))
+    if mode == "wrap":
+        return phase
+    return n - 1 - abs(phase - (n - 1)) if mode == "reflect" else min(phase, period - 1 - phase)
 
 
 @implements(np.insert)

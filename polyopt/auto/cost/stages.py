@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from polyopt import limits
 from polyopt.model.budgets.work import check_time
+from polyopt.model.dtypes import BOOL
 from polyopt.model.expr import COMPARISONS, Cast, Expr, Load, Op, Raising, Select, Var, const, walk
 from polyopt.model.linear import linear
 from polyopt.model.operators import OPERATORS
@@ -25,7 +26,7 @@ from polyopt.schedule.pipelines.stages import LONGEST_PERIOD, period, values_in
 # In cycles for a vector register.
 OPERATION, LOAD, STORE = 0.3, 0.6, 1.0
 FETCH = 0.5  # of a row, which is seldom still in the first cache
-SHUFFLE, GATHERED_LANE = 0.5, 0.8
+SHUFFLE, CONVERSION, GATHERED_LANE = 0.5, 0.5, 0.8
 # In cycles for a row.
 LOOP, SCALAR_NODE = 40, 0.5
 NESTED_INDEX = 10.0  # cycles for a pixel. It stands for the time to compile a reflection of a reflection.
@@ -190,8 +191,15 @@ class StageCosts:
                 cycles += GATHERED_LANE
             case Op(name) | Raising(name) if name in OPERATORS:
                 cycles += OPERATION * OPERATORS[name].cost * size / self._vector_bytes
-            case Select() | Cast():
-                cycles += OPERATION * (1 + isinstance(body, Select)) * size / self._vector_bytes
+            case Select():
+                cycles += 2 * OPERATION * size / self._vector_bytes
+            case Cast(value, dtype) if not (value.dtype.is_integer and dtype.is_integer):
+                cycles += CONVERSION * size / self._vector_bytes
+        # An integer is widened where it meets wider ones, wherever the source says so.
+        widened = (u for u in operands if u.formula.stored_type.itemsize < size and COLUMN in u.variables)
+        cycles += (
+            sum(1 for each in widened if each.dtype is not BOOL) * CONVERSION * size / self._vector_bytes
+        )
         own = (index for index in indices_in(body) if not any(index in each.indices for each in operands))
         bends = frozenset(bend for index in own for bend in _bends(index))
         return _Node(cycles, operands, frozenset(rows), bends, (period(body, ROW), period(body, COLUMN)))

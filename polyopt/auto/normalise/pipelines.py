@@ -12,14 +12,21 @@ from polyopt.auto.cost.stages import StageCosts
 from polyopt.auto.plan import Plan
 from polyopt.model import tree
 from polyopt.model.budgets.work import OverBudget, allowance, budget, seconds_left
-from polyopt.model.expr import Load, Op, Raising, loads, walk
-from polyopt.model.linear import constant_value
+from polyopt.model.expr import Expr, Load, Op, Raising, Var, loads, walk
+from polyopt.model.linear import constant_value, linear
 from polyopt.model.operators import OPERATORS
 from polyopt.model.program import Role
 from polyopt.model.statement import Statement
 from polyopt.model.tree import Node
 from polyopt.schedule.pipelines.formulas import Formula
-from polyopt.schedule.pipelines.indices import Span, Unsupported, indices_in, is_index, is_straight
+from polyopt.schedule.pipelines.indices import (
+    FARTHEST_REACH,
+    Span,
+    Unsupported,
+    indices_in,
+    is_index,
+    is_straight,
+)
 from polyopt.schedule.pipelines.pictures import (
     CHANNEL,
     COLUMN,
@@ -30,6 +37,7 @@ from polyopt.schedule.pipelines.pictures import (
     repeated,
 )
 from polyopt.schedule.pipelines.pipeline import is_picture, pictures_of, stages_of, without_preparations
+from polyopt.schedule.pipelines.reading import MOST_TAPS
 from polyopt.schedule.pipelines.stages import Stages, Unstorable, values_in
 
 USUAL_ROWS, USUAL_COLUMNS = 1080, 1920
@@ -112,26 +120,37 @@ def _pixels(plan: Plan, *statements: Statement) -> list[Load]:
 
 
 def _reads_neighbours(plan: Plan, statement: Statement) -> bool:
-    """Whether a subscript slides with a tap, or a tap is an axis of no target."""
-    placed = frozenset().union(*(target.variables for target in statement.targets))
-    moving = (
-        index.variables & set(statement.iterators) for e in _pixels(plan, statement) for index in e.indices
-    )
-    return any(
-        len(names) > 1 or (names - placed and _is_window(plan, statement, min(names))) for names in moving
-    )
-
-
-def _is_window(plan: Plan, statement: Statement, iterator: str) -> bool:
-    loop = next((each for each in plan.nest.paths[statement.name] if each.name == iterator), None)
-    return loop is not None and plan.extent(loop) is not None
+    """Whether a subscript slides with a tap, over more elements than lie between two windows."""
+    placed = {name for target in statement.targets for i in target.indices for name in i.variables}
+    taps = {loop.name: loop for loop in plan.nest.paths[statement.name]}
+    for index in (index for element in _pixels(plan, statement) for index in element.indices):
+        moving = index.variables & taps.keys()
+        if len(moving) > 1 or moving - placed:
+            extents = [extent for name in sorted(moving) if (extent := plan.extent(taps[name]))]
+            if any(_step(index) < extent <= MOST_TAPS for extent in extents):
+                return True
+    return False
 
 
 def _are_shifted(one: Load, other: Load) -> bool:
-    if one.array != other.array:
-        return False
-    pairs = list(zip(one.indices, other.indices, strict=True))
-    return any(a != b and a.variables & b.variables for a, b in pairs)
+    """Whether one reads, for some pixel, what the other reads for a neighbour of that."""
+
+    def are_neighbours(first: Expr, second: Expr) -> bool:
+        gap = linear(first - second)
+        is_bent = any(
+            not isinstance(term, Var) and term.variables & first.variables & second.variables
+            for term in gap.terms
+        )
+        return is_bent or (not gap.terms and _step(first) <= abs(gap.constant) <= FARTHEST_REACH)
+
+    pairs = zip(one.indices, other.indices, strict=False)
+    return one.array == other.array and any(
+        are_neighbours(a, b) for a, b in pairs if a.variables & b.variables
+    )
+
+
+def _step(index: Expr) -> int:
+    return max(map(abs, linear(index).terms.values()), default=1)
 
 
 def _schedule(plan: Plan, nests: list[Node]) -> bool:

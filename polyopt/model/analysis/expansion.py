@@ -29,6 +29,7 @@ from polyopt.model.tree import Loop, shared_loops
 
 OPERATIONS_PER_ARRAY = 500_000
 OPERATIONS_PER_ACCESS = 25_000
+LONG_SUBSCRIPT = 10  # nodes
 
 Site = tuple[str, Load]  # a reference in a statement; reading and writing it are one site
 
@@ -78,7 +79,8 @@ def _expanded(program: Program, deadline: float) -> tuple[Program, set[str]]:
             uses[access.array].append(access)
     for array in program.arrays.values():
         arrays[array.name] = array
-        if array.role is not Role.TEMPORARY or not _may_be_rewritten(uses[array.name]):
+        is_candidate = array.role is Role.TEMPORARY and _may_be_rewritten(uses[array.name])
+        if not is_candidate or _has_copied_borders(program, array.name):
             continue
         try:
             with budget(
@@ -103,6 +105,19 @@ def _may_be_rewritten(accesses: list[Access]) -> bool:
     """False if no element is written twice, or if there are no references that could change."""
     writes = [access for access in accesses if access.is_write and access.reference is not None]
     return len(writes) > 1 or not all(write.relation.is_injective() for write in writes)
+
+
+def _has_copied_borders(program: Program, array: str) -> bool:
+    """Whether one nest fills it, and later ones only copy within it, as `np.pad` does to reflect.
+
+    That is one web with no loop round it, and isl would take long over the subscripts to find so.
+    """
+    first, *others = (s for s in program.statements if array in s.arrays_written)
+    are_copies = all(isinstance(s.values[0], Load) and s.values[0].array == array for s in others)
+    if not (others and are_copies and all(len(s.values) == 1 for s in others)):
+        return False
+    is_apart = not any(shared_loops(program.paths[first.name], program.paths[s.name]) for s in others)
+    return is_apart and any(index.size > LONG_SUBSCRIPT for s in others for index in s.values[0].children)
 
 
 def redirected(statement: Statement, changes: Mapping[Load, Expr]) -> Statement:

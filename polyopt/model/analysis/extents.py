@@ -86,4 +86,22 @@ def shaping_sizes(program: Program) -> tuple[str, ...]:
                 found.update(arg.name for arg in node.args if isinstance(arg, Var))
     for array in arrays:
         found.update(e.name for n in array.inner_axes[:-1] if isinstance(e := array.shape[n], Var))
+    found |= window_sizes(program)
     return tuple(name for name in program.sizes if name in found)
+
+
+def window_sizes(program: Program) -> set[str]:
+    """Those that count the taps of a filter which slides over a picture, as `k` does in `A[y, x + k]`."""
+    found: set[str] = set()
+    for statement in (each for each in program.statements if len(each.iterators) > 2):
+        placed = {name for target in statement.targets for name in target.variables}.intersection(
+            statement.iterators
+        )
+        reads = (read for read in loads(*statement.values) if len(read.variables & placed) > 1)
+        sliding = {
+            name for read in reads for i in read.indices if i.variables & placed for name in i.variables
+        }
+        for iterator, trip in zip(statement.iterators, trip_counts(statement), strict=True):
+            if iterator in sliding - placed and len(trip.variables) == 1:
+                found |= trip.variables
+    return found

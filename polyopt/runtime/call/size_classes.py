@@ -22,7 +22,7 @@ from polyopt.model.analysis.constant_sizes import (
     without_passed_tests,
 )
 from polyopt.model.analysis.convolutions import has_convolution, placing_sizes
-from polyopt.model.analysis.extents import estimated_work, shaping_sizes
+from polyopt.model.analysis.extents import estimated_work, shaping_sizes, window_sizes
 from polyopt.model.analysis.size_cases import cases, in_case
 from polyopt.model.budgets.work import OverBudget, allowance, budget
 from polyopt.model.expr import (
@@ -42,7 +42,7 @@ from polyopt.model.expr import (
 from polyopt.model.linear import evaluate
 from polyopt.model.program import Array, Program, Role
 
-LONGEST_CONSTANT = 16
+LONGEST_CONSTANT, LONGEST_WINDOW = 16, 33
 RANGE_ENDS = (96, 768, 6144)
 MOST_VARIANTS = 8
 LEAST_WORK = 20_000  # statement instances; in a smaller call, the general code loses only microseconds
@@ -111,7 +111,7 @@ class _Form:
     """A program, collapsed or not. Its expressions speak of the source's sizes."""
 
     sizes: Mapping[str, Expr]
-    shaping: tuple[str, ...]
+    shaping: Mapping[str, int]  # with the greatest value that is compiled in
     arrays: tuple[Array, ...]
     needs: tuple[Expr, ...]
 
@@ -121,7 +121,9 @@ class _Form:
         for name in program.sizes:
             sizes[name] = Var(name) if name in source.sizes else substitute(program.derived[name], sizes)
         arrays = tuple(a for a in program.arrays.values() if a.role in (Role.ARGUMENT, Role.OUTPUT))
-        return _Form(sizes, shaping_sizes(program), arrays, tuple(substitute(e, sizes) for e in needs))
+        windows = window_sizes(program)
+        shaping = {n: LONGEST_WINDOW if n in windows else LONGEST_CONSTANT for n in shaping_sizes(program)}
+        return _Form(sizes, shaping, arrays, tuple(substitute(e, sizes) for e in needs))
 
     def dense_strides(self, constants: Mapping[str, int]) -> Iterator[tuple[Array, tuple[int, ...]]]:
         """The arrays that have short rows, and their strides if they have no gaps."""
@@ -155,7 +157,7 @@ class _Form:
 class Classifier:
     """It is plain data, so a process that finds it on disk can choose code without the Program."""
 
-    plain: _Form = field(default_factory=lambda: _Form({}, (), (), ()))
+    plain: _Form = field(default_factory=lambda: _Form({}, {}, (), ()))
     collapsed: _Form | None = None
     work: Expr = ZERO
     follows_ranges: bool = False
@@ -201,7 +203,7 @@ class Classifier:
         if form is None or not all(evaluate(need, facts) for need in form.needs):
             form = self.plain
         sizes = {name: evaluate(value, facts) for name, value in form.sizes.items()}
-        constants = {name: sizes[name] for name in form.shaping if 1 <= sizes[name] <= LONGEST_CONSTANT}
+        constants = {name: sizes[name] for name, most in form.shaping.items() if 1 <= sizes[name] <= most}
         if len(constants) == len(form.shaping):  # with no long loop, a small call gains little
             least = max(least, LEAST_WORK)
         if min(evaluate(self.work, facts), _NEVER - 1) < least:
@@ -230,7 +232,7 @@ class Classifier:
             return Guard(
                 tuple(need for need in needs if need != TRUE), TRUE if chosen.is_exact else FALSE, self.work
             )
-        short = (_between(form.sizes[n], 1, LONGEST_CONSTANT) for n in form.shaping if n not in constants)
+        short = (_between(form.sizes[n], 1, most) for n, most in form.shaping.items() if n not in constants)
         wants = list(map(negation, short))
         for array, steps in form.dense_strides(constants):
             if array.name in known:

@@ -25,6 +25,7 @@ from polyopt.model.expr import (
     Raising,
     Select,
     Var,
+    any_of,
     op,
     precondition,
     replace_nodes,
@@ -102,6 +103,13 @@ class Use(Expr):
         return self.formula.number, self.indices
 
 
+def _chosen_index(condition: Expr, then: Expr, otherwise: Expr) -> Expr:
+    """Both borders of an axis often have one formula."""
+    if isinstance(otherwise, Select) and otherwise.then == then:
+        return Select(any_of(otherwise.condition, condition), then, otherwise.otherwise)
+    return then if then == otherwise else Select(condition, then, otherwise)
+
+
 def _range(expr: Expr) -> Range:
     return expr.formula.values if isinstance(expr, Use) else node_range(expr, _range)
 
@@ -174,7 +182,7 @@ class Graph:
             return then if then == otherwise else select(condition, then, otherwise)
         if isinstance(then, Use) and isinstance(otherwise, Use) and then.formula is otherwise.formula:
             pairs = list(zip(then.indices, otherwise.indices, strict=True))
-            indices = tuple(a if a == b else Select(condition, a, b) for a, b in pairs)
+            indices = tuple(_chosen_index(condition, a, b) for a, b in pairs)
             if all(is_index(index) and len(index.variables - self.sizes) <= 1 for index in indices):
                 return Use(then.formula, indices)
         inner = self.opened(otherwise) if isinstance(otherwise, Use) else None

@@ -345,14 +345,13 @@ def along(points: isl.Set, axis: int) -> isl.Set:
 def hull_of(values: isl.Set) -> Span | None:
     """An end that has several formulas takes the one that needs the least added to it to serve throughout."""
     values = values.reset_tuple_id()
-    itself = isl.PwAff("{ [v] -> [(v)] }").intersect_domain(values)
     ends = []
     for sign, end in (-1, values.dim_min(0)), (1, values.dim_max(0)):
         options = []
         for _, piece in end.get_pieces():
             bound = value_expr(isl.PwAff.from_aff(piece))
-            beyond = itself.sub(Scope("", ("$v",)).value(bound))
-            excess = beyond.max_val() if sign > 0 else beyond.min_val()
+            beyond = values.apply(isl.Map.from_pw_aff(Scope("", ("$v",)).value(Var("$v") - bound)))
+            excess = beyond.dim_max_val(0) if sign > 0 else beyond.dim_min_val(0)
             if excess.is_int():
                 options.append(simplify(bound + excess.to_python()))
         if not options:

@@ -101,7 +101,11 @@ class Reader:
 
     def read(self, node: Node, fixed: Mapping[Loop, tuple[Loop | None, int, int]] | None = None) -> None:
         """Each unrolled loop is `fixed` at a multiple of an outer one, plus a constant."""
-        fixed = fixed or {}
+        if fixed is None:
+            self._assignments += self._count(node)
+            if self._assignments > MOST_ASSIGNMENTS:
+                raise Unsupported(f"unrolled, they are more than {MOST_ASSIGNMENTS} assignments")
+            fixed = {}
         if isinstance(node, Leaf):
             self._assign(self._statement(node.statement), fixed)
         elif not isinstance(node, Loop):
@@ -113,6 +117,11 @@ class Reader:
                 self.read(node.body, {**fixed, node: (base, factor, value)})
         else:
             self.read(node.body, fixed)
+
+    def _count(self, node: Node) -> int:
+        if isinstance(node, Loop):
+            return self._count(node.body) * (len(taps[2]) if (taps := self._taps(node)) else 1)
+        return 1 if isinstance(node, Leaf) else sum(map(self._count, node.children))
 
     def _taps_of(self, loop: Loop) -> tuple[Loop | None, int, range] | None:
         """How to unroll a loop, or None if it runs over a picture."""
@@ -205,7 +214,11 @@ class Reader:
     def _prepared(self, name: str) -> Statement:
         """The statement with one spelling of index arithmetic, and no tests of subscripts that need none."""
         statement = self.program.by_name[name]
-        if statement.pinned or statement.declared_accesses is not None or not statement.targets:
+        if (
+            (statement.pinned and not self._is_all_read(statement))
+            or statement.declared_accesses is not None
+            or not statement.targets
+        ):
             raise Unsupported(f"{name} must run as it is")
         if len(statement.iterators) != len(self.nest.paths[name]):
             raise Unsupported(f"the loops of {name} have been changed")
@@ -225,6 +238,17 @@ class Reader:
             return at(rewrite(expr, rule), {})
 
         return statement.rewritten(tidied)
+
+    def _is_all_read(self, statement: Statement) -> bool:
+        reads = (s.reads.range() for s in self.program.statements if s is not statement)
+        read = reduce(isl.UnionSet.union, reads, isl.UnionSet("{ }"))
+        own = (
+            a
+            for a in statement.accesses
+            if a.is_write and self.program.arrays[a.array].role is Role.TEMPORARY
+        )
+        needed = (a.relation.range().intersect_params(self.program.context) for a in own)
+        return all(isl.UnionSet.from_set(each).is_subset(read) for each in needed)
 
     def _unchecked(self, statement: Statement, checked: Checked) -> Expr:
         def rule(node: Expr) -> Expr:
@@ -254,9 +278,6 @@ class Reader:
         return plain if plain.size < index.size and is_index(plain) else index
 
     def _assign(self, statement: Statement, fixed: Mapping[Loop, tuple[Loop | None, int, int]]) -> None:
-        self._assignments += 1
-        if self._assignments > MOST_ASSIGNMENTS:
-            raise Unsupported(f"unrolled, they are more than {MOST_ASSIGNMENTS} assignments")
         taps: dict[str, Expr] = {}
         for loop in (each for each in self.nest.paths[statement.name] if each in fixed):
             base, factor, offset = fixed[loop]

@@ -17,7 +17,7 @@ from functools import reduce
 from polyopt.model.dtypes import BOOL
 from polyopt.model.expr import Const, Expr, Op, Var, const, op, replace_nodes
 from polyopt.schedule.pipelines.formulas import Formula, Graph, Use, uses_in
-from polyopt.schedule.pipelines.indices import SHORT_INDEX, at
+from polyopt.schedule.pipelines.indices import SHORT_INDEX, at, is_index
 
 MOST_TERMS = 256
 _FREE = Var("$free")
@@ -86,6 +86,8 @@ class Separation:
                 if any(index.size > SHORT_INDEX for index in node.indices):
                     return None
                 node = self._graph.opened(node)
+                if is_index(node):
+                    return None
             elif node is not formula.body:
                 terms[node] = terms.get(node, Fraction(0)) + weight if family == "add" else weight
                 continue
