@@ -18,6 +18,7 @@ from polyopt.auto.normalise.occupancy import drop_unread
 from polyopt.auto.normalise.pipelines import schedule_pipelines
 from polyopt.auto.normalise.privatisation import privatise_work_arrays
 from polyopt.auto.normalise.product_order import order_products
+from polyopt.auto.normalise.tables import tabulate_repeated_values
 from polyopt.auto.normalise.unrolled_loops import reroll_loops
 from polyopt.auto.normalise.updates import normalise_updates
 from polyopt.auto.normalise.widenings import inline_widenings
@@ -106,6 +107,7 @@ def _optimise_nest(plan: Plan) -> None:
         privatise_work_arrays(plan)
     run_in_slabs(plan)
     tabulate_coordinates(plan)
+    tabulate_repeated_values(plan)
     schedule_pipelines(plan)
     if plan.finished.issuperset(plan.nest.paths):
         return
