@@ -28,7 +28,7 @@ class Backend:
     has_slow_division: bool = False  # whether a vector's takes as long as a dozen multiply-adds
     has_scale: bool = False  # whether it translates "scale", on a power of two of lanes
     has_pick: bool = False  # whether it translates `Pick`
-    has_windows: bool = False  # whether it translates `Window`
+    window_registers: int = 0  # the most that a `Window` may span
     table_bytes: int = 0  # of the largest table that it looks up in registers
     converts_int64: bool = False  # whether vectors of them become floats, and multiply, as vectors
     converts_float16: bool = False  # whether it has instructions to and from float32
@@ -43,6 +43,13 @@ def most_interleaved(lanes: int) -> int:
     return min(max(lanes + 1, 4), 16)
 
 
+def _window_registers(target: Target) -> int:
+    """AVX-512 permutes two registers at once. AVX2 permutes one, so more than two are slower than loads."""
+    if target.vector_bytes == 64:
+        return 8 * target.has("avx512f")
+    return 2 * (target.vector_bytes == 32 and target.has("avx2"))
+
+
 def llvm_backend(target: Target) -> Backend:
     return Backend(
         language="llvm",
@@ -52,9 +59,7 @@ def llvm_backend(target: Target) -> Backend:
         has_slow_division=target.has("fma"),
         has_scale=target.has("avx512vl"),
         has_pick=target.has("avx512f") and target.has("fma"),
-        has_windows=target.has("avx512f")
-        if target.vector_bytes == 64
-        else target.has("avx2") and target.vector_bytes == 32,
+        window_registers=_window_registers(target),
         table_bytes=TABLE_REGISTERS * 64 if target.has("avx512bw") else 0,
         converts_int64=target.has("avx512dq"),
         converts_float16=any(map(target.has, ("f16c", "avx512f", "neon"))),

@@ -258,12 +258,12 @@ class Pairs(Expr):
 class Window(Expr):
     """In each lane, the element that lies an int32 `offset` after the scalar `first`.
 
-    That is within so many `REGISTERS` of memory, which all exists. The lanes' words fill one register.
+    That is within so many `registers` of memory, which all exists. The lanes' words fill one register.
     """
 
     first: Expr
     offsets: Expr
-    REGISTERS = 2
+    registers: int
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "dtype", self.first.dtype)
@@ -273,10 +273,10 @@ class Window(Expr):
         return self.first, self.offsets
 
     def with_children(self, children: tuple[Expr, ...]) -> Expr:
-        return Window(*children)
+        return Window(children[0], children[1], self.registers)
 
     def _key(self) -> tuple[object, ...]:
-        return self.children
+        return self.children, self.registers
 
 
 @dataclass(frozen=True, eq=False)

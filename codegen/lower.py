@@ -139,7 +139,7 @@ def passes(function: Function, backend: Backend) -> list[FunctionPass | BlockPas
         FunctionPass(shift_neighbours, when=fills_lines),
         BlockPass(narrow_argmax_indices, when=has_vectors),
         FunctionPass(narrow_integers, when=has_vectors),
-        FunctionPass(gather_from_windows, when=keeps_elements and backend.has_windows),
+        FunctionPass(gather_from_windows, when=keeps_elements and bool(backend.window_registers)),
         FunctionPass(group_subscripts, when=has_vectors),
         BlockPass(merge_branches, when=keeps_elements),
         BlockPass(predicate_branches, when=keeps_elements),

@@ -115,11 +115,11 @@ class Evaluator:
                 return convert(self.code, self.value(value), INDEX)
             case ir.Pairs(Load() as element):
                 return self._gather(element, count=2)
-            case ir.Window(Load(array) as first, offsets):
+            case ir.Window(Load(array) as first, offsets, registers):
                 start = self.access(first).pointer
                 return Gather(
                     self.routine, self.routine.arrays[array], start, self.value(offsets)
-                ).from_window()
+                ).from_window(registers)
             case ir.BitCast(value, dtype):
                 return self.code.convert("bitcast", self.value(value), dtype)
             case ir.Address(array, indices):

@@ -53,16 +53,16 @@ class Gather:
         assert result
         return result
 
-    def from_window(self) -> Value:
+    def from_window(self, registers: int) -> Value:
         """See `ir.Window`. A narrow element is cut from the 32-bit word that holds it."""
         code, target, size = self.routine.code, self.routine.module.target, self._dtype.itemsize
         is_direct = size < 4 and target.vector_bytes == 64 and target.has(_PERMUTATIONS[size][0])
         word = SIGNED[size if is_direct or (size == 8 and target.vector_bytes == 64) else 4]
         kind, lanes = type_of(word, target.lanes(word.itemsize)), target.lanes(word.itemsize)
-        pointers = self.pointer, code.offset(self.pointer, target.vector_bytes)
-        low, high = (
+        pointers = (code.offset(self.pointer, n * target.vector_bytes) for n in range(registers))
+        window = [
             Value(code.let(f"load {kind}, ptr {at}, align 1, {self._tag}"), word, lanes) for at in pointers
-        )
+        ]
 
         def recast(value: Value, dtype: DType) -> Value:
             count = value.lanes * value.dtype.itemsize // dtype.itemsize
@@ -77,15 +77,22 @@ class Gather:
         else:  # the two halves of each element
             doubled = code.shuffle([code.binary("shl", self.offsets, 1)], [n // 2 for n in range(lanes)])
             places = code.binary("or", doubled, constants([n % 2 for n in range(lanes)], word))
-        if target.vector_bytes == 64:
-            name = f"avx512.vpermi2var.{_PERMUTATIONS[word.itemsize][1]}.512"
-            picked = low._replace(text=code.pure(f"call {kind} @llvm.x86.{name}({low}, {places}, {high})"))
-        else:
-            upper, lower = (
-                x._replace(text=code.pure(f"call {kind} @llvm.x86.avx2.permd({x}, {places})"))
-                for x in (high, low)
-            )
-            picked = code.select(code.compare("sge", places, lanes), upper, lower)
+
+        def permuted(parts: list[Value]) -> Value:
+            if len(parts) == 1:
+                return places._replace(
+                    text=code.pure(f"call {kind} @llvm.x86.avx2.permd({parts[0]}, {places})")
+                )
+            if len(parts) == 2 and target.vector_bytes == 64:
+                name = f"llvm.x86.avx512.vpermi2var.{_PERMUTATIONS[word.itemsize][1]}.512"
+                return places._replace(
+                    text=code.pure(f"call {kind} @{name}({parts[0]}, {places}, {parts[1]})")
+                )
+            half = len(parts) // 2
+            is_upper = code.compare("ne", code.binary("and", places, half * lanes), 0)
+            return code.select(is_upper, permuted(parts[half:]), permuted(parts[:half]))
+
+        picked = permuted(window)
         if size >= 4:
             return recast(picked, self._dtype)
         words = recast(picked, DType.INT32)

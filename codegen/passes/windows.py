@@ -48,6 +48,7 @@ class _Rows:
     step: int
     room: int
     reach: int
+    registers: int
 
 
 @dataclass(frozen=True)
@@ -111,7 +112,7 @@ def _with_windows(
             tests.append(op("eq", ir.LanesOn(op("ge", farthest, const(rows.room, DType.UINT64))), ZERO))
         for column in columns:
             offsets = cast(places[column.subscript.index], DType.INT32) * rows.step + column.field
-            picked[column.element] = ir.Window(_start(column, first), offsets)
+            picked[column.element] = ir.Window(_start(column, first), offsets, rows.registers)
     # The rows are tested here too, so that no branch keeps their windows from being shared.
     starts = [window.children[0] for window in picked.values()]
     steady = (index for start in starts for index in walk(*start.children) if isinstance(index, Checked))
@@ -169,9 +170,17 @@ def _as_column(element: Load, array: Array, backend: Backend) -> _Column | None:
     field = constant_value(element.indices[-1]) if step > 1 else 0
     if not step or field is None:
         return None
-    elements = ir.Window.REGISTERS * backend.vector_bytes // size
+    # Enough for a row that shrinks to half its length.
+    registers = min(
+        max(1 << (-(-2 * step * size // max(size, 4)) - 1).bit_length(), 2), backend.window_registers
+    )
+    elements = registers * backend.vector_bytes // size
     return _Column(
-        element, axis, subscript, field, _Rows(subscript.extent, step, elements // step, -(-elements // step))
+        element,
+        axis,
+        subscript,
+        field,
+        _Rows(subscript.extent, step, elements // step, -(-elements // step), registers),
     )
 
 

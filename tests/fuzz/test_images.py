@@ -123,6 +123,7 @@ PLACES = [
     "u = x * ((n << 16) // o.shape[1]); x0 = u >> 16; a = (u >> 14) & 3",
     "x0 = (o.shape[1] - 1 - x) * n // o.shape[1]; a = x % 4",
     "x0 = columns[x]; a = 1",
+    "x0 = int(x * 1.25); a = 3\n            if x0 > n - 1: x0 = n - 1",
 ]
 VALUES = [
     "p[y0, x0, c]",

@@ -9,11 +9,14 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
+from polyopt.auto.analysis.dependence_graph import Carries, carries
 from polyopt.auto.analysis.short_nests import LONGEST
 from polyopt.auto.analysis.strides import FAR, iterators, references, users
 from polyopt.auto.normalise.names import named_values, work
 from polyopt.auto.plan import Plan
+from polyopt.auto.strategies.general import descend
 from polyopt.auto.strategy import Outcome, Site
+from polyopt.codegen.ir import always_evaluated
 from polyopt.codegen.python import expression_text
 from polyopt.model import tree
 from polyopt.model.dtypes import BOOL, INDEX
@@ -24,7 +27,6 @@ from polyopt.model.expr import (
     Load,
     Op,
     Raising,
-    Select,
     loads,
     may_fault,
     replace_nodes,
@@ -103,29 +105,32 @@ def _inline_coordinates(plan: Plan, top: Loop) -> None:
                 or any(e.array in written for e in loads(value))
             ):
                 continue
-            if target.array in plan.nest.program.arrays and _keeps_errors(
-                plan, plan.statement(name), target.array
-            ):
+            if target.array in plan.nest.program.arrays and _keeps_errors(plan, target.array):
                 plan.inline(target.array)
 
 
-def _keeps_errors(plan: Plan, writer: Statement, array: str) -> bool:
-    """Whether a reader would still compute each of the writer's values, if those can raise an error."""
+def _keeps_errors(plan: Plan, array: str) -> bool:
+    """Whether a reader would still compute each of the scalar's values, if those can raise an error."""
+    first, *later = writers = [user for user in users(plan, array) if array in user.arrays_written]
+    if not any(may_fault(*writer.expressions) for writer in writers):
+        return True
+
+    def always_reads(user: Statement) -> bool:
+        roots = user.values if user.guard == TRUE else (user.guard,)
+        return any(isinstance(node, Load) and node.array == array for node in always_evaluated(roots))
 
     def follows(reader: Statement) -> bool:
-        is_plain = reader.guard == TRUE and not any(isinstance(n, Select) for n in walk(*reader.expressions))
-        shared, extra = len(writer.iterators), len(reader.iterators) - len(writer.iterators)
-        if not is_plain or reader.iterators[:shared] != writer.iterators:
+        shared, extra = len(first.iterators), len(reader.iterators) - len(first.iterators)
+        if not always_reads(reader) or reader.iterators[:shared] != first.iterators:
             return False
         reached = reader.domain.project_out(SET, shared, extra).reset_tuple_id()
         return bool(
-            writer.domain.intersect_params(plan.nest.program.context).reset_tuple_id().is_subset(reached)
+            first.domain.intersect_params(plan.nest.program.context).reset_tuple_id().is_subset(reached)
         )
 
-    readers = [user for user in users(plan, array) if user.name != writer.name]
-    if any(array in reader.arrays_written for reader in readers):
-        return not any(may_fault(*user.values) for user in users(plan, array) if array in user.arrays_written)
-    return not may_fault(*writer.values) or any(map(follows, readers))
+    last = max(plan.nest.rank[writer.name] for writer in writers)
+    readers = (user for user in users(plan, array) if plan.nest.rank[user.name] > last)
+    return all(map(follows, later)) and any(map(follows, readers))
 
 
 def _written(plan: Plan, top: Loop) -> frozenset[str]:
@@ -180,30 +185,30 @@ def _shared_parts(
 def resample_rows(plan: Plan, site: Site) -> Outcome | None:
     """Vectors along a row whose columns come from tables, with the channels and the taps unrolled."""
     loop, statements = site.loop, plan.statements(site.loop)
-    if not any(map(_has_checked_row, statements)) or site.is_recurrence:
+    if not any(map(_has_checked_row, statements)) or site.is_recurrence or site.contractions:
         return None
-    inner = [each for each, _ in tree.loops(loop.body)]
-    gathered = [
-        element
+    gathered = {
+        element: list(_long_iterators(plan, statement).values())[-1]
         for statement in statements
-        if loop in list(_long_iterators(plan, statement).values())[-1:]
         for element in references(statement)
         if element not in statement.targets and _is_resampled(plan, statement, element)
-    ]
-    copies = (
-        math.prod(plan.extent(x) or FAR for x in plan.nest.paths[s.name] if x in inner) for s in statements
-    )
-    if (
-        not gathered
-        or max(copies) > MOST_COPIES
-        or any(
-            s.reduction and iterators(plan, s.name).get(loop) not in s.targets[0].variables
-            for s in statements
-        )
-    ):
+    }
+    if len(columns := set(gathered.values())) != 1 or not _can_be_lanes(plan, column := columns.pop()):
         return None
-    if not all(plan.unroll(each) for each in reversed(inner)):
+    if plan.depth(column) > plan.depth(loop):
+        return descend(plan, loop, site.threads)
+    if column is not loop or not all(
+        plan.unroll(inner) for inner, _ in reversed(list(tree.loops(loop.body)))
+    ):
         return None
     plan.explain(f"{loop.name}: its lanes pick their columns from a window of the row")
     lanes = plan.target.lanes(max(4, *(element.dtype.itemsize for element in gathered)))
     return Outcome() if plan.vectorize(loop, lanes) else None
+
+
+def _can_be_lanes(plan: Plan, column: Loop) -> bool:
+    """Whether its pixels are independent, and the loops inside it make little straight code."""
+    depth = plan.depth(column) + 1
+    paths = (plan.nest.paths[name][depth:] for name in column.statements)
+    copies = max(math.prod(plan.extent(inner) or FAR for inner in path) for path in paths)
+    return copies <= MOST_COPIES and carries(plan, column) is Carries.NOTHING
