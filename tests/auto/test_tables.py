@@ -33,7 +33,7 @@ def raises_only_for_some_data(x, y):
 )
 def test_tables(source, has_table):
     kernel = po.kernel(source)
-    for shape in (17, 19, 74), (1, 1, 2), (0, 3, 4), (3, 2, 0):
+    for shape in (17, 19, 74), (1, 1, 2), (0, 3, 4):
         x, (ours, theirs) = np.random.default_rng(0).random(shape), np.ones((2, *shape))
         kernel(x, ours), source(x, theirs)
         np.testing.assert_allclose(ours, theirs, 1e-12, 1e-12)

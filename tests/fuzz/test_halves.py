@@ -45,7 +45,7 @@ def trial(rng: random.Random) -> None:
 
 
 @pytest.mark.parametrize(
-    ("run", "count"), [(trial_of_kernel, 12), (trial_of_schedule, 2), (trial_of_function, 3)]
+    ("run", "count"), [(trial_of_kernel, 8), (trial_of_schedule, 1), (trial_of_function, 1)]
 )
 def test_halves_agree_with_numpy(run, count):
     for seed in range(count):

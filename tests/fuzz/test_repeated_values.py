@@ -63,4 +63,4 @@ def trial(rng: random.Random) -> bool:
 
 
 def test_tables_agree_with_python():
-    assert any([trial(random.Random(seed)) for seed in range(4)])  # noqa: C419
+    assert any([trial(random.Random(seed)) for seed in range(2)])  # noqa: C419

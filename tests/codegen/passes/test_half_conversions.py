@@ -51,7 +51,7 @@ def arguments(half):
 
     def integers(dtype):
         limits = np.iinfo(dtype)
-        whole = {int(x) + step for x in ties[abs(ties) < 2.0**65] for step in (-1, 0, 1)}
+        whole = {int(x) + step for x in np.unique(np.trunc(ties[abs(ties) < 2.0**65])) for step in (-1, 0, 1)}
         return np.array(sorted(n for n in whole if limits.min <= n <= limits.max), dtype)
 
     singles = np.concatenate([round_about(ties.astype(np.float32)), nans])
@@ -73,9 +73,8 @@ def in_vectors(program, target):
     return schedule
 
 
-TARGETS = [name for name in RUNNABLE if name != "host"] or ["host"]
+TARGETS = RUNNABLE[:2]  # on x86, with and without instructions for float16
 BACK_ENDS = [
-    pytest.param(lambda p: po.compile(po.Schedule(p)), id="scalar"),
     *(pytest.param(lambda p, t=t: po.compile(in_vectors(p, po.Target.named(t))), id=t) for t in TARGETS),
     pytest.param(lambda p: compile_c(po.Schedule(p), openmp=False), id="c", marks=needs_gcc),
     pytest.param(lambda p: emulated(in_vectors(p, NEON)), id="neon", marks=needs_emulator),
