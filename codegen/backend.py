@@ -22,6 +22,7 @@ class Checks(enum.Enum):
 class Backend:
     language: str  # which body of a user's intrinsic it can call
     checks: Checks
+    is_embedded: bool = False  # in a function of the user's, so that it can define none
     vector_bytes: int = 0  # 0 leaves unrolling, vectors and registers to the compiler of its output
     has_fma: bool = False  # whether "muladd" is cheap
     may_contract: bool = False  # whether that compiler fuses a product and a sum of its own accord
@@ -71,4 +72,5 @@ def llvm_backend(target: Target) -> Backend:
 
 
 C = Backend(language="c", checks=Checks.STATEMENTS, has_fma=True, may_contract=True)
-EMBEDDED_C = replace(C, checks=Checks.NONE)  # the C that it replaces has no meaning where a fault occurs
+# The C that it replaces has no meaning where a fault occurs.
+EMBEDDED_C = replace(C, checks=Checks.NONE, is_embedded=True)

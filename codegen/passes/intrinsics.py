@@ -53,7 +53,7 @@ def call_intrinsics(function: ir.Function, backend: Backend) -> ir.Block:
         if not isinstance(node, ir.For):
             return (node,)
         mark = node.intrinsic
-        if isinstance(mark, Tensorized) and mark.symbol:
+        if isinstance(mark, Tensorized) and mark.symbol and not (mark.is_instruction and backend.is_embedded):
             bodies = {"llvm": mark.llvm, "c": mark.c}
             if bodies.get(backend.language) or not any(bodies.values()):
                 return _called(node, mark, mark.symbol)

@@ -67,5 +67,8 @@ def _schedule(program: Program, options: argparse.Namespace) -> Schedule:
     sizes = {name: named[name] for name in program.sizes if name in named}  # the others are for other nests
     threads = options.parallel and options.threads != 1
     return optimise(
-        program, Options(options.strict_fp, options.target, sizes, tile=options.tile, threads=threads)
+        program,
+        Options(
+            options.strict_fp, options.target, sizes, tile=options.tile, threads=threads, instructions=False
+        ),
     )

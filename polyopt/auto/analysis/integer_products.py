@@ -70,7 +70,9 @@ def bound(plan: Plan, handle: Loop) -> float:
 def find_roles(plan: Plan, name: str, depth: int) -> Roles | None:
     """The statement's loops from `depth` inwards, if it sums products of narrow integers."""
     statement = plan.statement(name)
-    if not plan.options.tile or statement.reduction is None or not statement.targets[0].dtype.is_integer:
+    if not (plan.options.tile and plan.options.instructions):
+        return None
+    if statement.reduction is None or not statement.targets[0].dtype.is_integer:
         return None
     product = plan.nest.memory.recall(
         "integer product", (statement,), lambda: integer_product(plan.nest.program, statement)

@@ -24,6 +24,7 @@ from polyopt.schedule.legality.check import find_violation
 from polyopt.schedule.loops.nesting import first_legal
 from polyopt.schedule.names import find_loop
 from polyopt.schedule.nest import Nest
+from polyopt.schedule.tensorize.dot_bodies import c_body, llvm_body
 from polyopt.schedule.tensorize.dot_instructions import every_dot
 from polyopt.schedule.tensorize.matching import Match, Matcher, Use
 from polyopt.schedule.tensorize.register_tile import register_tile
@@ -93,7 +94,7 @@ def instruction(name: str) -> Intrinsic | None:
 @cache
 def _instruction(name: str) -> Intrinsic:
     dot = every_dot()[name]
-    return Intrinsic(dot.program, name, dot.llvm, None, dot.instruction.features)
+    return Intrinsic(dot.program, name, llvm_body(dot), c_body(dot), dot.instruction.features)
 
 
 def _only_function(llvm: str | None, c: str | None) -> str:

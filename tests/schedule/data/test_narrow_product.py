@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import polyopt as po
-from polyopt.runtime.jit.machines import can_run
 from polyopt.schedule.tensorize.dot_instructions import every_dot
 from tests.auto.test_integer_products import numbers
+from tests.c_runner import compile_many, needs_gcc
 
 
 def product(A, B, zeros, C):
@@ -68,18 +68,33 @@ def test_refusals(function, given, step, message):
         po.Schedule(po.kernel(function).program(*given)).apply(f"narrow_product({step})")
 
 
-@pytest.mark.parametrize(
-    "dot", [dot for dot in every_dot().values() if dot.lanes == 8][::3], ids=lambda dot: dot.name
-)
-def test_an_instruction_is_its_meaning_at_any_strides(dot):
-    if not dot.instruction.runs_on(po.Target()) or not can_run(po.Target.named("avx2")):
-        pytest.skip("this machine lacks it")
-    compiled = po.compile(po.Schedule(dot.program).apply(f'tensorize("j", "{dot.name}")'))
+DOTS = [dot for dot in every_dot().values() if dot.instruction.runs_on(po.Target())]
+
+
+def tensorized(dot):
+    return po.Schedule(dot.program).apply(f'tensorize("j", "{dot.name}")')
+
+
+def assert_is_its_meaning(dot, function, gap):
     shapes = [[extent.value for extent in dot.program.arrays[name].shape] for name in "ab"]
+    a = numbers(dot.dtypes[0].numpy, *shapes[0])
+    b = numbers(dot.dtypes[1].numpy, gap * shapes[1][0], *shapes[1][1:])[::gap]
+    c = np.arange(dot.lanes, dtype=np.int32)
+    expected = c + (a.astype(np.int32) * b).reshape(dot.lanes, -1).sum(1, dtype=np.int32)
+    function(a, b, c)
+    np.testing.assert_array_equal(c, expected, dot.name)
+
+
+@pytest.mark.parametrize("dot", DOTS[::7], ids=lambda dot: dot.name)
+def test_an_instruction_is_its_meaning_at_any_strides(dot):
     for gap in 1, 2:
-        a = numbers(dot.dtypes[0].numpy, *shapes[0])
-        b = numbers(dot.dtypes[1].numpy, gap * shapes[1][0], *shapes[1][1:])[::gap]
-        c = np.arange(dot.lanes, dtype=np.int32)
-        expected = c + (a.astype(np.int32) * b).reshape(dot.lanes, -1).sum(1, dtype=np.int32)
-        compiled(a, b, c)
-        np.testing.assert_array_equal(c, expected)
+        assert_is_its_meaning(dot, po.compile(tensorized(dot)), gap)
+
+
+@needs_gcc
+def test_c_has_the_instructions_too():
+    dots = DOTS[1::20]
+    for dot, function in zip(
+        dots, compile_many(list(map(tensorized, dots)), flags=["-march=native"]), strict=True
+    ):
+        assert_is_its_meaning(dot, function, 1)
