@@ -306,12 +306,15 @@ def _tile_columns(plan: Plan, stages: Stages, width: int) -> int:
 
 
 def _lanes(plan: Plan, statement: Statement) -> int:
-    """A register of the narrowest elements, unless that makes too many registers of the widest."""
+    """Several registers, if the work is light, is one long chain, or fills one only with narrow elements."""
     column = statement.iterators[-1]
     elements = [e for e in loads(*statement.expressions) if column in e.variables]
-    floats = [node for node in walk(*statement.values) if node.dtype.is_inexact and column in node.variables]
-    narrowest = min(e.dtype.itemsize for e in elements)
-    widest = max(e.dtype.itemsize for e in (*elements, *floats))
-    work = sum(1 for node in walk(*statement.values) if not is_index(node))
-    registers = 2 if work <= 24 or (narrowest < widest and work <= 120) else 1
+    work = [node for node in walk(*statement.values) if isinstance(node, Op) and not is_index(node)]
+    floats = [node for node in work if node.dtype.is_inexact and column in node.variables]
+    narrowest, widest = min(e.dtype.itemsize for e in elements), max(e.dtype.itemsize for e in (*elements, *floats))
+    lookups = sum(bool(loads(*e.indices)) for e in elements)  # each is long in machine code
+    is_short = len(work) + 100 * lookups <= MOST_UNROLLED_OPERATIONS
+    registers = 2 if len(work) <= 16 or (narrowest < widest and is_short) else 1
+    if floats and len(work) <= 64 and max(value.depth for value in statement.values) >= len(floats) // 2 + 8 >= 16:
+        registers = 4 if plan.target.vector_registers >= 32 else 2
     return min(plan.target.lanes(widest) * plan.choose("vector registers", registers), 128)
