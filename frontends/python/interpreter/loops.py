@@ -26,11 +26,13 @@ from polyopt.frontends.python.values.optionals import are_alike
 from polyopt.frontends.python.values.tensors import Site, Value, is_scalar, python_number, tensor
 from polyopt.model.dtypes import INDEX
 from polyopt.model.expr import ONE, ZERO, Expr, const, op
+from polyopt.model.linear import constant_value
 
 Loop = ast.For | ast.While
 Following = list[ast.stmt] | None  # what runs after a loop, before the next statement; None if nothing can
 
 _ENDED, _BROKEN, _RETURNED = 0, 1, 2  # how a loop was left; each further `return` has the next number
+_MOST_TERMS = 64  # of a sum of arrays over a generator, which is written out
 _ENDLESS = Iteration(ZERO, const(INDEX.highest))
 
 
@@ -72,6 +74,9 @@ class Looper(Brancher):
             ):
                 raise SourceError("an iterator gives its items only once: write it in the `for` itself")
             self._used_up.append(items)
+        if isinstance(items, Iteration) and vars(node).get("is_unrolled"):
+            count = constant_value(items.count) or 0
+            items = tuple(map(items.nth, map(const, range(count)))) if 0 < count <= _MOST_TERMS else items
         if not isinstance(items, tuple):
             with self.at(node.iter):
                 counted = iteration(self.out, items)

@@ -351,8 +351,17 @@ def _as_function(generator: ast.GeneratorExp, start: object, update: str) -> ast
         for test in reversed(clause.ifs):
             step = ast.copy_location(ast.If(test, [step], []), test)
         step = ast.copy_location(ast.For(copy.deepcopy(clause.target), clause.iter, [step], []), clause.iter)
+        vars(step)["is_unrolled"] = _is_made_of_slices(generator.elt)
     definition.body[1] = step
     return definition
+
+
+def _is_made_of_slices(item: ast.expr) -> bool:
+    """A total of such arrays starts as a number, so only a loop that is written out can hold it."""
+    if isinstance(item, ast.BinOp):
+        return _is_made_of_slices(item.left) or _is_made_of_slices(item.right)
+    key = item.slice if isinstance(item, ast.Subscript) else None
+    return any(isinstance(part, ast.Slice) for part in (key.elts if isinstance(key, ast.Tuple) else [key]))
 
 
 class _Replacing(ast.NodeTransformer):

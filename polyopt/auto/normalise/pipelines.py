@@ -5,14 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import combinations
+from itertools import combinations, starmap
 from typing import Any
 
 from polyopt.auto.cost.stages import StageCosts
 from polyopt.auto.plan import Plan
 from polyopt.model import tree
 from polyopt.model.budgets.work import OverBudget, allowance, budget, seconds_left
-from polyopt.model.expr import Expr, Load, Op, Raising, Var, loads, walk
+from polyopt.model.expr import Expr, Load, Op, Raising, Var, loads, substitute, walk
 from polyopt.model.linear import constant_value, linear
 from polyopt.model.operators import OPERATORS
 from polyopt.model.program import Role
@@ -107,15 +107,17 @@ def _runs(plan: Plan, nests: Sequence[Node]) -> Iterator[list[Node]]:
 
 def _has_stencil(plan: Plan, nests: Sequence[Node]) -> bool:
     statements = [statement for node in nests for statement in plan.statements(node)]
-    return any(_reads_neighbours(plan, statement) for statement in statements) or any(
-        _are_shifted(one, other)
-        for node in nests
-        for one, other in combinations(dict.fromkeys(_pixels(plan, *plan.statements(node))[:64]), 2)
-    )
+    reads: dict[str, dict[Expr, None]] = {}
+    for statement in statements:
+        names = {name: Var(f"${n}") for n, name in enumerate(statement.iterators)}
+        for element in _pixels(plan, statement):
+            reads.setdefault(element.array, {})[substitute(element, names)] = None
+    pairs = (pair for elements in reads.values() for pair in combinations([*elements][:32], 2))
+    return any(starmap(_are_shifted, pairs)) or any(_reads_neighbours(plan, s) for s in statements)
 
 
-def _pixels(plan: Plan, *statements: Statement) -> list[Load]:
-    elements = loads(*(expr for s in statements for expr in (s.guard, *s.values)))
+def _pixels(plan: Plan, statement: Statement) -> list[Load]:
+    elements = loads(statement.guard, *statement.values)
     return [element for element in elements if is_picture(plan.nest, element.array)]
 
 
@@ -132,7 +134,7 @@ def _reads_neighbours(plan: Plan, statement: Statement) -> bool:
     return False
 
 
-def _are_shifted(one: Load, other: Load) -> bool:
+def _are_shifted(one: Expr, other: Expr) -> bool:
     """Whether one reads, for some pixel, what the other reads for a neighbour of that."""
 
     def are_neighbours(first: Expr, second: Expr) -> bool:
@@ -143,10 +145,8 @@ def _are_shifted(one: Load, other: Load) -> bool:
         )
         return is_bent or (not gap.terms and _step(first) <= abs(gap.constant) <= FARTHEST_REACH)
 
-    pairs = zip(one.indices, other.indices, strict=False)
-    return one.array == other.array and any(
-        are_neighbours(a, b) for a, b in pairs if a.variables & b.variables
-    )
+    pairs = zip(one.children, other.children, strict=True)
+    return any(are_neighbours(first, second) for first, second in pairs if first.variables & second.variables)
 
 
 def _step(index: Expr) -> int:
@@ -311,10 +311,17 @@ def _lanes(plan: Plan, statement: Statement) -> int:
     elements = [e for e in loads(*statement.expressions) if column in e.variables]
     work = [node for node in walk(*statement.values) if isinstance(node, Op) and not is_index(node)]
     floats = [node for node in work if node.dtype.is_inexact and column in node.variables]
-    narrowest, widest = min(e.dtype.itemsize for e in elements), max(e.dtype.itemsize for e in (*elements, *floats))
+    narrowest, widest = (
+        min(e.dtype.itemsize for e in elements),
+        max(e.dtype.itemsize for e in (*elements, *floats)),
+    )
     lookups = sum(bool(loads(*e.indices)) for e in elements)  # each is long in machine code
     is_short = len(work) + 100 * lookups <= MOST_UNROLLED_OPERATIONS
     registers = 2 if len(work) <= 16 or (narrowest < widest and is_short) else 1
-    if floats and len(work) <= 64 and max(value.depth for value in statement.values) >= len(floats) // 2 + 8 >= 16:
+    if (
+        floats
+        and len(work) <= 64
+        and max(value.depth for value in statement.values) >= len(floats) // 2 + 8 >= 16
+    ):
         registers = 4 if plan.target.vector_registers >= 32 else 2
     return min(plan.target.lanes(widest) * plan.choose("vector registers", registers), 128)
