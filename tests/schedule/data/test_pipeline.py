@@ -144,7 +144,7 @@ def triangle(A, B):
         (triangle, {}, "do not make a rectangle"),
         (box, {"rows": 0}, "the number of rows must be at least 1"),
         (box, {"store": "T"}, "store is a list"),
-        (box, {"first": "B", "last": "T"}, "'B' comes after 'T'"),
+        (box, {"first": "S2", "last": "S1"}, "'S2' comes after 'S1'"),
     ],
 )
 def test_refusals(function, options, message):
