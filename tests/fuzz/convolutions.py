@@ -233,7 +233,11 @@ class Convolution:
         if spelling != "scatter" and pick([True, True, False]):
             ending = pick(ENDINGS).format("total", k="k", at=_at(self.result, {}))
             start = f"total = {pick(['B[k]', 'X.dtype.type(0)', element])}"
-            body = [start, *_nested(loops(summed), *update("total")), f"{element} = {ending}"]
+            terms = _nested(loops(summed), *update("total"))
+            if self.random.random() < 0.25:  # by way of partial sums
+                part = ["part = Y.dtype.type(0)", *_nested(loops(summed[1:]), *update("part"))]
+                terms = _nested(loops(summed[:1]), *part, f"total {pick(['+=', '+=', '-='])} part")
+            body = [start, *terms, f"{element} = {ending}"]
             return lines + _nested(loops(kept), *body)
         order = kept + summed
         if spelling not in ("clipped", "rows"):

@@ -123,3 +123,18 @@ def test_channels_last_depthwise_is_read_in_place():
     assert "X_packed" not in str(schedule) and "nan" not in str(schedule)
     with np.errstate(invalid="ignore"):
         assert_same(depthwise, schedule, args)
+
+
+def test_clipped_slices():
+    def clipped(X, W, Y):
+        n = X.shape[1]
+        for r in range(3):
+            first, stop = max(0, 1 - r), min(n, n + 1 - r)
+            Y[:, first:stop] += W[:, :, r] @ X[:, first + r - 1 : stop + r - 1]
+
+    X, W, _, Y = arguments(70, 5, 7)
+    kernel, expected = po.kernel(clipped), Y.copy()
+    clipped(X, W, expected)
+    kernel(X, W, Y)
+    np.testing.assert_equal(Y, expected)
+    assert "contract(" in kernel.schedule_for(X, W, Y).script

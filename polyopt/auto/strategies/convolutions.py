@@ -13,7 +13,9 @@ from polyopt.auto.plan import Plan
 from polyopt.auto.strategies.integer_products import has_dot_products
 from polyopt.codegen.passes.transposes import columns_in_group
 from polyopt.errors import ScheduleError
+from polyopt.model.budgets.work import OverBudget, budget
 from polyopt.model.expr import TRUE, Cast, Expr, Load, Select, Var, loads
+from polyopt.model.linear import constant_value
 from polyopt.model.polyhedra.affine import PARAM
 from polyopt.model.program import Role
 from polyopt.model.statement import Statement
@@ -25,6 +27,8 @@ from polyopt.schedule.contract.products import Product, factors_of, product_of, 
 
 LEAST_TERMS = 2000  # in all the sums together
 LEAST_SHARE, SAMPLES = 0.1, 100  # of the terms, which are not skipped
+INLINING_OPERATIONS = 1_500_000  # isl may take long to invert a flattened subscript
+MOST_GROWTH = 16
 MOST_COPIES = 4  # temporaries between a factor and its source
 SHORT_RUN = 9  # elements of a transposed copy that are written out
 
@@ -44,7 +48,11 @@ def _may_be_one(statement: Statement) -> bool:
 
 
 def _contract(plan: Plan, name: str) -> bool:
-    _inline_copies(plan, name)
+    try:
+        with budget(INLINING_OPERATIONS):
+            _inline_copies(plan, name)
+    except OverBudget:
+        return False
     if not factors_of(plan.statement(name)):
         return False
     try:
@@ -53,9 +61,12 @@ def _contract(plan: Plan, name: str) -> bool:
             return False
         if plan.all_or_nothing(_leave_to_dot_instructions, plan, product):
             return True
-        stores = strides_of(plan.nest.program, [*ends_of(plan.nest, product).stores][-1])
+        *_, result = ends_of(plan.nest, product).stores
     except ScheduleError:
         return False
+    if _needs_much_scratch(plan, product, result):
+        return False
+    stores = strides_of(plan.nest.program, result)
     stores = {index: stores.get(index, FAR) for index in product.kept}
     cores = plan.cores if plan.options.threads else 1
     blocking = _tuned(plan, Chooser(product, stores, plan.target, cores).best())
@@ -131,6 +142,14 @@ def _leave_to_dot_instructions(plan: Plan, product: Product) -> bool:
     return (not product.is_masked or plan.fill_border(name)) and has_dot_products(
         plan, plan.nest.paths[name][0]
     )
+
+
+def _needs_much_scratch(plan: Plan, product: Product, result: Load) -> bool:
+    """Whether the source keeps few of the results at a time, and all of them would dwarf its arrays."""
+    arrays = plan.nest.program.arrays
+    sizes = (math.prod(constant_value(extent) or 1 for extent in array.shape) for array in arrays.values())
+    count = math.prod(product.extents[index] for index in product.kept)
+    return bool(arrays[result.array].expanded) and count > MOST_GROWTH * max(sizes)
 
 
 def _real_share(product: Product) -> float:

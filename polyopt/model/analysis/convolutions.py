@@ -49,9 +49,10 @@ def _windows(statement: Statement) -> Iterator[Load]:
 
 
 def placing_sizes(program: Program) -> tuple[str, ...]:
-    """The sizes in shapes, bounds, subscripts and conditions. The others are only operands of arithmetic."""
+    """All the sizes but the integer arguments that are only operands of arithmetic on data."""
     exprs = [extent for array in program.arrays.values() for extent in array.shape]
-    found: set[str] = set()
+    exprs += program.derived.values()
+    found = set(program.sizes) - {parameter.name for parameter in program.parameters}
     for statement in program.statements:
         found.update(size_names(statement.domain.drop_unused_params()))
         exprs += (statement.guard, *loads(*statement.expressions))

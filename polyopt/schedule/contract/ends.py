@@ -71,9 +71,9 @@ def _chain(
     is_zero = isinstance(first, Const) and first.value == 0
     zero = first if is_zero else Const(-0.0 if target.dtype.is_float else 0, target.dtype)
     values = {target.array: (target, total if is_zero else op("add", first, total))}
-    statements = tuple(each for each in (start, product.update) if each)
+    statements = tuple(each for each in (start, *product.parts) if each)
     yield statements, zero, values
-    for name in [*nest.paths][nest.rank[product.update.name] + 1 :]:
+    for name in [*nest.paths][nest.rank[product.parts[-1].name] + 1 :]:
         follower = nest.program.by_name[name]
         if follower.arrays_read.isdisjoint(values) and follower.arrays_written.isdisjoint(values):
             continue

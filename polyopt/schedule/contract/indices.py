@@ -25,6 +25,7 @@ from polyopt.model.expr import (
     Expr,
     Load,
     Op,
+    Select,
     Var,
     const,
     loads,
@@ -110,7 +111,7 @@ class Terms:
         indices = tuple(name for old in self.indices for name in new.get(old, [old]))
         scope, space = Scope("", indices), points_where("", indices, facts)
         old = tuple_map(space, (scope.value(values.get(name, Var(name))) for name in self.indices))
-        result = replace(self, indices=indices, points=old.intersect_range(self.points).domain())
+        result = replace(self, indices=indices, points=old.intersect_range(self.points).domain().coalesce())
         ranges: Ranges = {Var(name): ends for name, ends in result.bounds.items()}
         new_exprs = (simplify(substitute(e, values), ranges) for e in (self.target, *self.factors))
         target, *factors = (simplify(rewrite(e, result.linearised)) for e in new_exprs)
@@ -118,9 +119,9 @@ class Terms:
         return replace(result, target=target, factors=tuple(factors))
 
     def linearised(self, node: Expr) -> Expr:
-        """A division as a linear form, if it is one throughout the box, as `(k + 1) // 2` is from 0 to 1."""
-        is_division = isinstance(node, Op) and node.name in ("floordiv", "mod") and node.variables
-        value = Scope("", self.indices).value(node) if is_division else None
+        """A division or a choice as a linear form, if it is one in the box: `(k + 1) // 2` from 0 to 1."""
+        is_piecewise = isinstance(node, Select) or (isinstance(node, Op) and node.name in ("floordiv", "mod"))
+        value = Scope("", self.indices).value(node) if is_piecewise and node.variables else None
         if value is None:
             return node
         first = {name: low for name, (low, _) in self.bounds.items()}
@@ -145,7 +146,9 @@ def normalised(terms: Terms, taken: Collection[str]) -> Terms:
     terms = _without_fixed(terms)
     for _ in range(MOST_CHANGES):
         names = {*taken, *terms.indices}
-        changed = _digits(terms, names) or _gathered(terms, names) or _scattered(terms, names)
+        changed = (
+            _shifted(terms) or _digits(terms, names) or _gathered(terms, names) or _scattered(terms, names)
+        )
         changed = changed or _groups(terms) or _taps(terms) or _lined_up(terms)
         if changed is None:
             break
@@ -173,6 +176,15 @@ def _divisions(*roots: Expr) -> Iterator[tuple[Linear, int]]:
 
 def _halves(name: str, taken: Collection[str]) -> tuple[Var, Var]:
     return Var(fresh_name(f"{name}_0", taken)), Var(fresh_name(f"{name}_1", taken))
+
+
+def _shifted(terms: Terms) -> Terms | None:
+    """The elements of a slice that starts at `max(0, 1 - r)` are counted as those of the whole array."""
+    for form in map(linear, terms.target.indices):
+        plain = [atom for atom in form.terms if isinstance(atom, Var)]
+        if len(plain) == 1 < len(form.terms) and form.coefficient(plain[0]) == 1:
+            return _counted_by(terms, plain[0], form)
+    return None
 
 
 def _digits(terms: Terms, taken: Collection[str]) -> Terms | None:

@@ -12,6 +12,8 @@ import islpy as isl
 from polyopt.errors import ScheduleError
 from polyopt.model.analysis.constant_sizes import plain_statement
 from polyopt.model.expr import (
+    FALSE,
+    TRUE,
     Cast,
     Const,
     Expr,
@@ -24,8 +26,9 @@ from polyopt.model.expr import (
     may_fault,
     negation,
     op,
+    substitute,
 )
-from polyopt.model.linear import Linear, constant_value, linear
+from polyopt.model.linear import Linear, constant_value, linear, simplify
 from polyopt.model.polyhedra.affine import PARAM, Scope, tuple_map
 from polyopt.model.program import Array, Program, Role
 from polyopt.model.statement import Statement
@@ -40,7 +43,7 @@ from polyopt.schedule.contract.indices import (
     normalised,
     points_where,
 )
-from polyopt.schedule.data.staging import domain_of, united
+from polyopt.schedule.data.staging import domain_of, functions_of, united, users_of
 from polyopt.schedule.nest import Nest
 
 
@@ -85,6 +88,7 @@ class Product:
     """
 
     update: Statement
+    parts: tuple[Statement, ...]  # the update, perhaps between the start of a partial sum and its merge
     start: Statement | None  # sets every element before the update; any others that it sets are never read
     extents: Mapping[str, int]
     kept: tuple[str, ...]
@@ -159,7 +163,10 @@ def product_of(nest: Nest, statement: Statement) -> Product:
 
 def _product(nest: Nest, update: Statement) -> Product:
     program, terms = nest.program, terms_of(plain_statement(update))
-    live = _live(program, update)
+    parts: tuple[Statement, ...] = (update,)
+    if outer := _outer_sum(nest, update, terms):
+        parts, terms = outer
+    live = _live(program, parts[-1])
     if (
         live is not None
         and not (
@@ -172,7 +179,7 @@ def _product(nest: Nest, update: Statement) -> Product:
     summed = tuple(name for name in terms.indices if name not in kept)
     if not kept or not summed:
         raise ScheduleError("it needs a loop that it sums over, and another over elements of its target")
-    start = _start(nest, update)
+    start = _start(nest, parts[-1])
     elements = start and _elements(terms, kept, start, live)
     if elements is None:
         start, elements = None, _projected(terms.points, terms.indices, kept)
@@ -203,7 +210,9 @@ def _product(nest: Nest, update: Statement) -> Product:
         for value, own in zip(terms.factors, masks, strict=True)
     )
     phases = terms.phases.intersection(kept)
-    return Product(update, start, extents, kept, summed, phases, terms.target, factors, (*edges,), (*ragged,))
+    return Product(
+        update, parts, start, extents, kept, summed, phases, terms.target, factors, (*edges,), (*ragged,)
+    )
 
 
 def terms_of(update: Statement) -> Terms:
@@ -224,6 +233,39 @@ def terms_of(update: Statement) -> Terms:
     if not all(each.variables <= set(update.iterators) for each in (target, *factors)):
         raise ScheduleError("its subscripts depend on sizes; specialize them first")
     return Terms(update.iterators, points, target, factors)
+
+
+def _outer_sum(nest: Nest, update: Statement, terms: Terms) -> tuple[tuple[Statement, ...], Terms] | None:
+    """If the update makes partial sums from zero that are only added up, its terms are those of the total."""
+    array, start = nest.program.arrays[terms.target.array], _start(nest, update)
+    others = [user for user in users_of(nest.program.statements, array.name) if user not in (start, update)]
+    if array.role is not Role.TEMPORARY or not start or not _is_zero(start.values[0]) or len(others) != 1:
+        return None
+    (merge,) = others
+    condition, name, item = _parts(merge) or (FALSE, "", FALSE)
+    if condition != TRUE or name != "add" or not isinstance(item, Load) or item.array != array.name:
+        return None
+    if (
+        not is_plain(nest, merge)
+        or array.name in merge.arrays_written
+        or nest.rank[merge.name] < nest.rank[update.name]
+    ):
+        return None
+    read = tuple_map(merge.domain, map(merge.scope.value, item.indices))
+    written = _places(terms.target, terms.indices, terms.points)
+    is_set = read.range().is_subset(start.accesses[-1].relation.range().reset_tuple_id())
+    if not (is_set and read.is_injective() and written.range().is_subset(read.range())):
+        return None
+    instance = functions_of(written.apply_range(read.reverse()).drop_unused_params(), terms.indices)
+    values = dict(zip(merge.iterators, instance, strict=True))
+    target = merge.targets[0].with_children(
+        tuple(simplify(substitute(i, values)) for i in merge.targets[0].indices)
+    )
+    return (
+        ((start, update, merge), replace(terms, target=target))
+        if target.variables <= set(terms.indices)
+        else None
+    )
 
 
 def _live(program: Program, update: Statement) -> isl.Set | None:
