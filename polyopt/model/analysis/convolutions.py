@@ -19,11 +19,11 @@ def has_convolution(program: Program) -> bool:
     products = [
         (statement, node)
         for statement in program.statements
-        if len(statement.iterators) >= LEAST_LOOPS - 1
+        if len(statement.iterators) >= LEAST_LOOPS - 1 and _may_be_summed(statement)
         for node in walk(*statement.values)
-        if isinstance(node, Op) and node.name == "mul" and all(map(loads, node.args))
+        if isinstance(node, Op) and node.name == "mul" and _has_two_sources(node)
     ]
-    if not products or not any(s.targets and s.targets[0] in loads(*s.values) for s in program.statements):
+    if not products:
         return False
     if any(_has_pixels(statement, *node.args) for statement, node in products):
         return True
@@ -32,6 +32,16 @@ def has_convolution(program: Program) -> bool:
     read = (program.arrays[name] for name in frozenset().union(*(s.arrays_read for s in program.statements)))
     weights = (array.name for array in read if array.rank >= 3 and array.role is Role.ARGUMENT)
     return any(windows - {name} for name in weights)
+
+
+def _may_be_summed(statement: Statement) -> bool:
+    """Whether it is an update, or names a term."""
+    return any(not target.indices or target in loads(*statement.values) for target in statement.targets)
+
+
+def _has_two_sources(product: Op) -> bool:
+    one, other = ({element.array for element in loads(factor)} for factor in product.args)
+    return bool(one - other and other - one)
 
 
 def _has_pixels(statement: Statement, *factors: Expr) -> bool:
