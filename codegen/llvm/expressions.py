@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache, partial, reduce
@@ -359,9 +360,10 @@ class Evaluator:
         if parts[1:] or constant_value(parts[0][1]) != 1:
             scaled = (code.binary("mul", convert(code, x, INDEX), self.value(scale)) for x, scale in parts)
             offsets = reduce(partial(code.binary, "add"), scaled)
-        reach = self.value(sum(filter(None, reaches), ZERO)) if all(reaches) else None
+        span = sum(filter(None, reaches), ZERO) if all(reaches) else None
+        reach, most = (self.value(span), interval(span, {})[1]) if span else (None, math.inf)
         pointer = self.access(element.with_children(tuple(uniform))).pointer
-        load = partial(Gather(self.routine, array, pointer, offsets, reach).load, count)
+        load = partial(Gather(self.routine, array, pointer, offsets, reach, most).load, count)
         any_lane = self._lanes_on(self.mask, 1)
         zeros = constant(0, stored_dtype(array.dtype), count * element.lanes)
         result = code.either(any_lane, load, lambda: zeros) if any_lane else load()

@@ -6,7 +6,8 @@ quicker still: it is loaded whole, and a permutation picks its elements.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 
 from polyopt.codegen.backend import TABLE_REGISTERS
 from polyopt.codegen.llvm.builder import SIGNED, Value, constant, constants, type_of
@@ -35,6 +36,7 @@ class Gather:
     pointer: str
     offsets: Value
     reach: Value | None = None  # if known, every offset is from 0 to this, and all that memory exists
+    most: float = math.inf  # a bound on `reach`
 
     def load(self, count: int = 1) -> Value:
         """With a `count` of 2, a vector twice as long: the elements, and then those that follow them."""
@@ -48,8 +50,15 @@ class Gather:
 
         if self.reach.text.isdigit():
             return from_table() if int(self.reach.text) < registers * width else self._from_memory(count)
-        fits = code.compare("ult", self.reach, registers * width)
-        result = code.either(fits, from_table, lambda: self._from_memory(count))
+        if self.most < registers * width:
+            # A table is nearly always as long as its indices can reach, and then its loads need no masks.
+            whole = replace(self, reach=constant(int(self.most), INDEX))
+            rarely = from_table if registers <= 4 else lambda: self._from_memory(count)
+            is_short = code.compare("ne", self.reach, int(self.most))
+            result = code.either(is_short, rarely, lambda: whole.load(count), is_rare=True)
+        else:
+            fits = code.compare("ult", self.reach, registers * width)
+            result = code.either(fits, from_table, lambda: self._from_memory(count))
         assert result
         return result
 
@@ -114,8 +123,8 @@ class Gather:
         """How many registers a table may fill, and their lanes."""
         target, size = self.routine.module.target, self._dtype.itemsize
         if target.has(_PERMUTATIONS[size][0]):
-            if self.reach and self.reach.text.isdigit():
-                needed = max(1 << (int(self.reach.text) * size // 64).bit_length(), 2)
+            if 0 <= self.most < math.inf:
+                needed = max(1 << (int(self.most) * size // 64).bit_length(), 2)
                 # A pair of registers costs about as much as two lanes that are loaded one by one.
                 if needed <= min(TABLE_REGISTERS, self.offsets.lanes, 64 // size):
                     return needed, 64 // size

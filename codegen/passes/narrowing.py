@@ -17,7 +17,7 @@ from polyopt.codegen import ir
 from polyopt.codegen.backend import Backend
 from polyopt.codegen.passes.loop_ranges import assignments, depends_on_data
 from polyopt.codegen.passes.value_ranges import Range, Ranges, holds, hull, narrowest, ranges_of_temporaries
-from polyopt.model.dtypes import BOOL, DType
+from polyopt.model.dtypes import BOOL, INDEX, DType
 from polyopt.model.expr import (
     COMPARISONS,
     DIVISIONS,
@@ -35,7 +35,6 @@ from polyopt.model.expr import (
     loads,
     may_fault,
     op,
-    select,
     walk,
 )
 from polyopt.model.linear import linear, simplify
@@ -146,27 +145,23 @@ class _Narrower:
     def _inside(self, expr: Expr) -> Expr:
         """The node as it is, with narrow arithmetic below it. Later passes read the sums in subscripts."""
         if isinstance(expr, Load):
-            return self._lookup(expr, expr.with_children(tuple(map(self._subscript, expr.indices))))
+            return self._lookup(expr)
         if isinstance(expr, ir.Pairs | ir.Realigned | ir.Address):
             return expr
         return expr.with_children(tuple(map(self._value, expr.children)))
 
-    def _lookup(self, element: Load, general: Expr) -> Expr:
-        """An index that can reach only a small table needs no test, if the array is as long as that."""
-        *others, last = element.indices
+    def _lookup(self, element: Load) -> Expr:
+        """An index that can reach only a small table says so by its extent, which changes no test."""
+        indices = tuple(map(self._subscript, element.indices))
+        others, given = indices[:-1], element.indices[-1]
         is_row = self._shared.function.arrays[element.array].contiguous_axis == len(others)
-        if not (is_row and isinstance(last, Checked)) or any(x.lanes > 1 for x in (*others, last.extent)):
-            return general
-        low, high = self._ranges.of(last.index)
-        if low < 0 or (high + 1) * element.dtype.itemsize > self._shared.backend.table_bytes:
-            return general
-        index = self._low(last.index, self._own_type(last.index))
-        least, most = Ranges().of(last.index)
-        if least < 0 or most > high:  # the range rests on variables, which may never have been written
-            unsigned = _UNSIGNED[index.dtype.bits]
-            index = op("min", cast(index, unsigned), const(high, unsigned))
-        quick = element.with_children((*others, ir.Bounded(index, const(high + 1))))
-        return select(simplify(op("gt", last.extent, const(high))), quick, general)
+        if is_row and isinstance(given, Checked) and all(x.lanes == 1 for x in (*others, given.extent)):
+            low, high = self._ranges.of(given.index)
+            if low >= 0 and (high + 1) * element.dtype.itemsize <= self._shared.backend.table_bytes:
+                index = self._low(given.index, _UNSIGNED[min(self._own_type(given.index).bits, _WORD)])
+                extent = simplify(op("min", given.extent, const(high + 1)))
+                indices = *others, given.with_children((cast(index, INDEX), extent))
+        return element.with_children(indices)
 
     def _subscript(self, index: Expr) -> Expr:
         inner = index.index if isinstance(index, Checked) else None

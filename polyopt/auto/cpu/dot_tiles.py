@@ -35,7 +35,7 @@ TALLEST_TILE = 12
 LINE_BYTES = 64
 STREAMS = 8
 # What a block pays for each term besides its products, in products: to pack a row, and to pack a column.
-ROW_COST, COLUMN_COST = 6, 16
+ROW_COST, COLUMN_COST = 6, 20
 RUN_COST = 4000  # to start on a row of the result
 DOT_CHUNK = 8 * BLOCK_TERMS  # terms of a single sum that a thread takes at a time
 
@@ -87,13 +87,15 @@ def tile_sizes(
     outer = [length(plan, plan.loop(loop)) for loop in shared]
     extent, unit, inside = (outer[0], 1, m * math.prod(outer[1:])) if shared else (m, strip, 1)
     widest = max(plan.target.l2_bytes // 2 // (terms * dot.dtypes[1].itemsize * columns), 1)
+    # Packing takes twice as long if it transposes.
+    per_column = COLUMN_COST * (1 + lies_along(plan, choice.sides[1], roles.iterators[roles.sums[-1]]))
 
     def time(block: tuple[int, int]) -> float:
         """Other sizes will run this code too, so whole turns of the cores count only in part."""
         blocks = _count(extent, block[0]) * _count(n, block[1])
         turns = ((blocks + cores - 1) / cores + 2 * _count(blocks, cores)) / 3
         height, width = block[0] * inside, block[1]
-        return turns * (height * width + (ROW_COST + RUN_COST / terms) * height + COLUMN_COST * width)
+        return turns * (height * width + (ROW_COST + RUN_COST / terms) * height + per_column * width)
 
     heights = {max(_count(extent, parts * unit), 2) * unit for parts in range(1, 4 * cores + 1)}
     widths = {_count(n, _count(n, most * columns) * columns) * columns for most in range(1, widest + 1)}

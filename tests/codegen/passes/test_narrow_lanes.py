@@ -1,12 +1,15 @@
 """Which lanes image code ends in. The fuzzers compare the results."""
 
 import numpy as np
+import pytest
 
 import polyopt as po
 from polyopt.codegen import ir
 from polyopt.codegen.lower import machine_ir
 from polyopt.codegen.passes.loop_ranges import depends_on_data
 from polyopt.model.expr import Op, walk
+from tests.frontends.python.agreement import defined
+from tests.guard_pages import guarded
 
 AVX512 = po.Target.named("avx512")
 PICTURE = np.random.default_rng(0).integers(0, 256, (40, 200, 4), np.uint8)
@@ -69,3 +72,15 @@ def test_the_last_channel_is_broadcast_by_optimised_code():
     for front in PICTURE, np.dstack([PICTURE, PICTURE[..., :2]]):
         np.testing.assert_array_equal(kernel(front), f(front))
     assert kernel.program(PICTURE).arrays["front"].shape[2].value == 4
+
+
+@pytest.mark.parametrize(("dtype", "entries"), [(np.uint8, 200), (np.uint8, 1000), (np.float32, 200)])
+def test_a_table_may_be_shorter_than_its_indices_can_reach(dtype, entries):
+    most = 255 if entries < 256 else 1023
+    kernel = po.kernel(defined(f"def f(table, picture):\n    return table[np.minimum(picture, {most})]"))
+    table = guarded((np.arange(entries) * 7).astype(dtype))
+    picture = (np.arange(30_000) % entries).astype(np.uint16)
+    np.testing.assert_array_equal(kernel(table, picture), table[picture])
+    picture[12_345] = entries
+    with pytest.raises(IndexError, match=f"{entries}.*{entries}"):
+        kernel(table, picture)
