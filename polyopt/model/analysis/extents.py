@@ -10,7 +10,7 @@ from functools import lru_cache
 import islpy as isl
 
 from polyopt.model.analysis.dynamic_values import dynamic_variables
-from polyopt.model.expr import ONE, ZERO, Checked, Expr, Op, Var, const, loads, op, walk
+from polyopt.model.expr import ONE, ZERO, Checked, Const, Expr, Op, Var, const, loads, op, walk
 from polyopt.model.linear import simplify
 from polyopt.model.polyhedra.affine import SET, value_expr
 from polyopt.model.program import Program, Role
@@ -68,6 +68,20 @@ def estimated_work(program: Program) -> Expr:
     for trips in sorted(nests, key=len, reverse=True)[:_MOST_NESTS]:
         total += math.prod((simplify(op("max", trip, ZERO)) for trip in trips), start=ONE) * nests[trips]
     return total
+
+
+def divided_sizes(program: Program) -> dict[str, int]:
+    """The sizes that give an innermost loop such a length as `channels // 32`, and their divisors.
+
+    A half is left out, since it is the middle of a triangle as often as not.
+    """
+    found: dict[str, int] = {}
+    for counts in map(trip_counts, program.statements):
+        for node in walk(*counts[1:][-1:]):
+            match node:
+                case Op("floordiv", (_, Const(parts))) if parts > 2 and len(counts[-1].variables) == 1:
+                    found |= dict.fromkeys(node.variables.intersection(program.sizes), parts)
+    return found
 
 
 def shaping_sizes(program: Program) -> tuple[str, ...]:

@@ -22,7 +22,7 @@ from polyopt.model.analysis.constant_sizes import (
     without_passed_tests,
 )
 from polyopt.model.analysis.convolutions import has_convolution, placing_sizes
-from polyopt.model.analysis.extents import estimated_work, shaping_sizes, window_sizes
+from polyopt.model.analysis.extents import divided_sizes, estimated_work, shaping_sizes, window_sizes
 from polyopt.model.analysis.size_cases import cases, in_case
 from polyopt.model.budgets.work import OverBudget, allowance, budget
 from polyopt.model.expr import (
@@ -123,6 +123,7 @@ class _Form:
         arrays = tuple(a for a in program.arrays.values() if a.role in (Role.ARGUMENT, Role.OUTPUT))
         windows = window_sizes(program)
         shaping = {n: LONGEST_WINDOW if n in windows else LONGEST_CONSTANT for n in shaping_sizes(program)}
+        shaping |= {name: LONGEST_CONSTANT * parts for name, parts in divided_sizes(program).items()}
         return _Form(sizes, shaping, arrays, tuple(substitute(e, sizes) for e in needs))
 
     def dense_strides(self, constants: Mapping[str, int]) -> Iterator[tuple[Array, tuple[int, ...]]]:

@@ -283,3 +283,14 @@ def test_strict_results_are_the_same_in_every_variant(eager):
     A, B = RANDOM.standard_normal((37, 5)), RANDOM.standard_normal((5, 3))
     kernel = po.kernel(sums, strict_fp=True)
     np.testing.assert_equal(kernel(A, B), po.kernel(sums, schedule="", strict_fp=True)(A, B))
+
+
+def test_a_size_whose_quotient_is_a_short_inner_loop_is_compiled_in():
+    @po.kernel
+    def group_sums(x):
+        return x.reshape(len(x), 32, x.shape[1] // 32).sum(2)
+
+    for channels in 128, 160:
+        x = np.arange(900.0 * channels).reshape(900, channels)
+        assert np.array_equal(group_sums(x), group_sums.py_func(x))
+        assert f"range({channels // 32})" in str(group_sums.schedule_for(x))
