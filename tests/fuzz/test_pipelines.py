@@ -14,7 +14,20 @@ from tests.fuzz.effort import over_seeds
 from tests.guard_pages import SIDES, guarded
 
 MODES = "constant", "edge", "edge", "reflect", "symmetric", "wrap"
-SIZES = (1, 1), (1, 5), (2, 2), (3, 1), (2, 7), (5, 3), (7, 11), (13, 4), (11, 37), (6, 131), (23, 18)
+SIZES = (
+    (1, 1),
+    (1, 5),
+    (2, 2),
+    (3, 1),
+    (2, 7),
+    (5, 3),
+    (7, 11),
+    (13, 4),
+    (11, 37),
+    (6, 131),
+    (23, 18),
+    (3, 401),
+)
 
 
 @dataclass(frozen=True)
@@ -55,9 +68,17 @@ class Source:
             dict.fromkeys([self.pictures[-1], draw.choice(self.pictures[-1:] + self.pictures[1:])])
         )
 
+        if draw.random() < 0.3:  # the caller's array, of which the border may have to stay
+            alike = [
+                each for each in self.pictures if (each.level, each.is_coloured) == (0, self.layout != "grey")
+            ]
+            part = self.axes(alike[-1], *draw.choice([(":", ":"), ("1:-1", "1:-1"), ("2:", ":-1")]))
+            self.lines.append(f"out[{part}] = {alike[-1].name}[{part}]")
+        self.fixed = draw.choice([(17, 40), (33, 19)]) if draw.random() < 0.15 else None
+
     def text(self):
         lines = [*self.lines, "return " + ", ".join(f"{each.name} + 1" for each in self.results) + ","]
-        return "def f(image, k, table):\n" + "".join(f"    {line}\n" for line in lines)
+        return "def f(image, k, table, out):\n" + "".join(f"    {line}\n" for line in lines)
 
     def axes(self, picture, row, column, channel=":"):
         parts = [row, column]
@@ -138,6 +159,8 @@ class Source:
     def loops(self, source, new):
         (rows, columns), (h, w) = self.radii(), self.size(source)
         border = self.draw.choice(["clamp", "if", "window", "interior", "periodic"])
+        if border == "periodic":  # a picture smaller than a shift takes the fallback, which a variant lacks
+            rows, columns = min(rows, 1), min(columns, 1)
         self.new(new, "zeros" if border == "interior" else "empty")
         taps = [f"for i in range({-rows}, {rows + 1}):", f"    for j in range({-columns}, {columns + 1}):"]
         row, column, test = "y + i", "x + j", ""
@@ -245,18 +268,20 @@ class Source:
         shape = self.axes(self.pictures[0], str(height), str(width), str(self.channels)).split(",")
         image = rng.integers(0, 8 if self.type == "np.float32" else 256, [*map(int, shape)])
         k, table = (rng.integers(0, most, n).astype(self.type[3:]) for most, n in ((3, 9), (9, 64)))
-        return image.astype(self.input_type), k, table
+        return image.astype(self.input_type), k, table, np.full(image.shape, 7, self.type[3:])
 
     def program(self, function, arguments):
-        """With the channels compiled in, as in a large call, but for pictures of any size."""
-        program = po.kernel(function).program(*arguments)
-        if self.layout == "grey":
-            return program
-        channels = program.arrays["image"].shape[0 if self.layout == "planar" else 2].name
+        """With the channels compiled in, as in a large call. Few have the size of the picture too."""
+        program, constants = po.kernel(function).program(*arguments), {}
+        for name in "image", "out":
+            shape = [extent.name for extent in program.arrays[name].shape]
+            if self.layout != "grey":
+                constants[shape.pop(0 if self.layout == "planar" else 2)] = self.channels
+            constants |= dict(zip(shape, self.fixed or (), strict=False))
         dense = [a.name for a in program.arrays.values() if a.rank == 3 and a.role.name != "TEMPORARY"]
         strides = tuple((name, (0, self.channels, 0)) for name in dense if self.layout == "interleaved")
-        program = SizeClass(constants=((channels, self.channels),), strides=strides).program(program, False)
-        return replace(program, sizes=tuple(name for name in program.sizes if name != channels))
+        program = SizeClass(constants=tuple(constants.items()), strides=strides).program(program, False)
+        return replace(program, sizes=tuple(name for name in program.sizes if name not in constants))
 
 
 def by_hand(draw, program):
@@ -281,17 +306,18 @@ def trial(draw):
     source, rng = Source(draw), np.random.default_rng(draw.getrandbits(32))
     function = defined(text := source.text())
     program = source.program(function, source.arguments(rng, 20, 20))
+    target = po.Target(l1_bytes=draw.choice([8192, 49152]), vector_bytes=draw.choice([16, 0]))
     with mock.patch("polyopt.codegen.passes.threads.LEAST_WORK_FOR_THREADS", 0):
         schedule = by_hand(draw, program) if draw.random() < 0.6 else None
-        schedule = schedule or po.auto(program, sizes={}, threads=draw.choice([2, 64]))
+        schedule = schedule or po.auto(program, target=target, threads=draw.choice([2, 64]))
         compiled = po.compile(schedule, threads=2)
-    for height, width in draw.sample(SIZES, 7):
+    for height, width in [source.fixed] if source.fixed else draw.sample(SIZES, 7):
         arguments = source.arguments(rng, height, width)
+        copies = [guarded(each, draw.choice(SIDES)) for each in arguments]
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", RuntimeWarning)
-            expected = function(*arguments)
-        actual = compiled(*(guarded(each, draw.choice(SIDES)) for each in arguments))
-        for ours, theirs in zip(actual, expected, strict=True):
+            expected = *function(*arguments), arguments[-1]
+        for ours, theirs in zip((*compiled(*copies), copies[-1]), expected, strict=True):
             np.testing.assert_array_equal(ours, theirs, f"{height} x {width}:\n{text}{schedule.script}")
     return schedule
 

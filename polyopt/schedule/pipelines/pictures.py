@@ -130,7 +130,7 @@ class Pictures:
         has_elements = united(version.written.params() for version in self.written.values())
         has_elements = has_elements.compute_divs().gist_params(program.context).coalesce()
         if has_elements.n_basic_set() != 1:
-            raise Unsupported("the sizes of their results are unrelated")
+            has_elements = isl.Set.from_basic_set(has_elements.remove_divs().simple_hull())
         context = program.context.intersect(has_elements)
         bounds = (fact for fact in map(size_set, in_bounds(program)) if fact is not None)
         for fact in (*self.reader.facts, *bounds):
