@@ -185,7 +185,10 @@ class StageCosts:
         cycles, rows = 0.0, set()
         match body:
             case Load(array, indices) if all(map(is_index, indices)):
-                cycles += self._load_cycles(next(i for i in indices if COLUMN in i.variables), size)
+                axis = next(n for n, index in enumerate(indices) if COLUMN in index.variables)
+                stride = self._pictures.nest.program.arrays[array].known_strides[axis]
+                # Where channels are shuffled apart is not known yet, so that is not counted.
+                cycles += self._load_cycles(indices[axis], size) if stride else GATHERED_LANE
                 rows.add(((array, *(i for i in indices if COLUMN not in i.variables)), size))
             case Load():
                 cycles += GATHERED_LANE

@@ -15,7 +15,7 @@ from polyopt.model.budgets.work import OverBudget, allowance, budget, seconds_le
 from polyopt.model.expr import Expr, Load, Op, Raising, Var, loads, substitute, walk
 from polyopt.model.linear import constant_value, linear
 from polyopt.model.operators import OPERATORS
-from polyopt.model.program import Role
+from polyopt.model.program import Array, Role
 from polyopt.model.statement import Statement
 from polyopt.model.tree import Node
 from polyopt.schedule.pipelines.formulas import Formula
@@ -158,7 +158,9 @@ def _schedule(plan: Plan, nests: list[Node]) -> bool:
     first = pictures.results[0]
     channels = len(values_in(first.spans[CHANNEL])) if CHANNEL in first.spans else 1
     width = _typical(plan, first.spans[COLUMN]) or USUAL_COLUMNS
-    if width * channels < NARROWEST or pictures.mixes_planes or not _runs_along_rows(pictures):
+    if width * channels < NARROWEST or pictures.mixes_planes or _has_weights_by_plane(pictures):
+        return False
+    if len(nests) == 1 and _reads_across_rows(pictures):  # the general strategies transpose in tiles
         return False
     if _is_one_sweep(pictures) and sum(map(_operations, pictures.formulas)) > MOST_UNROLLED_OPERATIONS:
         return False
@@ -198,25 +200,27 @@ def _typical(plan: Plan, span: Span) -> int | None:
     return None if length is None else max(length, 1)
 
 
-def _runs_along_rows(pictures: Pictures) -> bool:
-    """Whether the columns lie side by side in every input, and no weight changes with the plane."""
-    arrays = pictures.nest.program.arrays
+def _inputs(pictures: Pictures) -> Iterator[tuple[Array, list[set[str]]]]:
+    """For each load, the variables that move each of its subscripts."""
     for formula in pictures.formulas:
         axes = dict(zip(formula.variables, pictures.axes[formula], strict=True))
         for element in (e for e in loads(formula.body) if all(map(is_index, e.indices))):
-            roles = [
-                {axes[name].variable for name in index.variables & axes.keys()} for index in element.indices
-            ]
-            array = arrays[element.array]
-            long = [
-                n for n in array.inner_axes if (constant_value(array.shape[n]) or math.inf) > MOST_CHANNELS
-            ]
-            if any(COLUMN in role and [n] != long[:1] for n, role in enumerate(roles)):
-                return False
-            used = set().union(*roles)
-            if used and all(map(is_batch, used)) and len(element.indices) > 1:
-                return False  # a depthwise convolution
-    return True
+            roles = [{axes[name].variable for name in i.variables & axes.keys()} for i in element.indices]
+            yield pictures.nest.program.arrays[element.array], roles
+
+
+def _has_weights_by_plane(pictures: Pictures) -> bool:
+    """As a depthwise convolution has."""
+    moving = ((array, set().union(*roles)) for array, roles in _inputs(pictures))
+    return any(array.rank > 1 and used and all(map(is_batch, used)) for array, used in moving)
+
+
+def _reads_across_rows(pictures: Pictures) -> bool:
+    def is_across(array: Array, roles: list[set[str]]) -> bool:
+        long = [n for n in array.inner_axes if (constant_value(array.shape[n]) or math.inf) > MOST_CHANNELS]
+        return any(COLUMN in roles[n] for n in long[1:])
+
+    return any(starmap(is_across, _inputs(pictures)))
 
 
 def _chosen_stages(plan: Plan, nests: list[Node], pictures: Pictures, width: int) -> tuple[float, Stages]:
