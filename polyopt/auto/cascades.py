@@ -53,7 +53,7 @@ def _seeds(plan: Plan) -> list[str]:
     extrema, sums = [], []
     folds = [each for each in plan.nest.program.statements if definitions.is_fold(each)]
     for statement in plan.nest.program.statements if len(folds) > 1 else ():
-        own, read = len(statement.iterators), statement.arrays_read - statement.arrays_written
+        own = len(statement.iterators)
         depth = max((deepest.get(array, 0) for array in statement.arrays_read), default=0)
         is_curved = bool(depth) and (not curved.isdisjoint(statement.arrays_read) or _is_curved(statement))
         if statement not in folds:
@@ -64,7 +64,7 @@ def _seeds(plan: Plan) -> list[str]:
         deepest[statement.targets[0].array] = own if is_sum else 0
         if is_plain and not is_sum and any(len(other.iterators) > own for other in folds) and _has_exp(plan):
             extrema.append(statement.name)
-        elif is_plain and is_sum and is_curved and read and depth >= max(own, 3):
+        elif is_plain and is_sum and is_curved and depth >= max(own, 3):
             sums.append(statement.name)
     return extrema + sums
 
@@ -148,7 +148,7 @@ def _gains(plan: Plan, cascade: Cascade, items: Loop) -> bool:
     if not cascade.scores:
         return False
     # Without an extremum it may be two layers of a network, whose hidden values take little room.
-    width = sum(_width(plan, fold, fold.columns or fold.summed) for fold in products)
+    width = sum(_width(plan, fold) for fold in products)
     is_masked = any(
         isinstance(node, Select) and size_set(node.condition) is not None
         for node in walk(*(fold.item for fold in cascade.members.values()))
@@ -163,16 +163,12 @@ def _shares_operands(cascade: Cascade) -> bool:
     return any(cascade.item in read.variables and cascade.lane not in read.variables for read in reads)
 
 
-def _width(plan: Plan, fold: Fold, names: tuple[str, ...]) -> int:
+def _width(plan: Plan, fold: Fold) -> int:
     """The terms of a score, or the columns of a sum, in a typical call."""
-    statement, path = plan.statement(fold.name), plan.nest.paths[fold.name]
-    kept = statement.targets[0].variables
-    own = (
-        [loop for loop in path if loop.name not in kept]
-        if not fold.columns
-        else [loop for loop in path if loop.name in statement.targets[0].indices[-1].variables]
-    )
-    return math.prod(plan.typical(loop) or TYPICAL_TERMS for loop in own)
+    (target,), path = plan.statement(fold.name).targets, plan.nest.paths[fold.name]
+    columns = [loop for loop in path if loop.name in target.indices[-1].variables] if fold.columns else []
+    terms = [loop for loop in path if loop.name not in target.variables]
+    return math.prod(plan.typical(loop) or TYPICAL_TERMS for loop in columns or terms)
 
 
 def _across_lanes(plan: Plan, loops: OnlineLoops, lanes: int, vectors: int, rows: float) -> bool:

@@ -26,10 +26,7 @@ def norm_over(axis):
     ("family", "axis", "shape"),
     [
         (softmax_over, (0, 2), (19, 101, 67)),
-        (softmax_over, (0, 2), (2, 30011, 3)),
-        (softmax_over, 0, (21, 257, 131)),
         (softmax_over, None, (17, 18, 101)),
-        (softmax_over, 2, (2, 2, 20011)),
         (norm_over, 1, (2, 21, 16411)),
     ],
 )

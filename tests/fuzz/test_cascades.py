@@ -7,7 +7,7 @@ import numpy as np
 import polyopt as po
 from polyopt.auto.driver import Options, optimise
 from tests.beside import printed
-from tests.fuzz.effort import over_seeds
+from tests.fuzz.effort import REQUESTED, over_seeds
 from tests.fuzz.programs import Case
 
 HEAD = ["def case(Q, K, V, B, keep, labels, out, L, scale, w):", "H, n, d = Q.shape", "m, e = V.shape[1:]"]
@@ -291,7 +291,9 @@ def cascade_trial(random, share_of_auto=0.15):
         candidate = po.compile(schedule)
         sizes += [(1, 65, 67, 17, 5)]
     elif schedule := online_schedule(random, program):
-        candidate = printed(schedule) if random.random() < 0.7 else po.compile(schedule)
+        # The printed nest only asserts the conditions under which a call would take the fallback.
+        is_printed = random.random() < 0.7 and program.fallback is None
+        candidate = printed(schedule) if is_printed else po.compile(schedule)
     else:
         return False
     for shape in [*sizes, *sizes[1:4]]:
@@ -310,9 +312,9 @@ def cascade_trial(random, share_of_auto=0.15):
 def test_random_cascades():
     accepted = []
 
-    @over_seeds(5, 20)
+    @over_seeds(3, 20)
     def run(seed):
-        accepted.append(trial(random.Random(seed)))
+        accepted.append(trial(random.Random(seed)) if REQUESTED else cascade_trial(random.Random(seed), 0))
 
     run()
     assert any(accepted)

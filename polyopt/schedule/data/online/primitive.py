@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import reduce
 from typing import NamedTuple
@@ -79,6 +79,8 @@ def online(
             writer.nest(name, writer.rows, own, writer.in_blocks(store.points), store.target, value)
         )
     whole = writer.loops(writer.rows, *body, exact, *stores)
+    if not whole.statements:
+        raise ScheduleError(f"{statement} never runs")
     new = writer.loops((), *searches, whole)
     statements = [writer.statements[name] for name in new.statements]
     if not all(_is_closed(each, nest.program.sizes) for each in statements):
@@ -141,35 +143,23 @@ def _usual_sizes(cascade: Cascade) -> Points:
 
 
 def _handles(writer: Writer, fast: Blocks, whole: Node, exact: Node, stores: list[Node]) -> OnlineLoops:
-    paths = tree.paths(whole)
-    depth, apart = (
-        len(writer.rows),
-        {*exact.statements, *(name for each in stores for name in each.statements)},
-    )
-    moves = {name for name in paths if name in fast.copies} | (apart - set(exact.statements))
+    depth = len(writer.rows)
+    paths = {name: path[depth:] for name, path in tree.paths(whole).items()}
+    copies = {*fast.copies, *tree.sequence(stores).statements}
+    arithmetic = [name for name in paths if name not in copies and name not in exact.statements]
 
-    def found(names: set[str] | list[str], wanted: set[str]) -> Loops:
-        return tuple(
-            dict.fromkeys(
-                x for name in paths if name in names for x in paths[name][depth:] if x.name in wanted
-            )
-        )
+    def named(statements: Iterable[str], names: Sequence[str]) -> Loops:
+        return tuple(dict.fromkeys(x for each in statements for x in paths[each] if x.name in names))
 
-    def outermost(name: str) -> Loops:
-        return tuple(loop for loop in paths[name][depth:] if loop.name != writer.item.block)[:1]
-
-    products = (
-        loop
-        for name in fast.jammed
-        for loop in paths[name]
-        if len(loop.statements) > 1
-        and loop.statements[0] != name
-        and not any(len(x.statements) > 1 for x in loop.inner_loops)
+    # A product's loop also holds the statement that starts its sum.
+    products = ([loop for loop in paths[name] if len(loop.statements) > 1][-1] for name in fast.jammed)
+    own = (
+        [loop for loop in path if loop.name != writer.item.block] for n, path in paths.items() if n in copies
     )
     return OnlineLoops(
-        paths[whole.statements[0]][:depth],
-        found(set(paths), {writer.item.block}),
-        found(paths.keys() - apart - moves, set(writer.lanes)),
+        tree.paths(whole)[whole.statements[0]][:depth],
+        named(paths, [writer.item.block]),
+        named(arithmetic, writer.lanes),
         tuple(products),
-        tuple(loop for name in paths if name in moves for loop in outermost(name)),
+        tuple(loops[0] for loops in own if loops),
     )
