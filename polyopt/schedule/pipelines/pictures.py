@@ -65,10 +65,10 @@ class Pictures:
     def __init__(self, nest: Nest, nests: Sequence[Node]) -> None:
         program = nest.program
         self.statements = [name for each in nests for name in each.statements]
-        start, inside = nest.rank[self.statements[0]], set(self.statements)
+        end, inside = nest.rank[self.statements[-1]], set(self.statements)
         others = [s for s in program.statements if s.name not in inside]
         earlier = {name for name, a in program.arrays.items() if a.role not in (Role.TEMPORARY, Role.OUTPUT)}
-        earlier.update(*(s.arrays_written for s in others if nest.rank[s.name] < start))
+        earlier.update(*(s.arrays_written for s in others if nest.rank[s.name] < end))
         self.nest, self.reader = nest, Reader(nest, earlier)
         self.graph = self.reader.graph
         for each in nests:
@@ -178,7 +178,7 @@ class Pictures:
         lengths = [constant_value(span.high - span.low + 1) or math.inf for span in spans]
         order = [n for n in range(array.rank) if lengths[n] != 1][:: -1 if array.contiguous_axis == 0 else 1]
         long = [n for n in order if lengths[n] > LONGEST_SHORT_AXIS]
-        if len(long) < 2:
+        if len(long) < 2 or array.expanded:
             raise Unsupported(f"{name} is no picture: it has fewer than two long axes")
         variables = {long[-2]: ROW, long[-1]: COLUMN}
         leading = order[: order.index(long[-2])]
