@@ -4,7 +4,8 @@
 
 A fused product is never rounded, so it differs from the same product anywhere else: with `z = x * g`, a fused
 `z - z.min()` can be negative. A product is therefore fused only if all that may have its value go into one
-and the same sum. The terms of a contraction, such as a matrix product, are always fused.
+and the same sum. The terms of a contraction, such as a matrix product or a table of squared distances,
+are always fused.
 Nothing else is fused that decides when a loop over scalars ends: one rounding can change an escape time.
 
 The result is the operator "muladd". No compiler is left to choose, since it may choose in two ways.
@@ -104,7 +105,9 @@ def _contracted(assign: ir.Assign, classes: ValueClasses) -> list[Term]:
     if (False, target) not in terms or len(products) != len(terms) - 1:
         return []
     for _, product in products:
-        left, right = (factor.variables for factor in product.args)
+        first, second = product.args
+        is_distance = first == second and isinstance(first, Op) and first.name == "sub"
+        left, right = (factor.variables for factor in (first if is_distance else product).children)
         if left <= right or right <= left or left & right <= target.variables:
             return []
     cancels = (s != t and classes.form(p) == classes.form(q) for (s, p), (t, q) in combinations(products, 2))
