@@ -23,9 +23,9 @@ from polyopt.model.expr import (
     loads,
     walk,
 )
-from polyopt.model.linear import linear, step_along
+from polyopt.model.linear import constant_value, linear, step_along
 from polyopt.model.polyhedra.affine import SET, value_expr
-from polyopt.model.program import Role
+from polyopt.model.program import Array, Role
 from polyopt.model.statement import Statement
 from polyopt.model.tree import Loop, Node
 
@@ -139,6 +139,8 @@ def stride(plan: Plan, element: Load, iterator: str) -> int:
         ]
         if all(moves):
             return min(abs(sum(moves)), FAR)
+    if array.role is Role.TEMPORARY and (step := _stride_across_short_rows(array, element, iterator)):
+        return step
     # Storage drops an axis of a temporary that only repeats another.
     repeated = element.indices[-1] if array.role is Role.TEMPORARY else None
     others = (index for n, index in enumerate(element.indices) if n != axis and index != repeated)
@@ -146,6 +148,14 @@ def stride(plan: Plan, element: Load, iterator: str) -> int:
         return FAR
     assert axis is not None
     return min(abs(step_along(_unshifted(element.indices[axis], iterator), iterator) or FAR), FAR)
+
+
+def _stride_across_short_rows(array: Array, element: Load, iterator: str) -> int | None:
+    """A temporary is dense, so its last axis but one steps by the last extent, which `keepdims` makes 1."""
+    if len(array.shape) < 2 or [iterator in index.variables for index in element.indices].count(True) > 1:
+        return None
+    length, step = constant_value(array.shape[-1]), step_along(element.indices[-2], iterator)
+    return abs(step) * length if step and length and length <= SHORT_LOOP else None
 
 
 def _unshifted(index: Expr, iterator: str) -> Expr:
