@@ -172,7 +172,11 @@ class Chooser:
             inner, size = min(factor.strides, key=factor.strides.__getitem__), lines
             runs = size // blocking.span(factor, inner)
         if not blocking.is_packed(factor):
-            return fetching / 2, size * itemsize
+            # The sums hide the wait, unless they take strides that the hardware does not foresee.
+            along = (
+                0 if blocking.has_columns(factor) else factor.strides.get(self._innermost_sum(blocking), 0)
+            )
+            return fetching * (2 if along * itemsize >= PAGE // 2 else 0.5), size * itemsize
         span, step = blocking.span(factor, inner), factor.strides.get(inner, 0)
         width = min(lanes, 1 << span.bit_length() - 1)
         each = (
