@@ -280,7 +280,8 @@ class Source:
             constants |= dict(zip(shape, self.fixed or (), strict=False))
         dense = [a.name for a in program.arrays.values() if a.rank == 3 and a.role.name != "TEMPORARY"]
         strides = tuple((name, (0, self.channels, 0)) for name in dense if self.layout == "interleaved")
-        program = SizeClass(constants=tuple(constants.items()), strides=strides).program(program, False)
+        example = dict.fromkeys(program.sizes, 64) | constants
+        program = SizeClass(False, tuple(constants.items()), strides, example=example).program(program, False)
         return replace(program, sizes=tuple(name for name in program.sizes if name not in constants))
 
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from itertools import product
 from typing import NamedTuple
 
@@ -208,6 +208,7 @@ class StageCosts:
         return _Node(cycles, operands, frozenset(rows), bends, (period(body, ROW), period(body, COLUMN)))
 
 
+@lru_cache(maxsize=1 << 10)
 def _bends(index: Expr) -> list[Expr]:
     if is_straight(index, COLUMN) or period(index, COLUMN) > 1:
         return []

@@ -288,7 +288,9 @@ def _tile_columns(plan: Plan, stages: Stages, width: int) -> int:
     buffers = in_use = 0.0  # bytes for a column
     inputs: set[str] = set()
     for stage in stages.all:
-        share = abs(stage.rates[COLUMN]) * (len(values_in(stage.spans[CHANNEL])) if CHANNEL in stage.spans else 1)
+        share = abs(stage.rates[COLUMN]) * (
+            len(values_in(stage.spans[CHANNEL])) if CHANNEL in stage.spans else 1
+        )
         pixels = [e for e in loads(stage.value) if is_picture(plan.nest, e.array)]
         rows = {(e.array, *(i for i in e.indices if COLUMN not in i.variables)) for e in pixels}
         in_use += share * sum(arrays[str(name)].dtype.itemsize for name, *_ in rows)

@@ -16,6 +16,7 @@ from polyopt.model.analysis.ranges import Range, node_range
 from polyopt.model.dtypes import BOOL, DType
 from polyopt.model.expr import (
     TRUE,
+    ZERO,
     Checked,
     Const,
     Expr,
@@ -105,7 +106,7 @@ class Use(Expr):
 
 def _chosen_index(condition: Expr, then: Expr, otherwise: Expr) -> Expr:
     """Both borders of an axis often have one formula."""
-    if isinstance(otherwise, Select) and otherwise.then == then:
+    if isinstance(otherwise, Select) and simplify(otherwise.then - then) == ZERO:
         return Select(any_of(otherwise.condition, condition), then, otherwise.otherwise)
     return then if then == otherwise else Select(condition, then, otherwise)
 

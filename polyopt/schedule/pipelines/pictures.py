@@ -133,7 +133,7 @@ class Pictures:
             has_elements = isl.Set.from_basic_set(has_elements.remove_divs().simple_hull())
         context = program.context.intersect(has_elements)
         bounds = (fact for fact in map(size_set, in_bounds(program)) if fact is not None)
-        for fact in (*self.reader.facts, *bounds):
+        for fact in (*self.reader.spellings.facts, *bounds):
             narrower = context.intersect(fact).coalesce()
             context = narrower if narrower.n_basic_set() == 1 else context
         return has_elements, Sizes(program.sizes, context)

@@ -14,7 +14,7 @@ from functools import cache, reduce
 import islpy as isl
 
 from polyopt.model.analysis.expansion import loop_values
-from polyopt.model.dtypes import BOOL, INDEX
+from polyopt.model.dtypes import BOOL
 from polyopt.model.expr import (
     FALSE,
     ONE,
@@ -22,28 +22,24 @@ from polyopt.model.expr import (
     ZERO,
     Cast,
     Checked,
-    Const,
     Expr,
     Load,
     Op,
-    Raising,
     Select,
     Var,
     all_of,
     const,
     loads,
+    negation,
     negative_zero,
     op,
     operands,
-    rewrite,
     select,
     substitute,
     walk,
 )
 from polyopt.model.linear import Linear, linear, simplify
-from polyopt.model.polyhedra.affine import IN, OUT, SET, Scope, set_expr, size_set, value_expr
-from polyopt.model.polyhedra.lexopt import as_function
-from polyopt.model.program import Role
+from polyopt.model.polyhedra.affine import IN, OUT, SET, Scope, set_expr
 from polyopt.model.statement import Statement
 from polyopt.model.tree import Leaf, Loop, LoopKind, Node
 from polyopt.schedule.data.staging import iteration_map, united
@@ -51,7 +47,6 @@ from polyopt.schedule.nest import Nest
 from polyopt.schedule.pipelines.formulas import Formula, Graph, Use
 from polyopt.schedule.pipelines.indices import (
     SHORT_INDEX,
-    Span,
     Unsupported,
     along,
     at,
@@ -60,6 +55,7 @@ from polyopt.schedule.pipelines.indices import (
     is_straight,
     where,
 )
+from polyopt.schedule.pipelines.spellings import Spellings
 
 MOST_TAPS = 33  # iterations of a loop that is unrolled
 MOST_ASSIGNMENTS = 400  # after unrolling
@@ -84,6 +80,7 @@ class Reader:
     def __init__(self, nest: Nest, earlier: Collection[str]) -> None:
         """`earlier` names the arrays that hold values already."""
         self.nest, self.program, self._earlier = nest, nest.program, earlier
+        self.spellings = Spellings(nest)
         self.graph = Graph(self.program.sizes)
         self.versions: dict[str, Version] = {}
         # Where the source evaluates each formula that may fault: a use, and a condition on its variables.
@@ -91,13 +88,11 @@ class Reader:
         self.required: set[Formula] = set()  # to store, since inlining them would hide their errors
         self._assignments = 0
         self._taps = cache(self._taps_of)
-        self._statement = cache(self._prepared)
+        self._statement = cache(self.spellings.prepared)
         self._is_written = cache(self._is_all_written)
         self._finished = cache(self._as_read)
         self._bounds = cache(_bounds)
         self._is_implied = cache(_is_implied)
-        facts = (*(each.condition for each in self.program.requirements), *self.program.conditions)
-        self.facts = [fact for fact in map(size_set, dict.fromkeys(facts)) if fact is not None]
 
     def read(self, node: Node, fixed: Mapping[Loop, tuple[Loop | None, int, int]] | None = None) -> None:
         """Each unrolled loop is `fixed` at a multiple of an outer one, plus a constant."""
@@ -189,93 +184,11 @@ class Reader:
             return False
 
         def is_apart(read: Expr, written: Expr) -> bool:
-            values = [self._values(statement, index) for index in (read, written)]
+            values = [self.spellings.values(statement, index) for index in (read, written)]
             return values[0] is not None and values[1] is not None and bool(values[0].is_disjoint(values[1]))
 
         reads = (e for e in loads(statement.guard, *statement.values) if e.array == array and e != target)
         return all(any(map(is_apart, read.indices, target.indices)) for read in reads)
-
-    def _values(self, statement: Statement, index: Expr) -> isl.Set | None:
-        """What an index along one axis can be in a statement."""
-        graph = self._graph(statement, index)
-        return None if graph is None else graph.range()
-
-    def _graph(self, statement: Statement, index: Expr) -> isl.Map | None:
-        moving = index.variables.intersection(statement.iterators)
-        if not is_index(index) or len(moving) > 1 or not statement.iterators:
-            return None
-        name = min(moving, default=statement.iterators[0])
-        points = statement.domain.apply(isl.Map.from_pw_aff(statement.scope.value(Var(name))))
-        return index_graph(index, name, self._at_possible_sizes(points))
-
-    def _at_possible_sizes(self, points: isl.Set) -> isl.Set:
-        return reduce(isl.Set.intersect_params, (self.program.context, *self.facts), points).coalesce()
-
-    def _prepared(self, name: str) -> Statement:
-        """The statement with one spelling of index arithmetic, and no tests of subscripts that need none."""
-        statement = self.program.by_name[name]
-        if (
-            (statement.pinned and not self._is_all_read(statement))
-            or statement.declared_accesses is not None
-            or not statement.targets
-        ):
-            raise Unsupported(f"{name} must run as it is")
-        if len(statement.iterators) != len(self.nest.paths[name]):
-            raise Unsupported(f"the loops of {name} have been changed")
-        arguments = (a for a in self.program.arrays.values() if a.role is Role.ARGUMENT)
-        extents = {extent.name for a in arguments for extent in a.shape if isinstance(extent, Var)}
-
-        def rule(node: Expr) -> Expr:
-            if isinstance(node, Checked) and not loads(node.index):
-                return self._unchecked(statement, node)
-            if isinstance(node, Load):
-                return node.with_children(tuple(self._shortened(statement, index) for index in node.indices))
-            if isinstance(node, Op) and type(node) is not Op:
-                node = Op(node.name, node.args, node.dtype)
-            return _plain(node, extents)
-
-        def tidied(expr: Expr) -> Expr:
-            return at(rewrite(expr, rule), {})
-
-        return statement.rewritten(tidied)
-
-    def _is_all_read(self, statement: Statement) -> bool:
-        reads = (s.reads.range() for s in self.program.statements if s is not statement)
-        read = reduce(isl.UnionSet.union, reads, isl.UnionSet("{ }"))
-        own = (
-            a
-            for a in statement.accesses
-            if a.is_write and self.program.arrays[a.array].role is Role.TEMPORARY
-        )
-        needed = (a.relation.range().intersect_params(self.program.context) for a in own)
-        return all(isl.UnionSet.from_set(each).is_subset(read) for each in needed)
-
-    def _unchecked(self, statement: Statement, checked: Checked) -> Expr:
-        def rule(node: Expr) -> Expr:
-            plain = node.plain if isinstance(node, Raising) and node.name == "mod" else node
-            if isinstance(plain, Op) and plain.name == "mod" and not is_index(plain):
-                sizes = self._values(statement, plain.args[1])
-                if sizes is not None and sizes.upper_bound_val(SET, 0, isl.Val(0)).is_empty():
-                    return plain.args[0] % op("max", plain.args[1], ONE)
-            return node
-
-        index = rewrite(checked.index, rule)
-        inside = Scope("", ("$v",)).where(Span(ZERO, checked.extent - 1).contains(Var("$v")))
-        wrapped = select(op("lt", index, ZERO), index + checked.extent, index)
-        for option in (index, wrapped)[: 1 + checked.wraps]:
-            graph = self._graph(statement, option)
-            if inside is not None and graph is not None and graph.range().is_subset(inside):
-                return option
-        raise Unsupported(f"a subscript of {checked.array} in {statement.name} is not affine")
-
-    def _shortened(self, statement: Statement, index: Expr) -> Expr:
-        """A reflection, say, is a plain subscript along one row or column of the border."""
-        moving = index.variables.intersection(statement.iterators)
-        graph = self._graph(statement, index) if index.size > SHORT_INDEX and moving else None
-        if graph is None or not graph.is_single_valued():
-            return index
-        plain = value_expr(as_function(graph).get_pw_aff(0), [Var(min(moving))])
-        return plain if plain.size < index.size and is_index(plain) else index
 
     def _assign(self, statement: Statement, fixed: Mapping[Loop, tuple[Loop | None, int, int]]) -> None:
         taps: dict[str, Expr] = {}
@@ -338,7 +251,7 @@ class Reader:
             if node not in done:
                 children = tuple(map(visit, node.children))
                 if isinstance(node, Load):
-                    done[node] = self._load(statement, node.with_children(children))
+                    done[node] = self._load(statement, node.with_children(children), domain)
                 elif type(node) is Select:
                     done[node] = self.graph.choice(*children)
                 else:
@@ -358,7 +271,7 @@ class Reader:
                     self.required.add(use.formula)
         return result
 
-    def _load(self, statement: Statement, load: Load) -> Expr:
+    def _load(self, statement: Statement, load: Load, domain: Expr) -> Expr:
         version = self.versions.get(load.array)
         if version is None:
             return self.graph.use(load)
@@ -373,11 +286,20 @@ class Reader:
         place = {
             name.name: index for name, index in zip(element(len(load.indices)), load.indices, strict=True)
         }
-        while version.previous and isinstance(applies := at(version.condition, place), Const):
-            if applies.value:
-                return at(version.own, place)
-            version = version.previous
         is_updated = any(load.array == target.array for target in statement.targets)
+        is_reflected = is_updated and domain != FALSE and not all(map(_is_plain, load.indices))
+        while version.previous:
+            applies = at(version.condition, place)
+            if applies == TRUE:
+                return at(version.own, place)
+            if applies != FALSE:
+                # One border's copies are not from the other border.
+                here = where([*place], domain) if is_reflected else None
+                if here is None or not any(
+                    self._is_always(negation(t), here) for t in operands(applies, "and")
+                ):
+                    break
+            version = version.previous
         return at(version.whole if is_updated else self._finished(version), place)
 
     def _as_read(self, version: Version) -> Expr:
@@ -388,23 +310,29 @@ class Reader:
 
     def _without_overwritten(self, version: Version) -> Expr:
         """A border of zeros that copies have since replaced needs no test."""
-        value, places = version.whole, element(version.written.dim(SET))
-        while isinstance(value, Use) and not all(
-            is_straight(i, v.name) for i in value.indices for v in places
-        ):
+        value = version.whole
+        while isinstance(value, Use) and not all(map(_is_plain, value.indices)):
             choice = self.graph.opened(value)
             if not isinstance(choice, Select) or not is_index(choice.condition):
                 break
-            for test in operands(choice.condition, "and"):
-                axes = [n for n, place in enumerate(places) if place.name in test.variables]
-                if len(axes) != 1:
-                    return value
-                points = self._at_possible_sizes(along(version.written, axes[0]))
-                outcomes = index_graph(Select(test, ONE, ZERO), places[axes[0]].name, points).range()
-                if not outcomes.fix_val(SET, 0, isl.Val(0)).is_empty():
-                    return value
+            if not all(self._is_always(test, version.written) for test in operands(choice.condition, "and")):
+                break
             value = choice.then
         return value
+
+    def _is_always(self, test: Expr, elements: isl.Set) -> bool:
+        """Whether a test along one axis holds at all the elements."""
+        places = element(elements.dim(SET))
+        axes = [n for n, place in enumerate(places) if place.name in test.variables]
+        if len(axes) != 1:
+            return False
+        points = self.spellings.at_possible_sizes(along(elements, axes[0]))
+        outcomes = index_graph(Select(test, ONE, ZERO), places[axes[0]].name, points).range()
+        return bool(outcomes.fix_val(SET, 0, isl.Val(0)).is_empty())
+
+
+def _is_plain(index: Expr) -> bool:
+    return all(is_straight(index, name) for name in index.variables)
 
 
 @dataclass(frozen=True, eq=False)
@@ -458,28 +386,6 @@ def _inverse(
     if set(statement.iterators) - values.keys() - taps.keys():
         raise Unsupported(f"{statement.name} writes an element of {target.array} in many iterations")
     return values, tests
-
-
-def _plain(node: Expr, extents: set[str]) -> Expr:
-    """One spelling for what index arithmetic has several of."""
-    match node:
-        case Cast(value) if value.dtype is node.dtype:
-            return value
-        case Select(Const() as condition, then, otherwise):
-            return select(condition, then, otherwise)
-        case Select(first, second, Const(False)) if is_index(node) and node.dtype is BOOL:
-            return all_of(first, second)
-        case Op(name, (left, right)) if left.dtype is INDEX and is_index(left):
-            number = int(right.value) if isinstance(right, Const) else -1
-            if name in ("minimum", "maximum") and is_index(right):
-                return op(name[:3], left, right)
-            if name in ("shr", "shl") and number in range(8):
-                return left // (1 << number) if name == "shr" else left * (1 << number)
-            if name == "and" and number in (1, 3, 7):
-                return left % (number + 1)
-            if name in ("ge", "le") and number in (INDEX.highest, INDEX.lowest) and left.variables <= extents:
-                return const((name == "le") == (number > 0), BOOL)
-    return node
 
 
 def _with_neutral_item(condition: Expr, value: Expr, state: Expr) -> Expr | None:

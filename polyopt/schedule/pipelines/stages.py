@@ -10,6 +10,7 @@ import math
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from fractions import Fraction
+from functools import lru_cache
 from typing import NamedTuple
 
 import islpy as isl
@@ -41,6 +42,7 @@ from polyopt.schedule.pipelines.indices import (
     at,
     common_part,
     in_interior,
+    indices_in,
     is_index,
     is_straight,
 )
@@ -279,7 +281,7 @@ def values_in(span: Span) -> range:
 def period(value: Expr, variable: str) -> int:
     """After so many rows or columns the remainders repeat, and quotients of columns step evenly."""
     total = 1
-    while True:
+    while any(map(_has_divisions, indices_in(value))):
         # A subscript of a row is computed once for the row, so it may be anything.
         nodes = walk(value) if variable == COLUMN else _outside_subscripts(value)
         divisors = (
@@ -293,6 +295,13 @@ def period(value: Expr, variable: str) -> int:
             return total
         total *= factor
         value = at(value, {variable: Var(variable) * factor})
+    return total
+
+
+@lru_cache(maxsize=1 << 12)
+def _has_divisions(index: Expr) -> bool:
+    is_own = isinstance(index, Op) and index.name in ("floordiv", "mod") and isinstance(index.args[1], Const)
+    return is_own or any(map(_has_divisions, index.children))
 
 
 def _outside_subscripts(value: Expr) -> Iterator[Expr]:
