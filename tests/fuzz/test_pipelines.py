@@ -49,7 +49,11 @@ class Source:
         self.pictures = [Picture("a", 0, self.layout != "grey")]
         self.lines.append("h0, w0 = " + ("image.shape[1:]" if self.layout == "planar" else "image.shape[:2]"))
         self.lines += ["h1, w1 = (h0 + 1) // 2, (w0 + 1) // 2", f"a = image.astype({self.type})"]
-        stages = [self.slices] * 4 + [self.taps, self.loops] * 2 + [self.combine, self.copied_border]
+        stages = (
+            [self.slices] * 4
+            + [self.taps, self.loops] * 2
+            + [self.combine, self.copied_border, self.patched, self.patched]
+        )
         stages += [
             self.resampled,
             self.resampled,
@@ -205,6 +209,18 @@ class Source:
             self.lines.append(f"{p}[{self.axes(new, *places[:2])}] = {p}[{self.axes(new, *places[2:])}]")
         windows = [self.window(new, *place) for place in ((0, 0), (2, 1), (1, 2))]
         self.lines.append(f"{new.name} = {self.folded(windows)}")
+        return new
+
+    def patched(self, source, new):
+        """Some rows, columns or channels are updated."""
+        t = new.name
+        self.lines.append(f"{t} = {source.name}.copy()")
+        for _ in range(self.draw.choice([1, 2])):
+            parts = (self.draw.choice([":", ":", "0", "-1", "::2", "1::3", "1:-1"]) for _ in range(2))
+            place = self.axes(new, *parts, self.draw.choice([":", "0", "1:"]))
+            item = self.draw.choice(["3", f"{source.name}[{place}]"])
+            updates = f"+= {item}", f"-= {item}", f"= np.maximum({t}[{place}], {item})", "*= 2", f"= {item}"
+            self.lines.append(f"{t}[{place}] {self.draw.choice(updates)}")
         return new
 
     def gathered(self, source, new):

@@ -34,6 +34,7 @@ from polyopt.model.expr import (
     negative_zero,
     op,
     operands,
+    replace_nodes,
     select,
     substitute,
     walk,
@@ -229,7 +230,11 @@ class Reader:
         if previous is None:
             condition = TRUE
         elif condition != TRUE and (neutral := _with_neutral_item(condition, value, at(target, values))):
-            value, condition, domain = neutral, TRUE, FALSE
+            # The target's subscripts give the element only where the condition holds.
+            value = replace_nodes(
+                neutral, {at(target, values): target.with_children(element(len(target.indices)))}
+            )
+            condition, domain = TRUE, FALSE
         own = self._formula(statement, value, domain)
         whole = own if previous is None else self.graph.choice(condition, own, previous.whole)
         return Version(condition, own, whole, previous, written)

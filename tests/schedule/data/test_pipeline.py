@@ -52,6 +52,15 @@ def window(A):
     return B
 
 
+def patched(A):
+    p = np.pad(A, 1, mode="edge")
+    B = p[2:, 1:-1] - p[:-2, 1:-1]
+    weights = np.ones(len(A))
+    B[0] += 1
+    B[::2, ::2] = np.maximum(B[::2, ::2], 0)
+    return B * weights[:, None]
+
+
 def stages(schedule, **options):
     with pytest.raises(po.ScheduleError, match="there is no stage 'none'") as refusal:
         schedule.pipeline(store=["none"], **options)
@@ -65,7 +74,7 @@ def mapped(schedule):
     return schedule.parallel(*strips)
 
 
-@pytest.mark.parametrize("function", [box, reflected, pyramid, window])
+@pytest.mark.parametrize("function", [box, reflected, pyramid, window, patched])
 def test_every_stage_stored_in_small_tiles(function):
     start = schedule_of(function, *PICTURES[-1])
     schedule = mapped(start.pipeline(store=stages(start)[-3:], rows=2, columns=6))
