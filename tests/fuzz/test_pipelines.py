@@ -229,6 +229,16 @@ class Source:
             f"np.clip(np.arange({h}) + {shift}, 0, {h} - 1)",
             f"np.clip(np.arange({w}) - 1, 0, {w} - 1)",
         )
+        if self.draw.random() < 0.5:
+            moved = self.draw.choice(
+                [f"np.clip(np.arange({h}) + i, 0, {h} - 1)", f"(np.arange({h}) + i // 2) % {h}"]
+            )
+            self.new(new)
+            self.lines += [
+                "for i in range(-2, 3):",
+                f"    {new.name} += {source.name}[{self.axes(source, moved, ':')}]",
+            ]
+            return new
         places = (rows, ":"), (":", columns), (":", ":"), (":", "::-1")
         terms = [f"{source.name}[{self.axes(source, *place)}]" for place in self.draw.sample(places, 2)]
         self.lines.append(f"{new.name} = {self.folded(terms)}")

@@ -47,7 +47,7 @@ SCRATCH_SHARE = 12  # the buffers of two threads take at most this part of the i
 FEWEST_COLUMNS, CACHED_COLUMNS = 128, 384  # of a tile that saves scratch, and of one that saves time
 WHOLE_PICTURE = 0.5  # cycles for a pixel, to write one to memory and to read it back
 MOST_UNROLLED_OPERATIONS = 400
-MOST_ATTEMPTS = 12
+MOST_ATTEMPTS, MOST_CANDIDATES = 12, 64
 
 
 class _Cut(Exception):
@@ -230,6 +230,8 @@ def _chosen_stages(plan: Plan, nests: list[Node], pictures: Pictures, width: int
     allowed = [formula for formula in pictures.stages.values() if formula in useful]
     stored = costs.best(allowed, required)
     if costs.is_too_large(stored):  # a stage that is used in one place can still keep an expression small
+        if len(pictures.stages) > MOST_CANDIDATES:
+            raise Unsupported("a sorting network, say, shares too many values to be one expression")
         stored = costs.best(allowed := list(pictures.stages.values()), required)
     least = costs.total(stored)
     while True:

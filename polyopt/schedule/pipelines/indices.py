@@ -275,7 +275,7 @@ class Sizes:
         return sizes is not None and bool(self.context.is_subset(sizes))
 
     def _graph(self, index: Expr, variable: str, span: Span) -> isl.Map:
-        return index_graph(index, variable, self.points(variable, span))
+        return index_graph(index, [variable], self.points(variable, span))
 
     def points(self, variable: str, span: Span) -> isl.Set:
         return where([variable], span.contains(Var(variable))).intersect_params(self.context)
@@ -360,7 +360,7 @@ def hull_of(values: isl.Set) -> Span | None:
     return Span(*ends)
 
 
-def index_graph(index: Expr, variable: str, points: isl.Set) -> isl.Map:
+def index_graph(index: Expr, variables: Sequence[str], points: isl.Set) -> isl.Map:
     """The map from points to the values of an index.
 
     A remainder by a size is exact within one period of zero. Farther out, it may be anything below the size.
@@ -375,9 +375,9 @@ def index_graph(index: Expr, variable: str, points: isl.Set) -> isl.Map:
         near = select(op("lt", value, ZERO), value + size, select(op("lt", value, size), value, value - size))
         is_near = all_of(op("ge", value, -size), op("lt", value, size * 2))
         facts.append(select(is_near, op("eq", rest, near), Span(ZERO, size - 1).contains(rest)))
-    names = variable, *(min(rest.variables) for rest in remainders.values())
+    names = *variables, *(min(rest.variables) for rest in remainders.values())
     if (function := Scope("", names).value(replace_nodes(index, remainders))) is None:
         raise Unsupported("a subscript is not affine")
     inside = points.reset_tuple_id().add_dims(SET, len(remainders)).intersect(where(names, all_of(*facts)))
     graph = isl.Map.from_pw_aff(function).intersect_domain(inside)
-    return graph.project_out(isl.dim_type.in_, 1, len(remainders)).reset_tuple_id(OUT).coalesce()
+    return graph.project_out(isl.dim_type.in_, len(variables), len(remainders)).reset_tuple_id(OUT).coalesce()

@@ -332,7 +332,7 @@ class Reader:
         if len(axes) != 1:
             return False
         points = self.spellings.at_possible_sizes(along(elements, axes[0]))
-        outcomes = index_graph(Select(test, ONE, ZERO), places[axes[0]].name, points).range()
+        outcomes = index_graph(Select(test, ONE, ZERO), [places[axes[0]].name], points).range()
         return bool(outcomes.fix_val(SET, 0, isl.Val(0)).is_empty())
 
 

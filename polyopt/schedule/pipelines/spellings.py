@@ -26,7 +26,7 @@ from polyopt.model.expr import (
     rewrite,
     select,
 )
-from polyopt.model.polyhedra.affine import SET, Scope, size_set, value_expr
+from polyopt.model.polyhedra.affine import SET, Scope, size_set, tuple_map, value_expr
 from polyopt.model.polyhedra.lexopt import as_function
 from polyopt.model.program import Role
 from polyopt.model.statement import Statement
@@ -107,24 +107,23 @@ class Spellings:
     def _shortened(self, statement: Statement, index: Expr) -> Expr:
         """A reflection, say, is a plain subscript along one row or column of the border."""
         moving = index.variables.intersection(statement.iterators)
-        graph = self._graph(statement, index) if index.size > SHORT_INDEX and moving else None
+        graph = self._graph(statement, index) if index.size > SHORT_INDEX and len(moving) == 1 else None
         if graph is None or not graph.is_single_valued():
             return index
         plain = value_expr(as_function(graph).get_pw_aff(0), [Var(min(moving))])
         return plain if plain.size < index.size and is_index(plain) else index
 
     def values(self, statement: Statement, index: Expr) -> isl.Set | None:
-        """What an index along one axis can be in a statement."""
+        """What an index can be in a statement."""
         graph = self._graph(statement, index)
         return None if graph is None else graph.range()
 
     def _graph(self, statement: Statement, index: Expr) -> isl.Map | None:
-        moving = index.variables.intersection(statement.iterators)
-        if not is_index(index) or len(moving) > 1 or not statement.iterators:
+        names = [name for name in statement.iterators if name in index.variables] or statement.iterators[:1]
+        if not is_index(index) or not names:
             return None
-        name = min(moving, default=statement.iterators[0])
-        points = statement.domain.apply(isl.Map.from_pw_aff(statement.scope.value(Var(name))))
-        return index_graph(index, name, self.at_possible_sizes(points))
+        points = tuple_map(statement.domain, (statement.scope.value(Var(name)) for name in names)).range()
+        return index_graph(index, names, self.at_possible_sizes(points))
 
     def at_possible_sizes(self, points: isl.Set) -> isl.Set:
         return reduce(isl.Set.intersect_params, (self.program.context, *self.facts), points).coalesce()
