@@ -128,4 +128,7 @@ def collect(*modules: ModuleType) -> dict[str, Benchmark]:
     for module in modules:
         found += [entry for value in vars(module).values() for entry in getattr(value, "benchmarks", ())]
         found += getattr(module, "MORE", ())
-    return {entry.name: entry for entry in found}
+    named = {entry.name: entry for entry in found}
+    if clashes := [entry.name for entry in found if named[entry.name] is not entry]:
+        raise ValueError(f"two benchmarks are named {clashes[0]}")
+    return named

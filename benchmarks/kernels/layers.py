@@ -149,7 +149,7 @@ def max_pool(X, Y):
 @_layer(
     lambda d, m, n: (d.signed(m, n), d.positive(n), d.signed(n), d.zeros(m, n)),
     lambda torch, F, X, gain, bias: F.layer_norm(X, gain.shape, gain, bias, EPSILON),
-    "layer-norm",
+    "layer-norm-numpy",
     m=(2048, 5),
     n=(768, 37),
 )

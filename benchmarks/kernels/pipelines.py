@@ -84,7 +84,7 @@ def resize(picture, out):
                 out[y, x, c] = np.uint8(top * (1 - b) + bottom * b + half)
 
 
-@_pipeline(_grey, rivals.sobel)
+@_pipeline(_grey, rivals.sobel, "sobel-bytes")
 def sobel(picture, out):
     p = np.pad(picture, 1, mode="edge").astype(np.int32)
     rows, columns = p[:, :-2] + 2 * p[:, 1:-1] + p[:, 2:], p[:-2] + 2 * p[1:-1] + p[2:]

@@ -36,6 +36,13 @@ MODULES = {
     "trades": 0.45,
     "test_recursion": 0.3,
     "test_tables": 0.1,
+    "test_halves": 1.0,
+    "test_repeated_values": 0.2,
+    "convolutions": 0.6,
+    "test_integer_products": 0.4,
+    "test_images": 0.4,
+    "test_pipelines": 0.6,
+    "test_cascades": 0.3,
 }
 
 
