@@ -3,7 +3,9 @@
 The data are small whole numbers, so any order of the terms gives the answer of the source, run by Python.
 """
 
+import ast
 import math
+import re
 import warnings
 from dataclasses import dataclass
 
@@ -13,6 +15,7 @@ import polyopt as po
 from polyopt.schedule.contract.products import factors_of, product_of
 from tests.beside import printed
 from tests.frontends.python.agreement import defined
+from tests.guard_pages import SIDES, guarded
 
 MOST_TERMS = 25_000
 SPELLINGS = [
@@ -110,6 +113,10 @@ class Convolution:
 
     def source(self):
         lines = self._numpy() if self.is_numpy else self._loops()
+        for letter in () if self.is_numpy else "c" + self.places + self.taps:
+            if self.random.random() < 0.3:
+                first = self.random.choice([-2, -1, -1, 1])
+                lines = [_counted_from(first, letter, line) for line in lines]
         return "\n    ".join(["def f(X, W, B, R, Y, stride, pad):", *lines]) + "\n"
 
     def _numbers(self):
@@ -232,10 +239,11 @@ class Convolution:
         element = f"Y[{_at(self.result, {})}]"
         if spelling != "scatter" and pick([True, True, False]):
             ending = pick(ENDINGS).format("total", k="k", at=_at(self.result, {}))
-            start = f"total = {pick(['B[k]', 'X.dtype.type(0)', element])}"
+            zero = pick(["X.dtype.type(0)", "0" if self.dtype == "int32" else "0.0"])
+            start = f"total = {pick(['B[k]', zero, element])}"
             terms = _nested(loops(summed), *update("total"))
             if self.random.random() < 0.25:  # by way of partial sums
-                part = ["part = Y.dtype.type(0)", *_nested(loops(summed[1:]), *update("part"))]
+                part = [f"part = {zero}", *_nested(loops(summed[1:]), *update("part"))]
                 terms = _nested(loops(summed[:1]), *part, f"total {pick(['+=', '+=', '-='])} part")
             body = [start, *terms, f"{element} = {ending}"]
             return lines + _nested(loops(kept), *body)
@@ -249,6 +257,14 @@ class Convolution:
 
 def _at(layout, subscripts, otherwise=None):
     return ", ".join(subscripts.get(letter, otherwise or letter) for letter in layout)
+
+
+def _counted_from(first, letter, line):
+    """The line, with a loop that starts so much later, as `range(-1, 2)` does for centred taps."""
+    if header := re.fullmatch(rf"( *for {letter} in )(range.*):", line):
+        *_, start, stop = "0", *map(ast.unparse, ast.parse(header[2], mode="eval").body.args)
+        return f"{header[1]}range({start} + {first}, {stop} + {first}):"
+    return re.sub(rf"\b{letter}\b", f"({letter} - {first})", line)
 
 
 def _nested(loops, *body):
@@ -298,6 +314,8 @@ def trial(random):
             other = random_contraction(random, po.Schedule(schedule.program, target=target))
             schedule, candidate = (other, printed(other)) if other else (schedule, kernel)
         expected, actual = ([np.copy(x) if np.ndim(x) else x for x in arguments] for _ in range(2))
+        side = random.choice(SIDES)
+        actual = [guarded(x, side) if np.ndim(x) and x.flags.c_contiguous else x for x in actual]
         with np.errstate(invalid="ignore"):
             function(*expected)
             candidate(*actual)

@@ -5,6 +5,7 @@ import pytest
 
 import polyopt as po
 from tests.beside import assert_same, numbers, schedule_of
+from tests.guard_pages import guarded
 
 
 def layer(X, W, bias, Y):
@@ -138,3 +139,58 @@ def test_clipped_slices():
     kernel(X, W, Y)
     np.testing.assert_equal(Y, expected)
     assert "contract(" in kernel.schedule_for(X, W, Y).script
+
+
+def assert_kernel_agrees(function, *args):
+    """Returns the script. The arguments end at guard pages."""
+    kernel, expected, actual = po.kernel(function), [each.copy() for each in args], [*map(guarded, args)]
+    np.testing.assert_equal(kernel(*actual), function(*expected))
+    np.testing.assert_equal(actual, expected)
+    return kernel.schedule_for(*actual).script
+
+
+def test_a_recurrence_after_the_sum_keeps_its_temporary():
+    def smoothed(X, W, Y):
+        T, U = np.zeros_like(Y), np.zeros((len(Y), Y.shape[1] + 1), np.float32)
+        for k, x, c, r in np.ndindex(*Y.shape, len(X), 3):
+            T[k, x] += X[c, x + r] * W[k, c, r]
+        for k, x in np.ndindex(Y.shape):
+            U[k, x + 1] = T[k, x] - U[k, x]
+        Y[:] = np.maximum(U[:, 1:], 0)
+
+    args = (numbers(*shape, dtype=np.float32) for shape in [(8, 130), (16, 8, 3), (16, 128)])
+    assert "contract(" in assert_kernel_agrees(smoothed, *args)
+
+
+def spare_channels(X, W, Y):
+    Y[:] = 0
+    for k in range(len(W)):
+        for y in range(Y.shape[1]):
+            for x in range(Y.shape[2]):
+                for r in range(3):
+                    for s in range(3):
+                        Y[k, y, x] += X[k, y + r, x + s] * W[k, r, s]
+
+
+def test_neither_factor_is_read_for_elements_that_get_no_term():
+    args = [numbers(*shape, dtype=np.float32) for shape in [(8, 34, 34), (8, 3, 3), (16, 32, 32)]]
+    assert "contract(" in assert_kernel_agrees(spare_channels, *args)
+    expected, actual = [each.copy() for each in args], [*map(guarded, args)]
+    spare_channels(*expected)
+    # Here the shapes of X and W are names.
+    po.compile(fixed(spare_channels, args).contract("S1", ["x"]))(*actual)
+    np.testing.assert_equal(actual, expected)
+
+
+def test_a_phase_that_lacks_its_first_tap_keeps_the_others():
+    def scatter(X, W, Y):
+        T = np.zeros((7, 47), np.float32)
+        for x in range(-1, 20):
+            for r in range(1, 6):
+                for k in range(5):
+                    for c in range(4):
+                        T[k, 39 - 2 * x + r] += W[k, c, r - 1] * X[c, x + 1]
+        Y[:, 1:-1] += T[:, 1:-1]
+
+    args = (numbers(*shape, dtype=np.float32) for shape in [(4, 21), (5, 4, 5), (7, 47)])
+    assert "contract(" in assert_kernel_agrees(scatter, *args)

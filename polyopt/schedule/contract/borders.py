@@ -11,7 +11,7 @@ from polyopt.model.linear import compare_with_zero
 from polyopt.model.polyhedra.affine import tuple_map
 from polyopt.schedule.contract.contract import at_fixed_sizes
 from polyopt.schedule.contract.indices import below, constraints_of, points_where
-from polyopt.schedule.contract.products import in_bounds, terms_of, updated
+from polyopt.schedule.contract.products import in_bounds, reader, terms_of, updated
 from polyopt.schedule.data.staging import domain_of, rebuilt, require_rewritable
 from polyopt.schedule.names import find_statements
 from polyopt.schedule.nest import Nest
@@ -60,7 +60,8 @@ def fill_border(nest: Nest, statement: str) -> Nest:
         tuple_map(each, places).range() for each in (domain_of(update.name, names, terms.points), domain)
     )
     is_placed = all(domain.is_subset(loop.positions[update.name].domain()) for loop in path)
-    if not is_placed or not new.is_subset(old) or in_bounds(nest.program, whole) is not whole:
+    source = reader(names, terms.points, (terms.target, *terms.factors))
+    if not is_placed or not new.is_subset(old) or in_bounds(nest.program, whole, source) is not whole:
         raise ScheduleError(f"the whole loops of {update.name} would touch other elements")
     return nest.with_program(rebuilt(nest, nest.order, [whole]))
 

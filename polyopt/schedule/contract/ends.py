@@ -140,11 +140,11 @@ def _stores(
         for array, (element, value) in values.items()
         if array in seen or program.arrays[array].role is not Role.TEMPORARY
     }
-    written = {element.array: element for element in stores}
     if any(load.array in values for factor in product.factors for load in loads(factor.value)):
         return None
-    reads = (load for load in loads(*stores.values()) if load.array in written)
-    return stores if all(_is_same(load, written[load.array]) for load in reads) else None
+    # An array whose store is dropped counts too: a recurrence reads it at the element before.
+    reads = (load for load in loads(*stores.values()) if load.array in values)
+    return stores if all(_is_same(load, values[load.array][0]) for load in reads) else None
 
 
 def _apart(nest: Nest, update: Statement, statements: Sequence[Statement]) -> tuple[Node, Node] | None:

@@ -216,12 +216,9 @@ class Writer:
         return simplify_subscripts(substitute(factor.value, values))
 
     def _stays_in_bounds(self, factor: Factor) -> bool:
-        if not self.product.edges:
-            return True
-        indices = tuple(self.product.extents)
-        points = points_where("S", indices, [*self.product.box(indices), *self.product.ragged, *factor.masks])
-        reader = Statement("S", indices, points, (), (factor.value,))
-        return in_bounds(self.nest.program, reader) is reader
+        """A tile also reads it beyond the edges, and in the terms that the other factor's masks leave out."""
+        reader = self.product.reader(factor.masks, [factor])
+        return in_bounds(self.nest.program, reader, self.product.source) is reader
 
     def _pack(self, factor: Factor, copies: list[Node]) -> Load:
         blocking, product = self.blocking, self.product
@@ -246,12 +243,14 @@ class Writer:
             whole[self.lane] = blocking.packed_line(factor)
         leading = [*map(Var, (*self.blocks, *self.slices))]
         buffer = self._buffer(f"{_source(factor)}_packed", factor.value.dtype, len(leading) + len(places), "")
-        own = [form for form in product.ragged if form.expr().variables <= factor.strides.keys()]
+        # The taps of a window share its elements, so a limit on one of them says nothing of the copy.
+        apart = factor.strides.keys() - {window.tap for window in blocking.windows(factor).values()}
+        own = [form for form in product.ragged if form.expr().variables <= apart]
         limits += (linear(substitute(form.expr(), values)) for form in (*factor.masks, *own))
         copy = {buffer.at(*leading, *places): simplify(substitute(factor.value, values))}
         name = self._assign("load", {**self.slices, **loops}, limits, copy, stem=buffer.name)
         pack, border = _without_border(self.statements[name], may_be_any=not factor.masks)
-        self.statements[name] = pack = in_bounds(self.nest.program, pack)
+        self.statements[name] = pack = in_bounds(self.nest.program, pack, product.source)
         self.written.packs.append(name)
         # No tile reads beyond the last term, or beyond the last value of a plain loop.
         plain = (i for i in loops if i in {**self.sums, **self.outer} and values.get(i) == self._value(i))

@@ -103,6 +103,17 @@ class Product:
     def elements(self) -> isl.Set:
         return points_where("", self.kept, [*self.box(self.kept), *self.edges])
 
+    @cached_property
+    def source(self) -> Statement:
+        """Reads the factors of just the terms that the source has."""
+        masks = [mask for factor in self.factors for mask in factor.masks]
+        return self.reader([*self.edges, *masks], self.factors)
+
+    def reader(self, limits: Sequence[Linear], factors: Sequence[Factor]) -> Statement:
+        indices = tuple(self.extents)
+        points = points_where("", indices, [*self.box(indices), *self.ragged, *limits])
+        return reader(indices, points, [factor.value for factor in factors])
+
     def box(self, indices: Sequence[str]) -> list[Linear]:
         return [form for name in indices for form in below(Var(name), self.extents[name])]
 
@@ -371,16 +382,35 @@ def _steps(array: Array) -> list[int]:
     return steps
 
 
-def in_bounds(program: Program, statement: Statement) -> Statement:
-    """The statement without the instances that would read outside an array."""
+def reader(indices: tuple[str, ...], points: isl.Set, values: Sequence[Expr]) -> Statement:
+    """A statement that only reads these values, at these points."""
+    return Statement("S", indices, domain_of("S", indices, points), (), tuple(values))
+
+
+def in_bounds(program: Program, statement: Statement, source: Statement) -> Statement:
+    """The statement without the instances that might read outside an array.
+
+    An axis whose length is not a constant is known to reach only as far as the `source` reads it.
+    """
     domain = statement.domain
     for access in statement.accesses:
         if not access.is_write and (array := program.arrays[access.array]).shape:
             names = [f"x{n}" for n in range(array.rank)]
-            extents = zip(names[array.expanded :], map(constant_value, array.shape), strict=True)
-            limits = (form for name, n in extents if n is not None for form in below(Var(name), n))
+            extents = zip(names[array.expanded :], _safe_extents(array, source), strict=True)
+            limits = (form for name, n in extents for form in below(Var(name), n))
             outside = access.relation.subtract_range(points_where(array.name, names, limits))
             domain = domain if outside.is_empty() else domain.subtract(outside.domain()).coalesce()
     if domain is statement.domain:
         return statement
     return replace(statement, domain=domain_of(statement.name, statement.iterators, domain))
+
+
+def _safe_extents(array: Array, source: Statement) -> Iterator[int]:
+    reads = [each for each in source.accesses if each.array == array.name and not each.relation.is_empty()]
+    for axis, extent in enumerate(map(constant_value, array.shape), array.expanded):
+        if extent is None:
+            last = max((each.box[axis][1] for each in reads), default=-1)
+            if last == math.inf:
+                raise ScheduleError(f"the shape of {array.name} must be fixed; specialize the sizes first")
+            extent = int(last) + 1
+        yield extent
