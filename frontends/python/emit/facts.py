@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, NoReturn, TypeVar
 
 from polyopt.errors import SourceError
-from polyopt.frontends.numpy.promotion import Kinds
+from polyopt.frontends.numpy.promotion import Kinds, storage_type
 from polyopt.frontends.python.values.tensors import Accuracy, Site, joined_kinds
 from polyopt.model.dtypes import DType
 from polyopt.model.expr import Expr
@@ -121,4 +121,7 @@ class Facts:
             if site in assigned:
                 kinds[web] = joined_kinds(kinds.get(web, ()), assigned[site])
         self.changed |= (kinds, accuracy) != (self.kinds, self.accuracy)
+        known = accuracy.keys() & kinds.keys() & self.kinds.keys()
+        if any(storage_type(kinds[web]) is not storage_type(self.kinds[web]) for web in known):
+            accuracy = {}  # it was measured in a type that the variable no longer has
         self.kinds, self.accuracy = kinds, accuracy

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import polyopt as po
-from tests.frontends.python.agreement import defined, program, temporaries
+from tests.frontends.python.agreement import agrees, data, defined, program, temporaries
 
 STAMP = 1_700_000_000_123_456_789
 START = 1_700_000_001.5
@@ -150,3 +150,20 @@ def test_a_sum_has_its_items_type_unless_its_loop_is_empty():
         args = np.ones(depth, np.float32), np.arange(2 * depth, dtype=np.float32).reshape(2, depth), 0.3
         assert kernel(*args) == pytest.approx(best_score(*args), rel=1e-6 if depth else 1e-15)
     assert not any(name.startswith("s_type") for name in kernel.program(*args).arrays)
+
+
+def test_nested_sums_from_python_zeros_need_no_tags():
+    def f(A, out):
+        for i in range(len(A)):
+            total = 0.0
+            for j in range(A.shape[1]):
+                part = 0.0
+                for k in range(A.shape[2]):
+                    if j + k > 0:
+                        part += A[i, j, k]
+                total += part
+            out[i] = total
+
+    calls = [(data(3, 2, n, dtype="float32"), np.ones(3, np.float32)) for n in (5, 1, 0)]
+    assert set(temporaries(f, *calls[0])) == {"total", "part"}
+    agrees(f, *calls)
