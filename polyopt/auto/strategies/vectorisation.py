@@ -38,13 +38,15 @@ from polyopt.auto.structure.interchange import CLEAR_GAIN
 from polyopt.codegen.passes.elementary import has_functions
 from polyopt.model import tree
 from polyopt.model.analysis.rotations import rotation
-from polyopt.model.dtypes import BOOL
-from polyopt.model.expr import Cast, Checked, Op, loads, walk
+from polyopt.model.dtypes import BOOL, INDEX
+from polyopt.model.expr import EXTREMA, Cast, Checked, Op, loads, walk
 from polyopt.model.linear import constant_value, step_along
 from polyopt.model.program import Role
+from polyopt.model.statement import Statement
 from polyopt.model.tree import Loop
 
 MOST_UNROLLED_OPERATIONS = 400
+SORTING_OPERATIONS = 32
 CHUNK = 8192  # iterations of an innermost loop that a thread takes at a time
 LONGEST_PERIOD = 4  # of subscripts such as `j // 2`, for which a loop is split
 CHECKED_COST = 6  # operations that vectors must save for each store whose subscript is not affine
@@ -148,7 +150,7 @@ def _strides(plan: Plan, loop: Loop) -> list[int]:
 def _vectorize_innermost(plan: Plan, loop: Loop, threads: Threads) -> bool:
     """Vectorise a loop that has only short loops inside it, and unroll those."""
     depth, statements = plan.depth(loop), plan.statements(loop)
-    register, extent = lanes(plan, statements), plan.extent(loop)
+    register, extent = _usual_lanes(plan, statements), plan.extent(loop)
     work = sum(map(operations, statements))
     strides = _strides(plan, loop)
     if (extent or register) * 2 <= register or extent == 1:
@@ -182,6 +184,18 @@ def _vectorize_innermost(plan: Plan, loop: Loop, threads: Threads) -> bool:
         loop = halves.outer
     _unroll_short_loops(plan, plan.loop(loop), work * width // register)
     return plan.vectorize(loop, width)
+
+
+def _usual_lanes(plan: Plan, statements: list[Statement]) -> int:
+    """A conversion at the end of a sorting network does not set its pace."""
+    nodes = walk(*(value for statement in statements for value in statement.values))
+    sizes = [
+        node.dtype.itemsize
+        for node in nodes
+        if isinstance(node, Op) and node.name in EXTREMA and node.dtype is not INDEX
+    ]
+    is_sort = len(sizes) >= SORTING_OPERATIONS and 10 * len(sizes) >= 9 * sum(map(operations, statements))
+    return max(lanes(plan, statements), plan.target.lanes(max(sizes)) if is_sort else 1)
 
 
 def _is_ragged(plan: Plan, loop: Loop) -> bool:
