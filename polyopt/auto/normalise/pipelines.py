@@ -231,7 +231,7 @@ def _chosen_stages(plan: Plan, nests: list[Node], pictures: Pictures, width: int
     stored = costs.best(allowed, required)
     if costs.is_too_large(stored):  # a stage that is used in one place can still keep an expression small
         if len(pictures.stages) > MOST_CANDIDATES:
-            raise Unsupported("a sorting network, say, shares too many values to be one expression")
+            return _as_the_source_has_them(plan, nests, pictures, stored)
         stored = costs.best(allowed := list(pictures.stages.values()), required)
     least = costs.total(stored)
     while True:
@@ -246,6 +246,16 @@ def _chosen_stages(plan: Plan, nests: list[Node], pictures: Pictures, width: int
         )
         if place + 1 < len(nests) and costs.total(stored) > least + WHOLE_PICTURE:
             raise _Cut(place + 1)
+
+
+def _as_the_source_has_them(
+    plan: Plan, nests: list[Node], pictures: Pictures, stored: frozenset[Formula]
+) -> tuple[float, Stages]:
+    """A sorting network has too many shared values to choose among, so the source's variables are stored."""
+    if len(nests) == 1 and not any(CHANNEL in result.spans for result in pictures.results):
+        raise Unsupported("one sweep is better off with its variables in registers")
+    named = (formula for name, formula in pictures.stages.items() if name in plan.nest.program.arrays)
+    return math.inf, stages_of(pictures, stored.union(named), False)
 
 
 def _is_one_sweep(pictures: Pictures) -> bool:
