@@ -172,6 +172,94 @@ def loops_source(random):
     ]
 
 
+def near_miss_source(random):
+    """Attention among statements that read, guard or overwrite its operands and its results."""
+    pick = random.choice
+    row = "for h in range(H):", "for i in range(n):"
+    items, columns = "for j in range(m):", "for c in range(e):"
+
+    def nest(*lines):
+        return ["    " * depth + line for depth, line in enumerate(filter(None, lines))]
+
+    def guard():
+        tests = ["L[h, i] > 0", "labels[i] > 0", "keep[i, 0]", "i % 2 == 0", "i < w", "Q[h, i].sum() > 0"]
+        return pick(["", f"if {pick(tests)}:"])
+
+    def between():
+        return pick(
+            [
+                ["V *= 2"],
+                ["Q[:] = 1"],
+                ["K[:, :1] = 0"],
+                ["out[:] = 1"],
+                ["out[:, :w] = 0"],
+                ["out *= 2"],
+                ["out[:, 1:] += out[:, :-1].copy()"],
+                nest(row[0], "for i in range(1, n):", columns, "out[h, i, c] = out[h, i - 1, c] + 1"),
+                ["L[:] = out.sum(-1)"],
+                ["L += top[:, :, 0]"],
+                ["L[:, :w] = 0"],
+                ["top[:, :1] += 1"],
+                ["B[:] = 0"],
+            ]
+        )
+
+    target = pick(["out[h, i, c]"] * 5 + ["out[h, i // 2, c]", "out[h // 2, i, c]", "out[h, n - 1 - i, c]"])
+    term = pick(["p[h, i, j] * V[h, j, c]", "p[h, i, j] / t[h, i, 0] * V[h, j, c]"])
+    term += pick(["", "", " if j < w else 0", " if keep[i, j] else 0", " if j <= i else 0"])
+    inner = pick(["", "", "if keep[i, j]:", "if c < w:", "if V[h, j, c] > 0:", "if t[h, i, 0] > 1.01:"])
+    total = ["t = p.sum(-1, keepdims=True)"]
+    steps = [
+        [pick(["s = Q @ K.transpose(0, 2, 1) / 4", "s = Q @ K.transpose(0, 2, 1) / 4 + B"])],
+        pick(
+            [["top = s.max(-1, keepdims=True)"]] * 4
+            + [
+                [
+                    "top = np.zeros((H, n, 1), Q.dtype)",
+                    *nest(*row, guard(), items, "top[h, i, 0] = max(top[h, i, 0], s[h, i, j])"),
+                ]
+            ]
+        ),
+        ["p = np.exp(s - top)"],
+        pick(
+            [total] * 3
+            + [["t = np.ones((H, n, 1), Q.dtype)", *nest(*row, guard(), items, "t[h, i, 0] += p[h, i, j]")]]
+        ),
+        pick(
+            [
+                *[nest(*row, guard(), items, columns, inner, f"{target} += {term}")] * 4,
+                nest(*row, guard(), items, "L[h, i] += p[h, i, j] * B[h, i, j]"),
+                ["o = p @ V", *nest(*row, guard(), columns, f"{target} {pick(['=', '+='])} o[h, i, c]")],
+                ["out += p @ V / t"],
+                ["out[:] = out * 2 + p @ V / t"],
+                ["out[:, :w] = (p @ V / t)[:, :w]"],
+                ["out[:, :, :w] += (p @ V)[:, :, :w]"],
+                ["L[:] = (np.where(keep, p, 0) * B).sum(-1)"],
+                ["Q += p @ K / t"],
+            ]
+        ),
+    ]
+    afterwards = [
+        ["out /= t"],
+        ["out[:] = np.maximum(out, 0)"],
+        ["out[:, :, :1] = t"],
+        ["out[:] = out[:, :, ::-1] * t"],
+        ["out[:] = out[:, ::-1] * t"],
+        ["out += p @ V"],
+        ["L[:] = L * t[:, :, 0]"],
+        ["L[:] = out.sum(-1) / t[:, :, 0]"],
+        ["out *= L[:, :, None] * t"],
+        ["L += t[:, :, 0]", "out += L[:, :, None]"],
+        ["y = out * t", "out[:] = y - L[:, :, None]", "L *= t[:, :, 0]"],
+        nest(*row, "if e > 0:", "L[h, i] += out[h, i, 0] * t[h, i, 0]"),
+        nest(*row, guard(), columns, "out[h, i, c] /= t[h, i, 0]"),
+    ]
+    steps += random.sample(afterwards, pick([0, 1, 1, 2]))
+    for _ in range(pick([0, 0, 1, 2])):
+        steps.insert(random.randint(2, len(steps)), between())
+    return [line for step in steps for line in step]
+
+
 def slices_source(random):
     """Each row takes a slice of the keys, of a head that the next one may share."""
     keys = random.choice([":", ": i + 1", "max(i - w, 0) : i + 1", "i : i + 3"])
@@ -215,7 +303,7 @@ def online_schedule(random, program):
     seeds = [
         s for s in schedule.nest.program.statements if s.targets[0].array.startswith(("top", "t", "largest"))
     ]
-    for seed in (s for s in seeds if s.reduction):
+    for seed in (s for s in seeds if s.reduction and len(s.iterators) > 1):
         *_, row, item = seed.iterators
         blocks = {item: random.choice([1, 3, 4, 8])} | (
             {row: random.choice([1, 2, 4, 5])} if random.random() < 0.8 else {}
@@ -268,11 +356,11 @@ def trial(random):
     return (axes_trial if random.random() < 0.2 else cascade_trial)(random)
 
 
-def cascade_trial(random, share_of_auto=0.15):
-    source = (
-        "\n    ".join([*HEAD, *random.choice([arrays_source, loops_source] * 3 + [slices_source])(random)])
-        + "\n"
-    )
+SOURCES = [arrays_source, loops_source, near_miss_source] * 3 + [slices_source]
+
+
+def cascade_trial(random, share_of_auto=0.15, sources=SOURCES):
+    source = "\n    ".join([*HEAD, *random.choice(sources)(random)]) + "\n"
     function, dtype = Case(source, None).function(), random.choice([np.float32, np.float64])
     program = po.kernel(function).program(*arguments(random, dtype, 2, 3, 4, 5, 6))
     sizes = [

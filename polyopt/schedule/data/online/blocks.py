@@ -15,6 +15,7 @@ from polyopt.model.definitions import apply
 from polyopt.model.dtypes import BOOL, DType
 from polyopt.model.expr import (
     TRUE,
+    Checked,
     Const,
     Expr,
     Load,
@@ -38,6 +39,7 @@ from polyopt.schedule.data.online.masks import Largest, Masks
 from polyopt.schedule.data.online.points import Points, settled, tidied, without
 from polyopt.schedule.data.online.weights import (
     Factor,
+    Product,
     factorised,
     multiplied,
     require_bounded,
@@ -321,7 +323,11 @@ class Blocks:
             key=lambda kind: kind.itemsize,
             default=fold.node.dtype,
         )
-        value = select(all_of(*product.conditions), multiplied(factors, dtype), const(0, dtype))
+        _require_unconditional(fold, product, cascade)
+        outside = [factor for factor in own if factor.tests < len(product.conditions)]
+        behind = [*map(Factor, weights), *(x for x in own if x.tests == len(product.conditions))]
+        value = select(all_of(*product.conditions), multiplied(behind, dtype), const(0, dtype))
+        value = multiplied(outside, dtype, value)
         # The weight of an item that an extremum has filled in is zero of itself.
         is_filled = (
             len(used) == 1
@@ -457,6 +463,14 @@ class Blocks:
                 )
             )
         return nests
+
+
+def _require_unconditional(fold: Fold, product: Product, cascade: Cascade) -> None:
+    """A factor is read whatever the conditions say, so none of them may be what keeps it in its array."""
+    tested = all_of(*product.conditions).variables.difference(cascade.nest.program.sizes)
+    for node in walk(*(factor.value for factor in product.free if factor.tests)):
+        if isinstance(node, Checked) and not tested.isdisjoint(node.variables):
+            raise ScheduleError(f"{node.array} would be read for the items that {fold.name} passes over")
 
 
 def _largest(dtype: DType) -> Const:

@@ -80,6 +80,8 @@ class Cascade:
         self.place, self.nest, self.seed = place, place.nest, seed
         self.taken = {*self.nest.program.arrays, *self.nest.program.sizes}
         self.definitions = Definitions(place, self._is_transparent)
+        if not self.definitions.has_own_elements(seed):
+            raise ScheduleError(f"several results of {seed.name} may be in one element")
         kept = self.definitions.kept(seed)
         names = {name: self.fresh(name) for name in seed.iterators}
         self.outer = tuple(names[name] for name in seed.iterators[: len(place.loops)])
@@ -216,7 +218,7 @@ class Cascade:
 
     def _joins(self, statement: Statement) -> bool:
         """Whether it is another reduction of the cascade."""
-        if not self.definitions.is_fold(statement) or may_fault(*statement.targets):
+        if not self.definitions.is_fold(statement) or not self.definitions.has_own_elements(statement):
             return False
         summed, *others = self.definitions.summed(statement)
         state = {statement.targets[0]: Slot(0, statement.targets[0].dtype)}
@@ -307,9 +309,11 @@ class Cascade:
     def _store(self, statement: Statement) -> Store | None:
         (target,), definitions = statement.targets, self.definitions
         if self.is_member(node := self._known.get(statement.name, ZERO)):
+            assert isinstance(node, Folded)
             values = self._bindings[statement.name]
             points = without(self.context.intersect(instances(statement, values)), [self.item])
-            return Store(statement, _substituted(target, values), node, points, self._columns(values))
+            value = definitions.result(statement, node, values, points)
+            return Store(statement, _substituted(target, values), value, points, self._columns(values))
         nodes = self._reached(statement, (statement.guard, *statement.values))
         if statement.name in self._known or not all(map(self.is_member, nodes)) or statement.guard != TRUE:
             return None
@@ -333,10 +337,12 @@ class Cascade:
             if later.target.array != store.target.array:
                 continue
             names = dict(zip(later.columns, map(Var, store.columns), strict=False))
-            if len(later.columns) == len(store.columns) and _substituted(later.target, names) == store.target:
-                if store.points.is_subset(renamed(later.points, names)):
-                    return True
-            elif conflicts(store.source, later.source):
+            is_alike = len(later.columns) == len(store.columns)
+            is_alike = is_alike and _substituted(later.target, names) == store.target
+            if is_alike and store.points.is_subset(renamed(later.points, names)):
+                return True
+            is_of_one_row = is_alike and {*map(Var, self.rows)} <= {*store.target.indices}
+            if not is_of_one_row and conflicts(store.source, later.source):
                 raise IllegalTransform(
                     f"online: {later.source.name} overwrites part of what {store.source.name} wrote"
                 )
@@ -391,6 +397,8 @@ class Cascade:
             )
             return own
 
+        if any(self.item in node.variables for node in self.members_in(formula)):
+            return None  # data picks a column of a result, which is stored like any other
         value = picked(formula)
         if any(wanted in walk(each) for each in loads(value)):
             raise ScheduleError(

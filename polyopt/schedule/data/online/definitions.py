@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import NamedTuple
 
+import islpy as isl
+
 from polyopt.errors import ScheduleError
 from polyopt.model.analysis.dataflow import accesses_to
 from polyopt.model.dtypes import DType
@@ -257,6 +259,23 @@ class Definitions:
             results,
         )
 
+    def result(self, statement: Statement, node: Folded, values: Values, points: Points) -> Expr:
+        """What a reduction leaves in its target, also where its guard keeps it from running."""
+        guard = self.value(statement, self._outer_guard(statement), values, points)
+        if guard == TRUE:
+            return node
+        element = self._target(statement, values)
+        return select(guard, node, self.element(statement, statement.targets[0], element, values, points))
+
+    def has_own_elements(self, statement: Statement) -> bool:
+        """Whether, in one iteration of the place, the element that it writes tells the kept iterators."""
+        (target,) = statement.targets
+        if may_fault(target):
+            return False
+        named = {*statement.iterators[: self._depth(statement)]}
+        named |= {index.name for index in target.indices if isinstance(index, Var)}
+        return named >= set(self.kept(statement)) or self._inverse(statement).is_single_valued()
+
     def step(self, statement: Statement, values: Values, points: Points) -> tuple[Expr, Expr]:
         """The `update` and the `item` of a reduction."""
         (state,), guard = statement.targets, statement.guard if self._outer_guard(statement) == TRUE else TRUE
@@ -321,6 +340,14 @@ class Definitions:
         (target,) = writer.targets
         return target.with_children(tuple(simplify(substitute(index, values)) for index in target.indices))
 
+    def _inverse(self, writer: Statement) -> isl.Map:
+        """From the iterators of the place and an element, to the other iterators but for the summed ones."""
+        depth, (write,) = self._depth(writer), accesses_to(writer, writer.targets[0].array, True)
+        inverse = write.relation.reverse().move_dims(IN, 0, OUT, 0, depth)
+        for name in reversed(self.summed(writer)):
+            inverse = inverse.project_out(OUT, writer.iterators.index(name) - depth, 1)
+        return inverse
+
     def _instance(self, writer: Statement, element: Load, outer: list[Expr]) -> tuple[Values, Expr] | None:
         """The iterators at which a statement writes an element, and the condition that it does."""
         if not (self.is_assignment(writer) or self.is_fold(writer)) or may_fault(element, *writer.targets):
@@ -337,17 +364,12 @@ class Definitions:
             if isinstance(index, Var) and index.name in writer.iterators
         }
         values |= dict(zip(writer.iterators[:depth], outer, strict=False)) | fixed_iterators(writer)
-        summed = [n for n, name in enumerate(writer.iterators) if name in self.summed(writer)]
         if not values.keys() >= set(self.kept(writer)):
-            inverse = (
-                accesses_to(writer, target.array, True)[0].relation.reverse().move_dims(IN, 0, OUT, 0, depth)
-            )
-            for n in reversed(summed):
-                inverse = inverse.project_out(OUT, n - depth, 1)
+            inverse = self._inverse(writer)
             if not inverse.is_single_valued():
                 return None
             given = {f"${n}": value for n, value in enumerate((*outer[:depth], *element.indices))}
-            names = [name for n, name in enumerate(writer.iterators) if n >= depth and n not in summed]
+            names = [name for name in writer.iterators[depth:] if name not in self.summed(writer)]
             solved = (simplify(substitute(each, given)) for each in functions_of(inverse, [*given]))
             values = dict(zip(names, solved, strict=True)) | values
         pairs = zip(self._target(writer, values).indices, element.indices, strict=True)

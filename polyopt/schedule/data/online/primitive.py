@@ -23,6 +23,7 @@ from polyopt.schedule.data.online.definitions import Definitions, folded_in
 from polyopt.schedule.data.online.masks import Masks
 from polyopt.schedule.data.online.passes import exact_rows
 from polyopt.schedule.data.online.points import Points, without
+from polyopt.schedule.data.online.reads import require_in_bounds, stores_in_order
 from polyopt.schedule.data.online.removal import gap_for
 from polyopt.schedule.data.online.writer import Writer
 from polyopt.schedule.data.staging import Place, rebuilt
@@ -72,7 +73,7 @@ def online(
     fast = Blocks(cascade, writer, Masks(cascade, usual), usual)
     searches, body, exact = fast.searches(), fast.body(), exact_rows(fast)
     stores = []
-    for store in cascade.stores:
+    for store in stores_in_order(cascade):
         value = replace_nodes(store.value, {node: fast.result(node) for node in folded_in(store.value)})
         name, own = f"{store.target.array}_store", (*writer.lanes, *store.columns)
         stores.append(
@@ -85,6 +86,7 @@ def online(
     statements = [writer.statements[name] for name in new.statements]
     if not all(_is_closed(each, nest.program.sizes) for each in statements):
         raise ScheduleError(f"the bounds of the loops round {statement} are too intricate")
+    require_in_bounds(nest.program, statements)
 
     def position(loop: Loop, name: str) -> isl.PwAff:
         depth = next(n for n, each in enumerate(place.loops) if each.identity == loop.identity)

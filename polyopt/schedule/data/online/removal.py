@@ -127,7 +127,8 @@ def _with_fewer_starts(cascade: Cascade, earlier: list[Statement], read: set[str
         if not users or array in read or may_fault(store.target) or array not in source.arrays_written:
             continue
         start = users[-1]
-        if start.arrays_written == {array} and not start.pinned and not may_fault(*start.expressions):
+        is_plain = len(start.targets) == 1 and array not in start.arrays_read and not start.pinned
+        if is_plain and not may_fault(*start.expressions):
             pairs = elements(start, array, True).apply_range(elements(source, array, True).reverse())
             hidden = same_iteration(pairs, cascade.place.loops, start.name, source.name).domain()
             rest = start.domain.subtract(hidden).intersect_params(cascade.context)

@@ -43,11 +43,15 @@ EXPONENTIALS = ("exp", "exp2")
 class Factor:
     value: Expr
     is_divisor: bool = False
+    tests: int = field(default=0, compare=False)  # how many of its product's conditions stand before it
 
 
 @dataclass
 class Product:
-    """The item is the product of all the factors where the `conditions` hold, and otherwise zero."""
+    """The item is the product of all the factors where the `conditions` hold.
+
+    Elsewhere a zero stands for the factors that are behind them. It multiplies the rest, which may be NaN.
+    """
 
     weights: list[Op] = field(default_factory=list)
     shared: list[Factor] = field(default_factory=list)
@@ -76,46 +80,47 @@ def factorised(cascade: Cascade, fold: Fold, item: Expr) -> Product:
     def is_shared(node: Expr) -> bool:
         return cascade.item not in node.variables
 
-    def visit(node: Expr, is_divisor: bool) -> None:
+    def visit(node: Expr, is_divisor: bool, tests: int) -> None:
         waits = bool(cascade.members_in(node))
         plain = node.plain if isinstance(node, Raising) and waits else node
         match plain:
             case _ if waits and is_shared(node):
                 product.shared.append(Factor(untested(node), is_divisor))
             case Op("mul" | "div" as name, (left, right)) if not is_divisor and not is_shared(node):
-                visit(left, False)
-                visit(right, name == "div")
+                visit(left, False, tests)
+                visit(right, name == "div", tests)
             case Op("neg", (inner,)) if waits:
-                product.free.append(Factor(const(-1, node.dtype)))
-                visit(inner, is_divisor)
+                product.free.append(Factor(const(-1, node.dtype), False, tests))
+                visit(inner, is_divisor, tests)
             case Cast(inner) if waits and inner.dtype.is_float:
-                visit(inner, is_divisor)
+                visit(inner, is_divisor, tests)
             case Select(test, then, otherwise) if (
                 not is_divisor
                 and not cascade.members_in(test)
                 and (_is_zero(then) or _is_zero(otherwise))
                 and test.variables.isdisjoint(fold.columns)
             ):
-                product.conditions += operands(test, "and") if _is_zero(otherwise) else [negation(test)]
-                visit(then if _is_zero(otherwise) else otherwise, False)
+                conditions = operands(test, "and") if _is_zero(otherwise) else [negation(test)]
+                product.conditions += conditions
+                visit(then if _is_zero(otherwise) else otherwise, False, tests + len(conditions))
             case Op(name, (exponent,)) if name in EXPONENTIALS and waits and not is_divisor:
                 if isinstance(exponent, Cast) and exponent.value.dtype is DType.FLOAT32:
                     exponent = exponent.value  # Python's exp widens what has been rounded already
                 terms = list(_terms(exponent, False, lambda part: _has_sum(cascade, part)))
                 late = [term for term in terms if _has_sum(cascade, term[0])]
                 if late:
-                    visit(op(name, _added(late)), False)
+                    visit(op(name, _added(late)), False, tests)
                 weight = op(name, _added([term for term in terms if term not in late]))
                 assert isinstance(weight, Op)
-                product.weights.append(weight) if cascade.members_in(weight) else visit(weight, False)
+                product.weights.append(weight) if cascade.members_in(weight) else visit(weight, False, tests)
             case _ if waits:
                 raise ScheduleError(_NO_FORM.format(fold.name))
             case _:
-                product.free.append(Factor(node, is_divisor))
+                product.free.append(Factor(node, is_divisor, tests))
 
     if any(_has_sum(cascade, term) and not is_shared(term) for term in _exponents(cascade, item)):
         raise ScheduleError(_NO_FORM.format(fold.name))
-    visit(item, False)
+    visit(item, False, 0)
     return product
 
 
@@ -175,7 +180,7 @@ def require_bounded(cascade: Cascade, fold: Fold, product: Product, live: Mappin
     def is_multiple(node: Expr, inner: Callable[[Expr], bool]) -> bool:
         """Whether it is a part that passes the test, times factors that are the same for the whole row."""
         match node:
-            case Op("neg", (part,)) | Cast(part):
+            case Op("neg", (part,)) | Cast(part) if part.dtype.is_float:
                 return is_multiple(part, inner)
             case Op("mul" | "div" as name, (left, right)):
                 sides = [(left, right), (right, left)][: 1 + (name == "mul")]
@@ -210,6 +215,6 @@ def require_bounded(cascade: Cascade, fold: Fold, product: Product, live: Mappin
 
 
 def _uncast(expr: Expr) -> Expr:
-    while isinstance(expr, Cast) and expr.value.dtype.is_float:
+    while isinstance(expr, Cast) and expr.dtype.is_float and expr.value.dtype.is_float:
         expr = expr.value
     return expr
