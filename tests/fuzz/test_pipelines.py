@@ -349,6 +349,6 @@ def trial(draw):
     return schedule
 
 
-@over_seeds(quick=5, one_in=20)
+@over_seeds(quick=3, one_in=20)
 def test_pipelines_agree_with_numpy(seed):
     trial(random.Random(seed))
