@@ -22,7 +22,6 @@ from polyopt.model.expr import (
     Expr,
     Guarded,
     Load,
-    Proven,
     Raising,
     Select,
     Var,
@@ -120,11 +119,12 @@ def uses_in(*roots: Expr) -> Iterator[Use]:
 
 
 def has_fault(expr: Expr) -> bool:
-    """Whether it can stop the kernel, leaving aside the formulas that it uses."""
+    """Whether it can stop the kernel, leaving aside the formulas that it uses.
+
+    A subscript that is proven to be in range counts too, since the proof speaks of the source's domain.
+    """
     return any(
-        not isinstance(node, Proven)
-        and (isinstance(node, Checked | Guarded | Raising) or precondition(node) != TRUE)
-        and not is_index(node)
+        (isinstance(node, Checked | Guarded | Raising) or precondition(node) != TRUE) and not is_index(node)
         for node in walk(expr)
     )
 

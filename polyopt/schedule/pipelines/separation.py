@@ -107,14 +107,14 @@ class Separation:
             return None
         row, column = self._axes[formula]
         windows: dict[Expr, dict[tuple[Expr, Expr], Fraction]] = {}
-        rest: Terms = {}
+        rest: list[tuple[Expr, Fraction]] = []  # two of them may become the same formula
         for term, weight in terms.items():
             rows, columns = ([i for i in term.children if name in i.variables] for name in (row, column))
             if isinstance(term, Use) and len(rows) == len(columns) == 1:
                 others = replace_nodes(term, {rows[0]: Var(row), columns[0]: _FREE})
                 windows.setdefault(others, {})[rows[0], columns[0]] = weight
             else:
-                rest[self.of(term)] = weight
+                rest.append((self.of(term), weight))
         factors = {term: _factors(window) for term, window in windows.items()}
         if not any(factors.values()):
             return None
@@ -125,17 +125,17 @@ class Separation:
             return None
         for term, window in windows.items():
             if found := factors[term]:
-                down = self._folded(family, {self.of(at(term, {row: i})): w for i, w in found[0].items()})
-                across = {at(down, {_FREE.name: j}): w for j, w in found[1].items()}
-                rest[self._folded(family, across)] = Fraction(1)
+                down = self._folded(family, [(self.of(at(term, {row: i})), w) for i, w in found[0].items()])
+                across = [(at(down, {_FREE.name: j}), w) for j, w in found[1].items()]
+                rest.append((self._folded(family, across), Fraction(1)))
             else:
-                rest |= {self.of(at(term, {row: i, _FREE.name: j})): w for (i, j), w in window.items()}
+                rest += ((self.of(at(term, {row: i, _FREE.name: j})), w) for (i, j), w in window.items())
         return self._folded(family, rest)
 
-    def _folded(self, family: str, terms: Terms) -> Expr:
+    def _folded(self, family: str, terms: Sequence[tuple[Expr, Fraction]]) -> Expr:
         """Terms of one weight are added before they are scaled."""
         by_weight: dict[Fraction, list[Expr]] = {}
-        for term, weight in sorted(terms.items(), key=lambda pair: pair[1] < 0):
+        for term, weight in sorted(terms, key=lambda pair: pair[1] < 0):
             by_weight.setdefault(weight, []).append(term)
         total: Expr | None = None
         for weight, alike in by_weight.items():

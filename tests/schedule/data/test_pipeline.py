@@ -97,6 +97,16 @@ def test_a_window_is_separated_unless_floats_are_strict():
     assert str(strict.pipeline(separate=True)) == str(strict.pipeline())
 
 
+def both_ways(A):
+    across, down = A[:, 1:] + A[:, :-1], A[1:] + A[:-1]
+    first, second = across[1:] + across[:-1], down[:, 1:] + down[:, :-1]
+    return (first + second + (A[1:, 1:] + A[1:, :-1] + A[:-1, 1:] + A[:-1, :-1])) * first * second
+
+
+def test_sums_that_separate_alike_are_each_counted():
+    assert_same(both_ways, schedule_of(both_ways, *PICTURES[-1]).pipeline(separate=True), *PICTURES[1:])
+
+
 def looked_up(A, table):
     T = table[A]
     return T[:-2, 1:-1] + T[2:, 1:-1] + T[1:-1, :-2] + T[1:-1, 2:]
