@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from itertools import product
@@ -89,8 +90,10 @@ def _expanded(program: Program, deadline: float) -> tuple[Program, set[str]]:
                 webs = _Webs(program, array, liveness)
                 new_arrays, references = webs.named(taken), webs.references()
         except OverBudget:
-            skipped.add(array.name)
-            continue
+            if (private := _private_scalar(program, array)) is None:
+                skipped.add(array.name)
+                continue
+            new_arrays, references = private
         arrays |= new_arrays
         for (name, reference), new in references.items():
             if new != reference:
@@ -99,6 +102,26 @@ def _expanded(program: Program, deadline: float) -> tuple[Program, set[str]]:
         return program, skipped
     statements = tuple(redirected(statement, changes[statement.name]) for statement in program.statements)
     return replace(program, arrays=arrays, statements=statements), skipped
+
+
+def _private_scalar(program: Program, array: Array) -> tuple[dict[str, Array], dict[Site, Expr]] | None:
+    """A scalar that each iteration of some loops sets first is expanded along them, with no dataflow."""
+    statements = (program.by_name[name] for name in program.paths)
+    first, *others = users = [s for s in statements if array.name in s.arrays_read | s.arrays_written]
+    loops = program.paths[first.name]
+    if array.rank or program.has_control or not loops or array.name in first.arrays_read:
+        return None
+    if any(s.declared_accesses is not None or program.paths[s.name][: len(loops)] != loops for s in users):
+        return None
+
+    def iterations(statement: Statement) -> isl.Set:
+        return tuple_map(statement.domain, (loop.positions[statement.name] for loop in loops)).range()
+
+    with suppress(OverBudget), budget(OPERATIONS_PER_ARRAY):
+        if all(iterations(each).is_subset(iterations(first)) for each in others):
+            new = replace(array, expanded=len(loops), unit_axis=-1)
+            return {array.name: new}, {(s.name, array.at()): new.at(*loop_values(s, loops)) for s in users}
+    return None
 
 
 def _may_be_rewritten(accesses: list[Access]) -> bool:

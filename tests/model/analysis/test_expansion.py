@@ -182,3 +182,22 @@ def test_past_its_budget_a_temporary_stays_as_it_is(monkeypatch):
         s = schedule_of(last_value, *call)
         assert_same(last_value, s, call)
     assert not s.is_legal('parallel("i")')
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_sum_over_an_intricate_domain_is_still_private():
+    def transposed(X, W, Y):
+        for y in range(Y.shape[0]):
+            for x in range(Y.shape[1]):
+                total = 0.0
+                for c in range(len(X)):
+                    for u in range(4):
+                        for v in range(4):
+                            row, column = y + 1 - u, x + 1 - v
+                            if row % 2 == 0 and column % 2 == 0:
+                                if 0 <= row // 2 < X.shape[1] and 0 <= column // 2 < X.shape[2]:
+                                    total += X[c, row // 2, column // 2] * W[c, u, v]
+                Y[y, x] = total
+
+    args = numbers(2, 3, 4), numbers(2, 4, 4), numbers(9, 8)
+    assert_same(transposed, schedule_of(transposed, *args).parallel("y", "x"), args)
