@@ -165,6 +165,14 @@ def conjuncts(condition: Expr) -> list[Expr]:
     return [condition]
 
 
+def opposite(condition: Expr) -> Expr:
+    """The negation, as a conjunction if the condition is a disjunction."""
+    match condition:
+        case Op("or", (first, second)) | Select(first, Const(True), second) if condition.dtype is BOOL:
+            return both(opposite(first), opposite(second))
+    return negation(condition)
+
+
 def assignments(blocks: list[Block]) -> Iterator[Assign]:
     for block in blocks:
         if isinstance(block, Assign):

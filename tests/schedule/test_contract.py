@@ -194,3 +194,57 @@ def test_a_phase_that_lacks_its_first_tap_keeps_the_others():
 
     args = (numbers(*shape, dtype=np.float32) for shape in [(4, 21), (5, 4, 5), (7, 47)])
     assert "contract(" in assert_kernel_agrees(scatter, *args)
+
+
+def test_a_start_that_is_a_recurrence_keeps_its_temporary():
+    def ramp(X, W, b, Y):
+        T = np.zeros((len(Y), Y.shape[1] + 1), np.float32)
+        for k, x in np.ndindex(Y.shape):
+            T[k, x + 1] = T[k, x] + b[k]
+        for k, x, c, r in np.ndindex(*Y.shape, len(X), 3):
+            T[k, x + 1] += X[c, x + r] * W[k, c, r]
+        Y[:] = T[:, 1:]
+
+    args = (numbers(*shape, dtype=np.float32) for shape in [(4, 66), (8, 4, 3), (8,), (8, 64)])
+    assert "contract(" in assert_kernel_agrees(ramp, *args)
+
+
+def test_a_border_is_not_filled_if_the_other_factor_ends_there():
+    def both(X, Z, Y):
+        for x in range(len(Y)):
+            for r in range(20):
+                if x + r < len(X):
+                    Y[x] += X[x + r] * Z[x + r]
+
+    with pytest.raises(po.ScheduleError, match="would touch other elements"):
+        fixed(both, [numbers(n, dtype=np.int32) for n in (20, 20, 5)]).fill_border("S0")
+
+
+def test_a_border_as_a_continue_with_a_stride_from_an_argument():
+    def strided(X, W, Y, stride):
+        for k, y, x in np.ndindex(Y.shape):
+            for r, s in np.ndindex(3, 3):
+                row, column = stride * y + r - 1, x + s - 1
+                if row < 0 or row >= len(X) or column < 0 or column >= X.shape[1]:
+                    continue
+                Y[k, y, x] += X[row, column] * W[k, r, s]
+
+    X, W, Y = (numbers(*shape, dtype=np.float32) for shape in [(13, 9), (5, 3, 3), (5, 7, 9)])
+    kernel, expected = po.kernel(strided), Y.copy()
+    assert "contract(" in kernel.schedule_for(X, W, Y, 2).script
+    strided(X, W, expected, 2)
+    kernel(X, W, Y, 2)
+    np.testing.assert_equal(Y, expected)
+
+
+def test_a_matrix_of_filters_with_a_window_of_one():
+    def patches(X, W):
+        F = W.transpose(1, 2, 0).reshape(-1, len(W))
+        M = np.empty((X.shape[1] - W.shape[2] + 1, *W.shape[1:]), X.dtype)
+        for r in range(W.shape[2]):
+            M[:, :, r] = X[:, r : r + len(M)].T
+        return M.reshape(len(M), -1) @ F
+
+    for taps in 1, 3:
+        args = numbers(8, 70, dtype=np.float32), numbers(9, 8, taps, dtype=np.float32)
+        assert "vectorize(" in assert_kernel_agrees(patches, *args)

@@ -398,7 +398,7 @@ class Emitter:
         for origin in self._deferred:
             waits = not all_at_once and not affected.isdisjoint(origin.parts)
             if origin.needs_memory and not waits:
-                self.materialise(origin)
+                self.facts.learn(self.facts.materialised, origin.site_if_costly or origin.site, True)
             if origin.needs_memory or waits:
                 affected.add(origin)
 

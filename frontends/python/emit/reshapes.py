@@ -179,9 +179,14 @@ def _view_or_copy(
         return result
     site = (out.location, RESHAPED)
     if site not in out.facts.materialised and may_copy:
+        # While nothing can tell it from a view, a copy is right whatever the strides.
+        values, is_copied = result, (*site, "copy") in out.facts.materialised
+        if is_copied:
+            store(out, values := out.allocate(RESHAPED, result.dtype, result.shape), result)
         origin = out.origin(site, result.expr)
-        origin.is_cheap = are_usually_even(out, source, runs)
-        return replace(result.read(), origin=origin)
+        origin.reads, origin.site_if_costly = origin.reads | values.reads, (*site, "copy")
+        origin.is_cheap = is_copied or are_usually_even(out, source, runs)
+        return replace(values.read(), origin=origin)
     is_view = stays_a_view(out, source, runs)
     if not may_copy:
         out.require(is_view, _NO_VIEW)

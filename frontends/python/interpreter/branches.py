@@ -11,6 +11,7 @@ import numpy as np
 
 from polyopt import limits
 from polyopt.errors import SourceError
+from polyopt.frontends.blocks import conjuncts, opposite
 from polyopt.frontends.python import advice
 from polyopt.frontends.python.emit.cells import Stores
 from polyopt.frontends.python.interpreter.assignments import Assigner
@@ -152,7 +153,12 @@ class Brancher(Assigner):
 
     def _branch(self, node: ast.If, rest: Sequence[ast.stmt]) -> bool:
         then, otherwise = (partial(self.block, [*side, *rest]) for side in (node.body, node.orelse))
-        return self.if_else(self.condition(node.test), then, otherwise)
+        condition, is_affine = self.condition(node.test), self.out.builder.is_affine
+        skips = isinstance(node.body[0], ast.Continue) and not loads(condition) and not is_affine(condition)
+        # Only the first side of a branch has the affine terms of its condition in its domain.
+        if skips and any(map(is_affine, conjuncts(goes_on := opposite(condition)))):
+            return self.if_else(goes_on, otherwise, then)
+        return self.if_else(condition, then, otherwise)
 
     def if_else(
         self,

@@ -75,7 +75,7 @@ class Results:
         names = {name for array in origin.reads for name in self._names.names_for(array)}
         return origin.site[-1] == RESHAPED and (
             any(self._builder.arrays[name].role is Role.ARGUMENT for name in names)
-            or any(value.origin is not origin and value.reads & names for value in values)
+            or any(value.origin is not origin and (value.origin or value).reads & names for value in values)
         )
 
     def _shared_arrays(self, values: Sequence[Tensor]) -> set[str]:

@@ -107,6 +107,7 @@ class Origin:
     parts: tuple[Origin, ...] = ()  # the deferred values that it is computed from
     uses: int = 0
     needs_memory: bool = False  # found by this pass
+    site_if_costly: Site = ()  # is materialised in place of `site`, if only the cost asks for memory
 
 
 class Accuracy(enum.IntEnum):

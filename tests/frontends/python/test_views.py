@@ -180,3 +180,12 @@ LOOPS = [
 def test_loops(loops):
     f = defined(f"def f(A):\n s = 0.0\n {loops}\n return s", itertools=itertools)
     agrees(f, (data(4, 5),), (data(1, 3),), (data(3, 1),))
+
+
+@pytest.mark.parametrize("ending", ["return t", "A += 1\n return t + F[0]", "F[0] = t\n return t"])
+def test_a_reshape_that_is_copied_for_its_cost_may_still_be_a_view(ending):
+    start = (
+        "F = A.transpose(1, 2, 0).reshape(-1, len(A))\n t = F[0] * 2\n for i in range(len(F)):\n  t += F[i]"
+    )
+    f = defined(f"def f(A):\n {start}\n {ending}")
+    agrees(f, (data(3, 4, 2).transpose(0, 2, 1),), (data(3, 4, 1),), (data(3, 4, 2),))
