@@ -144,10 +144,11 @@ class Convolution:
         if self.spelling == "taps":
             tap = f"W[{_at(self.filter, {'k': ':', 'c': ':'})}]"
             pattern = f"{self.image},{''.join(x for x in self.filter if x in 'kc')}->{self.result}"
-            lines += [
-                "T = np.zeros_like(Y)",
-                *_nested(loops, f"T += np.einsum('{pattern}', {shifted}, {tap})"),
-            ]
+            term = f"np.einsum('{pattern}', {shifted}, {tap})"
+            if start := self.random.choice(["np.zeros_like(Y)", "0", ""]):
+                lines += [f"T = {start}", *_nested(loops, f"T += {term}")]
+            else:
+                lines.append(f"T = sum({term} {' '.join(loop[:-1] for loop in loops)})")
         elif self.spelling == "windows":
             shape, axes = [a.reach for a in self.axes], [self.image.index(x) for x in self.places]
             steps = {place: f"::{stride}" for place, _, _, stride, _ in self._numbers()}
@@ -163,7 +164,7 @@ class Convolution:
             extents |= {x: f"W.shape[{self.filter.index(x)}]" for x in terms}
             patch = f"M[{_at(order, dict.fromkeys('nc' + self.places, ':'))}]"
             moved = f"{shifted}.transpose{tuple(map(self.image.index, f'n{self.places}c'))}"
-            weights = f"W.transpose{tuple(map(self.filter.index, terms + 'k'))}.copy().reshape(-1, len(B))"
+            weights = f"W.transpose{tuple(map(self.filter.index, terms + 'k'))}.reshape(-1, len(B))"
             last = f"n{self.places}k"
             lines += [
                 f"M = np.empty(({_at(order, extents)}), X.dtype)",
@@ -226,7 +227,8 @@ class Convolution:
         def update(target):
             line = f"{target} {pick(['+=', '+=', '+=', '-='])} {' * '.join(factors)}"
             if spelling == "continue":
-                return [f"if not ({test}):", "    continue", line]
+                outside = pick([f"not ({test})", " or ".join(f"not {each}" for each in tests)])
+                return [f"if {outside}:", "    continue", line]
             return [f"if {test}:", f"    {line}"] if tests and spelling != "select" else [line]
 
         def loops(letters):

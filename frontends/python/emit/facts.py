@@ -62,6 +62,8 @@ class Facts:
     # Whether some inner loop gives a sum that starts as 0.0 another type, and whether such loops have items.
     has_typed_sums: bool = False
     assumes_items: bool = False
+    # The shape and the type of each sum of arrays that starts as a number: see `ArraySums`.
+    array_sums: dict[Site, tuple[tuple[Expr, ...], DType]] = field(default_factory=dict)
     # For a loop that swaps arrays, the name that each name trades with.
     swaps: dict[Site, dict[str, str]] = field(default_factory=dict)
     # Whether a copy has failed to stand for a second name. Loops and branches then trade as data decides.

@@ -168,7 +168,12 @@ class Evaluator(ABC):
             ):
                 value = value.fixed(self.out)
             value = self.with_tables(value) if finish is None else finish(self.with_tables(value))
+            self.note_value(node, value)
             return value if may_be_pending else computed(self.out, value)
+
+    @abstractmethod
+    def note_value(self, node: ast.expr, value: Value) -> None:
+        """Called with the value of each expression."""
 
     def use_of(self, node: ast.expr) -> Callable[[Value], Value] | None:
         """What to do with an expression's value before `self.node` gets it."""

@@ -13,7 +13,8 @@ from functools import partial
 
 from polyopt.errors import SourceError
 from polyopt.frontends.python.functions.iteration import Iteration, iteration, loops_over
-from polyopt.frontends.python.interpreter.branches import Brancher, Exit, Exits
+from polyopt.frontends.python.interpreter.array_sums import ArraySums
+from polyopt.frontends.python.interpreter.branches import Exit, Exits
 from polyopt.frontends.python.interpreter.counted_loops import counting
 from polyopt.frontends.python.interpreter.definite_assignment import Assigned
 from polyopt.frontends.python.interpreter.expressions import Frame
@@ -36,7 +37,7 @@ _MOST_TERMS = 64  # of a sum of arrays over a generator, which is written out
 _ENDLESS = Iteration(ZERO, const(INDEX.highest))
 
 
-class Looper(Brancher):
+class Looper(ArraySums):
     def __init__(self, variables: Variables, frame: Frame) -> None:
         super().__init__(variables, frame)
         self._used_up: list[Iteration] = []
@@ -74,7 +75,7 @@ class Looper(Brancher):
             ):
                 raise SourceError("an iterator gives its items only once: write it in the `for` itself")
             self._used_up.append(items)
-        if isinstance(items, Iteration) and vars(node).get("is_unrolled"):
+        if isinstance(items, Iteration) and vars(node).get("is_unrolled") and not self.sums_arrays():
             count = constant_value(items.count) or 0
             items = tuple(map(items.nth, map(const, range(count)))) if 0 < count <= _MOST_TERMS else items
         if not isinstance(items, tuple):
@@ -133,8 +134,10 @@ class Looper(Brancher):
 
         exits, before = Exits(record), self.assigned
         is_entered = may_break and items is not _ENDLESS and self._is_entered(node, items)
-        at_entry = dict(frame.bindings)
         names = [name for name in assigned_names([node]) if name not in swaps]
+        if isinstance(node, ast.For):
+            self.start_sums(node, names, items.count)
+        at_entry = dict(frame.bindings)
         heads = {name: self.variables.at_loop_head(frame.bindings.get(name)) for name in names}
         is_dynamic = may_break or out.builder.is_dynamic(items.stop - items.start)
         stop = None if items is _ENDLESS else items.stop

@@ -347,17 +347,21 @@ def _as_function(generator: ast.GeneratorExp, start: object, update: str) -> ast
     for part in ast.walk(definition):
         ast.copy_location(part, generator)
     step = _Replacing(generator.elt).visit(definition.body[1])
+    # Products of matrices are faster as one sum in loops, which needs a term in every iteration.
+    has_products = any(isinstance(part, ast.MatMult) for part in ast.walk(generator.elt))
+    has_tests = any(clause.ifs for clause in generator.generators)
+    is_unrolled = _is_made_of_slices(generator.elt) and (has_tests or not has_products)
     for clause in reversed(generator.generators):
         for test in reversed(clause.ifs):
             step = ast.copy_location(ast.If(test, [step], []), test)
         step = ast.copy_location(ast.For(copy.deepcopy(clause.target), clause.iter, [step], []), clause.iter)
-        vars(step)["is_unrolled"] = _is_made_of_slices(generator.elt)
+        vars(step)["is_unrolled"] = is_unrolled
     definition.body[1] = step
     return definition
 
 
 def _is_made_of_slices(item: ast.expr) -> bool:
-    """A total of such arrays starts as a number, so only a loop that is written out can hold it."""
+    """A few such terms are written out: they then make one stencil, and an `if` may leave some out."""
     if isinstance(item, ast.BinOp):
         return _is_made_of_slices(item.left) or _is_made_of_slices(item.right)
     key = item.slice if isinstance(item, ast.Subscript) else None
