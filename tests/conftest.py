@@ -1,3 +1,4 @@
+import gc
 import signal
 
 import pytest
@@ -5,6 +6,12 @@ import pytest
 
 def pytest_addoption(parser):
     parser.addoption("--update-golden", action="store_true", help="rewrite the golden files")
+
+
+def pytest_collection_finish():
+    """Full collections would otherwise walk every test and module again and again."""
+    gc.freeze()
+    gc.set_threshold(20_000, 20, 20)
 
 
 @pytest.fixture(scope="session", autouse=True)

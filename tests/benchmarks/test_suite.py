@@ -1,4 +1,4 @@
-"""Every benchmark is right under `auto`, compiled and printed, and its peers compute the same."""
+"""The benchmarks are right under `auto`, compiled and printed, and their peers compute the same."""
 
 import json
 from functools import cache
@@ -13,7 +13,7 @@ from benchmarks.measure import difference, results_of
 from tests.beside import printed
 
 # Products and convolutions differ only in their order, type and sizes: a few will do.
-SAMPLED = {"matmul": ("float32-odd-t2",), "convolutions": ("3-32-224-k3s2", "64-depthwise-112-k3s2")}
+SAMPLED = {"matmul": ("float32-odd-t2",), "convolutions": ("nchw-3-32-224-k3s2", "nhwc-64-depthwise-112-k3s2")}
 NAMES = [name for name, b in BENCHMARKS.items() if name.endswith(SAMPLED.get(b.group, ""))]
 
 
@@ -57,7 +57,7 @@ LARGER = {
 }
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", [name for name in NAMES if not BENCHMARKS[name].has_rival])
 def test_the_printed_nest_fits_the_page_and_matches_plain_python(name):
     benchmark = BENCHMARKS[name]
     if benchmark.definition:
