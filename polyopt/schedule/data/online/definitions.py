@@ -10,6 +10,7 @@ from typing import NamedTuple
 import islpy as isl
 
 from polyopt.errors import ScheduleError
+from polyopt.model.analysis.conflicts import conflicts, same_iteration
 from polyopt.model.analysis.dataflow import accesses_to
 from polyopt.model.dtypes import DType
 from polyopt.model.expr import (
@@ -20,6 +21,7 @@ from polyopt.model.expr import (
     Expr,
     Load,
     Op,
+    Proven,
     Select,
     Slot,
     Var,
@@ -32,6 +34,7 @@ from polyopt.model.expr import (
     op,
     operands,
     replace_nodes,
+    rewrite,
     select,
     substitute,
     walk,
@@ -270,11 +273,20 @@ class Definitions:
     def has_own_elements(self, statement: Statement) -> bool:
         """Whether, in one iteration of the place, the element that it writes tells the kept iterators."""
         (target,) = statement.targets
-        if may_fault(target):
+        if loads(*target.indices) or may_fault(rewrite(target, _unproven)):
             return False
-        named = {*statement.iterators[: self._depth(statement)]}
-        named |= {index.name for index in target.indices if isinstance(index, Var)}
-        return named >= set(self.kept(statement)) or self._inverse(statement).is_single_valued()
+        depth, kept = self._depth(statement), self.kept(statement)
+        named = {*statement.iterators[:depth], *(i.name for i in target.indices if isinstance(i, Var))}
+        if named.issuperset(kept):
+            return True
+        for conflict in conflicts(statement, statement):
+            pairs = same_iteration(conflict.relation, self.place.loops[:depth], statement.name, statement.name)
+            pairs = same = pairs.intersect_params(self.nest.program.context)
+            for position in map(statement.iterators.index, kept):
+                same = same.equate(IN, position, OUT, position)
+            if not pairs.is_subset(same):
+                return False
+        return True
 
     def step(self, statement: Statement, values: Values, points: Points) -> tuple[Expr, Expr]:
         """The `update` and the `item` of a reduction."""
@@ -394,6 +406,10 @@ class Definitions:
         return choice(
             condition, lambda at: then(at, given(True)), lambda at: otherwise(at, given(False)), points
         )
+
+
+def _unproven(node: Expr) -> Expr:
+    return node.index if isinstance(node, Proven) else node
 
 
 def _item(update: Expr, state: Slot, kind: str, statement: Statement) -> Expr:
