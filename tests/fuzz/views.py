@@ -61,6 +61,8 @@ USES = [
     "for c in range(0, len(v), k):\n  for j in range(c, min(c + k + {extra}, len(v))):\n   v[j] += v[j] + c",
     "w = len(v) // k\n for c in range(k):\n  for j in range(c * w - {extra}, (c + 1) * w):\n   v[j] *= c",
     "for c in range(len(v) // k):\n  for j in range(k + {extra}):\n   v[c * k + j - {extra}] += j * c",
+    "w = len(v) // 4\n for c in range(4 + {extra}):\n  v[c * w : (c + 1) * w] += x[c * w : c * w + w].sum()",
+    "w = len(v) // 3\n for c in range(3):\n  v[c * w : (c + 1) * w + {extra}] += c",
     "for c in range(4):\n  v[{slice}] += c\n  s += (v[{slice}] * 3).sum()",
 ]
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from polyopt.frontends.python.emit.emitter import Emitter
 from polyopt.frontends.python.values.python_numbers import PythonOp, unmarked
-from polyopt.model.expr import ONE, ZERO, Const, Expr, Op, Select, Var, all_of, op, replace_nodes
+from polyopt.model.expr import ONE, ZERO, Const, Expr, Op, Select, Var, all_of, const, op, replace_nodes
 from polyopt.model.linear import linear, simplify
 
 
@@ -94,6 +94,9 @@ def _chunk(out: Emitter, product: Expr, row: Expr, length: Expr) -> Chunk | None
 
 def _divisions(out: Emitter, length: Expr) -> Iterator[tuple[Expr, Expr, frozenset[str]]]:
     """Each total that is known to hold some number of rows of this length, and the sizes in those two."""
+    match unmarked(length):
+        case Op("floordiv", (total, Const(count))) if count > 0 and linear(total).constant <= 0:
+            yield total, const(count), frozenset()
     for name, value in list(out.builder.derived.items()):
         match unmarked(value):
             case Select(_, Op("floordiv", (total, divisor)), Const(0)):
