@@ -274,6 +274,25 @@ def slices_source(random):
     return ["for h in range(H):", "    for i in range(min(n, m)):", *(f"        {line}" for line in body)]
 
 
+def heads_source(random):
+    """Each head is a slice of the columns. The slices may overlap."""
+    count = random.choice(["2", "w + 1"])
+    step = random.choice(["size", "size", "(size // 2)"])
+    body = [
+        "s = Q[h, :, g * depth : (g + 1) * depth] @ K[h, :, g * depth : (g + 1) * depth].T",
+        "top = s.max(-1, keepdims=True)",
+        "p = np.exp(s - top)",
+        f"out[h, :, g * {step} : g * {step} + size] {random.choice(['=', '+='])} "
+        "p / p.sum(-1, keepdims=True) @ V[h, :, g * size : (g + 1) * size]",
+    ]
+    return [
+        f"depth, size = d // ({count}), e // ({count})",
+        "for h in range(H):",
+        f"    for g in range({count}):",
+        *(f"        {line}" for line in body),
+    ]
+
+
 def arguments(random, dtype, H, n, m, d, e):
     generator = np.random.default_rng(random.randrange(1000))
     shapes = (H, n, d), (H, m, d), (H, m, e), (H, n, m), (H, n, e), (H, n)
@@ -356,7 +375,7 @@ def trial(random):
     return (axes_trial if random.random() < 0.2 else cascade_trial)(random)
 
 
-SOURCES = [arrays_source, loops_source, near_miss_source] * 3 + [slices_source]
+SOURCES = [arrays_source, loops_source, near_miss_source] * 3 + [slices_source, heads_source]
 
 
 def cascade_trial(random, share_of_auto=0.15, sources=SOURCES):

@@ -1,6 +1,7 @@
 """The online form of a maximum and the sums that wait for it."""
 
 import math
+from functools import cache
 
 import numpy as np
 import pytest
@@ -66,9 +67,14 @@ def spoiled(n, m):
                 yield args
 
 
+@cache
+def in_small_blocks(function):
+    return online(function, *operands(5, 5))
+
+
 @pytest.mark.parametrize("function", [added_mask, row_buffer])
 def test_masked_items_are_skipped_and_the_answer_stays(function):
-    schedule = online(function, *operands(5, 5))
+    schedule = in_small_blocks(function)
     (scores,) = (s for s in schedule.nest.program.statements if s.name.endswith("tile_update"))
     first_block = scores.domain.fix_val(SET, 0, 0)
     assert first_block.dim_max_val(1).to_python() == 1  # rows 0 to 3 have items 0 to 3
@@ -79,7 +85,7 @@ def test_masked_items_are_skipped_and_the_answer_stays(function):
 
 
 def test_ordinary_rows_do_not_run_again():
-    text = str(online(added_mask, *operands(5, 5))).replace(
+    text = str(in_small_blocks(added_mask)).replace(
         "as_written = is_odd", "assert not is_odd[i_in]; as_written = is_odd"
     )
     assert "assert not is_odd" in text

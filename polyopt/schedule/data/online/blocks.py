@@ -41,6 +41,7 @@ from polyopt.schedule.data.online.weights import (
     Factor,
     Product,
     factorised,
+    in_range,
     multiplied,
     require_bounded,
     shift,
@@ -344,7 +345,9 @@ class Blocks:
         ranges = without(score.points.intersect(points), (*cascade.outer, *cascade.rows, cascade.item))
         terms = points.intersect(ranges)
         item = self._staged(settled(score.item, terms), terms)
-        is_apart = cascade.lane not in item.variables and not (cascade.lane and _has_arithmetic_faults(item))
+        is_apart = cascade.lane not in item.variables and not any(
+            fault.variables.intersection(writer.lanes) for fault in varying_faults(item)
+        )  # the zeros beyond the last row must not raise
         if not terms.is_subset(score.points) or not is_apart:
             raise ScheduleError(
                 f"the terms of {score.name} depend on the row or the item otherwise than by operands"
@@ -401,7 +404,7 @@ class Blocks:
         nests: list[Node] = []
         scaled: Expr = total
         for each in product.weights:
-            factor = self._staged(op(each.name, shift(cascade, each.args[0], rises)), live)
+            factor = self._staged(op(each.name, untested(shift(cascade, each.args[0], rises))), live)
             if factor not in scales:
                 scales[factor] = writer.buffer(
                     "rescale", factor.dtype, (*writer.rows, writer.item.block, *writer.lanes)
@@ -437,21 +440,18 @@ class Blocks:
         nests, is_odd = list[Node](), self.is_odd
         for fold in self.cascade.members.values():
             result = self.results[fold.name]
-            if fold.kind == "add":
-                value = tidied(
-                    op(
-                        "add",
-                        untested(fold.start),
-                        multiplied(self.products[fold.name].shared, result.dtype, result),
-                    )
-                )
-                nests += [self._on_rows("finish", fold, value)] if value != result else []
-            is_plain = op("lt", apply("abs", result), _largest(result.dtype))
+            shared = self.products[fold.name].shared if fold.kind == "add" else []
+            start = untested(fold.start) if fold.kind == "add" else const(0, result.dtype)
+            value = tidied(op("add", start, multiplied(shared, result.dtype, result)))
+            is_plain = all_of(
+                op("lt", apply("abs", value), _largest(result.dtype)), *in_range(shared, result)
+            )
             nests.append(self._on_rows("update", fold, op("or", is_odd, negation(is_plain)), is_odd))
+            nests += [self._on_rows("finish", fold, value)] if value != result else []
         tests = [
             select(set_expr(rows.gist(self.rows)), test, TRUE) for test, rows in self.masks.tests.items()
         ]
-        holds = self._staged(settled(all_of(*self._tests, *tests), self.rows), self.rows)
+        holds = self._staged(settled(untested(all_of(*self._tests, *tests)), self.rows), self.rows)
         if holds != TRUE:
             nests.append(
                 self.writer.assign(
@@ -480,10 +480,6 @@ def _largest(dtype: DType) -> Const:
 def _farthest(fold: Fold) -> Const:
     dtype = fold.node.dtype
     return const(-dtype.largest if fold.kind == "max" else dtype.largest, dtype)
-
-
-def _has_arithmetic_faults(item: Expr) -> bool:
-    return any(fault.dtype.is_float for fault in varying_faults(item))
 
 
 def _shared_buffers(stages: list[_Stage], tiles: list[Load], kept: set[Load]) -> dict[Expr, Load]:

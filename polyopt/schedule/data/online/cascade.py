@@ -48,6 +48,7 @@ from polyopt.schedule.data.online.definitions import (
     Definitions,
     Fold,
     Folded,
+    Use,
     Values,
     fixed_iterators,
     fold_kind,
@@ -122,6 +123,7 @@ class Cascade:
             seed.name, tuple(values[name] for name in kept), seed.targets[0].dtype
         )
         self._gather()
+        self.definitions.uses.clear()
         self._find_stores()
         if not self.stores:
             raise ScheduleError(f"nothing uses the result of {seed.name}")
@@ -240,7 +242,7 @@ class Cascade:
         """
         values = {name: Var(f"${name}") for name in statement.iterators} | fixed_iterators(statement)
         points, definitions = self.context.intersect(instances(statement, values)), self.definitions
-        self._is_binding = True
+        self._is_binding, uses = True, len(definitions.uses)
         formulas = [
             definitions.element(statement, read, _substituted(expr, values), values, points)
             if read and isinstance(expr, Load)
@@ -248,6 +250,7 @@ class Cascade:
             for expr in exprs
         ]
         self._is_binding = False
+        del definitions.uses[uses:]
         return [node for node in folded_in(*formulas) if node.statement in self._known]
 
     def _bound(self, statement: Statement, nodes: list[Folded], summed: str | None = None) -> Values | None:
@@ -294,8 +297,11 @@ class Cascade:
                 ]
             if program.arrays[target.array].role is Role.TEMPORARY and not readers:
                 continue
+            uses = len(self.definitions.uses)
             if store := self._store(statement):
-                if not self._is_overwritten(store):
+                if self._is_overwritten(store):
+                    del self.definitions.uses[uses:]
+                else:
                     self.stores.insert(0, store)
             elif statement.name in self._known:
                 user = readers[0].name if readers else "the caller"
@@ -322,6 +328,7 @@ class Cascade:
             return None
         points = self.context.intersect(instances(statement, own))
         value = definitions.value(statement, statement.values[0], own, points)
+        definitions.uses.append(Use(statement, own, points))
         return Store(statement, _substituted(target, own), value, points, self._columns(own))
 
     def _is_injective(self, statement: Statement) -> bool:

@@ -106,6 +106,14 @@ class Leaf(NamedTuple):
     writers: tuple[Statement, ...]
 
 
+class Use(NamedTuple):
+    """The instances of a statement that a formula stands for."""
+
+    statement: Statement
+    values: Values
+    points: Points
+
+
 def neutral(kind: str, dtype: DType) -> Const:
     return const({"add": 0, "max": dtype.lowest, "min": dtype.highest}[kind], dtype)
 
@@ -137,6 +145,7 @@ class Definitions:
     def __init__(self, place: Place, through: Through) -> None:
         self.place, self.nest, self.through = place, place.nest, through
         self.leaves: set[Leaf] = set()
+        self.uses: list[Use] = []
         self._timeline = Timeline(self.nest.order)
         self._writers: dict[str, list[Statement]] = {}
         for name in self.nest.paths:
@@ -231,6 +240,7 @@ class Definitions:
             def assigned(points: Points, facts: Facts) -> Expr:
                 if self.is_fold(writer):
                     return Folded(writer.name, tuple(own[name] for name in self.kept(writer)), read.dtype)
+                self.uses.append(Use(writer, own, points))
                 return self.value(writer, writer.values[0], own, points, facts)
 
             def older(points: Points, facts: Facts) -> Expr:
@@ -280,7 +290,9 @@ class Definitions:
         if named.issuperset(kept):
             return True
         for conflict in conflicts(statement, statement):
-            pairs = same_iteration(conflict.relation, self.place.loops[:depth], statement.name, statement.name)
+            pairs = same_iteration(
+                conflict.relation, self.place.loops[:depth], statement.name, statement.name
+            )
             pairs = same = pairs.intersect_params(self.nest.program.context)
             for position in map(statement.iterators.index, kept):
                 same = same.equate(IN, position, OUT, position)
@@ -292,6 +304,7 @@ class Definitions:
         """The `update` and the `item` of a reduction."""
         (state,), guard = statement.targets, statement.guard if self._outer_guard(statement) == TRUE else TRUE
         slot = Slot(0, state.dtype)
+        self.uses.append(Use(statement, values, points))
         update = replace_nodes(select(guard, statement.values[0], state), {state: slot})
         update = self.value(statement, update, values, points)
         return update, _item(update, slot, fold_kind(statement) or "", statement)
@@ -423,6 +436,19 @@ def _item(update: Expr, state: Slot, kind: str, statement: Statement) -> Expr:
             return set().union(*map(items, expr.children))
         return {expr} if expr.dtype.is_float else set()
 
+    def has_other_tests(expr: Expr) -> bool:
+        """Than comparisons with the state, and tests for NaN."""
+        if has_state(expr):
+            return any(map(has_other_tests, expr.children))
+        match expr:
+            case Op("isnan", (item,)):
+                return item not in found
+            case Op("eq" | "ne", (item, other)) if item == other:
+                return item not in found
+            case Const():
+                return False
+        return not expr.dtype.is_float
+
     match update:
         case Slot():
             return neutral(kind, state.dtype)
@@ -436,9 +462,10 @@ def _item(update: Expr, state: Slot, kind: str, statement: Statement) -> Expr:
         case Op("add" | "sub" as name, (left, right)) if has_state(left) != has_state(right):
             inner, term = (left, right) if has_state(left) else (right, left)
             return tidied(op("add", _item(inner, state, kind, statement), -term if name == "sub" else term))
-    if kind == "add" and isinstance(update, Cast):  # the sum is made in a wider type
-        return cast(_item(update.value, state, kind, statement), update.dtype)
+    if isinstance(update, Cast) and update.value.dtype.is_float:  # the step is made in a wider type
+        item = _item(update.value, state, kind, statement)
+        return cast(item, update.dtype) if kind == "add" else item
     found = items(update.then if isinstance(update, Select) and update.otherwise == state else update)
-    if kind == "add" or len(found) != 1:
+    if kind == "add" or len(found) != 1 or not has_state(update) or has_other_tests(update):
         raise ScheduleError(f"{statement.name} has no one item")
     return cast(found.pop(), state.dtype)

@@ -67,8 +67,8 @@ def online(
     if nest.strict_fp:
         raise IllegalTransform(f"online: {statement} would be rounded differently, which strict_fp forbids")
     cascade = find_cascade(place, seed, item, lane)
-    gap = gap_for(cascade)
     usual = _usual_sizes(cascade)
+    gap = gap_for(cascade, usual)
     writer = Writer(cascade, blocks[lane] if lane else 1, blocks[item])
     fast = Blocks(cascade, writer, Masks(cascade, usual), usual)
     searches, body, exact = fast.searches(), fast.body(), exact_rows(fast)

@@ -9,11 +9,13 @@ from polyopt.errors import IllegalTransform, ScheduleError
 from polyopt.model import tree
 from polyopt.model.analysis.conflicts import may_conflict, same_iteration
 from polyopt.model.analysis.dataflow import elements
-from polyopt.model.expr import Raising, Select, loads, may_fault, walk
+from polyopt.model.expr import loads, may_fault
 from polyopt.model.program import Role
 from polyopt.model.statement import Statement
 from polyopt.model.tree import Node
-from polyopt.schedule.data.online.cascade import Cascade, varying_faults
+from polyopt.schedule.data.online.cascade import Cascade
+from polyopt.schedule.data.online.faults import require_same_faults
+from polyopt.schedule.data.online.points import Points
 from polyopt.schedule.data.staging import tidied
 from polyopt.schedule.legality.check import find_violation
 
@@ -28,7 +30,7 @@ class Gap:
     changed: tuple[Statement, ...]
 
 
-def gap_for(cascade: Cascade) -> Gap:
+def gap_for(cascade: Cascade, usual: Points) -> Gap:
     nest, place = cascade.nest, cascade.place
     read = {element.array for element in loads(*cascade.formulas)}
     staying = {
@@ -38,7 +40,7 @@ def gap_for(cascade: Cascade) -> Gap:
     removed = nest.paths.keys() - staying.keys()
     if kept := {node.statement for node in cascade.scores} - removed:
         raise ScheduleError(f"other statements need what {min(kept)} sums, which would be computed twice")
-    _require_same_faults(cascade, [nest.program.by_name[name] for name in removed])
+    require_same_faults(cascade, [each for each in nest.program.statements if each.name in removed], usual)
 
     items = tree.items(place.body)
     using = [n for n, item in enumerate(items) if not cascade.inside.keys().isdisjoint(item.statements)]
@@ -79,25 +81,6 @@ def _drop_unread(cascade: Cascade, staying: dict[str, Statement], read: set[str]
         if arrays[array].role is Role.TEMPORARY and array not in read and is_dead:
             for user in users:
                 pending |= staying.pop(user.name).arrays_read - {array}
-
-
-def _require_same_faults(cascade: Cascade, removed: list[Statement]) -> None:
-    """A formula leaves out the values that a choice passes over, and with them the errors that they raise.
-
-    A weight and its quotient by a sum are no such case: if they raise for one item, they do for the best.
-    """
-    if not any(isinstance(node, Select) for node in walk(*cascade.formulas)):
-        return
-    first = min(cascade.nest.rank[name] for name in cascade.members if name in cascade.inside)
-    for statement in removed:
-        is_weight = cascade.nest.rank[statement.name] > first and statement.name in cascade.inside
-        for fault in varying_faults(*statement.expressions):
-            if cascade.is_of_batch(statement, fault):
-                continue
-            if not (is_weight and isinstance(fault, Raising) and fault.name in ("exp", "div", "log")):
-                raise IllegalTransform(
-                    f"online: {statement.name} may raise an error for an item that is masked"
-                )
 
 
 def _require_same_operands(cascade: Cascade, read: set[str], late: set[str]) -> None:

@@ -15,6 +15,7 @@ from dataclasses import dataclass, field
 from functools import reduce
 
 from polyopt.errors import ScheduleError
+from polyopt.model.definitions import apply
 from polyopt.model.dtypes import DType
 from polyopt.model.expr import (
     Cast,
@@ -64,6 +65,21 @@ def multiplied(factors: Sequence[Factor], dtype: DType, start: Expr | None = Non
         return tidied(op("div" if factor.is_divisor else "mul", product, cast(factor.value, dtype)))
 
     return reduce(step, factors, start or const(1, dtype))
+
+
+def in_range(shared: Sequence[Factor], total: Expr) -> Iterator[Expr]:
+    """Tests that a sum has lost nothing to the range of its type by leaving these factors for last."""
+    dtype = total.dtype
+    tiny, largest = dtype.smallest_normal, const(dtype.largest, dtype)
+    for factor in shared:
+        size = apply("abs", cast(factor.value, dtype))
+        yield op("le", size, largest)
+        if factor.is_divisor or factor.value.dtype.itemsize > dtype.itemsize:
+            yield op("ge", size, const(tiny, dtype))
+    if shared:  # terms that have underflowed do not matter to a sum that is far above them, or stays small
+        room = 2.0 ** (dtype.bits * 3 // 4)
+        is_far_above = op("ge", apply("abs", total), const(tiny * room, dtype))
+        yield op("or", is_far_above, op("le", apply("abs", multiplied(shared, dtype)), const(room, dtype)))
 
 
 def untested(expr: Expr) -> Expr:
