@@ -107,7 +107,7 @@ def no_maximum(s, V):
 
 
 def test_a_sum_that_leaves_the_range_of_its_type_before_it_is_divided():
-    s, V = np.array([[88.0], [-100.0], [-80.0], [0.0]]) + np.zeros(5), numbers(5, 2).astype(np.float32)
+    s, V = np.array([[88.0], [-100.0], [-80.0], [0.0]]) + np.zeros(5), np.full((5, 2), 1.1, np.float32)
     run = printed(schedule_of(no_maximum, s, V).online("S1_update", {"i": 2, "j": 3}))
     for scale in 2.0**-10, 2.0**-40:
         with np.errstate(all="ignore"):
