@@ -149,7 +149,11 @@ def _in_slabs(plan: Plan, passes: Passes) -> bool:
     has_many_results = items <= FEW_ITEMS if is_known else len(passes.kept) > 1 or passes.is_collapsed
     if last in passes.kept and has_many_results and plan.options.tile:
         width = 1 << max(STRIP_BYTES // (items * itemsize), NARROWEST_STRIP).bit_length() - 1
-        width = plan.choose("slab strip", min(width, 4 * NARROWEST_STRIP))
+        # Each thread keeps a few results for each place in its strip.
+        room = count(range(len(passes.loops))) * MOST_SHARE / (4 * plan.cores)
+        while width > NARROWEST_STRIP and width > min(room, 4 * NARROWEST_STRIP):
+            width //= 2
+        width = plan.choose("slab strip", width)
     elif last in passes.kept:
         outer = [axis for axis in outer if axis < first_reduced]
     if is_in_order and items <= LONG_ROW:

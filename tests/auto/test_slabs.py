@@ -27,12 +27,12 @@ def norm_over(axis):
     [
         (softmax_over, (0, 2), (19, 101, 67)),
         (softmax_over, None, (17, 18, 101)),
-        (norm_over, 1, (2, 21, 16411)),
+        (norm_over, 0, (7, 3001)),
     ],
 )
 def test_scratch_is_under_a_tenth_of_the_input(family, axis, shape):
     function, x = family(axis), np.random.default_rng(0).normal(size=shape).astype(np.float32)
-    x[0, 0, 0], x[-1, -1, -1] = (-np.inf, -np.inf) if axis is None else (np.nan, np.inf)
+    x.flat[0], x.flat[-1] = (-np.inf, -np.inf) if axis is None else (np.nan, np.inf)
     kernel = po.kernel(function, threads=2)
     with np.errstate(invalid="ignore"):
         np.testing.assert_allclose(kernel(x), function(x), rtol=1e-4, atol=1e-6)

@@ -13,7 +13,10 @@ from benchmarks.measure import difference, results_of
 from tests.beside import printed
 
 # Products and convolutions differ only in their order, type and sizes: a few will do.
-SAMPLED = {"matmul": ("float32-odd-t2",), "convolutions": ("nchw-3-32-224-k3s2", "nhwc-64-depthwise-112-k3s2")}
+SAMPLED = {
+    "matmul": ("float32-odd-t2",),
+    "convolutions": ("nchw-3-32-224-k3s2", "nhwc-64-depthwise-112-k3s2"),
+}
 NAMES = [name for name, b in BENCHMARKS.items() if name.endswith(SAMPLED.get(b.group, ""))]
 
 

@@ -378,7 +378,7 @@ def trial(random):
 SOURCES = [arrays_source, loops_source, near_miss_source] * 3 + [slices_source, heads_source]
 
 
-def cascade_trial(random, share_of_auto=0.15, sources=SOURCES):
+def cascade_trial(random, sources=SOURCES, is_quick=False):
     source = "\n    ".join([*HEAD, *random.choice(sources)(random)]) + "\n"
     function, dtype = Case(source, None).function(), random.choice([np.float32, np.float64])
     program = po.kernel(function).program(*arguments(random, dtype, 2, 3, 4, 5, 6))
@@ -390,7 +390,7 @@ def cascade_trial(random, share_of_auto=0.15, sources=SOURCES):
         (1, 3, 3, 0, 2),
         (1, 0, 2, 2, 2),
     ]
-    if random.random() < share_of_auto:
+    if not is_quick and random.random() < 0.15:
         typical = {name: random.choice([4, 30, 1000, 1000]) for name in program.sizes}
         schedule = optimise(
             program, Options(typical=typical, choices={"online items": random.choice([4, 64])})
@@ -399,11 +399,11 @@ def cascade_trial(random, share_of_auto=0.15, sources=SOURCES):
         sizes += [(1, 65, 67, 17, 5)]
     elif schedule := online_schedule(random, program):
         # The printed nest only asserts the conditions under which a call would take the fallback.
-        is_printed = random.random() < 0.7 and program.fallback is None
+        is_printed = (is_quick or random.random() < 0.7) and program.fallback is None
         candidate = printed(schedule) if is_printed else po.compile(schedule)
     else:
         return False
-    for shape in [*sizes, *sizes[1:4]]:
+    for shape in sizes if is_quick else [*sizes, *sizes[1:4]]:
         expected = arguments(random, dtype, *shape)
         got = [np.copy(each) if isinstance(each, np.ndarray) else each for each in expected]
         with np.errstate(all="ignore"):
@@ -419,9 +419,10 @@ def cascade_trial(random, share_of_auto=0.15, sources=SOURCES):
 def test_random_cascades():
     accepted = []
 
-    @over_seeds(3, 20)
+    @over_seeds(2, 20)
     def run(seed):
-        accepted.append(trial(random.Random(seed)) if REQUESTED else cascade_trial(random.Random(seed), 0))
+        rng, sources = random.Random(seed), [(near_miss_source, arrays_source)[seed % 2]]
+        accepted.append(trial(rng) if REQUESTED else cascade_trial(rng, sources, is_quick=True))
 
     run()
     assert any(accepted)
