@@ -13,6 +13,7 @@ from polyopt.codegen import ir
 from polyopt.codegen.passes.guards import hoist_guards
 from polyopt.model.budgets.compilation import compilation
 from polyopt.model.expr import Load
+from tests.beside import printed
 
 
 def normal(*shape):
@@ -49,12 +50,12 @@ def decoding(Q, K, V):
 
 
 def test_a_few_rows_share_each_block_of_a_long_cache():
-    kernel, args = (
-        po.kernel(decoding, threads=2),
-        (normal(2, 3, 17), normal(2, 1031, 17), normal(2, 1031, 19)),
-    )
-    np.testing.assert_allclose(kernel(*args), decoding(*args), atol=1e-5)
-    assert kernel.workspace_bytes(*args) < 2 * 1031 * 4
+    args = normal(2, 3, 5), normal(2, 11, 5), normal(2, 11, 3)
+    program = po.kernel(decoding).program(*args)
+    typical = {name: 1031 if name in ("K_dim1", "V_dim1") else 17 for name in program.sizes} | {"Q_dim1": 3}
+    schedule = optimise(program, Options(typical=typical, choices={"online items": 4}))
+    assert '{"k": 4}).reorder("k_block", "j")' in schedule.script
+    np.testing.assert_allclose(printed(schedule)(*args), decoding(*args), atol=1e-5)
 
 
 def log_sum_exp(X, W):

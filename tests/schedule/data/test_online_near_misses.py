@@ -1,5 +1,7 @@
 """Programs that are nearly plain attention. The online form gives their result, or is refused."""
 
+import math
+
 import numpy as np
 import pytest
 
@@ -95,6 +97,25 @@ def test_a_condition_inside_a_conversion():
     top = np.zeros(3, np.float32)
     printed(schedule_of(wide_maximum, s, ok, top).online("top", {"j": 3}))(s, ok, top)
     np.testing.assert_equal(top, s[:, 1])
+
+
+def wide_weights(s, ok):
+    out = np.empty(len(s))
+    for i in range(len(s)):
+        top, total = s[i].max(), 0.0
+        for j in range(len(ok)):
+            if ok[j]:
+                total += math.exp(s[i, j] - top)
+        out[i] = top + np.log(total)
+    return out
+
+
+def test_weights_that_underflow_only_in_the_type_of_the_scores():
+    s, ok = np.array([[120, 1, 2], [0, 1, 2]], np.float32), np.array([False, True, True])
+    schedule = schedule_of(wide_weights, s, ok)
+    seed = next(each for each in schedule.nest.program.statements if each.reduction)
+    run = printed(schedule.online(seed.name, {seed.iterators[-1]: 2}))
+    np.testing.assert_allclose(run(s, ok), wide_weights(s, ok), rtol=1e-6)
 
 
 def no_maximum(s, V):

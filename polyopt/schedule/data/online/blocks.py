@@ -435,6 +435,22 @@ class Blocks:
         merge = writer.assign(f"{total.array}_merge", inner, blocks.intersect(columns), total, scaled + part)
         return [*nests, writer.loops(fold.columns, start, update, merge)]
 
+    def _has_large_weight(self, fold: Fold) -> Expr:
+        """Weights may be narrower than their sum. All may underflow, if it lacks the extremum's own item."""
+        product, total = self.products.get(fold.name), self.results[fold.name]
+        narrow = (
+            [x.dtype for x in product.weights if x.dtype.itemsize < total.dtype.itemsize] if product else []
+        )
+        if not product or not narrow:
+            return TRUE
+        for name, other in self.products.items() if product.free else ():
+            is_alike = (other.weights, other.conditions) == (product.weights, product.conditions)
+            is_alike = is_alike and self.results[name].dtype is total.dtype
+            if is_alike and not other.free and self.live[name].is_equal(self.live[fold.name]):
+                return TRUE  # the sum of the bare weights has the test, and is never zero by chance
+        least = narrow[0].smallest_normal * 2.0 ** (narrow[0].bits * 3 // 4)
+        return op("ge", apply("abs", total), const(least, total.dtype))
+
     def _ends(self) -> list[Node]:
         """Overflow, NaN and infinite operands all leave a result that is not finite."""
         nests, is_odd = list[Node](), self.is_odd
@@ -446,6 +462,7 @@ class Blocks:
             is_plain = all_of(
                 op("lt", apply("abs", value), _largest(result.dtype)), *in_range(shared, result)
             )
+            is_plain = all_of(is_plain, self._has_large_weight(fold))
             nests.append(self._on_rows("update", fold, op("or", is_odd, negation(is_plain)), is_odd))
             nests += [self._on_rows("finish", fold, value)] if value != result else []
         tests = [
