@@ -45,6 +45,10 @@ _UNKNOWN_ORDER = (
     "this array has the order in memory of a transposed one, so NumPy may reshape it to a copy, and what is "
     "assigned would be lost: make it with np.empty(shape) and fill it, or call .copy() on the reshaped array"
 )
+_PERMUTED = (
+    "the axes of {0} are permuted in memory. NumPy keeps that order in what is computed from it, which "
+    "decides whether this reshape is a view: pass np.ascontiguousarray({0}), or call .copy() on the result"
+)
 
 
 @dataclass(frozen=True)
@@ -129,6 +133,9 @@ def _own_stride(out: Emitter, array: Array, number: int) -> Expr:
     if array.role is not Role.ARGUMENT:
         if array.name in out.orders.transposed:
             raise SourceError(_UNKNOWN_ORDER)
+        if models := out.orders.models.get(array.name):
+            is_plain = any_of(*(_has_falling_strides(out, model) for model in models))
+            out.require(_as_flag(out, simplify(is_plain)), _PERMUTED.format(models[0].name))
         return dense_byte_stride(array, number, out.shapes.get(array.name, array.shape))
     builder, stride = out.builder, byte_stride(array, number)
     name = next((name for name, value in builder.derived.items() if value == stride), None)
@@ -136,6 +143,14 @@ def _own_stride(out: Emitter, array: Array, number: int) -> Expr:
         name = builder.size(builder.fresh(f"{array.name}_stride{number}")).name
         builder.derived[name] = stride
     return Var(name)
+
+
+def _has_falling_strides(out: Emitter, argument: Array) -> Expr:
+    """Whether NumPy gives C's order to what is computed from it. An axis that does not move has no say."""
+    shape = out.shapes.get(argument.name, argument.shape)
+    axes = [(op("abs", _own_stride(out, argument, n)), op("le", e, ONE)) for n, e in enumerate(shape)]
+    pairs = combinations(axes, 2)
+    return all_of(*(any_of(op("ge", a, b), op("eq", a, ZERO), one, other) for (a, one), (b, other) in pairs))
 
 
 def _stride(view: Load, number: int, own: Callable[[int], Expr]) -> Expr:

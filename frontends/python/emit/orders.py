@@ -6,13 +6,14 @@ from collections.abc import Mapping
 
 from polyopt.frontends.python.values.tensors import Tensor
 from polyopt.model.expr import Expr, Load, Slot, loads, walk
-from polyopt.model.program import Array
+from polyopt.model.program import Array, Role
 
 
 class Orders:
     def __init__(self, arrays: Mapping[str, Array]) -> None:
         self._arrays = arrays
         self.transposed: set[str] = set()
+        self.models: dict[str, list[Array]] = {}  # for a temporary, the arguments whose order it would take
         self._row_major: set[tuple[Expr, tuple[Expr, ...]]] = set()
         self.is_modelled = False  # whether an array has been made in Fortran's order, or `like` one
 
@@ -21,6 +22,17 @@ class Orders:
         is_plain = not self.is_modelled if value is None else self.is_row_major(value)
         if temporary.rank > 1 and not is_plain:
             self.transposed |= temporary.reads
+        elif value is not None and (value.expr, value.shape) not in self._row_major:
+            whole = [load.array for load in loads(value.expr) if len(self.axes_of(load)) == value.rank]
+            found = [self._models_of(self._arrays[name], value.rank) for name in whole]
+            if all(found):  # one operand that is sure to have C's order settles it
+                self.models |= {name: [a for some in found for a in some] for name in temporary.reads}
+
+    def _models_of(self, array: Array, rank: int) -> list[Array]:
+        """The code for an argument knows only which axis is adjacent, and not the order of the others."""
+        if array.role is not Role.ARGUMENT:
+            return self.models.get(array.name, [])
+        return [array] * (rank > (1 if array.contiguous_axis is None else 2))
 
     def in_row_major(self, value: Tensor) -> Tensor:
         """The value, noted to have C's order whatever its operands have."""

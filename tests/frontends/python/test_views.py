@@ -123,6 +123,18 @@ def test_a_loop_over_chunks_is_parallel_if_they_are_apart(f):
     agrees(f, (data(12), data(12, seed=1), 3), (data(0), data(0), 2), (data(7), data(7), 7))
 
 
+def test_a_reshape_that_depends_on_the_order_of_a_permuted_argument_is_refused():
+    def f(A):
+        T = A + 1
+        V = T.transpose(1, 0, 2).reshape(A.shape[1], -1)
+        T[0, 0, 0] += 100
+        return V[0, 0]
+
+    agrees(f, (data(4, 5, 6),), lambda: (data(4, 5, 6)[::-1, ::2],))
+    with pytest.raises(po.ArgumentError, match="the axes of A are permuted in memory"):
+        po.kernel(f)(data(4, 5, 6).transpose(1, 0, 2))
+
+
 def test_a_loop_over_a_flattened_array_divides_nothing():
     def f(A, B):
         a, b = A.ravel(), B.reshape(-1)
