@@ -183,7 +183,7 @@ def near_miss_source(random):
 
     def guard():
         tests = ["L[h, i] > 0", "labels[i] > 0", "keep[i, 0]", "i % 2 == 0", "i < w", "Q[h, i].sum() > 0"]
-        return pick(["", f"if {pick(tests)}:"])
+        return pick(["", f"if {pick(tests)}:", f"if {pick(tests[:3])}:"])
 
     def between():
         return pick(
@@ -208,6 +208,7 @@ def near_miss_source(random):
     term = pick(["p[h, i, j] * V[h, j, c]", "p[h, i, j] / t[h, i, 0] * V[h, j, c]"])
     term += pick(["", "", " if j < w else 0", " if keep[i, j] else 0", " if j <= i else 0"])
     inner = pick(["", "", "if keep[i, j]:", "if c < w:", "if V[h, j, c] > 0:", "if t[h, i, 0] > 1.01:"])
+    inner = pick(["", inner])
     total = ["t = p.sum(-1, keepdims=True)"]
     steps = [
         [pick(["s = Q @ K.transpose(0, 2, 1) / 4", "s = Q @ K.transpose(0, 2, 1) / 4 + B"])],
@@ -231,6 +232,7 @@ def near_miss_source(random):
                 nest(*row, guard(), items, "L[h, i] += p[h, i, j] * B[h, i, j]"),
                 ["o = p @ V", *nest(*row, guard(), columns, f"{target} {pick(['=', '+='])} o[h, i, c]")],
                 ["out += p @ V / t"],
+                ["L += (p * B).sum(-1) / t[:, :, 0]", "out[:] = np.maximum(L, 0)[:, :, None]"],
                 ["out[:] = out * 2 + p @ V / t"],
                 ["out[:, :w] = (p @ V / t)[:, :w]"],
                 ["out[:, :, :w] += (p @ V)[:, :, :w]"],

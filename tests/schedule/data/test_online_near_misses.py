@@ -9,7 +9,8 @@ import polyopt as po
 from tests.beside import numbers, printed, schedule_of
 from tests.fuzz.programs import Case
 
-HEAD = """def case(Q, K, V, X, B, ok, at):
+HEAD = """import math
+def case(Q, K, V, X, B, ok, at):
     n, m = len(Q), len(K)
     e = X.shape[1]
     s = Q @ K.T
@@ -51,6 +52,10 @@ REFUSED = {
     "columns that change places": (
         WEIGHTS + "X += p @ V / t[:, None]\ny = X[:, ::-1] * 2\nX[:] = y",
         "would change before|changes after",
+    ),
+    "a factor that may overflow": (
+        loops("if ok[j]: X[i, c] += p[i, j] * math.exp(V[j, c])"),
+        "may raise an error",
     ),
     "a whole exponent": ("return np.exp((s - top).astype(np.int64)) @ V", "no multiple of an item"),
 }

@@ -326,6 +326,8 @@ class Blocks:
         )
         _require_unconditional(fold, product, cascade)
         outside = [factor for factor in own if factor.tests < len(product.conditions)]
+        if varying_faults(*(factor.value for factor in (*outside, *rest) if factor.tests)):
+            raise ScheduleError(f"a factor of {fold.name} may raise an error for an item that it passes over")
         behind = [*map(Factor, weights), *(x for x in own if x.tests == len(product.conditions))]
         value = select(all_of(*product.conditions), multiplied(behind, dtype), const(0, dtype))
         value = multiplied(outside, dtype, value)
