@@ -58,7 +58,7 @@ def test_c_can_translate_the_elementary_functions(monkeypatch, dtype):
     )
     monkeypatch.setattr(
         "polyopt.codegen.llvm.kernel.llvm_backend",
-        lambda target: replace(backend.llvm_backend(target), has_fma=False),
+        lambda target: replace(backend.llvm_backend(target), has_fma=False, has_pick=False),
     )
     x = np.array([*np.random.default_rng(0).uniform(-9, 9, 400), 0, 1e7, np.inf, np.nan], dtype.numpy)
     formulas = [lambda a, _, name=name: op(name, a) for name in UNFUSED]
