@@ -76,6 +76,8 @@ def test_numba_takes_parallel_loops_and_is_skipped_where_it_cannot_compile(monke
     if reason := peers.why_absent("numba"):
         pytest.skip(reason)
     monkeypatch.setattr(peers, "CACHE", tmp_path)
+    # An earlier test may have started OpenMP's threads, through PyTorch, and they do not survive the fork.
+    monkeypatch.setenv("NUMBA_THREADING_LAYER", "workqueue")
     method = Method(["numba"], 2, True, 0.001)
     times = measure(BENCHMARKS["torus/negative"], method, lambda _: None)["times"]
     assert times["polyopt"]["checked_against"] == "numba-prange, numba"
