@@ -64,7 +64,8 @@ class _Server:
         return str(Path(sys.modules["polyopt"].__file__).parents[1])
 
     def start(self, name: str, small: bool, threads: int) -> None:
-        self._timed = Timed(BENCHMARKS[name], BENCHMARKS[name].arguments(small), threads)
+        self._benchmark = BENCHMARKS[name]
+        self._timed = Timed(self._benchmark, self._benchmark.arguments(small), threads)
 
     def turn(self, seconds: float) -> dict[str, Any]:
         return self._timed.turn(seconds)
@@ -72,7 +73,7 @@ class _Server:
     def finish(self, expected: list[Any]) -> str | None:
         """How its result differs."""
         timed, self._timed = self._timed, None
-        return difference(timed.trial.args, expected)
+        return difference(timed.trial.args, expected, self._benchmark.slack, self._benchmark.levels)
 
 
 def serve() -> None:

@@ -27,6 +27,7 @@ Record = dict[str, Any]
 # The likely winners come first.
 _ORDER = ("numpy", "torch", "halide", "numba-prange", "polly", "gcc", "clang", "numba")
 _LEAST_LIMIT = 0.25  # seconds; a shorter first run may be mostly page faults and the start of threads
+SMALL_SAMPLE_SLACK = 0.15  # for the mean of a few random draws
 _TURN = 0.04  # seconds
 
 
@@ -169,7 +170,7 @@ def _judge(benchmark: Benchmark, ours: Timed, times: Record) -> None:
         actual, expected = benchmark.arguments(small=True), benchmark.arguments(small=True)
         ours.kernel(*actual)
         benchmark.function(*expected)
-        error = difference(actual, expected, levels=benchmark.levels)
+        error = difference(actual, expected, SMALL_SAMPLE_SLACK * benchmark.draws, benchmark.levels)
         times["polyopt"] |= {"checked_against": "plain Python at small sizes", "error": error}
 
 

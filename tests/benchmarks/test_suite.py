@@ -9,7 +9,7 @@ import pytest
 import polyopt as po
 from benchmarks import BENCHMARKS, peers, select
 from benchmarks.__main__ import main
-from benchmarks.measure import difference, results_of
+from benchmarks.measure import SMALL_SAMPLE_SLACK, difference, results_of
 from tests.beside import printed
 
 # Products and convolutions differ only in their order, type and sizes: a few will do.
@@ -34,7 +34,7 @@ def expected_of(benchmark, **sizes):
 def slack_of(benchmark):
     """A small sample is noisy. The seed makes it the same in each run."""
     np.random.seed(0)
-    return 0.15 * benchmark.draws
+    return SMALL_SAMPLE_SLACK * benchmark.draws
 
 
 def test_the_core_has_thirty():
