@@ -145,7 +145,8 @@ def _gains(plan: Plan, cascade: Cascade, items: Loop) -> bool:
         return False
     if fold_kind(cascade.seed) != "add":
         return len(cascade.members) > 1
-    if not cascade.scores:
+    scores = [fold.name for fold in cascade.scores.values()]
+    if not scores or len(set(scores)) < len(scores):  # a stencil would compute a product once for each tap
         return False
     # Without an extremum it may be two layers of a network, whose hidden values take little room.
     width = sum(_width(plan, fold) for fold in products)

@@ -82,3 +82,17 @@ def test_two_layers_run_online_only_if_the_hidden_one_is_much_wider(hidden, is_o
     with compilation():
         run_cascades_online(plan)
     assert ("online" in plan.schedule.script) == is_online
+
+
+def smoothed_perceptron(X, up, down):
+    hidden = np.maximum(X @ up, 0)
+    return np.maximum(hidden[1:] - hidden[:-1], 0) @ down
+
+
+def test_a_product_is_not_computed_again_for_each_tap_of_a_stencil():
+    program = po.kernel(smoothed_perceptron).program(*[normal(3, 3)] * 3)
+    sizes = {name: 8192 if name in ("up_dim1", "down_dim0") else 64 for name in program.sizes}
+    plan = Plan(po.Schedule(program), Options(typical=sizes))
+    with compilation():
+        run_cascades_online(plan)
+    assert "online" not in plan.schedule.script
