@@ -62,6 +62,9 @@ def measure(benchmark: Benchmark, method: Method, announce: Callable[[str], None
         times = {"polyopt": _failure(error)}
     else:
         _time_peers(benchmark, args, threads, method, ours.trial.args, times, announce)
+        if benchmark.has_rival:  # a shared machine can run at half speed for a second, so both go again
+            times["polyopt"] |= ours.turn(method.seconds)
+            _time_peers(benchmark, args, threads, method, ours.trial.args, times, announce)
         _judge(benchmark, ours, times)
     return {
         "group": benchmark.group,
