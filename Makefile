@@ -33,7 +33,10 @@ test: $(VENV)/.dev
 pythons: $(PYTHONS:%=$(VENV)-%/.test)
 
 test-pythons: pythons
-	for version in $(PYTHONS); do $(VENV)-$$version/bin/python -m pytest -q -n auto $(TESTS) || exit; done
+	$(MAKE) --jobs --output-sync $(PYTHONS:%=test-python-%)
+
+test-python-%: $(VENV)-%/.test
+	$(VENV)-$*/bin/python -m pytest -q $(TESTS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
