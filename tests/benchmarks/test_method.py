@@ -9,7 +9,7 @@ import pytest
 
 from benchmarks import BENCHMARKS, peers, select
 from benchmarks.checkout import Checkout
-from benchmarks.measure import Method, measure
+from benchmarks.measure import SMALL_SAMPLE_SLACK, Method, measure
 from benchmarks.numba_source import definition, is_marked
 from benchmarks.ratios import ALL_PEERS, COMPILERS, beside_best_spelling, fastest, format_ratio, speedup
 from benchmarks.report import report
@@ -29,7 +29,9 @@ def test_loops_marked_parallel_can_run_backwards():
         names = {**benchmark.function.__globals__, "prange": lambda *bounds: reversed(range(*bounds))}
         exec(definition(benchmark.function, parallel=True), names)
         backwards = answer(benchmark, names["kernel"])
-        assert difference(backwards, answer(benchmark), 0.15 * benchmark.draws) is None, benchmark.name
+        assert difference(backwards, answer(benchmark), SMALL_SAMPLE_SLACK * benchmark.draws) is None, (
+            benchmark.name
+        )
 
 
 def test_the_spellings_of_a_computation_agree():
