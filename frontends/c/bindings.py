@@ -32,6 +32,9 @@ class Pointer:
     indices: tuple[Value, ...]
 
 
+Operand = Value | Pointer
+
+
 class Bindings:
     def __init__(self, builder: Builder, plan: Plan) -> None:
         self.builder = builder

@@ -23,6 +23,7 @@ STANDARD_TYPES = {
     **dict.fromkeys(("size_t", "uintptr_t", "uintmax_t", "ulong"), DType.UINT64),
     **dict.fromkeys(("ssize_t", "ptrdiff_t", "intptr_t", "intmax_t"), DType.INT64),
     **{"bool": DType.BOOL, "uint": DType.UINT32, "ushort": DType.UINT16},
+    "_Float16": DType.FLOAT16,
 }
 
 FLOAT_TESTS = [name for name, row in BY_C.items() if row.is_predicate]

@@ -13,9 +13,14 @@ from pycparser import c_ast
 
 from polyopt.frontends.c import enums, library
 from polyopt.frontends.c.values import INT, Value, constant
-from polyopt.model.dtypes import DType
+from polyopt.model.dtypes import INDEX, DType
 
 Node = Any  # of pycparser's tree
+_FLOATS = {
+    frozenset({"float", "_Complex"}): DType.COMPLEX64,
+    frozenset({"double", "_Complex"}): DType.COMPLEX128,
+    frozenset({"_Complex"}): DType.COMPLEX128,
+}
 
 
 @dataclass(frozen=True)
@@ -58,6 +63,11 @@ class Variable:
     @property
     def is_scalar(self) -> bool:
         return not self.type.rank
+
+    @property
+    def cell_type(self) -> DType | None:
+        """What holds its value, if the region assigns it. A pointer's is an offset in an array."""
+        return INDEX if self.type.pointers[:1] == (True,) else None if self.type.rank else self.type.dtype
 
     @property
     def is_constant(self) -> bool:
@@ -226,6 +236,8 @@ def parameter_declarations(function: Node) -> list[Node]:
 
 def _arithmetic_type(names: list[str], char: DType) -> DType | None:
     words = set(names)
+    if len(names) == len(words) and (named_float := _FLOATS.get(frozenset(words))):
+        return named_float
     if named := [dtype for dtype in DType if names == [dtype.c_name] and not dtype.c_name.endswith("_t")]:
         return named[0]
     if not words <= {"signed", "unsigned", "char", "short", "int", "long"}:
