@@ -6,7 +6,6 @@ A function is parsed only when it is needed, so the rest of the file may use any
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
 from contextlib import suppress
 from itertools import count, takewhile
 from typing import Any
@@ -16,29 +15,24 @@ from pycparser import c_ast, c_parser
 from polyopt import limits
 from polyopt.errors import Location, SourceError
 from polyopt.frontends.c import TOO_DEEP, library
+from polyopt.frontends.c.dialects import Spelling, with_prototype
 from polyopt.frontends.c.preprocessor import system_macros
 from polyopt.frontends.c.preprocessor.lexer import Token
 from polyopt.frontends.c.preprocessor.macro_table import MEANINGFUL_ATTRIBUTE
 from polyopt.frontends.c.preprocessor.source import Source
 from polyopt.frontends.c.symbols import CType, Node, Symbols, descendants
+from polyopt.frontends.c.syntax import CLOSING, DECORATIONS, KEYWORDS, RESPELLED, Syntax
 from polyopt.model.budgets.work import deep_recursion
 
-KEYWORDS = frozenset(
-    """auto break case char const continue default do double else enum extern float for goto if inline int
-    long register restrict return short signed sizeof static struct switch typedef union unsigned void
-    volatile while
-    _Alignas _Alignof _Atomic _Bool _Complex _Noreturn _Static_assert _Thread_local""".split()  # noqa: SIM905
-)
 MAX_BRACKET_DEPTH = 150
 MAX_PARSED_TOKENS = 40_000
 LONG_INITIALISER = '"long"'  # stands for one with more elements than could be written out
-MARKERS = ("scop", "endscop")
-_CLOSING = {"(": ")", "[": "]", "{": "}"}
-_RESPELLED = {
-    **{f"__{word}{end}": word for word in ("restrict", "inline", "const", "volatile") for end in ("", "__")},
-    **{"__thread": "_Thread_local", "__extension__": "", "__forceinline": "inline"},
-}
-_DECORATIONS = frozenset({"__attribute__", "__attribute", "__declspec", "_Alignas", "alignas"})
+MAX_MENDS = 20  # syntax errors beside the regions of one function
+
+
+class _SyntaxError(Exception):
+    def __init__(self, line: int, span: range) -> None:
+        self.position = min(max(line - 1, span[0]), span[-1])
 
 
 class Unit:
@@ -51,14 +45,17 @@ class Unit:
         self.definitions: dict[str, range] = {}  # the tokens of each function
         self.declarations: dict[str, list[range]] = {}  # the tokens that declare each name at file scope
         self.failures: dict[str, SourceError] = {}  # names in declarations that did not parse
-        self._partner = self._match_brackets()
+        self.syntax = Syntax(source)
+        self._partner = self.syntax.partner
         self._functions: dict[str, Node] = {}
-        for span, function in self._top_level():
+        for span, function in self.syntax.top_level():
+            for n in filter(self.marker, self.syntax.level(span.start, span.stop)):
+                raise SourceError(f"#pragma {self.marker(n)} must be inside a function", self.place(n))
             if function:
                 self.definitions[function] = span
                 continue
             try:
-                for node in self._parse(span):
+                for node in self._parse_or_refuse(span, self._spelling(span).words):
                     self.symbols.resolve(node)
                     for name in _declared_names(node):
                         self.declarations.setdefault(name, []).append(span)
@@ -73,7 +70,7 @@ class Unit:
             word = self.tokens[n].value
             is_value = word == "=" or (is_value and word != ",")
             is_standard = word in library.STANDARD_TYPES or word in library.CONSTANTS
-            if is_standard and not is_value and self.tokens[n + 1].value in (*"=;,[", *_DECORATIONS):
+            if is_standard and not is_value and self.tokens[n + 1].value in (*"=;,[", *DECORATIONS):
                 self.symbols.scope[word] = CType(None, word)
             n = self._partner.get(n, n) + 1
 
@@ -84,10 +81,14 @@ class Unit:
     def function(self, name: str) -> Node:
         if name not in self._functions:
             span = self.definitions[name]
-            node = self._parse(span)[-1]
+            spelling = self._spelling(span)
+            node = self._parse_mended(span, spelling)[-1]
             if not isinstance(node, c_ast.FuncDef) or not isinstance(node.decl.type, c_ast.FuncDecl):
                 raise SourceError("this is not a function that polyopt can read", self.place(span[0]))
+            with_prototype(node)
             self.symbols.resolve(node)
+            if spelling.unknown_result and self.symbols.types[node].dtype:
+                self.symbols.types[node] = CType(None, f"{spelling.unknown_result}, which is not defined,")
             self._functions[name] = node
         return self._functions[name]
 
@@ -113,62 +114,30 @@ class Unit:
         return f" ({', '.join(missing)} was not found: is an -I folder missing?)" if missing else ""
 
     def marker(self, position: int) -> str | None:
-        """Whether the token stands for `#pragma scop` or `#pragma endscop`."""
-        pragma = self.source.pragmas.get(self.tokens[position])
-        return pragma.words[0] if pragma and pragma.words and pragma.words[0] in MARKERS else None
+        return self.syntax.marker(position)
 
-    def _match_brackets(self) -> dict[int, int]:
-        partner: dict[int, int] = {}
-        opened: list[int] = []
-        for n, token in enumerate(self.tokens):
-            if token.value in _CLOSING:
-                opened.append(n)
-            elif token.value in _CLOSING.values():
-                if not opened:
-                    raise SourceError(f"this {token.value} closes nothing", self.place(n))
-                if _CLOSING[self.tokens[opened[-1]].value] != token.value:
+    def _spelling(self, span: range) -> Spelling:
+        return Spelling(self.syntax, span, self._words(span), self.symbols.is_type)
+
+    def _parse_mended(self, span: range, spelling: Spelling) -> list[Node]:
+        for _ in range(MAX_MENDS):
+            try:
+                return self._parse(span, spelling.words)
+            except _SyntaxError as error:
+                if not spelling.mend(error.position):
                     break
-                partner[opened.pop()] = n
-        if opened:
-            raise SourceError(f"this {self.tokens[opened[-1]].value} is never closed", self.place(opened[-1]))
-        return partner
+        return self._parse_or_refuse(span, spelling.words)
 
-    def _top_level(self) -> Iterator[tuple[range, str | None]]:
-        """The tokens of each declaration, with its name if it defines a function."""
-        start = n = 0
-        name, is_after_parameters = None, False
-        while n < len(self.tokens):
-            value = self.tokens[n].value
-            if self.marker(n):
-                raise SourceError(f"#pragma {self.marker(n)} must be inside a function", self.place(n))
-            if value in _DECORATIONS and n + 1 in self._partner:
-                n = self._partner[n + 1] + 1
-                continue
-            end = self._partner.get(n, n) + 1
-            is_function = value == "{" and is_after_parameters and name is not None
-            if value == ";" or is_function:
-                yield range(start, end), name if is_function else None
-                start, name = end, None
-            elif value == "(" and n > start and self._is_name(n - 1):
-                name = self.tokens[n - 1].value
-            elif value == "(" and end == n + 3 and self._is_name(n + 1):  # as in `double (max)(...)`
-                name = self.tokens[n + 1].value
-            elif value == "=":
-                name = None
-            n, is_after_parameters = end, value == "(" or (value == "#" and is_after_parameters)
-        if any(self.tokens[n] not in self.source.pragmas for n in range(start, len(self.tokens))):
-            raise SourceError(
-                "the file ends in the middle of a declaration", self.place(len(self.tokens) - 1)
-            )
+    def _parse_or_refuse(self, span: range, words: list[str]) -> list[Node]:
+        try:
+            return self._parse(span, words)
+        except _SyntaxError as error:
+            token = self.tokens[error.position]
+        shown = "#pragma" if token in self.source.pragmas else token.value
+        raise self.source.error(f"syntax error at {shown!r}{self.header_hint()}", token)
 
-    def _is_name(self, position: int) -> bool:
-        token = self.tokens[position]
-        is_extension = token.value in _RESPELLED or token.value in _DECORATIONS
-        return token.kind == "name" and token.value not in KEYWORDS and not is_extension
-
-    def _parse(self, span: range) -> list[Node]:
+    def _parse(self, span: range, words: list[str]) -> list[Node]:
         """With one token on each line, a node's line is the position of its token."""
-        words = self._words(span)
         self._check_nesting(words, span)
         types = {word for word in set(words) if self.symbols.is_type(word)}
         unknown = self._unknown_types([word for word in words if word and word[0] != "#"]) - types
@@ -184,12 +153,12 @@ class Unit:
             try:
                 nodes: list[Node] = parser.parse(text).ext[len(declared) :]
             except c_parser.ParseError as error:
-                raise self._syntax_error(_line_of(str(error), parser), span) from None
+                raise _SyntaxError(_line_of(str(error), parser), span) from None
             except RecursionError:
                 raise SourceError(TOO_DEEP, self.place(span[0])) from None
             except (AssertionError, AttributeError, IndexError, TypeError, ValueError):
                 # pycparser trips over some malformed declarators.
-                raise self._syntax_error(_line_of("", parser), span) from None
+                raise _SyntaxError(_line_of("", parser), span) from None
         if not all(map(str.isascii, words)):
             _restore_names(nodes)
         return nodes
@@ -197,7 +166,7 @@ class Unit:
     def _check_nesting(self, words: list[str], span: range) -> None:
         depth = 0
         for n, word in zip(span, words, strict=True):
-            depth += (word in _CLOSING) - (word in (")", "]", "}"))
+            depth += (word in CLOSING) - (word in (")", "]", "}"))
             if depth > MAX_BRACKET_DEPTH:
                 raise SourceError(f"brackets are nested more than {MAX_BRACKET_DEPTH} deep", self.place(n))
 
@@ -211,7 +180,7 @@ class Unit:
                 raise SourceError(reason, self.place(span[0]))
             value = self.tokens[n].value
             is_opening = n + 1 in self._partner and (
-                value in _DECORATIONS or (value == "=" and self.tokens[n + 1].value == "{")
+                value in DECORATIONS or (value == "=" and self.tokens[n + 1].value == "{")
             )
             group = self.tokens[n + 1 : self._partner[n + 1] + 1] if is_opening else []
             if value == "=" and self._is_long_table(group, span):
@@ -239,7 +208,7 @@ class Unit:
             return '""'
         if token.value in ("#", "##"):
             return "@"  # no more valid, but not taken for a directive
-        return _RESPELLED.get(token.value, str(token.value))
+        return RESPELLED.get(token.value, str(token.value))
 
     def _unknown_types(self, words: list[str]) -> set[str]:
         """Names from skipped headers that can only be types, as in `FILE *f;` or `(clock_t *)`."""
@@ -254,20 +223,13 @@ class Unit:
             before, after, third, fourth = padded[n], *padded[n + 2 : n + 5]
             if not is_name(word) or before in ("struct", "union", "enum") or word in self.symbols.scope:
                 continue
-            starts = before in (";", "{", "}", "const", "static", "extern", "typedef")
+            starts = before in (";", "{", "}", "const", "static", "extern", "typedef", "register")
+            starts |= before == ")" and n < body  # an old-style declaration of a parameter
             is_parameter = before in ("(", ",") and n < body and "[" not in words[n - 3 : n]
             points = after == "*" and (third in ("*", ")", "restrict") or (is_name(third) and fourth != "("))
             if is_name(after) or (points and (starts or is_parameter or third == ")")):
                 found.add(word)
         return found
-
-    def _syntax_error(self, line: int, span: range) -> SourceError:
-        position = min(max(line - 1, span[0]), span[-1])
-        token = self.tokens[position]
-        shown = (
-            "#pragma" if token in self.source.pragmas else str(token.value).encode(errors="replace").decode()
-        )
-        return SourceError(f"syntax error at {shown!r}{self.header_hint()}", self.place(position))
 
 
 def _is_meaningful(attribute: list[Token], before: list[str]) -> bool:
