@@ -12,7 +12,10 @@ from functools import reduce
 import islpy as isl
 
 from polyopt.codegen.c.expressions import AND, UNARY, ExpressionPrinter
+from polyopt.codegen.c.function import used_constants
 from polyopt.codegen.c.helpers import short_name
+from polyopt.codegen.c.layout import broken, indented
+from polyopt.codegen.ir import THREADS
 from polyopt.frontends.c.rewritable import Piece
 from polyopt.frontends.c.symbols import Kind, Variable
 from polyopt.model.analysis import conditions as call
@@ -37,6 +40,16 @@ _SYNONYMS = {
 
 class Unguardable(Exception):
     """No test can show that the new loops are safe. The message says why."""
+
+
+def spellings(piece: Piece, program: Program) -> dict[str, str]:
+    """How the code round the region spells the program's arrays and scalars."""
+    return {name: each.name for name, each in piece.lowered.links.variables.items() if name in program.arrays}
+
+
+def visible_names(piece: Piece) -> set[str]:
+    """The identifiers that new declarations must not hide."""
+    return {variable.name for variable in piece.lowered.links.variables.values()}
 
 
 class Guards:
@@ -74,6 +87,14 @@ class Guards:
             raise Unguardable(f"each thread has its own {variable.name}")
         if not self._context.is_in_scope(variable):
             raise Unguardable(f"a function that it calls uses {variable.name}, which is not in scope there")
+
+    def around(self, statements: list[str]) -> list[str]:
+        """The statements behind all the tests, with the sizes that they use declared."""
+        spans, disjoint = self.disjoint()
+        run = [*spans, *_only_if([*self.sizes_fit(), *disjoint], statements)]
+        sizes = used_constants({THREADS.name: "po_threads()", **self.sizes()}, self._printer, run)
+        comparison, same_macros = self.same_macros()
+        return [*comparison, *_only_if([*same_macros, *self.same_types()], [*sizes, *run])]
 
     def same_macros(self) -> tuple[list[str], list[str]]:
         """Statements and a test. Both sides are spelled by the compiler, which knows its own headers."""
@@ -240,3 +261,8 @@ def _without_extents(condition: Expr, extents: list[str], ranges: dict[Expr, tup
         children = tuple(_without_extents(child, extents, ranges) for child in condition.children)
         return simplify(condition.with_children(children))
     return simplify(condition, ranges | dict.fromkeys(map(Var, extents), (_UNBOUNDED, math.inf)))
+
+
+def _only_if(tests: list[str], body: list[str]) -> list[str]:
+    lines = broken(f"if ({' && '.join(tests)}) {{") if tests else ["{"]
+    return [*lines, *indented(body), "}"]

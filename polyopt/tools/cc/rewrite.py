@@ -9,16 +9,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from polyopt.codegen.c.embedded import THREAD_QUERIES, Embedded
-from polyopt.codegen.c.function import used_constants
-from polyopt.codegen.c.layout import WIDTH, broken, indented
-from polyopt.codegen.ir import THREADS
+from polyopt.codegen.c.layout import WIDTH, indented
 from polyopt.errors import Location, SourceError
 from polyopt.frontends.c import Path, read_unit
 from polyopt.frontends.c.rewritable import Piece, Rewritable
 from polyopt.frontends.files import source_bytes
 from polyopt.model.program import Program
 from polyopt.schedule.schedule import Schedule
-from polyopt.tools.cc.guards import Guards, Unguardable
+from polyopt.tools.cc.guards import Guards, Unguardable, spellings, visible_names
 
 _PUSH_DIAGNOSTICS = [
     "#ifdef __GNUC__",
@@ -68,10 +66,8 @@ def rewrite_c(
 def _replacement(piece: Piece, schedule: Schedule, text: str) -> str:
     """The new loops behind their guards, and then the old ones for when a guard fails."""
     schedule, function = schedule.lowered()
-    program, links = function.program, piece.lowered.links
-    existing = {name: variable.name for name, variable in links.variables.items() if name in program.arrays}
-    visible = (variable.name for variable in links.variables.values())
-    code = Embedded(function, existing, {*piece.assumptions.macros, *visible})
+    program = function.program
+    code = Embedded(function, spellings(piece, program), {*piece.assumptions.macros, *visible_names(piece)})
     done = code.names.fresh("is_optimised" + "_" * ("is_optimised" in text))
     original = text[piece.start : piece.end]
     margin = re.search(r"^([ \t]*)[^\s#]|\Z", original, re.MULTILINE)
@@ -99,11 +95,7 @@ def _comment(schedule: Schedule) -> list[str]:
 
 def _optimised(piece: Piece, program: Program, code: Embedded, on_success: str) -> list[str]:
     guards = Guards(piece, program, code.printer)
-    spans, disjoint = guards.disjoint()
-    run = [*spans, *_only_if([*guards.sizes_fit(), *disjoint], code.statements(on_success))]
-    sizes = used_constants({THREADS.name: "po_threads()", **guards.sizes()}, code.printer, run)
-    comparison, same_macros = guards.same_macros()
-    body = [*comparison, *_only_if([*same_macros, *guards.same_types()], [*sizes, *run])]
+    body = guards.around(code.statements(on_success))
     text = "\n".join(body)
     helpers = code.printer.helpers
     definitions = [
@@ -135,8 +127,3 @@ def _optimised(piece: Piece, program: Program, code: Embedded, on_success: str) 
         *_POP_DIAGNOSTICS,
         *["#endif"] * (len(conditions) + 1),
     ]
-
-
-def _only_if(tests: list[str], body: list[str]) -> list[str]:
-    lines = broken(f"if ({' && '.join(tests)}) {{") if tests else ["{"]
-    return [*lines, *indented(body), "}"]
