@@ -81,7 +81,7 @@ class Builder(SizeFacts):
         self._statement_names: set[str] = set()
         self._numbered = 0
         self._blocks: list[Block] = []
-        self._program = self._blocks  # a `let` goes on in a list of its own
+        self.code = self._blocks  # a `let` goes on in a list of its own
         self._loops: list[For] = []
         self.scopes: tuple[object, ...] = ()  # one for each open loop and branch
 
@@ -307,7 +307,7 @@ class Builder(SizeFacts):
         """The finished program. `fields` are any others of `Program`."""
         arguments = {array.name for array in self.arrays.values() if array.role is Role.ARGUMENT}
         flattener = Flattener(lambda name: self.temporary(name, BOOL, is_users=False).at(), arguments)
-        blocks = with_short_scopes(self._program, self.arrays) if self.lets else self._program
+        blocks = with_short_scopes(self.code, self.arrays) if self.lets else self.code
         order = flattener.order(merged(blocks, arguments))
         statements = tuple(flattener.statements.values())
         used = {

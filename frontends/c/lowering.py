@@ -22,10 +22,15 @@ from polyopt.frontends.c.unit import Unit
 from polyopt.frontends.c.unknown_macros import reject_doubts
 from polyopt.frontends.c.values import as_extremum
 from polyopt.frontends.delinearize import row_lengths
+from polyopt.frontends.flat_arrays import with_rows
+from polyopt.frontends.inductions import Arithmetic, close_inductions
 from polyopt.model.analysis.bounds import steering_sizes
-from polyopt.model.expr import Checked, Expr, loads, rewrite, walk
-from polyopt.model.program import Program, Role
+from polyopt.model.dtypes import DType
+from polyopt.model.expr import Checked, Expr, Var, loads, rewrite, walk
+from polyopt.model.program import Array, Program, Role
 from polyopt.model.tree import Node, restrict, sequence
+
+_WITHIN_INT = (DType.INT8, DType.UINT8, DType.INT16, DType.UINT16, DType.INT32)
 
 
 @dataclass(frozen=True)
@@ -33,6 +38,7 @@ class Lowered:
     program: Program
     links: Links
     context: RegionContext
+    has_closed_forms: bool = False
 
 
 def lower_region(
@@ -46,7 +52,8 @@ def lower_region(
     if not embedded:  # embedded code tests its guesses when it is compiled
         reject_doubts(context)
     lowered = _settled(context, embedded, assumes=True)
-    if not lowered.program.conditions and not any(array.flat for array in lowered.program.arrays.values()):
+    is_flat = any(array.flat for array in lowered.program.arrays.values())
+    if not (lowered.program.conditions or is_flat or lowered.has_closed_forms):
         return lowered
     fallback = cache(lambda: _settled(context, embedded, assumes=False).program)
     return replace(lowered, program=replace(lowered.program, fallback=fallback))
@@ -90,6 +97,7 @@ def _lower(context: RegionContext, plan: Plan, embedded: bool) -> tuple[Lowered,
     ends_function = not embedded and len(region.path) == 1 and region.stop == len(region.block)
     lower.block(statements, c_ast.Return if ends_function else None)
     boundary.leave()
+    is_closed = plan.assumes and close_inductions(builder, _arithmetic(boundary.links))
     program = builder.build(
         name,
         boundary.parameters,
@@ -103,7 +111,20 @@ def _lower(context: RegionContext, plan: Plan, embedded: bool) -> tuple[Lowered,
     program = replace(program, statements=joined)
     counters = [bindings.arrays[each].name for each in context.counters if each in bindings.arrays]
     order = _counters_last(program, counters, boundary.exits)
-    return Lowered(replace(program, order=order), boundary.links, context), bindings
+    program = replace(program, order=order)
+    if is_closed:  # subscripts that were data may now be rows and columns
+        pointers = {name for name, array in program.arrays.items() if _has_own_extent(array, boundary.links)}
+        program = with_rows(program, program.arrays.keys() - pointers)
+    return Lowered(program, boundary.links, context, is_closed), bindings
+
+
+def _arithmetic(links: Links) -> Arithmetic:
+    ints = [name for name, variable in links.variables.items() if variable.type.dtype in _WITHIN_INT]
+    return Arithmetic(trusts_int32=True, int32_sizes=ints)
+
+
+def _has_own_extent(array: Array, links: Links) -> bool:
+    return array.rank == 1 and isinstance(array.shape[0], Var) and array.shape[0].name in links.extents
 
 
 def _counters_last(program: Program, counters: list[str], exits: list[str]) -> Node:

@@ -16,6 +16,8 @@ from typing import Any
 
 from polyopt.errors import SourceError
 from polyopt.frontends.builder import Builder
+from polyopt.frontends.flat_arrays import with_rows
+from polyopt.frontends.inductions import Arithmetic, close_inductions
 from polyopt.frontends.python.emit.emitter import Emitter
 from polyopt.frontends.python.emit.facts import Facts, Line
 from polyopt.frontends.python.emit.lists import is_empty_list
@@ -27,7 +29,6 @@ from polyopt.frontends.python.interpreter.printing import Log, PrintingInterpret
 from polyopt.frontends.python.interpreter.results import Results
 from polyopt.frontends.python.interpreter.statements import frame_for
 from polyopt.frontends.python.interpreter.variables import Variables
-from polyopt.frontends.python.passes.flat_arrays import with_rows
 from polyopt.frontends.python.passes.number_checks import with_checks
 from polyopt.frontends.python.passes.phases import with_affine_phases
 from polyopt.frontends.python.passes.rotations import with_exact_rotations
@@ -35,6 +36,7 @@ from polyopt.frontends.python.passes.scalar_parameters import with_scalar_parame
 from polyopt.frontends.python.passes.zero_points import with_small_zero_points
 from polyopt.frontends.python.source.function import Source, signature_of, source_of
 from polyopt.frontends.python.values.optionals import settled
+from polyopt.frontends.python.values.python_numbers import all_marked
 from polyopt.frontends.python.values.tensors import Value
 from polyopt.frontends.python.values.unions import without_needless_ties
 from polyopt.model.budgets.work import reading
@@ -83,6 +85,7 @@ def _fixed_point(
             attempt.out.materialise_costly_values(all_at_once=number >= _CAREFUL_PASSES)
             results = None if facts.changed else attempt.results(result)
             if results is not None and not facts.changed:
+                is_closed = not general and close_inductions(attempt.builder, Arithmetic(all_marked))
                 program, limits_sizes = with_checks(attempt.finish(results, result), general)
                 if general:
                     return program
@@ -92,7 +95,7 @@ def _fixed_point(
                 ]
                 program = with_exact_rotations(with_affine_phases(program))
                 optimistic = with_rows(program, linear)
-                assumes = limits_sizes or program.conditions or attempt.out.assumed_no_overlap
+                assumes = is_closed or limits_sizes or program.conditions or attempt.out.assumed_no_overlap
                 if optimistic is program and not assumes:
                     return program
                 return replace(

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 
+from polyopt.frontends.flat_arrays import call_expressions
 from polyopt.model.dtypes import INDEX
 from polyopt.model.expr import Cast, Checked, Expr, Load, Select, Var, cast, loads, replace_nodes, walk
 from polyopt.model.polyhedra.affine import size_names
@@ -31,12 +32,6 @@ def with_scalar_parameters(program: Program, types: Mapping[str, ArgumentType]) 
         sizes=tuple(name for name in program.sizes if name not in arrays),
         statements=tuple(s.rewritten(partial(replace_nodes, replacements=reads)) for s in program.statements),
     )
-
-
-def call_expressions(program: Program) -> list[Expr]:
-    """What a call evaluates outside the statements, apart from shapes."""
-    exprs = [*program.derived.values(), *program.conditions, *(r.condition for r in program.requirements)]
-    return exprs + [e for some in program.alternatives.values() for each in some for e in each.expressions]
 
 
 def _needed_sizes(program: Program) -> Iterator[str]:

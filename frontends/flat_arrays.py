@@ -7,7 +7,6 @@ from dataclasses import replace
 
 from polyopt.frontends.blocks import Region
 from polyopt.frontends.delinearize import Use, column_in_range, row_lengths, split
-from polyopt.frontends.python.passes.scalar_parameters import call_expressions
 from polyopt.model.analysis.conditions import byte_stride
 from polyopt.model.expr import Checked, Expr, Load, Var, loads, negation, replace_nodes, walk
 from polyopt.model.polyhedra.affine import Scope, set_expr, size_names
@@ -82,6 +81,12 @@ def _subscripts(use: Use, lengths: Sequence[Expr], conditions: list[Expr]) -> li
 
 def _rewritten(statement: Statement, elements: dict[Load, Load]) -> Statement:
     return statement.rewritten(lambda expr: replace_nodes(expr, elements)) if elements else statement
+
+
+def call_expressions(program: Program) -> list[Expr]:
+    """What a call evaluates outside the statements, apart from shapes."""
+    exprs = [*program.derived.values(), *program.conditions, *(r.condition for r in program.requirements)]
+    return exprs + [e for some in program.alternatives.values() for each in some for e in each.expressions]
 
 
 def _uses_length(program: Program, array: Array) -> bool:
