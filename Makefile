@@ -7,7 +7,7 @@ SYNTAX = source held_code refusals loops scalars unassigned arguments habits num
 TESTS ?= $(SYNTAX:%=tests/frontends/python/test_%.py) tests/frontends/python/library/test_inlining.py \
 	tests/frontends/compute/test_mistakes.py tests/test_kernel*.py tests/runtime/test_pickling.py
 
-.PHONY: demo test pythons test-pythons lint fuzz bench
+.PHONY: demo test test-all pythons test-pythons lint fuzz bench
 
 $(VENV)/.base: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
@@ -29,6 +29,9 @@ demo: $(VENV)/.base
 
 test: $(VENV)/.dev
 	$(BIN)/pytest -q -n auto
+
+test-all: $(VENV)/.dev
+	$(BIN)/pytest -q -n auto --all
 
 pythons: $(PYTHONS:%=$(VENV)-%/.test)
 

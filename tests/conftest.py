@@ -1,11 +1,26 @@
 import gc
 import signal
+from collections import Counter
 
 import pytest
 
 
 def pytest_addoption(parser):
     parser.addoption("--update-golden", action="store_true", help="rewrite the golden files")
+    parser.addoption("--all", action="store_true", help="run every case of the sweeps")
+
+
+def pytest_collection_modifyitems(config, items):
+    """Every Nth case of a `sweep(one_in=N)` runs, unless all are asked for or some are named."""
+    if config.getoption("--all") or config.option.keyword or any("::" in each for each in config.args):
+        return
+    seen, kept, left_out = Counter(), [], []
+    for item in items:
+        test, mark = item.nodeid.partition("[")[0], item.get_closest_marker("sweep")
+        (left_out if mark and seen[test] % mark.kwargs["one_in"] else kept).append(item)
+        seen[test] += 1
+    items[:] = kept
+    config.hook.pytest_deselected(items=left_out)
 
 
 def pytest_collection_finish():

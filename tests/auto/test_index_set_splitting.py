@@ -93,6 +93,7 @@ CYCLES = {
 BLOCKS = {"pivot block": 16, "interval tile": 16, "block rows": 16, "block depth": 16, "panel lanes": 8}
 
 
+@pytest.mark.sweep(one_in=2)
 @pytest.mark.parametrize("function", CYCLES, ids=lambda function: function.__name__)
 def test_a_cycle_is_cut_until_most_of_it_is_a_product(function):
     make = CYCLES[function]

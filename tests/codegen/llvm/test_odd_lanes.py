@@ -49,6 +49,7 @@ def compile_all(name, widths):
                 assert compile_object(emit_llvm(kernel, target).text, target)
 
 
+@pytest.mark.sweep(one_in=2)
 @pytest.mark.parametrize(
     ("target", "widths"), [("neon", (3, 6)), ("sse2", (5,)), ("avx2", (7,)), ("avx512", (3,))]
 )
