@@ -21,7 +21,7 @@ from tqdm import tqdm
 from benchmarks import BENCHMARKS, GROUPS, chart, peers, select
 from benchmarks.checkout import Checkout
 from benchmarks.measure import Method, call_overhead, compile_peers, measure
-from benchmarks.ratios import LABELS, RIVALS, format_ratio, speedup
+from benchmarks.ratios import CC, LABELS, RIVALS, beside_jit, format_ratio, speedup
 from benchmarks.report import report
 from benchmarks.timing import warm_up
 from polyopt.runtime.pool.cpus import usable_cores
@@ -48,7 +48,7 @@ def main(argv: list[str] | None = None) -> int:
     print(report(results, names))
     print(f"Wrote {path}, and beside it the tables{' and the chart' * has_chart}.", file=sys.stderr)
     records = (results["benchmarks"][name] for name in names if name in results["benchmarks"])
-    ours = (record["times"].get(name, {}) for record in records for name in ("polyopt", "one-thread"))
+    ours = (record["times"].get(name, {}) for record in records for name in ("polyopt", "one-thread", *CC))
     return int(any(entry.get("error") for entry in ours))
 
 
@@ -169,7 +169,8 @@ def _summary(record: dict[str, Any]) -> str:
     ratios = (
         f"{format_ratio(r)} x {label}" for peer, label in LABELS.items() if (r := speedup(record, peer))
     )
-    return ", ".join([format_seconds(ours["seconds"]), *ratios])
+    builds = (f"{build} at {format_ratio(r)}" for build in CC if (r := beside_jit(record, build)))
+    return ", ".join([format_seconds(ours["seconds"]), *ratios, *builds])
 
 
 if __name__ == "__main__":

@@ -14,13 +14,11 @@ from typing import Any
 
 import numpy as np
 
-_PRELUDE = """#include <stdint.h>
+_PRELUDE = """#include <math.h>
+#include <stdint.h>
 #include <stdlib.h>
-#include <tgmath.h>
-#undef I
 #define min(a, b) ((b) < (a) ? (b) : (a))
 #define max(a, b) ((b) > (a) ? (b) : (a))
-#define abs(a) _Generic((a), float: fabsf, double: fabs, default: labs)(a)
 #define mod(a, b) ((a) % (b) < 0 ? (a) % (b) + (b) : (a) % (b))
 """
 _SYMBOLS = {
@@ -29,11 +27,16 @@ _SYMBOLS = {
     **{ast.BitAnd: "&", ast.BitOr: "|", ast.BitXor: "^", ast.LShift: "<<", ast.RShift: ">>"},
 }
 _FUNCTIONS = {"abs", "erf", "exp", "log", "rint", "sqrt"}
+_RANKS = ("int32_t", "uint32_t", "int64_t", "uint64_t", "float", "double")
 
 
 def c_type(dtype: Any) -> str:
     name = np.dtype(dtype).name
     return {"float32": "float", "float64": "double"}.get(name, f"{name}_t")
+
+
+def _usual_conversion(*types: str) -> str:
+    return max((each if each in _RANKS else _RANKS[0] for each in types), key=_RANKS.index)
 
 
 def c_source(function: Callable[..., Any], args: Sequence[Any]) -> str:
@@ -50,18 +53,32 @@ def c_source(function: Callable[..., Any], args: Sequence[Any]) -> str:
     body = _Translator(values).block(
         definition.body[ast.get_docstring(definition) is not None :], set(values)
     )
-    return "\n".join([_PRELUDE, f"void kernel({parameters}) {{", *body, "}", ""])
+    region = ["#pragma scop", *body, "#pragma endscop"]
+    return "\n".join([_PRELUDE, f"void kernel({parameters}) {{", *region, "}", ""])
 
 
 def _parameter(name: str, value: Any, is_restrict: bool) -> str:
     if isinstance(value, np.ndarray):
         return f"{c_type(value.dtype)} {name}[{'restrict ' * is_restrict}{']['.join(map(str, value.shape))}]"
-    return f"{'int' if isinstance(value, int) else c_type(type(value))} {name}"
+    return f"{_scalar_type(value)} {name}"
+
+
+def _scalar_type(value: Any) -> str:
+    return "int" if isinstance(value, int) else c_type(np.asarray(value).dtype)
 
 
 class _Translator:
     def __init__(self, values: dict[str, Any]) -> None:
         self._values = values
+        self._types = {
+            name: _scalar_type(value) for name, value in values.items()
+        }  # of arrays, the element's
+        # The subscripts of an array after its first, as a declaration has them.
+        self._rows = {
+            name: "".join(f"[{extent}]" for extent in value.shape[1:])
+            for name, value in values.items()
+            if isinstance(value, np.ndarray)
+        }
         # A Python float takes on the type of the data.
         self._suffix = "f" * any(getattr(value, "dtype", None) == np.float32 for value in values.values())
 
@@ -76,6 +93,7 @@ class _Translator:
                 texts = [self._text(bound) for bound in bounds]
                 start, stop, step = (["0"] * (len(texts) == 1) + texts + ["1"])[:3]
                 test, advance = ">" if step.startswith("-") else "<", f" += {step}"
+                self._types[i] = "int"
                 yield f"for (int {i} = {start}; {i} {test} {stop}; {i}{advance}) {{"
                 yield from [*self.block(body, declared), "}"]
             case ast.If(test, body, otherwise):
@@ -86,6 +104,7 @@ class _Translator:
                 yield f"{self._text(target)} {_SYMBOLS[type(operator)]}= {self._text(value)};"
             case ast.Assign([ast.Tuple(names)], ast.Attribute(ast.Name(array), "shape")):
                 sizes = zip(names, self._values[array].shape, strict=True)
+                self._types |= {name.id: "int" for name in names}
                 yield f"const int {', '.join(f'{name.id} = {size}' for name, size in sizes)};"
             case ast.Assign([ast.Name(name)], ast.Call(ast.Attribute(attr="empty" | "zeros")) as call):
                 allocated.append(name)
@@ -98,15 +117,58 @@ class _Translator:
                 for target in targets:
                     is_new = isinstance(target, ast.Name) and target.id not in declared
                     declared.add(self._text(target))
-                    yield f"{'__auto_type ' * is_new}{self._text(target)} = {self._text(value)};"
+                    left = self._declaration(target.id, value) if is_new else self._text(target)
+                    yield f"{left} = {self._text(value)};"
             case _:
                 raise NotImplementedError(f"no C for: {ast.unparse(node)}")
+
+    def _declaration(self, name: str, value: ast.expr) -> str:
+        self._types[name] = element = self._type(value)
+        if isinstance(value, ast.Name) and value.id in self._rows:
+            self._rows[name] = self._rows[value.id]
+            return f"{element} (*{name}){self._rows[name]}"
+        return f"{element} {name}"
+
+    def _type(self, node: ast.expr) -> str:
+        """C's type for the text of an expression."""
+        match node:
+            case ast.Name(name) | ast.Subscript(ast.Name(name)):
+                return self._types[name]
+            case ast.Constant(int(value)):
+                return "int" if abs(value) < 2**31 else "int64_t"
+            case (
+                ast.Constant()
+                | ast.Attribute(attr="inf")
+                | ast.BinOp(ast.Constant(), ast.Div(), ast.Constant())
+            ):
+                return "float" if self._suffix else "double"
+            case ast.Attribute(attr="pi"):
+                return "double"
+            case ast.Call(ast.Attribute(attr=name), [_]) if name in np.sctypeDict:
+                return c_type(name)
+            case ast.Call(ast.Name("min" | "max" | "abs") | ast.Attribute(attr="abs"), operands):
+                return _usual_conversion(*map(self._type, operands))
+            case ast.Call(ast.Name(name) | ast.Attribute(attr=name), [value]) if name in _FUNCTIONS:
+                return "float" if self._type(value) == "float" else "double"
+            case ast.BinOp(value, ast.LShift() | ast.RShift()) | ast.UnaryOp(_, value):
+                return _usual_conversion(self._type(value))
+            case ast.BinOp(left, _, right) | ast.IfExp(_, left, right):
+                return _usual_conversion(self._type(left), self._type(right))
+        return "int"
+
+    def _function(self, name: str, node: ast.expr) -> str:
+        """The one of its family that has the type of the call."""
+        kind = self._type(node)
+        if name == "abs":
+            return {"float": "fabsf", "double": "fabs", "int32_t": "abs"}.get(kind, "labs")
+        return name + "f" * (kind == "float")
 
     def _allocation(self, name: str, call: ast.Call) -> str:
         shape, dtype = call.args
         first, *others = map(self._text, shape.elts if isinstance(shape, ast.Tuple) else [shape])
         element = c_type(self._values[dtype.value.id].dtype if dtype.attr == "dtype" else dtype.attr)
         rows = "".join(f"[{extent}]" for extent in others)
+        self._types[name], self._rows[name] = element, rows
         size = f"sizeof({element}[{first}]{rows})"
         memory = f"calloc(1, {size})" if call.func.attr == "zeros" else f"malloc({size})"
         return f"{element} (*restrict {name}){rows} = {memory};"
@@ -139,9 +201,8 @@ class _Translator:
             case ast.BinOp(base, ast.Pow(), ast.Constant(2 | 3 as count)):
                 return " * ".join([self._operand(base)] * count)
             case ast.BinOp(left, ast.Pow() | ast.Mod() as op, right):
-                return (
-                    f"{'pow' if isinstance(op, ast.Pow) else 'mod'}({self._text(left)}, {self._text(right)})"
-                )
+                name = self._function("pow", node) if isinstance(op, ast.Pow) else "mod"
+                return f"{name}({self._text(left)}, {self._text(right)})"
             case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]) if type(op) in _SYMBOLS:
                 return f"{self._operand(left)} {_SYMBOLS[type(op)]} {self._operand(right)}"
             case ast.Compare(left, [first, second], [middle, right]):
@@ -158,5 +219,5 @@ class _Translator:
             case ast.Call(ast.Name("min" | "max" as name), args):
                 return functools.reduce(lambda a, b: f"{name}({a}, {b})", map(self._text, args))
             case ast.Call(ast.Name(name) | ast.Attribute(attr=name), [value]) if name in _FUNCTIONS:
-                return f"{name}({self._text(value)})"
+                return f"{self._function(name, node)}({self._text(value)})"
         raise NotImplementedError(f"no C for: {ast.unparse(node)}")

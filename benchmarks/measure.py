@@ -19,6 +19,7 @@ from benchmarks import peers
 from benchmarks.checkout import Checkout
 from benchmarks.isolation import Stopped, in_child, time_limit
 from benchmarks.kernels.matmul import ijk
+from benchmarks.ratios import CC
 from benchmarks.registry import Benchmark
 from benchmarks.timing import Timed, best_time, difference
 from polyopt.tools.timing import Trial
@@ -138,7 +139,7 @@ def _time_peers(
 
     recipes = [each for peer in method.peers for each in peers.recipes(peer, benchmark, args, threads)]
     best = math.inf
-    for name, build in sorted(recipes, key=lambda recipe: _ORDER.index(recipe[0])):
+    for name, build in sorted(recipes, key=lambda recipe: (*CC, *_ORDER).index(recipe[0])):
         announce(name)
         limit = max(method.stop_after * best, _LEAST_LIMIT)
         try:
@@ -153,7 +154,7 @@ def _time_peers(
         except Exception as error:
             entry = _failure(error)
         times[name] = min(times.get(name, entry), entry, key=_rank)
-        if name != "numpy" and entry["seconds"] and not entry["error"]:
+        if name not in ("numpy", *CC) and entry["seconds"] and not entry["error"]:
             best = min(best, entry["seconds"])
 
 

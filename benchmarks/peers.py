@@ -5,16 +5,19 @@ What they compile is kept on disk, under a digest of all that went into it.
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 import hashlib
 import importlib.metadata
 import importlib.util
+import io
 import os
 import platform
 import shutil
 import subprocess
 import sys
+import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,14 +29,17 @@ from benchmarks.c_source import c_source
 from benchmarks.halide_pipelines import Stages
 from benchmarks.numba_source import is_marked, numba_source
 from benchmarks.registry import Benchmark
+from polyopt.cli.main import main as command_line
+from polyopt.runtime import cache
 from polyopt.target import Target
 
-PEERS = ("gcc", "clang", "polly", "numba", "numpy", "torch", "halide")
+PEERS = ("gcc", "clang", "polly", "numba", "numpy", "torch", "halide", "cc")
 NOT_FIRED = "Polly found nothing that it could optimise"
 C_FLAGS = (
     *("-O3", "-march=native", "-ffp-contract=fast", "-fno-math-errno"),
     *("-fassociative-math", "-fno-signed-zeros", "-fno-trapping-math"),
 )
+CC_FLAGS = ("-O3", "-march=native", "-fopenmp")  # for the output of `polyopt cc`
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from malloc.h
 CACHE = Path(__file__).parent / "results" / "peers"
 
@@ -79,10 +85,16 @@ def recipes(
         return found + [plain] * (benchmark.group == "gallery")
     if benchmark.group == "gallery":
         return []
+    if peer == "cc":
+        compilers = {f"cc-{name}": _compiler(name) for name in ("gcc", "clang") if _compiler(name)}
+        return [
+            (name, functools.partial(_cc, name, each, benchmark, args, threads))
+            for name, each in compilers.items()
+        ]
     if peer == "polly":
         extras = [], ["-mllvm", "-polly-vectorizer=stripmine"]
         return [(peer, functools.partial(_polly, benchmark, args, threads, extra)) for extra in extras]
-    return [(peer, lambda: Contestant(peer, _compile_c([_compiler(peer)], benchmark, args)[0]))]
+    return [(peer, functools.partial(_plain_c, peer, benchmark, args))]
 
 
 def contestants(peer: str, benchmark: Benchmark, args: Sequence[Any], threads: int) -> Iterator[Contestant]:
@@ -97,6 +109,8 @@ def contestants(peer: str, benchmark: Benchmark, args: Sequence[Any], threads: i
 def why_absent(peer: str) -> str | None:
     if peer in ("gcc", "clang"):
         return None if _compiler(peer) else f"{peer} is not installed"
+    if peer == "cc":
+        return None if _compiler("gcc") or _compiler("clang") else "no C compiler is installed"
     if peer == "polly":
         return None if _compiler(peer) else "no clang with Polly (Debian: clang-19 and libpolly-19-dev)"
     module = "scipy" if peer == "numpy" else peer
@@ -119,6 +133,8 @@ def load(peer: str) -> None:
 def version(peer: str) -> str:
     if peer in ("gcc", "clang", "polly"):
         return _compiler_version(_compiler(peer))
+    if peer == "cc":
+        return ", ".join(map(_compiler_version, filter(None, map(_compiler, ("gcc", "clang")))))
     modules = ["numpy", "scipy"] if peer == "numpy" else [peer]
     return ", ".join(f"{name} {importlib.metadata.version(name)}" for name in modules)
 
@@ -179,33 +195,69 @@ def _polly(benchmark: Benchmark, args: Sequence[Any], threads: int, extra: list[
     options = ["-polly", "-disable-loop-idiom-memcpy"]
     options += ["-polly-parallel", f"-polly-num-threads={threads}"] * (threads > 1)
     flags = [flag for option in options for flag in ("-mllvm", option)]
-    command = [_compiler("polly"), *flags, *extra, "-Rpass-analysis=polly-scops", "-lgomp"]
-    run, remarks = _compile_c(command, benchmark, args)
-    return Contestant("polly", run, "".join(extra[1:]) if "SCoP ends here." in remarks else NOT_FIRED)
+    command = [_compiler("polly"), *C_FLAGS, *flags, *extra, "-Rpass-analysis=polly-scops", "-lgomp"]
+    library, remarks = _compile_c(command, _source(benchmark, args))
+    return Contestant(
+        "polly", _kernel(library), "".join(extra[1:]) if "SCoP ends here." in remarks else NOT_FIRED
+    )
 
 
-def _compile_c(
-    command: list[str], benchmark: Benchmark, args: Sequence[Any]
-) -> tuple[Callable[..., None], str]:
-    """The kernel as a Python function, and what the compiler said."""
+def _plain_c(peer: str, benchmark: Benchmark, args: Sequence[Any]) -> Contestant:
+    library, _ = _compile_c([_compiler(peer), *C_FLAGS], _source(benchmark, args))
+    return Contestant(peer, _kernel(library))
+
+
+def _cc(name: str, compiler: str, benchmark: Benchmark, args: Sequence[Any], threads: int) -> Contestant:
+    """What `polyopt cc` makes of the C that the other compilers get."""
+    source = _source(benchmark, args)
+    text, note = cache.cached(
+        f"cc {threads} {Target()} {source}", functools.partial(_rewritten, source, threads)
+    )
+    library, _ = _compile_c([compiler, *CC_FLAGS], text)
+    if hasattr(library, "omp_set_num_threads"):
+        library.omp_set_num_threads(threads)
+    return Contestant(name, _kernel(library), note)
+
+
+def _rewritten(source: str, threads: int) -> tuple[str, str]:
+    """The C and the notes. A refused kernel counts as it is written."""
+    with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stderr(io.StringIO()) as said:
+        given, output = Path(folder, "kernel.c"), Path(folder, "output.c")
+        given.write_text(source, encoding="utf-8")
+        command_line(["cc", str(given), "-o", str(output), "--threads", str(threads)])
+        text = output.read_text(encoding="utf-8") if output.exists() else source
+    return text, said.getvalue().replace(folder + os.sep, "").partition("\n")[0]
+
+
+def _source(benchmark: Benchmark, args: Sequence[Any]) -> str:
     if benchmark.wraps:
         raise Refused("no C for negative subscripts")
     try:
-        source = c_source(benchmark.function, args)
+        return c_source(benchmark.function, args)
     except NotImplementedError:
         raise Refused("no C for NumPy statements") from None
-    remarks = _cached(".txt", source, command, C_FLAGS, _compiler_version(command[0]), Target())
+
+
+def _compile_c(command: list[str], source: str) -> tuple[ctypes.CDLL, str]:
+    """The shared library, and what the compiler said."""
+    remarks = _cached(".txt", source, command, _compiler_version(command[0]), Target())
     library = remarks.with_suffix(".so")
     if not (remarks.exists() and library.exists()):
         partial = remarks.with_suffix(f".{os.getpid()}.so")
-        line = [command[0], *C_FLAGS, "-shared", "-fPIC", "-x", "c", "-", "-o", partial, *command[1:], "-lm"]
+        line = [command[0], "-shared", "-fPIC", "-x", "c", "-", "-o", partial, *command[1:], "-lm"]
         result = subprocess.run(line, input=source, capture_output=True, text=True)
         if result.returncode:
             raise RuntimeError(result.stderr)
         partial.replace(library)
         _write(remarks, result.stderr)
-    kernel = ctypes.CDLL(str(library)).kernel
-    return lambda *args: kernel(*map(_c_argument, args)), remarks.read_text(encoding="utf-8")
+    # PyTorch makes gcc's OpenMP global, and clang's code would then call both.
+    mode = getattr(os, "RTLD_DEEPBIND", ctypes.DEFAULT_MODE)
+    return ctypes.CDLL(str(library), mode), remarks.read_text(encoding="utf-8")
+
+
+def _kernel(library: ctypes.CDLL) -> Callable[..., None]:
+    kernel = library.kernel
+    return lambda *args: kernel(*map(_c_argument, args))
 
 
 def _c_argument(value: Any) -> Any:

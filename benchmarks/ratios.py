@@ -18,6 +18,8 @@ LABELS = {
     "halide": "Halide",
     "against": "other checkout",
 }
+# The output of `polyopt cc`, which is no peer, under each compiler.
+CC = {"cc-gcc": "cc, gcc", "cc-clang": "cc, clang"}
 SERIAL = ("gcc", "clang", "numba")
 NUMBA = ("numba", "numba-prange")
 COMPILERS = ("gcc", "clang", "polly", *NUMBA)
@@ -50,6 +52,11 @@ def speedup(record: Record, *peers: str, of: str = "polyopt") -> float | None:
         return None
     theirs = seconds(record, peer)
     return type(theirs)(theirs / ours)
+
+
+def beside_jit(record: Record, build: str) -> float | None:
+    """The speed of one of CC, as a fraction of the JIT's."""
+    return speedup(record, "polyopt", of=build)
 
 
 def beside_best_spelling(records: dict[str, Record]) -> dict[str, float]:

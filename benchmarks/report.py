@@ -10,6 +10,7 @@ from benchmarks.kernels.matmul import ORDERS, SHAPES
 from benchmarks.kernels.shapes import ROWS
 from benchmarks.ratios import (
     ALL_PEERS,
+    CC,
     COMPILERS,
     LABELS,
     LIBRARIES,
@@ -18,6 +19,7 @@ from benchmarks.ratios import (
     SERIAL,
     Record,
     beside_best_spelling,
+    beside_jit,
     fastest,
     format_ratio,
     mean,
@@ -53,7 +55,8 @@ def report(results: Record, shown: Iterable[str]) -> str:
     sections = [
         f"{machine['cpu']}, {results['threads']} threads{', small sizes' * results['small']}. "
         "Above 1, polyopt is the faster. The compilers are gcc, clang, Polly and Numba, with and without "
-        "prange. The best peer is the best of those and the library call. > marks a peer that was stopped.",
+        "prange. The best peer is the best of those and the library call. > marks a peer that was stopped. "
+        "The cc columns give the speed of the output of polyopt cc, as a fraction of the JIT's.",
         _headline_table(records),
         _kernel_table({name: record for name, record in listed.items() if record["group"] != "matmul"}),
         _spelling_table(records) if "spellings" in groups else "",
@@ -94,7 +97,8 @@ def _headline_table(records: dict[str, Record]) -> str:
 
 def _kernel_table(records: dict[str, Record]) -> str:
     peers = [peer for peer in LABELS if any(peer in record["times"] for record in records.values())]
-    head = ["kernel", "polyopt", "1 thread", "x best compiler", "which"]
+    builds = [build for build in CC if any(build in record["times"] for record in records.values())]
+    head = ["kernel", "polyopt", "1 thread", *map(CC.get, builds), "x best compiler", "which"]
     head += [*(f"x {LABELS[peer]}" for peer in peers), "compile", "scratch", "of arguments"]
     rows = []
     for name, record in records.items():
@@ -104,6 +108,7 @@ def _kernel_table(records: dict[str, Record]) -> str:
             figures = [
                 format_seconds(ours["seconds"]),
                 format_seconds(single) if single else "",
+                *(format_ratio(beside_jit(record, build)) for build in builds),
                 format_ratio(speedup(record, *COMPILERS)),
                 LABELS.get(fastest(record, *COMPILERS), ""),
                 *(format_ratio(speedup(record, peer)) for peer in peers),
@@ -170,6 +175,12 @@ def _summary(records: dict[str, Record]) -> Iterator[list[str]]:
         "16-bit matrix times vector, x polyopt's float32": beside_own(
             "matvec-float32", "matvec-float16", "matvec-bfloat16"
         ),
+        **{
+            f"the output of {label}, x the JIT": {
+                name: beside_jit(record, build) for name, record in records.items() if _has_c(record, build)
+            }
+            for build, label in CC.items()
+        },
         "any kernel, x the other checkout": beside(["against"]),
     }
     for label, ratios in measures.items():
@@ -177,6 +188,11 @@ def _summary(records: dict[str, Record]) -> Iterator[list[str]]:
             worst = min(known, key=known.get)
             figures = format_ratio(mean(known.values())), f"{format_ratio(known[worst])} ({worst})"
             yield [label, f"{len(known)} of {len(ratios)}", *figures]
+
+
+def _has_c(record: Record, build: str) -> bool:
+    entry = record["times"].get(build, {})
+    return bool(entry.get("seconds") or entry.get("error"))
 
 
 def _latencies(records: dict[str, Record], call_seconds: float | None) -> Iterator[list[str]]:

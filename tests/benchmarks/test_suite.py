@@ -1,7 +1,6 @@
 """The benchmarks are right under `auto`, compiled and printed, and their peers compute the same."""
 
 import json
-from functools import cache
 
 import numpy as np
 import pytest
@@ -20,11 +19,6 @@ SAMPLED = {
 NAMES = [name for name, b in BENCHMARKS.items() if name.endswith(SAMPLED.get(b.group, ""))]
 
 
-@cache
-def compiled(name):
-    return BENCHMARKS[name].compile(threads=2)
-
-
 def expected_of(benchmark, **sizes):
     args = benchmark.arguments(small=True, **sizes)
     benchmark.function(*args)
@@ -41,13 +35,17 @@ def test_the_core_has_thirty():
     assert len(select("core")) == 30
 
 
+@pytest.mark.sweep(one_in=3)
 @pytest.mark.parametrize("name", NAMES)
 def test_polyopt_matches_plain_python(name):
     benchmark = BENCHMARKS[name]
     slack, args, expected = slack_of(benchmark), benchmark.arguments(small=True), expected_of(benchmark)
     assert difference(args, expected, slack)
-    compiled(name)(*args)
+    compiled = benchmark.compile(threads=2)
+    compiled(*args)
     assert difference(args, expected, slack, benchmark.levels) is None
+    if not benchmark.has_rival:
+        assert_the_printed_nest_fits_the_page_and_is_right(benchmark, compiled)
 
 
 # The small sizes lie within one block or tile, so some kernels run past one too.
@@ -60,15 +58,13 @@ LARGER = {
 }
 
 
-@pytest.mark.parametrize("name", [name for name in NAMES if not BENCHMARKS[name].has_rival])
-def test_the_printed_nest_fits_the_page_and_matches_plain_python(name):
-    benchmark = BENCHMARKS[name]
+def assert_the_printed_nest_fits_the_page_and_is_right(benchmark, compiled):
     if benchmark.definition:
         schedule = po.auto(benchmark.program())
     else:
-        schedule = compiled(name).specialised(benchmark.arguments(small=True)).schedule
+        schedule = compiled.specialised(benchmark.arguments(small=True)).schedule
     assert max(map(len, str(schedule).splitlines())) <= 110
-    for sizes in [{}, LARGER[name]] if name in LARGER else [{}]:
+    for sizes in [{}, LARGER[benchmark.name]] if benchmark.name in LARGER else [{}]:
         slack, args = slack_of(benchmark), benchmark.arguments(small=True, **sizes)
         if benchmark.definition:
             inputs = args[: -len(schedule.program.results)]
@@ -106,9 +102,11 @@ def test_one_wrong_element_is_reported():
 
 def test_runs_are_merged(tmp_path, capsys):
     common = ["--small", "--output", str(tmp_path)]
-    assert main(["mvt", "--peers", "gcc,numpy", *common]) == 0
+    assert main(["mvt", "--peers", "gcc,numpy,cc", *common]) == 0
     assert main(["mvt", "trisolv", "--peers", "none", *common]) == 0
     records = json.loads((tmp_path / "small.json").read_text())["benchmarks"]
     assert {"polyopt", "numpy"} <= records["mvt"]["times"].keys() and "trisolv" in records
-    assert "a call on tiny arrays" in capsys.readouterr().out
+    report = capsys.readouterr().out
+    assert "a call on tiny arrays" in report
+    assert ("the output of cc, gcc, x the JIT" in report) == (peers.why_absent("gcc") is None)
     assert (tmp_path / "small.svg").exists() == (peers.why_absent("gcc") is None)
