@@ -115,14 +115,14 @@ def run(make_case, seeds, shown=None):
     return tally
 
 
-def _seeds(text):
+def seed_range(text):
     start, _, stop = text.partition(":")
     return range(int(start), int(stop or int(start) + 1))
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=_seeds, default="0:1000", help="one seed, or START:STOP")
+    parser.add_argument("--seeds", type=seed_range, default="0:1000", help="one seed, or START:STOP")
     parser.add_argument("--jobs", type=int, default=1, help="how many processes run at once")
     parser.add_argument("--family", choices=FAMILIES | MODULES, help="only this kind of program")
     parser.add_argument("--schedule", choices=SCHEDULES, help="only this kind of schedule")

@@ -1,0 +1,144 @@
+"""Random C through `cc`, against gcc and under its sanitizers: `python -m tests.fuzz.c_campaign --seeds 0:10000`.
+
+It prints each failure and goes on, and it ends with counts. A refusal is a failure.
+"""
+
+import argparse
+import functools
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import traceback
+import warnings
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from random import Random
+
+import polyopt as po
+from polyopt.tools.cc.rewrite import rewrite_c
+from tests.fuzz.c_programs import PRELUDE, random_program
+from tests.fuzz.campaign import seed_range
+
+HERE = Path(__file__).parent
+SANITIZERS = ("-fsanitize=address,undefined", "-fno-sanitize-recover=all")
+COMMON = ("-march=native", "-ffp-contract=off", f"-I{HERE}")
+WARNINGS = ("-Wall", "-Werror", "-Wno-unknown-pragmas", "-Wno-sequence-point", "-Wno-tautological-compare")
+ENVIRONMENT = {"ASAN_OPTIONS": "detect_leaks=0", "OMP_NUM_THREADS": "3", "OMP_WAIT_POLICY": "passive"}
+
+
+def program_of(seed):
+    return random_program(Random(seed), f"f{seed}")
+
+
+def _gcc(*words, text=None):
+    done = subprocess.run(["gcc", *COMMON, *words], input=text, capture_output=True, text=True)
+    assert not done.returncode, done.stderr[:1500]
+
+
+@functools.cache
+def _driver():
+    folder = tempfile.TemporaryDirectory()
+    _gcc("-O1", "-c", HERE / "c_driver.c", "-o", f"{folder.name}/driver.o")
+    return folder
+
+
+def _rewritten(programs, folder):
+    """The output of `cc`, which counts the times that its guards let the new loops run."""
+    path, strict = folder / "programs.c", {each.name: each.strict_fp for each in programs}
+    path.write_text(PRELUDE + "".join(each.text for each in programs), encoding="utf-8")
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", "optimising .* met an internal error")
+        result = rewrite_c(
+            path,
+            lambda nest: po.auto(nest, strict_fp=strict[nest.name.partition("_")[0]]),
+            include_dirs=[HERE],
+        )
+    return re.sub(r"\b(is_optimised\w*) = 1;", r"\1 = ++optimised;", result.text.decode())
+
+
+def _references(programs, threaded):
+    """The programs as written, and the table of all that the driver runs."""
+    texts, rows = [], []
+    for each in programs:
+        name, arguments = each.name, ", ".join(f"D->{parameter}" for parameter in each.parameters)
+        texts += [each.text.partition(" {")[0] + ";", each.text.replace(f"{name}(", f"old_{name}(")]
+        texts += [
+            f"static double run_{f}(struct data *D) {{ return {f}({arguments}); }}"
+            for f in (name, f"old_{name}")
+        ]
+        flags = f"{each.strict_fp:d}, {name in threaded:d}"
+        rows.append(f'{{"{name}", " {" ".join(each.parameters)} ", {flags}, run_old_{name}, run_{name}}},')
+    return "\n".join([PRELUDE, *texts, "const struct program programs[] = {", *rows, "{0}};"])
+
+
+def _run(programs):
+    """The driver's verdict on each."""
+    with tempfile.TemporaryDirectory() as name:
+        folder, objects = Path(name), [Path(_driver().name, "driver.o")]
+        threaded = set()  # only these are run at large sizes
+        # `cc` reads either the marked regions of a file or, if it has none, all of its loops.
+        for is_marked in sorted({"#pragma scop" in each.text for each in programs}):
+            text = _rewritten(
+                [each for each in programs if ("#pragma scop" in each.text) == is_marked], folder
+            )
+            parts = text.split("\nreturn 0.0")
+            threaded.update(
+                *(re.findall(r"double (f\d+)\(", part) for part in parts if "omp parallel" in part)
+            )
+            objects.append(folder / f"new{is_marked:d}.o")
+            _gcc("-O0", *WARNINGS, *SANITIZERS, "-fopenmp", "-c", "-xc", "-", "-o", objects[-1], text=text)
+        _gcc("-O0", "-w", "-c", "-xc", "-", "-o", folder / "old.o", text=_references(programs, threaded))
+        _gcc(*objects, folder / "old.o", "-o", folder / "run", "-fopenmp", *SANITIZERS, "-lm")
+        done = subprocess.run([folder / "run"], env=os.environ | ENVIRONMENT, capture_output=True, text=True)
+    verdicts = dict(line.split(" ", 1) for line in done.stdout.splitlines())
+    return [
+        verdicts[each.name] + f"\n{done.stderr[:900]}" * ("stopped" in verdicts[each.name])
+        for each in programs
+    ]
+
+
+def verdicts(programs):
+    """For each: "optimised", "unoptimised" if only its old loops ran, or else what went wrong."""
+    try:
+        return _run(programs)
+    except Exception as error:
+        if len(programs) == 1:
+            return [f"refused: {error}" if isinstance(error, po.Error) else traceback.format_exc(-4)]
+    half = len(programs) // 2
+    return verdicts(programs[:half]) + verdicts(programs[half:])
+
+
+def _tally(seeds):
+    tally, programs = Counter(), list(map(program_of, seeds))
+    for program, verdict in zip(programs, verdicts(programs), strict=True):
+        tally.update(["programs", *(f"with {construct}" for construct in program.constructs)])
+        if verdict.endswith("optimised"):
+            tally[verdict] += 1
+        else:
+            tally["failures"] += 1
+            print(
+                f"seed {program.name[1:]}{', strict_fp' * program.strict_fp}: {verdict}\n{program.text}",
+                flush=True,
+            )
+    return tally
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seeds", type=seed_range, default="0:1000", help="one seed, or START:STOP")
+    parser.add_argument("--jobs", type=int, default=1, help="how many processes run at once")
+    parser.add_argument("--batch", type=int, default=20, help="programs for each run of gcc")
+    options = parser.parse_args()
+    batches = [options.seeds[at : at + options.batch] for at in range(0, len(options.seeds), options.batch)]
+    with ProcessPoolExecutor(options.jobs) as workers:
+        tally = sum(workers.map(_tally, batches), Counter())
+    for what in sorted({"failures", *tally}):
+        print(f"{tally[what]:7} {what}")
+    return 1 if tally["failures"] else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
