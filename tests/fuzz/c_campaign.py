@@ -1,4 +1,4 @@
-"""Random C through `cc`, against gcc and under its sanitizers: `python -m tests.fuzz.c_campaign --seeds 0:10000`.
+"""Random C through `cc`, beside gcc and under sanitizers: `python -m tests.fuzz.c_campaign --seeds 0:10000`.
 
 It prints each failure and goes on, and it ends with counts. A refusal is a failure.
 """

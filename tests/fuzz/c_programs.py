@@ -1,10 +1,13 @@
 """Random C as people write it: every kind of loop, jump, pointer and struct, with no undefined behaviour.
 
-A vector has n + 2 elements and a matrix m rows of n. Subscripts reach both ends, so that a sanitizer sees a stray lane.
+A vector has n + 2 elements and a matrix m rows of n. Subscripts reach both ends, so that a sanitizer sees a
+stray lane.
 """
 
 import re
 from dataclasses import dataclass
+from functools import partial
+from string import Template
 
 PRELUDE = """\
 #include <math.h>
@@ -13,7 +16,7 @@ PRELUDE = """\
 #include <string.h>
 #include "c_driver.h"
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
-static inline float clamp(float v, float top) { if (v > top) return top; else if (v < -top) return -top; return v; }
+static inline float clamp(float v, float top) { if (v > top) return top; return v < -top ? -top : v; }
 static inline pair turned(pair v) { pair t = {-v.im, v.re}; return t; }
 static inline void bump(unsigned *to, unsigned by) { *to += by; }
 """
@@ -27,6 +30,59 @@ PARAMETERS = {
 }
 LOCALS = {"s": "double s = 1;", "k": "unsigned k = 3;", "found": "int found = -1;"}
 REALS = ("f", "e", "f", "e", "d")
+# For each kind of loop, the feature that it needs and its spellings.
+LOOPS = {
+    "plain": ("", ["for (int $i = 0; $i < $n; $i++) {BODY}"]),
+    "plain_too": ("", ["for (int $i = 0; $i < $n; ++$i) {BODY}"]),
+    "plain_down": ("", ["for (int $i = $n - 1; $i >= 0; $i--) {BODY}"]),
+    "while": (
+        "",
+        [
+            "int $i = 0;\nwhile ($i < $n) {BODY$i++;\n}",
+            "int $i = $n;\nwhile ($i--) {BODY}",
+            "int $i = -1;\nwhile (++$i != $n) {BODY}",
+            "int $i = 0;\nfor (;;) {\nif ($i >= $n) break;BODY$i += 1;\n}",
+        ],
+    ),
+    "do": (
+        "",
+        [
+            "int $i = 0;\nif ($n > 0) { do {BODY} while (++$i < $n); }",
+            "int $i = 0, $t = $n;\nif ($t) { do {BODY$i++;\n} while (--$t); }",
+        ],
+    ),
+    "several_counters": (
+        "",
+        [
+            "for (int $i = 0, $t = $n - 1; $i < $t; $i++, $t--) {BODY}",
+            "for (int $t = $n, $i = 0; $t > 0; $t -= 2, $i++) {BODY}",
+        ],
+    ),
+    "step_from_data": (
+        "",
+        [
+            "for (int $i = 0; $i < $n; $i += gap) {BODY}",
+            "for (int $i = 1; $i < $n; $i <<= 1) {BODY}",
+            "for (int $i = 0; $i < $n; $i += 1 + (column[$i % (n + 2)] & 3)) {BODY}",
+        ],
+    ),
+    "bound_in_a_struct": ("structs", ["for (int $i = 0; $i < image->$member; $i++) {BODY}"]),
+    "pointer_as_counter": (
+        "pointers",
+        [
+            "for (const float *$t = f; $t < f + n; $t++) {\nint $i = $t - f;\n(void)$i;BODY}",
+            "for (const float *$t = f + n; $t != f;) {\nint $i = --$t - f;\n(void)$i;BODY}",
+        ],
+    ),
+    "bound_from_data": (
+        "gathers",
+        [
+            "for (int $i = start[$first]; $i < start[$last]; $i++) {BODY}",
+            "for (int $i = 0; $i < n && x[$i] != 9; $i++) {BODY}",
+        ],
+    ),
+}
+ALONG_ROWS = ("pointer_as_counter", "bound_from_data")
 
 
 @dataclass(frozen=True)
@@ -213,7 +269,8 @@ class Writer:
 
     def backward(self):
         i, (p, q) = self.inner.counter, self.rng.sample(("f", "e", "d"), 2)
-        return f"{p}[{i} + 1] = {q}[{i}] + {self.real(0)};\n{q}[{i} + 1] = {self.real(0)} - {self.one_of(p, q)}[{i} + 2];"
+        first = f"{p}[{i} + 1] = {q}[{i}] + {self.real(0)};"
+        return f"{first}\n{q}[{i} + 1] = {self.real(0)} - {self.one_of(p, q)}[{i} + 2];"
 
     def struct_value(self):
         to, of, name = self.index(), self.index(), self.fresh("t")
@@ -277,69 +334,27 @@ class Writer:
     # Loops
 
     def header(self, i, n):
-        """The text before and after a body in which 0 <= i < n, and whether it may `continue`."""
-        p, other = self.fresh("q"), self.fresh("t")
-        is_inner, r = n == "n", self.outer and self.outer.counter
-        member = "image->width" if is_inner else "image->height"
-        return self.draw(
-            plain=lambda: (f"for (int {i} = 0; {i} < {n}; {i}++) {{", "}", True),
-            plain_too=lambda: (f"for (int {i} = 0; {i} < {n}; ++{i}) {{", "}", True),
-            plain_down=lambda: (f"for (int {i} = {n} - 1; {i} >= 0; {i}--) {{", "}", True),
-            **{
-                "while": lambda: self.one_of(
-                    (f"int {i} = 0;\nwhile ({i} < {n}) {{", f"{i}++;\n}}", False),
-                    (f"int {i} = {n};\nwhile ({i}--) {{", "}", True),
-                    (f"int {i} = -1;\nwhile (++{i} != {n}) {{", "}", True),
-                    (f"int {i} = 0;\nfor (;;) {{\nif ({i} >= {n}) break;", f"{i} += 1;\n}}", False),
-                ),
-                "do": lambda: self.one_of(
-                    (f"int {i} = 0;\nif ({n} > 0) {{ do {{", f"}} while (++{i} < {n}); }}", True),
-                    (
-                        f"int {i} = 0, {other} = {n};\nif ({other}) {{ do {{",
-                        f"{i}++;\n}} while (--{other}); }}",
-                        False,
-                    ),
-                ),
-            },
-            several_counters=lambda: self.one_of(
-                (f"for (int {i} = 0, {other} = {n} - 1; {i} < {other}; {i}++, {other}--) {{", "}", True),
-                (f"for (int {other} = {n}, {i} = 0; {other} > 0; {other} -= 2, {i}++) {{", "}", True),
-            ),
-            step_from_data=lambda: self.one_of(
-                (f"for (int {i} = 0; {i} < {n}; {i} += gap) {{", "}", True),
-                (f"for (int {i} = 1; {i} < {n}; {i} <<= 1) {{", "}", True),
-                (f"for (int {i} = 0; {i} < {n}; {i} += 1 + (column[{i} % (n + 2)] & 3)) {{", "}", True),
-            ),
-            bound_in_a_struct=self.has(
-                "structs", lambda: (f"for (int {i} = 0; {i} < {member}; {i}++) {{", "}", True)
-            ),
-            pointer_as_counter=is_inner
-            and self.has(
-                "pointers",
-                lambda: (
-                    f"for (const float *{p} = f; {p} {self.one_of('<', '!=')} f + n; {p}++) {{\nint {i} = {p} - f;",
-                    "}",
-                    True,
-                ),
-            ),
-            bound_from_data=is_inner
-            and self.has(
-                "gathers",
-                lambda: self.one_of(
-                    (
-                        f"for (int {i} = start[{r or 0}]; {i} < start[{f'{r} + 1' if r else 'm'}]; {i}++) {{",
-                        "}",
-                        True,
-                    ),
-                    (f"for (int {i} = 0; {i} < n && x[{i}] != 9; {i}++) {{", "}", True),
-                ),
-            ),
+        """A loop round BODY, in which 0 <= i < n."""
+        forms = {
+            kind: texts
+            for kind, (feature, texts) in LOOPS.items()
+            if (not feature or feature in self.features) and (n == "n" or kind not in ALONG_ROWS)
+        }
+        text = self.draw(**{kind: partial(self.one_of, *texts) for kind, texts in forms.items()})
+        r = self.outer and self.outer.counter
+        return Template(text).substitute(
+            i=i,
+            n=n,
+            t=self.fresh("t"),
+            member="width" if n == "n" else "height",
+            first=r or 0,
+            last=f"{r} + 1" if r else "m",
         )
 
     def loop(self, extent, body):
         counter = self.fresh("i" if extent == "n" else "r")
-        opening, closing, may_continue = self.header(counter, extent)
-        loop = Loop(counter, may_continue, [], [])
+        opening, closing = self.header(counter, extent).split("BODY")
+        loop = Loop(counter, closing.startswith("}"), [], [])
         setattr(self, "inner" if extent == "n" else "outer", loop)
         text = body()
         setattr(self, "inner" if extent == "n" else "outer", None)
