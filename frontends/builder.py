@@ -30,6 +30,7 @@ from polyopt.frontends.blocks import (
     For,
     If,
     Region,
+    assignments,
     both,
     conjuncts,
     header,
@@ -84,6 +85,7 @@ class Builder(SizeFacts):
         self.code = self._blocks  # a `let` goes on in a list of its own
         self._loops: list[For] = []
         self.scopes: tuple[object, ...] = ()  # one for each open loop and branch
+        self.is_discarding = False
 
     def declare(self, array: Array) -> Array:
         """Add an array, or replace the one of that name."""
@@ -106,6 +108,40 @@ class Builder(SizeFacts):
     def keep_between_iterations(self, temporary: str) -> None:
         for loop in self._loops:
             loop.locals.discard(temporary)
+
+    def share_between_iterations(self, temporary: str) -> None:
+        """Those of the innermost loop only."""
+        self._loops[-1].locals.discard(temporary)
+
+    def written_in_loop(self) -> set[str]:
+        """The arrays that the innermost loop assigns to so far."""
+        return {target.array for step in assignments(self._loops[-1].body) for target in step.targets}
+
+    @contextmanager
+    def discarding(self) -> Iterator[None]:
+        """All that is built or assumed inside is thrown away, but for derived sizes."""
+        outer = dict(vars(self))
+        for name, state in outer.items():
+            if isinstance(state, list | set | dict) and name not in ("sizes", "derived"):
+                setattr(self, name, state.copy())
+        self._loops, self.is_discarding = [], True
+        try:
+            yield
+        finally:
+            vars(self).update(outer)
+            self._names.update(self.sizes)
+
+    def unknown(self, name: str) -> Var:
+        """While `discarding`, a variable that may have any value."""
+        variable = Var(fresh_name(name, {*self.region.iterators}))
+        self.region = self.region.extended([variable.name])
+        self.dynamic = {**self.dynamic, variable.name: variable.name}
+        self.lets.add(variable.name)
+        return variable
+
+    def is_in_scope(self, *exprs: Expr) -> bool:
+        """Whether none has the variable of a loop or a let that has ended."""
+        return all(expr.variables <= {*self.sizes, *self.region.iterators} for expr in exprs)
 
     @property
     def counters(self) -> tuple[str, ...]:

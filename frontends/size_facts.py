@@ -119,6 +119,14 @@ class SizeFacts(ABC):
         """
         if self.is_dynamic(condition):
             raise SourceError("this needs a shape that does not depend on data: write it as a loop")
+        self.assume_throughout(condition)
+
+    def can_assume(self, condition: Expr) -> bool:
+        """Whether a call can be tested for a condition, and may meet it."""
+        return not self.is_dynamic(condition) and not self.holds(negation(condition))
+
+    def assume_throughout(self, condition: Expr) -> None:
+        """As `assume`, for every value that data may give to the variables."""
         on_sizes = self._whenever_reached(condition, exactly=self._branches > 0)
         if on_sizes == TRUE or on_sizes in self.conditions:
             return

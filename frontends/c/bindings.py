@@ -59,6 +59,17 @@ class Bindings:
             self.arrays[variable] = self.builder.temporary(self.assignable[variable], variable.type.dtype)
         return self.arrays[variable].at()
 
+    def existing_cell(self, variable: Variable) -> Array | None:
+        return self.arrays.get(variable) if variable.is_scalar else None
+
+    def release(self, variable: Variable, cell: Array | None = None) -> Array | None:
+        """Takes its cell from a variable, and gives it this one, or else a new one when it needs one."""
+        if (old := self.existing_cell(variable)) is not None:
+            del self.arrays[variable]
+        if cell is not None:
+            self.arrays[variable] = cell
+        return old
+
     def read(self, variable: Variable) -> Value:
         if variable in self.known:
             return self.known[variable]

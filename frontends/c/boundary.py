@@ -69,11 +69,11 @@ class Boundary:
                 if variable.is_scalar and variable.kind is Kind.LOCAL and context.is_live_after(variable):
                     self._kept[variable] = None
 
-    def leave(self) -> None:
+    def leave(self, returned: Node | None) -> None:
         lower, function = self._lower, self._context.region.function
-        if self._returned is not None:
-            dtype = lower.number_type(lower.unit.symbols.types[function], self._returned)
-            self._output("result", values.converted(lower.value(self._returned), dtype), self._returned)
+        if returned is not None:
+            dtype = lower.number_type(lower.unit.symbols.types[function], returned)
+            self._output("result", values.converted(lower.value(returned), dtype), returned)
         for variable in sorted(self._kept, key=lambda each: lower.unit.position(each.declaration)):
             value, home = self._bindings.read(variable), self._kept[variable]
             if home is None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -15,11 +16,12 @@ from polyopt.frontends.c import library, values
 from polyopt.frontends.c.bindings import Bindings, Operand
 from polyopt.frontends.c.liveness import target_of
 from polyopt.frontends.c.places import Places, is_about_memory
+from polyopt.frontends.c.structured import Matches, Subject
 from polyopt.frontends.c.symbols import Node, Variable, parameter_declarations
 from polyopt.frontends.c.unit import Unit
 from polyopt.frontends.c.values import INT, Value
-from polyopt.model.dtypes import BOOL
-from polyopt.model.expr import TRUE, Const, Expr, all_of, const, negation, op
+from polyopt.model.dtypes import BOOL, INDEX, DType
+from polyopt.model.expr import TRUE, Const, Expr, Var, all_of, any_of, cast, const, loads, negation, op
 from polyopt.model.linear import evaluate
 
 
@@ -32,9 +34,28 @@ class Expressions(Places):
         self.unproved: list[Expr] | None = None  # in a loop's header: what is taken not to wrap round
         self._calling: list[str] = []
         self._depth = 0
+        self.subjects: dict[Subject, Value] = {}
+        self._lets: dict[Expr, Var] = {}
 
+    @abstractmethod
     def effect(self, node: Node) -> Operand:
-        raise NotImplementedError
+        """An assignment."""
+
+    @abstractmethod
+    def discard(self, node: Node) -> None:
+        """An expression whose value is not used."""
+
+    @abstractmethod
+    def inline(self, call: Node) -> Operand:
+        """A call of a function that needs statements."""
+
+    @abstractmethod
+    def short_circuit(self, first: Expr, node: Node) -> Expr:
+        """An `&&` or `||` whose second operand has side effects."""
+
+    @abstractmethod
+    def choice(self, condition: Expr, node: Node) -> Operand:
+        """A `?:` whose sides have side effects."""
 
     def operand(self, node: Node) -> Operand:
         self._depth += 1
@@ -51,11 +72,9 @@ class Expressions(Places):
         return result
 
     def _operand(self, node: Node) -> Operand:
+        if not self.may_assign and self.flow.is_effect(node):
+            raise self.unit.error("a side effect is not supported here: make it a statement of its own", node)
         if target_of(node) is not None:
-            if not self.may_assign:
-                raise self.unit.error(
-                    "an assignment is not supported here: make it a statement of its own", node
-                )
             return self.effect(node)
         match node:
             case c_ast.Constant():
@@ -73,6 +92,8 @@ class Expressions(Places):
                 return self.binary(node.op, self.operand(node.left), self.operand(node.right), node)
             case c_ast.TernaryOp():
                 condition = self.condition(node.cond)
+                if self.flow.has_effects(node.iftrue, node.iffalse):
+                    return self.choice(condition, node)
                 with self.only_if(condition):
                     then = self.operand(node.iftrue)
                 with self.only_if(negation(condition)):
@@ -82,8 +103,11 @@ class Expressions(Places):
                 return self.as_type(self.operand(node.expr), self.unit.symbols.types[node.to_type], node)
             case c_ast.FuncCall():
                 return self._call(node)
-        what = "the comma operator" if isinstance(node, c_ast.ExprList) else "this kind of expression"
-        raise self.unit.error(f"{what} is not supported here", node)
+            case c_ast.ExprList():
+                for each in node.exprs[:-1]:
+                    self.discard(each)
+                return self.operand(node.exprs[-1])
+        raise self.unit.error("this kind of expression is not supported here", node)
 
     def _unary(self, node: Node) -> Operand:
         match node.op:
@@ -119,9 +143,34 @@ class Expressions(Places):
         if value.exact is None:
             return None
         if self.unproved is None:
-            return value.exact if self._establishes(value.needs) else None
+            return value.exact if self.establishes(value.needs) else None
         self.unproved += value.needs
         return value.exact
+
+    def held(self, value: Value, name: str, node: Node) -> Value:
+        """An integer, with a variable that holds it to the end of the block if it is not exact already."""
+        if value.exact is not None and not value.needs:
+            return value
+        dtype = value.dtype
+        ends = (int(dtype.lowest), int(dtype.highest)) if dtype.itemsize < INDEX.itemsize else None
+        variable = self.variable_for(cast(value.expr, INDEX), name, node, ends)
+        return replace(values.of_index(variable, dtype), wraps=dtype is DType.UINT64)
+
+    def variable_for(self, value: Expr, name: str, node: Node, ends: tuple[int, int] | None = None) -> Expr:
+        """Any int64 as an affine one, to the end of the block. It is sure to lie between the `ends`."""
+        builder, location = self.builder, self.unit.location(node)
+        if (affine := builder.affine(value, location)) is not None:
+            return affine
+        if value in self._lets and self._lets[value].name in builder.dynamic and not builder.is_discarding:
+            return self._lets[value]
+
+        def facts(at: Var) -> Expr:
+            return all_of(op("ge", at, const(ends[0])), op("le", at, const(ends[1]))) if ends else TRUE
+
+        variable = builder.let(name, value, facts, location)
+        if not loads(value) and not builder.is_discarding:
+            self._lets[value] = variable
+        return variable
 
     def condition(self, node: Node) -> Expr:
         match node:
@@ -129,6 +178,8 @@ class Expressions(Places):
                 return negation(self.condition(node.expr))
             case c_ast.BinaryOp(op="&&" | "||"):
                 first = self.condition(node.left)
+                if self.flow.has_effects(node.right):
+                    return self.short_circuit(first, node)
                 with self.only_if(first if node.op == "&&" else negation(first)):
                     second = self.condition(node.right)
                 return within_limits(
@@ -137,6 +188,10 @@ class Expressions(Places):
             case c_ast.BinaryOp(op=symbol) if symbol in values.COMPARISONS:
                 left, right = self.comparable(self.operand(node.left), self.operand(node.right), node)
                 return self._compare(values.COMPARISONS[symbol], left, right, node)
+            case Matches():
+                subject = self.subjects[node.subject]
+                constants = (values.converted(self.value(each), subject.dtype) for each in node.constants)
+                return any_of(*(self._compare("eq", subject, each, node) for each in constants))
         value = self.tested(self.operand(node), node)
         if value.dtype is BOOL and value.exact is None:
             return value.expr
@@ -181,6 +236,8 @@ class Expressions(Places):
     def _call(self, node: Node) -> Operand:
         name = self.callee(node)
         if name in self.unit.definitions:
+            if self.flow.is_effect(node):
+                return self.inline(node)
             with self.entering(node) as (function, arguments), self.only_if(TRUE):
                 for parameter, argument in arguments.items():
                     self.let(parameter, argument, node)
@@ -229,22 +286,16 @@ class Expressions(Places):
                     return self._returned([*node, *rest], function)
                 case c_ast.If():
                     return self._returned_by_branches(node, rest, function)
-                case c_ast.Decl() if node in self.variables and not node.storage:
+                case c_ast.Decl():
                     self.bindings.known.pop(self.variables[node], None)
                     if node.init is not None:
                         self.let(self.variables[node], self.operand(node.init), node)
-                case c_ast.Assignment() if self._is_local_to(function, node.lvalue):
+                case c_ast.Assignment():
                     value = self.value(node.rvalue)
                     if node.op != "=":
                         value = self.number(node.op[:-1], self.value(node.lvalue), value, node)
                     self.let(self.variables[node.lvalue], value, node)
-                case _:
-                    reason = "to give a value, it may use only if, return and assignments to its own scalars"
-                    raise self.unit.error(f"cannot inline {function.decl.name}: {reason}", node)
         raise self.unit.error(f"{function.decl.name} may end without returning a value", function.decl)
-
-    def _is_local_to(self, function: Node, node: Node) -> bool:
-        return node in self.variables and self.variables[node] in self.flow.declared(function)
 
     def _returned_by_branches(self, node: Node, rest: list[Node], function: Node) -> Operand:
         condition, known, sides = self.condition(node.cond), self.bindings.known, []

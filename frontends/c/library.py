@@ -39,6 +39,7 @@ FUNCTIONS: dict[str, tuple[str, DType | None, DType]] = {
     "abs": ("abs", INT, INT),
     **dict.fromkeys(("labs", "llabs"), ("abs", DType.INT64, DType.INT64)),
 }
+PROCEDURES = frozenset({"assert", "memset", "memcpy", "memmove"})
 GENERIC = [name for name, (_, operand, _) in FUNCTIONS.items() if operand is DOUBLE]  # in <tgmath.h>
 
 _LIMITED = {

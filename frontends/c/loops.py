@@ -1,131 +1,172 @@
-"""The header of a `for` loop as a counter and a range."""
+"""`for`, `while` and `do`. The tests that count become the loop's bounds, and the others a `break`."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from functools import reduce
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 
-from pycparser import c_ast
-
-from polyopt.errors import SourceError
-from polyopt.frontends.blocks import conjuncts
 from polyopt.frontends.c import values
-from polyopt.frontends.c.expressions import Expressions
-from polyopt.frontends.c.liveness import STEPS, target_of
+from polyopt.frontends.c.bindings import Bindings
+from polyopt.frontends.c.branches import Branches
+from polyopt.frontends.c.iterations import candidates, one_iteration
+from polyopt.frontends.c.lessons import Lessons
+from polyopt.frontends.c.liveness import contains
+from polyopt.frontends.c.structured import Loop
 from polyopt.frontends.c.symbols import Node, Variable
-from polyopt.model.expr import ZERO, Const, Expr, Op, Var, all_of, op, select, substitute
-from polyopt.model.linear import linear, simplify
-
-COUNTER = Var("$counter")
-_AFFINE = "may use only sizes and the counters of enclosing loops"
-
-
-@dataclass(frozen=True)
-class Header:
-    """`for counter in range(start, stop, step)`, if `entered`. Wherever the condition is tested, `needs` must
-    hold of `COUNTER` for the C loop to mean that."""
-
-    counter: Variable
-    start: Expr
-    stop: Expr
-    step: int
-    entered: Expr
-    needs: tuple[Expr, ...]
-
-    def needs_at(self, value: Expr) -> list[Expr]:
-        return [substitute(need, {COUNTER.name: value}) for need in self.needs]
-
-    @property
-    def final(self) -> Expr:
-        """The counter's value after the loop."""
-        size, sign = abs(self.step), 1 if self.step > 0 else -1
-        trips = op("max", ((self.stop - self.start) * sign + (size - 1)) // size, ZERO)
-        return simplify(select(self.entered, self.start + trips * self.step, self.start))
+from polyopt.frontends.c.trips import Range, Trips
+from polyopt.frontends.c.unit import Unit
+from polyopt.frontends.c.values import Value, converted
+from polyopt.model.expr import Var, negation
+from polyopt.model.program import Role
 
 
-def with_step_last(loop: Node) -> tuple[Node, int]:
-    """`for (i = n; i-- > 0;)` as `for (i = n; i > 0; i--)`, and how far the body lags the test."""
-    match loop:
-        case c_ast.For(next=None, cond=c_ast.BinaryOp(left=c_ast.UnaryOp(op="p--") as step) as test):
-            plain = c_ast.BinaryOp(test.op, step.expr, test.right, test.coord)
-            return c_ast.For(loop.init, plain, step, loop.stmt, loop.coord), -1
-    return loop, 0
+class Loops(Branches):
+    def __init__(self, unit: Unit, bindings: Bindings, lessons: Lessons) -> None:
+        super().__init__(unit, bindings)
+        self.lessons = lessons
+        self._starting: list[Variable] = []  # whose first value, if data gives it, goes straight to a let
+        self._stored_at_break: list[Variable] = []
 
+    def store(self, variable: Variable, value: Value, node: Node, name: str | None = None) -> None:
+        if variable in self._starting and value.exact is None and variable.cell_type:
+            value = self.held(converted(value, variable.cell_type), f"{variable.name}_first", node)
+        super().store(variable, value, node, name)
 
-def counter_of(lower: Expressions, loop: Node) -> Variable:
-    target = None if loop.next is None else target_of(loop.next)
-    if not isinstance(target, c_ast.ID) or loop.cond is None:
-        reason = (
-            "a for loop needs a condition and one counter with a constant step, as in (i = 0; i < n; i++)"
+    def loop(self, loop: Loop) -> None:
+        bindings, lessons, flow = self.bindings, self.lessons, self.flow
+        label, self.label = self.label, None
+        written = flow.written(*loop.iteration) | flow.escaped(*loop.iteration)
+        live = flow.exposed(loop.iteration)[0] - lessons.escaped
+        moving = [each for each in candidates(self, loop, live) if (loop, each) not in lessons.mistakes]
+        started = [v for v in moving if v in flow.written(*loop.start) or v in flow.declared(*loop.start)]
+        with self._not_storing(started):
+            outer, self._starting = self._starting, started
+            self.block(loop.start)
+            self._starting = outer
+        moving = [each for each in moving if each in bindings.assignable]
+        iteration = one_iteration(self, loop, moving, written, lessons.escaped)
+        for variable in started:
+            if variable not in iteration.steps and variable in bindings.known:
+                self.store(variable, bindings.known[variable], loop, f"{variable.name}_init")
+        trips = Trips(self, loop, iteration, (loop, None) not in lessons.mistakes)
+        span = trips.range()
+        lessons.steering.update(*(head.variables for head in span.heads.values()))
+        may_break = loop.may_break or len(span.settled) < len(loop.tests) or span.stop is None
+        bindings.forget(written)
+        if may_break and span.stop is not None:  # a `break` then stores values of its own
+            self._finish(loop, trips, span)
+        if not self.is_trial:
+            self.label = label
+            self._run(loop, trips, span, may_break, written - live)
+            self.label = None
+        bindings.forget(written)
+        if not may_break:
+            self._finish(loop, trips, span)
+
+    def _run(self, loop: Loop, trips: Trips, span: Range, may_break: bool, dead: set[Variable]) -> None:
+        bindings, builder, location = self.bindings, self.builder, self.unit.location(loop)
+        after = self.lessons.live_after[loop]
+        outer_break, known, loaded = self._stored_at_break, dict(bindings.known), bindings.loaded
+        self._stored_at_break = [
+            each for each in span.heads if each in after and each in bindings.plan.stored
+        ]
+        bindings.loaded = set()
+        with (
+            self._not_storing(span.heads),
+            builder.condition(span.entered, location),
+            builder.loop(
+                self._name_of(loop, span), span.start, span.stop, span.step, location, may_break
+            ) as at,
+            self._own_cells(dead - after - self.lessons.escaped),
+        ):
+            self._enter(loop, trips, span, at)
+            if not loop.tests_last:
+                self._test(loop, span)
+            if not self.block(loop.body):
+                self.block(loop.step)
+                if loop.tests_last:
+                    self._test(loop, span)
+            self._check_bounds(loop, trips.hoisted)
+        self.lessons.mistakes.update((loop, each) for each in bindings.loaded.intersection(span.heads))
+        self._stored_at_break, bindings.known, bindings.loaded = outer_break, known, loaded | bindings.loaded
+
+    def _name_of(self, loop: Loop, span: Range) -> str:
+        stepped = (each for each, _ in self.flow.writes(*loop.step) if each in span.heads)
+        counter = span.counter or next(stepped, None)
+        if counter is not None and counter.is_scalar and counter.name.isidentifier():
+            return counter.name
+        return self.builder.fresh("k")
+
+    def _enter(self, loop: Loop, trips: Trips, span: Range, at: Var) -> None:
+        bindings, builder = self.bindings, self.builder
+        dtype = span.counter and span.counter.cell_type
+        bindings.facts[at.name] = values.in_range(at, dtype) if dtype and not dtype.is_signed else []
+        for variable, value in trips.values_at(span, at).items():
+            # A step of sizes makes rows. With any other, the loops inside are affine in a let.
+            exact = value.exact or at
+            is_row = exact.variables <= {at.name, *builder.sizes} or not builder.is_dynamic(exact)
+            if not is_row and contains(Loop, *loop.body):
+                held = self.variable_for(exact, variable.name, loop)
+                value = replace(values.of_index(held, value.dtype), wraps=value.wraps)
+            bindings.known[variable] = value
+
+    def _test(self, loop: Loop, span: Range) -> None:
+        for test in loop.tests:
+            if test not in span.settled:
+                self.if_else(negation(self.condition(test)), lambda: self.leave(loop), lambda: None, test)
+
+    def leave(self, node: Node) -> bool:
+        for variable in () if self.is_trial else self._stored_at_break:
+            if variable in self.bindings.known:
+                self._store_last(variable, node)
+        self.builder.leave(self.unit.location(node))
+        return True
+
+    def _finish(self, loop: Loop, trips: Trips, span: Range) -> None:
+        """The induction variables as they are once a bound has ended the loop."""
+        self.bindings.known |= trips.values_at(span, trips.end(span), is_end=True)
+        for variable in span.heads:
+            if variable in self.lessons.live_after[loop] and variable in self.bindings.plan.stored:
+                self._store_last(variable, loop)
+
+    def _store_last(self, variable: Variable, node: Node) -> None:
+        cell = self.bindings.cell(variable)
+        self.emit(cell, self.bindings.known[variable], node, f"{variable.name}_final")
+
+    def _check_bounds(self, loop: Loop, hoisted: set[str]) -> None:
+        """A bound that was read before the loop must not change in it."""
+        arrays, written = self.builder.arrays, self.builder.written_in_loop() if hoisted else set()
+        read, changed = (
+            [arrays[name].dtype for name in names if arrays[name].role is Role.ARGUMENT]
+            for names in (hoisted, written)
         )
-        raise lower.unit.error(reason, loop)
-    counter = lower.variable(target)
-    if not lower.number_type(counter.type, target).is_integer:
-        raise lower.unit.error(f"the counter {counter.name} must be an integer", target)
-    for variable, write in lower.flow.writes(loop.stmt):
-        if variable is counter:
-            raise lower.unit.error(f"the counter {counter.name} is changed inside its loop", write)
-    return counter
+        may_overlap = any(values.may_alias(one, other) for one in read for other in changed)
+        self.lessons.needs_fallback |= may_overlap
+        if hoisted & written or (may_overlap and not self.bindings.plan.assumes):
+            self.lessons.mistakes.add((loop, None))
 
+    @contextmanager
+    def _not_storing(self, variables: Iterable[Variable]) -> Iterator[None]:
+        stored = self.bindings.plan.stored
+        held_back = stored.intersection(variables)
+        stored -= held_back
+        try:
+            yield
+        finally:
+            stored |= held_back
 
-def read_header(lower: Expressions, loop: Node, counter: Variable, first: values.Value | None) -> Header:
-    """`first` is the counter's value on entry. What the loop assigns must be forgotten already."""
-    dtype = counter.type.dtype
-    assert dtype is not None
-    needs: list[Expr] = []
-    lower.unproved, lower.may_assign = needs, False
-    start = None if first is None else lower.exact(first)
-    if start is None:
-        raise lower.unit.error(f"the first value of {counter.name} {_AFFINE}", loop.init or loop)
-    lower.bindings.known[counter] = values.of_index(COUNTER, dtype)
-    step = _step(lower, loop.next)
-    terms = conjuncts(lower.condition(loop.cond))
-    lower.unproved, lower.may_assign = None, True
-    del lower.bindings.known[counter]
-    if not all(map(lower.builder.is_affine, terms)):
-        raise _not_affine(lower, loop, counter)
-    stops = [_stop(term, step, start, needs) for term in terms if COUNTER.name in term.variables]
-    if not stops or None in stops:
-        direction, symbol = ("up", "<") if step > 0 else ("down", ">")
-        reason = f"{counter.name} counts {direction}, so the condition must be like {counter.name} {symbol} n"
-        raise lower.unit.error(reason, loop.cond)
-    if dtype.itemsize < 4 or not dtype.is_signed:
-        needs += values.in_range(COUNTER, dtype)[: 2 if dtype.itemsize < 4 else 1]
-    stop = reduce(lambda one, other: op("min" if step > 0 else "max", one, other), filter(None, stops))
-    entered = all_of(*(term for term in terms if COUNTER.name not in term.variables))
-    return Header(counter, start, stop, step, entered, tuple(dict.fromkeys(needs)))
-
-
-def _not_affine(lower: Expressions, loop: Node, counter: Variable) -> SourceError:
-    advice = "Loop over a fixed range and test with `if` instead"
-    return lower.unit.error(
-        f"the condition of loop {counter.name} {_AFFINE}, and be affine. {advice}", loop.cond
-    )
-
-
-def _step(lower: Expressions, node: Node) -> int:
-    if isinstance(node, c_ast.UnaryOp):
-        return 1 if STEPS[node.op] == "+" else -1
-    value = lower.value(node.rvalue)
-    if node.op != "=":
-        value = lower.number(node.op[:-1], lower.value(node.lvalue), value, node)
-    step = None if value.exact is None else simplify(value.exact - COUNTER)
-    if not isinstance(step, Const) or not step.value:
-        raise lower.unit.error("the step of a loop must be a constant other than zero", node)
-    return int(step.value)
-
-
-def _stop(term: Expr, step: int, start: Expr, needs: list[Expr]) -> Expr | None:
-    """The bound at which a comparison turns false as the counter moves on, if it does."""
-    if not isinstance(term, Op) or term.name not in ("lt", "le", "gt", "ge", "ne"):
-        return None
-    left, right = term.args if term.name in ("lt", "le", "ne") else term.args[::-1]
-    slack = linear(right - left - int(term.name in ("lt", "gt")))  # the comparison is slack >= 0
-    factor, rest = slack.coefficient(COUNTER), slack.without(COUNTER).expr()
-    if term.name == "ne" and factor in (1, -1):
-        end = simplify(rest * -factor)
-        needs += [op("le" if step > 0 else "ge", start, end), op("eq", (end - start) % abs(step), ZERO)]
-        return end
-    if term.name == "ne" or not factor or factor * step > 0:
-        return None
-    return simplify(rest // -factor + 1 if step > 0 else -(rest // factor) - 1)
+    @contextmanager
+    def _own_cells(self, dead: set[Variable]) -> Iterator[None]:
+        """Only its declaration shows that each iteration has its own copy of a scalar that a body uses. So
+        one that is declared further out, and whose value no iteration needs or leaves, is declared anew."""
+        bindings = self.bindings
+        outside = list(bindings.assignable)
+        own = [each for each in outside if each in dead] if self.lessons.has_control else []
+        cells = {variable: bindings.release(variable) for variable in own}
+        yield
+        for variable in outside:
+            if variable in cells:
+                bindings.release(variable, cells[variable])
+            elif cell := bindings.existing_cell(variable):
+                self.builder.share_between_iterations(cell.name)

@@ -7,13 +7,13 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
 
-from pycparser import c_ast
-
 from polyopt.errors import SourceError
 from polyopt.frontends.builder import Builder
 from polyopt.frontends.c.bindings import Bindings, Plan
 from polyopt.frontends.c.boundary import Boundary, Links
+from polyopt.frontends.c.lessons import Lessons
 from polyopt.frontends.c.region_context import RegionContext
+from polyopt.frontends.c.region_exits import RegionExits
 from polyopt.frontends.c.regions import Region, reject_thread_pragmas, token_span
 from polyopt.frontends.c.size_limits import reject_large
 from polyopt.frontends.c.statements import Statements
@@ -25,6 +25,7 @@ from polyopt.frontends.delinearize import row_lengths
 from polyopt.frontends.flat_arrays import with_rows
 from polyopt.frontends.inductions import Arithmetic, close_inductions
 from polyopt.model.analysis.bounds import steering_sizes
+from polyopt.model.analysis.dynamic_values import is_controlled
 from polyopt.model.dtypes import DType
 from polyopt.model.expr import Checked, Expr, Var, loads, rewrite, walk
 from polyopt.model.program import Array, Program, Role
@@ -38,6 +39,7 @@ class Lowered:
     program: Program
     links: Links
     context: RegionContext
+    exits: RegionExits
     has_closed_forms: bool = False
 
 
@@ -51,52 +53,57 @@ def lower_region(
         reject_large(unit, [context.returned])
     if not embedded:  # embedded code tests its guesses when it is compiled
         reject_doubts(context)
-    lowered = _settled(context, embedded, assumes=True)
+    lowered, lessons = _settled(context, embedded, assumes=True)
     is_flat = any(array.flat for array in lowered.program.arrays.values())
-    if not (lowered.program.conditions or is_flat or lowered.has_closed_forms):
+    if not (lowered.program.conditions or is_flat or lowered.has_closed_forms or lessons.needs_fallback):
         return lowered
-    fallback = cache(lambda: _settled(context, embedded, assumes=False).program)
+    fallback = cache(lambda: _settled(context, embedded, assumes=False)[0].program)
     return replace(lowered, program=replace(lowered.program, fallback=fallback))
 
 
-def _settled(context: RegionContext, embedded: bool, assumes: bool) -> Lowered:
+def _settled(context: RegionContext, embedded: bool, assumes: bool) -> tuple[Lowered, Lessons]:
     """Each pass tells the next what it found: first the shapes of flat arrays, then the integers' roles."""
-    plan = Plan(assumes=assumes)
-    lowered, bindings = _lower_with_stores(context, plan, embedded)
+    plan, lessons = Plan(assumes=assumes), Lessons(embedded)
+    exits = RegionExits(context, lessons)
+    lowered, bindings = _lower_with_stores(context, plan, lessons, exits)
     if assumes and (flat := _row_lengths(bindings)):
         plan.row_lengths = flat
-        lowered, _ = _lower_with_stores(context, plan, embedded)
-    if plain := _plain_integers(lowered):
+        lowered, _ = _lower_with_stores(context, plan, lessons, exits)
+    if plain := _plain_integers(lowered, lessons.steering):
         plan.plain = plain
-        with suppress(SourceError):  # one of them bounds a loop that has no statements
-            lowered, _ = _lower_with_stores(context, plan, embedded)
-    return lowered
+        with suppress(SourceError):  # one of them is an extent of an array that nothing uses
+            lowered, _ = _lower_with_stores(context, plan, lessons, exits)
+    return lowered, lessons
 
 
-def _lower_with_stores(context: RegionContext, plan: Plan, embedded: bool) -> tuple[Lowered, Bindings]:
+def _lower_with_stores(
+    context: RegionContext, plan: Plan, lessons: Lessons, exits: RegionExits
+) -> tuple[Lowered, Bindings]:
     while True:
-        lowered, bindings = _lower(context, plan, embedded)
+        known = len(lessons.mistakes), lessons.has_control
+        lowered, bindings = _lower(context, plan, lessons, exits)
+        lessons.has_control |= lowered.program.has_control
         missing = {each for each in bindings.loaded if not _is_float(each)} - plan.stored
-        if not missing:
+        if not missing and known == (len(lessons.mistakes), lessons.has_control):
             return lowered, bindings
         plan.stored |= missing
 
 
-def _lower(context: RegionContext, plan: Plan, embedded: bool) -> tuple[Lowered, Bindings]:
-    unit, region = context.unit, context.region
+def _lower(
+    context: RegionContext, plan: Plan, lessons: Lessons, exits: RegionExits
+) -> tuple[Lowered, Bindings]:
+    unit, region, embedded = context.unit, context.region, lessons.is_embedded
     name = region.function.decl.name
     builder = Builder(reserved={str(unit.tokens[n].value) for n in unit.definitions[name]})
     bindings = Bindings(builder, plan)
-    lower = Statements(unit, bindings)
+    lower = Statements(unit, bindings, lessons)
     boundary = Boundary(lower, context, embedded)
     boundary.enter()
     boundary.shape_flat_arrays()
-    statements = region.statements
-    if statements and context.returned is not None and isinstance(statements[-1], c_ast.Return):
-        statements = statements[:-1]
-    ends_function = not embedded and len(region.path) == 1 and region.stop == len(region.block)
-    lower.block(statements, c_ast.Return if ends_function else None)
-    boundary.leave()
+    exits.enter(lower)
+    lower.block(exits.statements)
+    boundary.leave(exits.returned)
+    exits.hand_back(lower, boundary)
     is_closed = plan.assumes and close_inductions(builder, _arithmetic(boundary.links))
     program = builder.build(
         name,
@@ -115,7 +122,7 @@ def _lower(context: RegionContext, plan: Plan, embedded: bool) -> tuple[Lowered,
     if is_closed:  # subscripts that were data may now be rows and columns
         pointers = {name for name, array in program.arrays.items() if _has_own_extent(array, boundary.links)}
         program = with_rows(program, program.arrays.keys() - pointers)
-    return Lowered(program, boundary.links, context, is_closed), bindings
+    return Lowered(program, boundary.links, context, exits, is_closed), bindings
 
 
 def _arithmetic(links: Links) -> Arithmetic:
@@ -134,24 +141,27 @@ def _counters_last(program: Program, counters: list[str], exits: list[str]) -> N
     moved: set[str] = set()
     for counter in counters:
         users = [each for each in inside if counter in each.arrays_read | each.arrays_written]
-        if all(each.arrays_written == {counter} and written.isdisjoint(each.arrays_read) for each in users):
+        is_free = not any(is_controlled(program, each) for each in users)
+        if is_free and all(
+            each.arrays_written == {counter} and written.isdisjoint(each.arrays_read) for each in users
+        ):
             moved.update(each.name for each in users)
     groups = {each.name for each in inside} - moved, moved, exits
     return sequence(restrict(program.order, group) for group in groups) if moved else program.order
 
 
 def _is_float(variable: Variable) -> bool:
-    return variable.type.dtype is not None and variable.type.dtype.is_float
+    return variable.type.dtype is not None and variable.type.dtype.is_inexact and variable.is_scalar
 
 
-def _plain_integers(lowered: Lowered) -> set[Variable]:
+def _plain_integers(lowered: Lowered, stepping: set[str]) -> set[Variable]:
     program = lowered.program
     exprs: list[Expr] = [*program.derived.values(), *program.conditions]
     exprs += [each.condition for each in program.requirements if each.location]
     # Once the sizes are known `i * stride + j` is affine, so a call can be refused before it writes.
     nodes = (node for statement in program.statements for node in walk(*statement.expressions))
     exprs += [node.index for node in nodes if isinstance(node, Checked) and not loads(node.index)]
-    steering = steering_sizes(program).union(*(expr.variables for expr in exprs))
+    steering = steering_sizes(program).union(stepping, *(expr.variables for expr in exprs))
     given = lowered.links.variables
     return {given[name] for name in program.sizes if name in given and name not in steering}
 

@@ -17,7 +17,7 @@ from polyopt.frontends.c.unit import Unit
 from polyopt.frontends.c.values import Value, converted
 from polyopt.frontends.delinearize import Use, column_in_range, split
 from polyopt.model.dtypes import INDEX, DType
-from polyopt.model.expr import TRUE, Expr, Load, all_of, any_of, cast, negation
+from polyopt.model.expr import TRUE, ZERO, Expr, Load, all_of, any_of, cast, negation
 from polyopt.model.linear import linear
 
 _START = values.constant(0, INDEX)
@@ -189,17 +189,19 @@ class Places(ABC):
         return self.builder.element(array, indices, self.unit.location(node))
 
     def _exact_subscript(self, index: Value) -> Expr | None:
-        if index.exact is None or self._establishes(index.needs):
+        if index.exact is None or self.establishes(index.needs):
             return index.exact
         return None
 
     def _rows_and_columns(self, index: Expr, lengths: Sequence[Expr], shape: Sequence[Expr]) -> list[Expr]:
+        if self.builder.is_discarding:  # symbols stand for the counters, and the element does not matter
+            return [index, *[ZERO] * len(lengths)]
         columns: list[Expr] = []
         for length, extent in zip(reversed(lengths), reversed(shape), strict=False):
             parts = split(Use(index, self.builder.region), length)
             assert parts is not None
             index, column = parts
-            self.builder.assume(column_in_range(column, extent))
+            self.builder.assume_throughout(column_in_range(column, extent))
             columns.insert(0, column)
         return [index, *columns]
 
@@ -211,11 +213,14 @@ class Places(ABC):
         facts = all_of(*(fact for name in sorted(names) for fact in self.bindings.facts.get(name, ())))
         return self.builder.holds(any_of(negation(facts), all_of(*needs)))
 
-    def _establishes(self, needs: Sequence[Expr]) -> bool:
+    def establishes(self, needs: Sequence[Expr]) -> bool:
         """That a size fits in 32 bits, as `int last = n - 1` needs, is left for each call to test."""
         unproved = [need for need in needs if not self.proves([need])]
         is_likely = all(
-            self.builder.is_affine(need) and values.is_about_huge_sizes(need) for need in unproved
+            self.builder.is_affine(need)
+            and not self.builder.is_dynamic(need)
+            and values.is_about_huge_sizes(need)
+            for need in unproved
         )
         if unproved and not (is_likely and self.bindings.plan.assumes):
             return False

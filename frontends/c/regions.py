@@ -75,7 +75,7 @@ def functions_with_loops(unit: Unit) -> list[str]:
         for name, span in unit.definitions.items()
         if unit.tokens[span[-1]].source == unit.source.path
     }
-    return [name for name, span in own.items() if any(unit.tokens[n].value == "for" for n in span)]
+    return [name for name, span in own.items() if any(unit.tokens[n].value in ("for", "while") for n in span)]
 
 
 def region_names(unit: Unit) -> list[str]:

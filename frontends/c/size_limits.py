@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pycparser import c_ast
 
 from polyopt import limits
-from polyopt.frontends.c.liveness import target_of
+from polyopt.frontends.c.liveness import Liveness, target_of
 from polyopt.frontends.c.symbols import Node, descendants
 from polyopt.frontends.c.unit import Unit
 
@@ -35,6 +35,7 @@ def reject_large(unit: Unit, statements: Sequence[Node]) -> None:
 class _Sizes:
     def __init__(self, unit: Unit) -> None:
         self._unit = unit
+        self._flow = Liveness(unit)
         self._functions: dict[str, Counter[str]] = {}
 
     def of(self, root: Node) -> Counter[str]:
@@ -44,7 +45,7 @@ class _Sizes:
             total["statements"] += self._statements(node)
             name = getattr(node.name, "name", None) if isinstance(node, c_ast.FuncCall) else None
             if isinstance(name, str) and name in self._unit.definitions:
-                total += self._function(name)
+                total += self._function(name, node)
         return total
 
     def _statements(self, node: Node) -> int:
@@ -56,11 +57,11 @@ class _Sizes:
             return int(not ctype.rank and ctype.dtype is not None and ctype.dtype.is_float)
         return int(target is not None)
 
-    def _function(self, name: str) -> Counter[str]:
+    def _function(self, name: str, call: Node) -> Counter[str]:
         if name not in self._functions:
             self._functions[name] = Counter()  # recursion is refused later
             function = self._unit.function(name)
-            if self._unit.symbols.types[function].description == "void":
+            if self._flow.is_effect(call):
                 size = self.of(function.body)
             else:
                 size = self._by_paths(function.body, Counter())
@@ -69,7 +70,7 @@ class _Sizes:
         return self._functions[name]
 
     def _by_paths(self, node: Node | None, rest: Counter[str]) -> Counter[str]:
-        """In a function that gives a value, what follows an `if` is inlined once for each way to reach it."""
+        """In a function that is a formula, what follows an `if` is inlined once for each way to reach it."""
         match node:
             case c_ast.Compound():
                 for each in reversed(list(node)):

@@ -1,180 +1,112 @@
-"""C statements, lowered through the builder."""
+"""C statements, lowered through the builder. `jumps.py` has removed their jumps, but for `break`."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from functools import partial
 
 from pycparser import c_ast
 
-from polyopt import limits
 from polyopt.frontends.c import values
-from polyopt.frontends.c.assignments import Assignments
+from polyopt.frontends.c.bindings import Operand
+from polyopt.frontends.c.jumps import Structurer, made_up
+from polyopt.frontends.c.lessons import Body
 from polyopt.frontends.c.liveness import target_of
-from polyopt.frontends.c.loops import Header, counter_of, read_header, with_step_last
-from polyopt.frontends.c.symbols import Kind, Node, Variable
-from polyopt.frontends.c.values import INT, converted
-from polyopt.model.expr import Expr
+from polyopt.frontends.c.loops import Loops
+from polyopt.frontends.c.structured import Loop, Naming, Subject
+from polyopt.frontends.c.symbols import Kind, Node, descendants
+from polyopt.frontends.c.values import INT
+from polyopt.model.expr import Failure, negation
 
-_REFUSALS = {
-    c_ast.While: "a while loop is not supported: write a for loop with a constant step",
-    c_ast.DoWhile: "a do loop is not supported: write a for loop with a constant step",
-    c_ast.Break: "break is not supported: guard the rest of the loop with a flag",
-    c_ast.Continue: "continue is supported only as `if (...) continue;` directly in a loop's body",
-    c_ast.Return: "return is supported only at the end of the function",
-    c_ast.Goto: "goto is not supported",
-    c_ast.Switch: "switch is not supported: use if and else",
-}
-_NOTHING = (c_ast.EmptyStatement, c_ast.Pragma, c_ast.Typedef, c_ast.StaticAssert)
+_NOTHING = (c_ast.Typedef, c_ast.StaticAssert)
 
 
-class Statements(Assignments):
-    def block(self, statements: Sequence[Node], leave: type | None = None) -> None:
-        """`leave` is the kind of jump that skips the rest of these statements and nothing else."""
-        for number, node in enumerate(statements):
-            rest = statements[number + 1 :]
-            if _is_jump(node, leave):
-                return
-            if (
-                isinstance(node, c_ast.If)
-                and node.iffalse is None
-                and _is_jump(_items(node.iftrue)[-1], leave)
-            ):
-                self._branches(node, _items(node.iftrue), rest, leave)
-                return
-            if not rest and isinstance(node, c_ast.Compound):
-                self.block(list(node), leave)
-            elif isinstance(node, c_ast.If):
-                self._branches(node, _items(node.iftrue), _items(node.iffalse), None if rest else leave)
-            else:
-                self._statement(node)
+class Statements(Loops):
+    def block(self, statements: Sequence[Node]) -> bool:
+        return any(map(self._statement, statements))
 
-    def _statement(self, node: Node) -> None:
-        if type(node) in _REFUSALS:
-            raise self.unit.error(_REFUSALS[type(node)], node)
+    def _statement(self, node: Node) -> bool:
         match node:
-            case c_ast.Compound() | c_ast.DeclList() | c_ast.ExprList():
-                self.block(list(node))
-            case c_ast.Label():
-                with self.named(node.name):
-                    self.block([node.stmt])
+            case c_ast.If():
+                return self.branches(node)
+            case c_ast.Break():
+                return self.leave(node)
+            case Loop():
+                self.loop(node)
+            case Naming():
+                self.label = node.label
+            case Subject():
+                self.subjects[node] = values.promoted(self.value(node.expr))
             case c_ast.Decl():
                 self.declare(node)
-            case c_ast.For():
-                self._for(node)
+            case _ if not isinstance(node, _NOTHING):
+                self.discard(node)
+        return False
+
+    def discard(self, node: Node) -> None:
+        match node:
+            case c_ast.ExprList():
+                self.block(list(node))
             case c_ast.FuncCall() if self.callee(node) in self.unit.definitions:
-                self._inline(node)
+                self.inline(node, is_used=False)
             case c_ast.FuncCall() if self.callee(node) == "assert":
                 self._assert(node)
             case c_ast.Cast() if self.unit.symbols.types[node.to_type].description == "void":
-                self._statement(node.expr)
+                self.discard(node.expr)
+            case c_ast.TernaryOp():
+                sides = (partial(self.discard, side) for side in (node.iftrue, node.iffalse))
+                self.if_else(self.condition(node.cond), next(sides), next(sides), node)
+            case c_ast.BinaryOp(op="&&" | "||"):
+                first, second = self.condition(node.left), partial(self.discard, node.right)
+                self.if_else(first if node.op == "&&" else negation(first), second, lambda: None, node)
             case _ if target_of(node) is not None:
                 self.effect(node, is_used=False)
-            case _ if not isinstance(node, _NOTHING):
+            case _:
                 self.operand(node)
-
-    @contextmanager
-    def named(self, name: str) -> Iterator[None]:
-        """The first statement inside takes this name."""
-        self.label = name
-        yield
-        self.label = None
-
-    def _branches(
-        self, node: Node, then: Sequence[Node], otherwise: Sequence[Node], leave: type | None
-    ) -> None:
-        condition = self.condition(node.cond)
-        before = dict(self.bindings.known)
-        with self.builder.condition(condition, self.unit.location(node)) as branch:
-            self.block(then, leave)
-        after_then, self.bindings.known = self.bindings.known, dict(before)
-        with self.builder.otherwise(branch):
-            self.block(otherwise, leave)
-        after_otherwise, self.bindings.known = self.bindings.known, before
-        is_affine = self.builder.is_affine(condition)
-        for variable in self.flow.written(*then, *otherwise):
-            before.pop(variable, None)
-            if is_affine and variable in after_then and variable in after_otherwise:
-                joined = values.chosen(condition, after_then[variable], after_otherwise[variable], True)
-                if joined.expr.size < limits.MAX_EXPRESSION_DEPTH:
-                    before[variable] = converted(joined, after_then[variable].dtype)
-
-    def _for(self, loop: Node) -> None:
-        loop, lag = with_step_last(loop)
-        counter = counter_of(self, loop)
-        label, self.label = self.label, None
-        self._initialise(loop, counter)
-        self.place(target_of(loop.next))
-        first, written = self.bindings.known.get(counter), self.flow.written(loop.stmt) | {counter}
-        self.bindings.forget(written)
-        header = read_header(self, loop, counter, first)
-        self._require(header, header.start, loop)
-        location, dtype = self.unit.location(loop), self.number_type(counter.type, loop)
-        with (
-            self.builder.condition(header.entered, location),
-            self.builder.loop(
-                counter.name, header.start + lag, header.stop + lag, header.step, location
-            ) as variable,
-        ):
-            self.bindings.known[counter] = values.of_index(variable, dtype)
-            self.bindings.facts[variable.name] = [] if dtype.is_signed else values.in_range(variable, dtype)
-            self._require(header, variable + (header.step - lag), loop)
-            self.label = label
-            self.block(_items(loop.stmt), c_ast.Continue)
-        self.bindings.forget(written)
-        final = values.of_index(header.final, dtype)
-        if lag:
-            final = values.arithmetic("+", final, values.constant(lag, INT))
-        self.store(counter, final, loop, f"{counter.name}_final")
-
-    def _initialise(self, loop: Node, counter: Variable) -> None:
-        """The counter's first value is not stored, since its last always is."""
-        stored = self.bindings.plan.stored
-        is_stored = counter in stored
-        stored.discard(counter)
-        self.block(_items(loop.init))
-        if is_stored:
-            stored.add(counter)
-
-    def _require(self, header: Header, value: Expr, loop: Node) -> None:
-        message = f"in the header of loop {header.counter.name}, an integer wraps round or passes its bound"
-        for need in header.needs_at(value):
-            affine = self.builder.affine(need, self.unit.location(loop))
-            if affine is None:
-                raise self.unit.error(f"a bound of loop {header.counter.name} is not affine", loop)
-            if not self.proves([affine]):
-                self.builder.require(affine, message, self.unit.location(loop))
 
     def _assert(self, call: Node) -> None:
         (argument,) = self.arguments(call, 1)
         if "NDEBUG" in self.unit.source.macros_before(self.unit.position(call)):
             return
+        builder, location = self.builder, self.unit.location(call)
         condition = self.condition(argument)
-        is_of_sizes = self.builder.is_affine(condition) or self.builder.is_of_sizes(condition)
-        if self.builder.depends_on_data or not is_of_sizes:
-            raise self.unit.error("an assertion may test only sizes; define NDEBUG to drop it", call)
-        self.builder.require(condition, "an assertion fails", self.unit.location(call))
+        is_of_sizes = builder.is_affine(condition) or builder.is_of_sizes(condition)
+        if is_of_sizes and not builder.depends_on_data and not builder.is_dynamic(condition):
+            builder.require(condition, "an assertion fails", location)
+        elif not self.lessons.is_embedded:
+            builder.check(condition, Failure("assertion", "an assertion fails", location))
+        elif builder.is_affine(condition) and builder.can_assume(condition):
+            builder.assume(condition)
+        elif not self.is_trial:
+            raise self.unit.error(
+                "an assertion on data must stop the program; define NDEBUG to drop it", call
+            )
 
-    def _inline(self, call: Node) -> None:
+    def inline(self, call: Node, is_used: bool = True) -> Operand:
         with self.entering(call) as (function, arguments):
+            body = self._body_of(function)
             for parameter, argument in arguments.items():
                 self.pass_argument(parameter, argument, call)
-            outside = self.flow.written(function.body).difference(self.flow.declared(function))
-            if outside:
-                name = min(variable.name for variable in outside)
-                raise self.unit.error(
-                    f"cannot inline {function.decl.name}: it assigns the global {name}", call
-                )
-            self.block(list(function.body), c_ast.Return)
+            if body.result:
+                self.bindings.declare_scalar(body.result)
+                if body.has_several_returns:  # analyses need not then see that each path has one
+                    self.store(body.result, values.constant(0, INT), call, body.result.name)
+            elif is_used:
+                raise self.unit.error(f"{function.decl.name} does not return a number", call)
+            self.block(body.statements)
             for variable in self.flow.declared(function):
                 if variable.kind is not Kind.STATIC:
                     self.bindings.assignable.pop(variable, None)
+            return self.bindings.read(body.result) if body.result and is_used else values.constant(0, INT)
 
-
-def _items(node: Node | None) -> list[Node]:
-    statements = list(node) if isinstance(node, c_ast.Compound) else [] if node is None else [node]
-    return statements or [c_ast.EmptyStatement()]
-
-
-def _is_jump(node: Node, kind: type | None) -> bool:
-    return kind is not None and isinstance(node, kind) and getattr(node, "expr", None) is None
+    def _body_of(self, function: Node) -> Body:
+        if function not in self.lessons.bodies:
+            ctype, result = self.unit.symbols.types[function], None
+            if ctype.dtype is not None and not ctype.rank:
+                result = made_up(self.unit, f"{function.decl.name}_result", ctype, function.decl)
+            statements = Structurer(self.unit, result).structured(list(function.body))
+            own = {each for each in self.flow.declared(function) if each.kind is not Kind.STATIC}
+            self.lessons.study(self.flow, statements, self.flow.written(*statements) - own)
+            returns = sum(isinstance(node, c_ast.Return) for node in descendants(function))
+            self.lessons.bodies[function] = Body(statements, result, returns > 1)
+        return self.lessons.bodies[function]

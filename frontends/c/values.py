@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 
 from polyopt.model.dtypes import BOOL, INDEX, DType
 from polyopt.model.expr import ONE, ZERO, Cast, Const, Expr, Op, Select, cast, const, may_fault, op, select
-from polyopt.model.linear import evaluate, linear
+from polyopt.model.linear import constant_value, evaluate, linear
 
 INT = DType.INT32
 COMPARISONS = {"<": "lt", "<=": "le", ">": "gt", ">=": "ge", "==": "eq", "!=": "ne"}
@@ -90,6 +90,19 @@ def converted(value: Value, dtype: DType) -> Value:
     result = replace(value, expr=cast(expr, dtype), wraps=value.wraps or not fits)
     is_index = dtype is INDEX and not (result.wraps or result.needs)
     return of_index(value.exact or expr, dtype) if is_index else result
+
+
+def are_equal(one: Value, other: Value) -> bool:
+    """Whether two exact integers are, however each was worked out."""
+    if one.exact is None or other.exact is None or one.needs or other.needs or one.wraps != other.wraps:
+        return one == other
+    return constant_value(one.exact - other.exact) == 0
+
+
+def may_alias(one: DType, other: DType) -> bool:
+    """Whether C lets the same memory be used as both."""
+    is_alike = one.real is other.real or (one.is_integer and other.is_integer and one.bits == other.bits)
+    return is_alike or 1 in (one.itemsize, other.itemsize)
 
 
 def is_truth(expr: Expr) -> bool:

@@ -16,6 +16,7 @@ from polyopt.frontends.c.rewritable import Piece, Rewritable
 from polyopt.frontends.files import source_bytes
 from polyopt.model.program import Program
 from polyopt.schedule.schedule import Schedule
+from polyopt.tools.cc.exits import exit_code
 from polyopt.tools.cc.guards import Guards, Unguardable, spellings, visible_names
 
 _PUSH_DIAGNOSTICS = [
@@ -45,7 +46,7 @@ def rewrite_c(
         regions = source.regions(function)
         pieces = [piece for region in regions for piece in source.pieces(region)]
     if not pieces and not any(region.is_marked for region in regions):
-        raise next(iter(source.skipped), SourceError("the file has no for loop", Location(str(path), 1)))
+        raise next(iter(source.skipped), SourceError("the file has no loop", Location(str(path), 1)))
     edits = [(start, end, "") for region in regions for start, end in source.markers(region)]
     notes = [f"{error.location}: left as written: {error.reason}" for error in source.skipped]
     scripts = []
@@ -74,11 +75,17 @@ def _replacement(piece: Piece, schedule: Schedule, text: str) -> str:
     indent = (margin and margin[1]) or ""
     newline = re.search(r"\r\n?|\n|\Z", text[piece.start :])
     end = (newline and newline[0]) or "\n"
-    inside = [f"int {done} = 0;", *_optimised(piece, program, code, f"{done} = 1;"), f"if (!{done}) {{"]
+    declarations, jumps = exit_code(piece.lowered.exits, code.printer.helpers.type_name)
+    inside = [
+        f"int {done} = 0;",
+        *declarations,
+        *_optimised(piece, program, code, f"{done} = 1;"),
+        f"if (!{done}) {{",
+    ]
     head = [*_comment(schedule), "{", *indented(inside)]
     placed = (line.lstrip() if _is_directive(line) else line and indent + line for line in head)
     ends_line = original.endswith(("\n", "\r"))
-    tail = [f"{indent}    }}", f"{indent}}}"]
+    tail = [indent + line for line in (*indented(["}", *jumps]), "}")]
     return end.join([*placed, original]) + end * (not ends_line) + end.join(tail) + end * ends_line
 
 

@@ -186,16 +186,16 @@ def test_what_no_test_can_guard_is_left_as_written(cc, capsys, parameters, state
 
 
 def test_without_pragmas_each_readable_nest_is_rewritten(cc, capsys):
-    text = """int f(int n, int *a) {
+    text = """long strtol(const char *, char **, int), labs(long); int f(int n, int *a) {
           for (int i = 0; i < n; i++) a[i] = i;
-          while (n > 3) n -= 2;
+          while (n > 3) n -= labs(n) / strtol("4", 0, 10) + 1;
           for (int i = 0; i < n; i++) a[i] *= 5;
           return n;
         }"""
     ours, runs = counted(cc(text))
     same(ours.f, as_reference(text).f, (9, np.zeros(9, np.int32)), "int32")
     assert runs() == 2
-    assert "in.c:3: left as written: a while loop is not supported" in capsys.readouterr().err
+    assert "in.c:3: left as written: cannot call strtol" in capsys.readouterr().err
 
 
 def test_text_outside_the_region_is_kept_byte_for_byte(cc):
@@ -225,12 +225,12 @@ def test_the_switches_of_other_tools(cc, capsys, flags, is_tiled, is_parallel):
 @pytest.mark.parametrize(
     ("text", "flags", "message"),
     [
-        (PRODUCT.replace("k++) {", "k++) { if (C[i][j]) break;"), [], "in.c:16: break is not supported"),
+        (PRODUCT.replace("k++) {", "k++) { puts(0);"), [], "in.c:16: cannot call puts"),
         (PRODUCT.replace("#ifdef", "#undef N\n#ifdef"), [], "in.c:17: move this #undef out of the region"),
         (PRODUCT, ["--strict-fp", "--schedule", 'reverse("k")'], "reverse"),
-        ("int x;", [], "the file has no for loop"),
+        ("int x;", [], "the file has no loop"),
     ],
-    ids=["break", "undef", "illegal", "empty"],
+    ids=["call", "undef", "illegal", "empty"],
 )
 def test_a_refusal_writes_no_file(cc, capsys, text, flags, message):
     cc(text, *flags, status=1)

@@ -1,0 +1,34 @@
+"""The C that makes the jumps out of a rewritten region, once its new loops have said which."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from pycparser import c_ast
+
+from polyopt.frontends.c.region_exits import RegionExits
+from polyopt.frontends.c.symbols import Node
+from polyopt.model.dtypes import DType
+
+
+def exit_code(exits: RegionExits, type_name: Callable[[DType], str]) -> tuple[list[str], list[str]]:
+    """Declarations for before the new loops, and statements for after the old ones."""
+    if exits.exit is None:
+        return [], []
+    declarations = [
+        f"{type_name(each.type.dtype)} {each.name} = 0;" for each in exits.variables if each.type.dtype
+    ]
+    jumps = []
+    for number, node in enumerate(exits.ways_out, 1):
+        # A compiler would otherwise warn that the function may end without a result.
+        is_sure = exits.always_jumps and number == len(exits.ways_out)
+        jumps.append(f"if ({exits.exit.name} == {number}) " * (not is_sure) + _jump(node, exits))
+    return declarations, jumps
+
+
+def _jump(node: Node, exits: RegionExits) -> str:
+    if isinstance(node, c_ast.Return):
+        return f"return {exits.result.name};" if exits.result else "return;"
+    if isinstance(node, c_ast.Goto):
+        return f"goto {node.name};"
+    return "break;" if isinstance(node, c_ast.Break) else "continue;"

@@ -1,0 +1,81 @@
+"""C's loops and jumps, through the JIT and through `polyopt cc`, against gcc."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import polyopt as po
+from polyopt.cli.main import main
+from tests.c_reference import as_reference, assert_same_effect, call_c
+from tests.c_runner import load_c, needs_gcc
+
+pytestmark = needs_gcc
+
+SOURCE = Path(__file__).with_name("control_flow.c")
+NAMES = re.findall(r"^F\((\w+)\)", SOURCE.read_text(), re.MULTILINE)
+
+
+@pytest.fixture(scope="module")
+def gcc():
+    return as_reference(SOURCE.read_text())
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text):
+        (tmp_path / "code.c").write_text(text)
+        return po.from_c(tmp_path / "code.c", "f")
+
+    return read
+
+
+def assert_agree(run, reference, name):
+    for n, m in (0, 0), (1, 3), (2, 0), (7, 3), (33, 3):
+        x, y, a = np.random.default_rng(n).integers(-9, 10, (3, 120))
+        arguments = n, m, x.astype(np.int32), y.astype(np.int32), a.astype(float)
+        assert_same_effect(run, reference, arguments, "int32", f"{name} at n = {n}")
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_the_jit_matches_gcc(gcc, name):
+    program = po.from_c(SOURCE, name)
+    if name.startswith(("counts", "switch", "gotos", "size_step")):
+        assert not program.has_control
+    assert_agree(po.compile(po.Schedule(program), strict_fp=True), gcc[name], name)
+
+
+def test_cc_matches_gcc(gcc, tmp_path, capsys):
+    assert main(["cc", str(SOURCE), "-o", str(tmp_path / "out.c"), "--as-written"]) == 0
+    assert "left as written" not in capsys.readouterr().err
+    ours = load_c((tmp_path / "out.c").read_text(), ("-O0", "-Werror=return-type"))
+    for name in NAMES:
+        assert_agree(lambda *given, name=name: call_c(ours[name], given, "int32"), gcc[name], name)
+
+
+def test_a_bound_that_the_loop_changes_through_another_pointer(read):
+    text = "void f(int *n, int *x) { for (int i = 0; i < n[0]; i++) x[i] = 2; }"
+    x = np.array([5, 0, 0, 0, 0], np.int32)
+    po.compile(read(text))(x, x)
+    assert x.tolist() == [2, 2, 0, 0, 0]
+
+
+def test_scalars_declared_at_the_top_are_private_to_an_iteration():
+    assert "parallel" in str(po.Schedule(po.from_c(SOURCE, "segments")).parallel("r"))
+
+
+def test_an_assertion_on_data(read):
+    f = po.compile(read("void f(int n, int *x) { while (n--) { assert(x[n] >= 0); x[n]++; } }"))
+    f(2, np.zeros(2, np.int32))
+    with pytest.raises(AssertionError, match="an assertion fails"):
+        f(2, np.array([-1, 0], np.int32))
+
+
+def test_a_step_that_never_reaches_the_bound(read):
+    f = po.compile(read("void f(int n, int *x) { for (int i = 0; i < n; i += x[9]) x[i & 3] = 1; }"))
+    g = po.compile(read("void f(int n, int *x) { int s = x[9]; for (int i = 0; i < n; i += s) x[i] = 1; }"))
+    x = np.zeros(10, np.int32)
+    f(0, x), g(0, x)
+    with pytest.raises(po.ArgumentError, match="would never end"):
+        g(3, x)
