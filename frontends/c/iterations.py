@@ -19,7 +19,7 @@ from polyopt.frontends.c.symbols import Node, Variable, descendants
 from polyopt.frontends.c.values import INT, Value
 from polyopt.model.dtypes import DType
 from polyopt.model.expr import ZERO, Const, Expr, Op, Var, const, loads, may_fault, op, rewrite
-from polyopt.model.linear import constant_value, simplify
+from polyopt.model.linear import simplify
 
 _OPPOSITE = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "==": "!=", "!=": "=="}
 

@@ -220,10 +220,18 @@ class Liveness:
         """In the text after `last`, or wherever a loop or a `goto` may go back to."""
         nodes = list(descendants(path[0]))
         labels = {node.name: n for n, node in enumerate(nodes) if isinstance(node, c_ast.Label)}
-        starts = [labels.get(node.name, 0) for n, node in enumerate(nodes) if isinstance(node, c_ast.Goto) and labels.get(node.name, 0) < n]
+        starts = [
+            labels.get(node.name, 0)
+            for n, node in enumerate(nodes)
+            if isinstance(node, c_ast.Goto) and labels.get(node.name, 0) < n
+        ]
         starts += [nodes.index(node) for node in path if isinstance(node, LOOPS)]
         first = min([nodes.index(last) + len(list(descendants(last))), *starts])
-        return {self._variables[node] for node in nodes[first:] if isinstance(node, c_ast.ID) and node in self._variables}
+        return {
+            self._variables[node]
+            for node in nodes[first:]
+            if isinstance(node, c_ast.ID) and node in self._variables
+        }
 
 
 def _may_jump(node: Node) -> bool:

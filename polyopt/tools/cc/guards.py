@@ -243,8 +243,10 @@ def _rows_used(accesses: list[Access]) -> Expr | None:
         return None
     relations = (each.relation for each in accesses)
     rows = (each.project_out(OUT, 1, each.dim(OUT) - 1).range().reset_tuple_id() for each in relations)
-    last = reduce(isl.Set.union, rows, isl.Set("{ [x] : false }")).remove_divs().coalesce().dim_max(0)
-    return simplify(op("max", value_expr(last) + 1, ZERO))
+    used = reduce(isl.Set.union, rows, isl.Set("{ [x] : false }")).remove_divs().coalesce()
+    if not used.dim_has_upper_bound(isl.dim_type.set, 0):
+        return None
+    return simplify(op("max", value_expr(used.dim_max(0)) + 1, ZERO))
 
 
 def _is_declared(variable: Variable, axis: int) -> bool:

@@ -27,7 +27,10 @@ def refusal(tmp_path, text, *args, **options):
     [
         ("again: if (n--) goto again;", "a goto may only jump forwards"),
         (f"goto in; {LOOP} in: a[i] = 0;", "a goto must not jump into a loop"),
-        ("switch (n) { case 0: do { a[0]++; case 1: n--; } while (n > 0); }", "a case must not be inside a loop"),
+        (
+            "switch (n) { case 0: do { a[0]++; case 1: n--; } while (n > 0); }",
+            "a case must not be inside a loop",
+        ),
         (f"{LOOP} *a++ = 0;", "the pointer a cannot be moved"),
         (f"{LOOP} a[i] = other(i);", "cannot call other"),
         (f"{LOOP} a[i] = again(i);", None),
@@ -148,4 +151,5 @@ def test_includes_that_double(tmp_path):
 
 def test_a_huge_shift_is_never_worked_out(tmp_path):
     text = "void f(int *a) { for (int i = 0; i < 1L << 200000000000; i++) a[i] = 0; }"
-    assert "the condition of loop i" in str(refusal(tmp_path, text))
+    (tmp_path / "code.c").write_text(text)
+    assert len(po.from_c(tmp_path / "code.c").statements) == 1
