@@ -54,6 +54,7 @@ from polyopt.codegen.passes.subscript_ranges import drop_proven_tests, hoist_sub
 from polyopt.codegen.passes.subscripts import group_subscripts
 from polyopt.codegen.passes.threads import prepare_threads
 from polyopt.codegen.passes.transposes import transpose_in_registers
+from polyopt.codegen.passes.uniform_tests import separate_uniform_vectors
 from polyopt.codegen.passes.unroll import unroll, unroll_strided_stores
 from polyopt.codegen.passes.vectorize import vectorize
 from polyopt.codegen.passes.windows import gather_from_windows
@@ -125,6 +126,7 @@ def passes(function: Function, backend: Backend) -> list[FunctionPass | BlockPas
         FunctionPass(prefetch_next_rows, when=backend.has_prefetch),
         FunctionPass(align_rows, when=fills_lines),
         FunctionPass(prefetch_streams, when=fills_lines),
+        BlockPass(separate_uniform_vectors, when=has_vectors),
         FunctionPass(vectorize_by_distances, when=keeps_elements),
         FunctionPass(vectorize, when=has_vectors, removes=(LoopKind.VECTOR,)),
         FunctionPass(prefetch_picked_rows, when=keeps_elements and backend.has_prefetch),

@@ -11,22 +11,30 @@ from polyopt.codegen.storage.allocation import with_temporaries
 from polyopt.model.analysis.affine_choices import settled
 from polyopt.model.analysis.bounds import with_bounds_checks
 from polyopt.model.body import AffinePart, Body, Controlled, Run, Scheduled, Step
-from polyopt.model.dtypes import INDEX
+from polyopt.model.dtypes import BOOL, INDEX
 from polyopt.model.expr import (
+    COMPARISONS,
     TRUE,
     Checked,
+    Const,
     Expr,
     Load,
     Op,
     Raising,
     Var,
+    all_of,
+    any_of,
     const,
+    loads,
+    may_fault,
+    negation,
     replace_nodes,
     rewrite,
     walk,
 )
+from polyopt.model.linear import simplify
 from polyopt.model.program import Program, fresh_name
-from polyopt.model.statement import ControlKind, Hole, Statement
+from polyopt.model.statement import Conditional, ControlKind, Hole, Statement
 from polyopt.model.tree import Node
 
 BuildLoops = Callable[[Program, Node, Mapping[str, Scheduled]], ir.Block]
@@ -118,6 +126,34 @@ class BodyBuilder:
         yield ir.Let(start, _tested(node.start), (ir.Let(stop, last, (loop,)),))
 
 
+def _decided(node: ir.Stmt) -> ir.Block:
+    """At a border, the loops' variables may be constants that settle a branch."""
+    if not isinstance(node, ir.If) or not any(map(_compares_constants, walk(node.condition))):
+        return (node,)
+    if loads(node.condition) or may_fault(node.condition) or node.may_break:
+        return (node,)
+    condition = rewrite(node.condition, _folded)
+    if isinstance(condition, Const):
+        return node.then if condition.value else node.otherwise
+    return (replace(node, condition=condition),)
+
+
+def _compares_constants(node: Expr) -> bool:
+    is_comparison = isinstance(node, Op) and node.name in COMPARISONS
+    return is_comparison and all(isinstance(side, Const) and side.dtype is INDEX for side in node.children)
+
+
+def _folded(node: Expr) -> Expr:
+    match node:
+        case Op("and", args) if node.dtype is BOOL:
+            return all_of(*args)
+        case Op("or", args) if node.dtype is BOOL:
+            return any_of(*args)
+        case Op("invert", (inner,)) if node.dtype is BOOL:
+            return negation(inner)
+    return simplify(node) if _compares_constants(node) else node
+
+
 def _has_product(*bounds: Expr) -> bool:
     return any(isinstance(part, Op) and part.name == "mul" for part in walk(*bounds))
 
@@ -141,9 +177,11 @@ def _temporaries(body: Body) -> Iterator[str]:
 def _fresh_names(block: ir.Block, taken: set[str], avoided: Collection[str]) -> dict[str, str]:
     """One for each array that the block allocates. They are added to `taken`."""
     names: dict[str, str] = {}
+    hidden = {*taken, *avoided, *ir.arrays_in(block)}
     for name in dict.fromkeys(node.array.name for node in ir.nodes(block) if isinstance(node, ir.Allocate)):
-        names[name] = fresh_name(name, {*taken, *avoided, *(ir.arrays_in(block) - {name})})
+        names[name] = fresh_name(name, hidden) if name in taken or name in avoided else name
         taken.add(names[name])
+        hidden.add(names[name])
     return names
 
 
@@ -157,7 +195,7 @@ class _Binding:
         self._arrays, self._references, self._depth = arrays, references, depth
 
     def block(self, block: ir.Block, values: Mapping[str, Expr], taken: frozenset[str]) -> ir.Block:
-        return tuple(self._node(node, values, taken) for node in block)
+        return tuple(new for node in block for new in _decided(self._node(node, values, taken)))
 
     def _node(self, node: ir.Stmt, values: Mapping[str, Expr], taken: frozenset[str]) -> ir.Stmt:
         def change(expr: Expr) -> Expr:
@@ -190,6 +228,7 @@ class _Binding:
             return replace(node, array=self._arrays[node.array])
         if (reference := self._references.get(node.array)) is None:
             return node
+        reference = reference.element if isinstance(reference, Conditional) else reference
         holes = (part for part in walk(reference) if isinstance(part, Checked))
         return replace_nodes(
             reference, {hole: node.indices[hole.index.axis] for hole in holes if isinstance(hole.index, Hole)}

@@ -7,9 +7,10 @@ is then folded. What is left is a scalar, a row, a tile or a rolling buffer, pri
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import partial, reduce
 from itertools import groupby
 from math import prod
 
@@ -17,6 +18,7 @@ import islpy as isl
 
 from polyopt.codegen.ir import Allocate, Block, For, If, Stmt, arrays_in, inner_blocks, map_blocks
 from polyopt.codegen.storage.folding import Uses, foldings, touched_by_iteration
+from polyopt.codegen.storage.scopes import in_scopes
 from polyopt.model import tree
 from polyopt.model.analysis.expansion import loop_values
 from polyopt.model.expr import ZERO, Const, Expr, Load, Slot, Var, const, fill, op, rewrite
@@ -109,10 +111,8 @@ def _with_buffers(body: Block, buffers: list[_Buffer]) -> Block:
     if len(buffers) > MANY_BUFFERS:
         # Each link of a chain overlaps the next. Every other one first makes the nesting logarithmic.
         ranked = sorted(enumerate(buffers, 1), key=lambda pair: pair[0] & -pair[0])
-        buffers = [buffer for _, buffer in ranked]
-    for buffer in buffers:
-        body = _allocated(body, buffer)
-    return body
+        return _all_allocated(body, [buffer for _, buffer in ranked])
+    return reduce(_allocated, buffers, body)
 
 
 def _declared_buffers(program: Program, paths: Mapping[str, tuple[Loop, ...]]) -> dict[str, _Buffer]:
@@ -286,6 +286,40 @@ def _not_negative(extent: Expr) -> Expr:
     return simplify(op("max", simplify(extent), ZERO))
 
 
+def _iterates_over(node: Stmt, buffer: _Buffer) -> bool:
+    """Whether the node uses the buffer only inside loops whose iterations each have their own."""
+    if isinstance(node, For):
+        return node.level <= len(buffer.loops)
+    name = buffer.array.name
+    users = [inner for block in inner_blocks(node) for inner in block if name in inner.arrays]
+    is_tested = isinstance(node, If) and name in arrays_in((If(node.condition, ()),))
+    return bool(users) and not is_tested and all(_iterates_over(user, buffer) for user in users)
+
+
+def _all_allocated(block: Block, buffers: Sequence[_Buffer]) -> Block:
+    """As `_allocated` does for each in turn, but the nodes are rebuilt only once."""
+    users: dict[str, list[int]] = defaultdict(list)
+    for n, node in enumerate(block):
+        for name in node.arrays:
+            users[name].append(n)
+    inside: dict[int, list[_Buffer]] = defaultdict(list)
+    spans = []
+    for buffer in buffers:
+        places = users[buffer.array.name]
+        descends = {_iterates_over(block[n], buffer) for n in places}
+        if descends == {False}:
+            spans.append((buffer.array, places[0], places[-1]))
+        elif descends == {True}:
+            for n in places:
+                inside[n].append(buffer)
+        elif descends:
+            return reduce(_allocated, buffers, block)
+    nodes = list(block)
+    for n, own in inside.items():
+        nodes[n] = map_blocks(block[n], partial(_all_allocated, buffers=own))
+    return in_scopes(nodes, spans)
+
+
 def _allocated(block: Block, buffer: _Buffer) -> Block:
     """Put an Allocate round each run of nodes that uses the buffer in one iteration of its loops.
 
@@ -293,17 +327,10 @@ def _allocated(block: Block, buffer: _Buffer) -> Block:
     """
     name = buffer.array.name
 
-    def iterates_over_buffers(node: Stmt) -> bool:
-        if isinstance(node, For):
-            return node.level <= len(buffer.loops)
-        users = [inner for block in inner_blocks(node) for inner in block if name in arrays_in((inner,))]
-        is_tested = isinstance(node, If) and name in arrays_in((If(node.condition, ()),))
-        return bool(users) and not is_tested and all(map(iterates_over_buffers, users))
-
     def runs() -> Iterator[Stmt]:
-        for descend, group in groupby(block, lambda n: name in arrays_in((n,)) and iterates_over_buffers(n)):
+        for descend, group in groupby(block, lambda n: name in n.arrays and _iterates_over(n, buffer)):
             run = tuple(group)
-            users = [n for n, node in enumerate(run) if name in arrays_in((node,))]
+            users = [n for n, node in enumerate(run) if name in node.arrays]
             if descend or (len(users) == 1 and isinstance(run[users[0]], Allocate)):
                 yield from (map_blocks(node, lambda inner: _allocated(inner, buffer)) for node in run)
             elif users:
@@ -312,7 +339,7 @@ def _allocated(block: Block, buffer: _Buffer) -> Block:
             else:
                 yield from run
 
-    users = [node for node in block if name in arrays_in((node,))]
+    users = [node for node in block if name in node.arrays]
     if len(users) == 1 and isinstance(only := users[0], Allocate):
         return tuple(replace(only, body=_allocated(only.body, buffer)) if n is only else n for n in block)
     return tuple(runs()) if users else block

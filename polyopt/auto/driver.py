@@ -14,6 +14,7 @@ from polyopt.auto.normalise.borders import cut_wide_borders
 from polyopt.auto.normalise.coordinates import restore_coordinates
 from polyopt.auto.normalise.grid_copies import swap_grids
 from polyopt.auto.normalise.inlining import prepare_producers
+from polyopt.auto.normalise.large_bodies import group_large_bodies
 from polyopt.auto.normalise.occupancy import drop_unread
 from polyopt.auto.normalise.pipelines import schedule_pipelines
 from polyopt.auto.normalise.privatisation import privatise_work_arrays
@@ -94,6 +95,7 @@ def _optimised(as_written: Schedule, options: Options) -> Schedule:
 
 
 def _optimise_nest(plan: Plan) -> None:
+    group_large_bodies(plan)
     drop_unread(plan)
     run_cascades_online(plan)
     normalise_updates(plan)

@@ -26,6 +26,7 @@ from polyopt.schedule.data import cache, compute_at, layout, prune, rfactor
 from polyopt.schedule.data.accumulators import seed_sum, store_first
 from polyopt.schedule.data.double_buffer import double_buffer
 from polyopt.schedule.data.extrema import carry_best, speculate
+from polyopt.schedule.data.grouping import group
 from polyopt.schedule.data.narrow_product import narrow_product
 from polyopt.schedule.data.online.primitive import online
 from polyopt.schedule.data.pad import pad
@@ -145,6 +146,7 @@ class Plan:
     speculate = _step(speculate)
     split_targets = _step(split_targets)
     if_convert = _step(if_convert)
+    group = _step(group)
 
     def __init__(self, schedule: Schedule, options: Options) -> None:
         self.schedule = schedule

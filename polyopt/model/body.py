@@ -57,6 +57,13 @@ class Body:
 
 
 @dataclass(frozen=True, eq=False)
+class Group(Body):
+    """The body that `group` makes of its `members`. It has no loops."""
+
+    members: tuple[Statement, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
 class Segment(Expr):
     """Along `axis`, a run touches the array of the reference at `position` only from `low` up to `high`."""
 
@@ -82,7 +89,7 @@ class Run(Expr):
     """One run of a body, in which `parameters` have these `values`.
 
     For each temporary in `borrowed`, the reference at the same position says where its elements are. So
-    expansion and storage move them as they move any others.
+    expansion and storage move them as they move any others. A group borrows each element that it shares.
     """
 
     body: Body
@@ -132,6 +139,17 @@ class Outcome(Expr):
 def run_of(statement: Statement) -> Run | None:
     """None unless the statement has a body."""
     return next((value.run for value in statement.values[:1] if isinstance(value, Outcome)), None)
+
+
+def group_of(statement: Statement) -> Group | None:
+    run = run_of(statement)
+    return run.body if run and isinstance(run.body, Group) else None
+
+
+def ungrouped(*statements: Statement) -> list[Statement]:
+    """With the members of each group in its place. They show what it computes, but not where it now runs."""
+    groups = ((statement, group_of(statement)) for statement in statements)
+    return [each for statement, group in groups for each in (group.members if group else (statement,))]
 
 
 def affine_parts(statement: Statement) -> list[AffinePart]:

@@ -28,6 +28,7 @@ from polyopt.model.expr import (
 )
 from polyopt.model.linear import Interval
 from polyopt.model.polyhedra.affine import IN, OUT, Scope, isl_name, tuple_map
+from polyopt.model.polyhedra.points import Points
 
 MOST_PERIODIC_CHOICES = 8
 OPERANDS = (
@@ -105,6 +106,27 @@ class Hole(Expr):
 
 
 @dataclass(frozen=True, eq=False)
+class Conditional(Expr):
+    """A reference of a `Run`, which the body can touch only where the affine `condition` holds."""
+
+    condition: Expr
+    element: Load
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "dtype", self.element.dtype)
+
+    @property
+    def children(self) -> tuple[Expr, ...]:
+        return self.condition, self.element
+
+    def with_children(self, children: tuple[Expr, ...]) -> Expr:
+        return Conditional(children[0], children[1]) if isinstance(children[1], Load) else children[1]
+
+    def _key(self) -> tuple[object, ...]:
+        return self.children
+
+
+@dataclass(frozen=True, eq=False)
 class Access:
     """The elements that one reference in a statement may touch: a map from instances to elements."""
 
@@ -171,6 +193,10 @@ class Statement:
     def scope(self) -> Scope:
         return Scope(self.name, self.iterators)
 
+    @cached_property
+    def points(self) -> Points:
+        return Points.of(self.domain)
+
     @property
     def is_jump(self) -> bool:
         """Whether it is a `break` or the test of a branch. No step or dependence names those."""
@@ -194,10 +220,13 @@ class Statement:
         reads.visit(self.guard, self.domain, True)
         for expr in (*self.values, *(index for target in self.targets for index in target.indices)):
             reads.visit(expr, self.domain, certain)
-        writes = [_access(self.scope, target, self.domain, True, certain) for target in self.targets]
+        writes = [
+            _access(self.scope, target, reads.limited.get(target, self.domain), True, certain)
+            for target in self.targets
+        ]
         for target, write in zip(self.targets, writes, strict=True):
             if not (write.exact and certain):
-                reads.record(target, self.domain, False)
+                reads.record(target, reads.limited.get(target, self.domain), False)
         return (*reads.accesses(), *writes)
 
     @cached_property
@@ -258,11 +287,13 @@ class _ReadCollector:
         self._instances: dict[tuple[Load, bool], isl.Set] = {}
         self._visited: dict[tuple[Expr, int, bool], isl.Set] = {}
         self._with_choices: dict[Expr, bool] = {}
+        self.limited: dict[Load, isl.Set] = {}  # the instances of each `Conditional`
 
     def _has_choices(self, expr: Expr) -> bool:
         """Whether it has a `Select` that decides what is read."""
         if expr not in self._with_choices:
             is_choice = isinstance(expr, Select) and bool(loads(expr.then, expr.otherwise))
+            is_choice = is_choice or isinstance(expr, Conditional)
             self._with_choices[expr] = is_choice or any(map(self._has_choices, expr.children))
         return self._with_choices[expr]
 
@@ -273,6 +304,12 @@ class _ReadCollector:
         if not self._has_choices(expr):
             for load in loads(expr):
                 self.record(load, instances, certain)
+        elif isinstance(expr, Conditional):
+            if expr.condition != TRUE:
+                instances = self.where_possible(expr.condition, True, instances)
+            known = self.limited.get(expr.element)
+            self.limited[expr.element] = instances if known is None else known.union(instances)
+            self.visit(expr.element, instances, False)
         elif isinstance(expr, Select) and expr.condition in self._unfollowed:
             self.visit(expr.then, instances, False)
             self.visit(expr.otherwise, instances, False)

@@ -17,7 +17,7 @@ from polyopt.model.analysis.expansion import expand
 from polyopt.model.analysis.members import loop_label, why_serial
 from polyopt.model.analysis.outlining import outlined
 from polyopt.model.analysis.reductions import with_reductions
-from polyopt.model.body import AffinePart, Body, Controlled, affine_parts, run_of
+from polyopt.model.body import AffinePart, Body, Controlled, affine_parts, group_of, run_of
 from polyopt.model.budgets.work import reading
 from polyopt.model.program import Program, Role
 from polyopt.model.statement import Statement, union_map
@@ -204,9 +204,11 @@ def check_bodies(step: str, new: Nest, old: Nest, is_inner: bool) -> None:
     """A step may move a statement that has a body, but not see into it. Inside, it must write no more."""
     if new.program is old.program:
         return
-    if step not in _KEEP_REFERENCES:
+    if step not in (*_KEEP_REFERENCES, "group"):
         before, after = _with_bodies(old), _with_bodies(new)
         for name in (name for name in {**before, **after} if not _is_same(before.get(name), after.get(name))):
+            if group_of(before.get(name) or after[name]):
+                raise ScheduleError(f"{step}: this would look into the group {name}; take it before `group`")
             raise ScheduleError(
                 f"{step}: this would change what {name} reads or writes, and data decides how {name} runs; "
                 "apply the step to the loops inside it instead"

@@ -52,6 +52,7 @@ from polyopt.schedule.data.cache import cache, precompute
 from polyopt.schedule.data.compute_at import compute_at, inline
 from polyopt.schedule.data.double_buffer import double_buffer
 from polyopt.schedule.data.extrema import carry_best, speculate
+from polyopt.schedule.data.grouping import group
 from polyopt.schedule.data.layout import layout
 from polyopt.schedule.data.narrow_product import narrow_product
 from polyopt.schedule.data.online.primitive import online
@@ -183,6 +184,7 @@ class Schedule:
     speculate = primitive(speculate)
     split_targets = primitive(split_targets)
     if_convert = primitive(if_convert)
+    group = primitive(group)
     specialize = primitive(specialization.specialize)
 
     @property

@@ -11,7 +11,7 @@ import islpy as isl
 
 from polyopt.model.analysis.members import members
 from polyopt.model.analysis.outlining import outlined
-from polyopt.model.body import affine_parts, run_of
+from polyopt.model.body import affine_parts, group_of, run_of
 from polyopt.model.expr import Expr, loads
 from polyopt.model.polyhedra.affine import PARAM, SET, Scope, fix_sizes, isl_name
 from polyopt.model.program import VARYING, Program
@@ -58,6 +58,8 @@ def is_fixed(extent: Expr, program: Program) -> bool:
 def flat_statements(nest: Nest) -> Iterator[Statement]:
     """The statements that a schedule runs, with those inside each body in place of it."""
     yield from (statement for statement in nest.program.statements if not run_of(statement))
+    for group in dict.fromkeys(filter(None, map(group_of, nest.program.statements))):
+        yield from group.members
     source = nest.source or nest.program
     for header in filter(run_of, outlined(source).statements):
         parts = affine_parts(header)

@@ -62,7 +62,7 @@ class _Arguments:
     def only_loop(self):
         return (self.loop,)
 
-    reverse = distribute = unroll = reroll = double_buffer = rfactor = only_loop
+    reverse = distribute = unroll = reroll = double_buffer = rfactor = group = only_loop
 
     def loop_and_factor(self):
         return self.loop, self.factor

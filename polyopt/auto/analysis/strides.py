@@ -9,6 +9,7 @@ from polyopt.auto.plan import Plan
 from polyopt.codegen.passes.value_ranges import Ranges, narrowest
 from polyopt.model import tree
 from polyopt.model.analysis.affine_choices import settled
+from polyopt.model.body import group_of, ungrouped
 from polyopt.model.dtypes import BOOL, INDEX, DType
 from polyopt.model.expr import (
     SLOW_OPERATIONS,
@@ -122,7 +123,8 @@ def _ties(plan: Plan, statement: Statement) -> list[set[int]]:
 
 @lru_cache(maxsize=1024)
 def references(statement: Statement) -> tuple[Load, ...]:
-    expressions = (settled(statement, expr) for expr in statement.expressions)
+    parts = (statement.values[0], *statement.targets) if group_of(statement) else statement.expressions
+    expressions = (settled(statement, expr) for expr in parts)
     return tuple(load for load in loads(*expressions) if load.indices)
 
 
@@ -183,7 +185,8 @@ def lanes(plan: Plan, statements: Iterable[Statement]) -> int:
 
     def is_stored(expr: Expr) -> bool:
         """An int64 variable, like int64 arithmetic, is often narrowed to fit the data that it comes from."""
-        return isinstance(expr, Load) and bool(plan.nest.program.arrays[expr.array].shape)
+        array = plan.nest.program.arrays.get(expr.array) if isinstance(expr, Load) else None
+        return bool(array and array.shape)
 
     def widest(expr: Expr) -> int:
         inside = 1 if isinstance(expr, Load) else max(map(widest, expr.children), default=1)
@@ -194,16 +197,19 @@ def lanes(plan: Plan, statements: Iterable[Statement]) -> int:
         return max(inside, expr.dtype.real.itemsize if expr.dtype is not INDEX or is_stored(expr) else 1)
 
     # The index that an argmax keeps beside its value does not set the pace.
-    data = (e for s in statements for e in (*s.values[:1], *s.targets[:1], s.guard))
+    data = (e for s in ungrouped(*statements) for e in (*s.values[:1], *s.targets[:1], s.guard))
     return plan.target.lanes(max(map(widest, data), default=8))
 
 
 def needs_single_registers(statements: Iterable[Statement]) -> bool:
     """LLVM takes apart a vector of truth values that is wider than a register."""
-    return any(target.dtype is BOOL for statement in statements for target in statement.targets)
+    return any(target.dtype is BOOL for statement in ungrouped(*statements) for target in statement.targets)
 
 
+@lru_cache(maxsize=1024)
 def operations(statement: Statement) -> int:
+    if group := group_of(statement):
+        return sum(map(operations, group.members))
     found = [node for node in walk(statement.guard, *statement.values) if isinstance(node, Op | Raising)]
     subscripts = set(walk(*(index for load in references(statement) for index in load.indices)))
     return sum(_cost(node) for node in found if node not in subscripts)

@@ -13,7 +13,7 @@ from polyopt.auto.plan import Plan, Threads
 from polyopt.auto.strategies.picked_rows import is_picked_row, strip_width
 from polyopt.auto.strategy import Outcome, Region, Site
 from polyopt.codegen.passes.elementary import has_functions
-from polyopt.model.body import AffinePart, Body, Controlled, Run, Step, run_of
+from polyopt.model.body import AffinePart, Body, Controlled, Run, Step, group_of, run_of
 from polyopt.model.expr import (
     DIVISIONS,
     SLOW_OPERATIONS,
@@ -40,7 +40,8 @@ GATHER_COST = 24  # the operations that vectors must save to pay for one
 
 
 def has_bodies(plan: Plan, loop: Loop) -> bool:
-    return any(map(run_of, plan.statements(loop)))
+    """A group has no loops, and is scheduled like any other statement."""
+    return any(run_of(each) and not group_of(each) for each in plan.statements(loop))
 
 
 def separate_recurrences(plan: Plan, loop: Loop) -> None:

@@ -38,6 +38,7 @@ from polyopt.auto.structure.interchange import CLEAR_GAIN
 from polyopt.codegen.passes.elementary import has_functions
 from polyopt.model import tree
 from polyopt.model.analysis.rotations import rotation
+from polyopt.model.body import ungrouped
 from polyopt.model.dtypes import BOOL, INDEX
 from polyopt.model.expr import EXTREMA, Cast, Checked, Op, loads, walk
 from polyopt.model.linear import constant_value, step_along
@@ -188,7 +189,7 @@ def _vectorize_innermost(plan: Plan, loop: Loop, threads: Threads) -> bool:
 
 def _usual_lanes(plan: Plan, statements: list[Statement]) -> int:
     """A conversion at the end of a sorting network does not set its pace."""
-    nodes = walk(*(value for statement in statements for value in statement.values))
+    nodes = walk(*(value for statement in ungrouped(*statements) for value in statement.values))
     sizes = [
         node.dtype.itemsize
         for node in nodes
@@ -218,7 +219,7 @@ def _registers(plan: Plan, loop: Loop, work: int) -> int:
         states = 0
     if needs_single_registers(plan.statements(loop)):
         return 1
-    values = [value for statement in plan.statements(loop) for value in statement.values]
+    values = [value for statement in ungrouped(*plan.statements(loop)) for value in statement.values]
     if has_functions(*values) and any(isinstance(n, Cast) and n.dtype.is_half for n in walk(*values)):
         return plan.target.vector_registers // 4  # each rounding to a half lengthens the chain
     if (

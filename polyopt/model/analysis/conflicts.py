@@ -59,7 +59,7 @@ def conflicts(first: Statement, second: Statement) -> tuple[Conflict, ...]:
     theirs = _distinct(second)
     for one in _distinct(first):
         for other in theirs:
-            if one.array != other.array or not (one.is_write or other.is_write):
+            if one.array != other.array or not (one.is_write or other.is_write) or _disjoint(one, other):
                 continue
             kind = "anti" if not one.is_write else "output" if other.is_write else "flow"
             reducing = first.accumulates(one) and second.accumulates(other)

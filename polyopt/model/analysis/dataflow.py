@@ -6,18 +6,21 @@ A write that may leave an element as it was also counts as a read of it, so ever
 from __future__ import annotations
 
 from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from typing import Protocol
+from weakref import WeakKeyDictionary
 
 import islpy as isl
 
 from polyopt.model.analysis.conflicts import same_iteration
 from polyopt.model.budgets.work import is_isl_defect
-from polyopt.model.expr import Var
-from polyopt.model.polyhedra.affine import IN, user_name
+from polyopt.model.expr import Const, Load, Var
+from polyopt.model.polyhedra.affine import IN, OUT, user_name
 from polyopt.model.polyhedra.lexopt import extreme, has_divisions
+from polyopt.model.polyhedra.points import Points
 from polyopt.model.statement import Access, Statement, union_map
 from polyopt.model.tree import Loop, Node, items, restrict, sequence, shared_loops, to_isl
 
@@ -45,6 +48,7 @@ class Flow:
     access: Access
     sources: Mapping[str, isl.Map]  # by writing statement: from its instances to those of `statement`
     unwritten: isl.Map  # the part of the access that finds what was there at the start
+    is_local: bool = False  # True if every source is plainly in the same iteration of the same loops
 
 
 def maps_of(relation: isl.UnionMap) -> list[isl.Map]:
@@ -61,21 +65,55 @@ def elements(statement: Statement, array: str, is_write: bool) -> isl.Map:
     return reduce(isl.Map.union, (access.relation for access in accesses_to(statement, array, is_write)))
 
 
+class Index:
+    """What the analyses of all the arrays of a program share."""
+
+    def __init__(self, program: Scop) -> None:
+        self._paths = program.paths
+        self._is_plain: dict[str, bool] = {}
+        self.nests = {name: nest for nest in items(program.order) for name in nest.statements}
+        self.users: dict[str, list[Statement]] = defaultdict(list)  # in the order printed
+        for statement in map(program.by_name.__getitem__, program.paths):
+            for array in statement.arrays_read | statement.arrays_written:
+                self.users[array].append(statement)
+
+    def is_plain(self, statement: Statement) -> bool:
+        """Whether its iterators are the variables of its loops."""
+        name, path = statement.name, self._paths[statement.name]
+        if name not in self._is_plain:
+            self._is_plain[name] = statement.iterators == tuple(loop.name for loop in path) and all(
+                loop.positions[name].plain_is_equal(statement.scope.value(Var(loop.name))) for loop in path
+            )
+        return self._is_plain[name]
+
+
+_INDICES: WeakKeyDictionary[Scop, Index] = WeakKeyDictionary()
+
+
+def index_of(program: Scop) -> Index:
+    if program not in _INDICES:
+        _INDICES[program] = Index(program)
+    return _INDICES[program]
+
+
 class ArrayFlow:
     """The dataflow through one array of a program, found on demand."""
 
     def __init__(self, program: Scop, array: str) -> None:
         self.program, self.array = program, array
         self._ranks = program.rank
-        statements = [program.by_name[name] for name in program.paths]
-        self.readers = [statement for statement in statements if array in statement.arrays_read]
-        self.writers = [statement for statement in statements if array in statement.arrays_written]
+        self._index = index_of(program)
+        self.readers = [statement for statement in self._index.users[array] if array in statement.arrays_read]
+        self.writers = [each for each in self._index.users[array] if array in each.arrays_written]
         self._written = {writer.name: elements(writer, array, True) for writer in self.writers}
-        self._footprints = {name: written.range() for name, written in self._written.items()}
-        self._nest_of = {name: nest for nest in items(program.order) for name in nest.statements}
+        self._nest_of = self._index.nests
         self._writers_by_nest: dict[Node, list[str]] = {}
         for name in self._written:
             self._writers_by_nest.setdefault(self._nest_of[name], []).append(name)
+
+    @cached_property
+    def _footprints(self) -> dict[str, isl.Set]:
+        return {name: written.range() for name, written in self._written.items()}
 
     @cached_property
     def of_reads(self) -> tuple[Flow, ...]:
@@ -87,9 +125,8 @@ class ArrayFlow:
 
     def last_writes(self, statement: Statement, access: Access) -> Flow:
         """Nests are searched one at a time, latest first, which keeps long programs about linear in time."""
-        if writer := self._written_just_before(statement, access):
-            pairs = access.relation.domain().identity().set_tuple_id(IN, writer.domain.get_tuple_id())
-            return Flow(statement, access, {writer.name: pairs}, isl.Map.empty(access.relation.get_space()))
+        if local := self._written_in_iteration(statement, access):
+            return Flow(statement, access, local, isl.Map.empty(access.relation.get_space()), is_local=True)
         sources: dict[str, isl.Map] = {}
         unwritten = access.relation
         touched = unwritten.range()
@@ -108,23 +145,28 @@ class ArrayFlow:
             statement, access, dict(sorted(sources.items(), key=lambda s: self._ranks[s[0]])), unwritten
         )
 
-    def _written_just_before(self, reader: Statement, access: Access) -> Statement | None:
-        """The previous writer, if it plainly writes the element in the same iteration of the same loops."""
+    def _written_in_iteration(self, reader: Statement, access: Access) -> dict[str, isl.Map] | None:
+        """The sources, if earlier statements of the same body plainly write all that the access touches."""
         place = bisect_left(self.writers, self._ranks[reader.name], key=lambda s: self._ranks[s.name])
-        if not place or access.reference is None or not access.exact:
+        if not place or access.reference is None or not access.exact or not self._index.is_plain(reader):
             return None
-        writer, path = self.writers[place - 1], self.program.paths[reader.name]
-        if self.program.paths[writer.name] != path or access.reference not in writer.targets:
+        if access not in reader.accesses:  # a primitive has moved it, and its reference is the old one
             return None
-        if not writer.iterators == reader.iterators == tuple(loop.name for loop in path):
-            return None
-        positions = ((each, loop) for loop in path for each in (writer, reader))
-        if not all(
-            loop.positions[s.name].plain_is_equal(s.scope.value(Var(loop.name))) for s, loop in positions
-        ):
-            return None
-        instances = access.relation.domain().set_tuple_id(writer.domain.get_tuple_id())
-        return writer if not instances.is_empty() and instances.is_subset(writer.domain) else None
+        left, found = Points.of(access.relation.domain()), []
+        for writer in map(self.writers.__getitem__, reversed(range(place))):
+            targets = [target for target in writer.targets if target.array == self.array]
+            if targets and all(_are_apart(target, access.reference) for target in targets):
+                continue
+            is_beside = self.program.paths[writer.name] == self.program.paths[reader.name]
+            if not (is_beside and access.reference in targets and self._index.is_plain(writer)):
+                return None
+            if not (written := left & writer.points).is_empty:
+                pairs = written.value.identity().set_tuple_id(IN, writer.domain.get_tuple_id())
+                found.append((writer.name, pairs.set_tuple_id(OUT, reader.domain.get_tuple_id())))
+            if left <= writer.points:
+                return dict(reversed(found))
+            left -= writer.points
+        return None
 
     def _order_of(self, reader: str, writers: list[str]) -> Node:
         nests = dict.fromkeys(self._nest_of[name] for name in (*writers, reader))
@@ -165,6 +207,11 @@ class ArrayFlow:
         return bool(
             access.relation.is_subset(same_iteration(pairs, loops, reader, writer).apply_range(written))
         )
+
+
+def _are_apart(one: Load, other: Load) -> bool:
+    pairs = zip(one.indices, other.indices, strict=True)
+    return any(isinstance(a, Const) and isinstance(b, Const) and a.value != b.value for a, b in pairs)
 
 
 def _flow(access: isl.Map, writes: isl.UnionMap, order: isl.Schedule) -> tuple[isl.UnionMap, isl.Map]:

@@ -7,7 +7,7 @@ an array of its own, with a leading subscript for every loop whose iterations ea
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import reduce
@@ -16,7 +16,7 @@ from itertools import product
 import islpy as isl
 
 from polyopt.model.analysis.conflicts import same_iteration
-from polyopt.model.analysis.dataflow import ArrayFlow, Flow, accesses_to
+from polyopt.model.analysis.dataflow import ArrayFlow, Flow, accesses_to, index_of
 from polyopt.model.analysis.liveness import Liveness
 from polyopt.model.budgets.alarm import now
 from polyopt.model.budgets.compilation import compilation
@@ -72,6 +72,7 @@ def _expanded(program: Program, deadline: float) -> tuple[Program, set[str]]:
     """The new program, and the temporaries that are left as they were."""
     taken, liveness = set(program.names), Liveness(program)
     skipped: set[str] = set()
+    reuses: dict[Hashable, bool] = {}
     arrays: dict[str, Array] = {}
     changes: dict[str, dict[Load, Expr]] = defaultdict(dict)
     uses: dict[str, list[Access]] = defaultdict(list)
@@ -87,7 +88,7 @@ def _expanded(program: Program, deadline: float) -> tuple[Program, set[str]]:
             with budget(
                 OPERATIONS_PER_ARRAY + OPERATIONS_PER_ACCESS * len(uses[array.name]), deadline - now()
             ):
-                webs = _Webs(program, array, liveness)
+                webs = _Webs(program, array, liveness, reuses)
                 new_arrays, references = webs.named(taken), webs.references()
         except OverBudget:
             if (private := _private_scalar(program, array)) is None:
@@ -135,7 +136,7 @@ def _has_copied_borders(program: Program, array: str) -> bool:
 
     That is one web with no loop round it, and isl would take long over the subscripts to find so.
     """
-    first, *others = (s for s in program.statements if array in s.arrays_written)
+    first, *others = (s for s in index_of(program).users[array] if array in s.arrays_written)
     are_copies = all(isinstance(s.values[0], Load) and s.values[0].array == array for s in others)
     if not (others and are_copies and all(len(s.values) == 1 for s in others)):
         return False
@@ -173,15 +174,19 @@ class _Webs:
     out of the webs, and its reader gets the subscript of the last iteration that writes.
     """
 
-    def __init__(self, program: Program, array: Array, liveness: Liveness) -> None:
-        self._program, self._array = program, array
+    def __init__(
+        self, program: Program, array: Array, liveness: Liveness, reuses: dict[Hashable, bool]
+    ) -> None:
+        self._program, self._array, self._index = program, array, index_of(program)
+        self._reuses = reuses  # the answers of `_reuses_elements`, which many scalars have in common
         self._web_of: dict[Site, _Web] = {}
         self._escapes: list[_Edge] = []
         flows = ArrayFlow(program, array.name)
-        for name in program.paths:
-            for access in program.by_name[name].accesses:
+        for statement in self._index.users[array.name]:
+            for access in statement.accesses:
                 if access.array == array.name and access.reference is not None:
-                    self._web_of.setdefault((name, access.reference), _Web([(name, access.reference)]))
+                    site = statement.name, access.reference
+                    self._web_of.setdefault(site, _Web([site]))
         for writer in flows.writers:
             first, *others = self._targets(writer.name)
             for other in others:
@@ -236,6 +241,20 @@ class _Webs:
 
     def _reuses_elements(self, web: _Web, expanded: list[Loop], loop: Loop) -> bool:
         """Whether two iterations of `loop` write one element, despite a subscript for each of `expanded`."""
+        writes = [(self._program.by_name[name], reference) for name, reference in web.sites]
+        writes = [(statement, reference) for statement, reference in writes if reference in statement.targets]
+        if not all(self._index.is_plain(statement) for statement, _ in writes):
+            return self._writes_twice(web, expanded, loop)
+        key = (
+            frozenset((statement.points, reference.indices) for statement, reference in writes),
+            loop,
+            *expanded,
+        )
+        if key not in self._reuses:
+            self._reuses[key] = self._writes_twice(web, expanded, loop)
+        return self._reuses[key]
+
+    def _writes_twice(self, web: _Web, expanded: list[Loop], loop: Loop) -> bool:
         iterations = []
         for statement, relation in self._writes(web):
             outer = tuple_map(statement.domain, (outer.positions[statement.name] for outer in expanded))
@@ -283,7 +302,9 @@ class _Webs:
         """What each site becomes. One that no write reaches has no defined value, and reads as zero."""
         new: dict[Site, Expr] = {}
         for (name, reference), web in self._web_of.items():
-            leading = loop_values(self._program.by_name[name], self._loops(web))
+            statement, loops = self._program.by_name[name], self._loops(web)
+            is_plain = self._index.is_plain(statement)
+            leading = [Var(loop.name) for loop in loops] if is_plain else loop_values(statement, loops)
             element = Load(web.name, (*leading, *reference.indices), reference.dtype)
             new[name, reference] = element if web.name else const(0, reference.dtype)
         escapes: dict[tuple[Site, _Web], list[_Edge]] = defaultdict(list)
@@ -308,5 +329,7 @@ class _Webs:
 
 def _stays_in(edge: _Edge, loop: Loop, context: isl.Set) -> bool:
     """Whether each value is read in the iteration that wrote it. Two slices may only be assumed equal."""
+    if edge.flow.is_local:
+        return True
     within = same_iteration(edge.pairs, (loop,), edge.source[0], edge.sink[0])
     return bool(edge.pairs.is_subset(within) or edge.pairs.intersect_params(context).is_subset(within))

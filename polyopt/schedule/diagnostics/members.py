@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import islpy as isl
 
 from polyopt.model.analysis.members import members
-from polyopt.model.body import run_of
+from polyopt.model.body import group_of, run_of
 from polyopt.model.expr import loads
 from polyopt.model.polyhedra.affine import IN, OUT, isl_name
 from polyopt.model.statement import Access, Statement
@@ -24,6 +24,9 @@ def accessors(nest: Nest, statement: Statement, array: str, is_write: bool) -> l
     own = [each.relation for each in statement.accesses if (each.array, each.is_write) == (array, is_write)]
     if not run_of(statement):
         return [(statement, own)]
+    if group := group_of(statement):
+        use = "arrays_written" if is_write else "arrays_read"
+        return [(next((each for each in group.members if array in getattr(each, use)), statement), own)]
     found = _inside(nest, statement, array, is_write)
     return [*((member, [whole.intersect(part) for whole in own]) for member, part in found), (None, own)]
 

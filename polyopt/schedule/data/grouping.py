@@ -1,0 +1,252 @@
+"""Statement grouping: the statements of an iteration become one, which keeps their scalars to itself."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cache, reduce
+from itertools import groupby
+from math import prod
+from operator import or_
+
+from polyopt.errors import ScheduleError
+from polyopt.model import tree
+from polyopt.model.analysis.reductions import accumulations, plain_update
+from polyopt.model.body import Body, Controlled, Group, Outcome, Run, Step, run_of
+from polyopt.model.expr import TRUE, Checked, Const, Expr, Load, Select, Var, loads, negation, walk
+from polyopt.model.linear import constant_value
+from polyopt.model.polyhedra.affine import IN, set_expr, tuple_map
+from polyopt.model.polyhedra.points import Points
+from polyopt.model.program import Array, Role, fresh_name
+from polyopt.model.statement import Conditional, Control, ControlKind, Hole, Statement
+from polyopt.model.tree import Leaf, Loop, Node
+from polyopt.schedule.data.staging import domain_of, require_rewritable
+from polyopt.schedule.handles import LoopRef
+from polyopt.schedule.names import find_loop
+from polyopt.schedule.nest import Nest
+
+LARGEST_LOCAL_ARRAY = 1024  # elements
+
+
+def group(nest: Nest, loop: LoopRef) -> Nest:
+    """Make one statement of each run of statements directly inside `loop`. It has the name of the first.
+
+        for i in range(n):                 for i in range(n):
+            t[i] = A[i] * A[i]      ->         t = A[i] * A[i]
+            if i > 0:                          if i > 0:
+                B[i] = t[i] + 1                    B[i] = t + 1
+
+    Later steps move the group as a whole, and cannot see its conditions or the temporaries that only it
+    uses. So they take no longer for a hundred statements than for one.
+    """
+    found = find_loop(nest, loop)
+    path, program = (*nest.outer_loops(found), found), nest.program
+    arrays, taken = dict(program.arrays), {*program.names, *(each.name for each in nest.loops)}
+    statements = dict(program.by_name)
+    nodes: list[Node] = []
+    for place, items in groupby(tree.items(found.body), lambda item: _place(nest, item, path)):
+        run = list(items)
+        members = [program.by_name[item.statements[0]] for item in run] if place else []
+        require_rewritable(nest, members)
+        grouping = _Grouping(nest, members, taken) if len(members) > 1 else None
+        if grouping and (whole := grouping.statement(path)):
+            statements[whole.name] = whole
+            arrays = {name: array for name, array in arrays.items() if name not in grouping.private}
+            del run[1:]
+        nodes += run
+    if len(nodes) == len(tree.items(found.body)):
+        raise ScheduleError(
+            f"{found.name} has no neighbouring statements that have the same loops and write something that "
+            "outlasts an iteration"
+        )
+    order = tree.replace_node(nest.order, found.body, tree.sequence(nodes))
+    kept = tuple(statements[name] for name in order.statements)
+    return nest.with_program(replace(program, arrays=arrays, statements=kept, order=order))
+
+
+def _place(nest: Nest, item: Node, path: Sequence[Loop]) -> tuple[object, ...]:
+    """Equal for the statements whose instances line up. It is empty for one that must stay on its own."""
+    if not isinstance(item, Leaf) or item.statement in nest.rare | nest.copies:
+        return ()
+    statement = nest.program.by_name[item.statement]
+    arrays = (nest.program.arrays[element.array] for element in loads(*statement.expressions))
+    if run_of(statement) or any(array.role is Role.RESIZABLE for array in arrays) or _is_search(statement):
+        return ()
+    return statement.iterators, *(str(loop.positions[statement.name].reset_tuple_id(IN)) for loop in path)
+
+
+def _is_search(statement: Statement) -> bool:
+    """Whether it is a reduction over the loops that a group could not be, such as an argmax."""
+    if statement.reduction is None or statement.targets[0].variables.issuperset(statement.iterators):
+        return False
+    return plain_update(statement.targets[0].array, statement.targets, statement.values) is None
+
+
+class _Grouping:
+    """The body refers to each element that it shares by a placeholder, which the `Run` borrows."""
+
+    def __init__(self, nest: Nest, members: Sequence[Statement], taken: set[str]) -> None:
+        self._program, self._members, self._taken = nest.program, members, taken
+        self._variables = [Var(name) for name in members[0].iterators]
+        self._points = reduce(or_, (member.points for member in members))
+        self._written = frozenset().union(*(member.arrays_written for member in members))
+        self._temporaries: list[Array] = []
+        self._inside: dict[Expr, Expr] = {}  # each expression as the body has it
+        self._placeholders: dict[Load, str] = {}
+        self._local_arrays: dict[str, list[int]] = {}  # with the axes that they keep
+        self.private: set[str] = set()
+        uses: dict[str, list[Load]] = {}
+        for element in loads(*(expr for member in members for expr in member.expressions)):
+            uses.setdefault(element.array, []).append(element)
+        names = {member.name for member in members}
+        others = (expr for s in nest.program.statements if s.name not in names for expr in s.expressions)
+        shared = {element.array for element in loads(*others)}
+        for name, elements in uses.items():
+            if name not in shared and self._program.arrays[name].role is Role.TEMPORARY:
+                self._privatise(self._program.arrays[name], elements)
+
+    def statement(self, path: Sequence[Loop]) -> Statement | None:
+        first, *others = members = self._members
+        domain = domain_of(first.name, first.iterators, self._points.value)
+        times = tuple_map(domain, (loop.positions[first.name] for loop in path))
+        shared = (t for member in members for t in member.targets if t.array not in self.private)
+        targets = tuple(dict.fromkeys(map(self._reference, shared)))
+        if not (targets and times.is_injective() and domain.is_subset(times.domain())):
+            return None
+        steps = tuple(self._steps(members, self._points))
+        used = self._where_used()
+        run = Run(
+            Group(steps, tuple(self._temporaries), tuple(members)),
+            first.iterators,
+            tuple(self._variables),
+            tuple(self._placeholders.values()),
+            tuple(Conditional(used.get(each, TRUE), each) for each in self._placeholders),
+        )
+        return replace(
+            first,
+            domain=domain,
+            targets=targets,
+            values=tuple(Outcome(run, n, target.dtype) for n, target in enumerate(targets)),
+            guard=TRUE,
+            reduction=accumulations(members, targets, ()) if any(map(self._accumulates, members)) else None,
+            aliases=(*first.aliases, *(name for each in others for name in (each.name, *each.aliases))),
+            pinned=any(member.pinned for member in members),
+        )
+
+    def _accumulates(self, member: Statement) -> bool:
+        return member.reduction is not None and member.targets[0].array not in self.private
+
+    def _privatise(self, array: Array, elements: Sequence[Load]) -> None:
+        """If each iterator is a subscript of every reference, no two instances share an element."""
+        axes = [set(axis) for axis in zip(*(element.indices for element in elements), strict=True)]
+        own = [{variable} for variable in self._variables]
+        if not all(each in axes for each in own):
+            return
+        rest = [n for n, axis in enumerate(axes) if axis not in own]
+        if all(isinstance(index, Const) for n in rest for index in axes[n]):
+            for element in elements:
+                parts = [str(getattr(element.indices[n], "value", "")) for n in rest if len(elements) > 1]
+                name = fresh_name("_".join([array.name, *parts]).replace("-", "m"), self._taken)
+                self._taken.add(name := name if parts else array.name)
+                self._temporaries.append(Array(name, array.dtype, (), Role.TEMPORARY, values=array.values))
+                self._inside[element] = self._temporaries[-1].at()
+        else:
+            shape = tuple(array.shape[n - array.expanded] for n in rest if n >= array.expanded)
+            size = prod(constant_value(extent) or LARGEST_LOCAL_ARRAY + 1 for extent in shape)
+            if len(shape) < len(rest) or size > LARGEST_LOCAL_ARRAY:
+                return
+            self._temporaries.append(Array(array.name, array.dtype, shape, Role.TEMPORARY))
+            self._local_arrays[array.name] = rest
+        self.private.add(array.name)
+
+    def _reference(self, element: Load) -> Load:
+        """From outside, a subscript that reads what the group writes may be anywhere on its axis."""
+
+        def subscript(axis: int, index: Expr) -> Expr:
+            if not any(read.array in self._written or read.array in self.private for read in loads(index)):
+                return index
+            assert isinstance(index, Checked)
+            return Checked(Hole(axis), index.extent, False, element.array)
+
+        return element.with_children(tuple(subscript(*each) for each in enumerate(element.indices)))
+
+    def _in_body(self, node: Expr) -> Expr:
+        if node not in self._inside:
+            if not isinstance(node, Load):
+                new = node.with_children(tuple(map(self._in_body, node.children)))
+            elif node.array in self._local_arrays:
+                kept = (node.indices[n] for n in self._local_arrays[node.array])
+                new = node.with_children(tuple(map(self._in_body, kept)))
+            else:
+                reference = self._reference(node)
+                name = self._placeholders.setdefault(reference, f"${len(self._placeholders)}")
+                indices = () if reference == node else tuple(map(self._in_body, node.indices))
+                new = Load(name, indices, node.dtype)
+            self._inside[node] = new
+        return self._inside[node]
+
+    def _where_used(self) -> Mapping[Load, Expr]:
+        """A reference may leave its array in the instances that do not evaluate it."""
+        found = dict.fromkeys(self._placeholders, self._points - self._points)
+        for member in self._members:
+            has_choices = any(isinstance(node, Select) for node in walk(*member.expressions))
+            for access in member.accesses:
+                if access.reference and (reference := self._reference(access.reference)) in found:
+                    found[reference] |= Points.of(access.relation.domain()) if has_choices else member.points
+        condition = cache(lambda points: self._condition(points, self._points))
+        return {reference: condition(points) for reference, points in found.items() if reference.indices}
+
+    def _condition(self, points: Points, known: Points) -> Expr:
+        if known <= points:
+            return TRUE
+        holds = set_expr(points.value.gist(known.value), self._variables)
+        fails = negation(set_expr((known - points).value.gist(known.value), self._variables))
+        return min(holds, fails, key=lambda condition: condition.size)
+
+    def _steps(self, members: Sequence[Statement], known: Points) -> Iterator[Step]:
+        """Neighbours share a branch if the domain of one of them holds those of the others."""
+        while members:
+            if known <= members[0].points:
+                count = _same_guard(members, known)
+                steps = tuple(map(self._assignment, members[:count]))
+                guard = self._in_body(members[0].guard)
+                yield from steps if guard == TRUE else [_branch(members[0], guard, steps, ())]
+                members = members[count:]
+                continue
+            count, points = 1, members[0].points
+            for member in members[1:]:
+                if known <= member.points or not (member.points <= points or points <= member.points):
+                    break
+                count, points = count + 1, points | member.points
+            stop = count
+            while stop < len(members) and (members[stop].points & points).is_empty:
+                stop += 1
+            then = tuple(self._steps(members[:count], points))
+            is_else = any(known - points <= member.points for member in members[count:stop])
+            otherwise = tuple(self._steps(members[count:stop], known - points)) if is_else else ()
+            yield _branch(members[0], self._condition(points, known), then, otherwise)
+            members = members[stop if is_else else count :]
+
+    def _assignment(self, member: Statement) -> Statement:
+        new = replace(member, guard=TRUE).rewritten(self._in_body)
+        is_shared = self._accumulates(member)
+        update = plain_update(member.targets[0].array, member.targets, member.values) if is_shared else None
+        return replace(new, reduction=update)
+
+
+def _same_guard(members: Sequence[Statement], known: Points) -> int:
+    """How many statements at the start can share one test of their guard."""
+    guard = members[0].guard
+    tested = {element.array for element in loads(guard)}
+    for count, member in enumerate(members):
+        if member.guard != guard or not known <= member.points:
+            return count
+        if not tested.isdisjoint(member.arrays_written):
+            return count + 1
+    return len(members)
+
+
+def _branch(first: Statement, condition: Expr, then: tuple[Step, ...], otherwise: tuple[Step, ...]) -> Step:
+    control = Control(ControlKind.BRANCH, facts=(TRUE, TRUE))
+    header = replace(first, targets=(), values=(condition,), guard=TRUE, reduction=None, control=control)
+    return Controlled(header, (Body(then), Body(otherwise)))
