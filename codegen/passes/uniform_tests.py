@@ -60,7 +60,8 @@ def _separated(loop: ir.Stmt) -> ir.For | None:
     if not 0 < len(tests) <= MOST_TESTS:
         return None
     first = Var(f"{loop.variable}$uniform")
-    agreed, values = [], {}
+    agreed: list[Expr] = []
+    values: dict[Op, Expr] = {}
     for test in tests:
         assert isinstance(test, Op)
         sides = [Op(name, test.args, test.dtype) for name in ("lt", "gt")]
