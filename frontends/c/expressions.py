@@ -12,7 +12,7 @@ from pycparser import c_ast
 from polyopt import limits
 from polyopt.frontends.blocks import both, conjuncts, either
 from polyopt.frontends.builder import within_limits
-from polyopt.frontends.c import library, values
+from polyopt.frontends.c import calls, library, values
 from polyopt.frontends.c.bindings import Bindings, Operand
 from polyopt.frontends.c.liveness import target_of
 from polyopt.frontends.c.places import Places, is_about_memory
@@ -119,11 +119,13 @@ class Expressions(Places):
                 return values.negated(self.value(node.expr))
             case "~":
                 value = values.promoted(self.value(node.expr))
+                if value.dtype.is_complex:
+                    return Value(op("conj", value.expr))
                 return self.number("^", value, values.constant(-1, value.dtype), node)
         raise self.unit.error(f"the operator {node.op} is not supported here", node)
 
     def number(self, symbol: str, left: Value, right: Value, node: Node) -> Value:
-        if symbol in values.INTEGER_ONLY and (left.dtype.is_float or right.dtype.is_float):
+        if symbol in values.INTEGER_ONLY and (left.dtype.is_inexact or right.dtype.is_inexact):
             raise self.unit.error(f"the operator {symbol} needs integers", node)
         result = values.arithmetic(symbol, left, right)
         if symbol in "/%" and result.exact is not None:
@@ -187,20 +189,26 @@ class Expressions(Places):
                 )
             case c_ast.BinaryOp(op=symbol) if symbol in values.COMPARISONS:
                 left, right = self.comparable(self.operand(node.left), self.operand(node.right), node)
-                return self._compare(values.COMPARISONS[symbol], left, right, node)
+                return self.compare(values.COMPARISONS[symbol], left, right, node)
+            case c_ast.FuncCall(name=c_ast.ID(name=name), args=c_ast.ExprList()) if name in library.HINTS:
+                return self.condition(node.args.exprs[0])
             case Matches():
                 subject = self.subjects[node.subject]
                 constants = (values.converted(self.value(each), subject.dtype) for each in node.constants)
-                return any_of(*(self._compare("eq", subject, each, node) for each in constants))
+                return any_of(*(self.compare("eq", subject, each, node) for each in constants))
         value = self.tested(self.operand(node), node)
         if value.dtype is BOOL and value.exact is None:
             return value.expr
         if values.is_truth(value.expr):
             return value.expr.children[0]
-        return self._compare("ne", value, values.constant(0, INT), node)
+        return self.compare("ne", value, values.constant(0, INT), node)
 
-    def _compare(self, name: str, left: Value, right: Value, node: Node) -> Expr:
+    def compare(self, name: str, left: Value, right: Value, node: Node) -> Expr:
         left, right = values.balanced(left, right)
+        if left.dtype.is_complex and name not in ("eq", "ne"):
+            raise self.unit.error(
+                "complex numbers have no order: compare cabs(z), creal(z) or cimag(z)", node
+            )
         condition = op(name, left.expr, right.expr)
         if left.dtype.is_integer and isinstance(left.expr, Const) and isinstance(right.expr, Const):
             return const(evaluate(condition, {}), BOOL)
@@ -242,15 +250,18 @@ class Expressions(Places):
                 for parameter, argument in arguments.items():
                     self.let(parameter, argument, node)
                 return self._returned(list(function.body), function)
-        name = name.removeprefix("__builtin_")
-        if name not in library.FUNCTIONS:
+        if name in library.HINTS:
+            return self.operand(self.arguments(node, len(list(node.args or ())) or 1)[0])
+        if name.removeprefix("__builtin_") in library.PROCEDURES:
+            raise self.unit.error(f"make the call of {name} a statement of its own", node)
+        if (arity := calls.arity(name)) is None:
             reason = f"cannot call {name}: it is not in math.h, and its definition is not in this file"
             raise self.unit.error(reason + self.unit.header_hint(), node)
-        given = [self.value(argument) for argument in self.arguments(node, library.arity(name))]
+        given = [self.value(argument) for argument in self.arguments(node, arity)]
         source = self.unit.source
         is_generic = "tgmath.h" in source.missing_headers
         is_generic = is_generic and self.callee(node) in source.macros_before(self.unit.position(node))
-        return library.call(name, given, is_generic)
+        return calls.call(name, given, is_generic)
 
     def arguments(self, node: Node, count: int) -> list[Node]:
         given: list[Node] = list(node.args or ())

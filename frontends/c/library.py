@@ -40,6 +40,9 @@ FUNCTIONS: dict[str, tuple[str, DType | None, DType]] = {
     **dict.fromkeys(("labs", "llabs"), ("abs", DType.INT64, DType.INT64)),
 }
 PROCEDURES = frozenset({"assert", "memset", "memcpy", "memmove"})
+# These give their first argument, and those do nothing that a program can see.
+HINTS = frozenset(f"__builtin_{name}" for name in ("expect", "expect_with_probability", "assume_aligned"))
+IDLE = frozenset({"_mm_prefetch", *(f"__builtin_{name}" for name in ("prefetch", "unreachable", "assume"))})
 GENERIC = [name for name, (_, operand, _) in FUNCTIONS.items() if operand is DOUBLE]  # in <tgmath.h>
 
 _LIMITED = {
@@ -72,6 +75,7 @@ _CONSTANTS = {
         for name, field in (("MAX", "largest"), ("MIN", "smallest_normal"), ("EPSILON", "epsilon"))
     },
     **dict.fromkeys(("INFINITY", "HUGE_VALF"), constant(math.inf, FLOAT)),
+    **dict.fromkeys(("I", "_Complex_I"), constant(1j, DType.COMPLEX64)),
     **{"NAN": constant(math.nan, FLOAT), "true": constant(1, INT), "false": constant(0, INT)},
 }
 CONSTANTS = frozenset({*_CONSTANTS, "CHAR_MIN", "CHAR_MAX"})
@@ -96,7 +100,7 @@ def call(function: str, arguments: Sequence[Value], is_generic: bool) -> Value:
     """With <tgmath.h> the functions are generic: `sqrt` of a float is `sqrtf`."""
     operator, operand, result = FUNCTIONS[function]
     if (is_generic and operand is DOUBLE) or operand is None:
-        operand = FLOAT if all(each.dtype is FLOAT for each in arguments) else DOUBLE
+        operand = FLOAT if all(each.dtype.working is FLOAT for each in arguments) else DOUBLE
         result = operand if result.is_float else result
     values = [converted(each, operand).settled() for each in arguments]
     expr = apply(operator, *(each.expr for each in values))

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from pycparser import c_ast
 
-from polyopt.frontends.c import library
+from polyopt.frontends.c import complex_numbers, library
 from polyopt.frontends.c.preprocessor.macros import Macro, expansion
 from polyopt.frontends.c.preprocessor.source import MacroSpan, Source
 from polyopt.frontends.c.region_context import RegionContext
@@ -19,8 +19,11 @@ from polyopt.frontends.c.symbols import CType, descendants
 from polyopt.frontends.c.values import Value
 from polyopt.model.dtypes import DType
 
-_SYSTEM_MACROS = frozenset({"assert", "bool", *library.FLOAT_TESTS, *library.CONSTANTS})
-_NOT_MACROS = frozenset({"for", "if", "else", "continue", "return", "sizeof", "void", "defined"})
+_SYSTEM_MACROS = frozenset(
+    {"assert", "bool", *complex_numbers.MACROS, *library.FLOAT_TESTS, *library.CONSTANTS}
+)
+_JUMPS = ("while", "do", "break", "goto", "switch", "case", "default")
+_NOT_MACROS = frozenset({"for", "if", "else", "continue", "return", "sizeof", "void", "defined", *_JUMPS})
 
 
 @dataclass

@@ -7,12 +7,13 @@ from functools import partial
 
 from pycparser import c_ast
 
-from polyopt.frontends.c import values
+from polyopt.frontends.c import library, values
 from polyopt.frontends.c.bindings import Operand
 from polyopt.frontends.c.jumps import Structurer, made_up
 from polyopt.frontends.c.lessons import Body
 from polyopt.frontends.c.liveness import target_of
 from polyopt.frontends.c.loops import Loops
+from polyopt.frontends.c.memory_functions import NAMES, lower_memory_function
 from polyopt.frontends.c.structured import Loop, Naming, Subject
 from polyopt.frontends.c.symbols import Kind, Node, descendants
 from polyopt.frontends.c.values import INT
@@ -51,6 +52,10 @@ class Statements(Loops):
                 self.inline(node, is_used=False)
             case c_ast.FuncCall() if self.callee(node) == "assert":
                 self._assert(node)
+            case c_ast.FuncCall() if (name := self.callee(node).removeprefix("__builtin_")) in NAMES:
+                lower_memory_function(self, name, node)
+            case c_ast.FuncCall() if self.callee(node) in library.IDLE:
+                self.block([each for each in node.args or () if self.flow.has_effects(each)])
             case c_ast.Cast() if self.unit.symbols.types[node.to_type].description == "void":
                 self.discard(node.expr)
             case c_ast.TernaryOp():

@@ -22,6 +22,8 @@ RESPELLED = {
         for word in ("restrict", "inline", "const", "volatile", "signed")
         for end in ("", "__")
     },
+    **dict.fromkeys(("__complex", "__complex__"), "_Complex"),
+    **{f"__{part}{end}": f"(__{part}__)" for part in ("real", "imag") for end in ("", "__")},
     **{"__thread": "_Thread_local", "__extension__": "", "__forceinline": "inline"},
 }
 DECORATIONS = frozenset({"__attribute__", "__attribute", "__declspec", "_Alignas", "alignas"})

@@ -15,7 +15,9 @@ from pycparser import c_ast, c_parser
 from polyopt import limits
 from polyopt.errors import Location, SourceError
 from polyopt.frontends.c import TOO_DEEP, library
+from polyopt.frontends.c.calls import PARTS
 from polyopt.frontends.c.dialects import Spelling, with_prototype
+from polyopt.frontends.c.extensions import with_parts_as_calls
 from polyopt.frontends.c.preprocessor import system_macros
 from polyopt.frontends.c.preprocessor.lexer import Token
 from polyopt.frontends.c.preprocessor.macro_table import MEANINGFUL_ATTRIBUTE
@@ -140,8 +142,9 @@ class Unit:
         """With one token on each line, a node's line is the position of its token."""
         self._check_nesting(words, span)
         types = {word for word in set(words) if self.symbols.is_type(word)}
+        parts = {name for name in PARTS if f"({name})" in words}
         unknown = self._unknown_types([word for word in words if word and word[0] != "#"]) - types
-        declared = [f"typedef int {_ascii(name)};" for name in sorted(types | unknown)]
+        declared = [f"typedef int {_ascii(name)};" for name in sorted(types | unknown | parts)]
         lines = [" ".join(declared), f'#line {span[0] + 1} "tokens"']
         for n, word in zip(span, words, strict=True):
             if word:
@@ -161,6 +164,8 @@ class Unit:
                 raise _SyntaxError(_line_of("", parser), span) from None
         if not all(map(str.isascii, words)):
             _restore_names(nodes)
+        for node in nodes if parts else ():
+            with_parts_as_calls(node)
         return nodes
 
     def _check_nesting(self, words: list[str], span: range) -> None:
@@ -204,11 +209,17 @@ class Unit:
         token: Token = self.tokens[position]
         if token in self.source.pragmas:
             return f"#pragma {self.marker(position)}" if self.marker(position) else ""
+        if token.value == "complex" and self._has_complex(position):
+            return "_Complex"
         if token.kind == "string":
             return '""'
         if token.value in ("#", "##"):
             return "@"  # no more valid, but not taken for a directive
         return RESPELLED.get(token.value, str(token.value))
+
+    def _has_complex(self, position: int) -> bool:
+        """Whether the macro of <complex.h> is defined there."""
+        return "complex" in self.source.macros_before(position)
 
     def _unknown_types(self, words: list[str]) -> set[str]:
         """Names from skipped headers that can only be types, as in `FILE *f;` or `(clock_t *)`."""

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
+from polyopt.frontends.c import complex_numbers
 from polyopt.model.dtypes import BOOL, INDEX, DType
 from polyopt.model.expr import ONE, ZERO, Cast, Const, Expr, Op, Select, cast, const, may_fault, op, select
 from polyopt.model.linear import constant_value, evaluate, linear
@@ -55,9 +56,9 @@ def is_about_huge_sizes(need: Expr) -> bool:
     )
 
 
-def constant(number: float, dtype: DType) -> Value:
+def constant(number: complex, dtype: DType) -> Value:
     expr = const(number, dtype)
-    is_exact = not dtype.is_float and abs(expr.value) < 2**62
+    is_exact = not dtype.is_inexact and abs(expr.value) < 2**62
     return Value(expr, const(expr.value) if is_exact else None)
 
 
@@ -76,6 +77,9 @@ def converted(value: Value, dtype: DType) -> Value:
     if value.dtype is dtype:
         return value
     expr = value.expr
+    if expr.dtype.is_complex or dtype.is_complex:
+        expr = cast(expr, dtype if dtype.is_complex or dtype is BOOL else expr.dtype.real)
+        return converted(Value(expr), dtype)
     if isinstance(expr, Const) and not (expr.dtype.is_float and dtype.is_integer):
         return constant(expr.value, dtype)
     if isinstance(expr, Const) and dtype.lowest <= expr.value < dtype.highest:
@@ -110,17 +114,30 @@ def is_truth(expr: Expr) -> bool:
 
 
 def promoted(value: Value) -> Value:
-    return converted(value, INT) if value.dtype.itemsize < INT.itemsize else value
+    """As in gcc, arithmetic on halves is done in float, and only an assignment or a cast rounds it."""
+    if value.dtype.itemsize >= INT.itemsize:
+        return value
+    return converted(value, value.dtype.working if value.dtype.is_half else INT)
+
+
+def common_type(left: DType, right: DType) -> DType:
+    """Of two promoted operands."""
+    real = max(left.real, right.real, key=lambda each: (each.is_float, each.itemsize, not each.is_signed))
+    return real.complex if left.is_complex or right.is_complex else real
 
 
 def balanced(left: Value, right: Value) -> tuple[Value, Value]:
     """The usual arithmetic conversions."""
     left, right = promoted(left), promoted(right)
-    common = max(left.dtype, right.dtype, key=lambda each: (each.is_float, each.itemsize, not each.is_signed))
+    common = common_type(left.dtype, right.dtype)
     return converted(left, common), converted(right, common)
 
 
 def arithmetic(symbol: str, left: Value, right: Value) -> Value:
+    if left.dtype.is_complex or right.dtype.is_complex:
+        left, right = promoted(left), promoted(right)
+        dtype = common_type(left.dtype, right.dtype)
+        return Value(complex_numbers.arithmetic(symbol, left.expr, right.expr, dtype))
     if symbol in ("<<", ">>"):
         left = promoted(left)
         is_too_far = isinstance(right.expr, Const) and not 0 <= right.expr.value < left.dtype.bits

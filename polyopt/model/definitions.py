@@ -17,7 +17,7 @@ from polyopt.model.operators import OPERATORS
 
 _SYMBOLS: dict[type, str] = {
     **{ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "div", ast.And: "and", ast.Or: "or"},
-    **{ast.BitAnd: "and", ast.BitXor: "xor", ast.RShift: "shr"},
+    **{ast.BitAnd: "and", ast.BitOr: "or", ast.BitXor: "xor", ast.RShift: "shr"},
     **{ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge", ast.Eq: "eq", ast.NotEq: "ne"},
 }
 

@@ -105,7 +105,7 @@ def _inlined(name: str, definition: str, **fields: Any) -> Operator:
 
 
 def _on_words(name: str, arity: int, definition: str, cost: int = SLOW) -> Operator:
-    """A function of uint64, which no language spells."""
+    """A function of unsigned words, which no language spells."""
     return _row(name, arity, Group.BITWISE, definition=definition, kinds="u", cost=cost)
 
 
@@ -119,6 +119,20 @@ def _bit_length(least: int, most: int) -> str:
 
 def _xorshift(value: str, count: int) -> str:
     return f"(({value}) ^ ({value}) >> {count})"
+
+
+def _bit_count(bits: int) -> str:
+    """Sums of 2, 4 and 8 neighbouring bits, and then a product that adds the bytes."""
+    ones = (2**bits - 1) // 255
+    pairs = f"(x - (x >> 1 & {0x55 * ones}))"
+    fours = f"(({pairs} & {0x33 * ones}) + ({pairs} >> 2 & {0x33 * ones}))"
+    return f"({fours} + ({fours} >> 4) & {0x0F * ones}) * {ones} >> {bits - 8}"
+
+
+def _filled_below(count: int) -> str:
+    """With x ORed with its shifts by up to twice this, less one."""
+    inner = _filled_below(count // 2) if count > 1 else "x"
+    return f"({inner} | {inner} >> {count})"
 
 
 _SCRAMBLED = f"{_xorshift('x', 30)} * 0xBF58476D1CE4E5B9"
@@ -215,6 +229,8 @@ _ROWS = (
     _on_words("advance", 3, "x + y * z", cost=1),
     _on_words("splitmix", 1, _xorshift(f"{_xorshift(_SCRAMBLED, 27)} * 0x94D049BB133111EB", 31)),
     _on_words("mulhi", 2, f"{_XH} * {_YH} + ({_CROSS} >> 32) + ({_XL} * {_YH} + ({_CROSS} & {_LOW}) >> 32)"),
+    *(_on_words(f"bit_count{bits}", 1, _bit_count(bits)) for bits in (32, 64)),
+    _on_words("fill_below", 1, _filled_below(32)),  # sets every bit below the highest that is set
     # Of an int64 that is not negative. It is the number of steps in a binary search, and serves in sizes.
     _row("bit_length", 1, Group.BITWISE, definition=_bit_length(0, 63), kinds="i", cost=SLOW, image=(0, 63)),
     _inlined("square", "x * x", kinds="iuf"),

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 
-from polyopt.frontends.c import library
+from polyopt.frontends.c import complex_numbers, library
 from polyopt.frontends.c.preprocessor.lexer import tokens_of
 from polyopt.frontends.c.preprocessor.macros import Macro, definition
 from polyopt.frontends.c.system import plain_char
@@ -40,7 +40,7 @@ _MODES = r"S_\w+|st_\w+|UTIME_\w+"
 HEADERS = {
     "alloca.h": Header(may_define="alloca"),
     "assert.h": Header("assert", may_define=r"assert_perror|static_assert"),
-    "complex.h": Header("I;complex", may_define=r"CMPLX\w*|imaginary"),
+    "complex.h": Header("complex;CMPLX;CMPLXF", "I|_Complex_I", r"CMPLX\w*|imaginary"),
     "ctype.h": Header(may_define=r"(is(al|asc|bl|cn|dig|gr|lo|pr|pu|sp|up|xd)|to(asc|lo|up))\w+"),
     "endian.h": Header(
         may_define=r"((BIG|LITTLE|PDP)_ENDIAN|BYTE_ORDER|[bl]e\d+toh|hto[bl]e\d+)", is_everywhere=False
@@ -135,8 +135,8 @@ HEADERS = {
     "sys/times.h": Header(),
     "sys/types.h": Header(may_define=r"FD_\w+|NFDBITS", may_include="endian.h"),
     "tgmath.h": Header(
-        ";".join(library.GENERIC),
-        may_define=r"(f|d|f\d+x?)(add|sub|mul|div|fma|sqrt)|c(arg|imag|onj|proj|real)|f(dim|m[ai][xn]\w+|rexp)|"
+        ";".join((*library.GENERIC, *complex_numbers.GENERIC)),
+        may_define=r"(f|d|f\d+x?)(add|sub|mul|div|fma|sqrt)|cproj|f(dim|m[ai][xn]\w+|rexp)|"
         r"u?fromfpx?|[il]?l?ogb|ldexp|[lt]gamma|next\w+|rem(ainder|quo)|roundeven|scalb\w*|exp\w+|erfc?|a\w\w\wh",
         includes="math.h complex.h",
     ),
@@ -216,7 +216,7 @@ def macros_of(name: str, char: DType) -> list[Macro]:
     for constant, value in library.constants(char).items():
         if re.fullmatch(HEADERS[name].constants, constant):
             suffix = "" if value.dtype.is_signed else "u"
-            values = () if value.dtype.is_float else (f"{library.number_of(value)}{suffix}",)
+            values = () if value.dtype.is_inexact else (f"{library.number_of(value)}{suffix}",)
             macros.append(Macro(constant, None, values=values))
     return macros
 

@@ -13,13 +13,13 @@ from tests.c_runner import load_c, needs_gcc
 
 pytestmark = needs_gcc
 
-SOURCE = Path(__file__).with_name("control_flow.c")
-NAMES = re.findall(r"^F\((\w+)\)", SOURCE.read_text(), re.MULTILINE)
+SOURCE, LIBRARY = (Path(__file__).with_name(name) for name in ("control_flow.c", "library.c"))
+NAMES = {path: re.findall(r"^F\((\w+)\)", path.read_text(), re.MULTILINE) for path in (SOURCE, LIBRARY)}
 
 
 @pytest.fixture(scope="module")
 def gcc():
-    return as_reference(SOURCE.read_text())
+    return as_reference(SOURCE.read_text() + LIBRARY.read_text())
 
 
 @pytest.fixture
@@ -38,19 +38,20 @@ def assert_agree(run, reference, name):
         assert_same_effect(run, reference, arguments, "int32", f"{name} at n = {n}")
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", [*NAMES[SOURCE], *NAMES[LIBRARY]])
 def test_the_jit_matches_gcc(gcc, name):
-    program = po.from_c(SOURCE, name)
+    program = po.from_c(SOURCE if name in NAMES[SOURCE] else LIBRARY, name)
     if name.startswith(("counts", "switch", "gotos", "size_step")):
         assert not program.has_control
     assert_agree(po.compile(po.Schedule(program), strict_fp=True), gcc[name], name)
 
 
-def test_cc_matches_gcc(gcc, tmp_path, capsys):
-    assert main(["cc", str(SOURCE), "-o", str(tmp_path / "out.c"), "--as-written"]) == 0
+@pytest.mark.parametrize("path", NAMES, ids=lambda path: path.stem)
+def test_cc_matches_gcc(gcc, tmp_path, capsys, path):
+    assert main(["cc", str(path), "-o", str(tmp_path / "out.c"), "--as-written", "--strict-fp"]) == 0
     assert "left as written" not in capsys.readouterr().err
     ours = load_c((tmp_path / "out.c").read_text(), ("-O0", "-Werror=return-type"))
-    for name in NAMES:
+    for name in NAMES[path]:
         assert_agree(lambda *given, name=name: call_c(ours[name], given, "int32"), gcc[name], name)
 
 
