@@ -73,7 +73,7 @@ class Helpers:
         self._used: dict[str, _Helper] = {}
 
     def type_name(self, dtype: DType) -> str:
-        if self.embedded and dtype.is_integer:
+        if self.embedded and (dtype.is_integer or dtype.is_half):
             sign = "unsigned " if not dtype.is_signed else "signed " if dtype.bits == 8 else ""
             return (sign + _BUILT_IN_INTEGERS[dtype.bits]).replace("unsigned int", "unsigned")
         return "bool" if dtype is DType.BOOL and not self.embedded else dtype.c_name

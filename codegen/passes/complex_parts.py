@@ -65,7 +65,7 @@ def split_complex(function: ir.Function, backend: Backend) -> ir.Function:
 
 def with_real_parameters(program: Program) -> Program:
     """The program's interface as a back end sees it. Its statements are left as they are."""
-    split = {name: _real_arrays(array, program) for name, array in program.arrays.items()}
+    split = {name: real_arrays(array, program) for name, array in program.arrays.items()}
     parameters = (
         replace(each, name=name)
         for each in program.parameters
@@ -75,7 +75,7 @@ def with_real_parameters(program: Program) -> Program:
     return replace(program, parameters=tuple(parameters), arrays=arrays)
 
 
-def _real_arrays(array: Array, program: Program) -> tuple[Array, ...]:
+def real_arrays(array: Array, program: Program) -> tuple[Array, ...]:
     if not array.dtype.is_complex:
         return (array,)
     real = replace(array, dtype=array.dtype.real)
@@ -110,7 +110,7 @@ class _Splitter:
     def node(self, node: ir.Stmt) -> ir.Block:
         match node:
             case ir.Allocate(array, body):
-                for part in _real_arrays(array, self._function.program):
+                for part in real_arrays(array, self._function.program):
                     body = (ir.Allocate(part, body),)
                 return body
             case ir.Prefetch(element) if element.dtype.is_complex:
@@ -218,7 +218,7 @@ class _Splitter:
 
     def _elements(self, element: Load) -> list[Load]:
         array, indices = self._function.arrays[element.array], element.indices
-        planes, axis = _real_arrays(array, self._function.program), array.contiguous_axis
+        planes, axis = real_arrays(array, self._function.program), array.contiguous_axis
         if len(planes) == 2:
             return [plane.at(*indices) for plane in planes]
         if axis is None:

@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 from pycparser import c_ast
 
 from polyopt.frontends.c.region_exits import RegionExits
 from polyopt.frontends.c.symbols import Node
-from polyopt.model.dtypes import DType
+from polyopt.tools.cc.number_types import source_type
 
 
-def exit_code(exits: RegionExits, type_name: Callable[[DType], str]) -> tuple[list[str], list[str]]:
+def exit_code(exits: RegionExits) -> tuple[list[str], list[str]]:
     """Declarations for before the new loops, and statements for after the old ones."""
     if exits.exit is None:
         return [], []
     declarations = [
-        f"{type_name(each.type.dtype)} {each.name} = 0;" for each in exits.variables if each.type.dtype
+        f"{source_type(each.type.dtype)} {each.name} = 0;" for each in exits.variables if each.type.dtype
     ]
     jumps = []
     for number, node in enumerate(exits.ways_out, 1):

@@ -26,6 +26,7 @@ from polyopt.model.linear import simplify
 from polyopt.model.polyhedra.affine import OUT, value_expr
 from polyopt.model.program import Array, Program, Requirement
 from polyopt.model.statement import Access
+from polyopt.tools.cc.number_types import source_type
 
 _UNBOUNDED = 2**56  # the extent of what a pointer points to
 _ADDRESS = "unsigned long long"
@@ -124,13 +125,15 @@ class Guards:
         for text, dtype in typed:
             assert dtype is not None
             macro = f"po_is_{short_name(dtype)}"
-            own = self._printer.helpers.type_name(dtype)
+            own = source_type(dtype)
             self.macros[macro] = f"(x) _Generic(x, {own}: 1, {_SYNONYMS.get(dtype, '')}default: 0)"
             tests.append(f"{macro}({text})")
         tests += [self._has_value(name, value.expr) for name, value in constants.items()]
         return tests + [f"{variable.name} == {value}" for variable, value in self._links.constants.items()]
 
     def _has_value(self, name: str, value: Expr) -> str:
+        if value.dtype.is_complex:
+            return f"{name} * {name} == -1"
         is_nan = isinstance(value, Const) and math.isnan(value.value)
         return f"{name} != {name}" if is_nan else f"{name} == {self._printer.value(value)}"
 
@@ -139,12 +142,13 @@ class Guards:
         values = {
             name: each.name for name, each in self._links.variables.items() if name in self._program.sizes
         }
-        values |= {name: self._printer.value(value) for name, value in self._conditions.derived.items()}
         for name, (variable, axis) in self._links.extents.items():
-            row = variable.name + "[0]" * axis
             if self._is_measured(name):
+                row = variable.name + "[0]" * axis
                 values[name] = f"sizeof {row} / sizeof {row}[0]"
-            else:
+        values |= {name: self._printer.value(value) for name, value in self._conditions.derived.items()}
+        for name, (variable, _) in self._links.extents.items():
+            if name not in values:
                 values[name] = self._printer.index(self._rows_used(variable) or const(_UNBOUNDED))
         return values
 

@@ -18,6 +18,7 @@ from polyopt.model.program import Program
 from polyopt.schedule.schedule import Schedule
 from polyopt.tools.cc.exits import exit_code
 from polyopt.tools.cc.guards import Guards, Unguardable, spellings, visible_names
+from polyopt.tools.cc.number_types import as_parts
 
 _PUSH_DIAGNOSTICS = [
     "#ifdef __GNUC__",
@@ -68,17 +69,19 @@ def _replacement(piece: Piece, schedule: Schedule, text: str) -> str:
     """The new loops behind their guards, and then the old ones for when a guard fails."""
     schedule, function = schedule.lowered()
     program = function.program
-    code = Embedded(function, spellings(piece, program), {*piece.assumptions.macros, *visible_names(piece)})
+    existing, pointers = as_parts(spellings(piece, program), program, piece.lowered.links.variables)
+    code = Embedded(function, existing, {*piece.assumptions.macros, *visible_names(piece)})
     done = code.names.fresh("is_optimised" + "_" * ("is_optimised" in text))
     original = text[piece.start : piece.end]
     margin = re.search(r"^([ \t]*)[^\s#]|\Z", original, re.MULTILINE)
     indent = (margin and margin[1]) or ""
     newline = re.search(r"\r\n?|\n|\Z", text[piece.start :])
     end = (newline and newline[0]) or "\n"
-    declarations, jumps = exit_code(piece.lowered.exits, code.printer.helpers.type_name)
+    declarations, jumps = exit_code(piece.lowered.exits)
     inside = [
         f"int {done} = 0;",
         *declarations,
+        *pointers,
         *_optimised(piece, program, code, f"{done} = 1;"),
         f"if (!{done}) {{",
     ]

@@ -80,3 +80,24 @@ def test_a_step_that_never_reaches_the_bound(read):
     f(0, x), g(0, x)
     with pytest.raises(po.ArgumentError, match="would never end"):
         g(3, x)
+
+
+def test_complex_numbers_and_halves_in_memory(tmp_path):
+    text = """#include <complex.h>
+        void f(int n, double complex A[n][n], float complex *z, _Float16 h[][n], double complex *out) {
+          double complex w = out[0], sum = 1;
+          _Float16 scale = h[0][0];
+        #pragma scop
+          for (int i = 0; i < n; i++)
+            for (int j = 0; j < n; j++) { sum += A[i][j] *= w * z[j]; h[i][j] *= scale; }
+          scale += 1;
+        #pragma endscop
+          out[0] = sum + scale;
+        }"""
+    (tmp_path / "in.c").write_text(text)
+    assert main(["cc", str(tmp_path / "in.c"), "-o", str(tmp_path / "out.c")]) == 0
+    rewritten = (tmp_path / "out.c").read_text().replace("if (!is_optimised)", "if (0)")
+    ours = load_c(rewritten, ("-O2", "-Wall", "-Werror", "-Wno-unused-but-set-variable")).f
+    A, B = np.random.default_rng(0).integers(-4, 5, (2, 19, 19))
+    arguments = 19, A + 1j * B, (B[0] - 2j).astype(np.complex64), A.astype(np.float16) + 9, np.array([2 - 1j])
+    assert_same_effect(lambda *given: call_c(ours, given), as_reference(text).f, arguments)
