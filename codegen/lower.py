@@ -55,6 +55,7 @@ from polyopt.codegen.passes.subscripts import group_subscripts
 from polyopt.codegen.passes.threads import prepare_threads
 from polyopt.codegen.passes.transposes import transpose_in_registers
 from polyopt.codegen.passes.uniform_tests import separate_uniform_vectors
+from polyopt.codegen.passes.unknown_functions import refuse_unknown_functions
 from polyopt.codegen.passes.unroll import unroll, unroll_strided_stores
 from polyopt.codegen.passes.vectorize import vectorize
 from polyopt.codegen.passes.windows import gather_from_windows
@@ -102,6 +103,7 @@ def passes(function: Function, backend: Backend) -> list[FunctionPass | BlockPas
     keeps_elements = has_vectors and not function.may_overlap  # in registers, across writes to other arrays
     fills_lines = keeps_elements and backend.vector_bytes == LINE_BYTES
     return [
+        FunctionPass(refuse_unknown_functions, when=bool(function.program.unknown_functions)),
         FunctionPass(prefetch_new_rows, when=backend.has_prefetch and has_vectors),
         BlockPass(drop_proven_tests),
         BlockPass(close_loops, when=has_vectors),

@@ -124,7 +124,7 @@ def _check_expression(expr: Expr) -> None:
     types, lanes = [child.dtype for child in expr.children], {child.lanes for child in expr.children}
     _require(len(lanes - {1}) <= 1, "operands differ in lanes")
     match expr:
-        case Op(name) | Raising(name) if name != "cast":
+        case Op(name) | Raising(name) if name != "cast" and "/" not in name:  # which gives an arity
             row = OPERATORS.get(ir.MACHINE_OPERATORS.get(name, name))
             _require(row and len(expr.args) == row.arity, f"no operator {name} takes these many operands")
             is_test = name.endswith("_overflows") or (row and row.is_predicate)

@@ -329,8 +329,8 @@ class Printer:
             return _call(self._names.ours(_HELPERS[expr.name]), args, expr.dtype)
         if row.numpy:
             return _call(f"{self._names.ours('np')}.{row.numpy[0]}", args, expr.dtype)
-        if self._arrays is None:
-            return _call(expr.name, args, expr.dtype)
+        if self._arrays is None or "/" in expr.name:
+            return _call(expr.name.partition("/")[0], args, expr.dtype)
         if row.definition:
             return self.text(expand(expr))
         module, function = ("math", row.math) if row.math else ("special", row.scipy)

@@ -17,6 +17,7 @@ from polyopt.frontends.c.syntax import ASM, TYPE_WORDS, TYPEOF, Syntax
 _STORAGE = ("auto", "extern", "register", "static")
 _QUALIFIERS = ("const", "inline", "restrict", "volatile")
 _JUMPS = frozenset({"break", "case", "continue", "default", "goto"})
+_SIZE_LISTS = ("CONSTANT", "constant")  # as in `CONSTANT m, n;`, before a bare region
 _UNREAD = "unreadable_code"
 
 
@@ -51,6 +52,8 @@ class Spelling:
             self._set(n, syntax.after(n))
         elif word in TYPEOF and following == "(":
             self._set(n, syntax.after(n + 1), "__typeof__")
+        elif word in _SIZE_LISTS and syntax.source.assumed.is_bare and self._is_plain_name(n + 1):
+            self._set(n, next((k for k in range(n, self._span.stop) if self._word(k) == ";"), n + 1))
         elif word in ASM:
             opening = next((k for k in range(n + 1, n + 3) if self._word(k) not in _QUALIFIERS), n + 3)
             if self._word(opening) == "(":

@@ -250,6 +250,9 @@ class Expressions(Places):
                 for parameter, argument in arguments.items():
                     self.let(parameter, argument, node)
                 return self._returned(list(function.body), function)
+        if name in self.unit.source.assumed.functions:
+            doubles = [values.converted(self.value(each), library.DOUBLE).expr for each in node.args]
+            return Value(op(f"{name}/{len(doubles)}", *doubles))
         if name in library.HINTS:
             return self.operand(self.arguments(node, len(list(node.args or ())) or 1)[0])
         if name.removeprefix("__builtin_") in library.PROCEDURES:

@@ -11,11 +11,12 @@ from dataclasses import dataclass, field
 from pycparser import c_ast
 
 from polyopt.frontends.c import complex_numbers, library
+from polyopt.frontends.c.liveness import target_of
 from polyopt.frontends.c.preprocessor.macros import Macro, expansion
 from polyopt.frontends.c.preprocessor.source import MacroSpan, Source
 from polyopt.frontends.c.region_context import RegionContext
 from polyopt.frontends.c.regions import token_span
-from polyopt.frontends.c.symbols import CType, descendants
+from polyopt.frontends.c.symbols import CType, Node, descendants
 from polyopt.frontends.c.values import Value
 from polyopt.model.dtypes import DType
 
@@ -34,6 +35,8 @@ class MacroAssumptions:
     plain_names: list[str] = field(default_factory=list)  # which must not become macros
     constants: dict[str, Value] = field(default_factory=dict)  # of the system's headers
     types: dict[str, CType] = field(default_factory=dict)
+    integers: set[str] = field(default_factory=set)  # names whose type `tests` cover, since it may vary
+    tests: list[str] = field(default_factory=list)  # in C, of what the file does not declare
     untestable: str = ""  # a macro that matters and cannot be tested there
 
 
@@ -63,9 +66,13 @@ def macro_assumptions(context: RegionContext, start: int, end: int) -> MacroAssu
             found.untestable = min(
                 group.names & _changed_between(source, group.time, now), default=found.untestable
             )
+    # An open size stays a name in the other macros, unless a function that the region calls has its value.
+    closed = {
+        name: macro for name, macro in macros.items() if name in used or name not in source.assumed.values
+    }
     for name in sorted(used & macros.keys()):
         if macros[name].body is not None:
-            found.expansions[_sample_use(macros[name])] = expansion(_sample_use(macros[name]), macros)
+            found.expansions[_sample_use(macros[name])] = expansion(_sample_use(macros[name]), closed)
 
     tokens = [unit.tokens[n] for each in spans for n in each]
     words = {token.value for token in tokens if token.kind == "name"}
@@ -84,6 +91,7 @@ def macro_assumptions(context: RegionContext, start: int, end: int) -> MacroAssu
     found.conditions += [
         f"defined({name})" for name in sorted(free & macros.keys()) if name in library.GENERIC
     ]
+    _add_assumed(found, context, words)
     if "assert" in free:
         found.conditions.append(f"{'!' * ('NDEBUG' not in macros)}defined(NDEBUG)")
 
@@ -93,6 +101,39 @@ def macro_assumptions(context: RegionContext, start: int, end: int) -> MacroAssu
     if "long" in words:
         found.types["long"] = CType(DType.INT64)
     return found
+
+
+def _add_assumed(found: MacroAssumptions, context: RegionContext, words: set[str]) -> None:
+    """A scalar that may be a macro must be one operand, and must keep its value while the region runs."""
+    assumed = context.unit.source.assumed
+    values = {name: text for name, text in assumed.values.items() if name in words}
+    found.plain_names = [name for name in found.plain_names if name not in values]
+    found.macros |= values.keys()
+    found.integers = assumed.wide & words
+    stores = (target_of(node) for node in descendants(*context.region.statements, *context.callees))
+    bases = context.flow.mentioned(
+        *(_base(node) for node in stores if node and not isinstance(node, c_ast.ID))
+    )
+    stores_integers = any(each.type.dtype is None or each.type.dtype.is_integer for each in bases)
+    for name, text in values.items():
+        is_constant = f"__builtin_constant_p({name})"
+        is_variable = text.isidentifier() and not stores_integers and assumed.types.get(name) != "double"
+        if is_variable:
+            is_constant = f'({is_constant} || !__builtin_strcmp(po_expanded({name}), "{text}"))'
+        found.tests += [f"sizeof((char){name}) == 1", is_constant]
+        if name in assumed.wide:
+            found.tests.append(f"_Generic({name}, int: 1, long: 1, long long: 1, default: 0)")
+    for name, rank in assumed.arrays.items():
+        rows = (name + "[0]" * axis for axis in range(1, rank) if name in words)
+        found.tests += (
+            f"!__builtin_types_compatible_p(__typeof__({row}), __typeof__(&{row}[0]))" for row in rows
+        )
+
+
+def _base(node: Node) -> Node:
+    while isinstance(node, c_ast.ArrayRef):
+        node = node.name
+    return node
 
 
 def _changed_between(source: Source, one: int, other: int) -> set[str]:

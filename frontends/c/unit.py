@@ -51,8 +51,6 @@ class Unit:
         self._partner = self.syntax.partner
         self._functions: dict[str, Node] = {}
         for span, function in self.syntax.top_level():
-            for n in filter(self.marker, self.syntax.level(span.start, span.stop)):
-                raise SourceError(f"#pragma {self.marker(n)} must be inside a function", self.place(n))
             if function:
                 self.definitions[function] = span
                 continue

@@ -9,6 +9,7 @@ from functools import cache
 
 from polyopt import limits
 from polyopt.auto.cascades import run_cascades_online
+from polyopt.auto.directed.walk import follow_directions
 from polyopt.auto.nest_walk import optimise_region
 from polyopt.auto.normalise.borders import cut_wide_borders
 from polyopt.auto.normalise.coordinates import restore_coordinates
@@ -86,7 +87,7 @@ def _optimised(as_written: Schedule, options: Options) -> Schedule:
         except Exception as error:  # every step so far was proved legal, so a fault here need only cost speed
             _give_up(current, plan, f"met an internal error ({error!r})", "please report this")
     schedule = plan.result()
-    untiled = replace(options, tile=False, fuse=False)
+    untiled = replace(options, tile=False, fuse=False, directions=None)
     if schedule.steps:
         schedule.simpler = cache(
             lambda: as_written if options == untiled else _optimised(as_written, untiled)
@@ -96,6 +97,10 @@ def _optimised(as_written: Schedule, options: Options) -> Schedule:
 
 def _optimise_nest(plan: Plan) -> None:
     group_large_bodies(plan)
+    if plan.options.directions:
+        follow_directions(plan, plan.options.directions)
+        _optimise_parts(plan)
+        return
     drop_unread(plan)
     run_cascades_online(plan)
     normalise_updates(plan)
@@ -119,6 +124,10 @@ def _optimise_nest(plan: Plan) -> None:
     threads = Threads.FREE if plan.options.threads else Threads.TAKEN
     _optimise_the_rest(plan, top_loops(plan.nest.order), threads)
     plan.finish()
+    _optimise_parts(plan)
+
+
+def _optimise_parts(plan: Plan) -> None:
     for part, kinds in _mappings_round_parts(plan).items():
         if LoopKind.VECTOR not in kinds:
             with plan.inside_part(part, has_threads=LoopKind.PARALLEL not in kinds) as inner:

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 from itertools import count, islice
 from typing import Concatenate, NamedTuple, ParamSpec, TypeVar
 
+from polyopt.auto.directions import Directions
 from polyopt.model import tree
 from polyopt.model.analysis.extents import trip_counts
 from polyopt.model.budgets.work import check_time
@@ -45,6 +46,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 TYPICAL_CORES = 8
+WARNING = "warning: "  # begins such a reason
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,7 @@ class Options:
     # Values to use in place of the optimiser's own, by the names that `Plan.choose` is given.
     choices: Mapping[str, int] = field(default_factory=dict)
     typical: Mapping[str, int] = field(default_factory=dict)  # sizes that only `Plan.typical` goes by
+    directions: Directions | None = None  # to follow in place of the strategies
 
 
 class Threads(enum.Enum):
@@ -314,6 +317,10 @@ class Plan:
 
     def explain(self, reason: str) -> None:
         self._reasons.append(reason)
+
+    def warn(self, reason: str) -> None:
+        """One of the user's directions cannot be followed."""
+        self.explain(WARNING + reason)
 
     def result(self) -> Schedule:
         schedule = copy.copy(self.schedule)

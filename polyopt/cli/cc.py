@@ -9,14 +9,20 @@ from __future__ import annotations
 import argparse
 import sys
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from polyopt.auto.driver import Options, optimise
+from polyopt.auto.driver import Options
+from polyopt.auto.plan import WARNING
 from polyopt.cli import options as shared
+from polyopt.cli import pluto_flags
 from polyopt.cli.loading import existing_file
 from polyopt.cli.options import UsageError
 from polyopt.cli.output import message, print_json
-from polyopt.model.program import Program
+from polyopt.frontends.c import Assume
 from polyopt.schedule.schedule import Schedule
+
+if TYPE_CHECKING:
+    from polyopt.frontends.c.lowering import Lowered
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,29 +31,29 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "-o", dest="output", metavar="OUT.c", help="where to write (default: standard output)"
     )
     parser.add_argument("--json", action="store_true", help="print what was done as JSON; needs -o")
+    parser.add_argument("--silent", "-q", action="store_true", help="print no notes")
+    add_tuning_options(parser)
+    pluto_flags.add_arguments(parser)
+
+
+def add_tuning_options(parser: argparse.ArgumentParser) -> None:
     shared.add_preprocessor_options(parser)
     group = shared.add_schedule_options(parser)
     group.add_argument("--size", action="append", default=[], metavar="[NAME=]N", help="a size to tune for")
     group.add_argument("--threads", type=shared.natural, metavar="N", help="1 means --noparallel")
-    for name, what in ("tile", "tile loops"), ("parallel", "use OpenMP threads"):
-        group.add_argument(f"--{name}", action="store_true", default=True, help=f"{what} (the default)")
-        group.add_argument(
-            f"--no{name}", f"--no-{name}", dest=name, action="store_false", help=f"do not {what}"
-        )
-    group.add_argument("--parallelize", dest="parallel", action="store_true", help=argparse.SUPPRESS)
 
 
 def run(options: argparse.Namespace) -> None:
     from polyopt.tools.cc.rewrite import rewrite_c
 
     path, name = existing_file(options.file)
-    output = None if options.output in (None, "-") else Path(options.output)
-    if output is not None and output.exists() and output.samefile(path):
-        raise UsageError(f"{output} is the input file; write the result to another")
+    output = None if options.output in (None, "-") else output_path(options.output, path)
     if output is None and options.json:
         raise UsageError("--json needs -o, since the C would go to standard output too")
-    result = rewrite_c(path, lambda each: _schedule(each, options), name, **shared.c_flags(options))
-    for note in result.notes:
+    scheduler = Recorder(options, reads_files=False)
+    result = rewrite_c(path, scheduler, name, assume=Assume.EMBEDDED, **shared.c_flags(options))
+    notes = [*options.notes, *scheduler.assumptions, *scheduler.warnings, *result.notes]
+    for note in () if options.silent else notes:
         message(f"note: {note}")
     if output is None:
         sys.stdout.buffer.write(result.text)
@@ -55,20 +61,47 @@ def run(options: argparse.Namespace) -> None:
     output.write_bytes(result.text)
     if options.json:
         nests = [{"line": place.line, "script": text} for place, text in result.scripts]
-        print_json(output=str(output), nests=nests, notes=result.notes)
+        print_json(output=str(output), nests=nests, notes=notes)
 
 
-def _schedule(program: Program, options: argparse.Namespace) -> Schedule:
-    asked = shared.script(options)
-    if asked is not None:
-        return Schedule(program, options.strict_fp, options.target).apply(asked)
-    given = shared.given_sizes(options, program.sizes) or {}
-    named = dict.fromkeys(program.sizes, given) if isinstance(given, int) else given
-    sizes = {name: named[name] for name in program.sizes if name in named}  # the others are for other nests
-    threads = options.parallel and options.threads != 1
-    return optimise(
-        program,
-        Options(
-            options.strict_fp, options.target, sizes, tile=options.tile, threads=threads, instructions=False
-        ),
-    )
+def output_path(name: str, source: str) -> Path:
+    if Path(name).exists() and Path(name).samefile(source):
+        raise UsageError(f"{name} is the input file; write the result to another")
+    return Path(name)
+
+
+class Recorder:
+    """Schedules each region as the command line says, and keeps what the user should be told."""
+
+    def __init__(self, options: argparse.Namespace, reads_files: bool) -> None:
+        self.schedules: list[Schedule] = []
+        self.assumptions: list[str] = []
+        self._options = options
+        self._directions = pluto_flags.directions(options, reads_files)
+
+    @property
+    def warnings(self) -> list[str]:
+        reasons = (reason for schedule in self.schedules for reason in schedule.reasons)
+        return [each.removeprefix(WARNING) for each in dict.fromkeys(reasons) if each.startswith(WARNING)]
+
+    def __call__(self, lowered: Lowered) -> list[Schedule]:
+        from polyopt.tools.cc.scheduling import Scheduler
+
+        options, assumed = self._options, lowered.context.unit.source.assumed
+        if text := assumed.description():
+            self.assumptions = [f"assuming {text}; the new loops run only if that holds"]
+        if (asked := shared.script(options)) is not None:
+            return [Schedule(lowered.program, options.strict_fp, options.target).apply(asked)]
+        threads = (options.parallel or bool(options.multipar)) and options.threads != 1
+        scheduler = Scheduler(
+            Options(
+                options.strict_fp, options.target, tile=options.tile, threads=threads, instructions=False
+            ),
+            shared.given_sizes(options, lowered.program.sizes),
+            self._directions,
+            None if options.codegen_context == -1 else options.codegen_context,
+            options.cache_size,
+            options.data_element_size,
+        )
+        self.schedules += (found := scheduler(lowered))
+        return found

@@ -13,6 +13,7 @@ from typing import Any
 from polyopt.cli.loading import load
 from polyopt.cli.options import add_shared_options, script
 from polyopt.cli.output import columns, print_json, styled
+from polyopt.frontends.c import Assume
 from polyopt.model.analysis.members import listing
 from polyopt.model.display import Listed, access_texts
 from polyopt.model.polyhedra.affine import user_text
@@ -25,7 +26,7 @@ add_arguments = add_shared_options
 
 
 def run(options: argparse.Namespace) -> None:
-    subject = load(options.file, options)
+    subject = load(options.file, options, Assume.NAMES)
     program = subject.program
     schedule = subject.as_written if script(options) is None else subject.schedule
     listed = list(listing(program))

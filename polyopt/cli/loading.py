@@ -15,7 +15,7 @@ from polyopt.cli.options import UsageError, c_flags, given_sizes, script
 from polyopt.cli.output import message
 from polyopt.compiled import Compiled, compile
 from polyopt.errors import ArgumentError, SourceError
-from polyopt.frontends.c import c_names, from_c
+from polyopt.frontends.c import Assume, c_names, read_c
 from polyopt.frontends.isl_text import load_isl
 from polyopt.frontends.python import guess_types, parse
 from polyopt.kernel import Kernel
@@ -39,7 +39,7 @@ class Subject:
     own_threads: int | None = None
     own_target: Target | None = None
     intrinsics: Mapping[str, object] = field(default_factory=dict)
-    assumed: Mapping[str, str] = field(default_factory=dict)  # the types of a Python function's parameters
+    assumed: Mapping[str, str] = field(default_factory=dict)  # the types that the source does not give
     args: tuple[Any, ...] = ()  # examples, from --args
 
     @cached_property
@@ -88,13 +88,15 @@ class Subject:
         return {"program": self.program.name, "assumed": self.assumed}
 
 
-def load(spec: str, options: argparse.Namespace) -> Subject:
+def load(spec: str, options: argparse.Namespace, assume: Assume = Assume.BARE) -> Subject:
     """The one program that FILE[:NAME] means."""
-    (subject,) = load_all(spec, options, only_one=True)
+    (subject,) = load_all(spec, options, only_one=True, assume=assume)
     return subject
 
 
-def load_all(spec: str, options: argparse.Namespace, only_one: bool = False) -> list[Subject]:
+def load_all(
+    spec: str, options: argparse.Namespace, only_one: bool = False, assume: Assume = Assume.BARE
+) -> list[Subject]:
     path, name = existing_file(spec)
     suffix = Path(path).suffix.lower()
     if suffix == ".py":
@@ -114,7 +116,7 @@ def load_all(spec: str, options: argparse.Namespace, only_one: bool = False) -> 
         names = [name] if name else c_names(path, **c_flags(options))
         if only_one and len(names) > 1:
             raise UsageError(f"{path} has several programs; say which, as in {path}:NAME: {', '.join(names)}")
-        return [Subject(from_c(path, each or None, **c_flags(options)), options) for each in names or [""]]
+        return [_c_subject(path, each or None, options, assume) for each in names or [""]]
     if suffix == ".isl" and name is None:
         return [Subject(load_isl(path), options)]
     problem = "holds one program, so give no name" if suffix == ".isl" else "is not a .py, .c or .isl file"
@@ -128,6 +130,13 @@ def existing_file(spec: str) -> tuple[str, str | None]:
     if not Path(path).is_file():
         raise UsageError(f"{path} is a folder" if Path(path).is_dir() else f"there is no file {path}")
     return path, name
+
+
+def _c_subject(path: str, name: str | None, options: argparse.Namespace, assume: Assume) -> Subject:
+    program, assumed = read_c(path, name, assume=assume, **c_flags(options))
+    if description := assumed.description():
+        message(f"assuming {description}")
+    return Subject(program, options, assumed=assumed.types | dict.fromkeys(assumed.functions, "pure"))
 
 
 def _python_subject(

@@ -12,18 +12,26 @@ from importlib.metadata import version
 
 from polyopt.cli.options import UsageError
 from polyopt.cli.output import message, print_error
+from polyopt.cli.pluto_flags import spelled_out
 from polyopt.errors import Error, FallbackWarning
 
-COMMANDS = ("show", "deps", "check", "bench", "cc", "tune", "plot", "build", "cache")
+COMMANDS = ("show", "deps", "check", "bench", "cc", "polycc", "tune", "plot", "build", "cache")
 REFUSED, BAD_USAGE, INTERRUPTED = 1, 2, 130
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command and return its exit code."""
+    arguments = list(sys.argv[1:] if argv is None else argv)
+    if arguments[:1] == ["polycc"]:  # whose every failure is a 1
+        return _run(list(spelled_out(arguments)), bad_usage=REFUSED)
+    return _run(arguments, BAD_USAGE)
+
+
+def _run(arguments: Sequence[str], bad_usage: int) -> int:
     try:
-        options = _parser().parse_args(argv)
+        options = _parser().parse_args(arguments)
     except SystemExit as stop:
-        return int(stop.code or 0)
+        return bad_usage if stop.code else 0
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("default", FallbackWarning)
@@ -36,7 +44,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 0
     except (Error, OSError, MemoryError) as error:
         print_error(error, getattr(options, "json", False))
-        return BAD_USAGE if isinstance(error, UsageError) else REFUSED
+        return bad_usage if isinstance(error, UsageError) else REFUSED
     except KeyboardInterrupt:
         return INTERRUPTED
 

@@ -13,6 +13,7 @@ from polyopt.cli.loading import load
 from polyopt.cli.options import UsageError, add_shared_options
 from polyopt.cli.output import message, print_json
 from polyopt.errors import Error, IllegalTransform
+from polyopt.frontends.c import Assume
 from polyopt.schedule.bodies import routed
 from polyopt.schedule.schedule import read_steps
 from polyopt.tools.plot.spaces import Window
@@ -37,7 +38,7 @@ def run(options: argparse.Namespace) -> None:
         raise Error("plot needs matplotlib, which comes with polyopt's `plot` extra: pip install matplotlib")
     from polyopt.tools.plot.drawing import draw
 
-    subject = load(options.file, options)
+    subject = load(options.file, options, Assume.NAMES)
     axes = options.axes and options.axes.replace(" ", "").split(",")
     schedule = subject.schedule if subject.script is None else subject.as_written
     for step in read_steps(subject.script or "", subject.intrinsics):

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from polyopt.cli.loading import Subject, load
 from polyopt.cli.options import add_shared_options
 from polyopt.cli.output import highlighted, print_json, styled
+from polyopt.frontends.c import Assume
 from polyopt.schedule.emit import FORMS
 from polyopt.schedule.schedule import Schedule
 from polyopt.schedule.script import parse_script
@@ -29,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    subject = load(options.file, options)
+    subject = load(options.file, options, Assume.NAMES)
     if options.json:
         _print_as_json(subject, options)
         return

@@ -242,7 +242,16 @@ _ROWS = (
 )
 # fmt: on
 
-OPERATORS = {row.name: row for row in _ROWS}
+
+class _Table(dict[str, Operator]):
+    def __missing__(self, name: str) -> Operator:
+        """`f/2` is a pure function of two floats, of which nothing more is known."""
+        if "/" not in name:
+            raise KeyError(name)
+        return _function(name, int(name.partition("/")[2]))
+
+
+OPERATORS = _Table({row.name: row for row in _ROWS})
 ON_COMPLEX = frozenset(
     """add sub mul neg div pow eq ne isnan isinf isfinite rint sqrt exp exp2 expm1 log log2 log10 log1p
     sin cos tan sinh cosh tanh asin acos atan asinh acosh atanh real imag conj python_div""".split()  # noqa: SIM905

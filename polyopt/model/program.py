@@ -169,6 +169,7 @@ class Program:
     convention: Convention | None = None  # if the source is not called with just these parameters and results
     # Conditions on values that data decides, which nearly always hold. Nests get a version for when they do.
     expectations: tuple[Expr, ...] = ()
+    unknown_functions: tuple[str, ...] = ()  # that it calls, which are taken to be pure
 
     @cached_property
     def made(self) -> tuple[str, ...]:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import count, islice, pairwise
 
@@ -30,9 +30,15 @@ CONDITIONAL = (*OPENING, "elif", "elifdef", "elifndef", "else", "endif")
 
 
 def preprocess(
-    path: str, defines: Mapping[str, object], undefines: Iterable[str], include_dirs: list[str], triple: str
+    path: str,
+    defines: Mapping[str, object],
+    undefines: Iterable[str],
+    include_dirs: list[str],
+    triple: str,
+    kept: Collection[str] = (),
 ) -> Source:
-    source = Source({path: read_source(path)}, plain_char(triple))
+    """Inside regions, the macros that are `kept` stay as names."""
+    source = Source({path: read_source(path)}, plain_char(triple), given=frozenset(map(str, defines)))
     known = MacroTable(source, triple)
     known.is_conditional = True
     for name, value in defines.items():
@@ -49,7 +55,7 @@ def preprocess(
             raise SourceError(f"cannot undefine {name!r}: it is not a macro's name")
         known.deny(name)
     known.is_conditional = False
-    _Preprocessor(source, known, include_dirs).run()
+    _Preprocessor(source, known, include_dirs, kept).run()
     return source
 
 
@@ -70,7 +76,10 @@ class _Group:
 
 
 class _Preprocessor:
-    def __init__(self, source: Source, known: MacroTable, include_dirs: list[str]) -> None:
+    def __init__(
+        self, source: Source, known: MacroTable, include_dirs: list[str], kept: Collection[str]
+    ) -> None:
+        self._kept, self._is_in_region = kept, False
         self._source = source
         self._known = known
         self._folders = include_dirs
@@ -113,6 +122,8 @@ class _Preprocessor:
 
     def _note(self, token: Token) -> Token | None:
         name, known, uses = token.value, self._known, self._source.uses
+        if self._is_in_region and name in self._kept:
+            return Token("name", name, token.source, token.start, token.is_spaced, is_painted=True)
         if name not in known.macros and name not in known.code_doubts:
             return None
         if not uses or uses[-1].place is not self._text.origin or uses[-1].stop < len(self._source.tokens):
@@ -387,6 +398,7 @@ class _Preprocessor:
             return
         if words in (("scop",), ("endscop",)):
             self._note_code(tokens_of(";"))
+            self._is_in_region = words == ("scop",) if known.is_active else self._is_in_region
         if words == ("once",):
             self._guards.setdefault(place.source, "")
             self._once.update([place.source] * known.is_active)

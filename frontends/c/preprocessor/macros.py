@@ -97,7 +97,7 @@ class Expander:
             if token.kind == "name" and not token.is_painted:
                 token = self._note(token) or token
                 macro = self._macros.get(token.value)
-                if macro and self._expand(macro, token):
+                if macro and not token.is_painted and self._expand(macro, token):
                     continue
             if token is not DIRECTIVE:
                 yield token

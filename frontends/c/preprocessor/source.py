@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from bisect import bisect_right
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from polyopt.errors import Location, SourceError
 from polyopt.frontends.c.preprocessor.lexer import NEWLINE, Token
@@ -59,6 +59,39 @@ class MacroSpan:
 
 
 @dataclass
+class Assumed:
+    """What was supplied for the regions, since the file does not say it."""
+
+    is_bare: bool = False  # whether they stand in no function
+    types: dict[str, str] = field(default_factory=dict)  # such as "double[][]", of all but loop counters
+    arrays: dict[str, int] = field(default_factory=dict)  # with their ranks
+    values: dict[str, str] = field(default_factory=dict)  # scalars that may be macros, and what they give now
+    wide: set[str] = field(default_factory=set)  # those of them that are read as long, and may be int
+    functions: dict[str, int] = field(default_factory=dict)  # that are taken to be pure, with their arities
+    macros: dict[str, str] = field(default_factory=dict)
+
+    def defining(self, text: str) -> str:
+        """A file's text, after the macros that were supplied."""
+        lines = (
+            f"#ifndef {head.partition('(')[0]}\n#define {head} {body}\n#endif\n"
+            for head, body in self.macros.items()
+        )
+        mark = "\ufeff" * text.startswith("\ufeff")
+        return mark + "".join(lines) + text.removeprefix(mark)
+
+    def description(self) -> str:
+        parts = []
+        for kind in "int", "double":
+            names = [
+                name + text.removeprefix(kind) for name, text in self.types.items() if text.startswith(kind)
+            ]
+            parts += [f"{kind} {', '.join(names)}"] * bool(names)
+        if self.functions:
+            parts.append(f"no side effects in {', '.join(self.functions)}, of doubles")
+        return "; ".join(parts)
+
+
+@dataclass
 class Source:
     """`texts` holds every file that was read, by name; the first is the one that was asked for."""
 
@@ -72,6 +105,8 @@ class Source:
     uses: list[MacroSpan] = field(default_factory=list)
     conditionals: list[MacroSpan] = field(default_factory=list)
     hints: dict[str, Doubt] = field(default_factory=dict)  # macros in doubt that hold no code
+    given: frozenset[str] = frozenset()  # the macros of the command line
+    assumed: Assumed = field(default_factory=Assumed)
     _line_starts: dict[str, list[int]] = field(default_factory=dict)
 
     @property
@@ -82,7 +117,7 @@ class Source:
         if token.source not in self._line_starts:
             ends = re.finditer(NEWLINE, self.texts.get(token.source, ""))
             self._line_starts[token.source] = [0, *(found.end() for found in ends)]
-        return bisect_right(self._line_starts[token.source], token.start)
+        return bisect_right(self._line_starts[token.source], max(token.start, 0))
 
     def location(self, token: Token) -> Location:
         text, number = self.texts.get(token.source, ""), self.line_of(token)
@@ -93,6 +128,18 @@ class Source:
 
     def error(self, reason: str, token: Token) -> SourceError:
         return SourceError(reason.encode(errors="replace").decode(), self.location(token))
+
+    def insert(self, position: int, tokens: list[Token]) -> None:
+        """They come after any directive at that place, and outside any use of a macro."""
+        self.tokens[position:position] = tokens
+        for span in (*self.uses, *self.conditionals):
+            moves = span.start > position or span.start == position < span.stop
+            span.start += len(tokens) * moves
+            span.stop += len(tokens) * (span.stop > position)
+        self.changes = [
+            replace(each, position=each.position + len(tokens)) if each.position > position else each
+            for each in self.changes
+        ]
 
     def time_of(self, position: int) -> int:
         return bisect_right(self.changes, position, key=lambda change: change.position)

@@ -37,6 +37,7 @@ from polyopt.model.program import fresh_name
 from polyopt.model.statement import Statement
 from polyopt.model.tree import Loop, Node
 
+DIAMOND_WIDTH = "diamond width"  # a choice that every time tiling makes
 MOST_STATEMENTS = 16
 MOST_STATEMENTS_FOLDED = 4
 USUAL_POINTS = (1_000_000, 1000, 128, 32)  # along each axis of a grid of unknown size, by its rank
@@ -251,11 +252,11 @@ def _tile_sizes(
     height, tasks = grid[0] // layers, TASKS_PER_CORE * cores if cores > 1 else 1
     if rank == 1:
         width = min(plan.target.l1_bytes * 2 // 3 // point_bytes, max(height // tasks, SHORTEST_ROW * 4))
-        return [plan.choose("diamond width", _even(width))], False
+        return [plan.choose(DIAMOND_WIDTH, _even(width))], False
     points = plan.target.l2_bytes * 5 // 8 // point_bytes // prod(grid[2:])
     if not cuts_rows:
         rows = min(points // grid[1], height // tasks)
-        return [plan.choose("diamond width", _even(max(rows, FEWEST_ROWS)))], False
+        return [plan.choose(DIAMOND_WIDTH, _even(max(rows, FEWEST_ROWS)))], False
     longest = ROW_BYTES // max(arrays.values(), default=8) if rank == 2 else max(points // FEWEST_ROWS, 8)
     columns = longest if rank == 2 else min(longest, grid[1])
     rows = _even(max(min(points // min(columns, grid[1]), height // tasks), FEWEST_ROWS))
@@ -263,7 +264,7 @@ def _tile_sizes(
     if is_pipelined:
         shortest = SHORTEST_ROW if rank == 2 else 4
         columns = min(columns, max(grid[1] * max(height // rows, 1) // tasks, shortest))
-    return [plan.choose("diamond width", rows), plan.choose("tile width", _even(columns))], is_pipelined
+    return [plan.choose(DIAMOND_WIDTH, rows), plan.choose("tile width", _even(columns))], is_pipelined
 
 
 def _even(size: int) -> int:

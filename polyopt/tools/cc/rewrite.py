@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,13 +12,15 @@ from polyopt.codegen.c.embedded import THREAD_QUERIES, Embedded
 from polyopt.codegen.c.layout import WIDTH, indented
 from polyopt.errors import Location, SourceError
 from polyopt.frontends.c import Path, read_unit
+from polyopt.frontends.c.lowering import Lowered
 from polyopt.frontends.c.rewritable import Piece, Rewritable
 from polyopt.frontends.files import source_bytes
-from polyopt.model.program import Program
+from polyopt.model.program import Program, fresh_name
 from polyopt.schedule.schedule import Schedule
 from polyopt.tools.cc.exits import exit_code
 from polyopt.tools.cc.guards import Guards, Unguardable, spellings, visible_names
 from polyopt.tools.cc.number_types import as_parts
+from polyopt.tools.cc.undeclared import if_as_assumed, with_open_types
 
 _PUSH_DIAGNOSTICS = [
     "#ifdef __GNUC__",
@@ -39,13 +41,28 @@ class Rewritten:
 
 
 def rewrite_c(
-    path: Path, scheduler: Callable[[Program], Schedule], function: str | None = None, **flags: Any
+    path: Path,
+    scheduler: Callable[[Lowered], Sequence[Schedule]],
+    function: str | None = None,
+    keep_refused: bool = False,
+    **flags: Any,
 ) -> Rewritten:
-    """Rewrite each `#pragma scop` region or, in a file that has none, each loop nest that can be read."""
+    """Rewrite each `#pragma scop` region or, in a file that has none, each loop nest that can be read.
+
+    Of a region's schedules, the first whose conditions hold runs. With `keep_refused`, a region that cannot
+    be read is a note, not an error.
+    """
     with read_unit(path, **flags) as unit:
         source = Rewritable(unit)
         regions = source.regions(function)
-        pieces = [piece for region in regions for piece in source.pieces(region)]
+        pieces: list[Piece] = []
+        for region in regions:
+            try:
+                pieces += list(source.pieces(region))
+            except SourceError as error:
+                if not keep_refused:
+                    raise
+                source.skipped.append(error)
     if not pieces and not any(region.is_marked for region in regions):
         raise next(iter(source.skipped), SourceError("the file has no loop", Location(str(path), 1)))
     edits = [(start, end, "") for region in regions for start, end in source.markers(region)]
@@ -53,25 +70,30 @@ def rewrite_c(
     scripts = []
     for piece in pieces:
         place = unit.location(piece.lowered.context.region.statements[0])
-        schedule = scheduler(piece.lowered.program)
+        schedules = scheduler(piece.lowered)
         try:
-            edits.append((piece.start, piece.end, _replacement(piece, schedule, source.text)))
-            scripts.append((place, schedule.script))
+            edits.append((piece.start, piece.end, _replacement(piece, schedules, source.text)))
+            scripts.append((place, schedules[-1].script))
         except Unguardable as reason:
             notes.append(f"{place}: left as written: {reason}")
     text = source.text
     for start, end, replacement in sorted(edits, reverse=True):
         text = text[:start] + replacement + text[end:]
-    return Rewritten(source_bytes(text), tuple(scripts), tuple(notes))
+    return Rewritten(source_bytes(unit.source.assumed.defining(text)), tuple(scripts), tuple(notes))
 
 
-def _replacement(piece: Piece, schedule: Schedule, text: str) -> str:
+def _replacement(piece: Piece, schedules: Sequence[Schedule], text: str) -> str:
     """The new loops behind their guards, and then the old ones for when a guard fails."""
-    schedule, function = schedule.lowered()
-    program = function.program
-    existing, pointers = as_parts(spellings(piece, program), program, piece.lowered.links.variables)
-    code = Embedded(function, existing, {*piece.assumptions.macros, *visible_names(piece)})
-    done = code.names.fresh("is_optimised" + "_" * ("is_optimised" in text))
+    taken = {*piece.assumptions.macros, *visible_names(piece)}
+    done = fresh_name("is_optimised" + "_" * ("is_optimised" in text), taken)
+    versions: list[str] = []
+    for each in schedules:
+        schedule, function = each.lowered()
+        program = function.program
+        existing, pointers = as_parts(spellings(piece, program), program, piece.lowered.links.variables)
+        code = Embedded(function, existing, {*taken, done})
+        lines = [*pointers, *_optimised(with_open_types(piece), program, code, f"{done} = 1;")]
+        versions += [f"if (!{done}) {{", *indented(lines), "}"] if versions else lines
     original = text[piece.start : piece.end]
     margin = re.search(r"^([ \t]*)[^\s#]|\Z", original, re.MULTILINE)
     indent = (margin and margin[1]) or ""
@@ -81,8 +103,7 @@ def _replacement(piece: Piece, schedule: Schedule, text: str) -> str:
     inside = [
         f"int {done} = 0;",
         *declarations,
-        *pointers,
-        *_optimised(piece, program, code, f"{done} = 1;"),
+        *if_as_assumed(piece, versions),
         f"if (!{done}) {{",
     ]
     head = [*_comment(schedule), "{", *indented(inside)]

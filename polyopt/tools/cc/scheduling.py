@@ -1,0 +1,98 @@
+"""Chooses the schedules of a region, which has no call whose sizes could be seen."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from polyopt.auto.directions import Diamonds, Directions
+from polyopt.auto.driver import Options, optimise
+from polyopt.auto.strategies.time_tiling import DIAMOND_WIDTH
+from polyopt.frontends.c.lowering import Lowered
+from polyopt.frontends.c.typical_sizes import typical_sizes
+from polyopt.model.analysis.constant_sizes import with_constant_sizes, with_short_sums_plain
+from polyopt.model.analysis.extents import estimated_work, shaping_sizes, window_sizes
+from polyopt.model.expr import Var, const, op
+from polyopt.model.linear import evaluate
+from polyopt.model.program import Program
+from polyopt.runtime.call.size_classes import LEAST_WORK, LONGEST_CONSTANT, LONGEST_WINDOW
+from polyopt.runtime.pool.cpus import usable_cores
+from polyopt.schedule.schedule import Schedule
+from polyopt.target import Target
+
+_UNKNOWN_SIZE = 1000  # for an estimate of the work
+
+
+@dataclass(frozen=True)
+class Scheduler:
+    options: Options
+    sizes: Mapping[str, int] | int | None = None  # the user's: for some names, or for all
+    directions: Directions = field(default_factory=Directions)
+    least_size: int | None = None  # that the new loops may assume
+    cache_bytes: int | None = None
+    element_bytes: int | None = None
+
+    def __call__(self, lowered: Lowered) -> list[Schedule]:
+        """The last is for any sizes. One before it is for the short extents that the file's calls have."""
+        program = self._in_context(lowered)
+        named = dict.fromkeys(program.sizes, self.sizes) if isinstance(self.sizes, int) else self.sizes or {}
+        given = {
+            name: named[name] for name in program.sizes if name in named
+        }  # the others are for other nests
+        typical = typical_sizes(lowered) | given
+        if (
+            evaluate(estimated_work(program), dict.fromkeys(program.sizes, _UNKNOWN_SIZE) | typical)
+            < LEAST_WORK
+        ):
+            typical = given  # so small a call is only a test
+        options = self._for_cache(replace(self.options, sizes=given, typical=typical), program)
+        windows = window_sizes(program)
+        short = {
+            name: typical[name]
+            for name in shaping_sizes(program)
+            if 1 <= typical.get(name, 0) <= (LONGEST_WINDOW if name in windows else LONGEST_CONSTANT)
+        }
+        general = self._scheduled(program, options)
+        if not short or self._is_directed:
+            return [general]
+        return [self._scheduled(_fixed(program, short, options.strict_fp), options), general]
+
+    @property
+    def _is_directed(self) -> bool:
+        """The optimiser counts reads and fits the cache unasked. Diamonds matter only to a stencil."""
+        rest = replace(self.directions, counts_reads=False, fits_cache=False, diamonds=Diamonds.FIRST)
+        return rest != Directions()
+
+    def _scheduled(self, program: Program, options: Options) -> Schedule:
+        if not self._is_directed:
+            schedule = optimise(program, options)
+            if self.directions.diamonds is Diamonds.FIRST or DIAMOND_WIDTH not in schedule.choices:
+                return schedule
+        return optimise(program, replace(options, directions=self.directions))
+
+    def _in_context(self, lowered: Lowered) -> Program:
+        program = lowered.program
+        if self.least_size is None:
+            return program
+        sizes = (name for name in program.sizes if name in lowered.links.variables)
+        bounds = (op("ge", Var(name), const(self.least_size)) for name in sizes)
+        return replace(program, conditions=(*program.conditions, *bounds))
+
+    def _for_cache(self, options: Options, program: Program) -> Options:
+        """Elements that count for more bytes than they have are as in a smaller cache."""
+        if not (self.cache_bytes or self.element_bytes):
+            return options
+        target = options.target or Target()
+        widest = max((each.dtype.itemsize for each in program.arrays.values() if each.shape), default=8)
+        room = max((self.cache_bytes or target.l2_bytes) * widest // (self.element_bytes or widest), 1024)
+        cores = options.cores or (usable_cores() if target == Target() else None)
+        return replace(
+            options, target=replace(target, l1_bytes=min(target.l1_bytes, room), l2_bytes=room), cores=cores
+        )
+
+
+def _fixed(program: Program, sizes: Mapping[str, int], strict_fp: bool) -> Program:
+    fixed = with_constant_sizes(program, sizes)
+    fixed = fixed if strict_fp else with_short_sums_plain(fixed)
+    tests = (op("eq", Var(name), const(value)) for name, value in sizes.items())
+    return replace(fixed, conditions=(*fixed.conditions, *tests))
