@@ -86,7 +86,7 @@ def recipes(
     if benchmark.group == "gallery":
         return []
     if peer == "cc":
-        compilers = {f"cc-{name}": _compiler(name) for name in ("gcc", "clang") if _compiler(name)}
+        compilers = {f"cc-{name}": compiler(name) for name in ("gcc", "clang") if compiler(name)}
         return [
             (name, functools.partial(_cc, name, each, benchmark, args, threads))
             for name, each in compilers.items()
@@ -108,11 +108,11 @@ def contestants(peer: str, benchmark: Benchmark, args: Sequence[Any], threads: i
 
 def why_absent(peer: str) -> str | None:
     if peer in ("gcc", "clang"):
-        return None if _compiler(peer) else f"{peer} is not installed"
+        return None if compiler(peer) else f"{peer} is not installed"
     if peer == "cc":
-        return None if _compiler("gcc") or _compiler("clang") else "no C compiler is installed"
+        return None if compiler("gcc") or compiler("clang") else "no C compiler is installed"
     if peer == "polly":
-        return None if _compiler(peer) else "no clang with Polly (Debian: clang-19 and libpolly-19-dev)"
+        return None if compiler(peer) else "no clang with Polly (Debian: clang-19 and libpolly-19-dev)"
     module = "scipy" if peer == "numpy" else peer
     return None if importlib.util.find_spec(module) else f"{module} is not installed"
 
@@ -132,20 +132,20 @@ def load(peer: str) -> None:
 
 def version(peer: str) -> str:
     if peer in ("gcc", "clang", "polly"):
-        return _compiler_version(_compiler(peer))
+        return _compiler_version(compiler(peer))
     if peer == "cc":
-        return ", ".join(map(_compiler_version, filter(None, map(_compiler, ("gcc", "clang")))))
+        return ", ".join(map(_compiler_version, filter(None, map(compiler, ("gcc", "clang")))))
     modules = ["numpy", "scipy"] if peer == "numpy" else [peer]
     return ", ".join(f"{name} {importlib.metadata.version(name)}" for name in modules)
 
 
 @functools.cache
-def _compiler_version(compiler: str) -> str:
-    return subprocess.check_output([compiler, "--version"], text=True).splitlines()[0]
+def _compiler_version(command: str) -> str:
+    return subprocess.check_output([command, "--version"], text=True).splitlines()[0]
 
 
 @functools.cache
-def _compiler(peer: str) -> str | None:
+def compiler(peer: str) -> str | None:
     names = ["gcc"] if peer == "gcc" else [*(f"clang-{n}" for n in range(24, 13, -1)), "clang"]
     for name in filter(shutil.which, names):
         probe = [name, "-O3", "-mllvm", "-polly", "-S", "-o", "-", "-x", "c", "-"]
@@ -195,36 +195,38 @@ def _polly(benchmark: Benchmark, args: Sequence[Any], threads: int, extra: list[
     options = ["-polly", "-disable-loop-idiom-memcpy"]
     options += ["-polly-parallel", f"-polly-num-threads={threads}"] * (threads > 1)
     flags = [flag for option in options for flag in ("-mllvm", option)]
-    command = [_compiler("polly"), *C_FLAGS, *flags, *extra, "-Rpass-analysis=polly-scops", "-lgomp"]
-    library, remarks = _compile_c(command, _source(benchmark, args))
+    command = [compiler("polly"), *C_FLAGS, *flags, *extra, "-Rpass-analysis=polly-scops", "-lgomp"]
+    library, remarks = compile_c(command, _source(benchmark, args))
     return Contestant(
         "polly", _kernel(library), "".join(extra[1:]) if "SCoP ends here." in remarks else NOT_FIRED
     )
 
 
 def _plain_c(peer: str, benchmark: Benchmark, args: Sequence[Any]) -> Contestant:
-    library, _ = _compile_c([_compiler(peer), *C_FLAGS], _source(benchmark, args))
+    library, _ = compile_c([compiler(peer), *C_FLAGS], _source(benchmark, args))
     return Contestant(peer, _kernel(library))
 
 
-def _cc(name: str, compiler: str, benchmark: Benchmark, args: Sequence[Any], threads: int) -> Contestant:
+def _cc(name: str, command: str, benchmark: Benchmark, args: Sequence[Any], threads: int) -> Contestant:
     """What `polyopt cc` makes of the C that the other compilers get."""
-    source = _source(benchmark, args)
-    text, note = cache.cached(
-        f"cc {threads} {Target()} {source}", functools.partial(_rewritten, source, threads)
-    )
-    library, _ = _compile_c([compiler, *CC_FLAGS], text)
+    text, note = rewritten(_source(benchmark, args), threads)
+    library, _ = compile_c([command, *CC_FLAGS], text)
     if hasattr(library, "omp_set_num_threads"):
         library.omp_set_num_threads(threads)
     return Contestant(name, _kernel(library), note)
 
 
-def _rewritten(source: str, threads: int) -> tuple[str, str]:
-    """The C and the notes. A refused kernel counts as it is written."""
+def rewritten(source: str, threads: int, function: str = "kernel") -> tuple[str, str]:
+    """The output of `polyopt cc` and its first note. A refused function stays as it is written."""
+    key = f"cc {threads} {function} {Target()} {source}"
+    return cache.cached(key, functools.partial(_run_cc, source, threads, function))
+
+
+def _run_cc(source: str, threads: int, function: str) -> tuple[str, str]:
     with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stderr(io.StringIO()) as said:
         given, output = Path(folder, "kernel.c"), Path(folder, "output.c")
         given.write_text(source, encoding="utf-8")
-        command_line(["cc", str(given), "-o", str(output), "--threads", str(threads)])
+        command_line(["cc", f"{given}:{function}", "-o", str(output), "--threads", str(threads)])
         text = output.read_text(encoding="utf-8") if output.exists() else source
     return text, said.getvalue().replace(folder + os.sep, "").partition("\n")[0]
 
@@ -238,7 +240,7 @@ def _source(benchmark: Benchmark, args: Sequence[Any]) -> str:
         raise Refused("no C for NumPy statements") from None
 
 
-def _compile_c(command: list[str], source: str) -> tuple[ctypes.CDLL, str]:
+def compile_c(command: list[str], source: str) -> tuple[ctypes.CDLL, str]:
     """The shared library, and what the compiler said."""
     remarks = _cached(".txt", source, command, _compiler_version(command[0]), Target())
     library = remarks.with_suffix(".so")
