@@ -117,6 +117,8 @@ def token_span(unit: Unit, region: Region) -> range:
     """The region's tokens, with any pragmas that come just before its first statement."""
     if region.stop < len(region.block):
         stop = first_token(unit, region.block[region.stop])
+    elif len(region.path) > 1:
+        stop = unit.syntax.partner[unit.position(region.path[-1])]
     else:
         stop = unit.definitions[region.function.decl.name][-1]
     return range(first_token(unit, region.statements[0]) if region.statements else stop, stop)

@@ -10,13 +10,12 @@ from pycparser import c_ast
 
 from polyopt.errors import SourceError
 from polyopt.frontends.c import regions
-from polyopt.frontends.c.liveness import contains
+from polyopt.frontends.c.liveness import LOOPS, contains
 from polyopt.frontends.c.lowering import Lowered, lower_region
 from polyopt.frontends.c.macro_assumptions import MacroAssumptions, macro_assumptions
 from polyopt.frontends.c.preprocessor.directives import CONDITIONAL, OPENING, directive_of
 from polyopt.frontends.c.preprocessor.lexer import Token
 from polyopt.frontends.c.regions import Region
-from polyopt.frontends.c.symbols import Node
 from polyopt.frontends.c.unit import Unit
 from polyopt.frontends.c.unknown_macros import names_read
 
@@ -61,43 +60,24 @@ class Rewritable:
         return marked or bodies
 
     def pieces(self, region: Region) -> Iterator[Piece]:
-        """New code goes in a block of its own, so a declaration that later code uses ends a piece."""
-        if any(
-            self.unit.tokens[n].source != self.unit.source.path for n in regions.token_span(self.unit, region)
-        ):
-            raise self.unit.error(
-                "only text of the file itself can be rewritten, not of a header", region.function.decl
-            )
-        stays = (
-            (c_ast.Return, c_ast.Decl, c_ast.Typedef) if self._declares_for_later(region) else c_ast.Return
-        )
-        for run in _runs(region, [not isinstance(node, stays) for node in region.statements]):
-            if region.is_marked:
-                yield self._piece(run)
-            elif piece := self._attempt(run, []):
-                yield piece
-            else:
-                singles = (replace(run, start=n, stop=n + 1) for n in range(run.start, run.stop))
-                works = [bool(self._attempt(one, self.skipped if _has_loop(one) else [])) for one in singles]
-                yield from filter(None, (self._attempt(part, self.skipped) for part in _runs(run, works)))
+        """Of a marked region. New code goes in a block of its own, so a declaration for later code ends a piece."""
+        is_split = any(isinstance(node, c_ast.Return) for node in region.statements)
+        declared = {node.name for node in region.statements if isinstance(node, c_ast.Decl | c_ast.Typedef)}
+        is_split |= not declared.isdisjoint(self.words_after(region))
+        stays = (c_ast.Return, c_ast.Decl, c_ast.Typedef) if is_split else ()
+        return map(self.piece, _runs(region, [not isinstance(node, stays) for node in region.statements]))
 
-    def _declares_for_later(self, region: Region) -> bool:
-        if not region.is_marked or contains(c_ast.Return, *region.statements):
-            return True
-        function = self.unit.definitions[region.function.decl.name]
+    def words_after(self, region: Region) -> set[str]:
+        """In the rest of its block, under any flags."""
         stop = regions.token_span(self.unit, region).stop
-        after = self._words(stop, function[-1]) | {t.value for t in self.unit.tokens[stop : function[-1]]}
-        return any(isinstance(n, c_ast.Decl | c_ast.Typedef) and n.name in after for n in region.statements)
+        end = regions.token_span(self.unit, replace(region, stop=len(region.block))).stop
+        return self._words(stop, end) | {token.value for token in self.unit.tokens[stop:end]}
 
-    def _attempt(self, region: Region, failures: list[SourceError]) -> Piece | None:
-        try:
-            return self._piece(region)
-        except SourceError as error:
-            failures.append(error)
-            return None
-
-    def _piece(self, region: Region) -> Piece:
+    def piece(self, region: Region) -> Piece:
         unit, span = self.unit, regions.token_span(self.unit, region)
+        if any(unit.tokens[n].source != unit.source.path for n in span):
+            reason = "only text of the file itself can be rewritten, not of a header"
+            raise unit.error(reason, region.function.decl)
         start, end = self._extent(region, span)
         self._check_directives(start, end)
         lowered = lower_region(
@@ -173,12 +153,5 @@ def _runs(region: Region, included: list[bool]) -> Iterator[Region]:
     for is_included, group in groupby(range(region.start, region.stop), lambda n: included[n - region.start]):
         numbers = list(group)
         run = replace(region, start=numbers[0], stop=numbers[-1] + 1)
-        if is_included and (
-            _has_loop(run) or (region.is_marked and contains(c_ast.FuncCall, *run.statements))
-        ):
+        if is_included and contains((*LOOPS, c_ast.FuncCall), *run.statements):
             yield run
-
-
-def _has_loop(region: Region) -> bool:
-    statements: list[Node] = region.statements
-    return contains((c_ast.For, c_ast.While, c_ast.DoWhile), *statements)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from pycparser import c_ast
 
+from polyopt.codegen.c.layout import indented
 from polyopt.frontends.c.region_exits import RegionExits
 from polyopt.frontends.c.symbols import Node
 from polyopt.tools.cc.number_types import source_type
@@ -21,7 +22,7 @@ def exit_code(exits: RegionExits) -> tuple[list[str], list[str]]:
         # A compiler would otherwise warn that the function may end without a result.
         is_sure = exits.always_jumps and number == len(exits.ways_out)
         jumps.append(f"if ({exits.exit.name} == {number}) " * (not is_sure) + _jump(node, exits))
-    return declarations, jumps
+    return declarations, ["else {", *indented(jumps), "}"]
 
 
 def _jump(node: Node, exits: RegionExits) -> str:
