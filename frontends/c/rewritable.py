@@ -60,7 +60,7 @@ class Rewritable:
         return marked or bodies
 
     def pieces(self, region: Region) -> Iterator[Piece]:
-        """Of a marked region. New code goes in a block of its own, so a declaration for later code ends a piece."""
+        """Of a marked region. New code gets its own block, so a declaration for later code ends a piece."""
         is_split = any(isinstance(node, c_ast.Return) for node in region.statements)
         declared = {node.name for node in region.statements if isinstance(node, c_ast.Decl | c_ast.Typedef)}
         is_split |= not declared.isdisjoint(self.words_after(region))

@@ -51,7 +51,10 @@ def run(options: argparse.Namespace) -> None:
     if output is None and options.json:
         raise UsageError("--json needs -o, since the C would go to standard output too")
     scheduler = Recorder(options, reads_files=False)
-    result = rewrite_c(path, scheduler, name, assume=Assume.EMBEDDED, **shared.c_flags(options))
+    only_gains = shared.script(options) is None
+    result = rewrite_c(
+        path, scheduler, name, only_gains=only_gains, assume=Assume.EMBEDDED, **shared.c_flags(options)
+    )
     notes = [*options.notes, *scheduler.assumptions, *scheduler.warnings, *result.notes]
     for note in () if options.silent else notes:
         message(f"note: {note}")

@@ -17,7 +17,17 @@ from polyopt.model.tree import LoopKind
 from polyopt.schedule.schedule import Schedule
 
 _REORDERING = frozenset(
-    {"tile", "reorder", "skew", "wavefront", "affine", "unroll_and_jam", "contract", "precompute", "reassociate"}
+    {
+        "tile",
+        "reorder",
+        "skew",
+        "wavefront",
+        "affine",
+        "unroll_and_jam",
+        "contract",
+        "precompute",
+        "reassociate",
+    }
 )
 _LEAST_WORK = 64  # operations; fewer take less time than the guards and the call
 
@@ -28,7 +38,9 @@ def with_least_work(piece: Piece) -> Piece:
     work = simplify(estimated_work(program))
     if isinstance(work, Const) and work.value < _LEAST_WORK and not program.has_control:
         raise NoGain("it is too short to gain")
-    if isinstance(work, Const) or not any(isinstance(node, LOOPS) for node in piece.lowered.context.region.path):
+    if isinstance(work, Const) or not any(
+        isinstance(node, LOOPS) for node in piece.lowered.context.region.path
+    ):
         return piece
     program = replace(program, conditions=(*program.conditions, op("ge", work, const(_LEAST_WORK))))
     return replace(piece, lowered=replace(piece.lowered, program=program))
@@ -40,9 +52,9 @@ def require_gain(piece: Piece, schedule: Schedule) -> None:
     unit, region = context.unit, context.region
     schedule, function = schedule.lowered()
     pragmas = (unit.source.pragmas.get(unit.tokens[n]) for n in token_span(unit, region))
-    if any(each and each.words[:2] == ("omp", "parallel") for each in pragmas):
-        if not any(map(ir.is_parallel, ir.nodes(function.body))):
-            raise NoGain("it has threads of its own, which polyopt cannot prove safe")
+    has_threads = any(each and each.words[:2] == ("omp", "parallel") for each in pragmas)
+    if has_threads and not any(map(ir.is_parallel, ir.nodes(function.body))):
+        raise NoGain("it has threads of its own, which polyopt cannot prove safe")
     if any(step.name in _REORDERING for step in schedule.steps):
         return
     nests = []

@@ -13,11 +13,13 @@ from polyopt.codegen.c.layout import WIDTH, indented
 from polyopt.errors import Location, SourceError
 from polyopt.frontends.c import Path, read_unit
 from polyopt.frontends.c.lowering import Lowered
+from polyopt.frontends.c.nest_search import NestSearch
 from polyopt.frontends.c.rewritable import Piece, Rewritable
 from polyopt.frontends.files import source_bytes
 from polyopt.model.program import Program, fresh_name
 from polyopt.schedule.schedule import Schedule
 from polyopt.tools.cc.exits import exit_code
+from polyopt.tools.cc.gains import require_gain, with_least_work
 from polyopt.tools.cc.guards import Guards, Unguardable, spellings, visible_names
 from polyopt.tools.cc.number_types import as_parts
 from polyopt.tools.cc.undeclared import if_as_assumed, with_open_types
@@ -45,37 +47,53 @@ def rewrite_c(
     scheduler: Callable[[Lowered], Sequence[Schedule]],
     function: str | None = None,
     keep_refused: bool = False,
+    only_gains: bool = False,
     **flags: Any,
 ) -> Rewritten:
     """Rewrite each `#pragma scop` region or, in a file that has none, each loop nest that can be read.
 
     Of a region's schedules, the first whose conditions hold runs. With `keep_refused`, a region that cannot
-    be read is a note, not an error.
+    be read is a note, not an error. With `only_gains`, a nest without pragmas stays if it would be no faster.
     """
     with read_unit(path, **flags) as unit:
         source = Rewritable(unit)
         regions = source.regions(function)
         pieces: list[Piece] = []
-        for region in regions:
+        for region in (each for each in regions if each.is_marked):
             try:
                 pieces += list(source.pieces(region))
             except SourceError as error:
                 if not keep_refused:
                     raise
                 source.skipped.append(error)
-    if not pieces and not any(region.is_marked for region in regions):
-        raise next(iter(source.skipped), SourceError("the file has no loop", Location(str(path), 1)))
     edits = [(start, end, "") for region in regions for start, end in source.markers(region)]
-    notes = [f"{error.location}: left as written: {error.reason}" for error in source.skipped]
     scripts = []
-    for piece in pieces:
-        place = unit.location(piece.lowered.context.region.statements[0])
+    was_read = any(region.is_marked for region in regions)
+
+    def take(piece: Piece, is_marked: bool = False) -> None:
+        nonlocal was_read
+        region, was_read = piece.lowered.context.region, True
+        place = unit.location(region.statements[0])
+        must_gain = only_gains and not is_marked
+        piece = with_least_work(piece) if must_gain else piece
         schedules = scheduler(piece.lowered)
+        if must_gain:
+            require_gain(piece, schedules[0])
         try:
             edits.append((piece.start, piece.end, _replacement(piece, schedules, source.text)))
             scripts.append((place, schedules[-1].script))
         except Unguardable as reason:
-            notes.append(f"{place}: left as written: {reason}")
+            if not is_marked:  # its parts may do better
+                raise SourceError(str(reason)) from None
+            source.skipped.append(SourceError(str(reason), place))
+
+    for piece in pieces:
+        take(piece, is_marked=True)
+    for region in (each for each in regions if not each.is_marked):
+        NestSearch(source, take).search(region)
+    if not was_read:
+        raise next(iter(source.skipped), SourceError("the file has no loop", Location(str(path), 1)))
+    notes = [f"{error.location}: left as written: {error.reason}" for error in source.skipped]
     text = source.text
     for start, end, replacement in sorted(edits, reverse=True):
         text = text[:start] + replacement + text[end:]

@@ -6,9 +6,11 @@ import json
 import numpy as np
 import pytest
 
+import polyopt as po
 from polyopt.cli.main import main
 from polyopt.frontends.c.system import plain_char
 from polyopt.target import Target
+from polyopt.tools.cc.rewrite import rewrite_c
 from tests.c_reference import EXACT, as_reference, assert_same_effect, call_c
 from tests.c_runner import load_c, needs_gcc
 from tests.frontends.c.sample_calls import RETURNS, SAMPLES, SIZES, calls
@@ -75,9 +77,11 @@ def matrices(size=70, dtype="float64"):
     return np.random.default_rng(0).integers(-9, 9, (3, size, size)).astype(dtype)
 
 
-def test_every_sample_is_optimised_and_right(cc):
+def test_every_sample_is_optimised_and_right(tmp_path):
     text = SAMPLES.read_text("utf-8").replace("#pragma scop", "").replace("#pragma endscop", "")
-    (ours, runs), theirs = counted(cc(text, "--strict-fp")), as_reference(text)
+    (tmp_path / "in.c").write_text(text, "utf-8")
+    rewritten = rewrite_c(tmp_path / "in.c", lambda each: [po.auto(each.program, strict_fp=True)])
+    (ours, runs), theirs = counted(rewritten.text.decode()), as_reference(text)
     for n in SIZES:
         for name, arguments in calls(n).items():
             same(ours[name], theirs[name], arguments, RETURNS.get(name), f"{name} at {n}")
@@ -196,6 +200,45 @@ def test_without_pragmas_each_readable_nest_is_rewritten(cc, capsys):
     same(ours.f, as_reference(text).f, (9, np.zeros(9, np.int32)), "int32")
     assert runs() == 2
     assert "in.c:3: left as written: cannot call strtol" in capsys.readouterr().err
+
+
+def test_a_nest_that_gains_nothing_stays_unless_it_is_asked_for(cc, capsys):
+    chase = "while (n--) at = a[at & 7];"
+    text = (
+        f"int f(int n, int at, int *a) {{\n for (int i = 0; i < n; i++) a[i] ^= 1;\n {chase}\n return at; }}"
+    )
+    ours, runs = counted(rewritten := cc(text))
+    same(ours.f, as_reference(text).f, (9, 1, np.arange(9, dtype=np.int32)), "int32")
+    assert runs() == 1 and rewritten.endswith(f"}}\n {chase}\n return at; }}")
+    assert "in.c:3: left as written: polyopt finds no vectors" in capsys.readouterr().err
+    assert "left as written" not in (cc(text, "--as-written") and capsys.readouterr().err)
+
+
+def test_nests_inside_what_cannot_be_read(cc):
+    text = """int rand(void);
+        int f(int n, int *a) {
+          int found = -1;
+          for (int pass = 0; pass < 4; pass++) {
+            if (rand() < 0) goto inside;
+            for (int i = 0; i < n; i++) a[i] += pass;
+            for (int i = 0; i < n; i++)
+              if (a[i] == 150) { found = i; goto done; } else if (a[i] == -5) return i;
+            if (pass == 1) continue;
+            if (pass == 2 && n == 90) break;
+          inside:
+            for (int i = 0; i < n; i++) a[i] *= 2;
+          }
+          found = -2;
+        done:
+          return found;
+        }"""
+    for flags in (), ("--as-written",):
+        ours, runs = counted(cc(text, *flags), "-Wall", "-Werror")
+        counts = []
+        for n, first in (3, 0), (90, 1), (99, -9), (99, 100), (99, 1000):
+            same(ours.f, as_reference(text).f, (n, np.arange(first, first + n, dtype=np.int32)), "int32")
+            counts.append(runs())
+        assert all(counts) and (counts[0] < counts[-1]) == (not flags)  # a short nest skips the guards
 
 
 def test_text_outside_the_region_is_kept_byte_for_byte(cc):
