@@ -7,7 +7,7 @@ which run in a pipeline if the diamonds alone are too few for the cores.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import reduce
 from itertools import pairwise, takewhile
 from math import prod
@@ -31,8 +31,9 @@ from polyopt.auto.strategy import Outcome, Region, Site
 from polyopt.auto.structure.bands import can_be_spelled, reordered
 from polyopt.codegen.python import expression_text
 from polyopt.model import tree
-from polyopt.model.expr import Expr, Op, Select, Var, op
+from polyopt.model.expr import Expr, Load, Op, Select, Var, op
 from polyopt.model.linear import linear
+from polyopt.model.polyhedra.affine import tuple_map
 from polyopt.model.program import fresh_name
 from polyopt.model.statement import Statement
 from polyopt.model.tree import Loop, Node
@@ -162,6 +163,8 @@ def _tile(plan: Plan, loop: Loop, grid: Sequence[int], cores: int, fold: Expr | 
         {s: (times[s] * skew + points[s][axis] * sign + shifts[s]) // sizes[axis] for s in times}
         for (axis, sign), (skew, shifts) in zip(sides, filter(None, skews), strict=False)
     ]
+    if len(faces) > 2 and _is_constant(statements, faces[2]):  # the rows are shorter than a tile
+        faces, sizes, is_pipelined = faces[:2], sizes[:1], False
     at_once = 2 if is_pipelined else 1
     faces[0] = {name: reduce(add, (face[name] for face in faces[: at_once + 1])) for name in times}
 
@@ -178,6 +181,12 @@ def _tile(plan: Plan, loop: Loop, grid: Sequence[int], cores: int, fold: Expr | 
     tiles = reordered(plan, loop, new, names)
     is_whole = max(len(plan.nest.paths[name]) for name in times) == deepest_path + len(faces)
     return tiles[1 : at_once + 1] if is_whole else []
+
+
+def _is_constant(statements: Sequence[Statement], values: Mapping[str, Expr]) -> bool:
+    ranges = (tuple_map(s.domain, [s.scope.value(values[s.name])]).range() for s in statements)
+    every = reduce(isl.Set.union, ranges)
+    return bool(every.dim_min_val(0).is_int() and every.dim_min_val(0).eq(every.dim_max_val(0)))
 
 
 def _bodies(plan: Plan, loop: Loop, rank: int) -> list[list[str]]:
@@ -247,8 +256,9 @@ def _tile_sizes(
         for e in references(s)
         if len(e.indices) >= rank and not _is_scalar(plan, e.array, s.name)
     }
-    planes = {e.indices[:-rank] for s in statements for e in references(s) if e.array in arrays}
-    point_bytes = layers * max(sum(arrays.values()), len(planes) * max(arrays.values(), default=8))
+    parts = {_plane_and_field(e, rank) for s in statements for e in references(s) if e.array in arrays}
+    fields = len({field for _, field in parts}) or 1
+    point_bytes = layers * max(sum(arrays.values()), len(parts) * max(arrays.values(), default=8))
     height, tasks = grid[0] // layers, TASKS_PER_CORE * cores if cores > 1 else 1
     if rank == 1:
         width = min(plan.target.l1_bytes * 2 // 3 // point_bytes, max(height // tasks, SHORTEST_ROW * 4))
@@ -257,7 +267,7 @@ def _tile_sizes(
     if not cuts_rows:
         rows = min(points // grid[1], height // tasks)
         return [plan.choose(DIAMOND_WIDTH, _even(max(rows, FEWEST_ROWS)))], False
-    longest = ROW_BYTES // max(arrays.values(), default=8) if rank == 2 else max(points // FEWEST_ROWS, 8)
+    longest = ROW_BYTES // max(arrays.values(), default=8) // fields if rank == 2 else max(points // FEWEST_ROWS, 8)
     columns = longest if rank == 2 else min(longest, grid[1])
     rows = _even(max(min(points // min(columns, grid[1]), height // tasks), FEWEST_ROWS))
     is_pipelined = bool(plan.choose("pipelined tiles", int(height // rows < cores > 1)))
@@ -265,6 +275,14 @@ def _tile_sizes(
         shortest = SHORTEST_ROW if rank == 2 else 4
         columns = min(columns, max(grid[1] * max(height // rows, 1) // tasks, shortest))
     return [plan.choose(DIAMOND_WIDTH, rows), plan.choose("tile width", _even(columns))], is_pipelined
+
+
+def _plane_and_field(element: Load, rank: int) -> tuple[tuple[Expr, ...], tuple[Expr, ...]]:
+    """The subscripts before and after those of the grid, as in `G[t % 2, y, x, 3]`."""
+    stop = len(element.indices)
+    while stop > rank and not element.indices[stop - 1].variables:
+        stop -= 1
+    return element.indices[: stop - rank], element.indices[stop:]
 
 
 def _even(size: int) -> int:
