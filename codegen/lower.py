@@ -37,6 +37,7 @@ from polyopt.codegen.passes.intrinsics import call_intrinsics
 from polyopt.codegen.passes.invariants import hoist_invariants
 from polyopt.codegen.passes.lane_forwarding import forward_between_lanes
 from polyopt.codegen.passes.lookup_tables import make_lookup_tables
+from polyopt.codegen.passes.merged_stores import merge_stores
 from polyopt.codegen.passes.muladds import fuse_products
 from polyopt.codegen.passes.narrow_temporaries import narrow_temporaries
 from polyopt.codegen.passes.narrowing import narrow_integers
@@ -44,6 +45,7 @@ from polyopt.codegen.passes.new_rows import prefetch_new_rows
 from polyopt.codegen.passes.picked_rows import prefetch_picked_rows
 from polyopt.codegen.passes.predication import predicate_branches
 from polyopt.codegen.passes.prefetch import insert_prefetches, prefetch_next_rows, prefetch_streams
+from polyopt.codegen.passes.record_streams import prefetch_records
 from polyopt.codegen.passes.recurrences import carry_recurrences
 from polyopt.codegen.passes.repeated_tests import merge_branches, share_tests
 from polyopt.codegen.passes.scales import guard_scales
@@ -128,6 +130,8 @@ def passes(function: Function, backend: Backend) -> list[FunctionPass | BlockPas
         FunctionPass(prefetch_next_rows, when=backend.has_prefetch),
         FunctionPass(align_rows, when=fills_lines),
         FunctionPass(prefetch_streams, when=fills_lines),
+        FunctionPass(prefetch_records, when=keeps_elements and backend.has_prefetch),
+        BlockPass(merge_stores, when=keeps_elements),
         BlockPass(separate_uniform_vectors, when=has_vectors),
         FunctionPass(vectorize_by_distances, when=keeps_elements),
         FunctionPass(vectorize, when=has_vectors, removes=(LoopKind.VECTOR,)),

@@ -77,7 +77,8 @@ def _separated(loop: ir.Stmt) -> ir.For | None:
     strip = replace(loop, start=first, window=None)
     vector = replace(strip, stop=first + width, width=width, body=_folded(loop.body, values))
     stop = op("min", first + width, loop.stop)
-    scalar = replace(strip, stop=stop, kind=LoopKind.SERIAL, width=0, partials=())
+    plain = tuple(node for node in loop.body if not isinstance(node, ir.Prefetch))
+    scalar = replace(strip, stop=stop, body=plain, kind=LoopKind.SERIAL, width=0, partials=())
     choice = ir.If(all_of(op("le", first + width, loop.stop), *agreed), (vector,), (scalar,))
     return ir.For(first.name, loop.start, loop.stop, width, (choice,), level=loop.level)
 

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, reduce
-from itertools import groupby
+from itertools import groupby, starmap
 from math import prod
 from operator import or_
+
+import islpy as isl
 
 from polyopt.errors import ScheduleError
 from polyopt.model import tree
@@ -113,10 +116,10 @@ class _Grouping:
         targets = tuple(dict.fromkeys(map(self._reference, shared)))
         if not (targets and times.is_injective() and domain.is_subset(times.domain())):
             return None
-        steps = tuple(self._steps(members, self._points))
+        body = _scoped(tuple(self._steps(members, self._points)), self._temporaries)
         used = self._where_used()
         run = Run(
-            Group(steps, tuple(self._temporaries), tuple(members)),
+            Group(body.steps, body.temporaries, tuple(members)),
             first.iterators,
             tuple(self._variables),
             tuple(self._placeholders.values()),
@@ -137,10 +140,10 @@ class _Grouping:
         return member.reduction is not None and member.targets[0].array not in self.private
 
     def _privatise(self, array: Array, elements: Sequence[Load]) -> None:
-        """If each iterator is a subscript of every reference, no two instances share an element."""
+        """Makes it the body's own, if no two instances share an element."""
         axes = [set(axis) for axis in zip(*(element.indices for element in elements), strict=True)]
         own = [{variable} for variable in self._variables]
-        if not all(each in axes for each in own):
+        if not all(each in axes for each in own) and not self._is_unshared(array):
             return
         rest = [n for n, axis in enumerate(axes) if axis not in own]
         if all(isinstance(index, Const) for n in rest for index in axes[n]):
@@ -158,6 +161,14 @@ class _Grouping:
             self._temporaries.append(Array(array.name, array.dtype, shape, Role.TEMPORARY))
             self._local_arrays[array.name] = rest
         self.private.add(array.name)
+
+    def _is_unshared(self, array: Array) -> bool:
+        """Expansion gives a scalar no subscript for a loop in which only one iteration sets it."""
+        if array.shape:
+            return False
+        accesses = (each for member in self._members for each in member.accesses if each.array == array.name)
+        touched = [each.relation.reset_tuple_id(IN) for each in accesses]
+        return bool(touched) and bool(reduce(isl.Map.union, touched).is_injective())
 
     def _reference(self, element: Load) -> Load:
         """From outside, a subscript that reads what the group writes may be anywhere on its axis."""
@@ -204,14 +215,19 @@ class _Grouping:
         return min(holds, fails, key=lambda condition: condition.size)
 
     def _steps(self, members: Sequence[Statement], known: Points) -> Iterator[Step]:
-        """Neighbours share a branch if the domain of one of them holds those of the others."""
+        """Neighbours share a branch if they have one guard, or the domain of one holds the others'."""
         while members:
             if known <= members[0].points:
-                count = _same_guard(members, known)
-                steps = tuple(map(self._assignment, members[:count]))
-                guard = self._in_body(members[0].guard)
-                yield from steps if guard == TRUE else [_branch(members[0], guard, steps, ())]
-                members = members[count:]
+                if (guard := members[0].guard) == TRUE:
+                    yield self._assignment(members[0])
+                    members = members[1:]
+                    continue
+                then = _under(members, guard)
+                is_steady = _tested(guard).isdisjoint(target.array for target in then[-1].targets)
+                otherwise = _under(members[len(then) :], negation(guard)) if is_steady else []
+                sides = (tuple(self._steps(side, known)) for side in (then, otherwise))
+                yield _branch(members[0], self._in_body(guard), *sides)
+                members = members[len(then) + len(otherwise) :]
                 continue
             count, points = 1, members[0].points
             for member in members[1:]:
@@ -221,29 +237,61 @@ class _Grouping:
             stop = count
             while stop < len(members) and (members[stop].points & points).is_empty:
                 stop += 1
-            then = tuple(self._steps(members[:count], points))
+            inside = tuple(self._steps(members[:count], points))
             is_else = any(known - points <= member.points for member in members[count:stop])
-            otherwise = tuple(self._steps(members[count:stop], known - points)) if is_else else ()
-            yield _branch(members[0], self._condition(points, known), then, otherwise)
+            outside = tuple(self._steps(members[count:stop], known - points)) if is_else else ()
+            yield _branch(members[0], self._condition(points, known), inside, outside)
             members = members[stop if is_else else count :]
 
     def _assignment(self, member: Statement) -> Statement:
-        new = replace(member, guard=TRUE).rewritten(self._in_body)
+        new = member.rewritten(self._in_body)
         is_shared = self._accumulates(member)
         update = plain_update(member.targets[0].array, member.targets, member.values) if is_shared else None
         return replace(new, reduction=update)
 
 
-def _same_guard(members: Sequence[Statement], known: Points) -> int:
-    """How many statements at the start can share one test of their guard."""
-    guard = members[0].guard
-    tested = {element.array for element in loads(guard)}
-    for count, member in enumerate(members):
-        if member.guard != guard or not known <= member.points:
-            return count
-        if not tested.isdisjoint(member.arrays_written):
-            return count + 1
-    return len(members)
+def _under(members: Sequence[Statement], guard: Expr) -> list[Statement]:
+    """The statements at the start that can share one test of this guard, without it."""
+    found = []
+    for member in members:
+        if member.guard != guard:
+            break
+        found.append(replace(member, guard=TRUE))
+        if any(target.array in _tested(guard) for target in member.targets):
+            break
+    return found
+
+
+def _tested(guard: Expr) -> set[str]:
+    return {element.array for element in loads(guard)}
+
+
+def _scoped(steps: Sequence[Step], temporaries: Sequence[Array]) -> Body:
+    """A temporary that only one side of a branch uses lives there."""
+    uses: dict[str, set[tuple[int, int]]] = defaultdict(set)  # steps and sides; -1 for neither side
+    for n, step in enumerate(steps):
+        for name in _arrays_of(step):
+            uses[name].add((n, -1))
+        for side, body in enumerate(step.bodies if isinstance(step, Controlled) else ()):
+            for name in (name for each in body.walk() for name in _arrays_of(each)):
+                uses[name].add((n, side))
+    homes: dict[tuple[int, int] | None, list[Array]] = defaultdict(list)
+    for array in temporaries:
+        place, *others = uses[array.name] or [(0, -1)]
+        homes[None if others or place[1] < 0 else place].append(array)
+
+    def inner(n: int, step: Step) -> Step:
+        if not isinstance(step, Controlled):
+            return step
+        sides = (_scoped(body.steps, homes[n, side]) for side, body in enumerate(step.bodies))
+        return replace(step, bodies=tuple(sides))
+
+    return Body(tuple(starmap(inner, enumerate(steps))), tuple(homes[None]))
+
+
+def _arrays_of(step: Step) -> list[str]:
+    own = step.header if isinstance(step, Controlled) else step
+    return [element.array for element in loads(*own.expressions)] if isinstance(own, Statement) else []
 
 
 def _branch(first: Statement, condition: Expr, then: tuple[Step, ...], otherwise: tuple[Step, ...]) -> Step:
