@@ -267,7 +267,9 @@ def _tile_sizes(
     if not cuts_rows:
         rows = min(points // grid[1], height // tasks)
         return [plan.choose(DIAMOND_WIDTH, _even(max(rows, FEWEST_ROWS)))], False
-    longest = ROW_BYTES // max(arrays.values(), default=8) // fields if rank == 2 else max(points // FEWEST_ROWS, 8)
+    longest = (
+        ROW_BYTES // max(arrays.values(), default=8) // fields if rank == 2 else max(points // FEWEST_ROWS, 8)
+    )
     columns = longest if rank == 2 else min(longest, grid[1])
     rows = _even(max(min(points // min(columns, grid[1]), height // tasks), FEWEST_ROWS))
     is_pipelined = bool(plan.choose("pipelined tiles", int(height // rows < cores > 1)))
