@@ -82,12 +82,24 @@ class NestSearch:
             self._descend(region.path, node, region)
 
     def _descend(self, path: tuple[Node, ...], node: Node, region: Region) -> None:
-        """To the blocks inside a statement, unless the user's threads may run them."""
+        """To the blocks and loops inside a statement, unless the user's threads may run them."""
         tokens = (self._unit.tokens[n] for n in self._unit.definitions[region.function.decl.name])
         pragmas = self._unit.source.pragmas
         if not any(token in pragmas and pragmas[token].words[:1] == ("omp",) for token in tokens):
-            for inner in _blocks(path, node):
-                self.search(replace(region, path=inner, start=0, stop=len(inner[-1].block_items or ())))
+            for inner, last in _parts(path, node):
+                if isinstance(last, c_ast.Compound):
+                    self.search(Region(region.name, region.function, (*inner, last), 0, len(list(last))))
+                else:
+                    block = c_ast.Compound([last], last.coord)
+                    self.search(Region(region.name, region.function, (*inner, block), 0, 1, self._span(last)))
+
+    def _span(self, loop: Node) -> range:
+        unit = self._unit
+        start = unit.position(loop)
+        stop = unit.syntax.after_statement(start)
+        while unit.tokens[start - 1] in unit.source.pragmas:
+            start -= 1
+        return range(start, stop)
 
     def _culprit(self, region: Region, error: SourceError) -> int | None:
         """The statement that an error is in."""
@@ -129,10 +141,10 @@ def _declared_names(node: Node) -> set[str]:
     return {node.name, *defined} - {None}
 
 
-def _blocks(path: tuple[Node, ...], node: Node) -> Iterator[tuple[Node, ...]]:
-    """The path to each outermost block in a statement."""
+def _parts(path: tuple[Node, ...], node: Node) -> Iterator[tuple[tuple[Node, ...], Node]]:
+    """Each outermost block or loop inside a statement, and the nodes round it."""
     if isinstance(node, c_ast.Compound):
-        yield (*path, node)
+        yield path, node
     elif isinstance(node, (*LOOPS, c_ast.If, c_ast.Switch, c_ast.Case, c_ast.Default, c_ast.Label)):
         for child in node:
-            yield from _blocks((*path, node), child)
+            yield from [((*path, node), child)] if isinstance(child, LOOPS) else _parts((*path, node), child)

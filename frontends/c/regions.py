@@ -24,6 +24,7 @@ class Region:
     path: tuple[Node, ...]
     start: int
     stop: int
+    tokens: range | None = None  # of a statement that has no braces round it, and so no block of its own
 
     @property
     def block(self) -> list[Node]:
@@ -115,6 +116,8 @@ def first_token(unit: Unit, statement: Node) -> int:
 
 def token_span(unit: Unit, region: Region) -> range:
     """The region's tokens, with any pragmas that come just before its first statement."""
+    if region.tokens is not None:
+        return region.tokens
     if region.stop < len(region.block):
         stop = first_token(unit, region.block[region.stop])
     elif len(region.path) > 1:

@@ -52,6 +52,21 @@ class Syntax:
             yield start
             start = self.after(start)
 
+    def after_statement(self, position: int) -> int:
+        word = self.value(position)
+        if self.tokens[position] in self.source.pragmas:
+            return self.after_statement(position + 1)
+        if word == "{":
+            return self.after(position)
+        if word in ("if", "for", "while", "switch"):
+            end = self.after_statement(self.after(position + 1))
+            return self.after_statement(end + 1) if word == "if" and self.value(end) == "else" else end
+        if word == "do":
+            return self.after(self.after_statement(position + 1) + 1) + 1
+        ending = ":" if word == "case" or self.value(position + 1) == ":" else ";"
+        end = next(n for n in self.level(position, len(self.tokens)) if self.value(n) == ending) + 1
+        return self.after_statement(end) if ending == ":" else end
+
     def is_name(self, position: int) -> bool:
         value = self.value(position)
         is_extension = value in RESPELLED or value in DECORATIONS or value in ASM or value in TYPEOF
