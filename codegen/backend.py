@@ -22,7 +22,7 @@ class Checks(enum.Enum):
 class Backend:
     language: str  # which body of a user's intrinsic it can call
     checks: Checks
-    is_embedded: bool = False  # in a function of the user's, so that it can define none
+    is_embedded: bool = False  # in a file of the user's, so that it can include no header
     vector_bytes: int = 0  # 0 leaves unrolling, vectors and registers to the compiler of its output
     has_fma: bool = False  # whether "muladd" is cheap
     may_contract: bool = False  # whether that compiler fuses a product and a sum of its own accord

@@ -102,6 +102,9 @@ class Assign(_Node):
     # For printing plain IR: each iterator of the statement, with its value here. Passes do not update it.
     instance: tuple[tuple[str, Expr], ...] = field(default=(), compare=False)
     unmasked: frozenset[Expr] = frozenset()  # registers whose lanes that are off may be written too
+    is_first: bool = field(
+        default=False, compare=False
+    )  # even where it does not run, the old values are dead
 
 
 class Hint(enum.Enum):

@@ -26,6 +26,7 @@ from polyopt.model.linear import evaluate, linear
 from polyopt.model.program import Role
 
 needs_gcc = pytest.mark.skipif(shutil.which("gcc") is None, reason="gcc is not installed")
+COMPILER = os.environ.get("POLYOPT_TEST_CC", "gcc")
 STRICT_FLAGS = ("-std=c99", "-pedantic", "-Wall", "-Werror")
 
 # Idle OpenMP workers would otherwise spin, and starve the other tests.
@@ -46,7 +47,7 @@ def load_c(sources, flags=("-O1",), mode=ctypes.DEFAULT_MODE):
         for path, text in zip(paths, texts, strict=True):
             path.write_text(text, encoding="utf-8")
         library = Path(folder, "library.so")
-        command = ["gcc", "-shared", "-fPIC", *flags, *paths, "-o", library, "-lm"]
+        command = [COMPILER, "-shared", "-fPIC", *flags, *paths, "-o", library, "-lm"]
         done = subprocess.run(command, capture_output=True, text=True, check=False)
         assert done.returncode == 0, "\n".join([*texts, done.stderr])
         return ctypes.CDLL(str(library), mode)

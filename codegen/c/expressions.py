@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 from functools import reduce
 from typing import NamedTuple
 
@@ -18,6 +19,8 @@ from polyopt.model.expr import (
     COMPARISONS,
     DIVISIONS,
     EXTREMA,
+    ONE,
+    ZERO,
     Cast,
     Const,
     Expr,
@@ -31,7 +34,7 @@ from polyopt.model.expr import (
     operands,
     walk,
 )
-from polyopt.model.linear import Interval, interval
+from polyopt.model.linear import Interval, interval, simplify
 from polyopt.model.operators import OPERATORS
 from polyopt.model.program import Array
 
@@ -56,24 +59,75 @@ class Text(NamedTuple):
         return self.text if self.precedence >= precedence else f"({self.text})"
 
 
+@dataclass(frozen=True, eq=False)
+class Verbatim(Expr):
+    """A value that is C text already, and binds as tightly as a name."""
+
+    text: str
+    dtype: DType
+
+    def _key(self) -> tuple[object, ...]:
+        return self.text, self.dtype
+
+
+class Rows(NamedTuple):
+    """An array that is not one block of memory. `element` is a format, with a field for each subscript."""
+
+    element: str
+    is_contiguous: bool  # along its last axis
+
+
 class ExpressionPrinter:
     """Prints expressions that do not fault: the tests for faults are statements of their own.
 
-    Arrays are flat and row-major, but for those in `nested`, which take one subscript per axis. A scalar is
-    a variable, but for those in `pointers`.
+    Arrays are flat and row-major, with `given_strides` or else dense. Those in `nested` take one subscript
+    per axis, and those in `rows` have a form of their own. A scalar is a variable, but for those in
+    `pointers`. If it `is_machine` IR, the compiler is gcc or clang, and a division may run in a dead lane.
     """
 
-    def __init__(self, arrays: Mapping[str, Array], names: Names, helpers: Helpers) -> None:
+    def __init__(
+        self, arrays: Mapping[str, Array], names: Names, helpers: Helpers, is_machine: bool = False
+    ) -> None:
         self.arrays = arrays
         self.names = names
         self.helpers = helpers
         self.nested: set[str] = set()
         self.pointers: Collection[str] = ()
+        self.given_strides: dict[str, tuple[Expr, ...]] = {}
+        self.rows: dict[str, Rows] = {}
+        self.is_machine = is_machine
+        self._registers: dict[ir.Register, str] = {}
         self.ranges: dict[Expr, Interval] = {}
 
     def value(self, expr: Expr) -> str:
         """An expression whose integers wrap round."""
         return self._print(expr, False).text
+
+    def typed(self, expr: Expr) -> str:
+        """A value that can stand for a variable of its type."""
+        text = self._print(expr, False)
+        is_short = expr.dtype is INDEX and not (isinstance(expr, Const) or _is_long(expr))
+        return (self._converted(text, INDEX) if is_short else text).text
+
+    def register(self, register: ir.Register) -> str:
+        """In machine IR, registers of different types may have one name."""
+        if self.is_machine and register not in self._registers:
+            self._registers[register] = self.names.fresh(register.name)
+        return self._registers.get(register) or self.names[register.name]
+
+    def element(self, load: Load, offset: Expr = ZERO) -> str:
+        """The one that lies so many elements after `load`."""
+        return self._element(self.moved(load, offset)).text
+
+    def moved(self, load: Load, offset: Expr) -> Load:
+        if offset == ZERO:
+            return load
+        return load.with_children((*load.indices[:-1], simplify(load.indices[-1] + offset)))
+
+    def strides(self, array: str) -> tuple[Expr, ...]:
+        shape = self.arrays[array].shape
+        dense = (reduce(Expr.__mul__, (ONE, *shape[axis + 1 :])) for axis in range(len(shape)))
+        return self.given_strides.get(array) or tuple(dense)
 
     def index(self, expr: Expr) -> str:
         """A subscript, a bound or a condition on them, whose integers do not overflow."""
@@ -87,8 +141,19 @@ class ExpressionPrinter:
         match expr:
             case Const():
                 return self._constant(expr)
-            case Var(name) | ir.Register(name):
+            case Var(name):
                 return Text(self.names[name])
+            case ir.Register():
+                return Text(self.register(expr))
+            case Verbatim(text):
+                return Text(text)
+            case ir.Bounded(value):
+                return self._print(cast(value, INDEX), False)
+            case ir.Address(array, indices):
+                pointer = f"&{self.element(self.arrays[array].at(*indices))}"
+                return self._converted(Text(f"(__UINTPTR_TYPE__){pointer}", UNARY), INDEX)
+            case ir.Table(index, entries):
+                return Text(f"{self.helpers.table(entries)}[{self.value(index)}]")
             case Load():
                 return self._element(expr)
             case ir.Opaque(value):
@@ -122,7 +187,7 @@ class ExpressionPrinter:
         """A shared value gets a variable, unless a condition may be guarding an integer division in it."""
         inner = ExpressionPrinter({}, Names(()), self.helpers)
         safe = {*ir.always_evaluated([call.body]), *(node for node in walk(call.body) if not _divides(node))}
-        steps, result = ir.with_shared_values_named(call.body, () if self.helpers.embedded else safe)
+        steps, result = ir.with_shared_values_named(call.body, () if self.helpers.as_macros else safe)
         lines = [f"const {self.helpers.type_name(t.dtype)} {t.name} = {inner.value(e)};" for t, e in steps]
         operands = [(each.name, each.dtype) for each in ir.parameters(call.args)]
         return self.helpers.define(call.name, operands, call.dtype, lines, inner.value(result))
@@ -137,6 +202,9 @@ class ExpressionPrinter:
             text = (str(np.float32(value)) + "f") if dtype is DType.FLOAT32 else repr(value)
         else:
             sign, suffix = "-" if value < 0 else "", dtype.libm_suffix
+            if self.is_machine:
+                name = f"inf{suffix}()" if math.isinf(value) else f'nan{suffix}("")'
+                return Text(f"{sign}__builtin_{name}", UNARY)
             if self.helpers.embedded:
                 return Text(f"({sign}{int(math.isinf(value))}.0{suffix} / 0.0{suffix})")
             text = ("" if suffix else "(double)") + sign + ("INFINITY" if math.isinf(value) else "NAN")
@@ -149,6 +217,13 @@ class ExpressionPrinter:
             return Text(f"*{name}", UNARY) if load.array in self.pointers else Text(name)
         if load.array in self.nested:
             return Text(name + "".join(f"[{self.index(index)}]" for index in load.indices))
+        if rows := self.rows.get(load.array):
+            return Text(rows.element.format(*map(self.index, load.indices)))
+        if strides := self.given_strides.get(load.array):
+            terms = (
+                index * stride for index, stride in zip(load.indices, strides, strict=True) if index != ZERO
+            )
+            return Text(f"{name}[{self.index(sum(terms, start=ZERO))}]")
         offset = load.indices[0]
         for index, extent in zip(load.indices[1:], self.arrays[load.array].shape[1:], strict=True):
             offset = index if offset == const(0) else offset * extent + index
@@ -193,9 +268,10 @@ class ExpressionPrinter:
     def _float(self, expr: Op) -> Text:
         dtype = expr.args[0].dtype
         row = OPERATORS.get(expr.name)
-        if row and row.c:
-            # Passes add these of their own accord, and someone else's file may not include <math.h>.
-            prefix = "__builtin_" * (self.helpers.embedded and (row.is_predicate or expr.name == "abs"))
+        if self.is_machine and expr.name == "muladd":
+            return self._call(f"__builtin_fma{dtype.libm_suffix}", expr.args, False)
+        if row and row.c and expr.name not in EXTREMA:
+            prefix = "__builtin_" * (self.helpers.embedded or self.is_machine)
             if row.is_predicate:
                 return Text(f"{self._call(prefix + row.c[0], expr.args, False).text} != 0", COMPARISON)
             return self._call(prefix + row.c[0] + dtype.libm_suffix, expr.args, False)
@@ -227,6 +303,8 @@ class ExpressionPrinter:
             return Text("0")  # never reached
         is_safe = (is_index or isinstance(divisor, Const)) and is_positive(divisor)
         truncates = name.startswith("trunc") or (is_index and interval(expr.args[0], self.ranges)[0] >= 0)
+        if self.is_machine and not (is_safe or isinstance(divisor, Const)):
+            expr = Op(name, (expr.args[0], Op("nonzero", (divisor,), divisor.dtype)), expr.dtype)
         if not expr.dtype.is_signed or (is_safe and truncates):
             return self._infix(name, expr.args, is_index)
         if is_safe:

@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import re
 import textwrap
-from collections.abc import Iterable
 from dataclasses import replace
 
 from polyopt.codegen import ir
 from polyopt.codegen.c.expressions import ExpressionPrinter
 from polyopt.codegen.c.faults import Status
 from polyopt.codegen.c.helpers import Helpers
-from polyopt.codegen.c.layout import WIDTH, indented
+from polyopt.codegen.c.layout import WIDTH, declarator
 from polyopt.codegen.c.names import Names, function_name
 from polyopt.codegen.c.statements import BodyWriter
-from polyopt.codegen.c.storage import BLOCKS
+from polyopt.codegen.c.unit import Unit, definition, function_body
 from polyopt.codegen.lower import portable_ir
 from polyopt.model.analysis.conditions import (
     Assumption,
@@ -30,48 +29,42 @@ from polyopt.model.definitions import expand
 from polyopt.model.dtypes import INDEX
 from polyopt.model.expr import Expr, negation, rewrite
 from polyopt.model.program import Array, Program, Requirement, Role
-
-_WITHOUT_OPENMP = """#if defined(__GNUC__) && !defined(_OPENMP)
-#pragma GCC diagnostic ignored "-Wunknown-pragmas"
-#endif"""
-_NO_CONTRACTION = """/* No fused multiply-add: every operation rounds as it does in the source. */
-#if defined(__GNUC__) && !defined(__clang__)
-#pragma GCC optimize("fp-contract=off")
-#else
-#pragma STDC FP_CONTRACT OFF
-#endif"""
+from polyopt.target import Target
 
 
-def emit_c(function: ir.Function) -> str:
-    """Plain IR as a C file that defines one function, whose parameters are `signature(program)`."""
+def emit_c(function: ir.Function, target: Target | None = None) -> str:
+    """Plain IR as a C file that defines one function, whose parameters are `signature(program)`.
+
+    With a target, it has a version in that machine's vectors too.
+    """
     failures = [*map(negation, _preconditions(function.program))]
-    function = portable_ir(replace(function, program=row_major(function.program)))
-    program = function.program
+    source = replace(function, program=row_major(function.program))
+    function = portable_ir(source)
+    program, name = function.program, function_name(function.program.name)
     calls = {node.symbol: node for node in ir.nodes(function.body) if isinstance(node, ir.Call)}
     names = Names((*signature(program), *local_names(function)), avoided=calls)
-    printer = ExpressionPrinter(function.arrays, names, Helpers(embedded=False))
+    unit = Unit(target, is_embedded=False)
+    printer = ExpressionPrinter(function.arrays, names, unit.helpers)
     printer.pointers = {name for name, array in program.arrays.items() if is_pointer(array)}
-    body = _body(function, printer, failures)
-    head = function_head(function_name(program.name), program, names, restrict=not function.may_overlap)
-    definition = "\n".join([head, "{", *indented(body), "}"])
-    statuses = [
-        f"{status.identifier} = {status.value}" for status in Status if status.identifier in definition
-    ]
-    helpers = printer.helpers.definitions()
+    formulas = derived_if_dense(program)
+    derived = {size: printer.value(rewrite(value, expand)) for size, value in formulas.items()}
+    parameters = _parameters(program, names, restrict=not function.may_overlap)
+    tests = [f"if ({printer.index(failure)}) return {Status.BAD_SIZES.identifier};" for failure in failures]
+    quick = unit.vector_version(f"po_{name}", source, printer, parameters, derived)
+    lines = [*tests, *quick, *function_body(BodyWriter(function, printer), printer)]
+    head = function_head(name, program, names, restrict=not function.may_overlap)
     bodiless = [each for each in program.statements if each.declared_accesses is not None]
-    parts = [
-        _includes("\n".join([*helpers, definition])),
-        "\n".join(thread_queries("#include <omp.h>")) if "po_thread" in definition else "",
-        _WITHOUT_OPENMP if "#pragma omp" in definition else "",
-        _NO_CONTRACTION if function.strict_fp else "",
-        f"enum {{ {', '.join(statuses)} }};" if statuses else "",
-        BLOCKS if "po_block" in definition else "",
-        "\n".join(helpers),
+    unit.declarations += [
         "\n".join(f"void {names[each.name]}({_integers(len(each.iterators))});" for each in bodiless),
         *(call.c or _prototype(call, printer) for call in calls.values()),
-        f"{_contract(function, printer)}\n{definition}",
     ]
-    return "\n\n".join(part.strip() for part in parts if part) + "\n"
+    unit.add(
+        name,
+        f"{_contract(function, printer)}\n{definition(head, lines, printer, derived)}",
+        function.strict_fp,
+    )
+    text = unit.text()
+    return f"{_includes(text)}\n\n{text}\n"
 
 
 def row_major(program: Program) -> Program:
@@ -116,46 +109,6 @@ def _preconditions(program: Program) -> list[Expr]:
     return merged(filter(is_tested, Conditions.of(program, program).on_sizes))
 
 
-def thread_queries(declaration: str) -> list[str]:
-    """Defines `po_threads()` and `po_thread()`. `declaration` makes OpenMP's functions known."""
-    openmp = "#define po_threads() omp_get_max_threads()", "#define po_thread() omp_get_thread_num()"
-    serial = "#define po_threads() 1", "#define po_thread() 0"
-    return ["#ifdef _OPENMP", declaration, *openmp, "#else", *serial, "#endif"]
-
-
-def used_constants(values: dict[str, str], printer: ExpressionPrinter, code: Iterable[str]) -> list[str]:
-    """Declares the integers that the code mentions. A value may mention earlier ones."""
-    used = set(re.findall(r"\w+", "\n".join(code)))
-    spelled = printer.helpers.type_name(INDEX)
-    lines: list[str] = []
-    for name, value in reversed(values.items()):
-        if printer.names[name] in used:
-            lines.insert(0, f"const {spelled} {printer.names[name]} = {value};")
-            used.update(re.findall(r"\w+", value))
-    return lines
-
-
-def _body(function: ir.Function, printer: ExpressionPrinter, failures: list[Expr]) -> list[str]:
-    writer = BodyWriter(function, printer)
-    status, done = printer.names["$status"], printer.names["$done"]
-    lines = [f"if ({printer.index(failure)}) return {Status.BAD_SIZES.identifier};" for failure in failures]
-    has_status = bool(writer.buffers or writer.faults)
-    if has_status:
-        lines.append(f"int {status} = 0;")
-    lines += [buffer.declaration(printer, "malloc") for buffer in writer.buffers]
-    if writer.buffers:
-        missing = " || ".join(f"!{buffer.identifier}" for buffer in writer.buffers)
-        failed = [f"{status} = {Status.OUT_OF_MEMORY.identifier};", f"goto {done};"]
-        lines += [f"if ({missing}) {{", *indented(failed), "}"]
-    lines += ["", *writer.lines] if lines else writer.lines
-    if has_status:
-        lines += ["", f"{done}:", *(line for buffer in writer.buffers for line in buffer.release(printer))]
-    lines.append(f"return {status if has_status else 0};")
-    formulas = derived_if_dense(function.program)
-    derived = {name: printer.value(rewrite(value, expand)) for name, value in formulas.items()}
-    return [*used_constants({ir.THREADS.name: "po_threads()", **derived}, printer, lines), *lines]
-
-
 def is_pointer(array: Array | None) -> bool:
     """Whether a parameter is passed by address. None stands for a size."""
     return array is not None and array.role in (Role.ARGUMENT, Role.OUTPUT)
@@ -163,25 +116,24 @@ def is_pointer(array: Array | None) -> bool:
 
 def function_head(name: str, program: Program, names: Names, restrict: bool) -> str:
     """The declarator of the function, for its definition or for a header."""
+    return declarator(f"int {name}", _parameters(program, names, restrict).values())
 
-    def declaration(parameter: str) -> str:
+
+def _parameters(program: Program, names: Names, restrict: bool) -> dict[str, str]:
+    """The declaration of each identifier."""
+    found: dict[str, str] = {}
+    for parameter in signature(program):
         array = program.arrays.get(parameter)
         spelled = Helpers(embedded=False).type_name(array.dtype if array else INDEX)
         if array and array.role is Role.RESIZABLE:
             data, shape = names[f"${parameter}.data"], names[f"${parameter}.shape"]
-            return f"{spelled} **{data}, int64_t {shape}[{array.rank}]"
-        if not is_pointer(array):
-            return f"{spelled} {names[parameter]}"
-        constant = "" if parameter in program.arrays_written else "const "
-        return f"{constant}{spelled} *{'restrict ' * restrict}{names[parameter]}"
-
-    lines = [f"int {name}("]
-    margin = " " * len(lines[0])
-    for parameter in [*map(declaration, signature(program))] or ["void"]:
-        if len(lines[-1]) + len(parameter) > WIDTH and lines[-1].endswith(", "):
-            lines[-1:] = [lines[-1].rstrip(), margin]
-        lines[-1] += f"{parameter}, "
-    return "\n".join(lines).removesuffix(", ") + ")"
+            found |= {data: f"{spelled} **{data}", shape: f"int64_t {shape}[{array.rank}]"}
+        elif is_pointer(array):
+            constant = "" if parameter in program.arrays_written else "const "
+            found[names[parameter]] = f"{constant}{spelled} *{'restrict ' * restrict}{names[parameter]}"
+        else:
+            found[names[parameter]] = f"{spelled} {names[parameter]}"
+    return found
 
 
 def _contract(function: ir.Function, printer: ExpressionPrinter) -> str:
@@ -204,7 +156,7 @@ def _includes(code: str) -> str:
         "math": True,
         "stdbool": re.search(r"\bbool\b", code),
         "stdint": True,
-        "stdlib": "alloc(" in code,
+        "stdlib": re.search(r"\b(m|c|re)alloc\(", code),
     }
     return "\n".join(f"#include <{header}.h>" for header, is_needed in needed.items() if is_needed)
 

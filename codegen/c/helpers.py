@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 from polyopt.model.dtypes import DType
@@ -29,6 +30,11 @@ _INTEGER = {
     "mod": "({T})(b == -1 ? 0 : a % b + (a % b != 0 && (a < 0) != (b < 0) ? b : 0))",
     "floor_div": "a / b - (a % b < 0)",  # these two are for b > 0
     "floor_mod": "a % b + (a % b < 0 ? b : 0)",
+    "nonzero": "a ? a : 1",
+    "blend": "({T})(c ^ ((b ^ c) & -({T})a))",
+    "popcount": "({T})__builtin_popcountll({zero_extended})",
+    "significant_bits": "({T})(a ? 64 - __builtin_clzll({zero_extended}) : 0)",
+    **{f"{name}_overflows": f"__builtin_{name}_overflow(a, b, &a)" for name in ("add", "sub", "mul")},
     "pow": """{U} result = 1;
     for ({U} square = ({U})a; b > 0; b /= 2, square *= square)
         if (b % 2) result *= square;
@@ -38,6 +44,8 @@ _FLOAT = {
     "muladd": "a * b + c",
     "minimum": "a <= b || a != a ? a : b",
     "maximum": "a >= b || a != a ? a : b",
+    "fmin": "b < a || a != a ? b : a",
+    "fmax": "b > a || a != a ? b : a",
 }
 _HAS_FMA = "defined(__GNUC__) && (defined(__FP_FAST_FMA) || defined(__FMA__) || defined(__ARM_FEATURE_FMA))"
 _INDEX_ONLY = frozenset({"min", "max", "wrap", "floor_div", "floor_mod"})
@@ -58,18 +66,21 @@ class _Helper:
     def as_macro(self, name: str) -> str:
         assert "\n" not in self.body, f"C source has no operator that needs {name}"
         body = re.sub(r"\b([a-d])\b", r"(\1)", self.body)
-        return f"#define {name}({', '.join(p for p, _ in self.parameters)}) ({body})"
+        return f"#define {name}({', '.join(p for p, _ in self.parameters)}) (({self.result})({body}))"
 
 
 class Helpers:
     """Collects the helpers that are used.
 
-    Code that is `embedded` in someone else's function can neither include headers nor define functions, so
-    it gets built-in types and macros.
+    Code that is `embedded` in someone else's file can include no header, so it gets built-in types. Code
+    that can define no function gets helpers `as_macros`.
     """
 
-    def __init__(self, embedded: bool) -> None:
+    def __init__(self, embedded: bool, taken: Collection[str] = (), as_macros: bool = False) -> None:
+        self.as_macros = as_macros
+        self._taken = taken
         self.embedded = embedded
+        self.tables: dict[tuple[int, ...], str] = {}
         self._used: dict[str, _Helper] = {}
 
     def type_name(self, dtype: DType) -> str:
@@ -83,7 +94,8 @@ class Helpers:
         template = (_ANY | (_FLOAT if dtype.is_float else _INTEGER))[name]
         bits, spelled = dtype.bits, self.type_name(dtype)
         unsigned = self.type_name(DType.UINT64 if bits == 64 else DType.UINT32)
-        body = template.format(T=spelled, U=unsigned, bits=bits, top=bits - 1)
+        extended = f"({unsigned})a & {(1 << bits) - 1:#x}u"
+        body = template.format(T=spelled, U=unsigned, bits=bits, top=bits - 1, zero_extended=extended)
         operands = tuple((p, spelled) for p in "abc" if re.search(rf"\b{p}\b", body))
         return self._use(_helper_name(name, dtype), _Helper(spelled, operands, body))
 
@@ -92,11 +104,13 @@ class Helpers:
     ) -> str:
         """The name of a helper that runs `steps` and then gives `result`."""
         spelled = self.type_name(dtype)
-        if self.embedded:  # a macro converts nothing
-            result = f"({spelled})({result})"
         body = "\n    ".join([*steps, f"return {result};"]) if steps else result
         helper = _Helper(spelled, tuple((p, self.type_name(kind)) for p, kind in operands), body)
         return self._use(_helper_name(name, operands[0][1]), helper)
+
+    def table(self, entries: tuple[int, ...]) -> str:
+        """The name of constant int64s."""
+        return self.tables.setdefault(entries, f"po_table{len(self.tables)}")
 
     def saturate(self, source: DType, dtype: DType) -> str:
         """The name of the helper that converts a float to an integer."""
@@ -119,23 +133,24 @@ class Helpers:
         name = f"po_{short_name(source)}_as_{short_name(cast.dtype)}"
         return self._use(name, _Helper(spelled, (("a", self.type_name(source)),), body))
 
-    def definitions(self) -> list[str]:
-        """In order of first use, which puts a helper after those that it calls."""
-        return [line for name, helper in self._used.items() for line in self._definition(name, helper)]
+    def definitions(self, code: str) -> list[str]:
+        """Of those that the code needs. The order of first use puts a helper after those that it calls."""
+        needed, lines = set(re.findall(r"po_\w+", code)), list[str]()
+        for name, helper in reversed(self._used.items()):
+            if name in needed:
+                lines[:0] = self._definition(name, helper)
+                needed.update(re.findall(r"po_\w+", helper.body))
+        return lines
 
     def _definition(self, name: str, helper: _Helper) -> list[str]:
-        spell = _Helper.as_macro if self.embedded else _Helper.as_function
+        spell = _Helper.as_macro if self.as_macros else _Helper.as_function
         if not name.startswith("po_muladd_"):
             return [spell(helper, name)]
         fused = replace(helper, body=f"__builtin_fma{'f' * (helper.result == 'float')}(a, b, c)")
         return [f"#if {_HAS_FMA}", spell(fused, name), "#else", spell(helper, name), "#endif"]
 
-    @property
-    def names(self) -> list[str]:
-        return sorted(self._used)
-
     def _use(self, name: str, helper: _Helper) -> str:
-        while self._used.setdefault(name, helper) != helper:
+        while name in self._taken or self._used.setdefault(name, helper) != helper:
             name += "_"
         return name
 

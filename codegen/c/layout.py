@@ -21,7 +21,7 @@ _BREAKS = (
 
 
 def indented(lines: Iterable[str]) -> list[str]:
-    return [INDENT + line if line else "" for line in lines]
+    return [line if not line or re.match("#(if|else|endif)", line) else INDENT + line for line in lines]
 
 
 def broken(line: str) -> list[str]:
@@ -32,6 +32,20 @@ def broken(line: str) -> list[str]:
         line = line[position + 1 :]
     lines.append(line)
     return [lines[0], *indented(indented(lines[1:]))]
+
+
+def declarator(head: str, parameters: Iterable[str]) -> str:
+    lines = [f"{head}("]
+    margin = " " * len(lines[0]) if len(head) < WIDTH // 2 else INDENT * 2
+    for parameter in [*parameters] or ["void"]:
+        if len(lines[-1]) + len(parameter) > WIDTH and lines[-1].endswith(", "):
+            lines[-1:] = [lines[-1].rstrip(), margin]
+        lines[-1] += f"{parameter}, "
+    return "\n".join(lines).removesuffix(", ") + ")"
+
+
+def words(lines: Iterable[str]) -> set[str]:
+    return set(re.findall(r"\w+", "\n".join(lines)))
 
 
 def _best_break(line: str) -> int | None:

@@ -50,6 +50,19 @@ class Names:
             self._given[name] = self.fresh(name)
         return self._given[name]
 
+    @property
+    def identifiers(self) -> frozenset[str]:
+        return frozenset(self._taken)
+
+    def is_taken(self, identifier: str) -> bool:
+        return identifier in self._taken
+
+    def copy(self) -> Names:
+        """For another function with the same parameters."""
+        other = Names((), self._taken)
+        other._given = dict(self._given)
+        return other
+
     def bind(self, name: str, identifier: str) -> None:
         """Make `name` stand for something that is already declared."""
         self._given[name] = identifier

@@ -5,16 +5,16 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, nullcontext
 
 from polyopt.codegen import ir
-from polyopt.codegen.c.expressions import PRODUCT, SUM, UNARY, ExpressionPrinter, element_count
+from polyopt.codegen.c.code import Code
+from polyopt.codegen.c.expressions import PRODUCT, SUM, ExpressionPrinter
 from polyopt.codegen.c.faults import Status, status_of
-from polyopt.codegen.c.layout import INDENT, broken
 from polyopt.codegen.c.simd import with_accumulators
 from polyopt.codegen.c.storage import GrowingBuffer, HeapBuffer, is_small
 from polyopt.model.dtypes import INDEX
-from polyopt.model.expr import TRUE, Const, Expr, Load, Op, Var, loads, op, rewrite, walk
+from polyopt.model.expr import TRUE, Const, Expr, Load, Op, Var, const, loads, op, rewrite, walk
 from polyopt.model.linear import constant_value, interval, linear, simplify
 from polyopt.model.program import Array, Role
 from polyopt.model.tree import LoopKind
@@ -24,40 +24,39 @@ _COMPOUND = {"add": "+=", "sub": "-=", "mul": "*=", "div": "/="}
 
 
 class BodyWriter:
-    """Writes `lines`, and notes what must be declared before them."""
+    """Writes statements, and notes what must be declared before them."""
 
     def __init__(self, function: ir.Function, printer: ExpressionPrinter) -> None:
         body, program = function.body, function.program
         self._sizes = program.sizes
         self._growing: dict[str, GrowingBuffer] = {}
-        self.lines: list[str] = []
+        self._code = Code(printer.names)
+        self._function = function
         self.buffers: list[HeapBuffer] = []
         self.faults: set[Status] = set()
         self._printer = printer
         self._names = printer.names
         self._type_name = printer.helpers.type_name
-        self._depth = 0
         self._in_parallel = False
         self._iteration_end: str | None = None
         self._register_uses = _register_uses(body)
-        results = [function.arrays[name] for name in program.made]
+
+    def write(self) -> list[str]:
+        body = self._function.body
+        results = [self._function.arrays[name] for name in self._function.program.made]
         with self._braces() if results else nullcontext():
             for array in results:
                 self._allocate_late(array, body)
             self._scope(body, self._register_uses)
             for array in results:
                 self._hand_over(array)
+        return self._code.lines()
 
     def _line(self, text: str) -> None:
-        self.lines += [INDENT * self._depth + line for line in broken(text)]
+        self._code.line(text)
 
-    @contextmanager
-    def _braces(self, head: str = "") -> Iterator[None]:
-        self._line(f"{head} {{".lstrip())
-        self._depth += 1
-        yield
-        self._depth -= 1
-        self._line("}")
+    def _braces(self, head: str = "") -> AbstractContextManager[None]:
+        return self._code.braces(head)
 
     def _scope(self, block: ir.Block, registers: Iterable[ir.Register]) -> None:
         """Writes a block, after declaring the registers that are not private to a parallel loop in it."""
@@ -86,34 +85,41 @@ class BodyWriter:
 
     def _block(self, block: ir.Block) -> None:
         for place, node in enumerate(block, 1):
-            match node:
-                case ir.Assign():
-                    self._assign(node)
-                case ir.If():
-                    self._if(node)
-                case ir.For(step=1, kind=LoopKind.SERIAL) if constant_value(node.stop - node.start) == 1:
-                    with nullcontext() if len(block) == 1 else self._braces():
-                        self._only_iteration(node)
-                case ir.For():
-                    self._for(node)
-                case ir.While():
-                    self._while(node)
-                case ir.Break():
-                    self._line("break;")
-                case ir.Let():
-                    with nullcontext() if place == len(block) else self._braces():
-                        self._let(node)
-                case ir.Allocate():
-                    with nullcontext() if len(block) == 1 else self._braces():
-                        self._allocate(node)
-                case ir.Resize():
-                    self._resize(node)
-                case ir.Call():
-                    self._call(node)
-                case ir.Stop():
-                    self._stop(status_of(node.fault.kind))
+            self._statement(node, is_alone=len(block) == 1, is_last=place == len(block))
+
+    def _statement(self, node: ir.Stmt, is_alone: bool, is_last: bool) -> None:
+        """One that declares something needs braces, unless those round it will do."""
+        match node:
+            case ir.Assign():
+                self._assign(node)
+            case ir.If():
+                self._if(node)
+            case ir.For(step=1, kind=LoopKind.SERIAL) if constant_value(node.stop - node.start) == 1:
+                with nullcontext() if is_alone else self._braces():
+                    self._only_iteration(node)
+            case ir.For():
+                self._for(node)
+            case ir.While():
+                self._while(node)
+            case ir.Break():
+                self._line("break;")
+            case ir.Let():
+                with nullcontext() if is_last else self._braces():
+                    self._let(node)
+            case ir.Allocate():
+                with nullcontext() if is_alone else self._braces():
+                    self._allocate(node)
+            case ir.Resize():
+                self._resize(node)
+            case ir.Call():
+                self._call(node)
+            case ir.Stop():
+                self._stop(status_of(node.fault.kind))
 
     def _stop(self, status: Status) -> None:
+        if self._printer.helpers.embedded:  # it is out of memory, and too late to run the source's loops
+            self._line("__builtin_abort();")
+            return
         self.faults.add(status)
         if self._in_parallel:  # no jump may leave a parallel loop
             self._iteration_end = self._iteration_end or self._names.fresh("next")
@@ -156,8 +162,7 @@ class BodyWriter:
         with self._braces(f"if ({self._printer.value(node.condition)})"):
             self._block(node.then)
         if node.otherwise:
-            self.lines.pop()
-            with self._braces("} else"):
+            with self._braces("else"):
                 self._block(node.otherwise)
 
     def _for(self, loop: ir.For) -> None:
@@ -296,10 +301,7 @@ class BodyWriter:
         else:
             buffer = HeapBuffer(self._names.fresh(f"{array.name}_memory"), array, self._in_parallel)
             self.buffers.append(buffer)
-            start = buffer.identifier
-            if buffer.per_thread:
-                start += f" + po_thread() * {self._printer.operand(element_count(array), UNARY)}"
-            self._declare(array.name, f"{spelled} *restrict {{}} = {start};", node.body)
+            self._declare(array.name, f"{spelled} *restrict {{}} = {buffer.start(self._printer)};", node.body)
         self._block(node.body)
 
     def _allocate_late(self, array: Array, scope: ir.Block) -> None:
@@ -344,11 +346,8 @@ class BodyWriter:
         self._line(f"{node.symbol}({', '.join(arguments)});")
 
     def _distance(self, first: Load, second: Load) -> Expr:
-        shape = self._printer.arrays[first.array].shape
-        distance = second.indices[0] - first.indices[0]
-        for one, other, extent in zip(first.indices[1:], second.indices[1:], shape[1:], strict=True):
-            distance = simplify(distance) * extent + (other - one)
-        return simplify(distance)
+        axes = zip(first.indices, second.indices, self._printer.strides(first.array), strict=True)
+        return simplify(sum((simplify(other - one) * stride for one, other, stride in axes), start=const(0)))
 
 
 def _registers(expressions: Iterable[Expr]) -> list[ir.Register]:

@@ -42,12 +42,12 @@ class HeapBuffer:
     array: Array
     per_thread: bool
 
-    def declaration(self, printer: ExpressionPrinter, malloc: str) -> str:
+    def declaration(self, printer: ExpressionPrinter) -> str:
         """A pointer that is null if there is no memory. The spare byte keeps an empty array from that."""
         spelled = printer.helpers.type_name(self.array.dtype)
         extents = (THREADS, *self.array.shape) if self.per_thread else self.array.shape
         count = " * ".join(printer.operand(extent, UNARY) for extent in extents)
-        allocation = f"{malloc}(sizeof({spelled}) * {count} + 1)"
+        allocation = f"malloc(sizeof({spelled}) * {count} + 1)"
         if sum(bool(extent.variables) for extent in extents) > 1:
             allocation = f"1.0 * {count} < 0x1p56 ? {allocation} : 0"  # else the product may wrap round
         return f"{spelled} *const {self.identifier} = {allocation};"
@@ -55,13 +55,49 @@ class HeapBuffer:
     def release(self, printer: ExpressionPrinter) -> list[str]:
         return [f"free({self.identifier});"]
 
+    def start(self, printer: ExpressionPrinter) -> str:
+        """The address of this thread's first element."""
+        own = f" + po_thread() * {printer.operand(element_count(self.array), UNARY)}"
+        return self.identifier + own * self.per_thread
+
+    def element_type(self, printer: ExpressionPrinter) -> str:
+        return printer.helpers.type_name(self.array.dtype)
+
+
+@dataclass(frozen=True)
+class AlignedBuffer(HeapBuffer):
+    """Each thread's part starts on a cache line. The `number` staggers large ones in the caches."""
+
+    number: int
+
+    def declaration(self, printer: ExpressionPrinter) -> str:
+        spelled = self.element_type(printer)
+        size = " * ".join(printer.operand(extent, UNARY) for extent in self.array.shape)
+        copies = printer.index(THREADS) if self.per_thread else 1
+        operands = f"1.0 * sizeof({spelled}) * {size}, {copies}, {self.number}"
+        return f"{spelled} *const {self.identifier} = po_allocate({operands});"
+
+    def release(self, printer: ExpressionPrinter) -> list[str]:
+        return [f"po_release({self.identifier});"]
+
+    def start(self, printer: ExpressionPrinter) -> str:
+        if not self.per_thread:
+            return self.identifier
+        line, count = 64 // self.array.dtype.itemsize, element_count(self.array)
+        return (
+            f"{self.identifier} + po_thread() * {printer.operand((count + (line - 1)) // line * line, UNARY)}"
+        )
+
 
 class GrowingBuffer(HeapBuffer):
     """A `po_block`, or one for each thread."""
 
-    def declaration(self, printer: ExpressionPrinter, malloc: str) -> str:
+    def declaration(self, printer: ExpressionPrinter) -> str:
         count = printer.index(THREADS) if self.per_thread else 1
         return f"po_block *const {self.identifier} = calloc({count}, sizeof(po_block));"
+
+    def element_type(self, printer: ExpressionPrinter) -> str:
+        return "po_block"
 
     @property
     def data(self) -> str:

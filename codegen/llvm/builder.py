@@ -6,10 +6,11 @@ import hashlib
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from polyopt.codegen.lanes import scoped
 from polyopt.model.dtypes import BOOL, DType
 
 # A half is its bits, so that it moves as any 16-bit integer does.
@@ -59,15 +60,6 @@ def constants(numbers: Sequence[float], dtype: DType) -> Value:
     if len(numbers) == 1:
         return constant(numbers[0], dtype)
     return Value(f"<{', '.join(str(constant(number, dtype)) for number in numbers)}>", dtype, len(numbers))
-
-
-@contextmanager
-def scoped(table: dict[Any, Any]) -> Iterator[None]:
-    """On exit, drops the keys that were added meanwhile."""
-    size = len(table)
-    yield
-    while len(table) > size:
-        table.popitem()
 
 
 class Builder:

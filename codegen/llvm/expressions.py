@@ -5,14 +5,15 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import lru_cache, partial, reduce
+from functools import partial, reduce
 from typing import NamedTuple
 
 from polyopt.codegen import ir
-from polyopt.codegen.llvm.builder import SIGNED, Value, constant, constants, scoped
+from polyopt.codegen.lanes import as_ramp, distance, is_index_arithmetic, is_lazy, scaled_ramp, scoped
+from polyopt.codegen.llvm.builder import SIGNED, Value, constant, constants
 from polyopt.codegen.llvm.casts import convert
 from polyopt.codegen.llvm.compression import compressed, lanes_on
-from polyopt.codegen.llvm.floats import float_operator, is_long, picked
+from polyopt.codegen.llvm.floats import float_operator, picked
 from polyopt.codegen.llvm.gathers import Gather
 from polyopt.codegen.llvm.integers import integer_operator, truncate, truncate_natively
 from polyopt.codegen.llvm.memory import Access
@@ -21,9 +22,6 @@ from polyopt.model.analysis.ranges import LARGEST_OPTIMISED_SIZE
 from polyopt.model.dtypes import INDEX, DType
 from polyopt.model.expr import COMPARISONS, ZERO, Cast, Const, Expr, Load, Op, Select, Var
 from polyopt.model.linear import Linear, constant_value, interval, linear
-from polyopt.model.program import Array
-
-_SMALL = 2**20  # a step between lanes below this cannot overflow 32 bits
 
 
 class Mask(NamedTuple):
@@ -58,7 +56,7 @@ class Evaluator:
         """The elements that `roots` always access exist, so other accesses of them need no guard."""
         with scoped(self._certain):
             for node in ir.always_evaluated(roots):
-                if isinstance(node, Load) and all(map(_is_index_arithmetic, node.indices)):
+                if isinstance(node, Load) and all(map(is_index_arithmetic, node.indices)):
                     self._certain.setdefault(node, self.mask)
             yield
 
@@ -151,7 +149,7 @@ class Evaluator:
 
     def _compare_ramps(self, expr: Op) -> Value | None:
         """a + s*Lanes < b + t*Lanes is (s - t)*Lanes < b - a, which fits narrow lanes once it is clamped."""
-        left, right = map(_ramp, expr.args)
+        left, right = map(as_ramp, expr.args)
         if left is None or right is None or expr.lanes <= self.routine.module.target.lanes(INDEX.itemsize):
             return None
         code, step = self.code, left.step - right.step
@@ -174,7 +172,7 @@ class Evaluator:
         low, high = interval(
             index, {Var(n): (-LARGEST_OPTIMISED_SIZE, LARGEST_OPTIMISED_SIZE) for n in small}
         )
-        return _is_index_arithmetic(index) and max(-low, high) < 2**61
+        return is_index_arithmetic(index) and max(-low, high) < 2**61
 
     def _cast(self, expr: Cast) -> Value:
         """A ramp becomes floats by way of 32-bit lanes if it fits them: few machines convert 64-bit ones."""
@@ -186,7 +184,7 @@ class Evaluator:
             is_word = expr.conversion_type is DType.INT32 and source.dtype in (DType.FLOAT32, DType.FLOAT64)
             whole = truncate_natively(code, value, self.routine.module.target) if is_word else None
             return convert(code, whole or truncate(code, value, expr.conversion_type, expr.dtype), expr.dtype)
-        ramp = _ramp(source) if expr.lanes > 1 and source.dtype is INDEX and expr.dtype.is_float else None
+        ramp = as_ramp(source) if expr.lanes > 1 and source.dtype is INDEX and expr.dtype.is_float else None
         if ramp is None:
             if source.dtype is INDEX and expr.dtype.is_float and self.routine.module.target.has("avx512dq"):
                 return code.convert("sitofp", value, expr.dtype)
@@ -209,7 +207,7 @@ class Evaluator:
             return self._unlikely(expr, condition)
         if is_rare := isinstance(expr, ir.Fallback):
             condition = self._in_any_lane(expr.condition)
-        elif isinstance(expr, ir.Blend) or not self._is_lazy(expr):
+        elif isinstance(expr, ir.Blend) or not is_lazy(expr, self._values, self._certain):
             is_erratic = isinstance(expr, ir.Blend) and expr.lanes == 1 and not expr.dtype.is_float
             return code.select(condition, self.value(expr.then), self.value(expr.otherwise), is_erratic)
 
@@ -253,23 +251,6 @@ class Evaluator:
             condition = condition.otherwise if isinstance(condition, ir.Fallback) else condition.children[0]
         return self.routine.module.target.lanes(condition.dtype.itemsize)
 
-    def _is_lazy(self, expr: Select) -> bool:
-        """Whether a side might fault, or is worth a branch."""
-        seen: set[Expr] = set()
-        stack = [expr.then, expr.otherwise]
-        while stack:
-            node = stack.pop()
-            if node in seen or node in self._values:
-                continue
-            seen.add(node)
-            stack += node.children
-            if _may_stop(node) or (isinstance(node, Load) and node.indices and node not in self._certain):
-                return True
-            is_costly = isinstance(node, Op | ir.Inline) and node.dtype.is_float and is_long(node.name)
-            if is_costly and expr.condition.lanes == 1:
-                return True
-        return False
-
     def _check(self, check: ir.Check) -> None:
         code, is_wrong = self.code, self.value(check.fails)
         mask = self._lanes_on(self.mask, is_wrong.lanes)
@@ -312,7 +293,7 @@ class Evaluator:
             for atom, coefficient in form.terms.items():
                 if atom.lanes > 1 and isinstance(atom, ir.Lanes):
                     step += stride * coefficient
-                elif atom.lanes > 1 and (scaled := _scaled_ramp(atom)):
+                elif atom.lanes > 1 and (scaled := scaled_ramp(atom)):
                     ramp, factor = scaled[0], scaled[1] * stride * coefficient
                     pointer = code.offset(pointer, self.value(ramp.first * factor), kind)
                     step += factor * ramp.step
@@ -383,7 +364,7 @@ class Evaluator:
         """A channel of bytes that is about to be widened, in wider lanes already."""
         if element.lanes == 1 or element.dtype.itemsize > 1 or self._certain.get(element, self.mask):
             return None
-        if not all(map(_is_index_arithmetic, element.indices)):
+        if not all(map(is_index_arithmetic, element.indices)):
             return None
         access = self.access(element)
         return access.load_spread(dtype, self._margins(element, access)) if access.can_spread(dtype) else None
@@ -392,7 +373,7 @@ class Evaluator:
         """How far below and above a strided load its neighbours read. They can then all share wide loads."""
         assert isinstance(access.step, int)
         others = (other for other, mask in self._certain.items() if not mask)
-        distances = [0, *filter(None, (_distance(element, other, access.array) for other in others))]
+        distances = [0, *filter(None, (distance(element, other, access.array) for other in others))]
         if self._certain.get(element, self.mask):
             return 0, 0
         below = -min(distances) % abs(access.step)
@@ -406,7 +387,7 @@ class Evaluator:
             and isinstance(access.step, int)
             and access.can_store_fields(len(stores), self.mask and self.mask.on)
         ):
-            places = [_distance(first, element, access.array) for element, _, _ in stores]
+            places = [distance(first, element, access.array) for element, _, _ in stores]
             fields = {
                 n: x
                 for n, (_, _, x) in zip(places, stores, strict=True)
@@ -436,56 +417,3 @@ class Evaluator:
         if mask:
             value = self.code.select(mask, value, self.routine.read(register))
         self.code.do(f"store {value}, ptr {self.routine.register(register)}")
-
-
-def _distance(element: Load, other: Load, array: Array) -> int | None:
-    """How many elements further along its contiguous axis the other is, if that is all the difference."""
-    axis = array.contiguous_axis
-    if other.array != element.array or axis is None:
-        return None
-    if any(n != axis and index != other.indices[n] for n, index in enumerate(element.indices)):
-        return None
-    apart = linear(other.indices[axis]) - linear(element.indices[axis])
-    return None if apart.terms else apart.constant
-
-
-class _Ramp(NamedTuple):
-    first: Expr
-    step: int
-
-
-def _ramp(expr: Expr) -> _Ramp | None:
-    """`expr` as `first + step * Lanes`, if it is a scalar or a modest sum of loop variables and sizes."""
-    if expr.lanes == 1:
-        return _Ramp(expr, 0)
-    form, lanes = linear(expr), ir.Lanes(expr.lanes)
-    rest = form.without(lanes)
-    if _is_modest(form) and all(atom.lanes == 1 for atom in rest.terms):
-        return _Ramp(rest.expr(), form.terms.get(lanes, 0))
-    return None
-
-
-def _scaled_ramp(expr: Expr) -> tuple[_Ramp, Expr] | None:
-    """`expr` as a ramp times a scalar."""
-    if isinstance(expr, Op) and expr.name == "mul":
-        factor, vector = sorted(expr.args, key=lambda arg: arg.lanes)
-        if factor.lanes == 1 and (ramp := _ramp(vector)):
-            return ramp, factor
-    return None
-
-
-def _is_modest(form: Linear) -> bool:
-    are_small = all(abs(c) < _SMALL and _is_index_arithmetic(atom) for atom, c in form.terms.items())
-    return are_small and abs(form.constant) < _SMALL**2
-
-
-def _may_stop(node: Expr) -> bool:
-    return isinstance(node, ir.Check) or (isinstance(node, ir.Inline) and node.may_stop)
-
-
-@lru_cache(maxsize=1 << 12)
-def _is_index_arithmetic(expr: Expr) -> bool:
-    """Whether it depends on no data, and cannot fault."""
-    if isinstance(expr, Load | ir.Register | ir.Opaque | ir.Bounded) or _may_stop(expr):
-        return False
-    return all(map(_is_index_arithmetic, expr.children))

@@ -8,16 +8,10 @@ from collections.abc import Sequence
 from polyopt.codegen.llvm.builder import Builder, Value, constants, type_of
 from polyopt.model.dtypes import DType
 from polyopt.model.expr import COMPARISONS, EXTREMA
-from polyopt.model.operators import OPERATORS, Group
+from polyopt.model.operators import OPERATORS
 
 # The functions of libm for which LLVM has an instruction that gives the same bits.
 _INTRINSICS = {"fabs", "sqrt", "floor", "ceil", "trunc", "rint", "round", "copysign", "fma"}
-
-
-def is_long(name: str) -> bool:
-    """Whether the operator takes many instructions."""
-    row = OPERATORS.get(name)
-    return row is not None and (not row.is_exact or row.group is Group.DIVISION)
 
 
 def float_operator(code: Builder, name: str, args: list[Value]) -> Value:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import partial
 
 from polyopt.codegen import ir
+from polyopt.codegen.lanes import is_cheaper_than_a_branch, only_compresses, only_uses_registers
 from polyopt.codegen.llvm import blocks
 from polyopt.codegen.llvm.builder import Value, constant
 from polyopt.codegen.llvm.exits import Exit
@@ -14,10 +15,8 @@ from polyopt.codegen.llvm.tasks import BEGIN, END, THREAD, ParallelTask, Task
 from polyopt.codegen.llvm.workspace import ALIGNMENT, allocated_together
 from polyopt.model.budgets.work import check_time
 from polyopt.model.dtypes import BOOL, INDEX
-from polyopt.model.expr import Const, Expr, Load, Op, loads, walk
+from polyopt.model.expr import Const, Expr, Load, Op
 from polyopt.model.program import Array
-
-_MOST_UNGUARDED_NODES = 24
 
 
 class StatementWriter:
@@ -87,7 +86,7 @@ class StatementWriter:
             return
         # One test for the end of the loop serves several breaks with only arithmetic between them.
         following = next((n for n, node in enumerate(rest) if node.may_break), None)
-        is_tested = following is None or not all(map(_only_uses_registers, ir.nodes(rest[: following + 1])))
+        is_tested = following is None or not all(map(only_uses_registers, ir.nodes(rest[: following + 1])))
         if is_tested:
             way_out.leave_unless(code.any(way_out.staying()))
         with evaluator.masked(way_out.staying(), has_a_lane=is_tested):
@@ -131,8 +130,8 @@ class StatementWriter:
             self._under(evaluator.within_mask(side), block)
 
     def _under(self, on: Value, block: ir.Block) -> None:
-        is_filter = self._routine.module.target.has("avx512vl") and all(map(_only_compresses, block))
-        if is_filter or _is_cheaper_than_a_branch(block):
+        is_filter = self._routine.module.target.has("avx512vl") and all(map(only_compresses, block))
+        if is_filter or is_cheaper_than_a_branch(block):
             with self._evaluator.masked(on, has_a_lane=False):
                 self.block(block)
         else:
@@ -256,22 +255,3 @@ def _is_divisibility(condition: Expr) -> bool:
         case Op("eq", (ir.Inline("mod", (_, _)), Const(0))):
             return True
     return False
-
-
-def _only_uses_registers(node: ir.Stmt) -> bool:
-    is_simple = isinstance(node, ir.Assign | ir.If | ir.Break)
-    return is_simple and not any(element.indices for element in loads(*ir.own_expressions(node)))
-
-
-def _only_compresses(node: ir.Stmt) -> bool:
-    """Whether a filter keeps any item of a vector is as hard to predict as its data."""
-    return isinstance(node, ir.Assign) and all(isinstance(value, ir.Compressed) for value in node.values)
-
-
-def _is_cheaper_than_a_branch(block: ir.Block) -> bool:
-    """Whether it only blends a little into registers, as a running maximum does at unpredictable times."""
-    if not all(isinstance(node, ir.Assign | ir.Break) for node in block):
-        return False
-    targets = (target for node in block if isinstance(node, ir.Assign) for target in node.targets)
-    is_small = sum(1 for _ in walk(*ir.expressions(block))) <= _MOST_UNGUARDED_NODES
-    return is_small and all(isinstance(target, ir.Register) for target in targets)

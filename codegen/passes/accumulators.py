@@ -84,7 +84,7 @@ def promote_accumulators(function: ir.Function, backend: Backend) -> ir.Block:
             if element.array in from_zero:
                 load += (ir.Assign((register,), (const(-0.0, element.dtype),)),)
             else:
-                load += guarded(guards[element], (ir.Assign((register,), (element,)),))
+                load += guarded(guards[element], (ir.Assign((register,), (element,), is_first=True),))
             result = element + register if element.array in from_zero else register
             store += guarded(
                 FALSE if element in constants else guards[element], (ir.Assign((element,), (result,)),)

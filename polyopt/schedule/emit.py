@@ -37,7 +37,7 @@ def emit(nest: Nest, form: str, lowered: Callable[[], Function]) -> str:
     if form == "c":
         from polyopt.codegen.c import emit_c
 
-        return emit_c(function)
+        return emit_c(function, nest.target)
     from polyopt.codegen.llvm import emit_llvm
     from polyopt.runtime.jit.loader import assembly
 

@@ -12,9 +12,9 @@ from functools import reduce
 import islpy as isl
 
 from polyopt.codegen.c.expressions import AND, UNARY, ExpressionPrinter
-from polyopt.codegen.c.function import used_constants
 from polyopt.codegen.c.helpers import short_name
 from polyopt.codegen.c.layout import broken, indented
+from polyopt.codegen.c.unit import used_constants
 from polyopt.codegen.ir import THREADS
 from polyopt.frontends.c.rewritable import Piece
 from polyopt.frontends.c.symbols import Kind, Variable

@@ -8,8 +8,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from polyopt.codegen.c.embedded import THREAD_QUERIES, Embedded
-from polyopt.codegen.c.layout import WIDTH, indented
+from polyopt.codegen.c.embedded import Embedded, Prelude
+from polyopt.codegen.c.layout import WIDTH, indented, words
 from polyopt.errors import Location, SourceError
 from polyopt.frontends.c import Path, read_unit
 from polyopt.frontends.c.lowering import Lowered
@@ -21,7 +21,6 @@ from polyopt.schedule.schedule import Schedule
 from polyopt.tools.cc.exits import exit_code
 from polyopt.tools.cc.gains import require_gain, with_least_work
 from polyopt.tools.cc.guards import Guards, Unguardable, spellings, visible_names
-from polyopt.tools.cc.number_types import as_parts
 from polyopt.tools.cc.undeclared import if_as_assumed, with_open_types
 
 _PUSH_DIAGNOSTICS = [
@@ -29,6 +28,10 @@ _PUSH_DIAGNOSTICS = [
     "#pragma GCC diagnostic push",
     '#pragma GCC diagnostic ignored "-Wunknown-pragmas"',
     '#pragma GCC diagnostic ignored "-Wpedantic"',
+    '#pragma GCC diagnostic ignored "-Wuninitialized"',
+    "#ifndef __clang__",
+    '#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"',
+    "#endif",
     "#endif",
 ]
 _CONTINUED = " \\"
@@ -68,6 +71,8 @@ def rewrite_c(
                 source.skipped.append(error)
     edits = [(start, end, "") for region in regions for start, end in source.markers(region)]
     scripts = []
+    prelude, macros = Prelude(words(unit.source.texts.values())), set[str]()
+    usable = None if unit.source.assumed.is_bare else prelude
     was_read = any(region.is_marked for region in regions)
 
     def take(piece: Piece, is_marked: bool = False) -> None:
@@ -80,8 +85,9 @@ def rewrite_c(
         if must_gain:
             require_gain(piece, schedules[0])
         try:
-            edits.append((piece.start, piece.end, _replacement(piece, schedules, source.text)))
+            edits.append((piece.start, piece.end, _replacement(piece, schedules, source.text, usable)))
             scripts.append((place, schedules[-1].script))
+            macros.update(piece.assumptions.macros)
         except Unguardable as reason:
             if not is_marked:  # its parts may do better
                 raise SourceError(str(reason)) from None
@@ -95,12 +101,16 @@ def rewrite_c(
         raise next(iter(source.skipped), SourceError("the file has no loop", Location(str(path), 1)))
     notes = [f"{error.location}: left as written: {error.reason}" for error in source.skipped]
     text = source.text
+    if definitions := prelude.text("\n".join(replacement for _, _, replacement in edits), macros):
+        edits = [(start, end, prelude.tested(replacement)) for start, end, replacement in edits]
+        start = _after_opening_comments(text)
+        edits.append((start, start, definitions.replace("\n", _line_end(text))))
     for start, end, replacement in sorted(edits, reverse=True):
         text = text[:start] + replacement + text[end:]
     return Rewritten(source_bytes(unit.source.assumed.defining(text)), tuple(scripts), tuple(notes))
 
 
-def _replacement(piece: Piece, schedules: Sequence[Schedule], text: str) -> str:
+def _replacement(piece: Piece, schedules: Sequence[Schedule], text: str, prelude: Prelude | None) -> str:
     """The new loops behind their guards, and then the old ones for when a guard fails."""
     taken = {*piece.assumptions.macros, *visible_names(piece)}
     done = fresh_name("is_optimised" + "_" * ("is_optimised" in text), taken)
@@ -108,15 +118,13 @@ def _replacement(piece: Piece, schedules: Sequence[Schedule], text: str) -> str:
     for each in schedules:
         schedule, function = each.lowered()
         program = function.program
-        existing, pointers = as_parts(spellings(piece, program), program, piece.lowered.links.variables)
-        code = Embedded(function, existing, {*taken, done})
-        lines = [*pointers, *_optimised(with_open_types(piece), program, code, f"{done} = 1;")]
+        code = Embedded(function, spellings(piece, program), {*taken, done}, prelude, schedule.target)
+        lines = _optimised(with_open_types(piece), program, code, f"{done} = 1;")
         versions += [f"if (!{done}) {{", *indented(lines), "}"] if versions else lines
     original = text[piece.start : piece.end]
     margin = re.search(r"^([ \t]*)[^\s#]|\Z", original, re.MULTILINE)
     indent = (margin and margin[1]) or ""
-    newline = re.search(r"\r\n?|\n|\Z", text[piece.start :])
-    end = (newline and newline[0]) or "\n"
+    end = _line_end(text[piece.start :])
     declarations, jumps = exit_code(piece.lowered.exits)
     inside = [
         f"int {done} = 0;",
@@ -129,6 +137,18 @@ def _replacement(piece: Piece, schedules: Sequence[Schedule], text: str) -> str:
     ends_line = original.endswith(("\n", "\r"))
     tail = [indent + line for line in (*indented(["}", *jumps]), "}")]
     return end.join([*placed, original]) + end * (not ends_line) + end.join(tail) + end * ends_line
+
+
+def _line_end(text: str) -> str:
+    found = re.search(r"\r\n?|\n", text)
+    return found[0] if found else "\n"
+
+
+def _after_opening_comments(text: str) -> int:
+    """The start of the line that follows a byte-order mark, a licence and the like."""
+    comment = r"/\*(?:[^*]|\*(?!/))*\*/|//(?:\\\r?\n|[^\r\n])*(?<!\\)"
+    found = re.match(rf"\ufeff?(?:[ \t]*(?:(?:{comment})[ \t]*)?(?:\r\n?|\n))*", text)
+    return found.end() if found else 0
 
 
 def _is_directive(line: str) -> bool:
@@ -145,23 +165,10 @@ def _comment(schedule: Schedule) -> list[str]:
 def _optimised(piece: Piece, program: Program, code: Embedded, on_success: str) -> list[str]:
     guards = Guards(piece, program, code.printer)
     body = guards.around(code.statements(on_success))
-    text = "\n".join(body)
-    helpers = code.printer.helpers
-    definitions = [
-        *(f"#define {name}{value}" for name, value in guards.macros.items()),
-        *helpers.definitions(),
-    ]
-    defined = [*guards.macros, *helpers.names]
-    if "po_thread" in text:
-        definitions += THREAD_QUERIES
-        defined += ["po_threads", "po_thread"]
-    compiler = (
-        "defined(__GNUC__)" if "__builtin_" in text else "(defined(__GNUC__) || __STDC_VERSION__ >= 201112L)"
-    )
+    definitions = [*(f"#define {name}{value}" for name, value in guards.macros.items()), *code.macros(body)]
+    defined = dict.fromkeys(re.findall(r"^#define (\w+)", "\n".join(definitions), re.MULTILINE))
     plain = " && ".join(f"!defined({name})" for name in piece.assumptions.plain_names)
-    wrapped = textwrap.wrap(
-        f"!defined(__cplusplus) && {compiler} && {plain}", WIDTH - 14, break_long_words=False
-    )
+    wrapped = textwrap.wrap(f"{code.condition} && {plain}", WIDTH - 14, break_long_words=False)
     conditions = dict.fromkeys(piece.assumptions.conditions)
     return [
         *(

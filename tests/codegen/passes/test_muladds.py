@@ -166,7 +166,7 @@ void spread(int n, double g, double *x, double *y, double *z) {
 @needs_fma
 def test_rewritten_c_rounds_them_too(tmp_path):
     (tmp_path / "spread.c").write_text(SOURCE)
-    text = rewrite_c(tmp_path / "spread.c", po.auto).text.decode()
+    text = rewrite_c(tmp_path / "spread.c", lambda lowered: [po.auto(lowered.program)]).text.decode()
     x, y, z = rng.random(101), np.ones(101), np.ones(101)
     pointers = (ctypes.c_void_p(array.ctypes.data) for array in (x, y, z))
     load_c(text, FUSING).spread(101, ctypes.c_double(0.3), *pointers)

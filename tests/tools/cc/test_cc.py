@@ -246,7 +246,9 @@ def test_text_outside_the_region_is_kept_byte_for_byte(cc):
     before, rest = text.split(b"#pragma scop\r\n")
     region, after = rest.split(b"#pragma endscop\r\n")
     result = cc(text)
-    assert result.startswith(before) and result.endswith(after) and region in result
+    comment, code = before.split(b"\r\n", 1)
+    assert result.startswith(comment + b"\r\n") and result.endswith(after)
+    assert result.index(b"The end of polyopt's loops") < result.index(code) < result.index(region)
     assert result.count(b"\n") == result.count(b"\r\n")
 
 
