@@ -20,6 +20,7 @@ from polyopt.model.program import Role
 from polyopt.model.tree import LoopKind
 
 AHEAD_BYTES = 2048
+FEWEST_STATEMENTS = 16  # the processor runs far enough ahead in a smaller body
 FEWEST_LINES, MOST_LINES = 8, 64  # that one vector takes from a row
 
 
@@ -28,6 +29,8 @@ def prefetch_records(function: ir.Function, backend: Backend) -> ir.Block:
         if not isinstance(loop, ir.For) or loop.kind is not LoopKind.VECTOR or loop.step != 1:
             return (loop,)
         if loop.loop_count > 1 or not loop.is_static or (loop.window and loop.window[1] < 4 * loop.width):
+            return (loop,)
+        if len(loop.statements) < FEWEST_STATEMENTS:
             return (loop,)
         planes: dict[object, list[Load]] = defaultdict(list)
         fields: dict[str, set[int]] = defaultdict(set)

@@ -7,7 +7,7 @@
                                                 for x in range(x0, min(x0 + 8, n)): the body as it was
 
 Walls, inlets and diagonals may lie anywhere, so this needs no interior. It makes two copies of the body, as
-any vector loop with a remainder has.
+any vector loop with a remainder has. The same test shows that no subscript wraps round or leaves its array.
 """
 
 from __future__ import annotations
@@ -15,32 +15,41 @@ from __future__ import annotations
 from dataclasses import replace
 
 from polyopt.codegen import ir
-from polyopt.codegen.passes.loop_ranges import LARGEST_OFFSET, assignments, depends_on_data, guarded
-from polyopt.model.dtypes import INDEX
+from polyopt.codegen.passes.loop_ranges import LARGEST_OFFSET, depends_on_data, guarded
+from polyopt.model.dtypes import INDEX, DType
 from polyopt.model.expr import (
     COMPARISONS,
     FALSE,
     TRUE,
+    ZERO,
+    Cast,
+    Checked,
     Const,
     Expr,
+    Guarded,
     Op,
+    Raising,
     Select,
     Var,
     all_of,
     any_of,
+    const,
     may_fault,
     negation,
     op,
+    precondition,
     rewrite,
     select,
     substitute,
     walk,
 )
-from polyopt.model.linear import linear
+from polyopt.model.linear import linear, step_along
 from polyopt.model.tree import LoopKind
 
-FEWEST_ASSIGNMENTS = 16  # in a smaller body, masks cost less than the tests and the scalar iterations
-MOST_TESTS = 32
+FEWEST_STATEMENTS = 16  # in a smaller body, masks cost less than the tests and the scalar iterations
+MOST_TESTS = 64
+WIDEST_BORDER = 16
+LONGEST_STEP = 2**20
 
 
 def separate_uniform_vectors(block: ir.Block) -> ir.Block:
@@ -54,33 +63,117 @@ def _separated(loop: ir.Stmt) -> ir.For | None:
     is_short = loop.window is not None and loop.window[1] - loop.window[0] < 4 * width
     if loop.step != 1 or loop.loop_count > 1 or not loop.is_static or width < 2 or is_short:
         return None
-    if len(assignments(loop.body)) < FEWEST_ASSIGNMENTS:
-        return None
-    tests = [node for node in walk(*ir.expressions(loop.body)) if _is_test(node, loop.variable)]
-    if not 0 < len(tests) <= MOST_TESTS:
+    if len(loop.statements) < FEWEST_STATEMENTS:
         return None
     first = Var(f"{loop.variable}$uniform")
-    agreed: list[Expr] = []
-    values: dict[Op, Expr] = {}
-    for test in tests:
-        assert isinstance(test, Op)
-        sides = [Op(name, test.args, test.dtype) for name in ("lt", "gt")]
-        ends = [
-            [substitute(each, {loop.variable: first + n}) for n in (0, width - 1)] for each in (test, *sides)
-        ]
-        if test.name in ("eq", "ne"):
-            agreed.append(any_of(all_of(*ends[1]), all_of(*ends[2])))
-            values[test] = TRUE if test.name == "ne" else FALSE
-        else:
-            agreed.append(any_of(all_of(*ends[0]), all_of(*map(negation, ends[0]))))
-            values[test] = ends[0][0]
+    uniform = _Uniform(loop.variable, first, width)
+    body = ir.rewrite_nodes(loop.body, uniform.folded)
+    if not 0 < len(uniform.conditions) <= MOST_TESTS or any(isinstance(n, ir.Resize) for n in ir.nodes(body)):
+        return None
     strip = replace(loop, start=first, window=None)
-    vector = replace(strip, stop=first + width, width=width, body=_folded(loop.body, values))
+    vector = replace(strip, stop=first + width, width=width, body=body)
     stop = op("min", first + width, loop.stop)
     plain = tuple(node for node in loop.body if not isinstance(node, ir.Prefetch))
     scalar = replace(strip, stop=stop, body=plain, kind=LoopKind.SERIAL, width=0, partials=())
-    choice = ir.If(all_of(op("le", first + width, loop.stop), *agreed), (vector,), (scalar,))
+    is_safe = all_of(*(op("gt", divisor, ZERO) for divisor in uniform.divisors))
+    is_uniform = all_of(op("le", first + width, loop.stop), *uniform.conditions)
+    choice = ir.If(select(is_safe, is_uniform, FALSE), (vector,), (scalar,))
     return ir.For(first.name, loop.start, loop.stop, width, (choice,), level=loop.level)
+
+
+class _Uniform:
+    """Simplifies a body for the vector that starts at `first`, and collects the conditions for doing so."""
+
+    def __init__(self, variable: str, first: Var, width: int) -> None:
+        self._variable, self._ends = variable, [first, first + (width - 1)]
+        self.conditions: dict[Expr, None] = {}
+        self.divisors: dict[Expr, None] = {}  # the conditions are tested only if these are positive
+
+    def folded(self, node: ir.Stmt) -> ir.Block:
+        if isinstance(node, ir.Prefetch):
+            return (node,)
+        node = ir.map_own_expressions(node, lambda expr: rewrite(expr, self._rule))
+        if isinstance(node, ir.If) and node.condition in (TRUE, FALSE):
+            return guarded(node.condition, node.then, node.otherwise)
+        return (node,)
+
+    def _rule(self, node: Expr) -> Expr:
+        match node:
+            case Select(condition, then, otherwise):
+                return select(condition, then, otherwise)
+            case Op("invert", (Const() as only,)) if only in (TRUE, FALSE):
+                return negation(only)
+            case Op("and" | "or" as name, args) if (TRUE in args or FALSE in args) and not may_fault(node):
+                return all_of(*args) if name == "and" else any_of(*args)
+            case _ if self._variable not in node.variables or depends_on_data(node):
+                return node
+            case Op() if _is_test(node, self._variable):
+                return self._outcome(node)
+            case Op("mod" | "truncmod", (value, period)) if node.dtype is INDEX and period.variables:
+                return self._unwrapped(value, period) or node
+            case Cast(value) if (
+                node.dtype is INDEX and value.dtype is DType.INT32 and (wide := _widened(value))
+            ):
+                return self._between(wide, const(value.dtype.lowest), const(value.dtype.highest)) or node
+            case Checked(index, extent, wraps) if (
+                type(node) is Checked and self._variable not in extent.variables
+            ):
+                # An index that counts from the end would send every vector to the scalars.
+                is_forward = not wraps or min(linear(index).terms.values(), default=0) > 0
+                return (self._between(index, ZERO, extent) if is_forward else None) or node
+        return node
+
+    def _at_ends(self, expr: Expr) -> list[Expr]:
+        return [substitute(expr, {self._variable: end}) for end in self._ends]
+
+    def _outcome(self, test: Op) -> Expr:
+        if test.name in ("eq", "ne"):
+            sides = (all_of(*self._at_ends(op(name, *test.args))) for name in ("lt", "gt"))
+            self.conditions[any_of(*sides)] = None
+            return TRUE if test.name == "ne" else FALSE
+        ends = self._at_ends(test)
+        self.conditions[any_of(all_of(*ends), all_of(*map(negation, ends)))] = None
+        return ends[0]
+
+    def _unwrapped(self, value: Expr, period: Expr) -> Expr | None:
+        """`(x + 1) % n` and `(x + n - 1) % n` wrap only at the ends of a row."""
+        if self._variable in period.variables or may_fault(value, period):
+            return None
+        forms = linear(value), linear(value) - linear(period)
+        near = next((form for form in forms if form.terms == {Var(self._variable): 1}), None)
+        if near is None or abs(near.constant) > WIDEST_BORDER:
+            return None
+        self.conditions[op("le", period, const(LARGEST_OFFSET))] = None
+        return self._between(near.expr(), ZERO, period)
+
+    def _between(self, value: Expr, low: Expr, stop: Expr) -> Expr | None:
+        """The value, on condition that it is in range. It must step evenly, and be safe to evaluate early."""
+        step = step_along(value, self._variable)
+        if not step or abs(step) > LONGEST_STEP:
+            return None
+        parts = list(walk(value, stop))
+        divisors = [p.args[1] for p in parts if isinstance(p, Op) and precondition(p) != TRUE]
+        if any(isinstance(part, Checked | Guarded | Raising) for part in parts) or may_fault(*divisors):
+            return None
+        if any(divisor.dtype is not INDEX for divisor in divisors):
+            return None
+        self.divisors |= dict.fromkeys(divisors)
+        inside = all_of(op("ge", value, low), op("lt", value, stop))
+        self.conditions[all_of(*self._at_ends(inside))] = None
+        return value
+
+
+def _widened(value: Expr) -> Expr | None:
+    """A sum of indices that is taken in a narrower type, in int64. The two are equal where it fits."""
+    match value:
+        case Const(number):
+            return const(number)
+        case Cast(inner) if inner.dtype is INDEX:
+            return inner
+        case Op("add" | "sub" as name, (left, right)):
+            first, second = _widened(left), _widened(right)
+            return op(name, first, second) if first and second else None
+    return None
 
 
 def _is_test(node: Expr, variable: str) -> bool:
@@ -94,23 +187,3 @@ def _is_test(node: Expr, variable: str) -> bool:
     is_modest = all(abs(form.constant) <= LARGEST_OFFSET for form in forms)
     terms = [term for form in forms for term in form.terms.items()]
     return is_modest and all(isinstance(atom, Var) and abs(factor) <= 2 for atom, factor in terms)
-
-
-def _folded(block: ir.Block, values: dict[Op, Expr]) -> ir.Block:
-    def rule(node: Expr) -> Expr:
-        match node:
-            case Select(condition, then, otherwise):
-                return select(condition, then, otherwise)
-            case Op("invert", (Const() as only,)) if only in (TRUE, FALSE):
-                return negation(only)
-            case Op("and" | "or" as name, args) if (TRUE in args or FALSE in args) and not may_fault(node):
-                return all_of(*args) if name == "and" else any_of(*args)
-        return values.get(node, node) if isinstance(node, Op) else node
-
-    def folded(node: ir.Stmt) -> ir.Block:
-        node = ir.map_own_expressions(node, lambda expr: rewrite(expr, rule))
-        if isinstance(node, ir.If) and node.condition in (TRUE, FALSE):
-            return guarded(node.condition, node.then, node.otherwise)
-        return (node,)
-
-    return ir.rewrite_nodes(block, folded)

@@ -26,7 +26,8 @@ def large_body(draw):
     def operand():
         elements = ["G[t % 2, y, x]", "G[t % 2, y - 1, x]", "A[y, x]", "A[y, min(x + 1, n - 1)]", "w[x]"]
         rare = ["(A[y, x - 1] if x > 0 else a)", "w[int(b) % n]", "x", "L[1]", "L[int(a) % 3]", "T[y - 1, x]"]
-        return draw.choice(known * 3 + elements + rare * is_wild)
+        wrapped = ["A[y, (x + 1) % n]", "w[(x + n - 2) % n]", "A[(y + 1) % m, x - 1]", "w[(x + y) % n]"]
+        return draw.choice(known * 3 + elements + (rare + wrapped) * is_wild)
 
     def value():
         a, b = operand(), operand()
@@ -45,11 +46,20 @@ def large_body(draw):
                 lines += [f"if {condition()}:", *block(draw.randint(1, 3), depth + 1)]
                 lines += ["else:", *block(draw.randint(1, 3), depth + 1)] * (draw.random() < 0.5)
                 continue
+            if has_loops and draw.random() < 0.3:
+                step = draw.choice(["range(3)", "range(2, -1, -1)", "range(1, 3)"])
+                near = draw.choice(
+                    ["G[t % 2, y - 1, (x + STEPS[k]) % n]", "w[x - STEPS[k] % 2]", "STEPS[2 - k]"]
+                )
+                lines += [f"for k in {step}:", f"    L[k] = ({near} + {operand()}) % 5"]
+                lines += [f"    if x + k < n: {draw.choice(known)} += L[k] * A[y, x + k] % 3"]
+                continue
             usual = [f"{draw.choice(known)} = {value()}"] * 8 + [f"G[(t + 1) % 2, y, x] = {value()}"] * 2
             lines.append(draw.choice([*usual, "a, b = b, a", *(each.format(value()) for each in effects)]))
         return [f"    {line}" for line in lines]
 
     is_wild = draw.random() < 0.6
+    has_loops = is_wild and draw.random() < 0.5
     effects = [
         *["s += {}", "sums[y] += {}", "sums[int(c) % m] += {}", "T[y, x] = {}", "L[2] = {}", "A[y, x] = {}"],
         *["L[int(c) % 3] = {}", "if x + 1 < n: B[y, x + 1] = {}", "best = max(best, {})", "last = {}"],
@@ -58,6 +68,7 @@ def large_body(draw):
     effects = draw.sample(effects, draw.choice([0, 1, 1, 2, 3]))
     lines = [
         *["m, n = A.shape", "T, L, s, best, at, last = A + 1, np.zeros(3), 0.0, 0.0, 0, 0.0"],
+        *["STEPS = np.empty(3, np.int64)", "STEPS[0], STEPS[1], STEPS[2] = 1, 0, -1"] * has_loops,
         *["for t in range(steps):", "  for y in range(1, m):", "   for x in range(n):"],
         *["    a = G[t % 2, y, x]", "    b = A[y, x]", "    c = w[x]"],
         *["    L[0] = a", "    L[1] = b", "    L[2] = c"] * is_wild,
@@ -74,7 +85,7 @@ def scheduled(draw, program):
             schedule = po.auto(program)
         assert po.Schedule(program).apply(schedule.script).loops == schedule.loops
         return schedule
-    schedule = po.Schedule(program).group("x")
+    schedule = po.Schedule(program).group("x", unroll=True)
     for _ in range(draw.randint(0, 5)):
         try:
             step = random_step(draw, schedule, STEPS)
@@ -92,7 +103,7 @@ def trial(draw):
 
     with (
         warnings.catch_warnings(),
-        mock.patch("polyopt.codegen.passes.uniform_tests.FEWEST_ASSIGNMENTS", 2),
+        mock.patch("polyopt.codegen.passes.uniform_tests.FEWEST_STATEMENTS", 2),
         mock.patch("polyopt.codegen.passes.threads.LEAST_WORK_FOR_THREADS", 0),
     ):
         warnings.simplefilter("error", po.FallbackWarning)

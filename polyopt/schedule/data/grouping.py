@@ -12,6 +12,7 @@ from operator import or_
 
 import islpy as isl
 
+from polyopt import limits
 from polyopt.errors import ScheduleError
 from polyopt.model import tree
 from polyopt.model.analysis.reductions import accumulations, plain_update
@@ -23,6 +24,8 @@ from polyopt.model.polyhedra.points import Points
 from polyopt.model.program import Array, Role, fresh_name
 from polyopt.model.statement import Conditional, Control, ControlKind, Hole, Statement
 from polyopt.model.tree import Leaf, Loop, Node
+from polyopt.schedule.arguments import Misuse
+from polyopt.schedule.data.copies import LONGEST, constant_tables, copy_count, written_out
 from polyopt.schedule.data.staging import domain_of, require_rewritable
 from polyopt.schedule.handles import LoopRef
 from polyopt.schedule.names import find_loop
@@ -31,7 +34,7 @@ from polyopt.schedule.nest import Nest
 LARGEST_LOCAL_ARRAY = 1024  # elements
 
 
-def group(nest: Nest, loop: LoopRef) -> Nest:
+def group(nest: Nest, loop: LoopRef, unroll: bool = False) -> Nest:
     """Make one statement of each run of statements directly inside `loop`. It has the name of the first.
 
         for i in range(n):                 for i in range(n):
@@ -40,42 +43,78 @@ def group(nest: Nest, loop: LoopRef) -> Nest:
                 B[i] = t[i] + 1                    B[i] = t + 1
 
     Later steps move the group as a whole, and cannot see its conditions or the temporaries that only it
-    uses. So they take no longer for a hundred statements than for one.
+    uses. So they take no longer for a hundred statements than for one. With `unroll`, short loops of constant
+    bounds join the run too, as a copy of their statements for each iteration.
     """
     found = find_loop(nest, loop)
+    if not isinstance(unroll, bool):
+        raise Misuse(f"unroll must be True or False, not {unroll!r}")
     path, program = (*nest.outer_loops(found), found), nest.program
-    arrays, taken = dict(program.arrays), {*program.names, *(each.name for each in nest.loops)}
-    statements = dict(program.by_name)
+    taken = {*program.names, *(each.name for each in nest.loops)}
+    if unroll and copy_count(nest, found.body) > limits.MAX_STATEMENTS:
+        raise ScheduleError(
+            f"the loops inside {found.name} must be serial and as the source has them, with at most "
+            f"{LONGEST} iterations each and {limits.MAX_STATEMENTS} statements in all"
+        )
+    tables = constant_tables(nest, found) if unroll else {}
+    statements, dropped = dict(program.by_name), set[str]()
+
+    def position(outer: Loop, statement: Statement) -> isl.PwAff:
+        own = outer.positions.get(statement.name)
+        return statement.scope.value(Var(statement.iterators[path.index(outer)])) if own is None else own
+
+    def members_of(item: Node) -> list[Statement]:
+        """Empty for one that must stay on its own."""
+        own = [program.by_name[name] for name in item.statements]
+        if (isinstance(item, Loop) and not unroll) or not all(_may_join(nest, each) for each in own):
+            return []
+        require_rewritable(nest, own)
+        own = written_out(nest, item, tables, taken) if isinstance(item, Loop) else own
+        return [] if any(map(_is_search, own)) else own
+
+    def place(members: Sequence[Statement]) -> list[object]:
+        """Equal for the statements whose instances line up."""
+        return [(s.iterators, [str(position(x, s).reset_tuple_id(IN)) for x in path]) for s in members[:1]]
+
     nodes: list[Node] = []
-    for place, items in groupby(tree.items(found.body), lambda item: _place(nest, item, path)):
+    parts = {item: members_of(item) for item in tree.items(found.body)}
+    for _, items in groupby(parts, lambda item: place(parts[item])):
         run = list(items)
-        members = [program.by_name[item.statements[0]] for item in run] if place else []
-        require_rewritable(nest, members)
-        grouping = _Grouping(nest, members, taken) if len(members) > 1 else None
-        if grouping and (whole := grouping.statement(path)):
+        members = [member for item in run for member in parts[item]]
+        replaced = {name for item in run for name in item.statements}
+        grouping = _Grouping(nest, members, replaced, taken) if len(members) > 1 else None
+        if grouping and (whole := grouping.statement([position(each, members[0]) for each in path])):
             statements[whole.name] = whole
-            arrays = {name: array for name, array in arrays.items() if name not in grouping.private}
-            del run[1:]
+            dropped |= grouping.private
+            run = [Leaf(whole.name)]
         nodes += run
-    if len(nodes) == len(tree.items(found.body)):
+    if nodes == list(parts):
         raise ScheduleError(
             f"{found.name} has no neighbouring statements that have the same loops and write something that "
             "outlasts an iteration"
         )
-    order = tree.replace_node(nest.order, found.body, tree.sequence(nodes))
-    kept = tuple(statements[name] for name in order.statements)
-    return nest.with_program(replace(program, arrays=arrays, statements=kept, order=order))
+    order = tree.replace_node(
+        nest.order, found.body, tree.sequence(nodes), lambda outer, name: position(outer, statements[name])
+    )
+    kept = [statements[name] for name in order.statements]
+    if unread := {entry.array for entry in loads(*tables)}.difference(*map(_arrays_read, kept)):
+        kept = [each for each in kept if each.pinned or not each.arrays_written <= unread]
+        dropped |= unread.difference(*(each.arrays_written for each in kept))
+        order = tree.restrict(order, {each.name for each in kept})
+    arrays = {name: array for name, array in program.arrays.items() if name not in dropped}
+    return nest.with_program(replace(program, arrays=arrays, statements=tuple(kept), order=order))
 
 
-def _place(nest: Nest, item: Node, path: Sequence[Loop]) -> tuple[object, ...]:
-    """Equal for the statements whose instances line up. It is empty for one that must stay on its own."""
-    if not isinstance(item, Leaf) or item.statement in nest.rare | nest.copies:
-        return ()
-    statement = nest.program.by_name[item.statement]
+def _arrays_read(statement: Statement) -> set[str]:
+    subscripts = (index for target in statement.targets for index in target.indices)
+    return {element.array for element in loads(statement.guard, *statement.values, *subscripts)}
+
+
+def _may_join(nest: Nest, statement: Statement) -> bool:
+    if statement.name in nest.rare | nest.copies or run_of(statement):
+        return False
     arrays = (nest.program.arrays[element.array] for element in loads(*statement.expressions))
-    if run_of(statement) or any(array.role is Role.RESIZABLE for array in arrays) or _is_search(statement):
-        return ()
-    return statement.iterators, *(str(loop.positions[statement.name].reset_tuple_id(IN)) for loop in path)
+    return all(array.role is not Role.RESIZABLE for array in arrays)
 
 
 def _is_search(statement: Statement) -> bool:
@@ -88,7 +127,7 @@ def _is_search(statement: Statement) -> bool:
 class _Grouping:
     """The body refers to each element that it shares by a placeholder, which the `Run` borrows."""
 
-    def __init__(self, nest: Nest, members: Sequence[Statement], taken: set[str]) -> None:
+    def __init__(self, nest: Nest, members: Sequence[Statement], replaced: set[str], taken: set[str]) -> None:
         self._program, self._members, self._taken = nest.program, members, taken
         self._variables = [Var(name) for name in members[0].iterators]
         self._points = reduce(or_, (member.points for member in members))
@@ -101,23 +140,23 @@ class _Grouping:
         uses: dict[str, list[Load]] = {}
         for element in loads(*(expr for member in members for expr in member.expressions)):
             uses.setdefault(element.array, []).append(element)
-        names = {member.name for member in members}
-        others = (expr for s in nest.program.statements if s.name not in names for expr in s.expressions)
+        others = (expr for s in nest.program.statements if s.name not in replaced for expr in s.expressions)
         shared = {element.array for element in loads(*others)}
         for name, elements in uses.items():
             if name not in shared and self._program.arrays[name].role is Role.TEMPORARY:
                 self._privatise(self._program.arrays[name], elements)
 
-    def statement(self, path: Sequence[Loop]) -> Statement | None:
+    def statement(self, positions: Sequence[isl.PwAff]) -> Statement | None:
         first, *others = members = self._members
         domain = domain_of(first.name, first.iterators, self._points.value)
-        times = tuple_map(domain, (loop.positions[first.name] for loop in path))
+        times = tuple_map(domain, positions)
         shared = (t for member in members for t in member.targets if t.array not in self.private)
         targets = tuple(dict.fromkeys(map(self._reference, shared)))
         if not (targets and times.is_injective() and domain.is_subset(times.domain())):
             return None
         body = _scoped(tuple(self._steps(members, self._points)), self._temporaries)
         used = self._where_used()
+        aliases = *first.aliases, *(name for each in others for name in (each.name, *each.aliases))
         run = Run(
             Group(body.steps, body.temporaries, tuple(members)),
             first.iterators,
@@ -132,7 +171,7 @@ class _Grouping:
             values=tuple(Outcome(run, n, target.dtype) for n, target in enumerate(targets)),
             guard=TRUE,
             reduction=accumulations(members, targets, ()) if any(map(self._accumulates, members)) else None,
-            aliases=(*first.aliases, *(name for each in others for name in (each.name, *each.aliases))),
+            aliases=tuple(dict.fromkeys(aliases)),
             pinned=any(member.pinned for member in members),
         )
 

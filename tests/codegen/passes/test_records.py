@@ -43,3 +43,11 @@ def test_records_are_stored_without_masks_unless_the_branch_reads_them(wall, ext
     assert ("G" in under_masks) == is_masked
     assert any(isinstance(node, ir.Prefetch) for node in nodes)
     assert_same(function, s, *calls)
+
+
+def test_a_subscript_that_leaves_its_array_inside_a_vector_still_raises():
+    function = streaming("v0 > 0", ["v0 = F[y, x * x % 7, 0] + F[y, (x + 1) % len(G[0]) + len(F), 0]"])
+    arguments = numbers(9, 40, 9), np.zeros((9, 40, 9))
+    s = po.Schedule(po.kernel(function).program(*arguments)).group("x").vectorize("x", 8)
+    with pytest.raises(IndexError):
+        po.compile(s)(-np.abs(arguments[0]), arguments[1])

@@ -82,3 +82,33 @@ def test_auto_schedules_a_large_body_as_one_statement():
     assert all(map(group_of, s.nest.program.statements))
     assert "vectorize" in s.script and "parallel" in s.script
     assert_same(function, s, *calls)
+
+
+NEIGHBOURS = """
+static const int down[4] = {0, 1, 0, -1}, right[4] = {1, 0, -1, 0};
+void f(int m, int n, double A[m][n], double B[m][n]) {
+  for (int y = 1; y < m - 1; y++)
+    for (int x = 1; x < n; x++) {
+      double near[4], total = 0;
+      for (int k = 0; k < 4; k++) near[k] = x + right[k] < n ? A[y + down[k]][x + right[k]] : 7;
+      for (int k = 3; k >= 0; k--) total = 2 * total + near[k] * (k + right[k]);
+      B[y][x] = total;
+    }
+}"""
+
+
+def test_auto_writes_out_a_loop_over_a_table_of_neighbours(tmp_path):
+    (tmp_path / "f.c").write_text(NEIGHBOURS)
+    program = po.from_c(tmp_path / "f.c")
+    s = po.auto(program)
+    assert s.script.startswith('group("x", unroll=True)') and "vectorize" in s.script
+    assert "right" not in str(s) and "np.empty" not in str(s)
+    compiled = po.compile(s)
+    for m, n in (5, 37), (3, 2), (1, 5), (4, 65):
+        A, B = numbers(m, n), np.zeros((m, n))
+        compiled(m, n, A, B)
+        wide = np.pad(A, ((0, 0), (0, 1)), constant_values=7)
+        expected = wide[1:-1, 2:] + 2 * A[2:, 1:] + 4 * A[1:-1, :-1] + 24 * A[:-2, 1:]
+        np.testing.assert_equal(B[1:-1, 1:], expected)
+    with pytest.raises(po.ScheduleError, match="at most 32 iterations"):
+        po.Schedule(program).group("y", unroll=True)
