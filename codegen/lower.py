@@ -28,6 +28,7 @@ from polyopt.codegen.passes.elementary import expand_elementary
 from polyopt.codegen.passes.faults import hoist_checks, lower_faults
 from polyopt.codegen.passes.filters import vectorize_filters
 from polyopt.codegen.passes.flat_rows import flatten_rows
+from polyopt.codegen.passes.forwarded_stores import forward_masked_stores
 from polyopt.codegen.passes.full_tiles import separate_full_tiles
 from polyopt.codegen.passes.guards import hoist_guards
 from polyopt.codegen.passes.half_conversions import expand_half_conversions
@@ -132,6 +133,7 @@ def passes(function: Function, backend: Backend) -> list[FunctionPass | BlockPas
         FunctionPass(prefetch_streams, when=fills_lines),
         FunctionPass(prefetch_records, when=keeps_elements and backend.has_prefetch),
         BlockPass(merge_stores, when=keeps_elements),
+        BlockPass(forward_masked_stores, when=keeps_elements),
         BlockPass(separate_uniform_vectors, when=has_vectors),
         FunctionPass(vectorize_by_distances, when=keeps_elements),
         FunctionPass(vectorize, when=has_vectors, removes=(LoopKind.VECTOR,)),

@@ -43,6 +43,13 @@ def row_lengths(uses: Sequence[Use]) -> tuple[Expr, ...]:
     return ()
 
 
+def is_strided(uses: Sequence[Use], lengths: Sequence[Expr]) -> bool:
+    """Whether the subscripts only step along, as `i * gap` does, with no loop over a row."""
+    if len(lengths) != 1 or isinstance(lengths[0], Const):
+        return False
+    return all((parts := split(use, lengths[0])) and parts[1] == ZERO for use in uses)
+
+
 def split(use: Use, length: Expr) -> tuple[Expr, Expr] | None:
     """Row and column, such that the column can be in range."""
     ((scale, divisors),) = _terms(length, use.region, is_factor=True)

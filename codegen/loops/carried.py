@@ -9,7 +9,7 @@ from polyopt.model.analysis.conflicts import conflicts, same_iteration
 from polyopt.model.analysis.pairs import bits, pair_classes
 from polyopt.model.analysis.reductions import plain_update
 from polyopt.model.expr import loads
-from polyopt.model.polyhedra.affine import order_map
+from polyopt.model.polyhedra.affine import context_for, order_map
 from polyopt.model.program import Program
 from polyopt.model.statement import Reduction
 from polyopt.model.tree import Loop, LoopKind
@@ -33,6 +33,8 @@ def carried_by(program: Program, path: tuple[Loop, ...]) -> tuple[list[tuple[str
             if not conflict.reducing and (is_parallel or not independent):
                 continue
             pairs = same_iteration(conflict.relation, outer, first.name, second.name)
+            if not all(access.exact for access in first.accesses):  # a stride may be known not to be zero
+                pairs = pairs.intersect_params(context_for(pairs.wrap(), program.context))
             if pairs.is_subset(order_map(loop.positions[first.name], loop.positions[second.name], 0)):
                 continue
             if conflict.reducing and first.reduction:

@@ -8,12 +8,15 @@ from contextlib import contextmanager
 from copy import copy
 from functools import partial
 
+from pycparser import c_ast
+
 from polyopt import limits
 from polyopt.frontends.blocks import conjuncts, opposite
 from polyopt.frontends.c import values
 from polyopt.frontends.c.assignments import Assignments
 from polyopt.frontends.c.bindings import Bindings, Operand
-from polyopt.frontends.c.symbols import Node
+from polyopt.frontends.c.lessons import Lessons
+from polyopt.frontends.c.symbols import Node, descendants
 from polyopt.frontends.c.unit import Unit
 from polyopt.frontends.c.values import Value, converted
 from polyopt.model.dtypes import BOOL
@@ -23,8 +26,9 @@ Side = Callable[[], object]  # lowers it, and gives True if it always leaves its
 
 
 class Branches(Assignments):
-    def __init__(self, unit: Unit, bindings: Bindings) -> None:
+    def __init__(self, unit: Unit, bindings: Bindings, lessons: Lessons) -> None:
         super().__init__(unit, bindings)
+        self.lessons = lessons
         self.is_trial = False
 
     @abstractmethod
@@ -115,10 +119,34 @@ class Branches(Assignments):
         cell = self.builder.temporary("chosen", dtype, is_users=False).at()
 
         def assign(side: Node) -> None:
-            self.keep(cell, self.value(side), side)
+            with self.steps_last(side):
+                self.keep(cell, self.value(side), side)
 
         self.if_else(condition, partial(assign, node.iftrue), partial(assign, node.iffalse), node)
         return Value(cell)
+
+    @contextmanager
+    def steps_last(self, statement: Node) -> Iterator[None]:
+        """`y[k++] = x` as `y[k] = x; k++`, which needs no copy of `k`."""
+        nodes = list(descendants(statement))
+        steps = [n for n in nodes[1:] if isinstance(n, c_ast.UnaryOp) and n.op in ("p++", "p--")]
+        if not steps or self.flow.callees(statement) or any(map(_is_sequenced, nodes)):
+            yield
+            return
+        uses = [self.variables.get(node) for node in nodes if isinstance(node, c_ast.ID)]
+        outer, self.put_off = (
+            self.put_off,
+            [
+                step
+                for step in steps
+                if (variable := self.variables.get(step.expr)) and uses.count(variable) == 1
+                if variable not in self.lessons.escaped
+            ],
+        )
+        yield
+        steps, self.put_off = self.put_off, outer
+        for step in steps:
+            self.effect(step, is_used=False)
 
     def keep(self, cell: Expr, value: Value, node: Node) -> None:
         """A statement that the source does not have takes no number."""
@@ -133,3 +161,9 @@ def _copied(state: object) -> object:
             key: copy(each) if isinstance(each, list | set | dict) else each for key, each in state.items()
         }
     return copy(state) if isinstance(state, list | set) else state
+
+
+def _is_sequenced(node: Node) -> bool:
+    """Whether an operand of it is evaluated first, or only sometimes, or not at all."""
+    is_ordering = getattr(node, "op", "") in ("&&", "||", "sizeof")
+    return is_ordering or isinstance(node, c_ast.TernaryOp | c_ast.Compound)

@@ -35,6 +35,7 @@ class Expressions(Places):
         self._calling: list[str] = []
         self._depth = 0
         self.subjects: dict[Subject, Value] = {}
+        self.put_off: list[Node] = []  # such as `k++`, which gives `k` and takes effect after its statement
         self._lets: dict[Expr, Var] = {}
 
     @abstractmethod
@@ -74,6 +75,8 @@ class Expressions(Places):
     def _operand(self, node: Node) -> Operand:
         if not self.may_assign and self.flow.is_effect(node):
             raise self.unit.error("a side effect is not supported here: make it a statement of its own", node)
+        if node in self.put_off:
+            return self.operand(node.expr)
         if target_of(node) is not None:
             return self.effect(node)
         match node:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from polyopt.frontends.c.liveness import Liveness
 from polyopt.frontends.c.structured import Loop
 from polyopt.frontends.c.symbols import Node, Variable
+from polyopt.model.expr import Expr
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class Lessons:
     # Guesses that were wrong: that a variable is an induction, or, with None, that the bounds do not change.
     mistakes: set[tuple[Loop, Variable | None]] = field(default_factory=set)
     steering: set[str] = field(default_factory=set)  # the sizes that inductions use
+    gaps: set[Expr] = field(default_factory=set)  # the steps of counters that sizes give
     has_control: bool = False
     needs_fallback: bool = False  # whether a bound is read early, which is right only if nothing overlaps it
 

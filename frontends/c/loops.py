@@ -23,8 +23,7 @@ from polyopt.model.program import Role
 
 class Loops(Branches):
     def __init__(self, unit: Unit, bindings: Bindings, lessons: Lessons) -> None:
-        super().__init__(unit, bindings)
-        self.lessons = lessons
+        super().__init__(unit, bindings, lessons)
         self._starting: list[Variable] = []  # whose first value, if data gives it, goes straight to a let
         self._stored_at_break: list[Variable] = []
 

@@ -21,7 +21,8 @@ from polyopt.frontends.c.symbols import Variable
 from polyopt.frontends.c.unit import Unit
 from polyopt.frontends.c.unknown_macros import reject_doubts
 from polyopt.frontends.c.values import as_extremum
-from polyopt.frontends.delinearize import row_lengths
+from polyopt.frontends.c.wide_counters import with_wide_counters
+from polyopt.frontends.delinearize import is_strided, row_lengths
 from polyopt.frontends.flat_arrays import with_rows
 from polyopt.frontends.inductions import Arithmetic, close_inductions
 from polyopt.model.analysis.bounds import steering_sizes
@@ -66,7 +67,7 @@ def _settled(context: RegionContext, embedded: bool, assumes: bool) -> tuple[Low
     plan, lessons = Plan(assumes=assumes), Lessons(embedded)
     exits = RegionExits(context, lessons)
     lowered, bindings = _lower_with_stores(context, plan, lessons, exits)
-    if assumes and (flat := _row_lengths(bindings)):
+    if assumes and (flat := _row_lengths(bindings, lessons)):
         plan.row_lengths = flat
         lowered, _ = _lower_with_stores(context, plan, lessons, exits)
     if plain := _plain_integers(lowered, lessons.steering):
@@ -115,7 +116,7 @@ def _lower(
     )
     # The builder joins `if (a < b) x = a; else x = b;` into one choice, which may be a min or a max.
     joined = tuple(each.rewritten(lambda expr: rewrite(expr, as_extremum)) for each in program.statements)
-    program = replace(program, statements=joined)
+    program = with_wide_counters(replace(program, statements=joined))
     counters = [bindings.arrays[each].name for each in context.counters if each in bindings.arrays]
     order = _counters_last(program, counters, boundary.exits)
     program = replace(program, order=order)
@@ -166,9 +167,13 @@ def _plain_integers(lowered: Lowered, stepping: set[str]) -> set[Variable]:
     return {given[name] for name in program.sizes if name in given and name not in steering}
 
 
-def _row_lengths(bindings: Bindings) -> dict[Variable, tuple[Expr, ...]]:
+def _row_lengths(bindings: Bindings, lessons: Lessons) -> dict[Variable, tuple[Expr, ...]]:
     found = {}
     for variable, uses in bindings.flat_uses.items():
         if bindings.arrays[variable].role is Role.ARGUMENT and all(uses):
-            found[variable] = row_lengths([use for use in uses if use])
+            exact = [use for use in uses if use]
+            lengths = row_lengths(exact)
+            # A caller's array may end in the middle of the last stride, and rows must be whole.
+            if lessons.is_embedded or not (lessons.gaps.issuperset(lengths) and is_strided(exact, lengths)):
+                found[variable] = lengths
     return {variable: lengths for variable, lengths in found.items() if lengths}

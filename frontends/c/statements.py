@@ -39,7 +39,8 @@ class Statements(Loops):
             case Subject():
                 self.subjects[node] = values.promoted(self.value(node.expr))
             case c_ast.Decl():
-                self.declare(node)
+                with self.steps_last(node):
+                    self.declare(node)
             case _ if not isinstance(node, _NOTHING):
                 self.discard(node)
         return False
@@ -65,7 +66,8 @@ class Statements(Loops):
                 first, second = self.condition(node.left), partial(self.discard, node.right)
                 self.if_else(first if node.op == "&&" else negation(first), second, lambda: None, node)
             case _ if target_of(node) is not None:
-                self.effect(node, is_used=False)
+                with self.steps_last(node):
+                    self.effect(node, is_used=False)
             case _:
                 self.operand(node)
 

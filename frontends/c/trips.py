@@ -259,6 +259,7 @@ class Trips:
         compared = self._compared([comparison])
         if span.counter:
             return None
+        lower.lessons.gaps.add(rate)
         rate = self._affine(rate, "step")
         slack = self._affine(substitute(slack, {_PLACE.name: ZERO}), "span")
         closes, divisor = op("gt", rate, ZERO), rate

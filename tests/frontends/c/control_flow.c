@@ -164,6 +164,20 @@ F(effects) {
   }
   return j;
 }
+F(filters) {
+  int count = 0;
+  size_t back = 119;
+  for (int i = 0; i < n; i++) if (x[i] > 0) y[count++] = x[i];
+  for (int i = 0; i < n; i++) if (x[i] & 1) a[back--] = count;
+  return count + back;
+}
+F(merges) {
+  int i = 0, j = 60, k = 0;
+  while (i < n && j < 60 + m) y[k++] = x[i] < x[j] ? x[i++] : x[j++];
+  while (i < n) y[k++] = x[i++];
+  while (j < 60 + m) { int last = x[j++]; y[k++] = last; }
+  return k;
+}
 F(helpers_with_loops) {
   for (int i = 0; i < n; i++) y[i] = position(x, n, y[i]) + (x[i] ? gcd(12, x[i]) : 0);
   return gcd(n, m);
