@@ -4,21 +4,22 @@ It prints each failure and goes on, and it ends with counts. A refusal is a fail
 """
 
 import argparse
+import contextlib
 import functools
+import io
+import itertools
 import os
 import re
 import subprocess
 import sys
 import tempfile
 import traceback
-import warnings
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from random import Random
 
-import polyopt as po
-from polyopt.tools.cc.rewrite import rewrite_c
+from polyopt.cli.main import main as command_line
 from tests.fuzz.c_programs import PRELUDE, random_program
 from tests.fuzz.campaign import seed_range
 
@@ -45,21 +46,29 @@ def _driver():
     return folder
 
 
+class Refused(Exception):
+    pass
+
+
+def _kind(program):
+    """What the programs of one file share: `cc` reads the marked regions or, if there are none, all loops."""
+    return "#pragma scop" in program.text, program.strict_fp
+
+
 def _rewritten(programs, folder):
     """The output of `cc`, which counts the times that its guards let the new loops run."""
-    path, strict = folder / "programs.c", {each.name: each.strict_fp for each in programs}
+    path, output = folder / "programs.c", folder / "output.c"
     path.write_text(PRELUDE + "".join(each.text for each in programs), encoding="utf-8")
-    with warnings.catch_warnings():
-        warnings.filterwarnings("error", "optimising .* met an internal error")
-        result = rewrite_c(
-            path,
-            lambda nest: po.auto(nest, strict_fp=strict[nest.name.partition("_")[0]]),
-            include_dirs=[HERE],
+    with contextlib.redirect_stderr(io.StringIO()) as said:
+        status = command_line(
+            ["cc", str(path), "-o", str(output), f"-I{HERE}", *["--strict-fp"] * programs[0].strict_fp]
         )
-    return re.sub(r"\b(is_optimised\w*) = 1;", r"\1 = ++optimised;", result.text.decode())
+    if status or "internal error" in said.getvalue():
+        raise Refused(said.getvalue())
+    return re.sub(r"\b(is_optimised\w*) = 1;", r"\1 = ++optimised;", output.read_text(encoding="utf-8"))
 
 
-def _references(programs, threaded):
+def _references(programs):
     """The programs as written, and the table of all that the driver runs."""
     texts, rows = [], []
     for each in programs:
@@ -69,29 +78,21 @@ def _references(programs, threaded):
             f"static double run_{f}(struct data *D) {{ return {f}({arguments}); }}"
             for f in (name, f"old_{name}")
         ]
-        flags = f"{each.strict_fp:d}, {name in threaded:d}"
-        rows.append(f'{{"{name}", " {" ".join(each.parameters)} ", {flags}, run_old_{name}, run_{name}}},')
+        rows.append(
+            f'{{"{name}", " {" ".join(each.parameters)} ", {each.strict_fp:d}, run_old_{name}, run_{name}}},'
+        )
     return "\n".join([PRELUDE, *texts, "const struct program programs[] = {", *rows, "{0}};"])
 
 
 def _run(programs):
     """The driver's verdict on each."""
     with tempfile.TemporaryDirectory() as name:
-        folder, objects = Path(name), [Path(_driver().name, "driver.o")]
-        threaded = set()  # only these are run at large sizes
-        # `cc` reads either the marked regions of a file or, if it has none, all of its loops.
-        for is_marked in sorted({"#pragma scop" in each.text for each in programs}):
-            text = _rewritten(
-                [each for each in programs if ("#pragma scop" in each.text) == is_marked], folder
-            )
-            parts = text.split("\nreturn 0.0")
-            threaded.update(
-                *(re.findall(r"double (f\d+)\(", part) for part in parts if "omp parallel" in part)
-            )
-            objects.append(folder / f"new{is_marked:d}.o")
-            _gcc("-O0", *WARNINGS, *SANITIZERS, "-fopenmp", "-c", "-xc", "-", "-o", objects[-1], text=text)
-        _gcc("-O0", "-w", "-c", "-xc", "-", "-o", folder / "old.o", text=_references(programs, threaded))
-        _gcc(*objects, folder / "old.o", "-o", folder / "run", "-fopenmp", *SANITIZERS, "-lm")
+        folder = Path(name)
+        text = _rewritten(programs, folder)
+        new, old, driver = folder / "new.o", folder / "old.o", Path(_driver().name, "driver.o")
+        _gcc("-O0", *WARNINGS, *SANITIZERS, "-fopenmp", "-c", "-xc", "-", "-o", new, text=text)
+        _gcc("-O0", "-w", "-c", "-xc", "-", "-o", old, text=_references(programs))
+        _gcc(new, old, driver, "-o", folder / "run", "-fopenmp", *SANITIZERS, "-lm")
         done = subprocess.run([folder / "run"], env=os.environ | ENVIRONMENT, capture_output=True, text=True)
     verdicts = dict(line.split(" ", 1) for line in done.stdout.splitlines())
     return [
@@ -106,13 +107,22 @@ def verdicts(programs):
         return _run(programs)
     except Exception as error:
         if len(programs) == 1:
-            return [f"refused: {error}" if isinstance(error, po.Error) else traceback.format_exc(-4)]
+            return [f"refused: {error}" if isinstance(error, Refused) else traceback.format_exc(-4)]
     half = len(programs) // 2
     return verdicts(programs[:half]) + verdicts(programs[half:])
 
 
-def _tally(seeds):
-    tally, programs = Counter(), list(map(program_of, seeds))
+def batches(seeds, size):
+    """The programs of these seeds, in lists that can share a file."""
+    for at in range(0, len(seeds), 25 * size):
+        programs = sorted(map(program_of, seeds[at : at + 25 * size]), key=_kind)
+        for _, group in itertools.groupby(programs, _kind):
+            while batch := list(itertools.islice(group, size)):
+                yield batch
+
+
+def tally_of(programs):
+    tally = Counter()
     for program, verdict in zip(programs, verdicts(programs), strict=True):
         tally.update(["programs", *(f"with {construct}" for construct in program.constructs)])
         if verdict.endswith("optimised"):
@@ -132,9 +142,8 @@ def main():
     parser.add_argument("--jobs", type=int, default=1, help="how many processes run at once")
     parser.add_argument("--batch", type=int, default=20, help="programs for each run of gcc")
     options = parser.parse_args()
-    batches = [options.seeds[at : at + options.batch] for at in range(0, len(options.seeds), options.batch)]
     with ProcessPoolExecutor(options.jobs) as workers:
-        tally = sum(workers.map(_tally, batches), Counter())
+        tally = sum(workers.map(tally_of, batches(options.seeds, options.batch)), Counter())
     for what in sorted({"failures", *tally}):
         print(f"{tally[what]:7} {what}")
     return 1 if tally["failures"] else 0

@@ -13,7 +13,7 @@ int optimised;
 enum { APART, OVERLAPPING, IN_ONE_BLOCK };
 static const int cases[][3] = {
     {0, 2, APART},       {3, 0, APART},        {1, 1, APART},         {7, 3, IN_ONE_BLOCK},  {16, 5, APART},
-    {37, 3, OVERLAPPING}, {67, 9, APART},      {129, 2, IN_ONE_BLOCK}, {9001, 11, APART},    {70001, 1, APART},
+    {37, 3, OVERLAPPING}, {67, 9, APART},      {129, 2, IN_ONE_BLOCK}, {1031, 67, APART},    {70001, 1, APART},
 };
 
 static unsigned state;
@@ -88,7 +88,6 @@ static void compare(struct data A, struct data B, char *said) {
 static int agrees(const struct program *program) {
     for (size_t c = 0; c < sizeof cases / sizeof *cases; c++) {
         int n = cases[c][0], m = cases[c][1];
-        if (n > 1000 && !program->has_threads) break;
         struct data ours = made(program, n, m, cases[c][2]), theirs = made(program, n, m, cases[c][2]);
         char said[200] = "";
         feclearexcept(FE_ALL_EXCEPT);

@@ -20,7 +20,7 @@ struct data {
 
 struct program {
     const char *name, *parameters;
-    int strict_fp, has_threads;
+    int strict_fp;
     double (*original)(struct data *), (*rewritten)(struct data *);
 };
 
