@@ -45,6 +45,7 @@ MODULES = {
     "test_cascades": 0.3,
     "test_inductions": 0.6,
     "test_large_bodies": 0.5,
+    "test_directions": 0.3,
 }
 
 
