@@ -56,9 +56,9 @@ def _tokens(text: str, source: Source, start: int) -> list[Token]:
 def _enclosed(source: Source) -> tuple[Unit, bool]:
     """Statements at file scope get a function, and markers if they have none."""
     syntax = Syntax(source)
-    spans = [span for span, _ in syntax.top_level()]
+    spans = dict(syntax.top_level())
     start = next((n for span in spans if (n := _first_statement(syntax, span)) is not None), None)
-    if start is None:
+    if start is None or _has_own_regions(syntax, spans):
         return Unit(source), False
     tokens = source.tokens
     markers = [n for n in range(start, len(tokens)) if syntax.marker(n)]
@@ -76,6 +76,17 @@ def _enclosed(source: Source) -> tuple[Unit, bool]:
     source.insert(start, head)
     source.assumed.is_bare = True
     return Unit(source), True
+
+
+def _has_own_regions(syntax: Syntax, spans: Mapping[range, str | None]) -> bool:
+    """Then what looks like statements at file scope is more likely the work of unknown macros."""
+    outer = list(syntax.level(0, len(syntax.tokens)))
+    inner = (
+        n for span, name in spans.items() if name and syntax.value(span[0]) not in ("for", "if") for n in span
+    )
+    return not any(map(syntax.marker, outer)) and any(
+        syntax.marker(n) or syntax.value(n) == "for" for n in inner
+    )
 
 
 def _first_statement(syntax: Syntax, span: range) -> int | None:
@@ -211,12 +222,15 @@ def _declared(unit: Unit, sizes: Mapping[str, str], is_embedded: bool) -> Unit:
 def _declaration(name: str, usage: Usage, is_wide: bool, value: str | None) -> str:
     """An extent that is a name of nothing is as long as the array's own."""
     declarator = f"(*{name}){'[po_extent]' * (usage.rank - 1)}" if usage.rank else name
-    kind = "long" if is_wide else "int" if usage.is_integer else "double"
+    is_long = is_wide or re.search(r"\b\d+[lL]", value or "")
+    kind = "long" if is_long else "int" if usage.is_integer else "double"
     return f"{kind} {declarator}{f' = {value}' if value else ''};"
 
 
 def _has_unsigned(unit: Unit, region: Region) -> bool:
     for node in descendants(*region.statements):
+        if isinstance(node, c_ast.StructRef) or (isinstance(node, c_ast.ID) and node.name.startswith("UINT")):
+            return True
         variable = unit.symbols.variables.get(node)
         ctype = variable.type if variable else unit.symbols.types.get(node)
         if (ctype and ctype.dtype is DType.UINT32) or (

@@ -115,9 +115,16 @@ def _add_assumed(found: MacroAssumptions, context: RegionContext, words: set[str
         *(_base(node) for node in stores if node and not isinstance(node, c_ast.ID))
     )
     stores_integers = any(each.type.dtype is None or each.type.dtype.is_integer for each in bases)
+    stores_integers |= any(name.removeprefix("__builtin_") in library.PROCEDURES for name in words)
+    changed = {each.name for each in context.flow.written(*context.callees)}
     for name, text in values.items():
         is_constant = f"__builtin_constant_p({name})"
-        is_variable = text.isidentifier() and not stores_integers and assumed.types.get(name) != "double"
+        is_variable = (
+            text.isidentifier()
+            and text not in changed
+            and not stores_integers
+            and assumed.types.get(name) != "double"
+        )
         if is_variable:
             is_constant = f'({is_constant} || !__builtin_strcmp(po_expanded({name}), "{text}"))'
         found.tests += [f"sizeof((char){name}) == 1", is_constant]

@@ -31,6 +31,7 @@ class Directions:
     # The outermost loops of each statement: coefficients of its iterators, and then a constant.
     outer_rows: Mapping[str, Sequence[Sequence[int]]] = field(default_factory=dict)
     counts_reads: bool = False  # whether two reads of an element should be close, too
+    splits_index_sets: bool = False  # along a periodic axis
     largest_coefficient: int = 4
 
     tile_sizes: Sequence[int] = ()  # for the loops of a band, and then the ratios of the second level

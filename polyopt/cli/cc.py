@@ -55,7 +55,7 @@ def run(options: argparse.Namespace) -> None:
     result = rewrite_c(
         path, scheduler, name, only_gains=only_gains, assume=Assume.EMBEDDED, **shared.c_flags(options)
     )
-    notes = [*options.notes, *scheduler.assumptions, *scheduler.warnings, *result.notes]
+    notes = [*options.notes, *scheduler.notes, *scheduler.warnings, *result.notes]
     for note in () if options.silent else notes:
         message(f"note: {note}")
     if output is None:
@@ -78,7 +78,7 @@ class Recorder:
 
     def __init__(self, options: argparse.Namespace, reads_files: bool) -> None:
         self.schedules: list[Schedule] = []
-        self.assumptions: list[str] = []
+        self.notes: dict[str, None] = {}
         self._options = options
         self._directions = pluto_flags.directions(options, reads_files)
 
@@ -92,7 +92,7 @@ class Recorder:
 
         options, assumed = self._options, lowered.context.unit.source.assumed
         if text := assumed.description():
-            self.assumptions = [f"assuming {text}; the new loops run only if that holds"]
+            self.notes[f"assuming {text}; the new loops run only if that holds"] = None
         if (asked := shared.script(options)) is not None:
             return [Schedule(lowered.program, options.strict_fp, options.target).apply(asked)]
         threads = (options.parallel or bool(options.multipar)) and options.threads != 1
@@ -106,5 +106,7 @@ class Recorder:
             options.cache_size,
             options.data_element_size,
         )
+        for flag in () if scheduler.is_directed else filter(vars(options).get, ("rar", "iss")):
+            self.notes[f"--{flag} changes nothing: the automatic schedule does that where it pays"] = None
         self.schedules += (found := scheduler(lowered))
         return found

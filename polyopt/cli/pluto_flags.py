@@ -36,6 +36,7 @@ _SWITCHES: dict[str, tuple[str, object, str]] = {
     "hybridfuse": ("fusion", Fusion.HYBRID, "as --typedfuse for outer loops, and --maxfuse inside them"),
     "identity": ("identity", True, "keep the source's loops, and only tile and map them"),
     "rar": ("rar", True, "bring two reads of an element together too"),
+    "iss": ("iss", True, "cut a periodic axis in the middle, so that it can be tiled in time"),
     "prevector": ("vectorizes", True, "vectorise (the default)"),
     "noprevector": ("vectorizes", False, "leave vectors to the compiler"),
     "unrolljam": ("jams", True, "unroll and jam (the default)"),
@@ -68,7 +69,6 @@ _NO_EFFECT = {
     "islsolve pipsolve glpk gurobi lp ilp dfp lpcolor clusterscc delayedcut flic fast-lin-ind-check "
     "nodepbound per-cc-obj": "it steers Pluto's solver",
     "cloogsh nocloogbacktrack cloogf= cloogl=": "it steers CLooG, and polyopt's loops come from isl",
-    "iss": "the automatic schedule always splits the index sets of periodic stencils",
     "forceparallel=": "only a loop that is proved parallel gets threads, as in Pluto 0.13",
     "bee": "polyopt shrinks temporaries itself, and writes no pragmas for Bee",
     "indent": "the new code is always indented",
@@ -123,6 +123,7 @@ def directions(options: argparse.Namespace, reads_files: bool) -> Directions:
     found = Directions(
         keeps_order=bool(options.identity),
         fusion=options.fusion,
+        splits_index_sets=bool(options.iss),
         counts_reads=bool(options.rar),
         largest_coefficient=options.coeff_bound or Directions.largest_coefficient,
         tile_sizes=sizes,

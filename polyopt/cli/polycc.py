@@ -7,6 +7,7 @@ a warning. Flags that only steer Pluto's internals are accepted, with a note.
 from __future__ import annotations
 
 import argparse
+import re
 import time
 from importlib.metadata import version
 from pathlib import Path
@@ -16,6 +17,7 @@ from polyopt.cli import options as shared
 from polyopt.cli.loading import existing_file
 from polyopt.cli.options import UsageError
 from polyopt.cli.output import message
+from polyopt.errors import SourceError
 from polyopt.frontends.c import Assume
 
 
@@ -36,7 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     from polyopt.frontends.c.headers import nearby_folders
-    from polyopt.tools.cc.rewrite import rewrite_c
+    from polyopt.tools.cc.rewrite import Rewritten, rewrite_c
 
     def say(text: str) -> None:
         if not options.silent:
@@ -54,8 +56,13 @@ def run(options: argparse.Namespace) -> None:
     for header, folder in nearby_folders(path, **flags).items():
         say(f"note: {header} is taken from {folder}")
         flags["include_dirs"] = [*flags["include_dirs"], folder]
-    result = rewrite_c(path, scheduler, name, keep_refused=True, assume=Assume.SIZES, **flags)
-    for note in scheduler.assumptions:
+    try:
+        result = rewrite_c(path, scheduler, name, keep_refused=True, assume=Assume.SIZES, **flags)
+    except SourceError as error:  # Pluto reads only the regions, so other code must not stop the build
+        if not _is_beside_regions(error, path):
+            raise
+        result = Rewritten(Path(path).read_bytes(), (), (f"{path} is left as written: {error}",))
+    for note in scheduler.notes:
         say(f"note: {note}")
     for warning in (*scheduler.warnings, *result.notes):
         message(f"warning: {warning}")
@@ -65,3 +72,12 @@ def run(options: argparse.Namespace) -> None:
         print(*schedule.reasons, *[schedule.emit("loops")] * options.moredebug, sep="\n")
     output.write_bytes(result.text)
     say(f"wrote {output} in {time.perf_counter() - start:.1f} s")
+
+
+def _is_beside_regions(error: SourceError, path: str) -> bool:
+    lines = Path(path).read_text(errors="replace").split("\n")
+    markers = {
+        n: m[1] for n, line in enumerate(lines, 1) if (m := re.match(r"\s*#\s*pragma\s+(\w*)scop", line))
+    }
+    earlier = [word for n, word in markers.items() if error.file == path and n <= (error.line or 0)]
+    return bool(markers) and error.file is not None and error.line not in markers and earlier[-1:] != [""]

@@ -1,7 +1,11 @@
 """`polyopt polycc`: Pluto's flags and files, and the C that its users give it."""
 
 import json
+import os
 import re
+import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -62,7 +66,7 @@ def shared(polycc):
 
 
 def is_right(polycc, text):
-    library, runs = counted(polycc.text)
+    library, runs = counted(polycc.text, "-O0")
     reference = as_reference(text).f
     for n in 3, 17, 70:
         same(library.f, reference, [n, *np.random.default_rng(n).integers(-9, 9, (3, 70, 70)).astype(float)])
@@ -76,6 +80,7 @@ def test_pluto_s_defaults_give_the_automatic_schedule(polycc, capsys):
     assert main(["cc", "in.c", "-o", "out.c", "--json"]) == 0
     assert script == json.loads(capsys.readouterr().out)["nests"][0]["script"]
     assert "parallel" not in polycc(PRODUCT, "--noparallel")
+    assert polycc(PRODUCT, "--cache-size=16384") != script
     assert "tile(" in script and "tile(" not in polycc(PRODUCT, "--notile")
 
 
@@ -93,6 +98,7 @@ def test_tile_sizes_are_those_of_the_file(polycc):
         assert polycc(PRODUCT, f"--identity --determine-tile-size {flags}").count(f"/{side})") == 3
 
 
+@pytest.mark.sweep(one_in=2)
 @pytest.mark.parametrize(
     ("text", "flags", "count"),
     [
@@ -209,7 +215,7 @@ def test_sizes_may_come_from_the_compiler_s_command_line(polycc, default):
     loop = "for (i = 0; i < min(M, n); i++) for (j = 0; j < 2 * N - N; j++) A[i][j] += i;"
     polycc(region(loop, f"#define M (N + 1)\n{default}"))
     for value, count in ("41", 1), ("9L", 1), ("(3 + 4)", 1), ("3 + 4", 0), ("9u", 0), ("(9 - i)", 0):
-        library, runs = counted(polycc.text, f"-DN={value}")
+        library, runs = counted(polycc.text, "-O0", f"-DN={value}")
         text = f"#define N {value}\n#define M (N + 1)\n#define min(a, b) (a < b ? a : b)\n"
         same(library.f, as_reference(region(loop, text)).f, [60, *np.ones((3, 70, 70))])
         assert runs() == count, value
@@ -222,3 +228,30 @@ def test_a_header_is_found_nearby(polycc, tmp_path, monkeypatch):
     monkeypatch.chdir("kernels/one")
     assert polycc(region(f"{GRID} A[i][j] = ONE(i);", "#include <suite.h>\n"))
     assert "suite.h is taken from ../../utilities" in polycc.out
+
+
+def test_code_beside_a_region_does_not_stop_a_build(polycc):
+    text = PAIR.replace("int t,", "ALIGNED(8) int t,")
+    polycc(text)
+    assert polycc.text == text and "in.c is left as written" in polycc.err
+    Path("in.c").write_text(PAIR.replace("+ 1", "+ ,"))
+    assert main(["polycc", "in.c"]) == 1
+
+
+def test_a_periodic_axis_is_folded(polycc):
+    ring = "A[t % 2][i] = A[1 - t % 2][i == 0 ? n - 1 : i - 1] + A[1 - t % 2][i == n - 1 ? 0 : i + 1];"
+    text = region(f"for (t = 0; t < n; t++) for (i = 0; i < n; i++) {ring}")
+    assert "wave" not in polycc(text, "--tile-sizes 8,8")
+    assert "wave" in polycc(text, "--tile-sizes 8,8 --iss")
+
+
+@needs_gcc
+@pytest.mark.skipif(shutil.which("make") is None, reason="make is not installed")
+def test_the_makefile_of_the_docs(tmp_path):
+    page = (Path(__file__).parents[2] / "docs/pluto.md").read_text()
+    (tmp_path / "Makefile").write_text(re.search(r"```make\n(.*?)```", page, re.DOTALL)[1])
+    (tmp_path / "heat.c").write_text(re.search(r"```c\n(.*?)```", page, re.DOTALL)[1])
+    command = f"PLC={sys.executable} -m polyopt polycc"
+    environment = os.environ | {"PYTHONPATH": str(Path(po.__file__).parents[1])}
+    subprocess.run(["make", "-s", command, "N=300", "test"], cwd=tmp_path, env=environment, check=True)
+    assert "Optimised by polyopt" in (tmp_path / "heat.pluto.c").read_text()

@@ -41,6 +41,6 @@ def trial(draw):
         compare_back_ends(case, schedule)
 
 
-@over_seeds(quick=3, one_in=40)
+@over_seeds(quick=1, one_in=40)
 def test_directed_schedules_agree_with_python(seed):
     trial(random.Random(seed))

@@ -10,14 +10,16 @@ from itertools import pairwise
 import islpy as isl
 
 from polyopt.auto.analysis.dependence_graph import Edge, components, dependences
-from polyopt.auto.analysis.strides import position
+from polyopt.auto.analysis.strides import iterators, position, references
 from polyopt.auto.directions import Directions, Fusion
 from polyopt.auto.plan import Plan
 from polyopt.auto.structure.bands import can_be_spelled, reordered
+from polyopt.codegen.python import expression_text
 from polyopt.model import tree
+from polyopt.model.analysis.extents import trip_counts
 from polyopt.model.budgets.work import OverBudget, budget
-from polyopt.model.expr import Expr, Var, const
-from polyopt.model.linear import linear
+from polyopt.model.expr import Expr, Select, Var, const
+from polyopt.model.linear import linear, simplify
 from polyopt.model.polyhedra.affine import IN, OUT, isl_name, value_expr
 from polyopt.model.program import fresh_name
 from polyopt.model.statement import Statement, union_map
@@ -41,6 +43,8 @@ def ordered_pairs(plan: Plan, names: Sequence[str], outer: Sequence[Loop]) -> di
 
 
 def choose_order(plan: Plan, directions: Directions) -> None:
+    if directions.splits_index_sets:
+        _cut_periodic_axes(plan)
     nests = _nests(plan)
     names = [name for nest in nests for name in nest.statements]
     if not nests or directions.keeps_order:
@@ -61,6 +65,22 @@ def choose_order(plan: Plan, directions: Directions) -> None:
     elif directions.fusion in (Fusion.HYBRID, Fusion.MAXIMAL):
         for loop in tree.top_loops(plan.nest.order):
             _fuse_inside(plan, loop)
+
+
+def _cut_periodic_axes(plan: Plan) -> None:
+    """With one half reversed, the two ends of the axis are neighbours."""
+    cuts: dict[Loop, Expr] = {}
+    for statement in plan.nest.program.statements:
+        moved = {iterator: loop for loop, iterator in iterators(plan, statement.name).items()}
+        for element in references(statement):
+            for index in element.indices:
+                own = index.variables.intersection(statement.iterators[1:])
+                if isinstance(index, Select) and len(own) == 1 and min(own) in moved:
+                    length = trip_counts(statement)[statement.iterators.index(min(own))]
+                    cuts[moved[min(own)]] = simplify((length + 1) // 2)
+    for handle, middle in cuts.items():
+        for loop in plan.copies(handle):
+            plan.partition(loop, expression_text(middle))
 
 
 def _cycles(plan: Plan, nest: Node) -> list[list[str]]:

@@ -53,18 +53,24 @@ class Scheduler:
             if 1 <= typical.get(name, 0) <= (LONGEST_WINDOW if name in windows else LONGEST_CONSTANT)
         }
         general = self._scheduled(program, options)
-        if not short or self._is_directed:
+        if not short or self.is_directed:
             return [general]
         return [self._scheduled(_fixed(program, short, options.strict_fp), options), general]
 
     @property
-    def _is_directed(self) -> bool:
-        """The optimiser counts reads and fits the cache unasked. Diamonds matter only to a stencil."""
-        rest = replace(self.directions, counts_reads=False, fits_cache=False, diamonds=Diamonds.FIRST)
+    def is_directed(self) -> bool:
+        """The optimiser does some of these unasked, and diamonds matter only to a stencil."""
+        rest = replace(
+            self.directions,
+            counts_reads=False,
+            splits_index_sets=False,
+            fits_cache=False,
+            diamonds=Diamonds.FIRST,
+        )
         return rest != Directions()
 
     def _scheduled(self, program: Program, options: Options) -> Schedule:
-        if not self._is_directed:
+        if not self.is_directed:
             schedule = optimise(program, options)
             if self.directions.diamonds is Diamonds.FIRST or DIAMOND_WIDTH not in schedule.choices:
                 return schedule

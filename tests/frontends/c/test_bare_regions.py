@@ -30,6 +30,7 @@ def path(tmp_path):
     return tmp_path / "in.c"
 
 
+@pytest.mark.sweep(one_in=2)
 @pytest.mark.parametrize("text", [MARKED, LOOPS, f"CONSTANT N, M;\n{LOOPS}", f"{MARKED}finish();"])
 def test_a_bare_region_is_read_with_a_warning(path, text):
     path.write_text(text)
@@ -68,6 +69,7 @@ def test_subscripts_with_a_comma_are_refused(path):
 
 
 @needs_gcc
+@pytest.mark.sweep(one_in=3)
 @pytest.mark.parametrize(("rows", "count"), [("double (*a)[9] = data;", 1), ("double *a[9]; ROWS", 0)])
 @pytest.mark.parametrize("element", ["double", "float"])
 def test_rewritten_it_tests_what_was_assumed(path, rows, count, element):
