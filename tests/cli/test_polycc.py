@@ -54,6 +54,12 @@ def polycc(tmp_path, monkeypatch, capsys):
     return polycc
 
 
+@pytest.fixture
+def no_code(monkeypatch):
+    """For tests that look only at schedules, which take far less time than their C."""
+    monkeypatch.setattr("polyopt.tools.cc.rewrite._replacement", lambda *_: "")
+
+
 def loops(polycc):
     """The names of the loops round each statement, with a * on those of the threads."""
     nest = po.Schedule(po.from_c("in.c")).apply(polycc.script).nest
@@ -73,7 +79,7 @@ def is_right(polycc, text):
     return runs() == 3
 
 
-def test_pluto_s_defaults_give_the_automatic_schedule(polycc, capsys):
+def test_pluto_s_defaults_give_the_automatic_schedule(polycc, no_code, capsys):
     script = polycc(
         PRODUCT, "--tile --paral --smartfuse --nounroll --unroll --prevector --diamond-tile --rar"
     )
@@ -91,6 +97,9 @@ def test_tile_sizes_are_those_of_the_file(polycc):
         *zip("ijkijk", ["16", "60", "24", "8", "20", "6"], strict=True)
     ]
     assert is_right(polycc, PRODUCT)
+
+
+def test_other_sources_of_tile_sizes(polycc, no_code):
     assert re.findall(r"/(\d+)", polycc(PRODUCT, "", {"tile.sizes": "9 11"})) == ["9", "11", "32"]
     assert "too few numbers" in polycc.err
     assert re.findall(r"floor\((\w/\d+)", polycc(PRODUCT, "--ft=1 -l 2")) == ["j/9", "k/11"]
@@ -112,12 +121,12 @@ def test_tile_sizes_are_those_of_the_file(polycc):
         (UNEQUAL, "--maxfuse", 2),
     ],
 )
-def test_fusion(polycc, text, flags, count):
+def test_fusion(polycc, no_code, text, flags, count):
     polycc(text, f"--notile --noprevector --nounrolljam --noparallel {flags}")
     assert shared(polycc) == count
 
 
-def test_the_files_that_force_a_structure(polycc):
+def test_the_files_that_force_a_structure(polycc, no_code):
     flags = "--notile --nounrolljam --nointratileopt"
     assert "c0 = j" in polycc(PAIR, flags, {".precut": "2 1\n" + "1 5\n0 0 1 0 0\n1\n0\n" * 2})
     polycc(PAIR, flags, {".fst": "2\n1\n0\n0\n1\n1\n0\n"})
@@ -143,7 +152,7 @@ def test_diamonds(polycc, flags, faces):
     assert is_right(polycc, HEAT)
 
 
-def test_the_threads_flags(polycc):
+def test_the_threads_flags(polycc, no_code):
     polycc(SWEEP.replace("5", "n"), "--nounrolljam")
     assert loops(polycc)["S0"][:3] == ["wave", "i_tile*", "j_tile"]
     polycc(SWEEP.replace("5", "n"), "--multipar --noparallel")
@@ -152,7 +161,7 @@ def test_the_threads_flags(polycc):
     assert "i*" in loops(polycc)["S0"]
 
 
-def test_the_flags_for_the_inside_of_a_tile(polycc):
+def test_the_flags_for_the_inside_of_a_tile(polycc, no_code):
     assert re.findall(r"unroll_and_jam\(\"(\w)\", (\d)", polycc(PRODUCT, "--ufactor=6")) == [("k", "6")]
     assert "unroll" not in polycc(PRODUCT, "--nounrolljam") and "vectorize" in polycc.script
     assert loops(polycc)["S0"][-3:] == ["i", "k", "j"]
@@ -169,7 +178,7 @@ def test_a_context_is_tested(polycc):
         assert runs() == count
 
 
-def test_notes_and_silence(polycc):
+def test_notes_and_silence(polycc, no_code):
     polycc(PAIR, "--pet --lastwriter -i -F 2 --pipsolve")
     assert re.findall(r"note: --(\S+) changes nothing", polycc.out) == [
         "pet",
@@ -238,7 +247,7 @@ def test_code_beside_a_region_does_not_stop_a_build(polycc):
     assert main(["polycc", "in.c"]) == 1
 
 
-def test_a_periodic_axis_is_folded(polycc):
+def test_a_periodic_axis_is_folded(polycc, no_code):
     ring = "A[t % 2][i] = A[1 - t % 2][i == 0 ? n - 1 : i - 1] + A[1 - t % 2][i == n - 1 ? 0 : i + 1];"
     text = region(f"for (t = 0; t < n; t++) for (i = 0; i < n; i++) {ring}")
     assert "wave" not in polycc(text, "--tile-sizes 8,8")
