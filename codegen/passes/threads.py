@@ -64,6 +64,7 @@ LEAST_WORK_FOR_THREADS = 30_000
 SLOW_OPERATION_COST = 12
 LARGEST_ESTIMATE = 60  # nodes; past this, a tile is taken to be full
 LARGEST_SAMPLE = 400  # nodes; samples grow several times over with each loop of a skewed tile
+WIDEST_TILE = 1024  # a wider window may only say that a size is an `int`
 USUAL_LENGTH = 32  # of a loop whose bounds say nothing
 USUAL_DATA_LENGTH = 8  # of one that data ends; if it is longer, a call finds that out as it runs
 _UNKNOWN, _DATA = Var("$unknown"), Var("$data")
@@ -222,7 +223,8 @@ def _work(block: Block, samples: Mapping[str, Expr]) -> Expr:
         elif isinstance(node, For):
             trips = substitute(trip_count(node), samples)
             sample = substitute(node.start, samples) + trips // 3 * node.step
-            if node.window and (trips.size > LARGEST_ESTIMATE or sample.size > LARGEST_ESTIMATE):
+            is_long = trips.size > LARGEST_ESTIMATE or sample.size > LARGEST_ESTIMATE
+            if is_long and node.window and node.window[1] - node.window[0] < WIDEST_TILE:
                 trips, sample = const(node.window[1] - node.window[0] + 1), const(sum(node.window) // 2)
             elif trips.size > LARGEST_SAMPLE or _UNKNOWN.name in trips.variables:
                 trips = const(_full_length(node, USUAL_LENGTH))
