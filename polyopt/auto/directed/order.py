@@ -52,7 +52,7 @@ def choose_order(plan: Plan, directions: Directions) -> None:
     if directions.outer_rows and not directions.groups and _begin_with(plan, nests, directions.outer_rows):
         return
     groups = _groups(plan, names, directions.groups)
-    cycles = [cycle for nest in nests for cycle in _cycles(plan, nest)]
+    cycles = [cycle for nest in nests for cycle in cycles_of(plan, nest)]
     for parts in [groups] * bool(groups) + [[names]]:
         runs = ([kept for cycle in cycles if (kept := [s for s in cycle if s in part])] for part in parts)
         new = tree.sequence(node for run in runs for node in _fused(plan, run, directions))
@@ -83,7 +83,7 @@ def _cut_periodic_axes(plan: Plan) -> None:
             plan.partition(loop, expression_text(middle))
 
 
-def _cycles(plan: Plan, nest: Node) -> list[list[str]]:
+def cycles_of(plan: Plan, nest: Node) -> list[list[str]]:
     if not isinstance(nest, Loop):
         return [list(nest.statements)]
     return components(plan, nest, _bodies(plan, nest.statements, only_for_scalars=True))
@@ -183,7 +183,7 @@ def _without_settled_loops(plan: Plan, node: Node, outer: Mapping[str, isl.Map])
 def _distribute(plan: Plan, loops: Sequence[Loop]) -> None:
     for handle in loops:
         loop = plan.loop(handle)
-        if len(cycles := components(plan, loop, _bodies(plan, loop.statements, only_for_scalars=True))) > 1:
+        if len(cycles := cycles_of(plan, loop)) > 1:
             plan.distribute(loop, cycles)
         _distribute(plan, plan.inside(loop))
 

@@ -19,7 +19,7 @@ from polyopt.auto.analysis.strides import (
 )
 from polyopt.auto.cpu.threads import share_out
 from polyopt.auto.cpu.unroll_and_jam import jam
-from polyopt.auto.directed.order import choose_order
+from polyopt.auto.directed.order import choose_order, cycles_of
 from polyopt.auto.directed.tiles import band, make_wavefront, tile
 from polyopt.auto.directions import Directions, Fusion
 from polyopt.auto.plan import Plan, Threads
@@ -74,10 +74,18 @@ class _Walk:
             is_in_tile = plan.options.tile and not self._is_over_tiles(loop)
             is_in_tile = is_in_tile and any(map(self._is_over_tiles, plan.nest.outer_loops(loop)))
             if is_in_tile and self._directions.fusion is Fusion.SMART:
-                distribute(plan, loop, in_tile=True)
+                self._distribute(loop)
             for part in plan.copies(loop):
                 if self._is_over_tiles(part) or not self._sink_cheapest(plan.loop(part)):
                     self.interchange(plan.inside(part))
+
+    def _distribute(self, loop: Loop) -> None:
+        """A vector that loads what the one before it has just stored, a lane or two along, must wait."""
+        plan = self._plan
+        if loop.inner_loops or carries(plan, loop) is not Carries.DEPENDENCE:
+            distribute(plan, loop, in_tile=True)
+        elif len(cycles := cycles_of(plan, loop)) > 1:
+            plan.distribute(loop, cycles)
 
     def _is_over_tiles(self, loop: Loop) -> bool:
         return loop.name in self._tiles
