@@ -34,6 +34,7 @@ from polyopt.codegen.passes.guards import hoist_guards
 from polyopt.codegen.passes.half_conversions import expand_half_conversions
 from polyopt.codegen.passes.halves import widen_halves
 from polyopt.codegen.passes.integer_divisions import divide_integers_as_floats
+from polyopt.codegen.passes.interleaved_fields import interleave_fields
 from polyopt.codegen.passes.intrinsics import call_intrinsics
 from polyopt.codegen.passes.invariants import hoist_invariants
 from polyopt.codegen.passes.lane_forwarding import forward_between_lanes
@@ -124,6 +125,7 @@ def passes(function: Function, backend: Backend) -> list[FunctionPass | BlockPas
         BlockPass(separate_steady_state, when=keeps_elements),
         BlockPass(balance_sums, when=has_vectors and may_round),
         BlockPass(separate_full_tiles),
+        FunctionPass(interleave_fields),
         FunctionPass(flatten_rows, when=has_vectors),
         BlockPass(unroll, when=has_vectors, removes=(LoopKind.UNROLLED,)),
         BlockPass(narrow_temporaries, when=has_vectors),

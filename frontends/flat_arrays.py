@@ -24,6 +24,7 @@ def with_rows(program: Program, linear: Container[str] = ()) -> Program:
         if (
             array.role is Role.ARGUMENT
             and array.rank == 1
+            and not array.strides
             and array.name not in returned
             and array.name not in linear
             and byte_stride(array, 0) not in program.derived.values()

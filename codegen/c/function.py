@@ -71,6 +71,8 @@ def row_major(program: Program) -> Program:
     """The program with the layout that its arrays have in C."""
     laid_out = {
         a.name: replace(a, unit_axis=-1, record="", is_packed=False)
+        if a.offset is None
+        else replace(a, unit_axis=-1, record="", offset=None, strides=())
         for a in program.arrays.values()
         if is_pointer(a)
     }

@@ -24,6 +24,11 @@ def indented(lines: Iterable[str]) -> list[str]:
     return [line if not line or re.match("#(if|else|endif)", line) else INDENT + line for line in lines]
 
 
+def only_if(tests: list[str], body: list[str]) -> list[str]:
+    lines = broken(f"if ({' && '.join(tests)}) {{") if tests else ["{"]
+    return [*lines, *indented(body), "}"]
+
+
 def broken(line: str) -> list[str]:
     """A statement as lines of at most `WIDTH` characters, where that can be done outside subscripts."""
     lines: list[str] = []

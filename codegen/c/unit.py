@@ -202,7 +202,7 @@ def _with_strides_of_c(array: Array) -> Array:
     for axis in reversed(range(len(dense) - 1)):
         dense[axis] *= dense[axis + 1]
     is_right = all(step in (0, own) for step, own in zip(array.strides, [*dense, 1], strict=False))
-    return array if is_right else replace(array, strides=())
+    return array if is_right or array.offset is not None else replace(array, strides=())
 
 
 def thread_queries(is_embedded: bool) -> list[str]:

@@ -240,6 +240,7 @@ class Access:
         loaded = zeros._replace(text=code.let(f"call {zeros.type} {call}, {self._tag}"))
         function = self.routine.module.function
         is_input = self.array.role is Role.ARGUMENT and self.array.name not in function.program.arrays_written
+        is_input &= self.array.offset is None  # it may stand for the other members of its struct too
         if mask and (not is_input or function.may_overlap):
             # LLVM moves a masked load down to a select that is its only use, even past a store.
             code.do(f"call void (...) @llvm.fake.use({loaded})")

@@ -85,7 +85,10 @@ def real_arrays(array: Array, program: Program) -> tuple[Array, ...]:
     strides, axis = tuple(2 * step for step in array.strides), array.contiguous_axis
     if axis is None:
         shape, strides = (*array.shape, const(2)), strides and (*strides, 0)
-        return (WithAxisOfParts(array.name, real.dtype, shape, array.role, flat=array.flat, strides=strides),)
+        whole = WithAxisOfParts(array.name, real.dtype, shape, array.role, flat=array.flat, strides=strides)
+        return (
+            replace(whole, record=array.record, offset=array.offset, has_row_pointers=array.has_row_pointers),
+        )
     extents = list(array.shape)
     if extents[axis] not in (VARYING, ir.extent(array.name, axis)):
         extents[axis] = simplify(extents[axis] * 2)

@@ -21,6 +21,7 @@ from polyopt.model.convention import (
     Place,
     Printing,
     Seeding,
+    Storing,
     Unless,
 )
 from polyopt.model.program import Program
@@ -64,7 +65,10 @@ def _text(place: Place, names: Names) -> str:
     if place.generator:
         module = names.ours("random" if place.generator == "random" else "np")
         return module + {"random": "", ENTROPY: ".random.default_rng()"}.get(place.generator, ".random")
-    return names.user(place.name) + "".join(f"[{step!r}]" for step in (*place.items, *place.fields))
+    text = names.user(place.name) + "".join(f".{step}" for step in place.members[: place.singles])
+    return text + "".join(
+        f"[{step!r}]" for step in (*place.items, *place.fields, *place.members[place.singles :])
+    )
 
 
 def unpacking(program: Program, names: Names) -> Iterator[str]:
@@ -73,7 +77,7 @@ def unpacking(program: Program, names: Names) -> Iterator[str]:
     for name, place in program.convention.places.items() if program.convention else ():
         if name in seeds:
             yield f"{names.user(name)} = {names.ours('int')}({_text(place, names)}.random() * 2**53)"
-        elif names.is_used(name) and (name != place.name or place.items or place.fields):
+        elif names.is_used(name) and (name != place.name or place.items or place.fields or place.members):
             yield f"{names.user(name)} = {_text(place, names)}"
 
 
@@ -86,6 +90,11 @@ def returned(form: Form, results: Sequence[str], names: Names) -> str:
         case Seeding(inner, place, number):
             arguments = returned(inner, results, names), _text(place, names), results[number]
             return f"{names.ours('reseed')}({', '.join(arguments)})"
+        case Storing(inner, members):
+            setter = names.ours("setattr")
+            holders = ((_text(at, names).rpartition("."), results[n]) for at, n in members)
+            stores = (f"{setter}({holder}, {name!r}, {value})" for (holder, _, name), value in holders)
+            return f"{_tuple([*stores, returned(inner, results, names)])}[-1]"
         case Literal(value):
             return repr(value)
         case Packed(items):

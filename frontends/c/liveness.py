@@ -10,8 +10,9 @@ from itertools import pairwise
 from pycparser import c_ast
 
 from polyopt.frontends.c import library
+from polyopt.frontends.c.derived import parts
 from polyopt.frontends.c.structured import Loop, may_break
-from polyopt.frontends.c.symbols import Kind, Node, Variable, descendants
+from polyopt.frontends.c.symbols import CType, Kind, Node, Variable, descendants
 from polyopt.frontends.c.unit import Unit
 
 STEPS = {"++": "+", "p++": "+", "--": "-", "p--": "-"}
@@ -25,6 +26,18 @@ def target_of(node: Node) -> Node | None:
     if isinstance(node, c_ast.Assignment):
         return node.lvalue
     return node.expr if isinstance(node, c_ast.UnaryOp) and node.op in STEPS else None
+
+
+def is_step(write: Node) -> bool:
+    """Whether an assignment to a pointer leaves it in the row that it is in, as `p = p + 1` does."""
+    if not isinstance(write, c_ast.Assignment) or write.op != "=":
+        return True
+    value = write.rvalue
+    while isinstance(value, c_ast.BinaryOp) and value.op in ("+", "-"):
+        value = value.left
+    return (
+        all(isinstance(each, c_ast.ID) for each in (value, write.lvalue)) and value.name == write.lvalue.name
+    )
 
 
 def contains(kinds: type | tuple[type, ...], *roots: Node) -> bool:
@@ -62,7 +75,9 @@ class Liveness:
         inside = (
             variable for variable, _ in self.writes(*self.callees(*roots)) if variable.kind is Kind.STATIC
         )
-        return {*(variable for variable, _ in self.writes(*roots)), *inside}
+        own = list(self.writes(*roots))
+        aimed = {*(variable for variable, node in own if not is_step(node)), *inside}
+        return {*(v for v, _ in own), *aimed, *(part for v in aimed for part in parts(v))}
 
     def has_effects(self, *roots: Node) -> bool:
         return any(map(self.is_effect, descendants(*roots)))
@@ -78,8 +93,12 @@ class Liveness:
             self._formulas[name] = False  # recursion is refused later
             function = self._unit.function(name)
             own = {each for each in self.declared(function) if each.kind is not Kind.STATIC}
-            is_void = self._unit.symbols.types[function].description == "void"
-            self._formulas[name] = not is_void and self._paths(function.body, 1, own) <= _MOST_PATHS
+            is_void = (returned := self._unit.symbols.types[function]).is_void and not returned.rank
+            # A formula has no memory for a parameter to lie in.
+            needs_memory = self.escaped(function) & own or any(map(_holds_array, (each.type for each in own)))
+            self._formulas[name] = (
+                not (is_void or needs_memory) and self._paths(function.body, 1, own) <= _MOST_PATHS
+            )
         return not self._formulas[name]
 
     def _paths(self, node: Node | None, after: float, own: set[Variable]) -> float:
@@ -112,9 +131,11 @@ class Liveness:
         return self.written(*(node.next for node in descendants(*roots) if isinstance(node, c_ast.For)))
 
     def escaped(self, *roots: Node) -> set[Variable]:
-        """The variables whose address is taken."""
+        """The variables whose address is taken, or that of a member."""
         taken = (
-            node.expr for node in descendants(*roots) if isinstance(node, c_ast.UnaryOp) and node.op == "&"
+            _whole(node.expr)
+            for node in descendants(*roots)
+            if isinstance(node, c_ast.UnaryOp) and node.op == "&"
         )
         return {self._variables[node] for node in taken if node in self._variables}
 
@@ -232,6 +253,16 @@ class Liveness:
             for node in nodes[first:]
             if isinstance(node, c_ast.ID) and node in self._variables
         }
+
+
+def _whole(node: Node) -> Node:
+    return _whole(node.name) if isinstance(node, c_ast.StructRef) and node.type == "." else node
+
+
+def _holds_array(ctype: CType) -> bool:
+    if ctype.rank:
+        return not ctype.is_pointer
+    return ctype.struct is not None and any(_holds_array(each.type) for each in ctype.struct.members)
 
 
 def _may_jump(node: Node) -> bool:

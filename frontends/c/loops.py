@@ -9,6 +9,7 @@ from dataclasses import replace
 from polyopt.frontends.c import values
 from polyopt.frontends.c.bindings import Bindings
 from polyopt.frontends.c.branches import Branches
+from polyopt.frontends.c.derived import owner_of
 from polyopt.frontends.c.iterations import candidates, one_iteration
 from polyopt.frontends.c.lessons import Lessons
 from polyopt.frontends.c.liveness import contains
@@ -44,6 +45,7 @@ class Loops(Branches):
             self.block(loop.start)
             self._starting = outer
         moving = [each for each in moving if each in bindings.assignable]
+        self._note_first_test(loop)
         iteration = one_iteration(self, loop, moving, written, lessons.escaped)
         for variable in started:
             if variable not in iteration.steps and variable in bindings.known:
@@ -62,6 +64,14 @@ class Loops(Branches):
         bindings.forget(written)
         if not may_break:
             self._finish(loop, trips, span)
+
+    def _note_first_test(self, loop: Loop) -> None:
+        """It may become a bound, but it is sure to follow its pointers to structs, as `i < p->n` does."""
+        if self.lessons.is_embedded and loop.tests and not loop.tests_last and self.bindings.plan.needed:
+            with self.trial():
+                self.condition(loop.tests[0])
+                followed = self.bindings.followed
+            self.bindings.followed.update(followed)
 
     def _run(self, loop: Loop, trips: Trips, span: Range, may_break: bool, dead: set[Variable]) -> None:
         bindings, builder, location = self.bindings, self.builder, self.unit.location(loop)
@@ -161,7 +171,7 @@ class Loops(Branches):
         one that is declared further out, and whose value no iteration needs or leaves, is declared anew."""
         bindings = self.bindings
         outside = list(bindings.assignable)
-        own = [each for each in outside if each in dead] if self.lessons.has_control else []
+        own = [each for each in outside if owner_of(each) in dead] if self.lessons.has_control else []
         cells = {variable: bindings.release(variable) for variable in own}
         yield
         for variable in outside:

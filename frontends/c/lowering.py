@@ -29,7 +29,7 @@ from polyopt.model.analysis.bounds import steering_sizes
 from polyopt.model.analysis.dynamic_values import is_controlled
 from polyopt.model.dtypes import DType
 from polyopt.model.expr import Checked, Expr, Var, loads, rewrite, walk
-from polyopt.model.program import Array, Program, Role
+from polyopt.model.program import Array, Program
 from polyopt.model.tree import Node, restrict, sequence
 
 _WITHIN_INT = (DType.INT8, DType.UINT8, DType.INT16, DType.UINT16, DType.INT32)
@@ -81,8 +81,15 @@ def _lower_with_stores(
     context: RegionContext, plan: Plan, lessons: Lessons, exits: RegionExits
 ) -> tuple[Lowered, Bindings]:
     while True:
-        known = len(lessons.mistakes), lessons.has_control
-        lowered, bindings = _lower(context, plan, lessons, exits)
+        known, plan.settled = (len(lessons.mistakes), lessons.has_control), plan.revision
+        try:
+            lowered, bindings = _lower(context, plan, lessons, exits)
+        except SourceError:
+            if not plan.is_revised:
+                raise
+        if plan.is_revised:  # the pass rested on a wrong guess, and so may all that it found
+            plan.stored, lessons.mistakes, lessons.has_control = set(), set(), False
+            continue
         lessons.has_control |= lowered.program.has_control
         missing = {each for each in bindings.loaded if not _is_float(each)} - plan.stored
         if not missing and known == (len(lessons.mistakes), lessons.has_control):
@@ -105,6 +112,8 @@ def _lower(
     lower.block(exits.statements)
     boundary.leave(exits.returned)
     exits.hand_back(lower, boundary)
+    if plan.is_revised:
+        raise SourceError("the pass is to be repeated")
     is_closed = plan.assumes and close_inductions(builder, _arithmetic(boundary.links))
     program = builder.build(
         name,
@@ -123,7 +132,8 @@ def _lower(
     if is_closed:  # subscripts that were data may now be rows and columns
         pointers = {name for name, array in program.arrays.items() if _has_own_extent(array, boundary.links)}
         program = with_rows(program, program.arrays.keys() - pointers)
-    return Lowered(program, boundary.links, context, exits, is_closed), bindings
+    lessons.needs_fallback |= bindings.copies_in_place or bool(bindings.distinct)
+    return Lowered(boundary.finished(program), boundary.links, context, exits, is_closed), bindings
 
 
 def _arithmetic(links: Links) -> Arithmetic:
@@ -170,7 +180,7 @@ def _plain_integers(lowered: Lowered, stepping: set[str]) -> set[Variable]:
 def _row_lengths(bindings: Bindings, lessons: Lessons) -> dict[Variable, tuple[Expr, ...]]:
     found = {}
     for variable, uses in bindings.flat_uses.items():
-        if bindings.arrays[variable].role is Role.ARGUMENT and all(uses):
+        if all(uses):
             exact = [use for use in uses if use]
             lengths = row_lengths(exact)
             # A caller's array may end in the middle of the last stride, and rows must be whole.

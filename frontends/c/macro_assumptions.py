@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from pycparser import c_ast
 
 from polyopt.frontends.c import complex_numbers, library
+from polyopt.frontends.c.layouts import declaration_of
 from polyopt.frontends.c.liveness import target_of
 from polyopt.frontends.c.preprocessor.macros import Macro, expansion
 from polyopt.frontends.c.preprocessor.source import MacroSpan, Source
@@ -48,12 +49,14 @@ def macro_assumptions(context: RegionContext, start: int, end: int) -> MacroAssu
     macros, now = source.macros_before(span.start), source.time_of(span.start)
     flagged = {change.name for change in source.changes if change.is_conditional}
     found = MacroAssumptions(frozenset(macros))
+    structs = [declaration_of(unit, each) for each in context.structs if each.definition]
 
     def matters(stretch: MacroSpan) -> bool:
         is_inside = stretch.place.source == source.path and start <= stretch.place.start < end
         # The region is compiled under the conditionals round it, tests and all.
         encloses = stretch.start < span.start and span.stop < stretch.stop
-        return is_inside or (not encloses and any(map(stretch.meets, spans)))
+        is_in_struct = any(each.start < stretch.start and stretch.stop < each.stop for each in structs)
+        return is_inside or is_in_struct or (not encloses and any(map(stretch.meets, spans)))
 
     used: set[str] = set()
     for use in filter(matters, source.uses):

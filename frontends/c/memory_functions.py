@@ -10,8 +10,8 @@ import numpy as np
 from pycparser import c_ast
 
 from polyopt.frontends.c import values
-from polyopt.frontends.c.bindings import Pointer
 from polyopt.frontends.c.loops import Loops
+from polyopt.frontends.c.operands import Pointer
 from polyopt.frontends.c.symbols import Node
 from polyopt.frontends.c.values import Value, converted
 from polyopt.model.dtypes import BOOL, INDEX, DType
@@ -60,12 +60,14 @@ class _Elements:
         while isinstance(node, c_ast.Cast):  # to `void *`, say
             node = node.expr
         pointer = lower.operand(node)
-        if not isinstance(pointer, Pointer) or any(pointer.variable.type.pointers[len(pointer.indices) :]):
+        is_plain = isinstance(pointer, Pointer) and not (pointer.is_single or pointer.is_null or pointer.rows)
+        if not (isinstance(pointer, Pointer) and is_plain) or any(pointer.target.type.pointers):
             raise lower.unit.error("this must point to numbers, or to rows of them", node)
         self.pointer = Pointer(
             pointer.variable, tuple(lower.held(each, "first", node) for each in pointer.indices)
         )
         self.dtype = lower.element_type(pointer.variable.type, node)
+        lower.request(pointer.variable, node)
         shape, depth = lower.bindings.arrays[pointer.variable].shape, len(pointer.indices)
         self.rows = shape[depth : pointer.variable.type.rank]
 

@@ -10,7 +10,7 @@ from pycparser import c_ast
 from polyopt.frontends.c import library
 from polyopt.frontends.c.liveness import LOOPS, Liveness, contains, target_of
 from polyopt.frontends.c.regions import Region
-from polyopt.frontends.c.symbols import Kind, Node, Variable, descendants, parameter_declarations
+from polyopt.frontends.c.symbols import Kind, Node, Struct, Variable, descendants, parameter_declarations
 from polyopt.frontends.c.unit import Unit
 
 
@@ -51,6 +51,20 @@ class RegionContext:
         code = [*self.region.statements, *roots, *self.callees]
         own = {variable for variable in self.flow.declared(*code) if variable.kind is not Kind.STATIC}
         return [variable for variable in self.flow.mentioned(*code) if variable not in own]
+
+    @cached_property
+    def structs(self) -> list[Struct]:
+        """Those of the variables and members that the region and its callees use, and all that they hold."""
+        code, symbols = [*self.region.statements, *self.callees], self.unit.symbols
+        names = {node.field.name for node in descendants(*code) if isinstance(node, c_ast.StructRef)}
+        variables = *self.flow.mentioned(*code), *self.flow.declared(*code)
+        types = [*(each.type for each in variables), *symbols.typedefs_in(*code).values()]
+        found: dict[Struct, None] = {}
+        for ctype in types:  # which grows
+            if ctype.struct and ctype.struct not in found:
+                found[ctype.struct] = None
+                types += (m.type for m in ctype.struct.members if m.name in names or not any(m.type.pointers))
+        return list(found)
 
     @cached_property
     def _live(self) -> set[Variable]:

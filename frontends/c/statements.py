@@ -95,21 +95,22 @@ class Statements(Loops):
             for parameter, argument in arguments.items():
                 self.pass_argument(parameter, argument, call)
             if body.result:
-                self.bindings.declare_scalar(body.result)
-                if body.has_several_returns:  # analyses need not then see that each path has one
+                self.begin(body.result)
+                if body.has_several_returns and body.result.is_scalar:
+                    # Analyses need not then see that each path has one.
                     self.store(body.result, values.constant(0, INT), call, body.result.name)
             elif is_used:
-                raise self.unit.error(f"{function.decl.name} does not return a number", call)
+                raise self.unit.error(f"{function.decl.name} does not return a value that is supported", call)
             self.block(body.statements)
             for variable in self.flow.declared(function):
                 if variable.kind is not Kind.STATIC:
                     self.bindings.assignable.pop(variable, None)
-            return self.bindings.read(body.result) if body.result and is_used else values.constant(0, INT)
+            return self.read(body.result, call) if body.result and is_used else values.constant(0, INT)
 
     def _body_of(self, function: Node) -> Body:
         if function not in self.lessons.bodies:
             ctype, result = self.unit.symbols.types[function], None
-            if ctype.dtype is not None and not ctype.rank:
+            if ctype.dtype or ctype.struct or ctype.rank:
                 result = made_up(self.unit, f"{function.decl.name}_result", ctype, function.decl)
             statements = Structurer(self.unit, result).structured(list(function.body))
             own = {each for each in self.flow.declared(function) if each.kind is not Kind.STATIC}

@@ -6,7 +6,7 @@ import enum
 from collections import ChainMap
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from pycparser import c_ast
@@ -25,7 +25,7 @@ _FLOATS = {
 
 @dataclass(frozen=True)
 class CType:
-    """A number, or an array of or a pointer to numbers. Anything else has no `dtype`, but a description."""
+    """A number or a struct, or an array of or a pointer to those. Anything else has only a description."""
 
     dtype: DType | None
     description: str = ""
@@ -33,16 +33,58 @@ class CType:
     pointers: tuple[bool, ...] = ()  # for each axis, whether it is reached through a pointer
     qualifiers: frozenset[str] = frozenset()  # of the elements, but for restrict
     definition: Node | None = None  # the typedef or the enum that gave it its name
+    struct: Struct | None = None
 
     @property
     def rank(self) -> int:
         return len(self.extents)
 
+    @property
+    def is_pointer(self) -> bool:
+        return self.pointers[:1] == (True,)
+
+    @property
+    def is_void(self) -> bool:
+        """Whether its elements are."""
+        return self.description == "void"
+
+    def has_elements_of(self, other: CType) -> bool:
+        return (self.dtype, self.struct, self.is_void) == (other.dtype, other.struct, other.is_void)
+
+    def subscripted(self, times: int = 1) -> CType:
+        return replace(self, extents=self.extents[times:], pointers=self.pointers[times:])
+
     def with_axis(self, extent: Node | None, is_pointer: bool, qualifiers: list[str]) -> CType:
         marks = self.qualifiers - {"restrict"} | {"restrict"}.intersection(qualifiers)
-        return CType(
-            self.dtype, self.description, (extent, *self.extents), (is_pointer, *self.pointers), marks
-        )
+        extents, pointers = (extent, *self.extents), (is_pointer, *self.pointers)
+        return CType(self.dtype, self.description, extents, pointers, marks, None, self.struct)
+
+
+@dataclass(frozen=True, eq=False)
+class Member:
+    name: str | None  # None for a struct or a union whose own members count as the outer one's
+    type: CType
+    is_bit_field: bool = False
+
+
+@dataclass(eq=False)
+class Struct:
+    """A struct or a union. It has no `definition` while it is incomplete."""
+
+    name: str  # its tag with the keyword, or else the first typedef of it
+    is_union: bool
+    is_global: bool
+    members: tuple[Member, ...] = ()
+    definition: Node | None = None
+
+    def route_to(self, name: str) -> list[Member]:
+        """The member of that name, after the nameless ones that hold it. Empty if there is none."""
+        for member in self.members:
+            if member.name == name:
+                return [member]
+            if member.name is None and member.type.struct and (inner := member.type.struct.route_to(name)):
+                return [member, *inner]
+        return []
 
 
 class Kind(enum.Enum):
@@ -59,15 +101,26 @@ class Variable:
     kind: Kind
     declaration: Node
     initialiser: Node | None = None
+    derived: dict[object, Any] = field(default_factory=dict, repr=False)  # see `derived.py`
 
     @property
     def is_scalar(self) -> bool:
-        return not self.type.rank
+        return not self.type.rank and not self.type.struct
+
+    @property
+    def is_pointer(self) -> bool:
+        """Whether it holds one address."""
+        return self.type.is_pointer
+
+    @property
+    def root(self) -> Variable:
+        """The declared variable through which it is reached."""
+        return self
 
     @property
     def cell_type(self) -> DType | None:
         """What holds its value, if the region assigns it. A pointer's is an offset in an array."""
-        return INDEX if self.type.pointers[:1] == (True,) else None if self.type.rank else self.type.dtype
+        return INDEX if self.is_pointer else None if self.type.rank else self.type.dtype
 
     @property
     def is_constant(self) -> bool:
@@ -93,6 +146,8 @@ class Symbols:
         self._enumerators: dict[Variable, Value] = {}
         self._named: dict[Node, tuple[str, CType]] = {}  # each use of a type's name
         self._enums: dict[Node, CType] = {}  # one definition may serve several declarators
+        self._indices: dict[Node, object] = {}  # what a designator means, if it is not a member's name
+        self._structs: dict[Node, CType] = {}
         self.variables: dict[Node, Variable] = {}
         self.types: dict[Node, CType] = {}
         standard = {name: CType(dtype) for name, dtype in library.STANDARD_TYPES.items()}
@@ -102,10 +157,14 @@ class Symbols:
         return isinstance(self.scope.get(name), CType)
 
     def typedefs_in(self, *roots: Node) -> dict[str, CType]:
-        """The typedefs and enums, of numbers or arrays, that the code uses and does not define."""
+        """The typedefs, enums and structs that the code names and does not define."""
         inside = dict.fromkeys(descendants(*roots))
         uses = (self._named[node] for node in inside if node in self._named)
-        return {name: ctype for name, ctype in uses if ctype.dtype and ctype.definition not in inside}
+        return {
+            name: ctype
+            for name, ctype in uses
+            if (ctype.dtype or ctype.struct) and ctype.definition not in inside
+        }
 
     def resolve(self, node: Node) -> None:
         match node:
@@ -117,7 +176,13 @@ class Symbols:
             case c_ast.Typename():
                 self.types[node] = self._type(node.type)
             case c_ast.Typedef():
-                self.scope[node.name] = replace(self._type(node.type), definition=node)
+                self.scope[node.name] = ctype = replace(self._type(node.type), definition=node)
+                if ctype.struct and not ctype.struct.name and not ctype.rank:
+                    ctype.struct.name = node.name
+            case c_ast.NamedInitializer():
+                for each in *(name for name in node.name if not isinstance(name, c_ast.ID)), node.expr:
+                    self.resolve(each)
+                self._indices |= {n: self.scope.get(n.name) for n in node.name if isinstance(n, c_ast.ID)}
             case c_ast.Decl():
                 is_static = len(self.scope.maps) == 2 or {"static", "extern"} & set(node.storage)
                 self._declare(node, Kind.STATIC if is_static else Kind.LOCAL)
@@ -178,7 +243,38 @@ class Symbols:
                 return CType(_arithmetic_type(node.names, self._char), " ".join(node.names))
             case c_ast.Enum():
                 return self._enum(node)
+            case c_ast.Struct() | c_ast.Union():
+                return self._struct(node)
         return CType(None, type(node).__name__.lower().replace("funcdecl", "function"))
+
+    def _struct(self, node: Node) -> CType:
+        is_union = isinstance(node, c_ast.Union)
+        keyword = "union" if is_union else "struct"
+        tag = f"{keyword} {node.name}" if node.name else ""
+        if node in self._structs:
+            return self._structs[node]
+        ctype = (self.scope if node.decls is None else self.scope.maps[0]).get(tag)
+        if not isinstance(ctype, CType) or not ctype.struct or (node.decls and ctype.struct.definition):
+            struct = Struct(tag, is_union, len(self.scope.maps) == 2)
+            ctype = CType(None, tag or keyword, definition=node, struct=struct)
+            if tag:
+                self.scope[tag] = ctype
+        assert ctype.struct
+        if node.decls is None:
+            self._named[node] = tag, ctype
+            return ctype
+        declarations = (each for each in node.decls if isinstance(each, c_ast.Decl))
+        members = (Member(d.name, self._type(d.type), d.bitsize is not None) for d in declarations)
+        ctype.struct.members, ctype.struct.definition = tuple(members), node
+        self._structs[node] = ctype
+        return ctype
+
+    def integer(self, node: Node | None) -> int | None:
+        """The value of an integer constant expression, if it is one."""
+        with suppress(ValueError, OverflowError):
+            value = enums.folded(node, self._constant_meaning, self._char)
+            return None if value.dtype.is_inexact else library.number_of(value)
+        return None
 
     def _enum(self, node: Node) -> CType:
         tag = f"enum {node.name}"
@@ -226,6 +322,8 @@ class Symbols:
             return None if self.types[node].rank else self.types[node].dtype
         if node in self.variables:
             return self._enumerators.get(self.variables[node])
+        if isinstance(meaning := self._indices.get(node), Variable):
+            return self._enumerators.get(meaning)
         return library.constants(self._char).get(node.name)
 
 

@@ -167,7 +167,9 @@ class Trips:
         """The loop takes the values of one of its own variables, unless others would then run backwards."""
         for variable in () if self._loop.tests_last else self._compared(self._comparisons):
             step = constant_value(self._steps[variable])
-            if step == 1 or (step and len(self._steps) == 1):
+            first = self._firsts[variable].exact or ZERO
+            is_row = not (self._builder.is_affine(first) or self._builder.is_of_sizes(first))  # as `y * w` is
+            if (step == 1 or (step and len(self._steps) == 1)) and not is_row:
                 return variable
         return None
 

@@ -54,6 +54,7 @@ from polyopt.model.signature import (
     ConstantType,
     GeneratorType,
     RecordType,
+    ScalarType,
     TupleType,
 )
 
@@ -108,6 +109,7 @@ class Inputs:
             known = dict(kind.extents)
             shape = tuple(const(known[n]) if n in known else self._extent(name, n) for n in range(kind.ndim))
             return whole(builder.declare(Array(name, kind.dtype, shape, Role.ARGUMENT, kind.unit_axis)))
+        assert isinstance(kind, ScalarType)
         if kind.dtype.is_integer:
             size = builder.size(name)
             if kind.dtype is DType.INT32:

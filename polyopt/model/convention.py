@@ -26,6 +26,9 @@ class Place:
     fields: tuple[str, ...] = ()  # and then of structured arrays
     captured: int | None = None  # its number in `Signature.captured`
     generator: str = ""  # a module whose own random numbers are meant, or `ENTROPY`
+    members: tuple[str, ...] = ()  # of C's structs
+    singles: int = 0  # how many of those are of one struct; the rest are of an array of them
+    layout: np.dtype[Any] | None = None  # what that array must have, if the code relies on it
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,14 @@ class Seeding:
 
 
 @dataclass(frozen=True)
+class Storing:
+    """`result`, once each of some members has been set to the result with that number."""
+
+    result: Form
+    members: tuple[tuple[Place, int], ...]
+
+
+@dataclass(frozen=True)
 class Unless:
     """None if the result with the number `flag` is true."""
 
@@ -90,7 +101,7 @@ class Printing:
 
 
 # What the function returns. An integer is the number of one of the Program's results.
-Form = int | Place | Literal | Packed | Assembled | Seeding | Unless | Collected | Printing
+Form = int | Place | Literal | Packed | Assembled | Seeding | Storing | Unless | Collected | Printing
 
 
 @dataclass(frozen=True)

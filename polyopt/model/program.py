@@ -56,6 +56,9 @@ class Array:
     strides: tuple[int, ...] = ()
     # The structured array of which an argument is a field. Its fields interleave, but never overlap.
     record: str = ""
+    offset: int | None = None  # of that field in its record, in bytes, if its `strides` are known too
+    # An argument whose rows are reached through pointers, and so have no stride.
+    has_row_pointers: bool = False
     # A field that may lie at any address. Its strides are given in bytes, and it has no `unit_axis`.
     is_packed: bool = False
     # A temporary that has been given just the storage it needs: `shape`, for each iteration of the outer

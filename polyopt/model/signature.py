@@ -38,6 +38,11 @@ class RecordType:
 
 
 @dataclass(frozen=True)
+class StructType:
+    """One of C's structs, or an array of them. The places of its members say what it must hold."""
+
+
+@dataclass(frozen=True)
 class TupleType:
     items: tuple[ArgumentType, ...]
     kind: type = tuple  # or the class of a named tuple
@@ -59,4 +64,4 @@ class GeneratorType:
     api: RandomApi
 
 
-ArgumentType = ArrayType | ScalarType | RecordType | TupleType | ConstantType | GeneratorType
+ArgumentType = ArrayType | ScalarType | RecordType | StructType | TupleType | ConstantType | GeneratorType

@@ -115,7 +115,10 @@ def _walks(program: Program, statement: Statement, depth: int) -> Iterator[tuple
             order = [n for n in array.inner_axes if n in moving or array.shape[n] != ONE]
             places = [place for place, n in enumerate(order) if n in moving]
             is_plain = (
-                not array.flat and len(moving) == 2 and {load.indices[n] for n in moving} == {first, second}
+                not array.flat
+                and array.offset is None
+                and len(moving) == 2
+                and {load.indices[n] for n in moving} == {first, second}
             )
             if is_plain and len(places) == 2 and places[1] == places[0] + 1:
                 inner, outer = order[places[0]], order[places[1]]

@@ -24,12 +24,14 @@ from polyopt.model.convention import (
     Place,
     Printing,
     Seeding,
+    Storing,
     Unless,
     parts,
 )
 from polyopt.model.dtypes import DType
 from polyopt.model.random_states import random_api
 from polyopt.model.signature import ArgumentType, ConstantType, GeneratorType, RecordType, TupleType
+from polyopt.runtime.call import structs
 from polyopt.runtime.call.arguments import argument_type
 from polyopt.runtime.call.seeds import reseed, shared_generator
 
@@ -42,6 +44,8 @@ def find(convention: Convention, place: Place, values: Mapping[str, Any]) -> Any
     if place.generator:
         return shared_generator(place.generator)
     found = values[place.name] if place.captured is None else convention.signature.captured[place.captured]
+    if place.members:
+        return structs.find_member(place, found)
     found = part_at(found, place.items)
     return part_at(np.asarray(found), place.fields) if place.fields else found
 
@@ -61,7 +65,9 @@ def flattened(convention: Convention | None, values: Mapping[str, Any]) -> Mappi
 
 
 def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
-    """The function applied to a value or, if that is a tuple, to all that it holds."""
+    """The function applied to a value or, if that is a tuple or a dictionary, to all that it holds."""
+    if isinstance(value, dict):
+        return {key: map_leaves(function, item) for key, item in value.items()}
     if isinstance(value, tuple):
         return _packed(value, tuple(map_leaves(function, item) for item in value))
     return function(value)
@@ -69,6 +75,7 @@ def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
 
 def check_structure(convention: Convention, function: str, values: Mapping[str, Any]) -> None:
     """Refuses tuples, records and constants other than those that the code was made for."""
+    structs.check_stores(convention, values)
     for place, kind in parts(convention.signature.types):
         name = place.name + "".join(f"[{n}]" for n in place.items)
         value = find(convention, place, values)
@@ -123,6 +130,8 @@ def nested(convention: Convention | None, result: Any, values: Mapping[str, Any]
                 return _printed(made(inner), form, result)
             case Seeding(inner, place, number):
                 return reseed(made(inner), find(convention, place, values), result[number])
+            case Storing(inner):
+                return structs.stored(made(inner), form, result, values)
 
     return made(convention.result)
 
@@ -166,6 +175,11 @@ class _Writer:
         convention = self._convention
         for place, kind in parts(convention.signature.types):
             self._lines += (f" {line}" for line in self._unpacking(place, kind))
+        if isinstance(convention.result, Storing):
+            values = ", ".join(f"{name!r}: {self._names[Place(name)]}" for name in convention.signature.types)
+            self._lines.append(
+                f" {self._object(structs.check_stores)}({self._object(convention)}, values := {{{values}}})"
+            )
         arguments = ", ".join(self._text(convention.places[name]) for name in parameters)
         result = "result" if convention.result is None else self._form(convention.result)
         self._lines += [
@@ -215,6 +229,8 @@ class _Writer:
             text = self._names[owner]
         else:
             text = f"{self._object(self._convention.signature.captured)}[{place.captured}]"
+        if place.members:
+            return self._member(place, text)
         if not place.fields:
             return text
         plain = Place(place.name, place.items, ("",), place.captured)
@@ -222,6 +238,24 @@ class _Writer:
             self._names[plain] = f"records{len(self._names)}"
             self._lines.append(f" {self._names[plain]} = {self._object(np.asarray)}({text})")
         return self._names[plain] + "".join(f"[{name!r}]" for name in place.fields)
+
+    def _member(self, place: Place, argument: str) -> str:
+        """Each struct, and each array of them, is looked up once."""
+        steps = min(place.singles, len(place.members) - 1)
+        holder, label = (
+            Place(place.name, members=(*place.members[:steps], "")),
+            structs.label_of(place, steps),
+        )
+        if holder not in self._names:
+            self._names[holder] = f"holder{len(self._names)}"
+            text = f"{self._object(structs.holder_of)}({self._object(place)}, {argument})"
+            if place.layout is not None:
+                text = f"{self._object(structs.laid_out)}({text}, {self._object(place.layout)}, {label!r})"
+            self._lines.append(f" {self._names[holder]} = {text}")
+        text, find = self._names[holder], self._object(structs.member)
+        for name in place.members[steps:]:
+            text = f"{find}({text}, {name!r}, {label!r})" if place.layout is None else f"{text}[{name!r}]"
+        return text
 
     def _form(self, form: Form) -> str:
         match form:
@@ -246,3 +280,6 @@ class _Writer:
                 return f"{self._object(_printed)}({self._form(inner)}, {self._object(form)}, result)"
             case Seeding(inner, place, number):
                 return f"{self._object(reseed)}({self._form(inner)}, {self._text(place)}, result[{number}])"
+            case Storing(inner):
+                function = self._object(structs.stored)
+                return f"{function}({self._form(inner)}, {self._object(form)}, result, values)"

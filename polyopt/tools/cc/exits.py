@@ -21,6 +21,7 @@ def exit_code(exits: RegionExits) -> tuple[list[str], list[str]]:
     for number, node in enumerate(exits.ways_out, 1):
         # A compiler would otherwise warn that the function may end without a result.
         is_sure = exits.always_jumps and number == len(exits.ways_out)
+        jumps += [f"(void){exits.exit.name};"] * (is_sure and number == 1)
         jumps.append(f"if ({exits.exit.name} == {number}) " * (not is_sure) + _jump(node, exits))
     return declarations, ["else {", *indented(jumps), "}"]
 

@@ -18,12 +18,13 @@ from polyopt.errors import ArgumentError, CheckFailed, Error, Location
 from polyopt.kernel import Kernel
 from polyopt.model.analysis.summation import Summation
 from polyopt.model.budgets.lock import COMPILING
+from polyopt.model.convention import Storing
 from polyopt.model.dtypes import DType
 from polyopt.model.expr import Cast, Expr, is_draw, walk
 from polyopt.model.linear import evaluate
 from polyopt.model.program import Program, Role
-from polyopt.model.signature import ArrayType
-from polyopt.runtime.call.adapter import flattened, map_leaves
+from polyopt.model.signature import ArrayType, StructType
+from polyopt.runtime.call.adapter import find, flattened, map_leaves
 from polyopt.runtime.call.arguments import argument_type, as_array
 from polyopt.runtime.call.binder import Call
 from polyopt.runtime.call.seeds import fixed_seeds
@@ -35,6 +36,7 @@ from polyopt.tools.check.samples import (
     DISTRIBUTIONS,
     Distribution,
     Values,
+    as_dictionaries,
     call_form,
     copied,
     is_inexact,
@@ -200,6 +202,9 @@ class Checker:
         given = self._compiled.bind(args, self.sizer.named)
         call = Call(contract, flattened(convention, given))
         if convention is not None:
+            for name, kind in convention.signature.types.items():
+                if isinstance(kind, StructType):
+                    given[name] = as_dictionaries(convention, name, given[name])
             return call, {name: map_leaves(_viewed, given[name]) for name in convention.signature.types}
         parameters = {parameter.name for parameter in contract.parameters}
         return call, {name: value for name, value in call.values.items() if name in parameters}
@@ -397,6 +402,12 @@ class Checker:
         arguments = (name for name, array in program.arrays.items() if array.role is Role.ARGUMENT)
         leaves = flattened(program.convention, values)
         results = {name: np.asarray(leaves[name]) for name in arguments if name in program.arrays_written}
+        if program.convention and isinstance(form := program.convention.result, Storing):
+            members = (place for place, _ in form.members)
+            results |= {
+                ".".join([at.name, *at.members]): np.array(find(program.convention, at, values))
+                for at in members
+            }
         parts = list(_numeric_parts(returned))
         for position, part in enumerate(parts):
             is_named = program.names_results and position < len(program.results)

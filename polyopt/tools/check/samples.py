@@ -22,9 +22,17 @@ from polyopt.model.expr import Cast, Checked, Expr, Load, Op, Var, walk
 from polyopt.model.linear import evaluate
 from polyopt.model.program import Array, Program, Role
 from polyopt.model.random_states import RandomApi
-from polyopt.model.signature import ArgumentType, ConstantType, GeneratorType, RecordType, TupleType
+from polyopt.model.signature import (
+    ArgumentType,
+    ConstantType,
+    GeneratorType,
+    RecordType,
+    StructType,
+    TupleType,
+)
 from polyopt.runtime.call.adapter import map_leaves, part_at
 from polyopt.runtime.call.sizes import shape_at
+from polyopt.runtime.call.structs import member
 from polyopt.tools.instances import is_fixed
 
 Values = dict[str, Any]  # the source's arguments by name
@@ -91,6 +99,8 @@ def _built(convention: Convention, leaves: Values, place: Place, kind: ArgumentT
             [_built(convention, leaves, *item) for item in items_of(place, kind)],
         )
     places = ((convention.places[name], value) for name, value in leaves.items())
+    if isinstance(kind, StructType):
+        return _struct({at: value for at, value in places if at.name == place.name})
     found = {at.fields: value for at, value in places if Place(at.name, at.items, (), at.captured) == place}
     if not isinstance(kind, RecordType):
         return found[()]
@@ -98,6 +108,39 @@ def _built(convention: Convention, leaves: Values, place: Place, kind: ArgumentT
     for path, value in found.items():
         part_at(records, path)[...] = value
     return records
+
+
+def _struct(leaves: Mapping[Place, Any], depth: int = 0) -> Any:
+    """Dictionaries of dictionaries, but for an array of structs that must be laid out as in C."""
+    if not leaves:
+        return {}
+    first, example = next(iter(leaves.items()))
+    if depth == len(first.members):
+        return example
+    if first.layout is not None and depth == first.singles:
+        inner = part_at(np.zeros((), first.layout), first.members[depth:]).ndim
+        records = np.zeros(example.shape[: example.ndim - inner], first.layout)
+        for at, value in leaves.items():
+            part_at(records, at.members[depth:])[...] = value
+        return records
+    names = dict.fromkeys(at.members[depth] for at in leaves)
+    return {
+        n: _struct({at: x for at, x in leaves.items() if at.members[depth] == n}, depth + 1) for n in names
+    }
+
+
+def as_dictionaries(convention: Convention, name: str, argument: Any) -> Any:
+    """The members in use of a caller's struct, which may be any object, in a form that can be copied."""
+
+    def plain(whole: Any, paths: list[tuple[str, ...]]) -> Any:
+        if isinstance(whole, np.ndarray | np.void) or paths == [()]:
+            return whole
+        firsts = dict.fromkeys(path[0] for path in paths)
+        return {n: plain(member(whole, n, name), [p[1:] for p in paths if p[0] == n]) for n in firsts}
+
+    return plain(
+        argument, list(dict.fromkeys(at.members for at in convention.places.values() if at.name == name))
+    )
 
 
 def call_form(program: Program, values: Values) -> tuple[list[Any], Values]:

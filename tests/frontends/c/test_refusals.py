@@ -6,7 +6,7 @@ import polyopt as po
 
 HEAD = """#define BAD(x) \\
   (x).y
-struct point { double y; } p; volatile int flag; long double wide; int other(int);
+union point { double y; } p; volatile int flag; long double wide; int other(int);
 static int again(int x) { return again(x); }
 void f(int n, double *a, int *x) {
   /* two
@@ -31,11 +31,11 @@ def refusal(tmp_path, text, *args, **options):
             "switch (n) { case 0: do { a[0]++; case 1: n--; } while (n > 0); }",
             "a case must not be inside a loop",
         ),
-        (f"{LOOP} *a++ = 0;", "the pointer a cannot be moved"),
+        (f"{LOOP} a[i] = *(int *)a;", "a is used as both double and signed int"),
         (f"{LOOP} a[i] = other(i);", "cannot call other"),
         (f"{LOOP} a[i] = again(i);", None),
         (f"{LOOP} a[i] = sqrt(1, 2);", "sqrt takes 1 argument, not 2"),
-        (f"{LOOP} a[i] = BAD(p);", "a member of a struct is not supported"),
+        (f"{LOOP} a[i] = BAD(p);", "a union is not supported"),
         (f"{LOOP} a[i] = flag;", "volatile"),
         (f"{LOOP} a[i] = wide;", "the type long double is not supported"),
         (f"{LOOP} a[i] = missing;", "missing is not declared"),

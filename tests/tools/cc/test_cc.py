@@ -180,7 +180,7 @@ def test_overlapping_pointers_run_the_original(cc):
     ("parameters", "statement", "reason"),
     [
         ("int *x, int *h", "h[x[i]]++;", "data decides how far h reaches"),
-        ("int **x", "x[i][0] = 1;", "the rows of x are separate pointers"),
+        ("int **x", "x[i][x[i][0]] = 1;", "data decides which elements of the rows of x"),
     ],
 )
 def test_what_no_test_can_guard_is_left_as_written(cc, capsys, parameters, statement, reason):

@@ -1,0 +1,117 @@
+"""The arguments that stand for C's structs.
+
+A struct is any object with its members as attributes, keys or fields. An array of them is a structured array.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, MutableMapping
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from polyopt.errors import ArgumentError
+from polyopt.model.convention import Convention, Place, Storing
+from polyopt.runtime.call.arguments import overlap
+
+
+def member(holder: Any, name: str, label: str) -> Any:
+    try:
+        is_keyed = isinstance(holder, np.ndarray | np.void | Mapping)
+        return holder[name] if is_keyed else getattr(holder, name)
+    except (AttributeError, IndexError, KeyError, ValueError):
+        advice = "pass a structured array, a dictionary or an object with attributes"
+        raise ArgumentError(f"{label} has no member {name}: {advice}") from None
+
+
+def single(holder: Any, label: str) -> Any:
+    """As in C, a pointer to an array of structs points to the first."""
+    if not isinstance(holder, np.ndarray) or not holder.dtype.names:
+        return holder
+    if not holder.size:
+        raise ArgumentError(f"{label} is empty, but its first struct is used")
+    return holder[(0,) * holder.ndim]
+
+
+def label_of(place: Place, steps: int) -> str:
+    return ".".join([place.name, *place.members[:steps]])
+
+
+def holder_of(place: Place, argument: Any) -> Any:
+    """The struct that has the member, or else the array of structs."""
+    steps = min(place.singles, len(place.members) - 1)
+    for n, name in enumerate(place.members[:steps]):
+        argument = member(single(argument, label_of(place, n)), name, label_of(place, n))
+    return single(argument, label_of(place, steps)) if steps < place.singles else argument
+
+
+def find_member(place: Place, argument: Any) -> Any:
+    steps = min(place.singles, len(place.members) - 1)
+    found, label = holder_of(place, argument), label_of(place, steps)
+    if place.layout is not None:
+        found = laid_out(found, place.layout, label)
+    for name in place.members[steps:]:
+        found = member(found, name, label)
+    if place.layout is not None and not found.flags.aligned:
+        raise ArgumentError(f"{label} is not aligned as C requires; pass a copy of it")
+    return found
+
+
+def laid_out(records: Any, layout: np.dtype[Any], label: str) -> Any:
+    """The structured array, which must be as C lays it out."""
+    if not isinstance(records, np.ndarray) or not records.dtype.names or not records.ndim:
+        raise ArgumentError(
+            f"{label} must be a structured array, with the fields {', '.join(layout.names or ())}"
+        )
+    if not _has_layout(records.dtype, layout):
+        fields = ", ".join(
+            f"{name} ({each[0]}) at {each[1]}" for name, each in dict(layout.fields or {}).items()
+        )
+        raise ArgumentError(
+            f"{label} must be laid out as in C, in {layout.itemsize} bytes with {fields}. List all the "
+            "members in order, with a np.uintp for each pointer, and make the dtype with align=True"
+        )
+    if records.strides[-1] != layout.itemsize and records.shape[-1] > 1 and records.size:
+        raise ArgumentError(f"the structs of {label} must be adjacent, as in C; pass a copy of it")
+    return np.asarray(records)
+
+
+@lru_cache(maxsize=256)
+def _has_layout(given: np.dtype[Any], wanted: np.dtype[Any]) -> bool:
+    """It may have further fields."""
+    if (given.shape, given.itemsize) != (wanted.shape, wanted.itemsize) or not wanted.base.names:
+        return given == wanted
+    ours, theirs = dict(wanted.base.fields or {}), dict(given.base.fields or {})
+    return all(
+        name in theirs and theirs[name][1] == field[1] and _has_layout(theirs[name][0], field[0])
+        for name, field in ours.items()
+    )
+
+
+def check_stores(convention: Convention, values: Mapping[str, Any]) -> None:
+    """A member that is assigned is read before the call and set after it, so it can have only one name."""
+    for place, _ in convention.result.members if isinstance(convention.result, Storing) else ():
+        holder, name = holder_of(place, values[place.name]), place.members[-1]
+        label = label_of(place, len(place.members))
+        is_fixed = isinstance(holder, Mapping | tuple) and not isinstance(holder, MutableMapping)
+        is_fixed |= getattr(getattr(holder, "__dataclass_params__", None), "frozen", False)
+        if is_fixed or (isinstance(holder, np.void) and not holder.flags.writeable):
+            raise ArgumentError(f"{label} is assigned to, but cannot be changed")
+        for other in convention.places.values():
+            if other.members[-1:] == (name,) and other != place:
+                rival = holder_of(other, values[other.name])
+                are_records = isinstance(holder, np.void) and isinstance(rival, np.void | np.ndarray)
+                if rival is holder or (are_records and overlap(np.asarray(holder), np.asarray(rival))):
+                    alias = label_of(other, len(other.members))
+                    raise ArgumentError(f"{label} is assigned to, so it must not also be passed as {alias}")
+
+
+def stored(result: Any, form: Storing, results: Any, values: Mapping[str, Any]) -> Any:
+    for place, number in form.members:
+        holder, name = holder_of(place, values[place.name]), place.members[-1]
+        if isinstance(holder, np.void | MutableMapping):
+            holder[name] = results[number]
+        else:
+            setattr(holder, name, results[number])
+    return result
