@@ -35,6 +35,7 @@ from polyopt.codegen.passes.half_conversions import expand_half_conversions
 from polyopt.codegen.passes.halves import widen_halves
 from polyopt.codegen.passes.integer_divisions import divide_integers_as_floats
 from polyopt.codegen.passes.interleaved_fields import interleave_fields
+from polyopt.codegen.passes.interleaved_pairs import keep_pairs_interleaved
 from polyopt.codegen.passes.intrinsics import call_intrinsics
 from polyopt.codegen.passes.invariants import hoist_invariants
 from polyopt.codegen.passes.lane_forwarding import forward_between_lanes
@@ -147,6 +148,7 @@ def passes(function: Function, backend: Backend) -> list[FunctionPass | BlockPas
         FunctionPass(promote_accumulators, when=keeps_elements),
         FunctionPass(forward_between_lanes, when=keeps_elements),
         BlockPass(carry_recurrences, when=keeps_elements),
+        FunctionPass(keep_pairs_interleaved, when=keeps_elements and may_round),
         FunctionPass(transpose_in_registers, when=keeps_elements),
         FunctionPass(shift_neighbours, when=fills_lines),
         BlockPass(narrow_argmax_indices, when=has_vectors),
