@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import count
 
 from polyopt.codegen.c.layout import INDENT, broken
 from polyopt.codegen.c.names import Names
+from polyopt.codegen.lanes import scoped
 
 ANYTHING = "*"
 _MARK = re.compile("\0(\\d+)\1")
 _WORD = re.compile(r"\w+")
+_VARIABLE = re.compile(r"\b(?!po_|__builtin_|(?:long|unsigned|int|float|double)\b)[A-Za-z_]\w*")
 _LONGEST_OPERAND = 72
 _FARTHEST_USE = 200  # lines
 
@@ -31,7 +33,10 @@ class _Line:
 class Code:
     """`let` gives a mark that stands for a value. `lines` puts the value there, or the name of a constant."""
 
-    def __init__(self, names: Names) -> None:
+    def __init__(self, names: Names, constants: Container[str] = ()) -> None:
+        """Values that depend only on `constants` are shared between statements."""
+        self._constants = constants
+        self._lasting: dict[tuple[str, str], str] = {}
         self._names = names
         self._lines: list[_Line] = []
         self._depth = 0
@@ -42,10 +47,12 @@ class Code:
         """The value that an expression has now."""
         if _MARK.fullmatch(text):
             return text
-        if (type_name, text) not in self._known:
-            self._known[type_name, text] = f"\0{len(self._lines)}\1"
+        is_lasting = all(word in self._constants for word in _VARIABLE.findall(text))
+        known = self._lasting if is_lasting else self._known
+        if (type_name, text) not in known:
+            known[type_name, text] = f"\0{len(self._lines)}\1"
             self._lines.append(_Line(self._depth, text, type_name))
-        return self._known[type_name, text]
+        return known[type_name, text]
 
     def line(self, text: str, writes: str = ANYTHING, is_repeated: bool = False) -> None:
         """A statement. No value moves past one that `writes` what it reads, or into the head of a loop."""
@@ -64,7 +71,8 @@ class Code:
             head = "} else"
         self.line(f"{head} {{".lstrip(), is_repeated=head.startswith(("for", "while")))
         self._depth += 1
-        yield
+        with scoped(self._lasting):
+            yield
         self._depth -= 1
         self.line("}")
 

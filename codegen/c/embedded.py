@@ -159,11 +159,11 @@ class Embedded:
                 [*passed.values], lambda ending: _in_place([*body, *ending], writer, passed, printer)
             )
         unit, name = self._prelude.unit(self._target), self._prelude.function_name(function.program.name)
-        lines = unit.vector_version(name, self._source, printer, passed.declarations, {})
-        lines += function_body(writer, printer)
-        used = [each for each in passed.declarations if each in words(lines)]
+        quick = unit.vector_version(name, self._source, printer, passed.declarations, {})
+        lines = function_body(writer, printer)
+        used = [each for each in passed.declarations if each in words([*quick, *lines])]
         head = declarator(f"po_not_inlined static int {name}", (passed.declarations[each] for each in used))
-        unit.add(name, definition(head, [*_BARRIER, *lines], printer, {}), function.strict_fp)
+        unit.add(name, definition(head, lines, printer, {}, [*_BARRIER, *quick]), function.strict_fp)
         call = broken(f"if ({name}({', '.join(passed.values[each] for each in used)}) == 0) {{")
         return with_copies(used, lambda ending: [*call, *indented(ending), "}"])
 

@@ -96,6 +96,7 @@ class ExpressionPrinter:
         self.given_strides: dict[str, tuple[Expr, ...]] = {}
         self.rows: dict[str, Rows] = {}
         self.is_machine = is_machine
+        self.constants: set[str] = set()  # the sizes and the loop variables that have been printed
         self._registers: dict[ir.Register, str] = {}
         self.ranges: dict[Expr, Interval] = {}
 
@@ -142,6 +143,8 @@ class ExpressionPrinter:
             case Const():
                 return self._constant(expr)
             case Var(name):
+                if ".extent" not in name:  # which a `Resize` changes
+                    self.constants.add(self.names[name])
                 return Text(self.names[name])
             case ir.Register():
                 return Text(self.register(expr))

@@ -96,12 +96,15 @@ class InstructionSet:
             streamed_bytes=0,
         )
 
-    def opening(self, builtins: list[str]) -> list[str]:
+    def opening(self, builtins: list[str], has_dots: bool) -> list[str]:
         """Begins the part of a file that needs these registers, and defines its two macros.
 
         A compiler that was not told of them makes that part all the same, and the CPU is asked.
         """
         machine = "defined(__x86_64__)" if self.is_x86 else "defined(__AARCH64EL__)"
+        machine += " && defined(__ARM_FEATURE_DOTPROD)" * (has_dots and not self.is_x86)
+        machine += " && defined(__AVXVNNI__)" * (has_dots and self.is_x86 and not self.has_avx512)
+        needed = [*self.features, *["avx512vnni"] * (has_dots and self.has_avx512)]
         lines = [
             f"#if {machine} && defined(__GNUC__) && !defined(POLYOPT_PLAIN)",
             "#if __GNUC__ >= 10 || (defined(__clang__) && __clang_major__ >= 12)",
@@ -111,9 +114,9 @@ class InstructionSet:
         lines += (
             [f"#if !defined(__clang__) || __clang_major__ <= 19 || (\\\n    {known})"] if builtins else []
         )
-        features = [*self.features, "f16c"] if self.features else []
+        features = [*needed, "f16c"] if self.features else []
         if features:
-            asked = _all_of(f'__builtin_cpu_supports("{name}")' for name in self.features)
+            asked = _all_of(f'__builtin_cpu_supports("{name}")' for name in needed)
             given = _all_of(f"defined(__{name.upper()}__)" for name in features)
             lines += [f"#if {given}", "#define po_target", "#define po_has_vectors() 1"]
             lines += ["#elif defined(__linux__) && defined(__SSE2__)"]

@@ -14,6 +14,8 @@ from polyopt.model.expr import Expr
 
 _FIXED = {
     "po_in_memory": '#define po_in_memory(a) __asm__("" : "+m"(a))',
+    "po_shuffle_f64x8": """/* gcc 12 takes some shuffles of eight doubles for others. */
+#define po_shuffle_f64x8(a, b, ...) ((po_f64x8)po_shuffle((po_i64x8)(a), (po_i64x8)(b), __VA_ARGS__))""",
     "po_spare": "static const long long po_spare[1] = {0};",
     "po_lanes_on": "#define po_lanes_on(m) ((long long)__builtin_popcountll(m))",
     "po_first_lane": (
@@ -91,6 +93,19 @@ static int po_take(po_team *team, po_turn *turn)
         }
     }
     return 0;
+}""",
+    "po_pays": """/* Whether so many grains of work, of some microseconds each, pay for threads.
+   OpenMP takes far longer to start them, so that waits until as much time has been spent without them. */
+static int po_pays(long long grains, long long fewest)
+{
+#if defined(__clang__)
+    static long long debt = 400;
+#else
+    static long long debt = 32;
+#endif
+    if (grains < fewest) return 0;
+    return __atomic_load_n(&debt, __ATOMIC_RELAXED) <= 0
+        || __atomic_sub_fetch(&debt, grains, __ATOMIC_RELAXED) <= 0;
 }""",
     "po_report": """static void po_report(po_team *team, int status)
 {

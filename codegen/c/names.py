@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 from polyopt.model.operators import BY_C
 from polyopt.model.program import fresh_name
@@ -62,6 +63,13 @@ class Names:
         other = Names((), self._taken)
         other._given = dict(self._given)
         return other
+
+    @contextmanager
+    def renamed(self, name: str) -> Iterator[None]:
+        """Gives the name another identifier for a while."""
+        outer, self._given[name] = self[name], self.fresh(name)
+        yield
+        self._given[name] = outer
 
     def bind(self, name: str, identifier: str) -> None:
         """Make `name` stand for something that is already declared."""

@@ -30,7 +30,7 @@ class BodyWriter:
         body, program = function.body, function.program
         self._sizes = program.sizes
         self._growing: dict[str, GrowingBuffer] = {}
-        self._code = Code(printer.names)
+        self._code = Code(printer.names, printer.constants)
         self._function = function
         self.buffers: list[HeapBuffer] = []
         self.faults: set[Status] = set()
@@ -80,7 +80,7 @@ class BodyWriter:
 
     def _declare(self, name: str, template: str, scope: ir.Block) -> None:
         self._line(template.replace("{}", self._names[name], 1))
-        if name not in _names_read(scope):
+        if not _is_read(name, scope):
             self._line(f"(void){self._names[name]};")
 
     def _block(self, block: ir.Block) -> None:
@@ -107,7 +107,7 @@ class BodyWriter:
                 with nullcontext() if is_last else self._braces():
                     self._let(node)
             case ir.Allocate():
-                with nullcontext() if is_alone else self._braces():
+                with nullcontext() if is_last else self._braces():
                     self._allocate(node)
             case ir.Resize():
                 self._resize(node)
@@ -231,7 +231,7 @@ class BodyWriter:
         else:
             worth = self._names.fresh("worth_threads")
             self._line(
-                f"const int {worth} = {self._printer.index(self._with_counts_named(loop.worth_threads))};"
+                f"const int {worth} = {self._printer.index(*self._with_counts_named(loop.worth_threads))};"
             )
             self._line(f"(void){worth};")
             pragma += f" if ({worth})"
@@ -245,7 +245,7 @@ class BodyWriter:
         if may_fault:
             self._line(f"if ({self._names['$status']}) goto {self._names['$done']};")
 
-    def _with_counts_named(self, estimate: Expr) -> Expr:
+    def _with_counts_named(self, *estimates: Expr) -> list[Expr]:
         """An estimate of work is a product of trip counts, each of which is a `max` with zero."""
         counts: dict[Expr, Expr] = {}
 
@@ -258,7 +258,7 @@ class BodyWriter:
                 self._line(f"const {self._type_name(INDEX)} {name} = {self._printer.index(node)};")
             return counts.get(node, node)
 
-        return rewrite(estimate, named)
+        return [rewrite(estimate, named) for estimate in estimates]
 
     def _vector_for(self, loop: ir.For) -> None:
         may_fault = any(isinstance(node, ir.Stop) for node in ir.nodes(loop.body))
@@ -289,6 +289,10 @@ class BodyWriter:
         array, spelled = node.array, self._type_name(node.array.dtype)
         self._printer.arrays = {**self._printer.arrays, array.name: array}
         self._printer.nested.discard(array.name)
+        if not array.shape and (value := self._first_value(node)):
+            self._declare(array.name, f"{spelled} {{}} = {value};", node.body[1:])
+            self._block(node.body[1:])
+            return
         if not array.shape:
             self._declare(array.name, f"{spelled} {{}} = 0;", node.body)
         elif ir.is_allocated_late(array, self._sizes):
@@ -303,6 +307,18 @@ class BodyWriter:
             self.buffers.append(buffer)
             self._declare(array.name, f"{spelled} *restrict {{}} = {buffer.start(self._printer)};", node.body)
         self._block(node.body)
+
+    def _first_value(self, node: ir.Allocate) -> str | None:
+        """Of a scalar that is set at once."""
+        match node.body:
+            case (ir.Assign((Load(name),), (value,)), *_) if name == node.array.name and self._is_plain(
+                value
+            ):
+                return None if name in {each.array for each in loads(value)} else self._printer.value(value)
+        return None
+
+    def _is_plain(self, value: Expr) -> bool:
+        return True
 
     def _allocate_late(self, array: Array, scope: ir.Block) -> None:
         buffer = GrowingBuffer(self._names.fresh(f"{array.name}_memory"), array, self._in_parallel)
@@ -358,14 +374,17 @@ def _register_uses(block: ir.Block) -> Counter[ir.Register]:
     return Counter(register for node in ir.nodes(block) for register in _registers(ir.own_expressions(node)))
 
 
-def _names_read(block: ir.Block) -> set[str]:
-    roots: list[Expr] = []
+def _is_read(name: str, block: ir.Block) -> bool:
+    """Of an array or a register."""
     for node in ir.nodes(block):
+        roots = ir.own_expressions(node)
         if isinstance(node, ir.Assign):
-            roots += [*node.values, *(index for target in node.targets for index in target.children)]
-        else:
-            roots += ir.own_expressions(node)
-    return {load.array for load in loads(*roots)} | {register.name for register in _registers(roots)}
+            roots = (*node.values, *(index for target in node.targets for index in target.children))
+        if any(each.array == name for each in loads(*roots)) or any(
+            x.name == name for x in _registers(roots)
+        ):
+            return True
+    return False
 
 
 def _is_uneven(loop: ir.For) -> bool:

@@ -183,7 +183,10 @@ class Unit:
         return "\n".join(
             [
                 f"/* The loops in {isa.name}. Define POLYOPT_PLAIN to leave them out. */",
-                *isa.opening(sorted(set(re.findall(r"__builtin_ia32_\w+", in_clang)))),
+                *isa.opening(
+                    sorted(set(re.findall(r"__builtin_ia32_\w+", in_clang))),
+                    bool(re.search("po_(vpdp|[su]dot)", spaced)),
+                ),
                 "",
                 _VECTORS.format(quiet=quiet, code=f"{spaced.strip()}\n\n{functions}".strip()),
             ]
@@ -225,9 +228,16 @@ def used_constants(values: Mapping[str, str], printer: ExpressionPrinter, code: 
     return lines
 
 
-def definition(head: str, lines: list[str], printer: ExpressionPrinter, derived: Mapping[str, str]) -> str:
+def definition(
+    head: str,
+    lines: list[str],
+    printer: ExpressionPrinter,
+    derived: Mapping[str, str],
+    opening: Iterable[str] = (),
+) -> str:
+    """`opening` comes before the first call of OpenMP's, which may take a millisecond."""
     constants = used_constants({ir.THREADS.name: "po_threads()", **derived}, printer, lines)
-    return "\n".join([head, "{", *indented([*constants, *lines]), "}"])
+    return "\n".join([head, "{", *indented([*opening, *constants, *lines]), "}"])
 
 
 def function_body(writer: BodyWriter, printer: ExpressionPrinter) -> list[str]:

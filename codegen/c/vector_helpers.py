@@ -34,6 +34,7 @@ _LETTERS = {1: "b", 2: "w", 4: "d", 8: "q"}
 _SYMBOLS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}
 _FLOAT_PREDICATES = {"lt": 17, "le": 18, "gt": 30, "ge": 29, "eq": 0, "ne": 4}
 _INTEGER_PREDICATES = {"lt": 1, "le": 2, "gt": 6, "ge": 5, "eq": 0, "ne": 4}
+DOTS = ("vpdpbusd", "vpdpwssd", "pmaddwd", "sdot", "udot")
 _ROUNDINGS = {"rint": 8, "floor": 9, "ceil": 10, "trunc": 11}
 
 # In a body, {K} is the register's kind, {V} its type and {T} an element's. {I} and {U} are integers as wide.
@@ -151,6 +152,8 @@ class _Writer:
                 f"compress{suffix}{self._kind.bits}_mask", "a", f"({self._native}){{0}}", "m"
             )
             return self._function(vector, f"{vector} a, {self._mask} m", ("", body))
+        if name in DOTS:
+            return self._function(vector, f"{vector} c, {vector} a, {vector} b", *self._dot(name))
         if name == "pick":
             permuted = CLANG, self._builtin("permvarsf512", "a", "(po_i32x16)at")
             return self._function(
@@ -176,6 +179,19 @@ class _Writer:
         return self._function(
             vector, parameters, self._in_clang(name), (GCC, own) if own else None, ("", generic)
         )
+
+    def _dot(self, name: str) -> list[Form]:
+        """Adds to each lane of c the products of the narrow integers in that lane of a and b."""
+        bits = self._kind.bits
+        if not self._isa.is_x86:
+            return [("", f'__asm__("{name} %0.4s, %1.16b, %2.16b" : "+w"(c) : "w"(a), "w"(b));\nreturn c;')]
+        if name != "pmaddwd":
+            own = self._builtin(f"{name}_v{self._kind.lanes}si", *"cab")
+            return [(CLANG, self._builtin(f"{name}{bits}", *"cab")), ("", own)]
+        halves = [f"(po_{self._kind.of(DType.INT16)}){x}" for x in "ab"]
+        plain = f"po_add_{self._kind}(c, {self._builtin(f'{name}{bits}', *halves)})"
+        masked = f"po_add_{self._kind}(c, {self._builtin(f'{name}{bits}_mask', *halves, 'c', '-1')})"
+        return [(GCC, masked), ("", plain)] if bits == 512 else [("", plain)]
 
     def _filled(self, formula: str) -> str:
         kind, dtype = self._kind, self._dtype

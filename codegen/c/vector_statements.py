@@ -8,8 +8,9 @@ from dataclasses import dataclass, field, replace
 
 from polyopt.codegen import ir
 from polyopt.codegen.c.code import Code
+from polyopt.codegen.c.dots import write_dot
 from polyopt.codegen.c.evaluator import Evaluator
-from polyopt.codegen.c.expressions import SUM, ExpressionPrinter, Verbatim, element_count
+from polyopt.codegen.c.expressions import BITS, ExpressionPrinter, Verbatim, element_count
 from polyopt.codegen.c.faults import Status
 from polyopt.codegen.c.layout import declarator, indented, words
 from polyopt.codegen.c.library import Library
@@ -27,10 +28,12 @@ from polyopt.codegen.passes.loop_ranges import assignments, trip_count
 from polyopt.model.budgets.work import check_time
 from polyopt.model.dtypes import INDEX
 from polyopt.model.expr import TRUE, Const, Expr, Load
-from polyopt.model.linear import constant_value
+from polyopt.model.linear import constant_value, interval
 from polyopt.model.program import Array
 
 MOST_STACK_ARRAY_BYTES, MOST_STACK_BYTES = 16 * 1024, 48 * 1024
+_LONGEST_BOUND = 12  # nodes
+FEWEST_GRAINS = 4  # of work that pays for a fork and a join of OpenMP's
 PORTIONS, IRREGULAR_PORTIONS = 4, 32  # a thread takes one of what is left of a share
 
 
@@ -112,10 +115,10 @@ class VectorWriter(BodyWriter):
         outer = dict(self._visible)
         declares = not is_braced and any(map(self._scopes.declared_by, block))
         with self._braces() if declares else nullcontext():
-            self._sequence(block, is_braced and len(block) == 1)
+            self._sequence(block, is_braced)
         self._visible = outer
 
-    def _sequence(self, block: ir.Block, is_alone: bool = False) -> None:
+    def _sequence(self, block: ir.Block, is_braced: bool = False) -> None:
         end = next((n + 1 for n, node in enumerate(block) if node.may_break), len(block))
         reached = (node for node in block[:end] if isinstance(node, ir.Assign | ir.If))
         with self._evaluator.certainly_evaluating(
@@ -129,7 +132,7 @@ class VectorWriter(BodyWriter):
                 elif isinstance(node, ir.Prefetch):
                     self._prefetch(node.element)
                 else:
-                    self._statement(node, is_alone, is_alone)
+                    self._statement(node, is_braced and len(block) == 1, is_braced and node is block[-1])
             if end and block[end - 1].may_break and self._exits[-1].staying:
                 self._after_masked_break(block[end:])
             elif block[end:]:
@@ -153,7 +156,9 @@ class VectorWriter(BodyWriter):
         store = evaluator.stores([(target, value) for target, value in pairs if isinstance(target, Load)])
         registers = [(target, value) for target, value in pairs if isinstance(target, ir.Register)]
         writes = [
-            evaluator.write(x, value, x not in node.unmasked) for x, value in registers if x not in declared
+            evaluator.write(x, value, not (node.is_first or x in node.unmasked))
+            for x, value in registers
+            if x not in declared
         ]
         store()
         for write in writes:
@@ -161,6 +166,15 @@ class VectorWriter(BodyWriter):
         for register, value in registers:
             if register in declared:
                 self._declare_register(register, value)
+
+    def _is_plain(self, value: Expr) -> bool:
+        return not self._evaluator.mask and self._evaluator.is_plain(value)
+
+    def _call(self, node: ir.Call) -> None:
+        if node.is_instruction:
+            write_dot(self._vectors, node, self._distance)
+        else:
+            super()._call(node)
 
     def _prefetch(self, element: Load) -> None:
         if element.array not in self._printer.rows:  # whose table may end before the row
@@ -231,24 +245,26 @@ class VectorWriter(BodyWriter):
     # Loops
 
     def _bound(self, bound: Expr, variable: str) -> Expr:
-        """One that the loop could change, or hide by its own variable, is evaluated before it."""
-        if is_index_arithmetic(bound) and self._evaluator.is_plain(bound) and variable not in bound.variables:
+        """It is evaluated first if it is long, or the loop could change it or hide its variables."""
+        if not (is_index_arithmetic(bound) and self._evaluator.is_plain(bound)):
+            return self._evaluator.value(bound).expr
+        if variable not in bound.variables and bound.size <= _LONGEST_BOUND:
             return bound
-        value = self._evaluator.value(bound).parts[0]
-        return Verbatim(self._code.variable(f"const {self._type_name(INDEX)}", f" = {value}"), INDEX)
+        named = Verbatim(self._code.let(self._type_name(INDEX), self._printer.index(bound)), INDEX)
+        self._printer.ranges[named] = interval(bound, self._printer.ranges)
+        return named
 
     @contextmanager
     def _binding(self, variable: str) -> Iterator[None]:
-        ranges, visible, name = dict(self._printer.ranges), dict(self._visible), self._names[variable]
-        self._visible[name] = f"{self._type_name(INDEX)} {name}"
-        yield
+        """A variable that hides another gets an identifier of its own."""
+        ranges, visible = dict(self._printer.ranges), dict(self._visible)
+        with self._names.renamed(variable) if self._names[variable] in visible else nullcontext():
+            self._visible[self._names[variable]] = f"{self._type_name(INDEX)} {self._names[variable]}"
+            yield
         self._printer.ranges, self._visible = ranges, visible
 
     def _let(self, node: ir.Let) -> None:
-        is_hidden = node.variable in node.value.variables
-        value = (
-            self._bound(node.value, node.variable) if is_hidden else self._evaluator.value(node.value).expr
-        )
+        value = self._evaluator.value(node.value).expr
         with self._binding(node.variable):
             super()._let(replace(node, value=value))
 
@@ -304,7 +320,10 @@ class VectorWriter(BodyWriter):
         count, team, turn = (self._names[f"${name}"] for name in ("count", "team", "turn"))
         name, arguments, may_stop = self._task(loop, private)
         self._line(f"const {integer} {count} = {printer.index(trip_count(loop))};")
-        worth = printer.operand(self._with_counts_named(loop.worth_threads), SUM)
+        worth, grains = self._with_counts_named(loop.worth_threads, loop.grains)
+        tests = [] if worth == TRUE else [printer.operand(worth, BITS)]
+        if loop.grains != ir.PLENTY:
+            tests.append(f"po_pays({printer.index(grains)}, {FEWEST_GRAINS if loop.is_static else 0})")
 
         def call(first: Expr, last: Expr, thread: str) -> str:
             ends = (
@@ -317,9 +336,8 @@ class VectorWriter(BodyWriter):
         alone = call(Const(0, INDEX), Verbatim(count, INDEX), "0")
         portions = PORTIONS if loop.is_static else IRREGULAR_PORTIONS
         self._line(f"po_team {team};")
-        with self._braces(
-            f"if ({worth} && po_divide(&{team}, {count}, {printer.index(ir.THREADS)}, {portions}))"
-        ):
+        tests.append(f"po_divide(&{team}, {count}, po_threads(), {portions})")
+        with self._braces(f"if ({' && '.join(tests)})"):
             self._line("#pragma omp parallel")
             with self._braces(f"for (po_turn {turn} = {{po_thread(), 0, 0, 0}}; po_take(&{team}, &{turn});)"):
                 self._line(f"po_report(&{team}, {shared});" if may_stop else f"{shared};")
@@ -342,7 +360,7 @@ class VectorWriter(BodyWriter):
         }
         cells = {name for name in targets if self._names[name] in visible and name not in printer.pointers}
         printer.pointers, self._in_parallel = {*printer.pointers, *cells}, True
-        self._begin(Code(self._names))
+        self._begin(Code(self._names, printer.constants))
         for register in private:
             self._declare_register(register)
         with self._binding(loop.variable):

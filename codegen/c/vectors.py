@@ -267,10 +267,11 @@ class Vectors:
                     merged = self._permuted([x if x and x[0] in some else None for x in places], some, kind)
                     places = [(merged, n) if x and x[0] in some else x for n, x in enumerate(places)]
             parts = list(dict.fromkeys(place[0] for place in places if place))
+        shuffle = "po_shuffle_f64x8" if kind == (DType.FLOAT64, 8) else "po_shuffle"
         padded = [*places, *[None] * (kind.lanes - len(places))]
         chosen = (x[1] + kind.lanes * (x[0] != parts[0]) if x else n for n, x in enumerate(padded))
         return self.code.let(
-            f"po_{kind}", f"po_shuffle({parts[0]}, {parts[-1]}, {', '.join(map(str, chosen))})"
+            f"po_{kind}", f"{shuffle}({parts[0]}, {parts[-1]}, {', '.join(map(str, chosen))})"
         )
 
     def by_pieces(

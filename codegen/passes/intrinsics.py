@@ -49,11 +49,13 @@ class Tensorized:
 def call_intrinsics(function: ir.Function, backend: Backend) -> ir.Block:
     """An intrinsic that has a body only in another language keeps its loops, which mean the same."""
 
+    has_instructions = backend.vector_bytes or not backend.is_embedded  # their plain bodies need a header
+
     def rule(node: ir.Stmt) -> ir.Block:
         if not isinstance(node, ir.For):
             return (node,)
         mark = node.intrinsic
-        if isinstance(mark, Tensorized) and mark.symbol and not (mark.is_instruction and backend.is_embedded):
+        if isinstance(mark, Tensorized) and mark.symbol and (has_instructions or not mark.is_instruction):
             bodies = {"llvm": mark.llvm, "c": mark.c}
             if bodies.get(backend.language) or not any(bodies.values()):
                 return _called(node, mark, mark.symbol)

@@ -58,7 +58,6 @@ class Options:
     threads: bool = True
     cores: int | None = None  # to keep busy; by default those of this process, if it is the target
     fuse: bool = True
-    instructions: bool = True  # whether the code can call the built-in intrinsics
     seconds: float = math.inf  # of processor time, if it is to have less than its share of the compilation
     # Values to use in place of the optimiser's own, by the names that `Plan.choose` is given.
     choices: Mapping[str, int] = field(default_factory=dict)

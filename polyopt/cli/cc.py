@@ -97,9 +97,7 @@ class Recorder:
             return [Schedule(lowered.program, options.strict_fp, options.target).apply(asked)]
         threads = (options.parallel or bool(options.multipar)) and options.threads != 1
         scheduler = Scheduler(
-            Options(
-                options.strict_fp, options.target, tile=options.tile, threads=threads, instructions=False
-            ),
+            Options(options.strict_fp, options.target, tile=options.tile, threads=threads),
             shared.given_sizes(options, lowered.program.sizes),
             self._directions,
             None if options.codegen_context == -1 else options.codegen_context,

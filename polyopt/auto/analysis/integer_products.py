@@ -70,7 +70,7 @@ def bound(plan: Plan, handle: Loop) -> float:
 def find_roles(plan: Plan, name: str, depth: int) -> Roles | None:
     """The statement's loops from `depth` inwards, if it sums products of narrow integers."""
     statement = plan.statement(name)
-    if not (plan.options.tile and plan.options.instructions):
+    if not plan.options.tile:
         return None
     if statement.reduction is None or not statement.targets[0].dtype.is_integer:
         return None
