@@ -40,6 +40,7 @@ from polyopt.codegen.passes.intrinsics import call_intrinsics
 from polyopt.codegen.passes.invariants import hoist_invariants
 from polyopt.codegen.passes.lane_forwarding import forward_between_lanes
 from polyopt.codegen.passes.lookup_tables import make_lookup_tables
+from polyopt.codegen.passes.marked_searches import end_searches_early
 from polyopt.codegen.passes.merged_stores import merge_stores
 from polyopt.codegen.passes.muladds import fuse_products
 from polyopt.codegen.passes.narrow_temporaries import narrow_temporaries
@@ -139,6 +140,7 @@ def passes(function: Function, backend: Backend) -> list[FunctionPass | BlockPas
         BlockPass(forward_masked_stores, when=keeps_elements),
         BlockPass(separate_uniform_vectors, when=has_vectors),
         FunctionPass(vectorize_by_distances, when=keeps_elements),
+        FunctionPass(end_searches_early, when=keeps_elements),
         FunctionPass(vectorize, when=has_vectors, removes=(LoopKind.VECTOR,)),
         FunctionPass(prefetch_picked_rows, when=keeps_elements and backend.has_prefetch),
         FunctionPass(skip_in_searches, when=has_vectors),

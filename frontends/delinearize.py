@@ -131,4 +131,8 @@ def _can_be_in_range(column: Expr, length: Expr, region: Region) -> bool:
         return bool(strays.is_empty())
     # Short rows prove nothing: with n = 1, `2 * j` is in range too.
     is_long = region.where(op("ge", affine_length, const(_SHORTEST_CONSTANT_ROW))).points.params()
-    return not is_long.is_subset(strays.params())
+    # Nor does one value of a size: `start + j` fills a row only if the start is 0, and it may be anything.
+    allowed = is_long.subtract(strays.params())
+    return not allowed.is_empty() and bool(
+        is_long.remove_divs().affine_hull().is_subset(allowed.affine_hull())
+    )

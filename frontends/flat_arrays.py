@@ -9,15 +9,19 @@ from polyopt.frontends.blocks import Region
 from polyopt.frontends.delinearize import Use, column_in_range, row_lengths, split
 from polyopt.model.analysis.conditions import byte_stride
 from polyopt.model.expr import Checked, Expr, Load, Var, loads, negation, replace_nodes, walk
+from polyopt.model.linear import linear
 from polyopt.model.polyhedra.affine import Scope, set_expr, size_names
 from polyopt.model.program import Array, Program, Role
 from polyopt.model.statement import Statement
 
+_MOST_FIELDS = 4  # elements that one iteration takes
 
-def with_rows(program: Program, linear: Container[str] = ()) -> Program:
+
+def with_rows(program: Program, kept: Container[str] = (), closed_forms: bool = False) -> Program:
     """The program with affine subscripts in place of checked ones, where added `conditions` allow that.
 
-    The `linear` arguments stay as they are.
+    The `kept` arguments stay as they are. If subscripts are `closed_forms`, the source has said nothing of
+    rows, and they are assumed only where a counter plainly runs along one.
     """
     returned = {*program.results, *(each.array for some in program.alternatives.values() for each in some)}
     for array in program.arrays.values():
@@ -26,14 +30,14 @@ def with_rows(program: Program, linear: Container[str] = ()) -> Program:
             and array.rank == 1
             and not array.strides
             and array.name not in returned
-            and array.name not in linear
+            and array.name not in kept
             and byte_stride(array, 0) not in program.derived.values()
         ):
-            program = _delinearised(program, array) or program
+            program = _delinearised(program, array, closed_forms) or program
     return program
 
 
-def _delinearised(program: Program, array: Array) -> Program | None:
+def _delinearised(program: Program, array: Array, closed_forms: bool) -> Program | None:
     references = [
         (s, load) for s in program.statements for load in loads(*s.expressions) if load.array == array.name
     ]
@@ -48,7 +52,9 @@ def _delinearised(program: Program, array: Array) -> Program | None:
     conditions: list[Expr] = []
     elements: dict[str, dict[Load, Load]] = {statement.name: {} for statement in program.statements}
     for (statement, load), use in zip(references, uses, strict=True):
-        elements[statement.name][load] = array.at(*_subscripts(use, lengths, conditions))
+        elements[statement.name][load] = element = array.at(*_subscripts(use, lengths, conditions))
+        if closed_forms and not _runs_along_row(element.indices[-1], statement):
+            return None
     result = replace(
         program,
         arrays={**program.arrays, array.name: replace(array, shape=(*array.shape, *lengths), flat=True)},
@@ -57,6 +63,13 @@ def _delinearised(program: Program, array: Array) -> Program | None:
     )
     # The array's own size now counts rows, so nothing may take it for the length.
     return None if _uses_length(result, array) else result
+
+
+def _runs_along_row(column: Expr, statement: Statement) -> bool:
+    """Any other size or a large number in it is where the counter starts, which may be anywhere."""
+    known = {*statement.iterators, *size_names(statement.domain)}
+    is_moving = not column.variables.isdisjoint(statement.iterators)
+    return is_moving and column.variables <= known and abs(linear(column).constant) <= _MOST_FIELDS
 
 
 def _unchecked(index: Expr) -> Expr:

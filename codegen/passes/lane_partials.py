@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from polyopt.codegen import ir
+from polyopt.codegen.passes.lane_scans import with_lane_scans
 from polyopt.codegen.passes.loop_ranges import assignments, guarded, is_fixed, varying_in, with_state_moved
 from polyopt.codegen.passes.thread_partials import is_run
 from polyopt.model.dtypes import BOOL
@@ -47,11 +48,11 @@ def with_lane_partials(loop: ir.For, width: int, span: ir.For) -> tuple[ir.Block
         if assign.statement in partial.statements
     }
     accumulating = {name for partial in loop.partials for name in partial.statements}
-    before: list[ir.Stmt] = []
-    after: list[ir.Stmt] = []
+    if (scans := with_lane_scans(loop, width, span)) is None:
+        raise NotVectorizable
+    before, body, after = list(scans[0]), scans[1], list(scans[2])
     merges: list[ir.Stmt] = []
     sums: list[Expr] = []
-    body = loop.body
     for number, (state, reduction) in enumerate(states.items()):
         if not all(is_fixed(element, varying_in(span)) for element in state):
             raise NotVectorizable

@@ -14,6 +14,7 @@ from polyopt.codegen.backend import Backend
 from polyopt.codegen.passes.divergence import with_lanes_diverging
 from polyopt.codegen.passes.elementary import has_functions
 from polyopt.codegen.passes.lane_partials import NotVectorizable, can_span, with_lane_partials
+from polyopt.codegen.passes.lane_scans import handovers
 from polyopt.codegen.passes.loop_ranges import (
     assignments,
     guarded,
@@ -136,7 +137,7 @@ def _strips(loop: ir.For, vector_bytes: int) -> ir.Block:
         return *result, *guarded(is_long, (_ending_on_a_vector(rest, native),), (rest,))
     # A masked pass costs more than a few scalar iterations, unless each of those is long.
     is_long_body = has_inner_loops or has_functions(*ir.expressions(loop.body))
-    is_masked = is_long_body and native > 1 and _is_contiguous(loop)
+    is_masked = is_long_body and native > 1 and _is_contiguous(loop) and not handovers(loop)
     return *result, *(_strip(rest, native, masked=True) if is_masked else (rest,))
 
 

@@ -18,7 +18,7 @@ from polyopt.frontends.c.structured import Loop
 from polyopt.frontends.c.symbols import Node, Variable, descendants
 from polyopt.frontends.c.values import INT, Value
 from polyopt.model.dtypes import DType
-from polyopt.model.expr import ZERO, Const, Expr, Op, Var, const, loads, may_fault, op, rewrite
+from polyopt.model.expr import ZERO, Const, Expr, Op, Var, const, loads, may_fault, op, rewrite, substitute
 from polyopt.model.linear import simplify
 
 _OPPOSITE = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "==": "!=", "!=": "=="}
@@ -47,6 +47,7 @@ class Comparison:
 class Iteration:
     symbols: dict[Variable, Var] = field(default_factory=dict)  # also of the integers that data gives
     steps: dict[Variable, Expr] = field(default_factory=dict)
+    uneven: set[Variable] = field(default_factory=set)  # whose step changes, as in a packed triangle
     lags: dict[Variable, Expr] = field(default_factory=dict)  # what the first test adds
     comparisons: list[Comparison] = field(default_factory=list)
     conditions: dict[Node, Expr] = field(default_factory=dict)  # the affine tests that nothing changes
@@ -145,10 +146,13 @@ class _Trial:
             self._tests()
         needs = {}
         for variable in self._moving:
+            others = {found.symbols[each].name: const(0) for each in self._moving if each is not variable}
             if (step := self._change(variable)) is not None:
                 needs[variable] = [n for n in lower.bindings.known[variable].needs if not lower.proves([n])]
                 if self._is_invariant(step) and all(map(lower.builder.is_of_sizes, needs[variable])):
                     found.steps[variable] = step
+                elif self._is_invariant(substitute(step, others)):
+                    found.uneven.add(variable)
         return found, needs
 
     def _give_symbols(self, moves_in_body: bool) -> None:

@@ -27,6 +27,8 @@ class Loops(Branches):
         super().__init__(unit, bindings, lessons)
         self._starting: list[Variable] = []  # whose first value, if data gives it, goes straight to a let
         self._stored_at_break: list[Variable] = []
+        # Those whose steps differ in a loop round here. `close_inductions` solves the whole nest for them.
+        self._uneven: set[Variable] = set()
 
     def store(self, variable: Variable, value: Value, node: Node, name: str | None = None) -> None:
         if variable in self._starting and value.exact is None and variable.cell_type:
@@ -39,6 +41,8 @@ class Loops(Branches):
         written = flow.written(*loop.iteration) | flow.escaped(*loop.iteration)
         live = flow.exposed(loop.iteration)[0] - lessons.escaped
         moving = [each for each in candidates(self, loop, live) if (loop, each) not in lessons.mistakes]
+        left = self._uneven.difference(flow.mentioned(*loop.tests))
+        moving = [each for each in moving if each not in left]
         started = [v for v in moving if v in flow.written(*loop.start) or v in flow.declared(*loop.start)]
         with self._not_storing(started):
             outer, self._starting = self._starting, started
@@ -59,7 +63,9 @@ class Loops(Branches):
             self._finish(loop, trips, span)
         if not self.is_trial:
             self.label = label
+            uneven, self._uneven = self._uneven, self._uneven | (set() if may_break else iteration.uneven)
             self._run(loop, trips, span, may_break, written - live)
+            self._uneven = uneven
             self.label = None
         bindings.forget(written)
         if not may_break:

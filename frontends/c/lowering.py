@@ -131,7 +131,7 @@ def _lower(
     program = replace(program, order=order)
     if is_closed:  # subscripts that were data may now be rows and columns
         pointers = {name for name, array in program.arrays.items() if _has_own_extent(array, boundary.links)}
-        program = with_rows(program, program.arrays.keys() - pointers)
+        program = with_rows(program, program.arrays.keys() - pointers, closed_forms=True)
     lessons.needs_fallback |= bindings.copies_in_place or bool(bindings.distinct)
     return Lowered(boundary.finished(program), boundary.links, context, exits, is_closed), bindings
 

@@ -24,6 +24,7 @@ from polyopt.model.expr import (
     loads,
     negation,
     op,
+    operands,
     rewrite,
     select,
     walk,
@@ -143,6 +144,21 @@ class Place:
         fails = region.where(negation(condition)).points.params()
         return bool(reached.is_subset(fails)) and not reached.is_empty()
 
+    def is_never_negative(self, expr: Expr) -> bool:
+        """For a sum of products. A size that is only added, as a counter's start is, is assumed not to be."""
+        form = linear(expr)
+        products = {term: c for term, c in form.terms.items() if not self.is_affine(term)}
+        if not all(c > 0 and isinstance(term, Op) and term.name == "mul" for term, c in products.items()):
+            return False
+        factors = (factor for term in products for factor in operands(term, "mul"))
+        if not all(self.holds(op("ge", factor, ZERO)) for factor in factors):
+            return False
+        rest = form - Linear(products)
+        for term, coefficient in rest.terms.items():
+            if isinstance(term, Var) and term.name in self.builder.sizes and coefficient > 0:
+                self.establishes(op("ge", term, ZERO))
+        return self.holds(op("ge", rest.expr(), ZERO))
+
     def settled(self, expr: Expr) -> Expr:
         """Without the choices that always go one way here."""
 
@@ -170,10 +186,10 @@ class Place:
             ):
                 return self.exact(value)
             case Op(name, args) if name in _EXACT:
-                operands = [self.exact(arg) for arg in args]
-                if None in operands or loads(expr):
+                exact = [self.exact(arg) for arg in args]
+                if None in exact or loads(expr):
                     return cast(expr, INDEX) if dtype is not DType.UINT64 else None
-                return self._floored(op(name, *filter(None, operands)))
+                return self._floored(op(name, *filter(None, exact)))
         form = linear(congruent(expr, dtype.bits))
         wide = self._of_exact_atoms(form.expr(), expr)
         if dtype is INDEX or self._fits(wide, dtype):

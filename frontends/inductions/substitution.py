@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
 
-from polyopt.frontends.blocks import Assign, Block, For, If, Region, assignments, both, conjuncts
+from polyopt.errors import Location
+from polyopt.frontends.blocks import Assign, Block, For, If, Region, assignments, both, conjuncts, header
 from polyopt.frontends.builder import Builder
 from polyopt.frontends.inductions.evolution import (
     Evolution,
@@ -34,6 +35,7 @@ from polyopt.model.expr import (
     Var,
     all_of,
     cast,
+    const,
     loads,
     negation,
     op,
@@ -42,8 +44,9 @@ from polyopt.model.expr import (
     walk,
 )
 from polyopt.model.linear import simplify
-from polyopt.model.polyhedra.affine import Scope
+from polyopt.model.polyhedra.affine import SET, Scope, isl_name
 from polyopt.model.program import Array, Role, fresh_name
+from polyopt.model.statement import OPERANDS, Control, ControlKind
 
 
 def close_inductions(builder: Builder, arithmetic: Arithmetic) -> bool:
@@ -74,6 +77,20 @@ class _Context:
 
     def at(self, region: Region) -> _Context:
         return replace(self, place=replace(self.place, region=region))
+
+    def inside_new(self, let: For) -> _Context:
+        """Inside a let that the source does not have."""
+        depth = len(self.place.region.iterators)
+
+        def extended(region: Region) -> Region:
+            points = region.points.insert_dims(SET, depth, 1).set_dim_name(SET, depth, isl_name(let.name))
+            return replace(
+                region,
+                iterators=(*region.iterators[:depth], let.name, *region.iterators[depth:]),
+                points=points,
+            )
+
+        return replace(self, place=within(self.place, let), narrowings=(*self.narrowings, extended))
 
     def where(self, condition: Expr) -> _Context:
         """Under a condition that used to depend on data."""
@@ -152,14 +169,14 @@ class _Substitution:
 
     def _let(self, let: For, values: Values, context: _Context) -> tuple[list[Block], Values]:
         assert let.header
-        header = self._step(let.header, values, context)
-        place = replace(context.place, region=header.region)
+        head = self._step(let.header, values, context)
+        place = replace(context.place, region=head.region)
         shapes = (extent for array in self._builder.arrays.values() for extent in array.shape)
         is_free = not let.locals and all(let.name not in extent.variables for extent in shapes)
-        is_new = is_free and header.values != let.header.values
-        exact = place.exact(header.values[0]) if is_new else None
+        is_new = is_free and head.values != let.header.values
+        exact = place.exact(head.values[0]) if is_new else None
         if (value := exact and place.affine(exact)) is None:
-            new, inside = self._entered(let, header, context)
+            new, inside = self._entered(let, head, context)
             body, values = self.blocks(let.body, values, inside)
             return [replace(new, body=body)], outside(values, let.name)
         self._builder.expectations = [e for e in self._builder.expectations if let.name not in e.variables]
@@ -169,10 +186,8 @@ class _Substitution:
             let.body, values, replace(context, lets={**context.lets, let.name: value}, narrowings=narrowings)
         )
 
-    def _entered(self, loop: For, header: Assign | None, context: _Context) -> tuple[For, _Context]:
-        new = replace(
-            loop, bounds=substitute(loop.bounds, context.lets), header=header, locals={*loop.locals}
-        )
+    def _entered(self, loop: For, head: Assign | None, context: _Context) -> tuple[For, _Context]:
+        new = replace(loop, bounds=substitute(loop.bounds, context.lets), header=head, locals={*loop.locals})
         return new, replace(context, place=within(context.place, new), locals=(*context.locals, new.locals))
 
     def _loop(self, loop: For, values: Values, context: _Context) -> tuple[list[Block], Values]:
@@ -184,28 +199,77 @@ class _Substitution:
             self.added.add(name)
             return Assign(name, place.region, (target,), (value,), location)
 
+        lets: list[For] = []
+
         def saved(cell: Load) -> Known:
-            copy = Array(self._builder.fresh(f"{cell.array}_start"), cell.dtype, (), Role.TEMPORARY)
-            self._builder.declare(copy)
-            for names in context.locals:
-                names.add(copy.name)
             known = values.get(cell)
             value = _as_value(known, cell, place) if known and known.is_closed else cell
-            before.append(statement(copy.at(), value, copy.name))
-            return Known(cast(copy.at(), INDEX))
+            name = self._builder.fresh(f"{cell.array}_start")
+            if self._builder.wraps_negative and not lets and _is_cursor(cell, loop):
+                lets.append(self._new_let(name, value, place.region, location))
+                return Known(Var(name))
+            copy = self._builder.declare(Array(name, cell.dtype, (), Role.TEMPORARY)).at()
+            for names in context.locals:
+                names.add(name)
+            before.append(statement(copy, value, name))
+            return Known(cast(copy, INDEX))
 
-        new, inside = self._entered(loop, loop.header and self._step(loop.header, values, context), context)
-        solution = self._evolution.solution(_loop_with_lets(new, context.lets), values, place, saved)
+        solution = self._evolution.solution(_loop_with_lets(loop, context.lets), values, place, saved)
+        head = loop.header and self._step(loop.header, values, context)
+        for let in lets:
+            context = context.inside_new(let)
+            place = context.place
+        new, inside = self._entered(loop, head, context)
         kept = despite(values, arrays_written(loop.body))
         inside = replace(inside, closed=context.closed.union(solution.heads))
         body, _ = self.blocks(loop.body, kept | solution.heads, inside)
-        # These leave the stores in the loop unread.
+        still_read = context.closed.union(_all_reads(body))
+        for cell in (each for each in solution.heads if each not in still_read):
+            body = self._stored_apart(body, cell, inside.locals)
         after = [
             statement(cell, _as_value(final, cell, place), f"{cell.array}_final")
             for cell, final in solution.finals.items()
             if cell not in context.closed
         ]
-        return [*before, replace(new, body=body), *after], kept | solution.finals
+        code: list[Block] = [replace(new, body=body), *after]
+        values = kept | solution.finals
+        for let in lets:
+            code, values = [replace(let, body=code)], outside(values, let.name)
+        return [*before, *code], values
+
+    def _stored_apart(self, blocks: list[Block], cell: Load, scopes: Sequence[set[str]]) -> list[Block]:
+        """The stores that nothing reads any more keep their names, but no longer tie iterations together."""
+
+        def moved(step: Assign) -> Assign:
+            if cell not in step.targets:
+                return step
+            own = Array(self._builder.fresh(f"{cell.array}_next"), cell.dtype, (), Role.TEMPORARY)
+            self._builder.declare(own)
+            for names in scopes:
+                names.add(own.name)
+            targets = tuple(own.at() if target == cell else target for target in step.targets)
+            return replace(step, targets=targets, aliases=(*step.aliases, cell.array))
+
+        return _with_steps(blocks, lambda step: [moved(step)])
+
+    def _new_let(self, name: str, value: Expr, region: Region, location: Location | None) -> For:
+        self._builder.declare(Array(OPERANDS, INDEX, (const(2),), Role.TEMPORARY))
+        self._builder.reserve(name)
+        self._builder.lets.add(name)
+        self._names.add(statement := fresh_name(f"{name}_let", self._names))
+        return For(
+            name,
+            False,
+            TRUE,
+            header(statement, region, [value], location, Control(ControlKind.LET, name, facts=(TRUE,))),
+        )
+
+
+def _is_cursor(cell: Load, loop: For) -> bool:
+    """Whether an innermost loop stores at it. Under a let, one test rules out subscripts that wrap round."""
+    steps = [block for block in loop.body if isinstance(block, Assign)]
+    subscripts = (index for step in steps for target in step.targets for index in target.indices)
+    return cell.dtype is INDEX and len(steps) == len(loop.body) and cell in loads(*subscripts)
 
 
 def _as_value(known: Known, cell: Load, place: Place) -> Expr:
@@ -231,9 +295,12 @@ def _subscript(index: Checked, place: Place) -> Expr:
     if (affine := place.affine(exact)) is None:
         is_tested = any(isinstance(node, Op) and type(node) is not Op for node in walk(index.index))
         tidy = exact if loads(exact) or not is_modest(exact) else simplify(exact)
-        return replace(index, index=place.arithmetic.tested(tidy) if is_tested else tidy)
+        # The optimiser can tell subscripts apart only if none counts from the end.
+        wraps = index.wraps and not (is_tested and place.is_never_negative(tidy))
+        return replace(index, index=place.arithmetic.tested(tidy) if is_tested else tidy, wraps=wraps)
     is_forward = op("ge", affine, ZERO)
-    if not (index.wraps and place.always_fails(is_forward)):
+    is_dynamic = not affine.variables.isdisjoint(place.builder.lets)
+    if is_dynamic or not (index.wraps and place.always_fails(is_forward)):
         return affine
     from_the_end = place.affine(place.settled(select(is_forward, affine, affine + index.extent)))
     return from_the_end or index
@@ -273,7 +340,8 @@ def _without_unread(blocks: list[Block], added: set[str]) -> list[Block]:
     """Without those of the `added` statements whose scalars nothing reads."""
     read = set(_all_reads(blocks))
     unread = {step.name for step in assignments(blocks) if step.name in added and step.targets[0] not in read}
-    return _without_unread(_without(blocks, unread), added) if unread else blocks
+    kept = _with_steps(blocks, lambda step: [] if step.name in unread else [step])
+    return _without_unread(kept, added) if unread else blocks
 
 
 def _all_reads(blocks: Sequence[Block]) -> Iterator[Load]:
@@ -287,15 +355,15 @@ def _all_reads(blocks: Sequence[Block]) -> Iterator[Load]:
             yield from _all_reads(block.then + block.otherwise)
 
 
-def _without(blocks: list[Block], names: set[str]) -> list[Block]:
+def _with_steps(blocks: list[Block], change: Callable[[Assign], list[Assign]]) -> list[Block]:
+    """The code with others in place of each assignment."""
     result: list[Block] = []
     for block in blocks:
         if isinstance(block, For):
-            result.append(replace(block, body=_without(block.body, names)))
+            result.append(replace(block, body=_with_steps(block.body, change)))
         elif isinstance(block, If):
-            result.append(
-                replace(block, then=_without(block.then, names), otherwise=_without(block.otherwise, names))
-            )
-        elif block.name not in names:
-            result.append(block)
+            then, otherwise = (_with_steps(side, change) for side in (block.then, block.otherwise))
+            result.append(replace(block, then=then, otherwise=otherwise))
+        else:
+            result += change(block)
     return result

@@ -94,7 +94,7 @@ def _fixed_point(
                     name for name, kind in leaves.items() if isinstance(kind, ArrayType) and kind.is_linear
                 ]
                 program = with_exact_rotations(with_affine_phases(program))
-                optimistic = with_rows(program, linear)
+                optimistic = with_rows(program, linear, is_closed)
                 assumes = is_closed or limits_sizes or program.conditions or attempt.out.assumed_no_overlap
                 if optimistic is program and not assumes:
                     return program

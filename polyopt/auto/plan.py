@@ -26,13 +26,15 @@ from polyopt.schedule.contract.contract import contract
 from polyopt.schedule.data import cache, compute_at, layout, prune, rfactor
 from polyopt.schedule.data.accumulators import seed_sum, store_first
 from polyopt.schedule.data.double_buffer import double_buffer
-from polyopt.schedule.data.extrema import carry_best, speculate
+from polyopt.schedule.data.extrema import carry_best, note_index, speculate
 from polyopt.schedule.data.grouping import group
 from polyopt.schedule.data.narrow_product import narrow_product
 from polyopt.schedule.data.online.primitive import online
 from polyopt.schedule.data.pad import pad
 from polyopt.schedule.data.reassociate import reassociate
-from polyopt.schedule.data.statements import if_convert, split_targets
+from polyopt.schedule.data.scans import carry, extrapolate, scan
+from polyopt.schedule.data.seeds import seed_chunks
+from polyopt.schedule.data.statements import if_convert, split_read, split_targets
 from polyopt.schedule.handles import Halves, forward
 from polyopt.schedule.loops import affine, fusion, mapping, partitioning, reindexing, reordering, rerolling
 from polyopt.schedule.loops.trip_counts import most_iterations
@@ -119,6 +121,7 @@ class Plan:
     wavefront = _step(reordering.wavefront)
     fuse = _making(fusion.fuse)
     distribute = _making(fusion.distribute)
+    reorder_statements = _step(fusion.reorder_statements)
     partition = _making(partitioning.partition)
     affine = _making(affine.affine)
     reindex = _step(reindexing.reindex)
@@ -145,8 +148,13 @@ class Plan:
     seed_sum = _step(seed_sum)
     store_first = _step(store_first)
     carry_best = _step(carry_best)
+    note_index = _step(note_index)
+    scan = _step(scan)
+    carry = _step(carry)
+    extrapolate = _step(extrapolate)
     speculate = _step(speculate)
     split_targets = _step(split_targets)
+    split_read = _step(split_read)
     if_convert = _step(if_convert)
     group = _step(group)
 
@@ -201,6 +209,9 @@ class Plan:
 
     def split(self, loop: Loop, n: int) -> Halves | None:
         return _making(reordering.split)(self, loop, n, self._half_names([loop]))
+
+    def seed_chunks(self, loop: Loop, n: int) -> Halves | None:
+        return _making(seed_chunks)(self, loop, n, self._half_names([loop]))
 
     def tile(self, sizes: Mapping[Loop, int]) -> tuple[Halves, ...] | None:
         return _making(reordering.tile)(self, dict(sizes.items()), self._half_names(sizes))

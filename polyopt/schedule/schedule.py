@@ -51,7 +51,7 @@ from polyopt.schedule.data.accumulators import seed_sum, store_first
 from polyopt.schedule.data.cache import cache, precompute
 from polyopt.schedule.data.compute_at import compute_at, inline
 from polyopt.schedule.data.double_buffer import double_buffer
-from polyopt.schedule.data.extrema import carry_best, speculate
+from polyopt.schedule.data.extrema import carry_best, note_index, speculate
 from polyopt.schedule.data.grouping import group
 from polyopt.schedule.data.layout import layout
 from polyopt.schedule.data.narrow_product import narrow_product
@@ -60,7 +60,9 @@ from polyopt.schedule.data.pad import pad
 from polyopt.schedule.data.prune import prune
 from polyopt.schedule.data.reassociate import reassociate
 from polyopt.schedule.data.rfactor import rfactor
-from polyopt.schedule.data.statements import if_convert, split_targets
+from polyopt.schedule.data.scans import carry, extrapolate, scan
+from polyopt.schedule.data.seeds import seed_chunks
+from polyopt.schedule.data.statements import if_convert, split_read, split_targets
 from polyopt.schedule.diagnostics.refusal import refusal
 from polyopt.schedule.diagnostics.repairs import find_repair
 from polyopt.schedule.emit import emit
@@ -181,8 +183,14 @@ class Schedule:
     seed_sum = primitive(seed_sum)
     store_first = primitive(store_first)
     carry_best = primitive(carry_best)
+    note_index = primitive(note_index)
+    scan = primitive(scan)
+    carry = primitive(carry)
+    extrapolate = primitive(extrapolate)
+    seed_chunks = primitive(seed_chunks)
     speculate = primitive(speculate)
     split_targets = primitive(split_targets)
+    split_read = primitive(split_read)
     if_convert = primitive(if_convert)
     group = primitive(group)
     specialize = primitive(specialization.specialize)

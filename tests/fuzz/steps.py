@@ -2,7 +2,7 @@
 
 from polyopt.codegen.python import expression_text
 from polyopt.model import tree
-from polyopt.model.expr import Load, Op, walk
+from polyopt.model.expr import Load, Op, loads, walk
 from polyopt.model.program import Role
 from polyopt.schedule.names import loop_names
 from polyopt.schedule.script import Step
@@ -30,6 +30,7 @@ WEIGHTS = {
         "carry_best": 0.5,
         "prune": 1,
     },
+    **dict.fromkeys(("scan", "carry", "extrapolate", "seed_chunks", "split_read", "note_index"), 0.3),
 }
 LAYOUTS = ["{ [x] -> [x mod 4, floor(x / 4)] }", "{ [x] -> [x mod 2] }", "{ [x, y] -> [y, x] }"]
 
@@ -148,7 +149,19 @@ class _Arguments:
     def if_convert(self):
         return (self.statement.name,)
 
-    speculate = carry_best = if_convert
+    speculate = carry_best = note_index = if_convert
+
+    def scan(self):
+        return self.random.choice(sorted(self.statement.arrays_written)), self.path[-1]
+
+    carry = extrapolate = scan
+
+    def seed_chunks(self):
+        return self.path[-1], self.factor
+
+    def split_read(self):
+        reads = loads(self.statement.guard, *self.statement.values)
+        return reads and (self.statement.name, expression_text(self.random.choice(reads)))
 
     def store_first(self):
         copies = [s.name for s in self.nest.program.statements if isinstance(s.values[0], Load)]

@@ -32,7 +32,7 @@ _LONGEST_STEP = 2**31
 
 
 def counting(evaluator: Evaluator, loop: ast.While) -> ast.For | None:
-    """None unless the last statement moves a Python integer by a constant, between affine bounds."""
+    """None unless one statement moves a Python integer by a constant, between affine bounds."""
     match loop.test:
         case ast.Compare(ast.Name(name) as counter, [comparison], [bound]) if (
             type(comparison) in _COMPARISONS
@@ -40,7 +40,8 @@ def counting(evaluator: Evaluator, loop: ast.While) -> ast.For | None:
             direction, past = _COMPARISONS[type(comparison)]
         case _:
             return None
-    step, assigned = _step(loop.body[-1], name), assigned_names(loop.body[:-1])
+    update = next((each for each in reversed(loop.body) if _step(each, name)), loop.body[-1])
+    step, assigned = _step(update, name), assigned_names([each for each in loop.body if each is not update])
     if step * direction <= 0 or name in assigned or has_jump(loop.body, ast.Continue):
         return None
     if not _is_fixed(bound, {name, *assigned}):
@@ -98,5 +99,6 @@ def _affine(evaluator: Evaluator, value: Value) -> Expr | None:
 def _as_for(loop: ast.While, name: str) -> ast.For:
     variable, after = (made(ast.Name(name, ast.Store()), loop.test) for _ in range(2))
     final = made(ast.Assign([after], made(Given(), loop.test)), loop.test)
-    body = loop.body[:-1] or [made(ast.Pass(), loop.body[-1])]
+    # What follows an earlier update sees the counter's next value, so such an update stays.
+    body = (loop.body[:-1] if _step(loop.body[-1], name) else loop.body) or [made(ast.Pass(), loop.body[-1])]
     return made(ast.For(variable, made(Given(), loop.test), body, [final, *loop.orelse]), loop)

@@ -17,6 +17,7 @@ from polyopt.auto.normalise.names import is_product, is_update, named_values, se
 from polyopt.auto.normalise.storage_reuse import accumulate_in_place, align_slices
 from polyopt.auto.plan import Plan
 from polyopt.model import tree
+from polyopt.model.analysis.reductions import replacement
 from polyopt.model.expr import TRUE, Select, loads, may_fault, walk
 from polyopt.model.statement import Statement
 from polyopt.model.tree import Loop
@@ -45,6 +46,13 @@ def normalise_updates(plan: Plan) -> None:
     for statement in plan.nest.program.statements:
         if statement.reduction is None and statement.iterators and without_forgetting(statement):
             plan.all_or_nothing(_speculate, plan, statement.name)
+    for statement in plan.nest.program.statements:
+        if (
+            statement.name in plan.nest.paths
+            and _lacks_an_index(plan, statement)
+            and plan.note_index(statement.name)
+        ):
+            plan.explain(f"{statement.name} keeps the index beside what it finds, which makes it a reduction")
     for name in plan.nest.paths:
         for depth in range(len(plan.nest.paths[name]) - 1):
             _fuse_slices(plan, plan.nest.paths[name][depth], name)
@@ -57,6 +65,22 @@ def _make_reduction(plan: Plan, statement: Statement) -> None:
         loop = plan.nest.paths[statement.name][-1]
         if len(loop.statements) == 1 and not loop.descending and not is_short(plan, loop):
             plan.all_or_nothing(_start_apart, plan, statement.name, loop, second)
+
+
+def _lacks_an_index(plan: Plan, statement: Statement) -> bool:
+    """Whether it keeps the last or the first value that meets a condition, all along a long loop."""
+    if not statement.iterators or (statement.reduction and statement.reduction.merge_interleaved is not None):
+        return False
+    if any(statement.iterators[-1] in target.variables for target in statement.targets):
+        return False
+    loop = plan.nest.paths[statement.name][-1]
+    others = (each for each in plan.statements(loop) if each is not statement)
+    if not statement.arrays_written <= statement.arrays_read or is_short(plan, loop):
+        return False
+    is_alone = all(
+        statement.arrays_written.isdisjoint(each.arrays_read | each.arrays_written) for each in others
+    )
+    return is_alone and replacement(statement) is not None
 
 
 def _start_apart(plan: Plan, name: str, loop: Loop, second: int) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import count
 from math import lcm, prod
 
 from polyopt.auto.analysis.dependence_graph import Carries, carries, recurrent
@@ -24,6 +25,7 @@ from polyopt.auto.analysis.strides import (
     stride,
 )
 from polyopt.auto.cost.trips import USUAL_EXTENT
+from polyopt.auto.cpu.halos import share_with_halos
 from polyopt.auto.cpu.peeling import peel_borders
 from polyopt.auto.cpu.prefetching import stream_inner_loops
 from polyopt.auto.cpu.threads import share_out, suits_threads, wants_chunks
@@ -38,6 +40,7 @@ from polyopt.auto.structure.interchange import CLEAR_GAIN
 from polyopt.codegen.passes.elementary import has_functions
 from polyopt.model import tree
 from polyopt.model.analysis.rotations import rotation
+from polyopt.model.analysis.scans import scan_of
 from polyopt.model.body import ungrouped
 from polyopt.model.dtypes import BOOL, INDEX
 from polyopt.model.expr import EXTREMA, Cast, Checked, Op, loads, walk
@@ -47,6 +50,7 @@ from polyopt.model.statement import Statement
 from polyopt.model.tree import Loop
 
 MOST_UNROLLED_OPERATIONS = 400
+FEWEST_LANES = 4
 SORTING_OPERATIONS = 32
 CHUNK = 8192  # iterations of an innermost loop that a thread takes at a time
 LONGEST_PERIOD = 4  # of subscripts such as `j // 2`, for which a loop is split
@@ -177,10 +181,16 @@ def _vectorize_innermost(plan: Plan, loop: Loop, threads: Threads) -> bool:
         return halves is not None and plan.vectorize(halves.inner, width)
     candidates = dict.fromkeys((width, register))
     width = next((w for w in candidates if plan.allows(plan.vectorize, loop, w)), 0)
+    if not width and register > FEWEST_LANES and plan.allows(plan.vectorize, loop, FEWEST_LANES):
+        # A recurrence such as `b[i] = b[i - 4] + a[i]` is several, side by side.
+        narrower = (register >> n for n in count(1))
+        return plan.vectorize(loop, next(w for w in narrower if plan.allows(plan.vectorize, loop, w)))
     if not width:
         return False
     if _has_chunks(plan, loop, threads):
-        loop = share_out(plan, loop, CHUNK)
+        is_tied = threads is Threads.FREE and carries(plan, loop) is Carries.DEPENDENCE
+        detached = plan.all_or_nothing(share_with_halos, plan, loop, CHUNK) if is_tied else None
+        loop = detached or share_out(plan, loop, CHUNK)
     if period > 1 and (halves := plan.split(loop, period)):
         loop = halves.outer
     _unroll_short_loops(plan, plan.loop(loop), work * width // register)
@@ -217,7 +227,8 @@ def _registers(plan: Plan, loop: Loop, work: int) -> int:
     states = sum(len(s.targets) for s in plan.statements(loop) if s.reduction)
     if not any(tree.loops(loop.body)) and carries(plan, loop) is not Carries.REDUCTION:
         states = 0
-    if needs_single_registers(plan.statements(loop)):
+    scans = filter(None, map(scan_of, plan.statements(loop)))
+    if needs_single_registers(plan.statements(loop)) or any(scan.merge for scan in scans):
         return 1
     values = [value for statement in ungrouped(*plan.statements(loop)) for value in statement.values]
     if has_functions(*values) and any(isinstance(n, Cast) and n.dtype.is_half for n in walk(*values)):

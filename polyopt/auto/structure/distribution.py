@@ -11,13 +11,17 @@ from polyopt.auto.analysis.scratch import oversized_groups
 from polyopt.auto.analysis.short_nests import short_nest
 from polyopt.auto.analysis.strides import deepest, free_loops, is_private, is_rolling, operations, references
 from polyopt.auto.plan import Plan
+from polyopt.auto.structure.crossings import cut_at_crossing
 from polyopt.auto.structure.interchange import wants_inside
+from polyopt.auto.structure.untangling import untangle
 from polyopt.model import tree
 from polyopt.model.tree import Loop
 
 
 def distribute(plan: Plan, loop: Loop, in_tile: bool = False) -> None:
     """`in_tile` says that the loop has been cut to a size at which distributing it costs no locality."""
+    if not in_tile and (untangle(plan, loop) or plan.all_or_nothing(cut_at_crossing, plan, loop)):
+        return
     if len(loop.statements) == 1:
         return
     is_innermost = all(isinstance(item, tree.Leaf) for item in tree.items(loop.body))

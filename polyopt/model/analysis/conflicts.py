@@ -13,6 +13,7 @@ from functools import lru_cache, reduce
 import islpy as isl
 
 from polyopt.model.analysis.flat_subscripts import with_equal_rows
+from polyopt.model.analysis.offsets import with_equal_offsets
 from polyopt.model.analysis.rotations import kept_apart
 from polyopt.model.polyhedra.affine import order_map
 from polyopt.model.statement import Access, Statement
@@ -75,6 +76,7 @@ def conflicts(first: Statement, second: Statement) -> tuple[Conflict, ...]:
                 pairs = kept_apart(pairs, first, second, one.reference)
             if is_followed and one.reference and other.reference and not (one.exact and other.exact):
                 pairs = with_equal_rows(pairs, first, one.reference, second, other.reference)
+                pairs = with_equal_offsets(pairs, first, one.reference, second, other.reference)
             found[key] = found[key].union(pairs) if key in found else pairs
     return tuple(
         Conflict(first, second, array, kind, pairs.coalesce(), reducing)

@@ -11,6 +11,7 @@ import numpy as np
 
 from polyopt.model.analysis.dataflow import ArrayFlow
 from polyopt.model.analysis.expansion import loop_values
+from polyopt.model.analysis.marks import as_index, marking
 from polyopt.model.dtypes import BOOL, INDEX, DType
 from polyopt.model.expr import (
     COMPARISONS,
@@ -161,11 +162,11 @@ def _marked(program: Program, statement: Statement) -> Statement:
     read = {access.reference for access in statement.accesses if not access.is_write}
     if statement.reduction is not None or not statement.targets or not read.issuperset(statement.targets):
         return statement
-    if len(statement.targets) > 1:
-        guard, *values = (rewrite(expr, _normalised) for expr in (statement.guard, *statement.values))
-        reduction = _selection_in(program, statement, guard, values)
-    else:
-        reduction = folding(statement) or _marking(program, statement)
+    reduction = folding(statement) if len(statement.targets) == 1 else None
+    if reduction is None and (update := replacement(statement)):
+        reduction = _selection_in(program, statement, *update) if len(statement.targets) > 1 else None
+        if reduction is None and (mark := marking(statement, program.paths[statement.name], *update)):
+            reduction = mark if _is_one_state(program, statement) else None
     return statement if reduction is None else replace(statement, reduction=reduction)
 
 
@@ -211,26 +212,6 @@ def _folding(state: Load, value: Expr, guard: Expr) -> Reduction | None:
     operators = _operators(select(guard, value, state), state)
     kinds = {operator_reduction(operator, state.dtype) for operator in operators or ()}
     return kinds.pop() if len(kinds) == 1 else None
-
-
-def _marking(program: Program, statement: Statement) -> Reduction | None:
-    """`if test: found = 1` or `if test: last = i`, on integers. A partial result starts as no such mark."""
-    (state,), (mark,) = statement.targets, statement.values
-    inner = statement.iterators[-1:]
-    if not state.dtype.is_integer or not inner or inner[0] in state.variables or may_fault(state):
-        return None
-    if statement.guard == TRUE or _mentions(statement.guard, state):
-        return None
-    old, new = Slot(0, state.dtype), Slot(1, state.dtype)
-    if isinstance(mark, Const):
-        merge = (select(op("eq", new, mark), new, old),)
-        return Reduction("mark", (const(mark.value + 1, state.dtype),), merge, True, merge, True)
-    path = program.paths[statement.name]
-    if mark != Var(inner[0]) or loop_values(statement, path) != tuple(map(Var, statement.iterators)):
-        return None
-    latest, never = ("min", INDEX.highest) if path[-1].descending else ("max", INDEX.lowest)
-    merge = (select(op("ne", new, const(never)), new, old),)
-    return Reduction("last index", (const(never),), merge, False, (op(latest, old, new),), True, inner)
 
 
 def _normalised(node: Expr) -> Expr:
@@ -357,11 +338,10 @@ def _rule_in(guard: Expr, item: Expr, best: Expr, states: tuple[Expr, ...]) -> S
     return next((r for r in rules if clauses(r.wins(item, best)) == clauses(tests[0])), None)
 
 
-def _selection_in(
-    program: Program, statement: Statement, guard: Expr, values: list[Expr]
-) -> Reduction | None:
-    """An index-and-value pair, with any number of other things recorded about the best item."""
+def replacement(statement: Statement) -> tuple[Expr, list[Expr]] | None:
+    """The statement as a guard and values that do not use its targets, if it can be that."""
     states = statement.targets
+    guard, *values = (rewrite(expr, _normalised) for expr in (statement.guard, *statement.values))
     first = values[0]
     if isinstance(first, Select):
         for kept, condition in (2, first.condition), (1, _normalised(negation(first.condition))):
@@ -369,10 +349,19 @@ def _selection_in(
             if tuple(choice.children[kept] for choice in choices) == states:
                 guard, values = all_of(guard, condition), [choice.children[3 - kept] for choice in choices]
                 break
-    if len({state.array for state in states}) < len(states) or any(_mentions(v, *states) for v in values):
+    arrays = {state.array for state in states}
+    if len(arrays) < len(states) or any(_mentions(value, *states) for value in values):
         return None
     if any(_mentions(index, *states) for state in states for index in state.indices):
         return None
+    return guard, values
+
+
+def _selection_in(
+    program: Program, statement: Statement, guard: Expr, values: list[Expr]
+) -> Reduction | None:
+    """An index-and-value pair, with any number of other things recorded about the best item."""
+    states = statement.targets
     for best, item in enumerate(values):
         rule = _rule_in(guard, item, states[best], states)
         others = [*values[:best], *values[best + 1 :], *states]
@@ -399,12 +388,7 @@ def _keys(statement: Statement, path: tuple[Loop, ...], values: list[Expr], best
     """The recorded integers that follow the order of execution, outermost first."""
     if loop_values(statement, path) != tuple(map(Var, statement.iterators)):
         return []
-    indices = {
-        n: v.value if isinstance(v, Cast) and v.dtype is DType.INT32 else v for n, v in enumerate(values)
-    }
-    indices = {
-        n: index for n, index in indices.items() if n != best and index.dtype is INDEX and not loads(index)
-    }
+    indices = {n: index for n, index in enumerate(map(as_index, values)) if n != best and index}
     keys: list[Key] = []
     for depth, name in enumerate(statement.iterators):
         for position, index in indices.items():

@@ -77,10 +77,10 @@ def _inlined(nest: Nest, array: Array) -> list[Statement]:
                 TRUE if is_last else set_expr(instances.gist(reader.domain), [*map(Var, reader.iterators)])
             )
             known[reference] = select(where, value, known.get(reference, reference))
-    if not replacements:
+    is_seen = array.role is not Role.TEMPORARY
+    if is_seen and not replacements:
         raise ScheduleError(f"nothing reads the values that are written to {array.name}")
     changed = [with_reads(reader, new) for reader, new in replacements.items()]
-    is_seen = array.role is not Role.TEMPORARY
     return changed if is_seen else changed + [without_target(w, array.name) for w in flows.writers]
 
 

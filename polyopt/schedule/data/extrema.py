@@ -7,10 +7,11 @@ from dataclasses import replace
 from polyopt.errors import IllegalTransform, ScheduleError
 from polyopt.model import tree
 from polyopt.model.analysis.expansion import loop_values
-from polyopt.model.analysis.reductions import as_extremum
+from polyopt.model.analysis.reductions import as_extremum, replacement
 from polyopt.model.expr import (
     COMPARISONS,
     TRUE,
+    ZERO,
     Checked,
     Expr,
     Op,
@@ -117,6 +118,38 @@ def carry_best(nest: Nest, statement: str) -> Nest:
     new = replace(old, targets=(*old.targets, best), values=(*old.values, item), guard=guard)
     order = place.surrounding({old.name}, Leaf(start.name), None, [start])
     return nest.with_program(rebuilt(nest, order, [start, new], [scalar]))
+
+
+def note_index(nest: Nest, statement: str) -> Nest:
+    """Keep the index beside the last value that meets a condition, or the first. That makes it a reduction.
+
+    for i in range(n):                  last_at = 0
+        if A[i] < 0:            ->      for i in range(n):
+            last = B[i]                     if A[i] < 0:
+                                                last, last_at = B[i], i
+    """
+    *_, old = find_statements(nest, statement)
+    require_rewritable(nest, [old])
+    path = nest.paths[old.name]
+    moved = frozenset().union(*(target.variables for target in old.targets))
+    depth = max((n + 1 for n, name in enumerate(old.iterators) if name in moved), default=0)
+    refusal = ScheduleError(f"{statement} is no search such as `if A[i] < 0: last = B[i]`, in its own loops")
+    update = replacement(old) if old.targets and depth < len(path) else None
+    if update is None or loop_values(old, path) != tuple(map(Var, old.iterators)):
+        raise refusal
+    place, index = Place(nest, path[:depth]), Var(old.iterators[-1])
+    scalar, start = _saved(place, old, f"{old.targets[0].array}_at", ZERO)
+    (at,), first = start.targets, old.values[0]
+    noted: Expr = index
+    if isinstance(first, Select) and old.targets[0] in (first.then, first.otherwise):
+        noted = select(first.condition, *((at, index) if first.then == old.targets[0] else (index, at)))
+    new = replace(old, targets=(*old.targets, at), values=(*old.values, noted), reduction=None)
+    program = rebuilt(
+        nest, place.surrounding({old.name}, Leaf(start.name), None, [start]), [start, new], [scalar]
+    )
+    if program.by_name[old.name].reduction is None:
+        raise refusal
+    return nest.with_program(program)
 
 
 def compared_items(statement: Statement) -> tuple[Expr, Expr] | None:

@@ -1,4 +1,4 @@
-"""Other spellings of one statement: its targets apart, or its guard as a choice of values."""
+"""Other spellings of one statement: its targets or a read apart, or its guard as a choice of values."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from polyopt.errors import ScheduleError
 from polyopt.model import tree
 from polyopt.model.analysis.affine_choices import settled
 from polyopt.model.analysis.reductions import as_extremum
+from polyopt.model.body import run_of
 from polyopt.model.dtypes import BOOL
 from polyopt.model.expr import (
     FALSE,
@@ -18,6 +19,7 @@ from polyopt.model.expr import (
     Const,
     Expr,
     Select,
+    Var,
     all_of,
     any_of,
     may_fault,
@@ -31,7 +33,16 @@ from polyopt.model.polyhedra.affine import isl_name
 from polyopt.model.program import fresh_name
 from polyopt.model.statement import Statement
 from polyopt.model.tree import Leaf
-from polyopt.schedule.data.staging import leaf_of, rebuilt, require_rewritable
+from polyopt.schedule.data.patterns import Pattern
+from polyopt.schedule.data.staging import (
+    buffer_name,
+    leaf_of,
+    new_buffer,
+    rebuilt,
+    require_rewritable,
+    united,
+    with_reads,
+)
 from polyopt.schedule.loops.fusion import ordered_components
 from polyopt.schedule.names import find_statements
 from polyopt.schedule.nest import Nest
@@ -95,6 +106,38 @@ def _with_parts(nest: Nest, whole: Statement, groups: list[list[int]]) -> Nest:
         lambda loop, name: nest.memory.renamed(loop.positions[whole.name], name),
     )
     return nest.with_program(rebuilt(nest, order, parts))
+
+
+def split_read(nest: Nest, statement: str, element: str) -> Nest:
+    """Node splitting: give one read a statement of its own, which can then move ahead of a store.
+
+    A[i] = B[i]                                     A[i] = B[i]
+    C[i] = A[i] + A[i + 1]              ->          A_read = A[i + 1]
+                                                    C[i] = A[i] + A_read
+    split_read("S1", "A[i + 1]")
+    """
+    *_, old = find_statements(nest, statement)
+    require_rewritable(nest, [old])
+    match = Pattern(element, nest.program.arrays).find(old)
+    reads = [each for each in old.accesses if match and each.reference == match.expr and not each.is_write]
+    if not reads or run_of(old):
+        raise ScheduleError(f"{statement} does not read {element}")
+    source = reads[0].reference
+    assert source is not None
+    if may_fault(source):
+        raise ScheduleError(f"{element} could fail, so it must stay where {statement} reads it")
+    name = buffer_name(nest, None, f"{source.array}_read", ["_load"])
+    buffer = new_buffer(name, source.dtype, len(old.iterators))
+    copy = buffer.at(*map(Var, old.iterators))
+    domain = united(each.relation.domain() for each in reads).set_tuple_name(isl_name(f"{name}_load"))
+    load = Statement(f"{name}_load", old.iterators, domain, (copy,), (source,), location=old.location)
+    order = tree.replace_node(
+        nest.order,
+        leaf_of(nest, old.name),
+        tree.sequence([Leaf(load.name), Leaf(old.name)]),
+        lambda loop, name: nest.memory.renamed(loop.positions[old.name], name),
+    )
+    return nest.with_program(rebuilt(nest, order, [load, with_reads(old, {source: copy})], [buffer]))
 
 
 def if_convert(nest: Nest, statement: str) -> Nest:

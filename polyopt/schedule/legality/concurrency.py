@@ -8,8 +8,10 @@ from dataclasses import replace
 import islpy as isl
 
 from polyopt.model.analysis.conflicts import conflicts, in_order, may_conflict, same_iteration
+from polyopt.model.analysis.scans import scan_of
 from polyopt.model.analysis.segments import inspected
 from polyopt.model.body import run_of
+from polyopt.model.polyhedra.affine import tuple_map
 from polyopt.model.statement import Statement
 from polyopt.model.tree import Loop, LoopKind, shared_loops
 from polyopt.schedule.legality.violation import Fault, Violation
@@ -47,12 +49,13 @@ def _lanes_out_of_order(nest: Nest, carried: Violation, loop: Loop) -> Violation
     inner = shared[shared.index(loop) + 1 :]
     reach = loop.width * stride(nest, loop)
     comes_first = nest.rank[first] < nest.rank[second]
+    scanned = _scanned(nest, carried.first, loop) if first == second else None
 
     def compute() -> Violation | None:
         horizon = loop.time(first).add_constant_val(isl.Val(str(reach)))
         near = carried.pairs.intersect(horizon.gt_map(loop.time(second)))
         for conflict in conflicts(carried.first, carried.second):
-            if not conflict.reducing:
+            if not conflict.reducing and conflict.array != scanned:
                 pairs = near.intersect(conflict.relation)
                 ties = comes_first or (first == second and conflict.kind == "anti")
                 pairs = pairs.subtract(in_order(pairs, inner, first, second, ties))
@@ -60,10 +63,23 @@ def _lanes_out_of_order(nest: Nest, carried: Violation, loop: Loop) -> Violation
                     return replace(carried, pairs=pairs, conflict=conflict)
         return None
 
-    question = ("lanes", reach, comes_first, tuple(other.descending for other in (loop, *inner)))
+    question = ("lanes", scanned, reach, comes_first, tuple(other.descending for other in (loop, *inner)))
     objects = (carried.pairs, *_positions((loop, *inner), carried.first, carried.second))
     violation = nest.memory.recall(question, objects, compute)
     return violation and replace(violation, loop=loop)
+
+
+def _scanned(nest: Nest, statement: Statement, loop: Loop) -> str | None:
+    """The array that holds the state, if the statement is a scan along the loop, which lanes can run."""
+    scan, path = scan_of(statement), nest.paths[statement.name]
+    if scan is None or path[-1] is not loop or (nest.strict_fp and not scan.exact):
+        return None
+    array = scan.state.array
+    others = (nest.program.by_name[name] for name in loop.statements if name != statement.name)
+    if any(array in other.arrays_read | other.arrays_written for other in others):
+        return None
+    runs = tuple_map(statement.domain, (outer.positions[statement.name] for outer in path[:-1]))
+    return array if statement.accesses[-1].relation.apply_domain(runs).is_single_valued() else None
 
 
 def _exposed(nest: Nest, statement: Statement, loop: Loop) -> Violation | None:

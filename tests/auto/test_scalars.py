@@ -1,0 +1,127 @@
+"""Loops whose scalars, or the order of whose statements, hide that they are parallel."""
+
+import numpy as np
+import pytest
+
+import polyopt as po
+from polyopt.auto.strategies import vectorisation
+from tests.beside import assert_same, numbers, schedule_of
+
+
+def smooth_in_place(u, v, w):
+    older = old = w[0]
+    for i in range(len(u) - 1):
+        here = u[i]
+        u[i] = older + 2 * old + here - u[i + 1]
+        older, old = old, here
+    return older
+
+
+def two_steps(u, v, w):
+    for i in range(1, len(u) - 1):
+        u[i] = v[i - 1] * w[i]
+        v[i] = w[i] + v[i + 1]
+
+
+def reads_ahead(u, v, w):
+    for i in range(len(u) - 1, 0, -1):
+        u[i] = v[i] + w[i]
+        v[i] = u[i] * u[i - 1]
+
+
+def mirrored(u, v, w):
+    for i in range(len(u)):
+        u[i] = u[len(u) - 1 - i] + v[i]
+
+
+def ramp(u, v, w):
+    t, sign = w[0], 1.0
+    for i in range(len(u)):
+        u[i] = sign * t * v[i]
+        t += 0.25
+        sign = -sign
+    return t, sign
+
+
+def held(u, v, w):
+    last = w[0]
+    for i in range(len(u)):
+        if v[i] > 2:
+            last = w[i]
+        u[i] = last
+
+
+def last_value(u, v, w):
+    at, value = np.int32(-1), w[0]
+    for i in range(len(u)):
+        if u[i] > 4:
+            at, value = np.int32(i), v[i]
+    return at, value
+
+
+def first_value(u, v, w):
+    seen, value = False, w[0]
+    for i in range(len(u)):
+        if not seen and u[i] > 4:
+            seen = True
+            value = v[i]
+    return value
+
+
+def arguments(n):
+    u, v, w = numbers(3, n)
+    u[n // 3 : n // 2 : 50] = 9
+    return u.copy(), v.copy(), w.copy()
+
+
+@pytest.mark.parametrize(
+    ("function", "steps"),
+    [
+        (smooth_in_place, "scan seed_chunks precompute parallel"),
+        (two_steps, "carry scan seed_chunks parallel"),
+        (reads_ahead, "split_read reorder_statements precompute parallel"),
+        (mirrored, "partition parallel"),
+        (ramp, "extrapolate parallel"),
+        (held, "scan"),
+        (last_value, "parallel"),
+        (first_value, "note_index parallel"),
+    ],
+)
+def test_vectors_and_threads(function, steps, monkeypatch):
+    monkeypatch.setattr(vectorisation, "CHUNK", 128)
+    schedule = po.auto(po.kernel(function).program(*arguments(9)))
+    assert {step.name for step in schedule.steps} >= {*steps.split(), "vectorize"}
+    assert_same(function, schedule, *map(arguments, (1, 2, 3, 128, 129, 130, 613)))
+
+
+def test_a_recurrence_is_refused():
+    def decay(u, v, w):
+        level = w[0]
+        for i in range(len(u)):
+            u[i] = level
+            level = u[i] * v[i]
+
+    with pytest.raises(po.IllegalTransform, match="next value of level has to wait for S1"):
+        schedule_of(decay, *arguments(3)).scan("level", "i")
+
+
+def test_chunks_are_not_seeded_from_what_the_loop_has_written():
+    def echo(u, v, w):
+        last = w[0]
+        for i in range(9, len(u)):
+            u[i], last = last, u[i - 9]
+
+    with pytest.raises(po.IllegalTransform, match="wrote in an earlier iteration"):
+        schedule_of(echo, *arguments(3)).seed_chunks("i", 4)
+
+
+def test_a_float_that_picks_elements_keeps_its_roundings():
+    def resample(u, v, w):
+        position = 0.0
+        for i in range(len(u)):
+            u[i] = v[int(position)]
+            position += 0.1
+
+    assert "extrapolate" not in po.auto(po.kernel(resample).program(*arguments(3))).script
+    with pytest.raises(po.IllegalTransform, match="strict_fp"):
+        schedule_of(ramp, *arguments(3), strict_fp=True).extrapolate("t", "i")
