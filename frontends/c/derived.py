@@ -24,6 +24,10 @@ class Derived(Variable):
         return self.parent.root
 
 
+class Allocated(Variable):
+    """The array that a call of `malloc` gives."""
+
+
 class Pointee(Derived):
     """The array that a pointer from outside points to when the region begins."""
 

@@ -51,6 +51,10 @@ class Expressions(Places):
         """A call of a function that needs statements."""
 
     @abstractmethod
+    def allocate(self, call: Node) -> Operand:
+        """A call of `malloc` or `calloc`."""
+
+    @abstractmethod
     def short_circuit(self, first: Expr, node: Node) -> Expr:
         """An `&&` or `||` whose second operand has side effects."""
 
@@ -258,6 +262,8 @@ class Expressions(Places):
             return Value(op(f"{name}/{len(doubles)}", *doubles))
         if name in library.HINTS:
             return self.operand(self.arguments(node, len(list(node.args or ())) or 1)[0])
+        if name in library.ALLOCATORS:
+            return self.allocate(node)
         if name.removeprefix("__builtin_") in library.PROCEDURES:
             raise self.unit.error(f"make the call of {name} a statement of its own", node)
         if (arity := calls.arity(name)) is None:

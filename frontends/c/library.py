@@ -39,7 +39,8 @@ FUNCTIONS: dict[str, tuple[str, DType | None, DType]] = {
     "abs": ("abs", INT, INT),
     **dict.fromkeys(("labs", "llabs"), ("abs", DType.INT64, DType.INT64)),
 }
-PROCEDURES = frozenset({"assert", "memset", "memcpy", "memmove"})
+ALLOCATORS = frozenset({"malloc", "calloc"})
+PROCEDURES = frozenset({"assert", "memset", "memcpy", "memmove", "free", *ALLOCATORS})
 # These give their first argument, and those do nothing that a program can see.
 HINTS = frozenset(f"__builtin_{name}" for name in ("expect", "expect_with_probability", "assume_aligned"))
 IDLE = frozenset({"_mm_prefetch", *(f"__builtin_{name}" for name in ("prefetch", "unreachable", "assume"))})

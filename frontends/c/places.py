@@ -10,7 +10,7 @@ from dataclasses import replace
 from pycparser import c_ast
 
 from polyopt.frontends.c import derived, library, values
-from polyopt.frontends.c.derived import Field, Nowhere, shown
+from polyopt.frontends.c.derived import Allocated, Field, Nowhere, shown
 from polyopt.frontends.c.offsets import widened
 from polyopt.frontends.c.operands import (
     START,
@@ -273,10 +273,10 @@ class Places(Pointers):
         indices = [
             found or cast(index.expr, INDEX) for found, index in zip(exact, place.indices, strict=True)
         ]
-        if carrier.type.rank == 1 and array.role is Role.ARGUMENT:
+        if carrier.type.rank == 1 and (array.role is Role.ARGUMENT or isinstance(variable, Allocated)):
             use = Use(indices[0], self.builder.region) if exact[0] and len(exact) == 1 else None
             bindings.flat_uses.setdefault(carrier, []).append(use)
-        if array.flat:
+        if array.flat or array.rank > len(indices):
             indices = self._rows_and_columns(indices[0], bindings.plan.row_lengths[carrier], array.shape)
         return self.builder.element(array, indices, self.unit.location(node))
 

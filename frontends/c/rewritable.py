@@ -10,12 +10,14 @@ from pycparser import c_ast
 
 from polyopt.errors import SourceError
 from polyopt.frontends.c import regions
+from polyopt.frontends.c.library import ALLOCATORS
 from polyopt.frontends.c.liveness import LOOPS, contains
 from polyopt.frontends.c.lowering import Lowered, lower_region
 from polyopt.frontends.c.macro_assumptions import MacroAssumptions, macro_assumptions
 from polyopt.frontends.c.preprocessor.directives import CONDITIONAL, OPENING, directive_of
 from polyopt.frontends.c.preprocessor.lexer import Token
 from polyopt.frontends.c.regions import Region
+from polyopt.frontends.c.symbols import Node, descendants
 from polyopt.frontends.c.unit import Unit
 from polyopt.frontends.c.unknown_macros import names_read
 
@@ -64,8 +66,7 @@ class Rewritable:
         is_split = any(isinstance(node, c_ast.Return) for node in region.statements)
         declared = {node.name for node in region.statements if isinstance(node, c_ast.Decl | c_ast.Typedef)}
         is_split |= not declared.isdisjoint(self.words_after(region))
-        stays = (c_ast.Return, c_ast.Decl, c_ast.Typedef) if is_split else ()
-        return map(self.piece, _runs(region, [not isinstance(node, stays) for node in region.statements]))
+        return map(self.piece, _runs(region, [not (is_split and _stays(node)) for node in region.statements]))
 
     def words_after(self, region: Region) -> set[str]:
         """In the rest of its block, under any flags."""
@@ -146,6 +147,15 @@ class Rewritable:
             elif opened and not start <= line[0].start < end:
                 opened[-1] += [token.value for token in line[:-1]]
         return names
+
+
+def _stays(node: Node) -> bool:
+    """Whether a statement must be outside the blocks of a region that is cut into several."""
+    calls = {
+        getattr(each.name, "name", None) for each in descendants(node) if isinstance(each, c_ast.FuncCall)
+    }
+    has_heap = not calls.isdisjoint({"free", *ALLOCATORS}) and not contains(LOOPS, node)
+    return has_heap or isinstance(node, c_ast.Return | c_ast.Decl | c_ast.Typedef)
 
 
 def _runs(region: Region, included: list[bool]) -> Iterator[Region]:

@@ -7,7 +7,7 @@ from functools import partial
 
 from pycparser import c_ast
 
-from polyopt.frontends.c import library, values
+from polyopt.frontends.c import allocations, library, values
 from polyopt.frontends.c.bindings import Operand
 from polyopt.frontends.c.jumps import Structurer, made_up
 from polyopt.frontends.c.lessons import Body
@@ -51,6 +51,8 @@ class Statements(Loops):
                 self.block(list(node))
             case c_ast.FuncCall() if self.callee(node) in self.unit.definitions:
                 self.inline(node, is_used=False)
+            case c_ast.FuncCall() if self.callee(node) == "free":
+                allocations.free(self, node)
             case c_ast.FuncCall() if self.callee(node) == "assert":
                 self._assert(node)
             case c_ast.FuncCall() if (name := self.callee(node).removeprefix("__builtin_")) in NAMES:
@@ -70,6 +72,9 @@ class Statements(Loops):
                     self.effect(node, is_used=False)
             case _:
                 self.operand(node)
+
+    def allocate(self, call: Node) -> Operand:
+        return allocations.allocate(self, self.callee(call), call)
 
     def _assert(self, call: Node) -> None:
         (argument,) = self.arguments(call, 1)

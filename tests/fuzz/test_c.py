@@ -12,6 +12,8 @@ from polyopt.tools.cc.rewrite import rewrite_c
 from tests.c_reference import as_reference, assert_same_effect, call_c
 from tests.c_runner import load_c, needs_gcc
 from tests.frontends.c.sample_calls import SAMPLES
+from tests.fuzz import c_campaign
+from tests.fuzz.c_programs import CProgram
 from tests.fuzz.effort import over_seeds
 
 BATCH = 4  # functions for each run of gcc
@@ -175,3 +177,23 @@ def test_broken_c_is_refused_or_read(tmp_path_factory, seed):
     with suppress(po.SourceError):
         assert isinstance(po.from_c(path, re.findall(r"\w+", function)[1]), po.Program)
         assert rewrite_c(path, po.Schedule).text
+
+
+@needs_gcc
+def test_c_as_people_write_it_agrees_with_gcc_under_its_sanitizers():
+    tally = c_campaign.tally_of(next(c_campaign.batches(range(40), 12)))
+    assert not tally["failures"] and tally["optimised"] > tally["unoptimised"]
+
+
+@needs_gcc
+def test_the_campaign_sees_a_wrong_result_and_a_stray_read(monkeypatch):
+    text = "double {}(int n, float *f) {{ for (int i = 0; i < n; i++) f[i] = f[i + 2]; "
+    programs = [
+        CProgram(name, text.format(name) + "return 0; }", ("n", "f"), frozenset(), True) for name in "gh"
+    ]
+    spoilt = programs[0].text.replace("i + 2", "i + 1") + programs[1].text.replace(
+        "f[i + 2]", "f[i + 2] + 0 * f[i + 3]"
+    )
+    monkeypatch.setattr(c_campaign, "_rewritten", lambda *_: spoilt)
+    wrong, stray = c_campaign.verdicts(programs)
+    assert "f[i] at 0" in wrong and "heap-buffer-overflow" in stray
