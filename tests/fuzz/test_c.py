@@ -144,7 +144,7 @@ def test_random_c_matches_gcc(tmp_path_factory, seed):
     functions = {f"f{number}": Writer(rng).function(f"f{number}") for number in range(BATCH)}
     path.write_text(PRELUDE + "".join(functions.values()))
     theirs = as_reference(path.read_text())
-    rewritten = rewrite_c(path, lambda program: po.auto(program, strict_fp=True)).text.decode()
+    rewritten = rewrite_c(path, lambda each: [po.auto(each.program, strict_fp=True)]).text.decode()
     ours = load_c(rewritten, ("-O0", "-w", "-fwrapv", "-fopenmp"))
     for name, text in functions.items():
         jit = po.compile(po.Schedule(po.from_c(path, name), strict_fp=True))
@@ -176,12 +176,12 @@ def test_broken_c_is_refused_or_read(tmp_path_factory, seed):
     path.write_text(text, "utf-8")
     with suppress(po.SourceError):
         assert isinstance(po.from_c(path, re.findall(r"\w+", function)[1]), po.Program)
-        assert rewrite_c(path, po.Schedule).text
+        assert rewrite_c(path, lambda each: [po.Schedule(each.program)]).text
 
 
 @needs_gcc
 def test_c_as_people_write_it_agrees_with_gcc_under_its_sanitizers():
-    tally = c_campaign.tally_of(next(c_campaign.batches(range(40), 12)))
+    tally = c_campaign.tally_of(max(c_campaign.batches(range(24), 12), key=len))
     assert not tally["failures"] and tally["optimised"] > tally["unoptimised"]
 
 

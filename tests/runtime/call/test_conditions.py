@@ -44,7 +44,7 @@ def c_renderers(folder, script):
     (folder / "shift.o").write_bytes(exported.object_code)
     subprocess.run(["gcc", "-shared", "shift.o", "-lm", "-o", "shift.so"], cwd=folder, check=True)
     built = ctypes.CDLL(folder / "shift.so")
-    text = rewrite_c(folder / "shift.c", lambda program: po.Schedule(program).apply(script)).text.decode()
+    text = rewrite_c(folder / "shift.c", lambda each: [po.Schedule(each.program).apply(script)]).text.decode()
     rewritten = load_c("int ran;\n" + text.replace("if (!is_optimised)", "if (!(ran = is_optimised))"))
 
     def in_c(n, k, a, b):
