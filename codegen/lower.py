@@ -41,6 +41,7 @@ from polyopt.codegen.passes.invariants import hoist_invariants
 from polyopt.codegen.passes.lane_forwarding import forward_between_lanes
 from polyopt.codegen.passes.lookup_tables import make_lookup_tables
 from polyopt.codegen.passes.marked_searches import end_searches_early
+from polyopt.codegen.passes.member_runs import vectorize_member_runs
 from polyopt.codegen.passes.merged_stores import merge_stores
 from polyopt.codegen.passes.muladds import fuse_products
 from polyopt.codegen.passes.narrow_temporaries import narrow_temporaries
@@ -128,6 +129,7 @@ def passes(function: Function, backend: Backend) -> list[FunctionPass | BlockPas
         BlockPass(balance_sums, when=has_vectors and may_round),
         BlockPass(separate_full_tiles),
         FunctionPass(interleave_fields),
+        FunctionPass(vectorize_member_runs, when=keeps_elements),
         FunctionPass(flatten_rows, when=has_vectors),
         BlockPass(unroll, when=has_vectors, removes=(LoopKind.UNROLLED,)),
         BlockPass(narrow_temporaries, when=has_vectors),

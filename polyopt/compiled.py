@@ -306,7 +306,7 @@ class Compiled:
     def _generate(self, variant: _Variant) -> Code:
         schedule, layouts = self._schedule(variant.sizes), variant.layouts
         program, types = schedule.nest.program, dict(self.leaf_types)
-        changed = {name: replace(program.arrays[name], unit_axis=axis) for name, axis in layouts}
+        changed = {name: program.arrays[name].with_layout(axis) for name, axis in layouts}
         types |= {name: ArrayType(a.dtype, a.rank, a.unit_axis) for name, a in changed.items()}
         with compilation() as current, deep_recursion(program.name, program.location):
             while True:

@@ -70,9 +70,7 @@ def emit_c(function: ir.Function, target: Target | None = None) -> str:
 def row_major(program: Program) -> Program:
     """The program with the layout that its arrays have in C."""
     laid_out = {
-        a.name: replace(a, unit_axis=-1, record="", is_packed=False)
-        if a.offset is None
-        else replace(a, unit_axis=-1, record="", offset=None, strides=())
+        a.name: replace(a.with_layout(-1), record="", is_packed=False)
         for a in program.arrays.values()
         if is_pointer(a)
     }

@@ -27,7 +27,7 @@ def interleave_fields(function: ir.Function, backend: Backend) -> ir.Function:
     groups: dict[object, list[Array]] = defaultdict(list)
     for array in sorted((fields[name] for name in {each.array for each in used}), key=_place):
         alone = array.name if array.name in checked else None  # references are compared axis by axis
-        key = array.record, array.dtype, _outer_rank(array), _place(array)[0] % array.dtype.itemsize, alone
+        key = array.record, array.dtype, array.outer_rank, _place(array)[0] % array.dtype.itemsize, alone
         groups[key].append(array)
     # Embedded code has no other way to address a member.
     merged = [group for group in groups.values() if backend.is_embedded or group[0].name not in checked]
@@ -37,7 +37,7 @@ def interleave_fields(function: ir.Function, backend: Backend) -> ir.Function:
         if not isinstance(node, Load) or node.array not in bases:
             return node
         array, base = fields[node.array], bases[node.array]
-        outer = _outer_rank(array)
+        outer = array.outer_rank
         place: Expr = const((_place(array)[0] - _place(base)[0]) // array.dtype.itemsize)
         for index, step in zip(node.indices[outer:], array.known_strides[outer:], strict=True):
             place += index * step
@@ -52,13 +52,8 @@ def _place(array: Array) -> tuple[int, str]:
     return array.offset or 0, array.name
 
 
-def _outer_rank(array: Array) -> int:
-    """The number of axes outside those whose strides are known."""
-    return max((axis + 1 for axis, step in enumerate(array.known_strides) if not step), default=0)
-
-
 def _whole(base: Array) -> Array:
-    outer = _outer_rank(base)
+    outer = base.outer_rank
     row = simplify(base.shape[outer] * base.known_strides[outer])
     shape = (*base.shape[:outer], *[ONE] * (base.rank - outer - 1), row)
     return replace(base, shape=shape, unit_axis=-1, strides=())

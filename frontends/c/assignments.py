@@ -99,7 +99,8 @@ class Assignments(Expressions):
         if isinstance(place, Choice):
             for number, option in place.options.items():
                 with self.builder.condition(is_taken(place, number), self.unit.location(node)):
-                    self.assign(option, self._here(operand), node)
+                    outcomes = {is_taken(place, each): each == number for each in place.options}
+                    self.assign(option, self._here(operand, outcomes), node)
             return
         variable = place.variable
         if isinstance(operand, Record):
@@ -117,10 +118,12 @@ class Assignments(Expressions):
         settings = list(self._settings(place, operand, node))
         self._store_all([each for each in settings if not only_offset or each[0] is variable], node)
 
-    def _here(self, operand: Operand) -> Operand:
+    def _here(self, operand: Operand, outcomes: dict[Expr, bool]) -> Operand:
         """Without the choices that the branches round here have made."""
 
         def rule(node: Expr) -> Expr:
+            if isinstance(node, Select) and node.condition in outcomes:
+                return node.then if outcomes[node.condition] else node.otherwise
             if isinstance(node, Select) and self.builder.is_affine(node.condition):
                 if self.builder.holds(node.condition):
                     return node.then

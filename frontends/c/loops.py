@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
-from polyopt.frontends.c import values
+from polyopt.frontends.c import swaps, values
 from polyopt.frontends.c.bindings import Bindings
 from polyopt.frontends.c.branches import Branches
 from polyopt.frontends.c.derived import owner_of
@@ -18,7 +18,8 @@ from polyopt.frontends.c.symbols import Node, Variable
 from polyopt.frontends.c.trips import Range, Trips
 from polyopt.frontends.c.unit import Unit
 from polyopt.frontends.c.values import Value, converted
-from polyopt.model.expr import Var, negation
+from polyopt.model.expr import Expr, Var, negation
+from polyopt.model.linear import simplify
 from polyopt.model.program import Role
 
 
@@ -58,18 +59,20 @@ class Loops(Branches):
         span = trips.range()
         lessons.steering.update(*(head.variables for head in span.heads.values()))
         may_break = loop.may_break or len(span.settled) < len(loop.tests) or span.stop is None
+        cycle = swaps.arrangements(self, loop, written, live)
         bindings.forget(written)
         if may_break and span.stop is not None:  # a `break` then stores values of its own
             self._finish(loop, trips, span)
         if not self.is_trial:
             self.label = label
             uneven, self._uneven = self._uneven, self._uneven | (set() if may_break else iteration.uneven)
-            self._run(loop, trips, span, may_break, written - live)
+            self._run(loop, trips, span, may_break, written - live, cycle)
             self._uneven = uneven
             self.label = None
         bindings.forget(written)
         if not may_break:
             self._finish(loop, trips, span)
+            bindings.known |= swaps.after(cycle, _done(span, trips.end(span))) if cycle else {}
 
     def _note_first_test(self, loop: Loop) -> None:
         """It may become a bound, but it is sure to follow its pointers to structs, as `i < p->n` does."""
@@ -79,7 +82,15 @@ class Loops(Branches):
                 followed = self.bindings.followed
             self.bindings.followed.update(followed)
 
-    def _run(self, loop: Loop, trips: Trips, span: Range, may_break: bool, dead: set[Variable]) -> None:
+    def _run(
+        self,
+        loop: Loop,
+        trips: Trips,
+        span: Range,
+        may_break: bool,
+        dead: set[Variable],
+        cycle: list[swaps.Arrangement],
+    ) -> None:
         bindings, builder, location = self.bindings, self.builder, self.unit.location(loop)
         after = self.lessons.live_after[loop]
         outer_break, known, loaded = self._stored_at_break, dict(bindings.known), bindings.loaded
@@ -96,15 +107,18 @@ class Loops(Branches):
             self._own_cells(dead - after - self.lessons.escaped),
         ):
             self._enter(loop, trips, span, at)
-            if not loop.tests_last:
-                self._test(loop, span)
-            if not self.block(loop.body):
-                self.block(loop.step)
-                if loop.tests_last:
-                    self._test(loop, span)
+            swaps.in_each(self, cycle, _done(span, at), lambda: self._iterate(loop, span), loop)
             self._check_bounds(loop, trips.hoisted)
         self.lessons.mistakes.update((loop, each) for each in bindings.loaded.intersection(span.heads))
         self._stored_at_break, bindings.known, bindings.loaded = outer_break, known, loaded | bindings.loaded
+
+    def _iterate(self, loop: Loop, span: Range) -> None:
+        if not loop.tests_last:
+            self._test(loop, span)
+        if not self.block(loop.body):
+            self.block(loop.step)
+            if loop.tests_last:
+                self._test(loop, span)
 
     def _name_of(self, loop: Loop, span: Range) -> str:
         stepped = (each for each, _ in self.flow.writes(*loop.step) if each in span.heads)
@@ -185,3 +199,8 @@ class Loops(Branches):
                 bindings.release(variable, cells[variable])
             elif cell := bindings.existing_cell(variable):
                 self.builder.share_between_iterations(cell.name)
+
+
+def _done(span: Range, place: Expr) -> Expr:
+    """The number of iterations before this value of the loop's variable."""
+    return simplify((place - span.start) * (1 if span.step > 0 else -1) // abs(span.step))

@@ -25,6 +25,7 @@ from polyopt.frontends.c.unit import Unit
 from polyopt.frontends.c.values import INT, Value, converted
 from polyopt.model.dtypes import INDEX, DType
 from polyopt.model.expr import ZERO, Const, Expr, all_of, any_of, const, negation, op
+from polyopt.model.linear import simplify
 
 T = TypeVar("T")
 _NO, _YES = values.constant(0, INT), values.constant(1, INT)
@@ -260,7 +261,8 @@ class Pointers(ABC):
         """A number that is zero if the operand is."""
         if isinstance(operand, Value | Record):
             return self.as_number(operand, node)
-        return values.arithmetic("-", _YES, self._equal(operand, self._or_null(_NO, node), node))
+        is_null = _holds(self._equal(operand, self._or_null(_NO, node), node))
+        return values.of_truth(negation(is_null), self.builder.is_affine(is_null))
 
     def comparable(self, left: Operand, right: Operand, node: Node) -> tuple[Value, Value]:
         """Two numbers that compare as the operands of a comparison do."""
@@ -463,6 +465,11 @@ def not_null(address: Address) -> Address:
         return address
     options = {number: each for number, each in address.options.items() if number}
     return Choice(address.number, options) if len(options) > 1 else options[min(options)]
+
+
+def _holds(truth: Value) -> Expr:
+    value = truth.exact or truth.expr
+    return simplify(op("ne", value, const(0, value.dtype))) if truth.exact else op("ne", value, const(0, INT))
 
 
 def _lenses(variable: Variable) -> dict[Variable, Variable]:

@@ -88,6 +88,16 @@ class Array:
         given = self.strides or (0,) * self.rank
         return tuple(1 if axis == self.contiguous_axis else step for axis, step in enumerate(given))
 
+    @property
+    def outer_rank(self) -> int:
+        """The number of axes outside those whose strides are known."""
+        return max((axis + 1 for axis, step in enumerate(self.known_strides) if not step), default=0)
+
+    def with_layout(self, unit_axis: int | None) -> Array:
+        """With no other stride known, if it is a field whose place in its record was."""
+        loose = self if self.offset is None else replace(self, strides=(), offset=None)
+        return replace(loose, unit_axis=unit_axis)
+
     def at(self, *indices: Expr) -> Load:
         return Load(self.name, indices, self.dtype)
 

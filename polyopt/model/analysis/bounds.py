@@ -200,7 +200,7 @@ def with_bounds_checks(program: Program, huge: Mapping[str, int] | None = None) 
         return replace(checked, domain=domain, reduction=None)
 
     arrays = {
-        name: replace(array, unit_axis=None) if array.role is Role.ARGUMENT else array
+        name: array.with_layout(None) if array.role is Role.ARGUMENT else array
         for name, array in program.arrays.items()
     }
     statements = tuple(map(check_subscripts, program.statements))

@@ -240,21 +240,29 @@ class _Writer:
         return self._names[plain] + "".join(f"[{name!r}]" for name in place.fields)
 
     def _member(self, place: Place, argument: str) -> str:
-        """Each struct, and each array of them, is looked up once."""
+        """Each struct is looked up once. The native entry takes an array of them whole, if it is C's."""
         steps = min(place.singles, len(place.members) - 1)
         holder, label = (
             Place(place.name, members=(*place.members[:steps], "")),
             structs.label_of(place, steps),
         )
         if holder not in self._names:
-            self._names[holder] = f"holder{len(self._names)}"
-            text = f"{self._object(structs.holder_of)}({self._object(place)}, {argument})"
+            name = self._names[holder] = f"holder{len(self._names)}"
+            found = f"{self._object(structs.holder_of)}({self._object(place)}, {argument})"
+            self._lines.append(f" {name} = {argument}")
+            if steps or place.singles:
+                self._lines.append(f" if {steps} or type({name}) is not dict: {name} = {found}")
             if place.layout is not None:
-                text = f"{self._object(structs.laid_out)}({text}, {self._object(place.layout)}, {label!r})"
-            self._lines.append(f" {self._names[holder]} = {text}")
-        text, find = self._names[holder], self._object(structs.member)
-        for name in place.members[steps:]:
-            text = f"{find}({text}, {name!r}, {label!r})" if place.layout is None else f"{text}[{name!r}]"
+                seen, layout = self._object([None]), self._object(place.layout)
+                self._lines += [
+                    f" if type({name}) is not {self._object(np.ndarray)} or {name}.dtype is not {seen}[0]:",
+                    f"  if not {self._object(structs.is_laid_out)}({name}, {layout}, {seen}):",
+                    "   return NotImplemented",
+                    f"  {name} = {self._object(np.asarray)}({name})",
+                ]
+        text = self._names[holder]
+        for name in place.members[steps:] if place.layout is None else ():
+            text = f"{self._object(structs.member)}({text}, {name!r}, {label!r})"
         return text
 
     def _form(self, form: Form) -> str:

@@ -106,6 +106,7 @@ class Call:
         self._out = self._given_outputs()
         self._memory = self.arrays | {name: as_array("out", value) for name, value in self._out.items()}
         self._violated = list(filterfalse(self._holds, contract.conditions.on_memory))
+        self._scattered = self._scattered_fields()
 
     @property
     def values(self) -> dict[str, Any]:
@@ -173,6 +174,18 @@ class Call:
                     raise ArgumentError(f"out (for {name}) is read-only")
                 raise ArgumentError(f"{name} is read-only, but {self.contract.name} writes to it")
 
+    def _scattered_fields(self) -> list[str]:
+        """The members of the arrays of structs that are not laid out as in C."""
+        fields = [each for each in self.contract.conditions.arguments if each.offset is not None]
+        starts: dict[str, set[int | None]] = {each.record: set() for each in fields}
+        for declared in fields:
+            array = self.arrays[declared.name]
+            steps = zip(array.strides[::-1], array.shape[::-1], declared.known_strides[::-1], strict=False)
+            is_even = all(n < 2 or not known or step == known * array.itemsize for step, n, known in steps)
+            is_placed = is_even and arguments.is_addressable(array)
+            starts[declared.record].add(array.ctypes.data - (declared.offset or 0) if is_placed else None)
+        return [each.name for each in fields if len(starts[each.record]) > 1 or None in starts[each.record]]
+
     def _violating(self, *kinds: type[MemoryCondition]) -> list[str]:
         """The arguments that violate a condition of these kinds, other than by overlapping an output."""
         if not self._violated:
@@ -192,11 +205,12 @@ class Call:
         """The arguments whose elements are not adjacent where the program expects, with their own layouts."""
         copied = self.copied_arguments()
         strided = (name for name in self._violating(UnitStride) if name not in copied)
-        return tuple((name, arguments.unit_axis(self.arrays[name])) for name in strided)
+        found = {name: arguments.unit_axis(self.arrays[name]) for name in strided}
+        return tuple((found | dict.fromkeys(self._scattered)).items())
 
     def facts(self) -> dict[str, int] | None:
         """The sizes and strides that decide the class of the call. None if some memory needs a remedy."""
-        if self._violated:
+        if self._violated or self._scattered:
             return None
         found = dict(self.sizes)
         for name, array in self._memory.items():

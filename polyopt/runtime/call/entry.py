@@ -9,6 +9,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 
+import numpy as np
+
 from polyopt.codegen.frame import ADDRESS_WORD, EXTENT_WORD, FAULT_EXTENT_SLOT, FAULT_INDEX_SLOT, THREADS_SLOT
 from polyopt.model.dtypes import BOOL, INDEX, DType
 from polyopt.model.expr import Expr, Load
@@ -44,7 +46,8 @@ def _scalar_kinds(dtype: DType, exactly: ArgumentType | None) -> list[str]:
     if isinstance(exactly, ScalarType):
         weak = {BOOL: "bool", INDEX: "int"}.get(exactly.dtype, "float")
         return [weak if exactly.weak else f"np.{exactly.dtype}"]
-    return [python, f"np.{dtype}", *["int"] * dtype.is_float]
+    others = ["int"] if dtype.is_float else ["np.int32", "np.uint32", "np.uint64"] if dtype is INDEX else []
+    return [python, f"np.{dtype}", *others]
 
 
 class _Writer(Checks):
@@ -172,7 +175,9 @@ class _Writer(Checks):
             array = contract.arrays.get(name)
             if name in contract.seeds:
                 continue
-            if array is not None and array.role is Role.ARGUMENT:
+            if array is not None and array.offset is not None:
+                self._read_field(array, holder)
+            elif array is not None and array.role is Role.ARGUMENT:
                 self._read_array(array, holder)
             elif array is not None and array.dtype.is_complex:
                 self._read_complex(array, holder)
@@ -205,6 +210,22 @@ class _Writer(Checks):
             for extent, stride in zip(shape, strides, strict=True):  # there is better code for a unit stride
                 is_strided = self.compare("ne", stride, array.dtype.itemsize)
                 self.require(self.either(is_strided, self.compare("sle", extent, 1)))
+
+    def _read_field(self, array: Array, holder: str) -> None:
+        """It is given the whole structured array, whose dtype the adapter has tested. That spares a view."""
+        rank, itemsize = 1 if array.flat else array.outer_rank + 1, array.dtype.itemsize
+        self.require(self._is_a(holder, "ndarray"))
+        self.require(self.let(f"icmp eq i32 {self._field('i32', holder, cpython.NDIM)}, {rank}"))
+        number = self._field("i32", self._field("ptr", holder, cpython.DESCR), cpython.TYPE_NUMBER)
+        self.require(self.let(f"icmp eq i32 {number}, {np.dtype(np.void).num}"))
+        is_writable = self.let(f"icmp ne i32 {self._flags(holder, cpython.WRITEABLE)}, 0")
+        rows = (self._field("ptr", holder, offset) for offset in (cpython.SHAPE, cpython.STRIDES))
+        shape, strides = (tuple(self._field("i64", row, 8 * axis) for axis in range(rank)) for row in rows)
+        step, *inner = (str(each * itemsize) for each in array.known_strides[array.outer_rank :])
+        self.require(self.either(self.compare("eq", strides[-1], step), self.compare("sle", shape[-1], 1)))
+        shape += tuple(map(self.value, array.shape[array.outer_rank + 1 :]))
+        address = self.let(f"add i64 {self._field('i64', holder, cpython.DATA)}, {array.offset}")
+        self._views[array.name] = View(itemsize, address, shape, (*strides, *inner), is_writable)
 
     def _type_number(self, dtype: DType) -> str:
         """That of bfloat16 depends on what the process registered before it, so it is not compiled in."""

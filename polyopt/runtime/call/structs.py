@@ -18,7 +18,7 @@ from polyopt.runtime.call.arguments import overlap
 
 def member(holder: Any, name: str, label: str) -> Any:
     try:
-        is_keyed = isinstance(holder, np.ndarray | np.void | Mapping)
+        is_keyed = type(holder) is dict or isinstance(holder, (np.ndarray, np.void, Mapping))
         return holder[name] if is_keyed else getattr(holder, name)
     except (AttributeError, IndexError, KeyError, ValueError):
         advice = "pass a structured array, a dictionary or an object with attributes"
@@ -49,32 +49,19 @@ def holder_of(place: Place, argument: Any) -> Any:
 def find_member(place: Place, argument: Any) -> Any:
     steps = min(place.singles, len(place.members) - 1)
     found, label = holder_of(place, argument), label_of(place, steps)
-    if place.layout is not None:
-        found = laid_out(found, place.layout, label)
+    if place.layout is not None and not (isinstance(found, np.ndarray) and found.dtype.names):
+        raise ArgumentError(f"{label} must be a structured array, with {', '.join(place.layout.names or ())}")
     for name in place.members[steps:]:
         found = member(found, name, label)
-    if place.layout is not None and not found.flags.aligned:
-        raise ArgumentError(f"{label} is not aligned as C requires; pass a copy of it")
     return found
 
 
-def laid_out(records: Any, layout: np.dtype[Any], label: str) -> Any:
-    """The structured array, which must be as C lays it out."""
-    if not isinstance(records, np.ndarray) or not records.dtype.names or not records.ndim:
-        raise ArgumentError(
-            f"{label} must be a structured array, with the fields {', '.join(layout.names or ())}"
-        )
-    if not _has_layout(records.dtype, layout):
-        fields = ", ".join(
-            f"{name} ({each[0]}) at {each[1]}" for name, each in dict(layout.fields or {}).items()
-        )
-        raise ArgumentError(
-            f"{label} must be laid out as in C, in {layout.itemsize} bytes with {fields}. List all the "
-            "members in order, with a np.uintp for each pointer, and make the dtype with align=True"
-        )
-    if records.strides[-1] != layout.itemsize and records.shape[-1] > 1 and records.size:
-        raise ArgumentError(f"the structs of {label} must be adjacent, as in C; pass a copy of it")
-    return np.asarray(records)
+def is_laid_out(records: Any, layout: np.dtype[Any], seen: list[object]) -> bool:
+    """Whether it is a structured array with C's layout. `seen` then holds its dtype, for the next call."""
+    if not isinstance(records, np.ndarray) or not _has_layout(records.dtype, layout):
+        return False
+    seen[0] = records.dtype
+    return True
 
 
 @lru_cache(maxsize=256)

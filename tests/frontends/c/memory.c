@@ -97,6 +97,17 @@ void drift(int n, struct body *b, double dt) {
   for (int i = 0; i < n; i++) { b[i].x += dt * b[i].vx; b[i].y += dt * b[i].vy; }
 }
 
+typedef struct { double re, im; } pair;
+void added(int n, pair *to, const pair *from, double k) {
+  for (int i = 0; i < n; i++) { to[i].re += k * from[i].re; to[i].im += k * from[i].im; }
+}
+
+struct mass { double at[3], speed[3], weight; };
+void kicked(int n, struct mass *m) {
+  for (int i = 0; i < n; i++)
+    for (int k = 0; k < 3; k++) m[i].at[k] += m[i].weight * m[i].speed[k];
+}
+
 struct picture { int width, height; uint8_t *pixels; };
 void darken(struct picture *p) {
   for (int y = 0; y < p->height; y++)

@@ -10,6 +10,8 @@ MEMORY = Path(__file__).with_name("memory.c")
 RETURNS = {"between": "f8", "read_afterwards": "i8", "through_helpers": "i4", "move": "f8"}
 VEC3 = np.dtype([(name, "f4") for name in "xyz"], align=True)
 BODY = np.dtype([(name, "f8") for name in ("x", "y", "vx", "vy")])
+PAIR = np.dtype([("re", "f8"), ("im", "f8")])
+MASS = np.dtype([("at", "f8", 3), ("speed", "f8", 3), ("weight", "f8")])
 RGB = np.dtype([(name, "u1") for name in "rgb"])
 PARTICLE = np.dtype(
     [("tag", "i1"), ("at", VEC3), ("speed", VEC3), ("mass", "f8"), ("cell", "i2", 3)], align=True
@@ -70,6 +72,8 @@ def calls(n):
         "either": (n, new("i4", n), new("f4", n), new("f4", n)),
         "rows_of_arrays": (m, n, new("i4", m, n)),
         "drift": (n, new(BODY, n), np.float64(2)),
+        "added": (n, new(PAIR, n), new(PAIR, n), np.float64(3)),
+        "kicked": (n, new(MASS, n)),
         "darken": ({"width": n, "height": m, "pixels": new("u1", m * n)},),
         "move": (n, new(PARTICLE, n)),
         "mirror": (m, n, new(RGB, m * n), new(RGB, m * n)),

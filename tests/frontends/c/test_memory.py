@@ -2,14 +2,16 @@
 
 import ctypes
 from functools import cache
+from types import MappingProxyType, SimpleNamespace
 
+import numpy as np
 import pytest
 
 import polyopt as po
 from polyopt.tools.cc.rewrite import rewrite_c
 from tests.c_reference import as_reference, call_c
 from tests.c_runner import load_c, needs_gcc
-from tests.frontends.c.memory_calls import MEMORY, RETURNS, calls, contents, for_c, for_polyopt
+from tests.frontends.c.memory_calls import BODY, MEMORY, RETURNS, calls, contents, filled, for_c, for_polyopt
 
 pytestmark = needs_gcc
 SIZES = (0, 1, 7, 67)
@@ -59,3 +61,30 @@ def test_all_as_written_through_cc():
 @pytest.mark.parametrize("name", calls(0))
 def test_optimised_through_cc(name):
     assert_right_through_cc(po.auto, name)
+
+
+def test_structs_in_any_layout():
+    """Packed, with gaps between them, and with the members in another order."""
+    compiled = po.compile(po.Schedule(po.from_c(MEMORY, "drift")).vectorize("i", 8))
+    other = np.dtype([("spare", "u1"), *((name, "f8") for name in ("vy", "x", "vx", "y"))])
+    rng = np.random.default_rng(0)
+    for bodies in filled(rng, BODY, 38)[::2], filled(rng, other, 19), filled(rng, BODY, 19).view(np.recarray):
+        expected = bodies["x"] + 2 * bodies["vx"], bodies["y"] + 2 * bodies["vy"], bodies["vx"].copy()
+        compiled(19, bodies, 2.0)
+        np.testing.assert_array_equal([bodies[name] for name in ("x", "y", "vx")], expected)
+    with pytest.raises(po.ArgumentError, match="b has no member vx"):
+        compiled(1, np.zeros(1, [("x", "f8"), ("y", "f8")]), 2.0)
+    with pytest.raises(po.ArgumentError, match="b must be a structured array"):
+        compiled(1, np.zeros((1, 4)), 2.0)
+
+
+def test_a_struct_is_any_object_with_its_members():
+    program = po.from_c(MEMORY, "filtered")
+    compiled, x = po.compile(program), np.ones(3, "f4")
+    state = SimpleNamespace(calls=1, stage={"gain": 2.0, "state": 0.0}, taps=np.arange(3, dtype="f4"))
+    compiled(3, state, x)
+    assert (state.calls, state.stage["state"], x.tolist()) == (4, 2, [0, 0, 4])
+    assert "identical" in str(po.check(po.Schedule(program), 3, state, x)) and state.calls == 4
+    assert po.check(po.Schedule(program), sizes=9).comparisons
+    with pytest.raises(po.ArgumentError, match=r"f\.calls is assigned to, but cannot be changed"):
+        compiled(3, MappingProxyType(vars(state)), x)
