@@ -117,7 +117,7 @@ def _timed(
     """The best time of a call, and a sample of what the first call left."""
     repeat, arrays = build(args), _arrays(args)
     result = np.array([repeat(1) or 0.0], np.float64)
-    flat = (each.view("float64") if each.dtype.names else each.ravel() for each in arrays)
+    flat = (each.view(each.dtype[0]) if each.dtype.names else each.ravel() for each in arrays)
     left = [result, *(each[:: len(each) >> 16 | 1].copy() for each in flat)]
     wait_until_idle()
     best, times, runs, deadline = np.inf, 1, 0, time.perf_counter() + SECONDS
