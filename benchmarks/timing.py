@@ -17,7 +17,14 @@ from benchmarks.kernels.matmul import ijk
 from benchmarks.registry import Benchmark
 from polyopt.tools.timing import Trial, wait_until_idle
 
-_ROUNDING = {"bfloat16": 1e-2, "float16": 1e-3, "float32": 1e-4, "float64": 1e-10, "complex128": 1e-10}
+_ROUNDING = {
+    "bfloat16": 1e-2,
+    "float16": 1e-3,
+    "float32": 1e-4,
+    "complex64": 1e-4,
+    "float64": 1e-10,
+    "complex128": 1e-10,
+}
 
 
 def best_time(trial: Trial, function: Callable[..., Any], first: float, seconds: float) -> float:
