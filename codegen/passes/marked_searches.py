@@ -21,7 +21,7 @@ from polyopt.codegen.passes.loop_ranges import (
     is_affine,
     is_fixed,
     trip_count,
-    varying_in,
+    varying_in, with_values,
 )
 from polyopt.model.dtypes import BOOL, INDEX
 from polyopt.model.expr import (
@@ -49,6 +49,7 @@ from polyopt.model.linear import simplify
 from polyopt.model.tree import LoopKind
 
 REGISTERS = 4  # that are tested at a time
+AHEAD = 8  # such blocks; the processor does not follow a stream that jumps back at each chunk
 MOST_NODES = 200  # of the test
 
 
@@ -143,7 +144,16 @@ def _skipping(loop: ir.For, test: Expr, lanes: int, from_the_end: bool) -> ir.Bl
     parts = (
         substitute(test, {loop.variable: lowest + n * lanes + ir.Lanes(lanes)}) for n in range(REGISTERS)
     )
+    ahead = simplify(lowest + AHEAD * length * (-loop.step if from_the_end else loop.step))
+    rows = (element for element in loads(test) if loop.variable in element.variables)
+    requests = (
+        request
+        for element in rows
+        for n in range(REGISTERS if from_the_end else 0)
+        for request in with_values((ir.Prefetch(element),), {loop.variable: ahead + n * lanes})
+    )
     look = (
+        *requests,
         ir.If(op("lt", ir.FirstLane(any_of(*parts)), const(lanes)), (ir.Break(),)),
         ir.Assign((skipped,), (block + length,)),
     )
