@@ -66,6 +66,7 @@ class _Output:
     resizes: list[ir.Resize] = field(default_factory=list)
     extents: set[Expr] = field(default_factory=set)  # that the counter is tested against
     is_counted: bool = False
+    lead: int = 0  # 1 if the counter steps before the stores
 
 
 def vectorize_filters(function: ir.Function, backend: Backend) -> ir.Block:
@@ -187,13 +188,15 @@ class _Loop:
             values = tuple(select(output.when, value, const(0, value.dtype)) for _, value in output.stores)
             reads.append(ir.Assign((mask, *items), (output.when, *values)))
             if output.extents:
-                fits += [op("ge", counter, ZERO), *(op("le", counter, e - lanes) for e in output.extents)]
+                fits += [op("ge", counter, const(-output.lead))]
+                fits += (op("le", counter, e - (lanes + output.lead)) for e in output.extents)
             room = {counter: counter + (lanes - 1)}
             writes += (
                 replace(each, end=each.end.with_children((replace_nodes(each.end.indices[0], room),)))
                 for each in output.resizes
             )
-            targets = tuple(replace_nodes(t, {counter: counter + ir.Lanes(lanes)}) for t, _ in output.stores)
+            places = {counter: counter + output.lead + ir.Lanes(lanes)}
+            targets = tuple(replace_nodes(target, places) for target, _ in output.stores)
             if output.when == TRUE:
                 writes += ir.Assign(targets, tuple(items)), ir.Assign((counter,), (counter + lanes,))
                 continue
@@ -230,7 +233,8 @@ class _Loop:
         read_again = [element for element in self._read if element.array in owners]
         if any(len(each) > 1 for each in owners.values()) or not places.issuperset(map(_tidied, read_again)):
             raise _NotAFilter
-        return [op("le", counter, self._first) for each in read_again for counter in owners[each.array]]
+        counters = (counter for each in read_again for counter in owners[each.array])
+        return [op("le", counter, self._first - self._outputs[counter].lead) for counter in counters]
 
     def _run(self, block: ir.Block, reached: Expr) -> None:
         for node in block:
@@ -260,7 +264,7 @@ class _Loop:
                 old = self._values.get(target, const(0, value.dtype))
                 self._values[target] = select(reached, value, old)
             elif isinstance(target, Load):
-                output = self._output(target, reached)
+                output = self._output(target, reached, is_store=True)
                 output.stores.append((self._unchecked(target, output), value))
             else:
                 raise _NotAFilter
@@ -272,12 +276,16 @@ class _Loop:
                 self._output(target, reached).is_counted = True
         self._stored.update(t.array for t in targets if isinstance(t, Load) and t not in self._private)
 
-    def _output(self, element: Expr, reached: Expr) -> _Output:
-        """That of the one counter in the element, which this iteration has not yet stepped."""
+    def _output(self, element: Expr, reached: Expr, is_store: bool = False) -> _Output:
+        """That of the one counter in the element. It steps once, after all its stores or before them all."""
         counters = [each for each in loads(element) if each in self._counters]
-        if len(counters) != 1 or counters[0].array in self._stored:
+        if len(counters) != 1:
             raise _NotAFilter
         output = self._outputs.setdefault(counters[0], _Output(reached))
+        if counters[0].array in self._stored:
+            if not is_store or output.resizes or (output.stores and not output.lead):
+                raise _NotAFilter
+            output.lead = 1
         if output.when != reached:
             raise _NotAFilter
         return output

@@ -94,6 +94,21 @@ def test_vectors_and_threads(function, steps, monkeypatch):
     assert_same(function, schedule, *map(arguments, (1, 2, 3, 128, 129, 130, 613)))
 
 
+def test_a_filter_may_count_before_it_stores():
+    def keep(u, v, w):
+        k = int(w[0]) - 1
+        for i in range(len(u)):
+            if u[i] > 0:
+                k += 1
+                v[k] = i
+                u[k] = u[i]
+        return k
+
+    calls = [(u, v, np.full(1, start)) for u, v, _ in map(arguments, (9, 16, 131)) for start in (0, -2)]
+    schedule = po.auto(po.kernel(keep).program(*calls[0]))
+    assert_same(keep, schedule, *calls)
+
+
 def test_a_recurrence_is_refused():
     def decay(u, v, w):
         level = w[0]
