@@ -94,10 +94,10 @@ def with_constant_sizes(program: Program, sizes: Mapping[str, int]) -> Program:
     )
 
 
-def without_checks(program: Program, sizes: Mapping[str, int]) -> Program:
+def without_checks(program: Program, sizes: Mapping[str, int] | None = None) -> Program:
     """The program with no test on a checked subscript that is affine, as `s * i + j` is once `s` is fixed.
 
-    Its `conditions` take the place of the tests. They must hold at these `sizes`, or else nothing changes.
+    Its `conditions` take the place of the tests. They must hold at any given `sizes`, or nothing changes.
     They speak of whole axes, so a subscript of a view or of a constant table keeps its test.
     """
 
@@ -124,7 +124,7 @@ def without_checks(program: Program, sizes: Mapping[str, int]) -> Program:
     result = replace(program, statements=statements)
     ranges = (InRange(name).condition for name in sorted(steering_sizes(result) - steering_sizes(program)))
     conditions = (*ranges, *in_bounds(result))
-    holds = all(evaluate(condition, sizes) for condition in conditions)
+    holds = sizes is None or all(evaluate(condition, sizes) for condition in conditions)
     return replace(result, conditions=(*program.conditions, *conditions)) if holds else program
 
 

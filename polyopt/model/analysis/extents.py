@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
 import islpy as isl
 
 from polyopt.model.analysis.dynamic_values import dynamic_variables
 from polyopt.model.expr import ONE, ZERO, Checked, Const, Expr, Op, Var, const, loads, op, walk
-from polyopt.model.linear import simplify
+from polyopt.model.linear import linear, simplify
 from polyopt.model.polyhedra.affine import SET, value_expr
 from polyopt.model.program import Program, Role
 from polyopt.model.statement import Statement
@@ -102,6 +102,28 @@ def shaping_sizes(program: Program) -> tuple[str, ...]:
         found.update(e.name for n in array.inner_axes[:-1] if isinstance(e := array.shape[n], Var))
     found |= window_sizes(program)
     return tuple(name for name in program.sizes if name in found)
+
+
+def step_sizes(program: Program) -> set[str]:
+    """The steps of innermost loops through flat arrays, such as BLAS's `incx`. Most often they are 1."""
+    found: set[str] = set()
+    for statement in (each for each in program.statements if each.iterators):
+        for load in loads(*statement.expressions):
+            array, last = program.arrays[load.array], load.indices[-1:]
+            if array.flat and last == (ZERO,) and statement.iterators[-1] in load.indices[-2].variables:
+                found.update(size.name for size in array.shape[-1:] if isinstance(size, Var))
+            elif last and isinstance(last[0], Checked) and not loads(*last):
+                found |= _steps(last[0].index, statement.iterators)
+    return found.intersection(program.sizes)
+
+
+def _steps(index: Expr, iterators: Sequence[str]) -> set[str]:
+    """The factors of the innermost iterator, unless another moves by single elements."""
+    products = [node for node in walk(index) if isinstance(node, Op) and node.name == "mul"]
+    if not linear(index).terms.keys().isdisjoint(map(Var, iterators)):
+        return set()
+    factors = (arg for node in products if iterators[-1] in node.variables for arg in node.args)
+    return {each.name for each in factors if isinstance(each, Var)}
 
 
 def window_sizes(program: Program) -> set[str]:

@@ -22,7 +22,13 @@ from polyopt.model.analysis.constant_sizes import (
     without_passed_tests,
 )
 from polyopt.model.analysis.convolutions import has_convolution, placing_sizes
-from polyopt.model.analysis.extents import divided_sizes, estimated_work, shaping_sizes, window_sizes
+from polyopt.model.analysis.extents import (
+    divided_sizes,
+    estimated_work,
+    shaping_sizes,
+    step_sizes,
+    window_sizes,
+)
 from polyopt.model.analysis.size_cases import cases, in_case
 from polyopt.model.budgets.work import OverBudget, allowance, budget
 from polyopt.model.expr import (
@@ -114,6 +120,7 @@ class _Form:
     shaping: Mapping[str, int]  # with the greatest value that is compiled in
     arrays: tuple[Array, ...]
     needs: tuple[Expr, ...]
+    has_steps: bool = False  # whether a size is the step of an innermost loop through memory
 
     @staticmethod
     def of(program: Program, source: Program, needs: tuple[Expr, ...] = ()) -> _Form:
@@ -124,7 +131,9 @@ class _Form:
         windows = window_sizes(program)
         shaping = {n: LONGEST_WINDOW if n in windows else LONGEST_CONSTANT for n in shaping_sizes(program)}
         shaping |= {name: LONGEST_CONSTANT * parts for name, parts in divided_sizes(program).items()}
-        return _Form(sizes, shaping, arrays, tuple(substitute(e, sizes) for e in needs))
+        return _Form(
+            sizes, shaping, arrays, tuple(substitute(e, sizes) for e in needs), bool(step_sizes(program))
+        )
 
     def dense_strides(self, constants: Mapping[str, int]) -> Iterator[tuple[Array, tuple[int, ...]]]:
         """The arrays that have short rows, and their strides if they have no gaps."""
@@ -205,7 +214,8 @@ class Classifier:
             form = self.plain
         sizes = {name: evaluate(value, facts) for name, value in form.sizes.items()}
         constants = {name: sizes[name] for name, most in form.shaping.items() if 1 <= sizes[name] <= most}
-        if len(constants) == len(form.shaping):  # with no long loop, a small call gains little
+        # With no long loop, a small call gains little.
+        if len(constants) == len(form.shaping) and not form.has_steps:
             least = max(least, LEAST_WORK)
         if min(evaluate(self.work, facts), _NEVER - 1) < least:
             return SizeClass(form is self.collapsed, cases=met)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from polyopt.auto.directions import Diamonds, Directions
@@ -10,10 +11,12 @@ from polyopt.auto.driver import Options, optimise
 from polyopt.auto.strategies.time_tiling import DIAMOND_WIDTH
 from polyopt.frontends.c.lowering import Lowered
 from polyopt.frontends.c.typical_sizes import typical_sizes
-from polyopt.model.analysis.constant_sizes import with_constant_sizes, with_short_sums_plain
-from polyopt.model.analysis.extents import estimated_work, shaping_sizes, window_sizes
-from polyopt.model.expr import Var, const, op
-from polyopt.model.linear import evaluate
+from polyopt.model.analysis.collapse import collapsed
+from polyopt.model.analysis.conditions import row_length, stride_of
+from polyopt.model.analysis.constant_sizes import with_constant_sizes, with_short_sums_plain, without_checks
+from polyopt.model.analysis.extents import estimated_work, shaping_sizes, step_sizes, window_sizes
+from polyopt.model.expr import Var, const, op, substitute
+from polyopt.model.linear import evaluate, simplify
 from polyopt.model.program import Program
 from polyopt.runtime.call.size_classes import LEAST_WORK, LONGEST_CONSTANT, LONGEST_WINDOW
 from polyopt.runtime.pool.cpus import usable_cores
@@ -33,7 +36,7 @@ class Scheduler:
     element_bytes: int | None = None
 
     def __call__(self, lowered: Lowered) -> list[Schedule]:
-        """The last is for any sizes. One before it is for the short extents that the file's calls have."""
+        """The last is for any sizes. One before it is for unit steps and the file's short extents."""
         program = self._in_context(lowered)
         named = dict.fromkeys(program.sizes, self.sizes) if isinstance(self.sizes, int) else self.sizes or {}
         given = {
@@ -52,6 +55,9 @@ class Scheduler:
             for name in shaping_sizes(program)
             if 1 <= typical.get(name, 0) <= (LONGEST_WINDOW if name in windows else LONGEST_CONSTANT)
         }
+        short = dict.fromkeys(sorted(step_sizes(program) - typical.keys()), 1) | short
+        if not (short or self.is_directed) and (merged := _collapsed(program, options.strict_fp)):
+            return [self._scheduled(merged, replace(options, typical=_with_derived(merged, typical)))]
         general = self._scheduled(program, options)
         if not short or self.is_directed:
             return [general]
@@ -98,7 +104,31 @@ class Scheduler:
 
 
 def _fixed(program: Program, sizes: Mapping[str, int], strict_fp: bool) -> Program:
-    fixed = with_constant_sizes(program, sizes)
+    fixed = without_checks(with_constant_sizes(program, sizes))
     fixed = fixed if strict_fp else with_short_sums_plain(fixed)
     tests = (op("eq", Var(name), const(value)) for name, value in sizes.items())
     return replace(fixed, conditions=(*fixed.conditions, *tests))
+
+
+def _collapsed(program: Program, strict_fp: bool) -> Program | None:
+    """With one loop for those that walk through whole rows, since the rows may be short."""
+    if any(array.strides or array.record or array.has_row_pointers for array in program.arrays.values()):
+        return None
+    dense = {name: replace(array, flat=False) for name, array in program.arrays.items()}
+    merged, needs = collapsed(replace(program, arrays=dense), strict_fp)
+    strides = {stride_of(a.name, n).name: row_length(a, n) for a in dense.values() for n in range(a.rank)}
+    tests = [simplify(substitute(need, strides)) for need in needs]
+    # Tests that pass at unrelated sizes will pass at the real ones. They are made all the same.
+    sample = _with_derived(merged, {name: 101 + 2 * number for number, name in enumerate(program.sizes)})
+    if not tests or not all(test.variables <= sample.keys() and evaluate(test, sample) for test in tests):
+        return None
+    return replace(merged, conditions=(*merged.conditions, *tests))
+
+
+def _with_derived(program: Program, sizes: Mapping[str, int]) -> dict[str, int]:
+    known = dict(sizes)
+    for name, value in program.derived.items():
+        if value.variables <= known.keys():
+            with suppress(ZeroDivisionError):
+                known[name] = evaluate(value, known)
+    return known

@@ -355,3 +355,30 @@ def test_local_types_constants_and_pragma_operators(cc):
         ours, runs = counted(rewritten, flag, "-Wall", "-Werror", "-Wno-unknown-pragmas")
         same(ours.f, load_c(text, (*EXACT, flag)).f, (3, np.array([1.5, np.inf, -2.5])))
         assert runs() == expected_runs
+
+
+STEPS = """
+void steps(int n, int incx, int incy, double *x, double *y) {
+    int at = incx < 0 ? (1 - n) * incx : 0;
+    for (int i = 0; i < n; i++, at += incx) x[at] = 2 * x[at] + 1;
+    for (int i = 0; i < n; i++) y[i * incy] += 3;
+}
+void whole_rows(int h, int w, int channels, double *x, double *y) {
+    for (int r = 0; r < h; r++)
+        for (int c = 0; c < w; c++)
+            for (int k = 0; k < channels; k++) y[(r * w + c) * channels + k] -= x[(r * w + c) * channels + k];
+}
+"""
+
+
+def test_unit_steps_get_a_version_and_whole_rows_one_loop(cc):
+    text = cc(STEPS)
+    (ours, runs), theirs = counted(text, "-march=native"), as_reference(STEPS)
+    arrays = np.random.default_rng(0).integers(-9, 9, (2, 2000)).astype(float)
+    for sizes in (0, 1, 1), (67, 1, 1), (67, 1, 2), (67, -3, 1), (67, 0, 0), (-2, -3, 1):
+        same(ours.steps, theirs.steps, (*sizes, *arrays))
+    runs()
+    for sizes in (0, 5, 3), (7, 5, 3), (1, 67, 1), (-1, -5, 3), (3, -5, -3), (2, 3, 131):
+        same(ours.whole_rows, theirs.whole_rows, (*sizes, *arrays))
+    assert runs() >= 4
+    assert "po_steps_loops_2(" in text and "po_whole_rows_loops(elements_2," in text
