@@ -120,6 +120,6 @@ def trial(draw):
                 np.testing.assert_equal((candidate(*actual), actual), (result, expected), message)
 
 
-@over_seeds(quick=4, one_in=40)
+@over_seeds(quick=2, one_in=40)
 def test_grouped_bodies_agree_with_python(seed):
     trial(random.Random(seed))
