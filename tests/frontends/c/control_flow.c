@@ -32,6 +32,20 @@ F(counts_rows) {
   return at;
 }
 
+F(counts_with_pointers) {
+  const int *p = x, *end = x + n;
+  int *q;
+  for (q = y; p < end; p++) *q++ = *p;
+  for (p = x; p != x + n; ++p) *q++ = -*p;
+  while (end > x) *a++ = *--end;
+  return q - y;
+}
+F(counts_pointers_in_rows) {
+  int *p, c;
+  for (; m--; x += n + 1) for (p = x, c = n; c; c--) *y++ = *p++;
+  return 0;
+}
+
 /* Steps and bounds from sizes and data */
 
 F(size_step) { int i; for (i = 1; i < n; i += m + 1) y[i] = i; return i; }
@@ -52,6 +66,13 @@ F(unsigned_segments) {
     for (e = x[r]; e < (size_t)(x[r + 1] & 15); e++) y[r] += x[e];
   return e;
 }
+F(pointer_segments) {
+  const int *p, *end;
+  for (int r = 0; r < n; r++)
+    for (p = x + (x[r] & 7), end = p + (x[r] & 3), a[r] = 0; p < end; p++) a[r] += *p;
+  return 0;
+}
+F(pointer_search) { const int *p = x; x[n] = 0; while (*p) *y++ = *p++; return p - x; }
 F(bound_that_changes) { int i; for (i = 0; i < y[0] + n; i++) if (x[i] > 0) y[0]--; return i; }
 F(bound_that_shrinks) { int i; for (i = 0; i < n; i++) if (x[i] < 0) x[i--] = x[--n]; return n; }
 F(doubling) {
