@@ -163,7 +163,7 @@ class Expressions(Places):
         dtype = value.dtype
         ends = (int(dtype.lowest), int(dtype.highest)) if dtype.itemsize < INDEX.itemsize else None
         variable = self.variable_for(cast(value.expr, INDEX), name, node, ends)
-        return replace(values.of_index(variable, dtype), wraps=dtype is DType.UINT64)
+        return Value(cast(variable, dtype), variable, wraps=dtype is DType.UINT64)
 
     def variable_for(self, value: Expr, name: str, node: Node, ends: tuple[int, int] | None = None) -> Expr:
         """Any int64 as an affine one, to the end of the block. It is sure to lie between the `ends`."""

@@ -109,10 +109,12 @@ def one_iteration(
 
 def _not_negative(lower: Branches, node: Expr) -> Expr:
     """After `for (x = 0; x < w; x++) p++`, the pointer has moved by a row of `w` and not of `max(w, 0)`."""
+    builder = lower.builder
     match node:
-        case Op("max", (Const(0), count) | (count, Const(0))) if lower.builder.is_of_sizes(count):
-            if lower.bindings.plan.assumes and lower.builder.is_affine(count):
-                lower.builder.assume(op("ge", count, ZERO))
+        case Op("max", (Const(0), count) | (count, Const(0))) if count.variables.issubset(builder.sizes):
+            is_whole = op("ge", count, ZERO)
+            if lower.bindings.plan.assumes and builder.is_affine(count) and builder.can_assume(is_whole):
+                builder.assume(is_whole)
                 return count
     return node
 

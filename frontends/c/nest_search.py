@@ -12,11 +12,13 @@ from pycparser import c_ast
 
 from polyopt.errors import SourceError
 from polyopt.frontends.c import TOO_DEEP
-from polyopt.frontends.c.liveness import LOOPS, contains
+from polyopt.frontends.c.liveness import LOOPS, Liveness, contains
 from polyopt.frontends.c.regions import Region, token_span
 from polyopt.frontends.c.rewritable import Piece, Rewritable
 from polyopt.frontends.c.symbols import Node, descendants
 from polyopt.model.budgets.work import reading
+
+_MOST_INLINED_LOOPS = 4
 
 
 class NoGain(SourceError):
@@ -28,6 +30,8 @@ class NestSearch:
 
     def __init__(self, source: Rewritable, take: Callable[[Piece], None]) -> None:
         self._source, self._unit, self._take = source, source.unit, take
+        self._flow = Liveness(source.unit)
+        self._loops: dict[str, int] = {}  # in each function, with those that it calls
 
     def search(self, region: Region) -> None:
         loops = [n for n in range(region.start, region.stop) if contains(LOOPS, region.block[n])]
@@ -64,6 +68,7 @@ class NestSearch:
     def _attempt(self, region: Region) -> SourceError | None:
         location = self._unit.location(region.statements[0])
         try:
+            self._reject_large_calls(region)
             with reading(region.name, location):
                 piece = self._source.piece(region)
             self._take(piece)
@@ -72,6 +77,16 @@ class NestSearch:
         except RecursionError:
             return SourceError(TOO_DEEP, location)
         return None
+
+    def _reject_large_calls(self, region: Region) -> None:
+        """Inlining them would take long, and again at each level of the search, for little gain."""
+        for call in (node for node in descendants(*region.statements) if isinstance(node, c_ast.FuncCall)):
+            if (name := str(getattr(call.name, "name", ""))) in self._unit.definitions:
+                if name not in self._loops:
+                    nodes = descendants(*self._flow.callees(call))
+                    self._loops[name] = sum(isinstance(node, LOOPS) for node in nodes)
+                if self._loops[name] > _MOST_INLINED_LOOPS:
+                    raise self._unit.error(f"the loops of {name} are rewritten where they are", call)
 
     def _leave(self, region: Region, error: SourceError) -> None:
         node = region.statements[0]

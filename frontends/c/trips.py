@@ -104,6 +104,7 @@ class Trips:
         for variable, head in span.heads_at(place).items():
             first, lag = self._firsts[variable], self._lags[variable] if has_moved else ZERO
             is_head = lag == ZERO or (lag == self._steps[variable] and not is_end)
+            is_head &= not (is_end and self._loop.tests_last)  # no test has seen that value
             wraps = not (variable in span.in_range and is_head) and (first.wraps or _may_wrap(first.dtype))
             value = values.of_index(simplify(head + lag), first.dtype)
             found[variable] = value if isinstance(value.expr, Const) else replace(value, wraps=wraps)
@@ -234,7 +235,8 @@ class Trips:
             (self._fixed(side) if side.value.exact is None else side.value).settled()
             for side in (comparison.left, comparison.right)
         )
-        assert left.exact is not None and right.exact is not None
+        if left.exact is None or right.exact is None:  # a constant near the end of 64 bits
+            return None
         needs = [self._at(need, span.heads) for need in (*comparison.needs, *left.needs, *right.needs)]
         slack = self._at(right.exact - left.exact - int(comparison.name == "lt"), span.heads)
         if not isinstance(rate, Const):

@@ -44,6 +44,7 @@ MODULES = {
     "test_pipelines": 0.6,
     "test_cascades": 0.3,
     "test_inductions": 0.6,
+    "test_c_loops": 0.3,
     "test_carried_values": 0.8,
     "test_large_bodies": 0.5,
     "test_directions": 0.3,

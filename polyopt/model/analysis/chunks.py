@@ -82,4 +82,5 @@ def _least_offset(program: Program, statement: Statement, index: Expr, variable:
     if offset is None:
         return None
     offsets = statement.domain.intersect_params(program.context).apply(isl.Map.from_pw_aff(offset))
+    offsets = offsets.remove_divs()  # a constraint on a remainder is no bound
     return value_expr(offsets.dim_min(0)) if offsets.dim_has_lower_bound(SET, 0) else None

@@ -11,8 +11,10 @@ from polyopt.frontends.c.nest_search import NoGain
 from polyopt.frontends.c.regions import token_span
 from polyopt.frontends.c.rewritable import Piece
 from polyopt.model.analysis.extents import estimated_work
-from polyopt.model.expr import Const, const, op, walk
+from polyopt.model.expr import Const, Expr, const, op, walk
 from polyopt.model.linear import simplify
+from polyopt.model.program import Program
+from polyopt.model.statement import Control, Statement
 from polyopt.model.tree import LoopKind
 from polyopt.schedule.schedule import Schedule
 
@@ -29,21 +31,34 @@ _REORDERING = frozenset(
         "reassociate",
     }
 )
-_LEAST_WORK = 64  # operations; fewer take less time than the guards and the call
+# Statement instances. Fewer take less time than the guards, the call and the ends of the vector loops.
+_LEAST_WORK, _LEAST_REPEATED_WORK = 64, 256
 
 
 def with_least_work(piece: Piece) -> Piece:
     """Inside a loop that stays as it is, the guards run again and again. A short nest then skips them."""
     program = piece.lowered.program
-    work = simplify(estimated_work(program))
-    if isinstance(work, Const) and work.value < _LEAST_WORK and not program.has_control:
+    longest = _longest_search(program)
+    work = simplify(estimated_work(program) if longest is None else longest)
+    repeats = any(isinstance(node, LOOPS) for node in piece.lowered.context.region.path)
+    least = _LEAST_REPEATED_WORK if repeats else _LEAST_WORK
+    if isinstance(work, Const) and program.has_control and longest is None and repeats:
+        raise NoGain("it is inside a loop that stays, and data may make it too short to gain")
+    if isinstance(work, Const) and work.value < least and (longest is not None or not program.has_control):
         raise NoGain("it is too short to gain")
-    if isinstance(work, Const) or not any(
-        isinstance(node, LOOPS) for node in piece.lowered.context.region.path
-    ):
+    if isinstance(work, Const) or not repeats:
         return piece
-    program = replace(program, conditions=(*program.conditions, op("ge", work, const(_LEAST_WORK))))
+    program = replace(program, conditions=(*program.conditions, op("ge", work, const(least))))
     return replace(piece, lowered=replace(piece.lowered, program=program))
+
+
+def _longest_search(program: Program) -> Expr | None:
+    """The most iterations of a lone loop that a `break` may leave, if the sizes give that."""
+    headers = [each for each in program.statements if each.control and each.control.variable]
+    match headers:
+        case [Statement(iterators=(), values=(start, stop), control=Control(step=step))]:
+            return (stop - start) * (1 if step > 0 else -1) // abs(step)
+    return None
 
 
 def require_gain(piece: Piece, schedule: Schedule) -> None:

@@ -224,7 +224,7 @@ def test_nests_inside_what_cannot_be_read(cc):
             for (int i = 0; i < n; i++)
               if (a[i] == 150) { found = i; goto done; } else if (a[i] == -5) return i;
             if (pass == 1) continue;
-            if (pass == 2 && n == 90) break;
+            if (pass == 2 && n == 300) break;
           inside:
             for (int i = 0; i < n; i++) a[i] *= 2;
           }
@@ -235,7 +235,7 @@ def test_nests_inside_what_cannot_be_read(cc):
     for flags in (), ("--as-written",):
         ours, runs = counted(cc(text, *flags), "-Wall", "-Werror")
         counts = []
-        for n, first in (3, 0), (90, 1), (99, -9), (99, 100), (99, 1000):
+        for n, first in (3, 0), (300, 200), (301, -9), (301, 100), (301, 1000):
             same(ours.f, as_reference(text).f, (n, np.arange(first, first + n, dtype=np.int32)), "int32")
             counts.append(runs())
         assert all(counts) and (counts[0] < counts[-1]) == (not flags)  # a short nest skips the guards
