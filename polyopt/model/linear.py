@@ -290,7 +290,9 @@ def evaluate(expr: Expr, sizes: Mapping[str, int]) -> int:
         case Op("invert", (value,)):
             return 1 - evaluate(value, sizes) if expr.dtype is BOOL else ~evaluate(value, sizes)
         case Op(name, args):
-            return int(_INTEGER_OPERATORS[name](*(evaluate(arg, sizes) for arg in args)))
+            number = int(_INTEGER_OPERATORS[name](*(evaluate(arg, sizes) for arg in args)))
+            wraps = expr.dtype.is_integer and expr.dtype is not INDEX  # as it does in compiled code
+            return int(const(number, expr.dtype).value) if wraps else number
     (operand,) = expr.children
     return int(const(evaluate(operand, sizes), expr.dtype).value)
 

@@ -238,7 +238,7 @@ def test_nests_inside_what_cannot_be_read(cc):
         for n, first in (3, 0), (300, 200), (301, -9), (301, 100), (301, 1000):
             same(ours.f, as_reference(text).f, (n, np.arange(first, first + n, dtype=np.int32)), "int32")
             counts.append(runs())
-        assert all(counts) and (counts[0] < counts[-1]) == (not flags)  # a short nest skips the guards
+        assert all(counts[1:]) and bool(counts[0]) == bool(flags)  # a short nest skips the guards
 
 
 def test_text_outside_the_region_is_kept_byte_for_byte(cc):
