@@ -26,7 +26,6 @@ from polyopt.model.expr import (
     FALSE,
     ONE,
     TRUE,
-    ZERO,
     Checked,
     Expr,
     Load,

@@ -21,7 +21,8 @@ from polyopt.codegen.passes.loop_ranges import (
     is_affine,
     is_fixed,
     trip_count,
-    varying_in, with_values,
+    varying_in,
+    with_values,
 )
 from polyopt.model.dtypes import BOOL, INDEX
 from polyopt.model.expr import (

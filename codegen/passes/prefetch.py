@@ -49,7 +49,9 @@ def prefetch_streams(function: ir.Function, backend: Backend) -> ir.Block:
         work = sum(isinstance(node, Op) and node.dtype is not INDEX for node in walk(*values))
         if not rows or len(rows) > MOST_STREAMS or work > MOST_OPERATIONS_PER_STREAM * len(rows):
             return (loop,)
-        stored = {t.array for a in assignments(loop.body) for t in loads(*a.targets) if loop.variable in t.variables}
+        stored = {
+            t.array for a in assignments(loop.body) for t in loads(*a.targets) if loop.variable in t.variables
+        }
         if len(rows) == 1 and work <= 1 and not stored.isdisjoint(function.program.arrays):
             return (loop,)  # such a copy waits for its stores, and requests would only hold it up
         is_triangle = not loop.window and not trip_count(loop).variables <= {*function.program.sizes}

@@ -17,6 +17,7 @@ from functools import partial, reduce
 
 from polyopt.codegen import ir
 from polyopt.codegen.backend import Backend
+from polyopt.codegen.passes.lane_scans import handovers
 from polyopt.codegen.passes.loop_ranges import assignments, guarded, is_affine, with_values
 from polyopt.codegen.passes.streams import only_written, streams_if
 from polyopt.model.expr import (
@@ -116,7 +117,7 @@ def _rows_written(function: ir.Function, loop: ir.For) -> list[Load]:
     """The elements that the loop stores, if it does nothing but step along rows."""
     inside = list(ir.nodes(loop.body))
     is_plain = all(isinstance(node, ir.Assign | ir.Allocate | ir.Prefetch) for node in inside)
-    if loop.step != 1 or loop.partials or not is_plain:
+    if loop.step != 1 or loop.partials or handovers(loop) or not is_plain:
         return []
     moving = [e for e in loads(*ir.expressions(loop.body)) if loop.variable in e.variables]
     private = {node.array.name for node in inside if isinstance(node, ir.Allocate)}

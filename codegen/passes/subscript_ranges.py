@@ -18,11 +18,13 @@ from polyopt.codegen.passes.loop_ranges import (
     assignments,
     has_iterations,
     is_affine,
+    is_straight_line,
     trip_count,
     varying_in,
 )
 from polyopt.codegen.passes.nest_ranges import is_two_versions, with_corners_tested
 from polyopt.codegen.passes.polynomials import are_modest, degree, is_below, polynomial, usual_subscripts
+from polyopt.model.analysis.flat_subscripts import exact
 from polyopt.model.expr import (
     FALSE,
     Checked,
@@ -41,7 +43,7 @@ from polyopt.model.expr import (
     substitute,
     walk,
 )
-from polyopt.model.linear import linear, simplify
+from polyopt.model.linear import linear, simplify, step_along
 from polyopt.model.tree import LoopKind
 
 FEWEST_ITERATIONS = 4  # that pay for the test
@@ -69,7 +71,16 @@ def hoist_subscript_tests(function: ir.Function, backend: Backend) -> ir.Block:
         is_vector = isinstance(node, ir.For) and node.kind is LoopKind.VECTOR
         return node if is_vector or not node.loop_count else ir.map_blocks(node, in_block)
 
-    return function.body if all(node.is_static for node in function.body) else in_block(function.body)
+    def in_rows(node: ir.Stmt) -> ir.Block:
+        """Where no loop depends on data, only vectors along a row that starts at, say, `i * (i + 1) // 2`."""
+        if not (isinstance(node, ir.For) and node.kind is LoopKind.VECTOR and node.loop_count == 1):
+            return (node,)
+        tested = [each for each in walk(*ir.expressions(node.body)) if isinstance(each, Checked)]
+        is_row = tested and all(not loads(e) and step_along(exact(e.index), node.variable) for e in tested)
+        return (visit(node) if is_row and not is_straight_line(node) else node,)
+
+    is_static = all(node.is_static for node in function.body)
+    return ir.rewrite_nodes(function.body, in_rows) if is_static else in_block(function.body)
 
 
 def _versions(loop: ir.For | ir.While, may_overlap: bool) -> ir.Stmt:

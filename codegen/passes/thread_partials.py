@@ -93,7 +93,8 @@ def _runs(loop: ir.For, parts: list[_Copy], operations: Expr, least_work: int) -
         most = ir.THREADS * (UNEVEN_RUNS if is_uneven else 1)
         # Where data decides the work, the loop may take threads whatever its estimate says.
         fewest = ONE if loop.is_static else ir.THREADS * 2 - 1
-        return most, select(loop.worth_threads, most, fewest), TRUE
+        runs = op("min", most, op("max", trip_count(loop), ONE))  # an empty run would still wake a thread
+        return most, select(loop.worth_threads, runs, fewest), TRUE
     targets = [e for partial in loop.partials for state in _states(loop.body, partial) for e in state]
     if loop.is_static and all(map(is_affine, targets)):
         return ir.THREADS, select(loop.worth_threads, ir.THREADS, ONE), TRUE

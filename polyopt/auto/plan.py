@@ -117,6 +117,7 @@ class Plan:
     """
 
     reorder = _step(reordering.reorder)
+    reverse = _step(reordering.reverse)
     skew = _step(reordering.skew)
     wavefront = _step(reordering.wavefront)
     fuse = _making(fusion.fuse)

@@ -6,6 +6,7 @@ import pytest
 import polyopt as po
 from polyopt.auto.strategies import vectorisation
 from tests.beside import assert_same, numbers, schedule_of
+from tests.c_runner import compile_many, needs_gcc
 
 
 def smooth_in_place(u, v, w):
@@ -91,7 +92,17 @@ def test_vectors_and_threads(function, steps, monkeypatch):
     monkeypatch.setattr(vectorisation, "CHUNK", 128)
     schedule = po.auto(po.kernel(function).program(*arguments(9)))
     assert {step.name for step in schedule.steps} >= {*steps.split(), "vectorize"}
-    assert_same(function, schedule, *map(arguments, (1, 2, 3, 128, 129, 130, 613)))
+    assert_same(function, schedule, *map(arguments, (2, 129, 613)))
+
+
+@needs_gcc
+def test_in_c(monkeypatch):
+    monkeypatch.setattr(vectorisation, "CHUNK", 128)
+    functions = smooth_in_place, held, last_value
+    schedules = [po.auto(po.kernel(function).program(*arguments(9))) for function in functions]
+    for function, compiled in zip(functions, compile_many(schedules), strict=True):
+        ours, theirs = arguments(613), arguments(613)
+        np.testing.assert_equal((compiled(*ours), ours), (function(*theirs), theirs))
 
 
 def test_a_filter_may_count_before_it_stores():

@@ -82,9 +82,18 @@ class Writer:
     def block(self, loops, depth, least):
         return [self.statement(loops, depth) for _ in range(self.random.randint(least, 2))]
 
+    def triangle(self):
+        """A packed one, by rows, whose neighbouring rows may or may not be apart."""
+        x, bounds = self.pick(*SCALARS), self.pick(("0", "a + 1"), ("a", "n"), ("0", "a"), ("0", "n - a"))
+        target, item = f"A[AT({x}{self.pick('', '', ' + 1', ' - a')})]", self.pick("a", f"A[AT({x})]")
+        use = f"{target} {self.pick('=', '+=')} B[b] + {item}"
+        after = self.pick([], [], [f"{x} += 1"], [f"{x} -= 1"])
+        return "for", "a", "0", "n", 1, [("for", "b", *bounds, 1, [use, f"{x} += 1"]), *after]
+
     def program(self):
         starts = [f"{x} = {self.pick('0', '100', '200', '200', 'n', 'D[0]', 'm + 100')}" for x in SCALARS]
-        return starts, [self.loop([], self.pick(1, 2, 2, 3)), *self.block([], 1, 0)]
+        nest = self.triangle() if self.random.random() < 0.2 else self.loop([], self.pick(1, 2, 2, 3))
+        return starts, [nest, *self.block([], 1, 0)]
 
 
 def python_lines(block):

@@ -39,6 +39,7 @@ from polyopt.auto.structure.fusion import fuse_neighbours
 from polyopt.auto.structure.interchange import CLEAR_GAIN
 from polyopt.codegen.passes.elementary import has_functions
 from polyopt.model import tree
+from polyopt.model.analysis.offsets import rising_rows
 from polyopt.model.analysis.rotations import rotation
 from polyopt.model.analysis.scans import scan_of
 from polyopt.model.body import ungrouped
@@ -187,6 +188,8 @@ def _vectorize_innermost(plan: Plan, loop: Loop, threads: Threads) -> bool:
         return plan.vectorize(loop, next(w for w in narrower if plan.allows(plan.vectorize, loop, w)))
     if not width:
         return False
+    if _walks_backwards(plan, loop) and plan.reverse(loop):
+        loop = plan.loop(loop)
     if _has_chunks(plan, loop, threads):
         is_tied = threads is Threads.FREE and carries(plan, loop) is Carries.DEPENDENCE
         detached = plan.all_or_nothing(share_with_halos, plan, loop, CHUNK) if is_tied else None
@@ -195,6 +198,20 @@ def _vectorize_innermost(plan: Plan, loop: Loop, threads: Threads) -> bool:
         loop = halves.outer
     _unroll_short_loops(plan, plan.loop(loop), work * width // register)
     return plan.vectorize(loop, width)
+
+
+def _walks_backwards(plan: Plan, loop: Loop) -> bool:
+    """Whether it counts down through memory for no reason. Each vector would then be turned round, twice."""
+    if not loop.descending or loop.inner_loops or carries(plan, loop) is not Carries.NOTHING:
+        return False
+    steps = [
+        step_along(index, iterators(plan, statement.name).get(loop, ""))
+        for statement in plan.statements(loop)
+        for element in references(statement)
+        if not is_private(plan, element.array, loop)
+        for index in element.indices
+    ]
+    return steps.count(1) > steps.count(-1)
 
 
 def _usual_lanes(plan: Plan, statements: list[Statement]) -> int:
@@ -227,6 +244,9 @@ def _registers(plan: Plan, loop: Loop, work: int) -> int:
     states = sum(len(s.targets) for s in plan.statements(loop) if s.reduction)
     if not any(tree.loops(loop.body)) and carries(plan, loop) is not Carries.REDUCTION:
         states = 0
+    subscripts = ((s, i) for s in plan.statements(loop) for e in references(s) for i in e.indices)
+    if any(isinstance(index, Checked) and rising_rows(statement, index) for statement, index in subscripts):
+        return 1  # the rows of a packed triangle are of every length, and would have long remainders
     scans = filter(None, map(scan_of, plan.statements(loop)))
     if needs_single_registers(plan.statements(loop)) or any(scan.merge for scan in scans):
         return 1

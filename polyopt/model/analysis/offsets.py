@@ -13,6 +13,7 @@ import islpy as isl
 
 from polyopt.model.analysis.flat_subscripts import exact
 from polyopt.model.expr import (
+    ONE,
     ZERO,
     Checked,
     Const,
@@ -22,6 +23,7 @@ from polyopt.model.expr import (
     Var,
     all_of,
     any_of,
+    const,
     loads,
     op,
     substitute,
@@ -69,7 +71,7 @@ def with_equal_offsets(
         twins: dict[str, Expr] = {name: Var(f"{name}$") for name in second.iterators}
         scope = Scope("", (*first.iterators, *(f"{name}$" for name in second.iterators)))
         wraps = ours.wraps or theirs.wraps
-        apart = scope.where(_are_apart(a, b, twins, ours.extent if wraps else None, scope))
+        apart = scope.where(_are_apart(a, b, twins, ours.extent if wraps else None, first))
         if apart is not None:
             relation = isl.Map.from_range(apart).move_dims(IN, 0, OUT, 0, len(first.iterators))
             relation = relation.set_tuple_id(IN, first.domain.get_tuple_id())
@@ -78,13 +80,13 @@ def with_equal_offsets(
 
 
 def _are_apart(
-    a: _Subscript, b: _Subscript, twins: dict[str, Expr], period: Expr | None, scope: Scope
+    a: _Subscript, b: _Subscript, twins: dict[str, Expr], period: Expr | None, first: Statement
 ) -> Expr:
     """With a `period`, a negative subscript is another name for the element so much further on."""
     gap = a.column - substitute(b.column, twins)
     same_row = all_of(*(op("eq", Var(name), twins[name]) for name in a.rows), op("ne", gap, ZERO))
     growth = _growth(a.offset, a.rows[0]) if len(a.rows) == 1 else None
-    if growth is None or scope.value(growth) is None:
+    if growth is None or first.scope.value(growth) is None:
         return same_row if period is None else all_of(same_row, op("lt", op("abs", gap), period))
     (name,) = a.rows
     row, other = Var(name), twins[name]
@@ -97,14 +99,26 @@ def _are_apart(
         return all_of(op("lt", low, high), grows(low, high), op("lt", ahead, substitute(growth, {name: low})))
 
     def is_forward(at: Expr, column: Expr) -> Expr:
-        start = simplify(substitute(a.offset.expr(), {name: ZERO}))
-        is_past_start = any_of(op("eq", at, ZERO), all_of(op("gt", at, ZERO), grows(ZERO, at)))
+        least = first.domain.dim_min_val(first.iterators.index(name))
+        origin = const(least.to_python()) if least.is_int() else ZERO
+        start = simplify(substitute(a.offset.expr(), {name: origin}))
+        is_past_start = any_of(op("eq", at, origin), all_of(op("gt", at, origin), grows(origin, at)))
         return all_of(is_past_start, op("ge", start + column, ZERO))
 
     apart = any_of(same_row, is_before(row, other, gap), is_before(other, row, -gap))
     if period is None:
         return apart
     return all_of(apart, is_forward(row, a.column), is_forward(other, substitute(b.column, twins)))
+
+
+def rising_rows(statement: Statement, index: Checked) -> tuple[Var, Expr, Expr] | None:
+    """The row, the offset and the column of a subscript into a packed triangle, if later rows start later."""
+    found = _Subscript.of(statement, index)
+    growth = _growth(found.offset, found.rows[0]) if len(found.rows) == 1 else None
+    rises = growth and statement.scope.where(op("ge", growth, ZERO))
+    if rises is None or not statement.domain.is_subset(rises):
+        return None
+    return Var(found.rows[0]), found.offset.expr(), found.column
 
 
 def _growth(offset: Linear, row: str) -> Expr | None:
@@ -116,7 +130,7 @@ def _growth(offset: Linear, row: str) -> Expr | None:
             case _ if loads(term):
                 return None
             case Var():
-                step = ZERO + 1
+                step = ONE
             case Op("floordiv" | "truncdiv", (Op("mul", (one, other)), Const(2))):
                 difference = constant_value(other - one)
                 if difference in (1, -1) and (slope := step_along(one, row)) in (1, -1):

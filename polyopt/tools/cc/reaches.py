@@ -10,8 +10,9 @@ from typing import NamedTuple
 import islpy as isl
 
 from polyopt.model.analysis.dynamic_values import dynamic_variables, is_controlled
+from polyopt.model.analysis.offsets import rising_rows
 from polyopt.model.analysis.ranges import LARGEST_OPTIMISED_SIZE, Ranges
-from polyopt.model.expr import ZERO, Checked, Expr, Op, const, op
+from polyopt.model.expr import ZERO, Checked, Expr, Op, const, op, substitute
 from polyopt.model.linear import simplify
 from polyopt.model.polyhedra.affine import OUT, SET, fix_sizes, size_names, tuple_map, value_expr
 from polyopt.model.program import Program
@@ -72,6 +73,13 @@ class Reaches:
         return _hull([end for each in known for end in each]) if known and all(found) else None
 
     def _bounds(self, statement: Statement, expr: Expr) -> Bounds | None:
+        if isinstance(expr, Checked) and (triangle := rising_rows(statement, expr)):
+            row, offset, column = triangle
+            rows, columns = self._bounds(statement, row), self._bounds(statement, column)
+            if rows and columns and offset.variables <= {row.name, *self._program.sizes}:
+                return Bounds(
+                    *(substitute(offset, {row.name: r}) + c for r, c in zip(rows, columns, strict=True))
+                )
         expr = expr.index if isinstance(expr, Checked) else expr
         if (value := statement.scope.value(expr)) is not None:
             values = tuple_map(statement.domain, [value]).range().remove_divs().coalesce()

@@ -95,6 +95,19 @@ def test_rows_get_threads_and_vectors(function, more):
     np.testing.assert_array_equal(ours, theirs)
 
 
+@pytest.mark.parametrize(("gap", "is_apart"), [(0, True), (-1, False)])
+def test_the_rows_of_a_triangle_must_not_overlap(gap, is_apart):
+    def rows(line, n):
+        at = 0
+        for r in range(1, n):
+            for c in range(r + 1):
+                line[at] = c
+                at += 1
+            at += gap
+
+    assert po.Schedule(program(rows, data(9), 3)).is_legal('parallel("r")') is is_apart
+
+
 def test_a_negative_start_counts_from_the_end_and_a_late_one_raises():
     agrees(from_anywhere, (data(3, 4), data(20), -5), (data(3, 4), data(20), 8))
     with pytest.raises(IndexError):
