@@ -36,7 +36,9 @@ def allocate(lower: Assignments, name: str, call: Node) -> Pointer:
     extents = [_extent(lower, each, name) for each in (*counts, *measured.extents)]
     element = replace(measured.subscripted(measured.rank), qualifiers=frozenset())
     ctype = replace(element, extents=axes or (None,), pointers=(False,) * max(len(axes), 1))
-    variable = lower.variables.setdefault(call, Allocated(holder, ctype, Kind.LOCAL, call))
+    # A helper that allocates is inlined once for each call of it, and each has memory of its own.
+    earlier = {each.root for each in lower.bindings.arrays if each.root.declaration is call}
+    variable = lower.variables.setdefault((call, len(earlier)), Allocated(holder, ctype, Kind.LOCAL, call))
     rows = lower.bindings.plan.row_lengths.get(variable, ()) if ctype.rank == 1 else ()
     shape = _rows(lower, extents[: len(counts)], rows) if counts or not axes else []
     lower.begin(variable, shape=(*shape, *extents[len(counts) :]))

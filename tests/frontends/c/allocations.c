@@ -71,3 +71,14 @@ F(of_structs) {
     free(spans);
     return 0;
 }
+
+static double *vector(int n) { return calloc(n, sizeof(double)); }
+static struct span *spans_of(int n) { return malloc(n * sizeof(struct span)); }
+F(from_helpers) {
+    double *u = vector(n), *v = vector(n + m);
+    struct span *s = spans_of(n), *t = spans_of(n);
+    for (int i = 0; i < n; i++) u[i] = a[i], v[i + m] = x[i], s[i].low = y[i], t[i].low = i;
+    for (int i = 0; i < n; i++) a[i] = u[i] - 2 * v[i] + s[i].low * t[n - 1 - i].low;
+    free(u), free(v), free(s), free(t);
+    return 0;
+}
