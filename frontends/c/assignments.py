@@ -19,7 +19,7 @@ from polyopt.frontends.c.liveness import STEPS, is_step, target_of
 from polyopt.frontends.c.operands import Choice, Object, Operand, Place, Pointer, Record
 from polyopt.frontends.c.places import is_array
 from polyopt.frontends.c.pointers import each_of, is_taken
-from polyopt.frontends.c.symbols import CType, Kind, Node, Variable, descendants
+from polyopt.frontends.c.symbols import CType, Kind, Member, Node, Variable, descendants
 from polyopt.frontends.c.unit import LONG_INITIALISER, Unit
 from polyopt.frontends.c.values import INT, Value, converted
 from polyopt.model.expr import ZERO, Const, Expr, Load, Select, const, loads, negation, rewrite
@@ -140,7 +140,7 @@ class Assignments(Expressions):
             for position, item in self.items(place, node):
                 if isinstance(item, Object) and position in operand.items:
                     yield from self._settings(item, operand.items[position], node)
-                elif not is_own:
+                elif not is_own or (isinstance(item, Member) and is_array(item.type) and item.type.dtype):
                     name = (
                         item.variable.name if isinstance(item, Object) else item.name or "a nameless member"
                     )

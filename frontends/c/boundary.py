@@ -264,7 +264,7 @@ class Boundary:
 
     def _is_shared(self, variable: Variable) -> bool:
         """Whether code outside the function can see it."""
-        is_escaped = self._embedded and variable.root in self._context.escaped
+        is_escaped = self._embedded and self._context.may_have_escaped(variable.root)
         return variable.kind is Kind.STATIC or derived.is_behind_pointer(variable) or is_escaped
 
     def _liveness(self, variable: Variable) -> tuple[bool, bool]:

@@ -77,6 +77,11 @@ class RegionContext:
         )
         return is_visible or variable in self._live
 
+    def may_have_escaped(self, variable: Variable) -> bool:
+        """Whether its address is taken, with these flags or with others."""
+        is_register = "register" in getattr(variable.declaration, "storage", ())
+        return variable in self.escaped or (variable.name in self.also_used and not is_register)
+
     def is_live_before(self, variable: Variable, is_kept: bool) -> bool:
         """Whether the value that a scalar has on entry may matter. `is_kept` if its last value does."""
         is_needed = variable in self._exposed or (is_kept and variable not in self._killed)

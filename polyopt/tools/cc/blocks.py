@@ -69,6 +69,8 @@ def _path(variable: Variable, count: int, lowered: Lowered) -> Iterator[Block]:
         yield from _path(variable, loaded[-1], lowered)
     elif isinstance(variable, Field):
         parent = variable.parent
+        if first and count > first and _is_open(variable, lowered):
+            raise Unguardable(f"{derived.shown(variable)} runs on past the end of each of its structs")
         single = [Block(parent, first, is_array=False, is_single=True)] if variable.follows else []
         outer = [*single, *_path(parent, first, lowered)]
         if outer and not first and (outer[0].owner or _has_arrays(outer[0].variable.type)):
@@ -80,14 +82,14 @@ def _path(variable: Variable, count: int, lowered: Lowered) -> Iterator[Block]:
         yield from _path(variable.parent, 0, lowered)
     elif variable.type.rank and not variable.is_pointer:
         yield Block(variable, 0, is_array=variable.type.extents[0] is None and variable.initialiser is None)
-    elif variable.kind is Kind.STATIC or variable in lowered.context.escaped or _is_buffer(variable):
+    elif variable.kind is Kind.STATIC or lowered.context.may_have_escaped(variable) or _is_buffer(variable):
         yield Block(variable, 0, is_array=False)
 
 
 def _is_open(member: Field, lowered: Lowered) -> bool:
     """Whether it is an array that runs on past the end of its struct."""
-    count = lowered.context.unit.symbols.integer(member.type.extents[0])
-    return count is None or derived.is_flexible(member, 0, count)
+    count = lowered.context.unit.symbols.integer(member.member.type.extents[0])
+    return count is None or derived.is_flexible(member, member.outer_rank, count)
 
 
 def _is_buffer(variable: Variable) -> bool:

@@ -17,6 +17,7 @@ from polyopt.frontends.c.rewritable import Piece
 from polyopt.frontends.c.symbols import Variable
 from polyopt.model.analysis import conditions as call
 from polyopt.model.analysis.ranges import LARGEST_OPTIMISED_SIZE
+from polyopt.model.budgets.work import OverBudget, budget
 from polyopt.model.dtypes import DType
 from polyopt.model.expr import TRUE, Const, Expr, Var, const
 from polyopt.model.linear import simplify
@@ -32,6 +33,7 @@ from polyopt.tools.cc.type_tests import TypeTests
 
 __all__ = ["Guards", "Unguardable", "spellings", "visible_names"]
 _UNBOUNDED = 2**56  # the extent of what a pointer points to
+_OPERATIONS = 20_000_000  # of isl
 _A, _B = f"({ADDRESS})(a)", f"({ADDRESS})(b)"
 _MACROS = {
     "po_apart": f"(a, m, b, n) ({_A} + m <= {_B} || {_B} + n <= {_A})",
@@ -57,6 +59,10 @@ class Guards:
             raise Unguardable(
                 f"it depends on the macro {name}, whose meaning flags could change unseen from there"
             )
+        members = {member.name for struct in self._context.structs for member in struct.members}
+        if hidden := sorted(piece.assumptions.macros.intersection(members)):
+            raise Unguardable(f"{hidden[0]} is both a macro and a member")
+        self._reaches = Reaches(self._program)
         # Of the conditions on memory, C guarantees all but that arrays are apart.
         self._conditions = call.Conditions.of(optimised, self._program, in_memory=())
 
@@ -68,11 +74,20 @@ class Guards:
 
     def around(self, statements: list[str]) -> list[str]:
         """The statements behind all the tests, with the sizes that they use declared."""
+        try:
+            with budget(_OPERATIONS):
+                return self._around(statements)
+        except OverBudget:
+            raise Unguardable("the parts of its arrays that it uses are too intricate to test") from None
+
+    def _around(self, statements: list[str]) -> list[str]:
         piece, printer = self._piece, self._printer
         pointers = reached.local_pointers(piece, self._optimised, printer, statements)
         statements = [*pointers, *reached.with_moves(self._links, printer, statements)]
         written = self._program.arrays_written | self._optimised.arrays_written
-        lengths, disjoint, statements = Overlaps(piece.lowered, written, printer).around(statements)
+        lengths, disjoint, statements = Overlaps(piece.lowered, written, self._reaches, printer).around(
+            statements
+        )
         tests = [*reached.whole_distances(self._links), *self.sizes_fit(), *disjoint]
         body = self._with_sizes([*lengths, *only_if(tests, statements)])
         self.macros |= {
@@ -128,13 +143,12 @@ class Guards:
                 row = spelled(variable, [0] * axis)
                 values[name] = f"sizeof {row} / sizeof {row}[0]"
         values |= {name: self._printer.value(value) for name, value in self._conditions.derived.items()}
-        reaches = Reaches(self._program)
         for name, (_, axis) in self._links.extents.items():
             if name not in values:
                 arrays = [
                     a.name for a in self._program.arrays.values() if a.shape[axis : axis + 1] == (Var(name),)
                 ]
-                values[name] = self._printer.index(reaches.extent(arrays, axis) or const(_UNBOUNDED))
+                values[name] = self._printer.index(self._reaches.extent(arrays, axis) or const(_UNBOUNDED))
         return values
 
     def _is_measured(self, extent: str) -> bool:

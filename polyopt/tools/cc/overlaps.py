@@ -5,26 +5,26 @@ from __future__ import annotations
 from collections.abc import Collection
 from itertools import combinations, product
 
-from pycparser import c_ast
-
 from polyopt.codegen.c.expressions import UNARY, ExpressionPrinter
 from polyopt.codegen.c.layout import only_if
 from polyopt.frontends.c import derived, values
 from polyopt.frontends.c.derived import View, shown
 from polyopt.frontends.c.lowering import Lowered
-from polyopt.frontends.c.symbols import Variable, descendants
 from polyopt.model.dtypes import DType
 from polyopt.model.expr import ZERO, Expr, op
 from polyopt.model.linear import simplify
 from polyopt.tools.cc.blocks import Block, Unguardable, blocks_of
 from polyopt.tools.cc.reaches import Reaches
+from polyopt.tools.cc.restricted import may_be_based_on
 from polyopt.tools.cc.row_tables import ADDRESS, RowTests, Span
 
 
 class Overlaps:
-    def __init__(self, lowered: Lowered, written: Collection[str], printer: ExpressionPrinter) -> None:
+    def __init__(
+        self, lowered: Lowered, written: Collection[str], reaches: Reaches, printer: ExpressionPrinter
+    ) -> None:
         self._lowered, self._links, self._printer = lowered, lowered.links, printer
-        self._reaches = Reaches(lowered.program)
+        self._reaches = reaches
         self._blocks = blocks_of(lowered, written)
         self._spans: dict[Block, Span | None] = {}
         self._lengths: dict[Block, str] = {}  # the declaration of each span's length
@@ -120,36 +120,12 @@ class Overlaps:
         )
 
     def _is_restricted(self, block: Block, other: Block) -> bool:
-        """`restrict` says nothing of the pointers that are made from its own."""
         variable = block.variable
-        is_marked = "restrict" in variable.type.qualifiers and not block.depth and not block.is_declared
-        if not is_marked or other.variable.root is variable.root:
-            return is_marked and other.variable is not variable
-        return variable.root not in self._sources(other.variable.root)
-
-    def _sources(self, variable: Variable) -> set[Variable]:
-        """The variables that its function may make a pointer in it from."""
-        context = self._lowered.context
-        found, pending = {variable}, [variable]
-        stores = [
-            each for each in descendants(context.region.function.body) if isinstance(each, c_ast.Assignment)
-        ]
-        while pending:
-            target = pending.pop()
-            given = [
-                each.rvalue
-                for each in stores
-                if isinstance(each.lvalue, c_ast.ID | c_ast.StructRef)
-                and context.flow.mentioned(each.lvalue)[:1] == [target]
-                if isinstance(each.lvalue, c_ast.ID)
-                or not isinstance(each.rvalue, c_ast.ArrayRef | c_ast.Constant)
-            ]
-            new = {
-                each for each in context.flow.mentioned(target.initialiser, *given) if not each.is_scalar
-            } - found
-            found |= new
-            pending += new
-        return found
+        if "restrict" not in variable.type.qualifiers or block.depth or block.is_declared:
+            return False
+        if other.variable.root is variable.root:  # two members
+            return other.variable is not variable
+        return other.is_declared or not may_be_based_on(other, variable.root, self._lowered.context)
 
 
 def row_bytes(pointer: str, lengths: Collection[Expr], printer: ExpressionPrinter) -> str:

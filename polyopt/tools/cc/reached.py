@@ -48,9 +48,14 @@ def scalar_text(variable: Variable) -> str:
 
 
 def whole_distances(links: Links) -> list[str]:
-    """The tests that pointers which are compared lie whole elements apart."""
-    distances = (each for each in links.derived if isinstance(each, Distance))
-    return [f"{_bytes_between(each)} % (long long)sizeof {spelled(each.base)}[0] == 0" for each in distances]
+    """The tests that pointers which are taken to be in one array are not null, and whole elements apart."""
+    tests: list[str] = []
+    for each in (each for each in links.derived if isinstance(each, Distance)):
+        tests += (
+            f"({ADDRESS}){spelled(end)} != 0" for end in (each.base, each.parent) if end.type.is_pointer
+        )
+        tests.append(f"{_bytes_between(each)} % (long long)sizeof {spelled(each.base)}[0] == 0")
+    return list(dict.fromkeys(tests))
 
 
 def _bytes_between(distance: Distance) -> str:

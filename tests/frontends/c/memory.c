@@ -28,12 +28,17 @@ void by_rows(int m, int n, int stride, float *out, const float *in) {
   }
 }
 
-long read_afterwards(int n, int *restrict x, const int *restrict from) {
+long read_afterwards(int n, int *x, const int *from) {
   int *p = x;
   for (int i = 0; i < n; i++)
     if (from[i] > 0) *p++ = from[i];
   *p = -1;
   return p - x;
+}
+
+void triangle(int n, const double *packed, double *sums) {
+  for (int i = 0; i < n; i++)
+    for (int j = 0; j <= i; j++) sums[i] += *packed++;
 }
 
 static void add_row(int n, double *to, const double *from) { while (n-- > 0) *to++ += *from++; }

@@ -65,6 +65,7 @@ def calls(n):
         "turn_round": (new("i4", n), End(n)),
         "by_rows": (m, n, n + 2, new("f4", m * n), new("f4", m * (n + 2))),
         "read_afterwards": (n, new("i4", n + 1), new("i4", n)),
+        "triangle": (n, new("f8", n * (n + 1) // 2), new("f8", n)),
         "through_helpers": (m, n, new("f8", n), new("f8", m * n)),
         "untyped": (m, n, new("f8", m * n), new("i2", m * n)),
         "pitched": (m, n, 4 * n + 8, new("u4", m * (n + 2))),
