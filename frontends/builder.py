@@ -109,9 +109,10 @@ class Builder(SizeFacts):
         for loop in self._loops:
             loop.locals.discard(temporary)
 
-    def share_between_iterations(self, temporary: str) -> None:
-        """Those of the innermost loop only."""
-        self._loops[-1].locals.discard(temporary)
+    def share_between_iterations(self, temporary: str, depth: int) -> None:
+        """Those of so many of the innermost loops."""
+        for loop in self._loops[-depth:]:
+            loop.locals.discard(temporary)
 
     def written_in_loop(self) -> set[str]:
         """The arrays that the innermost loop assigns to so far."""

@@ -12,7 +12,7 @@ from pycparser import c_ast
 
 from polyopt import limits
 from polyopt.frontends.blocks import conjuncts, opposite
-from polyopt.frontends.c import values
+from polyopt.frontends.c import calls, values
 from polyopt.frontends.c.assignments import Assignments
 from polyopt.frontends.c.bindings import Bindings, Operand
 from polyopt.frontends.c.lessons import Lessons
@@ -20,7 +20,7 @@ from polyopt.frontends.c.symbols import Node, descendants
 from polyopt.frontends.c.unit import Unit
 from polyopt.frontends.c.values import Value, converted
 from polyopt.model.dtypes import BOOL
-from polyopt.model.expr import FALSE, TRUE, Expr, Load, negation
+from polyopt.model.expr import FALSE, TRUE, Const, Expr, Load, negation
 
 Side = Callable[[], object]  # lowers it, and gives True if it always leaves its loop
 
@@ -52,12 +52,22 @@ class Branches(Assignments):
     def branches(self, node: Node) -> bool:
         condition = self.condition(node.cond)
         then, otherwise = (partial(self.block, list(side)) for side in (node.iftrue, node.iffalse))
+        if isinstance(condition, Const) and self._calls_unknown(
+            node.iffalse if condition.value else node.iftrue
+        ):
+            return (then if condition.value else otherwise)()  # as in `if (DEBUG) printf(...)`
         is_affine = self.builder.is_affine
         # Only the first side of a branch has the affine terms of its condition in its domain.
         is_skip = not list(node.iftrue) and not is_affine(condition)
         if is_skip and any(map(is_affine, conjuncts(opposite(condition)))):
             return self.if_else(opposite(condition), otherwise, then, node)
         return self.if_else(condition, then, otherwise, node)
+
+    def _calls_unknown(self, side: Node) -> bool:
+        called = (getattr(n.name, "name", "") for n in descendants(side) if isinstance(n, c_ast.FuncCall))
+        return any(
+            str(name) not in self.unit.definitions and calls.arity(str(name)) is None for name in called
+        )
 
     def if_else(self, condition: Expr, then: Side, otherwise: Side, node: Node) -> bool:
         bindings, before = self.bindings, self.bindings.known

@@ -30,6 +30,8 @@ class Lessons:
     mistakes: set[tuple[Loop, Variable | None]] = field(default_factory=set)
     steering: set[str] = field(default_factory=set)  # the sizes that inductions use
     gaps: set[Expr] = field(default_factory=set)  # the steps of counters that sizes give
+    sweeps: dict[Node, tuple[Expr, list[Variable]]] = field(default_factory=dict)  # their lengths and arrays
+    rows: dict[Node, list[Expr]] = field(default_factory=dict)  # the extents of those that cover whole rows
     has_control: bool = False
     needs_fallback: bool = False  # whether a bound is read early, which is right only if nothing overlaps it
 

@@ -14,11 +14,12 @@ from polyopt.frontends.c.iterations import candidates, one_iteration
 from polyopt.frontends.c.lessons import Lessons
 from polyopt.frontends.c.liveness import contains
 from polyopt.frontends.c.structured import Loop
+from polyopt.frontends.c.sweeps import sweep
 from polyopt.frontends.c.symbols import Node, Variable
 from polyopt.frontends.c.trips import Range, Trips
 from polyopt.frontends.c.unit import Unit
 from polyopt.frontends.c.values import Value, converted
-from polyopt.model.expr import Expr, Var, negation
+from polyopt.model.expr import ZERO, Expr, Var, negation
 from polyopt.model.linear import simplify
 from polyopt.model.program import Role
 
@@ -101,16 +102,25 @@ class Loops(Branches):
         with (
             self._not_storing(span.heads),
             builder.condition(span.entered, location),
-            builder.loop(
-                self._name_of(loop, span), span.start, span.stop, span.step, location, may_break
-            ) as at,
-            self._own_cells(dead - after - self.lessons.escaped),
+            self._opened(loop, span, may_break) as (at, depth),
+            self._own_cells(dead - after - self.lessons.escaped, depth),
         ):
             self._enter(loop, trips, span, at)
             swaps.in_each(self, cycle, _done(span, at), lambda: self._iterate(loop, span), loop)
             self._check_bounds(loop, trips.hoisted)
         self.lessons.mistakes.update((loop, each) for each in bindings.loaded.intersection(span.heads))
         self._stored_at_break, bindings.known, bindings.loaded = outer_break, known, loaded | bindings.loaded
+
+    @contextmanager
+    def _opened(self, loop: Loop, span: Range, may_break: bool) -> Iterator[tuple[Expr, int]]:
+        """The loop's variable, and how many loops make it."""
+        name, location = self._name_of(loop, span), self.unit.location(loop)
+        if span.stop is not None and not may_break and (span.start, span.step) == (ZERO, 1):
+            with sweep(self, loop, name, span.stop, location) as opened:
+                yield opened
+        else:
+            with self.builder.loop(name, span.start, span.stop, span.step, location, may_break) as at:
+                yield at, 1
 
     def _iterate(self, loop: Loop, span: Range) -> None:
         if not loop.tests_last:
@@ -127,14 +137,15 @@ class Loops(Branches):
             return counter.name
         return self.builder.fresh("k")
 
-    def _enter(self, loop: Loop, trips: Trips, span: Range, at: Var) -> None:
+    def _enter(self, loop: Loop, trips: Trips, span: Range, at: Expr) -> None:
         bindings, builder = self.bindings, self.builder
         dtype = span.counter and span.counter.cell_type
-        bindings.facts[at.name] = values.in_range(at, dtype) if dtype and not dtype.is_signed else []
+        for name in at.variables.difference(builder.sizes):
+            bindings.facts[name] = values.in_range(Var(name), dtype) if dtype and not dtype.is_signed else []
         for variable, value in trips.values_at(span, at).items():
             # A step of sizes makes rows. With any other, the loops inside are affine in a let.
             exact = value.exact or at
-            is_row = exact.variables <= {at.name, *builder.sizes} or not builder.is_dynamic(exact)
+            is_row = exact.variables <= {*at.variables, *builder.sizes} or not builder.is_dynamic(exact)
             if not is_row and contains(Loop, *loop.body):
                 held = self.variable_for(exact, variable.name, loop)
                 value = replace(values.of_index(held, value.dtype), wraps=value.wraps)
@@ -186,7 +197,7 @@ class Loops(Branches):
             stored |= held_back
 
     @contextmanager
-    def _own_cells(self, dead: set[Variable]) -> Iterator[None]:
+    def _own_cells(self, dead: set[Variable], depth: int) -> Iterator[None]:
         """Only its declaration shows that each iteration has its own copy of a scalar that a body uses. So
         one that is declared further out, and whose value no iteration needs or leaves, is declared anew."""
         bindings = self.bindings
@@ -198,7 +209,7 @@ class Loops(Branches):
             if variable in cells:
                 bindings.release(variable, cells[variable])
             elif cell := bindings.existing_cell(variable):
-                self.builder.share_between_iterations(cell.name)
+                self.builder.share_between_iterations(cell.name, depth)
 
 
 def _done(span: Range, place: Expr) -> Expr:

@@ -17,6 +17,7 @@ from polyopt.frontends.c.region_exits import RegionExits
 from polyopt.frontends.c.regions import Region, reject_thread_pragmas, token_span
 from polyopt.frontends.c.size_limits import reject_large
 from polyopt.frontends.c.statements import Statements
+from polyopt.frontends.c.sweeps import learn_rows
 from polyopt.frontends.c.symbols import Variable
 from polyopt.frontends.c.unit import Unit
 from polyopt.frontends.c.unknown_macros import reject_doubts
@@ -67,7 +68,11 @@ def _settled(context: RegionContext, embedded: bool, assumes: bool) -> tuple[Low
     plan, lessons = Plan(assumes=assumes), Lessons(embedded)
     exits = RegionExits(context, lessons)
     lowered, bindings = _lower_with_stores(context, plan, lessons, exits)
-    if assumes and (flat := _row_lengths(bindings, lessons)):
+    flat = _row_lengths(bindings, lessons) if assumes else {}
+    while learn_rows(lessons, flat):
+        lowered, bindings = _lower_with_stores(context, plan, lessons, exits)
+        flat = _row_lengths(bindings, lessons)
+    if flat:
         plan.row_lengths = flat
         lowered, _ = _lower_with_stores(context, plan, lessons, exits)
     if plain := _plain_integers(lowered, lessons.steering):

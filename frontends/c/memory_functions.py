@@ -12,10 +12,11 @@ from pycparser import c_ast
 from polyopt.frontends.c import values
 from polyopt.frontends.c.loops import Loops
 from polyopt.frontends.c.operands import Pointer
+from polyopt.frontends.c.sweeps import sweep
 from polyopt.frontends.c.symbols import Node
 from polyopt.frontends.c.values import Value, converted
 from polyopt.model.dtypes import BOOL, INDEX, DType
-from polyopt.model.expr import ZERO, Const, Expr, Load, Op, Var, cast, const, op
+from polyopt.model.expr import ZERO, Const, Expr, Load, Op, cast, const, op
 from polyopt.model.linear import simplify
 
 NAMES = ("memset", "memcpy", "memmove")
@@ -33,7 +34,7 @@ def lower_memory_function(lower: Loops, name: str, call: Node) -> None:
         raise lower.unit.error(f"{name} needs two pointers to elements of one type", call)
     count = target.count(third)
 
-    def copy(at: list[Var]) -> None:
+    def copy(at: list[Expr]) -> None:
         lower.emit(target.at(at), Value(source.at(at)), call)
 
     if name == "memcpy":
@@ -92,14 +93,20 @@ class _Elements:
             )
         return lower.variable_for(simplify(count), "count", node)
 
-    def each(self, count: Expr, run: Callable[[list[Var]], object], step: int = 1) -> None:
+    def each(self, count: Expr, run: Callable[[list[Expr]], object], step: int = 1) -> None:
         builder, location = self._lower.builder, self._lower.unit.location(self._node)
         with ExitStack() as stack:
+            if step > 0 and not self.rows:
+                at, _ = stack.enter_context(
+                    sweep(self._lower, self._node, builder.fresh("k"), count, location)
+                )
+                run([at])
+                return
             ranges = [(ZERO, n) if step > 0 else (n - 1, const(-1)) for n in (count, *self.rows)]
             loops = (builder.loop(builder.fresh("k"), start, stop, step, location) for start, stop in ranges)
             run([stack.enter_context(each) for each in loops])
 
-    def at(self, places: list[Var]) -> Load:
+    def at(self, places: list[Expr]) -> Load:
         first, *others = (values.of_index(each, INDEX) for each in places)
         moved = self._lower.binary("+", self.pointer, first, self._node)
         assert isinstance(moved, Pointer)

@@ -54,6 +54,13 @@ F(bits) {
   }
   return 0;
 }
+F(clears_then_adds) {
+  double carried = 0;
+  memset(a, 0, sizeof(double) * n * m);
+  for (int k = 0; k < m * n; k++) { y[k] = x[k] + carried; carried = k & 3; }
+  for (int i = 0; i < m; i++) for (int j = 0; j < n; j++) a[i * n + j] += y[i * n + j] * i;
+  return carried;
+}
 F(memory) {
   int rows[4][3];
   memset(a, 0, n * sizeof(double));

@@ -8,6 +8,7 @@ import pytest
 
 import polyopt as po
 from polyopt.cli.main import main
+from polyopt.model.linear import evaluate
 from tests.c_reference import as_reference, assert_same_effect, call_c
 from tests.c_runner import load_c, needs_gcc
 
@@ -64,6 +65,12 @@ def test_a_bound_that_the_loop_changes_through_another_pointer(read):
 
 def test_scalars_declared_at_the_top_are_private_to_an_iteration():
     assert "parallel" in str(po.Schedule(po.from_c(SOURCE, "segments")).parallel("r"))
+
+
+def test_a_sweep_over_a_flat_array_takes_its_rows():
+    program = po.from_c(LIBRARY, "clears_then_adds")
+    assert [program.arrays[name].rank for name in "xya"] == [2, 2, 2]
+    assert all(evaluate(each, {"n": 5, "m": 3, "size": 15}) for each in program.conditions)
 
 
 def test_an_assertion_on_data(read):
