@@ -6,11 +6,13 @@ in it. So a region beside it assumes the worst, and one that holds it is refused
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from itertools import pairwise
 
 from pycparser import c_ast
 
+from polyopt.frontends.c.extensions import AUTO, RANGE, SAME
 from polyopt.frontends.c.symbols import Node
 from polyopt.frontends.c.syntax import ASM, TYPE_WORDS, TYPEOF, Syntax
 
@@ -51,7 +53,16 @@ class Spelling:
         if word == following == "[":  # an attribute of C23
             self._set(n, syntax.after(n))
         elif word in TYPEOF and following == "(":
-            self._set(n, syntax.after(n + 1), "__typeof__")
+            self._set(n, syntax.after(n + 1), AUTO if self._is_of_initialiser(n + 1) else "__typeof__")
+        elif word == "?" and following == ":":
+            self._set(n, n + 1, f"? {SAME}")
+        elif word == "..." and following != ")" and self._is_in_case(n):
+            self._set(n, n + 1, f"? {RANGE} :")
+        elif imaginary := re.fullmatch(
+            r"(\d*\.\d*(?:e[-+]?\d+)?|\d+e[-+]?\d+)(f?)[ij](f?)", word, re.IGNORECASE
+        ):
+            suffix = imaginary[2] or imaginary[3]
+            self._set(n, n + 1, f"__builtin_complex(0.0{suffix}, {imaginary[1]}{suffix})")
         elif word in _SIZE_LISTS and syntax.source.assumed.is_bare and self._is_plain_name(n + 1):
             self._set(n, next((k for k in range(n, self._span.stop) if self._word(k) == ";"), n + 1))
         elif word in ASM:
@@ -71,6 +82,18 @@ class Spelling:
             and self._names_type(n - 1)
         ):
             self._set(n + 1, n + 2)  # as in `double *RESTRICT p`
+
+    def _is_of_initialiser(self, opening: int) -> bool:
+        """Whether it is as in `typeof(x) copy = (x);`."""
+        name = self._syntax.after(opening)
+        operand = [self._word(n) for n in range(opening, name)]
+        rest = [self._word(n) for n in range(name + 1, name + len(operand) + 3)]
+        forms = (["=", *each, ";"] for each in (operand, operand[1:-1]))
+        return self._is_plain_name(name) and any(rest[: len(form)] == form for form in forms)
+
+    def _is_in_case(self, position: int) -> bool:
+        earlier = (self._word(n) for n in range(position, self._span.start, -1))
+        return next((word for word in earlier if word in ("case", ";", "{", ":")), "") == "case"
 
     def _names_type(self, position: int) -> bool:
         return self._word(position) in TYPE_WORDS or self._is_type(self._word(position))
@@ -115,9 +138,6 @@ class Spelling:
         earlier = [n for n in markers if n < position]
         if not markers or (earlier and syntax.marker(earlier[-1]) == "scop"):
             return False
-        if self._word(position) == "..." and self._word(position + 1) != ")":  # as in `case 1 ... 5:`
-            self._set(position, position + 1, f"+ {_UNREAD}() +")
-            return True
         around = [n for n in range(position - 1, span.start - 1, -1) if syntax.partner.get(n, 0) >= position]
         if not around or syntax.value(around[-1]) != "{":
             return False

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 
 from pycparser import c_ast
@@ -14,10 +14,11 @@ from polyopt.frontends.blocks import both, conjuncts, either
 from polyopt.frontends.builder import within_limits
 from polyopt.frontends.c import calls, library, values
 from polyopt.frontends.c.bindings import Bindings, Operand
+from polyopt.frontends.c.extensions import AUTO, RANGE, SAME
 from polyopt.frontends.c.liveness import target_of
 from polyopt.frontends.c.places import Places, is_about_memory
 from polyopt.frontends.c.structured import Matches, Subject
-from polyopt.frontends.c.symbols import Node, Variable, parameter_declarations
+from polyopt.frontends.c.symbols import CType, Node, Variable, parameter_declarations
 from polyopt.frontends.c.unit import Unit
 from polyopt.frontends.c.values import INT, Value
 from polyopt.model.dtypes import BOOL, INDEX, DType
@@ -53,6 +54,22 @@ class Expressions(Places):
     @abstractmethod
     def allocate(self, call: Node) -> Operand:
         """A call of `malloc` or `calloc`."""
+
+    @abstractmethod
+    def statement_expression(self, node: Node) -> Operand:
+        """GNU C's `({ ...; value; })`, where it needs statements."""
+
+    @abstractmethod
+    def trial(self) -> AbstractContextManager[None]:
+        """What is lowered inside leaves no trace."""
+
+    def typed(self, declaration: Node) -> Variable:
+        """Its variable. One of `__auto_type` now takes the type of its initialiser."""
+        variable: Variable = self.variables[declaration]
+        if variable.type.description == AUTO and declaration.init is not None:
+            with self.trial():
+                variable.type = CType(self.value(declaration.init).dtype)
+        return variable
 
     @abstractmethod
     def short_circuit(self, first: Expr, node: Node) -> Expr:
@@ -97,6 +114,10 @@ class Expressions(Places):
                 return self._as_number(self.condition(node))
             case c_ast.BinaryOp():
                 return self.binary(node.op, self.operand(node.left), self.operand(node.right), node)
+            case c_ast.TernaryOp(iftrue=c_ast.ID(name=name)) if name == SAME:
+                raise self.unit.error(
+                    "the first operand of `?:` has a side effect: assign it to a variable", node
+                )
             case c_ast.TernaryOp():
                 condition = self.condition(node.cond)
                 if self.flow.has_effects(node.iftrue, node.iffalse):
@@ -110,6 +131,12 @@ class Expressions(Places):
                 return self.as_type(self.operand(node.expr), self.unit.symbols.types[node.to_type], node)
             case c_ast.FuncCall():
                 return self._call(node)
+            case c_ast.Compound() if self.flow.has_effects(node):
+                return self.statement_expression(node)
+            case c_ast.Compound():
+                for each in node.block_items[:-1]:
+                    self.let(self.typed(each), self.operand(each.init), each)
+                return self.operand(node.block_items[-1])
             case c_ast.ExprList():
                 for each in node.exprs[:-1]:
                     self.discard(each)
@@ -200,15 +227,19 @@ class Expressions(Places):
             case c_ast.FuncCall(name=c_ast.ID(name=name), args=c_ast.ExprList()) if name in library.HINTS:
                 return self.condition(node.args.exprs[0])
             case Matches():
-                subject = self.subjects[node.subject]
-                constants = (values.converted(self.value(each), subject.dtype) for each in node.constants)
-                return any_of(*(self.compare("eq", subject, each, node) for each in constants))
+                return any_of(*(self._matches(self.subjects[node.subject], each) for each in node.constants))
         value = self.tested(self.operand(node), node)
         if value.dtype is BOOL and value.exact is None:
             return value.expr
         if values.is_truth(value.expr):
             return value.expr.children[0]
         return self.compare("ne", value, values.constant(0, INT), node)
+
+    def _matches(self, subject: Value, case: Node) -> Expr:
+        is_range = isinstance(case, c_ast.TernaryOp) and getattr(case.iftrue, "name", "") == RANGE
+        tests = [("ge", case.cond), ("le", case.iffalse)] if is_range else [("eq", case)]
+        ends = ((name, values.converted(self.value(end), subject.dtype)) for name, end in tests)
+        return all_of(*(self.compare(name, subject, end, case) for name, end in ends))
 
     def compare(self, name: str, left: Value, right: Value, node: Node) -> Expr:
         left, right = values.balanced(left, right)

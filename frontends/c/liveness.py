@@ -84,6 +84,13 @@ class Liveness:
 
     def is_effect(self, node: Node) -> bool:
         """Whether an operation needs statements, its operands aside."""
+        if isinstance(node, c_ast.Compound):  # a statement expression, which may be a formula
+            *definitions, last = node.block_items or [node]
+            is_formula = all(
+                isinstance(each, c_ast.Decl) and each.init and not each.storage for each in definitions
+            )
+            is_formula = is_formula and all(isinstance(each.type, c_ast.TypeDecl) for each in definitions)
+            return not is_formula or isinstance(last, (*_CONTAINERS, *LOOPS, c_ast.Decl))
         if not isinstance(node, c_ast.FuncCall):
             return target_of(node) is not None
         name = getattr(node.name, "name", None)

@@ -15,7 +15,7 @@ from polyopt.frontends.c.liveness import target_of
 from polyopt.frontends.c.loops import Loops
 from polyopt.frontends.c.memory_functions import NAMES, lower_memory_function
 from polyopt.frontends.c.structured import Loop, Naming, Subject
-from polyopt.frontends.c.symbols import Kind, Node, descendants
+from polyopt.frontends.c.symbols import CType, Kind, Node, descendants
 from polyopt.frontends.c.values import INT
 from polyopt.model.expr import Failure, negation
 
@@ -39,6 +39,8 @@ class Statements(Loops):
             case Subject():
                 self.subjects[node] = values.promoted(self.value(node.expr))
             case c_ast.Decl():
+                if node in self.variables:
+                    self.typed(node)
                 with self.steps_last(node):
                     self.declare(node)
             case _ if not isinstance(node, _NOTHING):
@@ -47,6 +49,8 @@ class Statements(Loops):
 
     def discard(self, node: Node) -> None:
         match node:
+            case c_ast.Compound():
+                self.statement_expression(node, is_used=False)
             case c_ast.ExprList():
                 self.block(list(node))
             case c_ast.FuncCall() if self.callee(node) in self.unit.definitions:
@@ -111,6 +115,19 @@ class Statements(Loops):
                 if variable.kind is not Kind.STATIC:
                     self.bindings.assignable.pop(variable, None)
             return self.read(body.result, call) if body.result and is_used else values.constant(0, INT)
+
+    def statement_expression(self, node: Node, is_used: bool = True) -> Operand:
+        items = list(node)
+        last = items.pop() if is_used and items else None
+        if node not in self.lessons.bodies:
+            structurer = Structurer(self.unit, exit=made_up(self.unit, "left", CType(INT), node))
+            statements = structurer.structured(items)
+            if structurer.ways_out:
+                raise self.unit.error("a jump out of a statement expression is not supported", node)
+            self.lessons.study(self.flow, statements, self.flow.written(node) | {*self.flow.declared(node)})
+            self.lessons.bodies[node] = Body(statements, None, False)
+        self.block(self.lessons.bodies[node].statements)
+        return values.constant(0, INT) if last is None else self.operand(last)
 
     def _body_of(self, function: Node) -> Body:
         if function not in self.lessons.bodies:

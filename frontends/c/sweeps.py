@@ -98,4 +98,4 @@ def _factors(product: Expr) -> tuple[int, list[Expr]]:
 
 
 def _product(factors: Sequence[Expr]) -> Expr:
-    return reduce(Expr.__mul__, factors, ONE)
+    return reduce(Expr.__mul__, [ONE, *factors])

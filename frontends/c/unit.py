@@ -17,7 +17,7 @@ from polyopt.errors import Location, SourceError
 from polyopt.frontends.c import TOO_DEEP, library
 from polyopt.frontends.c.calls import PARTS
 from polyopt.frontends.c.dialects import Spelling, with_prototype
-from polyopt.frontends.c.extensions import with_parts_as_calls
+from polyopt.frontends.c.extensions import SAME, without_disguises
 from polyopt.frontends.c.preprocessor import system_macros
 from polyopt.frontends.c.preprocessor.lexer import Token
 from polyopt.frontends.c.preprocessor.macro_table import MEANINGFUL_ATTRIBUTE
@@ -162,8 +162,8 @@ class Unit:
                 raise _SyntaxError(_line_of("", parser), span) from None
         if not all(map(str.isascii, words)):
             _restore_names(nodes)
-        for node in nodes if parts else ():
-            with_parts_as_calls(node)
+        for node in nodes if parts or f"? {SAME}" in words else ():
+            without_disguises(node)
         return nodes
 
     def _check_nesting(self, words: list[str], span: range) -> None:

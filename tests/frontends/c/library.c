@@ -3,6 +3,7 @@
 #include <ctype.h>
 #include <math.h>
 #include <stdint.h>
+#include <stdio.h>
 #include <string.h>
 
 #define F(name) int name(int n, int m, int *restrict x, int *restrict y, double *restrict a)
@@ -53,6 +54,17 @@ F(bits) {
     a[i] = __builtin_popcountll(word) + 100 * __builtin_clzll(word) + 10000 * __builtin_ctzl(word);
   }
   return 0;
+}
+#define LARGER(p, q) ({ __typeof__(p) one = (p); __auto_type other = q; one > other ? one : other; })
+F(gnu_spellings) {
+  int j = 0;
+  for (int i = 0; i < LARGER(n, m); i++) {
+    y[i] = LARGER(x[i], y[i]) + LARGER(x[j++], 0.5) + (x[i] ?: 40) + ({ int s = 0; while (s < x[i]) s += 2; s; });
+    switch (x[i]) { case -3 ... 1 + 1: y[i] *= 2; __attribute__((fallthrough)); case 7: y[i]++; }
+    if (sizeof(int) == 3) puts("never");
+    a[i] = __imag__ (a[i] * 2.5i + 1e1fi);
+  }
+  return j;
 }
 F(clears_then_adds) {
   double carried = 0;
