@@ -43,7 +43,9 @@ def interleave_fields(function: ir.Function, backend: Backend) -> ir.Function:
             place += index * step
         return base.at(*node.indices[:outer], *[ZERO] * (base.rank - outer - 1), simplify(place))
 
-    arrays = {**function.program.arrays, **{group[0].name: _whole(group[0]) for group in merged}}
+    # The versions of embedded code share their parameters, and may choose other bases.
+    changed = fields.values() if backend.is_embedded else (group[0] for group in merged)
+    arrays = {**function.program.arrays, **{array.name: _whole(array) for array in changed}}
     body = ir.map_expressions(function.body, lambda expr: rewrite(expr, rule))
     return replace(function, program=replace(function.program, arrays=arrays), body=body)
 

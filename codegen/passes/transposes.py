@@ -11,7 +11,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count, groupby
 
 from polyopt.codegen import ir
@@ -79,8 +79,37 @@ def transpose_in_registers(function: ir.Function, backend: Backend) -> ir.Block:
         for is_straight, run in runs:
             for group in _groups(run, function.arrays, backend.vector_bytes) if is_straight else ():
                 run = _in_registers(run, group, next(numbers))
+            run = (
+                tuple(new for n in range(len(run)) for new in under_mask(run[n], run[:n]))
+                if is_straight
+                else run
+            )
             inner += run
         return tuple(node if ir.is_masked(node) else ir.map_blocks(node, in_block) for node in inner)
+
+    def under_mask(node: ir.Stmt, before: ir.Block) -> ir.Block:
+        """Fields are stored together there too. Those that are loaded in any case need no mask for that."""
+        if not (isinstance(node, ir.If) and ir.is_masked(node)):
+            return (node,)
+        roots = (
+            expr
+            for each in (*before, node)
+            if not isinstance(each, ir.Prefetch)
+            for expr in ir.own_expressions(each)
+        )
+        certain, hoisted, then = set(ir.always_evaluated(roots)), list[ir.Stmt](), node.then
+        for group in _groups(then, function.arrays, backend.vector_bytes):
+            if (
+                isinstance(group, _Interleaved)
+                and function.arrays[group.elements[0].array].offset is not None
+            ):
+                then = _in_registers(then, group, next(numbers))
+                loading = [
+                    each for each in then if isinstance(each, ir.Assign) and each.values == group.elements
+                ]
+                if loading and certain.issuperset(group.elements):
+                    hoisted, then = hoisted + loading, tuple(each for each in then if each is not loading[0])
+        return *hoisted, replace(node, then=then)
 
     return in_block(function.body)
 

@@ -89,7 +89,7 @@ class Boundary:
         for variable in sorted(self._kept, key=lambda each: (self._is_stored(each), self._rank(each)[1])):
             node, home = variable.declaration, self._kept[variable]
             if variable.is_pointer and self._embedded:
-                self._leave_pointer(variable)
+                self.leave_pointer(variable)
             elif home is None:
                 (value,) = self._numbers(lower.read(variable, node), node)
                 self._output(f"{variable.name}_out", value, node)
@@ -143,7 +143,7 @@ class Boundary:
         self.exits.append(self._lower.emit(array.at(), value, node, array.name))
         self.results.append(array.name)
 
-    def _leave_pointer(self, pointer: Variable) -> None:
+    def leave_pointer(self, pointer: Variable) -> None:
         lower, node = self._lower, pointer.declaration
         address = lower.held_by(pointer, node)
         options = lower.numbered(address).options

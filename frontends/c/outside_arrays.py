@@ -89,7 +89,8 @@ class OutsideArrays:
     def _spacing(self, variable: Variable) -> list[int]:
         """In bytes: its offset in the struct, and its strides from the last axis of the array of those."""
         layouts, dtype = self._lower.layouts, variable.type.dtype
-        if dtype is None or (self._bindings.is_embedded and derived.has_row_pointers(variable)):
+        has_rows = self._bindings.is_embedded and derived.has_row_pointers(variable)
+        if dtype is None or (has_rows and (dtype.is_complex or self._context.unit.source.assumed.is_bare)):
             return []
         offset, steps = 0, list[int]()
         while isinstance(variable, Field) and variable.outer_rank:

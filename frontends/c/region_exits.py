@@ -58,8 +58,10 @@ class RegionExits:
     def _result(self, jump: Node) -> Variable:
         context = self._context
         region, ctype = context.region, context.unit.symbols.types[context.region.function]
-        if ctype.rank or ctype.dtype is None:
-            raise context.unit.error("only a number can be returned from a loop or a branch", jump)
+        if not ctype.rank and ctype.dtype is None:
+            raise context.unit.error(
+                "only a number or a pointer can be returned from a loop or a branch", jump
+            )
         is_last = len(region.path) == 1 and all(
             isinstance(n, c_ast.Pragma) for n in region.block[region.stop :]
         )
@@ -67,16 +69,19 @@ class RegionExits:
             name = region.function.decl.name
             reason = f"the region returns here, but {name} goes on after it: end it at the function's end"
             raise context.unit.error(reason, jump)
-        return self._variable("returned", CType(ctype.dtype))
+        return self._variable("returned", ctype if ctype.rank else CType(ctype.dtype))
 
     def enter(self, lower: Statements) -> None:
         for variable in self.variables:
-            lower.bindings.declare_scalar(variable, variable.name.removeprefix("po_"))
-            lower.store(variable, values.constant(0, INT), variable.declaration, f"{variable.name}_init")
+            lower.begin(variable, variable.name.removeprefix("po_"))
+            lower.initialise(variable, values.constant(0, INT), variable.declaration, f"{variable.name}_init")
 
     def hand_back(self, lower: Statements, boundary: Boundary) -> None:
         """Embedded code finds these variables declared."""
         for variable in self.variables if self._is_embedded else ():
+            if variable.is_pointer:
+                boundary.leave_pointer(variable)
+                continue
             value = lower.bindings.read(variable)
             home = lower.builder.declare(Array(variable.name, value.dtype, (), Role.ARGUMENT))
             boundary.links.variables[home.name] = variable

@@ -7,6 +7,7 @@ from pycparser import c_ast
 from polyopt.codegen.c.layout import indented
 from polyopt.frontends.c.region_exits import RegionExits
 from polyopt.frontends.c.symbols import Node
+from polyopt.model.dtypes import INDEX
 from polyopt.tools.cc.number_types import source_type
 
 
@@ -14,9 +15,8 @@ def exit_code(exits: RegionExits) -> tuple[list[str], list[str]]:
     """Declarations for before the new loops, and statements for after the old ones."""
     if exits.exit is None:
         return [], []
-    declarations = [
-        f"{source_type(each.type.dtype)} {each.name} = 0;" for each in exits.variables if each.type.dtype
-    ]
+    types = ("void *" if v.is_pointer else f"{source_type(v.cell_type or INDEX)} " for v in exits.variables)
+    declarations = [f"{kind}{each.name} = 0;" for kind, each in zip(types, exits.variables, strict=True)]
     jumps = []
     for number, node in enumerate(exits.ways_out, 1):
         # A compiler would otherwise warn that the function may end without a result.

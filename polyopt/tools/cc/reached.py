@@ -84,7 +84,7 @@ def _loaded_pointers(variable: Variable) -> Iterator[tuple[Variable, int]]:
 
 
 def _is_local(array: Array, links: Links) -> bool:
-    if array.offset is not None or array.name in links.origins:
+    if (array.offset is not None and not array.has_row_pointers) or array.name in links.origins:
         return True
     variable = links.variables[array.name]
     is_dense = bool(array.rank) and not array.has_row_pointers and derived.carrier(variable) is variable

@@ -136,6 +136,14 @@ double move(int n, particle *p) {
   return total.x + 2 * total.y + 3 * total.z;
 }
 
+void shortened(int n, vec3 *v) {
+  for (vec3 *p = v, *end = v + n; p != end; ++p) {
+    float length = dot(p, p);
+    if (length < 9) continue;
+    p->x /= length; p->y /= length; p->z -= p->x;
+  }
+}
+
 typedef struct { uint8_t r, g, b; } rgb;
 void mirror(int m, int n, rgb *out, const rgb *in) {
   for (int y = 0; y < m; y++)

@@ -77,6 +77,7 @@ def calls(n):
         "kicked": (n, new(MASS, n)),
         "darken": ({"width": n, "height": m, "pixels": new("u1", m * n)},),
         "move": (n, new(PARTICLE, n)),
+        "shortened": (n, new(VEC3, n)),
         "mirror": (m, n, new(RGB, m * n), new(RGB, m * n)),
         "in_two_axes": (m, n, new(VEC3, m, n), new("i4", n)),
         "product": (matrix(m, n), matrix(m, n + 1), matrix(n + 1, n)),

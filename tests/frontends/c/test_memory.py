@@ -88,3 +88,16 @@ def test_a_struct_is_any_object_with_its_members():
     assert po.check(po.Schedule(program), sizes=9).comparisons
     with pytest.raises(po.ArgumentError, match=r"f\.calls is assigned to, but cannot be changed"):
         compiled(3, MappingProxyType(vars(state)), x)
+
+
+def test_a_pointer_is_returned(tmp_path):
+    path, x = tmp_path / "in.c", np.array([4, 2, 7, 2], "i4")
+    path.write_text(
+        "int *f(int *p, int *end, int key) { for (; p < end; p++) if (*p == key) return p; return 0; }"
+    )
+    compiled = po.compile(po.Schedule(po.from_c(path)))
+    assert [compiled(x, 4, key) for key in (7, 2, 5)] == [2, 1, -1]
+    rewritten = rewrite_c(path, lambda nest: [po.Schedule(nest.program)])
+    library, end = load_c(rewritten.text.decode()), np.uint64(x.ctypes.data + 16)
+    assert rewritten.scripts
+    assert [call_c(library.f, (x, end, key), "u8") for key in (7, 5)] == [x[2:].ctypes.data, 0]
