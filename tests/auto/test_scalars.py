@@ -151,3 +151,15 @@ def test_a_float_that_picks_elements_keeps_its_roundings():
     assert "extrapolate" not in po.auto(po.kernel(resample).program(*arguments(3))).script
     with pytest.raises(po.IllegalTransform, match="strict_fp"):
         schedule_of(ramp, *arguments(3), strict_fp=True).extrapolate("t", "i")
+
+
+def test_a_float32_clock_drifts_as_in_the_source():
+    def clock(times, dt):
+        t = np.float32(0)
+        for i in range(len(times)):
+            times[i] = t
+            t += dt
+
+    times, dt = np.zeros(100_000, np.float32), np.float32(0.1)
+    po.kernel(clock)(times, dt)
+    np.testing.assert_array_equal(times[1:], np.full(len(times) - 1, dt).cumsum())

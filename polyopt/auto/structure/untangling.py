@@ -15,8 +15,8 @@ from polyopt.auto.plan import Plan
 from polyopt.codegen.python import expression_text
 from polyopt.model.analysis.conflicts import conflicts, in_order, same_iteration
 from polyopt.model.analysis.scans import scan_of, update_as_scan
-from polyopt.model.dtypes import BOOL
-from polyopt.model.expr import Expr, Load, Op, Raising, loads, may_fault, select, walk
+from polyopt.model.dtypes import BOOL, DType
+from polyopt.model.expr import Const, Expr, Load, Op, Raising, loads, may_fault, select, walk
 from polyopt.model.statement import Statement
 from polyopt.model.tree import Loop
 from polyopt.schedule.data.scans import alternates, increment
@@ -164,7 +164,12 @@ def _extrapolate(plan: Plan, loop: Loop, name: str) -> bool:
     writer = next(each for each in statements if name in each.arrays_written)
     if len(writer.targets) == 1 and alternates(writer.targets[0], writer.values[0]):
         return plan.extrapolate(name, loop)
-    if len(writer.targets) > 1 or not increment(writer.targets[0], writer.values[0]):
+    step = len(writer.targets) == 1 and increment(writer.targets[0], writer.values[0])
+    if not step:
+        return False
+    # A float32 that is stepped a million times drifts by a percent, unless its sums are exact.
+    is_exact = isinstance(step, Const) and float(16 * step.value).is_integer()
+    if writer.targets[0].dtype is not DType.FLOAT64 and not is_exact:
         return False
     for statement in statements * 2:  # the second time, with what has been handed on
         if any(map(jumps, walk(*statement.expressions))):
