@@ -161,7 +161,9 @@ class Structurer:
             following, _ = exits.pop()
         for target, flag in exits:
             following = self._step(place, (), target, following, condition=name_of(self._unit, flag))
-        return self._step(place, [*declarations, Loop(node, tests, body)], following)
+        return self._step(
+            place, [*declarations, Loop(node, tests, body, layout.breaks or bool(layout.exits))], following
+        )
 
 
 class _Layout:

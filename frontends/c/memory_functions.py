@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
@@ -16,7 +17,7 @@ from polyopt.frontends.c.sweeps import sweep
 from polyopt.frontends.c.symbols import Node
 from polyopt.frontends.c.values import Value, converted
 from polyopt.model.dtypes import BOOL, INDEX, DType
-from polyopt.model.expr import ZERO, Const, Expr, Load, Op, cast, const, op
+from polyopt.model.expr import ZERO, Cast, Const, Expr, Load, Op, cast, const, op
 from polyopt.model.linear import simplify
 
 NAMES = ("memset", "memcpy", "memmove")
@@ -27,12 +28,16 @@ def lower_memory_function(lower: Loops, name: str, call: Node) -> None:
     target = _Elements(lower, first)
     if name == "memset":
         value = _repeated(lower, lower.value(second), target.dtype, second)
-        target.each(target.count(third), lambda at: lower.emit(target.at(at), value, call))
+        total = _bytes(lower, third)
+        target.take_whole_rows(total)
+        target.each(target.count(total, third), lambda at: lower.emit(target.at(at), value, call))
         return
-    source = _Elements(lower, second)
+    source, total = _Elements(lower, second), _bytes(lower, third)
+    for elements in target, source:
+        elements.take_whole_rows(total)
     if source.dtype is not target.dtype or source.rows != target.rows:
         raise lower.unit.error(f"{name} needs two pointers to elements of one type", call)
-    count = target.count(third)
+    count = target.count(total, third)
 
     def copy(at: list[Expr]) -> None:
         lower.emit(target.at(at), Value(source.at(at)), call)
@@ -51,6 +56,12 @@ def lower_memory_function(lower: Loops, name: str, call: Node) -> None:
         kept = lower.builder.temporary("moved", target.dtype, shape, is_users=False)
         target.each(count, lambda at: lower.emit(kept.at(*at), Value(source.at(at)), call))
         target.each(count, lambda at: lower.emit(target.at(at), Value(kept.at(*at)), call))
+
+
+def _bytes(lower: Loops, node: Node) -> Expr:
+    size = converted(lower.value(node), DType.UINT64)
+    # A size that has wrapped round would be larger than memory.
+    return size.exact if size.exact is not None and lower.establishes(size.needs) else cast(size.expr, INDEX)
 
 
 class _Elements:
@@ -72,12 +83,26 @@ class _Elements:
         shape, depth = lower.bindings.arrays[pointer.variable].shape, len(pointer.indices)
         self.rows = shape[depth : pointer.variable.type.rank]
 
-    def count(self, node: Node) -> Expr:
+    def take_whole_rows(self, total: Expr) -> None:
+        """With the size of several rows, `&A[0][0]` means them all."""
+        builder, pointer = self._lower.builder, self.pointer
+        shape = self._lower.bindings.arrays[pointer.variable].shape
+        while len(self.pointer.indices) > 1 and self.pointer.indices[-1].exact == ZERO:
+            *outer, _ = self.pointer.indices
+            rows = shape[len(outer) : pointer.variable.type.rank]
+            size = simplify(math.prod(rows, start=const(self.dtype.itemsize)))
+            if isinstance(size, Const):
+                is_multiple = size.value > 0 and _divided(total, size.value) is not None
+            else:
+                is_product = builder.is_of_sizes(total) and not builder.is_affine(total)
+                is_multiple = is_product or (isinstance(total, Const) and self._lower.lessons.is_embedded)
+            if not is_multiple or builder.holds(op("le", total, size)):
+                return
+            self.pointer, self.rows = Pointer(pointer.variable, tuple(outer)), rows
+
+    def count(self, total: Expr, node: Node) -> Expr:
         """How many of them have so many bytes."""
-        lower, size = self._lower, converted(self._lower.value(node), DType.UINT64)
-        # A size that has wrapped round would be larger than memory.
-        is_exact = size.exact is not None and lower.establishes(size.needs)
-        total = size.exact if size.exact is not None and is_exact else cast(size.expr, INDEX)
+        lower = self._lower
         whole = _divided(total, self.dtype.itemsize)
         unit: Expr = const(self.dtype.itemsize if whole is None else 1)
         total = total if whole is None else whole
@@ -128,7 +153,11 @@ def _divided(total: Expr, size: int) -> Expr | None:
         case Op("add" | "sub", terms):
             left, right = (_divided(term, size) for term in terms)
             return None if left is None or right is None else total.with_children((left, right))
-    if total.children and not isinstance(total, Op | Load) and total.children[0].dtype.is_integer:  # a cast
+    if (
+        isinstance(total, Cast)
+        and total.value.dtype.is_integer
+        and total.value.dtype.bits <= total.dtype.bits
+    ):
         inner = _divided(total.children[0], size)
         return None if inner is None else cast(inner, total.dtype)
     return None

@@ -24,14 +24,14 @@ class _MadeUp:
 class Loop(_MadeUp):
     """`for (start; tests; step) body`, with the tests joined by `&&`. Those of a `do` come last."""
 
-    def __init__(self, source: Node, tests: list[Node], body: list[Node]) -> None:
+    def __init__(self, source: Node, tests: list[Node], body: list[Node], has_break: bool) -> None:
         self.coord = source.coord
         self.start = _listed(getattr(source, "init", None))
         self.tests = tests
         self.body = body
         self.step = _listed(getattr(source, "next", None))
         self.tests_last = isinstance(source, c_ast.DoWhile)
-        self.is_for = isinstance(source, c_ast.For)
+        self.is_plain = isinstance(source, c_ast.For) and len(self.step) <= 1 and not has_break
         self.may_break = any(map(may_break, body))
 
     @property

@@ -29,6 +29,7 @@ from polyopt.model.expr import (
     cast,
     const,
     loads,
+    negation,
     op,
     select,
     substitute,
@@ -78,7 +79,9 @@ class Trips:
             if may_hoist or not loads(each.left.value.expr, each.right.value.expr)
         ]
         # In a plain `for`, an integer that wraps round is a mistake. Elsewhere it only costs speed.
-        self._is_plain = loop.is_for and len(loop.step) <= 1 and not loop.may_break
+        self._is_plain = loop.is_plain and len(iteration.comparisons) + len(iteration.conditions) == len(
+            loop.tests
+        )
         self._given: dict[str, Expr] = {}
         self._sides: dict[Node, Value] = {}
         self._firsts = {variable: self._first(variable) for variable in iteration.steps}
@@ -204,7 +207,7 @@ class Trips:
         for variable in compared:
             first = self._firsts[variable]
             if _may_wrap(first.dtype):
-                needs += values.in_range(span.heads[variable], first.dtype)[: 1 + (first.dtype.itemsize < 4)]
+                needs += values.in_range(span.heads[variable], first.dtype)
             needs += first.settled().needs
         reaches = [need for bound in bounds.values() for need in bound.reaches]
         is_sole = len(self._loop.tests) == 1 and not self._loop.may_break
@@ -303,6 +306,7 @@ class Trips:
         if None in affine:
             return False
         unproved = [each for each in affine if each is not None and not lower.proves([each])]
+        unproved = [need for need in unproved if not self._holds_at_modest_sizes(need)]
         if not all(map(builder.can_assume, unproved)):
             return False
         if self._is_plain and not builder.depends_on_data:
@@ -310,6 +314,13 @@ class Trips:
                 builder.require(need, self._message(), self._location)
             return True
         return self._assume(unproved)
+
+    def _holds_at_modest_sizes(self, need: Expr) -> bool:
+        """A bound on each size is simpler than the exact condition, and the fallback takes larger ones."""
+        sizes = sorted(need.variables.intersection(self._builder.sizes))
+        modest = [op("le", Var(name), const(INT.highest)) for name in sizes]
+        is_implied = self._lower.proves([any_of(negation(all_of(*modest)), need)])
+        return is_implied and self._assume(modest)
 
     def _only_grows(self, need: Expr) -> bool:
         """Whether it is a lower bound on something that a step of sizes or data adds to."""
@@ -349,18 +360,31 @@ class Trips:
             self._fixed(side).expr if side.value.exact is None else self._at(side.value.expr, heads)
             for side in sides
         )
+
+        def at_most(count: Expr) -> Expr:
+            return op("min", count, const(_MOST_TRIPS - 1, dtype)) if dtype is DType.UINT64 else count
+
         if comparison.name == "ne":
             if abs(rate.value) != 1:
                 return None
-            trips = high - low if rate.value > 0 else low - high
+            trips = at_most(high - low if rate.value > 0 else low - high)
         else:
             past = rate.value - (comparison.name == "lt")  # how far beyond the bound the counter may get
-            if rate.value < 0 or not (ascends or not past or (isinstance(low, Const) and low.value >= past)):
+            limit = high if ascends else low
+            room = (
+                None
+                if not isinstance(limit, Const)
+                else dtype.highest - limit.value
+                if ascends
+                else limit.value
+            )
+            # Stepping over the top of its type, a counter that nothing else stops would never end.
+            is_sole = len(self._loop.tests) == 1 and not self._loop.may_break
+            is_endless = ascends and is_sole and (rate.value == 1 or dtype is DType.UINT64)
+            if rate.value < 0 or not (not past or is_endless or (room is not None and room >= past)):
                 return None
-            slack = high - low - int(comparison.name == "lt")
-            trips = select(op(comparison.name, low, high), slack // rate.value + 1, const(0, dtype))
-        if dtype is DType.UINT64:
-            trips = op("min", trips, const(_MOST_TRIPS, dtype))
+            steps = at_most((high - low - int(comparison.name == "lt")) // rate.value)
+            trips = select(op(comparison.name, low, high), steps + 1, const(0, dtype))
         return self._lower.variable_for(cast(trips, INDEX), "count", self._loop, (0, _MOST_TRIPS))
 
 

@@ -85,6 +85,12 @@ F(sieve) { for (int i = 2; i * i <= n; i++) for (int j = i * i; j <= n; j += i) 
 F(ring) { uint32_t t = x[0], end = t + n; for (; t != end; t++) y[t & 7] += 1; return t; }
 F(narrow_counter) { int s = 0; for (uint8_t c = 250; c != 4; c++) s += c; return s; }
 F(wraps_first) { unsigned i = n; while (i - 2 < 9) y[i++] = 1; return i; }
+F(wraps_over_the_top) {
+  int c = 0;
+  for (unsigned i = n; i < 0xF0000000u; i += 0x60000000u) if (++c > 40) break;
+  for (unsigned i = 0, last = x[0] * 0u; i <= last - 1; i++) if (++c > 50) break;
+  return c;
+}
 F(wraps_last) { uint8_t c = m; do y[c] = 1; while (c-- > 0); return c; }
 F(huge_counter) { int s = 0; for (size_t i = -9; i < (size_t)-2; i++) s += i & 7; return s; }
 F(wraps_to_end) { int s = 0; for (size_t i = (size_t)n - 1; i < (size_t)n; i--) s = s / 2 + x[i]; return s; }

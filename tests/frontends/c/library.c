@@ -76,7 +76,7 @@ F(clears_then_adds) {
 F(memory) {
   int rows[4][3];
   memset(a, 0, n * sizeof(double));
-  memset(rows, 0xff, 12 * sizeof(int));
+  memset(&rows[0][0], 0xff, sizeof rows);
   memset((void *)(y + 50), x[0], sizeof(int) * (n + 1));
   memcpy(rows[1], x, 3 * sizeof(int));
   for (int r = 0; r < m; r++) memcpy(y + r * n, &x[r], (x[r] & 3) * sizeof(int));

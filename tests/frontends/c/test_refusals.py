@@ -25,6 +25,7 @@ def refusal(tmp_path, text, *args, **options):
 @pytest.mark.parametrize(
     ("line", "reason"),
     [
+        ("memset(x, 0, (unsigned char)(4 * x[0]));", "a whole number of elements"),
         ("again: if (n--) goto again;", "a goto may only jump forwards"),
         (f"goto in; {LOOP} in: a[i] = 0;", "a goto must not jump into a loop"),
         (
