@@ -90,7 +90,7 @@ class Assignments(Expressions):
         for each in place.options.values() if isinstance(place, Choice) else [place]:
             if each.variable.cell_type and not each.indices:
                 plan.note(plan.indirect, each.variable)
-            elif each.type.struct and not each.variable.type.rank:
+            elif each.type.struct and not each.type.rank:
                 for _, item in self.items(each, node):
                     if isinstance(item, Object):
                         self._note_indirect(item, node)

@@ -70,6 +70,9 @@ class Bindings:
         # For each pointer to a struct, sets of sizes at which the source is sure to follow it.
         self.followed: dict[Variable, list[isl.Set]] = {}
         self.strays: list[Node] = []  # the expressions that follow a null pointer
+        self.wide: set[str] = set()  # the sizes that may not fit in an int
+        self.flattened: set[Variable] = set()  # the matrices that a pointer may run through, from row to row
+        self.tested: set[Variable] = set()  # the pointers from Python that are taken not to be null
         self.measured: set[Struct] = set()  # whose size matters
         self.distinct: list[tuple[Variable, Variable, Node]] = []  # taken to differ, and the comparison
         self.copies_in_place = False  # whether a struct is copied as if no two arguments overlapped

@@ -103,6 +103,7 @@ class Boundary:
         unit, bindings = self._lower.unit, self._bindings
         for node in bindings.strays:
             raise unit.error("this pointer is null, or has been given no value", node)
+        self.links.flattened, self.links.tested = bindings.flattened, bindings.tested
         if self._embedded:
             return with_origins(program, self.links, set(self._plan.bases.values()))
         for *pair, node in bindings.distinct:
@@ -248,6 +249,7 @@ class Boundary:
         if not dtype.is_integer or variable in self._plan.plain:
             return Value(builder.declare(Array(name, dtype, (), Role.SCALAR)).at())
         size = builder.size(name)
+        self._bindings.wide.update([name] if dtype.highest > values.INT.highest else [])
         if dtype.itemsize < 4 or not dtype.is_signed:
             self._bindings.facts[name] = facts = values.in_range(size, dtype)
             for fact in facts[: 2 if dtype.itemsize < 4 else 1]:

@@ -12,7 +12,7 @@ from polyopt.frontends.c import derived
 from polyopt.frontends.c.derived import Field
 from polyopt.frontends.c.layouts import Layouts
 from polyopt.frontends.c.links import Links
-from polyopt.frontends.c.symbols import CType, Member, Variable
+from polyopt.frontends.c.symbols import CType, Kind, Member, Variable
 from polyopt.model.convention import Convention, Form, Literal, Packed, Place, Signature, Storing
 from polyopt.model.dtypes import INDEX
 from polyopt.model.program import Program, Role, fresh_name
@@ -46,6 +46,7 @@ def with_convention(
             members=tuple(str(each.member.name) for each in path),
             singles=sum(not each.outer_rank for each in path),
             layout=_dtype(carrier.type, used, layouts) if kin else None,
+            is_copied=bool(path and variable.type.rank) and _is_passed_by_value(variable),
         )
 
     types = {names[root]: _type(program, plain[root]) if root in plain else StructType() for root in roots}
@@ -57,8 +58,14 @@ def with_convention(
             own, tuple((place(each), program.results.index(name)) for name, each in stored.items())
         )
     places = {name: place(variable) for name, variable in links.variables.items()}
-    convention = Convention(Signature(types, len(types)), places, result)
+    tested = sorted((each for each in links.tested if each.root in names), key=derived.shown)
+    written = tuple(name for name in places if name in program.arrays_written and not places[name].is_copied)
+    convention = Convention(Signature(types, len(types)), places, result, tuple(map(place, tested)), written)
     return replace(program, convention=convention, returns_tuple=program.returns_tuple or bool(stored))
+
+
+def _is_passed_by_value(variable: Variable) -> bool:
+    return variable.kind is Kind.PARAMETER and not derived.is_behind_pointer(variable)
 
 
 def _fields(variable: Variable) -> list[Field]:

@@ -32,3 +32,5 @@ class Links:
     origins: dict[str, Expr] = field(default_factory=dict)
     followed: dict[Variable, list[isl.Set]] = field(default_factory=dict)  # as in `Bindings`
     measured: set[Struct] = field(default_factory=set)
+    flattened: set[Variable] = field(default_factory=set)
+    tested: set[Variable] = field(default_factory=set)

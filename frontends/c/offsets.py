@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import replace
 
 from polyopt.frontends.c import values
@@ -12,11 +12,11 @@ from polyopt.model.expr import Cast, Const, Expr, Op, Var, cast, const, op
 from polyopt.model.linear import linear, simplify
 
 
-def widened(value: Value) -> Value:
-    """An integer as an offset."""
+def widened(value: Value, wide: Container[str] = ()) -> Value:
+    """An integer as an offset. The `wide` sizes may not fit in an int."""
     value = values.promoted(value)
     if value.exact is None and value.dtype is INT:
-        return Value(_distributed(value.expr))
+        return Value(_distributed(value.expr, wide))
     if value.exact is not None and value.dtype is DType.UINT32:
         form = linear(value.exact)
         # Wrapped round, a subscript with small constants would be past the end of any array under 2 GiB.
@@ -24,12 +24,12 @@ def widened(value: Value) -> Value:
     return replace(converted(value, INDEX), wraps=False)
 
 
-def _distributed(expr: Expr) -> Expr:
+def _distributed(expr: Expr, wide: Container[str]) -> Expr:
     """An `int` subscript does not overflow, so `first + i` can be added in 64 bits, where its step shows."""
     match expr:
         case Op("add" | "sub" | "mul" as name, args) if expr.variables:
-            return op(name, *map(_distributed, args))
-        case Cast(Var() as variable):
+            return op(name, *(_distributed(each, wide) for each in args))
+        case Cast(Var() as variable) if variable.name not in wide:
             return variable
     return cast(expr, INDEX)
 

@@ -77,8 +77,13 @@ class OutsideArrays:
         carrier = derived.carrier(variable)
         array = replace(array, unit_axis=-1 if variable.member.type.rank else None)
         kin = [each for each in self._plan.needed if derived.carrier(each) is carrier]
-        if not self._plan.assumes or not all(
-            map(self._spacing, [variable] if self._bindings.is_embedded else kin)
+        is_by_value = not (
+            self._bindings.is_embedded or derived.is_behind_pointer(variable) or carrier.root is carrier
+        )
+        if (
+            is_by_value
+            or not self._plan.assumes
+            or not all(map(self._spacing, [variable] if self._bindings.is_embedded else kin))
         ):
             return array
         offset, *steps = self._spacing(variable)

@@ -233,7 +233,7 @@ class Pointers(ABC):
             raise self.unit.error("only an integer may be added to or subtracted from a pointer", node)
         if right.dtype.is_inexact:
             raise self.unit.error("a subscript must be an integer", node)
-        count = widened(right)
+        count = widened(right, self.bindings.wide)
         return each_of(self.as_address(left, node), lambda pointer: self._moved(pointer, symbol, count, node))
 
     def _moved(self, pointer: Pointer, symbol: str, count: Value, node: Node) -> Pointer:
@@ -284,6 +284,8 @@ class Pointers(ABC):
         if left.is_null or right.is_null:
             return self._is_null(right if left.is_null else left, node)
         is_apart = left.variable is not right.variable
+        if is_apart and any(each.variable.is_constant for each in (left, right)):
+            raise self.unit.error("the address of a constant cannot be compared here", node)
         sides = [each for each in (left, right) if self._is_callers(each.variable)]
         if is_apart and (len(sides) < 2 or not any(derived.is_behind_pointer(s.variable) for s in sides)):
             return _NO
@@ -306,7 +308,10 @@ class Pointers(ABC):
         if pointer.is_null:
             return _YES
         is_loaded = not pointer.is_single and memory.type.pointers[depth - 1]
-        if not (is_loaded and self.bindings.is_embedded and self._is_callers(memory)):
+        if not (is_loaded and self._is_callers(memory)):
+            return _NO
+        if not self.bindings.is_embedded:
+            self.bindings.tested.add(memory)
             return _NO
         if depth > 1:
             raise self.unit.error(f"a row of {shown(memory)} cannot be tested for null", node)
@@ -380,13 +385,17 @@ class Pointers(ABC):
             return self.null(ctype, node)
         if ctype.is_void and ctype.rank == 1:
             return replace(pointer, is_void=not pointer.variable.type.is_void)
-        pointer, inner = replace(pointer, rows=(), is_void=False), ctype.pointers[1:]
+        was_void, inner = pointer.is_void, ctype.pointers[1:]
+        pointer = replace(pointer, rows=(), is_void=False)
         while _rank(pointer) > 1 and not pointer.target.type.is_pointer and _rank(pointer) > ctype.rank:
             pointer = Pointer(pointer.variable, (*pointer.target.indices, START))
+            self.bindings.flattened.add(pointer.variable)
+        if len(pointer.indices) > 1 and all(map(is_zero, pointer.indices[:-1])) and not pointer.is_single:
+            self.bindings.flattened.add(pointer.variable)  # as by `&A[0][0]`
         if not pointer.variable.type.has_elements_of(ctype):
             pointer = self._viewed(pointer, ctype, node)
         if pointer.target.type.pointers == inner:
-            self._require_same_rows(pointer, ctype, node)
+            self._require_same_rows(pointer, ctype, node, was_void)
             return pointer
         lengths = [widened(self.value(each)) for each in ctype.extents[1:] if each is not None]
         is_flat = _rank(pointer) == 1 and not any(inner) and len(lengths) == len(inner)
@@ -394,7 +403,7 @@ class Pointers(ABC):
             raise self.unit.error(f"a pointer into {shown(pointer.variable)} cannot be given this type", node)
         return replace(pointer, rows=tuple(lengths))
 
-    def _require_same_rows(self, pointer: Pointer, ctype: CType, node: Node) -> None:
+    def _require_same_rows(self, pointer: Pointer, ctype: CType, node: Node, was_void: bool) -> None:
         """Without a cast, C has required it."""
         has_cast = any(
             word == "to_type"
@@ -404,7 +413,7 @@ class Pointers(ABC):
         )
         array = self.bindings.arrays.get(pointer.variable)
         axes = enumerate(zip(ctype.extents[1:], ctype.pointers[1:], strict=True), len(pointer.target.indices))
-        for axis, (extent, is_pointer) in axes if has_cast else ():
+        for axis, (extent, is_pointer) in axes if has_cast or was_void else ():
             wanted = None if is_pointer or extent is None else self.value(extent).exact
             reason = f"the rows of {shown(pointer.variable)} are cast to another length"
             if wanted is not None and array is not None and self.builder.is_of_sizes(wanted):

@@ -111,6 +111,20 @@ class RegionContext:
         position = self.unit.position
         return not is_hidden and position(variable.declaration) < position(self.region.function)
 
+    def is_completed_later(self, variable: Variable) -> bool:
+        """Whether the function sees only `extern double a[];`, though the file goes on to define it."""
+        unit = self.unit
+        start = unit.position(self.region.function)
+        if (
+            variable.kind is not Kind.STATIC
+            or not variable.type.rank
+            or unit.position(variable.declaration) < start
+        ):
+            return False
+        spans = (span for span in unit.declarations.get(variable.name, ()) if span.start < start)
+        texts = ["".join(unit.tokens[n].value for n in span) for span in spans]
+        return bool(texts) and all(f"{variable.name}[]" in text for text in texts)
+
     def is_per_thread(self, variable: Variable) -> bool:
         pragmas = (pragma.words for pragma in self.unit.source.pragmas.values())
         is_listed = any("threadprivate" in words and variable.name in words for words in pragmas)

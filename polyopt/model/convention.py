@@ -29,6 +29,7 @@ class Place:
     members: tuple[str, ...] = ()  # of C's structs
     singles: int = 0  # how many of those are of one struct; the rest are of an array of them
     layout: np.dtype[Any] | None = None  # what that array must have, if the code relies on it
+    is_copied: bool = False  # an array in a struct that is passed by value
 
 
 @dataclass(frozen=True)
@@ -121,6 +122,8 @@ class Convention:
     signature: Signature
     places: Mapping[str, Place]  # of every parameter that the Program or its fallback may have
     result: Form | None  # None if the function returns just what the Program does
+    not_null: tuple[Place, ...] = ()  # the pointers that C tests
+    written: tuple[str, ...] = ()  # the arrays that C writes, in which no struct may lie
 
     def leaf_types(self, types: Mapping[str, ArgumentType]) -> dict[str, ArgumentType]:
         """Of the Program's parameters that are the caller's own arrays and numbers."""

@@ -75,7 +75,7 @@ def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
 
 def check_structure(convention: Convention, function: str, values: Mapping[str, Any]) -> None:
     """Refuses tuples, records and constants other than those that the code was made for."""
-    structs.check_stores(convention, values)
+    structs.check_structs(convention, values)
     for place, kind in parts(convention.signature.types):
         name = place.name + "".join(f"[{n}]" for n in place.items)
         value = find(convention, place, values)
@@ -175,10 +175,10 @@ class _Writer:
         convention = self._convention
         for place, kind in parts(convention.signature.types):
             self._lines += (f" {line}" for line in self._unpacking(place, kind))
-        if isinstance(convention.result, Storing):
+        if isinstance(convention.result, Storing) or convention.not_null:
             values = ", ".join(f"{name!r}: {self._names[Place(name)]}" for name in convention.signature.types)
             self._lines.append(
-                f" {self._object(structs.check_stores)}({self._object(convention)}, values := {{{values}}})"
+                f" {self._object(structs.check_structs)}({self._object(convention)}, values := {{{values}}})"
             )
         arguments = ", ".join(self._text(convention.places[name]) for name in parameters)
         result = "result" if convention.result is None else self._form(convention.result)
@@ -252,6 +252,9 @@ class _Writer:
             self._lines.append(f" {name} = {argument}")
             if steps or place.singles:
                 self._lines.append(f" if {steps} or type({name}) is not dict: {name} = {found}")
+            is_checked = isinstance(self._convention.result, Storing) or self._convention.not_null
+            if steps < place.singles and not is_checked:  # a record may lie in one of the arrays
+                self._lines.append(f" if isinstance({name}, {self._object(np.void)}): return NotImplemented")
             if place.layout is not None:
                 seen, layout = self._object([None]), self._object(place.layout)
                 self._lines += [
@@ -263,7 +266,7 @@ class _Writer:
         text = self._names[holder]
         for name in place.members[steps:] if place.layout is None else ():
             text = f"{self._object(structs.member)}({text}, {name!r}, {label!r})"
-        return text
+        return f"{self._object(np.array)}({text})" if place.is_copied else text
 
     def _form(self, form: Form) -> str:
         match form:

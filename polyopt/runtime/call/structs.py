@@ -6,6 +6,7 @@ A struct is any object with its members as attributes, keys or fields. An array 
 from __future__ import annotations
 
 from collections.abc import Mapping, MutableMapping
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
@@ -53,7 +54,7 @@ def find_member(place: Place, argument: Any) -> Any:
         raise ArgumentError(f"{label} must be a structured array, with {', '.join(place.layout.names or ())}")
     for name in place.members[steps:]:
         found = member(found, name, label)
-    return found
+    return np.array(found) if place.is_copied else found
 
 
 def is_laid_out(records: Any, layout: np.dtype[Any], seen: list[object]) -> bool:
@@ -76,8 +77,17 @@ def _has_layout(given: np.dtype[Any], wanted: np.dtype[Any]) -> bool:
     )
 
 
-def check_stores(convention: Convention, values: Mapping[str, Any]) -> None:
-    """A member that is assigned is read before the call and set after it, so it can have only one name."""
+def check_structs(convention: Convention, values: Mapping[str, Any]) -> None:
+    """The numbers of a struct are read before the call and set after it, so nothing else may reach them."""
+    for place in convention.not_null:
+        found = values[place.name]
+        with suppress(ArgumentError):
+            found = find_member(place, found) if place.members else found
+        if found is None:
+            raise ArgumentError(
+                f"{label_of(place, len(place.members))} is None, but a pointer cannot be null"
+            )
+    _check_records(convention, values)
     for place, _ in convention.result.members if isinstance(convention.result, Storing) else ():
         holder, name = holder_of(place, values[place.name]), place.members[-1]
         label = label_of(place, len(place.members))
@@ -92,6 +102,24 @@ def check_stores(convention: Convention, values: Mapping[str, Any]) -> None:
                 if rival is holder or (are_records and overlap(np.asarray(holder), np.asarray(rival))):
                     alias = label_of(other, len(other.members))
                     raise ArgumentError(f"{label} is assigned to, so it must not also be passed as {alias}")
+
+
+def _check_records(convention: Convention, values: Mapping[str, Any]) -> None:
+    singles = (at for at in convention.places.values() if at.members and at.singles == len(at.members))
+    records = [
+        (at, holder) for at in singles if isinstance(holder := holder_of(at, values[at.name]), np.void)
+    ]
+    stores = (
+        {place for place, _ in convention.result.members} if isinstance(convention.result, Storing) else set()
+    )
+    for place, record in records:
+        number = member(np.asarray(record), place.members[-1], place.name)
+        for name, other in convention.places.items() if not number.ndim else ():
+            array = find_member(other, values[other.name]) if other.members else values[other.name]
+            is_rival = isinstance(array, np.ndarray) and (place in stores or name in convention.written)
+            if is_rival and overlap(number, array):
+                labels = (label_of(each, len(each.members)) for each in (place, other))
+                raise ArgumentError("{} lies in {}, and one of them is written; pass a copy".format(*labels))
 
 
 def stored(result: Any, form: Storing, results: Any, values: Mapping[str, Any]) -> Any:

@@ -60,6 +60,8 @@ def blocks_of(lowered: Lowered, written: Collection[str]) -> list[Block]:
 def _path(variable: Variable, count: int, lowered: Lowered) -> Iterator[Block]:
     """The block that holds the variable with so many subscripts, and then those of the pointers to it."""
     if isinstance(variable, View) and not isinstance(variable.parent, Pointee):
+        if any(each.is_array for each in _path(variable.parent, 1, lowered)):
+            raise Unguardable(f"the length of {derived.shown(variable)} is not known, and it is cast")
         yield from _path(variable.parent, 1, lowered)
         return
     first = variable.outer_rank if isinstance(variable, Field) else 0

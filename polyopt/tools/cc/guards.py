@@ -62,13 +62,23 @@ class Guards:
         members = {member.name for struct in self._context.structs for member in struct.members}
         if hidden := sorted(piece.assumptions.macros.intersection(members)):
             raise Unguardable(f"{hidden[0]} is both a macro and a member")
-        self._reaches = Reaches(self._program)
+        given = self._links.variables.items()
+        wide = [name for name, each in given if each.type.dtype in (DType.UINT32, DType.INT64, DType.UINT64)]
+        self._reaches = Reaches(self._program, wide)
+        for name, each in given:
+            is_flat = each in self._links.flattened and not any(each.type.pointers[1:])
+            if is_flat and self._reaches.has_data_columns(name):
+                raise Unguardable(
+                    f"data decides subscripts that may run from one row of {name} into the next"
+                )
         # Of the conditions on memory, C guarantees all but that arrays are apart.
         self._conditions = call.Conditions.of(optimised, self._program, in_memory=())
 
     def _check_reachable(self, variable: Variable) -> None:
         if self._context.is_per_thread(variable):
             raise Unguardable(f"each thread has its own {variable.name}")
+        if self._context.is_completed_later(variable):
+            raise Unguardable(f"the length of {variable.name} is given only further down the file")
         if not self._context.is_in_scope(variable):
             raise Unguardable(f"a function that it calls uses {variable.name}, which is not in scope there")
 

@@ -10,12 +10,13 @@ from polyopt.codegen.c.layout import only_if
 from polyopt.frontends.c import derived, values
 from polyopt.frontends.c.derived import View, shown
 from polyopt.frontends.c.lowering import Lowered
+from polyopt.frontends.c.symbols import CType
 from polyopt.model.dtypes import DType
 from polyopt.model.expr import ZERO, Expr, op
 from polyopt.model.linear import simplify
 from polyopt.tools.cc.blocks import Block, Unguardable, blocks_of
 from polyopt.tools.cc.reaches import Reaches
-from polyopt.tools.cc.restricted import may_be_based_on
+from polyopt.tools.cc.restricted import has_members_set, may_be_based_on
 from polyopt.tools.cc.row_tables import ADDRESS, RowTests, Span
 
 
@@ -39,6 +40,8 @@ class Overlaps:
                 continue
             if not (self._is_known(one) and self._is_known(other)):
                 tests += self._without_reach(*sorted((one, other), key=self._is_known))
+            elif (one.depth or other.depth) and (_is_safe_table(one, other) or _is_safe_table(other, one)):
+                continue
             elif one.depth or other.depth:
                 with_rows.append((one, other))
                 compared |= dict.fromkeys((one, other))
@@ -46,6 +49,11 @@ class Overlaps:
                 tests.append(f"po_apart({self._span(one)}, {self._span(other)})")
                 compared |= dict.fromkeys((one, other))
         for block in self._blocks:
+            is_pointed_to = block.is_array and not block.depth and block.variable.type.is_pointer
+            if is_pointed_to and not self._reaches.is_certain(
+                block.arrays
+            ):  # vectors may load ahead of a test
+                tests.append(f"({ADDRESS}){block.text([])} != 0")
             if block.depth and block.written:
                 if not self._is_known(block):
                     raise Unguardable(
@@ -104,7 +112,11 @@ class Overlaps:
         if not (other.is_array or other.depth or unknown.depth):
             # A subscript cannot leave its array, and only bytes can span the members of a struct.
             is_whole = other.is_declared and not other.owner
-            is_member = other.is_single or other.owner
+            holder = getattr(other.variable, "parent", other.variable) if other.owner else other.variable
+            # A struct of one type is often read as an array of it.
+            is_member = (other.is_single or other.owner) and not _numbers(
+                holder.type
+            ) <= unknown.read | unknown.written
             is_bytes = any(each is not None and each.itemsize == 1 for each in unknown.read | unknown.written)
             if is_whole or (is_member and not (is_bytes or is_cast or unknown.variable.type.struct)):
                 span = self._span(other)
@@ -124,13 +136,28 @@ class Overlaps:
         if "restrict" not in variable.type.qualifiers or block.depth or block.is_declared:
             return False
         if other.variable.root is variable.root:  # two members
-            return other.variable is not variable
+            return other.variable is not variable and not has_members_set(
+                variable.root, self._lowered.context
+            )
         return other.is_declared or not may_be_based_on(other, variable.root, self._lowered.context)
 
 
 def row_bytes(pointer: str, lengths: Collection[Expr], printer: ExpressionPrinter) -> str:
     """What one step of the first subscript spans, where a flat array has rows of these lengths."""
     return " * ".join([f"sizeof {pointer}[0]", *(printer.operand(each, UNARY) for each in lengths)])
+
+
+def _is_safe_table(block: Block, other: Block) -> bool:
+    """Whether it has only pointers, which C lets nothing that is stored in the other change."""
+    is_table = block.read == {None} and not block.written
+    return is_table and not any(_may_alias(None, each) for each in other.written)
+
+
+def _numbers(ctype: CType) -> set[DType | None]:
+    """The types in a struct, with None for pointers."""
+    if not ctype.struct:
+        return {ctype.dtype}
+    return set().union(*({None} if any(m.type.pointers) else _numbers(m.type) for m in ctype.struct.members))
 
 
 def _may_alias(one: DType | None, other: DType | None) -> bool:

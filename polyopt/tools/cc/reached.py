@@ -135,5 +135,6 @@ def _address(aim: Aim | None, moved: Moved, printer: ExpressionPrinter) -> str:
     if aim.is_single:
         return f"(void *)&{text}"
     offset = printer.names[moved.homes[moved.pointer]]
-    element = "1" if aim.variable.type.is_void else f"sizeof {text}[0]"
+    ctype = aim.variable.type
+    element = "1" if ctype.is_void or (ctype.struct and not ctype.struct.definition) else f"sizeof {text}[0]"
     return f"(void *)(({ADDRESS}){text} + {element} * {offset})"

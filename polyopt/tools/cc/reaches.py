@@ -61,8 +61,9 @@ class Bounds(NamedTuple):
 
 
 class Reaches:
-    def __init__(self, program: Program) -> None:
-        self._program = program
+    def __init__(self, program: Program, wide: Collection[str] = ()) -> None:
+        """The `wide` sizes may not fit in an int."""
+        self._program, self._wide = program, wide
         self._known: dict[tuple[str, Expr], Bounds | None] = {}
 
     @cached_property
@@ -96,6 +97,22 @@ class Reaches:
         pieces = (isl.Set.from_basic_set(piece) for each in used.values() for piece in each.get_basic_sets())
         ends = (select(set_expr(each.params()), value_expr(each.dim_max(0)) + 1, ZERO) for each in pieces)
         return reduce(partial(op, "max"), dict.fromkeys(map(simplify, (*ends, ZERO))))
+
+    def is_certain(self, arrays: Collection[str]) -> bool:
+        """Whether some access happens whatever the data."""
+        return any(each.certain and not is_controlled(self._program, s) for s, each in self._accesses(arrays))
+
+    def has_data_columns(self, array: str) -> bool:
+        return any(
+            self._is_data(*each, n)
+            for each in self._accesses([array])
+            for n in range(1, each[1].relation.dim(OUT))
+        )
+
+    def _is_widened(self, cast: Expr, inner: Expr) -> bool:
+        """A counter or a size that is narrowed to an int was one in the source."""
+        fits = isinstance(inner, Var) and inner.name not in self._wide
+        return not inner.dtype.is_inexact and (inner.dtype.itemsize <= cast.dtype.itemsize or fits)
 
     def is_plain(self, arrays: Collection[str]) -> bool:
         """Whether a call is tested for every first subscript to be within the extent."""
@@ -138,7 +155,7 @@ class Reaches:
                 return Bounds(const(number), const(number))
             case Checked(inner):
                 return self._bounds(statement, inner)
-            case Cast(inner) if _is_wide(expr) and _is_widened(expr, inner):
+            case Cast(inner) if _is_wide(expr) and self._is_widened(expr, inner):
                 return self._bounds(statement, inner)
             case Load(name, ()) if self._program.arrays[name].role is Role.TEMPORARY and _is_wide(expr):
                 return self._of_cursor(name)
@@ -213,7 +230,7 @@ class Reaches:
             case Load(name, ()) if self._program.arrays[name].role is Role.TEMPORARY and _is_wide(value):
                 yield name, ZERO
             case Cast(inner) if (
-                _is_wide(value) and _is_wide(inner) and _is_widened(value, inner) and loads(inner)
+                _is_wide(value) and _is_wide(inner) and self._is_widened(value, inner) and loads(inner)
             ):
                 yield from self._as_steps(inner)
             case Select(_, then, otherwise):
@@ -254,13 +271,6 @@ class Reaches:
 def _is_wide(expr: Expr) -> bool:
     """Whether it is an integer that does not wrap round. Addresses wrap as an unsigned long does."""
     return expr.dtype in (INDEX, DType.INT32, DType.UINT64)
-
-
-def _is_widened(cast: Expr, inner: Expr) -> bool:
-    """A counter or a size that is narrowed to an int was one in the source."""
-    return not inner.dtype.is_inexact and (
-        inner.dtype.itemsize <= cast.dtype.itemsize or isinstance(inner, Var)
-    )
 
 
 def _subscripts(access: Access, count: int) -> isl.Set:

@@ -9,6 +9,7 @@ from polyopt.frontends.c.liveness import STEPS
 from polyopt.frontends.c.region_context import RegionContext
 from polyopt.frontends.c.symbols import Kind, Node, Variable, descendants
 from polyopt.frontends.c.values import COMPARISONS
+from polyopt.model.dtypes import DType
 from polyopt.tools.cc.blocks import Block
 
 
@@ -31,7 +32,7 @@ def may_be_based_on(block: Block, pointer: Variable, context: RegionContext) -> 
             *(getattr(node, "rvalue", None) for each, node in writes if each is source),
         ]
         sources += (
-            each for each in context.flow.mentioned(*given) if not (each.is_scalar or each in sources)
+            each for each in context.flow.mentioned(*given) if not (_is_narrow(each) or each in sources)
         )
         if any(
             isinstance(node, c_ast.FuncCall) and node.name.name not in ("malloc", "calloc")
@@ -39,6 +40,22 @@ def may_be_based_on(block: Block, pointer: Variable, context: RegionContext) -> 
         ):
             return True
     return False
+
+
+def has_members_set(struct: Variable, context: RegionContext) -> bool:
+    """Whether the function gives it, or a member that may be a pointer, a value."""
+    stores = (
+        node for node in descendants(context.region.function.body) if isinstance(node, c_ast.Assignment)
+    )
+    targets = (node.lvalue for node in stores if isinstance(node.lvalue, c_ast.StructRef | c_ast.ID))
+    return struct.initialiser is not None or any(
+        context.flow.mentioned(each)[:1] == [struct] for each in targets
+    )
+
+
+def _is_narrow(variable: Variable) -> bool:
+    """Whether it cannot hold an address."""
+    return variable.is_scalar and variable.type.dtype not in (DType.INT64, DType.UINT64)
 
 
 def _is_copied(node: Node, pointer: Variable, context: RegionContext, is_value: bool = False) -> bool:

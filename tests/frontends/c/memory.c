@@ -174,6 +174,11 @@ void filtered(int n, struct filter *f, float *x) {
   }
 }
 
+struct count { int up, down; };
+void exchanged(int n, struct count *a, struct count *b) {
+  for (int i = 0; i < n; i++) { struct count kept = *a; *a = *b; *b = (struct count){kept.up + 1, kept.down}; }
+}
+
 struct wave { double complex amplitude; double weight, spare; };
 void weigh(int n, struct wave *w, const int *order, double *restrict out) {
   for (int i = 0; i < n; i++) { w[i].amplitude *= w[i].weight; out[i] = w[order[i] & 1].spare; }

@@ -17,6 +17,7 @@ PARTICLE = np.dtype(
     [("tag", "i1"), ("at", VEC3), ("speed", VEC3), ("mass", "f8"), ("cell", "i2", 3)], align=True
 )
 FILTER = np.dtype([("calls", "i4"), ("stage", [("gain", "f4"), ("state", "f4")]), ("taps", "f4", 3)])
+COUNT = np.dtype([("up", "i4"), ("down", "i4")])
 WAVE = np.dtype([("amplitude", "c16"), ("weight", "f8"), ("spare", "f8")])
 
 
@@ -82,6 +83,7 @@ def calls(n):
         "in_two_axes": (m, n, new(VEC3, m, n), new("i4", n)),
         "product": (matrix(m, n), matrix(m, n + 1), matrix(n + 1, n)),
         "filtered": (n, new(FILTER, 1), new("f4", n)),
+        "exchanged": (n, new(COUNT, 1), new(COUNT, 1)),
         "weigh": (n, new(WAVE, n + 2), new("i4", n), new("f8", n)),
         "rows_product": (m, n, Rows(new("f8", m, n)), Rows(new("f8", m, m)), Rows(new("f8", m, n))),
         "volume": (m, n, Rows(new("f4", 2, m, n), 2), new("f4", n)),

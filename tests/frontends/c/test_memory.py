@@ -101,3 +101,21 @@ def test_a_pointer_is_returned(tmp_path):
     library, end = load_c(rewritten.text.decode()), np.uint64(x.ctypes.data + 16)
     assert rewritten.scripts
     assert [call_c(library.f, (x, end, key), "u8") for key in (7, 5)] == [x[2:].ctypes.data, 0]
+
+
+def test_structs_from_python_keep_to_c(tmp_path):
+    def compiled(text):
+        (tmp_path / "in.c").write_text(f"typedef struct s {{ double g, v[2]; struct s *next; }} S; {text}")
+        return po.compile(po.Schedule(po.from_c(tmp_path / "in.c", "f")))
+
+    v = np.ones(2)
+    assert compiled("double f(S s) { s.v[0] *= 3; return s.v[0]; }")({"v": v}) == 3 and v[0] == 1
+    with pytest.raises(po.ArgumentError, match=r"s\.next is None"):
+        compiled("double f(S *s) { return s->next ? s->g : 2; }")({"g": 1.0, "next": None})
+    scale, records = (
+        compiled("void f(S *s, double *a) { a[0] *= s->g; a[1] *= s->g; }"),
+        np.ones(2, [("g", "f8")]),
+    )
+    scale(records, v)
+    with pytest.raises(po.ArgumentError, match=r"s\.g lies in a"):
+        scale(records, records["g"])
