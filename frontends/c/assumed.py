@@ -186,8 +186,8 @@ def _declared(unit: Unit, sizes: Mapping[str, str], is_embedded: bool) -> Unit:
         if is_embedded and not (u.rank or u.is_written) and (u.is_integer or n.isupper())
     ]
     counters = [name for name, usage in usages.items() if usage.is_counter and not is_embedded]
-    # Only an unsigned int tells an int from a long.
-    is_wide = not any(_has_unsigned(unit, region) for region in regions)
+    # Only an unsigned int, or a `sizeof`, tells an int from a long.
+    is_wide = not any(_tells_widths(unit, region) for region in regions)
     assumed.values = {name: sizes.get(name, name) for name in values}
     assumed.wide = {name for name in values if usages[name].is_integer and is_wide}
     assumed.types = {
@@ -227,9 +227,11 @@ def _declaration(name: str, usage: Usage, is_wide: bool, value: str | None) -> s
     return f"{kind} {declarator}{f' = {value}' if value else ''};"
 
 
-def _has_unsigned(unit: Unit, region: Region) -> bool:
+def _tells_widths(unit: Unit, region: Region) -> bool:
     for node in descendants(*region.statements):
-        if isinstance(node, c_ast.StructRef) or (isinstance(node, c_ast.ID) and node.name.startswith("UINT")):
+        if isinstance(node, c_ast.StructRef) or getattr(node, "op", "") == "sizeof":
+            return True
+        if isinstance(node, c_ast.ID) and node.name.startswith(("UINT", "__builtin_bswap32")):
             return True
         variable = unit.symbols.variables.get(node)
         ctype = variable.type if variable else unit.symbols.types.get(node)

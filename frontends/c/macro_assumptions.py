@@ -17,7 +17,7 @@ from polyopt.frontends.c.preprocessor.macros import Macro, expansion
 from polyopt.frontends.c.preprocessor.source import MacroSpan, Source
 from polyopt.frontends.c.region_context import RegionContext
 from polyopt.frontends.c.regions import token_span
-from polyopt.frontends.c.symbols import CType, Node, descendants
+from polyopt.frontends.c.symbols import CType, Kind, Node, descendants
 from polyopt.frontends.c.values import Value
 from polyopt.model.dtypes import DType
 
@@ -120,12 +120,14 @@ def _add_assumed(found: MacroAssumptions, context: RegionContext, words: set[str
     stores_integers = any(each.type.dtype is None or each.type.dtype.is_integer for each in bases)
     stores_integers |= any(name.removeprefix("__builtin_") in library.PROCEDURES for name in words)
     changed = {each.name for each in context.flow.written(*context.callees)}
+    out_of_reach = _names_of_locals(context)
     for name, text in values.items():
-        is_constant = f"__builtin_constant_p({name})"
+        # On its own, the builtin also holds for a variable whose first value the optimiser knows.
+        is_constant = f"__builtin_choose_expr(__builtin_constant_p({name}), 1, 0)"
         is_variable = (
             text.isidentifier()
             and text not in changed
-            and not stores_integers
+            and (name in out_of_reach or not stores_integers)
             and assumed.types.get(name) != "double"
         )
         if is_variable:
@@ -138,6 +140,18 @@ def _add_assumed(found: MacroAssumptions, context: RegionContext, words: set[str
         found.tests += (
             f"!__builtin_types_compatible_p(__typeof__({row}), __typeof__(&{row}[0]))" for row in rows
         )
+
+
+def _names_of_locals(context: RegionContext) -> set[str]:
+    """The open sizes that stand for a local variable to which nothing points."""
+    flow, variables = context.flow, context.unit.symbols.variables
+    escaped = flow.escaped(context.region.function)
+    return {
+        each.name
+        for each in flow.mentioned(*context.region.statements)
+        if (meant := variables.get(each.initialiser)) and meant.kind is not Kind.STATIC
+        if meant not in escaped
+    }
 
 
 def _base(node: Node) -> Node:

@@ -242,7 +242,7 @@ class Unit:
 
 
 def _is_meaningful(attribute: list[Token], before: list[str]) -> bool:
-    """Whether it changes a type. `packed` makes an enum as narrow as it can be."""
+    """Whether it changes a type, or runs code. `packed` makes an enum as narrow as it can be."""
     if any(each.value.strip("_") == "packed" for each in attribute):
         return "enum" in takewhile(lambda word: word not in (";", "struct", "union"), reversed(before))
     return any(MEANINGFUL_ATTRIBUTE.fullmatch(each.value) for each in attribute)

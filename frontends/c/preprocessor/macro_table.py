@@ -12,7 +12,7 @@ from polyopt.frontends.c.preprocessor.source import Change, Doubt, Source
 
 _QUALIFIERS = re.compile(r"_*(restrict|inline|forceinline|extension)_*")
 _ANNOTATIONS = frozenset({"_Pragma", "__pragma", "__attribute__", "__declspec", "_Alignas"})
-MEANINGFUL_ATTRIBUTE = re.compile(r"_*(vector_size|ext_vector_type|mode|alias)_*")
+MEANINGFUL_ATTRIBUTE = re.compile(r"_*(vector_size|ext_vector_type|mode|alias|cleanup)_*")
 
 
 class MacroTable:

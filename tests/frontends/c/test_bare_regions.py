@@ -128,3 +128,23 @@ def test_a_short_size_gets_a_version_of_its_own(path):
     for m in 2, 3, 40:
         same(library.f, as_reference(text).f, [11, m, np.ones((11, 40))])
         assert runs() == 1
+
+
+@needs_gcc
+@pytest.mark.parametrize(
+    ("head", "declarations", "body", "count"),
+    [
+        ("#define N len", "int len = 6;", "x[i] = 2;", 1),
+        ("#define N len", "int len = 6, *p = &len;", "x[i] = 2, *p -= 1;", 0),
+        ("#define N len\nint len; void cut(void) { len--; }", "len = 6;", "x[i] = len, cut();", 0),
+        ("#define N 40", "", "x[i] = sizeof(N);", 1),
+        ("#define N 40", "", "x[i] = __builtin_bswap32(i) * N >> 3;", 1),
+    ],
+)
+def test_a_macro_becomes_a_size_only_if_that_changes_nothing(path, head, declarations, body, count):
+    region = f"#pragma scop\nfor (i = 0; i < N; i++) {{ {body} }}\n#pragma endscop"
+    path.write_text(text := f"{head}\nint f(int *x) {{ int i; {declarations}\n{region}\nreturn i; }}")
+    assert main(["polycc", str(path), "-o", str(path.with_name("out.c"))]) == 0
+    library, runs = counted(path.with_name("out.c").read_text())
+    same(library.f, as_reference(text).f, [np.zeros(40, np.int32)], "int32")
+    assert runs() == count

@@ -61,6 +61,7 @@ def test_nor_does_the_rest_of_the_function(tmp_path, head):
         (PLAIN.replace("a[i] = 2", 'asm("nop"); a[i] = 2'), "asm"),
         (PLAIN.replace("2 * a[i]", "a[i] <=> 2"), "syntax error at '>'"),
         (f"{HEAD} {{ ALIGNED(8) float a[9]; {REGION} }} }}", "syntax error"),
+        (f"{HEAD} {{ int t __attribute__((cleanup(report))); {REGION} }}", "__attribute__"),
         ("WIDE int g(int x) { return x; }" + PLAIN.replace("+ i;", "+ g(i);"), "WIDE, which is not defined"),
     ],
 )
