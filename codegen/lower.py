@@ -39,6 +39,7 @@ from polyopt.codegen.passes.interleaved_pairs import keep_pairs_interleaved
 from polyopt.codegen.passes.intrinsics import call_intrinsics
 from polyopt.codegen.passes.invariants import hoist_invariants
 from polyopt.codegen.passes.lane_forwarding import forward_between_lanes
+from polyopt.codegen.passes.late_steps import step_counters_last
 from polyopt.codegen.passes.lookup_tables import make_lookup_tables
 from polyopt.codegen.passes.marked_searches import end_searches_early
 from polyopt.codegen.passes.member_runs import vectorize_member_runs
@@ -146,6 +147,7 @@ def passes(function: Function, backend: Backend) -> list[FunctionPass | BlockPas
         FunctionPass(vectorize, when=has_vectors, removes=(LoopKind.VECTOR,)),
         FunctionPass(prefetch_picked_rows, when=keeps_elements and backend.has_prefetch),
         FunctionPass(skip_in_searches, when=has_vectors),
+        FunctionPass(step_counters_last, when=keeps_elements),
         FunctionPass(vectorize_filters, when=keeps_elements),
         BlockPass(blend_selects, when=has_vectors),
         BlockPass(collapse_bit_recurrences, when=keeps_elements),

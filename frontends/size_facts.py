@@ -225,14 +225,14 @@ class SizeFacts(ABC):
         """A derived size is computed at every call, so it must not fault where the source would not."""
         if not any(isinstance(node, Select) for node in walk(expr)):
             for node in (node for node in walk(expr) if _is_defined(node) != TRUE):
-                defined, (reason, kind) = rewrite(_is_defined(node), _made_total), _why_undefined(node)
+                defined, (reason, kind) = rewrite(_is_defined(node), made_total), _why_undefined(node)
                 if self.conditions and not self.depends_on_data:
                     self.assume(defined)  # only the fallback knows whether other calls get here
                 elif not self.depends_on_data:
                     self.require(defined, reason, location, kind)
                 elif self.dynamic:
                     self.check(defined, Failure(kind, reason, location))
-        total = rewrite(expr, _made_total)
+        total = rewrite(expr, made_total)
         for name, known in self.derived.items():
             if known == total:
                 return Var(name)
@@ -256,7 +256,7 @@ def _is_defined(node: Expr) -> Expr:
     return precondition(node)
 
 
-def _made_total(node: Expr) -> Expr:
+def made_total(node: Expr) -> Expr:
     defined = _is_defined(node)
     return node if defined == TRUE else select(defined, node, cast(ZERO, node.dtype))
 

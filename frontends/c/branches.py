@@ -140,7 +140,12 @@ class Branches(Assignments):
         """`y[k++] = x` as `y[k] = x; k++`, which needs no copy of `k`."""
         nodes = list(descendants(statement))
         steps = [n for n in nodes[1:] if isinstance(n, c_ast.UnaryOp) and n.op in ("p++", "p--")]
-        if not steps or self.flow.callees(statement) or any(map(_is_sequenced, nodes)):
+        if (
+            not steps
+            or self.lessons.keeps_statements
+            or self.flow.callees(statement)
+            or any(map(_is_sequenced, nodes))
+        ):
             yield
             return
         uses = [self.variables.get(node) for node in nodes if isinstance(node, c_ast.ID)]

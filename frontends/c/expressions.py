@@ -226,6 +226,8 @@ class Expressions(Places):
                 return self.compare(values.COMPARISONS[symbol], left, right, node)
             case c_ast.FuncCall(name=c_ast.ID(name=name), args=c_ast.ExprList()) if name in library.HINTS:
                 return self.condition(node.args.exprs[0])
+            case c_ast.Constant(type="string"):  # as in `assert(n > 0 && "why")`
+                return TRUE
             case Matches():
                 return any_of(*(self._matches(self.subjects[node.subject], each) for each in node.constants))
         value = self.tested(self.operand(node), node)

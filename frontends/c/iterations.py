@@ -58,7 +58,9 @@ def candidates(lower: Branches, loop: Loop, live: set[Variable]) -> list[Variabl
     flow = lower.flow
     writes = list(flow.writes(*loop.iteration))
     odd = {variable for variable, write in writes if not _adds(lower, variable, write)}
-    steering = set(flow.mentioned(*loop.tests, *loop.step, *_subscripts_and_bounds(loop.body)))
+    steering = set(
+        flow.mentioned(*loop.tests, *loop.step, *_steering(loop.body, lower.lessons.keeps_statements))
+    )
     found = (v for v, _ in writes if v in live and v not in odd and (v in steering or not v.is_scalar))
     return [each for each in dict.fromkeys(found) if _is_integer(each)]
 
@@ -76,8 +78,11 @@ def _adds(lower: Branches, variable: Variable, write: Node) -> bool:
     return write.op in ("+=", "-=") or (write.op == "=" and is_sum)
 
 
-def _subscripts_and_bounds(statements: Sequence[Node]) -> Iterator[Node]:
+def _steering(statements: Sequence[Node], only_bounds: bool) -> Iterator[Node]:
+    """Bounds and subscripts. What is left out gets its closed form later, and keeps its statements."""
     for node in descendants(*statements):
+        if only_bounds and not isinstance(node, Loop):
+            continue
         if isinstance(node, c_ast.ArrayRef) or (isinstance(node, c_ast.UnaryOp) and node.op == "*"):
             yield node
         elif isinstance(node, Loop):

@@ -32,6 +32,8 @@ class Lessons:
     gaps: set[Expr] = field(default_factory=set)  # the steps of counters that sizes give
     sweeps: dict[Node, tuple[Expr, list[Variable]]] = field(default_factory=dict)  # their lengths and arrays
     rows: dict[Node, list[Expr]] = field(default_factory=dict)  # the extents of those that cover whole rows
+    # Stored scripts name the statements of code that has only plain `for` loops, so each keeps its number.
+    keeps_statements: bool = False
     has_control: bool = False
     needs_fallback: bool = False  # whether a bound is read early, which is right only if nothing overlaps it
 

@@ -18,7 +18,7 @@ from polyopt.frontends.c.unit import Unit
 STEPS = {"++": "+", "p++": "+", "--": "-", "p--": "-"}
 LOOPS = (c_ast.For, c_ast.While, c_ast.DoWhile)
 _CONTAINERS = (c_ast.Compound, c_ast.If, c_ast.Label, c_ast.Switch, c_ast.Case, c_ast.Default)
-_MOST_PATHS = 32  # through a function that is inlined as an expression
+_MOST_PATHS = 2000  # through a function that is inlined as an expression
 
 
 def target_of(node: Node) -> Node | None:

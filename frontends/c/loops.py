@@ -167,7 +167,10 @@ class Loops(Branches):
         """The induction variables as they are once a bound has ended the loop."""
         self.bindings.known |= trips.values_at(span, trips.end(span), is_end=True)
         for variable in span.heads:
-            if variable in self.lessons.live_after[loop] and variable in self.bindings.plan.stored:
+            is_wanted = self.lessons.keeps_statements or variable in self.lessons.live_after[loop]
+            if is_wanted and (
+                variable in self.bindings.plan.stored or self.bindings.known[variable].exact is None
+            ):
                 self._store_last(variable, loop)
 
     def _store_last(self, variable: Variable, node: Node) -> None:

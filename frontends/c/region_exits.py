@@ -42,6 +42,7 @@ class RegionExits:
             self.exit = None
         live = {each for each in flow.written(*source) if context.is_live_after(each)}
         lessons.escaped |= context.escaped
+        lessons.keeps_statements = _is_plain(context)
         lessons.study(
             flow, self.statements, {*live, *flow.used(*filter(None, [self.returned])), *self.variables}
         )
@@ -86,3 +87,14 @@ class RegionExits:
             home = lower.builder.declare(Array(variable.name, value.dtype, (), Role.ARGUMENT))
             boundary.links.variables[home.name] = variable
             boundary.exits.append(lower.emit(home.at(), value, variable.declaration, f"{home.name}_out"))
+
+
+def _is_plain(context: RegionContext) -> bool:
+    """Whether each loop is a `for` with one counter and no `break`, and no pointer moves."""
+    code = [*context.region.statements, *context.callees]
+    for node in descendants(*code):
+        if isinstance(node, c_ast.While | c_ast.DoWhile | c_ast.Break | c_ast.Goto | c_ast.Switch):
+            return False
+        if isinstance(node, c_ast.For) and (node.cond is None or isinstance(node.next, c_ast.ExprList)):
+            return False
+    return all(variable.is_scalar for variable, _ in context.flow.writes(*code))

@@ -13,6 +13,7 @@ from polyopt.frontends.c.structured import Loop
 from polyopt.frontends.c.symbols import Node, Variable
 from polyopt.frontends.c.values import INT, Value, converted
 from polyopt.frontends.lets import affine_with_lets
+from polyopt.frontends.size_facts import made_total
 from polyopt.model.dtypes import INDEX, DType
 from polyopt.model.expr import (
     ONE,
@@ -31,6 +32,7 @@ from polyopt.model.expr import (
     loads,
     negation,
     op,
+    rewrite,
     select,
     substitute,
 )
@@ -85,7 +87,7 @@ class Trips:
         self._given: dict[str, Expr] = {}
         self._sides: dict[Node, Value] = {}
         self._firsts = {variable: self._first(variable) for variable in iteration.steps}
-        self._steps = {variable: self._with_data(step) for variable, step in iteration.steps.items()}
+        self._steps = {variable: self._with_data(_total(step)) for variable, step in iteration.steps.items()}
         self._lags = {each: self._with_data(iteration.lags.get(each, ZERO)) for each in iteration.steps}
 
     def range(self) -> Range:
@@ -242,6 +244,8 @@ class Trips:
             return None
         needs = [self._at(need, span.heads) for need in (*comparison.needs, *left.needs, *right.needs)]
         slack = self._at(right.exact - left.exact - int(comparison.name == "lt"), span.heads)
+        if comparison.test is not self._loop.tests[0]:
+            slack, needs = _total(slack), [*map(_total, needs)]
         if not isinstance(rate, Const):
             return None if comparison.name == "ne" else self._strided(comparison, slack, rate, needs, span)
         factor = -rate.value // span.step
@@ -357,7 +361,7 @@ class Trips:
             return None
         heads = span.heads_at(ZERO)
         low, high = (
-            self._fixed(side).expr if side.value.exact is None else self._at(side.value.expr, heads)
+            self._fixed(side).expr if side.value.exact is None else self._at(_total(side.value.expr), heads)
             for side in sides
         )
 
@@ -386,6 +390,11 @@ class Trips:
             steps = at_most((high - low - int(comparison.name == "lt")) // rate.value)
             trips = select(op(comparison.name, low, high), steps + 1, const(0, dtype))
         return self._lower.variable_for(cast(trips, INDEX), "count", self._loop, (0, _MOST_TRIPS))
+
+
+def _total(expr: Expr) -> Expr:
+    """For what the source may never evaluate, and so must not fault before the loop."""
+    return rewrite(expr, made_total)
 
 
 def _adds_to(expr: Expr, symbol: Var) -> bool:

@@ -17,16 +17,22 @@ from polyopt.model.statement import Statement
 
 def with_wide_counters(program: Program) -> Program:
     pairs = [pair for each in program.statements for pair in zip(each.targets, each.values, strict=True)]
-    stepped = {target for target, value in pairs if value != target and _stepped(value) == target}
-    nodes = walk(*(expr for each in program.statements for expr in each.expressions)) if stepped else ()
+    copies = {(target, value) for target, value in pairs if isinstance(value, Load)}  # `k++` makes one
+    steps = [(target, _stepped(value)) for target, value in pairs if _stepped(value) != value]
+    counted = {(counter, old) for counter, old in steps if counter == old or (old, counter) in copies}
+    nodes = walk(*(expr for each in program.statements for expr in each.expressions)) if counted else ()
     subscripts = (node.index for node in nodes if isinstance(node, Checked))
     used = {
         _stepped(node.value) for node in walk(*subscripts) if isinstance(node, Cast) and node.dtype is INDEX
     }
     wide = {
         each: Load(each.array, (), INDEX)
-        for each in stepped
-        if each in used and not each.indices and each.dtype in (DType.INT32, DType.UINT64)
+        for pair in counted
+        for each in pair
+        if not used.isdisjoint(pair)
+        and isinstance(each, Load)
+        and not any(part.children for part in pair)
+        and each.dtype in (DType.INT32, DType.UINT64)
         if program.arrays[each.array].role is Role.TEMPORARY
     }
     if not wide:

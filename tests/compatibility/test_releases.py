@@ -63,3 +63,28 @@ def test_a_search_resumes_with_all_its_trials(path, tmp_path):
             resumed.append(trial.script)
     assert resumed == [record["script"] for record in records if record["kind"] == "trial"] != []
     assert copy.read_bytes() == path.read_bytes()
+
+
+def test_c_keeps_the_names_of_its_statements(tmp_path):
+    """Scripts name them. These are the names that 03ba341 gave."""
+    (tmp_path / "f.c").write_text("""int f(int n, const int *x, int *restrict y, int *restrict z) {
+      int at = 0, count = 0;
+      for (int i = 0; i < n; i++) { z[at] = x[i]; at += 2; }
+      for (int i = 0; i < n; i++) if (x[i] > 0) y[count++] = x[i];
+      return count;
+    }""")
+    schedule = po.Schedule(po.from_c(tmp_path / "f.c"))
+    assert list(schedule.program.by_name) == [
+        "S0",
+        "S1",
+        "S2",
+        "S3",
+        "saved_if",
+        "saved",
+        "S4",
+        "S5",
+        "result",
+    ]
+    y, z = np.zeros((2, 99), np.int32)
+    assert po.compile(schedule.apply('split("S2.i", 4)'))(40, np.arange(-20, 20, dtype=np.int32), y, z) == 19
+    assert y[:20].tolist() == [*range(1, 20), 0] and z[:80:2].tolist() == [*range(-20, 20)]

@@ -49,6 +49,11 @@ F(counts_pointers_in_rows) {
 /* Steps and bounds from sizes and data */
 
 F(size_step) { int i; for (i = 1; i < n; i += m + 1) y[i] = i; return i; }
+F(guarded_quotients) {
+  for (int i = 0; m && i < n / m; i++) y[i]++;
+  for (int i = 0; i < m; i += n / m + 1) y[i]++;
+  return 0;
+}
 F(data_step) { int i, gap = (x[0] & 3) + 1; for (i = n; i >= 0; i -= gap) y[i] = i; return i; }
 F(segments) {
   int r, e;

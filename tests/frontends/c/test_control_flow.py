@@ -74,7 +74,7 @@ def test_a_sweep_over_a_flat_array_takes_its_rows():
 
 
 def test_an_assertion_on_data(read):
-    f = po.compile(read("void f(int n, int *x) { while (n--) { assert(x[n] >= 0); x[n]++; } }"))
+    f = po.compile(read('void f(int n, int *x) { while (n--) { assert(x[n] >= 0 && "why"); x[n]++; } }'))
     f(2, np.zeros(2, np.int32))
     with pytest.raises(AssertionError, match="an assertion fails"):
         f(2, np.array([-1, 0], np.int32))
