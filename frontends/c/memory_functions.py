@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from contextlib import ExitStack
+from copy import copy
 from functools import partial
 
 import numpy as np
@@ -13,11 +14,11 @@ from pycparser import c_ast
 from polyopt.frontends.c import values
 from polyopt.frontends.c.loops import Loops
 from polyopt.frontends.c.operands import Pointer
-from polyopt.frontends.c.sweeps import sweep
+from polyopt.frontends.c.sweeps import as_rows, sweep
 from polyopt.frontends.c.symbols import Node
 from polyopt.frontends.c.values import Value, converted
 from polyopt.model.dtypes import BOOL, INDEX, DType
-from polyopt.model.expr import ZERO, Cast, Const, Expr, Load, Op, cast, const, op
+from polyopt.model.expr import ZERO, Cast, Const, Expr, Load, Op, cast, const, op, substitute
 from polyopt.model.linear import simplify
 
 NAMES = ("memset", "memcpy", "memmove")
@@ -33,24 +34,26 @@ def lower_memory_function(lower: Loops, name: str, call: Node) -> None:
         target.each(target.count(total, third), lambda at: lower.emit(target.at(at), value, call))
         return
     source, total = _Elements(lower, second), _bytes(lower, third)
-    for elements in target, source:
+    wider = copy(target), copy(source)
+    for elements in wider:
         elements.take_whole_rows(total)
+    target, source = wider if wider[0].rows == wider[1].rows else (target, source)
     if source.dtype is not target.dtype or source.rows != target.rows:
         raise lower.unit.error(f"{name} needs two pointers to elements of one type", call)
     count = target.count(total, third)
 
-    def copy(at: list[Expr]) -> None:
+    def move(at: list[Expr]) -> None:
         lower.emit(target.at(at), Value(source.at(at)), call)
 
     if name == "memcpy":
-        target.each(count, copy)
+        target.each(count, move)
     elif source.pointer.variable is target.pointer.variable:
         to, origin = target.pointer.indices[-1], source.pointer.indices[-1]
-        directions = (partial(target.each, count, copy, step) for step in (1, -1))
+        directions = (partial(target.each, count, move, step) for step in (1, -1))
         lower.if_else(lower.compare("le", to, origin, call), next(directions), next(directions), call)
     elif lower.bindings.plan.assumes:  # optimised code runs only if the arrays are apart
         lower.lessons.needs_fallback = True
-        target.each(count, copy)
+        target.each(count, move)
     else:
         shape = op("max", count, ZERO), *target.rows
         kept = lower.builder.temporary("moved", target.dtype, shape, is_users=False)
@@ -93,9 +96,14 @@ class _Elements:
             size = simplify(math.prod(rows, start=const(self.dtype.itemsize)))
             if isinstance(size, Const):
                 is_multiple = size.value > 0 and _divided(total, size.value) is not None
+            elif self._lower.lessons.is_embedded:  # where only the compiler knows the length of a row
+                is_whole = isinstance(total, Const) or (
+                    builder.is_of_sizes(total) and not builder.is_affine(total)
+                )
+                is_multiple = is_whole and all(each.exact == ZERO for each in outer)
             else:
-                is_product = builder.is_of_sizes(total) and not builder.is_affine(total)
-                is_multiple = is_product or (isinstance(total, Const) and self._lower.lessons.is_embedded)
+                lengths = [substitute(each, builder.derived) for each in rows]
+                is_multiple = len(as_rows(total, lengths)) > len(lengths)
             if not is_multiple or builder.holds(op("le", total, size)):
                 return
             self.pointer, self.rows = Pointer(pointer.variable, tuple(outer)), rows

@@ -62,12 +62,12 @@ def learn_rows(lessons: Lessons, row_lengths: Mapping[Variable, Sequence[Expr]])
     known = len(lessons.rows)
     for node, (total, variables) in lessons.sweeps.items():
         for lengths in filter(None, map(row_lengths.get, variables)):
-            if node not in lessons.rows and (extents := _extents(total, lengths)):
+            if node not in lessons.rows and (extents := as_rows(total, lengths)):
                 lessons.rows[node] = extents
     return len(lessons.rows) > known
 
 
-def _extents(total: Expr, lengths: Sequence[Expr]) -> list[Expr]:
+def as_rows(total: Expr, lengths: Sequence[Expr]) -> list[Expr]:
     """The total as a product that ends with these, or with what is left of them without constant factors."""
     scale, left = _factors(total)
     extents: list[Expr] = []

@@ -73,6 +73,16 @@ F(clears_then_adds) {
   for (int i = 0; i < m; i++) for (int j = 0; j < n; j++) a[i * n + j] += y[i * n + j] * i;
   return carried;
 }
+F(parts_of_rows) {
+  int padded[2][n * m + 3], whole[m + 1][n + 1];
+  memset(&whole[0][0], 0, (m + 1) * (n + 1) * sizeof(int));
+  for (int r = 0; r < 2; r++) {
+    memset(padded[r], 0, n * m * sizeof(int));
+    memcpy(padded[r], x + r, 3 * sizeof(int));
+    for (int k = 0; k < n * m; k++) y[k] += padded[r][k] + whole[m][n];
+  }
+  return 0;
+}
 F(memory) {
   int rows[4][3];
   memset(a, 0, n * sizeof(double));
