@@ -2,7 +2,8 @@
 
     vector i:  v[2 * i] *= s;  v[2 * i + 1] *= s      ->      vector j < 2 * n:  v[j] *= s
 
-That needs no shuffles. If only some members are stored, each struct gets a short vector of its own.
+That needs no shuffles. If only some members are stored, vectors as long as a cache line store them under a
+mask; where those do not fit, each struct gets a short vector of its own.
 """
 
 from __future__ import annotations
@@ -12,8 +13,24 @@ from dataclasses import replace
 
 from polyopt.codegen import ir
 from polyopt.codegen.backend import Backend
-from polyopt.codegen.passes.loop_ranges import are_disjoint, is_affine, trip_count, with_values
-from polyopt.model.expr import ZERO, Expr, Load, Op, Var, const, loads, rewrite, walk
+from polyopt.codegen.passes.loop_ranges import are_disjoint, guarded, is_affine, trip_count, with_values
+from polyopt.codegen.passes.stencil_rows import LINE_BYTES
+from polyopt.model.expr import (
+    ZERO,
+    Expr,
+    Load,
+    Op,
+    Var,
+    all_of,
+    const,
+    loads,
+    may_fault,
+    op,
+    replace_nodes,
+    rewrite,
+    substitute,
+    walk,
+)
 from polyopt.model.linear import constant_value, linear, simplify
 from polyopt.model.operators import OPERATORS
 from polyopt.model.tree import LoopKind
@@ -22,6 +39,7 @@ _MEMBER = Var("$member")
 _LEAST_BYTES = 16  # of a short vector; with fewer, long vectors pay for their shuffles
 _MOST_COST = 4  # of the arithmetic on one member, for the same reason
 _UNROLLED = 4
+_MOST_LANES = 16
 
 
 def vectorize_member_runs(function: ir.Function, backend: Backend) -> ir.Block:
@@ -33,6 +51,8 @@ def vectorize_member_runs(function: ir.Function, backend: Backend) -> ir.Block:
         runs = [] if node.partials else _runs(node, members)
         if runs and node.independent and all(_is_whole(run, count, node.variable) for run, count in runs):
             return _as_one_run(node, runs, backend) or (node,)
+        if len(runs) == 1 and backend.vector_bytes == LINE_BYTES and (lines := _line_by_line(node, *runs[0])):
+            return lines
         is_short = all(count * run.targets[0].dtype.itemsize >= _LEAST_BYTES for run, count in runs)
         is_light = all(_cost(run.values[0]) <= _MOST_COST for run, _ in runs)
         return _struct_by_struct(node, runs, backend) if runs and is_short and is_light else (node,)
@@ -159,6 +179,68 @@ def _as_one_run(loop: ir.For, runs: Sequence[tuple[ir.Assign, int]], backend: Ba
             prefetches=(),
         ),
     )
+
+
+def _line_by_line(loop: ir.For, run: ir.Assign, count: int) -> ir.Block:
+    """For structs that divide a line. Between the ends, every load and store of the target's is aligned."""
+    (target,), (value,) = run.targets, run.values
+    assert isinstance(target, Load)
+    lanes, size = (
+        LINE_BYTES // target.dtype.itemsize,
+        linear(target.indices[-1]).coefficient(Var(loop.variable)) or 0,
+    )
+    own = [each for each in loads(value) if each.array == target.array]
+    ahead = {each: constant_value(each.indices[-1] - target.indices[-1]) for each in own}
+    fits = count < size <= lanes <= _MOST_LANES and lanes % size == 0 and _is_whole(run, size, loop.variable)
+    if not (fits and loop.independent) or may_fault(value) or _cost(value) > _MOST_COST:
+        return ()
+    if any(
+        n is None or not 0 <= n < size or each.indices[:-1] != target.indices[:-1]
+        for each, n in ahead.items()
+    ):
+        return ()
+    first, line, lane = Var(f"{loop.variable}$first"), Var(f"{loop.variable}$line"), ir.Lanes(lanes)
+    start, stop = (simplify(end * size) for end in (loop.start, loop.stop))
+
+    def at(expr: Expr, place: Expr) -> Expr:
+        return rewrite(substitute(expr, {loop.variable: ZERO, _MEMBER.name: place}), _tidied)
+
+    is_member = op("lt", op("and", first + lane, const(size - 1)), const(count))
+    is_inside = all_of(is_member, op("ge", line + lane, start), op("lt", line + lane, stop))
+    edge = ir.If(
+        is_inside, (replace(run, targets=(at(target, line + lane),), values=(at(value, line + lane),)),)
+    )
+    # Each line is loaded once, an iteration early: a second load would wait for the store before it.
+    here, following, result = (
+        ir.Register(f"{target.array}${name}", target.dtype, lanes) for name in ("line", "next", "new")
+    )
+    shifted = {
+        at(each, line + lane): ir.Shuffle((here, following), tuple(range(n, n + lanes))) if n else here
+        for each, n in ahead.items()
+    }
+    whole = (
+        ir.Assign((following,), (at(target, line + lanes + lane),)),
+        ir.Assign((result,), (replace_nodes(at(value, line + lane), shifted),)),
+        ir.If(is_member, (replace(run, targets=(at(target, line + lane),), values=(result,)),)),
+        ir.Assign((here,), (following,)),
+    )
+    last = first + op("max", stop - size - lanes - first, ZERO) // lanes * lanes
+    body = (
+        ir.For(line.name, first - lanes, first, lanes, (edge,)),
+        ir.If(
+            op("lt", first, last),
+            (ir.Assign((here,), (at(target, first + lane),)), ir.For(line.name, first, last, lanes, whole)),
+        ),
+        ir.For(line.name, last, stop, lanes, (edge,)),
+    )
+    skipped = -ir.Address(target.array, at(target, start).children) % LINE_BYTES // target.dtype.itemsize
+    return guarded(
+        op("lt", start, stop), (ir.For(first.name, start + skipped, start + skipped + 1, 1, body),)
+    )
+
+
+def _tidied(node: Expr) -> Expr:
+    return node.with_children(tuple(map(simplify, node.indices))) if isinstance(node, Load) else node
 
 
 def _struct_by_struct(loop: ir.For, runs: Sequence[tuple[ir.Assign, int]], backend: Backend) -> ir.Block:

@@ -2,6 +2,7 @@
 
 import ctypes
 from functools import cache
+from itertools import product
 from types import MappingProxyType, SimpleNamespace
 
 import numpy as np
@@ -119,3 +120,14 @@ def test_structs_from_python_keep_to_c(tmp_path):
     scale(records, v)
     with pytest.raises(po.ArgumentError, match=r"s\.g lies in a"):
         scale(records, records["g"])
+
+
+def test_vectors_along_members_at_every_alignment():
+    compiled, rng = po.compile(po.from_c(MEMORY, "drift"), strict_fp=True), np.random.default_rng(0)
+    for skipped, n in product(range(8), (0, 1, 2, 5, 6, 7, 8, 41)):
+        memory = rng.random(4 * n + 16)
+        expected = memory.copy()
+        rows = expected[skipped : skipped + 4 * n].reshape(n, 4)
+        rows[:, :2] += 2 * rows[:, 2:]
+        compiled(n, memory[skipped : skipped + 4 * n].view(BODY), 2.0)
+        np.testing.assert_array_equal(memory, expected)
