@@ -221,7 +221,11 @@ def _line_by_line(loop: ir.For, run: ir.Assign, count: int) -> ir.Block:
     whole = (
         ir.Assign((following,), (at(target, line + lanes + lane),)),
         ir.Assign((result,), (replace_nodes(at(value, line + lane), shifted),)),
-        ir.If(is_member, (replace(run, targets=(at(target, line + lane),), values=(result,)),)),
+        ir.If(
+            is_member,
+            (replace(run, targets=(at(target, line + lane),), values=(result,)),),
+            hint=ir.Hint.ERRATIC,
+        ),
         ir.Assign((here,), (following,)),
     )
     last = first + op("max", stop - size - lanes - first, ZERO) // lanes * lanes

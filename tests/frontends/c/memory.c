@@ -107,6 +107,11 @@ void added(int n, pair *to, const pair *from, double k) {
   for (int i = 0; i < n; i++) { to[i].re += k * from[i].re; to[i].im += k * from[i].im; }
 }
 
+struct colour { float alpha, r, g, b; };
+void tinted(int n, struct colour *c, const struct colour *by) {
+  for (int i = 0; i < n; i++) { c[i].r += c[i].g * by[i].alpha; c[i].g += c[i].b * by[i].r; }
+}
+
 struct mass { double at[3], speed[3], weight; };
 void kicked(int n, struct mass *m) {
   for (int i = 0; i < n; i++)

@@ -18,6 +18,7 @@ PARTICLE = np.dtype(
 )
 FILTER = np.dtype([("calls", "i4"), ("stage", [("gain", "f4"), ("state", "f4")]), ("taps", "f4", 3)])
 COUNT = np.dtype([("up", "i4"), ("down", "i4")])
+COLOUR = np.dtype([(name, "f4") for name in ("alpha", "r", "g", "b")])
 WAVE = np.dtype([("amplitude", "c16"), ("weight", "f8"), ("spare", "f8")])
 
 
@@ -75,6 +76,7 @@ def calls(n):
         "rows_of_arrays": (m, n, new("i4", m, n)),
         "drift": (n, new(BODY, n), np.float64(2)),
         "added": (n, new(PAIR, n), new(PAIR, n), np.float64(3)),
+        "tinted": (n, new(COLOUR, n), new(COLOUR, n)),
         "kicked": (n, new(MASS, n)),
         "darken": ({"width": n, "height": m, "pixels": new("u1", m * n)},),
         "move": (n, new(PARTICLE, n)),
