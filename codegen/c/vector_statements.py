@@ -33,7 +33,7 @@ from polyopt.model.program import Array
 
 MOST_STACK_ARRAY_BYTES, MOST_STACK_BYTES = 16 * 1024, 48 * 1024
 _LONGEST_BOUND = 12  # nodes
-FEWEST_GRAINS = 4  # of work that pays for a fork and a join of OpenMP's
+FEWEST_GRAINS = 6  # of work that pays for a fork and a join of OpenMP's
 PORTIONS, IRREGULAR_PORTIONS = 4, 32  # a thread takes one of what is left of a share
 
 

@@ -42,6 +42,7 @@ from polyopt.model.linear import Linear, compare_with_zero, linear, simplify
 from polyopt.model.tree import LoopKind
 
 GROUP = 8  # steps
+LONGEST_RAMP = 32  # steps that are given up to decide one test
 
 
 def separate_steady_state(block: ir.Block) -> ir.Block:
@@ -145,9 +146,11 @@ class _Facts:
 
     def _tightened(self, form: Linear) -> bool:
         terms = frozenset(form.terms.items())
-        if terms in self._constants:
+        # With constant sizes, the test for one end of a row is parallel to the fact about the other.
+        is_near = terms in self._constants and self._constants[terms] - form.constant <= LONGEST_RAMP
+        if is_near:
             self._constants[terms] = min(self._constants[terms], form.constant)
-        return terms in self._constants
+        return is_near
 
     def at_worst_lane(self) -> list[Linear]:
         forms = []
