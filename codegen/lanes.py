@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -113,10 +113,12 @@ def only_compresses(node: ir.Stmt) -> bool:
     return isinstance(node, ir.Assign) and all(isinstance(value, ir.Compressed) for value in node.values)
 
 
-def is_cheaper_than_a_branch(block: ir.Block) -> bool:
+def is_cheaper_than_a_branch(block: ir.Block, is_blended: Callable[[Expr], bool] = lambda _: False) -> bool:
     """Whether it only blends a little into registers, as a running maximum does at unpredictable times."""
     if not all(isinstance(node, ir.Assign | ir.Break) for node in block):
         return False
-    targets = (target for node in block if isinstance(node, ir.Assign) for target in node.targets)
-    is_small = sum(1 for _ in walk(*ir.expressions(block))) <= _MOST_UNGUARDED_NODES
-    return is_small and all(isinstance(target, ir.Register) for target in targets)
+    targets = [target for node in block if isinstance(node, ir.Assign) for target in node.targets]
+    is_small = sum(1 for _ in walk(*ir.expressions(block))) <= _MOST_UNGUARDED_NODES * (
+        1 + any(map(is_blended, targets))
+    )
+    return is_small and all(isinstance(target, ir.Register) or is_blended(target) for target in targets)

@@ -149,7 +149,7 @@ def passes(function: Function, backend: Backend) -> list[FunctionPass | BlockPas
         FunctionPass(skip_in_searches, when=has_vectors),
         FunctionPass(step_counters_last, when=keeps_elements),
         FunctionPass(vectorize_filters, when=keeps_elements),
-        BlockPass(blend_selects, when=has_vectors),
+        FunctionPass(blend_selects, when=has_vectors),
         BlockPass(collapse_bit_recurrences, when=keeps_elements),
         FunctionPass(promote_accumulators, when=keeps_elements),
         FunctionPass(forward_between_lanes, when=keeps_elements),

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Container, Iterator
+from collections.abc import Callable, Container, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import count
+from typing import Any
 
 from polyopt.codegen.c.layout import INDENT, broken
 from polyopt.codegen.c.names import Names
@@ -17,6 +19,7 @@ ANYTHING = "*"
 _MARK = re.compile("\0(\\d+)\1")
 _WORD = re.compile(r"\w+")
 _VARIABLE = re.compile(r"\b(?!po_|__builtin_|(?:long|unsigned|int|float|double)\b)[A-Za-z_]\w*")
+_WHOLE_LOAD = re.compile(r"po_load_([fiu]\d+x\d+)")
 _LONGEST_OPERAND = 72
 _FARTHEST_USE = 200  # lines
 
@@ -36,11 +39,11 @@ class Code:
     def __init__(self, names: Names, constants: Container[str] = ()) -> None:
         """Values that depend only on `constants` are shared between statements."""
         self._constants = constants
-        self._lasting: dict[tuple[str, str], str] = {}
+        self._lasting: dict[Hashable, str] = {}
         self._names = names
         self._lines: list[_Line] = []
         self._depth = 0
-        self._known: dict[tuple[str, str], str] = {}
+        self._known: dict[Any, str] = {}
         self._variables = (names.fresh(name) for n in count() if not names.is_taken(name := f"t{n}"))
 
     def let(self, type_name: str, text: str) -> str:
@@ -54,10 +57,19 @@ class Code:
             self._lines.append(_Line(self._depth, text, type_name))
         return known[type_name, text]
 
+    def shared(self, key: Hashable, make: Callable[[], str]) -> str:
+        """What `make` gave for this key, if that is still in scope."""
+        if key not in self._lasting:
+            self._lasting[key] = make()
+        return self._lasting[key]
+
     def line(self, text: str, writes: str = ANYTHING, is_repeated: bool = False) -> None:
         """A statement. No value moves past one that `writes` what it reads, or into the head of a loop."""
         self._lines.append(_Line(self._depth, text, "", writes, is_repeated))
-        self._known.clear()
+        if writes == ANYTHING:
+            self._known.clear()
+        elif writes:
+            self._known = {key: mark for key, mark in self._known.items() if writes not in _words(key[1])}
 
     def variable(self, type_name: str, rest: str = "") -> str:
         name = next(self._variables)
@@ -93,6 +105,8 @@ class Code:
                     spelled[number] = text
                     continue
                 spelled[number] = next(self._variables)
+                if (load := _WHOLE_LOAD.match(line.text)) and len(uses[number]) > 1 and _is_call(text):
+                    text = f"po_keep_{load[1]}({text})"
                 text = f"const {line.type_name} {spelled[number]} = {text};"
             result += [INDENT * line.depth + part for part in broken(text)]
         return result
@@ -105,8 +119,20 @@ class Code:
             return False
         if uses[0] - number > _FARTHEST_USE or last.is_repeated:
             return False
-        read = {ANYTHING, *_WORD.findall(text)}
+        read = {ANYTHING, *_words(text)}
         return not any(line.writes in read for line in self._lines[number + 1 : uses[0]])
+
+
+@lru_cache(maxsize=1024)
+def _words(text: str) -> frozenset[str]:
+    return frozenset(_WORD.findall(text))
+
+
+def _is_call(text: str) -> bool:
+    """Whether it binds as tightly as one."""
+    while (shorter := re.sub(r"\([^()\[\]]*\)|\[[^()\[\]]*\]", "@", text)) != text:
+        text = shorter
+    return bool(re.fullmatch(r"[\w.]+@*|@", text))
 
 
 def _operand(mark: re.Match[str], text: str) -> str:
@@ -115,7 +141,4 @@ def _operand(mark: re.Match[str], text: str) -> str:
     opens = not before or before.endswith(("(", "[", "{", ", ", " = ", "return "))
     if opens and after[:1] in ("", ")", "]", "}", ",", ";"):
         return text
-    outline = text
-    while (shorter := re.sub(r"\([^()\[\]]*\)|\[[^()\[\]]*\]", "@", outline)) != outline:
-        outline = shorter
-    return text if re.fullmatch(r"[\w.]+@*|@", outline) else f"({text})"
+    return text if _is_call(text) else f"({text})"

@@ -18,7 +18,14 @@ from polyopt.codegen.c.layout import broken, declarator, indented, words
 from polyopt.codegen.c.names import Names
 from polyopt.codegen.c.statements import BodyWriter
 from polyopt.codegen.c.storage import GrowingBuffer
-from polyopt.codegen.c.unit import Unit, definition, function_body, thread_queries, used_constants
+from polyopt.codegen.c.unit import (
+    IS_FINITE_ONLY,
+    Unit,
+    definition,
+    function_body,
+    thread_queries,
+    used_constants,
+)
 from polyopt.codegen.lower import portable_ir
 from polyopt.codegen.passes.complex_parts import real_arrays
 from polyopt.model.dtypes import INDEX, DType
@@ -163,7 +170,16 @@ class Embedded:
         lines = function_body(writer, printer)
         used = [each for each in passed.declarations if each in words([*quick, *lines])]
         head = declarator(f"po_not_inlined static int {name}", (passed.declarations[each] for each in used))
-        unit.add(name, definition(head, lines, printer, {}, [*_BARRIER, *quick]), function.strict_fp)
+        # A pointer may be null where data keeps the source from using it, and the new loops may not.
+        nulls = " || ".join(f"!{each}" for each in used if each in passed.pointers)
+        opening = [*_BARRIER, *(broken(f"if ({nulls}) return 1;") if nulls else [])]
+        if re.search(r"__builtin_nan|0\.0f? / 0\.0", "\n".join([*lines, unit.vector_functions(name)])):
+            opening += [
+                f"#if {IS_FINITE_ONLY}",
+                "return 1; /* it lets no NaN pass to a function */",
+                "#endif",
+            ]
+        unit.add(name, definition(head, lines, printer, {}, [*opening, *quick]), function.strict_fp)
         call = broken(f"if ({name}({', '.join(passed.values[each] for each in used)}) == 0) {{")
         return with_copies(used, lambda ending: [*call, *indented(ending), "}"])
 
@@ -206,6 +222,7 @@ class _Arguments:
     ) -> None:
         self.declarations: dict[str, str] = {}
         self.values: dict[str, str] = {}
+        self.pointers: set[str] = set()
         # A variable whose address is taken would slow its other loops: its copy's type and name, and its own.
         self.copies: dict[str, tuple[str, str, str]] = {}
         self._printer, program = printer, lowered.program
@@ -239,6 +256,7 @@ class _Arguments:
     def _add(self, name: str, type_name: str, value: str) -> str:
         identifier = self._printer.names[name]
         self.declarations[identifier], self.values[identifier] = type_name + identifier, value
+        self.pointers |= {identifier} if "*" in type_name and not value.startswith("&") else set()
         return identifier
 
     def _size(self, name: str, value: str) -> str:

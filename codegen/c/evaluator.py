@@ -20,8 +20,23 @@ from polyopt.codegen.c.vector_operators import vector_operator
 from polyopt.codegen.c.vectors import Value, Vectors
 from polyopt.codegen.lanes import as_ramp, distance, is_index_arithmetic, is_lazy, scaled_ramp, scoped
 from polyopt.model.dtypes import BOOL, INDEX, DType
-from polyopt.model.expr import COMPARISONS, ONE, ZERO, Cast, Expr, Load, Op, Select, const, op, rewrite, walk
+from polyopt.model.expr import (
+    COMPARISONS,
+    ONE,
+    ZERO,
+    Cast,
+    Const,
+    Expr,
+    Load,
+    Op,
+    Select,
+    const,
+    op,
+    rewrite,
+    walk,
+)
 from polyopt.model.linear import Linear, constant_value, linear, simplify
+from polyopt.model.program import Role
 
 _LARGEST_PLAIN = 64  # nodes; a larger tree may repeat its parts
 
@@ -44,6 +59,7 @@ class Evaluator:
     ) -> None:
         self.vectors = vectors
         self.mask: Mask | None = None
+        self.streams = ""  # the value of `ir.STREAMS`, where it has one
         self._code, self._printer, self._library = vectors.code, vectors.printer, library
         self._registers, self._stop, self._may_overlap = registers, stop, may_overlap
         self._values: dict[Expr, Value] = {}
@@ -123,6 +139,10 @@ class Evaluator:
                     for n in (0, 1)
                 ]
                 return vectors.shuffle(both, range(expr.lanes))
+            case ir.Realigned(Load() as element, shift) if (
+                vectors.isa.register_bytes == 64 and self._is_linear(element)
+            ):
+                return self.access(element).load_by_lines(self.value(shift))
             case ir.Realigned(element):
                 return self.value(element)
             case ir.Shuffle(sources, chosen):
@@ -139,6 +159,12 @@ class Evaluator:
     def _vector(self, expr: Expr, value: Callable[[Expr], Value]) -> Value:
         vectors = self.vectors
         match expr:
+            case Op("eq" | "ne" as name, args) if args[0].dtype is not BOOL and all(
+                truths := [*map(_truth, args)]
+            ):
+                return self.value(op(name, *filter(None, truths)))
+            case Cast(source, dtype) if dtype is BOOL and (truth := _truth(source)):
+                return value(truth)
             case Op(name, (_, last)) if name in COMPARISONS and last.dtype is INDEX:
                 if narrow := self._compare_ramps(expr):
                     return narrow
@@ -147,6 +173,8 @@ class Evaluator:
                 return self.value(expr.with_children((x, -y, z)))
             case Cast(source, dtype, wraps=True):
                 return vectors.truncate(value(source), expr.conversion_type, dtype)
+            case Cast(Load() as source, dtype) if words := self._from_words(source, dtype):
+                return vectors.convert(words, dtype)
             case Cast(source, dtype):
                 return self._ramp_as(source, dtype) or vectors.convert(value(source), dtype)
             case ir.BitCast(source, dtype):
@@ -394,12 +422,45 @@ class Evaluator:
             narrow = _without_widening(scattered[0][0])
             source = self.access(narrow) if isinstance(narrow, Load) and self._is_linear(narrow) else None
             listed = source.first if source and source.step == 1 and not source.offsets else None
-
-            return replace(access, offsets=self.value(narrow), listed=listed)
-        terms = [vectors.binary("mul", self.value(atom), self.value(scale)) for atom, scale in scattered]
+            entries = self._entries(element, scattered[0][0])
+            return replace(access, offsets=self.value(narrow), listed=listed, entries=entries)
+        terms = [self.value(atom * scale) for atom, scale in scattered]
         return replace(
             access, offsets=vectors.total([*terms, *[self.value(ir.Lanes(lanes) * step)] * (known != 0)])
         )
+
+    def _entries(self, element: Load, subscript: Expr) -> int:
+        """How many elements it may pick from, if they all exist. A pointer of C's may have fewer."""
+        array = self._printer.arrays[element.array]
+        is_whole = array.role is Role.TEMPORARY or (
+            array.rank > 1 and not array.flat and not array.has_row_pointers
+        )
+        if not isinstance(subscript, ir.Bounded) or (self._printer.helpers.embedded and not is_whole):
+            return 0
+        return constant_value(subscript.extent) or 0
+
+    def _margins(self, element: Load, access: Access) -> tuple[int, int]:
+        """How far below and above a strided load its neighbours read. They can then all share wide loads."""
+        if not isinstance(access.step, int) or abs(access.step) < 2 or self._certain.get(element, self.mask):
+            return 0, 0
+        array, others = (
+            self._printer.arrays[element.array],
+            (x for x, mask in self._certain.items() if not mask),
+        )
+        distances = [0, *filter(None, (distance(element, other, array) for other in others))]
+        below = -min(distances) % abs(access.step)
+        return below, min(max(distances), abs(access.step) - 1 - below)
+
+    def _from_words(self, element: Load, dtype: DType) -> Value | None:
+        is_narrow = element.lanes > 1 and element.dtype.itemsize < 4 and self._is_linear(element)
+        if (
+            not is_narrow
+            or self._certain.get(element, self.mask)
+            or not all(map(is_index_arithmetic, element.indices))
+        ):
+            return None
+        access = self.access(element)
+        return access.load_from_words(dtype, self._margins(element, access))
 
     def _is_linear(self, element: Load) -> bool:
         """Whether its lanes lie in one block of memory, a whole number of elements apart."""
@@ -417,9 +478,9 @@ class Evaluator:
     def _load(self, element: Load) -> Value:
         vectors = self.vectors
         if element.lanes > 1 and self._is_linear(element):
-            return self.access(element).load(
-                self._lanes_on(self._certain.get(element, self.mask), element.lanes)
-            )
+            access = self.access(element)
+            on = self._lanes_on(self._certain.get(element, self.mask), element.lanes)
+            return access.load(on, self._margins(element, access))
         elements = (
             self._lane_by_lane(element, element.lanes) if element.lanes > 1 else [self.element(element)]
         )
@@ -482,15 +543,26 @@ class Evaluator:
         access.store_fields(known, self._lanes_on(self.mask, access.lanes))
         return True
 
+    def is_whole_temporary(self, target: Expr) -> bool:
+        """Whether it is a temporary's vector that is accessed in every lane, whatever the masks."""
+        if not isinstance(target, Load) or target.lanes == 1 or self._certain.get(target, True) is not None:
+            return False
+        return self._printer.arrays[target.array].role is Role.TEMPORARY
+
     def _store(self, element: Load, place: Access | list[Load], value: Value) -> None:
         vectors = self.vectors
         if isinstance(place, Access):
             mask = self._lanes_on(self.mask, place.lanes)
             is_whole = self._certain.get(element, self.mask) is None and place.step in (1, -1)
             # Masked stores are slow. This iteration accesses every lane, so no other thread writes one.
-            if mask and is_whole and not (vectors.isa.has_avx512 or place.offsets):
+            # A load that soon follows one waits for it, as that of a temporary may.
+            is_slow = not vectors.isa.has_avx512 or self.is_whole_temporary(element)
+            if mask and is_whole and is_slow and not place.offsets:
                 value, mask = vectors.select(mask, value, place.load()), None
-            place.store(value, mask)
+            if self.streams and not (mask or place.offsets) and place.step == 1:
+                place.stream(value, self.streams)
+            else:
+                place.store(value, mask)
             return
         mask = self._lanes_on(self.mask, len(place))
         for number, each in enumerate(place):
@@ -543,10 +615,26 @@ def _with_lanes(body: Expr, lanes: int) -> Expr:
     return rewrite(body, rule)
 
 
+def _truth(number: Expr) -> Expr | None:
+    """The condition that an integer stands for, if it is 0 or 1."""
+    match number:
+        case Const(0 | 1 as bit) if number.dtype.is_integer:
+            return const(bit, BOOL)
+        case Cast(value) if number.dtype.is_integer:
+            return value if value.dtype is BOOL else _truth(value)
+        case Op("and" | "or" | "xor" as name, args) if all(truths := [*map(_truth, args)]):
+            return op(name, *filter(None, truths))
+    return None
+
+
+def _holds(wide: DType, narrow: DType) -> bool:
+    return wide.lowest <= narrow.lowest and narrow.highest <= wide.highest
+
+
 def _without_widening(subscript: Expr) -> Expr:
     match subscript:
         case ir.Opaque(value) | ir.Bounded(value):
             return _without_widening(value)
-        case Cast(value, dtype) if value.dtype.is_integer and dtype is INDEX:
+        case Cast(value, dtype) if value.dtype.is_integer and (dtype is INDEX or _holds(dtype, value.dtype)):
             return _without_widening(value)
     return subscript

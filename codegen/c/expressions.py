@@ -310,6 +310,11 @@ class ExpressionPrinter:
             expr = Op(name, (expr.args[0], Op("nonzero", (divisor,), divisor.dtype)), expr.dtype)
         if not expr.dtype.is_signed or (is_safe and truncates):
             return self._infix(name, expr.args, is_index)
+        if self.is_machine and is_safe and isinstance(divisor, Const) and divisor.value.bit_count() == 1:
+            symbol, operand = (
+                (">>", divisor.value.bit_length() - 1) if name == "floordiv" else ("&", divisor.value - 1)
+            )
+            return Text(f"{self._print(expr.args[0], is_index).at_least(UNARY)} {symbol} {operand}", BITS)
         if is_safe:
             name = "floor_div" if name == "floordiv" else "floor_mod"
         return self._call(self.helpers.operator(name, expr.dtype), expr.args, is_index)

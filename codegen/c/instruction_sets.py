@@ -41,6 +41,7 @@ class InstructionSet:
     name: str
     register_bytes: int
     features: tuple[str, ...] = ()  # those of x86-64 that not every such machine has
+    permutes_bytes: bool = False  # across whole registers
 
     @staticmethod
     def of(target: Target) -> InstructionSet:
@@ -48,7 +49,9 @@ class InstructionSet:
             return InstructionSet("NEON", LEAST_BYTES)
         for name, most, features in ("AVX-512", 64, _AVX512), ("AVX2", 32, _AVX2):
             if all(map(target.has, features)):
-                return InstructionSet(name, min(max(target.vector_bytes, LEAST_BYTES), most), features)
+                return InstructionSet(
+                    name, min(max(target.vector_bytes, LEAST_BYTES), most), features, target.has("avx512vbmi")
+                )
         return InstructionSet("SSE2", LEAST_BYTES)
 
     @property
@@ -79,7 +82,7 @@ class InstructionSet:
         )
 
     def backend(self, target: Target, is_embedded: bool) -> Backend:
-        """Windows and tables read elements that the source does not, and C's pointers have no known end."""
+        """Windows read elements that the source does not, and C's pointers have no known end."""
         return replace(
             llvm_backend(target),
             language="c",
@@ -90,13 +93,12 @@ class InstructionSet:
             has_scale=self.has_avx512,
             has_pick=self.register_bytes == 64,
             window_registers=0,
-            table_bytes=0,
             converts_int64=self.has_avx512,
             converts_float16=self.has_avx2,
-            streamed_bytes=0,
+            streamed_bytes=target.l3_bytes // 4 if self.register_bytes == 64 else 0,
         )
 
-    def opening(self, builtins: list[str], has_dots: bool) -> list[str]:
+    def opening(self, builtins: list[str], has_dots: bool, permutes_bytes: bool) -> list[str]:
         """Begins the part of a file that needs these registers, and defines its two macros.
 
         A compiler that was not told of them makes that part all the same, and the CPU is asked.
@@ -105,6 +107,7 @@ class InstructionSet:
         machine += " && defined(__ARM_FEATURE_DOTPROD)" * (has_dots and not self.is_x86)
         machine += " && defined(__AVXVNNI__)" * (has_dots and self.is_x86 and not self.has_avx512)
         needed = [*self.features, *["avx512vnni"] * (has_dots and self.has_avx512)]
+        needed += ["avx512vbmi"] * (permutes_bytes and self.permutes_bytes)
         lines = [
             f"#if {machine} && defined(__GNUC__) && !defined(POLYOPT_PLAIN)",
             "#if __GNUC__ >= 10 || (defined(__clang__) && __clang_major__ >= 12)",

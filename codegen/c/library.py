@@ -16,6 +16,25 @@ _FIXED = {
     "po_in_memory": '#define po_in_memory(a) __asm__("" : "+m"(a))',
     "po_shuffle_f64x8": """/* gcc 12 takes some shuffles of eight doubles for others. */
 #define po_shuffle_f64x8(a, b, ...) ((po_f64x8)po_shuffle((po_i64x8)(a), (po_i64x8)(b), __VA_ARGS__))""",
+    "po_shuffle_bytes": "#define po_shuffle_bytes po_shuffle",
+    "po_fence": """/* Stores past the caches are not ordered like others, so other threads could miss them. */
+#define po_fence() __builtin_ia32_sfence()""",
+    "po_line": """/* Whole cache lines are read, which cannot fault. A sanitizer would still object. */
+#if defined(__has_feature)
+#if __has_feature(address_sanitizer) || __has_feature(thread_sanitizer) || __has_feature(memory_sanitizer)
+#define po_shift(bytes) 0
+#endif
+#endif
+#if !defined(po_shift) && (defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__))
+#define po_shift(bytes) 0
+#elif !defined(po_shift)
+#define po_shift(bytes) (bytes)
+#endif
+
+po_inline po_u32x16 po_line(const void *p, long long offset)
+{
+    return po_keep_u32x16(po_load_u32x16((const char *)p + offset));
+}""",
     "po_spare": "static const long long po_spare[1] = {0};",
     "po_lanes_on": "#define po_lanes_on(m) ((long long)__builtin_popcountll(m))",
     "po_first_lane": (

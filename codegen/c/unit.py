@@ -22,7 +22,7 @@ from polyopt.codegen.c.storage import BLOCKS
 from polyopt.codegen.c.vector_statements import VectorWriter
 from polyopt.codegen.lower import portable_ir
 from polyopt.model.dtypes import INDEX
-from polyopt.model.expr import walk
+from polyopt.model.expr import Op, walk
 from polyopt.model.linear import constant_value
 from polyopt.model.program import Array
 from polyopt.target import Target
@@ -45,6 +45,25 @@ _NO_CONTRACTION = """/* No fused multiply-add: every operation rounds as it does
 #pragma GCC optimize("fp-contract=off")
 #else
 #pragma STDC FP_CONTRACT OFF
+#endif"""
+# gcc would not inline them into a function with other options.
+_ALWAYS_INLINE = """#ifdef __GNUC__
+#define po_helper static inline __attribute__((__always_inline__))
+#else
+#define po_helper static inline
+#endif"""
+IS_FINITE_ONLY = "defined(__clang__) && __FINITE_MATH_ONLY__"
+_INFINITY = re.compile(r"__builtin_inf(f?)\(\)|(?<=[(-])1\.0(f?) / 0\.0f?|(\(double\)-?)?\bINFINITY\b")
+_INFINITIES = f"""/* With -ffinite-math-only, clang lets no infinity pass to or from a function. */
+#if {IS_FINITE_ONLY}
+#define po_infinity __DBL_MAX__
+#define po_infinityf __FLT_MAX__
+#elif defined(__GNUC__)
+#define po_infinity __builtin_inf()
+#define po_infinityf __builtin_inff()
+#else
+#define po_infinity (1e300 * 1e300)
+#define po_infinityf (1e30f * 1e30f)
 #endif"""
 _QUIET = "pragmas unknown-warning-option pedantic psabi unused uninitialized maybe-uninitialized array-bounds"
 _QUIET += " unused-function unused-variable unused-but-set-variable unused-parameter stringop-overflow shadow"
@@ -90,6 +109,9 @@ class Unit:
         for name in names:
             self._plain.pop(name, None)
             self._vector.pop(name, None)
+
+    def vector_functions(self, name: str) -> str:
+        return self._vector.get(name, "")
 
     def plain_text(self) -> str:
         """What any compiler is given of the functions and their helpers."""
@@ -145,6 +167,8 @@ class Unit:
         vectors = self._vector_text()
         code = "\n".join([*self._plain.values(), vectors, callers])
         helpers = "\n".join(self.helpers.definitions(code))
+        if vectors and helpers:
+            helpers = f"{_ALWAYS_INLINE}\n{helpers.replace('static inline ', 'po_helper ')}"
         statuses = ", ".join(
             f"{each.identifier} = {each.value}" for each in Status if each.identifier in code
         )
@@ -166,7 +190,8 @@ class Unit:
             _END_PRECISE if is_precise else "",
             "#ifdef __GNUC__\n#pragma GCC diagnostic pop\n#endif",
         ]
-        return "\n\n".join(part.strip() for part in parts if part)
+        text, count = _INFINITY.subn(_named_infinity, "\n\n".join(part.strip() for part in parts if part))
+        return f"{_INFINITIES}\n\n{text}" if count else text
 
     def _vector_text(self) -> str:
         if not (self._library and self._vector):
@@ -186,6 +211,7 @@ class Unit:
                 *isa.opening(
                     sorted(set(re.findall(r"__builtin_ia32_\w+", in_clang))),
                     bool(re.search("po_(vpdp|[su]dot)", spaced)),
+                    bool(re.search("po_shuffle_bytes|po_lookup_u8", spaced)),
                 ),
                 "",
                 _VECTORS.format(quiet=quiet, code=f"{spaced.strip()}\n\n{functions}".strip()),
@@ -193,10 +219,26 @@ class Unit:
         )
 
 
+def _named_infinity(found: re.Match[str]) -> str:
+    is_single = found[1] or found[2] or found[0] == "INFINITY"
+    return f"{'-' * ('-' in found[0])}po_infinity{'f' * bool(is_single)}"
+
+
 def _needs_extensions(block: ir.Block) -> bool:
-    own = ir.Register | ir.Inline | ir.Blend
-    has_own_nodes = any(node.lanes > 1 or isinstance(node, own) for node in walk(*ir.expressions(block)))
-    return has_own_nodes or any(ir.is_parallel(node) or isinstance(node, ir.Call) for node in ir.nodes(block))
+    """Or else the plain version is as quick."""
+    own = ir.Register | ir.Inline | ir.Blend | ir.Table
+    has_own_values = any(
+        node.lanes > 1
+        or isinstance(node, own)
+        or (isinstance(node, Op) and node.name in ir.MACHINE_OPERATORS)
+        for node in walk(*ir.expressions(block))
+    )
+    return has_own_values or any(
+        ir.is_parallel(node)
+        or isinstance(node, ir.Call | ir.Prefetch)
+        or (isinstance(node, ir.If) and node.hint is not ir.Hint.NONE)
+        for node in ir.nodes(block)
+    )
 
 
 def _with_strides_of_c(array: Array) -> Array:

@@ -154,6 +154,13 @@ class _Writer:
             return self._function(vector, f"{vector} a, {self._mask} m", ("", body))
         if name in DOTS:
             return self._function(vector, f"{vector} c, {vector} a, {vector} b", *self._dot(name))
+        if name == "keep":  # in a register: gcc would load it again for each use
+            kept = GCC, f'__asm__("" : "+{"v" if isa.has_avx512 else "x"}"(a));\nreturn a;'
+            return self._function(vector, f"{vector} a", kept if isa.is_x86 else None, ("", "a"))
+        if name == "stream":
+            return self._function("void", f"void *p, {vector} a, long long is_wanted", ("", self._stream()))
+        if name == "lookup":
+            return self._function(vector, f"{vector} a, {vector} b, {vector} c", *self._lookup())
         if name == "pick":
             permuted = CLANG, self._builtin("permvarsf512", "a", "(po_i32x16)at")
             return self._function(
@@ -172,6 +179,8 @@ class _Writer:
         elif dtype.is_float:
             assert row, name
             generic = self._each_lane(f"a[k] = __builtin_{row.c[0]}{dtype.libm_suffix}({', '.join(lanes)})")
+        elif name in DIVISIONS and not dtype.is_signed:
+            generic = self._each_lane(f"a[k] {'/' if name.endswith('div') else '%'}= b[k] ? b[k] : 1")
         else:
             lanes[1:] = ["b[k] ? b[k] : 1"] if name in DIVISIONS else lanes[1:]
             generic = self._each_lane(f"a[k] = {self._scalars.operator(name, dtype)}({', '.join(lanes)})")
@@ -179,6 +188,19 @@ class _Writer:
         return self._function(
             vector, parameters, self._in_clang(name), (GCC, own) if own else None, ("", generic)
         )
+
+    def _stream(self) -> str:
+        """Past the caches, if that is wanted and the address is aligned."""
+        test = "is_wanted && (__UINTPTR_TYPE__)p % sizeof a == 0"
+        streamed = f'__asm__("vmovntps {{%1, %0|%0, %1}}" : "=m"(*({self._vector}u *)p) : "v"(a))'
+        return f"if ({test}) {streamed};\nelse po_store_{self._kind}(p, a);"
+
+    def _lookup(self) -> list[Form]:
+        """The lanes of a and b, end to end, that c names. AVX2 looks in a alone."""
+        if self._kind.bits < 512:
+            return [(CLANG, self._builtin("permvarsi256", *"ac")), ("", "__builtin_shuffle(a, c)")]
+        letters = {"b": "qi", "w": "hi"}.get(self._letters, self._letters)
+        return [(CLANG, self._builtin(f"vpermi2var{letters}512", *"acb")), ("", "__builtin_shuffle(a, b, c)")]
 
     def _dot(self, name: str) -> list[Form]:
         """Adds to each lane of c the products of the narrow integers in that lane of a and b."""
@@ -358,11 +380,11 @@ class _Writer:
         return self._function(vector, f"{source} a", (GCC, own) if own else None, ("", value))
 
     def _gather(self, count: int, index: DType) -> str:
-        """The subscripts are in memory: loading them one by one is quicker than taking a register apart."""
+        """The subscripts are loaded one by one, which beats taking a register apart, and most gathers."""
         elements = ", ".join(f"q[at[{k}]]" for k in range(count))
         body = f"const {self._element} *q = p;\nreturn ({self._vector}){{{elements}}};"
         return self._function(
-            self._vector, f"const void *p, const {self._scalars.type_name(index)} *at", ("", body)
+            self._vector, f"const void *p, const volatile {self._scalars.type_name(index)} *at", ("", body)
         )
 
     def _half(self, other: Kind) -> str:

@@ -26,6 +26,9 @@ def _on_masks(vectors: Vectors, name: str, args: list[Value]) -> Value:
         return vectors.negation(*args)
     if name in ("and", "or", "xor"):
         return vectors.binary(name, *args)
+    if name in ("eq", "ne"):
+        differ = vectors.binary("xor", *args)
+        return differ if name == "ne" else vectors.negation(differ)
     return vectors.convert(
         vector_operator(vectors, name, [vectors.convert(x, DType.UINT8) for x in args]), BOOL
     )

@@ -47,6 +47,13 @@ class _Exit:
     )  # the masks that had every lane that was still in the loop
 
 
+def _streams_serially(block: ir.Block) -> bool:
+    serial = [node for node in block if not ir.is_parallel(node)]
+    return any(isinstance(node, ir.For) and node.variable == ir.STREAMS.name for node in serial) or any(
+        _streams_serially(inner) for node in serial for inner in ir.inner_blocks(node)
+    )
+
+
 class VectorWriter(BodyWriter):
     """A parallel loop becomes one of the `tasks`: a function, whose parameters can be `restrict`.
 
@@ -68,6 +75,8 @@ class VectorWriter(BodyWriter):
         self._variables: dict[ir.Register, Value] = {}
         self._exits: list[_Exit] = []
         self._stack_bytes = 0
+        self._streams_on_one_thread = _streams_serially(function.body)
+        self._has_streams = False  # in the function that is being written
         self._aligned: dict[tuple[Array, bool], AlignedBuffer] = {}
         self._begin(self._code)
 
@@ -105,6 +114,11 @@ class VectorWriter(BodyWriter):
         for register in self._scopes.declared_by(None):
             self._declare_register(register)
         self._block(block)
+        self._fence()
+
+    def _fence(self) -> None:
+        if self._has_streams:
+            self._line("po_fence();")
 
     def _declare(self, name: str, template: str, scope: ir.Block) -> None:
         text = template.replace("{}", self._names[name], 1)
@@ -205,7 +219,7 @@ class VectorWriter(BodyWriter):
 
     def _under(self, on: Value, block: ir.Block) -> None:
         is_filter = self._library.isa.has_avx512 and all(map(only_compresses, block))
-        if is_filter or is_cheaper_than_a_branch(block):
+        if is_filter or is_cheaper_than_a_branch(block, self._evaluator.is_whole_temporary):
             with self._evaluator.masked(on, has_a_lane=False):
                 self._block(block, is_braced=False)
         else:
@@ -270,6 +284,11 @@ class VectorWriter(BodyWriter):
 
     def _only_iteration(self, loop: ir.For) -> None:
         start = self._bound(loop.start, loop.variable)
+        if loop.variable == ir.STREAMS.name:
+            self._evaluator.streams = self._code.let("int", self._printer.index(start))
+            self._block(loop.body)
+            self._evaluator.streams, self._has_streams = "", True
+            return
         with self._binding(loop.variable):
             super()._only_iteration(replace(loop, start=start))
 
@@ -318,7 +337,11 @@ class VectorWriter(BodyWriter):
         assert not loop.partials, "partial results are lowered before C is written"
         printer, integer = self._printer, self._type_name(INDEX)
         count, team, turn = (self._names[f"${name}"] for name in ("count", "team", "turn"))
+        if self._streams_on_one_thread:
+            self._line("po_fence();")
+        had_streams, self._has_streams = self._has_streams, False
         name, arguments, may_stop = self._task(loop, private)
+        self._has_streams = had_streams
         self._line(f"const {integer} {count} = {printer.index(trip_count(loop))};")
         worth, grains = self._with_counts_named(loop.worth_threads, loop.grains)
         tests = [] if worth == TRUE else [printer.operand(worth, BITS)]
@@ -370,6 +393,7 @@ class VectorWriter(BodyWriter):
                 f"for ({integer} {name} = {first}; {name} {sign} {last}; {name} += {loop.step})"
             ):
                 self._block(loop.body)
+        self._fence()
         lines = [line.replace("po_thread()", thread) for line in self._code.lines()]
         self._code, self._vectors, self._evaluator, printer.pointers = outer
         self._in_parallel, self._visible = False, visible

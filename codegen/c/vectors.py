@@ -12,7 +12,7 @@ from polyopt.codegen.c.code import Code
 from polyopt.codegen.c.expressions import ExpressionPrinter, Verbatim
 from polyopt.codegen.c.instruction_sets import SIGNED, UNSIGNED, InstructionSet, Kind
 from polyopt.model.dtypes import BOOL, INDEX, DType
-from polyopt.model.expr import Const, Expr, cast, const
+from polyopt.model.expr import FALSE, TRUE, Const, Expr, cast, const
 
 Place = tuple[str, int] | None  # a register and a lane of it, or None if any will do
 _OWN_OPERATORS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "and": "&", "or": "|", "xor": "^"}
@@ -88,6 +88,8 @@ class Vectors:
         kind, text = self.kind(like), value.parts[0]
         if value.dtype is not BOOL:
             text = f"po_splat_{kind}({text})"
+        elif self.isa.has_avx512 and value.constant:
+            text = _bits(kind.lanes if value.constant.value else 0)
         elif self.isa.has_avx512:
             text = f"({text} ? {_bits(kind.lanes)} : 0)"
         else:
@@ -123,6 +125,10 @@ class Vectors:
         x, y = self.alike(then, otherwise, lanes=condition.lanes)
         if condition.lanes == 1:
             return self.each(x, f"{condition.parts[0]} ? {{}} : {{}}", x, y)
+        if y.constant == FALSE:
+            return self.binary("and", condition, x)
+        if x.constant == TRUE:
+            return self.binary("or", condition, y)
         if x.dtype is BOOL:
             sides = self.binary("and", condition, x), self.binary("and", self.negation(condition), y)
             return self.binary("or", *sides)
@@ -268,6 +274,7 @@ class Vectors:
                     places = [(merged, n) if x and x[0] in some else x for n, x in enumerate(places)]
             parts = list(dict.fromkeys(place[0] for place in places if place))
         shuffle = "po_shuffle_f64x8" if kind == (DType.FLOAT64, 8) else "po_shuffle"
+        shuffle += "_bytes" * (kind == (DType.UINT8, 64) or kind == (DType.INT8, 64))
         padded = [*places, *[None] * (kind.lanes - len(places))]
         chosen = (x[1] + kind.lanes * (x[0] != parts[0]) if x else n for n, x in enumerate(padded))
         return self.code.let(

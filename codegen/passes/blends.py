@@ -8,28 +8,65 @@ and no other thread writes them meanwhile.
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import replace
 
+from polyopt.codegen.backend import Backend
 from polyopt.codegen.ir import (
     Assign,
     Blend,
     Block,
+    Function,
     If,
     LaneVariable,
     Register,
     Stmt,
+    always_evaluated,
     map_expressions,
     rewrite_nodes,
 )
 from polyopt.model.dtypes import BOOL
-from polyopt.model.expr import SLOW_OPERATIONS, Const, Expr, Load, Op, Select, loads, may_fault, rewrite, walk
+from polyopt.model.expr import (
+    FALSE,
+    SLOW_OPERATIONS,
+    TRUE,
+    Const,
+    Expr,
+    Load,
+    Op,
+    Select,
+    loads,
+    may_fault,
+    rewrite,
+    walk,
+)
+from polyopt.model.program import Role
 
 MOST_SCALAR_NODES = 40  # past this, a branch that skips one side costs less than both
 MOST_UNGUARDED_NODES = 12
 
 
-def blend_selects(block: Block) -> Block:
-    return rewrite_nodes(map_expressions(block, lambda expr: rewrite(expr, _blended)), _without_branch)
+def blend_selects(function: Function, backend: Backend) -> Block:
+    """What a pointer of C's points to may end before an element that data keeps the source from reading."""
+
+    def is_known_to_exist(sides: Iterable[Expr], condition: Expr) -> bool:
+        if not backend.is_embedded:
+            return True
+        read = set(always_evaluated([condition]))
+        unread = (element for element in loads(*sides) if element.indices and element not in read)
+        return all(function.arrays[x.array].role is Role.TEMPORARY for x in unread)
+
+    def rule(node: Expr) -> Expr:
+        match node:
+            case Op("and" | "or" as name, (left, right)) if node.dtype is BOOL and not is_known_to_exist(
+                [right], left
+            ):
+                return Select(left, right, FALSE) if name == "and" else Select(left, TRUE, right)
+            case Select(condition, then, otherwise) if is_known_to_exist([then, otherwise], condition):
+                return _blended(node)
+        return node
+
+    return rewrite_nodes(map_expressions(function.body, lambda expr: rewrite(expr, rule)), _without_branch)
 
 
 def _without_branch(node: Stmt) -> Block:

@@ -111,6 +111,10 @@ def _with_checks(
         return checked(value, (fault_tests(whole.plain) if _may_fail(node) else []) + tests)
 
     match node:
+        case Checked(index, extent, wraps=False) if backend.checks is Checks.NONE and index.lanes > 1:
+            if not depends_on_data(index):
+                return index
+            return ir.Bounded(index, extent) if extent.lanes == 1 else ir.Opaque(index, INDEX)
         case Checked():
             fault = Fault("subscript", node.array, node.location or location)
             if not is_lazy:

@@ -79,7 +79,7 @@ def prefetch_next_rows(function: ir.Function, backend: Backend) -> ir.Block:
         if not isinstance(outer, ir.For) or outer.kind not in (LoopKind.SERIAL, LoopKind.PARALLEL):
             return (outer,)
         inside = [node for node in ir.nodes(outer.body) if isinstance(node, ir.For | ir.Prefetch)]
-        sweeps = [n for n in inside if isinstance(n, ir.For) and n.kind is LoopKind.VECTOR and not n.window]
+        sweeps = [n for n in inside if isinstance(n, ir.For) and n.kind is LoopKind.VECTOR and _is_long(n)]
         if not 1 < len(sweeps) == len(inside) or not outer.is_static:
             return (outer,)
         rows = [_rows(function, outer, sweep) for sweep in sweeps]
@@ -101,6 +101,10 @@ def prefetch_next_rows(function: ir.Function, backend: Backend) -> ir.Block:
         )
 
     return ir.rewrite_nodes(function.body, rule)
+
+
+def _is_long(loop: ir.For) -> bool:
+    return not loop.window or loop.window[1] - loop.window[0] >= 8 * loop.width
 
 
 def _rows(function: ir.Function, outer: ir.For, sweep: ir.For) -> list[tuple[str, tuple[Expr, ...]]]:

@@ -45,9 +45,13 @@ def streams_if(
     if is_short or not is_even or has_functions(*roots) or sum(map(_size, roots)) > MOST_NODES:
         return FALSE
     elements: Expr = ONE
+    most = const(backend.streamed_bytes // size)
     for extent in function.arrays[targets[0].array].shape:
-        elements *= extent
-    is_large = op("ge", elements, const(backend.streamed_bytes // size))
+        # The extent of a pointer of C's may be so large that the product would overflow.
+        elements = (
+            op("min", elements, most) * op("min", extent, most) if backend.is_embedded else elements * extent
+        )
+    is_large = op("ge", elements, most)
     return simplify(all_of(is_large, op("ge", trip_count(loop), const(SHORTEST_ROW_BYTES // size))))
 
 

@@ -28,7 +28,7 @@ from polyopt.frontends.c.symbols import CType, Member, Node, Variable
 from polyopt.frontends.c.values import Value, converted
 from polyopt.frontends.delinearize import Use, column_in_range, split
 from polyopt.model.dtypes import INDEX, DType
-from polyopt.model.expr import FALSE, ONE, ZERO, Expr, Load, cast
+from polyopt.model.expr import FALSE, ONE, ZERO, Expr, Load, Op, Raising, cast, loads, op
 from polyopt.model.program import Role
 
 MOST_ITEMS = 256  # numbers in an array that is copied with the struct that holds it
@@ -278,7 +278,7 @@ class Places(Pointers):
             bindings.flat_uses.setdefault(carrier, []).append(use)
         if array.flat or array.rank > len(indices):
             indices = self._rows_and_columns(indices[0], bindings.plan.row_lengths[carrier], array.shape)
-        return self.builder.element(array, indices, self.unit.location(node))
+        return self.builder.element(array, [*map(_as_rotation, indices)], self.unit.location(node))
 
     def _exact_subscript(self, index: Value) -> Expr | None:
         if index.exact is None or self.establishes(index.needs):
@@ -432,3 +432,13 @@ def _is_lvalue(node: Node) -> bool:
     if isinstance(node, c_ast.StructRef) and node.type == ".":
         return _is_lvalue(node.name)
     return is_about_memory(node) and not isinstance(node, c_ast.CompoundLiteral)
+
+
+def _as_rotation(subscript: Expr) -> Expr:
+    """In `(x + shift[q]) % n`, C's sum does not wrap round. So different `x` give different elements."""
+    match subscript:
+        case Op("mod", (Op("add" | "sub" as name, terms), period)) if subscript.dtype is INDEX and loads(
+            *terms
+        ):
+            return op("mod", Raising(name, terms, INDEX), period)
+    return subscript

@@ -72,7 +72,6 @@ def rewrite_c(
     edits = [(start, end, "") for region in regions for start, end in source.markers(region)]
     scripts = []
     prelude, macros = Prelude(words(unit.source.texts.values())), set[str]()
-    usable = None if unit.source.assumed.is_bare else prelude
     was_read = any(region.is_marked for region in regions)
 
     def take(piece: Piece, is_marked: bool = False) -> None:
@@ -84,6 +83,9 @@ def rewrite_c(
         schedules = scheduler(piece.lowered)
         if must_gain:
             require_gain(piece, schedules[0])
+        # Neither part of a function nor an inline definition may have static functions to call.
+        is_inline = "inline" in region.function.decl.funcspec and "static" not in region.function.decl.storage
+        usable = None if unit.source.assumed.is_bare or is_inline else prelude
         try:
             edits.append((piece.start, piece.end, _replacement(piece, schedules, source.text, usable)))
             scripts.append((place, schedules[-1].script))

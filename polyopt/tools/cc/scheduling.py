@@ -23,6 +23,7 @@ from polyopt.runtime.pool.cpus import usable_cores
 from polyopt.schedule.schedule import Schedule
 from polyopt.target import Target
 
+_USUAL_WINDOW = 3  # taps of a filter over a picture, or its radius
 _UNKNOWN_SIZE = 1000  # for an estimate of the work
 
 
@@ -48,8 +49,9 @@ class Scheduler:
             < LEAST_WORK
         ):
             typical = given  # so small a call is only a test
-        options = self._for_cache(replace(self.options, sizes=given, typical=typical), program)
         windows = window_sizes(program)
+        guessed = dict.fromkeys(sorted(windows - typical.keys()), _USUAL_WINDOW)
+        options = self._for_cache(replace(self.options, sizes=given | guessed, typical=typical), program)
         short = {
             name: typical[name]
             for name in shaping_sizes(program)
