@@ -333,7 +333,20 @@ class _Writer:
             stores = "\n".join(f"{place} = a[{k}];" for k, place in enumerate(places))
             body = f"return ({vector}){{{', '.join(places)}}};" if reads else stores
             body = f"{'const ' * reads}{element} *q = p;\n{body}"
-        return self._function(vector if reads else "void", ", ".join(parameters), ("", body))
+        is_exact = how == "_if" and self._isa.has_avx512
+        own = (GCC, self._masked_move(reads)) if is_exact else None
+        return self._function(vector if reads else "void", ", ".join(parameters), own, ("", body))
+
+    def _masked_move(self, reads: bool) -> str:
+        """gcc would fold its builtin into instructions that fault in the lanes that are off."""
+        name = f"vmovu{self._letters}" if self._dtype.is_float else f"vmovdqu{self._dtype.bits}"
+        target = "%0%{%2%}" + "%{z%}" * reads
+        move = f'__asm__("{name} {{%1, {target}|{target}, %1}}"\n    : '
+        if reads:
+            return (
+                f'{self._vector} a;\n{move}"=v"(a) : "m"(*(const {self._vector}u *)p), "Yk"(m));\nreturn a;'
+            )
+        return f'{move}"+m"(*({self._vector}u *)p) : "v"(a), "Yk"(m));'
 
     def _masked(self, reads: bool) -> str | None:
         letters, bits, verb = self._letters, self._kind.bits, "load" if reads else "store"

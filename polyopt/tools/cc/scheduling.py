@@ -14,8 +14,14 @@ from polyopt.frontends.c.typical_sizes import typical_sizes
 from polyopt.model.analysis.collapse import collapsed
 from polyopt.model.analysis.conditions import row_length, stride_of
 from polyopt.model.analysis.constant_sizes import with_constant_sizes, with_short_sums_plain, without_checks
-from polyopt.model.analysis.extents import estimated_work, shaping_sizes, step_sizes, window_sizes
-from polyopt.model.expr import Var, const, op, substitute
+from polyopt.model.analysis.extents import (
+    estimated_work,
+    shaping_sizes,
+    step_sizes,
+    trip_counts,
+    window_sizes,
+)
+from polyopt.model.expr import Var, const, loads, op, substitute
 from polyopt.model.linear import evaluate, simplify
 from polyopt.model.program import Program
 from polyopt.runtime.call.size_classes import LEAST_WORK, LONGEST_CONSTANT, LONGEST_WINDOW
@@ -50,7 +56,7 @@ class Scheduler:
         ):
             typical = given  # so small a call is only a test
         windows = window_sizes(program)
-        guessed = dict.fromkeys(sorted(windows - typical.keys()), _USUAL_WINDOW)
+        guessed = dict.fromkeys(sorted(_tap_sizes(program) - typical.keys()), _USUAL_WINDOW)
         options = self._for_cache(replace(self.options, sizes=given | guessed, typical=typical), program)
         short = {
             name: typical[name]
@@ -103,6 +109,21 @@ class Scheduler:
         return replace(
             options, target=replace(target, l1_bytes=min(target.l1_bytes, room), l2_bytes=room), cores=cores
         )
+
+
+def _tap_sizes(program: Program) -> set[str]:
+    """The sizes that alone give the lengths of `u` and `v`, in a read such as `image[y + u][x + v]`."""
+    found: set[str] = set()
+    for statement in program.statements:
+        for read in loads(*statement.values):
+            depths = (
+                [n for n, name in enumerate(statement.iterators) if name in index.variables]
+                for index in read.indices
+            )
+            taps = {pair[1] for pair in depths if len(pair) == 2}
+            trips = [trip_counts(statement)[n].variables for n in taps] if len(taps) > 1 else []
+            found.update(*(sizes for sizes in trips if len(sizes) == 1))
+    return found
 
 
 def _fixed(program: Program, sizes: Mapping[str, int], strict_fp: bool) -> Program:
