@@ -14,6 +14,7 @@ from polyopt.model.analysis.conflicts import conflicts, in_order, same_iteration
 from polyopt.model.analysis.pairs import FEW, PairClass, pair_classes
 from polyopt.model.analysis.reachability import Reachability
 from polyopt.model.analysis.reductions import is_float_product
+from polyopt.model.expr import Checked, loads
 from polyopt.model.polyhedra.affine import context_for, order_map
 from polyopt.model.statement import Statement
 from polyopt.model.tree import Loop, Node, items, shared_loops
@@ -96,6 +97,10 @@ def _is_carried(
     if pairs is None:
         return False
     source, sink = loop.positions[first.name], loop.positions[second.name]
+    subscripts = (index for target in first.targets for index in target.indices)
+    if any(isinstance(index, Checked) and not loads(index) for index in subscripts):
+        # `i * gap` tells iterations apart if the gap is known to be positive.
+        pairs = pairs.intersect_params(context_for(pairs, plan.nest.program.context))
     return plan.nest.memory.recall(
         "carried", (pairs, source, sink), lambda: not pairs.is_subset(order_map(source, sink, 0))
     )

@@ -67,6 +67,13 @@ def test_scalars_declared_at_the_top_are_private_to_an_iteration():
     assert "parallel" in str(po.Schedule(po.from_c(SOURCE, "segments")).parallel("r"))
 
 
+def test_a_step_that_sizes_give_leaves_a_loop_to_the_threads(read):
+    schedule = po.auto(read("void f(int n, int gap, int *v) { for (int i = 0; i < n; i += gap) v[i] = i; }"))
+    assert "parallel" in schedule.script
+    po.compile(schedule)(100_000, 7, v := np.zeros(100_000, np.int32))
+    assert np.array_equal(np.flatnonzero(v), v[7::7])
+
+
 def test_a_sweep_over_a_flat_array_takes_its_rows():
     program = po.from_c(LIBRARY, "clears_then_adds")
     assert [program.arrays[name].rank for name in "xya"] == [2, 2, 2]
