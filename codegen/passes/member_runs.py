@@ -228,12 +228,16 @@ def _line_by_line(loop: ir.For, run: ir.Assign, count: int) -> ir.Block:
         ),
         ir.Assign((here,), (following,)),
     )
-    last = first + op("max", stop - size - lanes - first, ZERO) // lanes * lanes
+    twice = (*whole, *with_values(whole, {line.name: line + lanes}))
+    last = first + op("max", stop - size - lanes - first, ZERO) // (2 * lanes) * (2 * lanes)
     body = (
         ir.For(line.name, first - lanes, first, lanes, (edge,)),
         ir.If(
             op("lt", first, last),
-            (ir.Assign((here,), (at(target, first + lane),)), ir.For(line.name, first, last, lanes, whole)),
+            (
+                ir.Assign((here,), (at(target, first + lane),)),
+                ir.For(line.name, first, last, 2 * lanes, twice),
+            ),
         ),
         ir.For(line.name, last, stop, lanes, (edge,)),
     )
