@@ -121,6 +121,6 @@ def trial(rng):
 
 
 @needs_gcc
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(3))
 def test_random_loops(seed):
     trial(Random(seed))

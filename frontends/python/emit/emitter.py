@@ -12,6 +12,7 @@ import islpy as isl
 
 from polyopt.errors import Location, SourceError
 from polyopt.frontends.builder import Builder
+from polyopt.frontends.lets import affine_with_lets
 from polyopt.frontends.numpy.promotion import Kinds
 from polyopt.frontends.python.emit.cells import Cell
 from polyopt.frontends.python.emit.facts import Facts
@@ -40,7 +41,6 @@ from polyopt.model.expr import (
     Expr,
     Failure,
     Load,
-    Op,
     Proven,
     Select,
     Var,
@@ -55,7 +55,7 @@ from polyopt.model.expr import (
     substitute,
     walk,
 )
-from polyopt.model.linear import linear, simplify
+from polyopt.model.linear import simplify
 from polyopt.model.polyhedra.affine import IN, PARAM, value_expr
 from polyopt.model.program import VARYING, Array, Role
 from polyopt.model.resizing import Resize, resizing
@@ -168,16 +168,7 @@ class Emitter:
 
     def affine(self, value: Expr, name: str) -> Expr:
         """As `let`, but a sum stays one, so that `(c + 1) * w` is seen to be `w` past `c * w`."""
-        if isinstance(value, Op) and self.builder.affine(value, self.location) is None:
-            if value.name in ("add", "sub", "min", "max"):
-                return simplify(op(value.name, *(self.affine(arg, name) for arg in value.args)))
-            for moved, factor in (value.args, value.args[::-1]) if value.name == "mul" else ():
-                form = linear(moved)
-                if self.builder.is_affine(moved - factor) and form.terms and form.constant:
-                    args = simplify(moved - form.constant), factor
-                    product = value.with_children(args if moved is value.args[0] else args[::-1])
-                    return simplify(self.let(product, name) + factor * form.constant)
-        return self.let(value, name)
+        return affine_with_lets(self.builder, value, name, self.let, self.location)
 
     def check(self, condition: Expr, message: str, kind: str = "") -> None:
         """The source raises an exception here unless the condition holds, which may depend on data."""

@@ -8,6 +8,9 @@ import pytest
 
 import polyopt as po
 from polyopt.cli.main import main
+from polyopt.frontends.c import read_unit
+from polyopt.frontends.c.lowering import lower_region
+from polyopt.frontends.c.regions import find_region
 from polyopt.model.linear import evaluate
 from tests.c_reference import as_reference, assert_same_effect, call_c
 from tests.c_runner import load_c, needs_gcc
@@ -39,11 +42,20 @@ def assert_agree(run, reference, name):
         assert_same_effect(run, reference, arguments, "int32", f"{name} at n = {n}")
 
 
-@pytest.mark.parametrize("name", [*NAMES[SOURCE], *NAMES[LIBRARY]])
+def test_loops_that_count_are_affine():
+    with read_unit(SOURCE) as unit:
+        for name in NAMES[SOURCE]:
+            if name.startswith(("counts", "switch", "gotos", "size_step")):
+                assert not lower_region(unit, find_region(unit, name)).program.has_control, name
+
+
+# `cc` runs them all, but falls back on the source where the JIT has a second program.
+IN_THE_JIT = r"wraps|huge|guarded|.*_step|returns|goto_out|filters|complex_a|halves|bits|memory|parts"
+
+
+@pytest.mark.parametrize("name", [n for names in NAMES.values() for n in names if re.match(IN_THE_JIT, n)])
 def test_the_jit_matches_gcc(gcc, name):
     program = po.from_c(SOURCE if name in NAMES[SOURCE] else LIBRARY, name)
-    if name.startswith(("counts", "switch", "gotos", "size_step")):
-        assert not program.has_control
     assert_agree(po.compile(po.Schedule(program), strict_fp=True), gcc[name], name)
 
 
