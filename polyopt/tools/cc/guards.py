@@ -25,6 +25,7 @@ from polyopt.model.program import Program, Requirement
 from polyopt.tools.cc import reached, row_tables
 from polyopt.tools.cc.blocks import Unguardable
 from polyopt.tools.cc.followed_pointers import stages
+from polyopt.tools.cc.inspectors import after_inspection, inspectable
 from polyopt.tools.cc.overlaps import Overlaps
 from polyopt.tools.cc.reached import spellings, visible_names
 from polyopt.tools.cc.reaches import Reaches
@@ -63,8 +64,10 @@ class Guards:
         if hidden := sorted(piece.assumptions.macros.intersection(members)):
             raise Unguardable(f"{hidden[0]} is both a macro and a member")
         given = self._links.variables.items()
-        wide = [name for name, each in given if each.type.dtype in (DType.UINT32, DType.INT64, DType.UINT64)]
-        self._reaches = Reaches(self._program, wide)
+        self._wide = [
+            name for name, each in given if each.type.dtype in (DType.UINT32, DType.INT64, DType.UINT64)
+        ]
+        self._reaches = Reaches(self._program, self._wide)
         for name, each in given:
             is_flat = each in self._links.flattened and not any(each.type.pointers[1:])
             if is_flat and self._reaches.has_data_columns(name):
@@ -95,11 +98,19 @@ class Guards:
         pointers = reached.local_pointers(piece, self._optimised, printer, statements)
         statements = [*pointers, *reached.with_moves(self._links, printer, statements)]
         written = self._program.arrays_written | self._optimised.arrays_written
-        lengths, disjoint, statements = Overlaps(piece.lowered, written, self._reaches, printer).around(
-            statements
-        )
-        tests = [*reached.whole_distances(self._links), *self.sizes_fit(), *disjoint]
-        body = self._with_sizes([*lengths, *only_if(tests, statements)])
+        tests = [*reached.whole_distances(self._links), *self.sizes_fit()]
+        try:
+            overlaps = Overlaps(piece.lowered, written, self._reaches, printer)
+            lengths, disjoint, guarded = overlaps.around(statements)
+            body = [*lengths, *only_if([*tests, *disjoint], guarded)]
+        except Unguardable:
+            if not (arrays := inspectable(piece.lowered, self._reaches)):
+                raise
+            reaches = Reaches(self._program, self._wide, arrays)
+            lengths, disjoint, guarded = Overlaps(piece.lowered, written, reaches, printer).around(statements)
+            inner = [*lengths, *only_if(disjoint, guarded)]
+            body = only_if(tests, after_inspection(piece.lowered, reaches, printer, inner))
+        body = self._with_sizes(body)
         self.macros |= {
             name: text for name, text in _MACROS.items() if any(f"{name}(" in line for line in body)
         }

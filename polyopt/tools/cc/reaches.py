@@ -61,9 +61,12 @@ class Bounds(NamedTuple):
 
 
 class Reaches:
-    def __init__(self, program: Program, wide: Collection[str] = ()) -> None:
-        """The `wide` sizes may not fit in an int."""
-        self._program, self._wide = program, wide
+    def __init__(
+        self, program: Program, wide: Collection[str] = (), inspectable: Collection[str] = ()
+    ) -> None:
+        """The `wide` sizes may not fit in an int. The ends of an `inspectable` array can be found first."""
+        self._program, self._wide, self._inspectable = program, wide, inspectable
+        self.inspected: dict[str, None] = {}
         self._known: dict[tuple[str, Expr], Bounds | None] = {}
 
     @cached_property
@@ -159,6 +162,9 @@ class Reaches:
                 return self._bounds(statement, inner)
             case Load(name, ()) if self._program.arrays[name].role is Role.TEMPORARY and _is_wide(expr):
                 return self._of_cursor(name)
+            case Load(name) if name in self._inspectable:
+                self.inspected[name] = None
+                return inspected_ends(name)
             case Select() if expr.dtype.is_integer:
                 sides = [self._bounds(statement, each) for each in expr.children[1:]]
                 return _hull([end for side in sides if side for end in side]) if all(sides) else None
@@ -266,6 +272,10 @@ class Reaches:
                 return None
             used = used.union(values)
         return used.coalesce()
+
+
+def inspected_ends(array: str) -> Bounds:
+    return Bounds(Var(f"${array}_least"), Var(f"${array}_greatest"))
 
 
 def _is_wide(expr: Expr) -> bool:

@@ -19,6 +19,10 @@ void rows(int m, int n, int **to, int **from) {
 void before(int n, int *out, const int *in) { for (int i = 0; i < n; i++) out[i] = in[i - 2] + in[i]; }
 void keep(int n, int *out, const int *in) { for (int i = 0; i < n; i++) if (in[i] & 1) *out++ = in[i]; }
 void optional(int n, int *out, const int *in) { for (int i = 0; i < n; i++) out[i] += in ? in[i] : 1; }
+void picked(int n, int *out, const int *table, const int *row) {
+  for (int i = 0; i < n; i++)
+    for (int j = 0; j < n; j++) out[j] += table[row[i] * n + j];
+}
 struct setting { int count, step; };
 void members(int n, int *out, const struct setting *s) { for (int i = 0; i < n; i++) out[i] += s->step; }
 struct point { char tag; int x; };
@@ -77,7 +81,8 @@ def test_nothing_is_loaded_that_the_source_would_not_load(is_optimised):
     null = np.uint64(0)
     is_optimised("rows", lambda x: (5, 0, null, null))
     is_optimised("members", lambda x: (0, x, null))
-    assert is_optimised("optional", lambda x: (9, x, null))
+    is_optimised("optional", lambda x: (9, x, null))
+    assert is_optimised("optional", lambda x: (9, x, x[9:]))
 
 
 @pytest.mark.parametrize(
@@ -93,6 +98,13 @@ def test_nothing_is_loaded_that_the_source_would_not_load(is_optimised):
 )
 def test_reach(is_optimised, name, out, given, are_apart):
     assert is_optimised(name, lambda x: (9, x[out:], x[given:])) == are_apart
+
+
+@pytest.mark.parametrize(("row", "are_apart"), [(0, True), (7, True), (-1, False), (8, False)])
+def test_an_inspector_finds_the_reach(is_optimised, row, are_apart):
+    rows = np.array([1, 2, 3, row, 5, 4, 2, 1], np.int32)
+    start = 100 + 8 * (row if row < 0 else 8)
+    assert is_optimised("picked", lambda x: (8, x[start:], x[100:], rows)) == are_apart
 
 
 def test_another_layout(text):
