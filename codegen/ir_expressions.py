@@ -15,6 +15,7 @@ from polyopt.model.linear import linear
 MACHINE_OPERATORS = {
     "muladd": "fma",
     "scale": "mul",
+    "same_page": "eq",  # of two addresses; only C has it
     "popcount": "invert",
     "significant_bits": "invert",
     **{f"{name}_overflows": name for name in ("add", "sub", "mul")},

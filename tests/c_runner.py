@@ -27,6 +27,7 @@ from polyopt.model.program import Role
 
 needs_gcc = pytest.mark.skipif(shutil.which("gcc") is None, reason="gcc is not installed")
 COMPILER = os.environ.get("POLYOPT_TEST_CC", "gcc")
+PLAIN = "-DPOLYOPT_PLAIN"
 STRICT_FLAGS = ("-std=c99", "-pedantic", "-Wall", "-Werror")
 
 # Idle OpenMP workers would otherwise spin, and starve the other tests.
@@ -54,6 +55,7 @@ def load_c(sources, flags=("-O1",), mode=ctypes.DEFAULT_MODE):
 
 
 def compile_c(scheduled, openmp=True, flags=("-O1",)):
+    """The version with vectors runs, unless the flags have `PLAIN`."""
     return compile_many([scheduled], openmp, flags)[0]
 
 

@@ -286,6 +286,8 @@ class ExpressionPrinter:
 
     def _integer(self, expr: Op, is_index: bool) -> Text:
         name, args, dtype = expr.name, expr.args, expr.dtype
+        if name == "same_page":
+            return self._call("po_same_page", args, is_index)
         if name in DIVISIONS:
             return self._division(expr, is_index)
         if name in EXTREMA:

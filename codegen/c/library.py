@@ -19,19 +19,20 @@ _FIXED = {
     "po_shuffle_bytes": "#define po_shuffle_bytes po_shuffle",
     "po_fence": """/* Stores past the caches are not ordered like others, so other threads could miss them. */
 #define po_fence() __builtin_ia32_sfence()""",
-    "po_line": """/* Whole cache lines are read, which cannot fault. A sanitizer would still object. */
+    "po_reads_ahead": """/* Reading the rest of a page cannot fault, but a sanitizer would object. */
 #if defined(__has_feature)
 #if __has_feature(address_sanitizer) || __has_feature(thread_sanitizer) || __has_feature(memory_sanitizer)
-#define po_shift(bytes) 0
+#define po_reads_ahead 0
 #endif
 #endif
-#if !defined(po_shift) && (defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__))
-#define po_shift(bytes) 0
-#elif !defined(po_shift)
-#define po_shift(bytes) (bytes)
-#endif
-
-po_inline po_u32x16 po_line(const void *p, long long offset)
+#if !defined(po_reads_ahead) && (defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__))
+#define po_reads_ahead 0
+#elif !defined(po_reads_ahead)
+#define po_reads_ahead 1
+#endif""",
+    "po_same_page": "#define po_same_page(a, b) (po_reads_ahead && (unsigned long long)((a) ^ (b)) < 4096)",
+    "po_shift": "#define po_shift(bytes) (po_reads_ahead ? (bytes) : 0)",
+    "po_line": """po_inline po_u32x16 po_line(const void *p, long long offset)
 {
     return po_keep_u32x16(po_load_u32x16((const char *)p + offset));
 }""",

@@ -65,8 +65,11 @@ _INFINITIES = f"""/* With -ffinite-math-only, clang lets no infinity pass to or 
 #define po_infinity (1e300 * 1e300)
 #define po_infinityf (1e30f * 1e30f)
 #endif"""
-_QUIET = "pragmas unknown-warning-option pedantic psabi unused uninitialized maybe-uninitialized array-bounds"
-_QUIET += " unused-function unused-variable unused-but-set-variable unused-parameter stringop-overflow shadow"
+# Without OpenMP its pragmas are unknown, and clang says so where it does not vectorise an `omp simd`.
+_HARMLESS = "pragmas unknown-warning-option unknown-pragmas unused-function pass-failed"
+_QUIET = "pedantic psabi unused uninitialized maybe-uninitialized array-bounds"
+_QUIET += " unused-variable unused-but-set-variable unused-parameter stringop-overflow shadow"
+_QUIET += " self-assign type-limits"
 _VECTORS = """#ifdef po_has_vectors
 #define po_inline static inline __attribute__((__always_inline__)) po_target
 #define po_function static __attribute__((__noinline__, __flatten__)) po_target
@@ -172,9 +175,7 @@ class Unit:
         statuses = ", ".join(
             f"{each.identifier} = {each.value}" for each in Status if each.identifier in code
         )
-        quiet = [
-            f'#pragma GCC diagnostic ignored "-W{name}"' for name in ("unknown-pragmas", "unused-function")
-        ]
+        quiet = [f'#pragma GCC diagnostic ignored "-W{name}"' for name in _HARMLESS.split()]
         is_precise = vectors or self._is_strict or re.search(r"\b(float|double)\b", code)
         parts = [
             "\n".join(thread_queries(self.helpers.embedded)) if "po_thread" in code else "",

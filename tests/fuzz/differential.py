@@ -14,7 +14,7 @@ from polyopt.schedule.diagnostics.witness import smallest_example
 from polyopt.schedule.legality.check import find_violation
 from polyopt.schedule.legality.violation import Fault
 from tests.auto.small_tiles import SMALL_TILES
-from tests.c_runner import compile_c
+from tests.c_runner import PLAIN, compile_c
 from tests.fuzz import brute_force
 from tests.fuzz.programs import ARITHMETICS, LARGEST_SIZE, random_case
 from tests.fuzz.steps import WEIGHTS, random_step
@@ -122,9 +122,14 @@ def printed_python(schedule):
     return printed[schedule.program.name]
 
 
+def emitted_c(schedule):
+    """The plain version for some scripts, and the one with vectors for the others."""
+    return compile_c(schedule, flags=("-O0", "-fwrapv", *[PLAIN] * (len(schedule.script) % 2)))
+
+
 BACK_ENDS = {"printed Python": printed_python, "JIT": partial(po.compile, threads=3)}
 if shutil.which("gcc"):
-    BACK_ENDS["C"] = partial(compile_c, flags=("-O0", "-fwrapv"))
+    BACK_ENDS["C"] = emitted_c
 
 
 # Loops this small would never be given to threads.
