@@ -54,9 +54,8 @@ def with_convention(
     if stored:
         count = len(program.results) - len(stored)
         own = Literal(None) if not count else 0 if count == 1 else Packed(tuple(range(count)))
-        result = Storing(
-            own, tuple((place(each), program.results.index(name)) for name, each in stored.items())
-        )
+        numbers = tuple((place(each), program.results.index(name)) for name, each in stored.items())
+        result = Storing(own, numbers, tuple(program.arrays[name].dtype.numpy for name in stored))
     places = {name: place(variable) for name, variable in links.variables.items()}
     tested = sorted((each for each in links.tested if each.root in names), key=derived.shown)
     written = tuple(name for name in places if name in program.arrays_written and not places[name].is_copied)

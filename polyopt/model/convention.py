@@ -70,6 +70,7 @@ class Storing:
 
     result: Form
     members: tuple[tuple[Place, int], ...]
+    types: tuple[np.dtype[Any], ...] = ()  # of those members
 
 
 @dataclass(frozen=True)

@@ -88,11 +88,15 @@ def check_structs(convention: Convention, values: Mapping[str, Any]) -> None:
                 f"{label_of(place, len(place.members))} is None, but a pointer cannot be null"
             )
     _check_records(convention, values)
-    for place, _ in convention.result.members if isinstance(convention.result, Storing) else ():
+    form = convention.result
+    for (place, _), dtype in zip(form.members, form.types, strict=True) if isinstance(form, Storing) else ():
         holder, name = holder_of(place, values[place.name]), place.members[-1]
         label = label_of(place, len(place.members))
         is_fixed = isinstance(holder, Mapping | tuple) and not isinstance(holder, MutableMapping)
         is_fixed |= getattr(getattr(holder, "__dataclass_params__", None), "frozen", False)
+        is_fixed |= getattr(getattr(type(holder), name, None), "fset", True) is None
+        if isinstance(holder, np.void) and (given := member(holder, name, label).dtype) != dtype:
+            raise ArgumentError(f"{label} must have dtype {dtype}, not {given}")
         if is_fixed or (isinstance(holder, np.void) and not holder.flags.writeable):
             raise ArgumentError(f"{label} is assigned to, but cannot be changed")
         for other in convention.places.values():

@@ -12,7 +12,17 @@ import polyopt as po
 from polyopt.tools.cc.rewrite import rewrite_c
 from tests.c_reference import as_reference, call_c
 from tests.c_runner import load_c, needs_gcc
-from tests.frontends.c.memory_calls import BODY, MEMORY, RETURNS, calls, contents, filled, for_c, for_polyopt
+from tests.frontends.c.memory_calls import (
+    BODY,
+    FILTER,
+    MEMORY,
+    RETURNS,
+    calls,
+    contents,
+    filled,
+    for_c,
+    for_polyopt,
+)
 
 pytestmark = needs_gcc
 SIZES = (0, 1, 7, 67)
@@ -87,6 +97,8 @@ def test_a_struct_is_any_object_with_its_members():
     assert (state.calls, state.stage["state"], x.tolist()) == (4, 2, [0, 0, 4])
     assert "identical" in str(po.check(po.Schedule(program), 3, state, x)) and state.calls == 4
     assert po.check(po.Schedule(program), sizes=9).comparisons
+    with pytest.raises(po.ArgumentError, match=r"f\.calls must have dtype int32"):
+        compiled(3, np.zeros(1, [("calls", "i1"), *FILTER.descr[1:]]), x)
     with pytest.raises(po.ArgumentError, match=r"f\.calls is assigned to, but cannot be changed"):
         compiled(3, MappingProxyType(vars(state)), x)
 
