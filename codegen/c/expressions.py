@@ -285,7 +285,7 @@ class ExpressionPrinter:
         return self._call(self.helpers.operator(expr.name, dtype), expr.args, False)
 
     def _integer(self, expr: Op, is_index: bool) -> Text:
-        name, args, dtype = expr.name, expr.args, expr.dtype
+        name, args, dtype = expr.name, expr.args, expr.args[0].dtype
         if name == "same_page":
             return self._call("po_same_page", args, is_index)
         if name in DIVISIONS:

@@ -150,7 +150,7 @@ def test_a_c_body_is_called_from_c_and_the_jit_keeps_the_loops(tmp_path):
     schedule = po.Schedule(loops(axpy, np.float32(3), x, y))
     schedule = schedule.tensorize("i", axpy_intrinsic(c=AXPY_C.replace("axpy", "tile")))
     text = schedule.emit("c")
-    assert text.count("tile(") == 2
+    assert text.count("tile(") == 3  # its definition, and a call in each version
     (tmp_path / "tile.c").write_text(text)
     subprocess.run(["gcc", "-Wall", "-Werror", "-c", "tile.c"], cwd=tmp_path, check=True)
     po.compile(schedule)(np.float32(3), x, y)
