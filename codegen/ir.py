@@ -38,6 +38,7 @@ from polyopt.codegen.ir_expressions import Pick as Pick
 from polyopt.codegen.ir_expressions import Realigned as Realigned
 from polyopt.codegen.ir_expressions import Register as Register
 from polyopt.codegen.ir_expressions import Shuffle as Shuffle
+from polyopt.codegen.ir_expressions import Slide as Slide
 from polyopt.codegen.ir_expressions import Table as Table
 from polyopt.codegen.ir_expressions import Unlikely as Unlikely
 from polyopt.codegen.ir_expressions import Window as Window

@@ -143,6 +143,16 @@ class Shuffle(Expr):
         return len(self.chosen)
 
 
+class Slide(Shuffle):
+    """Consecutive lanes of two 64-byte registers. Compilers pick a general permutation, which is slower."""
+
+    def with_children(self, children: tuple[Expr, ...]) -> Expr:
+        is_whole = (
+            all(each.lanes * each.dtype.itemsize == 64 for each in children) and self.dtype.itemsize >= 4
+        )
+        return (Slide if is_whole and children[0].dtype is self.dtype else Shuffle)(children, self.chosen)
+
+
 @dataclass(frozen=True, eq=False)
 class Address(Expr):
     """Where an element is in memory, in bytes. It is not accessed, and need not exist."""

@@ -145,6 +145,11 @@ class Evaluator:
                 return self.access(element).load_by_lines(self.value(shift))
             case ir.Realigned(element):
                 return self.value(element)
+            case ir.Slide(sources, (first, *_)) if vectors.isa.has_avx512:
+                low, high = (vectors.splat(self.value(each), expr.lanes) for each in sources)
+                return vectors.made(
+                    low, [f"po_slide{first}_{vectors.kind(low)}({low.parts[0]}, {high.parts[0]})"]
+                )
             case ir.Shuffle(sources, chosen):
                 return vectors.shuffle([*map(self.value, sources)], chosen)
         if expr.lanes > 1:

@@ -98,6 +98,11 @@ def definition(name: str, isa: InstructionSet, scalars: Helpers) -> str | None:
     if not (found := re.fullmatch(rf"po_([a-z_]+?\d*[a-z]?)((?:_{_KIND})+)", name)):
         return None
     kinds = [Kind(_DTYPES[k, int(bits)], int(lanes)) for k, bits, lanes in re.findall(_KIND, found[2])]
+    if count := re.fullmatch(r"slide(\d+)", found[1]):
+        vector, letter = f"po_{kinds[0]}", _LETTERS[kinds[0].dtype.itemsize]
+        text = f"valign{letter} {{${count[1]}, %1, %2, %0|%0, %2, %1, {count[1]}}}"
+        body = f'{vector} c;\n__asm__("{text}" : "=v"(c) : "v"(a), "v"(b));\nreturn c;'
+        return function(f"{vector} {name}({vector} a, {vector} b)", [("", body)])
     writer = _Writer(name, kinds[0], isa, scalars)
     return (
         writer.between(found[1], kinds[1])

@@ -128,6 +128,12 @@ class Evaluator:
                 return self.access(element).load_by_lines(self.value(shift))
             case ir.Realigned(element):
                 return self.value(element)
+            case ir.Slide(vectors, (first, *_)) if self.routine.module.target.has("avx512f"):
+                low, high = (self.code.splat(self.value(vector), expr.lanes) for vector in vectors)
+                text = f"valign{'d' if low.dtype.itemsize == 4 else 'q'} $${first}, $1, $2, $0"
+                return low._replace(
+                    text=self.code.pure(f'call {low.type} asm "{text}", "=v,v,v"({low}, {high})')
+                )
             case ir.Shuffle(vectors, chosen):
                 return self.code.shuffle([self.value(vector) for vector in vectors], chosen)
         raise AssertionError(f"{expr} is not machine IR")

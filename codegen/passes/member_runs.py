@@ -215,7 +215,7 @@ def _line_by_line(loop: ir.For, run: ir.Assign, count: int) -> ir.Block:
         ir.Register(f"{target.array}${name}", target.dtype, lanes) for name in ("line", "next", "new")
     )
     shifted = {
-        at(each, line + lane): ir.Shuffle((here, following), tuple(range(n, n + lanes))) if n else here
+        at(each, line + lane): ir.Slide((here, following), tuple(range(n, n + lanes))) if n else here
         for each, n in ahead.items()
     }
     whole = (
