@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
+from itertools import chain, repeat
 
 from polyopt.errors import Location
 from polyopt.frontends.blocks import Assign, Block, For, If, Region, assignments, both, conjuncts, header
@@ -122,9 +123,8 @@ class _Substitution:
     def _step(self, step: Assign, values: Values, context: _Context) -> Assign:
         step = replace(_with_lets(step, context.lets), region=context.region(step.region))
         place = replace(context.place, region=step.region)
-        targets = tuple(
-            t.with_children(tuple(self._closed(i, values, place) for i in t.indices)) for t in step.targets
-        )
+        closed = (self._closed(t, values, place) if t.indices else t for t in step.targets)
+        targets = tuple(target for target in closed if isinstance(target, Load))
         return replace(
             step, targets=targets, values=tuple(self._closed(v, values, place) for v in step.values)
         )
@@ -133,18 +133,20 @@ class _Substitution:
         if not any(each in values and values[each].is_closed for each in loads(expr)):
             return expr
         self.is_changed = True
-        done: dict[Expr, Expr] = {}
+        done: dict[tuple[Expr, Expr | None], Expr] = {}
 
-        def visit(node: Expr) -> Expr:
-            if node in done:
-                return done[node]
+        def visit(node: Expr, axis: Expr | None = None) -> Expr:
+            """`axis` is the extent of the array's axis, if the node is a whole subscript."""
+            if (node, axis) in done:
+                return done[node, axis]
+            shape = self._builder.arrays[node.array].shape if isinstance(node, Load) else ()
             if isinstance(node, Load) and node in values and values[node].is_closed:
                 new = _as_value(values[node], node, place)
-            elif (children := tuple(map(visit, node.children))) == node.children:
+            elif (children := tuple(map(visit, node.children, chain(shape, repeat(None))))) == node.children:
                 new = node
             else:
-                new = _affine_if_possible(node.with_children(children), place)
-            return done.setdefault(node, new)
+                new = _affine_if_possible(node.with_children(children), place, axis)
+            return done.setdefault((node, axis), new)
 
         return visit(expr)
 
@@ -277,10 +279,15 @@ def _as_value(known: Known, cell: Load, place: Place) -> Expr:
     return place.arithmetic.tested(value) if known.is_tested else value
 
 
-def _affine_if_possible(node: Expr, place: Place) -> Expr:
+def _affine_if_possible(node: Expr, place: Place, axis: Expr | None) -> Expr:
     """For a node whose operands have just been given closed forms."""
     if type(node) is Checked:
-        return _subscript(node, place)
+        index = _subscript(node, place)
+        if isinstance(index, Checked) or node.extent == axis:
+            return index
+        # A call tests affine subscripts against whole arrays, but not against slices or tables.
+        is_inside = place.establishes(all_of(op("ge", index, ZERO), op("lt", index, node.extent)))
+        return index if is_inside else node
     if not (isinstance(node, Op) and node.name in COMPARISONS and node.args[0].dtype.is_integer):
         return node
     if loads(node) or all(each.dtype is INDEX for each in walk(*node.args)):

@@ -24,7 +24,10 @@ def forward(nest: Nest, handle: Loop, statement: str | None = None) -> list[Loop
     """The loops that a handle now means, in the order printed; with `statement`, only those round it."""
     if statement is None and handle in nest.paths.get(handle.statements[0], ()):
         return [handle]
-    paths = (nest.paths[name] for name in nest.parts([statement] if statement else handle.statements))
+    wanted = {statement} if statement else {*handle.statements}
+    # Statements whose targets have been split live on only as aliases.
+    names = nest.parts(wanted) or [n for n in nest.paths if wanted & {*nest.program.by_name[n].aliases}]
+    paths = (nest.paths[name] for name in names)
     return list(dict.fromkeys(loop for path in paths for loop in path if loop.identity & handle.identity))
 
 

@@ -341,6 +341,8 @@ def _rule_in(guard: Expr, item: Expr, best: Expr, states: tuple[Expr, ...]) -> S
 def replacement(statement: Statement) -> tuple[Expr, list[Expr]] | None:
     """The statement as a guard and values that do not use its targets, if it can be that."""
     states = statement.targets
+    if not states:  # as in a program from isl text, which has only accesses
+        return None
     guard, *values = (rewrite(expr, _normalised) for expr in (statement.guard, *statement.values))
     first = values[0]
     if isinstance(first, Select):

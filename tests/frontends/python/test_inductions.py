@@ -129,3 +129,15 @@ def test_scripts_can_name_the_update():
     schedule = po.Schedule(program(flatten, *CALLS[0])).apply('distribute("c").unroll_and_jam("S1.r", 2)')
     assert "S2" in str(schedule)
     assert po.Schedule(program(every_third, *CALLS[0])).is_legal('inline("previous")')
+
+
+def test_a_counter_that_leaves_a_slice_raises():
+    def fill(line, n):
+        middle, k = line[2:n], 0
+        for i in range(4):
+            middle[k] = i
+            k += 1
+
+    agrees(fill, (data(9), 6))
+    with pytest.raises(IndexError):
+        po.kernel(fill, schedule="")(data(9), 5)
