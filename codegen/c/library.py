@@ -114,15 +114,11 @@ static int po_take(po_team *team, po_turn *turn)
     }
     return 0;
 }""",
-    "po_pays": """/* Whether so many grains of work, of some microseconds each, pay for threads.
+    "po_pays": """/* Whether so many grains of work, of about a microsecond each, pay for threads.
    OpenMP takes far longer to start them, so that waits until as much time has been spent without them. */
 static int po_pays(long long grains, long long fewest)
 {
-#if defined(__clang__)
-    static long long debt = 400;
-#else
-    static long long debt = 32;
-#endif
+    static long long debt = 1000;
     if (grains < fewest) return 0;
     return __atomic_load_n(&debt, __ATOMIC_RELAXED) <= 0
         || __atomic_sub_fetch(&debt, grains, __ATOMIC_RELAXED) <= 0;

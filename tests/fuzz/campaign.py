@@ -43,6 +43,7 @@ MODULES = {
     "test_images": 0.4,
     "test_pipelines": 0.6,
     "test_cascades": 0.3,
+    "emitted_vectors": 0.5,
     "test_inductions": 0.6,
     "test_c_loops": 0.3,
     "test_carried_values": 0.8,

@@ -3,6 +3,7 @@
 import ctypes
 import shutil
 import subprocess
+from random import Random
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from tests.c_machine_ir import CompiledC
 from tests.c_runner import PLAIN, compile_c, load_c, needs_gcc
 from tests.codegen.llvm import test_memory as memory
 from tests.codegen.llvm import test_operators as operators
+from tests.fuzz.emitted_vectors import trial
 from tests.guard_pages import SIDES, guarded
 from tests.machine_ir import RUNNABLE
 
@@ -67,6 +69,12 @@ def test_strided_accesses_stay_in_their_arrays(step, dtype, lanes, target, monke
 def test_fields_of_records(step, fields, dtype):
     """gcc 12 miscompiles a shuffle that the first one needs."""
     memory.test_fields_of_records(step, fields, dtype, 8, "host", is_masked=False)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("seed", range(3))
+def test_random_kernels_give_the_bits_of_the_jit(seed):
+    trial(Random(seed))
 
 
 def waves(x, y):
