@@ -86,7 +86,7 @@ def _fixed_point(
             results = None if facts.changed else attempt.results(result)
             if results is not None and not facts.changed:
                 is_closed = not general and close_inductions(attempt.builder, Arithmetic(all_marked))
-                program, limits_sizes = with_checks(attempt.finish(results, result), general)
+                program, limits_sizes = with_checks(attempt.finish(results, result), general, is_closed)
                 if general:
                     return program
                 leaves = attempt.inputs.leaf_types

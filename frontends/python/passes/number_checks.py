@@ -6,11 +6,18 @@ are used, as in a masked hash: sums, products and bitwise operators never carry 
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import TypeGuard
 
-from polyopt.frontends.python.values.python_numbers import PythonCast, PythonOp, all_marked, unmarked
+from polyopt.frontends.python.values.python_numbers import (
+    PythonCast,
+    PythonOp,
+    all_marked,
+    unmarked,
+    wrapping,
+)
 from polyopt.model.analysis.bounds import steering_sizes
 from polyopt.model.analysis.ranges import LARGEST_OPTIMISED_SIZE, Range, Ranges
 from polyopt.model.dtypes import BOOL, INDEX, DType
@@ -50,6 +57,7 @@ from polyopt.model.statement import Statement
 _MODEST_SIZE = 2**30
 _LOW_BITS_ONLY = frozenset({"add", "sub", "mul", "neg", "and", "or", "xor", "invert"})
 _LARGEST_FLOAT_DEGREE = 15  # a product of this many 64-bit integers is a finite float
+_LARGEST_SUM = 32  # nodes
 _FLOAT = DType.FLOAT64
 
 
@@ -72,7 +80,7 @@ class DemandedBits:
 _EXACT = DemandedBits(65)
 
 
-def with_checks(program: Program, is_general: bool) -> tuple[Program, bool]:
+def with_checks(program: Program, is_general: bool, has_closed_forms: bool = False) -> tuple[Program, bool]:
     """The program with its marks resolved, and whether that assumed a bound on the sizes."""
     parameters = {parameter.name for parameter in program.parameters}
     statements = tuple(_rewritten(s, partial(_prepared, parameters)) for s in program.statements)
@@ -87,9 +95,9 @@ def with_checks(program: Program, is_general: bool) -> tuple[Program, bool]:
     nodes = list(walk(*(expr for statement in statements for expr in statement.expressions)))
     if not any(isinstance(n, PythonOp | PythonCast | Raising | Guarded) or _wraps(n) for n in nodes):
         return program, False
-    best = _Checker(program, 2**63 if is_general else LARGEST_OPTIMISED_SIZE)
+    best = _Checker(program, 2**63 if is_general else LARGEST_OPTIMISED_SIZE, has_closed_forms)
     if best.tests and best.ranges.sizes_used and not is_general:
-        best = min(best, _Checker(program, _MODEST_SIZE), key=lambda checker: checker.tests)
+        best = min(best, _Checker(program, _MODEST_SIZE, has_closed_forms), key=lambda checker: checker.tests)
     program = replace(program, statements=best.statements)
     assumed = set() if is_general else best.ranges.sizes_used
     stated = assumed - steering_sizes(program) if best.largest_size == LARGEST_OPTIMISED_SIZE else assumed
@@ -121,8 +129,8 @@ def _prepared(parameters: set[str], node: Expr) -> Expr:
 class _Checker:
     """The statements with the tests that they need, if no size is larger than `largest_size`."""
 
-    def __init__(self, program: Program, largest_size: int) -> None:
-        self.largest_size = largest_size
+    def __init__(self, program: Program, largest_size: int, has_closed_forms: bool) -> None:
+        self.largest_size, self._has_closed_forms = largest_size, has_closed_forms
         self.ranges = Ranges(program, largest_size)
         self.tests = 0
         self._program = program
@@ -221,12 +229,18 @@ class _Checker:
 
     def _checked(self, statement: Statement, demands: dict[Expr, DemandedBits]) -> Statement:
         done: dict[Expr, Expr] = {}
+        sums: set[Expr] = set()
+        if self._has_closed_forms and not statement.control:  # no bound or subscript is that large
+            sums = {*walk(*statement.expressions)}
+            sums -= {*walk(*(node for node in sums if isinstance(node, Checked)))}
 
         def visit(node: Expr) -> Expr:
             if node not in done:
                 children = tuple(map(visit, node.children))
                 same = node if children == node.children else node.with_children(children)
                 done[node] = _short_circuited(self._lowered(statement, node, same, demands.get(node, _EXACT)))
+                if node in sums:
+                    done[node] = _tested_as_a_whole(node, done)
             return done[node]
 
         return statement.rewritten(visit)
@@ -264,6 +278,31 @@ class _Checker:
             self.tests += 1
             return Raising(name, args, dtype, may_wrap, node.location)
         return args[0] * args[0] if name == "pow" and args[1] == const(2, dtype) else Op(name, args, dtype)
+
+
+def _tested_as_a_whole(total: Expr, lowered: Mapping[Expr, Expr]) -> Expr:
+    """`start + i * step` may fit although its product, which the source never computes, does not."""
+
+    def is_ring(node: Expr) -> TypeGuard[PythonOp]:
+        return (
+            isinstance(node, PythonOp) and node.dtype is INDEX and node.name in ("add", "sub", "mul", "neg")
+        )
+
+    def has_tested_product(node: Expr) -> bool:
+        is_tested = is_ring(node) and node.name == "mul" and isinstance(lowered[node], Raising)
+        return is_tested or (is_ring(node) and any(map(has_tested_product, node.args)))
+
+    def computed(node: Expr, dtype: DType) -> Expr:
+        if is_ring(node):
+            return op(node.name, *(computed(arg, dtype) for arg in node.args))
+        return cast(lowered[node], dtype)
+
+    is_sum = is_ring(total) and total.name in ("add", "sub") and total.size <= _LARGEST_SUM
+    if not (is_sum and has_tested_product(total)):
+        return lowered[total]
+    fits = op("lt", op("abs", computed(total, _FLOAT)), const(0.999 * 2**63, _FLOAT))
+    wrapped = rewrite(computed(total, INDEX), wrapping)
+    return select(fits, wrapped, lowered[total])
 
 
 def _may_raise(name: str, args: list[Range]) -> bool:

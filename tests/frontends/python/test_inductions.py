@@ -125,6 +125,19 @@ def test_overflow_still_raises():
         po.kernel(steps)(np.zeros(9, np.int64), 2**61)
 
 
+def test_a_closed_form_overflows_only_if_the_counter_does():
+    def steps(out, k, step):
+        for i in range(len(out)):
+            out[i] = k
+            k -= step
+
+    kernel, out = po.kernel(steps), np.zeros(6, np.int64)
+    kernel(out, 2**62 + 1, 2**61)
+    assert out.tolist() == [2**62 + 1 - i * 2**61 for i in range(6)]
+    with pytest.raises(OverflowError):
+        kernel(np.zeros(9, np.int64), 2**62, 2**61)
+
+
 def test_scripts_can_name_the_update():
     schedule = po.Schedule(program(flatten, *CALLS[0])).apply('distribute("c").unroll_and_jam("S1.r", 2)')
     assert "S2" in str(schedule)
