@@ -201,6 +201,11 @@ class Schedule:
         return self._program
 
     @property
+    def is_inner(self) -> bool:
+        """Whether it is one that `inside` gave."""
+        return bool(self._route)
+
+    @property
     def strict_fp(self) -> bool:
         return self.nest.strict_fp
 

@@ -153,6 +153,58 @@ def test_a_float_that_picks_elements_keeps_its_roundings():
         schedule_of(ramp, *arguments(3), strict_fp=True).extrapolate("t", "i")
 
 
+def counts_rounds(u, v, w):
+    t, rounds = 0.0, 0
+    while t < 1.0:
+        for i in range(len(u)):
+            u[i] = 2 * t
+            t += 0.1
+        rounds += 1
+    return rounds
+
+
+def truncates_later(u, v, w):
+    t = 0.0
+    for i in range(len(u)):
+        u[i] = t
+        t += 0.1
+    for i in range(len(u)):
+        v[i] = int(u[len(u) - 1 - i])
+
+
+def returns_an_integer(u, v, w):
+    t = 0.0
+    for i in range(len(u)):
+        u[i] = t
+        t += 0.1
+    return int(t)
+
+
+def takes_roots(u, v, w):
+    t = 1.0
+    for i in range(len(u)):
+        t -= 0.1
+        u[i] = np.sqrt(t)
+
+
+@pytest.mark.parametrize("function", [counts_rounds, truncates_later, returns_an_integer, takes_roots])
+def test_rounding_decides_no_integer_test_or_nan(function):
+    schedule = po.auto(po.kernel(function).program(*arguments(9)))
+    assert "extrapolate" not in schedule.script
+    ours, theirs = arguments(10), arguments(10)
+    np.testing.assert_equal((po.compile(schedule)(*ours), ours), (function(*theirs), theirs))
+
+
+def test_a_smooth_function_of_a_clock_gets_vectors():
+    def wave(u, v, w):
+        t = 0.0
+        for i in range(len(u)):
+            u[i] = np.sin(t) / (1 + t * t)
+            t += 0.1
+
+    assert "extrapolate" in po.auto(po.kernel(wave).program(*arguments(9))).script
+
+
 def test_a_float32_clock_drifts_as_in_the_source():
     def clock(times, dt):
         t = np.float32(0)

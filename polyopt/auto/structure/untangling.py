@@ -10,13 +10,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from polyopt.auto.analysis.dependence_graph import Carries, carries
+from polyopt.auto.analysis.rounding import tolerates_rounding
 from polyopt.auto.analysis.strides import is_short
 from polyopt.auto.plan import Plan
 from polyopt.codegen.python import expression_text
 from polyopt.model.analysis.conflicts import conflicts, in_order, same_iteration
 from polyopt.model.analysis.scans import scan_of, update_as_scan
-from polyopt.model.dtypes import BOOL, DType
-from polyopt.model.expr import Const, Expr, Load, Op, Raising, loads, may_fault, select, walk
+from polyopt.model.dtypes import DType
+from polyopt.model.expr import Const, Load, loads, may_fault, select
 from polyopt.model.statement import Statement
 from polyopt.model.tree import Loop
 from polyopt.schedule.data.scans import alternates, increment
@@ -25,7 +26,6 @@ from polyopt.schedule.loops.fusion import ordered_components
 
 MOST_STATEMENTS = 32
 MOST_COPIES = 16
-_JUMPS = frozenset({"floor", "ceil", "trunc", "rint", "round", "mod", "truncmod", "floordiv", "sign"})
 
 
 @dataclass(frozen=True)
@@ -152,16 +152,8 @@ def _scan_all(plan: Plan, handle: Loop) -> bool:
 
 
 def _extrapolate(plan: Plan, loop: Loop, name: str) -> bool:
-    """Only where other rounding changes the results as little, which it may not in a test or a subscript."""
-    changed = {name}
-
-    def jumps(node: Expr) -> bool:
-        is_step = isinstance(node, Op | Raising) and node.name in _JUMPS
-        is_exact = not node.dtype.is_inexact or node.dtype is BOOL
-        return (is_step or is_exact) and any(each.array in changed for each in loads(node))
-
-    statements = plan.statements(loop)
-    writer = next(each for each in statements if name in each.arrays_written)
+    """Only where other rounding changes the results as little."""
+    writer = next(each for each in plan.statements(loop) if name in each.arrays_written)
     if len(writer.targets) == 1 and alternates(writer.targets[0], writer.values[0]):
         return plan.extrapolate(name, loop)
     step = len(writer.targets) == 1 and increment(writer.targets[0], writer.values[0])
@@ -171,10 +163,9 @@ def _extrapolate(plan: Plan, loop: Loop, name: str) -> bool:
     is_exact = isinstance(step, Const) and float(16 * step.value).is_integer()
     if writer.targets[0].dtype is not DType.FLOAT64 and not is_exact:
         return False
-    for statement in statements * 2:  # the second time, with what has been handed on
-        if any(map(jumps, walk(*statement.expressions))):
-            return False
-        changed |= statement.arrays_written if changed & statement.arrays_read else set()
+    # A nest inside a loop that data decides cannot see what else uses its values.
+    if plan.schedule.is_inner or not tolerates_rounding(plan.nest.program, name):
+        return False
     return plan.extrapolate(name, loop)
 
 
