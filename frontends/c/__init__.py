@@ -65,7 +65,7 @@ def read_c(path: Path, function: str | None, **flags: Any) -> tuple[Program, Ass
     with read_unit(path, **flags) as unit:
         program, assumed = lower_region(unit, find_region(unit, function)).program, unit.source.assumed
     return replace(
-        program, unknown_functions=tuple(assumed.functions)
+        program, unknown_functions=tuple(assumed.functions), stepwise=None
     ) if assumed.functions else program, assumed
 
 

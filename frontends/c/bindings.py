@@ -28,6 +28,7 @@ class Plan:
     plain: set[Variable] = field(default_factory=set)
     row_lengths: dict[Variable, tuple[Expr, ...]] = field(default_factory=dict)
     assumes: bool = True  # False for the fallback, which may take nothing for granted
+    is_stepwise: bool = False  # see `Program.stepwise`
 
     # The rest begin as hopeful guesses. `revision` counts the times that one has proved wrong.
     revision: int = 0

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
@@ -43,6 +43,7 @@ class Lowered:
     context: RegionContext
     exits: RegionExits
     has_closed_forms: bool = False
+    stepwise: Callable[[], Lowered] | None = None  # whose program is `program.stepwise()`
 
 
 def lower_region(
@@ -55,7 +56,16 @@ def lower_region(
         reject_large(unit, [context.returned])
     if not embedded:  # embedded code tests its guesses when it is compiled
         reject_doubts(context)
-    lowered, lessons = _settled(context, embedded, assumes=True)
+    lowered = _with_fallback(context, embedded)
+    if not lowered.has_closed_forms:
+        return lowered
+    stepwise = cache(lambda: _with_fallback(context, embedded, is_stepwise=True))
+    program = replace(lowered.program, stepwise=lambda: stepwise().program)
+    return replace(lowered, program=program, stepwise=stepwise)
+
+
+def _with_fallback(context: RegionContext, embedded: bool, is_stepwise: bool = False) -> Lowered:
+    lowered, lessons = _settled(context, embedded, assumes=True, is_stepwise=is_stepwise)
     is_flat = any(array.flat for array in lowered.program.arrays.values())
     if not (lowered.program.conditions or is_flat or lowered.has_closed_forms or lessons.needs_fallback):
         return lowered
@@ -63,9 +73,11 @@ def lower_region(
     return replace(lowered, program=replace(lowered.program, fallback=fallback))
 
 
-def _settled(context: RegionContext, embedded: bool, assumes: bool) -> tuple[Lowered, Lessons]:
+def _settled(
+    context: RegionContext, embedded: bool, assumes: bool, is_stepwise: bool = False
+) -> tuple[Lowered, Lessons]:
     """Each pass tells the next what it found: first the shapes of flat arrays, then the integers' roles."""
-    plan, lessons = Plan(assumes=assumes), Lessons(embedded)
+    plan, lessons = Plan(assumes=assumes, is_stepwise=is_stepwise), Lessons(embedded)
     exits = RegionExits(context, lessons)
     lowered, bindings = _lower_with_stores(context, plan, lessons, exits)
     flat = _row_lengths(bindings, lessons) if assumes else {}
@@ -119,7 +131,9 @@ def _lower(
     exits.hand_back(lower, boundary)
     if plan.is_revised:
         raise SourceError("the pass is to be repeated")
-    is_closed = plan.assumes and close_inductions(builder, _arithmetic(boundary.links))
+    is_closed = (
+        plan.assumes and not plan.is_stepwise and close_inductions(builder, _arithmetic(boundary.links))
+    )
     program = builder.build(
         name,
         boundary.parameters,

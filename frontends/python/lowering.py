@@ -11,7 +11,7 @@ import inspect
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from polyopt.errors import SourceError
@@ -55,16 +55,20 @@ def parse(function: Any, types: Mapping[str, ArgumentType]) -> Program:
 
 
 def _lower(
-    function: Any, types: Mapping[str, ArgumentType], general: bool, lines: Sequence[Line] = ()
+    function: Any,
+    types: Mapping[str, ArgumentType],
+    general: bool,
+    lines: Sequence[Line] = (),
+    is_stepwise: bool = False,
 ) -> Program:
     source = source_of(function)
     with reading(source.function.__name__, source.location(source.definition)):
-        facts = Facts(lines=dict.fromkeys(lines, True))
+        facts = Facts(lines=dict.fromkeys(lines, True), is_stepwise=is_stepwise)
         program = _fixed_point(function, source, types, general, facts)
         if general or not (facts.tagged and facts.has_typed_sums):
             return program
         # A sum is a Python number after its loop only if that is empty, which the fallback can see to.
-        fewer = Facts(lines=dict.fromkeys(lines, True), assumes_items=True)
+        fewer = Facts(lines=dict.fromkeys(lines, True), is_stepwise=is_stepwise, assumes_items=True)
         with suppress(SourceError):
             plainer = _fixed_point(function, source, types, general, fewer)
             return plainer if len(fewer.tagged) < len(facts.tagged) else program
@@ -85,7 +89,9 @@ def _fixed_point(
             attempt.out.materialise_costly_values(all_at_once=number >= _CAREFUL_PASSES)
             results = None if facts.changed else attempt.results(result)
             if results is not None and not facts.changed:
-                is_closed = not general and close_inductions(attempt.builder, Arithmetic(all_marked))
+                is_closed = not (general or facts.is_stepwise) and close_inductions(
+                    attempt.builder, Arithmetic(all_marked)
+                )
                 program, limits_sizes = with_checks(attempt.finish(results, result), general, is_closed)
                 if general:
                     return program
@@ -94,6 +100,10 @@ def _fixed_point(
                     name for name, kind in leaves.items() if isinstance(kind, ArrayType) and kind.is_linear
                 ]
                 program = with_exact_rotations(with_affine_phases(program))
+                if is_closed or facts.has_early_steps:
+                    program = replace(
+                        program, stepwise=cache(partial(_lower, function, types, False, is_stepwise=True))
+                    )
                 optimistic = with_rows(program, linear, is_closed)
                 assumes = is_closed or limits_sizes or program.conditions or attempt.out.assumed_no_overlap
                 if optimistic is program and not assumes:

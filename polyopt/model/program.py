@@ -183,6 +183,9 @@ class Program:
     # Conditions on values that data decides, which nearly always hold. Nests get a version for when they do.
     expectations: tuple[Expr, ...] = ()
     unknown_functions: tuple[str, ...] = ()  # that it calls, which are taken to be pure
+    # The same source with its counters stepped as written, if closed forms have replaced some. It has the
+    # statements and the nests that those do away with, and a step may name them.
+    stepwise: Callable[[], Program] | None = None
 
     @cached_property
     def made(self) -> tuple[str, ...]:
@@ -260,11 +263,13 @@ class Program:
 
     @locked
     def with_fallback_made(self) -> Program:
-        """The program with its fallback built now, so that a change to a captured value cannot alter it."""
-        try:
-            return replace(self, fallback=partial(_outcome, self.fallback())) if self.fallback else self
-        except Error as refusal:
-            return replace(self, fallback=partial(_outcome, refusal))
+        """The program with its other forms built now, so that no change to a captured value alters them."""
+        if not (self.fallback or self.stepwise):
+            return self
+        fallback, stepwise = self.fallback and _made(self.fallback), self.stepwise
+        return replace(
+            self, fallback=fallback, stepwise=stepwise and _made(lambda: stepwise().with_fallback_made())
+        )
 
     @property
     def _signature(self) -> str:
@@ -288,6 +293,13 @@ class Program:
 
 def _unpickle(values: bytes) -> Program:
     return Program(**pickle.loads(values))
+
+
+def _made(make: Callable[[], Program]) -> Callable[[], Program]:
+    try:
+        return partial(_outcome, make())
+    except Error as refusal:
+        return partial(_outcome, refusal)
 
 
 def _outcome(outcome: Program | Error) -> Program:

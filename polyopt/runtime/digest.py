@@ -48,7 +48,7 @@ def _parts(value: object) -> list[object]:
         return sorted(value, key=repr)
     if dataclasses.is_dataclass(value):
         # The Python objects that a Program carries have no bearing on its code.
-        ignored = ("reference", "fallback", "convention") if isinstance(value, Program) else ()
+        ignored = ("reference", "fallback", "stepwise", "convention") if isinstance(value, Program) else ()
         return [
             getattr(value, field.name) for field in dataclasses.fields(value) if field.name not in ignored
         ]

@@ -6,7 +6,7 @@ import copy
 import functools
 import inspect
 import numbers
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec
@@ -109,7 +109,14 @@ def primitive(
     @locked
     @public_errors()
     def method(self: Schedule, /, *args: P.args, **keywords: P.kwargs) -> Schedule:
-        return self.take(_step(transform.__name__, args, keywords, nest=self.nest))
+        try:
+            step = _step(transform.__name__, args, keywords, nest=self.nest)
+        except Misuse:  # `within` may name a nest that a closed form has done away with
+            if stepwise := self._stepwise_after([]):
+                with suppress(ScheduleError):
+                    return method(stepwise, *args, **keywords)
+            raise
+        return self.take(step)
 
     first, *others = signature.parameters.values()
     receiver = inspect.Parameter("self", first.kind)
@@ -259,7 +266,8 @@ class Schedule:
     @locked
     def is_legal(self, script: str, intrinsics: Mapping[str, object] | None = None) -> bool:
         """Whether `apply` would accept every step. It raises only if the script cannot be read."""
-        return self._nest_after(read_steps(script, intrinsics)) is not None
+        steps = read_steps(script, intrinsics)
+        return self._nest_after(steps) is not None or self._stepwise_after(steps) is not None
 
     @locked
     def emit(self, form: str = "loops") -> str:
@@ -358,6 +366,22 @@ class Schedule:
 
     @locked
     def take(self, step: Step) -> Schedule:
+        try:
+            return self._take(step)
+        except ScheduleError:
+            if stepwise := self._stepwise_after([step]):
+                return stepwise
+            raise
+
+    def _stepwise_after(self, steps: Sequence[Step]) -> Schedule | None:
+        """The steps so far and these, if the program takes them all without its closed forms."""
+        if self.program.stepwise and not self.is_inner:
+            with suppress(Error):
+                start = Schedule(self.program.stepwise(), self.strict_fp, self.target)
+                return functools.reduce(Schedule.take, (*self.steps, *steps), start)
+        return None
+
+    def _take(self, step: Step) -> Schedule:
         try:
             with public_errors(), self._step_budget():
                 route, inner_step = routed(self.nest, step)

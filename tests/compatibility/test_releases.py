@@ -1,6 +1,7 @@
 """What a release offered, and what it stored, still works. Each folder is as that commit wrote it."""
 
 import json
+import pickle
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +9,7 @@ import pytest
 
 import polyopt as po
 from polyopt.tools.tune.log import Log, setting_of
-from tests.compatibility import interface, kernels
+from tests.compatibility import counters, interface, kernels
 
 HERE = Path(__file__).parent
 
@@ -46,6 +47,34 @@ def test_commands_keep_their_flags(path):
 def test_a_script_gives_the_sources_result(path):
     function = getattr(kernels, path.name.partition(".")[0])
     assert_right(po.Schedule(kernels.program(function)).apply(path.read_text()), function)
+
+
+@each("*/counters.json")
+@pytest.mark.parametrize("name", ["blocks", "frames", "early_step", "alternate", "counters.c"])
+def test_a_script_may_name_what_a_closed_form_does_away_with(path, name):
+    stored, is_c = json.loads(path.read_text())[name], name.endswith(".c")
+    got, want = counters.arguments(), counters.arguments()
+    function = counters.alternate if is_c else getattr(counters, name)
+    program = po.from_c(HERE / name) if is_c else po.kernel(function).program(*got)
+    written = po.Schedule(pickle.loads(pickle.dumps(program)))
+    assert setting_of(written, {}, 1)["source"] == stored["source"]  # by which a log is resumed
+    assert written.is_legal(stored["script"])
+    schedule = written.apply(stored["script"])
+    assert schedule.script == stored["script"]
+    po.compile(schedule)(*[37] * is_c, *got)
+    function(*want)
+    for one, other in zip(got, want, strict=True):
+        np.testing.assert_allclose(one, other, rtol=1e-9)
+
+
+def test_so_may_a_method_and_a_kernel():
+    got, want = counters.arguments(), counters.arguments()
+    written = po.Schedule(po.kernel(counters.blocks).program(*got))
+    po.kernel(counters.blocks, schedule=written.vectorize("j", 16, within="S2").script)(*got)
+    counters.blocks(*want)
+    np.testing.assert_allclose(got[1], want[1], rtol=1e-9)
+    with pytest.raises(po.ScheduleError, match="is called 'S9'"):
+        written.vectorize("j", 16, within="S9")
 
 
 @each("*/tuning.jsonl")

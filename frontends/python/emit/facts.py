@@ -39,6 +39,8 @@ class ListFacts:
 @dataclass
 class Facts:
     changed: bool = False
+    is_stepwise: bool = False  # whether counters stay as they are written: see `Program.stepwise`
+    has_early_steps: bool = False  # whether a `while` is counted whose counter moves before its end
     # Values that get a temporary where they are defined. Any other is computed where it is used.
     materialised: dict[Site, bool] = field(default_factory=dict)
     # Assignments that can reach one use form a web, and share a variable. Each maps to its web's first.

@@ -44,14 +44,16 @@ def counting(evaluator: Evaluator, loop: ast.While) -> ast.For | None:
     step, assigned = _step(update, name), assigned_names([each for each in loop.body if each is not update])
     if step * direction <= 0 or name in assigned or has_jump(loop.body, ast.Continue):
         return None
-    if not _is_fixed(bound, {name, *assigned}):
+    facts, is_early = evaluator.out.facts, update is not loop.body[-1]
+    if not _is_fixed(bound, {name, *assigned}) or (is_early and facts.is_stepwise):
         return None
     first, last = evaluator.evaluate(counter), evaluator.evaluate(bound)
     start, end = _affine(evaluator, first), _affine(evaluator, last)
     if start is None or end is None or not all(map(is_python_int, tensor(first).kinds)):
         return None
     items = Iteration(start, simplify(end + past), step, counts=True)
-    counted = evaluator.out.facts.syntax((loop, ast.For), _as_for(loop, name))
+    facts.has_early_steps |= is_early
+    counted = facts.syntax((loop, ast.For), _as_for(loop, name))
     final = simplify(start + op("max", items.count, ZERO) * step)
     made(counted.iter, loop.test, value=items)
     made(vars(counted.orelse[0])["value"], loop.test, value=python_number(final))

@@ -205,7 +205,13 @@ def with_bounds_checks(program: Program, huge: Mapping[str, int] | None = None) 
     }
     statements = tuple(map(check_subscripts, program.statements))
     return replace(
-        program, arrays=arrays, statements=statements, conditions=(), fallback=None, expectations=()
+        program,
+        arrays=arrays,
+        statements=statements,
+        conditions=(),
+        fallback=None,
+        stepwise=None,
+        expectations=(),
     )
 
 

@@ -209,6 +209,7 @@ def _merged(program: Program, groups: list[list[_Pair]]) -> tuple[Program, list[
         statements=tuple(statements.values()),
         order=without_gone(program.order),
         fallback=None,
+        stepwise=None,
     )
     return result, conditions
 

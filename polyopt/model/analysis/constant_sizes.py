@@ -90,6 +90,7 @@ def with_constant_sizes(program: Program, sizes: Mapping[str, int]) -> Program:
         requirements=tuple(each for each in requirements if each.condition != TRUE),
         conditions=tuple(each for each in map(folded, program.conditions) if each != TRUE),
         fallback=None,
+        stepwise=None,
         expectations=tuple(map(folded, program.expectations)),
     )
 

@@ -138,5 +138,6 @@ def _merged(program: Program, array: Array, outer: int, lengths: set[Expr]) -> t
         derived=derived,
         statements=tuple(map(changed, program.statements)),
         fallback=None,
+        stepwise=None,
     )
     return result, conditions

@@ -53,4 +53,5 @@ def in_case(program: Program, facts: Sequence[Expr]) -> Program:
         },
         conditions=(*map(simplest, program.conditions), *facts),
         fallback=None,
+        stepwise=None,
     )

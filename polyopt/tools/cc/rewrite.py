@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import textwrap
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from polyopt.codegen.c.embedded import Embedded, Prelude
@@ -81,6 +81,10 @@ def rewrite_c(
         must_gain = only_gains and not is_marked
         piece = with_least_work(piece) if must_gain else piece
         schedules = scheduler(piece.lowered)
+        # A script may have asked for the program without its closed forms, and that needs other guards.
+        stepwise, scheduled = piece.lowered.stepwise, schedules[-1].program
+        if stepwise and scheduled.stepwise is None and scheduled is stepwise().program:
+            piece = replace(piece, lowered=stepwise())
         if must_gain:
             require_gain(piece, schedules[0])
         # Neither part of a function nor an inline definition may have static functions to call.

@@ -130,6 +130,7 @@ def _metered(program: Program, tally: Array, slots: Mapping[Line, int]) -> Progr
         statements=tuple(statements.values()),
         order=order,
         fallback=program.fallback and partial(_metered_fallback, program, tally, slots),
+        stepwise=None,
         convention=None,
         reference=None,
     )

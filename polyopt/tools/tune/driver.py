@@ -108,8 +108,7 @@ def tune(
         _check_arguments(start, args, sizer.named)
     records = Log(log)
     automatic = auto(start.program, start.strict_fp, start.target)
-    # The source's Python function stays behind, since loading it would import the user's module.
-    bare = Schedule(replace(start.program, reference=None, fallback=None), start.strict_fp, start.target)
+    bare = Schedule(_bare(start.program), start.strict_fp, start.target)
     job = Job(bare, automatic.script, args, sizes, threads, seed, timeout, keeps_slow=own is not None)
     with Runner(job, executor) as runner:
         shown = runner.sizes()
@@ -160,3 +159,9 @@ def _starting_schedule(s: Program | Schedule | Kernel, args: tuple[Any, ...]) ->
             f"tune takes a Program, a Schedule, or a kernel and its arguments, not {type(s).__name__}{hint}"
         )
     return s if isinstance(s, Schedule) else Schedule(s)
+
+
+def _bare(program: Program) -> Program:
+    """The source's Python function stays behind, since loading it would import the user's module."""
+    stepwise = program.stepwise
+    return replace(program, reference=None, fallback=None, stepwise=stepwise and (lambda: _bare(stepwise())))

@@ -8,6 +8,7 @@ import math
 import os
 import warnings
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -52,6 +53,8 @@ def setting_of(as_written: Schedule, sizes: Mapping[str, int], threads: int) -> 
 
 def _source_digest(program: Program) -> str:
     """It covers only the user's text and types, so moving the file or upgrading polyopt leaves it equal."""
+    with suppress(Error):
+        program = program.stepwise() if program.stepwise else program  # it has a statement for more lines
     arrays = (array for array in program.arrays.values() if array.role is not Role.TEMPORARY)
     types = sorted([array.name, str(array.dtype), array.rank, array.contiguous_axis] for array in arrays)
     lines = {" ".join(each.location.text.split()) for each in program.statements if each.location}

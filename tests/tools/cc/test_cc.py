@@ -125,6 +125,15 @@ def test_other_flags_never_give_a_wrong_answer(cc):
         assert runs() == expected_runs, flags
 
 
+def test_a_script_may_name_the_test_of_a_counter(cc):
+    text = """void f(int n, const double *x, double *y) { int c = 0, k = 0;
+      for (int i = 0; i < n; i++) { if (c % 2 == 0) { y[i] = x[i]; y[i] += k; } c++; k += 3; } }"""
+    library, runs = counted(cc(text, "--schedule", 'reorder_statements("S0_if", "S0", "S1", "S3", "S2")'))
+    x, y = np.ones(5), np.zeros(5)
+    call_c(library.f, (5, x, y))
+    assert (y.tolist(), runs()) == ([1, 0, 7, 0, 13], 1)
+
+
 def test_a_conditional_round_a_pragma_does_not_disable_the_new_loops(cc):
     text = PRODUCT.replace("#pragma scop", "#pragma scop\n#ifdef _OPENMP\n#pragma omp parallel for\n#endif")
     ours, runs = counted(cc(text, "--as-written"))
