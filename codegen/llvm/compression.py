@@ -9,7 +9,8 @@ from polyopt.model.dtypes import INDEX, DType
 
 def lanes_on(code: Builder, mask: Value) -> Value:
     bits = code.pure(f"bitcast {mask} to i{mask.lanes}")
-    return code.intrinsic("ctpop", Value(code.pure(f"zext i{mask.lanes} {bits} to i64"), INDEX))
+    word = bits if mask.lanes == 64 else code.pure(f"zext i{mask.lanes} {bits} to i64")
+    return code.intrinsic("ctpop", Value(word, INDEX))
 
 
 def compressed(routine: Routine, values: Value, mask: Value) -> Value:

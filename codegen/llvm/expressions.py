@@ -87,6 +87,8 @@ class Evaluator:
             case ir.FirstLane(condition):
                 mask = self.value(condition)
                 bits = self.code.pure(f"bitcast {mask} to i{mask.lanes}")
+                if mask.lanes == 64:
+                    return Value(self.code.pure(f"call i64 @llvm.cttz.i64(i64 {bits}, i1 false)"), INDEX)
                 word = Value(self.code.pure(f"zext i{mask.lanes} {bits} to i64"), INDEX)
                 word = self.code.binary("or", word, 1 << mask.lanes)
                 return Value(self.code.pure(f"call i64 @llvm.cttz.i64({word}, i1 true)"), INDEX)

@@ -21,6 +21,7 @@ from polyopt.codegen import ir
 from polyopt.codegen.backend import Backend
 from polyopt.codegen.passes.blends import is_data_only
 from polyopt.codegen.passes.loop_ranges import assignments, guarded, is_affine, trip_count, with_values
+from polyopt.codegen.passes.read_ahead import can_read_ahead, first_lane, open_ended
 from polyopt.model.dtypes import INDEX, DType
 from polyopt.model.expr import (
     FALSE,
@@ -68,7 +69,7 @@ def vectorize_by_distances(function: ir.Function, backend: Backend) -> ir.Block:
                 return (node,)
             lanes = min(backend.vector_bytes // max(e.dtype.itemsize for e in elements), MOST_LANES)
             if isinstance(node, ir.While):
-                return _until_left(node, lanes, function)
+                return _until_left(node, lanes, function, open_ended(function, backend))
             return _counted(node, lanes, lets, function)
         inside = lets | {node.variable} if isinstance(node, ir.Let) else lets
         return (ir.map_blocks(node, lambda block: in_block(block, inside)),)
@@ -92,7 +93,7 @@ def _counted(loop: ir.For, lanes: int, lets: Collection[str], function: ir.Funct
     return guarded(select(is_long, test, FALSE), (vector,), (loop,))
 
 
-def _until_left(loop: ir.While, lanes: int, function: ir.Function) -> ir.Block:
+def _until_left(loop: ir.While, lanes: int, function: ir.Function, open_arrays: Collection[str]) -> ir.Block:
     match loop.body:
         case (ir.If(leaves, (ir.Break(),), ()), *rest) if loop.stop is not None and is_data_only(leaves):
             steps = [node for node in rest if isinstance(node, ir.Assign) and len(node.targets) == 1]
@@ -106,15 +107,23 @@ def _until_left(loop: ir.While, lanes: int, function: ir.Function) -> ir.Block:
         return (loop,)
     is_dense = all(_step(e, loop, function) is not None and is_affine(e) for e in loads(leaves))
     test = _distances_allow(loop, lanes, function) if is_dense and loop.variable in leaves.variables else None
-    if test is None:
+    if test is None or not can_read_ahead(leaves, open_arrays):
         return (loop,)
     trips = trip_count(ir.For("", loop.start, loop.stop, loop.step, ()))
     done, resumed = ir.Register(f"{loop.variable}$done", INDEX), Var(f"{loop.variable}$resumed")
     number, lane = Var(f"{loop.variable}$vector"), Var(f"{loop.variable}$lane")
     first = loop.start + number * loop.step
-    leaving = ir.FirstLane(_at(leaves, loop, first + ir.Lanes(lanes) * loop.step))
+    leaving = ir.Register(f"{loop.variable}$leaving", INDEX)
+    look = first_lane(leaving, _at(leaves, loop, first), number.name, number, lanes, open_arrays)
     body = with_values(stores, {loop.variable: first + lane * loop.step})
+    if open_arrays:
+        # Until the source has gone through an iteration, a pointer that it has yet to use may be null.
+        look = (
+            *guarded(op("eq", number, ZERO), (ir.If(_at(leaves, loop, loop.start), (ir.Break(),)),)),
+            *look,
+        )
     vector: ir.Block = (
+        *look,
         ir.If(op("lt", leaving, const(lanes)), (ir.Break(),)),
         ir.For(lane.name, ZERO, const(lanes), 1, body, LoopKind.VECTOR, lanes, (0, lanes - 1)),
         *with_values(scalars, {loop.variable: first + (lanes - 1) * loop.step}),

@@ -6,6 +6,7 @@
                                             if x[i] < 0:  at = i
 
 Each thread does so in each of its chunks, so a search that finds nothing still has them all.
+In C a search for the first item may not read far ahead, and is no reduction. It becomes a loop that breaks.
 """
 
 from __future__ import annotations
@@ -46,16 +47,19 @@ from polyopt.model.expr import (
     select,
     substitute,
 )
-from polyopt.model.linear import simplify
+from polyopt.model.linear import constant_value, simplify
 from polyopt.model.tree import LoopKind
 
 REGISTERS = 4  # that are tested at a time
 AHEAD = 8  # such blocks; the processor does not follow a stream that jumps back at each chunk
+FEWEST_ITERATIONS = 32  # that pay for a loop that breaks
 MOST_NODES = 200  # of the test
 
 
 def end_searches_early(function: ir.Function, backend: Backend) -> ir.Block:
     def visit(node: ir.Stmt) -> ir.Block:
+        if isinstance(node, ir.For) and node.kind is LoopKind.SERIAL and node.loop_count == 1:
+            return _breaking(node) if backend.is_embedded else (node,)
         if not isinstance(node, ir.For) or node.kind is not LoopKind.VECTOR:
             return (ir.map_blocks(node, in_block),) if node.loop_count else (node,)
         kinds = {partial.reduction.name for partial in node.partials}
@@ -73,6 +77,44 @@ def end_searches_early(function: ir.Function, backend: Backend) -> ir.Block:
         return tuple(new for node in block for new in visit(node))
 
     return in_block(function.body)
+
+
+def _breaking(loop: ir.For) -> ir.Block:
+    """One loop looks for the first iteration that does anything. Another goes on while one still can."""
+    match loop.body:
+        case (ir.Assign((state,), (Op("or", (old, item)),)),) if state == old and state.dtype is BOOL:
+            terms, states = [negation(state), item], {state}
+        case (ir.Assign((state,), (Op("and", (old, item)),)),) if state == old and state.dtype is BOOL:
+            terms, states = [state, negation(item)], {state}
+        case (ir.If(Load() as flag, (ir.Assign((state,), (item,)),), ()),) if flag == state:
+            terms, states = [state, negation(item)], {state}
+        case (ir.If(test, then, ()),) if all(isinstance(node, ir.Assign) for node in then):
+            terms, states = _terms(test), {target for each in assignments(then) for target in each.targets}
+        case _:
+            return (loop,)
+    flags = [
+        term
+        for term in terms
+        if loop.variable not in term.variables and all(x in states and not x.indices for x in loads(term))
+    ]
+    is_short = (constant_value(trip_count(loop)) or FEWEST_ITERATIONS) < FEWEST_ITERATIONS
+    if not loads(*flags) or is_short or may_fault(*terms) or abs(loop.step) != 1 or loop.intrinsic:
+        return (loop,)
+    is_open = all_of(*flags)
+    meets: Expr = TRUE
+    for term in terms:
+        meets = meets if term in flags else select(meets, term, FALSE)
+    hit, resumed = ir.Register(f"{loop.variable}$hit", INDEX), Var(f"{loop.variable}$from")
+    look = (ir.If(meets, (ir.Assign((hit,), (Var(loop.variable),)), ir.Break())),)
+    rest = ir.While(
+        loop.variable, resumed, loop.stop, loop.step, (ir.If(negation(is_open), (ir.Break(),)), *loop.body)
+    )
+    search = (
+        ir.Assign((hit,), (loop.stop,)),
+        ir.While(loop.variable, loop.start, loop.stop, loop.step, look),
+        ir.Let(resumed.name, hit, (rest,)),
+    )
+    return guarded(select(has_iterations(loop), is_open, FALSE), search)
 
 
 def _test(loop: ir.For) -> Expr | None:

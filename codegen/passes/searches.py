@@ -23,7 +23,8 @@ from polyopt.codegen.passes.loop_ranges import (
     trip_count,
     with_values,
 )
-from polyopt.model.dtypes import BOOL, INDEX, DType
+from polyopt.codegen.passes.read_ahead import can_read_ahead, first_lane, open_ended
+from polyopt.model.dtypes import INDEX, DType
 from polyopt.model.expr import (
     DIVISIONS,
     FALSE,
@@ -39,7 +40,6 @@ from polyopt.model.expr import (
     Raising,
     Select,
     Var,
-    all_of,
     any_of,
     cast,
     const,
@@ -178,20 +178,16 @@ class _Search:
         """The loop after its first iteration."""
         loop, event = self._loop, any_of(*self._events)
         lanes = self._lanes(event, backend)
+        open_arrays = open_ended(self._function, backend)
+        if not can_read_ahead(event, open_arrays):
+            raise _NotASearch
         trips = None if loop.stop is None else trip_count(ir.For("", loop.start, loop.stop, loop.step, ()))
         block, resumed = Var(f"{loop.variable}$vector"), Var(f"{loop.variable}$resumed")
         skipped, found = (ir.Register(f"{loop.variable}${name}", INDEX) for name in ("skipped", "found"))
         first = block if trips is None else op("min", block, trips - lanes)
-        look: ir.Block = (ir.Assign((found,), (ir.FirstLane(_at(event, first + ir.Lanes(lanes))),)),)
-        if backend.is_embedded:
-            lane = Var(f"{loop.variable}$lane")
-            step = ir.If(_at(event, first + lane), (ir.Break(),)), ir.Assign((found,), (lane + 1,))
-            one_by_one = ir.Assign((found,), (ZERO,)), ir.While(lane.name, ZERO, const(lanes), 1, step)
-            is_safe = self._stays_on_pages(event, first - 1, first + (lanes - 1))
-            look = look if is_safe == TRUE else (ir.If(is_safe, look, one_by_one, hint=ir.Hint.USUAL),)
         vector: ir.Block = (
             *(ir.If(test, (ir.Break(),)) for test in self._outside(first, lanes)),
-            *look,
+            *first_lane(found, event, _NUMBER.name, first, lanes, open_arrays),
             ir.Assign((skipped,), (first + found,)),
             ir.If(op("lt", found, const(lanes)), (ir.Break(),)),
         )
@@ -213,13 +209,6 @@ class _Search:
         search = guarded(TRUE if trips is None else simplify(op("ge", trips, const(lanes))), search)
         rest = ir.Let(resumed.name, loop.start + skipped * loop.step, (replace(loop, start=resumed),))
         return ir.Assign((skipped,), (ONE,)), *search, rest
-
-    def _stays_on_pages(self, event: Expr, first: Expr, last: Expr) -> Expr:
-        """What a pointer of C's points to may end where the search does. The rest of that page exists."""
-        moving = (each for each in loads(event) if _NUMBER.name in each.variables)
-        given = (each for each in moving if self._function.arrays[each.array].role is not Role.TEMPORARY)
-        ends = ([ir.Address(each.array, _at(each, n).children) for n in (first, last)] for each in given)
-        return all_of(*(Op("same_page", (*both,), BOOL) for both in ends))
 
     def _lanes(self, event: Expr, backend: Backend) -> int:
         moving = [node for node in walk(event, *self._subscripts) if _NUMBER.name in node.variables]

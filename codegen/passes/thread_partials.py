@@ -59,7 +59,8 @@ def with_thread_partials(loop: ir.For, function: ir.Function, operations: Expr, 
     """`operations` is the work that may pay for copies, and `least_work` is what pays for threads."""
     serial = replace(loop, kind=LoopKind.SERIAL, partials=())
     parts = [_parts(loop, partial, function) for partial in loop.partials]
-    if not all(parts):
+    local = {node.array.name for node in ir.nodes(loop.body) if isinstance(node, ir.Allocate)}
+    if not all(parts) or any(part.original.name in local for state in parts for part in state):
         return (serial,)
     most, runs, is_split = _runs(loop, [part for state in parts for part in state], operations, least_work)
     copies = [[part.repeated(most) for part in state] for state in parts]

@@ -140,6 +140,7 @@ def _lower(
         results=tuple(boundary.results),
         returns_tuple=len(boundary.results) > 1,
         declares_scalar_types=True,
+        has_open_extents=embedded,
         location=unit.location(region.function.decl),
     )
     # The builder joins `if (a < b) x = a; else x = b;` into one choice, which may be a min or a max.

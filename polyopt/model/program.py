@@ -170,6 +170,7 @@ class Program:
     # The branches on sizes that choose between two algorithms. A variant of the code need have only one side.
     forks: tuple[Expr, ...] = ()
     wraps_negative: bool = False  # whether a negative subscript counts from the end
+    has_open_extents: bool = False  # whether an argument may end after the last element that the source reads
     declares_scalar_types: bool = False  # if not, a scalar's type is that of the value that was passed
     names_results: bool = False  # whether the user named the results, so that messages can too
     is_anonymous: bool = False  # whether `name` is a default

@@ -105,6 +105,40 @@ def test_in_c(monkeypatch):
         np.testing.assert_equal((compiled(*ours), ours), (function(*theirs), theirs))
 
 
+def test_the_last_of_many_bytes():
+    def last(x):
+        at = -1
+        for i in range(len(x)):
+            if x[i]:
+                at = i
+        return at
+
+    assert po.kernel(last)(np.arange(700) % 300 == 3) == 603
+
+
+def test_a_key_that_wraps_round_does_not_order_the_items():
+    def last(x):
+        at = np.int32(-1)
+        for i in range(len(x)):
+            if x[i]:
+                at = np.int32(i) * np.int32(100_000)
+        return at
+
+    assert po.kernel(last)(np.isin(np.arange(22_000), [21_470, 21_481]).astype(np.float32)) == -2146867296
+
+
+def test_a_search_may_keep_what_nothing_reads():
+    def last(x):
+        at, _value = -1, 0.0
+        for i in range(len(x)):
+            if x[i] > 0:
+                at, _value = i, x[i]
+        return at
+
+    x = (np.arange(700) % 300 == 3).astype(float)
+    assert po.compile(po.Schedule(po.kernel(last).program(x)).parallel("i"))(x) == 603
+
+
 def test_a_filter_may_count_before_it_stores():
     def keep(u, v, w):
         k = int(w[0]) - 1

@@ -18,6 +18,7 @@ SUBSCRIPTS = ["i"] * 6 + ["i + 1", "i - 1"] * 2 + ["i + 2", "i - 3", "i - 4", "n
 REWRITES = {"scan": 4, "carry": 3, "extrapolate": 1, "seed_chunks": 1, "split_read": 1, "note_index": 1}
 REWRITES |= {"split_targets": 1, "reorder_statements": 1}
 MARKS = {"vectorize": 3, "parallel": 1}
+WRAPS = "np.int32(i) * np.int32(900_000) * np.int32(9)"
 LOOPS = ["4, n + 4", "4, n + 4", "4, n + 4", "n + 3, 3, -1", "4, n + 4, 2", "4 + y, n + 4"]
 
 
@@ -42,7 +43,7 @@ class Writer:
         return f"{self.element('XXXA')} {self.pick('> 0', '> 6', '< -8', '> 30', '> 30', '== 3')}"
 
     def search(self):
-        index = self.pick("i", "i", "2 * i + 1", "n - i + 9", "np.int32(i)", "y * 7 + i")
+        index = self.pick("i", "i", "2 * i + 1", "n - i + 9", "np.int32(i)", "y * 7 + i", WRAPS)
         test, item = self.condition(), self.element("XA")
         return self.pick(
             f"if {test}: at = {index}",
@@ -54,6 +55,7 @@ class Writer:
             f"if {test} and at == -1: at = {index}; found = {item}",
             f"if not seen and {test}: seen = True; found = {item}",
             f"if {test} and not seen: seen = True",
+            f"if {test}: at, unread = {index}, {item}",
         )
 
     def carried(self):
@@ -106,7 +108,7 @@ def scheduled(random, program):
 
 
 def trial(random):
-    dtype = np.dtype(random.choice(["int32", "int64", "int16", "float64", "float64"]))
+    dtype = np.dtype(random.choice(["int32", "int64", "int16", "int8", "float64", "float64"]))
     text = Writer(random, dtype.kind == "f").function()
     function = defined(text)
 

@@ -65,7 +65,11 @@ def _untangled(plan: Plan, handle: Loop, arrays: list[str]) -> bool:
     for statement in plan.statements(plan.loop(handle)):
         is_shift = statement.reduction is None and len(statement.targets) > 1
         if is_shift and not _scalars(plan, plan.loop(handle)).isdisjoint(statement.arrays_written):
-            plan.split_targets(statement.name)
+            before = plan.nest.paths
+            if plan.split_targets(statement.name):  # the handle may have gone with the statement's name
+                handle = next(
+                    (path[-1] for name, path in plan.nest.paths.items() if name not in before), handle
+                )
     if not _scan_all(plan, handle):
         _copy_old_values(plan, handle, list(edges(plan, plan.loop(handle))))
         if not _scan_all(plan, handle):

@@ -147,7 +147,10 @@ def _may_keep(flow: Flow) -> bool:
 
 
 def _is_evaluated(flow: Flow) -> bool:
+    """Partial results are merged in all the targets of a reduction, whether or not the program reads them."""
     statement = flow.statement
+    if statement.reduction and statement.targets[1:] and not statement.reduction.parts:
+        return True
     subscripts = (index for target in statement.targets for index in target.indices)
     return flow.access.reference in loads(statement.guard, *statement.values, *subscripts)
 

@@ -11,6 +11,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import islpy as isl
+
 from polyopt.model.analysis.expansion import loop_values
 from polyopt.model.dtypes import BOOL, INDEX, DType
 from polyopt.model.expr import (
@@ -39,8 +41,11 @@ from polyopt.model.expr import (
     walk,
 )
 from polyopt.model.linear import evaluate, step_along
+from polyopt.model.program import Program, Role
 from polyopt.model.statement import Reduction, Statement
 from polyopt.model.tree import Loop
+
+MOST_BOUND = 2**31 - 2**20  # leaves room for `i + 1`
 
 
 @dataclass(frozen=True)
@@ -49,8 +54,29 @@ class _Key:
     rising: bool
 
 
-def as_index(value: Expr) -> Expr | None:
-    """An integer of loop variables and sizes as an int64. Such arithmetic in int32 does not overflow."""
+def as_index(statement: Statement, value: Expr) -> Expr | None:
+    """An integer of loop variables and sizes as an int64, if it does not wrap round in the statement.
+
+    A loop whose variable is kept in an int32 is taken to have bounds that fit one.
+    """
+    index = _widened(value)
+    if index is None or value.dtype is INDEX or isinstance(index, Const):
+        return index
+    domain, where = statement.domain, statement.scope.where
+    for n, name in enumerate(domain.get_var_names(isl.dim_type.param)):
+        if domain.involves_dims(isl.dim_type.param, n, 1) and (
+            bounded := where(_within(Var(name), MOST_BOUND))
+        ):
+            domain = domain.intersect(bounded)
+    fits = where(_within(index, int(DType.INT32.highest)))
+    return index if fits is not None and domain.is_subset(fits) else None
+
+
+def _within(value: Expr, most: int) -> Expr:
+    return all_of(op("ge", value, const(-most)), op("le", value, const(most)))
+
+
+def _widened(value: Expr) -> Expr | None:
     if value.dtype is INDEX or value.dtype is not DType.INT32 or loads(value):
         return value if value.dtype is INDEX and not loads(value) else None
     match value:
@@ -59,7 +85,7 @@ def as_index(value: Expr) -> Expr | None:
         case Cast(wide) if wide.dtype is INDEX:
             return wide
         case Op("add" | "sub" | "mul" | "neg" as name, args):
-            indices = [index for index in map(as_index, args) if index]
+            indices = [index for index in map(_widened, args) if index]
             return op(name, *indices) if len(indices) == len(args) else None
     return None
 
@@ -93,6 +119,37 @@ def marking(
     return Reduction(
         "last index", identity, _chosen(op("ne", new[at], never), new, old), False, interleaved, True, inner
     )
+
+
+def may_outrun_its_array(program: Program, statement: Statement) -> bool:
+    """Whether it stops reading at its answer, as `at < 0 && s[i] == 0` does, and `s` may end there."""
+    if not program.has_open_extents:
+        return False
+    states = set(statement.targets)
+    skipped: set[Load] = set()
+    certain: set[Load] = set()
+
+    def visit(node: Expr, is_certain: bool) -> None:
+        if isinstance(node, Select) or (
+            isinstance(node, Op) and node.name in ("and", "or") and node.dtype is BOOL
+        ):
+            first, *later = node.children
+            visit(first, is_certain)
+            if not states.isdisjoint(walk(first)):
+                skipped.update(loads(*later))
+                return
+            for each in later:
+                visit(each, False)
+            return
+        if isinstance(node, Load) and is_certain:
+            certain.add(node)
+        for each in node.children:
+            visit(each, is_certain)
+
+    for target, value in zip(statement.targets, statement.values, strict=True):
+        visit(select(statement.guard, value, target), True)
+    unsure = (program.arrays[element.array] for element in skipped - certain - states if element.indices)
+    return any(array.role is not Role.TEMPORARY for array in unsure)
 
 
 def _first(statement: Statement, test: Expr, values: Sequence[Expr], key: _Key | None) -> Reduction | None:
@@ -141,7 +198,7 @@ def _always(statement: Statement, test: Expr, state: Load, value: Expr, outcome:
         return bool(evaluate(test, {})) is outcome
     if not (isinstance(test, Op) and test.name in COMPARISONS):
         return False
-    left, right = map(as_index, test.args)
+    left, right = (as_index(statement, side) for side in test.args)
     holds = left and right and statement.scope.where(op(test.name, left, right))
     return holds is not None and bool(
         (statement.domain.is_subset if outcome else statement.domain.is_disjoint)(holds)
@@ -149,7 +206,7 @@ def _always(statement: Statement, test: Expr, state: Load, value: Expr, outcome:
 
 
 def _key(statement: Statement, path: tuple[Loop, ...], values: Sequence[Expr]) -> _Key | None:
-    for position, index in enumerate(map(as_index, values)):
+    for position, index in enumerate(as_index(statement, value) for value in values):
         if index and (slope := step_along(index, statement.iterators[-1])):
             if loop_values(statement, path) != tuple(map(Var, statement.iterators)) or may_fault(index):
                 return None

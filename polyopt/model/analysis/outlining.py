@@ -353,6 +353,7 @@ class _Outliner:
             tree.Sequence(()),
             conditions=tuple(dict.fromkeys(facts)),
             wraps_negative=source.wraps_negative,
+            has_open_extents=source.has_open_extents,
             location=source.location,
         )
         general = program = _filled(shell, members, node, len(place.variables))

@@ -11,7 +11,7 @@ import numpy as np
 
 from polyopt.model.analysis.dataflow import ArrayFlow
 from polyopt.model.analysis.expansion import loop_values
-from polyopt.model.analysis.marks import as_index, marking
+from polyopt.model.analysis.marks import as_index, marking, may_outrun_its_array
 from polyopt.model.dtypes import BOOL, INDEX, DType
 from polyopt.model.expr import (
     COMPARISONS,
@@ -167,7 +167,12 @@ def _marked(program: Program, statement: Statement) -> Statement:
         reduction = _selection_in(program, statement, *update) if len(statement.targets) > 1 else None
         if reduction is None and (mark := marking(statement, program.paths[statement.name], *update)):
             reduction = mark if _is_one_state(program, statement) else None
-    return statement if reduction is None else replace(statement, reduction=reduction)
+    if reduction is None:
+        return statement
+    is_search = reduction.name == "first index" or statement.targets[0].dtype is BOOL
+    if is_search and may_outrun_its_array(program, statement):
+        return statement  # a partial result would read on
+    return replace(statement, reduction=reduction)
 
 
 def folding(statement: Statement) -> Reduction | None:
@@ -390,7 +395,7 @@ def _keys(statement: Statement, path: tuple[Loop, ...], values: list[Expr], best
     """The recorded integers that follow the order of execution, outermost first."""
     if loop_values(statement, path) != tuple(map(Var, statement.iterators)):
         return []
-    indices = {n: index for n, index in enumerate(map(as_index, values)) if n != best and index}
+    indices = {n: index for n, v in enumerate(values) if n != best and (index := as_index(statement, v))}
     keys: list[Key] = []
     for depth, name in enumerate(statement.iterators):
         for position, index in indices.items():

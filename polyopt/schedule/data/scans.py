@@ -11,6 +11,7 @@ from polyopt.model import tree
 from polyopt.model.analysis.conflicts import conflicts, same_iteration
 from polyopt.model.analysis.dataflow import ArrayFlow, accesses_to
 from polyopt.model.analysis.expansion import redirected
+from polyopt.model.analysis.marks import may_outrun_its_array
 from polyopt.model.analysis.scans import update_as_scan
 from polyopt.model.expr import (
     TRUE,
@@ -81,6 +82,10 @@ def scan(nest: Nest, scalar: str, loop: LoopRef) -> Nest:
         body[turn] = handover = replace(
             writers[0], targets=targets, values=values, guard=TRUE, reduction=None
         )
+        if may_outrun_its_array(nest.program, handover):
+            raise IllegalTransform(
+                f"scan: {scalar} decides what is read, and the array may end where that stops"
+            )
     body = [
         each if each is handover else replace(each, reduction=None) if scalar in was.arrays_written else each
         for each, was in zip(body, (*sweep.statements, handover), strict=False)

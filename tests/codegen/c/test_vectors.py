@@ -105,6 +105,33 @@ def test_a_search_reads_no_further_page(tmp_path):
             assert length(address(guarded(np.append(np.ones(size, np.uint8), np.uint8(0)), side))) == size
 
 
+STOPPING = {  # each gives the place of the zero that ends `a`
+    "first": "r = -1; for (int i = 0; i < n; i++) if (r < 0 && !a[i]) r = i;",
+    "pair": "int s = 0; for (int i = 0; i < n; i++) if (!s && !a[i]) { s = 1; r = a[i] + i; }",
+    "any": "_Bool f = 0; for (int i = 0; i < n; i++) f = f || !a[i]; r = f * m;",
+    "all": "_Bool f = 1; for (int i = 0; i < n; i++) if (f) f = a[i]; r = !f * m;",
+    "stores": "for (int i = 0; i < n; i++) { if (!a[i]) break; o[i] += a[i]; } r = o[m] + m;",
+    "unused": "for (r = 0; r < n; r++) { if (!a[r]) break; if (o[r] && null[r]) break; }",
+}
+
+
+def test_loops_that_stop_read_no_further_page(tmp_path):
+    head = (
+        "int {}(int n, int m, const int *a, const int *null, int *restrict o) {{ int r = 0;\n#pragma scop\n"
+    )
+    source = "".join(
+        f"{head.format(name)}{body}\n#pragma endscop\nreturn r; }}\n" for name, body in STOPPING.items()
+    )
+    library = cc(tmp_path, source)
+    for size in 0, 1, 33, 1500:
+        a = guarded(np.append(np.ones(size, np.int32), np.int32(0)))
+        for name in STOPPING:
+            o, unmapped = (np.arange(9000) > size).astype(np.int32), a.ctypes.data + a.nbytes
+            assert (
+                getattr(library, name)(9000, size, address(a), ctypes.c_void_p(unmapped), address(o)) == size
+            )
+
+
 def test_a_load_that_data_guards_stays_masked(tmp_path):
     source = """int both(int n, const int *a, const int *b) {
         int count = 0;
