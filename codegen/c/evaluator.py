@@ -134,11 +134,7 @@ class Evaluator:
             case ir.Bounded(value):
                 return vectors.convert(self.value(value), INDEX)
             case ir.Pairs(Load() as element):
-                both = [
-                    self.access(element, after=n).load(self._lanes_on(self.mask, element.lanes))
-                    for n in (0, 1)
-                ]
-                return vectors.shuffle(both, range(expr.lanes))
+                return self._pairs(element)
             case ir.Realigned(Load() as element, shift) if (
                 vectors.isa.register_bytes == 64 and self._is_linear(element)
             ):
@@ -497,6 +493,16 @@ class Evaluator:
             for n, each in enumerate(elements)
         ]
         return vectors.vector(scalars) if element.lanes > 1 else scalars[0]
+
+    def _pairs(self, element: Load) -> Value:
+        mask = self._lanes_on(self.mask, element.lanes)
+        if not self._is_linear(element):
+            both = [self._load(self._printer.moved(element, const(n))) for n in (0, 1)]
+        elif pairs := self.access(element).load_pairs(mask):
+            return pairs
+        else:
+            both = [self.access(element, after=n).load(mask) for n in (0, 1)]
+        return self.vectors.shuffle(both, range(2 * element.lanes))
 
     def _guarded(self, element: Load, on: Value | None) -> Expr:
         if not on:

@@ -36,7 +36,7 @@ _FIXED = {
 {
     return po_keep_u32x16(po_load_u32x16((const char *)p + offset));
 }""",
-    "po_spare": "static const long long po_spare[1] = {0};",
+    "po_spare": "static const long long po_spare[2] = {0};",
     "po_lanes_on": "#define po_lanes_on(m) ((long long)__builtin_popcountll(m))",
     "po_first_lane": (
         "po_inline long long po_first_lane(unsigned long long m, int lanes) "

@@ -270,9 +270,22 @@ class Access:
         )
         return vectors.bit_cast(found, self._like.dtype)
 
-    def _gathered(self, offsets: Value, mask: Value | None) -> Value:
-        """Lanes that are off load the element of one that is on, or else a spare one."""
-        vectors, kind, pointer = self.vectors, self.kind, self._pointer(ZERO)
+    def load_pairs(self, mask: Value | None) -> Value | None:
+        """See `ir.Pairs`, for elements of which two fill the narrowest register."""
+        vectors, kind = self.vectors, Kind(self.kind.dtype, 2)
+        if not self.offsets or self.entries or kind.dtype.itemsize != 8:
+            return None
+        pointer, offsets = self._in_every_lane(self.offsets, mask)
+        name = self.spilled(offsets)
+        pairs = [
+            vectors.code.let(f"po_{kind}", f"po_load_{kind}((const char *)({pointer}) + 8ll * {name}[{lane}])")
+            for lane in range(self.lanes)
+        ]
+        return vectors.collected([(pair, n) for n in (0, 1) for pair in pairs], kind, self._like.dtype)
+
+    def _in_every_lane(self, offsets: Value, mask: Value | None) -> tuple[str, Value]:
+        """A pointer and offsets. A lane that is off gets the element of one that is on, or a spare one."""
+        vectors, pointer = self.vectors, self._pointer(ZERO)
         if mask:
             if vectors.isa.has_avx512 and len(offsets.parts) == 1 and offsets.dtype.itemsize >= 4:
                 (on,) = vectors.exact(mask, offsets.dtype.itemsize).parts
@@ -282,6 +295,11 @@ class Access:
                 stand_in = f"{name}[po_first_lane({vectors.bits(mask)}, 0)]"
             offsets = vectors.select(mask, offsets, vectors.made(Value((), offsets.dtype), [stand_in]))
             pointer = f"{vectors.any(mask).parts[0]} ? (const void *)({pointer}) : po_spare"
+        return pointer, offsets
+
+    def _gathered(self, offsets: Value, mask: Value | None) -> Value:
+        vectors, kind = self.vectors, self.kind
+        pointer, offsets = self._in_every_lane(offsets, mask)
         listed = None if mask else self.listed
         name = "" if listed else self.spilled(offsets)
         texts = []
