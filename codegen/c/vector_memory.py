@@ -278,7 +278,9 @@ class Access:
         pointer, offsets = self._in_every_lane(self.offsets, mask)
         name = self.spilled(offsets)
         pairs = [
-            vectors.code.let(f"po_{kind}", f"po_load_{kind}((const char *)({pointer}) + 8ll * {name}[{lane}])")
+            vectors.code.let(
+                f"po_{kind}", f"po_load_{kind}((const char *)({pointer}) + 8ll * {name}[{lane}])"
+            )
             for lane in range(self.lanes)
         ]
         return vectors.collected([(pair, n) for n in (0, 1) for pair in pairs], kind, self._like.dtype)
