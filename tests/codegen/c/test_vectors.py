@@ -132,6 +132,20 @@ def test_loops_that_stop_read_no_further_page(tmp_path):
             )
 
 
+def test_rows_are_prefetched_only_for_subscripts_that_exist(tmp_path):
+    source = """void bags(int n, const int *start, const int *at, float T[][128], float (*restrict o)[128]) {
+    #pragma scop
+        for (int b = 0; b < n; b++)
+            for (int k = start[b]; k < start[b + 1]; k++)
+                for (int j = 0; j < 128; j++) o[b][j] += T[at[k]][j];
+    #pragma endscop
+    }"""
+    start, at = np.array([0, 7, 40], np.int32), guarded(np.zeros(40, np.int32))
+    table, sums = np.ones((1, 128), np.float32), np.zeros((2, 128), np.float32)
+    cc(tmp_path, source).bags(2, *map(address, (start, at, table, sums)))
+    assert sums[:, 127].tolist() == [7, 33]
+
+
 def test_a_load_that_data_guards_stays_masked(tmp_path):
     source = """int both(int n, const int *a, const int *b) {
         int count = 0;
