@@ -9,7 +9,7 @@ import math
 import time
 import timeit
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -29,6 +29,7 @@ Record = dict[str, Any]
 _ORDER = ("numpy", "torch", "halide", "numba-prange", "polly", "gcc", "clang", "numba")
 _LEAST_LIMIT = 0.25  # seconds; a shorter first run may be mostly page faults and the start of threads
 SMALL_SAMPLE_SLACK = 0.15  # for the mean of a few random draws
+_MORE_TURNS_OF_CC = 2
 _TURN = 0.04  # seconds
 
 
@@ -66,6 +67,11 @@ def measure(benchmark: Benchmark, method: Method, announce: Callable[[str], None
         if benchmark.has_rival:  # a shared machine can run at half speed for a second, so both go again
             times["polyopt"] |= ours.turn(method.seconds)
             _time_peers(benchmark, args, threads, method, ours.trial.args, times, announce)
+        for _ in range(_MORE_TURNS_OF_CC if any(times.get(name, {}).get("seconds") for name in CC) else 0):
+            times["polyopt"] |= ours.turn(method.seconds)
+            _time_peers(
+                benchmark, args, threads, replace(method, peers=["cc"]), ours.trial.args, times, announce
+            )
         _judge(benchmark, ours, times)
     return {
         "group": benchmark.group,
@@ -153,7 +159,9 @@ def _time_peers(
             entry = _entry(None, note=str(reason))
         except Exception as error:
             entry = _failure(error)
-        times[name] = min(times.get(name, entry), entry, key=_rank)
+        # Of a peer's several builds the best counts, but polyopt's own must be right each time.
+        pair = times.get(name, entry), entry
+        times[name] = next((each for each in pair if name in CC and each["error"]), min(pair, key=_rank))
         if name not in ("numpy", *CC) and entry["seconds"] and not entry["error"]:
             best = min(best, entry["seconds"])
 

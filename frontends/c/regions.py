@@ -27,6 +27,11 @@ class Region:
     tokens: range | None = None  # of a statement that has no braces round it, and so no block of its own
 
     @property
+    def is_inline(self) -> bool:
+        """Whether it is in an inline definition, which may call no static function."""
+        return "inline" in self.function.decl.funcspec and "static" not in self.function.decl.storage
+
+    @property
     def block(self) -> list[Node]:
         return self.path[-1].block_items or []
 

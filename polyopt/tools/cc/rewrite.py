@@ -88,8 +88,7 @@ def rewrite_c(
         if must_gain:
             require_gain(piece, schedules[0])
         # Neither part of a function nor an inline definition may have static functions to call.
-        is_inline = "inline" in region.function.decl.funcspec and "static" not in region.function.decl.storage
-        usable = None if unit.source.assumed.is_bare or is_inline else prelude
+        usable = None if unit.source.assumed.is_bare or region.is_inline else prelude
         try:
             edits.append((piece.start, piece.end, _replacement(piece, schedules, source.text, usable)))
             scripts.append((place, schedules[-1].script))

@@ -21,7 +21,7 @@ from polyopt.model.analysis.extents import (
     trip_counts,
     window_sizes,
 )
-from polyopt.model.expr import Var, const, loads, op, substitute
+from polyopt.model.expr import ONE, Var, const, loads, op, substitute
 from polyopt.model.linear import evaluate, simplify
 from polyopt.model.program import Program
 from polyopt.runtime.call.size_classes import LEAST_WORK, LONGEST_CONSTANT, LONGEST_WINDOW
@@ -64,7 +64,11 @@ class Scheduler:
             if 1 <= typical.get(name, 0) <= (LONGEST_WINDOW if name in windows else LONGEST_CONSTANT)
         }
         short = dict.fromkeys(sorted(step_sizes(program) - typical.keys()), 1) | short
-        if not (short or self.is_directed) and (merged := _collapsed(program, options.strict_fp)):
+        # Loops that stay in place use the source's own subscripts, which must keep within their rows.
+        is_in_place = lowered.context.unit.source.assumed.is_bare or lowered.context.region.is_inline
+        if not (short or self.is_directed or is_in_place) and (
+            merged := _collapsed(program, options.strict_fp)
+        ):
             return [self._scheduled(merged, replace(options, typical=_with_derived(merged, typical)))]
         general = self._scheduled(program, options)
         if not short or self.is_directed:
@@ -141,11 +145,17 @@ def _collapsed(program: Program, strict_fp: bool) -> Program | None:
     merged, needs = collapsed(replace(program, arrays=dense), strict_fp)
     strides = {stride_of(a.name, n).name: row_length(a, n) for a in dense.values() for n in range(a.rank)}
     tests = [simplify(substitute(need, strides)) for need in needs]
+    # The strides of a flat array follow from its shape, so the new shape must give the old ones.
+    flat = {name: replace(merged.arrays[name], flat=True) for name, a in program.arrays.items() if a.flat}
+    for name, array in flat.items() if tests else ():
+        moving = (axis for axis, extent in enumerate(array.shape) if extent != ONE)
+        same = (op("eq", row_length(array, axis), row_length(dense[name], axis)) for axis in moving)
+        tests += map(simplify, same)
     # Tests that pass at unrelated sizes will pass at the real ones. They are made all the same.
     sample = _with_derived(merged, {name: 101 + 2 * number for number, name in enumerate(program.sizes)})
     if not tests or not all(test.variables <= sample.keys() and evaluate(test, sample) for test in tests):
         return None
-    return replace(merged, conditions=(*merged.conditions, *tests))
+    return replace(merged, arrays={**merged.arrays, **flat}, conditions=(*merged.conditions, *tests))
 
 
 def _with_derived(program: Program, sizes: Mapping[str, int]) -> dict[str, int]:

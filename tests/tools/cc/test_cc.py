@@ -377,6 +377,16 @@ void whole_rows(int h, int w, int channels, double *x, double *y) {
         for (int c = 0; c < w; c++)
             for (int k = 0; k < channels; k++) y[(r * w + c) * channels + k] -= x[(r * w + c) * channels + k];
 }
+void row_sums(int h, int w, int channels, double *x, double *y) {
+    for (int r = 0; r < h; r++)
+        for (int c = 0; c < w; c++)
+            for (int k = 0; k < channels; k++) y[r * w + c] += x[(r * w + c) * channels + k] * k;
+}
+void first_rows(int h, int w, int channels, double *x, double *y) {
+    for (int r = 0; r < h; r++)
+        for (int c = 0; c < w; c++)
+            for (int k = 0; k < channels; k++) y[r] += x[(r * (w + 2) + c) * channels + k];
+}
 """
 
 
@@ -388,6 +398,7 @@ def test_unit_steps_get_a_version_and_whole_rows_one_loop(cc):
         same(ours.steps, theirs.steps, (*sizes, *arrays))
     runs()
     for sizes in (0, 5, 3), (7, 5, 3), (1, 67, 1), (-1, -5, 3), (3, -5, -3), (2, 3, 131):
-        same(ours.whole_rows, theirs.whole_rows, (*sizes, *arrays))
-    assert runs() >= 4
+        for name in "whole_rows", "row_sums", "first_rows":
+            same(ours[name], theirs[name], (*sizes, *arrays))
+    assert runs() >= 12
     assert "po_steps_loops_2(" in text and "po_whole_rows_loops(elements_2," in text
