@@ -162,7 +162,7 @@ def passes(function: Function, backend: Backend) -> list[FunctionPass | BlockPas
         FunctionPass(gather_from_windows, when=keeps_elements and bool(backend.window_registers)),
         FunctionPass(group_subscripts, when=has_vectors),
         BlockPass(merge_branches, when=keeps_elements),
-        BlockPass(predicate_branches, when=keeps_elements),
+        FunctionPass(predicate_branches, when=keeps_elements),
         BlockPass(share_tests, when=keeps_elements),
         BlockPass(unroll_strided_stores, when=has_vectors),
         BlockPass(hoist_invariants, when=keeps_elements),

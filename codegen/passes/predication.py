@@ -11,15 +11,17 @@ are easy to predict. `blends` says why the elements that have no test may be rea
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import count
 
 from polyopt.codegen import ir
+from polyopt.codegen.backend import Backend
 from polyopt.codegen.passes.blends import is_data_only
 from polyopt.codegen.passes.faults import leaves_range
 from polyopt.codegen.passes.loop_ranges import assignments, depends_on_data
+from polyopt.codegen.passes.read_ahead import open_ended
 from polyopt.model.dtypes import BOOL, INDEX, DType
 from polyopt.model.expr import (
     DIVISIONS,
@@ -37,6 +39,7 @@ from polyopt.model.expr import (
     Raising,
     Select,
     all_of,
+    const,
     is_draw,
     loads,
     may_fault,
@@ -72,8 +75,8 @@ class _State:
     stores: list[_Store] = field(default_factory=list)
 
 
-def predicate_branches(block: ir.Block) -> ir.Block:
-    numbers = count()
+def predicate_branches(function: ir.Function, backend: Backend) -> ir.Block:
+    numbers, unsure = count(), open_ended(function, backend)
 
     def visit(node: ir.Stmt, in_loop: bool, is_hot: bool) -> ir.Stmt:
         """`is_hot` if every iteration of an innermost loop comes here."""
@@ -81,14 +84,14 @@ def predicate_branches(block: ir.Block) -> ir.Block:
             return node
         with suppress(_Unsuitable):
             if in_loop and (branch := _erratic_branch(node, is_hot)):
-                return _predicated((branch,), (node,), numbers)
+                return _predicated((branch,), (node,), numbers, unsure)
             if isinstance(node, ir.For) and node.loop_count == 1 and _has_erratic_flags(node.body):
-                return replace(node, body=(_predicated(node.body, node.body, numbers),))
+                return replace(node, body=(_predicated(node.body, node.body, numbers, unsure),))
         is_loop = isinstance(node, ir.For | ir.While)
         is_hot = node.loop_count == 1 if is_loop else is_hot and not isinstance(node, ir.If)
         return ir.map_blocks(node, lambda inner: tuple(visit(e, in_loop or is_loop, is_hot) for e in inner))
 
-    return tuple(visit(node, False, False) for node in block)
+    return tuple(visit(node, False, False) for node in function.body)
 
 
 def _erratic_branch(node: ir.Stmt, is_hot: bool) -> ir.If | None:
@@ -170,8 +173,10 @@ def _sorts(condition: Expr, block: ir.Block) -> bool:
     return False
 
 
-def _predicated(block: ir.Block, as_written: ir.Block, numbers: Iterator[int]) -> ir.Stmt:
-    speculation, state = _Speculation(), _State()
+def _predicated(
+    block: ir.Block, as_written: ir.Block, numbers: Iterator[int], unsure: Container[str]
+) -> ir.Stmt:
+    speculation, state = _Speculation(unsure), _State()
     speculation.run(block, state)
     state.stores = _with_opposites_joined(state.stores)
     parts = walk(*state.scalars.values(), *(part for s in state.stores for part in (s.value, s.when)))
@@ -213,10 +218,14 @@ def _with_opposites_joined(stores: list[_Store]) -> list[_Store]:
 
 
 class _Speculation:
-    """Runs both sides on symbols. The values hold if all `tests` do, which must be made in order."""
+    """Runs both sides on symbols. The values hold if all `tests` do, which must be made in order.
 
-    def __init__(self) -> None:
+    No test can tell where an `unsure` array ends, so only the elements that every path reads may be read.
+    """
+
+    def __init__(self, unsure: Container[str]) -> None:
         self.tests: dict[Expr, None] = {}
+        self._unsure, self._surely_read, self._depth = unsure, set[Expr](), 0
 
     def run(self, block: ir.Block, state: _State) -> None:
         for node in block:
@@ -226,6 +235,7 @@ class _Speculation:
                 case ir.If(condition, then, otherwise) if is_data_only(condition):
                     self._branch(self._value(condition, state), then, otherwise, state)
                 case ir.Allocate(array, body) if not array.shape:
+                    state.scalars[array.at()] = const(0, array.dtype)  # for a path that leaves it unset
                     self.run(body, state)
                     state.scalars.pop(array.at(), None)
                 case _:
@@ -243,8 +253,10 @@ class _Speculation:
 
     def _branch(self, holds: Expr, then: ir.Block, otherwise: ir.Block, state: _State) -> None:
         one, other = (_State(dict(state.scalars), list(state.stores)) for _ in range(2))
+        self._depth += 1
         self.run(then, one)
         self.run(otherwise, other)
+        self._depth -= 1
         for cell in {**one.scalars, **other.scalars}:
             state.scalars[cell] = _blend(holds, one.scalars.get(cell, cell), other.scalars.get(cell, cell))
         first, second = one.stores[len(state.stores) :], other.stores[len(state.stores) :]
@@ -269,7 +281,17 @@ class _Speculation:
                 raise _Unsuitable
         if any(type(node) is Select and not is_data_only(node.condition) for node in walk(expr)):
             raise _Unsuitable
-        return rewrite(expr, lambda node: state.scalars.get(node) or self._untested(node))
+
+        def value_of(part: Expr) -> Expr:
+            return rewrite(part, lambda node: state.scalars.get(node) or self._untested(node))
+
+        value = value_of(expr)
+        risky = {element for element in loads(expr) if element.array in self._unsure}
+        if risky and not self._depth:
+            self._surely_read.update(map(value_of, risky.intersection(ir.always_evaluated([expr]))))
+        if not self._surely_read.issuperset(map(value_of, risky)):
+            raise _Unsuitable
+        return value
 
     def _untested(self, node: Expr) -> Expr:
         plain = node.plain if isinstance(node, Raising) else node
