@@ -32,6 +32,7 @@ from polyopt.model.tree import Loop, Node
 
 FAR = 1000  # the stride of anything that leaves the row
 SHORT_LOOP = 7  # iterations; a loop this short cannot fill vectors
+LONG_LOOP = 512
 # In loads: an element from a cache line of its own, and one from a line that the next iteration uses too.
 MISS_COST, GATHER_COST = 4.0, 1.2
 
@@ -62,6 +63,11 @@ def free_loops(plan: Plan, name: str, depth: int) -> dict[Loop, str]:
     """The statement's loops from `depth` inwards that have more than one iteration, with their iterators."""
     inner = plan.nest.paths[name][depth:]
     return {loop: i for loop, i in iterators(plan, name).items() if loop in inner and plan.extent(loop) != 1}
+
+
+def is_long(plan: Plan, loop: Loop) -> bool:
+    """Whether its length is open, or as great as an open one is taken to be."""
+    return (plan.extent(loop) or LONG_LOOP) >= LONG_LOOP
 
 
 def is_short(plan: Plan, loop: Loop) -> bool:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from polyopt.auto.analysis.strides import FAR, is_private, iterators, operations, references, stride
+from polyopt.auto.analysis.strides import FAR, is_long, is_private, iterators, operations, references, stride
 from polyopt.auto.plan import Plan
 from polyopt.codegen.passes.transposes import columns_in_group
 from polyopt.model import tree
@@ -61,8 +61,8 @@ def stream_inner_loops(plan: Plan, vector: Loop) -> None:
     fetched = set[str]()
     for handle in [loop for loop, _ in tree.loops(vector.body) if not any(tree.loops(loop.body))]:
         across, along = plan.loop(vector), plan.loop(handle)
-        is_long = along in tree.items(across.body) and plan.extent(along) is None
-        arrays = {e.array for e in crossing(plan, across, along, (1, FAR)) if is_long} - fetched
+        is_stream = along in tree.items(across.body) and is_long(plan, along)
+        arrays = {e.array for e in crossing(plan, across, along, (1, FAR)) if is_stream} - fetched
         fetched |= arrays
         size = group_size(plan, across, vector.width, along)
         groups = unroll_by(plan, along, size) if size else None

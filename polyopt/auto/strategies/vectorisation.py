@@ -15,6 +15,7 @@ from polyopt.auto.analysis.strides import (
     free_loops,
     has_long_loops_inside,
     is_border,
+    is_long,
     is_private,
     is_short,
     iterators,
@@ -259,7 +260,7 @@ def _registers(plan: Plan, loop: Loop, work: int) -> int:
         return 2 if has_functions(*values) else 1
     if is_jammed(plan, loop):
         return 1 if states > 1 else 2
-    is_long_and_light = work <= 3 and plan.extent(loop) is None
+    is_long_and_light = work <= 3 and is_long(plan, loop)
     return 4 if states == 1 or (not states and is_long_and_light) else 2
 
 
