@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import multiprocessing
+import platform
 import signal
 import sys
 from collections.abc import Callable, Iterator
@@ -20,6 +22,9 @@ def in_child(function: Callable[[], Any]) -> Any:
     receiver, sender = context.Pipe(duplex=False)
 
     def work() -> None:
+        if platform.libc_ver()[0] == "glibc":
+            # Free memory that is shared with the parent would come back in small pages, unlike the parent's.
+            ctypes.CDLL(None).malloc_trim(0)
         try:
             sender.send((function(), None))
         except Exception as error:

@@ -8,7 +8,7 @@ and no other thread writes them meanwhile.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 from polyopt.codegen.backend import Backend
@@ -22,9 +22,10 @@ from polyopt.codegen.ir import (
     Register,
     Stmt,
     always_evaluated,
-    map_expressions,
+    map_own_expressions,
     rewrite_nodes,
 )
+from polyopt.codegen.passes.loop_ranges import is_affine
 from polyopt.model.dtypes import BOOL
 from polyopt.model.expr import (
     FALSE,
@@ -40,6 +41,7 @@ from polyopt.model.expr import (
     rewrite,
     walk,
 )
+from polyopt.model.linear import constant_value
 from polyopt.model.program import Role
 
 MOST_SCALAR_NODES = 40  # past this, a branch that skips one side costs less than both
@@ -49,24 +51,39 @@ MOST_UNGUARDED_NODES = 12
 def blend_selects(function: Function, backend: Backend) -> Block:
     """What a pointer of C's points to may end before an element that data keeps the source from reading."""
 
-    def is_known_to_exist(sides: Iterable[Expr], condition: Expr) -> bool:
-        if not backend.is_embedded:
+    def exists(element: Load, used: Collection[Expr]) -> bool:
+        """An array has all the elements from its pointer to one that is used."""
+        array = function.arrays[element.array]
+        if not element.indices or element in used or array.role is Role.TEMPORARY:
             return True
-        read = set(always_evaluated([condition]))
-        unread = (element for element in loads(*sides) if element.indices and element not in read)
-        return all(function.arrays[x.array].role is Role.TEMPORARY for x in unread)
+        if array.has_row_pointers or array.starts_before_pointer or not is_affine(element):
+            return False
+        others = (each for each in used if isinstance(each, Load) and each.array == element.array)
+        gaps = (
+            [constant_value(b - a) for a, b in zip(element.indices, o.indices, strict=True)] for o in others
+        )
+        return any(all(gap is not None and gap >= 0 for gap in each) for each in gaps)
 
-    def rule(node: Expr) -> Expr:
-        match node:
-            case Op("and" | "or" as name, (left, right)) if node.dtype is BOOL and not is_known_to_exist(
-                [right], left
-            ):
-                return Select(left, right, FALSE) if name == "and" else Select(left, TRUE, right)
-            case Select(condition, then, otherwise) if is_known_to_exist([then, otherwise], condition):
-                return _blended(node)
-        return node
+    def blend(node: Stmt) -> Block:
+        stored = node.targets if isinstance(node, Assign) else ()
 
-    return rewrite_nodes(map_expressions(function.body, lambda expr: rewrite(expr, rule)), _without_branch)
+        def may_be_read(sides: Iterable[Expr], condition: Expr) -> bool:
+            used = {*always_evaluated([condition]), *stored} if backend.is_embedded else None
+            return used is None or all(exists(element, used) for element in loads(*sides))
+
+        def rule(part: Expr) -> Expr:
+            match part:
+                case Op("and" | "or" as name, (left, right)) if part.dtype is BOOL and not may_be_read(
+                    [right], left
+                ):
+                    return Select(left, right, FALSE) if name == "and" else Select(left, TRUE, right)
+                case Select(condition, then, otherwise) if may_be_read([then, otherwise], condition):
+                    return _blended(part)
+            return part
+
+        return _without_branch(map_own_expressions(node, lambda expr: rewrite(expr, rule)))
+
+    return rewrite_nodes(function.body, blend)
 
 
 def _without_branch(node: Stmt) -> Block:

@@ -71,6 +71,6 @@ def _shifted(program: Program, array: Array, origin: Expr, links: Links) -> Prog
             return node.with_children((simplify(node.indices[0] + origin), *node.indices[1:]))
         return node
 
-    return replace(
-        program, statements=tuple(s.rewritten(lambda e: rewrite(e, rule)) for s in program.statements)
-    )
+    shifted = {name: replace(program.arrays[name], starts_before_pointer=True) for name in names}
+    statements = tuple(s.rewritten(lambda e: rewrite(e, rule)) for s in program.statements)
+    return replace(program, arrays={**program.arrays, **shifted}, statements=statements)

@@ -191,7 +191,7 @@ def chosen(condition: Expr, then: Value, otherwise: Value, is_affine: bool) -> V
     expr = _as_floor_mod(as_extremum(select(condition, then.expr, otherwise.expr)))
     if not is_affine or then.exact is None or otherwise.exact is None:
         return Value(expr)
-    exact = as_extremum(select(condition, then.exact, otherwise.exact))
+    exact = _as_floor_mod(as_extremum(select(condition, then.exact, otherwise.exact)))
     return Value(expr, exact, (*then.needs, *otherwise.needs), then.wraps or otherwise.wraps)
 
 
@@ -199,7 +199,11 @@ def _as_floor_mod(expr: Expr) -> Expr:
     """`a % 8 < 0 ? a % 8 + 8 : a % 8`, which is how C goes round a ring."""
     match expr:
         case Select(Op("lt", (Op("truncmod", (_, Const() as size)) as rest, Const(0))), then, otherwise):
-            if size.value > 0 and then == op("add", rest, size) and otherwise == rest:
+            if (
+                size.value > 0
+                and then == op("add", rest, size)
+                and otherwise in (rest, op("mod", *rest.args))
+            ):
                 return op("mod", *rest.args)
     return expr
 

@@ -59,6 +59,8 @@ class Array:
     offset: int | None = None  # of that field in its record, in bytes, if its `strides` are known too
     # An argument whose rows are reached through pointers, and so have no stride.
     has_row_pointers: bool = False
+    # C's pointer is past its first element, so that may not exist unless the source uses it.
+    starts_before_pointer: bool = False
     # A field that may lie at any address. Its strides are given in bytes, and it has no `unit_axis`.
     is_packed: bool = False
     # A temporary that has been given just the storage it needs: `shape`, for each iteration of the outer

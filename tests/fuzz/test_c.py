@@ -193,9 +193,12 @@ def test_c_as_people_write_it_agrees_with_gcc_under_its_sanitizers():
         "int p = n + 2, q = n + 2; for (int i = 0; i < n; i++) if (f[i] > 0) d[--p] -= f[--q]; else s += 1;",
         "float *p = f, *q = f; for (int i = 0; i < n; i++) {"
         " s += d[i] < 8 ? *p++ : 2; if (d[i + 1] > 0 || *q++ > 1) d[i] = 1; }",
+        # The element before the first is chosen only if the first has changed.
+        "float first = f[0]; for (int i = 0; i < n; i++) f[i] = f[i] != first ? f[i - 1] : 1;",
+        "float first = f[0]; for (int i = first > 99; i < n; i++) f[i] = f[i] != first ? f[i - 1] : 1;",
     ],
 )
-def test_predicated_branches_read_only_what_the_source_may(body):
+def test_branches_that_become_blends_read_only_what_the_source_may(body):
     region = f"\n#pragma scop\n{body}\n#pragma endscop\n"
     text = f"double g(int n, float *f, double *d) {{ double s = 1; {region} return s; }}"
     assert c_campaign.verdicts([CProgram("g", text, ("n", "f", "d"), frozenset(), True)]) == ["optimised"]
