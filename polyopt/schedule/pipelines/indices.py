@@ -41,6 +41,9 @@ FARTHEST_REACH = 128  # of a stencil
 SHORT_INDEX = 24  # nodes. A clamp has fewer, and a reflection more.
 LARGE_SIZE = 3 * 2**16
 INSIDE = 32  # an index that is past the border of a large picture
+SHORTEST_RING = (
+    64  # a remainder by a smaller constant is a pattern that repeats, not a border that wraps round
+)
 
 Assumption = Callable[[Expr], bool]  # whether an index may be taken not to be negative
 
@@ -160,7 +163,7 @@ def _decided(node: Expr, assume: Assumption) -> Expr:
             for smaller, larger in (low, high), (high, low):
                 if assume(larger - smaller):
                     return smaller if node.name == "min" else larger
-        case "mod" if constant_value(right) is None:
+        case "mod" if (constant_value(right) or SHORTEST_RING) >= SHORTEST_RING:
             return left if assume(left) and assume(right - left - 1) else node
         case "eq" | "ne":
             if assume(left - right - 1) or assume(right - left - 1):

@@ -169,3 +169,17 @@ def triangle(A, B):
 def test_refusals(function, options, message):
     with pytest.raises(po.ScheduleError, match=message):
         schedule_of(function, *[numbers(5, 5)] * function.__code__.co_argcount).pipeline(**options)
+
+
+def test_a_border_that_wraps_round_a_constant_size():
+    def torus(U, L):
+        for i in range(67):
+            for j in range(131):
+                around = U[(i - 1) % 67, j] + U[(i + 1) % 67, j] + U[i, (j - 1) % 131] + U[i, (j + 1) % 131]
+                L[i, j] = around + U[i, j % 64]
+
+    U, L, expected = np.random.default_rng(0).integers(0, 99, (3, 67, 131)).astype(float)
+    torus(U, expected)
+    schedule = po.Schedule(po.kernel(torus).program(U, L)).pipeline("S0", "S1", store=[])
+    po.compile(schedule)(U, L)
+    assert "U[step, x - 1]" in str(schedule)
