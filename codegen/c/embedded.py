@@ -7,14 +7,16 @@ from __future__ import annotations
 
 import hashlib
 import re
+import textwrap
 from collections.abc import Callable, Collection, Iterable, Mapping
+from itertools import filterfalse
 
 from polyopt.codegen import ir
 from polyopt.codegen.backend import EMBEDDED_C
 from polyopt.codegen.c.expressions import ExpressionPrinter, Rows
 from polyopt.codegen.c.function import is_pointer, local_names
 from polyopt.codegen.c.helpers import Helpers
-from polyopt.codegen.c.layout import broken, declarator, indented, words
+from polyopt.codegen.c.layout import WIDTH, broken, declarator, indented, words
 from polyopt.codegen.c.names import Names
 from polyopt.codegen.c.statements import BodyWriter
 from polyopt.codegen.c.storage import GrowingBuffer
@@ -47,6 +49,10 @@ _NOT_INLINED = """#ifdef __GNUC__
 #define po_not_inlined
 #endif"""
 _UNNUMBERED = "\0"
+# Numbers, reserved and made-up names, and the keywords that nobody redefines.
+_NO_MACRO = re.compile(
+    r"[\d_]|po_|POLYOPT_|t\d\d|.*(\d_|_\d)|(defined?|if|else|for|while|goto|return|sizeof)$"
+)
 
 
 class Prelude:
@@ -90,12 +96,16 @@ class Prelude:
         compiler = "(defined(__GNUC__) || __STDC_VERSION__ >= 201112L)"
         is_gnu = re.search(r"__builtin_(?!fmaf?\(a, b, c\))", self._unit.plain_text() + callers)
         is_gnu = is_gnu or re.search(r"alloc\(|__typeof__|__real__", self._unit.plain_text() + callers)
-        mentioned = words([re.sub(r"(?s:/\*.*?\*/)|(?m:^#(?!define).*)", "", code)])
+        mentioned = words([re.sub(r'(?s:/\*.*?\*/)|(?m:^#(?!define).*)|"[^"\n]*"', "", code)])
         hidden = sorted(name for name in mentioned.intersection(macros) if not name.startswith("_"))
+        # Any other name may be a macro that only the compiler is given. The source's loops then run.
+        plain = sorted(filterfalse(_NO_MACRO.match, mentioned.difference(hidden)))
+        tests = textwrap.wrap(" && ".join(f"!defined({name})" for name in plain), WIDTH - 6)
         lines = [
             "/* The loops that polyopt made. The file's own text follows them. */",
             f"#if !defined({self._macro}) && !defined(__cplusplus) && defined(__STDC_VERSION__)",
-            f"#if __STDC_VERSION__ >= 199901L && {'defined(__GNUC__)' if is_gnu else compiler}",
+            f"#if __STDC_VERSION__ >= 199901L && {'defined(__GNUC__)' if is_gnu else compiler} && \\",
+            " \\\n".join(indented(tests)),
             f"#define {self._macro} {self._number}",
             *(f'#pragma push_macro("{name}")\n#undef {name}' for name in hidden),
             f"\n{code}\n",

@@ -402,3 +402,8 @@ def test_unit_steps_get_a_version_and_whole_rows_one_loop(cc):
             same(ours[name], theirs[name], (*sizes, *arrays))
     assert runs() >= 12
     assert "po_steps_loops_2(" in text and "po_whole_rows_loops(elements_2," in text
+
+
+def test_a_macro_that_only_the_compiler_is_given_may_have_any_name(cc):
+    ours, _ = counted(cc(PRODUCT), "-Dsize=3", "-Dcount=4", "-Dthreads=2", "-Dfirst")
+    same(ours.product, as_reference(PRODUCT).product, (70, *matrices()))
