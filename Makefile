@@ -48,7 +48,7 @@ lint: $(VENV)/.dev
 	$(BIN)/lint-imports
 
 fuzz: $(VENV)/.dev
-	POLYOPT_FUZZ_EXAMPLES=$(or $(EXAMPLES),10000) $(BIN)/pytest -q -n auto tests/fuzz
+	POLYOPT_FUZZ_EXAMPLES=$(or $(EXAMPLES),10000) $(BIN)/pytest -q -n auto --all tests/fuzz
 	$(BIN)/python -m tests.fuzz.campaign --seeds $(or $(SEEDS),0:20000) --jobs 2
 	$(BIN)/python -m tests.fuzz.c_campaign --seeds $(or $(C_SEEDS),0:10000) --jobs 2
 

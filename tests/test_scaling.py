@@ -32,6 +32,7 @@ def without_a_deadline(monkeypatch):
     monkeypatch.setenv("POLYOPT_COMPILE_SECONDS", "1000")
 
 
+@pytest.mark.sweep(one_in=2)
 @pytest.mark.parametrize("shape", SHAPES)
 def test_python(shape, tmp_path):
     def effort_at(count):

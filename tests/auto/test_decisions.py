@@ -176,6 +176,7 @@ def test_the_interior_of_a_row_has_plain_subscripts(name):
     assert "m - 1" not in interior and "m)" not in interior and "< m" not in interior
 
 
+@pytest.mark.sweep(one_in=2)
 @pytest.mark.parametrize("name", ["attention", "blur", "adi", "deriche", "gemm-scalar", "ludcmp"])
 def test_scratch_is_a_small_part_of_the_arguments(name):
     arguments = BENCHMARKS[name].arguments()

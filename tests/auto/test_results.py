@@ -27,7 +27,7 @@ def assert_close(got, expected):
             np.testing.assert_allclose(ours, theirs, rtol=0, atol=int(dtype == np.uint8 and theirs.max() > 1))
 
 
-@pytest.mark.sweep(one_in=2)
+@pytest.mark.sweep(one_in=3)
 @pytest.mark.parametrize("name", KERNELS)
 def test_small_tiles_give_plain_pythons_answer(name):
     function, make = KERNELS[name]

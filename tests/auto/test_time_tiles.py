@@ -63,6 +63,7 @@ def grids(steps, m, n):
     return steps, *np.random.default_rng(m).integers(0, 9, (2, m, n))
 
 
+@pytest.mark.sweep(one_in=2)
 @pytest.mark.parametrize(
     ("function", "pipelined"),
     [
@@ -116,6 +117,7 @@ def tiles_in_the_middle_wave(block, values):
     return count
 
 
+@pytest.mark.sweep(one_in=2)
 @pytest.mark.parametrize("cores", [2, 8, 32, 128])
 @pytest.mark.parametrize(("name", "n"), [("jacobi-2d", 1300), ("heat-3d", 120)])
 def test_the_usual_wave_has_a_tile_for_each_core(name, n, cores):

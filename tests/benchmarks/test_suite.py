@@ -35,7 +35,7 @@ def test_the_core_has_thirty():
     assert len(select("core")) == 30
 
 
-@pytest.mark.sweep(one_in=3)
+@pytest.mark.sweep(one_in=5)
 @pytest.mark.parametrize("name", NAMES)
 def test_polyopt_matches_plain_python(name):
     benchmark = BENCHMARKS[name]

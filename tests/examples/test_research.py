@@ -6,6 +6,7 @@ import importlib
 import pytest
 
 
+@pytest.mark.sweep(one_in=2)
 @pytest.mark.parametrize(("name", "rows"), [("tile_sizes", 4), ("fusion", 2)])
 def test_an_experiment_gives_a_figure_and_its_table(name, rows, tmp_path):
     pytest.importorskip("matplotlib")

@@ -53,7 +53,7 @@ def recurrence(draw):
 
 
 @pytest.mark.filterwarnings("ignore:overflow")
-@over_seeds(quick=16, one_in=10)
+@over_seeds(quick=8, one_in=10)
 def test_recurrences_agree_with_python(seed):
     draw, rng = random.Random(seed), np.random.default_rng(seed)
     source = recurrence(draw)

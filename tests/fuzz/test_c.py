@@ -138,7 +138,7 @@ def arguments(n, m):
 
 
 @needs_gcc
-@over_seeds(quick=2, one_in=200)
+@over_seeds(quick=1, one_in=200)
 def test_random_c_matches_gcc(tmp_path_factory, seed):
     rng, path = random.Random(seed), tmp_path_factory.mktemp("c") / "random.c"
     functions = {f"f{number}": Writer(rng).function(f"f{number}") for number in range(BATCH)}

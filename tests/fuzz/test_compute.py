@@ -176,7 +176,7 @@ class Generator:
         )
 
 
-@effort(quick=12, one_in=40)
+@effort(quick=6, one_in=40)
 @given(st.data())
 def test_definitions_agree_with_numpy(data):
     generator = Generator(data.draw)

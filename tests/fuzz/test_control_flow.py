@@ -407,6 +407,7 @@ def compare(function, schedule, calls, back_end):
             tally["results"] += 1
 
 
+@pytest.mark.sweep(one_in=2)
 @pytest.mark.parametrize("seed", range(30))
 def test_agrees_with_python(seed):
     trial(Random(seed))

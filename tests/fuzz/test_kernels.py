@@ -10,6 +10,7 @@ from tests.fuzz.oracle import described, trial
 SEEDS = range(8)
 
 
+@pytest.mark.sweep(one_in=2)
 @pytest.mark.parametrize("family", FAMILIES)
 def test_kernels_agree_with_python(family):
     tally = Counter()

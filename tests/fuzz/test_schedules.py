@@ -33,10 +33,12 @@ def fuzz(request, record_property):
     return run_shard
 
 
+@pytest.mark.sweep(one_in=2)
 def test_random_schedules(fuzz):
     fuzz(trial_of_steps, quick=2, one_in=3)  # a trial runs a little over three schedules
 
 
+@pytest.mark.sweep(one_in=2)
 def test_automatic_schedules(fuzz):
     fuzz(trial_of_auto, quick=2, one_in=12)
 

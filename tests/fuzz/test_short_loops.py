@@ -60,7 +60,7 @@ def short_nest(draw):
 
 
 @pytest.mark.filterwarnings("ignore:overflow", "error::polyopt.FallbackWarning")
-@over_seeds(quick=16, one_in=10)
+@over_seeds(quick=8, one_in=10)
 def test_short_nests_agree_with_python(seed):
     with (
         mock.patch("polyopt.runtime.call.size_classes.LEAST_WORK", 0),
@@ -115,7 +115,7 @@ def whole_arrays(draw):
 
 
 @pytest.mark.filterwarnings("error::polyopt.FallbackWarning")
-@over_seeds(quick=8, one_in=20)
+@over_seeds(quick=4, one_in=20)
 def test_whole_arrays_agree_with_numpy_in_any_layout(seed):
     draw = random.Random(seed)
     function = defined(source := whole_arrays(draw))

@@ -102,6 +102,7 @@ def assert_agrees(function, call):
                 np.testing.assert_array_equal(x, y)
 
 
+@pytest.mark.sweep(one_in=2)
 @pytest.mark.parametrize("function", CASES, ids=lambda function: function.__name__)
 def test_automatic_schedules(function):
     schedule = po.auto(po.kernel(function).program(*CASES[function](7)), target=NEON)

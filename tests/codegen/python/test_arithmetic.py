@@ -121,6 +121,7 @@ class Generator:
         return constant, value
 
 
+@pytest.mark.sweep(one_in=2)
 @pytest.mark.parametrize("dtype", [each for each in DType if not each.is_complex], ids=str)
 def test_random_expressions(dtype):
     for seed in range(500):

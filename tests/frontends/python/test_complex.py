@@ -146,6 +146,7 @@ def named(case):
     return case[0].__name__
 
 
+@pytest.mark.sweep(one_in=2)
 @pytest.mark.parametrize("case", cases(np.complex128), ids=named)
 def test_optimised_and_printed_code_agree_with_python(case):
     function, *args = case

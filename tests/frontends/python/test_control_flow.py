@@ -13,6 +13,7 @@ from tests.frontends.python.agreement import assert_same, defined
 from tests.frontends.python.control_flow import KERNELS
 
 
+@pytest.mark.sweep(one_in=2)
 @pytest.mark.parametrize("name", KERNELS)
 def test_agrees_with_python(name):
     function, arguments = KERNELS[name]

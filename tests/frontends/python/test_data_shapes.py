@@ -21,6 +21,7 @@ def agrees(function, candidate, calls=CALLS):
         assert_same(ours, theirs)
 
 
+@pytest.mark.sweep(one_in=2)
 @pytest.mark.parametrize("name", KERNELS)
 def test_agrees_with_python(name):
     schedule = po.auto(po.kernel(KERNELS[name]).program(*arguments(40)))

@@ -184,6 +184,7 @@ def function_of(body):
     return defined("def f(a, k, n):\n" + textwrap.indent(textwrap.dedent(body), "    "), **NAMES)
 
 
+@pytest.mark.sweep(one_in=2)
 @pytest.mark.parametrize("body", ACCEPTED.values(), ids=ACCEPTED)
 def test_agrees_with_python(body):
     calls = [(data(9, seed=n), data(9, dtype="int8", seed=n) // 8, n) for n in (0, 1, 3, 4, 9)]

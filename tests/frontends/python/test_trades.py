@@ -29,6 +29,7 @@ def function_of(body):
     return defined("def f(a, b, c, d, k):\n" + "".join(f" {line}\n" for line in lines))
 
 
+@pytest.mark.sweep(one_in=2)
 @pytest.mark.parametrize("body", BODIES.values(), ids=BODIES)
 def test_nothing_is_copied(body):
     function = function_of(body)

@@ -48,6 +48,7 @@ def depth(schedule):
     return max(len(s.iterators) for s in nest.program.statements if s.name not in nest.rare)
 
 
+@pytest.mark.sweep(one_in=2)
 @pytest.mark.parametrize("function", [loops, operators, einsum, scalars, sandwich])
 def test_auto_takes_a_loop_out_of_each_spelling(function):
     s = po.auto(po.kernel(function).program(*CALLS[0]))

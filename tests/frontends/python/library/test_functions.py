@@ -27,6 +27,7 @@ def first_cases():
         seen.update(called)
 
 
+@pytest.mark.sweep(one_in=2)
 @pytest.mark.parametrize("case", list(first_cases()))
 def test_agrees_with_numpy(case):
     assert compare(case, CASES[case][0], random.Random(0), LENGTHS, schedule="")
