@@ -410,7 +410,8 @@ def _with_enough_copies(loop: For) -> For:
     """isl's bounds can be looser than a loop's true range, and an unrolled loop must cover its bounds."""
     span = (loop.stop - loop.start) * (1 if loop.step > 0 else -1)
     length = Scope("", sorted(span.variables)).value(span)
-    longest = None if length is None else length.max_val()
+    # isl's own `max_val` refuses a piece with a denominator, such as `n / 2` where `n` is even.
+    longest = None if length is None else isl.Map.from_pw_aff(length).range().dim_max_val(0)
     most = longest.to_python() if longest is not None and longest.is_int() else math.inf
     most = min(most, loop.window[1] - loop.window[0] + 1) if loop.window else most
     if most > limits.MAX_UNROLLED_STATEMENTS * abs(loop.step):
