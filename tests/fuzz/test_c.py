@@ -205,23 +205,6 @@ def test_branches_that_become_blends_read_only_what_the_source_may(body):
 
 
 @needs_gcc
-def test_a_short_loop_whose_length_has_a_denominator():
-    text = """double g(int n, int m, float *f, float *a) {
-        int found = -1;
-        unsigned at = 0;
-        for (int rows = m; rows > 0; rows -= 2)
-            for (int left = n, i = 0; left > 0; left -= 2, i++) {
-                if ((i & 3) == 2) found = i;
-                f[n + 1 - i] = fabs(a[at++]);
-            }
-        return found;
-    }"""
-    assert c_campaign.verdicts([CProgram("g", text, ("n", "m", "f", "a"), frozenset(), False)]) == [
-        "optimised"
-    ]
-
-
-@needs_gcc
 def test_the_campaign_sees_a_wrong_result_and_a_stray_read(monkeypatch):
     text = "double {}(int n, float *f) {{ for (int i = 0; i < n; i++) f[i] = f[i + 2]; "
     programs = [

@@ -407,3 +407,22 @@ def test_unit_steps_get_a_version_and_whole_rows_one_loop(cc):
 def test_a_macro_that_only_the_compiler_is_given_may_have_any_name(cc):
     ours, _ = counted(cc(PRODUCT), "-Dsize=3", "-Dcount=4", "-Dthreads=2", "-Dfirst")
     same(ours.product, as_reference(PRODUCT).product, (70, *matrices()))
+
+
+def test_an_unrolled_loop_whose_length_has_a_denominator(cc):
+    text = """#include <math.h>
+    double g(int n, int m, float *f, float *a) {
+        int found = -1;
+        unsigned at = 0;
+        for (int rows = m; rows > 0; rows -= 2)
+            for (int left = n, i = 0; left > 0; left -= 2, i++) {
+                if ((i & 3) == 2) found = i;
+                f[n + 1 - i] = fabs(a[at++]);
+            }
+        return found;
+    }"""
+    ours, runs = counted(cc(text), "-O0")
+    arrays = np.random.default_rng(0).integers(-9, 9, (2, 2000)).astype(np.float32)
+    for n, m in (0, 1), (7, 3), (131, 9), (300, 12):
+        same(ours.g, as_reference(text).g, (n, m, *arrays), "float64")
+    assert runs()
