@@ -205,6 +205,14 @@ def test_branches_that_become_blends_read_only_what_the_source_may(body):
 
 
 @needs_gcc
+def test_a_sum_with_no_terms_leaves_its_array_alone():
+    loops = "for (int r = 0; r < m; r += 2) for (int i = 0; i < n; i++) rows[0][i] += a[r * n + i];"
+    text = f"double g(int n, int m, float *a, double **rows) {{ {loops} return 0; }}"
+    program = CProgram("g", text, ("n", "m", "a", "rows"), frozenset(), False)
+    assert c_campaign.verdicts([program]) == ["optimised"]
+
+
+@needs_gcc
 def test_the_campaign_sees_a_wrong_result_and_a_stray_read(monkeypatch):
     text = "double {}(int n, float *f) {{ for (int i = 0; i < n; i++) f[i] = f[i + 2]; "
     programs = [

@@ -8,6 +8,8 @@ from __future__ import annotations
 
 import math
 
+import islpy as isl
+
 from polyopt.codegen.c.expressions import AND, ExpressionPrinter
 from polyopt.codegen.c.layout import only_if
 from polyopt.codegen.c.unit import used_constants
@@ -21,7 +23,8 @@ from polyopt.model.budgets.work import OverBudget, budget
 from polyopt.model.dtypes import DType
 from polyopt.model.expr import TRUE, Const, Expr, Var, const
 from polyopt.model.linear import simplify
-from polyopt.model.program import Program, Requirement
+from polyopt.model.polyhedra.affine import set_expr
+from polyopt.model.program import Program, Requirement, Role
 from polyopt.tools.cc import reached, row_tables
 from polyopt.tools.cc.blocks import Unguardable
 from polyopt.tools.cc.followed_pointers import stages
@@ -187,7 +190,20 @@ class Guards:
         # A size is a signed 64-bit integer here.
         huge = (name for name, each in self._links.variables.items() if each.type.dtype is DType.UINT64)
         tests += (f"{self._names[name]} >= 0" for name in huge if name in self._program.sizes)
-        return list(dict.fromkeys(tests))
+        return list(dict.fromkeys([*tests, *self._sums_have_terms()]))
+
+    def _sums_have_terms(self) -> list[str]:
+        """Threads merge their partial sums into an array even with no terms, when it may not exist."""
+        program, used = self._optimised, dict[str, isl.Set]()
+        for statement in (each for each in program.statements if each.reduction):
+            sizes, places = statement.domain.params(), statement.targets[0].children
+            if all(any(Var(name) == place for place in places) for name in statement.iterators):
+                continue  # each iteration has an element of its own
+            for name in sorted(statement.arrays_written):
+                if program.arrays[name].role is Role.ARGUMENT and program.arrays[name].rank:
+                    used[name] = used.get(name, sizes).union(sizes)
+        tests = (set_expr(each.coalesce()) for each in used.values())
+        return [self._printer.operand(test, AND) for test in tests if test != TRUE]
 
     def _can_fail(self, condition: call.SizeCondition) -> bool:
         match condition:

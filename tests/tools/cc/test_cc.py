@@ -400,7 +400,7 @@ def test_unit_steps_get_a_version_and_whole_rows_one_loop(cc):
     for sizes in (0, 5, 3), (7, 5, 3), (1, 67, 1), (-1, -5, 3), (3, -5, -3), (2, 3, 131):
         for name in "whole_rows", "row_sums", "first_rows":
             same(ours[name], theirs[name], (*sizes, *arrays))
-    assert runs() >= 12
+    assert runs() >= 9  # at the three sizes that have work
     assert "po_steps_loops_2(" in text and "po_whole_rows_loops(elements_2," in text
 
 
